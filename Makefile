@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
+ALL_EXTRAS := dev,envpool,onnx,video,atari
+
+.PHONY: run test test-all lint format bench
+
+run: .venv/.core
+	$(BIN)/python -m ding_lite.entry -c dizoo/trading/config.py
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -q -m "not slow"
+
+# `make test-all ONLY=slow` leaves out what `make test` runs.
+test-all: .venv/.all
+	$(BIN)/python -m pytest -q $(if $(ONLY),-m $(ONLY))
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/.dev
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+bench: .venv/.all
+	$(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.env_speed
+
+.venv/.core: setup.cfg constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) torch
+	$(INSTALL) -e .
+	touch $@
+
+.venv/.dev: .venv/.core
+	$(INSTALL) -e ".[dev]"
+	touch $@
+
+.venv/.all: .venv/.dev
+	$(INSTALL) -e ".[$(ALL_EXTRAS)]"
+	touch $@

@@ -1,0 +1,1 @@
+"""Speed and score measurements. Run each as `python -m benchmarks.<name>` from the repository's root."""

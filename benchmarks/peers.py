@@ -1,0 +1,54 @@
+"""Installs each peer into a virtual environment of its own under `.peers/`, and runs code in them."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+_ATARI = ["gymnasium==1.4.0", "ale-py==0.12.1"]
+PACKAGES = {
+    "sb3": ["stable-baselines3==2.9.2", "envpool==1.2.5", *_ATARI, "opencv-python-headless"],
+    "tianshou": ["tianshou==2.1.0", *_ATARI, "opencv-python-headless"],
+    "ding": ["DI-engine==0.5.3", *_ATARI, "opencv-python-headless<4.12"],
+}
+
+
+def python_of(peer: str | None) -> str:
+    """None is this project's own interpreter."""
+    return sys.executable if peer is None else str(ROOT / ".peers" / peer / "bin" / "python")
+
+
+def install(peer: str) -> None:
+    folder, packages = ROOT / ".peers" / peer, PACKAGES[peer]
+    stamp = folder / "installed.json"
+    if stamp.exists() and json.loads(stamp.read_text()) == packages:
+        return
+    print(f"Installing {packages[0]}", flush=True)
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    for group in (["torch==2.13.0"], packages):
+        subprocess.run([python_of(peer), "-m", "pip", "install", "--quiet", *group], check=True)
+    stamp.write_text(json.dumps(packages))
+
+
+def measure(peer: str | None, script: str, *arguments: object) -> Any:
+    """Run `benchmarks/<script>.py` in a fresh process and an empty folder. Its last line of output is the result."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [python_of(peer), str(ROOT / "benchmarks" / f"{script}.py"), *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def spread(rates: Sequence[float]) -> str:
+    return f"{statistics.median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f})"
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or PACKAGES:
+        install(name)

@@ -1,0 +1,111 @@
+"""The base of every config schema, and the wording of what is wrong with a config."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, TypeVar, get_args
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from ding_lite.utils.errors import ConfigError, brief, nearest
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Schema(BaseModel):
+    """A section of a config. Unknown keys are errors, and an attribute's docstring documents its option."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _plain_value(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        field = cls.model_fields[str(info.field_name)]
+        if isinstance(value, bool) and not {bool, Any} & set(_leaf_types(field.annotation)):
+            raise ValueError("it is not a switch, so True and False have no meaning")
+        # A section given in part keeps this schema's defaults for the rest, not those of the section's own class.
+        if isinstance(field.default, Schema) and isinstance(value, Mapping):
+            return {key: getattr(field.default, key) for key in field.default.model_fields_set} | dict(value)
+        return value
+
+
+S = TypeVar("S", bound=Schema)
+
+
+def validate(schema: type[S], values: Any, path: str, owner: str) -> S:
+    """Check `values`, which stand at `path` in the config. `owner` says whose options they are."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as failure:
+        problems: dict[str, str] = {}
+        for error in failure.errors():
+            key = _key_in(values, error["loc"], keep_last=error["type"] == "missing")
+            problems.setdefault(key, _explain(error, _join(path, key), schema, path, owner))
+        raise ConfigError("\n".join(problems.values())) from None
+
+
+def option_paths(schema: type[Schema], path: str = "") -> Iterator[str]:
+    """The dotted path of every option and section."""
+    for name, field in schema.model_fields.items():
+        yield _join(path, name)
+        for section in _leaf_types(field.annotation):
+            if isinstance(section, type) and issubclass(section, Schema):
+                yield from option_paths(section, _join(path, name))
+
+
+def _explain(error: Mapping[str, Any], key: str, schema: type[Schema], path: str, owner: str) -> str:
+    if error["type"] == "extra_forbidden":
+        return f"{key} is not an option of {owner}. {_suggest(key, list(option_paths(schema, path)))}"
+    if error["type"] == "missing":
+        return f"{key} is required by {owner}."
+    if error["type"] in ("model_type", "dict_type"):
+        return f"{key} is {brief(error['input'])}, but it must be a dict of options."
+    reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    if isinstance(error["input"], Mapping):
+        return f"{key or 'The config'}: {reason}."
+    return f"{key} is {brief(error['input'])}, but {reason}."
+
+
+_SHORT_FORMS = {"lr": "learning_rate", "gamma": "discount_factor", "buffer_size": "replay_buffer_size"}
+
+
+def _suggest(key: str, options: list[str]) -> str:
+    """Prefer the same name in another section, then a near name in this section, then a near name anywhere."""
+    section, _, name = key.rpartition(".")
+    name = _SHORT_FORMS.get(name, name)
+    anywhere = {option.rpartition(".")[2]: option for option in reversed(options)}
+    beside = {option.rpartition(".")[2]: option for option in options if option.rpartition(".")[0] == section}
+    for candidates, cutoff in ((beside, 0.85), (anywhere, 0.85), (beside, 0.6), (anywhere, 0.7)):
+        if match := nearest(name, candidates, cutoff):
+            return f"Did you mean {candidates[match]}?"
+    return f"The options there are: {', '.join(beside)}."
+
+
+def _key_in(values: Any, location: tuple[int | str, ...], keep_last: bool) -> str:
+    """pydantic's location of an error, without the labels that it adds for the members of a union."""
+    parts = []
+    for part in location:
+        in_list = isinstance(values, list | tuple) and isinstance(part, int)
+        if in_list or (isinstance(values, Mapping) and part in values):
+            values = values[part]
+            parts.append(str(part))
+        elif keep_last and part == location[-1]:
+            parts.append(str(part))
+    return ".".join(parts)
+
+
+def _leaf_types(annotation: Any) -> Iterator[Any]:
+    arguments = get_args(annotation)
+    if not arguments and (isinstance(annotation, type) or annotation is Any):
+        yield annotation
+    for argument in arguments:
+        yield from _leaf_types(argument)
+
+
+def _join(path: str, key: str) -> str:
+    return f"{path}.{key}" if path and key else path or key

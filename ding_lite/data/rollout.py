@@ -1,0 +1,62 @@
+"""What a collector hands to a learner."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from ding_lite.envs.layout import Arrays
+
+
+@dataclass
+class Rollout:
+    """Transitions from many envs, one for each row. Each env's rows are in time order."""
+
+    obs: Arrays
+    action: Arrays  # in the policy's own encoding, with whatever else it noted while acting
+    reward: np.ndarray
+    terminated: np.ndarray
+    next_obs: Arrays  # what the step led to, even where it ended the episode
+    env_id: np.ndarray
+    first: np.ndarray  # the row starts an episode, so it does not continue its env's previous row
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def pieces(self, rows: int) -> Iterator["Rollout"]:
+        """Consecutive parts of at most `rows` rows."""
+        if len(self) <= rows:
+            yield self
+            return
+        for part in np.array_split(np.arange(len(self)), -(-len(self) // rows)):
+            columns = (getattr(self, field.name) for field in fields(self))
+            yield Rollout(*(take(column, part) if isinstance(column, dict) else column[part] for column in columns))  # type: ignore[arg-type]
+
+    @cached_property
+    def predecessor(self) -> np.ndarray:
+        """The row before each row in its episode, or -1 if that is not in this rollout."""
+        return np.where(self.first, -1, previous_row(self.env_id))
+
+    @cached_property
+    def successor(self) -> np.ndarray:
+        """The row after each row in its episode, or -1 if that is not in this rollout."""
+        rows = np.full(len(self) + 1, -1)
+        rows[self.predecessor] = np.arange(len(self))
+        return rows[:-1]
+
+
+def previous_row(env_id: np.ndarray) -> np.ndarray:
+    """For each row, the same env's previous row, or -1."""
+    order = env_id.argsort(kind="stable")
+    in_order, previous = env_id[order], np.full(len(env_id), -1)
+    previous[order[1:]] = np.where(in_order[1:] == in_order[:-1], order[:-1], -1)
+    return previous
+
+
+def take(arrays: Arrays, rows: np.ndarray) -> Arrays:
+    return {key: array.take(rows, axis=0) for key, array in arrays.items()}
+
+
+def concatenate(parts: list[Arrays]) -> Arrays:
+    return parts[0] if len(parts) == 1 else {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}

@@ -1,0 +1,17 @@
+"""The ways in: pipelines, evaluation and the command line."""
+
+from typing import TYPE_CHECKING
+
+from ding_lite.utils.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from ding_lite.entry.evaluation import eval
+    from ding_lite.entry.serial import serial_pipeline, serial_pipeline_onpolicy
+
+__all__ = ["eval", "serial_pipeline", "serial_pipeline_onpolicy"]
+__getattr__ = lazy_names(
+    __name__,
+    eval="ding_lite.entry.evaluation",
+    serial_pipeline="ding_lite.entry.serial",
+    serial_pipeline_onpolicy="ding_lite.entry.serial",
+)

@@ -1,0 +1,81 @@
+"""From the user's loose config to a checked one, once, before anything starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any, Literal
+
+from easydict import EasyDict
+from pydantic import Field, field_validator
+
+from ding_lite.compat.defaults import di_engine_defaults
+from ding_lite.config.nesting import merged
+from ding_lite.config.reading import ConfigSource, load_config
+from ding_lite.config.schema import Count, Natural, Schema, validate
+from ding_lite.entry.env_setup import EnvSetting, EnvSetup, import_all
+from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+from ding_lite.utils.registry import POLICY_REGISTRY
+
+
+class RunConfig(Schema):
+    exp_name: str = Field("runs/default", min_length=1)
+    """The run's folder. If it exists, a sibling with a time suffix is used."""
+    seed: Natural = 0
+    """The seed, unless an argument or `-s` gives one."""
+    max_env_step: Count | None = None
+    """Stop after this many env steps. With no limit and no `env.stop_value`, 100,000."""
+    max_train_iter: Count | None = None
+    """Stop after this many gradient steps."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """What is printed. `--quiet` means `warning`."""
+    defaults: Literal["ding_lite", "di-engine"] = "ding_lite"
+    """Whose default values fill the keys that are left out. A `create_config` implies `di-engine`."""
+    env: dict[str, Any]
+    policy: dict[str, Any]
+
+    @field_validator("exp_name", "log_level", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any, info: Any) -> Any:
+        if info.field_name == "log_level":
+            return value.lower() if isinstance(value, str) else value
+        return fspath(value) if isinstance(value, PathLike) else value
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A checked config. `given` is what the user wrote."""
+
+    run: RunConfig
+    env: EnvSetup
+    policy: Any
+    given: dict[str, Any]
+
+    def resolved(self) -> dict[str, Any]:
+        return dict(self.run) | {"env": self.env.section(), "policy": self.policy.model_dump()}
+
+
+def compile_config(cfg: ConfigSource) -> EasyDict:
+    """Check a config without running it, and return it with every default filled in."""
+    return EasyDict(compile_experiment(cfg).resolved())
+
+
+def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = None, **overrides: Any) -> Experiment:
+    """`overrides` are top-level keys, which win over the config's unless they are None."""
+    given = merged(load_config(source), {key: value for key, value in overrides.items() if value is not None})
+    run = validate(RunConfig, {"env": {}, "policy": {}} | given, "", "a config's top level")
+    policy_type = run.policy.get("type")
+    if not isinstance(policy_type, str):
+        found = "is missing" if policy_type is None else f"is {brief(policy_type)}"
+        raise ConfigError(f"policy.type {found}; it must be one of: {', '.join(POLICY_REGISTRY.query())}.")
+    import_all(run.policy.get("import_names"), "policy.import_names")
+    if policy_type not in POLICY_REGISTRY:
+        hint = did_you_mean(policy_type, POLICY_REGISTRY.query())
+        raise ConfigError(
+            f"policy.type is {policy_type!r}, but it must be one of: {', '.join(POLICY_REGISTRY.query())}.{hint}"
+        )
+    full = merged(di_engine_defaults(policy_type) if run.defaults == "di-engine" else {}, dict(run))
+    return Experiment(run, EnvSetup.from_section(full["env"], env_setting), policy_config(full["policy"]), given)
+
+
+def policy_config(section: Mapping[str, Any]) -> Any:
+    return validate(POLICY_REGISTRY.get(section["type"]).Config, section, "policy", section["type"])

@@ -1,0 +1,172 @@
+"""The config's `env` section: its schema, and the factories and managers that it describes."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from easydict import EasyDict
+from pydantic import ConfigDict, create_model
+
+from ding_lite.config.nesting import copied, merged
+from ding_lite.config.schema import Count, Schema, validate
+from ding_lite.envs.adapter import follows_gymnasium
+from ding_lite.envs.base_env import BaseEnv
+from ding_lite.envs.env_slice import EnvFactory
+from ding_lite.envs.factories import ClassFactory, GymFactory, gym_spec
+from ding_lite.envs.manager import EnvManager
+from ding_lite.envs.managers import create_env_manager
+from ding_lite.envs.settings import ManagerConfig
+from ding_lite.utils.errors import ConfigError, brief, nearest
+from ding_lite.utils.notices import notify
+from ding_lite.utils.registry import ENV_REGISTRY
+
+EnvSetting = tuple[type, Sequence[Mapping[str, Any]], Sequence[Mapping[str, Any]]]
+"""An env class, and one config for each training env and for each evaluation env."""
+_MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
+
+
+class EnvConfig(Schema):
+    model_config = ConfigDict(extra="allow")
+
+    type: Any = None
+    """A registered name, or a `BaseEnv` or Gymnasium class."""
+    env_id: str | None = None
+    """Without `type`: the Gymnasium env to make."""
+    import_names: list[str] = []  # noqa: RUF012
+    """Modules to import first, for an env that one of them registers."""
+    collector_env_num: Count = 8
+    """Training envs."""
+    evaluator_env_num: Count = 5
+    """Evaluation envs; never more than the episodes."""
+    n_evaluator_episode: Count = 10
+    """Episodes in each evaluation. By default at least one for each evaluation env."""
+    stop_value: float | None = None
+    """Stop once an evaluation's mean return reaches this."""
+    act_scale: bool = False
+    """The `BaseEnv` rescales continuous actions itself, and gets them in [-1, 1]."""
+    manager: ManagerConfig = ManagerConfig()
+
+
+def import_all(names: Any, key: str) -> None:
+    for name in names if isinstance(names, list | tuple) else ():
+        try:
+            import_module(name)
+        except ImportError as error:
+            raise ConfigError(f"{key} has {name!r}, which cannot be imported: {error}.") from None
+
+
+@dataclass(frozen=True)
+class EnvSetup:
+    cfg: EnvConfig
+    cls: Any  # None for a Gymnasium id
+    setting: EnvSetting | None = None
+
+    @classmethod
+    def from_section(cls, section: Any, setting: EnvSetting | None = None) -> "EnvSetup":
+        loose = validate(EnvConfig, section, "env", "the config")
+        import_all(loose.import_names, "env.import_names")
+        derived = {"n_evaluator_episode": max(loose.n_evaluator_episode, loose.evaluator_env_num)}
+        if setting is not None:
+            if not (isinstance(setting, Sequence) and len(setting) == 3 and all(setting)):
+                raise ConfigError(
+                    f"env_setting must be (class, collector configs, evaluator configs), not {brief(setting)}."
+                )
+            section = {**section, "collector_env_num": len(setting[1]), "evaluator_env_num": len(setting[2])}
+        env_class = setting[0] if setting else _class_of(loose)
+        if hasattr(env_class, "default_config"):
+            derived = merged(env_class.default_config(), derived)
+        schema: Any = EnvConfig
+        if own := getattr(env_class, "config_schema", None):
+            schema = create_model("EnvConfig", __base__=(EnvConfig, own), __cls_kwargs__={"extra": "forbid"})
+        name = getattr(env_class, "__name__", loose.env_id)
+        setup = cls(validate(schema, merged(derived, section), "env", str(name)), env_class, setting)
+        if not setup.cfg.manager.auto_reset:
+            raise ConfigError("env.manager.auto_reset=False is for direct use of a manager; a pipeline needs True.")
+        setup._check_own_keys()
+        return setup
+
+    @property
+    def name(self) -> str:
+        return getattr(self.cls, "__name__", str(self.cfg.env_id))
+
+    def section(self) -> dict[str, Any]:
+        """The whole section with its defaults filled in. Live objects are the user's own, not copies."""
+        return {key: value.model_dump() if isinstance(value, Schema) else copied(value) for key, value in self.cfg}
+
+    def factories(self, role: str, **arguments: Any) -> list[EnvFactory]:
+        """For the role "collector" or "evaluator". `arguments` are for a Gymnasium env's constructor."""
+        count, arguments = getattr(self.cfg, f"{role}_env_num"), self._arguments() | arguments
+        if self.cls is None:
+            return [GymFactory(self.name, arguments, gym_spec(self.name))] * count
+        if self.setting:
+            configs = self.setting[1 if role == "collector" else 2]
+        elif self._takes_arguments:
+            return [ClassFactory(self.cls, arguments, as_arguments=True)] * count
+        else:
+            default = getattr(BaseEnv, f"create_{role}_env_cfg")
+            configs = getattr(self.cls, f"create_{role}_env_cfg", default)(EasyDict(self.section()))
+        return [ClassFactory(self.cls, copied(own)) for own in configs]
+
+    def collector_manager(self) -> EnvManager:
+        own = self.cfg.manager
+        options = dict(own) | {"info_keys": own.info_keys or [], "copy_on_get": True}
+        return create_env_manager(options, self.factories("collector"))
+
+    def evaluator_manager(self, like: EnvManager | None = None, **arguments: Any) -> EnvManager:
+        """Always synchronous and of single envs, since each episode gets a seed of its own."""
+        kind = like.kind if like else self.cfg.manager.type
+        kind = {"async_subprocess": "subprocess", "gym_vector": "base", "env_pool": "base"}.get(kind, kind)
+        options = dict(self.cfg.manager) | {"type": kind, "info_keys": [], "auto_reset": False}
+        return create_env_manager(options, self.factories("evaluator", **arguments)[: self.cfg.n_evaluator_episode])
+
+    def accepts(self, argument: str) -> bool:
+        """Whether the env's constructor takes this keyword."""
+        accepted = self._accepted_arguments() if self._takes_arguments else []
+        return accepted is None or argument in accepted
+
+    @property
+    def _takes_arguments(self) -> bool:
+        return self.cls is None or (follows_gymnasium(self.cls) and not self.setting)
+
+    def _arguments(self) -> dict[str, Any]:
+        return copied(self.cfg.model_extra or {})
+
+    def _check_own_keys(self) -> None:
+        ours = {name: f"env.{name}" for name in EnvConfig.model_fields}
+        ours |= {name: f"env.manager.{name}" for name in ManagerConfig.model_fields if name not in ours}
+        ours |= {name: f"{name}, at the config's top level" for name in ("max_env_step", "max_train_iter", "exp_name")}
+        accepted = self._accepted_arguments() if self._takes_arguments else None
+        for key in self._arguments():
+            if accepted is not None and key not in accepted:
+                known = ours | {name: f"env.{name}" for name in accepted}
+                match = nearest(key, known)
+                hint = f"Did you mean {known[match]}?" if match else f"It takes: {', '.join(accepted) or 'none'}."
+                raise ConfigError(f"env.{key} is neither one of our options nor an argument of {self.name}. {hint}")
+            if accepted is None and (match := nearest(key, ours, 0.82)):
+                notify(f"env.{key} goes to {self.name} and means nothing to ding_lite. Did you mean {ours[match]}?")
+
+    def _accepted_arguments(self) -> list[str] | None:
+        """None if the constructor takes any keyword."""
+        parameters: Iterable[inspect.Parameter]
+        parameters = inspect.signature(self.cls or gym_spec(self.name).entry_point).parameters.values()
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return None
+        return [parameter.name for parameter in parameters] + list(() if self.cls else _MAKE_ARGUMENTS)
+
+
+def _class_of(cfg: EnvConfig) -> Any:
+    if cfg.type is None:
+        if cfg.env_id is None:
+            raise ConfigError(
+                "The config needs env.env_id (a Gymnasium id) or env.type (a class or a registered name)."
+            )
+        return None
+    if isinstance(cfg.type, str):
+        if cfg.type not in ENV_REGISTRY and cfg.type in import_module("gymnasium").registry:
+            raise ConfigError(f"env.type is {cfg.type!r}, which is a Gymnasium id. Give it as env.env_id.")
+        return ENV_REGISTRY.get(cfg.type)
+    if not isinstance(cfg.type, type):
+        raise ConfigError(f"env.type is {brief(cfg.type)}, but it must be a class or a registered name.")
+    return cfg.type

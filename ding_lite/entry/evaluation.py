@@ -1,0 +1,81 @@
+"""`eval`: score a checkpoint, and record what it does."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ding_lite.config.reading import ConfigSource
+from ding_lite.entry.compiling import compile_experiment
+from ding_lite.entry.env_setup import EnvSetting
+from ding_lite.entry.loading import check_env_fits, policy_from, torch_threads
+from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
+from ding_lite.experiment.console import Console
+from ding_lite.experiment.video import Recorder
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.registry import ENV_REGISTRY
+from ding_lite.utils.seeding import Stream, derive_seed, shared_generators_preserved
+from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
+
+
+def eval(
+    cfg: ConfigSource | None = None,
+    seed: int | None = None,
+    env_setting: EnvSetting | None = None,
+    model: nn.Module | None = None,
+    state_dict: Mapping[str, Any] | None = None,
+    load_path: str | os.PathLike[str] | None = None,
+    replay_path: str | os.PathLike[str] | None = None,
+) -> float:
+    """The mean return of the checkpoint at `load_path`, or of `state_dict`, a checkpoint already loaded.
+
+    The policy is the checkpoint's; `cfg` supplies the env, and may be left out where the checkpoint can name it.
+    Without `seed` the episodes are those of training's evaluations, so the result is the score that was logged.
+    `replay_path` is a folder for one video of each episode.
+    """
+    if (load_path is None) == (state_dict is None):
+        raise ConfigError("Evaluation needs one checkpoint: give --load-path (load_path=), or state_dict=.")
+    path = Path("state_dict") if load_path is None else checkpoint_path(load_path)
+    checkpoint = checked(state_dict, path) if load_path is None else read_checkpoint(path)
+    experiment = compile_experiment(config_in(checkpoint, path, env_setting) if cfg is None else cfg, env_setting)
+    console, episodes = Console(experiment.run.log_level), experiment.env.cfg.n_evaluator_episode
+    root = checkpoint["config"]["seed"] if seed is None else seed
+    logged = seed is None and episodes == len(checkpoint["eval_seeds"])
+    with ExitStack() as stack:
+        stack.enter_context(console.saying_each_notice_once())
+        stack.enter_context(shared_generators_preserved())
+        policy = policy_from(checkpoint, path, model, experiment.policy.cuda)
+        stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
+        arguments = {"render_mode": "rgb_array"} if replay_path and experiment.env.accepts("render_mode") else {}
+        manager = stack.enter_context(experiment.env.evaluator_manager(**arguments))
+        manager.seed(derive_seed(root, Stream.EVALUATOR))
+        manager.launch()
+        check_env_fits(checkpoint, path, manager.spec)
+        recorder = stack.enter_context(Recorder(manager, Path(replay_path))) if replay_path else None
+        seeds = checkpoint["eval_seeds"] if logged else evaluation_seeds(root, episodes)
+        limit = experiment.policy.eval.evaluator.max_episode_steps
+        evaluation = Evaluator(manager, policy, seeds, limit).evaluate(recorder.capture if recorder else None)
+    scores = evaluation.scores
+    console.say(
+        f"Mean return {evaluation.mean!r} over {len(scores)} episodes, from {min(scores):.6g} to {max(scores):.6g}."
+    )
+    if recorder:
+        console.say(f"Videos: {recorder.folder}")
+    return evaluation.mean
+
+
+def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting | None = None) -> dict[str, Any]:
+    """The checkpoint's own config, without the keys that would have it import modules."""
+    config = dict(checkpoint["config"])
+    env, policy = ({**config[name], "import_names": []} for name in ("env", "policy"))
+    known = env["type"] in ENV_REGISTRY if env["type"] else ":" not in (env["env_id"] or "")
+    described = [key for key, value in env.items() if isinstance(value, str) and value[:1] + value[-1:] == "<>"]
+    if env_setting is None and (described or not known):
+        key = described[0] if described else "type" if env["type"] else "env_id"
+        raise ConfigError(
+            f"{path} cannot rebuild its env by itself (env.{key} is {env[key]}). Give the config with -c."
+        )
+    return config | {"env": env, "policy": policy}

@@ -1,0 +1,86 @@
+"""Policies from checkpoints."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ding_lite.entry.compiling import policy_config
+from ding_lite.envs.adapter import EnvSpec
+from ding_lite.envs.starting import usable_cores
+from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
+from ding_lite.policy.base import Policy
+from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.utils.errors import CheckpointError
+from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.utils.seeding import shared_generators_preserved
+
+
+def load_policy(path: str | os.PathLike[str], model: nn.Module | None = None) -> TrainedPolicy:
+    """The policy in a checkpoint, or the best one in a run folder. It needs no config and no env, and runs on the CPU.
+
+    A policy trained with your own network needs `model`: a new instance of that network, which gets the weights.
+    """
+    file = checkpoint_path(path)
+    return TrainedPolicy(policy_from(read_checkpoint(file), file, model), run_dir_of(file))
+
+
+def run_dir_of(checkpoint: Path) -> Path | None:
+    return checkpoint.resolve().parent.parent if checkpoint.parent.name == "ckpt" else None
+
+
+def policy_from(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | None, cuda: bool = False) -> Policy:
+    check_model(checkpoint, path, model)
+    cfg = policy_config({**checkpoint["config"]["policy"], "cuda": cuda})
+    with shared_generators_preserved():
+        policy = POLICY_REGISTRY.get(cfg.type)(cfg, EnvSpec.from_plain(checkpoint["spec"]), 0, model)
+    restore_policy(policy, checkpoint, path)
+    return policy
+
+
+def check_model(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | None) -> None:
+    if checkpoint["custom_model"] and model is None:
+        raise CheckpointError(
+            f"{path} was trained with your own network, {checkpoint['custom_model']}, and a checkpoint holds no code. "
+            f"Pass a new one as model=, as in load_policy(path, model={checkpoint['custom_model']}(...))."
+        )
+    if model is not None and not checkpoint["custom_model"]:
+        raise CheckpointError(f"{path} was trained with the built-in network, so leave out model=.")
+
+
+def check_env_fits(checkpoint: Mapping[str, Any], path: Path, spec: EnvSpec) -> None:
+    if (trained := EnvSpec.from_plain(checkpoint["spec"])) != spec:
+        raise CheckpointError(f"{path} was trained on an env with {trained}, but this env has {spec}.")
+
+
+def restore_policy(policy: Policy, checkpoint: Mapping[str, Any], path: Path) -> None:
+    check_env_fits(checkpoint, path, policy.spec)
+    own, saved = _shapes(policy.state_dict()), _shapes(checkpoint["policy"])
+    misfits = [
+        f"{name}: {saved.get(name, 'absent')} there, {own.get(name, 'absent')} here"
+        for name in own | saved
+        if own.get(name, "absent") != saved.get(name, "absent")
+    ]
+    if misfits:
+        more = f"; and {len(misfits) - 3} more" if len(misfits) > 3 else ""
+        raise CheckpointError(f"The weights in {path} do not fit this network. {'; '.join(misfits[:3])}{more}.")
+    policy.load_state_dict(checkpoint["policy"])
+
+
+def _shapes(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(getattr(value, "shape", ())) for name, value in state.items()}
+
+
+@contextmanager
+def torch_threads(count: int | None, is_heavy: bool = False) -> Iterator[None]:
+    """Sums differ in their last bits with the number of threads, so training and evaluation both set it."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or (usable_cores() if is_heavy else 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,144 @@
+"""What each mode of the command line does. Each imports only what it needs."""
+
+import re
+import shlex
+import sys
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ding_lite
+from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.reading import load_config
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.registry import ENV_REGISTRY
+
+_TUNED = Path(ding_lite.__file__).parent.parent / "configs"
+
+
+def serial(args: Namespace) -> None:
+    from ding_lite.entry.compiling import compile_experiment
+    from ding_lite.entry.serial import SerialRun
+    from ding_lite.experiment.run_folder import new_folder, newest_folder
+
+    config = _config(args)
+    if args.load_path and args.resume:
+        raise ConfigError("--resume continues a run and --load-path starts a new one. Give only one of them.")
+    if args.load_path:
+        config = merged(
+            config, dict(policy=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=args.load_path)))))
+        )
+    seeds = list(dict.fromkeys(args.seed or [None]))
+    compiled = partial(compile_experiment, config, max_env_step=args.env_step, max_train_iter=args.train_iter)
+    experiment = [compiled(seed=seed, exp_name=args.exp_name) for seed in seeds][0]  # noqa: RUF015 (checks each seed)
+    if len(seeds) == 1:
+        SerialRun(experiment, None, True, (), args.resume, partial(_command_that_resumes, args)).run()
+        return
+    parent = (newest_folder if args.resume else new_folder)(experiment.run.exp_name)
+    for seed in seeds:
+        folder = parent / f"seed{seed}"
+        own, resume = compiled(seed=seed, exp_name=folder), args.resume and folder.exists()
+        SerialRun(own, None, True, (), resume, lambda _: _command_that_resumes(args, parent)).run()
+    _compare([parent], parent / "compare.html", args.quiet)
+
+
+def eval(args: Namespace) -> None:
+    from ding_lite.entry import evaluation
+    from ding_lite.experiment.checkpoint import read_checkpoint
+
+    path = _checkpoint(args)
+    own = None if args.config or args.env else evaluation.config_in(read_checkpoint(path), path) | {"log_level": "info"}
+    for seed in args.seed or [None]:
+        score = evaluation.eval(_config(args, own), seed, load_path=path, replay_path=args.replay_path)
+        if args.quiet:
+            print(repr(score))
+
+
+def check_env(args: Namespace) -> None:
+    from ding_lite.entry.env_setup import EnvSetup
+    from ding_lite.envs import checker
+    from ding_lite.experiment.console import Console
+
+    setup, steps = EnvSetup.from_section(_config(args).get("env", {})), args.env_step or 1000
+    console = Console("warning" if args.quiet else "info")
+    with console.saying_each_notice_once():
+        checker.check_env(setup.factories("collector")[0], steps)
+    console.say(f"{setup.name} kept the env contract through {steps:,} random steps.")
+
+
+def export(args: Namespace) -> None:
+    from ding_lite.entry.loading import load_policy
+    from ding_lite.policy.export import CHECKED_ROWS
+
+    path = _checkpoint(args)
+    output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + ".onnx"))
+    signature = load_policy(path).export(_writable(output, ".onnx"))
+    print(f"Wrote {output}. onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n{signature}")
+
+
+def compare(args: Namespace) -> None:
+    if not args.runs:
+        raise ConfigError("The mode compare needs run folders, as in: -m compare runs/a runs/b")
+    _compare([Path(run) for run in args.runs], _writable(Path(args.output or "compare.html"), ".html"), quiet=False)
+
+
+def _compare(folders: list[Path], output: Path, quiet: bool) -> None:
+    from ding_lite.experiment import comparison
+
+    summary = comparison.compare(folders, output)
+    if not quiet:
+        print(f"\n{summary.as_text()}\nComparison: {output}")
+
+
+def _checkpoint(args: Namespace) -> Path:
+    from ding_lite.experiment.checkpoint import checkpoint_path
+
+    if not args.load_path:
+        raise ConfigError(f"The mode {args.mode} needs --load-path, with a checkpoint or a run folder.")
+    return checkpoint_path(args.load_path)
+
+
+def _writable(output: Path, suffix: str) -> Path:
+    """The suffix keeps a slip of the hand from overwriting a checkpoint or a config."""
+    if output.suffix != suffix or not output.parent.is_dir():
+        raise ConfigError(f"--output is {output}, but it must be a {suffix} file in a folder that exists.")
+    return output
+
+
+def _config(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[str, Any]:
+    if args.config and (args.env or args.policy):
+        raise ConfigError("Give either -c, or -e with -p. To change a config's env or policy, use --set.")
+    if args.config:
+        config = load_config(args.config)
+    elif args.env and (args.policy or args.mode == "check_env"):
+        config = _ready_made(args.env, args.policy, announce=not args.quiet)
+    elif otherwise is not None:
+        config = otherwise
+    else:
+        raise ConfigError("Give a config with -c FILE, or an env and an algorithm, as in: -e CartPole-v1 -p ppo")
+    for assignment in args.set or ():
+        config = with_assignment(config, assignment)
+    return config | ({"log_level": "warning"} if args.quiet else {})
+
+
+def _ready_made(env: str, policy: str | None, announce: bool) -> dict[str, Any]:
+    """The tuned config for exactly this env and policy, or else the defaults."""
+    name = re.sub(r"\W", "", f"{re.sub(r'-v[0-9]+$', '', env.rpartition('/')[2])}_{policy}").lower()
+    tuned = _TUNED / f"{name}.py"
+    if tuned.is_file() and (config := load_config(tuned))["env"].get("env_id") == env:
+        if announce:
+            print(f"Using the tuned config {tuned.parent.name}/{tuned.name}.")
+        return config
+    return dict(
+        exp_name=f"runs/{name}", env={"type" if env in ENV_REGISTRY else "env_id": env}, policy=dict(type=policy)
+    )
+
+
+def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
+    words = [sys.executable, "-m", "ding_lite.entry"]
+    single = {"-c": args.config, "-e": args.env, "-p": args.policy, "--env-step": args.env_step}
+    pairs = [*single.items(), ("--train-iter", args.train_iter), ("--exp-name", run_dir)]
+    pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]
+    words += [str(word) for pair in pairs if pair[1] is not None for word in pair]
+    return shlex.join([*words, "--resume"])

@@ -1,0 +1,52 @@
+"""Whether a config may continue a checkpoint's run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ding_lite.config.nesting import flattened, plain
+from ding_lite.entry.compiling import Experiment, policy_config
+from ding_lite.utils.errors import CheckpointError, brief
+
+_FREE_TO_CHANGE = (
+    "exp_name",
+    "max_env_step",
+    "max_train_iter",
+    "log_level",
+    "defaults",
+    "env.import_names",
+    "env.stop_value",
+    "env.collector_env_num",
+    "env.evaluator_env_num",
+    "env.manager.",
+    "policy.import_names",
+    "policy.cuda",
+    "policy.num_threads",
+    "policy.eval.evaluator.eval_freq",
+    "policy.learn.resume_training",
+    "policy.learn.learner.",
+)
+
+
+def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path) -> Experiment:
+    """`experiment` with the run's own seed and limits where it gives none. Any other difference is refused."""
+    saved, given = dict(checkpoint["config"]), experiment.given
+    inherited = [] if "seed" in given else ["seed"]
+    if experiment.run.max_env_step is None and experiment.run.max_train_iter is None:
+        inherited += ["max_env_step", "max_train_iter"]
+    experiment = replace(experiment, run=experiment.run.model_copy(update={key: saved[key] for key in inherited}))
+    saved["policy"] = policy_config(saved["policy"]).model_dump()  # with any options that are newer than the run
+    before, now = flattened(plain(saved)), flattened(plain(experiment.resolved()))
+    differences = [
+        f"  {key}: {brief(before.get(key))} in the checkpoint, {brief(now.get(key))} now"
+        for key in before | now
+        if before.get(key) != now.get(key)
+        and not any(key == free or (free.endswith(".") and key.startswith(free)) for free in _FREE_TO_CHANGE)
+    ]
+    if differences:
+        advice = "Put them back, or start a new run from these weights with --load-path."
+        raise CheckpointError(
+            "\n".join([f"The config no longer fits {path}. These keys differ:", *differences, advice])
+        )
+    return experiment

@@ -1,0 +1,142 @@
+"""One face for the env conventions: BaseEnv's, and Gymnasium's, which gym 0.26 shares."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ding_lite.envs.actions import ActionLayout, read_action_space
+from ding_lite.envs.base_env import BaseEnv
+from ding_lite.envs.errors import Breach
+from ding_lite.envs.inference import infer_layout
+from ding_lite.envs.layout import ObsLayout
+from ding_lite.envs.spaces import space_kind
+from ding_lite.envs.validator import read_flag, read_info
+from ding_lite.utils.errors import brief
+from ding_lite.utils.notices import notify
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What an env sees and does: all that a policy needs to know of it."""
+
+    obs: ObsLayout
+    action: ActionLayout
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"obs": self.obs.to_plain(), "action": self.action.to_plain()}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "EnvSpec":
+        return cls(ObsLayout.from_plain(plain["obs"]), ActionLayout.from_plain(plain["action"]))
+
+    def __str__(self) -> str:
+        return f"{self.obs} and {self.action}"
+
+
+class Adapter:
+    """Calls an env in its own convention. `step` returns (obs, reward, terminated, truncated, info)."""
+
+    def __init__(self, env: Any) -> None:
+        if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
+            raise Breach(f"the factory returned {brief(env)}, not an env with reset() and step().")
+        self.env = env
+        self.name = type(getattr(env, "unwrapped", env)).__name__
+        self._is_base_env = isinstance(env, BaseEnv)
+        self.five_values = follows_gymnasium(type(env))
+        self._boxed = self._is_base_env or not (self.five_values or "gym" in _libraries(type(env)))
+        self._seed: int | None = None
+        self.step = self._step_five if self.five_values else self._step_four
+
+    def seed(self, seed: int, dynamic: bool) -> None:
+        """Seed the next `reset`."""
+        if self.five_values:
+            self._seed = seed
+        elif method := getattr(self.env, "seed", None):
+            method(seed, dynamic_seed=dynamic) if _takes(method, "dynamic_seed", by_name=True) else method(seed)
+
+    def reset(self) -> Any:
+        seed, self._seed = self._seed, None
+        result = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
+        if self.five_values:
+            if not is_pair:
+                raise Breach(f"returned {brief(result)}; a Gymnasium env's reset returns (obs, info).")
+            return result[0]
+        if is_pair and space_kind(self.declared("observation_space")) != "Tuple":
+            raise Breach("returned (obs, info); a BaseEnv's reset returns the observation alone.")
+        return result
+
+    def _step_five(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
+        result = self.env.step(action)
+        if not isinstance(result, tuple) or len(result) != 5:
+            raise malformed(result, five_values=True)
+        obs, reward, terminated, truncated, info = result
+        if type(terminated) is bool and type(truncated) is bool and type(info) is dict:
+            return result
+        return obs, reward, read_flag(terminated, "terminated"), read_flag(truncated, "truncated"), read_info(info)
+
+    def _step_four(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
+        result = self.env.step(action)
+        if not isinstance(result, tuple) or len(result) != 4:
+            raise malformed(result, five_values=False)
+        obs, reward, done, info = result
+        if type(info) is not dict:
+            info = read_info(info)
+        if done is False or not read_flag(done, "done"):
+            return obs, reward, False, False, info
+        truncated = read_flag(info.get("TimeLimit.truncated", False), "info['TimeLimit.truncated']")
+        return obs, reward, not truncated, truncated, info
+
+    def close(self) -> None:
+        if close := getattr(self.env, "close", None):
+            close()
+
+    def declared(self, name: str) -> Any:
+        """An optional attribute, or None."""
+        try:
+            return getattr(self.env, name)
+        except (AttributeError, NotImplementedError):
+            return None
+
+    def time_limit(self) -> int:
+        """The longest episode that the env says it has, or 0."""
+        limit = self.declared("max_episode_steps") or getattr(self.declared("spec"), "max_episode_steps", None)
+        return limit if isinstance(limit, int) else 0
+
+    def action_layout(self, agents: int) -> ActionLayout:
+        rescales = self._is_base_env and self.env._rescales_actions
+        return read_action_space(self.declared("action_space"), boxed=self._boxed, rescales=rescales, agents=agents)
+
+    def layout(self, first_obs: Any) -> ObsLayout:
+        layout, departures = infer_layout(first_obs, self.declared("observation_space"))
+        if departures:
+            notify(f"{self.name} departs from its observation_space: {'; '.join(departures)}. The observation wins.")
+        return layout
+
+
+def follows_gymnasium(cls: Any) -> bool:
+    """Whether the env class has Gymnasium's `reset(seed=)` and five-value `step`, rather than BaseEnv's."""
+    return not issubclass(cls, BaseEnv) and (
+        "gymnasium" in _libraries(cls) or _takes(getattr(cls, "reset", None), "seed")
+    )
+
+
+def _libraries(cls: type) -> set[str]:
+    return {parent.__module__.partition(".")[0] for parent in cls.__mro__}
+
+
+def malformed(result: Any, five_values: bool) -> Breach:
+    expected = (
+        "(obs, reward, terminated, truncated, info)" if five_values else "BaseEnvTimestep(obs, reward, done, info)"
+    )
+    came = f"{len(result)} values" if isinstance(result, tuple) else brief(result)
+    return Breach(f"returned {came}; it must return {expected}.")
+
+
+def _takes(function: Any, parameter: str, by_name: bool = False) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+    return parameter in parameters or (not by_name and any(p.kind is p.VAR_KEYWORD for p in parameters.values()))

@@ -1,0 +1,62 @@
+"""What users subclass to bring their own environment."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+
+class BaseEnvTimestep(NamedTuple):
+    """What `step` returns. With `done`, `info["TimeLimit.truncated"] = True` marks a time limit, not a true ending."""
+
+    obs: Any
+    reward: Any
+    done: Any
+    info: Any
+
+
+class BaseEnv(ABC):
+    """An environment: `reset`, `step` and an `action_space`. Everything else is optional.
+
+    Spaces are Gymnasium's or gym's, and are read after the first `reset`. Draws from `np.random` need no
+    seeding code: the env manager gives each env its own seeded stream.
+    """
+
+    action_space: Any
+    config_schema: ClassVar[Any] = None
+    """A `ding_lite.config.Schema` of the env's own keys. With one, any other key under `env` is an error."""
+    _rescales_actions = False
+
+    def __new__(cls, cfg: Any = None, *args: Any, **kwargs: Any) -> Self:
+        # Noted here because subclasses rarely call our __init__, and managers see only the finished env.
+        env = super().__new__(cls)
+        if isinstance(cfg, Mapping) and cfg.get("act_scale"):
+            env._rescales_actions = True
+        return env
+
+    def __init__(self, cfg: Any = None) -> None:
+        """`cfg` is the config's whole `env` section, as an EasyDict."""
+        self._cfg = cfg
+
+    @abstractmethod
+    def reset(self) -> Any:
+        """Start an episode and return its first observation."""
+
+    @abstractmethod
+    def step(self, action: Any) -> BaseEnvTimestep:
+        """Apply one action. A discrete action is an int64 array of shape (1,)."""
+
+    def seed(self, seed: int, dynamic_seed: bool = True) -> None:  # noqa: B027
+        """Seed any generator that the env owns. It is called before `reset`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the env holds."""
+
+    @classmethod
+    def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:
+        """One config for each training env. Override it to give them, say, other data than the evaluators'."""
+        return [cfg] * cfg["collector_env_num"]
+
+    @classmethod
+    def create_evaluator_env_cfg(cls, cfg: Any) -> list[Any]:
+        """One config for each evaluation env."""
+        return [cfg] * cfg["evaluator_env_num"]

@@ -1,0 +1,97 @@
+"""Numbered messages over a socket pair, and waiting for them."""
+
+import os
+import select
+import socket
+import struct
+from collections.abc import Sequence
+from time import perf_counter
+
+_HEADER = struct.Struct("<IQIQ")  # mark, number, kind, length
+_MARK = 0xD1A9_11FE
+SPIN_SECONDS = 300e-6
+"""Waking a sleeping process costs more than a cheap step, so a waiter polls this long before it sleeps."""
+
+_yield = getattr(os, "sched_yield", None)
+Message = tuple[int, int, bytes]
+
+
+class Channel:
+    """One end of a stream of (number, kind, payload) messages."""
+
+    def __init__(self, end: socket.socket) -> None:
+        end.setblocking(True)
+        self._socket = end
+        self._partial = bytearray()
+        self.fd = end.fileno()
+
+    def send(self, number: int, kind: int, payload: bytes = b"") -> None:
+        self._socket.sendall(_HEADER.pack(_MARK, number, kind, len(payload)) + payload)
+
+    def read(self) -> Message | None:
+        """Take what has arrived, and return the message if it is now whole. Raises EOFError if no more will come."""
+        try:
+            data: bytes | bytearray = self._socket.recv(1 << 16)
+        except ConnectionError:
+            data = b""
+        if not data:
+            raise EOFError
+        if self._partial:
+            self._partial += data
+            data = self._partial
+        if len(data) >= _HEADER.size:
+            mark, number, kind, length = _HEADER.unpack_from(data)
+            if mark == _MARK and len(data) >= _HEADER.size + length:
+                end = _HEADER.size + length
+                self._partial = bytearray(data[end:])
+                return number, kind, bytes(data[_HEADER.size : end])
+        if data is not self._partial:
+            self._partial = bytearray(data)
+        return None
+
+    def leftovers(self, quiet_seconds: float) -> str:
+        """The bytes that formed no message, read until the stream ends or goes quiet: a dying worker's stack dump."""
+        self._socket.settimeout(quiet_seconds)
+        try:
+            while data := self._socket.recv(1 << 16):
+                self._partial += data
+        except OSError:
+            pass
+        return self._partial.decode(errors="replace")
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class Poller:
+    """Waits until one of some channels can be read."""
+
+    def __init__(self) -> None:
+        self._fds: list[int] = []
+        self._poll = select.poll() if hasattr(select, "poll") else None
+        self._ready = self._poll.poll if self._poll else self._select
+
+    def add(self, fd: int) -> None:
+        self._fds.append(fd)
+        if self._poll:
+            self._poll.register(fd, select.POLLIN)
+
+    def remove(self, fd: int) -> None:
+        self._fds.remove(fd)
+        if self._poll:
+            self._poll.unregister(fd)
+
+    def wait(self, seconds: float | None, spin: bool = True) -> Sequence[tuple[int, int]]:
+        """(descriptor, event) for each readable channel; empty if `seconds` pass first."""
+        poll = self._ready
+        if spin and _yield:
+            stop = perf_counter() + SPIN_SECONDS
+            while perf_counter() < stop:
+                if ready := poll(0):
+                    return ready
+                _yield()  # there may be more processes than cores, and the one that we wait for needs this one
+        return poll(None if seconds is None else seconds * 1000)
+
+    def _select(self, milliseconds: float | None) -> list[tuple[int, int]]:
+        readable, _, _ = select.select(self._fds, [], [], None if milliseconds is None else milliseconds / 1000)
+        return [(fd, 0) for fd in readable]

@@ -1,0 +1,176 @@
+"""`check_env`: play an env at random, and report every way in which it breaks the contract."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.random import MT19937, get_bit_generator, set_bit_generator
+
+from ding_lite.envs.actions import ActionLayout
+from ding_lite.envs.adapter import Adapter, malformed
+from ding_lite.envs.errors import Breach, Call, EnvError, explain
+from ding_lite.envs.factories import GymFactory, gym_spec
+from ding_lite.envs.inference import infer_layout
+from ding_lite.envs.layout import MASK, Arrays, ObsLayout, Tree, leaf_names
+from ding_lite.envs.validator import (
+    check_structure,
+    conform,
+    non_finite_rows,
+    read_flag,
+    read_info,
+    read_number,
+    read_team_reward,
+)
+from ding_lite.utils.notices import notify, without_numbers
+from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
+
+_REPLAYED_STEPS = 20
+
+
+def check_env(env: Any, steps: int = 1000) -> None:
+    """Take `steps` random legal actions in `env`: an env, a function that returns one, or a Gymnasium id.
+
+    Raises one `EnvError` that lists all the problems found. What is legal but suspect comes as a warning.
+    An env that is made here is also closed here.
+    """
+    if isinstance(env, str):
+        env = GymFactory(env, {}, gym_spec(env))
+    check, callers_stream = _Check(), get_bit_generator()
+    try:
+        with shared_generators_preserved():
+            check.run(env, steps)
+    finally:
+        set_bit_generator(callers_stream)
+    if check.problems:
+        count = len(check.problems)
+        lines = [f"{number}. {text}" for number, text in enumerate(check.problems.values(), 1)]
+        raise EnvError("\n".join([f"{check.name} has {count} problem{'s' * (count > 1)}:", *lines]), 0)
+
+
+class _Check:
+    def __init__(self) -> None:
+        self.problems: dict[str, str] = {}  # the first instance of each kind
+        self.name = "The env"
+        self._call = Call.BUILD.phrase()
+        self._layout: ObsLayout | None = None
+        self._action: ActionLayout | None = None
+        self._steps = self._resets = self._endings = 0
+
+    def run(self, source: Any, steps: int) -> None:
+        is_factory = isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
+        with self._noted():
+            self._env = Adapter(source() if is_factory else source)
+            self.name = self._env.name
+        if self.problems:
+            return
+        first, again = self._play(0, min(steps, _REPLAYED_STEPS)), self._play(0, min(steps, _REPLAYED_STEPS))
+        self._play(1, steps)
+        if not self.problems and first != again:
+            notify(
+                f"{self.name} plays differently twice from one seed, so runs cannot be repeated. Seed its generators."
+            )
+        if not self.problems and not self._endings:
+            notify(f"No episode of {self.name} ended within {steps:,} steps. Evaluation cuts off endless episodes.")
+        if is_factory:
+            self._call = Call.CLOSE.phrase()
+            with self._noted():
+                self._env.close()
+
+    def _play(self, seed: int, steps: int) -> list[Any]:
+        """Returns what was seen, for comparison with another play."""
+        set_bit_generator(MT19937(seed))
+        seed_shared_generators(seed)
+        self._call = Call.SEED.phrase()
+        with self._noted():
+            self._env.seed(seed, True)
+        rng, seen, obs = np.random.default_rng(seed), list[Any](), None
+        for _ in range(steps):
+            obs = self._reset() if obs is None else obs
+            if obs is None or self._action is None:
+                break
+            seen.append({key: array.tobytes() for key, array in obs.items()})
+            actions = self._action.check(self._action.sample(rng, 1, obs.get(MASK)), [0])
+            obs = self._step(self._action.per_env(actions)[0])
+        return seen
+
+    def _reset(self) -> Arrays | None:
+        self._resets += 1
+        self._call = Call.RESET.phrase(self._resets)
+        arrays = None
+        with self._noted():
+            obs = self._env.reset()
+            arrays = {}
+            self._layout = self._layout or self._env.layout(obs)
+            arrays = self._read(obs)
+        if self._action is None:
+            with self._noted():
+                self._action = self._env.action_layout(self._layout.agents if self._layout else 0)
+        return arrays
+
+    def _step(self, action: Any) -> Arrays | None:
+        """The next observation, or None if the episode cannot go on."""
+        self._steps += 1
+        self._call = Call.STEP.phrase(self._steps)
+        with self._noted():
+            result = self._env.env.step(action)
+            if not isinstance(result, tuple) or len(result) != 4 + self._env.five_values:
+                raise malformed(result, self._env.five_values)
+            obs, reward, *flags, info = result
+            done = False
+            with self._noted():
+                info = read_info(info)
+                if info.get("abnormal"):
+                    return None
+                read_number(info.get("eval_episode_return", 0), "info['eval_episode_return']")
+            with self._noted():
+                agents = self._layout.agents if self._layout else 0
+                read_team_reward(reward, agents) if agents else read_number(reward, "reward")
+            for flag, label in zip(flags, ("terminated", "truncated") if len(flags) == 2 else ("done",)):
+                with self._noted():
+                    done |= read_flag(flag, label)
+            arrays = self._read(obs, final=done)
+            self._endings += done
+            return None if done else arrays
+        return None
+
+    def _read(self, obs: Any, final: bool = False) -> Arrays:
+        """Check each field by itself, so that one bad field hides no other."""
+        layout, arrays = self._layout, dict[str, np.ndarray]()
+
+        def visit(tree: Tree, value: Any, path: tuple[Any, ...]) -> None:
+            assert layout is not None
+            with self._noted():
+                if type(tree) is str:
+                    with np.errstate(over="ignore"):
+                        arrays[tree] = conform(value, layout.fields[tree]).astype(layout.fields[tree].dtype)[None]
+                else:
+                    check_structure(value, tree, leaf_names("obs", path)[1])
+            if type(tree) is dict and isinstance(value, Mapping):
+                for name in tree.keys() & value.keys():
+                    visit(tree[name], value[name], (*path, name))
+            elif type(tree) is tuple and isinstance(value, tuple | list):
+                for index, (branch, item) in enumerate(zip(tree, value)):
+                    visit(branch, item, (*path, index))
+
+        if layout is None:
+            with self._noted():
+                infer_layout(obs, None)
+            return arrays
+        visit(layout.tree, obs, ())
+        for _, breach in non_finite_rows(layout, arrays):
+            self._note(breach)
+        if MASK in arrays and not (final or arrays[MASK].any()):
+            self._note(Breach("obs['action_mask'] allows no action, though the episode goes on."))
+        return arrays
+
+    @contextmanager
+    def _noted(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self._note(error)
+
+    def _note(self, error: BaseException) -> None:
+        text = f"{self._call}: {explain(error)}"
+        self.problems.setdefault(without_numbers(text.partition("\n")[0]), text)

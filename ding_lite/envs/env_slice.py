@@ -1,0 +1,248 @@
+"""A few envs stepped one after another into rows of arrays: the same code in this process and in a worker."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.random import MT19937, get_bit_generator, set_bit_generator
+
+from ding_lite.envs.adapter import Adapter, EnvSpec
+from ding_lite.envs.errors import Breach, Call, EnvError, env_error
+from ding_lite.envs.infos import InfoPacker, Infos
+from ding_lite.envs.protocol import Description, Ending, Reply, Request, SliceOptions, StepArrays
+from ding_lite.envs.validator import FLOAT32_MAX, non_finite_rows, obs_writer, read_number, read_team_reward
+from ding_lite.utils.seeding import derive_seed, seed_shared_generators
+
+EnvFactory = Callable[[], Any]
+_FAULTS = (Exception, SystemExit)
+
+
+class _Member:
+    """One env, with its own `np.random` stream and the tally of its episode."""
+
+    def __init__(self, env_id: int, factory: EnvFactory) -> None:
+        self.env_id, self.factory = env_id, factory
+        self.env: Any = None  # an Adapter, once built
+        self.name = ""
+        self.stream = MT19937(0)
+        self.repeated_seed: int | None = None
+        self.first_obs: Any = None
+        self.steps = self.resets = self.episode_start = 0
+        self.score = 0.0
+
+
+class EnvSlice:
+    """Serves a manager's requests. An env's fault is reported in the reply; what to do about it is not decided here."""
+
+    def __init__(
+        self, factories: Sequence[EnvFactory], env_ids: range, status: memoryview, options: SliceOptions
+    ) -> None:
+        self._members = {env_id: _Member(env_id, factory) for env_id, factory in zip(env_ids, factories)}
+        self._rows = slice(env_ids.start, env_ids.stop)
+        self._status, self._options = status, options
+        self._packer = InfoPacker()
+        self._faults: dict[int, EnvError] = {}
+        self._unwritten: list[_Member] = []
+        self._methods = {request: getattr(self, request.name.lower()) for request in Request}
+
+    def serve(self, request: Request, arguments: tuple[Any, ...]) -> Reply:
+        callers_stream = get_bit_generator()
+        try:
+            value = self._methods[request](*arguments)
+        finally:
+            self._status[1] = Call.NONE
+            set_bit_generator(callers_stream)
+        if not self._faults:
+            return Reply(value)
+        faults, self._faults = self._faults, {}
+        return Reply(value, tuple(faults.values()))
+
+    def build(self, seeds: Mapping[int, int], dynamic: bool, describe: bool) -> Description | None:
+        """Make and reset these envs. Their observations wait for `attach`, since the layout may not be known yet."""
+        description = None
+        for member in self._in_turn(list(seeds)):
+            if member.env:
+                self._close(member)
+                self._faults.pop(member.env_id, None)  # an env that has failed may well fail to close
+            with self._blamed(member):
+                member.stream = MT19937(derive_seed(seeds[member.env_id], 0))
+                seed_shared_generators(derive_seed(seeds[member.env_id], 0))
+                self._announce(member, Call.BUILD)
+                self._adopt(member, Adapter(member.factory()))
+                member.first_obs = _snapshot(self._reset(member, seeds[member.env_id], dynamic))
+                if describe and description is None:
+                    description = self._describe(member)
+                self._unwritten.append(member)
+        return description
+
+    def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:
+        """Check the newly built envs against `spec`, and write their first observations."""
+        self._spec, self._arrays = spec, arrays
+        self._write, self._write_final = obs_writer(spec.obs, arrays.obs), obs_writer(spec.obs, arrays.final_obs)
+        members, self._unwritten = self._unwritten, []
+        for member in self._in_turn([member.env_id for member in members]):
+            with self._blamed(member):
+                self._announce(member, Call.RESET, member.resets)
+                self._write(member.first_obs, member.env_id)
+                if (action := member.env.action_layout(spec.obs.agents)) != spec.action:
+                    raise Breach(f"it takes {action}, but the first env takes {spec.action}.")
+            member.first_obs = None
+        self._screen()
+
+    def reset(self, seeds: Mapping[int, int | None], dynamic: bool) -> None:
+        for member in self._in_turn(list(seeds)):
+            with self._blamed(member):
+                self._write(self._reset(member, seeds[member.env_id], dynamic), member.env_id)
+        self._screen()
+
+    def step(self, env_ids: list[int] | None, columns: Mapping[str, Any]) -> tuple[list[Ending], bytes | None] | None:
+        """The hot path. Returns what did not fit in the arrays: the episodes that ended, and the other infos."""
+        members = self._members.values() if env_ids is None else [self._members[env_id] for env_id in env_ids]
+        status, write, rewards, agents = self._status, self._write, self._arrays.reward, self._spec.obs.agents
+        info_keys = self._options.info_keys
+        endings: list[Ending] = []
+        infos: Infos = {}
+        status[1] = Call.STEP
+        for member, action in zip(members, self._spec.action.per_env(columns)):
+            status[0] = env_id = member.env_id
+            status[2] = member.steps = member.steps + 1
+            set_bit_generator(member.stream)
+            try:
+                obs, reward, terminated, truncated, info = member.env.step(action)
+                if info and info.get("abnormal"):
+                    self._end(member, (env_id, False, False, None, 0, self._packer.pack({env_id: info})), endings)
+                    continue
+                if agents:
+                    reward, self._arrays.agent_reward[env_id] = read_team_reward(reward, agents)
+                elif type(reward) is not float or not -FLOAT32_MAX <= reward <= FLOAT32_MAX:
+                    reward = read_number(reward, "reward")
+                rewards[env_id] = reward
+                member.score += reward
+                if terminated or truncated:
+                    self._end(member, self._ending(member, obs, terminated, truncated, info), endings)
+                    continue
+                write(obs, env_id)
+                if info_keys:
+                    info = {key: info[key] for key in info_keys if key in info}
+                if info and info_keys != ():
+                    infos[env_id] = info
+            except _FAULTS as error:
+                self._blame(member, error)
+                if not self._options.keep_going:
+                    break
+                status[1] = Call.STEP
+        self._screen()
+        return (endings, self._packer.pack(infos) if infos else None) if endings or infos else None
+
+    def call(self, env_ids: list[int], name: str, arguments: tuple[Any, Any] | None) -> list[Any]:
+        """Each env's attribute `name`, or with `arguments` the result of calling it."""
+        results = []
+        for member in self._in_turn(env_ids):
+            self._announce(member, Call.METHOD)
+            env = member.env.env
+            try:
+                value = env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
+                results.append(value(*arguments[0], **arguments[1]) if arguments else value)
+            except _FAULTS as error:
+                call = f"{name}()" if arguments else f"attribute {name}"
+                self._faults[member.env_id] = env_error(member.env_id, member.name, call, error)
+        return results
+
+    def close(self) -> None:
+        for member in self._members.values():
+            if member.env:
+                self._close(member)
+
+    def _adopt(self, member: _Member, adapter: Adapter) -> None:
+        for other in self._members.values():
+            if other.env and other.env.env is adapter.env:
+                raise Breach(f"the factory returned the same object as env {other.env_id}'s; it must make a new env.")
+        member.env, member.name = adapter, adapter.name
+        member.steps = member.resets = 0
+
+    def _describe(self, member: _Member) -> Description:
+        spaces = {name: member.env.declared(name) for name in ("observation_space", "action_space")}
+        layout = member.env.layout(member.first_obs)
+        spec = EnvSpec(layout, member.env.action_layout(layout.agents))
+        return Description(spec, member.name, member.env.time_limit(), self._packer.pack({0: spaces}))
+
+    def _reset(self, member: _Member, seed: int | None, dynamic: bool) -> Any:
+        if seed is not None:
+            member.repeated_seed = None if dynamic else seed
+        elif member.repeated_seed is not None:
+            seed, dynamic = member.repeated_seed, False
+        if seed is not None:
+            member.stream = MT19937(seed)
+            seed_shared_generators(seed)
+            self._announce(member, Call.SEED)
+            member.env.seed(seed, dynamic)
+        member.resets += 1
+        member.score, member.episode_start = 0.0, member.steps
+        self._announce(member, Call.RESET, member.resets)
+        return member.env.reset()
+
+    def _ending(self, member: _Member, obs: Any, terminated: bool, truncated: bool, info: dict[Any, Any]) -> Ending:
+        env_id = member.env_id
+        self._write_final(obs, env_id)
+        for _, breach in non_finite_rows(self._spec.obs, self._arrays.final_obs, slice(env_id, env_id + 1)):
+            raise breach
+        score = member.score
+        if "eval_episode_return" in info:
+            score = read_number(info["eval_episode_return"], "info['eval_episode_return']")
+        packed = self._packer.pack({env_id: info}) if info else None
+        return env_id, terminated, truncated and not terminated, score, member.steps - member.episode_start, packed
+
+    def _end(self, member: _Member, ending: Ending, endings: list[Ending]) -> None:
+        endings.append(ending)
+        if self._options.auto_reset or ending[3] is None:
+            self._write(self._reset(member, None, True), member.env_id)
+            self._status[1] = Call.STEP
+        else:
+            for key, array in self._arrays.obs.items():
+                array[member.env_id] = self._arrays.final_obs[key][member.env_id]
+
+    def _close(self, member: _Member) -> None:
+        with self._blamed(member):
+            self._announce(member, Call.CLOSE)
+            member.env.close()
+        member.env = None
+
+    def _screen(self) -> None:
+        """One check for NaN and infinity over the whole slice."""
+        for row, breach in non_finite_rows(self._spec.obs, self._arrays.obs, self._rows):
+            member = self._members[self._rows.start + row]
+            was_reset = member.steps == member.episode_start
+            call = Call.RESET.phrase(member.resets) if was_reset else Call.STEP.phrase(member.steps)
+            self._faults.setdefault(member.env_id, env_error(member.env_id, member.name, call, breach))
+
+    def _in_turn(self, env_ids: list[int]) -> Iterator[_Member]:
+        for env_id in env_ids:
+            if self._faults and not self._options.keep_going:
+                return
+            yield self._members[env_id]
+
+    def _announce(self, member: _Member, call: Call, number: int = 0) -> None:
+        """Publish the coming call, so that the manager can name it even if this process dies or hangs in it."""
+        self._status[0], self._status[1], self._status[2] = member.env_id, call, number
+        set_bit_generator(member.stream)
+
+    @contextmanager
+    def _blamed(self, member: _Member) -> Iterator[None]:
+        try:
+            yield
+        except _FAULTS as error:
+            self._blame(member, error)
+
+    def _blame(self, member: _Member, error: BaseException) -> None:
+        call = Call(self._status[1]).phrase(self._status[2])
+        self._faults[member.env_id] = env_error(member.env_id, member.name, call, error)
+
+
+def _snapshot(obs: Any) -> Any:
+    """A copy, since the next env may reuse the same array. What cannot be copied is left for the validator."""
+    try:
+        return np.array(obs) if type(obs) is np.ndarray else copy.deepcopy(obs)
+    except Exception:
+        return obs

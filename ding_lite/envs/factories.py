@@ -1,0 +1,69 @@
+"""Env factories that can be sent to a worker."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import Any
+
+from easydict import EasyDict
+
+from ding_lite.config.nesting import copied
+from ding_lite.utils.errors import ConfigError, did_you_mean
+
+_EXTRA_OF = {"box2d": "box2d", "mujoco": "mujoco"}
+
+
+@dataclass(frozen=True)
+class ClassFactory:
+    """Makes a `BaseEnv` with a config of its own, or a Gymnasium env with the config's keys as arguments."""
+
+    cls: Any
+    cfg: Mapping[str, Any]
+    as_arguments: bool = False
+
+    def __call__(self) -> Any:
+        return self.cls(**copied(self.cfg)) if self.as_arguments else self.cls(EasyDict(copied(self.cfg)))
+
+
+@dataclass(frozen=True)
+class GymFactory:
+    """`gymnasium.make`. It carries the env's spec, so that an id registered in the user's script works in workers."""
+
+    env_id: str
+    arguments: Mapping[str, Any]
+    spec: Any
+
+    def __call__(self) -> Any:
+        import gymnasium
+
+        return gymnasium.make(self.spec, **{"disable_env_checker": True, **self.arguments})  # ours checks every step
+
+
+def gym_spec(env_id: str) -> Any:
+    """Gymnasium's spec of `env_id`, with its class imported."""
+    import gymnasium
+
+    module, _, name = env_id.rpartition(":")
+    if module or name.startswith("ALE/") or "NoFrameskip" in name:
+        _import(module or "ale_py", env_id, "" if module else "atari")
+    try:
+        spec = gymnasium.spec(name)
+    except gymnasium.error.Error as error:
+        hint = did_you_mean(name, gymnasium.registry) or f" {error}"
+        raise ConfigError(f"env.env_id is {env_id!r}, which Gymnasium does not know.{hint}") from None
+    if not isinstance(spec.entry_point, str):
+        return spec
+    home = spec.entry_point.partition(":")[0]
+    _import(home, env_id, next((extra for part, extra in _EXTRA_OF.items() if f".{part}" in home), ""))
+    return replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
+
+
+def _import(module: str, env_id: str, extra: str) -> None:
+    import gymnasium
+
+    try:
+        import_module(module)
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        advice = f'In the ding_lite folder, run: pip install ".[{extra}]"' if extra else f"{error}."
+        raise ConfigError(f"env.env_id is {env_id!r}, which needs a package that is missing. {advice}") from None

@@ -1,0 +1,82 @@
+"""The keys, shapes and dtypes of an env's observations, and the move between nested values and flat dicts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+Tree = Any
+"""Nested dicts and tuples, like the env's own value, with the key of a flat dict at each leaf."""
+
+MASK = "action_mask"
+
+
+def nest(tree: Tree, leaf: Callable[[str], Any]) -> Any:
+    """A value of `tree`'s structure, with `leaf(key)` at each leaf."""
+    if type(tree) is str:
+        return leaf(tree)
+    if type(tree) is dict:
+        return {name: nest(branch, leaf) for name, branch in tree.items()}
+    return tuple(nest(branch, leaf) for branch in tree)
+
+
+def flatten(tree: Tree, value: Any) -> dict[str, Any]:
+    """The leaves of `value`, which has `tree`'s structure, by key."""
+    if type(tree) is str:
+        return {tree: value}
+    flat: dict[str, Any] = {}
+    for name, branch in tree.items() if type(tree) is dict else enumerate(tree):
+        flat |= flatten(branch, value[name])
+    return flat
+
+
+def leaf_names(root: str, path: tuple[Any, ...]) -> tuple[str, str]:
+    """A leaf's key in flat dicts, and its label in messages: ("book/bid", "obs['book']['bid']")."""
+    return "/".join(map(str, path)) or root, root + "".join(f"[{part!r}]" for part in path)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array of an observation."""
+
+    label: str
+    shape: tuple[int, ...]
+    dtype: str
+    sizes: tuple[int, ...] = ()  # for Discrete and MultiDiscrete: the number of values of each element
+    starts: tuple[int, ...] = ()  # and the lowest of them
+
+
+@dataclass(frozen=True)
+class ObsLayout:
+    tree: Tree
+    fields: dict[str, Field]
+
+    @property
+    def agents(self) -> int:
+        """The size of the team, or 0 if this is not a team's observation."""
+        state = self.fields.get("agent_state")
+        return state.shape[0] if state and len(state.shape) > 1 else 0
+
+    def nest(self, flat: Mapping[str, Any]) -> Any:
+        return nest(self.tree, flat.__getitem__)
+
+    def flatten(self, obs: Any) -> Arrays:
+        return flatten(self.tree, obs)
+
+    def zeros(self, rows: int) -> Arrays:
+        return {key: np.zeros((rows, *field.shape), field.dtype) for key, field in self.fields.items()}
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "ObsLayout":
+        return cls(plain["tree"], {key: Field(**field) for key, field in plain["fields"].items()})
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{field.label} {field.dtype} {field.shape}" + (f" of {list(field.sizes)} values" if field.sizes else "")
+            for field in self.fields.values()
+        )

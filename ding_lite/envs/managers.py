@@ -1,0 +1,143 @@
+"""The kinds of env manager, and the choice between them."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ding_lite.config.schema import validate
+from ding_lite.envs.env_slice import EnvFactory, EnvSlice
+from ding_lite.envs.host import Host
+from ding_lite.envs.layout import MASK
+from ding_lite.envs.manager import EnvManager
+from ding_lite.envs.native import VectorSlice
+from ding_lite.envs.process_host import pickled_factories
+from ding_lite.envs.settings import ManagerConfig
+from ding_lite.envs.starting import usable_cores
+from ding_lite.envs.supervisor import Supervisor
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.seeding import shared_generators_preserved
+
+_PROBE_SECONDS, _PROBE_STEPS = 0.1, 200
+_WORKER_COST_SECONDS = 200e-6  # of a round trip to workers that had gone to sleep, with a margin
+
+
+class BaseEnvManager(EnvManager):
+    """Runs the envs in this process: the fastest for cheap envs, and the one to debug with."""
+
+    kind = "base"
+
+    def _check_config(self) -> None:
+        _refuse(self._config.timeouts, "base", "an env in this process cannot be stopped")
+
+    def _add_hosts(self, supervisor: Supervisor) -> None:
+        supervisor.add_local_host(partial(EnvSlice, self._factories))
+
+
+class SubprocessEnvManager(EnvManager):
+    """Runs the envs in a few worker processes, which write observations to shared memory."""
+
+    kind = "subprocess"
+
+    def _add_hosts(self, supervisor: Supervisor) -> None:
+        supervisor.add_workers(self._factories, self._worker_count())
+
+    def _worker_count(self) -> int:
+        return min(self._config.num_workers or usable_cores(), self.env_num)
+
+
+class AsyncSubprocessEnvManager(SubprocessEnvManager):
+    """A step returns the rows of the workers that have finished; the rest come with later steps."""
+
+    kind = "async_subprocess"
+
+    def _awaited(self, supervisor: Supervisor) -> list[Host]:
+        in_flight = sum(map(len, self._in_flight.values()))
+        wanted = min(self._config.wait_num or max(1, self.env_num // 2), in_flight)
+        deadline = time.monotonic() + self._config.step_wait_timeout
+        supervisor.pump(0)
+        while True:
+            finished = [host for host in self._in_flight if host.reply]
+            rows, patience = sum(len(self._in_flight[host]) for host in finished), deadline - time.monotonic()
+            if rows == in_flight or (rows >= wanted and patience <= 0):
+                return finished
+            supervisor.pump(patience) if rows >= wanted else supervisor.pump()
+
+
+class GymVectorEnvManager(EnvManager):
+    """Runs one natively batched Gymnasium env. Its reset steps come as rows with `valid=False`."""
+
+    kind = "gym_vector"
+
+    def _check_config(self) -> None:
+        options = self._config.timeouts + ["on_error"] * (self._config.on_error == "restart")
+        options += ["auto_reset"] * (not self._config.auto_reset)
+        _refuse(options, self.kind, "its envs are one object, which resets them itself")
+
+    def _add_hosts(self, supervisor: Supervisor) -> None:
+        supervisor.add_local_host(partial(VectorSlice, self._factories, self.kind == "env_pool"))
+
+
+class PoolEnvManager(GymVectorEnvManager):
+    """Runs EnvPool's C++ version of an env."""
+
+    kind = "env_pool"
+
+
+_KINDS = {
+    cls.kind: cls
+    for cls in (BaseEnvManager, SubprocessEnvManager, AsyncSubprocessEnvManager, GymVectorEnvManager, PoolEnvManager)
+}
+
+
+def create_env_manager(
+    manager_cfg: Mapping[str, Any] | ManagerConfig | None, env_fn: Sequence[EnvFactory]
+) -> EnvManager:
+    """The manager that `manager_cfg["type"]` names. `print(manager)` tells what `auto` chose, and why."""
+    config = validate(ManagerConfig, manager_cfg or {}, "env.manager", "an env manager")
+    if config.type != "auto":
+        return _KINDS[config.type](env_fn, config)
+    kind, reason = _choose(SubprocessEnvManager(env_fn, config)._worker_count(), config, env_fn)
+    manager = _KINDS[kind](env_fn, config)
+    manager._reason = f" (auto: {reason})"
+    logging.getLogger("ding_lite").debug("%s", manager)
+    return manager
+
+
+def _choose(workers: int, config: ManagerConfig, factories: Sequence[EnvFactory]) -> tuple[str, str]:
+    if config.timeouts or config.on_error == "restart":
+        return "subprocess", "a timeout or restart needs workers"
+    if workers == 1:
+        return "base", "one worker would gain nothing"
+    seconds = _time_one_step(factories[0])
+    reason = f"a step takes {seconds * 1e6:,.0f} microseconds"
+    if seconds * len(factories) * (1 - 1 / workers) < _WORKER_COST_SECONDS:
+        return "base", reason
+    try:
+        pickled_factories(factories)
+    except ConfigError:
+        return "base", "the env cannot be sent to a worker"
+    return "subprocess", reason
+
+
+def _time_one_step(factory: EnvFactory) -> float:
+    """The mean cost of a throwaway env's step, resets included, after the first."""
+    rng, costs = np.random.default_rng(0), []
+    with shared_generators_preserved(), BaseEnvManager([factory], dict(info_keys=[])) as probe:
+        probe.seed(0)
+        probe.launch()
+        obs, stop = probe.ready_arrays(), time.perf_counter() + _PROBE_SECONDS
+        while len(costs) < 3 or (len(costs) < _PROBE_STEPS and time.perf_counter() < stop):
+            actions = probe.spec.action.sample(rng, 1, obs.get(MASK))
+            start = time.perf_counter()
+            obs = probe.step_batch(actions).flat_obs
+            costs.append(time.perf_counter() - start)
+    return float(np.mean(costs[1:]))
+
+
+def _refuse(options: list[str], kind: str, why: str) -> None:
+    if options:
+        raise ConfigError(f"env.manager.{options[0]} does not work with the {kind} manager: {why}. Use 'subprocess'.")

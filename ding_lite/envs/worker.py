@@ -1,0 +1,171 @@
+"""The program of a worker process: serve requests for one slice of envs, and never outlive the manager."""
+
+import contextlib
+import ctypes
+import faulthandler
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import cloudpickle
+
+from ding_lite.envs.channel import Channel, Message, Poller
+from ding_lite.envs.env_slice import EnvFactory, EnvSlice
+from ding_lite.envs.errors import env_error
+from ding_lite.envs.protocol import STATUS_SIZE, Reply, Request, SliceOptions, StepArrays
+from ding_lite.envs.shared_block import SharedBlock
+from ding_lite.utils.notices import Notice, captured
+
+STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
+_ORPHAN_GRACE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker is told as it starts."""
+
+    index: int
+    env_ids: range
+    env_num: int
+    options: SliceOptions
+    status: SharedBlock
+    block: SharedBlock | None
+    start_method: str | None  # the manager's own, for envs that start processes
+    from_main_thread: bool
+    factories: Sequence[EnvFactory] | None  # inherited by a fork; otherwise they come with the first request
+
+
+def status_row(memory: Any, index: int) -> memoryview:
+    return memoryview(memory).cast("q")[index * STATUS_SIZE : (index + 1) * STATUS_SIZE]
+
+
+def run_worker(end: socket.socket, assignment: Assignment) -> None:
+    _stand_alone(end, assignment)
+    notices: Counter[Notice] = Counter()
+    with captured(lambda notice, count: notices.update({notice: count})):
+        _Server(Channel(end), assignment, notices).run()
+
+
+class _Server:
+    def __init__(self, channel: Channel, assignment: Assignment, notices: Counter[Notice]) -> None:
+        self._channel, self._assignment, self._notices = channel, assignment, notices
+        self._poller = Poller()
+        self._poller.add(channel.fd)
+        self._slice: Any = None
+        self._arrays: StepArrays | None = None
+
+    def run(self) -> None:
+        requests = {int(request): request for request in Request}
+        try:
+            while True:
+                number, kind, payload = self._receive()
+                self._channel.send(number, kind, self._answer(requests[kind], payload))
+                if kind == Request.CLOSE:
+                    return
+        except (EOFError, ConnectionError):
+            if self._slice:
+                self._slice.serve(Request.CLOSE, ())
+            _die_with_children()
+
+    def _receive(self) -> Message:
+        while True:
+            self._poller.wait(None)
+            if message := self._channel.read():
+                return message
+
+    def _answer(self, request: Request, payload: bytes) -> bytes:
+        arguments = pickle.loads(payload)
+        if request is not Request.STEP:
+            arguments = self._prepare(request, arguments)
+        reply: Reply = self._slice.serve(request, arguments) if self._slice else Reply()
+        rows = None
+        if self._assignment.block is None and self._arrays:
+            env_ids = self._assignment.env_ids
+            ended = request is Request.STEP and reply.value is not None and bool(reply.value[0])
+            rows = [array[env_ids.start : env_ids.stop] for array in self._arrays.travelling(ended)]
+        if reply.value is None and not (reply.faults or rows or self._notices):
+            return b""
+        if request is Request.CALL:
+            reply = _pickled_results(reply, *arguments[:2])
+        notices = dict(self._notices) if self._notices else None
+        self._notices.clear()
+        return pickle.dumps((reply.value, reply.faults, rows, notices))
+
+    def _prepare(self, request: Request, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        job = self._assignment
+        if request is Request.BUILD and self._slice is None:
+            pickled, arguments = arguments[0], arguments[1:]
+            load = cache(lambda: pickle.loads(pickled))  # inside the first constructor, which then reports a failure
+            factories = job.factories or [partial(lambda i: load()[i](), i) for i in range(len(job.env_ids))]
+            status = status_row(job.status.map(8 * STATUS_SIZE * (job.index + 1)), job.index)
+            self._slice = EnvSlice(factories, job.env_ids, status, job.options)
+        if request is Request.ATTACH:
+            layout = arguments[0].obs
+            if self._arrays is None:
+                memory = job.block and job.block.map(StepArrays.size(layout, job.env_num))
+                self._arrays = StepArrays(layout, job.env_num, memory)
+            return arguments[0], self._arrays
+        return arguments
+
+
+def _pickled_results(reply: Reply, env_ids: list[int], name: str) -> Reply:
+    results = []
+    for env_id, result in zip(env_ids, () if reply.faults else reply.value):
+        try:
+            results.append(cloudpickle.dumps(result))
+        except Exception as error:
+            return Reply(None, (env_error(env_id, "", name, f"its value cannot be pickled ({error})."),))
+    return reply._replace(value=results)
+
+
+def _stand_alone(end: socket.socket, assignment: Assignment) -> None:
+    """Take the process out of its parent's signal handling, and tie its life to the parent's."""
+    if hasattr(os, "setpgid"):
+        os.setpgid(0, 0)  # Ctrl-C is the trainer's to handle, and one signal can now end an env's children too
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    multiprocessing.current_process().daemon = False  # a daemon may not have children
+    multiprocessing.set_start_method(assignment.start_method, force=True)
+    end.set_inheritable(False)
+    if STACK_SIGNAL:
+        # The dumps go down the channel: the manager reads them there after a crash or a timeout.
+        faulthandler.enable(end.fileno(), all_threads=False)
+        faulthandler.register(STACK_SIGNAL, end.fileno(), all_threads=False)
+        os.register_at_fork(after_in_child=partial(_forget_channel, end))
+    threading.Thread(target=_watch_parent, args=(os.getppid(),), daemon=True).start()
+    if sys.platform == "linux" and assignment.from_main_thread:
+        # An env stuck in C code may hold the GIL, so that no thread of ours runs. Then the kernel does the job:
+        # the death of the thread that started us sends signal 3, whose handler, libc's alarm(3), ends us in 3 s.
+        libc, set_parent_death_signal = ctypes.CDLL(None), 1
+        libc.signal(signal.SIGQUIT, libc.alarm)
+        libc.prctl(set_parent_death_signal, signal.SIGQUIT)
+
+
+def _forget_channel(end: socket.socket) -> None:
+    faulthandler.disable()
+    end.close()
+
+
+def _watch_parent(parent_pid: int) -> None:
+    parent: Any = multiprocessing.parent_process()
+    while parent.is_alive() and os.getppid() == parent_pid:
+        parent.join(1.0)
+    time.sleep(_ORPHAN_GRACE_SECONDS)  # an idle worker is closing its envs by now; a busy one may be stuck
+    _die_with_children()
+
+
+def _die_with_children() -> None:
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(OSError):
+            os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(1)

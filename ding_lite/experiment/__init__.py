@@ -1,0 +1,5 @@
+"""What a run leaves behind and shows: its folder, checkpoints, metrics, progress and report."""
+
+from ding_lite.experiment.section import ReportSection
+
+__all__ = ["ReportSection"]

@@ -1,0 +1,85 @@
+"""Checkpoint files: tensors and plain values only, so that opening one never runs code. See docs/runs.md."""
+
+import io
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ding_lite.experiment.files import replacing
+from ding_lite.utils.errors import CheckpointError
+
+FORMAT_VERSION = 1
+_KEYS = {"config", "spec", "custom_model", "eval_seeds", "policy", "clock", "history", "random"}
+
+
+def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
+    packed = io.BytesIO()  # torch would report a full disk as an obscure error of its own
+    torch.save({"format": "ding_lite", "format_version": FORMAT_VERSION, **content}, packed)
+    with replacing(path) as file:
+        file.write(packed.getbuffer())
+
+
+def checkpoint_path(path: str | os.PathLike[str]) -> Path:
+    """`path` itself, or a run folder's best checkpoint."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        path = path / "ckpt_best.pth.tar" if path.name == "ckpt" else path / "ckpt" / "ckpt_best.pth.tar"
+    if not path.is_file():
+        raise CheckpointError(f"There is no checkpoint at {path}.")
+    return path
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch does not check its own checksums
+                raise zipfile.BadZipFile
+    except OSError as error:
+        raise CheckpointError(f"{path} cannot be read: {error.strerror or error}.") from None
+    except Exception:
+        raise CheckpointError(f"{path} is truncated or damaged, or is not a checkpoint.") from None
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:
+        raise CheckpointError(
+            f"{path} is not a ding_lite checkpoint: it holds something other than tensors and plain values, "
+            "which is never loaded."
+        ) from None
+    return checked(content, path)
+
+
+def checked(content: Any, path: Path) -> dict[str, Any]:
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int) or content.get("format") != "ding_lite":
+        raise CheckpointError(f"{path} is not a ding_lite checkpoint: another program wrote it.")
+    if version > FORMAT_VERSION:
+        raise CheckpointError(
+            f"{path} has format version {version}, which is newer than this ding_lite reads ({FORMAT_VERSION}). "
+            "Upgrade ding_lite."
+        )
+    if missing := _KEYS - content.keys():
+        raise CheckpointError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
+    return content
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        np.savez(file, format_version=np.array(FORMAT_VERSION), **arrays)
+
+
+@contextmanager
+def read_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
+    """The arrays are read one by one, as they are asked for."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            yield arrays
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise CheckpointError(
+            f"{path} is damaged or belongs to another run ({error}). Delete it to resume with an empty replay buffer."
+        ) from None

@@ -1,0 +1,67 @@
+"""Several runs on one page, with interquartile means and bootstrap intervals (Agarwal et al. 2021)."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ding_lite.experiment.metrics import read_metrics
+from ding_lite.experiment.page import chart_style, write_page
+from ding_lite.experiment.report import curve, returns_axes
+from ding_lite.experiment.section import ReportSection
+from ding_lite.utils.errors import ConfigError
+
+_RESAMPLES, _POINTS = 2000, 100
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """The mean of the middle half along the last axis. A run that straddles a quartile counts in part."""
+    edges = np.linspace(0, 1, scores.shape[-1] + 1)
+    return np.sort(scores, -1) @ (2 * np.diff(edges.clip(0.25, 0.75)))
+
+
+def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
+    """The 95% percentile interval, (2, ...), of the interquartile mean, resampling the last axis."""
+    runs = scores.shape[-1]
+    resampled = scores[..., np.random.default_rng(0).integers(runs, size=(_RESAMPLES, runs))]
+    return np.percentile(interquartile_mean(resampled), [2.5, 97.5], axis=-1)
+
+
+def compare(folders: Sequence[Path], output: Path) -> ReportSection:
+    """Each folder is one group: a run, or a folder of runs such as repeating `-s` makes. Returns the table."""
+    groups = {str(folder): _curves(folder) for folder in folders}
+    table = [["group", "runs", "final return", "95% interval", "each run"]]
+    for name, curves in groups.items():
+        finals = np.array([scores[-1] for _, scores in curves])
+        interval = "{:.5g} to {:.5g}".format(*bootstrap_interval(finals)) if len(finals) > 1 else "needs 2 runs"
+        each = ", ".join(f"{score:.5g}" for score in finals)
+        table.append([name, str(len(finals)), f"{interquartile_mean(finals):.5g}", interval, each])
+    text = "Interquartile means of each run's last evaluation, with bootstrap intervals over runs."
+    if any(1 < len(curves) < 10 for curves in groups.values()):
+        text += " With fewer than 10 runs, such intervals are too narrow."
+    summary = ReportSection("Final scores", text, table)
+    with chart_style():
+        held = "A run that stopped early is drawn on at its last score."
+        write_page(output, "Comparison", [summary, ReportSection("Evaluation returns", held, figure=_figure(groups))])
+    return summary
+
+
+def _curves(folder: Path) -> list[Curve]:
+    runs = [folder] if (folder / "metrics.jsonl").exists() else sorted(p.parent for p in folder.glob("*/metrics.jsonl"))
+    curves = [own for run in runs if len((own := curve(read_metrics(run), "eval/return_mean"))[0])]
+    if not curves:
+        raise ConfigError(f"{folder} is neither a run folder with an evaluation in it nor a folder of such runs.")
+    return curves
+
+
+def _figure(groups: dict[str, list[Curve]]) -> Any:
+    axes, lines = returns_axes(), []
+    for curves in groups.values():
+        steps = np.linspace(0, max(own[-1] for own, _ in curves), _POINTS)
+        scores = np.stack([np.interp(steps, *own) for own in curves], -1)
+        lines += axes.plot(steps, interquartile_mean(scores))
+        axes.fill_between(steps, *bootstrap_interval(scores), color=lines[-1].get_color(), alpha=0.18, linewidth=0)
+    axes.legend(lines, list(groups))
+    return axes.figure

@@ -1,0 +1,114 @@
+"""`metrics.jsonl` and its TensorBoard twin. A failure to log is reported, and never ends a run."""
+
+import json
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+from ding_lite.config.nesting import flattened, plain
+from ding_lite.utils.notices import notify
+
+Line = dict[str, Any]
+
+
+def read_metrics(run_dir: Path) -> list[Line]:
+    """The whole lines. A kill may have torn the last one."""
+    path, lines = run_dir / "metrics.jsonl", []
+    for text in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            lines.append(json.loads(text))
+        except ValueError:
+            continue
+    return lines
+
+
+def _position(line: Line) -> tuple[int, int]:
+    return line["env_step"], line["train_iter"]
+
+
+class MetricsLog:
+    """One line for each position, (env_step, train_iter), in rising order."""
+
+    def __init__(self, run_dir: Path, config: Mapping[str, Any], resumed_at: tuple[int, int] | None) -> None:
+        self._path = run_dir / "metrics.jsonl"
+        self._last: Line = {}
+        self._last_offset = self._end = 0
+        self._board: Any = None
+        with _reported("metrics.jsonl"):
+            self._rewind(resumed_at or (-1, -1))
+        with _reported("TensorBoard"):
+            self._open_board(run_dir / "log", config)
+
+    def write(self, line: Line) -> Line:
+        """Returns the line as written: merged with the last one if that has the same position."""
+        new = {name: value for name, value in line.items() if math.isfinite(value)}
+        repeated = bool(self._last) and _position(self._last) == _position(line)
+        logged = self._last if repeated else {}
+        self._last = new | {name: value for name, value in logged.items() if name != "wall_seconds"}
+        if not repeated:
+            self._last_offset = self._end
+        with _reported("metrics.jsonl"), self._path.open("r+b") as file:
+            self._end = self._last_offset
+            file.seek(self._last_offset)
+            file.truncate()
+            file.write(json.dumps(self._last).encode() + b"\n")
+            file.flush()
+            self._end = file.tell()
+        if self._board:
+            with _reported("TensorBoard"):
+                for name in (name for name in new if "/" in name and name not in logged):
+                    self._emit(step=line["env_step"], summary=summary.scalar(name, new[name]))
+                self._board.flush()
+        return self._last
+
+    def close(self) -> None:
+        if self._board:
+            with _reported("TensorBoard"):
+                self._board.close()
+
+    def _rewind(self, position: tuple[int, int]) -> None:
+        """Lines past the checkpoint describe training that was lost, and will be written anew."""
+        self._path.touch()
+        with self._path.open("r+b") as file:
+            for text in file:
+                try:
+                    line = json.loads(text)
+                except ValueError:
+                    break
+                if not text.endswith(b"\n") or _position(line) > position:
+                    break
+                self._last, self._last_offset, self._end = line, self._end, self._end + len(text)
+            file.truncate(self._end)
+
+    def _open_board(self, folder: Path, config: Mapping[str, Any]) -> None:
+        # This writer is synchronous. SummaryWriter's thread would die on a full disk and then block its queue.
+        earlier = len(list(folder.glob("events.out.tfevents.*")))
+        self._board = EventsWriter(str(folder / "events"), f".{earlier:04}")
+        if earlier:  # TensorBoard drops what it has read from this step on
+            step = self._last["env_step"] + 1 if self._last else 0
+            self._emit(step=step, session_log=SessionLog(status=SessionLog.START))
+        values = {
+            key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
+            for key, value in flattened(plain(config)).items()
+        }
+        for part in summary.hparams(values, {"eval/return_mean": 0})[:2]:
+            self._emit(step=self._last["env_step"] + 1 if self._last else 0, summary=part)
+        self._board.flush()
+
+    def _emit(self, **content: Any) -> None:
+        self._board.write_event(Event(wall_time=time.time(), **content))
+
+
+@contextmanager
+def _reported(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        notify(f"Logging to {what} failed, and training goes on: {type(error).__name__}: {error}")

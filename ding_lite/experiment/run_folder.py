@@ -1,0 +1,92 @@
+"""A run's folder: never overwritten, and written by one process at a time."""
+
+import glob
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from platform import python_version
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from ding_lite import __version__
+from ding_lite.experiment.files import write_json
+from ding_lite.utils.errors import CheckpointError, ConfigError
+
+_LOCK = ".lock"
+_SUFFIX = re.compile(r"(?:_(\d{6})_(\d{6})(?:_(\d+))?)?")
+
+
+class RunFolder:
+    """Holds the folder's lock until `close`, or until the process ends in any way."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best, self.last = path / "ckpt" / "ckpt_best.pth.tar", path / "ckpt" / "ckpt_last.pth.tar"
+        self.buffer, self.log = path / "ckpt" / "replay_buffer.npz", path / "log"
+        self._lock = FileLock(path / _LOCK, timeout=0)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise ConfigError(
+                f"Another run is writing to {path} now. Stop it first, or use another exp_name."
+            ) from None
+        except OSError as error:
+            raise ConfigError(f"{path} cannot be written to: {error.strerror}.") from None
+        self.best.parent.mkdir(exist_ok=True)
+        self.log.mkdir(exist_ok=True)
+
+    def iteration(self, train_iter: int) -> Path:
+        return self.best.with_name(f"iteration_{train_iter}.pth.tar")
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        packages = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium")}
+        versions = {"ding_lite": __version__, "python": python_version(), **packages}
+        write_json(self.path / "config.json", config | {"versions": versions})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+def new_folder(exp_name: str) -> Path:
+    """`exp_name`, or a suffixed sibling if that holds anything. Of two runs that start together, each gets its own."""
+    for path in _candidates(Path(exp_name).expanduser().resolve()):
+        try:
+            if path.is_file() or (path.is_dir() and any(path.iterdir())):
+                continue
+            path.mkdir(parents=True, exist_ok=True)
+            (path / _LOCK).touch(exist_ok=False)
+        except FileExistsError:
+            if path.is_dir():
+                continue
+            raise ConfigError(f"The run folder {path} cannot be made: part of that path is a file.") from None
+        except OSError as error:
+            raise ConfigError(f"The run folder {path} cannot be made: {error.strerror}.") from None
+        return path
+    raise AssertionError("the candidates never end")
+
+
+def _candidates(base: Path) -> Iterator[Path]:
+    yield base
+    stamped = f"{base.name}_{time.strftime('%y%m%d_%H%M%S')}"
+    yield base.with_name(stamped)
+    yield from (base.with_name(f"{stamped}_{number}") for number in itertools.count(2))
+
+
+def newest_folder(exp_name: str) -> Path:
+    """Of `exp_name` and its suffixed siblings, the run that was started last."""
+    base = Path(exp_name).expanduser().resolve()
+    runs = {}
+    for path in base.parent.glob(f"{glob.escape(base.name)}*"):
+        suffix = _SUFFIX.fullmatch(path.name.removeprefix(base.name))
+        if suffix and any((path / name).exists() for name in (_LOCK, "config.json")):
+            runs[tuple(int(part or 0) for part in suffix.groups())] = path
+    if not runs:
+        raise CheckpointError(f"There is no run to resume at {base}. Leave out --resume to start one.")
+    return runs[max(runs)]

@@ -1,0 +1,63 @@
+"""From prepared observations to one vector of features."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ding_lite.model.inputs import Inputs
+from ding_lite.model.layers import ACTIVATIONS, MLP
+from ding_lite.model.settings import ModelConfig
+from ding_lite.utils.errors import ConfigError
+
+_IMAGE_WIDTHS = (32, 64, 64, 512)
+
+
+class Encoder(nn.Module):
+    """A CNN for each image, and one MLP over all the other fields. `width` is the size of their joined features."""
+
+    def __init__(self, inputs: Inputs, cfg: ModelConfig, default_widths: Sequence[int]) -> None:
+        super().__init__()
+        self._images, widths = list(inputs.images), cfg.encoder_hidden_size_list
+        self._vectors = [key for key in inputs.shapes if key not in inputs.images]
+        image_widths = widths if widths is not None and not self._vectors else _IMAGE_WIDTHS
+        self.cnns = nn.ModuleList(CNN(inputs.shapes[key], image_widths, cfg.activation) for key in self._images)
+        size = sum(math.prod(inputs.shapes[key]) for key in self._vectors)
+        vector_widths = [size, *(default_widths if widths is None else widths)] if self._vectors else [0]
+        self.mlp = MLP(vector_widths, cfg.activation, activate_last=True)
+        self.width = self.mlp.width + len(self._images) * image_widths[-1] if self._images else self.mlp.width
+        self._is_plain = not self._images and [len(shape) for shape in inputs.shapes.values()] == [1]
+
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        if self._is_plain:
+            return self.mlp.forward(obs[self._vectors[0]])
+        features = [cnn(obs[key]) for key, cnn in zip(self._images, self.cnns)]
+        if self._vectors:
+            features.append(self.mlp(torch.cat([obs[key].unsqueeze(-1).flatten(1) for key in self._vectors], 1)))
+        return torch.cat(features, 1) if len(features) > 1 else features[0]
+
+
+class CNN(nn.Module):
+    """The network of Mnih et al. 2015. Images under 36 pixels a side, which it cannot take, get 3×3 kernels."""
+
+    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], activation: str) -> None:
+        super().__init__()
+        if len(widths) < 3:
+            raise ConfigError(
+                f"policy.model.encoder_hidden_size_list is {list(widths)}, but for an image it needs three "
+                f"channel counts and then a width, as in {list(_IMAGE_WIDTHS)}."
+            )
+        channels, height, width = shape
+        windows = ((8, 4), (4, 2), (3, 1)) if min(height, width) >= 36 else ((3, 1), (3, 2), (3, 1))
+        self.convolutions = nn.ModuleList()
+        for outputs, (kernel, stride) in zip(widths, windows):
+            self.convolutions.append(nn.Conv2d(channels, outputs, kernel, stride))
+            channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.mlp = MLP([channels * height * width, *(widths[3:] or widths[-1:])], activation, activate_last=True)
+        self._activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        for convolution in self.convolutions:
+            x = ACTIVATIONS[self._activation](convolution(x))
+        return self.mlp(x.flatten(1))

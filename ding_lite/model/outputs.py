@@ -1,0 +1,114 @@
+"""Between a policy's actions and an env's.
+
+A policy sees every action space as "choice", (B, K) indices counted from 0, and "control", (B, D) numbers for
+which [-1, 1] spans the env's bounds. Unbounded controls pass unscaled.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_lite.envs.adapter import EnvSpec
+from ding_lite.envs.layout import MASK, Arrays, nest
+from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution
+from ding_lite.utils.errors import ConfigError
+
+_MOST_CHOICES = 1_000_000
+
+
+class Outputs(nn.Module):
+    """`sizes` holds each discrete head's number of choices, and `controls` the number of continuous elements."""
+
+    column: Tensor
+    padding: Tensor
+
+    def __init__(self, spec: EnvSpec) -> None:
+        super().__init__()
+        self.layout = spec.action
+        self.sizes: list[int] = []
+        self.controls = 0
+        self._decoders: dict[str, tuple[str, slice, tuple[np.ndarray, ...]]] = {}
+        bounded = []
+        for key, field in spec.action.fields.items():
+            low, high = (bound.ravel() for bound in field.bounds)
+            if field.kind == "discrete":
+                self._decoders[key] = "choice", slice(len(self.sizes), len(self.sizes) + len(low)), (low.astype(int),)
+                self.sizes += field.sizes
+            else:
+                bounded.append(np.isfinite(low) & np.isfinite(high))
+                start, end = np.where(bounded[-1], low, -1) / 2, np.where(bounded[-1], high, 1) / 2
+                constants = tuple(array.astype(field.dtype) for array in (end + start, end - start, low, high))
+                self._decoders[key] = "control", slice(self.controls, self.controls + len(low)), constants
+                self.controls += len(low)
+        self.bounded = all(part.all() for part in bounded)
+        self.choices, self._widest = sum(self.sizes), max(self.sizes, default=0)
+        if self.choices > _MOST_CHOICES:
+            raise ConfigError(f"The env takes {spec.action}: {self.choices:,} choices, above the limit of a million.")
+        # Heads of different sizes share one table, padded with illegal entries.
+        sizes, places = np.array(self.sizes, int)[:, None], np.arange(self._widest)
+        self._real = places < sizes
+        self._column = (sizes.cumsum(0) - sizes + places) * self._real
+        self._even = bool(self._real.all())
+        self.register_buffer("column", torch.from_numpy(self._column), persistent=False)
+        self.register_buffer("padding", torch.from_numpy(~self._real), persistent=False)
+        self.masked = MASK in spec.obs.fields
+        if self.masked and np.prod(spec.obs.fields[MASK].shape) != self.choices:
+            raise ConfigError(
+                f"obs['action_mask'] has shape {spec.obs.fields[MASK].shape}, but the env takes {spec.action}. "
+                f"A mask needs one entry for each of the {self.choices} discrete choices."
+            )
+
+    @property
+    def kind(self) -> str:
+        return "hybrid" if self.sizes and self.controls else "discrete" if self.sizes else "continuous"
+
+    def by_head(self, scores: Tensor) -> Tensor:
+        """(B, choices, ...) as (B, K, N, ...)."""
+        return scores.unflatten(1, self._column.shape) if self._even else scores[:, self.column]
+
+    def legal(self, table: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
+        """A table (B, K, N) in which masked and padding entries can never win."""
+        if self.masked:
+            table = table.masked_fill(self.by_head(obs[MASK].flatten(1)) == 0, ILLEGAL)
+        return table if self._even else table.masked_fill(self.padding, 2 * ILLEGAL)
+
+    def distribution(self, output: Tensor, obs: Mapping[str, Tensor]) -> ActionDistribution:
+        """`output` is (B, choices + 2·controls): logits, then means, then log deviations."""
+        if not self.controls:
+            return ActionDistribution(self.legal(self.by_head(output), obs), None)
+        logits, mean, log_std = output.split([self.choices, self.controls, self.controls], 1)
+        return ActionDistribution(self.legal(self.by_head(logits), obs) if self.sizes else None, (mean, log_std))
+
+    def random(self, rng: np.random.Generator, obs: Arrays) -> Arrays:
+        """Uniformly random legal actions."""
+        rows, action = len(next(iter(obs.values()))), {}
+        if self.sizes:
+            legal = obs[MASK].reshape(rows, -1)[:, self._column] & self._real if self.masked else self._real
+            action["choice"] = (rng.random((rows, *self._column.shape)) + legal).argmax(-1)
+        if self.controls:
+            action["control"] = rng.uniform(-1, 1, (rows, self.controls)).astype(np.float32)
+        return action
+
+    def has_no_choice(self, obs: Arrays) -> np.ndarray:
+        """The rows whose mask leaves some head nothing to choose."""
+        return ~(obs[MASK].reshape(len(obs[MASK]), -1)[:, self._column] & self._real).any(-1).all(-1)
+
+    def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
+        """Each field of the env's action, within its bounds. For tensors, pass `constant=torch.tensor`."""
+        fields = {}
+        for key, (part, columns, constants) in self._decoders.items():
+            values = action[part][:, columns]
+            if part == "choice":
+                values = values + constant(constants[0])
+            else:
+                centre, radius, low, high = map(constant, constants)
+                values = (values * radius + centre).clip(low, high)
+            fields[key] = values.reshape(-1, *self.layout.fields[key].shape)
+        return fields
+
+    def for_env(self, action: Arrays) -> Any:
+        """A batch for `step_batch`."""
+        return nest(self.layout.tree, self.decode(action).__getitem__)

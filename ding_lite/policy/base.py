@@ -1,0 +1,179 @@
+"""What every algorithm is to the rest of the framework."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_lite.data.rollout import Rollout
+from ding_lite.envs.adapter import EnvSpec
+from ding_lite.envs.layout import Arrays
+from ding_lite.model.inputs import Inputs, Tensors
+from ding_lite.model.outputs import Outputs
+from ding_lite.policy.optimiser import Optimiser
+from ding_lite.policy.reward_scale import RewardScale
+from ding_lite.policy.settings import OffPolicyConfig, PolicyConfig
+from ding_lite.rl_utils.schedules import Clock, annealed
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import notify
+from ding_lite.utils.registry import POLICY_REGISTRY
+
+Network = TypeVar("Network", bound=nn.Module)
+Metrics = dict[str, Any]
+"""Numbers or one-element tensors, by name. Under "priority", an off-policy update gives each sample's error."""
+
+
+@dataclass
+class Batch:
+    """Replayed transitions, ready for a loss. Observations are prepared, and `reward` sums up to `nstep` steps."""
+
+    obs: Tensors
+    action: Tensors
+    reward: Tensor
+    discount: Tensor  # of the value of `next_obs`: γⁿ, or 0 after a true ending
+    next_obs: Tensors
+    weight: Tensor | None = None
+
+
+class Policy(nn.Module):
+    """An algorithm defines `Config`, `build`, `greedy`, `explore` and `update`; an on-policy one also `minibatches`.
+
+    Whatever it keeps in modules and buffers is checkpointed and resumed. Actions are dicts of "choice" and
+    "control" (see `Outputs`). A recurrent policy sets `state_size`, reads `state`, and returns "next_state".
+    """
+
+    Config: ClassVar[type[PolicyConfig]]
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous", "hybrid")
+    state_size = 0
+
+    def __init__(
+        self, cfg: Any, spec: EnvSpec, seed: int, model: nn.Module | None = None, clock: Clock | None = None
+    ) -> None:
+        super().__init__()
+        self.cfg, self.spec, self.clock = cfg, spec, clock or Clock()
+        self.has_custom_model = model is not None
+        self.rng = np.random.default_rng(seed)
+        if cfg.cuda and not torch.cuda.is_available():
+            notify("policy.cuda is True, but torch finds no GPU, so this runs on the CPU.")
+        self.device = torch.device("cuda" if cfg.cuda and torch.cuda.is_available() else "cpu")
+        self._on_cpu = self.device.type == "cpu"
+        self.inputs = self.placed(Inputs(spec.obs, cfg.obs_norm))
+        self.outputs = self.placed(Outputs(spec))
+        self.reward_scale = RewardScale(cfg.gamma) if cfg.reward_norm else None
+        self._check_fit()
+        self.build(model)
+        self.eval()
+
+    def build(self, model: nn.Module | None) -> None:
+        """Make the networks, each through `placed`, and their optimisers. `model` is the user's own network."""
+        raise NotImplementedError
+
+    def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        """The best action for prepared observations. It must be deterministic and pure torch, to be exported."""
+        raise NotImplementedError
+
+    def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """An action to learn from, for raw observations. Further keys are stored with it."""
+        raise NotImplementedError
+
+    def minibatches(self, rollout: Rollout) -> Iterator[Any]:
+        """On-policy algorithms only: the batches that `update` should get for this rollout."""
+        raise NotImplementedError
+
+    def update(self, batch: Any) -> Metrics:
+        """One gradient step."""
+        raise NotImplementedError
+
+    @property
+    def off_policy(self) -> bool:
+        return isinstance(self.cfg, OffPolicyConfig)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether its arithmetic is large enough to gain from several threads."""
+        return bool(self.inputs.images)
+
+    def example_action(self, obs: Arrays) -> Arrays:
+        """The shapes and dtypes of what is stored for each step."""
+        state = {"state": np.zeros((1, self.state_size), np.float32)} if self.state_size else {}
+        return self.outputs.random(np.random.default_rng(0), obs) | state
+
+    def exploration_metrics(self) -> dict[str, float]:
+        return {}
+
+    def random(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """The warm-up's action."""
+        return (self.explore(obs, state) if self.state_size else {}) | self.outputs.random(self.rng, obs)
+
+    def act(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """`greedy` for raw observations, in NumPy."""
+        with torch.inference_mode():
+            action = self.greedy(self.prepared(obs), None if state is None else self.tensor(state))
+        return {key: tensor.cpu().numpy() for key, tensor in action.items()}
+
+    def observe(self, rollout: Rollout) -> None:
+        """Let the normalisers see new data."""
+        self.inputs.observe(rollout.obs)
+        if self.reward_scale:
+            self.reward_scale.observe(rollout)
+
+    def scaled(self, reward: np.ndarray) -> np.ndarray:
+        return reward * self.reward_scale.factor if self.reward_scale else reward
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self.device)
+
+    def tensors(self, arrays: Mapping[str, np.ndarray]) -> Tensors:
+        return {key: self.tensor(array) for key, array in arrays.items()}
+
+    def prepared(self, obs: Mapping[str, np.ndarray]) -> Tensors:
+        return self.inputs.forward(self.tensors(obs))
+
+    def placed(self, network: Network) -> Network:
+        return network.to(self.device)
+
+    def adam(self, parameters: Iterable[nn.Parameter], learning_rate: float, **options: Any) -> Optimiser:
+        """An optimiser that follows `learn.lr_scheduler` and `learn.grad_clip_value`."""
+        schedule, clock = self.cfg.learn.lr_scheduler, self.clock
+
+        def rate() -> float:
+            if schedule is None:
+                return learning_rate
+            progress = clock.collects / schedule.epoch_num if schedule.epoch_num else clock.fraction or 0.0
+            return learning_rate * annealed(schedule.type, 1.0, schedule.min_lr_lambda, progress)
+
+        return Optimiser(parameters, rate, self.cfg.learn.grad_clip_value, **options)
+
+    def get_extra_state(self) -> Any:
+        return json.dumps(self.rng.bit_generator.state)
+
+    def set_extra_state(self, state: Any) -> None:
+        self.rng.bit_generator.state = json.loads(state)
+
+    def _check_fit(self) -> None:
+        cfg, outputs = self.cfg, self.outputs
+        if outputs.kind not in self.action_kinds:
+            able = [name for name in POLICY_REGISTRY.query() if outputs.kind in POLICY_REGISTRY.get(name).action_kinds]
+            raise ConfigError(
+                f"{cfg.type} needs {' or '.join(self.action_kinds)} actions, but the env takes {self.spec.action}. "
+                f"These algorithms would work: {', '.join(able)}."
+            )
+        shapes = list(self.inputs.shapes.values())
+        obs_shape = list(shapes[0]) if len(shapes) == 1 else [sum(map(math.prod, shapes))]
+        facts = {
+            "model.obs_shape": (cfg.model.obs_shape, obs_shape or [1]),
+            "model.action_shape": (cfg.model.action_shape, outputs.sizes or [outputs.controls]),
+            "model.action_space": (getattr(cfg.model, "action_space", None), [outputs.kind]),
+            "action_space": (getattr(cfg, "action_space", None), [outputs.kind]),
+        }
+        for key, (given, real) in facts.items():
+            if given is not None and (given if isinstance(given, list) else [given]) != real:
+                raise ConfigError(
+                    f"policy.{key} is {given!r}, but the env's is {real[0] if len(real) == 1 else real!r}. "
+                    "Leave the key out: it is read from the env."
+                )

@@ -1,0 +1,106 @@
+"""Adam and target networks over one flat buffer, where a step is a few operations however many layers there are."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ding_lite.utils.errors import ConfigError, DivergenceError
+
+
+def flatten_(parameters: list[nn.Parameter]) -> Tensor:
+    """One buffer of which the parameters become views."""
+    flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+    for parameter, part in zip(parameters, flat.split([parameter.numel() for parameter in parameters])):
+        parameter.data = part.view_as(parameter)
+    return flat
+
+
+def trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
+    return [parameter for parameter in parameters if parameter.requires_grad]
+
+
+class Optimiser(nn.Module):
+    """Adam (Kingma and Ba 2015) with gradient clipping, and a guard that keeps NaN out of the weights.
+
+    `torch.optim` is not used: importing it takes two seconds and 70 MB, and its step loops over tensors.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        learning_rate: Callable[[], float],
+        max_norm: float | None,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__()
+        self._weights = trainable(parameters)
+        if not self._weights:
+            raise ConfigError("The model has no parameters to train.")
+        self.flat = flatten_(self._weights)
+        self._learning_rate, self._max_norm, self._betas, self._eps = learning_rate, max_norm, betas, eps
+        self._gradient, self._mean, self._square = (torch.zeros_like(self.flat) for _ in range(3))
+        self._steps = [0]  # in a list, since setting a module's attribute is slow
+
+    def step(self, total: Tensor, **terms: Tensor) -> dict[str, Any]:
+        """Descend on `total`, only in this optimiser's parameters. `terms` name its parts, for logs and errors."""
+        gradients = torch.autograd.grad(total, self._weights, materialize_grads=True)
+        gradient = torch.cat([part.reshape(-1) for part in gradients], out=self._gradient)
+        norm = math.sqrt(gradient.dot(gradient))
+        if not math.isfinite(norm + total.item()):
+            raise _diverged(terms, self._steps[0])
+        if self._max_norm and norm > self._max_norm:
+            gradient.mul_(self._max_norm / norm)
+        self._steps[0] = steps = self._steps[0] + 1
+        first, second = self._betas
+        self._mean.lerp_(gradient, 1 - first)
+        self._square.mul_(second).addcmul_(gradient, gradient, value=1 - second)
+        correction = math.sqrt(1 - second**steps)
+        denominator = torch.sqrt(self._square, out=gradient).add_(self._eps * correction)
+        self.flat.addcdiv_(self._mean, denominator, value=-self._learning_rate() * correction / (1 - first**steps))
+        return {name: term.detach() for name, term in terms.items()}
+
+    def get_extra_state(self) -> Any:
+        return {"steps": self._steps[0], "mean": self._mean, "square": self._square}
+
+    def set_extra_state(self, state: Any) -> None:
+        self._steps[0] = state["steps"]
+        self._mean.copy_(state["mean"])
+        self._square.copy_(state["square"])
+
+
+def _diverged(terms: Mapping[str, Tensor], steps: int) -> DivergenceError:
+    values = {name: term.item() for name, term in terms.items()}
+    faults = [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]
+    what = " and ".join(faults) or f"the gradient of {' + '.join(values)} is not finite"
+    return DivergenceError(
+        f"At gradient step {steps + 1:,}, {what}. The step was not applied. Try a lower learning rate; "
+        "if rewards or observations are very large, set policy.reward_norm and policy.obs_norm."
+    )
+
+
+class Target(nn.Module):
+    """A lagging copy of a network whose parameters are exactly those of `optimiser`."""
+
+    def __init__(self, network: nn.Module, optimiser: Optimiser) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).eval()
+        self._flat, self._source = flatten_(trainable(self.network.parameters())), optimiser.flat
+        self._statistics = list(zip(self.network.buffers(), network.buffers()))
+        self.network.requires_grad_(False)
+
+    def forward(self, *arguments: Any) -> Any:
+        return self.network(*arguments)
+
+    def follow(self, share: float = 1.0) -> None:
+        """Move this share of the way to the source."""
+        self._flat.lerp_(self._source, share)
+        for own, source in self._statistics:
+            own.copy_(source)
+
+    def train(self, mode: bool = True) -> "Target":
+        return self

@@ -1,0 +1,127 @@
+"""The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from ding_lite.config.schema import Count, Fraction, Natural, NonNegative, Positive, Schema
+from ding_lite.model.settings import ModelConfig
+
+
+class HookConfig(Schema):
+    load_ckpt_before_run: str = ""
+    """A checkpoint whose policy a new run starts from. `--load-path` sets it."""
+    save_ckpt_after_seconds: Positive = 60.0
+    """The time between writes of `ckpt_last.pth.tar`."""
+    save_ckpt_after_iter: Count | None = None
+    """Also keep `iteration_<n>.pth.tar` about this often."""
+
+
+class LearnerConfig(Schema):
+    hook: HookConfig = HookConfig()
+
+
+class LrSchedulerConfig(Schema):
+    type: Literal["linear", "cosine"] = "linear"
+    """The shape of the decay."""
+    min_lr_lambda: Fraction = 0.0
+    """The final learning rate, as a share of the first."""
+    epoch_num: Count | None = None
+    """The number of collections over which it decays; by default the whole run."""
+
+
+class LearnConfig(Schema):
+    batch_size: Count = 64
+    """Transitions in one gradient step."""
+    lr_scheduler: LrSchedulerConfig | None = None
+    """Decays every learning rate; `dict(type="linear")` is enough."""
+    grad_clip_value: Positive | None = 10.0
+    """The largest norm of a gradient."""
+    ignore_done: bool = False
+    """Treat every ending as a time limit."""
+    resume_training: bool = False
+    """Continue the newest run in `exp_name`, as `--resume` does."""
+    learner: LearnerConfig = LearnerConfig()
+
+
+class CollectConfig(Schema):
+    n_sample: Count = 64
+    """Env steps in one collection, over all envs. It is rounded up to whole steps of the envs."""
+
+
+class EvaluatorConfig(Schema):
+    eval_freq: Count | None = None
+    """Gradient steps between evaluations. By default: every tenth of the run or 5,000 env steps, whichever is
+    less, and later each time the run has grown by 5%."""
+    max_episode_steps: Count | None = None
+    """Where an evaluation episode is cut off: by default after 10,000 steps, or the env's own limit if longer."""
+
+
+class EvalConfig(Schema):
+    evaluator: EvaluatorConfig = EvaluatorConfig()
+
+
+class PolicyConfig(Schema):
+    type: str
+    """The algorithm."""
+    import_names: list[str] = []  # noqa: RUF012
+    """Modules to import first, for a policy that one of them registers."""
+    cuda: bool = False
+    """Use a GPU if there is one."""
+    num_threads: Count | None = None
+    """torch's threads. By default 1, which is fastest for small networks, or all cores where there are images."""
+    obs_norm: bool = True
+    """Standardise observations by their running mean and deviation. Images and Discrete values are exempt."""
+    reward_norm: bool = False
+    """Learn from rewards divided by the running size of the discounted return. Scores stay in the env's units."""
+    model: ModelConfig = ModelConfig()
+    learn: LearnConfig = LearnConfig()
+    collect: CollectConfig = CollectConfig()
+    eval: EvalConfig = EvalConfig()
+
+    @property
+    def gamma(self) -> float:
+        """The discount factor, which DI-engine's configs keep in a different section for each family."""
+        (section,) = (part for part in (self, self.learn, self.collect) if hasattr(part, "discount_factor"))
+        return section.discount_factor
+
+
+class OffPolicyLearnConfig(LearnConfig):
+    update_per_collect: Count = 1
+    """Gradient steps for each `n_sample` env steps."""
+
+
+class ReplayConfig(Schema):
+    type: Literal["advanced", "naive", "deque"] = "advanced"
+    """DI-engine's names, all for the same buffer here; `policy.priority` turns on priorities."""
+    replay_buffer_size: Count = 100_000
+    """Observations kept. An episode of n transitions takes n + 1."""
+    alpha: NonNegative = 0.6
+    """With priorities: the power of the error in a transition's chance of being drawn."""
+    beta: Fraction = 0.4
+    """With importance weights: their first exponent, which grows to 1."""
+    anneal_step: Count = 100_000
+    """The gradient steps over which it grows."""
+
+
+class OtherConfig(Schema):
+    replay_buffer: ReplayConfig = ReplayConfig()
+
+
+class OffPolicyConfig(PolicyConfig):
+    random_collect_size: Natural = 1000
+    """Env steps with uniformly random legal actions before learning starts."""
+    nstep: Count = 1
+    """Rewards summed before the target bootstraps."""
+    priority: bool = False
+    """Draw transitions in proportion to their errors."""
+    priority_IS_weight: bool = False
+    """Correct the bias of priorities with importance weights."""
+    learn: OffPolicyLearnConfig = OffPolicyLearnConfig()
+    other: OtherConfig = OtherConfig()
+
+    @model_validator(mode="after")
+    def _weights_need_priorities(self) -> Self:
+        if self.priority_IS_weight and not self.priority:
+            raise ValueError("priority_IS_weight=True needs priority=True")
+        return self

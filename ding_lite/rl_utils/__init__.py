@@ -1,0 +1,3 @@
+"""Pure maths: returns, losses, distributions and schedules."""
+
+__all__: list[str] = []

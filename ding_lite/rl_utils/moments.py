@@ -1,0 +1,44 @@
+"""A running mean and variance."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+
+class RunningMoments(nn.Module):
+    """Merges batches exactly (Chan et al. 1979). It is a module only so that checkpoints include it."""
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self._moments = np.zeros((3, *shape))  # count, mean, variance
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._moments[1]
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self._moments[2]
+
+    @property
+    def root_mean_square(self) -> float:
+        """Of a scalar's values; 1 while they have all been zero, so that it can always divide."""
+        return float(np.sqrt(self.variance + self.mean**2)) or 1.0
+
+    def update(self, batch: np.ndarray) -> None:
+        moments, rows = self._moments, len(batch)
+        share = rows / (moments.flat[0] + rows)
+        offsets = batch - moments[1]
+        shift = offsets.sum(0) / rows
+        offsets -= shift
+        moments[2] = (1 - share) * (moments[2] + share * shift**2) + (offsets * offsets).sum(0) * (share / rows)
+        moments[1] += share * shift
+        moments[0] += rows
+
+    def get_extra_state(self) -> Any:
+        return torch.tensor(self._moments)
+
+    def set_extra_state(self, state: Any) -> None:
+        self._moments[...] = state.cpu().numpy()

@@ -1,0 +1,44 @@
+"""Return estimators over flat rows of transitions.
+
+Rows from many envs are mixed. `successor[i]` is the row that continues row i's episode, or -1 if none does:
+the episode ended, was cut off, or has not been collected further. Whether a row bootstraps is a separate
+matter, settled by its `discount`: 0 after a true ending, γ otherwise.
+"""
+
+import numpy as np
+
+
+def discounted_sum(values: np.ndarray, decay: np.ndarray | float, successor: np.ndarray) -> np.ndarray:
+    """Solves y[i] = values[i] + decay[i]·y[successor[i]], doubling the reach of the links in each pass."""
+    total = values.astype(np.float64)
+    weight, link = np.where(successor >= 0, decay, 0.0), successor
+    while weight.any():
+        total += weight * total[link]
+        weight, link = weight * weight[link], link[link]
+    return total
+
+
+def gae(
+    reward: np.ndarray,
+    value: np.ndarray,
+    next_value: np.ndarray,
+    discount: np.ndarray,
+    successor: np.ndarray,
+    lambda_: float,
+) -> np.ndarray:
+    """A = δ + γλ·A′ with δ = r + γ·V(s′) − V(s), all of shape (rows,). Schulman et al. 2016, eq. 16."""
+    return discounted_sum(reward + discount * next_value - value, discount * lambda_, successor)
+
+
+def nstep_return(
+    rows: np.ndarray, reward: np.ndarray, terminated: np.ndarray, successor: np.ndarray, gamma: float, nstep: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each of `rows`: Σ γᵏ·rₖ over up to `nstep` steps, the discount of what follows, and the last row reached."""
+    total, discount, last = reward[rows], np.full(rows.shape, gamma, np.float32), rows
+    for _ in range(nstep - 1):
+        following = successor[last]
+        goes_on = following >= 0
+        last = np.where(goes_on, following, last)
+        total = total + goes_on * discount * reward[last]
+        discount = np.where(goes_on, discount * np.float32(gamma), discount)
+    return total, discount * ~terminated[last], last

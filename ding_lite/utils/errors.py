@@ -1,0 +1,50 @@
+"""The errors that users meet, and the phrases that their messages share."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+
+class ConfigError(ValueError):
+    """A config, an argument or an input file cannot be used. The command line exits with status 2."""
+
+
+class CheckpointError(ConfigError):
+    """A checkpoint or a run folder cannot be opened."""
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on, for a reason that is not an env's fault."""
+
+
+class DivergenceError(TrainingError):
+    """A loss or a gradient is not finite."""
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The choice that `word` is most likely a misspelling of."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no choice is close."""
+    match = nearest(word, choices)
+    return f" Did you mean {match}?" if match else ""
+
+
+def brief(value: object) -> str:
+    """A one-line repr of bounded length."""
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = 80
+    return " ".join(short.repr(value).split())
+
+
+def byte_size(count: float) -> str:
+    """1_500_000 as '1.5 MB'."""
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"

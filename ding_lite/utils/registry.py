@@ -1,0 +1,64 @@
+"""Names for the envs and policies that configs refer to."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ding_lite.utils.errors import ConfigError, did_you_mean
+
+T = TypeVar("T")
+
+
+class Registry:
+    """Classes by name. Built-in entries are "module:Class" strings, imported on first use."""
+
+    def __init__(self, kind: str, **built_in: str) -> None:
+        self._kind = kind
+        self._entries: dict[str, Any] = dict(built_in)
+
+    def register(
+        self, module_name: str | None = None, module: Any = None, force_overwrite: bool = False
+    ) -> Callable[[T], T]:
+        """Use as `@REGISTRY.register("name")`, or call as `REGISTRY.register("name", Class)`."""
+
+        def add(entry: Any) -> Any:
+            name = module_name or entry.__name__
+            holder = _origin(self._entries.get(name, entry))
+            # Running a notebook cell or a config file again defines the same class again; that is no clash.
+            if holder != _origin(entry) and not force_overwrite:
+                raise ConfigError(
+                    f"The {self._kind} name {name!r} already belongs to {holder}. "
+                    "Choose another name, or pass force_overwrite=True."
+                )
+            self._entries[name] = entry
+            return entry
+
+        if module is not None:
+            add(module)
+        return add
+
+    def get(self, name: str) -> Any:
+        if name not in self._entries:
+            raise ConfigError(
+                f"{name!r} is not a registered {self._kind}.{did_you_mean(name, self._entries)} "
+                f"The registered ones are: {', '.join(self.query())}. "
+                "For one of your own, import the module that registers it first."
+            )
+        entry = self._entries[name]
+        return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
+
+    def query(self) -> list[str]:
+        return sorted(self._entries)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+
+def _origin(entry: Any) -> str:
+    if isinstance(entry, str):
+        return entry
+    return f"{entry.__module__}:{entry.__qualname__}" if hasattr(entry, "__qualname__") else repr(entry)
+
+
+ENV_REGISTRY = Registry("env", trading="dizoo.trading.env:TradingEnv")
+POLICY_REGISTRY = Registry("policy", dqn="ding_lite.policy.dqn:DQNPolicy", ppo="ding_lite.policy.ppo:PPOPolicy")

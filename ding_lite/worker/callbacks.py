@@ -1,0 +1,70 @@
+"""How users extend a run."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from ding_lite.policy.base import Policy
+from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.utils.errors import ConfigError, brief, nearest
+
+_HOOKS = ("after_collect", "after_update", "after_evaluation")
+
+
+class Run:
+    """What a callback sees of the run. `policy` predicts with the current weights."""
+
+    def __init__(self, policy: Policy, run_dir: Path) -> None:
+        self.policy, self.run_dir, self._clock = TrainedPolicy(policy, run_dir), run_dir, policy.clock
+        self.stopping = False
+
+    @property
+    def env_step(self) -> int:
+        return self._clock.env_step
+
+    @property
+    def train_iter(self) -> int:
+        return self._clock.train_iter
+
+    def stop(self) -> None:
+        """End the run in good order, with a last evaluation and checkpoint."""
+        self.stopping = True
+
+
+class Callback:
+    """Override any of these, and pass an instance in `serial_pipeline(cfg, callbacks=[...])`."""
+
+    def after_collect(self, run: Run, metrics: dict[str, float]) -> None:
+        """`metrics` has `collect/steps` and `collect/reward_mean`, for this collection."""
+
+    def after_update(self, run: Run, metrics: dict[str, float]) -> None:
+        """`metrics` has this gradient step's losses, as `train/...`."""
+
+    def after_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
+        """`metrics` is the line that goes to `metrics.jsonl`."""
+
+
+Hook = Callable[[Run, dict[str, float]], Any]
+
+
+def hooks_of(callbacks: Iterable[Callback] | Callback) -> dict[str, list[Hook]]:
+    """The methods that the callbacks really define, so that the others cost nothing."""
+    hooks: dict[str, list[Hook]] = {name: [] for name in _HOOKS}
+    for callback in callbacks if isinstance(callbacks, Iterable) else [callbacks]:
+        own = [
+            name
+            for name in _HOOKS
+            if getattr(type(callback), name, getattr(Callback, name)) is not getattr(Callback, name)
+        ]
+        for name in set(dir(callback)).difference(_HOOKS):
+            if (
+                name.startswith(("after_", "on_"))
+                and callable(getattr(callback, name))
+                and (meant := nearest(name, _HOOKS, 0.7))
+            ):
+                raise ConfigError(f"{type(callback).__name__}.{name} would never be called. Did you mean {meant}?")
+        if not own:
+            raise ConfigError(f"The callback {brief(callback)} must be an object with one of: {', '.join(_HOOKS)}.")
+        for name in own:
+            hooks[name].append(getattr(callback, name))
+    return hooks

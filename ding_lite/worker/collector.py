@@ -1,0 +1,151 @@
+"""Steps the training envs with the policy's exploring actions."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ding_lite.data.rollout import Rollout, concatenate, previous_row, take
+from ding_lite.envs.batch import StepBatch
+from ding_lite.envs.errors import Breach, EnvError
+from ding_lite.envs.layout import Arrays
+from ding_lite.envs.manager import EnvManager
+from ding_lite.envs.validator import read_number
+from ding_lite.policy.base import Policy
+from ding_lite.utils.errors import brief
+from ding_lite.utils.notices import notify
+
+_MOST_DISCARDED_IN_A_ROW = 1000
+_Sent = tuple[np.ndarray, Arrays, Arrays]  # env ids, their observations, and the actions sent for them
+
+
+class Collector:
+    """Episodes run on from one `collect` to the next. `info_keys` are the infos to average."""
+
+    def __init__(self, manager: EnvManager, policy: Policy, info_keys: Sequence[str] = ()) -> None:
+        self._manager, self._policy, self._info_keys = manager, policy, info_keys
+        self._env_id, self._obs = np.array(manager.ready_obs_id), manager.ready_arrays()
+        self._state = np.zeros((manager.env_num, policy.state_size), np.float32) if policy.state_size else None
+        self._starts_episode = np.ones(manager.env_num, bool)
+        self._unanswered: list[_Sent] = []  # an async manager may still owe their steps
+        self._samples: defaultdict[str, list[float]] = defaultdict(list)
+        self._seen_keys: set[str] = set()
+        self.rows = 0
+        """Of the collection under way."""
+        self.episodes = 0
+        self.acting_seconds = self.env_seconds = 0.0
+
+    def collect(self, n_sample: int, random: bool = False) -> Rollout:
+        """At least `n_sample` transitions: whole steps of the envs, so up to one step's worth more."""
+        policy, step_batch = self._policy, self._manager.step_batch
+        act, for_env, masked = (
+            policy.random if random else policy.explore,
+            policy.outputs.for_env,
+            policy.outputs.masked,
+        )
+        sent, batches, fruitless = self._unanswered, list[StepBatch](), 0
+        while self.rows < n_sample:
+            started = perf_counter()
+            state = None if self._state is None else self._state[self._env_id]
+            action = act(self._obs, state)
+            if self._state is not None and state is not None:
+                self._state[self._env_id], action["state"] = action.pop("next_state"), state
+            env_action, acted = for_env(action), perf_counter()
+            batch = step_batch(env_action)
+            self.acting_seconds += acted - started
+            self.env_seconds += perf_counter() - acted
+            sent.append((self._env_id, self._obs, action))
+            batches.append(batch)
+            self._env_id, self._obs = batch.env_id, batch.flat_obs
+            rows = self._note_endings(batch) if batch.eventful else len(batch.env_id)
+            self.rows += rows
+            fruitless = 0 if rows else fruitless + 1
+            if fruitless == _MOST_DISCARDED_IN_A_ROW:
+                raise EnvError(f"Every env has set info['abnormal'] for {fruitless:,} steps in a row.", 0)
+            if masked:
+                check_masks(self._manager, policy, batch)
+            if self._info_keys:
+                self._note_infos(batch)
+        self.rows = 0
+        return self._assemble(sent, batches)
+
+    def metrics(self) -> dict[str, float]:
+        """Means since the last call."""
+        samples, self._samples = self._samples, defaultdict(list)
+        return {name: float(np.mean(values)) for name, values in samples.items()}
+
+    def unseen_info_keys(self) -> list[str]:
+        return [key for key in self._info_keys if key not in self._seen_keys]
+
+    def _note_endings(self, batch: StepBatch) -> int:
+        for episode in batch.episodes:
+            self._samples["collect/return_mean"].append(episode.score)
+            self._samples["collect/length_mean"].append(episode.length)
+        self.episodes += len(batch.episodes)
+        if self._state is not None:
+            self._state[batch.env_id[batch.terminated | batch.truncated | ~batch.valid]] = 0
+        if batch.episodes:
+            for info in batch.info:
+                if isinstance(summary := info.get("episode_info"), Mapping):
+                    for key, value in summary.items():
+                        self._sample(f"episode_info/{key}", value)
+        return int(np.count_nonzero(batch.valid))
+
+    def _note_infos(self, batch: StepBatch) -> None:
+        for info, valid in zip(batch.info, batch.valid):
+            for key in self._info_keys:
+                if valid and key in info:
+                    self._seen_keys.add(key)
+                    self._sample(f"info/{key}", info[key])
+
+    def _sample(self, name: str, value: Any) -> None:
+        try:
+            number = read_number(value, name)
+        except Breach:
+            return notify(f"{name} is left out of the metrics when it is not one finite number ({brief(type(value))}).")
+        self._samples[name].append(number)
+
+    def _assemble(self, sent: list[_Sent], batches: list[StepBatch]) -> Rollout:
+        """Pair each row received with the observation and action that were sent for it."""
+        sent_id = np.concatenate([part[0] for part in sent])
+        obs, action = concatenate([part[1] for part in sent]), concatenate([part[2] for part in sent])
+        got = concatenate([_columns(batch) for batch in batches])
+        next_obs, env_id = concatenate([batch.flat_final_obs for batch in batches]), got["env_id"]
+        self._unanswered = []
+        if self._manager.kind == "async_subprocess":
+            answered, waiting = _match(sent_id, env_id)
+            self._unanswered = [(sent_id[waiting], take(obs, waiting), take(action, waiting))]
+            obs, action = take(obs, answered), take(action, answered)
+        # An episode cut off by a discarded step simply has no next row, which is all that truncation means later on.
+        breaks, previous = got["terminated"] | got["truncated"] | ~got["valid"], previous_row(env_id)
+        got["first"] = np.where(previous < 0, self._starts_episode[env_id], breaks[previous])
+        self._starts_episode[env_id] = breaks
+        if not got["valid"].all():
+            obs, action, next_obs, got = (take(x, np.flatnonzero(got["valid"])) for x in (obs, action, next_obs, got))
+        terminated = got["terminated"] & (not self._policy.cfg.learn.ignore_done)
+        return Rollout(obs, action, got["reward"], terminated, next_obs, got["env_id"], got["first"])
+
+
+def check_masks(manager: EnvManager, policy: Policy, batch: StepBatch) -> None:
+    """An episode's last observation may allow nothing; any other must leave a choice."""
+    stuck = policy.outputs.has_no_choice(batch.flat_obs) & ~(batch.terminated | batch.truncated)
+    if stuck.any():
+        env_id = int(batch.env_id[stuck][0])
+        who = f"env {env_id} ({manager.description.name})"
+        raise EnvError(f"{who}, step(): obs['action_mask'] allows no action, though the episode goes on.", env_id)
+
+
+def _columns(batch: StepBatch) -> Arrays:
+    return {name: getattr(batch, name) for name in ("env_id", "reward", "terminated", "truncated", "valid")}
+
+
+def _match(sent_id: np.ndarray, received_id: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An env's k-th row received answers its k-th row sent. Returns the sent row of each, and those unanswered."""
+    by_env_sent, by_env_received = sent_id.argsort(kind="stable"), received_id.argsort(kind="stable")
+    ids = received_id[by_env_received]
+    rank = np.arange(len(ids)) - ids.searchsorted(ids)
+    answered = np.empty(len(ids), np.int64)
+    answered[by_env_received] = by_env_sent[sent_id[by_env_sent].searchsorted(ids) + rank]
+    return answered, np.setdiff1d(np.arange(len(sent_id)), answered)

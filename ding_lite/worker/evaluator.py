@@ -1,0 +1,104 @@
+"""Scores the greedy policy on the same scenarios every time."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ding_lite.envs.errors import EnvError
+from ding_lite.envs.manager import EnvManager
+from ding_lite.policy.base import Policy
+from ding_lite.utils.notices import notify
+from ding_lite.utils.seeding import Stream, derive_seed, shared_generators_preserved
+from ding_lite.worker.collector import check_masks
+
+_DEFAULT_STEP_LIMIT = 10_000
+_ATTEMPTS = 3
+
+
+def evaluation_seeds(seed: int, episodes: int) -> list[int]:
+    return [derive_seed(seed, Stream.EVALUATOR, episode) for episode in range(episodes)]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: list[float]
+    lengths: list[int]
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.scores))
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "eval/return_mean": self.mean,
+            "eval/return_std": float(np.std(self.scores)),
+            "eval/length_mean": float(np.mean(self.lengths)),
+        }
+
+
+class Evaluator:
+    """Plays one episode for each seed. Of N envs, env i plays episodes i, i + N, ..., so short episodes cannot
+    crowd out long ones. `manager` must have `auto_reset=False`."""
+
+    def __init__(self, manager: EnvManager, policy: Policy, seeds: Sequence[int], step_limit: int | None) -> None:
+        self._manager, self._policy, self.seeds = manager, policy, list(seeds)
+        self._limit = step_limit or max(_DEFAULT_STEP_LIMIT, manager.description.time_limit)
+
+    def evaluate(self, watch: Callable[[int, int], None] | None = None) -> Evaluation:
+        """`watch(env_id, episode)` is called before every step."""
+        with shared_generators_preserved():
+            results = self._play(watch)
+        if not results:
+            raise EnvError("No evaluation episode reached its end: each was abnormal or failed, every time.", 0)
+        scores, lengths = zip(*(results[episode] for episode in sorted(results)))
+        return Evaluation(list(scores), list(lengths))
+
+    def _play(self, watch: Callable[[int, int], None] | None) -> dict[int, tuple[float, int]]:
+        manager, policy, envs = self._manager, self._policy, self._manager.env_num
+        playing = {env_id: env_id for env_id in range(min(envs, len(self.seeds)))}
+        state = np.zeros((envs, policy.state_size), np.float32)
+        total, length = np.zeros(envs), np.zeros(envs, np.int64)
+        results: dict[int, tuple[float, int]] = {}
+        failures: Counter[int] = Counter()
+        due = list(playing)
+        while playing:
+            if due:
+                starting = [env_id for env_id in due if env_id in playing]
+                manager.seed({env_id: self.seeds[playing[env_id]] for env_id in starting}, dynamic_seed=False)
+                manager.reset(starting)
+                state[due] = total[due] = length[due] = 0
+                env_ids = np.array(list(playing))
+                obs = manager.ready_arrays(env_ids.tolist())
+            for env_id, episode in playing.items() if watch else ():
+                watch(env_id, episode)  # type: ignore[misc]
+            action = policy.act(obs, state[env_ids] if policy.state_size else None)
+            batch = manager.step_batch(policy.outputs.for_env(action), env_ids)
+            if policy.state_size:
+                state[env_ids] = action["next_state"]
+            if policy.outputs.masked:
+                check_masks(manager, policy, batch)
+            obs = batch.flat_obs
+            total[env_ids] += batch.reward
+            length[env_ids] += 1
+            scores = {episode.env_id: episode.score for episode in batch.episodes}
+            due = env_ids[batch.terminated | batch.truncated | ~batch.valid | (length[env_ids] >= self._limit)].tolist()
+            for env_id in due:
+                episode = playing[env_id]
+                if env_id in batch.env_id[~batch.valid]:
+                    failures[episode] += 1
+                    if failures[episode] < _ATTEMPTS:
+                        continue
+                    notify(f"An evaluation episode was abnormal or failed {_ATTEMPTS} times, and is left unscored.")
+                else:
+                    if env_id not in scores:
+                        notify(
+                            f"An evaluation episode was cut off after {self._limit:,} steps and scored by its "
+                            "rewards so far. policy.eval.evaluator.max_episode_steps sets this limit."
+                        )
+                    results[episode] = scores.get(env_id, float(total[env_id])), int(length[env_id])
+                playing[env_id] += envs
+                if playing[env_id] >= len(self.seeds):
+                    del playing[env_id]
+        return results

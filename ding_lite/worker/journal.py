@@ -1,0 +1,171 @@
+"""What a run writes down as it goes: metrics, progress and checkpoints; and picking that up again."""
+
+import random
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from ding_lite.envs.manager import EnvManager
+from ding_lite.experiment.checkpoint import read_arrays, read_checkpoint, write_arrays, write_checkpoint
+from ding_lite.experiment.console import Status
+from ding_lite.experiment.metrics import MetricsLog
+from ding_lite.experiment.run_folder import RunFolder
+from ding_lite.policy.base import Policy
+from ding_lite.utils.errors import CheckpointError
+from ding_lite.utils.notices import notify
+from ding_lite.worker.collector import Collector
+from ding_lite.worker.evaluator import Evaluation
+from ding_lite.worker.interrupts import Interrupts
+from ding_lite.worker.learner import Learner
+
+_BUFFER_TIME_SHARE = 0.05  # of a run's time, at most, goes to saving the replay buffer along the way
+
+
+@dataclass
+class History:
+    """What the loop must remember across a stop, beside the policy and its clock."""
+
+    eval_value: float | None = None
+    eval_env_step: int = 0
+    eval_train_iter: int = 0
+    best_eval_value: float | None = None
+    totals: dict[str, float] = field(default_factory=dict)  # the running sums among the metrics
+
+
+class Journal:
+    """`identity` is the part of a checkpoint that never changes: the config, the env's layout, the seeds."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        metrics: MetricsLog,
+        identity: dict[str, Any],
+        policy: Policy,
+        collector: Collector,
+        learner: Learner,
+        managers: tuple[EnvManager, ...],
+        interrupts: Interrupts,
+        started: float,
+    ) -> None:
+        self._folder, self._metrics, self._identity, self._managers = folder, metrics, identity, managers
+        self._policy, self._collector, self._learner, self._held = policy, collector, learner, interrupts.held
+        self._clock, self._hook, self._started = policy.clock, policy.cfg.learn.learner.hook, started
+        self.history = History()
+        self._totals_before: dict[str, float] = {}
+        self._evaluation_seconds = self._checkpoint_seconds = 0.0
+        self._saved_at, self._buffer_due_at = perf_counter(), 0.0
+        self._logged_step = self._kept_iter = 0
+        self._collect_return: float | None = None
+
+    @property
+    def run_dir(self) -> Path:
+        return self._folder.path
+
+    def resume(self, checkpoint: dict[str, Any]) -> None:
+        """Restore all but the policy and the clock."""
+        vars(self.history).update(checkpoint["history"])
+        self._totals_before = dict(self.history.totals)
+        self._logged_step, self._kept_iter = self._clock.env_step, self._clock.train_iter
+        # The best file may be the newer of the two, so it speaks for itself.
+        best = self._folder.best
+        self.history.best_eval_value = read_checkpoint(best)["history"]["eval_value"] if best.exists() else None
+        if self._policy.off_policy and self._folder.buffer.exists():
+            with read_arrays(self._folder.buffer) as arrays:
+                self._learner.feed.restore(arrays)
+        elif self._policy.off_policy:
+            notify(f"{self._folder.buffer} is missing, so the replay buffer starts empty.")
+        torch.set_rng_state(checkpoint["random"]["torch"])
+        random.setstate(checkpoint["random"]["python"])
+
+    def keep_up(self) -> None:
+        """Write whatever is due. Lines are spaced by steps, not time, so that one seed gives one set of lines."""
+        clock, every = self._clock, self._hook.save_ckpt_after_iter
+        if clock.env_step - self._logged_step >= max(1000, clock.env_step // 100):
+            self._log({})
+        if every and clock.train_iter // every > self._kept_iter // every:
+            self._kept_iter = clock.train_iter
+            write_checkpoint(self._folder.iteration(clock.train_iter), self._checkpoint())
+        if perf_counter() - self._saved_at >= self._hook.save_ckpt_after_seconds:
+            self.save()
+
+    def record_evaluation(self, evaluation: Evaluation, seconds: float) -> dict[str, float]:
+        history = self.history
+        with self._held:
+            self._evaluation_seconds += seconds
+            history.eval_value = evaluation.mean
+            history.eval_env_step, history.eval_train_iter = self._clock.env_step, self._clock.train_iter
+            line = self._log(evaluation.metrics())
+            if history.best_eval_value is None or evaluation.mean >= history.best_eval_value:
+                history.best_eval_value = evaluation.mean
+                self.save(as_best=True)
+        return line
+
+    def save(self, as_best: bool = False, final: bool = False) -> None:
+        """Write `ckpt_last`. It follows every new best, so that a resumed run's metrics still hold that score."""
+        with self._held:
+            started = perf_counter()
+            if final and self._clock.env_step > self._logged_step:
+                self._log({})
+            checkpoint = self._checkpoint()
+            if as_best:
+                write_checkpoint(self._folder.best, checkpoint)
+            warm = self._clock.env_step > self._learner.feed.warm_up
+            if (final or started >= self._buffer_due_at) and (arrays := self._learner.feed.state()):
+                write_arrays(self._folder.buffer, arrays)
+                self._buffer_due_at = started + warm * (perf_counter() - started) / _BUFFER_TIME_SHARE
+            write_checkpoint(self._folder.last, checkpoint)
+            self._saved_at = perf_counter()
+            self._checkpoint_seconds += self._saved_at - started
+
+    def status(self) -> Status:
+        """Called from the display's thread."""
+        clock, history = self._clock, self.history
+        return Status(
+            clock.env_step + self._collector.rows,
+            clock.max_env_step,
+            clock.fraction,
+            self._collect_return,
+            history.eval_value,
+            history.best_eval_value,
+        )
+
+    def totals(self) -> dict[str, float]:
+        since_start = {
+            "wall_seconds": perf_counter() - self._started,
+            "collect/episodes": self._collector.episodes,
+            "env/restarts": sum(manager.restarts for manager in self._managers),
+            "time/envs": self._collector.env_seconds,
+            "time/acting": self._collector.acting_seconds,
+            "time/learning": self._learner.seconds,
+            "time/evaluation": self._evaluation_seconds,
+            "time/checkpoints": self._checkpoint_seconds,
+        }
+        return {name: round(value + self._totals_before.get(name, 0), 3) for name, value in since_start.items()}
+
+    def _log(self, evaluation: dict[str, float]) -> dict[str, float]:
+        clock = self._clock
+        exploration = {f"collect/{name}": value for name, value in self._policy.exploration_metrics().items()}
+        line: dict[str, float] = {"env_step": clock.env_step, "train_iter": clock.train_iter}
+        line |= self.totals() | evaluation | self._collector.metrics() | exploration | self._learner.metrics()
+        self._collect_return = line.get("collect/return_mean", self._collect_return)
+        self._logged_step = clock.env_step
+        with self._held:
+            return self._metrics.write(line)
+
+    def _checkpoint(self) -> dict[str, Any]:
+        self.history.totals = self.totals()
+        state = dict(self._policy.state_dict())
+        for name, value in state.items():
+            if isinstance(value, torch.Tensor):
+                state[name] = value.cpu()
+            elif not isinstance(value, dict | str):
+                raise CheckpointError(f"The model's state {name} is a {type(value).__name__}, which cannot be saved.")
+        return self._identity | {
+            "policy": state,
+            "clock": asdict(self._clock),
+            "history": asdict(self.history),
+            "random": {"torch": torch.get_rng_state(), "python": random.getstate()},
+        }

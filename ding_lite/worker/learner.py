@@ -1,0 +1,68 @@
+"""Turns rollouts into gradient steps."""
+
+from collections import deque
+from collections.abc import Iterator
+from time import perf_counter
+
+import numpy as np
+from torch import Tensor
+
+from ding_lite.data.rollout import Rollout
+from ding_lite.policy.base import Metrics, Policy
+from ding_lite.worker.feeds import ReplayFeed, RolloutFeed
+from ding_lite.worker.interrupts import Interrupts
+
+_AVERAGED_UPDATES = 20
+
+
+class Learner:
+    def __init__(self, policy: Policy, seed: int, env_num: int, interrupts: Interrupts) -> None:
+        self._policy, self._interrupts = policy, interrupts
+        self.feed = ReplayFeed(policy, seed, env_num) if policy.off_policy else RolloutFeed(policy)
+        self._recent: deque[Metrics] = deque(maxlen=_AVERAGED_UPDATES)
+        self.seconds = 0.0
+
+    def store(self, rollout: Rollout) -> None:
+        started, clock = perf_counter(), self._policy.clock
+        with self._interrupts.held:
+            self._policy.observe(rollout)
+            self.feed.add(rollout)
+            clock.env_step += len(rollout)
+        self.seconds += perf_counter() - started
+
+    def learn(self) -> Iterator[Metrics]:
+        """Make the updates that the stored data calls for, yielding after each."""
+        policy, clock, held, started = self._policy, self._policy.clock, self._interrupts.held, perf_counter()
+        for batch in self.feed.batches():
+            with held:
+                metrics = self._update(batch) if policy.has_custom_model else policy.update(batch)
+                clock.train_iter += 1
+                if "priority" in metrics:
+                    self.feed.report(metrics.pop("priority"))
+            self._recent.append(metrics)
+            self.seconds += perf_counter() - started
+            yield metrics
+            started = perf_counter()
+        clock.collects += clock.train_iter > 0
+
+    def metrics(self) -> dict[str, float]:
+        """Means over the latest updates since the last call."""
+        updates = [as_numbers(metrics) for metrics in self._recent]
+        self._recent.clear()
+        names = dict.fromkeys(name for update in updates for name in update)
+        return {name: float(np.mean([update[name] for update in updates if name in update])) for name in names}
+
+    def _update(self, batch: object) -> Metrics:
+        """The user's network may have dropout or batch norm, which act only while it learns."""
+        self._policy.train()
+        try:
+            return self._policy.update(batch)
+        finally:
+            self._policy.eval()
+
+
+def as_numbers(metrics: Metrics) -> dict[str, float]:
+    return {
+        f"train/{name}": value.mean().item() if isinstance(value, Tensor) else float(value)
+        for name, value in metrics.items()
+    }

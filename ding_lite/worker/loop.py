@@ -1,0 +1,102 @@
+"""The one loop: collect, store, learn, evaluate."""
+
+from collections.abc import Mapping
+from time import perf_counter
+
+from ding_lite.policy.base import Policy
+from ding_lite.utils.notices import notify
+from ding_lite.worker.callbacks import Hook, Run
+from ding_lite.worker.collector import Collector
+from ding_lite.worker.evaluator import Evaluator
+from ding_lite.worker.journal import Journal
+from ding_lite.worker.learner import Learner, as_numbers
+
+_WARM_UP_CHUNK = 2000
+
+
+class Loop:
+    def __init__(
+        self,
+        policy: Policy,
+        collector: Collector,
+        learner: Learner,
+        evaluator: Evaluator,
+        journal: Journal,
+        stop_value: float | None,
+        hooks: Mapping[str, list[Hook]],
+    ) -> None:
+        self._collector, self._learner, self._evaluator, self._journal = collector, learner, evaluator, journal
+        self._cfg, self._clock, self._history = policy.cfg, policy.clock, journal.history
+        self._stop_value, self._hooks, self._run = stop_value, hooks, Run(policy, journal.run_dir)
+
+    def run(self) -> str:
+        """Train until there is a reason to stop, and return it."""
+        clock, hooks = self._clock, self._hooks
+        if self._history.eval_value is None:
+            self._evaluate()
+        while not (reason := self._reason_to_stop()):
+            warming_up = clock.env_step < self._learner.feed.warm_up
+            rollout = self._collector.collect(self._collection_size(warming_up), random=warming_up)
+            self._learner.store(rollout)
+            for hook in hooks["after_collect"]:
+                hook(self._run, {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())})
+            for metrics in () if self._run.stopping else self._learner.learn():
+                for hook in hooks["after_update"]:
+                    hook(self._run, as_numbers(metrics))
+                if self._run.stopping or clock.train_iter == clock.max_train_iter:
+                    break
+            if self._evaluation_is_due():
+                self._evaluate()
+            self._journal.keep_up()
+        if (self._history.eval_env_step, self._history.eval_train_iter) != (clock.env_step, clock.train_iter):
+            self._evaluate()
+        self._mention_what_never_happened()
+        return reason
+
+    @property
+    def reached_stop_value(self) -> bool:
+        value, trained = self._history.eval_value, self._history.eval_train_iter > 0
+        return trained and self._stop_value is not None and value is not None and value >= self._stop_value
+
+    def _reason_to_stop(self) -> str | None:
+        clock = self._clock
+        if self.reached_stop_value:
+            return "stop_value"
+        if self._run.stopping:
+            return "callback"
+        if clock.max_env_step is not None and clock.env_step >= clock.max_env_step:
+            return "max_env_step"
+        if clock.max_train_iter is not None and clock.train_iter >= clock.max_train_iter:
+            return "max_train_iter"
+        return None
+
+    def _collection_size(self, warming_up: bool) -> int:
+        clock, size = self._clock, self._cfg.collect.n_sample
+        if warming_up:
+            size = min(self._learner.feed.warm_up - clock.env_step, _WARM_UP_CHUNK)
+        left = (clock.max_env_step or float("inf")) - clock.env_step
+        # A small remainder joins the collection before it: many epochs on a sliver of data would harm the policy.
+        return int(left) if left < size * (1 if warming_up else 1.5) else size
+
+    def _evaluation_is_due(self) -> bool:
+        clock, history, every = self._clock, self._history, self._cfg.eval.evaluator.eval_freq
+        if every or clock.train_iter == history.eval_train_iter:
+            return clock.train_iter - history.eval_train_iter >= (every or 1)
+        gap = max(min(5000, (clock.max_env_step or float("inf")) / 10), clock.env_step / 20)
+        return clock.env_step - history.eval_env_step >= gap
+
+    def _evaluate(self) -> None:
+        started = perf_counter()
+        evaluation = self._evaluator.evaluate()
+        line = self._journal.record_evaluation(evaluation, perf_counter() - started)
+        for hook in self._hooks["after_evaluation"]:
+            hook(self._run, dict(line))
+
+    def _mention_what_never_happened(self) -> None:
+        if self._clock.train_iter == 0 and not self._run.stopping:
+            notify(
+                f"The run ended after {self._clock.env_step:,} env steps with no gradient step. Learning starts after "
+                f"policy.random_collect_size ({self._learner.feed.warm_up:,}) steps, once a whole batch is stored."
+            )
+        if self._collector.env_seconds and (keys := self._collector.unseen_info_keys()):
+            notify(f"env.manager.info_keys has {keys}, which never appeared in an info.")

@@ -1,0 +1,1 @@
+"""Ready-made envs, built on ding_lite's public names only."""
