@@ -6,6 +6,7 @@ It runs inside a peer's virtual environment, so it imports nothing of ours unles
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -148,7 +149,8 @@ def steps_per_second(manager: str, workload: str, envs: int, seconds: float) -> 
         while (elapsed := time.perf_counter() - started) < duration:
             steps += step(actions[calls % 1000])
             calls += 1
-    close()
+    with suppress(ConnectionError):  # DI-engine's close races with its workers' exit
+        close()
     return steps / elapsed
 
 

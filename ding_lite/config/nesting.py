@@ -14,7 +14,7 @@ from ding_lite.utils.errors import ConfigError, brief
 def copied(value: Any) -> Any:
     """A copy of the dicts and lists in `value`. Leaves, which may be large or live objects, are shared."""
     if isinstance(value, Mapping):
-        return {key: copied(item) for key, item in value.items()}
+        return {key: copied(item) for key, item in _entries(value)}
     if type(value) in (list, tuple):
         return type(value)(copied(item) for item in value)
     return value
@@ -23,7 +23,7 @@ def copied(value: Any) -> Any:
 def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """`under` with `over` laid on top, section by section."""
     result = copied(under)
-    for key, value in over.items():
+    for key, value in _entries(over):
         both_sections = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
         result[key] = merged(result[key], value) if both_sections else copied(value)
     return result
@@ -32,7 +32,7 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 def flattened(section: Mapping[Any, Any], path: str = "") -> dict[str, Any]:
     """{"a": {"b": 1}} as {"a.b": 1}."""
     flat: dict[str, Any] = {}
-    for key, value in section.items():
+    for key, value in _entries(section):
         if isinstance(value, Mapping) and value:
             flat |= flattened(value, f"{path}{key}.")
         else:
@@ -49,7 +49,7 @@ def plain(value: Any) -> Any:
     if value is None or type(value) in (bool, int, str):
         return value
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in _entries(value)}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, set | frozenset):
@@ -79,6 +79,11 @@ def with_assignment(config: Mapping[str, Any], assignment: str) -> dict[str, Any
             raise ConfigError(f"--set {assignment}: {'.'.join(parts[:depth])} is {brief(section)}, not a section.")
     section[name] = _literal(text.strip())
     return result
+
+
+def _entries(section: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """In an EasyDict, a key named "items" hides the method."""
+    return [(key, section[key]) for key in section]
 
 
 def _literal(text: str) -> Any:

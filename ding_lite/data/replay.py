@@ -64,7 +64,7 @@ class ReplayBuffer:
         self._open[env_id], self._before_open[env_id] = after, start  # each env's last row wins
         fresh = np.arange(self._written, after[-1] + 1) % capacity
         self._written += len(fresh)
-        self._transitions += len(rollout) - np.count_nonzero(self.next_slot[fresh] >= 0)
+        self._transitions += len(rollout) - int(np.count_nonzero(self.next_slot[fresh] >= 0))
         self.next_slot[fresh] = self.successor[fresh] = -1
         linked = ~own & (before >= max(0, self._written - capacity))
         start, after = start % capacity, after % capacity

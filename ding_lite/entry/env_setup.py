@@ -101,7 +101,7 @@ class EnvSetup:
         if self.cls is None:
             return [GymFactory(self.name, arguments, gym_spec(self.name))] * count
         if self.setting:
-            configs = self.setting[1 if role == "collector" else 2]
+            configs = self.setting[1] if role == "collector" else self.setting[2]
         elif self._takes_arguments:
             return [ClassFactory(self.cls, arguments, as_arguments=True)] * count
         else:

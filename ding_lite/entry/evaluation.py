@@ -50,7 +50,7 @@ def eval(
         policy = policy_from(checkpoint, path, model, experiment.policy.cuda)
         stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
         arguments = {"render_mode": "rgb_array"} if replay_path and experiment.env.accepts("render_mode") else {}
-        manager = stack.enter_context(experiment.env.evaluator_manager(**arguments))
+        manager = stack.enter_context(experiment.env.evaluator_manager(None, **arguments))
         manager.seed(derive_seed(root, Stream.EVALUATOR))
         manager.launch()
         check_env_fits(checkpoint, path, manager.spec)

@@ -1,7 +1,6 @@
 """The result of stepping many envs."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,8 +43,10 @@ class StepBatch:
         self.flat_final_obs = self.flat_obs
         self.env_id = env_id
         self.reward = arrays.reward[rows].copy()
-        self.agent_reward = arrays.agent_reward[rows].copy() if arrays.agent_reward.size else None
-        """For a team, each agent's reward, (rows, agents); `reward` is then the team's score for the step."""
+        self.agent_reward: np.ndarray | None = None
+        """(rows, agents), if a team's envs reward each agent separately. `reward` is then the sum."""
+        if arrays.agent_reward.size and np.count_nonzero(separate := arrays.has_agent_reward[rows]):
+            self.agent_reward = np.where(separate[:, None], arrays.agent_reward[rows], self.reward[:, None])
         self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
         self.valid = ~self.terminated
         self.episodes: list[Episode] = []
@@ -53,6 +54,7 @@ class StepBatch:
         self.eventful = bool(endings)
         """Whether any row ended or is not valid."""
         self._layout, self._packed_infos = layout, packed_infos
+        self._info: list[dict[Any, Any]] | None = None
         if endings:
             self._record(endings, arrays, dict(zip(env_id.tolist(), range(count))))
 
@@ -80,13 +82,15 @@ class StepBatch:
     def final_obs(self) -> Any:
         return self._layout.nest(self.flat_final_obs)
 
-    @cached_property
+    @property
     def info(self) -> list[dict[Any, Any]]:
         """Each row's info, unpickled when first read."""
-        infos: Infos = {}
-        for packed in self._packed_infos:
-            infos |= unpack_infos(packed)
-        return [infos.get(env_id, {}) for env_id in self.env_id.tolist()]
+        if self._info is None:
+            infos: Infos = {}
+            for packed in self._packed_infos:
+                infos |= unpack_infos(packed)
+            self._info = [infos.get(env_id) or {} for env_id in self.env_id.tolist()]
+        return self._info
 
     def timesteps(self) -> dict[int, BaseEnvTimestep]:
         """The dict view: an ended env's timestep holds its last observation, and its score in the info."""
@@ -100,9 +104,7 @@ class StepBatch:
                 info.setdefault("eval_episode_return", scores[env_id])
             if self.truncated[row]:
                 info["TimeLimit.truncated"] = True
-            reward = self.reward[row]
-            if self.agent_reward is not None and (self.agent_reward[row] != reward).any():
-                reward = self.agent_reward[row]
+            reward = (self.reward if self.agent_reward is None else self.agent_reward)[row]
             result[env_id] = BaseEnvTimestep(
                 row_of(self._layout, self.flat_final_obs, row), reward, env_id in scores, info
             )

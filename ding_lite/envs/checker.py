@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.random import MT19937, get_bit_generator, set_bit_generator
+from numpy.random import MT19937
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from ding_lite.envs.actions import ActionLayout
 from ding_lite.envs.adapter import Adapter, malformed
@@ -20,7 +21,7 @@ from ding_lite.envs.validator import (
     read_flag,
     read_info,
     read_number,
-    read_team_reward,
+    read_reward,
 )
 from ding_lite.utils.notices import notify, without_numbers
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
@@ -124,8 +125,7 @@ class _Check:
                     return None
                 read_number(info.get("eval_episode_return", 0), "info['eval_episode_return']")
             with self._noted():
-                agents = self._layout.agents if self._layout else 0
-                read_team_reward(reward, agents) if agents else read_number(reward, "reward")
+                read_reward(reward, self._layout.agents if self._layout else 0)
             for flag, label in zip(flags, ("terminated", "truncated") if len(flags) == 2 else ("done",)):
                 with self._noted():
                     done |= read_flag(flag, label)

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.random import MT19937, get_bit_generator, set_bit_generator
+from numpy.random import MT19937
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from ding_lite.envs.adapter import Adapter, EnvSpec
 from ding_lite.envs.errors import Breach, Call, EnvError, env_error
 from ding_lite.envs.infos import InfoPacker, Infos
 from ding_lite.envs.protocol import Description, Ending, Reply, Request, SliceOptions, StepArrays
-from ding_lite.envs.validator import FLOAT32_MAX, non_finite_rows, obs_writer, read_number, read_team_reward
+from ding_lite.envs.validator import FLOAT32_MAX, non_finite_rows, obs_writer, read_number, read_reward
 from ding_lite.utils.seeding import derive_seed, seed_shared_generators
 
 EnvFactory = Callable[[], Any]
@@ -81,6 +82,8 @@ class EnvSlice:
         """Check the newly built envs against `spec`, and write their first observations."""
         self._spec, self._arrays = spec, arrays
         self._write, self._write_final = obs_writer(spec.obs, arrays.obs), obs_writer(spec.obs, arrays.final_obs)
+        self._rewards, self._agents = arrays.reward.data, spec.obs.agents
+        self._floats = [array[self._rows].reshape(-1) for array in arrays.obs.values() if array.dtype.kind == "f"]
         members, self._unwritten = self._unwritten, []
         for member in self._in_turn([member.env_id for member in members]):
             with self._blamed(member):
@@ -100,8 +103,11 @@ class EnvSlice:
     def step(self, env_ids: list[int] | None, columns: Mapping[str, Any]) -> tuple[list[Ending], bytes | None] | None:
         """The hot path. Returns what did not fit in the arrays: the episodes that ended, and the other infos."""
         members = self._members.values() if env_ids is None else [self._members[env_id] for env_id in env_ids]
-        status, write, rewards, agents = self._status, self._write, self._arrays.reward, self._spec.obs.agents
-        info_keys = self._options.info_keys
+        status, write, rewards, agents = self._status, self._write, self._rewards, self._agents
+        info_keys, lowest, highest = self._options.info_keys, -FLOAT32_MAX, FLOAT32_MAX
+        if agents:
+            own_rewards = self._arrays.has_agent_reward
+            own_rewards[self._rows] = False
         endings: list[Ending] = []
         infos: Infos = {}
         status[1] = Call.STEP
@@ -114,10 +120,10 @@ class EnvSlice:
                 if info and info.get("abnormal"):
                     self._end(member, (env_id, False, False, None, 0, self._packer.pack({env_id: info})), endings)
                     continue
-                if agents:
-                    reward, self._arrays.agent_reward[env_id] = read_team_reward(reward, agents)
-                elif type(reward) is not float or not -FLOAT32_MAX <= reward <= FLOAT32_MAX:
-                    reward = read_number(reward, "reward")
+                if type(reward) is not float or not lowest <= reward <= highest:
+                    reward, each = read_reward(reward, agents)
+                    if each is not None:
+                        self._arrays.agent_reward[env_id], own_rewards[env_id] = each, True
                 rewards[env_id] = reward
                 member.score += reward
                 if terminated or truncated:
@@ -211,6 +217,11 @@ class EnvSlice:
 
     def _screen(self) -> None:
         """One check for NaN and infinity over the whole slice."""
+        for values in self._floats:
+            if not np.vdot(values, values) <= FLOAT32_MAX:  # the fastest pass; huge values also fail it, harmlessly
+                break
+        else:
+            return
         for row, breach in non_finite_rows(self._spec.obs, self._arrays.obs, self._rows):
             member = self._members[self._rows.start + row]
             was_reset = member.steps == member.episode_start

@@ -43,7 +43,7 @@ class SubprocessEnvManager(EnvManager):
     kind = "subprocess"
 
     def _add_hosts(self, supervisor: Supervisor) -> None:
-        supervisor.add_workers(self._factories, self._worker_count())
+        supervisor.add_workers(self._factories, self._worker_count(), in_lockstep=self.kind == "subprocess")
 
     def _worker_count(self) -> int:
         return min(self._config.num_workers or usable_cores(), self.env_num)
@@ -125,7 +125,7 @@ def _choose(workers: int, config: ManagerConfig, factories: Sequence[EnvFactory]
 
 def _time_one_step(factory: EnvFactory) -> float:
     """The mean cost of a throwaway env's step, resets included, after the first."""
-    rng, costs = np.random.default_rng(0), []
+    rng, costs = np.random.default_rng(0), list[float]()
     with shared_generators_preserved(), BaseEnvManager([factory], dict(info_keys=[])) as probe:
         probe.seed(0)
         probe.launch()

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.random import MT19937, get_bit_generator, set_bit_generator
+from numpy.random import MT19937
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from ding_lite.envs.actions import read_action_space
 from ding_lite.envs.adapter import EnvSpec
@@ -59,6 +60,7 @@ class VectorSlice:
         self._stream = MT19937(0)
         self._packer = InfoPacker()
         self._steps = 0
+        self._resetting: list[int] = []  # the rows that ended in the last step
 
     def serve(self, request: Request, arguments: tuple[Any, ...]) -> Reply:
         callers_stream = get_bit_generator()
@@ -122,7 +124,6 @@ class VectorSlice:
         terminated = self._column(result[2], "terminated", read_flag)
         done = terminated | self._column(result[3], "truncated", read_flag)
         self._arrays.reward[:] = reward
-        self._arrays.agent_reward[:] = reward[:, None]
         self._score += reward
         self._length += 1
         endings: list[Ending] = [(row, False, False, None, 0, None) for row in self._resetting]
@@ -152,7 +153,7 @@ class VectorSlice:
         self._status[1] = Call.RESET
         self._write(obs)
         self._score, self._length = np.zeros(self._count), np.zeros(self._count, np.int64)
-        self._resetting: list[int] = []
+        self._resetting = []
 
     def _write(self, obs: Any) -> None:
         self._write_all(obs, slice(None))

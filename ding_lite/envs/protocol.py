@@ -60,7 +60,7 @@ class StepArrays:
         plan, size = self._plan(layout, env_num)
         buffer = np.zeros(size, np.uint8) if buffer is None else buffer
         arrays = [np.ndarray(shape, dtype, buffer, offset) for shape, dtype, offset in plan]
-        self.reward, self.agent_reward, *observations = arrays
+        self.reward, self.agent_reward, self.has_agent_reward, *observations = arrays
         self.obs: Arrays = dict(zip(layout.fields, observations))
         self.final_obs: Arrays = dict(zip(layout.fields, observations[len(layout.fields) :]))
 
@@ -69,6 +69,7 @@ class StepArrays:
         return [
             self.reward,
             self.agent_reward,
+            self.has_agent_reward,
             *self.obs.values(),
             *(self.final_obs.values() if with_final_obs else ()),
         ]
@@ -79,7 +80,7 @@ class StepArrays:
 
     @staticmethod
     def _plan(layout: ObsLayout, env_num: int) -> tuple[list[tuple[tuple[int, ...], str, int]], int]:
-        rows = [((), "float32"), ((layout.agents,), "float32")]
+        rows = [((), "float32"), ((layout.agents,), "float32"), ((), "bool")]
         rows += [(field.shape, field.dtype) for field in layout.fields.values()] * 2
         plan, offset = [], 0
         for shape, dtype in rows:

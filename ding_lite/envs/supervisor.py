@@ -51,13 +51,15 @@ class Supervisor:
         env_ids = range(self._env_num)
         self.hosts.append(LocalHost(env_ids, lambda status: make_slice(env_ids, status, self._options)))
 
-    def add_workers(self, factories: Sequence[EnvFactory], count: int) -> None:
+    def add_workers(self, factories: Sequence[EnvFactory], count: int, in_lockstep: bool) -> None:
+        cores = sorted(os.sched_getaffinity(0)) if in_lockstep and hasattr(os, "sched_getaffinity") else []
         self._blocks = [SharedBlock(in_shared_folder=False)] + ([SharedBlock()] if self._config.shared_memory else [])
         status, block = self._blocks[0], self._blocks[1] if self._config.shared_memory else None
         statuses = status.allocate(8 * STATUS_SIZE * count)
         for index, share in enumerate(np.array_split(np.arange(self._env_num), count)):
             env_ids = range(int(share[0]), int(share[-1]) + 1)
-            job = Assignment(index, env_ids, self._env_num, self._options, status, block, None, False, None)
+            core = cores[index] if len(cores) == count else None
+            job = Assignment(index, env_ids, self._env_num, self._options, status, block, None, False, core, None)
             own = factories[env_ids.start : env_ids.stop]
             worker = ProcessHost(job, own, status_row(statuses, index), self._config, self._poller, self._relay)
             self._workers.append(worker)

@@ -15,6 +15,7 @@ from ding_lite.envs.layout import Arrays, Field, ObsLayout, Tree, leaf_names
 from ding_lite.utils.errors import brief
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SCALARS = (float, int, np.floating, np.integer)
 Writer = Callable[[Any, Any], None]
 """`write(obs, row)` checks the keys, shapes and dtypes of `obs` and copies it to that row of the arrays."""
 
@@ -123,7 +124,7 @@ def non_finite_rows(layout: ObsLayout, arrays: Arrays, rows: slice = slice(None)
 
 def read_number(value: Any, label: str) -> float:
     """A finite number from a scalar or a one-element array, list or tensor."""
-    if not isinstance(value, float | int | np.floating):
+    if not isinstance(value, _SCALARS):
         array = numeric_array(value, label)
         if array.size != 1:
             raise Breach(f"{label} has shape {array.shape}; it must be one number.")
@@ -134,12 +135,12 @@ def read_number(value: Any, label: str) -> float:
     return number
 
 
-def read_team_reward(value: Any, agents: int) -> tuple[float, np.ndarray | float]:
-    """The team's score for a step, and each agent's reward. One number is the whole team's, and each agent's."""
-    array = numeric_array(value, "reward")
-    if array.size == 1:
-        reward = read_number(array, "reward")
-        return reward, reward
+def read_reward(value: Any, agents: int) -> tuple[float, np.ndarray | None]:
+    """The step's score, and each agent's own reward if a team's env gave those; the score is then their sum."""
+    if type(value) is np.ndarray and value.size == 1:
+        value = value.item()
+    if not agents or isinstance(value, _SCALARS) or (array := numeric_array(value, "reward")).size == 1:
+        return read_number(value, "reward"), None
     if array.shape not in ((agents,), (agents, 1)):
         raise Breach(f"reward has shape {array.shape}; it must be one number, or one for each of {agents} agents.")
     return read_number(array.sum(dtype=np.float64), "reward"), array.reshape(agents)

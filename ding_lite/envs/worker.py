@@ -42,6 +42,7 @@ class Assignment:
     block: SharedBlock | None
     start_method: str | None  # the manager's own, for envs that start processes
     from_main_thread: bool
+    core: int | None  # to stay on while stepping
     factories: Sequence[EnvFactory] | None  # inherited by a fork; otherwise they come with the first request
 
 
@@ -63,6 +64,7 @@ class _Server:
         self._poller.add(channel.fd)
         self._slice: Any = None
         self._arrays: StepArrays | None = None
+        self._pinned = False
 
     def run(self) -> None:
         requests = {int(request): request for request in Request}
@@ -87,6 +89,8 @@ class _Server:
         arguments = pickle.loads(payload)
         if request is not Request.STEP:
             arguments = self._prepare(request, arguments)
+        if self._assignment.core is not None and request is (Request.BUILD if self._pinned else Request.STEP):
+            self._pin(request is Request.STEP)
         reply: Reply = self._slice.serve(request, arguments) if self._slice else Reply()
         rows = None
         if self._assignment.block is None and self._arrays:
@@ -100,6 +104,17 @@ class _Server:
         notices = dict(self._notices) if self._notices else None
         self._notices.clear()
         return pickle.dumps((reply.value, reply.faults, rows, notices))
+
+    def _pin(self, pinned: bool) -> None:
+        """Left alone, the scheduler often stacks two workers on one core and leaves another to the waiting manager.
+
+        Envs are built unpinned, so that the threads and processes that they start may run anywhere.
+        """
+        if pinned:
+            self._cores = os.sched_getaffinity(0)
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, {self._assignment.core or 0} if pinned else self._cores)
+        self._pinned = pinned
 
     def _prepare(self, request: Request, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         job = self._assignment

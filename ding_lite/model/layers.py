@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,9 @@ class MLP(nn.Module):
         self._activation = activation
         # On small batches a module's call and its attribute lookups cost as much as its arithmetic.
         last = len(self.layers) - 1
-        self._plan = [(layer._parameters, activate_last or index < last) for index, layer in enumerate(self.layers)]
+        self._plan: list[tuple[Any, bool]] = [
+            (layer._parameters, activate_last or index < last) for index, layer in enumerate(self.layers)
+        ]
 
     def forward(self, x: Tensor) -> Tensor:
         activation = ACTIVATIONS[self._activation]
@@ -43,6 +46,6 @@ def initialise_orthogonally(module: nn.Module, last_gain: float | None = None) -
     """Gain √2 and zero biases throughout, with `last_gain` for the last layer if given."""
     layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     for layer in layers:
-        nn.init.orthogonal_(layer.weight, last_gain if last_gain and layer is layers[-1] else math.sqrt(2))  # type: ignore[arg-type]
+        nn.init.orthogonal_(layer.weight, last_gain if last_gain and layer is layers[-1] else math.sqrt(2))
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)

@@ -94,7 +94,7 @@ class Outputs(nn.Module):
 
     def has_no_choice(self, obs: Arrays) -> np.ndarray:
         """The rows whose mask leaves some head nothing to choose."""
-        return ~(obs[MASK].reshape(len(obs[MASK]), -1)[:, self._column] & self._real).any(-1).all(-1)
+        return np.asarray(~(obs[MASK].reshape(len(obs[MASK]), -1)[:, self._column] & self._real).any(-1).all(-1))
 
     def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
         """Each field of the env's action, within its bounds. For tensors, pass `constant=torch.tensor`."""

@@ -165,7 +165,7 @@ class Policy(nn.Module):
             )
         shapes = list(self.inputs.shapes.values())
         obs_shape = list(shapes[0]) if len(shapes) == 1 else [sum(map(math.prod, shapes))]
-        facts = {
+        facts: dict[str, tuple[Any, list[Any]]] = {
             "model.obs_shape": (cfg.model.obs_shape, obs_shape or [1]),
             "model.action_shape": (cfg.model.action_shape, outputs.sizes or [outputs.controls]),
             "model.action_space": (getattr(cfg.model, "action_space", None), [outputs.kind]),

@@ -28,15 +28,15 @@ class TradingEnv(BaseEnv):
         given = cfg or {}
         own = dict(TradingConfig(**{key: given[key] for key in TradingConfig.model_fields if key in given}))
         self._market: Market = given.get("market") or load_market(own)
-        self._first, self._last = self._market.periods[given.get("period") or "train"]
-        whole = self._last - self._first
+        self._period = self._market.periods[given.get("period") or "train"]
+        whole = self._period[1] - self._period[0]
         self.max_episode_steps = whole if given.get("period") else min(own["episode_length"], whole)
         self._fee = own["fee"]
         self.action_space = spaces.Discrete(3)
         self.observation_space = spaces.Box(-10, 10, (self._market.features.shape[1] + 1,), np.float32)
 
     def reset(self) -> np.ndarray:
-        self._bar = np.random.randint(self._first, self._last - self.max_episode_steps + 1)
+        self._bar = np.random.randint(self._period[0], self._period[1] - self.max_episode_steps + 1)
         self._end = self._bar + self.max_episode_steps
         self.ledger = Ledger(self._fee, self._market.close.item(self._bar))
         return self._observe()

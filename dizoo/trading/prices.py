@@ -13,7 +13,7 @@ from ding_lite.config import ConfigError
 
 ECB_RATES = Path(__file__).with_name("ecb_euro_rates.csv")
 MAX_BYTES = 500_000_000
-_BAR = ("open", "high", "low")
+_BAR = ["open", "high", "low"]
 _NAMES = {
     "time": ("time", "date", "datetime", "timestamp"),
     "symbol": ("symbol", "ticker"),
@@ -66,7 +66,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
 
 def _columns(table: pd.DataFrame, name: str, stem: str) -> pd.DataFrame:
     """The known columns under our names, in long form."""
-    found = {}
+    found: dict[object, str] = {}
     for role, spellings in _NAMES.items():
         matches = [column for column in table if "".join(filter(str.isalpha, str(column).lower())) in spellings]
         if len(matches) > 1:

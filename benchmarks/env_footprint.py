@@ -1,0 +1,50 @@
+"""What a pool of env workers costs: memory, CPU when idle, and time per step as the envs grow in number."""
+
+import time
+from statistics import median
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks.peers import spread
+from benchmarks.step_rate import steps_per_second
+from ding_lite.envs import BaseEnv, BaseEnvTimestep, SubprocessEnvManager
+
+
+class NumpyOnly(BaseEnv):
+    def reset(self) -> np.ndarray:
+        from gymnasium import spaces
+
+        self.action_space = spaces.Discrete(2)
+        return np.random.rand(64)
+
+    def step(self, action: Any) -> BaseEnvTimestep:
+        return BaseEnvTimestep(np.random.rand(64), 0.0, np.random.rand() < 0.01, {})
+
+
+def workers() -> list[psutil.Process]:
+    return [child for child in psutil.Process().children() if "spawn_main" in " ".join(child.cmdline())]
+
+
+def main() -> None:
+    with SubprocessEnvManager([NumpyOnly] * 16) as manager:
+        manager.launch()
+        for _ in range(2000):
+            manager.step_batch(np.zeros(16, int))
+        print(f"A worker's resident memory: {max(worker.memory_info().rss for worker in workers()) / 1e6:.0f} MB")
+        before = sum(sum(worker.cpu_times()[:2]) for worker in workers())
+        time.sleep(5)
+        print(
+            f"CPU used by the pool in 5 idle seconds: {sum(sum(w.cpu_times()[:2]) for w in workers()) - before:.2f} s"
+        )
+    rates: dict[int, list[float]] = {64: [], 640: []}
+    for _ in range(5):
+        for envs, own in rates.items():
+            own.append(steps_per_second("ding_lite", "cartpole", envs, 1.0))
+    for envs, own in rates.items():
+        print(f"{envs} CartPoles: {spread(own)} steps/s, {1e6 / median(own):.1f} microseconds a step")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def without_reports(request, monkeypatch):
+    """Drawing a report takes longer than most tests' training. Tests that read one ask for `with_reports`."""
+    if "with_reports" not in request.fixturenames and request.path.parent.name != "envs":
+        monkeypatch.setattr("ding_lite.entry.finishing.write_report", lambda *arguments: None)
+
+
+@pytest.fixture
+def with_reports():
+    pass

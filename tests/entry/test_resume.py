@@ -1,0 +1,276 @@
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from ding_lite import Callback, load_policy, serial_pipeline
+from ding_lite.entry import eval
+from ding_lite.entry.cli import main
+from ding_lite.envs import EnvError
+from ding_lite.experiment.run_folder import RunFolder
+from ding_lite.utils import CheckpointError, ConfigError, TrainingError
+from tests.running import CLI, ENVIRON, ROOT, checkpoint, config, metrics, result, same, script, wait_until
+from tests.toy_envs import Counter
+
+PRIORITISED = dict(priority=True, priority_IS_weight=True, learn=dict(lr_scheduler=dict(epoch_num=100)))
+
+
+def assert_in_order(lines):
+    for name in ("env_step", "train_iter", "wall_seconds"):
+        values = [line[name] for line in lines]
+        assert values == sorted(values), name
+    assert len({line["env_step"] for line in lines}) == len(lines)
+
+
+def buffer(run="run"):
+    return dict(np.load(Path(run, "ckpt/replay_buffer.npz")))
+
+
+def test_resuming_a_finished_run_restores_and_rewrites_exactly_the_same_state():
+    serial_pipeline(config(policy_keys=PRIORITISED), seed=3)
+    before, arrays, lines = checkpoint(), buffer(), metrics()
+    serial_pipeline(config(policy_keys=PRIORITISED), resume=True)
+    after = checkpoint()
+    before["history"].pop("totals"), after["history"].pop("totals")
+    assert same(before, after) and same(arrays, buffer()) and metrics() == lines
+    assert len(np.unique(arrays["priority"])) > 100
+
+
+class Tape(Counter):
+    """Plays one fixed episode of 4 steps whatever its seed, so that a stop between episodes loses nothing."""
+
+    def reset(self):
+        self.length, self.obs = 4, np.zeros(3, np.float32)
+        return self.obs
+
+
+@pytest.mark.parametrize(
+    ("policy", "keys", "steps"), [("dqn", PRIORITISED | dict(random_collect_size=96), 256), ("ppo", {}, 256)]
+)
+def test_a_stopped_and_resumed_run_equals_one_that_never_stopped(policy, keys, steps):
+    serial_pipeline(config(Tape, policy, 2 * steps, exp_name="whole", policy_keys=keys))
+    serial_pipeline(config(Tape, policy, steps, policy_keys=keys))
+    serial_pipeline(config(Tape, policy, 2 * steps, policy_keys=keys), resume=True)
+    assert (
+        same(checkpoint("whole")["policy"], checkpoint()["policy"])
+        and checkpoint("whole")["clock"] == checkpoint()["clock"]
+    )
+    assert_in_order(metrics())
+
+
+def test_the_best_checkpoint_is_not_replaced_by_a_worse_one_after_resuming():
+    class Declining(Counter):
+        def step(self, action):
+            return super().step(action)._replace(reward=0 if Path("run/result.json").exists() or worse else 1)
+
+    worse = False
+    serial_pipeline(config(Declining))
+    best, worse = Path("run/ckpt/ckpt_best.pth.tar").read_bytes(), True
+    serial_pipeline(config(Declining, steps=600), resume=True)
+    assert Path("run/ckpt/ckpt_best.pth.tar").read_bytes() == best
+    assert (result()["eval_value"], result()["best_eval_value"]) == (0, 5)
+
+
+def test_resume_continues_the_newest_sibling_and_says_which(capsys):
+    serial_pipeline(config(steps=200))
+    newest = serial_pipeline(config(steps=200)).run_dir
+    assert serial_pipeline(config(log_level="info"), resume=True).run_dir == newest
+    assert f"Resuming {newest} from 200" in capsys.readouterr().out and result()["env_step"] == 200
+
+
+def test_a_config_that_no_longer_fits_is_refused_with_its_keys():
+    with pytest.raises(CheckpointError, match="no run to resume"):
+        serial_pipeline(config(), resume=True)
+    serial_pipeline(config(steps=200))
+    with pytest.raises(CheckpointError) as caught:
+        serial_pipeline(config(policy_keys=dict(nstep=9), env_keys=dict(stop_value=5)), seed=4, resume=True)
+    assert re.findall(r"^  (\S+): (.*) in the checkpoint, (.*) now", str(caught.value), re.M) == [
+        ("seed", "0", "4"),
+        ("policy.nstep", "3", "9"),
+    ]
+
+
+def test_two_runs_cannot_write_to_one_folder():
+    serial_pipeline(config(steps=200))
+    with RunFolder(Path("run")), pytest.raises(ConfigError, match="Another run is writing"):
+        serial_pipeline(config(), resume=True)
+
+
+def test_a_failing_env_leaves_its_last_good_state_and_the_way_to_resume(capsys):
+    class Failing(Counter):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            assert self.steps < 70, "tired"
+            return super().step(action)
+
+    with pytest.raises(EnvError, match="tired"):
+        serial_pipeline(config(Failing))
+    assert checkpoint()["clock"]["env_step"] == 276 and "resume=True" in capsys.readouterr().err
+    serial_pipeline(config(Failing), resume=True)
+    assert result()["env_step"] == 400
+    assert_in_order(metrics())
+
+
+def test_restarts_are_counted_in_the_metrics():
+    class Fragile(Counter):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            return super().step(action)._replace(reward=np.nan if self.steps == 60 else 1)
+
+    serial_pipeline(config(Fragile, env_keys=dict(manager=dict(on_error="restart"))))
+    assert metrics()[-1]["env/restarts"] == 4 and np.isin(buffer()["reward"], [0, 1]).all()
+
+
+def test_a_non_finite_loss_stops_the_run_before_it_reaches_a_checkpoint():
+    class Huge(Counter):
+        def step(self, action):
+            return super().step(action)._replace(reward=1e30)
+
+    with pytest.raises(TrainingError, match="q_loss is inf"):
+        serial_pipeline(config(Huge, policy_keys=dict(reward_norm=False)))
+    assert checkpoint()["clock"]["train_iter"] == 0
+
+
+def test_a_signal_in_mid_update_waits_for_the_update():
+    class Signalling(torch.nn.Linear):
+        def forward(self, obs):
+            if self.training:
+                os.kill(os.getpid(), signal.SIGINT)
+            return super().forward(obs)
+
+    handler = signal.getsignal(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        serial_pipeline(config(), model=Signalling(4, 2))
+    assert checkpoint()["clock"]["train_iter"] == checkpoint()["policy"]["optimiser._extra_state"]["steps"] == 1
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def start_cli(*arguments):
+    Path("my config.py").write_text(f"main_config = {config(steps=10**6)}")
+    command = [
+        *CLI,
+        "-c",
+        "my config.py",
+        "--set",
+        "policy.learn.learner.hook.save_ckpt_after_seconds=0.02",
+        *arguments,
+    ]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=ENVIRON, start_new_session=True)
+
+
+def logged_steps():
+    steps = (
+        re.findall(r'"env_step": (\d+),', Path("run/metrics.jsonl").read_text())
+        if Path("run/metrics.jsonl").exists()
+        else []
+    )
+    return int(steps[-1]) if steps else -1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_a_checkpoint_and_prints_a_command_that_resumes(number):
+    run = start_cli("-s", "5", "--set", "env.manager.type=subprocess")
+    wait_until(lambda: logged_steps() > 0)
+    os.killpg(run.pid, number)
+    errors = run.communicate(timeout=60)[1]
+    assert run.returncode == 130 and "Traceback" not in errors
+    stopped_at = checkpoint()["clock"]["env_step"]
+    assert stopped_at == metrics()[-1]["env_step"]
+    assert main([*shlex.split(errors.splitlines()[-1])[3:], "--env-step", str(stopped_at + 160)]) == 0
+    assert (result()["env_step"], result()["train_iter"]) == (
+        stopped_at + 160,
+        pytest.approx((stopped_at + 60) / 8, abs=2),
+    )
+    assert_in_order(metrics())
+
+
+@pytest.mark.slow
+def test_a_run_killed_at_20_random_moments_resumes_from_a_whole_checkpoint_each_time():
+    rng, last, reached, best = np.random.default_rng(0), Path("run/ckpt/ckpt_last.pth.tar"), 0, -np.inf
+    for kill in range(20):
+        written = last.stat().st_mtime_ns if kill else 0
+        run = start_cli("--set", "policy.eval.evaluator.eval_freq=20", *["--resume"] * bool(kill))
+        wait_until(lambda: run.poll() is not None or (last.exists() and last.stat().st_mtime_ns > written))  # noqa: B023
+        time.sleep(rng.uniform(0, 0.5))
+        run.kill()
+        assert run.communicate()[1] == "" and run.returncode == -signal.SIGKILL
+        assert load_policy(last).predict(np.zeros(4)) in (0, 1)
+        assert checkpoint()["clock"]["env_step"] >= reached and checkpoint(name="best")["history"]["eval_value"] >= best
+        reached, best = checkpoint()["clock"]["env_step"], checkpoint(name="best")["history"]["eval_value"]
+    assert main(["-c", "my config.py", "--resume", "--env-step", str(reached + 500)]) == 0
+    assert reached > 2000 and result()["best_eval_value"] >= best
+    assert_in_order(metrics())
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint_whole():
+    serial_pipeline(config(steps=200))
+    before = {path.name: path.read_bytes() for path in Path("run/ckpt").glob("ckpt_*")}
+    program = script(f"""
+import resource
+from ding_lite import serial_pipeline
+resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # writes fail part of the way in, as on a full disk
+serial_pipeline({config()}, resume=True)
+""")
+    assert "The previous version is whole" in program.communicate(timeout=60)[1].splitlines()[-1]
+    assert {path.name: path.read_bytes() for path in Path("run/ckpt").glob("*ckpt_*")} == before
+
+
+class Payload:
+    def __reduce__(self):
+        return Path.touch, (Path("code ran"),)
+
+
+def test_a_bad_checkpoint_is_explained_and_never_runs_code():
+    serial_pipeline(config(steps=200))
+    good, bad = Path("run/ckpt/ckpt_last.pth.tar").read_bytes(), Path("bad.pth.tar")
+    middle = len(good) // 2
+    for make, words in [
+        (lambda: None, "There is no checkpoint"),
+        (lambda: bad.write_bytes(good[:middle]), "truncated or damaged"),
+        (lambda: bad.write_bytes(good[:middle] + b"\xff" * 200 + good[middle + 200 :]), "truncated or damaged"),
+        (lambda: torch.save({"model": torch.zeros(1)}, bad), "another program wrote it"),
+        (lambda: torch.save(checkpoint() | {"config": Payload()}, bad), "never loaded"),
+        (lambda: torch.save(checkpoint() | {"format_version": 2}, bad), "format version 2.*Upgrade"),
+    ]:
+        make()
+        with pytest.raises(CheckpointError, match=words):
+            load_policy(bad)
+    assert not Path("code ran").exists()
+    Path("run/ckpt/replay_buffer.npz").write_bytes(b"PK")
+    with pytest.raises(CheckpointError, match=r"replay_buffer\.npz is damaged"):
+        serial_pipeline(config(), resume=True)
+
+
+def test_load_path_starts_a_new_run_from_the_weights():
+    class Stop(Callback):
+        def after_evaluation(self, run, metrics):
+            run.stop()
+
+    serial_pipeline(config())
+    keys = dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run="run/ckpt/ckpt_last.pth.tar"))))
+    serial_pipeline(config(exp_name="next", policy_keys=keys), callbacks=[Stop()])
+    assert (result("next")["env_step"], result("next")["eval_value"]) == (0, result()["eval_value"])
+
+
+def test_the_format_1_run_folder_still_opens_whole():
+    """Never regenerate this folder: it stands for the runs that users already have."""
+    shutil.copytree(ROOT / "tests/fixtures/format_1", "run")
+    before, arrays = result(), buffer()
+    assert eval(load_path="run") == before["best_eval_value"]
+    assert eval(load_path="run/ckpt/ckpt_last.pth.tar") == before["eval_value"]
+    serial_pipeline(ROOT / "tests/fixtures/format_1.json", max_env_step=before["env_step"] + 32, resume=True)
+    assert result()["train_iter"] > before["train_iter"]
+    assert (buffer()["obs/obs"][: len(arrays["reward"])] == arrays["obs/obs"]).all()
+    assert_in_order(metrics())

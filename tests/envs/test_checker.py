@@ -1,0 +1,46 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from ding_lite.envs import BaseEnvTimestep, EnvError, check_env
+from tests.toy_envs import Aim, Counter, Faulty, Guess
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("env", [Counter(), Aim, partial(Guess, "dict", masked=True), "CartPole-v1"], ids=str)
+def test_a_good_env_passes_in_silence(env):
+    assert check_env(env, steps=200) is None
+
+
+def test_every_problem_is_reported_once():
+    class Broken(Faulty):
+        def step(self, action):
+            obs, _, done, _ = super().step(action)
+            if self.calls["step"] == 30:
+                raise KeyError("price")
+            return BaseEnvTimestep({**obs, "state": np.full((4, 6), np.nan), "image": [1], "more": 1}, None, done, 5)
+
+    with pytest.raises(EnvError, match="Broken has 7 problems") as caught:
+        check_env(partial(Broken, "close", 1, "raise"))
+    for words in (
+        "has NaN",
+        "has shape (1,)",
+        "extra key",
+        "reward is None",
+        "info is 5",
+        "KeyError",
+        "close(): raised",
+    ):
+        assert words in str(caught.value)
+
+
+def test_an_env_that_ignores_its_seed_or_never_ends_gets_a_warning():
+    class Unseeded(Counter):
+        def reset(self):
+            return super().reset() + np.random.default_rng().random()
+
+    with pytest.warns(UserWarning, match="plays differently twice"):
+        check_env(Unseeded())
+    with pytest.warns(UserWarning, match="No episode of Counter ended"):
+        check_env(Counter(dict(length=-1)))

@@ -1,0 +1,59 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from ding_lite.config import ConfigError
+from ding_lite.envs import EnvError
+from ding_lite.envs.factories import GymFactory, gym_spec
+from tests.envs.managers import launched, play
+from tests.toy_envs import Aim, Guess
+
+native = pytest.mark.parametrize("kind", ["gym_vector", pytest.param("env_pool", marks=pytest.mark.slow)])
+
+
+def cartpoles(count):
+    return [GymFactory("CartPole-v1", {}, gym_spec("CartPole-v1"))] * count
+
+
+@native
+def test_the_reset_step_is_no_transition(kind):
+    with launched(kind, cartpoles(3)) as manager:
+        obs, batches = manager.ready_arrays()["obs"], play(manager, 40)
+    ended = np.zeros(3, bool)
+    for batch in batches:
+        assert (batch.valid == ~ended).all()
+        moved = obs[:, 0] + 0.02 * obs[:, 1]  # CartPole's own physics
+        assert np.allclose(batch.final_obs[batch.valid, 0], moved[batch.valid], atol=1e-5)
+        assert all(episode.score == episode.length > 5 for episode in batch.episodes)
+        ended, obs = batch.terminated | batch.truncated, batch.obs
+    assert sum(len(batch.episodes) for batch in batches) >= 9
+
+
+@native
+def test_a_seed_repeats_and_neighbouring_seeds_share_no_stream(kind):
+    def starts(seed):
+        with launched(kind, cartpoles(4), seed) as manager:
+            return [obs.tobytes() for obs in manager.ready_obs.values()]
+
+    assert starts(0) == starts(0)
+    assert len({*starts(0), *starts(1)}) == 8
+
+
+def test_the_validator_names_the_row_at_fault():
+    class Spoilt(Aim):
+        def __init__(self, reward):
+            super().__init__()
+            self.observation_space, self.reward = self.action_space, reward
+
+        def step(self, action):
+            return self.target, self.reward, False, False, {}
+
+    with launched("gym_vector", [partial(Spoilt, 0.0), partial(Spoilt, np.nan)]) as manager:  # noqa: SIM117
+        with pytest.raises(EnvError, match=r"env 1 \(SyncVectorEnv\), step\(\) call 1: reward is NaN"):
+            manager.step_batch([[20], [20]])
+
+
+def test_timeouts_and_restarts_are_refused():
+    with pytest.raises(ConfigError, match="on_error does not work with the gym_vector manager"):
+        launched("gym_vector", [Guess], on_error="restart")

@@ -1,0 +1,50 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from ding_lite.policy.optimiser import Optimiser, Target
+from ding_lite.utils import TrainingError
+
+
+def test_it_takes_the_steps_of_torchs_adam_with_clipping():
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
+    theirs = copy.deepcopy(ours)
+    optimiser = Optimiser(ours.parameters(), lambda: 0.01, max_norm=0.5, eps=1e-3)
+    reference = torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-3)
+    for x in torch.randn(30, 16, 3):
+        optimiser.step((ours(x) - 1).square().mean())
+        reference.zero_grad()
+        (theirs(x) - 1).square().mean().backward()
+        nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+    assert all(torch.allclose(a, b, atol=1e-5) for a, b in zip(ours.parameters(), theirs.parameters()))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda w: w * torch.inf, "value_loss is inf"),
+        (lambda w: (w - 1).sqrt(), "gradient of fine . value_loss is not"),
+    ],
+)
+def test_a_non_finite_loss_or_gradient_is_named_and_never_reaches_the_weights(spoil, words):
+    weight = nn.Parameter(torch.ones(()))
+    optimiser, fine, bad = Optimiser([weight], lambda: 0.1, None), weight * 2, spoil(weight)
+    with pytest.raises(TrainingError, match=words):
+        optimiser.step(fine + bad, fine=fine, value_loss=bad)
+    assert weight.item() == 1
+
+
+def test_a_target_lags_and_follows_by_the_given_share():
+    network = nn.Linear(1, 1, bias=False)
+    nn.init.zeros_(network.weight)
+    target = Target(network, Optimiser(network.parameters(), lambda: 0.1, None))
+    nn.init.constant_(network.weight, 8)
+    seen = [target(torch.ones(1)).item()]
+    for share in (0.25, 1.0):
+        target.follow(share)
+        seen.append(target(torch.ones(1)).item())
+    assert seen == [0, 2, 8]

@@ -1,0 +1,75 @@
+"""Shorthands for tests that train."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from ding_lite.config.nesting import merged
+
+ROOT = Path(__file__).parent.parent
+ENVIRON = {**os.environ, "PYTHONPATH": str(ROOT)}
+CLI = [sys.executable, "-m", "ding_lite.entry"]
+_SMALL = {
+    "dqn": dict(random_collect_size=100, collect=dict(n_sample=16), learn=dict(update_per_collect=2)),
+    "ppo": dict(collect=dict(n_sample=128), learn=dict(batch_size=64, epoch_per_collect=2)),
+}
+
+
+def config(env="CartPole-v1", policy="dqn", steps=400, **sections):
+    """A small, quiet run in ./run. `sections` are laid on top; `env_keys` and `policy_keys` go under those two."""
+    base = dict(
+        exp_name="run",
+        max_env_step=steps,
+        log_level="warning",
+        env={"env_id" if isinstance(env, str) else "type": env}
+        | dict(collector_env_num=4, evaluator_env_num=2, n_evaluator_episode=4, manager=dict(type="base")),
+        policy=dict(type=policy, eval=dict(evaluator=dict(eval_freq=10**6)), **_SMALL.get(policy, {})),
+    )
+    own = dict(env=sections.pop("env_keys", {}), policy=sections.pop("policy_keys", {}))
+    return merged(base, own | sections)
+
+
+def result(run="run"):
+    return json.loads(Path(run, "result.json").read_text())
+
+
+def metrics(run="run"):
+    return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+
+
+def checkpoint(run="run", name="last"):
+    import torch
+
+    return torch.load(Path(run, "ckpt", f"ckpt_{name}.pth.tar"), weights_only=True)
+
+
+def same(first, second):
+    """Deep equality of nested dicts of tensors and plain values."""
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
+    return bool((first == second).all()) if hasattr(first, "shape") else first == second
+
+
+def script(source, **options):
+    Path("script.py").write_text(source)
+    pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=ENVIRON)
+    return subprocess.Popen([sys.executable, "script.py"], **pipes | options)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
