@@ -43,13 +43,13 @@ class ActionField:
         rows = len(env_ids)
         if array.shape != (rows, *self.shape):
             array = self._reshaped(array, rows, agents)
+        if array.ndim == 1 and array.dtype.kind == "i" and self.kind == "discrete" and self._all_within(array.tolist()):
+            return array
         low, high = self.bounds
         if self.kind == "continuous":
             if np.isfinite(array).all():
                 return np.minimum(np.maximum(array.astype(self.dtype, copy=False), low), high)
             wrong = ~np.isfinite(array)
-        elif array.ndim == 1 and array.dtype.kind == "i" and self._all_within(array.tolist()):
-            return array
         else:
             wrong = (array < low) | (array > high) | (array != np.round(array))
             if not wrong.any():

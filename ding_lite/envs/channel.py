@@ -31,7 +31,7 @@ class Channel:
     def read(self) -> Message | None:
         """Take what has arrived, and return the message if it is now whole. Raises EOFError if no more will come."""
         try:
-            data: bytes | bytearray = self._socket.recv(1 << 16)
+            data: bytes | bytearray = self._socket.recv(1 << 18 if self._partial else 448)  # a small buffer is cheaper
         except ConnectionError:
             data = b""
         if not data:
@@ -43,7 +43,8 @@ class Channel:
             mark, number, kind, length = _HEADER.unpack_from(data)
             if mark == _MARK and len(data) >= _HEADER.size + length:
                 end = _HEADER.size + length
-                self._partial = bytearray(data[end:])
+                if self._partial or len(data) > end:
+                    self._partial = bytearray(data[end:])
                 return number, kind, bytes(data[_HEADER.size : end])
         if data is not self._partial:
             self._partial = bytearray(data)

@@ -12,8 +12,8 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from ding_lite.envs.adapter import Adapter, EnvSpec
 from ding_lite.envs.errors import Breach, Call, EnvError, env_error
 from ding_lite.envs.infos import InfoPacker, Infos
-from ding_lite.envs.protocol import Description, Ending, Reply, Request, SliceOptions, StepArrays
-from ding_lite.envs.validator import FLOAT32_MAX, non_finite_rows, obs_writer, read_number, read_reward
+from ding_lite.envs.protocol import NOTHING, Description, Ending, Reply, Request, SliceOptions, StepArrays
+from ding_lite.envs.validator import FLOAT32_MAX, non_finite_rows, obs_writer, read_number, read_reward, surely_finite
 from ding_lite.utils.seeding import derive_seed, seed_shared_generators
 
 EnvFactory = Callable[[], Any]
@@ -56,7 +56,7 @@ class EnvSlice:
             self._status[1] = Call.NONE
             set_bit_generator(callers_stream)
         if not self._faults:
-            return Reply(value)
+            return NOTHING if value is None else Reply(value)
         faults, self._faults = self._faults, {}
         return Reply(value, tuple(faults.values()))
 
@@ -217,10 +217,7 @@ class EnvSlice:
 
     def _screen(self) -> None:
         """One check for NaN and infinity over the whole slice."""
-        for values in self._floats:
-            if not np.vdot(values, values) <= FLOAT32_MAX:  # the fastest pass; huge values also fail it, harmlessly
-                break
-        else:
+        if all(map(surely_finite, self._floats)):
             return
         for row, breach in non_finite_rows(self._spec.obs, self._arrays.obs, self._rows):
             member = self._members[self._rows.start + row]

@@ -17,6 +17,7 @@ class Host:
 
     def __init__(self, env_ids: range, status: memoryview) -> None:
         self.env_ids, self.status = env_ids, status
+        self.rows = slice(env_ids.start, env_ids.stop)
         self.env_name = ""
         self.request: Request | None = None  # set from `send` until its reply is taken
         self.number = 0

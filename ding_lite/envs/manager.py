@@ -232,7 +232,7 @@ class EnvManager:
     def _send_steps(self, supervisor: Supervisor, columns: Arrays, env_ids: list[int]) -> None:
         if env_ids is self._all and not supervisor.interrupted:
             for host in supervisor.hosts:
-                rows = slice(host.env_ids.start, host.env_ids.stop)
+                rows = host.rows
                 self._in_flight[host] = env_ids[rows]
                 host.send(Request.STEP, (None, _rows_of(columns, rows)))
             return
@@ -263,8 +263,9 @@ class EnvManager:
             self._finished.update(ending[0] for ending in endings if ending[3] is not None)
         if env_ids != asked:
             env_ids = asked if self.kind != "async_subprocess" else sorted(env_ids)
-        ids = np.array(env_ids, np.int64)
-        rows = slice(None) if env_ids == self._all else ids
+        whole = env_ids == self._all
+        ids = np.arange(self.env_num) if whole else np.array(env_ids, np.int64)
+        rows = slice(None) if whole else ids
         layout, copy = supervisor.description.spec.obs, self._config.copy_on_get
         return StepBatch(layout, supervisor.arrays, ids, rows, copy, endings, infos)
 

@@ -18,7 +18,7 @@ from ding_lite.envs.channel import Channel, Poller
 from ding_lite.envs.env_slice import EnvFactory
 from ding_lite.envs.errors import Call, EnvError, env_error
 from ding_lite.envs.host import Host
-from ding_lite.envs.protocol import Reply, Request
+from ding_lite.envs.protocol import NOTHING, Reply, Request
 from ding_lite.envs.settings import ManagerConfig
 from ding_lite.envs.starting import start_process
 from ding_lite.envs.worker import STACK_SIGNAL, Assignment, run_worker
@@ -106,12 +106,12 @@ class ProcessHost(Host):
             self.stop()
             return self._fail(f"its worker answered request {number}, not request {self.number}.")
         if not payload:
-            self.reply = Reply()
+            self.reply = NOTHING
             return
         value, faults, rows, notices = pickle.loads(payload)
         if rows and self.arrays:
             for array, values in zip(self.arrays.travelling(with_final_obs=True), rows):
-                array[self.env_ids.start : self.env_ids.stop] = values
+                array[self.rows] = values
         if notices:
             for notice, count in notices.items():
                 self._relay(notice, count)

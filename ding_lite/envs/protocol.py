@@ -32,6 +32,10 @@ class Reply(NamedTuple):
     crashed: bool = False  # the worker is gone, and all of its envs with it
 
 
+NOTHING = Reply()
+"""The usual reply to a step: all that there is to say is in the arrays."""
+
+
 @dataclass(frozen=True)
 class SliceOptions:
     auto_reset: bool

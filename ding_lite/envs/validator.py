@@ -109,10 +109,15 @@ def _leaf_writer(field: Field, out: np.ndarray, rows: tuple[int, ...]) -> Writer
     return write
 
 
+def surely_finite(values: np.ndarray) -> bool:
+    """The fastest pass over an array. Values so large that their squares overflow also fail it."""
+    return float(np.vdot(values, values)) <= FLOAT32_MAX
+
+
 def non_finite_rows(layout: ObsLayout, arrays: Arrays, rows: slice = slice(None)) -> Iterator[tuple[int, Breach]]:
     """The rows (counted from the start of `rows`) that hold NaN or infinity, once for each field that does."""
     for key, array in arrays.items():
-        if array.dtype.kind != "f" or np.isfinite(array[rows]).all():
+        if array.dtype.kind != "f" or surely_finite(array[rows]):
             continue
         for row, values in enumerate(array[rows]):
             reason = "but observations must be finite" + (" in float32" if np.isinf(values).any() else "")

@@ -22,7 +22,7 @@ import cloudpickle
 from ding_lite.envs.channel import Channel, Message, Poller
 from ding_lite.envs.env_slice import EnvFactory, EnvSlice
 from ding_lite.envs.errors import env_error
-from ding_lite.envs.protocol import STATUS_SIZE, Reply, Request, SliceOptions, StepArrays
+from ding_lite.envs.protocol import NOTHING, STATUS_SIZE, Reply, Request, SliceOptions, StepArrays
 from ding_lite.envs.shared_block import SharedBlock
 from ding_lite.utils.notices import Notice, captured
 
@@ -91,13 +91,13 @@ class _Server:
             arguments = self._prepare(request, arguments)
         if self._assignment.core is not None and request is (Request.BUILD if self._pinned else Request.STEP):
             self._pin(request is Request.STEP)
-        reply: Reply = self._slice.serve(request, arguments) if self._slice else Reply()
+        reply: Reply = self._slice.serve(request, arguments) if self._slice else NOTHING
         rows = None
         if self._assignment.block is None and self._arrays:
             env_ids = self._assignment.env_ids
             ended = request is Request.STEP and reply.value is not None and bool(reply.value[0])
             rows = [array[env_ids.start : env_ids.stop] for array in self._arrays.travelling(ended)]
-        if reply.value is None and not (reply.faults or rows or self._notices):
+        if reply is NOTHING and not (rows or self._notices):
             return b""
         if request is Request.CALL:
             reply = _pickled_results(reply, *arguments[:2])

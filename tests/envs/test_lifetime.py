@@ -57,7 +57,7 @@ ENDINGS = {
 
 def assert_nothing_is_left(ending, signal_number, context):
     segments = set(os.listdir("/dev/shm"))
-    with script(PROGRAM.format(ending=ending, context=context), stdout=Path("out").open("w"), stderr=None) as program:  # noqa: SIM115
+    with script(PROGRAM.format(ending=ending, context=context), stdout=Path("out").open("w"), stderr=None) as program:
         wait_until(Path("ready").exists)
         family = psutil.Process(program.pid).children(recursive=True)
         assert len(family) >= 4

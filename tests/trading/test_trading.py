@@ -111,7 +111,7 @@ def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(caps
     results = json.loads(Path("run/backtest.json").read_text())
     assert {split: list(own) for split, own in results.items()} == dict.fromkeys(
         ["train", "validation", "test"],
-        ["agent", "cash", "buy_and_hold", "random"],  # noqa: RUF024
+        ["agent", "cash", "buy_and_hold", "random"],
     )
     assert results["test"]["cash"] == dict(total_return=0, sharpe=None, max_drawdown=0, turnover=0, trades=0)
     best = json.loads(Path("run/result.json").read_text())["best_eval_value"]

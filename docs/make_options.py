@@ -1,0 +1,72 @@
+"""Writes docs/options.md from the schemas. Run it after changing an option: python -m docs.make_options"""
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from ding_lite.config import Schema
+from ding_lite.entry.compiling import RunConfig
+from ding_lite.entry.env_setup import EnvConfig
+from ding_lite.utils import POLICY_REGISTRY
+from dizoo.trading.settings import TradingConfig
+
+PAGE = Path(__file__).with_name("options.md")
+Row = tuple[str, str, str]  # key, default, meaning
+
+
+@cache
+def docstrings(schema: type) -> dict[str, str]:
+    body = ast.parse(textwrap.dedent(inspect.getsource(schema))).body[0].body  # type: ignore[attr-defined]
+    return {
+        ast.unparse(field.target): " ".join(ast.literal_eval(text.value).split())
+        for field, text in pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
+
+
+def rows(schema: type[Schema], path: str, values: Any = None) -> Iterator[Row]:
+    parents = [parent for parent in schema.__mro__ if issubclass(parent, Schema)]
+    for name, field in schema.model_fields.items():
+        default = field.default if values is None else getattr(values, name)
+        meaning = next((docstrings(parent)[name] for parent in parents if name in docstrings(parent)), "")
+        if get_origin(field.annotation) is Literal and len(choices := get_args(field.annotation)) > 1:
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+        if meaning and not isinstance(default, Schema):
+            yield f"{path}{name}", "required" if field.is_required() else f"`{default!r}`", meaning
+        for section in (field.annotation, *get_args(field.annotation)):
+            if isinstance(section, type) and issubclass(section, Schema):
+                yield from rows(section, f"{path}{name}.", default)
+
+
+def table(title: str, own: list[Row]) -> str:
+    lines = [f"| `{key}` | {default} | {meaning} |" for key, default, meaning in own]
+    return "\n".join([f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *lines, ""])
+
+
+def page() -> str:
+    """An option is described once, under the algorithms that share it, with each one's default."""
+    names = [name for name in POLICY_REGISTRY.query() if POLICY_REGISTRY.get(name).__module__.startswith("ding_lite.")]
+    defaults: dict[tuple[str, str], dict[str, str]] = {}
+    for name in names:
+        for key, default, meaning in rows(POLICY_REGISTRY.get(name).Config, "policy."):
+            defaults.setdefault((key, meaning), {})[name] = default
+    groups: dict[tuple[str, ...], list[Row]] = {}
+    for (key, meaning), own in defaults.items():
+        usual = max(own.values(), key=list(own.values()).count)
+        others = [f"{name}: {default}" for name, default in own.items() if default != usual]
+        groups.setdefault(tuple(own), []).append((key, "; ".join([usual, *others]), meaning))
+    parts = ["# Options\n\nGenerated from the schemas by `python -m docs.make_options`.\n"]
+    parts += [table("The top level", list(rows(RunConfig, ""))), table("Envs", list(rows(EnvConfig, "env.")))]
+    parts.append(table("The trading env", list(rows(TradingConfig, "env."))))
+    for group in sorted(groups, key=lambda group: (-len(group), group)):
+        parts.append(table("Every algorithm" if len(group) == len(names) else ", ".join(group), sorted(groups[group])))
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
