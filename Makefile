@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
-ALL_EXTRAS := dev,envpool,onnx,video,atari
+ALL_EXTRAS := dev,envpool,onnx,video,atari,box2d,mujoco
 
 .PHONY: run test test-all lint format bench
 
@@ -28,6 +28,7 @@ format: .venv/.dev
 bench: .venv/.all
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.env_speed
+	$(BIN)/python -m benchmarks.train_speed
 
 .venv/.core: setup.cfg constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -27,7 +27,8 @@ def main() -> None:
     if run.returncode:
         sys.exit(run.returncode)
     print(
-        f"First env step within {first_step:.1f} s; {time.perf_counter() - started:.0f} s in all; peak PSS {peak / 1e6:.0f} MB"
+        f"First env step within {first_step:.1f} s; "
+        f"{time.perf_counter() - started:.0f} s in all; peak PSS {peak / 1e6:.0f} MB"
     )
 
 

@@ -13,6 +13,7 @@ from ding_lite.config import Schema
 from ding_lite.entry.compiling import RunConfig
 from ding_lite.entry.env_setup import EnvConfig
 from ding_lite.utils import POLICY_REGISTRY
+from dizoo.atari import AtariConfig
 from dizoo.trading.settings import TradingConfig
 
 PAGE = Path(__file__).with_name("options.md")
@@ -63,6 +64,7 @@ def page() -> str:
     parts = ["# Options\n\nGenerated from the schemas by `python -m docs.make_options`.\n"]
     parts += [table("The top level", list(rows(RunConfig, ""))), table("Envs", list(rows(EnvConfig, "env.")))]
     parts.append(table("The trading env", list(rows(TradingConfig, "env."))))
+    parts.append(table("The atari env", list(rows(AtariConfig, "env."))))
     for group in sorted(groups, key=lambda group: (-len(group), group)):
         parts.append(table("Every algorithm" if len(group) == len(names) else ", ".join(group), sorted(groups[group])))
     return "\n".join(parts)

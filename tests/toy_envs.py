@@ -134,3 +134,61 @@ class Aim(gymnasium.Env):
         reward = 1 - abs(float(action[0] - self.target[0])) / 10
         self.t, self.target = self.t + 1, self.np_random.uniform(13, 27, 1)
         return self.target, reward, self.t == 5, False, {}
+
+
+class Recall(gymnasium.Env):
+    """Shows a sign at the first step only, and pays 1 for naming it at the fifth. Guessing earns ½."""
+
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.sign = 0, int(self.np_random.integers(2))
+        return [2.0 * self.sign - 1, 0], {}
+
+    def step(self, action):
+        self.t += 1
+        return [0, self.t], float(self.t == 5 and action == self.sign), self.t == 5, False, {}
+
+
+class Corridor(gymnasium.Env):
+    """Walk to the far end, six steps away. Only arriving pays, and each step costs, so the best return is 0.75."""
+
+    def __init__(self, continuous=False):
+        self.action_space = spaces.Box(-3, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = self.place = 0
+        return [0], {}
+
+    def step(self, action):
+        move = (float(action[0]) + 1) / 2 * 1.1 if np.ndim(action) else 2 * action - 1
+        self.t, self.place = self.t + 1, max(0, self.place + move)
+        return [self.place], 1.0 if self.place >= 6 else -0.05, self.place >= 6, self.t == 40, {}
+
+
+class BitFlip(gymnasium.Env):
+    """A goal env: flip bits until they match. With many bits, chance never finds the reward."""
+
+    def __init__(self, bits=10):
+        self.bits, self.action_space = bits, spaces.Discrete(bits)
+
+    def observe(self):
+        return {"achieved_goal": self.state.copy(), "desired_goal": self.goal}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, (self.state, self.goal) = 0, self.np_random.integers(2, size=(2, self.bits))
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        self.state[action] ^= 1
+        solved = bool(self.compute_terminated(self.state, self.goal, {}))
+        return self.observe(), solved - 1.0, solved, self.t == self.bits, {"eval_episode_return": float(solved)}
+
+    def compute_reward(self, achieved, desired, info):
+        return self.compute_terminated(achieved, desired, info) - 1.0
+
+    def compute_terminated(self, achieved, desired, info):
+        return (achieved == desired).all(-1)

@@ -3,6 +3,7 @@
 import ast
 import math
 import os
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,9 +60,33 @@ def plain(value: Any) -> Any:
     if hasattr(value, "__name__"):
         return f"<{getattr(value, '__qualname__', value.__name__)}>"
     if isinstance(shape := getattr(value, "shape", None), tuple):
-        return f"<{type(value).__name__} of shape {tuple(shape)}>"
+        return f"<{type(value).__name__} of shape {tuple(shape)}{_checksum(value)}>"
     text = brief(value)
     return f"<{type(value).__name__}>" if "0x" in text else text
+
+
+def _checksum(array: Any) -> str:
+    """So that resuming notices other data of the same shape."""
+    try:
+        columns = [array[name] for name in array.columns] if hasattr(array, "columns") else [array]
+        parts = (np.asarray(column) for column in columns)
+        data = b"".join(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes() for part in parts)
+    except Exception:
+        return ""
+    return f", checksum {zlib.crc32(data):08x}"
+
+
+def first_unplain_key(section: Mapping[Any, Any]) -> str | None:
+    """The first key whose value `plain` would change."""
+
+    def survives(value: Any) -> bool:
+        if isinstance(value, Mapping):
+            return all(type(key) is str and survives(item) for key, item in _entries(value))
+        if type(value) is list:
+            return all(map(survives, value))
+        return value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
+
+    return next((str(key) for key, value in _entries(section) if not survives(value)), None)
 
 
 def with_assignment(config: Mapping[str, Any], assignment: str) -> dict[str, Any]:

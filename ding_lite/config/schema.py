@@ -18,7 +18,9 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class Schema(BaseModel):
     """A section of a config. Unknown keys are errors, and an attribute's docstring documents its option."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, arbitrary_types_allowed=True, defer_build=True, coerce_numbers_to_str=True
+    )
 
     @field_validator("*", mode="before")
     @classmethod
@@ -101,6 +103,8 @@ def _key_in(values: Any, location: tuple[int | str, ...], keep_last: bool) -> st
 
 def _leaf_types(annotation: Any) -> Iterator[Any]:
     arguments = get_args(annotation)
+    if isinstance(annotation, bool):  # in a Literal
+        yield bool
     if not arguments and (isinstance(annotation, type) or annotation is Any):
         yield annotation
     for argument in arguments:

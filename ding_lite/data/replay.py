@@ -1,8 +1,9 @@
-"""The replay buffer: a preallocated ring in which every observation is stored once.
+"""The replay buffer: a preallocated ring in which every observation, and every frame of a stack, is stored once.
 
-A slot holds an observation and, once the env has stepped from it, that step's action and reward and a link to
-the slot of the next observation. An episode's last observation takes a slot that starts no transition. Links
-never cross episodes, and they do cross collections, so n-step returns are simply read off them.
+A slot holds an observation and, once the env has stepped from it, that step's action and reward. An episode's
+slots form a chain; its last one starts no transition. Chains never cross episodes, and they do cross collections,
+so n-step returns and sequences are simply read off them. Of k stacked frames a slot keeps only the newest, and the
+chain begins with k − 1 slots that hold nothing but the first observation's older frames.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,9 @@ import psutil
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.layout import Arrays
 from ding_lite.rl_utils.returns import nstep_return
-from ding_lite.utils.errors import ConfigError, byte_size
+from ding_lite.utils.errors import ConfigError, TrainingError, byte_size
+
+_COLUMNS = ("reward", "terminated", "starts", "earlier", "later", "successor")
 
 
 @dataclass
@@ -30,66 +33,94 @@ class Transitions:
 
 
 class ReplayBuffer:
-    def __init__(self, capacity: int, obs: Arrays, action: Arrays) -> None:
-        """`obs` and `action` are example batches, which give the shapes and dtypes."""
+    def __init__(self, capacity: int, obs: Arrays, action: Arrays, frame_stack: int = 1) -> None:
+        """`obs` and `action` are example batches. A uint8 field with `frame_stack` frames first is a stack."""
         self.capacity = capacity
-        _refuse_if_too_large(capacity, sum(array[0].nbytes for array in (*obs.values(), *action.values())) + 21)
+        self._stacked = [
+            key
+            for key, array in obs.items()
+            if frame_stack > 1 and array.dtype == np.uint8 and array.ndim > 2 and array.shape[1] == frame_stack
+        ]
+        self._depth = frame_stack if self._stacked else 1
+        obs = self._newest(obs)
+        _refuse_if_too_large(capacity, sum(array[0].nbytes for array in (*obs.values(), *action.values())) + 30)
         self.obs = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in obs.items()}
         self.action = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in action.items()}
         self.reward = np.zeros(capacity, np.float32)
         self.terminated = np.zeros(capacity, bool)
-        self.next_slot = np.full(capacity, -1)  # of the next observation; -1 where no transition starts
-        self.successor = np.full(capacity, -1)  # the same, but -1 unless a transition starts there too
+        # The links are -1 where there is none; writes to -1 land in a spare last entry.
+        self.starts = np.zeros(capacity + 1, bool)  # a transition starts here
+        self.earlier, self.later = np.full(capacity + 1, -1), np.full(capacity + 1, -1)
+        self.successor = np.full(capacity + 1, -1)  # `later`, where a transition starts there too
         self._written = 0  # slots ever used; a slot's serial number modulo the capacity is its place
         self._transitions = 0
         self._open = np.full(0, -1)  # for each env, the serial number of its latest observation's slot
-        self._before_open = np.full(0, -1)  # and of the slot before that
 
     def __len__(self) -> int:
         return self._transitions
 
+    @property
+    def most_at_once(self) -> int:
+        """The longest rollout that `add` takes."""
+        return self.capacity // (self._depth + 1)
+
     def add(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
-        """Store at most half the capacity at once. Returns the slots overwritten, and those of the new transitions."""
-        env_id, previous, capacity = rollout.env_id, rollout.predecessor, self.capacity
+        """Returns the slots at which transitions were lost, and those at which the new ones start."""
+        env_id, previous, capacity, depth = rollout.env_id, rollout.predecessor, self.capacity, self._depth
+        self._check_stacks(rollout)
         if (missing := env_id.max() + 1 - len(self._open)) > 0:
-            self._open, self._before_open = (
-                np.append(a, np.full(missing, -1)) for a in (self._open, self._before_open)
-            )
-        oldest_kept = max(0, self._written + 2 * len(rollout) - capacity)
-        # A row needs a slot for its own observation only if that is not stored yet as an earlier row's next one.
-        own = (previous < 0) & (rollout.first | (self._open[env_id] < oldest_kept))
-        after = self._written - 1 + (own + 1).cumsum()
-        start = np.where(own, after - 1, np.where(previous < 0, self._open[env_id], after[previous]))
-        before = np.where(previous < 0, self._before_open[env_id], start[previous])
-        self._open[env_id], self._before_open[env_id] = after, start  # each env's last row wins
-        fresh = np.arange(self._written, after[-1] + 1) % capacity
-        self._written += len(fresh)
-        self._transitions += len(rollout) - int(np.count_nonzero(self.next_slot[fresh] >= 0))
-        self.next_slot[fresh] = self.successor[fresh] = -1
-        linked = ~own & (before >= max(0, self._written - capacity))
-        start, after = start % capacity, after % capacity
-        self.successor[before[linked] % capacity] = start[linked]
-        self.next_slot[start], self.reward[start], self.terminated[start] = after, rollout.reward, rollout.terminated
+            self._open = np.append(self._open, np.full(missing, -1))
+        opens, inherited = previous < 0, self._open[env_id]
+        # A row needs slots for its own observation only if that is not stored as an earlier row's next one.
+        own = opens & (rollout.first | (inherited < max(0, self._written + (depth + 1) * len(rollout) - capacity)))
+        after = self._written - 1 + (own * depth + 1).cumsum()
+        start = np.where(own, after - 1, np.where(opens, inherited, after[previous])) % capacity
+        self._open[env_id] = after  # each env's last row wins
+        lost = self._release(int(after[-1]) + 1)
+        after %= capacity
+        self.later[start], self.earlier[after] = after, start
+        self.reward[start], self.terminated[start] = rollout.reward, rollout.terminated
         for key, array in self.action.items():
             array[start] = rollout.action[key]
-        for key, array in self.obs.items():
-            array[start[own]] = rollout.obs[key][own]
-            array[after] = rollout.next_obs[key]
-        return fresh, start
+        for key, values in self._newest(rollout.next_obs).items():
+            self.obs[key][after] = values
+        if len(rows := own.nonzero()[0]):
+            self._begin_chains(start[rows], take(rollout.obs, rows))
+        if depth > 1:
+            start = start[(self._frames(start) >= 0).all(1)]
+        self.starts[start], self.successor[self.earlier[start]] = True, start
+        self.successor[-1] = -1
+        self._transitions += len(start)
+        return lost, start
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Slots that start a transition, uniformly and with replacement."""
         used, found = min(self._written, self.capacity), np.empty(0, np.int64)
         while len(found) < count:
             slots = rng.integers(used, size=count * used // self._transitions + 16)
-            found = np.concatenate([found, slots[self.next_slot[slots] >= 0]])
+            found = np.concatenate([found, slots[self.starts[slots]]])
         return found[:count]
 
     def read(self, slots: np.ndarray, gamma: float, nstep: int) -> Transitions:
         """Copies of the transitions that start at `slots`."""
         reward, discount, last = nstep_return(slots, self.reward, self.terminated, self.successor, gamma, nstep)
-        obs, next_obs = take(self.obs, slots), take(self.obs, self.next_slot[last])
+        obs, next_obs = self.observations(slots), self.observations(self.later[last])
         return Transitions(obs, take(self.action, slots), reward, discount, next_obs)
+
+    def observations(self, slots: np.ndarray) -> Arrays:
+        frames = self._frames(slots) if self._stacked else slots
+        return {key: array.take(frames if key in self._stacked else slots, axis=0) for key, array in self.obs.items()}
+
+    def walk(self, slots: np.ndarray, steps: int, backwards: bool = False) -> np.ndarray:
+        """(slots, up to steps + 1): each slot and the transitions after or before it, padded with -1."""
+        columns = [slots]
+        for _ in range(steps):
+            reached = (self.earlier if backwards else self.successor)[columns[-1]]
+            reached = np.where(self.starts[reached], reached, -1) if backwards else reached
+            if reached.max() < 0:
+                break
+            columns.append(reached)
+        return np.stack(columns, 1)
 
     def state(self) -> Arrays:
         """Views of the used part. Episodes in flight are not continued after `restore`."""
@@ -100,10 +131,50 @@ class ReplayBuffer:
         self._written = int(state["written"])
         for name, array in self._columns().items():
             array[: min(self._written, self.capacity)] = state[name]
-        self._transitions = int(np.count_nonzero(self.next_slot >= 0))
+        self._transitions = int(np.count_nonzero(self.starts))
+
+    def _release(self, written: int) -> np.ndarray:
+        """Free the oldest slots. The transitions whose stacks reach back into them go too."""
+        reused = np.arange(max(self._written, self.capacity), written) % self.capacity
+        self._written, lost = written, reused
+        if len(reused):
+            chain = following = self.later[reused]
+            for _ in range(self._depth - 1):
+                lost, chain = np.union1d(lost, chain[chain >= 0]), self.later[chain]
+            self._transitions -= int(np.count_nonzero(self.starts[lost]))
+            self.starts[lost] = False
+            self.earlier[following] = self.earlier[reused] = self.later[reused] = self.successor[reused] = -1
+        return lost
+
+    def _begin_chains(self, slots: np.ndarray, obs: Arrays) -> None:
+        for key, values in self._newest(obs).items():
+            self.obs[key][slots] = values
+        for age in range(1, self._depth):
+            older = (slots - 1) % self.capacity
+            for key in self._stacked:
+                self.obs[key][older] = obs[key][:, -1 - age]
+            self.later[older], self.earlier[slots], slots = slots, older, older
+
+    def _frames(self, slots: np.ndarray) -> np.ndarray:
+        """(slots, depth): where each stack's frames are, oldest first."""
+        frames = [slots]
+        for _ in range(self._depth - 1):
+            frames.append(self.earlier[frames[-1]])
+        return np.stack(frames[::-1], 1)
+
+    def _newest(self, obs: Arrays) -> Arrays:
+        return obs | {key: obs[key][:, -1] for key in self._stacked}
+
+    def _check_stacks(self, rollout: Rollout) -> None:
+        for key in self._stacked:
+            if not np.array_equal(rollout.obs[key][:, 1:], rollout.next_obs[key][:, :-1]):
+                raise TrainingError(
+                    f"The env declares a stack of {self._depth} frames, but a step did not shift {key!r} by one frame, "
+                    "with the newest last. Give the env the attribute frame_stack = 1 to store whole observations."
+                )
 
     def _columns(self) -> Arrays:
-        columns = {name: getattr(self, name) for name in ("reward", "terminated", "next_slot", "successor")}
+        columns = {name: getattr(self, name) for name in _COLUMNS}
         columns |= {f"obs/{key}": array for key, array in self.obs.items()}
         return columns | {f"action/{key}": array for key, array in self.action.items()}
 
@@ -119,6 +190,6 @@ def _refuse_if_too_large(capacity: int, bytes_per_slot: int) -> None:
     if capacity * bytes_per_slot > available:
         raise ConfigError(
             f"A replay buffer of {capacity:,} transitions needs {byte_size(capacity * bytes_per_slot)}, but "
-            f"{byte_size(available)} of memory is available. Set policy.other.replay_buffer.replay_buffer_size to "
-            f"{int(0.8 * available / bytes_per_slot):,} or less."
+            f"{byte_size(available)} of memory is available, enough for {int(0.8 * available / bytes_per_slot):,}. "
+            "Lower policy.other.replay_buffer.replay_buffer_size."
         )

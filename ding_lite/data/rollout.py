@@ -1,12 +1,14 @@
 """What a collector hands to a learner."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ding_lite.envs.layout import Arrays
+from ding_lite.rl_utils.returns import discounted_sum
 
 
 @dataclass
@@ -20,18 +22,42 @@ class Rollout:
     next_obs: Arrays  # what the step led to, even where it ended the episode
     env_id: np.ndarray
     first: np.ndarray  # the row starts an episode, so it does not continue its env's previous row
+    done: np.ndarray  # the episode ended here, truly or by a time limit
 
     def __len__(self) -> int:
         return len(self.reward)
 
-    def pieces(self, rows: int) -> Iterator["Rollout"]:
+    def select(self, rows: np.ndarray) -> "Rollout":
+        columns: list[Any] = [getattr(self, field.name) for field in fields(self)]
+        return Rollout(*(take(column, rows) if isinstance(column, dict) else column[rows] for column in columns))  # type: ignore[arg-type]
+
+    def after(self, earlier: "Rollout") -> "Rollout":
+        """`earlier`'s rows and then these."""
+        pairs = ([getattr(earlier, field.name), getattr(self, field.name)] for field in fields(self))
+        return Rollout(*(concatenate(pair) if isinstance(pair[0], dict) else np.concatenate(pair) for pair in pairs))  # type: ignore[arg-type]
+
+    def pieces(self, rows: int) -> Iterable["Rollout"]:
         """Consecutive parts of at most `rows` rows."""
-        if len(self) <= rows:
-            yield self
-            return
-        for part in np.array_split(np.arange(len(self)), -(-len(self) // rows)):
-            columns = (getattr(self, field.name) for field in fields(self))
-            yield Rollout(*(take(column, part) if isinstance(column, dict) else column[part] for column in columns))  # type: ignore[arg-type]
+        return (
+            [self]
+            if len(self) <= rows
+            else map(self.select, np.array_split(np.arange(len(self)), -(-len(self) // rows)))
+        )
+
+    def sequences(self, length: int) -> np.ndarray:
+        """(sequences, length): every row once, in consecutive steps of one episode, padded with -1."""
+        if length == 1:
+            return np.arange(len(self))[:, None]
+        steps_before = discounted_sum(np.ones(len(self)), 1.0, self.predecessor) - 1
+        columns, following = [np.flatnonzero(steps_before % length == 0)], np.append(self.successor, -1)
+        while len(columns) < length and following[columns[-1]].max() >= 0:
+            columns.append(following[columns[-1]])
+        return np.stack(columns, 1)
+
+    @property
+    def is_latest(self) -> np.ndarray:
+        """Whether each row is its env's last one here."""
+        return ~np.isin(np.arange(len(self)), previous_row(self.env_id))
 
     @cached_property
     def predecessor(self) -> np.ndarray:

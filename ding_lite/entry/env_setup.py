@@ -9,7 +9,7 @@ from typing import Any
 from easydict import EasyDict
 from pydantic import ConfigDict, create_model
 
-from ding_lite.config.nesting import copied, merged
+from ding_lite.config.nesting import copied, first_unplain_key, merged
 from ding_lite.config.schema import Count, Schema, validate
 from ding_lite.envs.adapter import follows_gymnasium
 from ding_lite.envs.base_env import BaseEnv
@@ -94,6 +94,15 @@ class EnvSetup:
     def section(self) -> dict[str, Any]:
         """The whole section with its defaults filled in. Live objects are the user's own, not copies."""
         return {key: value.model_dump() if isinstance(value, Schema) else copied(value) for key, value in self.cfg}
+
+    def identity(self) -> dict[str, Any]:
+        """For a checkpoint: a key that the section's plain copy cannot hold, and the mark of the env's data."""
+        own = {key: value for key, value in self.section().items() if key != "stop_value"}
+        fingerprint = getattr(self.cls, "data_fingerprint", None)
+        return {
+            "unplain_key": first_unplain_key(own),
+            "data": fingerprint and str(fingerprint(EasyDict(self.section()))),
+        }
 
     def factories(self, role: str, **arguments: Any) -> list[EnvFactory]:
         """For the role "collector" or "evaluator". `arguments` are for a Gymnasium env's constructor."""

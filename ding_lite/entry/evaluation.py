@@ -12,10 +12,12 @@ from ding_lite.config.reading import ConfigSource
 from ding_lite.entry.compiling import compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
 from ding_lite.entry.loading import check_env_fits, policy_from, torch_threads
+from ding_lite.entry.resuming import network_differences
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.video import Recorder
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, shared_generators_preserved
 from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
@@ -47,6 +49,8 @@ def eval(
     with ExitStack() as stack:
         stack.enter_context(console.saying_each_notice_once())
         stack.enter_context(shared_generators_preserved())
+        if ignored := network_differences(experiment.policy, checkpoint):
+            notify("\n".join(["The policy is the checkpoint's, so these options are not used:", *ignored]))
         policy = policy_from(checkpoint, path, model, experiment.policy.cuda)
         stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
         arguments = {"render_mode": "rgb_array"} if replay_path and experiment.env.accepts("render_mode") else {}
@@ -60,7 +64,8 @@ def eval(
         evaluation = Evaluator(manager, policy, seeds, limit).evaluate(recorder.capture if recorder else None)
     scores = evaluation.scores
     console.say(
-        f"Mean return {evaluation.mean!r} over {len(scores)} episodes, from {min(scores):.6g} to {max(scores):.6g}."
+        f"{path}: mean return {evaluation.mean!r} over {len(scores)} episodes, "
+        f"from {min(scores):.6g} to {max(scores):.6g}."
     )
     if recorder:
         console.say(f"Videos: {recorder.folder}")
@@ -72,9 +77,9 @@ def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting
     config = dict(checkpoint["config"])
     env, policy = ({**config[name], "import_names": []} for name in ("env", "policy"))
     known = env["type"] in ENV_REGISTRY if env["type"] else ":" not in (env["env_id"] or "")
-    described = [key for key, value in env.items() if isinstance(value, str) and value[:1] + value[-1:] == "<>"]
-    if env_setting is None and (described or not known):
-        key = described[0] if described else "type" if env["type"] else "env_id"
+    if env_setting is None and (
+        key := checkpoint["env"]["unplain_key"] or (None if known else "type" if env["type"] else "env_id")
+    ):
         raise ConfigError(
             f"{path} cannot rebuild its env by itself (env.{key} is {env[key]}). Give the config with -c."
         )

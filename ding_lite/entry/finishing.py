@@ -77,7 +77,7 @@ def _after_run(experiment: Experiment, model: nn.Module | None, run_dir: Path) -
     hook = getattr(experiment.env.cls, "after_run", None)
     if hook is None:
         return []
-    best = load_policy(run_dir, copy.deepcopy(model))
+    best = load_policy(run_dir / "ckpt" / "ckpt_best.pth.tar", copy.deepcopy(model))
     with chart_style():
         returned = hook(EasyDict(experiment.resolved()), best, run_dir)
     sections = [] if returned is None else returned if isinstance(returned, list | tuple) else [returned]

@@ -19,6 +19,8 @@ from ding_lite.utils.errors import CheckpointError
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import shared_generators_preserved
 
+_MOST_THREADS = 4
+
 
 def load_policy(path: str | os.PathLike[str], model: nn.Module | None = None) -> TrainedPolicy:
     """The policy in a checkpoint, or the best one in a run folder. It needs no config and no env, and runs on the CPU.
@@ -39,6 +41,7 @@ def policy_from(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | No
     with shared_generators_preserved():
         policy = POLICY_REGISTRY.get(cfg.type)(cfg, EnvSpec.from_plain(checkpoint["spec"]), 0, model)
     restore_policy(policy, checkpoint, path)
+    vars(policy.clock).update(checkpoint["clock"])
     return policy
 
 
@@ -79,7 +82,7 @@ def _shapes(state: Mapping[str, Any]) -> dict[str, Any]:
 def torch_threads(count: int | None, is_heavy: bool = False) -> Iterator[None]:
     """Sums differ in their last bits with the number of threads, so training and evaluation both set it."""
     before = torch.get_num_threads()
-    torch.set_num_threads(count or (usable_cores() if is_heavy else 1))
+    torch.set_num_threads(count or (min(usable_cores(), _MOST_THREADS) if is_heavy else 1))
     try:
         yield
     finally:

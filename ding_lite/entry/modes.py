@@ -11,6 +11,7 @@ from typing import Any
 import ding_lite
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.reading import load_config
+from ding_lite.experiment.console import Console
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.registry import ENV_REGISTRY
 
@@ -23,7 +24,7 @@ def serial(args: Namespace) -> None:
     from ding_lite.experiment.run_folder import new_folder, newest_folder
 
     config = _config(args)
-    if args.load_path and args.resume:
+    if args.load_path and args.resume and len(set(args.seed or ())) < 2:
         raise ConfigError("--resume continues a run and --load-path starts a new one. Give only one of them.")
     if args.load_path:
         config = merged(
@@ -58,7 +59,6 @@ def eval(args: Namespace) -> None:
 def check_env(args: Namespace) -> None:
     from ding_lite.entry.env_setup import EnvSetup
     from ding_lite.envs import checker
-    from ding_lite.experiment.console import Console
 
     setup, steps = EnvSetup.from_section(_config(args).get("env", {})), args.env_step or 1000
     console = Console("warning" if args.quiet else "info")
@@ -86,9 +86,9 @@ def compare(args: Namespace) -> None:
 def _compare(folders: list[Path], output: Path, quiet: bool) -> None:
     from ding_lite.experiment import comparison
 
-    summary = comparison.compare(folders, output)
-    if not quiet:
-        print(f"\n{summary.as_text()}\nComparison: {output}")
+    with Console("info").saying_each_notice_once():
+        summary = comparison.compare(folders, output)
+    Console("warning" if quiet else "info").say(f"\n{summary.as_text()}\nComparison: {output}")
 
 
 def _checkpoint(args: Namespace) -> Path:
@@ -96,7 +96,8 @@ def _checkpoint(args: Namespace) -> Path:
 
     if not args.load_path:
         raise ConfigError(f"The mode {args.mode} needs --load-path, with a checkpoint or a run folder.")
-    return checkpoint_path(args.load_path)
+    with Console("info").saying_each_notice_once():
+        return checkpoint_path(args.load_path)
 
 
 def _writable(output: Path, suffix: str) -> Path:
@@ -139,6 +140,7 @@ def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
     words = [sys.executable, "-m", "ding_lite.entry"]
     single = {"-c": args.config, "-e": args.env, "-p": args.policy, "--env-step": args.env_step}
     pairs = [*single.items(), ("--train-iter", args.train_iter), ("--exp-name", run_dir)]
+    pairs += [("--load-path", args.load_path if len(set(args.seed or ())) > 1 else None)]  # for seeds yet to start
     pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]
     words += [str(word) for pair in pairs if pair[1] is not None for word in pair]
     return shlex.join([*words, "--resume"])

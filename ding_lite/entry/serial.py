@@ -18,13 +18,14 @@ from ding_lite.entry.compiling import Experiment, compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
 from ding_lite.entry.finishing import finish, report_quietly
 from ding_lite.entry.loading import check_model, restore_policy, torch_threads
-from ding_lite.entry.resuming import continuing
+from ding_lite.entry.resuming import continuing, network_differences
 from ding_lite.envs.errors import EnvError
 from ding_lite.envs.manager import EnvManager
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.metrics import MetricsLog
 from ding_lite.experiment.run_folder import RunFolder, new_folder, newest_folder
+from ding_lite.model.custom import CustomNetwork
 from ding_lite.policy.base import Policy
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
@@ -119,7 +120,10 @@ class SerialRun:
             return TrainedPolicy(policy, journal.run_dir)
 
     def _reopen(self) -> None:
-        folder = self._folder = self._stack.enter_context(RunFolder(newest_folder(self._experiment.run.exp_name)))
+        path = newest_folder(self._experiment.run.exp_name)
+        if seeds := sorted(own.name.removeprefix("seed") for own in path.glob("seed[0-9]*") if own.is_dir()):
+            raise ConfigError(f"{path} holds several seeds' runs. Resume them with: -s {' -s '.join(seeds)} --resume")
+        folder = self._folder = self._stack.enter_context(RunFolder(path))
         if not folder.last.exists():
             if folder.best.exists() and read_checkpoint(folder.best)["clock"]["env_step"]:
                 raise ConfigError(f"{folder.last} is missing. Start a new run from the best weights with --load-path.")
@@ -168,6 +172,7 @@ class SerialRun:
             policy = POLICY_REGISTRY.get(cfg.type)(
                 cfg, manager.spec, derive_seed(seed, Stream.POLICY), self._model, clock
             )
+        self._describe_model(policy)
         self._stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
         if self._checkpoint and self._folder:
             restore_policy(policy, self._checkpoint, self._folder.last)
@@ -175,10 +180,27 @@ class SerialRun:
             path, own_stream = checkpoint_path(cfg.learn.learner.hook.load_ckpt_before_run), policy.get_extra_state()
             checkpoint = read_checkpoint(path)
             check_model(checkpoint, path, self._model)
+            if misfits := network_differences(cfg, checkpoint):
+                raise ConfigError("\n".join([f"The weights in {path} are for another network:", *misfits]))
             restore_policy(policy, checkpoint, path)
             policy.set_extra_state(own_stream)
             self._console.say(f"Starting from the policy in {path}.")
         return policy
+
+    def _describe_model(self, policy: Policy) -> None:
+        custom = next((part for part in policy.modules() if isinstance(part, CustomNetwork)), None)
+        if custom and custom.is_encoder:
+            self._console.say(
+                f"model is the encoder: {policy.cfg.type} puts its own layers on its {custom.width} features."
+            )
+        given = self._experiment.given["policy"].get("model", {})
+        shaping = (
+            ("encoder_hidden", "share_")
+            if custom and custom.is_encoder
+            else ("hidden", "layer_num", "dueling", "share_", "activation")
+        )
+        if custom and (idle := [key for key in given if any(part in key for part in shaping)]):
+            notify(f"model= takes the place of the layers that these policy.model keys describe: {', '.join(idle)}.")
 
     def _assemble(self, policy: Policy, managers: tuple[EnvManager, EnvManager]) -> tuple[Loop, Journal]:
         experiment, env, seed, clock = (
@@ -188,7 +210,7 @@ class SerialRun:
             policy.clock,
         )
         collector = Collector(managers[0], policy, env.manager.info_keys or ())
-        learner = Learner(policy, derive_seed(seed, Stream.BUFFER), managers[0].env_num, self._interrupts)
+        learner = Learner(policy, derive_seed(seed, Stream.BUFFER), managers[1], self._interrupts)
         seeds = evaluation_seeds(seed, env.n_evaluator_episode)
         evaluator = Evaluator(managers[1], policy, seeds, policy.cfg.eval.evaluator.max_episode_steps)
         folder = self._folder or self._stack.enter_context(RunFolder(new_folder(experiment.run.exp_name)))
@@ -197,6 +219,7 @@ class SerialRun:
             "config": config,
             "spec": policy.spec.to_plain(),
             "custom_model": self._model is not None and type(self._model).__name__,
+            "env": experiment.env.identity(),
             "eval_seeds": evaluator.seeds,
         }
         position = (clock.env_step, clock.train_iter) if self._checkpoint else None

@@ -1,9 +1,12 @@
 """One face for the env conventions: BaseEnv's, and Gymnasium's, which gym 0.26 shares."""
 
 import inspect
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from ding_lite.envs.actions import ActionLayout, read_action_space
 from ding_lite.envs.base_env import BaseEnv
@@ -64,6 +67,10 @@ class Adapter:
                 raise Breach(f"returned {brief(result)}; a Gymnasium env's reset returns (obs, info).")
             return result[0]
         if is_pair and space_kind(self.declared("observation_space")) != "Tuple":
+            if not self._boxed:
+                raise Breach(
+                    "returned (obs, info), but takes no seed; define it as reset(self, *, seed=None, options=None)."
+                )
             raise Breach("returned (obs, info); a BaseEnv's reset returns the observation alone.")
         return result
 
@@ -99,10 +106,26 @@ class Adapter:
         except (AttributeError, NotImplementedError):
             return None
 
+    def mention_unseeded_generator(self) -> None:
+        if self.five_values or getattr(type(self.env), "seed", BaseEnv.seed) is not BaseEnv.seed:
+            return
+        for name, value in getattr(self.env, "__dict__", {}).items():
+            if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+                return notify(
+                    f"{self.name} has a generator of its own, self.{name}, but no seed(self, seed) method. Its copies "
+                    "may then play the same episodes, and evaluations will not repeat theirs."
+                )
+
     def time_limit(self) -> int:
         """The longest episode that the env says it has, or 0."""
         limit = self.declared("max_episode_steps") or getattr(self.declared("spec"), "max_episode_steps", None)
         return limit if isinstance(limit, int) else 0
+
+    def frame_stack(self) -> int:
+        """How many frames the env says that it stacks: by its attribute, or by ending in Gymnasium's wrapper."""
+        wrapped = any(cls.__name__ == "FrameStackObservation" for cls in type(self.env).__mro__)
+        frames = self.declared("frame_stack") or (self.env.stack_size if wrapped else 1)
+        return frames if isinstance(frames, int) else 1
 
     def action_layout(self, agents: int) -> ActionLayout:
         rescales = self._is_base_env and self.env._rescales_actions

@@ -1,5 +1,6 @@
 """`check_env`: play an env at random, and report every way in which it breaks the contract."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,14 +11,15 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from ding_lite.envs.actions import ActionLayout
 from ding_lite.envs.adapter import Adapter, malformed
+from ding_lite.envs.base_env import BaseEnv
 from ding_lite.envs.errors import Breach, Call, EnvError, explain
-from ding_lite.envs.factories import GymFactory, gym_spec
-from ding_lite.envs.inference import infer_layout
+from ding_lite.envs.factories import ClassFactory, GymFactory, gym_spec
 from ding_lite.envs.layout import MASK, Arrays, ObsLayout, Tree, leaf_names
 from ding_lite.envs.validator import (
     check_structure,
     conform,
     non_finite_rows,
+    numeric_array,
     read_flag,
     read_info,
     read_number,
@@ -27,6 +29,7 @@ from ding_lite.utils.notices import notify, without_numbers
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
 
 _REPLAYED_STEPS = 20
+_PATIENCE = 20  # times the steps asked for, to see one episode end
 
 
 def check_env(env: Any, steps: int = 1000) -> None:
@@ -61,24 +64,32 @@ class _Check:
     def run(self, source: Any, steps: int) -> None:
         is_factory = isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
         with self._noted():
+            if (
+                isinstance(source, type)
+                and issubclass(source, BaseEnv)
+                and inspect.signature(source.__init__).parameters.keys() - {"self"}
+            ):
+                source = ClassFactory(source, getattr(source, "default_config", dict)())
             self._env = Adapter(source() if is_factory else source)
             self.name = self._env.name
         if self.problems:
             return
         first, again = self._play(0, min(steps, _REPLAYED_STEPS)), self._play(0, min(steps, _REPLAYED_STEPS))
         self._play(1, steps)
+        if not (self.problems or self._endings):  # an episode's last steps are where indices run out
+            self._play(2, _PATIENCE * steps, until_an_ending=True)
         if not self.problems and first != again:
             notify(
                 f"{self.name} plays differently twice from one seed, so runs cannot be repeated. Seed its generators."
             )
         if not self.problems and not self._endings:
-            notify(f"No episode of {self.name} ended within {steps:,} steps. Evaluation cuts off endless episodes.")
+            notify(f"No episode of {self.name} ended within {_PATIENCE * steps:,} steps. Evaluation will cut them off.")
         if is_factory:
             self._call = Call.CLOSE.phrase()
             with self._noted():
                 self._env.close()
 
-    def _play(self, seed: int, steps: int) -> list[Any]:
+    def _play(self, seed: int, steps: int, until_an_ending: bool = False) -> list[Any]:
         """Returns what was seen, for comparison with another play."""
         set_bit_generator(MT19937(seed))
         seed_shared_generators(seed)
@@ -90,9 +101,12 @@ class _Check:
             obs = self._reset() if obs is None else obs
             if obs is None or self._action is None:
                 break
-            seen.append({key: array.tobytes() for key, array in obs.items()})
+            if len(seen) < _REPLAYED_STEPS:
+                seen.append({key: array.tobytes() for key, array in obs.items()})
             actions = self._action.check(self._action.sample(rng, 1, obs.get(MASK)), [0])
             obs = self._step(self._action.per_env(actions)[0])
+            if until_an_ending and obs is None:
+                break
         return seen
 
     def _reset(self) -> Arrays | None:
@@ -101,8 +115,8 @@ class _Check:
         arrays = None
         with self._noted():
             obs = self._env.reset()
-            arrays = {}
-            self._layout = self._layout or self._env.layout(obs)
+            with self._noted():
+                self._layout = self._layout or self._env.layout(obs)
             arrays = self._read(obs)
         if self._action is None:
             with self._noted():
@@ -123,12 +137,16 @@ class _Check:
                 info = read_info(info)
                 if info.get("abnormal"):
                     return None
-                read_number(info.get("eval_episode_return", 0), "info['eval_episode_return']")
             with self._noted():
                 read_reward(reward, self._layout.agents if self._layout else 0)
             for flag, label in zip(flags, ("terminated", "truncated") if len(flags) == 2 else ("done",)):
                 with self._noted():
                     done |= read_flag(flag, label)
+            if done and isinstance(info, dict):
+                with self._noted():
+                    read_number(info.get("eval_episode_return", 0), "info['eval_episode_return']")
+                with self._noted():
+                    read_flag(info.get("TimeLimit.truncated", False), "info['TimeLimit.truncated']")
             arrays = self._read(obs, final=done)
             self._endings += done
             return None if done else arrays
@@ -154,8 +172,7 @@ class _Check:
                     visit(branch, item, (*path, index))
 
         if layout is None:
-            with self._noted():
-                infer_layout(obs, None)
+            self._read_without_layout(obs, ())
             return arrays
         visit(layout.tree, obs, ())
         for _, breach in non_finite_rows(layout, arrays):
@@ -163,6 +180,16 @@ class _Check:
         if MASK in arrays and not (final or arrays[MASK].any()):
             self._note(Breach("obs['action_mask'] allows no action, though the episode goes on."))
         return arrays
+
+    def _read_without_layout(self, value: Any, path: tuple[Any, ...]) -> None:
+        if isinstance(value, Mapping):
+            for name, item in value.items():
+                self._read_without_layout(item, (*path, name))
+        elif not isinstance(value, tuple):
+            with self._noted():
+                label = leaf_names("obs", path)[1]
+                if not np.isfinite(numeric_array(value, label)).all():
+                    raise Breach(f"{label} has NaN or infinity.")
 
     @contextmanager
     def _noted(self) -> Iterator[None]:
@@ -172,5 +199,5 @@ class _Check:
             self._note(error)
 
     def _note(self, error: BaseException) -> None:
-        text = f"{self._call}: {explain(error)}"
-        self.problems.setdefault(without_numbers(text.partition("\n")[0]), text)
+        text = explain(error)
+        self.problems.setdefault(without_numbers(text.partition("\n")[0]), f"{self._call}: {text}")

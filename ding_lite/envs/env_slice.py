@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,9 @@ from ding_lite.envs.errors import Breach, Call, EnvError, env_error
 from ding_lite.envs.infos import InfoPacker, Infos
 from ding_lite.envs.protocol import NOTHING, Description, Ending, Reply, Request, SliceOptions, StepArrays
 from ding_lite.envs.validator import FLOAT32_MAX, non_finite_rows, obs_writer, read_number, read_reward, surely_finite
-from ding_lite.utils.seeding import derive_seed, seed_shared_generators
+from ding_lite.utils.seeding import derive_seed, seed_shared_generators, shared_generators_preserved
 
 EnvFactory = Callable[[], Any]
-_FAULTS = (Exception, SystemExit)
 
 
 class _Member:
@@ -133,8 +132,8 @@ class EnvSlice:
                 if info_keys:
                     info = {key: info[key] for key in info_keys if key in info}
                 if info and info_keys != ():
-                    infos[env_id] = info
-            except _FAULTS as error:
+                    infos[env_id] = dict(info)
+            except BaseException as error:
                 self._blame(member, error)
                 if not self._options.keep_going:
                     break
@@ -151,7 +150,7 @@ class EnvSlice:
             try:
                 value = env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
                 results.append(value(*arguments[0], **arguments[1]) if arguments else value)
-            except _FAULTS as error:
+            except (Exception, SystemExit) as error:
                 call = f"{name}()" if arguments else f"attribute {name}"
                 self._faults[member.env_id] = env_error(member.env_id, member.name, call, error)
         return results
@@ -170,9 +169,12 @@ class EnvSlice:
 
     def _describe(self, member: _Member) -> Description:
         spaces = {name: member.env.declared(name) for name in ("observation_space", "action_space")}
+        member.env.mention_unseeded_generator()
         layout = member.env.layout(member.first_obs)
         spec = EnvSpec(layout, member.env.action_layout(layout.agents))
-        return Description(spec, member.name, member.env.time_limit(), self._packer.pack({0: spaces}))
+        return Description(
+            spec, member.name, member.env.time_limit(), member.env.frame_stack(), self._packer.pack({0: spaces})
+        )
 
     def _reset(self, member: _Member, seed: int | None, dynamic: bool) -> Any:
         if seed is not None:
@@ -203,7 +205,9 @@ class EnvSlice:
     def _end(self, member: _Member, ending: Ending, endings: list[Ending]) -> None:
         endings.append(ending)
         if self._options.auto_reset or ending[3] is None:
-            self._write(self._reset(member, None, True), member.env_id)
+            # A repeated seed is the env's alone: others in this process must not replay their draws with it.
+            with nullcontext() if member.repeated_seed is None else shared_generators_preserved():
+                self._write(self._reset(member, None, True), member.env_id)
             self._status[1] = Call.STEP
         else:
             for key, array in self._arrays.obs.items():
@@ -240,10 +244,12 @@ class EnvSlice:
     def _blamed(self, member: _Member) -> Iterator[None]:
         try:
             yield
-        except _FAULTS as error:
+        except BaseException as error:
             self._blame(member, error)
 
     def _blame(self, member: _Member, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            raise error
         call = Call(self._status[1]).phrase(self._status[2])
         self._faults[member.env_id] = env_error(member.env_id, member.name, call, error)
 

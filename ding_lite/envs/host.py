@@ -8,6 +8,7 @@ from typing import Any
 from ding_lite.envs.errors import Call
 from ding_lite.envs.protocol import STATUS_SIZE, Reply, Request, StepArrays
 from ding_lite.utils.notices import notify
+from ding_lite.utils.seeding import shared_generators_preserved
 
 PATIENCE_SECONDS = 60.0
 
@@ -68,7 +69,13 @@ class LocalHost(Host):
     def send(self, request: Request, arguments: tuple[Any, ...]) -> None:
         self.request = request
         self.number += 1
-        self.reply = self._slice.serve(request, (*arguments, self.arrays) if request is Request.ATTACH else arguments)
+        if request is Request.STEP:
+            self.reply = self._slice.serve(request, arguments)
+            return
+        with shared_generators_preserved(python_too=False):  # seeding envs must not reseed the caller's networks
+            self.reply = self._slice.serve(
+                request, (*arguments, self.arrays) if request is Request.ATTACH else arguments
+            )
 
     def stop(self) -> None:
         self._stopped.set()

@@ -1,6 +1,7 @@
 """The first real observation fixes the layout. A declared space only says which integers stay integers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ding_lite.envs.errors import Breach
 from ding_lite.envs.layout import MASK, Field, ObsLayout, Tree, leaf_names
 from ding_lite.envs.spaces import choices_of, space_kind
-from ding_lite.envs.validator import conform, numeric_array
+from ding_lite.envs.validator import conform, numeric_array, pandas_names
 from ding_lite.utils.errors import brief
 
 
@@ -36,6 +37,7 @@ def infer_layout(obs: Any, space: Any) -> tuple[ObsLayout, list[str]]:
             raise Breach(f"{label} and {fields[key].label} would both be stored as {key!r}; rename one.")
         array = numeric_array(value, label)
         fields[key], followed = _field_of(array, space, label, is_mask=key == MASK)
+        fields[key] = replace(fields[key], names=pandas_names(value))
         if not followed:
             departures.append(f"{label} is {array.dtype} of shape {array.shape}, but is declared as {brief(space)}")
         return key

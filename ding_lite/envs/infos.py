@@ -18,7 +18,10 @@ class InfoPacker:
 
     def pack(self, infos: Infos) -> bytes:
         try:
-            return pickle.dumps(infos)
+            packed = pickle.dumps(infos)
+            if pickle.STACK_GLOBAL in packed:  # there may be an object, and not all that pickles also unpickles
+                pickle.loads(packed)
+            return packed
         except Exception:
             kept = {
                 env_id: {key: value for key, value in info.items() if self._travels(env_id, key, value)}

@@ -46,6 +46,7 @@ class Field:
     dtype: str
     sizes: tuple[int, ...] = ()  # for Discrete and MultiDiscrete: the number of values of each element
     starts: tuple[int, ...] = ()  # and the lowest of them
+    names: tuple[str, ...] = ()  # of a pandas row's entries, or a frame's columns
 
 
 @dataclass(frozen=True)

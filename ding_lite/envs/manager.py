@@ -31,6 +31,7 @@ class EnvManager:
     """Steps many envs as one, and validates all that they return. Use it in a `with` block, or call `close`."""
 
     kind: ClassVar[str]
+    resets_late = False  # an ended env's `obs` is its last observation, and it resets in the following step
 
     def __init__(self, env_fn: Sequence[EnvFactory], cfg: Mapping[str, Any] | ManagerConfig | None = None) -> None:
         """`env_fn` holds one function for each env, which takes no arguments and returns a new env."""

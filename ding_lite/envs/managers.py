@@ -10,11 +10,11 @@ import numpy as np
 
 from ding_lite.config.schema import validate
 from ding_lite.envs.env_slice import EnvFactory, EnvSlice
+from ding_lite.envs.errors import EnvError
 from ding_lite.envs.host import Host
 from ding_lite.envs.layout import MASK
 from ding_lite.envs.manager import EnvManager
-from ding_lite.envs.native import VectorSlice
-from ding_lite.envs.process_host import pickled_factories
+from ding_lite.envs.native import VectorSlice, has_batched_version
 from ding_lite.envs.settings import ManagerConfig
 from ding_lite.envs.starting import usable_cores
 from ding_lite.envs.supervisor import Supervisor
@@ -68,7 +68,11 @@ class AsyncSubprocessEnvManager(SubprocessEnvManager):
 
 
 class GymVectorEnvManager(EnvManager):
-    """Runs one natively batched Gymnasium env. Its reset steps come as rows with `valid=False`."""
+    """Runs one natively batched Gymnasium env. Its reset steps come as rows with `valid=False`.
+
+    An env that registers no batched version runs as under `BaseEnvManager`: Gymnasium's own loop over single envs
+    would cast their values before the validator saw them.
+    """
 
     kind = "gym_vector"
 
@@ -78,7 +82,12 @@ class GymVectorEnvManager(EnvManager):
         _refuse(options, self.kind, "its envs are one object, which resets them itself")
 
     def _add_hosts(self, supervisor: Supervisor) -> None:
-        supervisor.add_local_host(partial(VectorSlice, self._factories, self.kind == "env_pool"))
+        is_pool = self.kind == "env_pool"
+        self.resets_late = is_pool or has_batched_version(self._factories[0])
+        slices = (
+            partial(VectorSlice, self._factories, is_pool) if self.resets_late else partial(EnvSlice, self._factories)
+        )
+        supervisor.add_local_host(slices)
 
 
 class PoolEnvManager(GymVectorEnvManager):
@@ -117,9 +126,10 @@ def _choose(workers: int, config: ManagerConfig, factories: Sequence[EnvFactory]
     if seconds * len(factories) * (1 - 1 / workers) < _WORKER_COST_SECONDS:
         return "base", reason
     try:
-        pickled_factories(factories)
-    except ConfigError:
-        return "base", "the env cannot be sent to a worker"
+        with SubprocessEnvManager(factories[:1], config) as trial:
+            trial.launch()
+    except (ConfigError, EnvError):
+        return "base", "the env works only in this process"
     return "subprocess", reason
 
 

@@ -22,14 +22,14 @@ from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.lazy import import_extra
 
 
-def _make_gym_vector(factories: Sequence[EnvFactory], seed: int) -> Any:
-    """The env's own batched version if it registers one; otherwise Gymnasium's loop over single envs."""
+def has_batched_version(factory: EnvFactory) -> bool:
+    return isinstance(factory, GymFactory) and bool(factory.spec.vector_entry_point)
+
+
+def _make_gym_vector(factories: Sequence[Any], seed: int) -> Any:
     import gymnasium
 
-    first = factories[0]
-    if isinstance(first, GymFactory) and first.spec.vector_entry_point:
-        return gymnasium.make_vec(first.spec, len(factories), **first.arguments)
-    return gymnasium.vector.SyncVectorEnv(factories, copy=False)
+    return gymnasium.make_vec(factories[0].spec, len(factories), **factories[0].arguments)
 
 
 def _make_env_pool(factories: Sequence[EnvFactory], seed: int) -> Any:
@@ -96,7 +96,7 @@ class VectorSlice:
         self._first_obs, _ = env.reset() if self._is_pool else env.reset(seed=seeds[0])
         layout, _ = infer_layout(_row(self._first_obs, 0), spaces["observation_space"])
         action = read_action_space(spaces["action_space"], boxed=False, rescales=False, agents=layout.agents)
-        return Description(EnvSpec(layout, action), self._name, 0, self._packer.pack({0: spaces}))
+        return Description(EnvSpec(layout, action), self._name, 0, 1, self._packer.pack({0: spaces}))
 
     def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:
         self._spec, self._arrays = spec, arrays
@@ -119,6 +119,10 @@ class VectorSlice:
         result = self._env.step(nest(self._spec.action.tree, lambda key: np.asarray(columns[key])[order]))
         if not isinstance(result, tuple) or len(result) != 5:
             raise Breach(f"returned {brief(result)}; it must return (obs, reward, terminated, truncated, info).")
+        if np.any(abnormal := (result[4] or {}).get("abnormal", False)):
+            raise _RowBreach(
+                int(np.argmax(abnormal)), Breach("info['abnormal'] is set, but one batched env cannot be reset.")
+            )
         self._write(result[0])
         reward = self._column(result[1], "reward", read_number)
         terminated = self._column(result[2], "terminated", read_flag)

@@ -20,9 +20,9 @@ from ding_lite.envs.errors import Call, EnvError, env_error
 from ding_lite.envs.host import Host
 from ding_lite.envs.protocol import NOTHING, Reply, Request
 from ding_lite.envs.settings import ManagerConfig
+from ding_lite.envs.shipping import SCRIPT_HINT, lacks_the_script, pickled_factories
 from ding_lite.envs.starting import start_process
 from ding_lite.envs.worker import STACK_SIGNAL, Assignment, run_worker
-from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import Sink
 
 _TIMEOUT_OF = {
@@ -32,16 +32,6 @@ _TIMEOUT_OF = {
     Call.STEP: "step_timeout",
 }
 _FRAME = re.compile(r'^  File "(.*)", line \d+ in .*$', re.MULTILINE)
-
-
-def pickled_factories(factories: Sequence[EnvFactory]) -> bytes:
-    try:
-        return cloudpickle.dumps(list(factories))
-    except Exception as error:
-        raise ConfigError(
-            f"The env's class, factory or config cannot be sent to a worker ({type(error).__name__}: {error}). "
-            "Open files, locks and connections inside the env's constructor, or set env.manager.type='base'."
-        ) from None
 
 
 class ProcessHost(Host):
@@ -112,6 +102,8 @@ class ProcessHost(Host):
         if rows and self.arrays:
             for array, values in zip(self.arrays.travelling(with_final_obs=True), rows):
                 array[self.rows] = values
+        if faults and self._factories:
+            faults = tuple(EnvError(f"{f}{SCRIPT_HINT}", f.env_id) if lacks_the_script(str(f)) else f for f in faults)
         if notices:
             for notice, count in notices.items():
                 self._relay(notice, count)

@@ -50,6 +50,7 @@ class Description:
     spec: EnvSpec
     name: str
     time_limit: int
+    frame_stack: int
     spaces: bytes  # packed like an info, so that the manager imports their library only when asked for them
 
 

@@ -25,7 +25,7 @@ from ding_lite.utils.seeding import derive_seed
 
 _CHECK_SECONDS = 0.05
 _CLOSE_SECONDS = 30.0
-_HURRIED_CLOSE_SECONDS = 2.0  # after an error, or at exit
+_HURRIED_CLOSE_SECONDS = 3.0  # after an error, or at exit
 
 
 class Supervisor:
@@ -150,7 +150,7 @@ class Supervisor:
                 if time.monotonic() > deadline:
                     for worker in self._workers:
                         if worker in waiting and worker.request is Request.CLOSE:
-                            worker.give_up("it did not return in time.")
+                            worker.give_up("it did not return in time, and its worker's later envs were not closed.")
                     break
                 self.pump()
             closed = [host for host in hosts if host.request is Request.CLOSE and host.reply]

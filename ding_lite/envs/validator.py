@@ -22,6 +22,8 @@ Writer = Callable[[Any, Any], None]
 
 def numeric_array(value: Any, label: str) -> np.ndarray:
     """`value` as an array of real numbers. It may be a number, a list, an array, a tensor or a pandas row."""
+    if hasattr(value, "filled") and np.ma.is_masked(value):
+        raise Breach(f"{label} has masked entries; fill them with numbers.")
     if hasattr(value, "detach"):
         value = value.detach().cpu()
     try:
@@ -35,11 +37,19 @@ def numeric_array(value: Any, label: str) -> np.ndarray:
     return array
 
 
+def pandas_names(value: Any) -> tuple[str, ...]:
+    """The words that label a Series or a DataFrame's columns. Dates and numbers, which move with a window, are none."""
+    labels = getattr(value, "columns", value.index) if hasattr(value, "iloc") else ()
+    return tuple(labels) if all(isinstance(label, str) and label[:1].isalpha() for label in labels) else ()
+
+
 def conform(value: Any, field: Field, rows: tuple[int, ...] = ()) -> np.ndarray:
     """`value` as an array that `field` can hold unharmed. `rows` is the shape of any leading batch axes."""
     array = numeric_array(value, field.label)
     if array.shape != rows + field.shape:
         raise Breach(f"{field.label} has shape {array.shape}; earlier observations had {rows + field.shape}.")
+    if field.names and (names := pandas_names(value)) not in ((), field.names):
+        raise Breach(f"{field.label} has the labels {list(names)}; earlier observations had {list(field.names)}.")
     if field.dtype == "float32":
         return array
     with np.errstate(invalid="ignore"):

@@ -152,6 +152,8 @@ def _stand_alone(end: socket.socket, assignment: Assignment) -> None:
     multiprocessing.current_process().daemon = False  # a daemon may not have children
     multiprocessing.set_start_method(assignment.start_method, force=True)
     end.set_inheritable(False)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(line_buffering=True)  # what an env printed before it hung or died must not go with it
     if STACK_SIGNAL:
         # The dumps go down the channel: the manager reads them there after a crash or a timeout.
         faulthandler.enable(end.fileno(), all_threads=False)

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from ding_lite.experiment.files import replacing
+from ding_lite.experiment.run_folder import mention_newer_sibling
 from ding_lite.utils.errors import CheckpointError
 
 FORMAT_VERSION = 1
-_KEYS = {"config", "spec", "custom_model", "eval_seeds", "policy", "clock", "history", "random"}
+_KEYS = {"config", "spec", "env", "custom_model", "eval_seeds", "policy", "clock", "history", "random"}
 
 
 def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
@@ -29,6 +30,7 @@ def checkpoint_path(path: str | os.PathLike[str]) -> Path:
     """`path` itself, or a run folder's best checkpoint."""
     path = Path(path).expanduser()
     if path.is_dir():
+        mention_newer_sibling(path)
         path = path / "ckpt_best.pth.tar" if path.name == "ckpt" else path / "ckpt" / "ckpt_best.pth.tar"
     if not path.is_file():
         raise CheckpointError(f"There is no checkpoint at {path}.")

@@ -9,6 +9,7 @@ import numpy as np
 from ding_lite.experiment.metrics import read_metrics
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.report import curve, returns_axes
+from ding_lite.experiment.run_folder import mention_newer_sibling
 from ding_lite.experiment.section import ReportSection
 from ding_lite.utils.errors import ConfigError
 
@@ -49,6 +50,7 @@ def compare(folders: Sequence[Path], output: Path) -> ReportSection:
 
 
 def _curves(folder: Path) -> list[Curve]:
+    mention_newer_sibling(folder)
     runs = [folder] if (folder / "metrics.jsonl").exists() else sorted(p.parent for p in folder.glob("*/metrics.jsonl"))
     curves = [own for run in runs if len((own := curve(read_metrics(run), "eval/return_mean"))[0])]
     if not curves:

@@ -5,6 +5,7 @@ import itertools
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
@@ -15,6 +16,7 @@ from filelock import FileLock, Timeout
 from ding_lite import __version__
 from ding_lite.experiment.files import write_json
 from ding_lite.utils.errors import CheckpointError, ConfigError
+from ding_lite.utils.notices import notify
 
 _LOCK = ".lock"
 _SUFFIX = re.compile(r"(?:_(\d{6})_(\d{6})(?:_(\d+))?)?")
@@ -79,6 +81,13 @@ def _candidates(base: Path) -> Iterator[Path]:
     yield from (base.with_name(f"{stamped}_{number}") for number in itertools.count(2))
 
 
+def mention_newer_sibling(folder: Path) -> None:
+    """Training twice under one name leaves the older run under that name, which is easy to forget."""
+    with suppress(CheckpointError):
+        if (newest := newest_folder(str(folder))) != folder.resolve():
+            notify(f"Using {folder}, as asked. A newer run of that name is in {newest}.")
+
+
 def newest_folder(exp_name: str) -> Path:
     """Of `exp_name` and its suffixed siblings, the run that was started last."""
     base = Path(exp_name).expanduser().resolve()
@@ -88,5 +97,7 @@ def newest_folder(exp_name: str) -> Path:
         if suffix and any((path / name).exists() for name in (_LOCK, "config.json")):
             runs[tuple(int(part or 0) for part in suffix.groups())] = path
     if not runs:
-        raise CheckpointError(f"There is no run to resume at {base}. Leave out --resume to start one.")
+        raise CheckpointError(
+            f"There is no run to resume at {base}. To start one, leave out --resume, resume or resume_training."
+        )
     return runs[max(runs)]

@@ -1,75 +1,110 @@
 """The network of the policy-gradient algorithms."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Natural
 from ding_lite.model.custom import CustomNetwork
-from ding_lite.model.encoder import Encoder
+from ding_lite.model.encoder import make_encoder
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP, initialise_orthogonally
+from ding_lite.model.memory import Memory, MemoryType
 from ding_lite.model.outputs import Outputs
 from ding_lite.model.settings import Activation, ModelConfig
 
+_WIDTHS = (64, 64)
 
-class ActorCriticConfig(ModelConfig):
+
+class ActorConfig(ModelConfig):
     activation: Activation = "tanh"
-    share_encoder: bool | None = None
-    """One encoder for actor and critic. By default only where there are images."""
     actor_head_layer_num: Natural = 0
     """Hidden layers of the actor, after the encoder."""
     actor_head_hidden_size: Count = 64
     """Their width."""
-    critic_head_layer_num: Natural = 0
-    """Hidden layers of the critic, after the encoder."""
-    critic_head_hidden_size: Count = 64
-    """Their width."""
     init_log_sigma: float = -0.5
     """The first log deviation of continuous actions, on the scale where the bounds are -1 and 1."""
+    lstm_type: MemoryType | None = None
+    """`gru` or `lstm` puts a recurrent layer after the encoder."""
     action_space: Literal["discrete", "continuous", "hybrid"] | None = None
     """Not needed. If given, it is checked against the env."""
 
 
-class ActorCritic(nn.Module):
-    """obs → the action distribution's parameters, (B, choices + 2·controls), and the value, (B,).
+class ActorCriticConfig(ActorConfig):
+    share_encoder: bool | None = None
+    """One encoder for actor and critic. By default only where there are images or a recurrent layer."""
+    critic_head_layer_num: Natural = 0
+    """Hidden layers of the critic, after the encoder."""
+    critic_head_hidden_size: Count = 64
+    """Their width."""
 
-    `model`, the user's own network, returns the logits and means, (B, choices + controls), and the value.
+    @model_validator(mode="after")
+    def _one_memory(self) -> Self:
+        if self.lstm_type and self.share_encoder is False:
+            raise ValueError("a recurrent network has one encoder, so share_encoder cannot be False")
+        return self
+
+
+class ActorCritic(nn.Module):
+    """obs → the action distribution's parameters, (B, choices + 2·controls), the value, (B,), and the next state.
+
+    `model`, the user's own network, returns the logits and means, (B, choices + controls), and then the value if
+    there is a critic. Under a recurrent layer it returns features instead.
     """
 
     def __init__(
-        self, inputs: Inputs, outputs: Outputs, cfg: ActorCriticConfig, model: nn.Module | None, orthogonal: bool
+        self, inputs: Inputs, outputs: Outputs, cfg: ActorConfig, model: nn.Module | None, orthogonal: bool = True
     ) -> None:
         super().__init__()
-        size = outputs.choices + outputs.controls
+        size, critic = outputs.choices + outputs.controls, cfg if isinstance(cfg, ActorCriticConfig) else None
         self.log_std = nn.Parameter(torch.full((outputs.controls,), cfg.init_log_sigma)) if outputs.controls else None
-        self.custom = None if model is None else CustomNetwork(model, inputs, {"logits or means": (size,), "value": ()})
-        if model is not None:
+        self.custom: Any = None
+        self.memory: Any = None
+        self.critic_encoder: Any = None
+        self.critic: Any = None
+        if model is not None and not cfg.lstm_type:
+            self.custom = CustomNetwork(model, inputs, {"logits or means": (size,)} | ({"value": ()} if critic else {}))
             return
-        self.encoder = Encoder(inputs, cfg, default_widths=(64, 64))
-        shared = bool(inputs.images) if cfg.share_encoder is None else cfg.share_encoder
-        self.critic_encoder = None if shared else Encoder(inputs, cfg, default_widths=(64, 64))
+        self.encoder = make_encoder(inputs, cfg, _WIDTHS, model)
         width = self.encoder.width
         self.actor = MLP([width, *[cfg.actor_head_hidden_size] * cfg.actor_head_layer_num, size], cfg.activation)
-        self.critic = MLP([width, *[cfg.critic_head_hidden_size] * cfg.critic_head_layer_num, 1], cfg.activation)
-        if orthogonal:
-            initialise_orthogonally(self)
-            initialise_orthogonally(self.actor, last_gain=0.01)  # so that the first policy is nearly uniform
-            initialise_orthogonally(self.critic, last_gain=1.0)
+        if cfg.lstm_type:
+            self.memory = Memory(width, cfg.lstm_type, skip=True)
+        if critic:
+            shared = bool(inputs.images or cfg.lstm_type) if critic.share_encoder is None else critic.share_encoder
+            self.critic_encoder = None if shared else make_encoder(inputs, cfg, _WIDTHS)
+            self.critic = MLP(
+                [width, *[critic.critic_head_hidden_size] * critic.critic_head_layer_num, 1], cfg.activation
+            )
+        # A last gain of 0.01 makes the first policy nearly uniform.
+        gains = [
+            (None if model else self.encoder, None),
+            (self.critic_encoder, None),
+            (self.actor, 0.01),
+            (self.critic, 1.0),
+        ]
+        for part, last_gain in gains if orthogonal else ():
+            if part is not None:
+                initialise_orthogonally(part, last_gain)
 
-    def forward(self, obs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        if self.custom:
-            output, value = self.custom(obs)
-            return self._with_log_std(output), value
-        features = self.encoder(obs)
-        value = self.critic(self.critic_encoder(obs) if self.critic_encoder else features)
-        return self._with_log_std(self.actor(features)), value.squeeze(1)
-
-    def act(self, obs: Mapping[str, Tensor]) -> Tensor:
-        """The distribution's parameters alone."""
-        return self._with_log_std(self.custom(obs)[0] if self.custom else self.actor(self.encoder(obs)))
-
-    def _with_log_std(self, output: Tensor) -> Tensor:
-        return output if self.log_std is None else torch.cat([output, self.log_std.expand(output.shape[0], -1)], 1)
+    def forward(
+        self, obs: Mapping[str, Tensor], state: Tensor | None, with_value: bool = True
+    ) -> tuple[Tensor, Any, Any]:
+        value = None
+        if self.custom is not None:
+            output = self.custom(obs)
+            output, value = output if isinstance(output, list) else (output, None)
+        else:
+            features = self.encoder.forward(obs)
+            if state is not None:
+                features, state = self.memory(features, state)
+            output = self.actor.forward(features)
+            if with_value and self.critic is not None:
+                own = self.critic_encoder
+                value = self.critic.forward(features if own is None else own.forward(obs)).squeeze(1)
+        if self.log_std is not None:
+            output = torch.cat([output, self.log_std.expand(output.shape[0], -1)], 1)
+        return output, value, state

@@ -13,7 +13,8 @@ _TRIAL_ROWS = 3
 
 
 class CustomNetwork(nn.Module):
-    """Calls `model` with observations in the env's own structure. `returns` names each result and one row's shape."""
+    """Calls `model` with observations in the env's own structure. `returns` names each result and
+    one row's shape; (-1,) stands for features of any width."""
 
     def __init__(self, model: nn.Module, inputs: Inputs, returns: Mapping[str, tuple[int, ...]]) -> None:
         super().__init__()
@@ -28,9 +29,13 @@ class CustomNetwork(nn.Module):
         except Exception as error:
             raise ConfigError(f"{who} raised {type(error).__name__}: {error}") from error
         results = list(result) if isinstance(result, tuple | list) else [result]
+        self.is_encoder = self._shapes == [(-1,)]
+        if self.is_encoder and getattr(result, "ndim", 0) == 2:
+            self.width = result.shape[1]
+            self._shapes = [(self.width,)]
         if len(results) != len(returns) or not all(map(_fits, results, self._shapes)):
             expected = " and ".join(f"{name} of shape {(_TRIAL_ROWS, *shape)}" for name, shape in returns.items())
-            raise ConfigError(f"{who} returned {_shapes_in(result)}. It must return {expected}.")
+            raise ConfigError(f"{who} returned {_shapes_in(result)}. It must return {expected.replace('-1', 'any')}.")
 
     def forward(self, obs: Mapping[str, Tensor]) -> Any:
         result = self.model(self._layout.nest(obs))

@@ -2,16 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ding_lite.model.custom import CustomNetwork
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import ACTIVATIONS, MLP
 from ding_lite.model.settings import ModelConfig
 from ding_lite.utils.errors import ConfigError
 
 _IMAGE_WIDTHS = (32, 64, 64, 512)
+
+
+def make_encoder(
+    inputs: Inputs, cfg: ModelConfig, default_widths: Sequence[int], model: nn.Module | None = None
+) -> Any:
+    """The built-in encoder, or the user's `model` in its place. Either has a `width`."""
+    return Encoder(inputs, cfg, default_widths) if model is None else CustomNetwork(model, inputs, {"features": (-1,)})
 
 
 class Encoder(nn.Module):

@@ -9,6 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ding_lite.model import fused
+
+Noise = Callable[[Sequence[int]], Tensor]
+"""Draws standard normal values of a given shape."""
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu_,
     "tanh": torch.tanh,
@@ -26,19 +30,22 @@ class MLP(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
         self.width = widths[-1]
-        self._activation = activation
-        # On small batches a module's call and its attribute lookups cost as much as its arithmetic.
-        last = len(self.layers) - 1
-        self._plan: list[tuple[Any, bool]] = [
-            (layer._parameters, activate_last or index < last) for index, layer in enumerate(self.layers)
-        ]
+        self._activation, self._activate_last = activation, activate_last
+        self._is_wide = fused.suits_layers(widths, activation)
 
-    def forward(self, x: Tensor) -> Tensor:
-        activation = ACTIVATIONS[self._activation]
-        for parameters, activated in self._plan:
-            x = functional.linear(x, parameters["weight"], parameters["bias"])
-            if activated:
-                x = activation(x)
+    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
+        """With `frozen`, gradients pass through to `x` and none are made for the weights."""
+        # On small batches, calling the layers as modules would cost as much as their arithmetic.
+        layers: Any = self._modules["layers"]
+        parameters = [tensor for layer in layers._modules.values() for tensor in layer._parameters.values()]
+        if frozen:
+            parameters = [tensor.detach() for tensor in parameters]
+        if self._is_wide and fused.suits_input(x):
+            return fused.run(x, parameters, self._activation, self._activate_last)
+        for index in range(0, len(parameters), 2):
+            x = functional.linear(x, parameters[index], parameters[index + 1])
+            if self._activate_last or index + 2 < len(parameters):
+                x = ACTIVATIONS[self._activation](x)
         return x
 
 
@@ -49,3 +56,28 @@ def initialise_orthogonally(module: nn.Module, last_gain: float | None = None) -
         nn.init.orthogonal_(layer.weight, last_gain if last_gain and layer is layers[-1] else math.sqrt(2))
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
+
+
+class NoisyMLP(nn.Module):
+    """An MLP with learnt, factorised Gaussian noise on its weights (Fortunato et al. 2018), drawn for each row."""
+
+    def __init__(self, widths: Sequence[int], activation: str, first_sigma: float = 0.4) -> None:
+        super().__init__()
+        self.means = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.sigmas = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        for inputs, layer in zip(widths, self.sigmas):
+            for parameter in layer.parameters():
+                nn.init.constant_(parameter, first_sigma / math.sqrt(inputs))
+        self._widths, self._activation = list(widths), activation
+
+    def forward(self, x: Tensor, noise: Noise | None = None) -> Tensor:
+        for index, (mean, sigma) in enumerate(zip(self.means, self.sigmas)):
+            x = ACTIVATIONS[self._activation](x) if index else x
+            if noise is None:
+                x = mean(x)
+                continue
+            sizes = self._widths[index : index + 2]
+            drawn = noise((*x.shape[:-1], sum(sizes)))
+            before, after = drawn.abs().sqrt_().copysign_(drawn).split(sizes, -1)
+            x = torch.addcmul(mean(x), sigma(x * before), after)
+        return x

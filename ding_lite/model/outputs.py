@@ -67,6 +67,8 @@ class Outputs(nn.Module):
 
     def by_head(self, scores: Tensor) -> Tensor:
         """(B, choices, ...) as (B, K, N, ...)."""
+        if len(self.sizes) == 1:
+            return scores.unsqueeze(1)
         return scores.unflatten(1, self._column.shape) if self._even else scores[:, self.column]
 
     def legal(self, table: Tensor, obs: Mapping[str, Tensor]) -> Tensor:

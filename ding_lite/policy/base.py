@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
 from ding_lite.policy.optimiser import Optimiser
 from ding_lite.policy.reward_scale import RewardScale
-from ding_lite.policy.settings import OffPolicyConfig, PolicyConfig
+from ding_lite.policy.settings import LrSchedulerConfig, OffPolicyLearnConfig, PolicyConfig
 from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
@@ -49,6 +50,8 @@ class Policy(nn.Module):
 
     Config: ClassVar[type[PolicyConfig]]
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous", "hybrid")
+    needs_bounds: ClassVar[bool] = False
+    learns_sequences: ClassVar[bool] = False  # `update` then gets (Sequences, weights), not a Batch
     state_size = 0
 
     def __init__(
@@ -91,12 +94,13 @@ class Policy(nn.Module):
 
     @property
     def off_policy(self) -> bool:
-        return isinstance(self.cfg, OffPolicyConfig)
+        return isinstance(self.cfg.learn, OffPolicyLearnConfig)
 
     @property
     def is_heavy(self) -> bool:
         """Whether its arithmetic is large enough to gain from several threads."""
-        return bool(self.inputs.images)
+        width = getattr(self.cfg.model, "critic_head_hidden_size", 0) if self.off_policy else 0
+        return bool(self.inputs.images) or (width >= 256 and self.cfg.learn.batch_size >= 256)
 
     def example_action(self, obs: Arrays) -> Arrays:
         """The shapes and dtypes of what is stored for each step."""
@@ -104,7 +108,8 @@ class Policy(nn.Module):
         return self.outputs.random(np.random.default_rng(0), obs) | state
 
     def exploration_metrics(self) -> dict[str, float]:
-        return {}
+        eps = getattr(getattr(self.cfg, "other", None), "eps", None)
+        return {"epsilon": eps.at(self.clock.env_step)} if eps else {}
 
     def random(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """The warm-up's action."""
@@ -113,7 +118,7 @@ class Policy(nn.Module):
     def act(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """`greedy` for raw observations, in NumPy."""
         with torch.inference_mode():
-            action = self.greedy(self.prepared(obs), None if state is None else self.tensor(state))
+            action = self.greedy(self.prepared(obs), self.tensor_or_none(state))
         return {key: tensor.cpu().numpy() for key, tensor in action.items()}
 
     def observe(self, rollout: Rollout) -> None:
@@ -128,6 +133,13 @@ class Policy(nn.Module):
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array) if self._on_cpu else torch.from_numpy(array).to(self.device)
 
+    def tensor_or_none(self, array: np.ndarray | None) -> Tensor | None:
+        return None if array is None else self.tensor(array)
+
+    def noise(self, shape: Sequence[int]) -> Tensor:
+        """Standard normal values from the policy's own stream, which envs in this process cannot disturb."""
+        return self.tensor(self.rng.standard_normal(tuple(shape), np.float32))
+
     def tensors(self, arrays: Mapping[str, np.ndarray]) -> Tensors:
         return {key: self.tensor(array) for key, array in arrays.items()}
 
@@ -139,14 +151,7 @@ class Policy(nn.Module):
 
     def adam(self, parameters: Iterable[nn.Parameter], learning_rate: float, **options: Any) -> Optimiser:
         """An optimiser that follows `learn.lr_scheduler` and `learn.grad_clip_value`."""
-        schedule, clock = self.cfg.learn.lr_scheduler, self.clock
-
-        def rate() -> float:
-            if schedule is None:
-                return learning_rate
-            progress = clock.collects / schedule.epoch_num if schedule.epoch_num else clock.fraction or 0.0
-            return learning_rate * annealed(schedule.type, 1.0, schedule.min_lr_lambda, progress)
-
+        rate = partial(_scheduled, learning_rate, self.cfg.learn.lr_scheduler, self.clock)
         return Optimiser(parameters, rate, self.cfg.learn.grad_clip_value, **options)
 
     def get_extra_state(self) -> Any:
@@ -155,12 +160,17 @@ class Policy(nn.Module):
     def set_extra_state(self, state: Any) -> None:
         self.rng.bit_generator.state = json.loads(state)
 
+    @classmethod
+    def can_make(cls, outputs: Outputs) -> bool:
+        return outputs.kind in cls.action_kinds and (outputs.bounded or not cls.needs_bounds)
+
     def _check_fit(self) -> None:
         cfg, outputs = self.cfg, self.outputs
-        if outputs.kind not in self.action_kinds:
-            able = [name for name in POLICY_REGISTRY.query() if outputs.kind in POLICY_REGISTRY.get(name).action_kinds]
+        if not self.can_make(outputs):
+            able = [name for name in POLICY_REGISTRY.query() if POLICY_REGISTRY.get(name).can_make(outputs)]
+            kinds = "bounded " * self.needs_bounds + " or ".join(self.action_kinds)
             raise ConfigError(
-                f"{cfg.type} needs {' or '.join(self.action_kinds)} actions, but the env takes {self.spec.action}. "
+                f"{cfg.type} needs {kinds} actions, but the env takes {self.spec.action}. "
                 f"These algorithms would work: {', '.join(able)}."
             )
         shapes = list(self.inputs.shapes.values())
@@ -177,3 +187,10 @@ class Policy(nn.Module):
                     f"policy.{key} is {given!r}, but the env's is {real[0] if len(real) == 1 else real!r}. "
                     "Leave the key out: it is read from the env."
                 )
+
+
+def _scheduled(learning_rate: float, schedule: LrSchedulerConfig | None, clock: Clock) -> float:
+    if schedule is None:
+        return learning_rate
+    progress = clock.collects / schedule.epoch_num if schedule.epoch_num else clock.fraction or 0.0
+    return learning_rate * annealed(schedule.type, 1.0, schedule.min_lr_lambda, progress)

@@ -1,6 +1,7 @@
 """The whole path from raw observation to the env's action, as one ONNX graph."""
 
 import contextlib
+import copy
 import io
 import json
 import logging
@@ -44,7 +45,7 @@ def to_onnx(policy: Policy) -> tuple[bytes, str]:
     try:
         with _hushed():
             program = torch.onnx.export(
-                graph,
+                copy.deepcopy(graph),  # tracing leaves stand-ins for the weights behind
                 tuple(tensor[:3].clone() for tensor in tensors),
                 input_names=list(feeds),
                 output_names=outputs,

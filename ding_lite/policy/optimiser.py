@@ -48,8 +48,12 @@ class Optimiser(nn.Module):
 
     def step(self, total: Tensor, **terms: Tensor) -> dict[str, Any]:
         """Descend on `total`, only in this optimiser's parameters. `terms` name its parts, for logs and errors."""
-        gradients = torch.autograd.grad(total, self._weights, materialize_grads=True)
-        gradient = torch.cat([part.reshape(-1) for part in gradients], out=self._gradient)
+        parts = torch.autograd.grad(total, self._weights, allow_unused=True)
+        flat = [
+            weight.new_zeros(weight.numel()) if part is None else part.ravel()
+            for part, weight in zip(parts, self._weights)
+        ]
+        gradient = torch.cat(flat, out=self._gradient)
         norm = math.sqrt(gradient.dot(gradient))
         if not math.isfinite(norm + total.item()):
             raise _diverged(terms, self._steps[0])
@@ -60,7 +64,8 @@ class Optimiser(nn.Module):
         self._mean.lerp_(gradient, 1 - first)
         self._square.mul_(second).addcmul_(gradient, gradient, value=1 - second)
         correction = math.sqrt(1 - second**steps)
-        denominator = torch.sqrt(self._square, out=gradient).add_(self._eps * correction)
+        # MKL's own square root is several times slower than this, and far slower still on zeros.
+        denominator = torch.rsqrt(self._square, out=gradient).reciprocal_().add_(self._eps * correction)
         self.flat.addcdiv_(self._mean, denominator, value=-self._learning_rate() * correction / (1 - first**steps))
         return {name: term.detach() for name, term in terms.items()}
 
@@ -78,8 +83,9 @@ def _diverged(terms: Mapping[str, Tensor], steps: int) -> DivergenceError:
     faults = [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]
     what = " and ".join(faults) or f"the gradient of {' + '.join(values)} is not finite"
     return DivergenceError(
-        f"At gradient step {steps + 1:,}, {what}. The step was not applied. Try a lower learning rate; "
-        "if rewards or observations are very large, set policy.reward_norm and policy.obs_norm."
+        f"At gradient step {steps + 1:,}, {what}. The step was not applied. "
+        "Try a new run at a lower learning rate; --load-path starts it from the best weights. "
+        "If rewards or observations are very large, set policy.reward_norm and policy.obs_norm."
     )
 
 
@@ -94,7 +100,7 @@ class Target(nn.Module):
         self.network.requires_grad_(False)
 
     def forward(self, *arguments: Any) -> Any:
-        return self.network(*arguments)
+        return self.network.forward(*arguments)
 
     def follow(self, share: float = 1.0) -> None:
         """Move this share of the way to the source."""

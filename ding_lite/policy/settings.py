@@ -1,6 +1,6 @@
 """The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -32,7 +32,7 @@ class LrSchedulerConfig(Schema):
 
 class LearnConfig(Schema):
     batch_size: Count = 64
-    """Transitions in one gradient step."""
+    """Samples in one gradient step. A sample is a transition, or for `r2d2` and `impala` a sequence."""
     lr_scheduler: LrSchedulerConfig | None = None
     """Decays every learning rate; `dict(type="linear")` is enough."""
     grad_clip_value: Positive | None = 10.0
@@ -46,7 +46,7 @@ class LearnConfig(Schema):
 
 class CollectConfig(Schema):
     n_sample: Count = 64
-    """Env steps in one collection, over all envs. It is rounded up to whole steps of the envs."""
+    """Samples in one collection, over all envs. It is rounded up to whole steps of the envs."""
 
 
 class EvaluatorConfig(Schema):
@@ -69,7 +69,7 @@ class PolicyConfig(Schema):
     cuda: bool = False
     """Use a GPU if there is one."""
     num_threads: Count | None = None
-    """torch's threads. By default 1, which is fastest for small networks, or all cores where there are images."""
+    """torch's threads. By default 1, which is fastest for small networks, or up to 4 for images and wide critics."""
     obs_norm: bool = True
     """Standardise observations by their running mean and deviation. Images and Discrete values are exempt."""
     reward_norm: bool = False
@@ -85,17 +85,34 @@ class PolicyConfig(Schema):
         (section,) = (part for part in (self, self.learn, self.collect) if hasattr(part, "discount_factor"))
         return section.discount_factor
 
+    @property
+    def sample_steps(self) -> int:
+        """The env steps in one sample."""
+        return 1
+
 
 class OffPolicyLearnConfig(LearnConfig):
     update_per_collect: Count = 1
-    """Gradient steps for each `n_sample` env steps."""
+    """Gradient steps for each `n_sample` samples."""
 
 
 class ReplayConfig(Schema):
     type: Literal["advanced", "naive", "deque"] = "advanced"
     """DI-engine's names, all for the same buffer here; `policy.priority` turns on priorities."""
     replay_buffer_size: Count = 100_000
-    """Observations kept. An episode of n transitions takes n + 1."""
+    """Samples kept. Each episode's last observation takes the room of one transition."""
+
+
+class HerConfig(Schema):
+    ratio: Fraction = 0.8
+    """The share of each batch that is relabelled."""
+    horizon: Count = 100
+    """How many steps ahead a new goal may lie."""
+
+
+class PrioritisedReplayConfig(ReplayConfig):
+    her: HerConfig | None = None
+    """Hindsight relabelling for a goal env; `dict()` turns it on. It needs `nstep=1`."""
     alpha: NonNegative = 0.6
     """With priorities: the power of the error in a transition's chance of being drawn."""
     beta: Fraction = 0.4
@@ -105,7 +122,7 @@ class ReplayConfig(Schema):
 
 
 class OtherConfig(Schema):
-    replay_buffer: ReplayConfig = ReplayConfig()
+    replay_buffer: PrioritisedReplayConfig = PrioritisedReplayConfig()
 
 
 class OffPolicyConfig(PolicyConfig):
@@ -120,8 +137,16 @@ class OffPolicyConfig(PolicyConfig):
     learn: OffPolicyLearnConfig = OffPolicyLearnConfig()
     other: OtherConfig = OtherConfig()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_priorities_no_weights(cls, values: Any) -> Any:
+        turned_off = isinstance(values, dict) and values.get("priority") is False
+        return {"priority_IS_weight": False} | values if turned_off else values
+
     @model_validator(mode="after")
-    def _weights_need_priorities(self) -> Self:
+    def _options_agree(self) -> Self:
         if self.priority_IS_weight and not self.priority:
             raise ValueError("priority_IS_weight=True needs priority=True")
+        if self.other.replay_buffer.her and self.nstep > 1:
+            raise ValueError(f"other.replay_buffer.her relabels single steps, so nstep must be 1, not {self.nstep}")
         return self

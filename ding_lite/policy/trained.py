@@ -20,6 +20,11 @@ class TrainedPolicy:
         self._policy, self.run_dir = policy, run_dir
         self._state: np.ndarray | None = None
 
+    @property
+    def train_iter(self) -> int:
+        """The gradient steps behind these weights."""
+        return self._policy.clock.train_iter
+
     def predict(self, obs: Any) -> Any:
         """The best legal action for one observation, as `env.step` takes it.
 

@@ -33,3 +33,42 @@ def standardised(values: Tensor) -> Tensor:
         return values
     deviation, mean = torch.std_mean(values)
     return (values - mean) / (deviation + 1e-8)
+
+
+def project_onto_atoms(probability: Tensor, position: Tensor, v_min: float, v_max: float) -> Tensor:
+    """Share the mass at each `position` between the two nearest of N evenly spaced atoms, all of shape (..., N).
+
+    Bellemare et al. 2017, algorithm 1.
+    """
+    last = probability.shape[-1] - 1
+    place = ((position - v_min) * (last / (v_max - v_min))).clamp(0, last).expand_as(probability)
+    lower = place.floor().clamp(max=last - 1)
+    upper_mass, index = probability * (place - lower), lower.long()
+    projected = torch.zeros_like(probability).scatter_add_(-1, index, probability - upper_mass)
+    return projected.scatter_add_(-1, index + 1, upper_mass)
+
+
+def quantile_huber(quantiles: Tensor, targets: Tensor, fractions: Tensor, kappa: float) -> Tensor:
+    """Σᵢ meanⱼ |τᵢ − 1[uᵢⱼ < 0]|·Huber_κ(uᵢⱼ)/κ, with uᵢⱼ = targetⱼ − quantileᵢ. Dabney et al. 2018, eq. 10.
+
+    `quantiles` and their `fractions` τ are (..., N), `targets` is (..., M), and the result is (...).
+    """
+    predicted, target = torch.broadcast_tensors(quantiles.unsqueeze(-1), targets.unsqueeze(-2))
+    weight = torch.where(target < predicted.detach(), 1 - fractions.unsqueeze(-1), fractions.unsqueeze(-1))
+    huber = torch.nn.functional.smooth_l1_loss(predicted, target, reduction="none", beta=kappa)
+    return (weight * huber).sum((-2, -1)) / targets.shape[-1]
+
+
+_SQUASH_SLOPE = 1e-3
+
+
+def squashed_value(value: Tensor) -> Tensor:
+    """h(x) = sign(x)·(√(|x| + 1) − 1) + εx. Pohlen et al. 2018."""
+    return value.sign() * ((value.abs() + 1).sqrt() - 1) + _SQUASH_SLOPE * value
+
+
+def unsquashed_value(value: Tensor) -> Tensor:
+    """h⁻¹, with the quadratic's root in the form that does not cancel in float32."""
+    constant = value.abs() + 1 + _SQUASH_SLOPE
+    root = 2 * constant / (1 + (1 + 4 * _SQUASH_SLOPE * constant).sqrt())
+    return value.sign() * (root.square() - 1)

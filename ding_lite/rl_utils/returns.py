@@ -42,3 +42,23 @@ def nstep_return(
         total = total + goes_on * discount * reward[last]
         discount = np.where(goes_on, discount * np.float32(gamma), discount)
     return total, discount * ~terminated[last], last
+
+
+def vtrace(
+    reward: np.ndarray,
+    value: np.ndarray,
+    next_value: np.ndarray,
+    discount: np.ndarray,
+    successor: np.ndarray,
+    ratio: np.ndarray,
+    lambda_: float = 1.0,
+    clips: tuple[float, float, float] = (1.0, 1.0, 1.0),
+) -> tuple[np.ndarray, np.ndarray]:
+    """Value targets v and policy advantages, for data from an older policy. Espeholt et al. 2018, section 4.
+
+    `ratio` is π/μ. `clips` bound it in the targets (ρ̄), in the trace (c̄) and in the advantages.
+    """
+    rho, trace, rho_policy = (np.minimum(ratio, clip) for clip in clips)
+    gain = discounted_sum(rho * (reward + discount * next_value - value), discount * lambda_ * trace, successor)
+    next_target = next_value + np.where(successor >= 0, gain[successor], 0)
+    return value + gain, rho_policy * (reward + discount * next_target - value)

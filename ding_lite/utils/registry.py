@@ -60,5 +60,21 @@ def _origin(entry: Any) -> str:
     return f"{entry.__module__}:{entry.__qualname__}" if hasattr(entry, "__qualname__") else repr(entry)
 
 
-ENV_REGISTRY = Registry("env", trading="dizoo.trading.env:TradingEnv")
-POLICY_REGISTRY = Registry("policy", dqn="ding_lite.policy.dqn:DQNPolicy", ppo="ding_lite.policy.ppo:PPOPolicy")
+ENV_REGISTRY = Registry("env", atari="dizoo.atari:AtariEnv", trading="dizoo.trading.env:TradingEnv")
+POLICY_REGISTRY = Registry(
+    "policy",
+    a2c="ding_lite.policy.a2c:A2CPolicy",
+    c51="ding_lite.policy.c51:C51Policy",
+    ddpg="ding_lite.policy.td3:DDPGPolicy",
+    discrete_sac="ding_lite.policy.discrete_sac:DiscreteSACPolicy",
+    dqn="ding_lite.policy.dqn:DQNPolicy",
+    impala="ding_lite.policy.impala:IMPALAPolicy",
+    iqn="ding_lite.policy.iqn:IQNPolicy",
+    pg="ding_lite.policy.pg:PGPolicy",
+    ppo="ding_lite.policy.ppo:PPOPolicy",
+    qrdqn="ding_lite.policy.qrdqn:QRDQNPolicy",
+    r2d2="ding_lite.policy.r2d2:R2D2Policy",
+    rainbow="ding_lite.policy.c51:RainbowPolicy",
+    sac="ding_lite.policy.sac:SACPolicy",
+    td3="ding_lite.policy.td3:TD3Policy",
+)

@@ -35,13 +35,14 @@ def seed_shared_generators(seed: int) -> None:
 
 
 @contextmanager
-def shared_generators_preserved() -> Iterator[None]:
+def shared_generators_preserved(python_too: bool = True) -> Iterator[None]:
     """Undo whatever the block does to the generators of `seed_shared_generators`."""
     torch = sys.modules.get("torch")
     python_state, torch_state = random.getstate(), torch.get_rng_state() if torch else None
     try:
         yield
     finally:
-        random.setstate(python_state)
+        if python_too:
+            random.setstate(python_state)
         if torch:
             torch.set_rng_state(torch_state)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -27,6 +28,7 @@ class Collector:
     def __init__(self, manager: EnvManager, policy: Policy, info_keys: Sequence[str] = ()) -> None:
         self._manager, self._policy, self._info_keys = manager, policy, info_keys
         self._env_id, self._obs = np.array(manager.ready_obs_id), manager.ready_arrays()
+        check_masks(manager, policy, self._env_id, self._obs)
         self._state = np.zeros((manager.env_num, policy.state_size), np.float32) if policy.state_size else None
         self._starts_episode = np.ones(manager.env_num, bool)
         self._unanswered: list[_Sent] = []  # an async manager may still owe their steps
@@ -37,8 +39,8 @@ class Collector:
         self.episodes = 0
         self.acting_seconds = self.env_seconds = 0.0
 
-    def collect(self, n_sample: int, random: bool = False) -> Rollout:
-        """At least `n_sample` transitions: whole steps of the envs, so up to one step's worth more."""
+    def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
+        """Whole steps of the envs, until there are `n_sample` transitions or `n_episode` episodes have ended."""
         policy, step_batch = self._policy, self._manager.step_batch
         act, for_env, masked = (
             policy.random if random else policy.explore,
@@ -46,7 +48,8 @@ class Collector:
             policy.outputs.masked,
         )
         sent, batches, fruitless = self._unanswered, list[StepBatch](), 0
-        while self.rows < n_sample:
+        last_episode = self.episodes + n_episode
+        while self.rows < n_sample and self.episodes < last_episode:
             started = perf_counter()
             state = None if self._state is None else self._state[self._env_id]
             action = act(self._obs, state)
@@ -65,7 +68,8 @@ class Collector:
             if fruitless == _MOST_DISCARDED_IN_A_ROW:
                 raise EnvError(f"Every env has set info['abnormal'] for {fruitless:,} steps in a row.", 0)
             if masked:
-                check_masks(self._manager, policy, batch)
+                over = self._manager.resets_late & (batch.terminated | batch.truncated)
+                check_masks(self._manager, policy, self._env_id, self._obs, over)
             if self._info_keys:
                 self._note_infos(batch)
         self.rows = 0
@@ -125,16 +129,24 @@ class Collector:
         if not got["valid"].all():
             obs, action, next_obs, got = (take(x, np.flatnonzero(got["valid"])) for x in (obs, action, next_obs, got))
         terminated = got["terminated"] & (not self._policy.cfg.learn.ignore_done)
-        return Rollout(obs, action, got["reward"], terminated, next_obs, got["env_id"], got["first"])
+        return Rollout(
+            obs,
+            action,
+            got["reward"],
+            terminated,
+            next_obs,
+            got["env_id"],
+            got["first"],
+            got["terminated"] | got["truncated"],
+        )
 
 
-def check_masks(manager: EnvManager, policy: Policy, batch: StepBatch) -> None:
-    """An episode's last observation may allow nothing; any other must leave a choice."""
-    stuck = policy.outputs.has_no_choice(batch.flat_obs) & ~(batch.terminated | batch.truncated)
-    if stuck.any():
-        env_id = int(batch.env_id[stuck][0])
+def check_masks(manager: EnvManager, policy: Policy, env_ids: np.ndarray, obs: Arrays, over: Any = False) -> None:
+    """Every observation must leave a choice, except an episode's last: the rows `over`."""
+    if policy.outputs.masked and (stuck := policy.outputs.has_no_choice(obs) & ~np.asarray(over)).any():
+        env_id = int(env_ids[stuck][0])
         who = f"env {env_id} ({manager.description.name})"
-        raise EnvError(f"{who}, step(): obs['action_mask'] allows no action, though the episode goes on.", env_id)
+        raise EnvError(f"{who}: obs['action_mask'] allows no action, though the episode is not over.", env_id)
 
 
 def _columns(batch: StepBatch) -> Arrays:

@@ -10,7 +10,7 @@ from ding_lite.envs.errors import EnvError
 from ding_lite.envs.manager import EnvManager
 from ding_lite.policy.base import Policy
 from ding_lite.utils.notices import notify
-from ding_lite.utils.seeding import Stream, derive_seed, shared_generators_preserved
+from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
 from ding_lite.worker.collector import check_masks
 
 _DEFAULT_STEP_LIMIT = 10_000
@@ -49,11 +49,20 @@ class Evaluator:
     def evaluate(self, watch: Callable[[int, int], None] | None = None) -> Evaluation:
         """`watch(env_id, episode)` is called before every step."""
         with shared_generators_preserved():
+            seed_shared_generators(self.seeds[0])
             results = self._play(watch)
         if not results:
             raise EnvError("No evaluation episode reached its end: each was abnormal or failed, every time.", 0)
         scores, lengths = zip(*(results[episode] for episode in sorted(results)))
         return Evaluation(list(scores), list(lengths))
+
+    def _reset(self, seeds: dict[int, int]) -> None:
+        """A restart gives an env a fresh seed, which is another scenario, so then it is reset again."""
+        restarts = None
+        while restarts != self._manager.restarts:
+            restarts = self._manager.restarts
+            self._manager.seed(seeds, dynamic_seed=False)
+            self._manager.reset(seeds)
 
     def _play(self, watch: Callable[[int, int], None] | None) -> dict[int, tuple[float, int]]:
         manager, policy, envs = self._manager, self._policy, self._manager.env_num
@@ -65,20 +74,17 @@ class Evaluator:
         due = list(playing)
         while playing:
             if due:
-                starting = [env_id for env_id in due if env_id in playing]
-                manager.seed({env_id: self.seeds[playing[env_id]] for env_id in starting}, dynamic_seed=False)
-                manager.reset(starting)
+                self._reset({env_id: self.seeds[playing[env_id]] for env_id in due if env_id in playing})
                 state[due] = total[due] = length[due] = 0
                 env_ids = np.array(list(playing))
                 obs = manager.ready_arrays(env_ids.tolist())
             for env_id, episode in playing.items() if watch else ():
                 watch(env_id, episode)  # type: ignore[misc]
+            check_masks(manager, policy, env_ids, obs)
             action = policy.act(obs, state[env_ids] if policy.state_size else None)
             batch = manager.step_batch(policy.outputs.for_env(action), env_ids)
             if policy.state_size:
                 state[env_ids] = action["next_state"]
-            if policy.outputs.masked:
-                check_masks(manager, policy, batch)
             obs = batch.flat_obs
             total[env_ids] += batch.reward
             length[env_ids] += 1

@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ding_lite.data.hindsight import Hindsight
 from ding_lite.data.priorities import Priorities
 from ding_lite.data.replay import ReplayBuffer
 from ding_lite.data.rollout import Rollout
+from ding_lite.data.sequences import read_sequences
 from ding_lite.envs.layout import Arrays
+from ding_lite.envs.manager import EnvManager
+from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import Batch, Policy
 from ding_lite.utils.errors import ConfigError
 
@@ -42,63 +46,73 @@ class RolloutFeed:
 
 
 class ReplayFeed:
-    """Off-policy: `update_per_collect` batches for every `n_sample` env steps, however the collections are rounded."""
+    """Off-policy: `update_per_collect` batches for every `n_sample` samples, however the collections are rounded.
 
-    def __init__(self, policy: Policy, seed: int, env_num: int) -> None:
+    `envs` are idle envs, which tell of frame stacks and judge relabelled goals.
+    """
+
+    def __init__(self, policy: Policy, seed: int, envs: EnvManager) -> None:
         cfg = policy.cfg
         self._policy, self._rng, self._settings = policy, np.random.default_rng(seed), cfg.other.replay_buffer
-        self.warm_up: int = cfg.random_collect_size
-        capacity, least = self._settings.replay_buffer_size, 2 * max(cfg.learn.batch_size, env_num)
-        if capacity < least:
+        self.warm_up: int = getattr(cfg, "random_collect_size", 0)
+        frame_stack, size = envs.description.frame_stack, self._settings.replay_buffer_size
+        if size < (least := (frame_stack + 1) * cfg.learn.batch_size):
             raise ConfigError(
-                f"policy.other.replay_buffer.replay_buffer_size is {capacity}, but with batches of "
-                f"{cfg.learn.batch_size} and {env_num} envs it must be at least {least}."
+                f"policy.other.replay_buffer.replay_buffer_size is {size}, but with batches of "
+                f"{cfg.learn.batch_size} it must be at least {least}."
             )
         obs = policy.spec.obs.zeros(1)
-        self.buffer = ReplayBuffer(capacity, obs, policy.example_action(obs))
-        self._priorities = Priorities(capacity, self._settings.alpha) if cfg.priority else None
+        self.buffer = ReplayBuffer(size * cfg.sample_steps, obs, policy.example_action(obs), frame_stack)
+        prioritised, her = getattr(cfg, "priority", False), getattr(self._settings, "her", None)
+        self._priorities = Priorities(self.buffer.capacity, self._settings.alpha) if prioritised else None
+        self._hindsight = Hindsight(envs, her.ratio, her.horizon) if her else None
         self._credit = 0  # env steps not yet learnt from, times update_per_collect
         batch_bytes = cfg.learn.batch_size * sum(array.nbytes for array in obs.values())
-        self._read_ahead = 1 if cfg.priority else max(1, _READ_AHEAD_BYTES // batch_bytes)
+        self._read_ahead = 1 if prioritised or policy.learns_sequences else max(1, _READ_AHEAD_BYTES // batch_bytes)
 
     def add(self, rollout: Rollout) -> None:
-        for piece in rollout.pieces(self.buffer.capacity // 2):
-            overwritten, added = self.buffer.add(piece)
+        for piece in rollout.pieces(self.buffer.most_at_once):
+            lost, added = self.buffer.add(piece)
             if self._priorities:
-                self._priorities.admit(overwritten, added)
+                self._priorities.admit(lost, added)
         if self._policy.clock.env_step >= self.warm_up:
             self._credit += len(rollout) * self._policy.cfg.learn.update_per_collect
 
-    def batches(self) -> Iterator[Batch]:
-        cfg = self._policy.cfg
-        updates, self._credit = divmod(self._credit, cfg.collect.n_sample)
-        size = cfg.learn.batch_size
-        while updates and len(self.buffer) >= size:
+    def batches(self) -> Iterator[Any]:
+        policy, cfg = self._policy, self._policy.cfg
+        updates, self._credit = divmod(self._credit, cfg.collect.n_sample * cfg.sample_steps)
+        while updates and len(self.buffer) >= cfg.learn.batch_size:
             # Reading and preparing several small batches together costs little more than one.
             count = min(updates, self._read_ahead)
             updates -= count
-            yield from self._read(count, size)
+            weight = self._draw(count * cfg.learn.batch_size)
+            if policy.learns_sequences:
+                burn_in = getattr(cfg, "burnin_step", 0)
+                yield read_sequences(self.buffer, self._slots, cfg.sample_steps - burn_in, burn_in), weight
+            else:
+                yield from self._transitions(count, weight)
 
-    def _read(self, count: int, size: int) -> Iterator[Batch]:
-        policy, cfg, weight = self._policy, self._policy.cfg, None
-        if self._priorities:
-            progress = min(1.0, policy.clock.train_iter / self._settings.anneal_step)
-            beta = self._settings.beta + (1 - self._settings.beta) * progress
-            self._slots, weights = self._priorities.draw(self._rng, size, beta)
-            weight = policy.tensor(weights) if cfg.priority_IS_weight else None
-        else:
-            self._slots = self.buffer.draw(self._rng, count * size)
+    def _draw(self, count: int) -> Tensor | None:
+        """Choose the slots, and return their importance weights if there are any."""
+        if not self._priorities:
+            self._slots = self.buffer.draw(self._rng, count)
+            return None
+        policy, settings = self._policy, self._settings
+        beta = settings.beta + (1 - settings.beta) * min(1.0, policy.clock.train_iter / settings.anneal_step)
+        self._slots, weights = self._priorities.draw(self._rng, count, beta)
+        return policy.tensor(weights) if policy.cfg.priority_IS_weight else None
+
+    def _transitions(self, count: int, weight: Tensor | None) -> Iterator[Batch]:
+        policy, cfg = self._policy, self._policy.cfg
         read = self.buffer.read(self._slots, cfg.gamma, cfg.nstep)
+        if self._hindsight:
+            self._hindsight.relabel(read, self.buffer, self._slots, cfg.gamma, self._rng)
         obs, action, next_obs = policy.prepared(read.obs), policy.tensors(read.action), policy.prepared(read.next_obs)
         reward, discount = policy.tensor(policy.scaled(read.reward)), policy.tensor(read.discount)
         if count == 1:
-            yield Batch(obs, action, reward, discount, next_obs, weight)
-            return
-        dicts = [
-            [dict(zip(part, own)) for own in zip(*(t.split(size) for t in part.values()))]
-            for part in (obs, action, next_obs)
-        ]
-        yield from map(Batch, dicts[0], dicts[1], reward.split(size), discount.split(size), dicts[2])
+            return iter([Batch(obs, action, reward, discount, next_obs, weight)])
+        parts = _chunks(obs, count), _chunks(action, count), reward.chunk(count), discount.chunk(count)
+        return map(Batch, *parts, _chunks(next_obs, count))
 
     def report(self, errors: Tensor) -> None:
         if self._priorities:
@@ -113,3 +127,7 @@ class ReplayFeed:
         self.buffer.restore(state)
         if self._priorities:
             self._priorities.restore(state)
+
+
+def _chunks(tensors: Tensors, count: int) -> list[Tensors]:
+    return [dict(zip(tensors, parts)) for parts in zip(*(tensor.chunk(count) for tensor in tensors.values()))]

@@ -9,11 +9,11 @@ _PATIENCE_SECONDS = 5.0
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM arrived."""
+    """SIGTERM arrived, or SIGHUP from a terminal that closed."""
 
 
 class Interrupts:
-    """A context manager that takes over both signals. Inside `with interrupts.held:` they wait for the block's end.
+    """A context manager that takes over those signals. Inside `with interrupts.held:` they wait for the block's end.
 
     A signal that comes again after five seconds does not wait, and then `forced` says that the state may be torn.
     """
@@ -27,7 +27,11 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
+            hang_up = getattr(signal, "SIGHUP", None)
+            numbers = [signal.SIGINT, signal.SIGTERM] + (
+                [hang_up] if hang_up and signal.getsignal(hang_up) is signal.SIG_DFL else []
+            )
+            self._previous = {number: signal.signal(number, self._handle) for number in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -37,7 +41,7 @@ class Interrupts:
     def _handle(self, number: int, _: object) -> None:
         # It stays pending even once raised, in case an env's bare `except:` swallows the exception.
         if self.pending is None:
-            self.pending = Terminated if number == signal.SIGTERM else KeyboardInterrupt
+            self.pending = KeyboardInterrupt if number == signal.SIGINT else Terminated
             self._first_at = time.monotonic()
             if not self.held.depth:
                 raise self.pending

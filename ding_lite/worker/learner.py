@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ding_lite.data.rollout import Rollout
+from ding_lite.envs.manager import EnvManager
 from ding_lite.policy.base import Metrics, Policy
 from ding_lite.worker.feeds import ReplayFeed, RolloutFeed
 from ding_lite.worker.interrupts import Interrupts
@@ -16,9 +17,9 @@ _AVERAGED_UPDATES = 20
 
 
 class Learner:
-    def __init__(self, policy: Policy, seed: int, env_num: int, interrupts: Interrupts) -> None:
+    def __init__(self, policy: Policy, seed: int, envs: EnvManager, interrupts: Interrupts) -> None:
         self._policy, self._interrupts = policy, interrupts
-        self.feed = ReplayFeed(policy, seed, env_num) if policy.off_policy else RolloutFeed(policy)
+        self.feed = ReplayFeed(policy, seed, envs) if policy.off_policy else RolloutFeed(policy)
         self._recent: deque[Metrics] = deque(maxlen=_AVERAGED_UPDATES)
         self.seconds = 0.0
 

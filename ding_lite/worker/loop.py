@@ -12,6 +12,7 @@ from ding_lite.worker.journal import Journal
 from ding_lite.worker.learner import Learner, as_numbers
 
 _WARM_UP_CHUNK = 2000
+_LONGEST_COLLECTION = 50_000  # for an algorithm that counts episodes, in case they do not end
 
 
 class Loop:
@@ -28,6 +29,7 @@ class Loop:
         self._collector, self._learner, self._evaluator, self._journal = collector, learner, evaluator, journal
         self._cfg, self._clock, self._history = policy.cfg, policy.clock, journal.history
         self._stop_value, self._hooks, self._run = stop_value, hooks, Run(policy, journal.run_dir)
+        self._n_episode = getattr(policy.cfg.collect, "n_episode", float("inf"))
 
     def run(self) -> str:
         """Train until there is a reason to stop, and return it."""
@@ -36,7 +38,7 @@ class Loop:
             self._evaluate()
         while not (reason := self._reason_to_stop()):
             warming_up = clock.env_step < self._learner.feed.warm_up
-            rollout = self._collector.collect(self._collection_size(warming_up), random=warming_up)
+            rollout = self._collector.collect(self._collection_size(warming_up), warming_up, self._n_episode)
             self._learner.store(rollout)
             for hook in hooks["after_collect"]:
                 hook(self._run, {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())})
@@ -71,7 +73,7 @@ class Loop:
         return None
 
     def _collection_size(self, warming_up: bool) -> int:
-        clock, size = self._clock, self._cfg.collect.n_sample
+        clock, size = self._clock, getattr(self._cfg.collect, "n_sample", _LONGEST_COLLECTION) * self._cfg.sample_steps
         if warming_up:
             size = min(self._learner.feed.warm_up - clock.env_step, _WARM_UP_CHUNK)
         left = (clock.max_env_step or float("inf")) - clock.env_step
@@ -95,8 +97,8 @@ class Loop:
     def _mention_what_never_happened(self) -> None:
         if self._clock.train_iter == 0 and not self._run.stopping:
             notify(
-                f"The run ended after {self._clock.env_step:,} env steps with no gradient step. Learning starts after "
-                f"policy.random_collect_size ({self._learner.feed.warm_up:,}) steps, once a whole batch is stored."
+                f"The run ended after {self._clock.env_step:,} env steps with no gradient step. Learning needs "
+                f"{self._learner.feed.warm_up:,} steps of warm-up (policy.random_collect_size), and a whole batch."
             )
         if self._collector.env_seconds and (keys := self._collector.unseen_info_keys()):
             notify(f"env.manager.info_keys has {keys}, which never appeared in an info.")

@@ -44,7 +44,13 @@ def backtest(make_env: Callable[[str], TradingEnv], market: Market, policy: Any,
     axes.legend()
     start, end = np.datetime_as_string(market.time[[first, last]], "D")
     title = f"{market.name} in the test period, {start} to {end}, after fees"
-    return [ReportSection(title, verdict(results["test"]), _table(results["test"]), axes.figure)]
+    chosen = (
+        f"after {policy.train_iter:,} gradient steps"
+        if policy.train_iter
+        else "before any training: its trades are arbitrary"
+    )
+    text = f"{verdict(results['test'])}\nThe checkpoint that did best on the validation period is from {chosen}."
+    return [ReportSection(title, text, _table(results["test"]), axes.figure)]
 
 
 def play(env: TradingEnv, strategy: Strategy) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Short, flat or long in one asset, with fees."""
 
 import math
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,12 @@ class TradingEnv(BaseEnv):
     @classmethod
     def create_evaluator_env_cfg(cls, cfg: Any) -> list[Any]:
         return [{**cfg, "data": None, "market": load_market(cfg), "period": "validation"}] * cfg["evaluator_env_num"]
+
+    @classmethod
+    def data_fingerprint(cls, cfg: Any) -> str:
+        """Other prices would move the periods, so a run may not be resumed on them."""
+        close = load_market(cfg).close
+        return f"{len(close):,} closes, checksum {zlib.crc32(close.tobytes()):08x}"
 
     @classmethod
     def after_run(cls, cfg: Any, policy: Any, run_dir: Path) -> Any:

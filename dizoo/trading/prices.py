@@ -29,7 +29,8 @@ def load_prices(source: str | os.PathLike[str] | pd.DataFrame) -> pd.DataFrame:
     each symbol. An adjusted close wins, and scales the other prices.
     """
     if isinstance(source, pd.DataFrame):
-        timed = isinstance(source.index, pd.DatetimeIndex)
+        timed = isinstance(source.index, pd.DatetimeIndex) or _plain(source.index.name) in _NAMES["time"]
+        timed &= not any(_plain(column) in _NAMES["time"] for column in source)
         table, name, stem = source.rename_axis("time").reset_index() if timed else source, "The DataFrame", "asset"
     elif isinstance(source, str | os.PathLike):
         table, name, stem = _read_csv(Path(source).expanduser()), str(source), Path(source).stem
@@ -68,7 +69,7 @@ def _columns(table: pd.DataFrame, name: str, stem: str) -> pd.DataFrame:
     """The known columns under our names, in long form."""
     found: dict[object, str] = {}
     for role, spellings in _NAMES.items():
-        matches = [column for column in table if "".join(filter(str.isalpha, str(column).lower())) in spellings]
+        matches = [column for column in table if _plain(column) in spellings]
         if len(matches) > 1:
             raise ConfigError(f"{name} has several columns that could be the {role}: {matches}. Keep one.")
         found |= dict.fromkeys(matches, role)
@@ -81,6 +82,10 @@ def _columns(table: pd.DataFrame, name: str, stem: str) -> pd.DataFrame:
         raise ConfigError(f"{name} needs a column named close. Its columns are {list(table.columns)}.")
     prices = table[list(found)].rename(columns=found)
     return prices.astype({"symbol": str}) if "symbol" in roles else prices.assign(symbol=stem)
+
+
+def _plain(heading: object) -> str:
+    return "".join(filter(str.isalpha, str(heading).lower()))
 
 
 def _times(column: pd.Series, name: str) -> pd.Series:

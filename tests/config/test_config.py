@@ -10,7 +10,7 @@ from easydict import EasyDict
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.reading import load_config
-from ding_lite.utils import ENV_REGISTRY
+from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
 from tests.toy_envs import Counter
 
 SMALLEST = dict(env=dict(env_id="CartPole-v1"), policy=dict(type="dqn"))
@@ -96,8 +96,12 @@ def test_numpy_numbers_whole_floats_and_modules_are_accepted():
     assert (cfg.max_env_step, cfg.policy.nstep, cfg.policy.model.activation) == (100_000, 2, "tanh")
 
 
-def test_a_compiled_config_compiles_to_itself():
-    assert compile_config(compile_config(SMALLEST)) == compile_config(SMALLEST)
+@pytest.mark.parametrize(
+    "policy", [dict(type=name) for name in POLICY_REGISTRY.query()] + [dict(type="rainbow", priority=False)]
+)
+def test_a_compiled_config_compiles_to_itself(policy):
+    compiled = compile_config(SMALLEST | dict(policy=policy))
+    assert compile_config(compiled) == compiled
 
 
 def test_a_create_config_brings_di_engines_defaults_and_neither_dict_is_changed():

@@ -120,3 +120,22 @@ def test_the_interquartile_mean_and_its_interval_by_hand():
     assert interquartile_mean(np.array([100, 1, 2, -50.0])) == 1.5
     assert interquartile_mean(np.array([0, 6, 60.0])) == pytest.approx(0 / 6 + 6 * 4 / 6 + 60 / 6)
     assert bootstrap_interval(np.array([2.0, 4.0])).tolist() == [2, 4]
+
+
+def test_a_folder_of_seeds_is_not_resumed_as_one_run(capsys):
+    assert main([*write_config(steps=120), "-s", "0", "-s", "3"]) == 0
+    assert main(["-c", "c.py", "--resume"]) == 2
+    assert "-s 0 -s 3 --resume" in capsys.readouterr().err and not Path("run/ckpt").exists()
+
+
+def test_weights_are_not_poured_into_a_network_that_would_act_differently(capsys):
+    assert main(write_config(steps=120)) == 0
+    assert main(["-c", "c.py", "--load-path", "run", "--set", "policy.model.activation=tanh"]) == 2
+    assert "policy.model.activation: 'relu' in the checkpoint, 'tanh' now" in capsys.readouterr().err
+
+
+def test_eval_mentions_a_newer_run_and_needs_the_config_where_its_copy_is_inexact(capsys):
+    assert main(write_config(steps=120)) == main(["-c", "c.py"]) == main(["-m", "eval", "--load-path", "run"]) == 0
+    assert "A newer run of that name" in capsys.readouterr().err
+    assert main(["-c", "c.py", "--exp-name", "odd", "--set", "env.sutton_barto_reward=(0,)"]) == 0
+    assert main(["-m", "eval", "--load-path", "odd"]) == 2

@@ -44,3 +44,20 @@ def test_an_env_that_ignores_its_seed_or_never_ends_gets_a_warning():
         check_env(Unseeded())
     with pytest.warns(UserWarning, match="No episode of Counter ended"):
         check_env(Counter(dict(length=-1)))
+
+
+def test_every_bad_field_of_a_first_observation_is_reported():
+    with pytest.raises(EnvError, match=r"(?s)obs\['day'\] is 'Monday'.*obs\['price'\] has NaN"):
+        check_env(partial(Faulty, "reset", 1, lambda obs: {"day": "Monday", "price": [np.nan]}))
+
+
+def test_a_long_episode_is_played_to_its_end_and_a_class_gets_a_config():
+    class OffByOne(Counter):
+        def __init__(self, cfg):
+            super().__init__(dict(length=1500))
+
+        def step(self, action):
+            return super().step(action)._replace(reward=np.zeros(1500)[int(self.obs[1])])
+
+    with pytest.raises(EnvError, match="IndexError"):
+        check_env(OffByOne)

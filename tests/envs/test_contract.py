@@ -30,6 +30,7 @@ OBS_BREACHES = {
     "negative": (with_field("image", np.full((2, 2), -1)), "obs['image'] has -1"),
     "text": (with_field("nested", {"x": "1.5"}), "obs['nested']['x'] is '1.5'"),
     "ragged": (with_field("image", [[1, 2], [3]]), "not a rectangular array"),
+    "masked": (with_field("state", np.ma.masked_all((4, 6))), "obs['state'] has masked entries"),
     "complex": (with_field("nested", {"x": 1j}), "obs['nested']['x'] is 1j"),
 }
 STEP_BREACHES = {
@@ -246,3 +247,26 @@ def test_a_teams_own_rewards_are_kept_and_scored_as_their_sum(kind):
         batch = manager.step_batch(np.zeros((2, 3), int))
     assert (batch.reward.tolist(), batch.agent_reward.tolist()) == ([7, 1], [[1, 2, 4], [1, 1, 1]])
     assert batch.obs["action_mask"].dtype == bool
+
+
+def test_pandas_labels_must_keep_their_order_but_dates_may_move():
+    import pandas as pd
+
+    def second_step(first, second):
+        with launched("base", [lambda: Fixed(pd.Series([1, 2], first))]) as manager:
+            manager.call("__setattr__", "obs", pd.Series([3, 4], second))
+            return manager.step_batch([0]).obs.tolist()
+
+    assert second_step(["2024-01-01", "2024-01-02"], ["2024-01-02", "2024-01-03"]) == [[3, 4]]
+    with pytest.raises(EnvError, match=r"labels \['cash', 'price'\]; earlier observations had \['price', 'cash'\]"):
+        second_step(["price", "cash"], ["cash", "price"])
+
+
+def test_a_generator_that_nothing_seeds_is_pointed_out():
+    class Own(Counter):
+        def __init__(self):
+            super().__init__()
+            self.rng = np.random.default_rng(42)
+
+    with pytest.warns(UserWarning, match=r"self\.rng, but no seed"):
+        launched("base", [Own]).close()

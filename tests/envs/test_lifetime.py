@@ -125,7 +125,8 @@ import resource
 from ding_lite.envs import SubprocessEnvManager
 from tests.toy_envs import Counter
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-with SubprocessEnvManager([Counter] * 256, dict(num_workers={workers}, context="fork" if {workers} else "spawn")) as manager:
+options = dict(num_workers={workers}, context="fork" if {workers} else "spawn")
+with SubprocessEnvManager([Counter] * 256, options) as manager:
     manager.launch()
     print(manager.step_batch([2] * 256).reward.sum())
 """)
@@ -169,3 +170,23 @@ def test_workers_run_without_the_calls_that_only_posix_has(monkeypatch):
         monkeypatch.setattr(f"ding_lite.envs.{name}", None)
     with launched("subprocess", [Counter] * 2) as manager:
         assert manager.step_batch([1, 2]).reward.tolist() == [1, 2]
+
+
+def test_an_env_from_a_script_keeps_its_source_in_tracebacks_and_is_told_what_workers_lack():
+    program = script("""
+import functools, time
+from ding_lite.envs import EnvError, create_env_manager
+from tests.toy_envs import Counter
+@functools.cache
+def load():
+    return dict(sleep=0.005)
+for factory in (lambda: 1 / 0, lambda: Counter(load())):
+    try:
+        create_env_manager(dict(type="subprocess"), [factory]).launch()
+    except EnvError as error:
+        print(error)
+print(create_env_manager(dict(num_workers=2), [factory] * 2))
+""")
+    output = program.communicate(timeout=60)[0]
+    assert 'script.py", line 8' in output and "lambda: 1 / 0" in output
+    assert output.count("A worker does not run your script") == 1 and "works only in this process" in output

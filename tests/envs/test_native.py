@@ -1,13 +1,14 @@
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from ding_lite.config import ConfigError
 from ding_lite.envs import EnvError
 from ding_lite.envs.factories import GymFactory, gym_spec
 from tests.envs.managers import launched, play
-from tests.toy_envs import Aim, Guess
+from tests.toy_envs import Guess, one_faulty
 
 native = pytest.mark.parametrize("kind", ["gym_vector", pytest.param("env_pool", marks=pytest.mark.slow)])
 
@@ -41,17 +42,21 @@ def test_a_seed_repeats_and_neighbouring_seeds_share_no_stream(kind):
 
 
 def test_the_validator_names_the_row_at_fault():
-    class Spoilt(Aim):
-        def __init__(self, reward):
-            super().__init__()
-            self.observation_space, self.reward = self.action_space, reward
-
+    class Spoilt(CartPoleVectorEnv):
         def step(self, action):
-            return self.target, self.reward, False, False, {}
+            obs, _, *rest = super().step(action)
+            return obs, np.array([0, np.nan]), *rest
 
-    with launched("gym_vector", [partial(Spoilt, 0.0), partial(Spoilt, np.nan)]) as manager:  # noqa: SIM117
-        with pytest.raises(EnvError, match=r"env 1 \(SyncVectorEnv\), step\(\) call 1: reward is NaN"):
-            manager.step_batch([[20], [20]])
+    factory = GymFactory("CartPole-v1", {}, replace(gym_spec("CartPole-v1"), vector_entry_point=Spoilt))
+    with launched("gym_vector", [factory] * 2) as manager:  # noqa: SIM117
+        with pytest.raises(EnvError, match=r"env 1 \(Spoilt\), step\(\) call 1: reward is NaN"):
+            manager.step_batch([0, 0])
+
+
+def test_an_env_with_no_batched_version_is_still_validated_one_by_one():
+    extra = one_faulty("step", 2, lambda step: step._replace(obs=step.obs | {"more": 1}))
+    with launched("gym_vector", extra) as manager, pytest.raises(EnvError, match=r"env 2 .*extra key"):
+        play(manager, 2)
 
 
 def test_timeouts_and_restarts_are_refused():

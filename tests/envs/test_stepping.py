@@ -216,3 +216,29 @@ def test_options_are_checked():
         BaseEnvManager([Counter()])
     with pytest.raises(RuntimeError, match=r"call launch\(\) first"):
         BaseEnvManager([Counter]).step({0: 0})
+
+
+@pytest.mark.parametrize("dynamic_seed", [True, False])
+def test_envs_in_this_process_leave_its_torch_stream_alone(dynamic_seed):
+    import torch
+
+    before = torch.get_rng_state()
+    tags(0, dynamic_seed=dynamic_seed)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+class TwoArguments(Exception):
+    def __init__(self, code, text):
+        super().__init__(text)
+
+
+def test_infos_are_each_envs_own_and_one_bad_value_spoils_no_other():
+    shared = {"error": TwoArguments(1, "pickles, but does not unpickle")}
+
+    class Sharing(Counter):
+        def step(self, action):
+            shared["action"] = int(action[0])
+            return super().step(action)._replace(info=shared)
+
+    with pytest.warns(UserWarning, match=r"info\['error'\]"), launched("base", [Sharing] * 2) as manager:
+        assert manager.step_batch([3, 4]).info == [{"action": 3}, {"action": 4}]

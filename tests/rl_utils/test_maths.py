@@ -5,10 +5,20 @@ import pytest
 import torch
 from torch import tensor
 
-from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution
-from ding_lite.rl_utils.losses import clipped_surrogate, clipped_value_error, standardised, td_target, weighted_mean
+from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution, squashed_gaussian
+from ding_lite.rl_utils.losses import (
+    clipped_surrogate,
+    clipped_value_error,
+    project_onto_atoms,
+    quantile_huber,
+    squashed_value,
+    standardised,
+    td_target,
+    unsquashed_value,
+    weighted_mean,
+)
 from ding_lite.rl_utils.moments import RunningMoments
-from ding_lite.rl_utils.returns import discounted_sum, gae, nstep_return
+from ding_lite.rl_utils.returns import discounted_sum, gae, nstep_return, vtrace
 from ding_lite.rl_utils.schedules import Clock, annealed
 
 
@@ -95,3 +105,43 @@ def test_schedules_by_hand():
     assert annealed("exp", 1, 0.2, 1) == pytest.approx(0.2 + 0.8 / math.e)
     assert annealed("cosine", 1, 0, 1 / 3) == pytest.approx(0.75)
     assert (Clock(10, 30, 0, 100, 60).fraction, Clock(10).fraction) == (0.5, None)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_vtrace_matches_the_papers_sum(seed):
+    rng = np.random.default_rng(seed)
+    reward, values, ratio = rng.normal(size=6), rng.normal(size=7), rng.uniform(0.2, 2.5, 6)
+    discount, (rho, c, rho_policy) = np.array([0.9] * 5 + [0.9 * (seed % 2)]), np.minimum(ratio, [[1.5], [1.0], [2.0]])
+    delta = rho * (reward + discount * values[1:] - values[:-1])
+    v = [values[s] + sum(np.prod((discount * 0.8 * c)[s:t]) * delta[t] for t in range(s, 6)) for s in range(7)]
+    got = vtrace(reward, values[:-1], values[1:], discount, np.array([1, 2, 3, 4, 5, -1]), ratio, 0.8, (1.5, 1.0, 2.0))
+    assert np.allclose(got[0], v[:-1]) and np.allclose(got[1], rho_policy * (reward + discount * v[1:] - values[:-1]))
+
+
+def test_projection_shares_mass_between_neighbours_and_keeps_what_lands_on_an_atom():
+    probability, position = tensor([[0.5, 0.25, 0.25]]).expand(2, 3), tensor([[-9.0, 0.5, 9.0], [0.0, 0.0, 2.0]])
+    assert project_onto_atoms(probability, position, -2, 2).tolist() == [[0.5, 0.1875, 0.3125], [0, 0.75, 0.25]]
+
+
+def test_the_quantile_loss_by_hand():
+    # The quantile 0 at τ = ¼ meets the errors 3 and −½: Huber 2.5 and 0.125, weighted ¼ and ¾.
+    # The quantile 1 at τ = ¾ meets 2 and −1½: Huber 1.5 and 1, weighted ¾ and ¼.
+    loss = quantile_huber(tensor([[0.0, 1.0]]), tensor([[3.0, -0.5]]), tensor([0.25, 0.75]), kappa=1.0)
+    assert loss.tolist() == [(0.625 + 0.09375) / 2 + (1.125 + 0.25) / 2]
+    assert quantile_huber(tensor([0.0]), tensor([1.0]), tensor([0.5]), kappa=2.0).item() == 0.5 * 0.5 / 2
+
+
+def test_value_squashing_and_its_inverse():
+    assert squashed_value(tensor([8.0, -3.0])).tolist() == pytest.approx([2.008, -1.003])
+    values = tensor([-1e4, -0.01, 0, 0.3, 77])
+    assert torch.allclose(unsquashed_value(squashed_value(values)), values, rtol=1e-4, atol=1e-6)
+
+
+def test_a_squashed_gaussian_agrees_with_torchs_and_survives_saturation():
+    torch.manual_seed(0)
+    mean, log_std, noise = 0.5 * torch.randn(3, 9, 2)
+    action, log_prob = squashed_gaussian(mean, log_std, noise)
+    normal = torch.distributions.Normal(mean, log_std.exp())
+    theirs = torch.distributions.TransformedDistribution(normal, torch.distributions.TanhTransform())
+    assert torch.allclose(log_prob, theirs.log_prob(action).sum(1), atol=1e-3)
+    assert squashed_gaussian(mean + 50, log_std, noise)[1].isfinite().all()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from ding_lite import serial_pipeline
 from ding_lite.config import ConfigError
 from ding_lite.entry.cli import main
 from dizoo.trading import TradingEnv, load_prices
@@ -14,7 +15,7 @@ from dizoo.trading.ledger import RUIN, Ledger
 from dizoo.trading.market import load_market
 from dizoo.trading.prices import ECB_RATES
 from dizoo.trading.settings import TradingConfig
-from tests.running import ROOT
+from tests.running import ROOT, config
 
 
 def frame(close):
@@ -103,16 +104,28 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_reason(text, words):
 
 
 def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(capsys, with_reports):
-    config = str(ROOT / "dizoo/trading/config.py")
-    assert main(["-c", config, "--set", "env.fe=0.1"]) == 2
+    shipped = str(ROOT / "dizoo/trading/config.py")
+    assert main(["-c", shipped, "--set", "env.fe=0.1"]) == 2
     assert "Did you mean env.fee?" in capsys.readouterr().err
-    assert main(["-c", config, "--env-step", "2400", "--exp-name", "run"]) == 0
+    assert main(["-c", shipped, "--env-step", "2400", "--exp-name", "run"]) == 0
     assert "buy-and-hold" in capsys.readouterr().out and "buy-and-hold" in Path("run/report.html").read_text()
     results = json.loads(Path("run/backtest.json").read_text())
-    assert {split: list(own) for split, own in results.items()} == dict.fromkeys(
-        ["train", "validation", "test"],
-        ["agent", "cash", "buy_and_hold", "random"],
-    )
+    assert list(results) == ["train", "validation", "test"]
+    assert all(list(own) == ["agent", "cash", "buy_and_hold", "random"] for own in results.values())
     assert results["test"]["cash"] == dict(total_return=0, sharpe=None, max_drawdown=0, turnover=0, trades=0)
     best = json.loads(Path("run/result.json").read_text())["best_eval_value"]
     assert math.log1p(results["validation"]["agent"]["total_return"]) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_run_is_not_resumed_on_other_prices_and_an_untrained_agent_is_called_one(as_file, capsys):
+    def run(close, **options):
+        frame(close).to_csv("p.csv", index=False)
+        data = "p.csv" if as_file else frame(close).astype({"date": str}).set_index("date")
+        serial_pipeline(config(TradingEnv, steps=40, log_level="info", env_keys=dict(data=data)), **options)
+
+    run(WALK)
+    assert "before any training" in capsys.readouterr().out
+    run(WALK, resume=True)
+    with pytest.raises(ConfigError, match="env data: '500 closes"):
+        run(WALK[::-1], resume=True)

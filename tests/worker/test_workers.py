@@ -109,3 +109,28 @@ def test_an_env_that_is_always_abnormal_is_an_error_not_a_hang():
         evaluator_of(Hopeless, 1, 2).evaluate()
     with launched("base", [Hopeless]) as manager, pytest.raises(EnvError, match="abnormal"):
         Collector(manager, dqn(manager)).collect(1)
+
+
+@pytest.mark.filterwarnings("ignore:Restarting")
+@pytest.mark.parametrize(("kind", "disaster"), [("base", "raise"), ("subprocess", "kill")])
+def test_a_restart_does_not_change_the_scenarios(kind, disaster):
+    class Tagged(FailsOnce):
+        def step(self, action):
+            return super().step(action)._replace(reward=self.obs[0])
+
+    with launched(kind, [partial(Tagged, "reset", disaster)] * 2, auto_reset=False, on_error="restart") as manager:
+        evaluator = Evaluator(manager, dqn(manager), evaluation_seeds(0, 4), None)
+        assert evaluator.evaluate() == evaluator.evaluate() and manager.restarts > 0
+
+
+def test_a_mask_that_allows_nothing_is_caught_at_an_episodes_start_too():
+    class Stuck(Guess):
+        resets = 0
+
+        def reset(self, **options):
+            obs, info = super().reset(**options)
+            self.resets += 1
+            return obs | {"action_mask": obs["action_mask"] * (self.resets < 2)}, info
+
+    with launched("base", [partial(Stuck, masked=True)]) as manager, pytest.raises(EnvError, match="allows no action"):
+        Collector(manager, dqn(manager)).collect(5)

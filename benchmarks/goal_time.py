@@ -1,0 +1,111 @@
+"""Seconds of training until an evaluation first reaches the goal: our tuned configs beside Stable-Baselines3's.
+
+Its settings are RL Baselines3 Zoo's. Both sides are evaluated on 20 episodes every tenth of their budget or 5,000
+steps, off the clock, with one thread. `goal_time.py LIBRARY CONFIG SEED` is one measurement.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+GOALS = {"cartpole": ("CartPole-v1", 475), "acrobot": ("Acrobot-v1", -100), "pendulum": ("Pendulum-v1", -200)}
+_WIDE = dict(policy_kwargs=dict(net_arch=[256, 256]))
+ZOO: dict[str, tuple[int, int, dict[str, Any]]] = {  # envs, budget, settings
+    "cartpole_ppo": (
+        8,
+        100_000,
+        dict(
+            n_steps=32,
+            batch_size=256,
+            n_epochs=20,
+            gamma=0.98,
+            gae_lambda=0.8,
+            learning_rate=lambda left: 1e-3 * left,
+            clip_range=lambda left: 0.2 * left,
+        ),
+    ),
+    "cartpole_dqn": (
+        1,
+        50_000,
+        dict(
+            _WIDE,
+            learning_rate=2.3e-3,
+            batch_size=64,
+            buffer_size=100_000,
+            learning_starts=1000,
+            target_update_interval=10,
+            train_freq=256,
+            gradient_steps=128,
+            exploration_fraction=0.16,
+            exploration_final_eps=0.04,
+        ),
+    ),
+    "acrobot_ppo": (16, 1_000_000, dict(n_steps=256, batch_size=64, n_epochs=4, gae_lambda=0.94)),
+    "pendulum_sac": (1, 20_000, dict(learning_rate=1e-3)),
+}
+
+
+def ding_lite(name: str, seed: int) -> float | None:
+    from ding_lite import serial_pipeline
+    from ding_lite.config.nesting import merged
+    from ding_lite.config.reading import load_config
+    from ding_lite.experiment.metrics import read_metrics
+
+    config = load_config(Path(__file__).parent.parent / "configs" / f"{name}.py")
+    own = dict(env=dict(stop_value=GOALS[name.partition("_")[0]][1]), policy=dict(num_threads=1), log_level="error")
+    last = read_metrics(serial_pipeline(merged(config, own), seed).run_dir or Path())[-1]
+    return (
+        last["wall_seconds"] - last["time/evaluation"] if last["eval/return_mean"] >= own["env"]["stop_value"] else None
+    )  # type: ignore[index]
+
+
+def sb3(name: str, seed: int) -> float | None:
+    import stable_baselines3
+    import torch
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
+
+    torch.set_num_threads(1)
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # its one-off imports stay off the clock, as ours do
+    (env_id, goal), (envs, budget, settings) = GOALS[name.partition("_")[0]], ZOO[name]
+    started, evaluating, due, seconds = time.perf_counter(), 0.0, 0, None
+    training, judging = make_vec_env(env_id, envs, seed), make_vec_env(env_id, 10, seed + 1000)
+    if name == "acrobot_ppo":
+        training, judging = VecNormalize(training), VecNormalize(judging, training=False, norm_reward=False)
+    model = getattr(stable_baselines3, name.partition("_")[2].upper())("MlpPolicy", training, seed=seed, **settings)
+
+    def goes_on(*_: Any) -> bool:
+        nonlocal evaluating, due, seconds
+        if model.num_timesteps >= due:
+            paused, due = time.perf_counter(), due + min(5000, budget // 10)
+            sync_envs_normalization(training, judging)
+            judging.seed(seed + 1000)
+            if evaluate_policy(model, judging, 20)[0] >= goal:
+                seconds = paused - started - evaluating
+            evaluating += time.perf_counter() - paused
+        return seconds is None
+
+    model.learn(budget, callback=goes_on)
+    return seconds
+
+
+def main() -> None:
+    from benchmarks.peers import measure
+
+    for name in sys.argv[1:] or ZOO:
+        seconds: dict[str, list[str]] = {"ding_lite": [], "sb3": []}
+        for seed in range(3):
+            for library, own in seconds.items():
+                taken = measure(library if library == "sb3" else None, "goal_time", library, name, seed)
+                own.append("never" if taken is None else f"{taken:.1f}")
+        print(name, *(f"{library}: {', '.join(own)}" for library, own in seconds.items()), sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] in (["ding_lite"], ["sb3"]):
+        print(json.dumps({"ding_lite": ding_lite, "sb3": sb3}[sys.argv[1]](sys.argv[2], int(sys.argv[3]))))
+    else:
+        main()

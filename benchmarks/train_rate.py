@@ -1,0 +1,176 @@
+"""One measurement for `train_speed`: `train_rate.py LIBRARY WORKLOAD THREADS SECONDS` prints env steps per second.
+
+Every library gets 8 in-process envs, the same networks, batch sizes and updates per step, and no evaluation. The
+clock starts after the warm-up and the first updates, so compiling is not counted.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import gymnasium
+import torch
+
+ENVS, WARM_UP, UNTIMED = 8, 1000, {"ppo": 3072, "dqn": 1400, "sac": 1040}
+ENV_IDS = {"ppo": "CartPole-v1", "dqn": "CartPole-v1", "sac": "Pendulum-v1"}
+FOREVER = 10**8
+
+
+class Finished(Exception):
+    """Leaves a library's training loop."""
+
+
+class Stopwatch:
+    def __init__(self, workload: str, seconds: float) -> None:
+        self._untimed, self._seconds, self._start = UNTIMED[workload], seconds, (0.0, 0)
+        self._round = 1024 if workload == "ppo" else ENVS
+        self.rate = 0.0
+
+    def __call__(self, steps: int) -> None:
+        """Call it at the same point of every round of collecting and learning."""
+        if steps < self._untimed or (steps - self._start[1]) % self._round * bool(self._start[1]):
+            return
+        if not self._start[1]:
+            self._start = time.perf_counter(), steps
+        elif (elapsed := time.perf_counter() - self._start[0]) >= self._seconds:
+            self.rate = (steps - self._start[1]) / elapsed
+            raise Finished
+
+
+def ding_lite(workload: str, tick: Callable[[int], None]) -> None:
+    from ding_lite import Callback, serial_pipeline
+
+    class Timer(Callback):
+        def after_collect(self, run: Any, metrics: Any) -> None:
+            tick(run.env_step)
+
+    off_policy = dict(random_collect_size=WARM_UP, collect=dict(n_sample=ENVS), nstep=1)
+    policies: dict[str, dict[str, Any]] = {
+        "ppo": dict(learn=dict(epoch_per_collect=4, batch_size=256), collect=dict(n_sample=1024)),
+        "dqn": dict(
+            off_policy, model=dict(dueling=False), learn=dict(batch_size=64, update_per_collect=2, double_q=False)
+        ),
+        "sac": dict(off_policy, learn=dict(batch_size=256, update_per_collect=8)),
+    }
+    like_the_peers = dict(obs_norm=False, reward_norm=False, eval=dict(evaluator=dict(eval_freq=FOREVER)))
+    policy = dict(type=workload, num_threads=torch.get_num_threads(), **policies[workload], **like_the_peers)
+    env = dict(env_id=ENV_IDS[workload], collector_env_num=ENVS, manager=dict(type="base"))
+    serial_pipeline(dict(env=env, policy=policy, log_level="error"), max_env_step=FOREVER, callbacks=[Timer()])
+
+
+def stable_baselines(workload: str, tick: Callable[[int], None], library: str = "stable_baselines3") -> None:
+    from stable_baselines3.common.env_util import make_vec_env
+
+    settings: dict[str, dict[str, Any]] = {
+        "ppo": dict(n_steps=1024 // ENVS, n_epochs=4, batch_size=256, policy_kwargs=dict(net_arch=[64, 64])),
+        "dqn": dict(
+            batch_size=64, gradient_steps=2, policy_kwargs=dict(net_arch=[128, 128]), exploration_fraction=1e-4
+        ),
+        "sac": dict(batch_size=256, gradient_steps=8, policy_kwargs=dict(net_arch=[256, 256])),
+    }
+    own = settings[workload] | ({} if workload == "ppo" else dict(learning_starts=WARM_UP, train_freq=1))
+    model = getattr(__import__(library), workload.upper())("MlpPolicy", make_vec_env(ENV_IDS[workload], ENVS), **own)
+    model.learn(FOREVER, callback=lambda *_: tick(model.num_timesteps) or True)
+
+
+def tianshou(workload: str, tick: Callable[[int], None]) -> None:
+    from tianshou import algorithm as algorithms
+    from tianshou.algorithm.modelfree import dqn, reinforce, sac
+    from tianshou.algorithm.optim import AdamOptimizerFactory
+    from tianshou.data import Collector, VectorReplayBuffer
+    from tianshou.env import DummyVectorEnv
+    from tianshou.utils.net import continuous, discrete
+    from tianshou.utils.net.common import Net
+    from tianshou.utils.torch_utils import policy_within_training_step
+
+    space, adam = gymnasium.make(ENV_IDS[workload]).action_space, AdamOptimizerFactory(lr=3e-4)
+    if workload == "ppo":
+        actor_net, critic_net = (Net(state_shape=4, hidden_sizes=[64, 64], activation=torch.nn.Tanh) for _ in range(2))
+        policy = reinforce.DiscreteActorPolicy(
+            actor=discrete.DiscreteActor(preprocess_net=actor_net, action_shape=2, softmax_output=False),
+            action_space=space,
+        )
+        learner = algorithms.PPO(policy=policy, critic=discrete.DiscreteCritic(preprocess_net=critic_net), optim=adam)
+    elif workload == "dqn":
+        network = Net(state_shape=4, action_shape=2, hidden_sizes=[128, 128])
+        policy = dqn.DiscreteQLearningPolicy(model=network, action_space=space, eps_training=0.05)
+        learner = algorithms.DQN(policy=policy, optim=adam, target_update_freq=100, is_double=False)
+    else:
+        body = Net(state_shape=3, hidden_sizes=[256, 256])
+        actor = continuous.ContinuousActorProbabilistic(
+            preprocess_net=body, action_shape=1, unbounded=True, conditioned_sigma=True
+        )
+        bodies = (Net(state_shape=3, action_shape=1, hidden_sizes=[256, 256], concat=True) for _ in range(2))
+        first, second = (continuous.ContinuousCritic(preprocess_net=body) for body in bodies)
+        policy, alpha = sac.SACPolicy(actor=actor, action_space=space), sac.AutoAlpha(-1, 0.0, adam)
+        learner = algorithms.SAC(
+            policy=policy, policy_optim=adam, critic=first, critic_optim=adam, critic2=second, alpha=alpha
+        )
+    buffer = VectorReplayBuffer(1024 if workload == "ppo" else 100_000, ENVS)
+    collector = Collector(learner, DummyVectorEnv([lambda: gymnasium.make(ENV_IDS[workload])] * ENVS), buffer)
+    collector.reset()
+    with policy_within_training_step(policy):
+        while True:
+            collector.collect(n_step=1024 if workload == "ppo" else ENVS)
+            tick(collector.collect_step)
+            if workload == "ppo":
+                learner.update(buffer, batch_size=256, repeat=4)
+                collector.reset_buffer(keep_statistics=True)
+            for _ in range({"ppo": 0, "dqn": 2, "sac": 8}[workload] * (collector.collect_step > WARM_UP)):
+                learner.update(buffer, sample_size=64 if workload == "dqn" else 256)
+
+
+def di_engine(workload: str, tick: Callable[[int], None]) -> None:
+    """It runs its own CartPole-v0 and Pendulum envs, and its nearest models."""
+    from ding import entry
+    from ding.worker import SampleSerialCollector
+    from easydict import EasyDict
+
+    collect = SampleSerialCollector.collect
+
+    def timed(self: Any, *arguments: Any, **options: Any) -> Any:
+        tick(self.envstep)
+        return collect(self, *arguments, **options)
+
+    SampleSerialCollector.collect = timed
+    pole, off_policy = dict(obs_shape=4, action_shape=2), dict(random_collect_size=WARM_UP, collect=dict(n_sample=ENVS))
+    heads = dict(actor_head_layer_num=0, critic_head_layer_num=0, share_encoder=False)
+    wide = dict(obs_shape=3, action_shape=1, actor_head_hidden_size=256, critic_head_hidden_size=256)
+    policies: dict[str, dict[str, Any]] = {
+        "ppo": dict(
+            model=dict(pole, encoder_hidden_size_list=[64, 64], **heads),
+            recompute_adv=False,
+            collect=dict(n_sample=1024),
+            learn=dict(epoch_per_collect=4, batch_size=256),
+        ),
+        "dqn": dict(
+            off_policy,
+            model=dict(pole, encoder_hidden_size_list=[128], dueling=False),
+            learn=dict(batch_size=64, update_per_collect=2),
+        ),
+        "sac": dict(off_policy, model=wide, learn=dict(batch_size=256, update_per_collect=8)),
+    }
+    name = "pendulum" if workload == "sac" else "cartpole"
+    env = dict(collector_env_num=ENVS, evaluator_env_num=1, n_evaluator_episode=1, stop_value=1e9, act_scale=True)
+    main = dict(env=env, policy=dict(policies[workload], eval=dict(evaluator=dict(eval_freq=FOREVER))))
+    env_type = dict(type=name, import_names=[f"dizoo.classic_control.{name}.envs.{name}_env"])
+    create = dict(env=env_type, env_manager=dict(type="base"), policy=dict(type=workload))
+    (entry.serial_pipeline_onpolicy if workload == "ppo" else entry.serial_pipeline)((EasyDict(main), EasyDict(create)))
+
+
+LIBRARIES: dict[str, Callable[[str, Callable[[int], None]], None]] = {
+    "ding_lite": ding_lite,
+    "Stable-Baselines3": stable_baselines,
+    "SBX": lambda workload, tick: stable_baselines(workload, tick, "sbx"),
+    "Tianshou": tianshou,
+    "DI-engine": di_engine,
+}
+
+if __name__ == "__main__":
+    torch.set_num_threads(int(sys.argv[3]))
+    stopwatch = Stopwatch(sys.argv[2], float(sys.argv[4]))
+    with suppress(Finished):
+        LIBRARIES[sys.argv[1]](sys.argv[2], stopwatch)
+    print(f"\n{stopwatch.rate}")

@@ -1,0 +1,6 @@
+main_config = dict(
+    exp_name="runs/cartpole_a2c",
+    max_env_step=300_000,
+    env=dict(env_id="CartPole-v1", stop_value=500, evaluator_env_num=10, n_evaluator_episode=20),
+    policy=dict(type="a2c"),
+)

@@ -1,0 +1,43 @@
+"""Pickling env factories for workers."""
+
+import io
+import marshal
+from collections import ChainMap
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+from ding_lite.utils.errors import ConfigError
+
+SCRIPT_HINT = (
+    "\n\nA worker does not run your script or config, so it lacks what they only define, register or load by path. "
+    "Move that to a module which the env imports, or set env.manager.context='fork' or env.manager.type='base'."
+)
+
+
+class _Pickler(cloudpickle.Pickler):
+    """cloudpickle replaces the file name of code that it sends, which would leave tracebacks without their source."""
+
+    dispatch_table = ChainMap(  # noqa: RUF012
+        {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}, cloudpickle.Pickler.dispatch_table
+    )
+
+
+def pickled_factories(factories: Sequence[Any]) -> bytes:
+    packed = io.BytesIO()
+    try:
+        _Pickler(packed).dump(list(factories))
+    except Exception as error:
+        raise ConfigError(
+            f"The env's class, factory or config cannot be sent to a worker ({type(error).__name__}: {error}). "
+            "Open files, locks and connections inside the env's constructor, or set env.manager.type='base'."
+        ) from None
+    return packed.getvalue()
+
+
+def lacks_the_script(message: str) -> bool:
+    """Whether an error in a worker looks like one that would not have happened in the user's own process."""
+    signs = ("'__main__'", "'ding_lite_config'", "NameNotFound", "ModuleNotFoundError", "PicklingError")
+    return any(sign in message.partition("\n")[0] for sign in signs)

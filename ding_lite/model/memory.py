@@ -1,0 +1,55 @@
+"""The recurrent layer."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+MemoryType = Literal["gru", "lstm"]
+
+
+class Memory(nn.Module):
+    """Runs over B sequences of equal length that lie end to end in (B·L, width), from a state of (B, state_size).
+
+    With `skip`, the features also go around it, so that it need hold only what must be remembered.
+    """
+
+    def __init__(self, width: int, kind: MemoryType, skip: bool) -> None:
+        super().__init__()
+        self.cell = nn.GRUCell(width, width) if kind == "gru" else nn.LSTMCell(width, width)
+        self.state_size = width * (1 if kind == "gru" else 2)
+        self._width, self._is_gru, self._skip = width, kind == "gru", skip
+
+    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs, (B·L, width), and the state after the last step."""
+        if features.shape[0] == state.shape[0]:
+            output, state = self._step(features, state)
+        else:
+            output, state = self._unroll(features.view(len(state), -1, self._width), state)
+        return output + features if self._skip else output, state
+
+    def _step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        if self._is_gru:
+            state = self.cell(features, state)
+            return state, state
+        hidden, cell = self.cell(features, state.chunk(2, 1))
+        return hidden, torch.cat([hidden, cell], 1)
+
+    def _unroll(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The kernels behind `nn.GRU` and `nn.LSTM`, on the cell's weights: a cell exports to ONNX more simply."""
+        weights = list(self.cell.parameters())
+        options = (
+            True,
+            1,
+            0.0,
+            torch.is_grad_enabled(),
+            False,
+            True,
+        )  # biases, layers, dropout, training, 2-way, B first
+        if self._is_gru:
+            output, last = torch.gru(features, state[None], weights, *options)
+            return output.flatten(0, 1), last[0]
+        output, *lasts = torch.lstm(
+            features, [part.contiguous() for part in state[None].chunk(2, 2)], weights, *options
+        )
+        return output.flatten(0, 1), torch.cat(lasts, 2)[0]

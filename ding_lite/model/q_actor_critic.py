@@ -1,0 +1,69 @@
+"""The networks of the off-policy actor-critic algorithms."""
+
+import copy
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from ding_lite.config.schema import Count, Natural
+from ding_lite.model.encoder import make_encoder
+from ding_lite.model.inputs import Inputs
+from ding_lite.model.layers import MLP
+from ding_lite.model.settings import ModelConfig
+
+_LAST_LAYER_BOUND = 3e-3  # so that the first actions sit near the centre, where tanh still has a gradient
+
+
+class QActorCriticConfig(ModelConfig):
+    actor_head_hidden_size: Count = 256
+    """The width of the actor's hidden layers."""
+    actor_head_layer_num: Natural = 1
+    """Their number, not counting the first."""
+    critic_head_hidden_size: Count = 256
+    """The width of each critic's hidden layers."""
+    critic_head_layer_num: Natural = 1
+    """Their number, not counting the first."""
+    twin_critic: bool = True
+    """Two critics, of which targets believe the lower."""
+
+
+class Actor(nn.Module):
+    """obs → (B, outputs). `model` is the user's own encoder."""
+
+    def __init__(self, inputs: Inputs, outputs: int, cfg: QActorCriticConfig, model: nn.Module | None) -> None:
+        super().__init__()
+        self.encoder = make_encoder(inputs, cfg, (), model)
+        hidden = [cfg.actor_head_hidden_size] * (cfg.actor_head_layer_num + 1)
+        self.mlp = MLP([self.encoder.width, *hidden, outputs], cfg.activation)
+        for parameter in self.mlp.layers[-1].parameters():
+            nn.init.uniform_(parameter, -_LAST_LAYER_BOUND, _LAST_LAYER_BOUND)
+
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        return self.mlp.forward(self.encoder.forward(obs))
+
+
+class Critics(nn.Module):
+    """obs and controls → (critics, B); with no controls, obs → (critics, B, choices). They get a copy of `model`."""
+
+    def __init__(
+        self, inputs: Inputs, controls: int, choices: int, cfg: QActorCriticConfig, model: nn.Module | None
+    ) -> None:
+        super().__init__()
+        self.encoder = make_encoder(inputs, cfg, (), copy.deepcopy(model))
+        hidden = [cfg.critic_head_hidden_size] * (cfg.critic_head_layer_num + 1)
+        widths = [self.encoder.width + controls, *hidden, choices or 1]
+        self.members = nn.ModuleList(MLP(widths, cfg.activation) for _ in range(1 + cfg.twin_critic))
+
+    def forward(self, obs: Mapping[str, Tensor], control: Tensor | None = None) -> Tensor:
+        x = self.encoder.forward(obs) if control is None else torch.cat([self.encoder.forward(obs), control], 1)
+        q = torch.stack([member.forward(x) for member in self.members])
+        return q if control is None else q.squeeze(2)
+
+    def judge(self, obs: Mapping[str, Tensor], control: Tensor, first_only: bool = False) -> Tensor:
+        """The lowest critic's value, or the first's, (B,), with a gradient for `control` alone."""
+        with torch.no_grad():
+            features = self.encoder.forward(obs)
+        x = torch.cat([features, control], 1)
+        values = [member.forward(x, frozen=True) for member in list(self.members)[: 1 if first_only else None]]
+        return (torch.minimum(*values) if len(values) > 1 else values[0]).squeeze(1)

@@ -1,0 +1,66 @@
+"""C51 (Bellemare et al. 2017), and Rainbow (Hessel et al. 2018), which is C51 with every option turned on."""
+
+from typing import Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from ding_lite.model.q_network import QModelConfig
+from ding_lite.policy.base import Batch, Metrics
+from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
+from ding_lite.policy.q_learning import NoisyQConfig, QLearning
+from ding_lite.rl_utils.losses import project_onto_atoms, td_target
+
+
+class C51ModelConfig(QModelConfig):
+    n_atom: int = Field(51, ge=2)
+    """The number of values that a return may take."""
+    v_min: float = -5.0
+    """The lowest of them. With `reward_norm`, returns are about 1 in size."""
+    v_max: float = 5.0
+    """The highest."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.v_min >= self.v_max:
+            raise ValueError("v_min must be less than v_max")
+        return self
+
+
+class C51Config(NoisyQConfig):
+    model: C51ModelConfig = C51ModelConfig()
+
+
+class RainbowConfig(C51Config):
+    priority: bool = True
+    priority_IS_weight: bool = True
+    noisy_net: bool = True
+    other: EpsOtherConfig = EpsOtherConfig(eps=EpsConfig(start=0.5, end=0.01))
+
+
+class C51Policy(QLearning):
+    Config: type[C51Config] = C51Config  # type: ignore[misc]
+    support: Tensor
+
+    def build(self, model: nn.Module | None) -> None:
+        own = self.cfg.model
+        self.atoms = own.n_atom
+        self.register_buffer("support", torch.linspace(own.v_min, own.v_max, own.n_atom, device=self.device))
+        super().build(model)
+
+    def expected(self, table: Tensor) -> Tensor:
+        return table.softmax(-1) @ self.support
+
+    def update(self, batch: Batch) -> Metrics:
+        with torch.no_grad():
+            moved = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.support)
+            target = project_onto_atoms(
+                self.following(batch).softmax(-1), moved, self.cfg.model.v_min, self.cfg.model.v_max
+            )
+        cross_entropy = -(target * self.taken(batch).log_softmax(-1)).sum(-1)
+        return self.descend(cross_entropy, batch.weight, priority=cross_entropy)
+
+
+class RainbowPolicy(C51Policy):
+    Config = RainbowConfig

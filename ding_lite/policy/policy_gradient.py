@@ -1,0 +1,152 @@
+"""What the policy-gradient algorithms share: the network, sampling from it, advantages and minibatches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_lite.config.schema import Count, Fraction, NonNegative, Positive
+from ding_lite.data.rollout import Rollout, take
+from ding_lite.envs.layout import MASK, Arrays
+from ding_lite.model.actor_critic import ActorCritic
+from ding_lite.model.inputs import Tensors
+from ding_lite.policy.base import Policy
+from ding_lite.policy.settings import CollectConfig, LearnConfig, PolicyConfig
+from ding_lite.rl_utils.distributions import ActionDistribution
+from ding_lite.rl_utils.moments import RunningMoments
+from ding_lite.rl_utils.returns import gae
+
+
+class GradientLearnConfig(LearnConfig):
+    learning_rate: Positive = 1e-3
+    """Adam's step size."""
+    entropy_weight: NonNegative = 0.0
+    """The weight of the entropy bonus."""
+    adv_norm: bool = True
+    """Standardise advantages in each batch."""
+    grad_clip_value: Positive | None = 0.5
+
+
+class OnPolicyLearnConfig(GradientLearnConfig):
+    sequence_len: Count = 16
+    """With a recurrent layer: the steps through which gradients flow."""
+
+
+class AdvantageLearnConfig(OnPolicyLearnConfig):
+    value_weight: NonNegative = 0.5
+    """The weight of the value loss."""
+    value_norm: bool = True
+    """The critic predicts returns divided by their running size."""
+
+
+class AdvantageCollectConfig(CollectConfig):
+    discount_factor: Fraction = 0.99
+    """γ."""
+    gae_lambda: Fraction = 0.95
+    """λ: 0 trusts the critic after one step, 1 never does."""
+    unroll_len: Literal[1] = 1
+
+
+class GradientConfig(PolicyConfig):
+    action_space: Literal["discrete", "continuous", "hybrid"] | None = None
+    """Not needed. If given, it is checked against the env."""
+
+
+@dataclass
+class Minibatch:
+    """For a recurrent network `obs` is padded sequences, and `real` lists the rows that the other columns are for."""
+
+    obs: Tensors
+    state: Tensor | None
+    real: Tensor | None
+    action: Tensors
+    log_prob: Tensor  # when the action was taken
+    advantage: Tensor
+    value: Any = None
+    value_target: Any = None
+
+
+class PolicyGradient(Policy):
+    cfg: Any
+
+    def build(self, model: nn.Module | None) -> None:
+        learn = self.cfg.learn
+        orthogonal = getattr(learn, "ppo_param_init", True)
+        self.network = self.placed(ActorCritic(self.inputs, self.outputs, self.cfg.model, model, orthogonal))
+        self.state_size = self.network.memory.state_size if self.cfg.model.lstm_type else 0
+        self.optimiser = self.adam(self.network.parameters(), learn.learning_rate, eps=1e-5)
+        self.returns = RunningMoments()
+
+    def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        output, _, state = self.network.forward(obs, state, with_value=False)
+        return self.outputs.distribution(output, obs).mode() | ({} if state is None else {"next_state": state})
+
+    def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """Notes the network's output, from which the log-probabilities are later computed in one pass."""
+        with torch.inference_mode():
+            prepared = self.prepared(obs)
+            output, _, after = self.network.forward(prepared, self.tensor_or_none(state), with_value=False)
+            action = self.outputs.distribution(output, prepared).sample(self.rng)
+        action["output"] = output.cpu().numpy()
+        return action if after is None else action | {"next_state": after.cpu().numpy()}
+
+    def advantages(self, rollout: Rollout) -> list[np.ndarray]:
+        """GAE's advantages, the values and their targets, on the critic's own scale."""
+        ends, scale = np.flatnonzero(rollout.successor < 0), self.returns.root_mean_square
+        with torch.no_grad():
+            _, values, after = self.network(
+                self.prepared(rollout.obs), self.tensor_or_none(rollout.action.get("state"))
+            )
+            last_obs = self.prepared(take(rollout.next_obs, ends))
+            _, last_values, _ = self.network(last_obs, None if after is None else after[self.tensor(ends)])
+        value = values.cpu().numpy() * scale
+        next_value = value[rollout.successor]
+        next_value[ends] = last_values.cpu().numpy() * scale
+        reward, discount = self.scaled(rollout.reward), self.cfg.gamma * ~rollout.terminated
+        advantage = gae(reward, value, next_value, discount, rollout.successor, self.cfg.collect.gae_lambda)
+        if self.cfg.learn.value_norm:
+            self.returns.update(value + advantage)
+        return [column / self.returns.root_mean_square for column in (advantage, value, value + advantage)]
+
+    def one_pass(self, rollout: Rollout, columns: Sequence[np.ndarray]) -> Iterator[Minibatch]:
+        """The rollout once, shuffled, in nearly equal batches. `columns` are `Minibatch`'s, from `advantage` on."""
+        learn, action = self.cfg.learn, self.tensors(rollout.action)
+        output, state = action.pop("output"), action.pop("state", None)
+        masks = {MASK: self.tensor(rollout.obs[MASK])} if self.outputs.masked else {}
+        log_prob = self.outputs.distribution(output, masks).log_prob(action)
+        table = torch.stack([log_prob, *(self.tensor(column.astype(np.float32)) for column in columns)])
+        units = self.rng.permutation(rollout.sequences(learn.sequence_len if self.state_size else 1))
+        for unit in np.array_split(units, min(len(units), -(-len(rollout) // learn.batch_size))):
+            padded, first, real = unit.ravel(), None, None
+            rows = self.tensor(padded[padded >= 0])
+            if state is not None:
+                first, real = state[self.tensor(unit[:, 0].copy())], self.tensor(np.flatnonzero(padded >= 0))
+            own = {key: tensor.index_select(0, rows) for key, tensor in action.items()}
+            yield Minibatch(self.prepared(take(rollout.obs, padded)), first, real, own, *table.index_select(1, rows))
+
+    def judge(self, obs: Tensors, state: Tensor | None, real: Tensor | None) -> tuple[ActionDistribution, Any]:
+        """The current policy and values, for the real rows."""
+        output, value, _ = self.network.forward(obs, state)
+        if real is not None:
+            output, value = output[real], None if value is None else value[real]
+            obs = self.masks(obs, real)
+        return self.outputs.distribution(output, obs), value
+
+    def masks(self, obs: Tensors, rows: Tensor) -> Tensors:
+        """All that a distribution needs of these rows' observations."""
+        return {MASK: obs[MASK][rows]} if self.outputs.masked else {}
+
+    def descend(
+        self, distribution: ActionDistribution, policy_loss: Tensor, value_loss: Tensor | None
+    ) -> dict[str, Any]:
+        learn, total, terms = self.cfg.learn, policy_loss, {"policy_loss": policy_loss}
+        if value_loss is not None:
+            total, terms["value_loss"] = total.add(value_loss, alpha=learn.value_weight), value_loss
+        with torch.set_grad_enabled(learn.entropy_weight > 0):
+            terms["entropy"] = distribution.entropy().mean()
+        if learn.entropy_weight:
+            total = total.add(terms["entropy"], alpha=-learn.entropy_weight)
+        return self.optimiser.step(total, **terms)

@@ -1,0 +1,48 @@
+"""QR-DQN (Dabney et al. 2018): learn evenly spaced quantiles of the return."""
+
+import torch
+from torch import Tensor, nn
+
+from ding_lite.config.schema import Count, Positive
+from ding_lite.model.q_network import QModelConfig
+from ding_lite.policy.base import Batch, Metrics
+from ding_lite.policy.q_learning import NoisyQConfig, QLearnConfig, QLearning
+from ding_lite.rl_utils.losses import quantile_huber, td_target
+
+
+class QuantileModelConfig(QModelConfig):
+    num_quantiles: Count = 16
+    """Quantiles of each action's return."""
+
+
+class QuantileLearnConfig(QLearnConfig):
+    kappa: Positive = 1.0
+    """Where the Huber loss turns from quadratic to linear."""
+
+
+class QRDQNConfig(NoisyQConfig):
+    model: QuantileModelConfig = QuantileModelConfig()
+    learn: QuantileLearnConfig = QuantileLearnConfig()
+
+
+def midpoints(count: int, device: torch.device) -> Tensor:
+    """The fractions (i + ½)/N."""
+    return (torch.arange(count, device=device) + 0.5) / count
+
+
+class QRDQNPolicy(QLearning):
+    Config = QRDQNConfig
+
+    def build(self, model: nn.Module | None) -> None:
+        self.atoms = self.cfg.model.num_quantiles
+        self._fractions = midpoints(self.atoms, self.device)
+        super().build(model)
+
+    def expected(self, table: Tensor) -> Tensor:
+        return table.mean(-1)
+
+    def update(self, batch: Batch) -> Metrics:
+        with torch.no_grad():
+            targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.following(batch))
+        losses = quantile_huber(self.taken(batch), targets, self._fractions, self.cfg.learn.kappa)
+        return self.descend(losses, batch.weight, priority=losses)

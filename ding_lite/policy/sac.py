@@ -1,0 +1,99 @@
+"""SAC (Haarnoja et al. 2018), with its temperature tuned to a target entropy."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_lite.config.schema import Positive
+from ding_lite.envs.layout import Arrays
+from ding_lite.model.inputs import Tensors
+from ding_lite.model.q_actor_critic import Actor, Critics, QActorCriticConfig
+from ding_lite.policy.base import Batch, Metrics, Policy
+from ding_lite.policy.critic import CriticLearnConfig, CriticLearner
+from ding_lite.policy.settings import CollectConfig, OffPolicyConfig
+from ding_lite.rl_utils.distributions import squashed_gaussian
+
+_LOG_STD_RANGE = (-20.0, 2.0)
+
+
+class SACLearnConfig(CriticLearnConfig):
+    learning_rate_q: Positive = 1e-3
+    """Adam's step size for the critics."""
+    learning_rate_policy: Positive = 1e-3
+    """For the actor."""
+    learning_rate_alpha: Positive = 3e-3
+    """For the temperature's logarithm."""
+    alpha: Positive = 0.01
+    """The first temperature: the reward for a unit of entropy."""
+    auto_alpha: bool = True
+    """Tune the temperature."""
+    target_entropy: float | None = None
+    """What it is tuned for. By default -1 for each continuous element, or 30% of the most that the legal choices
+    allow."""
+
+
+class SACConfig(OffPolicyConfig):
+    reward_norm: bool = True
+    model: QActorCriticConfig = QActorCriticConfig()
+    learn: SACLearnConfig = SACLearnConfig()
+    collect: CollectConfig = CollectConfig(n_sample=16)
+
+
+class Temperature(nn.Module):
+    """α, which falls while the policy's entropy is above its target and rises while it is below."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        learn = policy.cfg.learn
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(learn.alpha), device=policy.device))
+        self.optimiser = policy.adam([self.log_alpha], learn.learning_rate_alpha) if learn.auto_alpha else None
+
+    @property
+    def alpha(self) -> float:
+        return math.exp(self.log_alpha.item())
+
+    def step(self, entropy: Tensor, target: Tensor | float) -> Metrics:
+        if self.optimiser is not None:
+            loss = self.log_alpha * (entropy - target).detach()
+            self.optimiser.step(loss, alpha_loss=loss)
+        return {"alpha": self.alpha, "entropy": entropy.detach()}
+
+
+class SACPolicy(Policy):
+    Config = SACConfig
+    cfg: SACConfig
+    action_kinds = ("continuous",)
+    needs_bounds = True
+
+    def build(self, model: nn.Module | None) -> None:
+        cfg, controls = self.cfg, self.outputs.controls
+        critics = self.placed(Critics(self.inputs, controls, 0, cfg.model, model))
+        self.critic = CriticLearner(self, critics, cfg.learn.learning_rate_q)
+        self.actor = self.placed(Actor(self.inputs, 2 * controls, cfg.model, model))
+        self.actor_optimiser = self.adam(self.actor.parameters(), cfg.learn.learning_rate_policy)
+        self.temperature = Temperature(self)
+
+    def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        return {"control": self.actor(obs)[:, : self.outputs.controls].tanh()}
+
+    def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        with torch.inference_mode():
+            return {"control": self._sample(self.prepared(obs))[0].cpu().numpy()}
+
+    def update(self, batch: Batch) -> Metrics:
+        critic, alpha, target_entropy = self.critic, self.temperature.alpha, self.cfg.learn.target_entropy
+        with torch.no_grad():
+            control, log_prob = self._sample(batch.next_obs)
+            next_value = critic.target(batch.next_obs, control).amin(0) - alpha * log_prob
+        metrics = critic.step(critic.network(batch.obs, batch.action["control"]), next_value, batch)
+        control, log_prob = self._sample(batch.obs)
+        actor_loss = (alpha * log_prob - critic.network.judge(batch.obs, control)).mean()
+        metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
+        target_entropy = -self.outputs.controls if target_entropy is None else target_entropy
+        return metrics | self.temperature.step(-log_prob.detach().mean(), target_entropy)
+
+    def _sample(self, obs: Tensors) -> tuple[Tensor, Tensor]:
+        mean, log_std = self.actor(obs).chunk(2, 1)
+        return squashed_gaussian(mean, log_std.clamp(*_LOG_STD_RANGE), self.noise(mean.shape))
