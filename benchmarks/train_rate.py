@@ -60,7 +60,7 @@ def ding_lite(workload: str, tick: Callable[[int], None]) -> None:
     serial_pipeline(dict(env=env, policy=policy, log_level="error"), max_env_step=FOREVER, callbacks=[Timer()])
 
 
-def stable_baselines(workload: str, tick: Callable[[int], None], library: str = "stable_baselines3") -> None:
+def stable_baselines(workload: str, tick: Callable[[int], Any], library: str = "stable_baselines3") -> None:
     from stable_baselines3.common.env_util import make_vec_env
 
     settings: dict[str, dict[str, Any]] = {

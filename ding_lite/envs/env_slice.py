@@ -81,7 +81,8 @@ class EnvSlice:
         """Check the newly built envs against `spec`, and write their first observations."""
         self._spec, self._arrays = spec, arrays
         self._write, self._write_final = obs_writer(spec.obs, arrays.obs), obs_writer(spec.obs, arrays.final_obs)
-        self._rewards, self._agents = arrays.reward.data, spec.obs.agents
+        self._rewards: Any = arrays.reward.data  # a memoryview takes one number faster than an array does
+        self._agents = spec.obs.agents
         self._floats = [array[self._rows].reshape(-1) for array in arrays.obs.values() if array.dtype.kind == "f"]
         members, self._unwritten = self._unwritten, []
         for member in self._in_turn([member.env_id for member in members]):

@@ -67,7 +67,7 @@ class _Layers(torch.autograd.Function):
         return values[-1]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad
         layers = len(saved) // 2
         gradients: list[Tensor | None] = [None] * len(needed)

@@ -37,7 +37,7 @@ class Memory(nn.Module):
 
     def _unroll(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The kernels behind `nn.GRU` and `nn.LSTM`, on the cell's weights: a cell exports to ONNX more simply."""
-        weights = list(self.cell.parameters())
+        weights = tuple(self.cell.parameters())
         options = (
             True,
             1,

@@ -14,7 +14,7 @@ from ding_lite.rl_utils.losses import project_onto_atoms, td_target
 
 
 class C51ModelConfig(QModelConfig):
-    n_atom: int = Field(51, ge=2)
+    n_atom: int = Field(default=51, ge=2)
     """The number of values that a return may take."""
     v_min: float = -5.0
     """The lowest of them. With `reward_norm`, returns are about 1 in size."""
@@ -40,7 +40,7 @@ class RainbowConfig(C51Config):
 
 
 class C51Policy(QLearning):
-    Config: type[C51Config] = C51Config  # type: ignore[misc]
+    Config = C51Config
     support: Tensor
 
     def build(self, model: nn.Module | None) -> None:

@@ -54,7 +54,7 @@ class DDPGConfig(TD3Config):
 
 
 class TD3Policy(Policy):
-    Config: type[TD3Config] = TD3Config  # type: ignore[misc]
+    Config = TD3Config
     cfg: TD3Config
     action_kinds = ("continuous",)
     needs_bounds = True
