@@ -54,7 +54,9 @@ def ding_lite(name: str, seed: int) -> float | None:
     from ding_lite.experiment.metrics import read_metrics
 
     config = load_config(Path(__file__).parent.parent / "configs" / f"{name}.py")
-    own: dict[str, Any] = dict(env=dict(stop_value=GOALS[name.partition("_")[0]][1]), policy=dict(num_threads=1), log_level="error")
+    own: dict[str, Any] = dict(
+        env=dict(stop_value=GOALS[name.partition("_")[0]][1]), policy=dict(num_threads=1), log_level="error"
+    )
     last = read_metrics(serial_pipeline(merged(config, own), seed).run_dir or Path())[-1]
     return (
         last["wall_seconds"] - last["time/evaluation"] if last["eval/return_mean"] >= own["env"]["stop_value"] else None

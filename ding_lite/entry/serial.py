@@ -121,7 +121,8 @@ class SerialRun:
 
     def _reopen(self) -> None:
         path = newest_folder(self._experiment.run.exp_name)
-        if seeds := sorted(own.name.removeprefix("seed") for own in path.glob("seed[0-9]*") if own.is_dir()):
+        seeds = sorted(own.name.removeprefix("seed") for own in path.glob("seed[0-9]*") if own.is_dir())
+        if seeds and not (path / "config.json").exists():
             raise ConfigError(f"{path} holds several seeds' runs. Resume them with: -s {' -s '.join(seeds)} --resume")
         folder = self._folder = self._stack.enter_context(RunFolder(path))
         if not folder.last.exists():

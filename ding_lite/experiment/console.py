@@ -101,7 +101,7 @@ class Console:
     def _show(self, notice: Notice) -> None:
         place = f" ({notice.site})" if notice.site and notice.site not in notice.text else ""
         if not notice.formatted:
-            return self.say(f"Warning: {notice.text}{place}", notice.level)
+            return self.say(f"{'Warning: ' * (notice.level >= logging.WARNING)}{notice.text}{place}", notice.level)
         self.record(notice.text + place, notice.level)
         if notice.level >= self._level or self._level <= logging.INFO:  # its own handler wanted it shown
             self._print(notice.formatted, to_stderr=True)

@@ -25,6 +25,11 @@ class TrainedPolicy:
         """The gradient steps behind these weights."""
         return self._policy.clock.train_iter
 
+    @property
+    def has_custom_model(self) -> bool:
+        """Whether it was trained with `model=`."""
+        return self._policy.has_custom_model
+
     def predict(self, obs: Any) -> Any:
         """The best legal action for one observation, as `env.step` takes it.
 

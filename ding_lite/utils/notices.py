@@ -38,6 +38,15 @@ def without_numbers(text: str) -> str:
     return _NUMBER.sub("#", text)
 
 
+def inform(text: str) -> None:
+    """Tell the user something. Inside a run it obeys `log_level`, and goes to the text log too."""
+    if _sinks:
+        _sinks[-1](Notice(logging.INFO, text), 1)
+    else:
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding))
+
+
 class Tally:
     """Shows a notice the first time it comes and counts its repeats."""
 

@@ -1,4 +1,4 @@
-"""Trading one asset on real prices. See docs/trading.md.
+"""Trading on real prices. See docs/trading.md.
 
 `ecb_euro_rates.csv` holds the European Central Bank's daily euro reference rates. Source: ECB statistics.
 """

@@ -1,90 +1,95 @@
-"""The trained agent beside cash, buy-and-hold and random trading, all on the same ledger."""
+"""The agent beside cash, buy-and-hold and random trading, all on the same ledger."""
 
+import csv
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from ding_lite.experiment import ReportSection
-from dizoo.trading.env import FLAT, LONG, TradingEnv
+from dizoo.trading.env import TradingEnv
+from dizoo.trading.ledger import Trade
 from dizoo.trading.market import Market
 
-Strategy = Callable[[np.ndarray], np.ndarray]
+Strategy = Callable[[np.ndarray], Sequence[float]]
+"""From an observation to the positions wanted."""
 Figures = dict[str, Any]
-_LABELS = {"agent": "agent", "cash": "cash", "buy_and_hold": "buy-and-hold", "random": "random"}
 
 
-def backtest(make_env: Callable[[str], TradingEnv], market: Market, policy: Any, run_dir: Path) -> list[ReportSection]:
-    """Writes `backtest.json`, and returns the test period's part of the report."""
-    rng = np.random.default_rng(0)
-    strategies: dict[str, Strategy] = {
-        "agent": policy.predict,
-        "cash": lambda obs: np.array([FLAT]),
-        "buy_and_hold": lambda obs: np.array([LONG]),
-        "random": lambda obs: rng.integers(3, size=1),
-    }
-    results: dict[str, dict[str, Figures]] = {}
-    curves = {}
-    for period in market.periods:
-        policy.reset()
-        for name, strategy in strategies.items():
-            env = make_env(period)
-            curves[period, name] = equity = play(env, strategy)
-            activity = {"turnover": env.ledger.turnover, "trades": env.ledger.trades}
-            results.setdefault(period, {})[name] = figures(equity, market.bars_per_year) | activity
-    (run_dir / "backtest.json").write_text(json.dumps(results, indent=2, allow_nan=False) + "\n")
-    first, last = market.periods["test"]
-    axes = Figure((9.5, 3.4), layout="constrained").subplots()
-    for name, label in _LABELS.items():
-        axes.plot(market.time[first:][: len(curves["test", name])], curves["test", name], label=label, linewidth=1)
-    axes.set_ylabel("equity")
-    axes.legend()
-    start, end = np.datetime_as_string(market.time[[first, last]], "D")
-    title = f"{market.name} in the test period, {start} to {end}, after fees"
-    chosen = (
-        f"after {policy.train_iter:,} gradient steps"
-        if policy.train_iter
-        else "before any training: its trades are arbitrary"
-    )
-    text = f"{verdict(results['test'])}\nThe checkpoint that did best on the validation period is from {chosen}."
-    return [ReportSection(title, text, _table(results["test"]), axes.figure)]
+@dataclass(frozen=True)
+class Record:
+    """One strategy through one period. `equity` starts with 1, and stays at its floor after ruin."""
+
+    equity: np.ndarray
+    positions: np.ndarray  # (bars, assets), held at each bar's close
+    trades: list[tuple[int, Trade]]  # each with its bar
+    turnover: float
+
+    def figures(self, bars_per_year: float) -> Figures:
+        return figures(self.equity, bars_per_year) | {"turnover": self.turnover, "trades": len(self.trades)}
 
 
-def play(env: TradingEnv, strategy: Strategy) -> np.ndarray:
-    """The equity at each bar of one episode, starting with 1."""
-    obs, done, equity = env.reset(), False, [1.0]
+def play(env: TradingEnv, strategy: Strategy) -> Record:
+    obs, done = env.reset(), False
+    equity, positions, trades = [1.0], [env.ledger.positions], []
     while not done:
-        obs, _, done, info = env.step(strategy(obs))
-        equity.append(info["equity"])
-    return np.array(equity)
+        obs, _, done, _ = env.step_to(strategy(obs))
+        equity.append(env.ledger.equity)
+        positions.append(env.ledger.positions)
+        trades += [(env.bar, trade) for trade in env.trades]
+    missing = env.max_episode_steps + 1 - len(equity)
+    return Record(
+        np.array(equity + equity[-1:] * missing),
+        np.array(positions + positions[-1:] * missing),
+        trades,
+        env.ledger.turnover,
+    )
+
+
+def contest(env: TradingEnv, policy: Any) -> dict[str, Record]:
+    """The random trader changes its position, to any other, about as often as the agent does."""
+    policy.reset()
+    agent = play(env, lambda obs: env.positions_for(policy.predict(obs)))
+    assets, rng = len(env.market.names), np.random.default_rng(0)
+    chance = max(len(agent.trades), assets) / assets / env.max_episode_steps
+
+    def at_random(obs: np.ndarray) -> list[float]:
+        def other(old: float) -> float:
+            return float(rng.choice([level for level in range(env.lowest, 2) if level != old]))
+
+        return [other(old) if rng.random() < chance else old for old in env.ledger.positions]
+
+    cash, held = (play(env, lambda obs, level=level: [level] * assets) for level in (0.0, 1.0))  # type: ignore[misc]
+    return {"agent": agent, "cash": cash, "buy_and_hold": held, "random": play(env, at_random)}
 
 
 def figures(equity: np.ndarray, bars_per_year: float) -> Figures:
-    """The Sharpe ratio is of each bar's simple returns, annualised, with no interest on cash."""
+    """The Sharpe ratio is of each bar's simple return, annualised, with no interest on cash."""
     returns = equity[1:] / equity[:-1] - 1
     deviation = returns.std(ddof=1) if len(returns) > 1 else 0.0
     return {
         "total_return": float(equity[-1] / equity[0] - 1),
         "sharpe": float(returns.mean() / deviation * np.sqrt(bars_per_year)) if deviation > 0 else None,
-        "max_drawdown": float((1 - equity / np.maximum.accumulate(equity)).max()),
+        "max_drawdown": float(drawdown(equity).max()),
     }
 
 
-def verdict(results: dict[str, Figures]) -> str:
-    agent, held = results["agent"]["total_return"], results["buy_and_hold"]["total_return"]
-    money = f"{'made' if agent > 0 else 'lost'} {abs(agent):.1%}" if agent else "made nothing"
-    versus = "beat" if agent > held else "lost to" if agent < held else "matched"
-    caution = " One period is a small sample, so this may be luck." if agent > min(held, 0) else ""
-    return f"On data it had never seen, the agent {money} and {versus} buy-and-hold ({held:+.1%}).{caution}"
+def drawdown(equity: np.ndarray) -> np.ndarray:
+    return 1 - equity / np.maximum.accumulate(equity)
 
 
-def _table(results: dict[str, Figures]) -> list[list[str]]:
-    table = [["strategy", "return", "Sharpe", "max drawdown", "turnover", "trades"]]
-    for name, own in results.items():
-        sharpe = "n/a" if own["sharpe"] is None else f"{own['sharpe']:.2f}"
-        gain, fall = f"{own['total_return']:+.1%}", f"{own['max_drawdown']:.1%}"
-        table.append([_LABELS[name], gain, sharpe, fall, f"{own['turnover']:,.1f}", f"{own['trades']:,}"])
-    return table
+def write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+def write_trades(path: Path, market: Market, records: Mapping[str, Record]) -> None:
+    """The agent's trades in each split. Amounts are for an account that starts the split with 1."""
+    # A spreadsheet would run a symbol that starts like a formula.
+    names = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in market.names]
+    with path.open("w", newline="", encoding="utf-8-sig" if not "".join(names).isascii() else "utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["split", "time", "symbol", *Trade._fields[1:]])
+        for split, record in records.items():
+            writer.writerows([split, market.label(bar), names[trade.asset], *trade[1:]] for bar, trade in record.trades)

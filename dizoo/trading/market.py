@@ -1,64 +1,123 @@
-"""One asset's closes, the features known at each bar, and the three periods."""
+"""The traded assets' prices and features as arrays, and the three periods."""
 
-from collections.abc import Mapping
+import zlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ding_lite.config import ConfigError
+from dizoo.trading.features import HORIZONS, past_features, users_features
+from dizoo.trading.settings import TradingConfig
 
-_HORIZONS = (20, 60)  # bars of momentum; the longest is also the volatility's window
-_LEAST_BARS_IN_A_PERIOD = 20
+ECB_RATES = Path(__file__).with_name("ecb_euro_rates.csv")
+LEAST_BARS = 20  # in a period
+Period = tuple[int, int]
+"""The first bar that is observed, and the last that is reached."""
 
 
 @dataclass(frozen=True)
 class Market:
-    """`features[t]` uses closes up to bar t only. A period (first, last) trades from bar `first` until bar `last`."""
+    """`close` and `fill` are (bars, assets). An order made at one bar fills at the next one's `fill`."""
 
-    name: str
+    names: list[str]
     time: np.ndarray
     close: np.ndarray
+    fill: np.ndarray
     features: np.ndarray
-    periods: dict[str, tuple[int, int]]
+    first: int  # the first bar with all of its features
+    summary: str
 
     @property
     def bars_per_year(self) -> float:
-        return (len(self.time) - 1) / float((self.time[-1] - self.time[0]) / np.timedelta64(1, "D") / 365.25)
+        """Counted over the whole span, so that nights, weekends and holidays are allowed for."""
+        return (len(self.time) - 1) / self.years(0, len(self.time) - 1)
+
+    def years(self, first: int, last: int) -> float:
+        return float((self.time[last] - self.time[first]) / np.timedelta64(1, "D")) / 365.25
+
+    def label(self, bar: int) -> str:
+        return str(np.datetime_as_string(self.time[bar], "s")).replace("T", " ").removesuffix(" 00:00:00")
+
+    def fingerprint(self) -> str:
+        checksum = zlib.crc32(b"".join(array.tobytes() for array in (self.close, self.fill, self.features)))
+        return f"{len(self.time):,} bars, checksum {checksum:08x}"
 
 
-def load_market(cfg: Mapping[str, Any]) -> Market:
-    from dizoo.trading.prices import ECB_RATES, load_prices  # here, since workers get a finished Market
+_latest: dict[Any, Any] = {}  # a run asks for its market several times, and a large file takes seconds to read
 
-    shipped = cfg["data"] is None
-    prices = load_prices(ECB_RATES if shipped else cfg["data"])
-    symbols = sorted(prices["symbol"].unique())
-    symbol = cfg["symbol"] or ("USD" if shipped else symbols[0] if len(symbols) == 1 else None)
-    if symbols and symbol not in symbols:
-        raise ConfigError(f"env.symbol is {cfg['symbol']!r}; it must be one of the data's: {', '.join(symbols[:30])}.")
-    prices = prices[prices["symbol"] == symbol]
-    close, first = prices["close"].to_numpy(float), max(cfg["window"], *_HORIZONS)
-    edges = [first, int(len(close) * cfg["validation_start"]), int(len(close) * cfg["test_start"]), len(close) - 1]
-    if min(np.diff(edges)) < _LEAST_BARS_IN_A_PERIOD:
+
+def load_market(cfg: TradingConfig) -> Market:
+    from dizoo.trading.prices import read_prices  # here, since workers get a finished Market and need no pandas
+
+    source = ECB_RATES if cfg.data is None else cfg.data
+    options = cfg.columns, cfg.dayfirst, cfg.decimal, cfg.extra_columns
+    file = Path(source).expanduser().resolve() if isinstance(source, str | Path) else None
+    key = (file, file.stat().st_mtime_ns, file.stat().st_size, repr(options)) if file and file.exists() else None
+    if key is None or key not in _latest:
+        _latest.clear()
+        _latest[key] = read_prices(source, *options)
+    prices, summary = _latest[key]
+    symbols = _chosen(cfg, sorted(prices["symbol"].unique()))
+    frames = [prices[prices["symbol"] == symbol].reset_index(drop=True) for symbol in symbols]
+    time = frames[0]["time"].to_numpy()
+    for bars in frames[1:]:
+        time = np.intersect1d(time, bars["time"].to_numpy())
+    if len(time) < (least := max(cfg.window, *HORIZONS) + 2):
+        raise ConfigError(f"env.data has {len(time):,} bars, which is too few: the features alone need {least}.")
+    if unshared := max(map(len, frames)) - len(time):
+        summary += f" Only the times that all {len(symbols)} symbols have are traded, which leaves out {unshared:,}."
+    features, closes, fills = [], [], []
+    for bars in frames:
+        rows = bars["time"].to_numpy().searchsorted(time)
+        closes.append(bars["close"].to_numpy(float)[rows])
+        fills.append(bars.get("open", bars["close"]).fillna(bars["close"]).to_numpy(float)[rows])
+        features += [past_features(closes[-1], cfg.window), users_features(bars, cfg)[rows]]
+    table = np.concatenate(features, 1)
+    first = max(least - 2, int(np.isnan(table).any(1).sum()))
+    names = [f"EUR/{symbol}" if cfg.data is None else symbol for symbol in symbols]
+    summary = summary.replace(str(ECB_RATES), "The ECB's euro reference rates")
+    return Market(names, time, np.stack(closes, 1), np.stack(fills, 1), table, first, summary)
+
+
+def _chosen(cfg: TradingConfig, available: list[str]) -> list[str]:
+    given = cfg.symbol or ("USD" if cfg.data is None else available[0] if len(available) == 1 else None)
+    symbols = given if isinstance(given, list) else [given]
+    if not set(symbols) <= set(available) or len(set(symbols)) < len(symbols):
+        choices = ", ".join(available[:30])
+        raise ConfigError(f"env.symbol is {cfg.symbol!r}; it must be one of the data's, or a list of them: {choices}.")
+    return symbols  # type: ignore[return-value]
+
+
+def periods_of(market: Market, cfg: TradingConfig) -> dict[str, Period]:
+    """A period's prices are its own: it starts by observing the bar before them.
+
+    With folds, the test period is cut into parts. Each part's validation period, as long as the first's, lies just
+    before it, and its training period is everything earlier.
+    """
+    bars, fold = len(market.time), cfg.fold or cfg.folds
+    if fold > cfg.folds:
+        raise ConfigError(f"env.fold is {fold}, but env.folds is {cfg.folds}.")
+    validation, test = (_bar_at(market, name, getattr(cfg, name)) - 1 for name in ("validation_start", "test_start"))
+    cuts = np.linspace(test, bars - 1, cfg.folds + 1).astype(int).tolist()
+    sizes = {"training": validation - market.first, "validation": test - validation, "test": int(min(np.diff(cuts)))}
+    if short := [f"{name} {max(size, 0):,}" for name, size in sizes.items() if size < LEAST_BARS]:
         raise ConfigError(
-            f"env.data has {len(close):,} bars, which is too few: the features need the first {first}, and the "
-            f"training, validation and test periods need {_LEAST_BARS_IN_A_PERIOD} each."
+            f"env.data has {bars:,} bars, from {market.label(0)} to {market.label(-1)}, and the features "
+            f"need the first {market.first}. Each period needs {LEAST_BARS}, but these have too few: {', '.join(short)}. "
+            "Give more data, or change env.validation_start, env.test_start or env.folds."
         )
-    periods = {name: (edges[i], edges[i + 1]) for i, name in enumerate(("train", "validation", "test"))}
-    name = f"EUR/{symbol}" if shipped else str(symbol)
-    return Market(name, prices["time"].to_numpy(), close, past_features(close, cfg["window"]), periods)
+    edges = [market.first, cuts[fold - 1] - (test - validation), cuts[fold - 1], cuts[fold]]
+    return {name: (edges[index], edges[index + 1]) for index, name in enumerate(("train", "validation", "test"))}
 
 
-def past_features(close: np.ndarray, window: int) -> np.ndarray:
-    """(bars, window + 2): the latest log returns, and two of momentum, in units of the trailing volatility."""
-    level = np.log(close)
-    returns, bars = np.diff(level, prepend=level[0]), np.arange(len(close))
-
-    def lagged(series: np.ndarray, lag: int) -> np.ndarray:
-        return series[np.maximum(bars - lag, 0)]
-
-    energy = np.cumsum(returns**2)
-    volatility = np.sqrt((energy - lagged(energy, max(_HORIZONS))) / max(_HORIZONS)) + 1e-12
-    columns = [lagged(returns, lag) for lag in range(window)]
-    columns += [(level - lagged(level, horizon)) / np.sqrt(horizon) for horizon in _HORIZONS]
-    return (np.stack(columns, 1) / volatility[:, None]).clip(-10, 10).astype(np.float32)
+def _bar_at(market: Market, option: str, start: float | str) -> int:
+    if not isinstance(start, str):
+        return int(len(market.time) * start)
+    try:
+        return int(market.time.searchsorted(np.datetime64(start)))
+    except ValueError:
+        raise ConfigError(
+            f"env.{option} is {start!r}; write a date as 2019-01-31, or give a share such as 0.6."
+        ) from None

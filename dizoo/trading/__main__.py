@@ -1,0 +1,160 @@
+"""Use a trained trading agent: `signal` prints its position for the next bar, and `backtest` tries it on new data."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ding_lite import load_policy
+from ding_lite.config import ConfigError, compile_config
+from dizoo.trading.backtest import contest, play, write_json, write_trades
+from dizoo.trading.env import TradingEnv
+from dizoo.trading.luck import judge
+from dizoo.trading.market import LEAST_BARS, Market, load_market
+from dizoo.trading.sections import contest_section
+from dizoo.trading.settings import TradingConfig
+from dizoo.trading.study import HISTORY
+
+_READING = ("columns", "dayfirst", "decimal")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m dizoo.trading", description=__doc__)
+    add = parser.add_argument
+    add("command", choices=["signal", "backtest"])
+    add("run", type=Path, help="the run folder")
+    add("--data", metavar="FILE", help="the prices; by default those of the run")
+    add("--symbol", nargs="+", help="which of the file's symbols; by default those of the run")
+    add("--columns", type=json.loads, metavar="JSON", help='as env.columns: {"close": "Last"}; {} for none')
+    add("--dayfirst", action=argparse.BooleanOptionalAction, help="as env.dayfirst")
+    add("--decimal", choices=[".", ","], help="as env.decimal")
+    add("-c", "--config", metavar="FILE", help="the run's config, if it has env.features")
+    add("--position", type=float, nargs="+", help="signal: what you hold now; by default what the agent would")
+    add("-o", "--output", type=Path, metavar="DIR", help="backtest: a new folder for backtest.json and trades.csv")
+    args = parser.parse_args(argv)
+    try:
+        policy, section = load_policy(args.run), _env_section(args)
+        market = _market(section, args)
+        print(market.summary)
+        (signal if args.command == "signal" else backtest)(policy, section | {"market": market}, market, args)
+    except ConfigError as error:
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def signal(policy: Any, section: dict[str, Any], market: Market, args: argparse.Namespace) -> None:
+    """The agent's position is part of what it sees, so the latest bars are replayed to arrive at one."""
+    last = len(market.time) - 1
+    env = TradingEnv(section | {"period": (max(market.first, last - section["episode_length"]), last)})
+    _check_fit(policy, env)
+    play(env, lambda obs: env.positions_for(policy.predict(obs)))
+    env.bar = last
+    if args.position:
+        if len(args.position) != len(market.names) or not all(env.lowest <= own <= 1 for own in args.position):
+            raise ConfigError(
+                f"--position needs one number from {env.lowest} to 1 for each of: {', '.join(market.names)}."
+            )
+        env.ledger.positions = args.position
+    fill = "close" if np.array_equal(market.fill, market.close) else "open"
+    print(f"After the bar of {market.label(last)}, to fill at the next {fill}:")
+    for name, old, new in zip(market.names, env.ledger.positions, env.positions_for(policy.predict(env.observe()))):
+        word = "long" if new > 0 else "short" if new < 0 else "flat"
+        print(f"{name}: {word}, position {new:.3g} ({'unchanged' if new == old else f'from {old:.3g}'})")
+
+
+def backtest(policy: Any, section: dict[str, Any], market: Market, args: argparse.Namespace) -> None:
+    if args.output and args.output.exists():
+        raise ConfigError(f"{args.output} exists; give -o a new folder.")
+    first, note = _unseen(market, args.run)
+    period = max(first, market.first), len(market.time) - 1
+    if period[1] - period[0] < LEAST_BARS:
+        raise ConfigError(
+            f"There are {max(0, period[1] - period[0])} bars to trade, and {LEAST_BARS} are needed. {note}"
+        )
+    env = TradingEnv(section | {"period": period})
+    _check_fit(policy, env)
+    records = contest(env, policy)
+    verdict = judge(records["agent"].equity, records["buy_and_hold"].equity)
+    print(f"\n{contest_section(market, period, records, verdict, 'on these prices', note).as_text()}")
+    if args.output:
+        args.output.mkdir(parents=True)
+        write_json(
+            args.output / "backtest.json",
+            {"test": {k: own.figures(market.bars_per_year) for k, own in records.items()}},
+        )
+        write_json(args.output / "verdict.json", asdict(verdict))
+        write_trades(args.output / "trades.csv", market, {"test": records["agent"]})
+
+
+def _env_section(args: argparse.Namespace) -> dict[str, Any]:
+    try:
+        section = json.loads((args.run / "config.json").read_text())["env"]
+    except (OSError, ValueError, KeyError):
+        raise ConfigError(f"{args.run} is not a run folder: it has no readable config.json.") from None
+    if not {"fee", "episode_length"} <= section.keys():
+        raise ConfigError(f"{args.run} is not a run of the trading env.")
+    if section["features"] is not None:
+        if not args.config:
+            raise ConfigError("The run has env.features, and a run folder holds no code. Give its config with -c.")
+        section["features"] = compile_config(args.config)["env"].get("features") or section["features"]
+    if not args.data and str(section["data"]).startswith("<"):
+        raise ConfigError("The run's prices were a DataFrame. Give a file with --data.")
+    given = {key: getattr(args, key) for key in ("data", "symbol", *_READING)}
+    if args.data and section["data"] is None:
+        section["symbol"] = section["symbol"] or "USD"
+    return section | {key: value for key, value in given.items() if value is not None}
+
+
+def _market(section: dict[str, Any], args: argparse.Namespace) -> Market:
+    try:
+        market = load_market(TradingConfig.within(section))
+    except ConfigError as error:
+        if args.symbol or not isinstance(section["symbol"], str) or not str(error).startswith("env.symbol"):
+            raise
+        market = load_market(TradingConfig.within(section | {"symbol": None}))  # a file of one other symbol
+    if (args.run / HISTORY).exists():
+        with np.load(args.run / HISTORY) as history:
+            ratio = float(np.median(np.diff(market.time)) / np.median(np.diff(history["time"])))
+        if not 0.5 < ratio < 2:
+            market = replace(
+                market, summary=f"{market.summary}\nWarning: these bars are {ratio:.3g} times as long as training's."
+            )
+    return market
+
+
+def _check_fit(policy: Any, env: TradingEnv) -> None:
+    try:
+        policy.predict(env.reset())
+    except ValueError as error:
+        raise ConfigError(
+            f"These prices give other observations than the run's; is it as many symbols? {error}"
+        ) from None
+    policy.reset()
+
+
+def _unseen(market: Market, run: Path) -> tuple[int, str]:
+    """Where to start so that no bar of training or validation is traded again. The series is known by its returns."""
+    if not (run / HISTORY).exists():
+        return 0, "The run has not finished, so it is not known which of these bars it has seen."
+    with np.load(run / HISTORY) as history:
+        _, ours, theirs = np.intersect1d(market.time, history["time"], return_indices=True)
+        new, old = (np.diff(np.log(close), axis=0) for close in (market.close[ours], history["close"][theirs]))
+    if len(ours) < 10:
+        return 0, ""
+    with np.errstate(all="ignore"):
+        likeness = np.nan_to_num(np.corrcoef(new.T, old.T)[: new.shape[1], new.shape[1] :])
+    if np.abs(likeness).max() < 0.9:
+        return 0, "The agent was trained on other prices from some of the same days, which related markets may share."
+    return int(
+        ours[-1]
+    ), f"The bars up to {market.label(ours[-1])} were used in training or validation, and are left out."
+
+
+if __name__ == "__main__":
+    sys.exit(main())

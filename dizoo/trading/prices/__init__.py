@@ -1,0 +1,150 @@
+"""Reading prices, as brokers and data sites export them, into one tidy frame. docs/prices.md has the rules."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from ding_lite.config import ConfigError
+from ding_lite.utils import inform
+from dizoo.trading.prices.numbers import decimal_mark, read_numbers
+from dizoo.trading.prices.roles import Layout, find_layout
+from dizoo.trading.prices.tables import Table, read_table
+from dizoo.trading.prices.times import read_times
+
+Source = str | os.PathLike[str] | pd.DataFrame
+_BAR = ["open", "high", "low"]
+_FOOTER_ROWS = 5
+_OUTSIDE_SHARE = 0.02  # of closes outside their bar's range; a few are just bad ticks
+
+
+def load_prices(
+    source: Source,
+    columns: Mapping[str, str | int] | None = None,
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+    extra_columns: Sequence[str] = (),
+) -> pd.DataFrame:
+    """A frame, oldest first, of `time`, `symbol`, `close`, and `open`, `high`, `low`, `volume` where they exist.
+
+    `source` is a CSV, TSV, xlsx or Parquet file, or a DataFrame. One line says how it was read. The options settle
+    what cannot be told from the data, and an error names the one that is needed.
+    """
+    prices, summary = read_prices(source, columns, dayfirst, decimal, extra_columns)
+    inform(summary)
+    return prices
+
+
+def read_prices(
+    source: Source,
+    columns: Mapping[str, str | int] | None,
+    dayfirst: bool | None,
+    decimal: str | None,
+    extra_columns: Sequence[str],
+) -> tuple[pd.DataFrame, str]:
+    name = "The DataFrame" if isinstance(source, pd.DataFrame) else str(source)
+    try:
+        table = read_table(source)
+        layout = find_layout(table, columns or {}, extra_columns, decimal)
+        prices, notes = _tidy(table, layout, dayfirst, decimal)
+    except ConfigError as error:
+        raise ConfigError(f"{name}: {error}") from None
+    symbols, (first, last) = prices["symbol"].nunique(), prices["time"].iloc[[0, -1]]
+    span = f"{len(prices):,} bars{f' of {symbols} symbols' * (symbols > 1)}, {first} to {last}".replace(" 00:00:00", "")
+    return prices, f"{name}: {'; '.join([span, *filter(None, [table.kind, layout.summary, *notes])])}."
+
+
+def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | None) -> tuple[pd.DataFrame, list[str]]:
+    cells = table.cells
+    times, note = read_times([cells[index] for index in layout.time], dayfirst)
+    timed, notes = times.notna(), [note]
+    numeric = [(role, cells[index][timed]) for roles in layout.series.values() for role, index in roles.items()]
+    mark = decimal or decimal_mark(numeric, table.commas_separate)
+    notes.append("decimal comma" * (mark == ","))
+    parts, dropped = [], 0
+    for symbol, roles in layout.series.items():
+        closing = roles["adjusted"] if "adjusted" in roles else roles["close"]
+        close = read_numbers(cells[closing], mark, table.label(closing), strict=timed)
+        _refuse_untimed(table, layout, close.notna() & ~timed)
+        kept = timed & np.isfinite(close) & (close > 0)
+        part = pd.DataFrame(
+            {"time": times, "symbol": symbol if layout.symbol is None else _symbols(cells[layout.symbol], times)}
+        )
+        for role, index in (roles | layout.extra).items():
+            part[role] = (
+                close if index == closing else read_numbers(cells[index], mark, table.label(index), strict=kept)
+            )
+        parts.append(part[kept])
+        dropped += int((~kept).sum())
+    prices = pd.concat(parts, ignore_index=True)
+    if prices.empty:
+        raise ConfigError(f"no row has both a time and a positive close ({layout.summary}). env.columns names others.")
+    prices, repeats = _in_order(prices)
+    notes += [f"dropped {dropped:,} with no close" * bool(dropped), f"dropped {repeats:,} repeated" * bool(repeats)]
+    notes.append(_adjust(prices))
+    order = ["time", "symbol", *_BAR, "close", "volume", *layout.extra]
+    return prices[[name for name in order if name in prices]], notes
+
+
+def _symbols(cells: "pd.Series[Any]", times: "pd.Series[Any]") -> "pd.Series[str]":
+    """A symbol may be written on its first row only, and a spreadsheet marks a code as text with an apostrophe."""
+    symbols = cells.where(cells.astype(str).str.strip() != "").ffill().astype(str).str.strip().str.lstrip("'")
+    # Spellings that differ only in case are one symbol, unless they have bars at the same times.
+    usual: dict[str, str] = {}
+    spelling = {
+        own: usual.setdefault(normalize("NFKC", str(own)).casefold(), str(own)) for own in symbols.value_counts().index
+    }
+    if len(usual) == len(spelling):
+        return symbols
+    joined = symbols.map(spelling)
+    repeats = [pd.DataFrame({"time": times, "symbol": own}).duplicated().sum() for own in (symbols, joined)]
+    return joined if repeats[0] == repeats[1] else symbols
+
+
+def _refuse_untimed(table: Table, layout: Layout, untimed: "pd.Series[bool]") -> None:
+    """A total at the foot is no bar, but a price in the middle must not vanish with its misspelt date."""
+    for row in np.flatnonzero(untimed):
+        time = " ".join(str(table.cells[index].iloc[row]) for index in layout.time)
+        if row < len(untimed) - _FOOTER_ROWS or time[:1].isdigit():
+            raise ConfigError(f"data row {row + 1:,} has a price, but its time, {time!r}, cannot be read.")
+
+
+def _in_order(prices: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """Of rows with one time and symbol, the one written latest in the file's own order of time stays."""
+    if prices["time"].iloc[0] > prices["time"].iloc[-1]:
+        prices = prices.iloc[::-1]
+    kept = prices.drop_duplicates(["time", "symbol"], keep="last")
+    if len(prices.drop_duplicates(["time", "symbol", "adjusted" if "adjusted" in prices else "close"])) > 1.5 * len(
+        kept
+    ):
+        raise ConfigError(
+            "most of its times occur more than once, with different closes. If it holds several symbols, or a time "
+            "of day, name that column in env.columns, as symbol or clock."
+        )
+    return kept.sort_values(["time", "symbol"], kind="stable", ignore_index=True), len(prices) - len(kept)
+
+
+def _adjust(prices: pd.DataFrame) -> str:
+    """Put open, high and low on the close's basis, or drop them where they prove to be on another."""
+    bar = [name for name in _BAR if name in prices]
+    prices[bar] = prices[bar].where(prices[bar] > 0)
+    if "adjusted" in prices:
+        if "close" in prices:
+            factor = (prices["adjusted"] / prices["close"].where(prices["close"] > 0)).fillna(1.0)
+            prices[bar] = prices[bar].mul(factor, axis=0)
+        prices["close"] = prices.pop("adjusted")
+    if not {"high", "low"} <= set(bar):
+        return ""
+    outside = (prices["close"] > prices["high"] * 1.0001) | (prices["close"] < prices["low"] / 1.0001)
+    counts = outside.groupby(prices["symbol"]).agg(["sum", "mean"])
+    apart = counts.index[(counts["sum"] > 1) & (counts["mean"] > _OUTSIDE_SHARE)]
+    if len(apart) == len(counts):
+        for name in bar:
+            del prices[name]
+    else:
+        prices.loc[prices["symbol"].isin(apart), bar] = np.nan
+    which = f" of {len(apart)} symbols" * (len(counts) > 1)
+    return f"ignored the opens, highs and lows{which}, since closes keep falling outside them" * bool(len(apart))

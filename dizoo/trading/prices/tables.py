@@ -1,0 +1,250 @@
+"""From a file or a frame to header rows and columns of cells, whatever the encoding, separator and title lines."""
+
+import csv
+import gzip
+import io
+import json
+import os
+import zipfile
+from collections import Counter
+from dataclasses import dataclass
+from datetime import date, time
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ding_lite.config import ConfigError
+from dizoo.trading.prices.numbers import looks_numeric
+from dizoo.trading.prices.times import looks_like_time
+from dizoo.trading.prices.vocabulary import meanings
+
+MAX_BYTES = 500_000_000
+MAX_WORKBOOK_BYTES = 100_000_000
+_HEAD_LINES = 200
+_ENCODINGS = ("cp1252", "gb18030", "cp1251", "cp932", "cp949", "cp950", "cp1250", "cp1254", "mac-roman")
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[list[str]]  # the non-empty rows above the data, each as wide as it
+    cells: "list[pd.Series[Any]]"  # one for each column: text, or typed where the source is
+    stem: str
+    kind: str
+    commas_separate: bool = True  # or nothing does; then a point in a number is a decimal point unless shown not to be
+
+    def label(self, index: int) -> str:
+        alone = [row[index] for row in self.headers[-1:] if row[index] and sum(map(bool, row)) == 1]
+        named = alone or [row[index] for row in self.headers if row[index] and sum(map(bool, row)) > 1]
+        return repr(" ".join(named[-2:])) if named else f"column {index}"
+
+
+def read_table(source: Any) -> Table:
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source, "asset", "")
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(f"prices come from a file or a DataFrame, not from a {type(source).__name__}.")
+    path = Path(source).expanduser()
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise _too_large(MAX_BYTES)
+        data = _unpacked(path.read_bytes())
+    except (OSError, EOFError, zipfile.BadZipFile) as error:
+        raise ConfigError(f"it cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+    stem = Path(path.stem).stem if path.suffix in (".gz", ".zip") else path.stem
+    if data.startswith(b"PAR1"):
+        return _from_parquet(data, stem)
+    if data.startswith(b"PK\x03\x04"):
+        return _from_workbook(data, stem)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ConfigError("it is an old or password-protected Excel file. Save it as plain .xlsx or CSV.")
+    return _from_text(data, stem)
+
+
+def _too_large(limit: int) -> ConfigError:
+    return ConfigError(f"it is larger than {limit // 10**6} MB, the limit for such a file.")
+
+
+def _unpacked(data: bytes) -> bytes:
+    """The one file inside a .gz or .zip, read no further than the limit."""
+    if data.startswith(b"\x1f\x8b"):
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+    elif data.startswith(b"PK\x03\x04"):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        files = [own for own in archive.infolist() if not own.is_dir() and not own.filename.startswith("__MACOSX")]
+        if sum(own.file_size for own in files) > MAX_BYTES:
+            raise _too_large(MAX_BYTES)
+        if "[Content_Types].xml" not in archive.namelist():
+            if len(files) != 1:
+                raise ConfigError(f"it is an archive of {len(files)} files. Unpack it, and give one CSV or xlsx file.")
+            data = archive.read(files[0])
+    if len(data) > MAX_BYTES:
+        raise _too_large(MAX_BYTES)
+    return data
+
+
+def _from_frame(frame: pd.DataFrame, stem: str, kind: str) -> Table:
+    depth, index = frame.columns.nlevels, frame.index
+    headings: list[Any] = [column if depth > 1 else (column,) for column in frame.columns]
+    cells = [frame.iloc[:, position].reset_index(drop=True) for position in range(frame.shape[1])]
+    for level in reversed(range(index.nlevels)):
+        values = pd.Series(index.get_level_values(level))
+        if index.names[level] is not None or (len(values) and looks_like_time(str(values.iloc[0]))):
+            headings.insert(0, (index.names[level] or "",) * depth)
+            cells.insert(0, values)
+    named = not all(isinstance(column, int) for column in frame.columns)
+    return Table([[str(heading[level]) for heading in headings] for level in range(depth * named)], cells, stem, kind)
+
+
+def _from_parquet(data: bytes, stem: str) -> Table:
+    try:
+        return _from_frame(pd.read_parquet(io.BytesIO(data)), stem, "Parquet")
+    except ImportError:
+        raise ConfigError('Parquet needs pyarrow. In the ding_lite folder, run: pip install ".[parquet]"') from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"it is a damaged Parquet file: {error}") from None
+
+
+def _from_workbook(data: bytes, stem: str) -> Table:
+    """The one sheet that holds prices."""
+    import openpyxl
+
+    if len(data) > MAX_WORKBOOK_BYTES:
+        raise _too_large(MAX_WORKBOOK_BYTES)
+    try:
+        sheets = {}
+        for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # some programs write wrong ones, and the rest would be cut off
+            rows = [own for row in sheet.iter_rows(values_only=True) if any(own := list(map(_cell_text, row)))]
+            if _data_rows(rows[:_HEAD_LINES]):
+                sheets[sheet.title] = rows
+    except Exception as error:
+        raise ConfigError(f"it is a damaged workbook: {error}") from None
+    longest = max(map(len, sheets.values()), default=0)
+    sheets = {title: rows for title, rows in sheets.items() if len(rows) > longest / 10}
+    if len(sheets) != 1:
+        found = (
+            f"prices on the sheets {list(sheets)}; save the one you want by itself" if sheets else "no sheet of prices"
+        )
+        raise ConfigError(f"it has {found}.")
+    ((title, rows),) = sheets.items()
+    start = _data_start(rows[:_HEAD_LINES])
+    return _assemble(rows[:start], pd.DataFrame(rows[start:], dtype=object), stem, f"sheet {title!r}", True)
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else repr(cell)
+    return "" if cell is None else cell.isoformat() if isinstance(cell, date | time) else str(cell).strip()
+
+
+def _from_text(data: bytes, stem: str) -> Table:
+    text, encoding = _decode(data)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a\x00")
+    lines = [line for line in text.split("\n", 5 * _HEAD_LINES)[: 5 * _HEAD_LINES] if line.strip()][:_HEAD_LINES]
+    heads = {separator: _split(lines, separator) for separator in _SEPARATORS}
+    # Spaces come last: they also stand between a date and its time, in files that are separated by something else.
+    counts = {separator: len(_data_rows(head)) / (1 + (separator == " ")) for separator, head in heads.items()}
+    separator = next(separator for separator, count in counts.items() if count >= 0.9 * max(counts.values()))
+    if not counts[separator]:
+        first = f" It starts with {lines[0][:80]!r}." if lines else " It is empty."
+        raise ConfigError(f"none of its first lines has both a date and a number.{first}")
+    head, offset = heads[separator], 0
+    start = _data_start(head)
+    for line in lines[:start]:
+        offset = text.index(line, offset) + len(line)
+    width = max(map(len, head)) + 1  # one spare, so that a row with a cell too many is seen rather than cut
+    try:
+        grid = pd.read_csv(
+            io.StringIO(separator.join("x" * width) + "\n" + text[offset:]),  # this first row sets the width
+            sep=r"\s+" if separator == " " else separator,
+            header=None,
+            dtype=object,
+            na_filter=False,
+            skipinitialspace=True,
+        ).iloc[1:]
+    except pd.errors.ParserError as error:
+        raise ConfigError(f"its rows are not all of one shape: {str(error).split(': ')[-1].strip()}.") from None
+    return _assemble(head[:start], grid, stem, f"{encoding}, {_SEPARATORS[separator]}", separator == ",")
+
+
+def _decode(data: bytes) -> tuple[str, str]:
+    """Of the legacy encodings that can decode it, the one in which most of its headings are known words."""
+    try:
+        encoding: str = json.detect_encoding(data)
+        return data.decode(encoding), encoding.removesuffix("-sig")
+    except UnicodeDecodeError:
+        head = b"\n".join(data[:20_000].splitlines()[:30])
+
+    def known_words(encoding: str) -> int:
+        try:
+            lines = head.decode(encoding).splitlines()
+        except UnicodeDecodeError:
+            return -1
+        return sum(bool(meanings(cell)) for separator in ",;\t" for row in _split(lines, separator) for cell in row)
+
+    encoding = max(_ENCODINGS, key=known_words)
+    return data.decode(encoding, errors="replace"), encoding
+
+
+def _split(lines: list[str], separator: str) -> list[list[str]]:
+    if separator == " ":
+        return [[cell.strip('"') for cell in line.split()] for line in lines]
+    rows = (
+        next(csv.reader([line[:100_000].replace("\0", "")], delimiter=separator, skipinitialspace=True))
+        for line in lines
+    )
+    return [[cell.strip() for cell in row] for row in rows]
+
+
+def _data_rows(rows: list[list[str]]) -> list[int]:
+    """The rows that have a time, and a number beside it."""
+
+    def is_data(row: list[str]) -> bool:
+        timed = next((index for index, cell in enumerate(islice(row, 40)) if looks_like_time(cell)), None)
+        return timed is not None and any(looks_numeric(cell) for index, cell in enumerate(row) if index != timed)
+
+    def is_dated_in_parts(row: list[str]) -> bool:
+        return len(row) > 3 and all(map(str.isdigit, row[:3])) and any(len(cell) == 4 for cell in row[:3])
+
+    return [index for index, row in enumerate(rows) if is_data(row) or is_dated_in_parts(row)]
+
+
+def _data_start(rows: list[list[str]]) -> int:
+    """After the header if there is one, since a title above it may well hold a date and a number."""
+    data = _data_rows(rows)
+    for index, row in enumerate(rows[: data[-1]]):
+        if index not in data and sum(bool(meanings(cell)) for cell in row) > 1 and not any(map(looks_numeric, row)):
+            data = [own for own in data if own > index] if sum(own < index for own in data) < 4 else data
+            break
+    start = data[0]
+    while start and len(rows[start - 1]) == len(rows[start]) and looks_like_time(rows[start - 1][0]):
+        start -= 1  # a first bar with no prices
+    return start
+
+
+def _assemble(above: list[list[str]], grid: pd.DataFrame, stem: str, kind: str, commas_separate: bool) -> Table:
+    cells = [grid.iloc[:, index].fillna("").reset_index(drop=True) for index in range(grid.shape[1])]
+    filled = [column.to_numpy() != "" for column in cells]
+    rows = np.any(filled, axis=0)
+    headers = [row for row in above if any(row)]
+    widths = Counter(
+        max(index for index, own in enumerate(filled) if own[row]) + 1 for row in rows.nonzero()[0][:_HEAD_LINES]
+    )
+    usual = widths.most_common(1)[0][0]
+    named = max((max(index for index, cell in enumerate(row) if cell) + 1 for row in headers[-3:]), default=0)
+    if headers and named == usual - 1 and not any("time" in meanings(cell) for cell in headers[-1]) and named > 1:
+        headers, named = [["", *row] for row in headers], usual  # R leaves the heading of the row names out
+    has_header = any(sum(map(bool, row)) > 1 and any(map(meanings, row)) for row in headers)
+    width = named if has_header else max(widths)
+    for index in range(width, len(cells)):
+        if filled[index].any() and any(map(looks_numeric, cells[index][filled[index]][:20])):
+            raise ConfigError(
+                f"data row {filled[index][rows].argmax() + 1:,} has more cells than the {width} expected. "
+                "A number with a comma in it must be in quotes."
+            )
+    cells = [column[rows].reset_index(drop=True) for column in cells[:width]]
+    return Table([(row + [""] * width)[:width] for row in headers], cells, stem, kind, commas_separate)

@@ -1,0 +1,125 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.trading import called_an_edge, share_of_the_oracle
+from ding_lite import load_policy, serial_pipeline
+from ding_lite.config import ConfigError
+from ding_lite.entry.cli import main
+from dizoo.trading import TradingEnv
+from dizoo.trading.__main__ import main as trading_main
+from dizoo.trading.luck import block_interval, judge
+from tests.running import ROOT, config, result
+from tests.trading.series import frame, walk
+
+
+def load(path):
+    return json.loads(Path(path).read_text())
+
+
+def train(data, steps=300, policy="dqn", resume=False, **env):
+    keys = dict(data=data, evaluator_env_num=1, n_evaluator_episode=1, **env)
+    return serial_pipeline(config(TradingEnv, policy, steps, log_level="info", env_keys=keys), resume=resume)
+
+
+def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(capsys, with_reports):
+    shipped = str(ROOT / "dizoo/trading/config.py")
+    assert main(["-c", shipped, "--set", "env.fe=0.1"]) == 2
+    assert "Did you mean env.fee?" in capsys.readouterr().err
+    assert main(["-c", shipped, "--env-step", "2400", "--exp-name", "run"]) == 0
+    output = capsys.readouterr().out
+    assert (
+        output.count("close from") == 1 and "buy-and-hold" in output and "luck" in Path("run/report.html").read_text()
+    )
+    results = load("run/backtest.json")
+    assert list(results) == ["train", "validation", "test"]
+    assert all(list(own) == ["agent", "cash", "buy_and_hold", "random"] for own in results.values())
+    assert results["test"]["cash"] == dict(total_return=0, sharpe=None, max_drawdown=0, turnover=0, trades=0)
+    assert math.log1p(results["validation"]["agent"]["total_return"]) == pytest.approx(result()["best_eval_value"])
+    assert pd.read_csv("run/trades.csv").groupby("split").size().to_dict() == {
+        split: own["agent"]["trades"] for split, own in results.items() if own["agent"]["trades"]
+    }
+
+
+def test_the_test_periods_prices_have_no_say_in_the_agent():
+    close = walk()
+    runs = [train(frame(own)).run_dir for own in (close, np.append(close[:400], walk(100, seed=9)))]
+    first, second = (load(run / "backtest.json") for run in runs)
+    assert (first["train"], first["validation"]) == (second["train"], second["validation"])
+    assert first["test"] != second["test"]
+
+
+def test_a_portfolio_of_weights_trains_and_a_symbol_stays_text():
+    data = pd.concat([frame(walk(), symbol="=1+1"), frame(walk(seed=1), symbol="B")])
+    train(data, policy="ppo", symbol=["=1+1", "B"], positions="continuous", min_trade=0)
+    assert set(pd.read_csv("run/trades.csv")["symbol"]) == {"'=1+1", "B"}
+
+
+def test_folds_and_seeds_get_runs_and_files_of_their_own(capsys):
+    train(frame(walk()), folds=2, seeds=2)
+    folds = load("run/folds.json")
+    assert folds["folds"] == [load(f"{run}/backtest.json")["test"] for run in ("run/fold1", "run")]
+    growth = math.prod(1 + fold["agent"]["total_return"] for fold in folds["folds"])
+    assert folds["joined"]["agent"]["total_return"] == pytest.approx(growth - 1)
+    assert load("run/seeds.json") == {"0": folds["verdict"], "1": load("run/seed1/folds.json")["verdict"]}
+    assert "of 2 seeds show an edge" in capsys.readouterr().out
+    train(frame(walk()), folds=2, seeds=2, resume=True)
+    assert load("run/folds.json") == folds
+
+
+def test_a_run_is_not_resumed_on_other_prices_and_an_untrained_agent_is_called_one(capsys):
+    frame(walk()).to_csv("p.csv", index=False)
+    train("p.csv", steps=40)
+    assert "before any training" in capsys.readouterr().out
+    frame(walk(seed=1)).to_csv("p.csv", index=False)
+    with pytest.raises(ConfigError, match="env data: '500 bars"):
+        train("p.csv", steps=40, resume=True)
+
+
+def test_signal_and_backtest_use_the_agent_on_a_file(capsys):
+    for name, close in (("p", walk()), ("longer", walk(600)), ("other", walk(seed=3))):
+        frame(close).to_csv(f"{name}.csv", index=False)
+    policy, env = train("p.csv"), TradingEnv(dict(data="longer.csv", period=(599, 599)))
+    env.reset()
+    env.ledger.positions = [-1]
+    capsys.readouterr()
+    assert trading_main(["signal", "run", "--data", "longer.csv", "--position", "-1"]) == 0
+    assert (
+        f"longer: {['short', 'flat', 'long'][load_policy('run').predict(env.observe())[0]]}, position"
+        in capsys.readouterr().out
+    )
+    assert trading_main(["backtest", "run", "-o", "again"]) == 0
+    assert load("again/backtest.json")["test"] == load(policy.run_dir / "backtest.json")["test"]
+    assert trading_main(["backtest", "run", "--data", "longer.csv"]) == 0
+    assert capsys.readouterr().out.count("used in training or validation, and are left out") == 2
+    assert trading_main(["backtest", "run", "--data", "other.csv"]) == 0
+    assert "left out" not in capsys.readouterr().out
+    assert trading_main(["signal", "run", "--data", "absent.csv"]) == trading_main(["signal", "absent"]) == 2
+
+
+def test_the_interval_covers_zero_about_95_times_in_100_even_with_spells_of_volatility():
+    rng = np.random.default_rng(0)
+    series = (rng.standard_t(5, 500) * np.repeat(rng.lognormal(0, 0.5, 20), 25) for _ in range(100))
+    assert 88 <= sum(low <= 0 <= high for low, high in map(block_interval, series)) <= 99
+
+
+def test_the_sentence_tells_an_edge_from_luck_from_a_loss():
+    market, steady = walk(), np.exp(np.arange(500) * 0.001)
+    assert judge(market * steady**3, market).edge
+    assert "cannot be told from luck" in judge(walk(seed=1), market).sentence
+    assert "lost to buy-and-hold" in (sentence := judge(market / steady, market).sentence) and "bad luck" in sentence
+    assert "no better than cash" in (verdict := judge(np.ones(500), 1 / steady)).sentence and not verdict.edge
+
+
+@pytest.mark.slow
+def test_the_default_config_earns_most_of_what_a_planted_cycle_offers():
+    assert share_of_the_oracle(period=40, seed=0) >= 0.7
+
+
+@pytest.mark.slow
+def test_at_most_3_of_20_random_walks_are_called_an_edge():
+    assert sum(called_an_edge(seed, max_env_step=6000) for seed in range(20)) <= 3
