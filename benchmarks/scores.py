@@ -37,14 +37,11 @@ def train_and_score(name: str, seed: int, run_dir: Path) -> dict[str, Any]:
     config = merged(load_config(ROOT / "configs" / f"{name}.py"), own)
     serial_pipeline(config, seed, resume=run_dir.exists())
     score = eval(merged(config, dict(env=dict(n_evaluator_episode=100))), FRESH_SEED + seed, load_path=run_dir)
-    lines = read_metrics(run_dir)
-    reached = next((line for line in lines if line.get("eval/return_mean", -1e9) >= goal_of(name)), None)
-    seconds = reached and reached["wall_seconds"] - reached["time/evaluation"]
-    return {"score": score, "env_step": lines[-1]["env_step"], "seconds_to_goal": seconds}
+    return {"score": score, "env_step": read_metrics(run_dir)[-1]["env_step"]}
 
 
 def table(names: list[str], folder: Path) -> str:
-    rows = ["| Config | Goal | Median | Each seed | Env steps | Seconds to goal |", "|---|---|---|---|---|---|"]
+    rows = ["| Config | Goal | Median | Each seed | Env steps |", "|---|---|---|---|---|"]
     for name in names:
         paths = [folder / f"{name}_{seed}.json" for seed in seeds_of(name)]
         if runs := [json.loads(path.read_text()) for path in paths if path.exists()]:
@@ -53,7 +50,6 @@ def table(names: list[str], folder: Path) -> str:
             cells = [
                 ", ".join(f"{run['score']:.0f}" for run in runs),
                 ", ".join(f"{run['env_step'] / 1000:,.0f}k" for run in runs),
-                ", ".join(f"{run['seconds_to_goal']:.0f}" if run["seconds_to_goal"] else "never" for run in runs),
             ]
             rows.append(f"| `{name}` | {goal_of(name)} | {middle:.0f}{note} | {' | '.join(cells)} |")
     return "\n".join(rows)

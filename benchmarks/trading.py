@@ -28,9 +28,9 @@ def prices(log_close: np.ndarray, spacing: str = "B") -> pd.DataFrame:
 
 
 def trained_on(data: pd.DataFrame, seed: int, max_env_step: int | None = None) -> dict[str, Any]:
-    """The verdict of the shipped config, unchanged but for its data."""
+    """The verdict of the shipped config on `data`. Its envs run in this process, which changes no result."""
     with tempfile.TemporaryDirectory() as folder:
-        own = dict(exp_name=folder, log_level="warning", env=dict(data=data))
+        own = dict(exp_name=folder, log_level="warning", env=dict(data=data, manager=dict(type="base")))
         serial_pipeline(merged(load_config(ROOT / "dizoo/trading/config.py"), own), seed, max_env_step=max_env_step)
         return json.loads(Path(folder, "verdict.json").read_text())
 

@@ -106,6 +106,8 @@ def _env_section(args: argparse.Namespace) -> dict[str, Any]:
     if not args.data and str(section["data"]).startswith("<"):
         raise ConfigError("The run's prices were a DataFrame. Give a file with --data.")
     given = {key: getattr(args, key) for key in ("data", "symbol", *_READING)}
+    if isinstance(section["symbol"], list) and set(args.symbol or ()) == set(section["symbol"]):
+        given["symbol"] = None  # the agent knows its assets by their order
     if args.data and section["data"] is None:
         section["symbol"] = section["symbol"] or "USD"
     return section | {key: value for key, value in given.items() if value is not None}
@@ -143,17 +145,24 @@ def _unseen(market: Market, run: Path) -> tuple[int, str]:
     if not (run / HISTORY).exists():
         return 0, "The run has not finished, so it is not known which of these bars it has seen."
     with np.load(run / HISTORY) as history:
-        _, ours, theirs = np.intersect1d(market.time, history["time"], return_indices=True)
-        new, old = (np.diff(np.log(close), axis=0) for close in (market.close[ours], history["close"][theirs]))
-    if len(ours) < 10:
+        seen_time, seen_close = history["time"], history["close"]
+    if market.time[0] > seen_time[-1] or market.time[-1] < seen_time[0]:
         return 0, ""
-    with np.errstate(all="ignore"):
-        likeness = np.nan_to_num(np.corrcoef(new.T, old.T)[: new.shape[1], new.shape[1] :])
-    if np.abs(likeness).max() < 0.9:
-        return 0, "The agent was trained on other prices from some of the same days, which related markets may share."
-    return int(
-        ours[-1]
-    ), f"The bars up to {market.label(ours[-1])} were used in training or validation, and are left out."
+    likeness = 0.0
+    for unit in ("us", "D"):  # another source may stamp the same daily bar with another hour
+        _, ours, theirs = np.intersect1d(
+            *(t.astype(f"datetime64[{unit}]") for t in (market.time, seen_time)), return_indices=True
+        )
+        if len(ours) >= 10:
+            # By ranks, so that a split which only one of the two adjusts for does not hide the likeness.
+            new, old = (
+                np.diff(np.log(x), axis=0).argsort(0).argsort(0) for x in (market.close[ours], seen_close[theirs])
+            )
+            likeness = max(likeness, np.abs(np.corrcoef(new.T, old.T)[: new.shape[1], new.shape[1] :]).max())
+    if likeness < 0.8:
+        return 0, "These prices overlap in time with training's. If the markets are related, they are not truly unseen."
+    last = int(market.time.searchsorted(seen_time[-1]).clip(max=len(market.time) - 1))
+    return last, f"The bars up to {market.label(last)} were used in training or validation, and are left out."
 
 
 if __name__ == "__main__":

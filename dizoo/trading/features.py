@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 HORIZONS = (5, 10, 20, 40, 60)  # bars; the longest is also the volatility's window
 _CUTS = 12
-_TELLTALE_CORRELATION = 0.9
+_TELLTALE_CORRELATION = 0.8  # of ranks; a label that gives only the sign reaches 0.87
 
 
 def past_features(close: np.ndarray, window: int) -> np.ndarray:
@@ -50,16 +50,21 @@ def users_features(bars: "pd.DataFrame", cfg: TradingConfig) -> np.ndarray:
         column = frame.iloc[:, index]
         if column.isna().all():
             raise ConfigError(f"The feature {name!r} has no value for any bar of {bars['symbol'].iloc[0]}.")
-        with np.errstate(all="ignore"):  # as a level or as a return, it must not simply be the next bar
-            likeness = [own.corr(level.diff().shift(-1)) for own in (column, column.diff()) if own.std() > 0]
-        if any(abs(value) > _TELLTALE_CORRELATION for value in likeness) and not _is_predictable(level):
-            raise ConfigError(f"The feature {name!r} all but equals the next bar's return, so it looks ahead.")
+        if index < len(cfg.extra_columns) and (bars_ahead := _foretold(column, level)):
+            raise ConfigError(f"The column {name!r} all but gives the next {bars_ahead}-bar return, so it looks ahead.")
     return frame.ffill().to_numpy(np.float32)
 
 
-def _is_predictable(level: "pd.Series[float]") -> bool:
-    """In a smooth series an honest feature may foretell the next return too."""
-    return abs(level.diff().autocorr()) > 0.5
+def _foretold(column: "pd.Series[float]", level: "pd.Series[float]") -> int:
+    """The horizon of a future return that the column matches as a label would, or 0."""
+    if level.diff().std() == 0 or abs(level.diff().autocorr()) > 0.3:
+        return 0  # in a smooth series an honest column may foretell returns too
+    forms = [own.rank() for own in (column, column.diff(), np.log(column.where(column > 0)) - level) if own.std() > 0]
+    for horizon in (1, 2, 3, 5, 10, 20):
+        future = (level.shift(-horizon) - level).rank()
+        if len(level) >= 40 * horizon and any(abs(own.corr(future)) > _TELLTALE_CORRELATION for own in forms):
+            return horizon
+    return 0
 
 
 def _resolve(features: Any) -> Any:

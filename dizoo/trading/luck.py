@@ -30,22 +30,25 @@ def block_interval(returns: np.ndarray) -> tuple[float, float]:
     total = np.concatenate([[0.0], np.cumsum(np.concatenate([returns, returns[:block]]))])
     sums, rng = total[block : count + block] - total[:count], np.random.default_rng(0)
     resampled = [sums[rng.integers(count, size=round(count / block))].mean() * count / block for _ in range(_RESAMPLES)]
-    low, high = np.percentile(resampled, [2.5, 97.5])
+    # With few blocks, percentiles lie too close. Widen them as Student's t does the normal's 1.96, to second order.
+    freedom = max(count / block - 1, 1)
+    widening = np.sqrt(1 + 1 / freedom) * (1 + 1.21 / freedom + 1.44 / freedom**2)
+    low, high = returns.sum() + widening * (np.percentile(resampled, [2.5, 97.5]) - returns.sum())
     return float(low), float(high)
 
 
 def judge(agent: np.ndarray, held: np.ndarray) -> Verdict:
-    """From the two equity curves. An edge is an interval above zero and a profit: losing less is no edge."""
+    """From the two equity curves. An edge must beat both buy-and-hold and cash by more than luck."""
     gain, held_gain = float(agent[-1] / agent[0] - 1), float(held[-1] / held[0] - 1)
     excess = np.diff(np.log(agent / held))
     low, high = np.expm1(np.minimum(block_interval(excess), 700)).tolist()
-    edge = low > 0 and gain > 0
+    edge = low > 0 and block_interval(np.diff(np.log(agent)))[0] > 0
     money = f"{'made' if gain > 0 else 'lost'} {abs(gain):.1%}" if gain else "made nothing"
     versus = "beat" if gain > held_gain else "lost to" if gain < held_gain else "matched"
     if edge:
         conclusion = "that lead is more than luck is likely to give"
     elif low > 0:
-        conclusion = "that lead is more than luck is likely to give, but it did no better than cash"
+        conclusion = "that lead is more than luck is likely to give, but it did not clearly beat cash"
     else:
         conclusion = "that gap is more than bad luck" if high < 0 else "the difference cannot be told from luck"
     sentence = f"The agent {money} and {versus} buy-and-hold ({held_gain:+.1%}); {conclusion}."

@@ -12,6 +12,7 @@ from dizoo.trading.features import HORIZONS, past_features, users_features
 from dizoo.trading.settings import TradingConfig
 
 ECB_RATES = Path(__file__).with_name("ecb_euro_rates.csv")
+_SUSPECT_MOVE = 0.4  # in log price: a 3-for-2 split, or more
 LEAST_BARS = 20  # in a period
 Period = tuple[int, int]
 """The first bar that is observed, and the last that is reached."""
@@ -74,6 +75,14 @@ def load_market(cfg: TradingConfig) -> Market:
         closes.append(bars["close"].to_numpy(float)[rows])
         fills.append(bars.get("open", bars["close"]).fillna(bars["close"]).to_numpy(float)[rows])
         features += [past_features(closes[-1], cfg.window), users_features(bars, cfg)[rows]]
+    moves = np.diff(np.log(np.stack(closes, 1)), axis=0)
+    bar, asset = np.unravel_index(np.abs(moves).argmax(), moves.shape)
+    if abs(moves[bar, asset]) > _SUSPECT_MOVE:
+        summary += (
+            f" {symbols[asset]} moves {np.expm1(moves[bar, asset]):+.0%} "
+            f"on {np.datetime_as_string(time[bar + 1], 'D')}; "
+            "if that is a split or a misprint, it will be traded as real."
+        )
     table = np.concatenate(features, 1)
     first = max(least - 2, int(np.isnan(table).any(1).sum()))
     names = [f"EUR/{symbol}" if cfg.data is None else symbol for symbol in symbols]
@@ -105,8 +114,8 @@ def periods_of(market: Market, cfg: TradingConfig) -> dict[str, Period]:
     if short := [f"{name} {max(size, 0):,}" for name, size in sizes.items() if size < LEAST_BARS]:
         raise ConfigError(
             f"env.data has {bars:,} bars, from {market.label(0)} to {market.label(-1)}, and the features "
-            f"need the first {market.first}. Each period needs {LEAST_BARS}, but these have too few: {', '.join(short)}. "
-            "Give more data, or change env.validation_start, env.test_start or env.folds."
+            f"need the first {market.first}. Each period needs {LEAST_BARS}, but these have "
+            f"too few: {', '.join(short)}. Give more data, or change env.validation_start, env.test_start or env.folds."
         )
     edges = [market.first, cuts[fold - 1] - (test - validation), cuts[fold - 1], cuts[fold]]
     return {name: (edges[index], edges[index + 1]) for index, name in enumerate(("train", "validation", "test"))}

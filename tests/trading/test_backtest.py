@@ -83,6 +83,9 @@ def test_a_run_is_not_resumed_on_other_prices_and_an_untrained_agent_is_called_o
 def test_signal_and_backtest_use_the_agent_on_a_file(capsys):
     for name, close in (("p", walk()), ("longer", walk(600)), ("other", walk(seed=3))):
         frame(close).to_csv(f"{name}.csv", index=False)
+    frame(walk(600) / np.where(np.arange(600) < 99, 1, 4)).assign(
+        date=lambda own: own["date"] + pd.Timedelta("16h")
+    ).to_csv("raw.csv", index=False)
     policy, env = train("p.csv"), TradingEnv(dict(data="longer.csv", period=(599, 599)))
     env.reset()
     env.ledger.positions = [-1]
@@ -95,7 +98,8 @@ def test_signal_and_backtest_use_the_agent_on_a_file(capsys):
     assert trading_main(["backtest", "run", "-o", "again"]) == 0
     assert load("again/backtest.json")["test"] == load(policy.run_dir / "backtest.json")["test"]
     assert trading_main(["backtest", "run", "--data", "longer.csv"]) == 0
-    assert capsys.readouterr().out.count("used in training or validation, and are left out") == 2
+    assert trading_main(["backtest", "run", "--data", "raw.csv"]) == 0
+    assert capsys.readouterr().out.count("used in training or validation, and are left out") == 3
     assert trading_main(["backtest", "run", "--data", "other.csv"]) == 0
     assert "left out" not in capsys.readouterr().out
     assert trading_main(["signal", "run", "--data", "absent.csv"]) == trading_main(["signal", "absent"]) == 2
@@ -107,12 +111,20 @@ def test_the_interval_covers_zero_about_95_times_in_100_even_with_spells_of_vola
     assert 88 <= sum(low <= 0 <= high for low, high in map(block_interval, series)) <= 99
 
 
+def test_a_short_period_is_not_overconfident():
+    rng = np.random.default_rng(0)
+    assert sum(block_interval(rng.normal(size=20))[0] > 0 for _ in range(150)) <= 8  # 2.5% would be about 4
+
+
 def test_the_sentence_tells_an_edge_from_luck_from_a_loss():
     market, steady = walk(), np.exp(np.arange(500) * 0.001)
     assert judge(market * steady**3, market).edge
     assert "cannot be told from luck" in judge(walk(seed=1), market).sentence
     assert "lost to buy-and-hold" in (sentence := judge(market / steady, market).sentence) and "bad luck" in sentence
-    assert "no better than cash" in (verdict := judge(np.ones(500), 1 / steady)).sentence and not verdict.edge
+    assert (
+        "not clearly beat cash" in (verdict := judge(np.append(1, np.full(499, 1.0001)), 1 / steady)).sentence
+        and not verdict.edge
+    )
 
 
 @pytest.mark.slow

@@ -118,9 +118,18 @@ def test_a_feature_function_that_looks_ahead_is_refused(function):
         TradingEnv(dict(data=frame(WALK), features=function))
 
 
-def test_a_column_that_is_tomorrows_close_is_refused():
-    with pytest.raises(ConfigError, match="'tip' all but equals the next bar's return"):
-        TradingEnv(dict(data=frame(WALK, tip=pd.Series(WALK).shift(-1)), extra_columns=["tip"]))
+CLOSE = pd.Series(WALK)
+
+
+@pytest.mark.parametrize("label", [CLOSE.shift(-1), np.sign(CLOSE.diff().shift(-1)), CLOSE.shift(-5) / CLOSE - 1])
+def test_a_column_that_is_a_label_is_refused(label):
+    with pytest.raises(ConfigError, match="'tip' all but gives the next"):
+        TradingEnv(dict(data=frame(WALK, tip=label), extra_columns=["tip"]))
+
+
+def test_a_likely_split_is_pointed_out():
+    split = np.where(np.arange(500) < 300, WALK, WALK / 4)
+    assert "if that is a split" in TradingEnv(dict(data=frame(split))).market.summary
 
 
 def periods(**keys):

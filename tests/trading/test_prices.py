@@ -197,7 +197,7 @@ def test_missing_closes_and_repeated_times_are_dropped_and_counted(capsys):
         3,
         4,
     ]
-    assert "dropped 4 with no close; dropped 1 repeated" in capsys.readouterr().out
+    assert "dropped 4 with no positive close; dropped 1 repeated" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -258,3 +258,30 @@ def test_the_shipped_rates_start_with_the_euro():
     prices = load_prices(ECB_RATES)
     assert prices.head(4).set_index("symbol")["close"].to_dict() == dict(CHF=1.6168, GBP=0.7111, JPY=133.73, USD=1.1789)
     assert prices["time"].iloc[0] == pd.Timestamp("1999-01-04") and np.isfinite(prices["close"]).sum() > 4 * 7000
+
+
+def test_an_unused_adjustment_and_a_wild_open_are_mentioned(capsys):
+    prices = read("date,open,close,adj_factor\n2024-01-02,99,100,1\n2024-01-03,0.01,101,1")
+    output = capsys.readouterr().out
+    assert (
+        prices["open"].isna().tolist() == [False, True]
+        and "NOT adjusted by 'adj_factor'" in output
+        and "1 opens" in output
+    )
+
+
+def test_a_named_close_brings_the_columns_that_share_its_prefix():
+    prices = read("Date,BidOpen,BidClose,AskOpen,AskClose\n2024-01-02,1.1,1.2,1.3,1.4", columns=dict(close="AskClose"))
+    assert prices.iloc[0, 2:].to_dict() == dict(open=1.3, close=1.4)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "date,ticker,aaa,bbb\n2024-01-02,X,1,2",
+        "Dt,Id,Opn,Hgh,Lw,Cl\n2024-01-02,777,2.9,3.1,2.8,3\n2024-01-03,777,3,3.2,2.9,3.1",
+    ],
+)
+def test_unknown_headings_are_not_taken_for_symbols(content):
+    with pytest.raises(ConfigError, match=r"env\.columns"):
+        read(content)

@@ -18,6 +18,7 @@ from dizoo.trading.prices.times import read_times
 Source = str | os.PathLike[str] | pd.DataFrame
 _BAR = ["open", "high", "low"]
 _FOOTER_ROWS = 5
+_WILD = 1.9  # times a neighbouring close
 _OUTSIDE_SHARE = 0.02  # of closes outside their bar's range; a few are just bad ticks
 
 
@@ -83,8 +84,11 @@ def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | No
     if prices.empty:
         raise ConfigError(f"no row has both a time and a positive close ({layout.summary}). env.columns names others.")
     prices, repeats = _in_order(prices)
-    notes += [f"dropped {dropped:,} with no close" * bool(dropped), f"dropped {repeats:,} repeated" * bool(repeats)]
-    notes.append(_adjust(prices))
+    notes += [
+        f"dropped {dropped:,} with no positive close" * bool(dropped),
+        f"dropped {repeats:,} repeated" * bool(repeats),
+    ]
+    notes += [_adjust(prices), _drop_wild_opens(prices)]
     order = ["time", "symbol", *_BAR, "close", "volume", *layout.extra]
     return prices[[name for name in order if name in prices]], notes
 
@@ -148,3 +152,13 @@ def _adjust(prices: pd.DataFrame) -> str:
         prices.loc[prices["symbol"].isin(apart), bar] = np.nan
     which = f" of {len(apart)} symbols" * (len(counts) > 1)
     return f"ignored the opens, highs and lows{which}, since closes keep falling outside them" * bool(len(apart))
+
+
+def _drop_wild_opens(prices: pd.DataFrame) -> str:
+    """Orders fill at the open, so one misprinted open could be the whole of a backtest's profit."""
+    if "open" not in prices:
+        return ""
+    closes = pd.concat([prices["close"], prices.groupby("symbol")["close"].shift()], axis=1)
+    wild = (prices["open"] > _WILD * closes.max(axis=1)) | (prices["open"] < closes.min(axis=1) / _WILD)
+    prices.loc[wild, "open"] = np.nan
+    return f"ignored {wild.sum():,} opens that are far from the closes on both sides" * bool(wild.any())

@@ -1,5 +1,6 @@
 """Which column is which: by the user's word, then by heading, then by content. What stays in doubt is an error."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -39,10 +40,17 @@ def find_layout(
     time = columns.time(chosen.pop("time", None), chosen.pop("clock", None))
     symbol = chosen.pop("symbol") if "symbol" in chosen else columns.symbol(time)
     series = columns.series(chosen)
+    if symbol is not None and len(series) > 1:
+        raise ConfigError(
+            f"its symbols are in {table.label(symbol)}, but its close could be any of {list(series)}. {_SETTLE}"
+        )
     first = next(iter(series.values()))
     close = table.label(first["adjusted"] if "adjusted" in first else first["close"]) + " and so on" * (len(series) > 1)
     summary = f"time from {' + '.join(map(table.label, time))}, close from {close}"
-    return Layout(time, symbol if len(series) == 1 else None, series, extra, summary)
+    unused = [name for name in columns.names if re.search("adj|qfq|hfq|复权", name, re.I)]
+    if unused and "adjusted" not in first and not given:
+        summary += f", NOT adjusted by {unused[0]!r} (env.columns can name an adjusted close)"
+    return Layout(time, symbol, series, extra, summary)
 
 
 class _Columns:
@@ -141,6 +149,15 @@ class _Columns:
         if chosen.keys() & {"close", "adjusted"}:
             # The user's close may be another series than the file's open, high and low, which then do not go with it.
             index = chosen.get("close", chosen.get("adjusted", 0))
+            if pair := split_symbol(self.names[index]):
+                kin = {
+                    own[1]: other
+                    for other in self._free
+                    if (own := split_symbol(self.names[other])) and own[0] == pair[0]
+                }
+                return {
+                    stem: {role: other for role, other in kin.items() if role not in ("close", "adjusted")} | chosen
+                }
             usual = meanings(self.names[index]).keys() & {"close", "adjusted"} and not self._owners
             return {stem: (self._roles(self._free, ("open", "high", "low", "volume")) if usual else {}) | chosen}
         if self._owners:
@@ -178,7 +195,9 @@ class _Columns:
         numeric, stem = [index for index in numeric if index not in counter], self._table.stem
         if len(numeric) == 1 and not labelled.keys() & {"open", "high", "low"}:
             return {self.names[numeric[0]] or stem: labelled | {"close": numeric[0]}}
-        bar = self._bar_in(numeric) if len(numeric) >= 4 else None
+        # Under unknown headings, a bar's four prices may stand anywhere among the numbers.
+        starts = range(min(len(numeric) - 3, 12 if any(self.names) else 1))
+        bar = next(filter(None, (self._bar_in(numeric[start:]) for start in starts)), None)
         if bar and not any(self.names[index] for index in numeric):
             return {stem: bar}
         names = [self.names[index] for index in numeric]

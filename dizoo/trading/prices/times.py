@@ -181,6 +181,8 @@ def _day(parts: _Date, dayfirst: bool) -> date | None:
     else:
         year, (day, month) = third, (first, second) if order == "dmy" or dayfirst else (second, first)
         year += 0 if year > 99 else 2000 if 2000 + year <= date.today().year + 1 else 1900
+    if year > date.today().year + 100:
+        raise ConfigError(f"it has the year {year}. Write dates in the Gregorian calendar.")
     try:
         return date(year, month, day)
     except ValueError:

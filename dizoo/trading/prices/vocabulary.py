@@ -9,11 +9,13 @@ _WORDS = {
         "date, datetime, date time, trade date, trading day, open time, fecha, datum, data, tarih, tanggal, ngay, "
         "дата, 日期, 交易日期, 日付, 날짜, 일자",
         "time, timestamp, time stamp, gmt time, local time, unix, unix timestamp, epoch, ts, dt, t, period, index, "
+        "window start, datadate, as of, "
         "observation date, time period, zeit, czas, 时间, 日時",
     ),
     "clock": ("time, hour, hora, heure, ora, zeit, uhrzeit, czas, saat, время, 时间, 時間, 時刻, 시간", ""),
     "symbol": (
-        "symbol, ticker, tic, sym, code, ts code, pair, instrument, isin, simbolo, тикер, 股票代码, 代码, コード, 종목코드",
+        "symbol, ticker, tic, sym, code, ts code, pair, instrument, isin, simbolo, тикер, "
+        "股票代码, 代码, コード, 종목코드",
         "name, asset, stock, security, market, currency, coin, 名称",
     ),
     "open": (
@@ -33,12 +35,15 @@ _WORDS = {
     ),
     "close": (
         "close, closing, close last, cierre, fechamento, cloture, chiusura, schluss, schlusskurs, slot, slotkoers, "
+        "cls pric, "
         "zamkniecie, kapanis, закрытие, 收盘, 收盘价, 收盤, 收盤價, 終値, 종가",
         "last, price, px last, last traded, ltp, settle, settlement, value, obs value, nav, rate, c, ultimo, dernier, "
+        "prc, prccd, nav per share, "
         "zuletzt, letzter, kurs, cours, precio, preco, prezzo, laatste, ostatnio, simdi, terakhir, цена, 现价",
     ),
     "adjusted": (
         "adj close, adjusted close, close adj, close adjusted, adjusted, cierre ajustado, fechamento ajustado, "
+        "adjustment close, close qfq, close hfq, "
         "cloture ajustee, chiusura aggiustata, 复权收盘价, 調整後終値, 수정종가",
         "",
     ),
@@ -47,7 +52,21 @@ _WORDS = {
         "v, tickvol, tick volume, shares traded",
     ),
 }
-_NOT_A_SYMBOL = {"prev", "previous", "prior", "pre", "time", "date", "change", "chg", "pct", "adj", "interest", "log"}
+_NOT_A_SYMBOL = {
+    "prev",
+    "previous",
+    "prior",
+    "pre",
+    "time",
+    "date",
+    "change",
+    "chg",
+    "pct",
+    "adj",
+    "interest",
+    "log",
+    "adjustment",
+}
 
 
 def plain(heading: str) -> str:
@@ -72,8 +91,8 @@ def meanings(heading: str) -> dict[str, int]:
 
 
 def split_symbol(heading: str) -> tuple[str, str] | None:
-    """("AAPL", "close") from "AAPL.Close", "Close_AAPL" or "('Close', 'AAPL')"."""
-    text = re.sub(r"[()'\"]", "", heading).strip()
+    """("AAPL", "close") from "AAPL.Close", "Close_AAPL", "BidClose" or "('Close', 'AAPL')"."""
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[()'\"]", "", heading)).strip()
     found = []
     for gap in re.finditer(r"[\s._,:|-]+", text):
         left, right = text[: gap.start()], text[gap.end() :]
