@@ -2,7 +2,7 @@
 
 main_config = dict(
     exp_name="runs/trading",
-    max_env_step=100_000,
+    max_env_step=60_000,
     env=dict(
         type="trading",
         fee=0.0001,
@@ -14,10 +14,12 @@ main_config = dict(
     ),
     policy=dict(
         type="dqn",
-        discount_factor=0.9,
+        discount_factor=0.8,
+        nstep=2,
         random_collect_size=2000,
-        model=dict(encoder_hidden_size_list=[64, 64]),
-        learn=dict(batch_size=128, update_per_collect=10),
+        # Prices are mostly noise, and a larger network memorises it.
+        model=dict(encoder_hidden_size_list=[16, 16]),
+        learn=dict(batch_size=128, update_per_collect=10, learning_rate=1e-3, lr_scheduler=dict(type="linear")),
         collect=dict(n_sample=80),
         other=dict(eps=dict(decay=30_000)),
     ),
