@@ -62,7 +62,7 @@ def speed() -> None:
     styles: dict[str, Any] = {"ISO": {}, "German": dict(sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")}
     for name, style in styles.items():
         with tempfile.TemporaryDirectory() as folder:
-            table.round(4).to_csv(path := Path(folder, "prices.csv"), index=False, **style)
+            table.to_csv(path := Path(folder, "prices.csv"), index=False, float_format="%.4f", **style)
             started = time.perf_counter()
             load_prices(path)
             print(f"A million bars, {name} style: {time.perf_counter() - started:.1f} s")
