@@ -66,7 +66,8 @@ def page() -> str:
     parts.append(table("The trading env", list(rows(TradingConfig, "env."))))
     parts.append(table("The atari env", list(rows(AtariConfig, "env."))))
     for group in sorted(groups, key=lambda group: (-len(group), group)):
-        parts.append(table("Every algorithm" if len(group) == len(names) else ", ".join(group), sorted(groups[group])))
+        by_section = sorted(groups[group], key=lambda row: row[0].rpartition(".")[0])
+        parts.append(table("Every algorithm" if len(group) == len(names) else ", ".join(group), by_section))
     return "\n".join(parts)
 
 

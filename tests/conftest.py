@@ -1,4 +1,10 @@
+import signal
+
 import pytest
+
+# Under nohup, or in a shell's background, these are ignored, and the programs that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

@@ -16,8 +16,69 @@ _DQN = dict(
     other=dict(eps=dict(type="exp", start=0.95, end=0.1, decay=10_000), replay_buffer=dict(replay_buffer_size=10_000)),
 )
 _ACTOR_CRITIC = dict(**_ENCODER, share_encoder=True, actor_head_layer_num=1, critic_head_layer_num=1)
+_C51 = merged(_DQN, dict(model=dict(dueling=False, v_min=-10, v_max=10)))
+_QUANTILES = merged(_DQN, dict(model=dict(dueling=False, num_quantiles=32)))
+_CRITICS = dict(
+    model=dict(actor_head_hidden_size=64, critic_head_hidden_size=64),
+    learn=dict(update_per_collect=1, batch_size=256, target_theta=0.005, grad_clip_value=None),
+)
+_DDPG = merged(_CRITICS, dict(random_collect_size=25_000))
+_SAC = merged(
+    _CRITICS,
+    dict(
+        random_collect_size=10_000,
+        learn=dict(learning_rate_q=3e-4, learning_rate_policy=3e-4, learning_rate_alpha=3e-4, alpha=0.2),
+        collect=dict(n_sample=1),
+        other=dict(replay_buffer=dict(replay_buffer_size=1_000_000)),
+    ),
+)
 _POLICIES: dict[str, dict[str, Any]] = dict(
     dqn=_DQN,
+    c51=_C51,
+    qrdqn=_QUANTILES,
+    iqn=merged(_QUANTILES, dict(model=dict(quantile_embedding_size=128))),
+    rainbow=merged(
+        _C51,
+        dict(
+            discount_factor=0.99,
+            nstep=3,
+            model=dict(dueling=True),
+            learn=dict(update_per_collect=1, batch_size=32),
+            other=dict(eps=dict(start=0.05, end=0.05, decay=100_000), replay_buffer=dict(replay_buffer_size=100_000)),
+        ),
+    ),
+    r2d2=merged(
+        _DQN,
+        dict(
+            discount_factor=0.997,
+            nstep=5,
+            burnin_step=20,
+            learn_unroll_len=80,
+            model=dict(res_link=False),
+            learn=dict(update_per_collect=1, learning_rate=1e-4),
+            collect=dict(n_sample=32),
+            other=dict(eps=dict(end=0.05)),
+        ),
+    ),
+    ddpg=_DDPG,
+    td3=_DDPG,
+    sac=_SAC,
+    discrete_sac=_SAC,
+    pg=dict(
+        model=dict(**_ENCODER, actor_head_layer_num=1),
+        learn=dict(batch_size=64, learning_rate=1e-3, entropy_weight=0.01, adv_norm=False, grad_clip_value=5),
+    ),
+    a2c=dict(
+        model=_ACTOR_CRITIC,
+        learn=dict(batch_size=64, entropy_weight=0.01, adv_norm=False, value_norm=False),
+        collect=dict(discount_factor=0.9),
+    ),
+    impala=dict(
+        unroll_len=32,
+        model=_ACTOR_CRITIC,
+        learn=dict(update_per_collect=4, learning_rate=5e-4, entropy_weight=1e-4, adv_norm=False, grad_clip_value=None),
+        other=dict(replay_buffer=dict(replay_buffer_size=1000)),
+    ),
     ppo=dict(
         recompute_adv=True,
         model=_ACTOR_CRITIC,

@@ -19,7 +19,7 @@ class ModelConfig(Schema):
     obs_shape: Count | list[Count] | None = None
     """Not needed, since sizes come from the env. If given, it is checked against the env."""
     action_shape: Count | list[Count] | None = None
-    """Likewise."""
+    """Not needed either, and checked in the same way."""
 
     @field_validator("activation", mode="before")
     @classmethod

@@ -100,8 +100,9 @@ def test_numpy_numbers_whole_floats_and_modules_are_accepted():
     "policy", [dict(type=name) for name in POLICY_REGISTRY.query()] + [dict(type="rainbow", priority=False)]
 )
 def test_a_compiled_config_compiles_to_itself(policy):
-    compiled = compile_config(SMALLEST | dict(policy=policy))
-    assert compile_config(compiled) == compiled
+    ours, theirs = (compile_config(SMALLEST | dict(policy=policy, defaults=own)) for own in ("ding_lite", "di-engine"))
+    assert compile_config(ours) == ours and compile_config(theirs) == theirs
+    assert ours.policy.learn != theirs.policy.learn
 
 
 def test_a_create_config_brings_di_engines_defaults_and_neither_dict_is_changed():
