@@ -87,11 +87,13 @@ def test_nor_with_the_other_start_methods(name, context):
     assert_nothing_is_left(*ENDINGS[name], context)
 
 
+@pytest.mark.slow
 def test_a_worker_stuck_with_the_gil_still_dies_with_the_trainer():
     ending = "manager.step_batch([0, 2])"
     assert_nothing_is_left(ending, signal.SIGKILL, "spawn")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", ["spawn", "forkserver"])
 def test_a_script_needs_no_main_guard_and_may_have_no_file_at_all(context):
     Path("go").touch()
@@ -108,6 +110,7 @@ def test_a_manager_that_is_dropped_takes_its_workers_along():
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 def test_a_manager_outlives_the_thread_that_launched_it():
     managers = []
     thread = threading.Thread(target=lambda: managers.append(launched("subprocess", [Counter] * 2, context="spawn")))

@@ -1,11 +1,14 @@
 """Which algorithms the tests expect to do what."""
 
+import pytest
+
 VALUE_BASED = ["dqn", "c51", "rainbow", "qrdqn", "iqn", "r2d2"]
 GRADIENT = ["pg", "a2c", "ppo", "impala"]
 CONTINUOUS_ONLY = ["ddpg", "td3", "sac"]
 DISCRETE = [*VALUE_BASED, *GRADIENT, "discrete_sac"]
 CONTINUOUS = GRADIENT + CONTINUOUS_ONLY
 ALL = DISCRETE + CONTINUOUS_ONLY
+MOSTLY_SLOW = [name if name in ("dqn", "ppo", "sac") else pytest.param(name, marks=pytest.mark.slow) for name in ALL]
 
 
 def quick(name):

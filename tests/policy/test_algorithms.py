@@ -12,7 +12,7 @@ from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged
 from ding_lite.entry import eval
 from ding_lite.utils import POLICY_REGISTRY
-from tests.policy.algorithms import ALL, CONTINUOUS, CONTINUOUS_ONLY, DISCRETE, GRADIENT, quick
+from tests.policy.algorithms import ALL, CONTINUOUS, CONTINUOUS_ONLY, DISCRETE, GRADIENT, MOSTLY_SLOW, quick
 from tests.policy.test_deploying import LAST, Everything
 from tests.running import checkpoint, config, result, same
 from tests.toy_envs import Aim, BitFlip, Corridor, Guess, Recall
@@ -33,7 +33,7 @@ def test_these_tests_cover_every_algorithm():
     assert sorted(ALL) == POLICY_REGISTRY.query()
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", MOSTLY_SLOW)
 def test_it_learns_within_masks_or_bounds_and_resumes_and_reloads_to_the_same_actions(name):
     """Both envs assert that every action is legal, in warm-up, exploration and evaluation alike."""
     env, keys, goal = (Aim, {}, 4.3) if name in CONTINUOUS_ONLY else (Guess, dict(view="dict", masked=True), 5)
@@ -110,7 +110,7 @@ def richest(name):
     return (Everything, {}) if name in GRADIENT else (Only, dict(kind="discrete" if name in DISCRETE else "continuous"))
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", MOSTLY_SLOW)
 def test_it_takes_mixed_observations_and_every_action_space_that_suits_it(name):
     env, keys = richest(name)
     train(env, name, 260, keys | dict(n_evaluator_episode=2))

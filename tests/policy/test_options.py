@@ -18,7 +18,7 @@ from ding_lite.worker.collector import Collector
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 from tests.envs.managers import launched
-from tests.policy.algorithms import ALL, CONTINUOUS, GRADIENT
+from tests.policy.algorithms import CONTINUOUS, GRADIENT, MOSTLY_SLOW, VALUE_BASED
 from tests.toy_envs import Aim, BitFlip, Guess
 
 # Options that choose where and how long a run goes, or only check the env. Other tests cover them.
@@ -82,6 +82,8 @@ def weights_after_updates(manager, keys):
     torch.manual_seed(0)
     cfg = policy_config(keys)
     policy = POLICY_REGISTRY.get(cfg.type)(cfg, manager.spec, 0, clock=Clock(3000, collects=1, max_env_step=10_000))
+    for parameter in policy.target.parameters() if cfg.type in VALUE_BASED else ():
+        parameter.neg_()  # a fresh copy would choose as the online network does, and hide double_q
     learner = Learner(policy, 0, manager, Interrupts())
     size = 120 if cfg.type == "pg" else cfg.collect.n_sample * cfg.sample_steps
     learner.store(Collector(manager, policy).collect(size, n_episode=getattr(cfg.collect, "n_episode", 10**6)))
@@ -103,7 +105,7 @@ def base_keys(name):
     return keys
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", MOSTLY_SLOW)
 def test_every_option_changes_what_is_learnt(name):
     class ContinuousBitFlip(BitFlip):
         def __init__(self):
