@@ -150,9 +150,8 @@ def _unseen(market: Market, run: Path) -> tuple[int, str]:
         return 0, ""
     likeness = 0.0
     for unit in ("us", "D"):  # another source may stamp the same daily bar with another hour
-        _, ours, theirs = np.intersect1d(
-            *(t.astype(f"datetime64[{unit}]") for t in (market.time, seen_time)), return_indices=True
-        )
+        stamps, seen_stamps = (time.astype(f"datetime64[{unit}]") for time in (market.time, seen_time))
+        _, ours, theirs = np.intersect1d(stamps, seen_stamps, return_indices=True)
         if len(ours) >= 10:
             # By ranks, so that a split which only one of the two adjusts for does not hide the likeness.
             new, old = (
