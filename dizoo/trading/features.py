@@ -59,7 +59,9 @@ def _foretold(column: "pd.Series[float]", level: "pd.Series[float]") -> int:
     """The horizon of a future return that the column matches as a label would, or 0."""
     if level.diff().std() == 0 or abs(level.diff().autocorr()) > 0.3:
         return 0  # in a smooth series an honest column may foretell returns too
-    forms = [own.rank() for own in (column, column.diff(), column.where(column > 0).apply(np.log) - level) if own.std() > 0]
+    forms = [
+        own.rank() for own in (column, column.diff(), column.where(column > 0).apply(np.log) - level) if own.std() > 0
+    ]
     for horizon in (1, 2, 3, 5, 10, 20):
         future = (level.shift(-horizon) - level).rank()
         if len(level) >= 40 * horizon and any(abs(own.corr(future)) > _TELLTALE_CORRELATION for own in forms):
