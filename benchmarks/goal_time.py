@@ -1,7 +1,7 @@
 """Seconds of training until an evaluation first reaches the goal: our tuned configs beside Stable-Baselines3's.
 
 Its settings are RL Baselines3 Zoo's. Both sides are evaluated on 20 episodes every tenth of their budget or 5,000
-steps, off the clock, with one thread. `goal_time.py LIBRARY CONFIG SEED` is one measurement.
+steps, off the clock, in one process with one thread. `goal_time.py LIBRARY CONFIG SEED` is one measurement.
 """
 
 import json
@@ -10,8 +10,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-GOALS = {"cartpole": ("CartPole-v1", 475), "acrobot": ("Acrobot-v1", -100), "pendulum": ("Pendulum-v1", -200)}
+GOALS = {
+    "cartpole": ("CartPole-v1", 475),
+    "acrobot": ("Acrobot-v1", -100),
+    "pendulum": ("Pendulum-v1", -200),
+    "lunarlander": ("LunarLander-v3", 200),
+}
 _WIDE = dict(policy_kwargs=dict(net_arch=[256, 256]))
+_DETERMINISTIC = dict(learning_rate=1e-3, gamma=0.98, buffer_size=200_000, learning_starts=10_000)
 ZOO: dict[str, tuple[int, int, dict[str, Any]]] = {  # envs, budget, settings
     "cartpole_ppo": (
         8,
@@ -43,7 +49,28 @@ ZOO: dict[str, tuple[int, int, dict[str, Any]]] = {  # envs, budget, settings
         ),
     ),
     "acrobot_ppo": (16, 1_000_000, dict(n_steps=256, batch_size=64, n_epochs=4, gae_lambda=0.94)),
+    "cartpole_a2c": (8, 500_000, {}),
+    "acrobot_dqn": (
+        1,
+        100_000,
+        dict(
+            _WIDE,
+            learning_rate=6.3e-4,
+            batch_size=128,
+            buffer_size=50_000,
+            learning_starts=0,
+            target_update_interval=250,
+            train_freq=4,
+            gradient_steps=-1,
+            exploration_fraction=0.12,
+            exploration_final_eps=0.1,
+        ),
+    ),
     "pendulum_sac": (1, 20_000, dict(learning_rate=1e-3)),
+    "pendulum_td3": (1, 20_000, _DETERMINISTIC),
+    "pendulum_ddpg": (1, 20_000, _DETERMINISTIC),
+    "pendulum_ppo": (4, 100_000, dict(n_steps=1024, learning_rate=1e-3, gamma=0.9, use_sde=True, sde_sample_freq=4)),
+    "lunarlander_ppo": (16, 1_000_000, dict(n_steps=1024, n_epochs=4, gamma=0.999, gae_lambda=0.98, ent_coef=0.01)),
 }
 
 
@@ -55,7 +82,9 @@ def ding_lite(name: str, seed: int) -> float | None:
 
     config = load_config(Path(__file__).parent.parent / "configs" / f"{name}.py")
     own: dict[str, Any] = dict(
-        env=dict(stop_value=GOALS[name.partition("_")[0]][1]), policy=dict(num_threads=1), log_level="error"
+        env=dict(stop_value=GOALS[name.partition("_")[0]][1], manager=dict(type="base")),
+        policy=dict(num_threads=1),
+        log_level="error",
     )
     last = read_metrics(serial_pipeline(merged(config, own), seed).run_dir or Path())[-1]
     return (
@@ -64,10 +93,12 @@ def ding_lite(name: str, seed: int) -> float | None:
 
 
 def sb3(name: str, seed: int) -> float | None:
+    import numpy as np
     import stable_baselines3
     import torch
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.noise import NormalActionNoise
     from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
     torch.set_num_threads(1)
@@ -77,6 +108,8 @@ def sb3(name: str, seed: int) -> float | None:
     training, judging = make_vec_env(env_id, envs, seed), make_vec_env(env_id, 10, seed + 1000)
     if name == "acrobot_ppo":
         training, judging = VecNormalize(training), VecNormalize(judging, training=False, norm_reward=False)
+    if settings is _DETERMINISTIC:
+        settings = dict(settings, action_noise=NormalActionNoise(np.zeros(1), np.full(1, 0.1)))
     model = getattr(stable_baselines3, name.partition("_")[2].upper())("MlpPolicy", training, seed=seed, **settings)
 
     def goes_on(*_: Any) -> bool:

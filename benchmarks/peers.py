@@ -12,7 +12,14 @@ from typing import Any
 ROOT = Path(__file__).parent.parent
 _ATARI = ["gymnasium==1.4.0", "ale-py==0.12.1"]
 PACKAGES = {
-    "sb3": ["stable-baselines3==2.9.2", "envpool==1.2.5", *_ATARI, "opencv-python-headless"],
+    "sb3": [
+        "stable-baselines3==2.9.2",
+        "envpool==1.2.5",
+        "box2d==2.3.10",
+        "pygame-ce",
+        *_ATARI,
+        "opencv-python-headless",
+    ],
     "sbx": ["sbx-rl==0.28.0", "gymnasium==1.4.0"],
     "tianshou": ["tianshou==2.1.0", *_ATARI, "opencv-python-headless"],
     "ding": ["DI-engine==0.5.3", *_ATARI, "opencv-python-headless<4.12"],

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 from ding_lite.entry.compiling import policy_config
@@ -84,6 +85,7 @@ def torch_threads(count: int | None, is_heavy: bool = False) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count or (min(usable_cores(), _MOST_THREADS) if is_heavy else 1))
     try:
-        yield
+        with threadpool_limits(1, "blas"):  # NumPy's, which gets only the small products
+            yield
     finally:
         torch.set_num_threads(before)

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Natural
 from ding_lite.model.custom import CustomNetwork
-from ding_lite.model.encoder import make_encoder
+from ding_lite.model.encoder import make_encoder, through
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP, initialise_orthogonally
 from ding_lite.model.memory import Memory, MemoryType
@@ -62,6 +63,8 @@ class ActorCritic(nn.Module):
         size, critic = outputs.choices + outputs.controls, cfg if isinstance(cfg, ActorCriticConfig) else None
         self.log_std = nn.Parameter(torch.full((outputs.controls,), cfg.init_log_sigma)) if outputs.controls else None
         self.custom: Any = None
+        self.encoder: Any = None
+        self.actor: Any = None
         self.memory: Any = None
         self.critic_encoder: Any = None
         self.critic: Any = None
@@ -90,6 +93,12 @@ class ActorCritic(nn.Module):
             if part is not None:
                 initialise_orthogonally(part, last_gain)
 
+    def with_deviations(self, output: np.ndarray) -> np.ndarray:
+        """What `forward` makes of the actor's output, in NumPy."""
+        if (log_std := self._parameters.get("log_std")) is None:
+            return output
+        return np.concatenate([output, log_std.detach().numpy()[None].repeat(len(output), 0)], 1)
+
     def forward(
         self, obs: Mapping[str, Tensor], state: Tensor | None, with_value: bool = True
     ) -> tuple[Tensor, Any, Any]:
@@ -97,6 +106,10 @@ class ActorCritic(nn.Module):
         if self.custom is not None:
             output = self.custom(obs)
             output, value = output if isinstance(output, list) else (output, None)
+        elif state is None and (self.critic_encoder is not None or not with_value):
+            output = through(self.encoder, self.actor, obs)
+            if with_value:
+                value = through(self.critic_encoder, self.critic, obs).squeeze(1)
         else:
             features = self.encoder.forward(obs)
             if state is not None:

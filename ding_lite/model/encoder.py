@@ -23,6 +23,13 @@ def make_encoder(
     return Encoder(inputs, cfg, default_widths) if model is None else CustomNetwork(model, inputs, {"features": (-1,)})
 
 
+def through(encoder: Any, head: MLP, obs: Mapping[str, Tensor]) -> Tensor:
+    """`head(encoder(obs))`, in one pass where the encoder is only an MLP too."""
+    if type(encoder) is Encoder and encoder.only_key:
+        return head.forward(obs[encoder.only_key], after=encoder.mlp)
+    return head.forward(encoder.forward(obs))
+
+
 class Encoder(nn.Module):
     """A CNN for each image, and one MLP over all the other fields. `width` is the size of their joined features."""
 
@@ -36,11 +43,12 @@ class Encoder(nn.Module):
         vector_widths = [size, *(default_widths if widths is None else widths)] if self._vectors else [0]
         self.mlp = MLP(vector_widths, cfg.activation, activate_last=True)
         self.width = self.mlp.width + len(self._images) * image_widths[-1] if self._images else self.mlp.width
-        self._is_plain = not self._images and [len(shape) for shape in inputs.shapes.values()] == [1]
+        is_plain = not self._images and [len(shape) for shape in inputs.shapes.values()] == [1]
+        self.only_key = self._vectors[0] if is_plain else None
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
-        if self._is_plain:
-            return self.mlp.forward(obs[self._vectors[0]])
+        if self.only_key:
+            return self.mlp.forward(obs[self.only_key])
         features = [cnn(obs[key]) for key, cnn in zip(self._images, self.cnns)]
         if self._vectors:
             features.append(self.mlp(torch.cat([obs[key].unsqueeze(-1).flatten(1) for key in self._vectors], 1)))

@@ -81,6 +81,7 @@ class _Layers(torch.autograd.Function):
                 gradients[3 + 2 * layer] = _linear(gradient.T, x.T) if wide else gradient.T @ x
                 gradients[4 + 2 * layer] = gradient.sum(0)
             if layer or needed[0]:
-                gradient = _linear(gradient, weight.T) if wide else gradient @ weight
+                narrow = torch.mul if len(weight) == 1 else torch.mm
+                gradient = _linear(gradient, weight.T) if wide else narrow(gradient, weight)
         gradients[0] = gradient if needed[0] else None
         return tuple(gradients)

@@ -1,6 +1,6 @@
 """From stored observations to what networks read: float32 tensors, scaled, with Discrete values one-hot."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
@@ -43,6 +43,12 @@ class Inputs(nn.Module):
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
         return {key: forward(obs[key]) for key, forward in self._forwards}
+
+    def in_numpy(self, key: str) -> Callable[[np.ndarray], np.ndarray] | None:
+        """What `forward` does to this field, for arrays, if the field is of float32 numbers."""
+        if self.layout.fields[key].dtype != "float32" or self.layout.fields[key].sizes:
+            return None
+        return self.normalisers[key].in_numpy if key in self.normalisers else np.asarray
 
     def observe(self, obs: Arrays) -> None:
         """Let the normalisers learn from a batch. Nothing else changes them, so evaluation finds them frozen."""
@@ -100,6 +106,10 @@ class _Normaliser(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         buffers = self._buffers
         return (x - buffers["mean"]).mul_(buffers["scale"]).clamp_(-_CLIP, _CLIP)  # type: ignore[operator, arg-type]
+
+    def in_numpy(self, x: np.ndarray) -> np.ndarray:
+        mean, scale = (self._buffers[name].numpy() for name in ("mean", "scale"))  # type: ignore[union-attr]
+        return np.minimum(np.maximum((x - mean) * scale, -_CLIP), _CLIP)
 
     def observe(self, batch: np.ndarray) -> None:
         moments = self.moments

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ding_lite.model import fused
+from ding_lite.model import fused, small
 
 Noise = Callable[[Sequence[int]], Tensor]
 """Draws standard normal values of a given shape."""
@@ -31,22 +32,38 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
         self.width = widths[-1]
         self._activation, self._activate_last = activation, activate_last
-        self._is_wide = fused.suits_layers(widths, activation)
+        self._is_wide, self._views = fused.suits_layers(widths, activation), small.Views()
+        self._by_layer: list[Any] = [layer._parameters for layer in self.layers]
 
-    def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
-        """With `frozen`, gradients pass through to `x` and none are made for the weights."""
-        # On small batches, calling the layers as modules would cost as much as their arithmetic.
-        layers: Any = self._modules["layers"]
-        parameters = [tensor for layer in layers._modules.values() for tensor in layer._parameters.values()]
+    def forward(self, x: Tensor, frozen: bool = False, after: "MLP | None" = None) -> Tensor:
+        """With `frozen`, gradients pass through to `x` and none are made for the weights.
+
+        `after` is an MLP with the same activation, its last layer included, that `x` goes through first.
+        """
+        parameters = self._weights() if after is None else after._weights() + self._weights()
         if frozen:
             parameters = [tensor.detach() for tensor in parameters]
-        if self._is_wide and fused.suits_input(x):
+        if (self._is_wide or (after is not None and after._is_wide)) and fused.suits_input(x):
             return fused.run(x, parameters, self._activation, self._activate_last)
+        if parameters and small.suits(x, self._activation):
+            return small.run(x, parameters, self._views, self._activation, self._activate_last)
         for index in range(0, len(parameters), 2):
             x = functional.linear(x, parameters[index], parameters[index + 1])
             if self._activate_last or index + 2 < len(parameters):
                 x = ACTIVATIONS[self._activation](x)
         return x
+
+    @property
+    def runs_in_numpy(self) -> bool:
+        return self._activation in small.ACTIVATIONS and all(weight.is_cpu for weight in self._weights())
+
+    def in_numpy(self, x: np.ndarray, after: "MLP") -> np.ndarray:
+        arrays = self._views.of(after._weights() + self._weights())
+        return small.forward(x, arrays, self._activation, self._activate_last)[-1]
+
+    def _weights(self) -> list[Tensor]:
+        # On small batches, calling the layers as modules would cost as much as their arithmetic.
+        return [tensor for layer in self._by_layer for tensor in layer.values()]
 
 
 def initialise_orthogonally(module: nn.Module, last_gain: float | None = None) -> None:

@@ -84,6 +84,24 @@ class Outputs(nn.Module):
         logits, mean, log_std = output.split([self.choices, self.controls, self.controls], 1)
         return ActionDistribution(self.legal(self.by_head(logits), obs) if self.sizes else None, (mean, log_std))
 
+    def best_choice(self, scores: np.ndarray, obs: Arrays) -> np.ndarray:
+        """For acting, so in NumPy: each head's legal choice of the highest score, from (B, choices)."""
+        if self.masked:
+            scores = np.where(obs[MASK].reshape(scores.shape), scores, ILLEGAL)
+        if self._even:
+            return scores.reshape(-1, *self._column.shape).argmax(2)
+        return np.where(self._real, scores[:, self._column], 2 * ILLEGAL).argmax(2)
+
+    def sample(self, rng: np.random.Generator, output: np.ndarray, obs: Arrays) -> Arrays:
+        """A draw from `distribution(output)`, in NumPy. Choices use the Gumbel-max trick."""
+        action, rows, choices = {}, len(output), self.choices
+        if choices:
+            action["choice"] = self.best_choice(output[:, :choices] + rng.gumbel(size=(rows, choices)), obs)
+        if controls := self.controls:
+            noise = rng.standard_normal((rows, controls), np.float32)
+            action["control"] = output[:, choices:-controls] + np.exp(output[:, -controls:]) * noise
+        return action
+
     def random(self, rng: np.random.Generator, obs: Arrays) -> Arrays:
         """Uniformly random legal actions."""
         rows, action = len(next(iter(obs.values()))), {}

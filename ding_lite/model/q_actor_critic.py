@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Natural
-from ding_lite.model.encoder import make_encoder
+from ding_lite.model.encoder import make_encoder, through
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP
 from ding_lite.model.settings import ModelConfig
@@ -40,7 +40,7 @@ class Actor(nn.Module):
             nn.init.uniform_(parameter, -_LAST_LAYER_BOUND, _LAST_LAYER_BOUND)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
-        return self.mlp.forward(self.encoder.forward(obs))
+        return through(self.encoder, self.mlp, obs)
 
 
 class Critics(nn.Module):

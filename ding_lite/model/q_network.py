@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Natural
-from ding_lite.model.encoder import make_encoder
+from ding_lite.model.encoder import make_encoder, through
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP, Noise, NoisyMLP
 from ding_lite.model.memory import Memory, MemoryType
@@ -52,8 +52,11 @@ class QNetwork(nn.Module):
         super().__init__()
         self.encoder = make_encoder(inputs, cfg, _WIDTHS)
         self.head = QHead(self.encoder.width, choices, cfg, atoms, noisy)
+        self._one_stream: Any = None if cfg.dueling or atoms or noisy else (self.encoder, self.head.advantage)
 
     def forward(self, obs: Mapping[str, Tensor], noise: Noise | None = None) -> Tensor:
+        if self._one_stream:
+            return through(*self._one_stream, obs)  # type: ignore[call-arg]
         return self.head.forward(self.encoder.forward(obs), noise)
 
 

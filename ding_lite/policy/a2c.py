@@ -12,7 +12,7 @@ from ding_lite.policy.policy_gradient import (
     Minibatch,
     PolicyGradient,
 )
-from ding_lite.rl_utils.losses import clipped_value_error, standardised
+from ding_lite.rl_utils.losses import clipped_value_error
 
 
 class A2CConfig(GradientConfig):
@@ -29,7 +29,6 @@ class A2CPolicy(PolicyGradient):
 
     def update(self, batch: Minibatch) -> Metrics:
         distribution, value = self.judge(batch.obs, batch.state, batch.real)
-        advantage = standardised(batch.advantage) if self.cfg.learn.adv_norm else batch.advantage
-        policy_loss = -(distribution.log_prob(batch.action) * advantage).mean()
-        value_loss = clipped_value_error(value, batch.value, batch.value_target, clip=None).mean()
+        policy_loss = -(distribution.log_prob(batch.action) * batch.advantage).mean()
+        value_loss = clipped_value_error(value, batch.value, batch.value_target, clip=None)
         return self.descend(distribution, policy_loss, value_loss)

@@ -26,7 +26,8 @@ from ding_lite.utils.registry import POLICY_REGISTRY
 
 Network = TypeVar("Network", bound=nn.Module)
 Metrics = dict[str, Any]
-"""Numbers or one-element tensors, by name. Under "priority", an off-policy update gives each sample's error."""
+"""Numbers or tensors by name, or functions that give them if asked; the means are logged. Under "priority", an
+off-policy update gives each sample's error."""
 
 
 @dataclass

@@ -44,9 +44,8 @@ class DiscreteSACPolicy(Policy):
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         with torch.inference_mode():
-            prepared = self.prepared(obs)
-            action = self.outputs.distribution(self.actor(prepared), prepared).sample(self.rng)
-        return epsilon_greedy(self, action, obs)
+            logits = self.actor(self.prepared(obs)).cpu().numpy()
+        return epsilon_greedy(self, self.outputs.sample(self.rng, logits, obs), obs)
 
     def update(self, batch: Batch) -> Metrics:
         critic, alpha, by_head = self.critic, self.temperature.alpha, self.outputs.by_head

@@ -10,7 +10,7 @@ from ding_lite.model.actor_critic import ActorCriticConfig
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.policy_gradient import GradientConfig, GradientLearnConfig, PolicyGradient
 from ding_lite.policy.settings import CollectConfig, OffPolicyLearnConfig, ReplayConfig
-from ding_lite.rl_utils.losses import standardised
+from ding_lite.rl_utils.moments import standardised
 from ding_lite.rl_utils.returns import vtrace
 
 
@@ -73,6 +73,6 @@ class IMPALAPolicy(PolicyGradient):
         estimates = vtrace(
             reward, values, np.roll(values, -1), discount, sequences.successor, ratio, learn.lambda_, clips
         )
-        target, advantage = (self.tensor(column[sequences.rows].astype(np.float32)) for column in estimates)
-        policy_loss = -(log_prob * (standardised(advantage) if learn.adv_norm else advantage)).mean()
-        return self.descend(distribution, policy_loss, 0.5 * (value[rows] - target).square().mean())
+        target, advantage = (column[sequences.rows].astype(np.float32) for column in estimates)
+        policy_loss = -(log_prob * self.tensor(standardised(advantage) if learn.adv_norm else advantage)).mean()
+        return self.descend(distribution, policy_loss, 0.5 * (value[rows] - self.tensor(target)).square().mean())

@@ -26,7 +26,7 @@ def trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
 class Optimiser(nn.Module):
     """Adam (Kingma and Ba 2015) with gradient clipping, and a guard that keeps NaN out of the weights.
 
-    `torch.optim` is not used: importing it takes two seconds and 70 MB, and its step loops over tensors.
+    `torch.optim` is not used: importing it takes two seconds and 70 MB. This calls the kernel of its `fused=True`.
     """
 
     def __init__(
@@ -42,13 +42,17 @@ class Optimiser(nn.Module):
         if not self._weights:
             raise ConfigError("The model has no parameters to train.")
         self.flat = flatten_(self._weights)
-        self._learning_rate, self._max_norm, self._betas, self._eps = learning_rate, max_norm, betas, eps
+        self._learning_rate, self._max_norm, self._count = learning_rate, max_norm, self.flat.new_zeros(())
+        self._one = self.flat.new_ones(())
+        self._options: dict[str, Any] = dict(
+            beta1=betas[0], beta2=betas[1], eps=eps, weight_decay=0.0, amsgrad=False, maximize=False
+        )
         self._gradient, self._mean, self._square = (torch.zeros_like(self.flat) for _ in range(3))
         self._steps = [0]  # in a list, since setting a module's attribute is slow
 
     def step(self, total: Tensor, **terms: Tensor) -> dict[str, Any]:
         """Descend on `total`, only in this optimiser's parameters. `terms` name its parts, for logs and errors."""
-        parts = torch.autograd.grad(total, self._weights, allow_unused=True)
+        parts = torch.autograd.grad(total, self._weights, self._one, allow_unused=True)
         flat = [
             weight.new_zeros(weight.numel()) if part is None else part.ravel()
             for part, weight in zip(parts, self._weights)
@@ -59,14 +63,9 @@ class Optimiser(nn.Module):
             raise _diverged(terms, self._steps[0])
         if self._max_norm and norm > self._max_norm:
             gradient.mul_(self._max_norm / norm)
-        self._steps[0] = steps = self._steps[0] + 1
-        first, second = self._betas
-        self._mean.lerp_(gradient, 1 - first)
-        self._square.mul_(second).addcmul_(gradient, gradient, value=1 - second)
-        correction = math.sqrt(1 - second**steps)
-        # MKL's own square root is several times slower than this, and far slower still on zeros.
-        denominator = torch.rsqrt(self._square, out=gradient).reciprocal_().add_(self._eps * correction)
-        self.flat.addcdiv_(self._mean, denominator, value=-self._learning_rate() * correction / (1 - first**steps))
+        self._steps[0] += 1
+        tensors = [self.flat], [gradient], [self._mean], [self._square], [], [self._count.fill_(self._steps[0])]
+        torch._fused_adam_(*tensors, lr=self._learning_rate(), **self._options)
         return {name: term.detach() for name, term in terms.items()}
 
     def get_extra_state(self) -> Any:

@@ -10,7 +10,6 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.model.actor_critic import ActorConfig
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.policy_gradient import GradientConfig, Minibatch, OnPolicyLearnConfig, PolicyGradient
-from ding_lite.rl_utils.losses import standardised
 from ding_lite.rl_utils.returns import discounted_sum
 
 
@@ -50,5 +49,4 @@ class PGPolicy(PolicyGradient):
 
     def update(self, batch: Minibatch) -> Metrics:
         distribution, _ = self.judge(batch.obs, batch.state, batch.real)
-        returns = standardised(batch.advantage) if self.cfg.learn.adv_norm else batch.advantage
-        return self.descend(distribution, -(distribution.log_prob(batch.action) * returns).mean(), None)
+        return self.descend(distribution, -(distribution.log_prob(batch.action) * batch.advantage).mean(), None)

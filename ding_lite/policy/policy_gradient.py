@@ -13,10 +13,11 @@ from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.layout import MASK, Arrays
 from ding_lite.model.actor_critic import ActorCritic
 from ding_lite.model.inputs import Tensors
+from ding_lite.model.shortcut import shortcut
 from ding_lite.policy.base import Policy
 from ding_lite.policy.settings import CollectConfig, LearnConfig, PolicyConfig
 from ding_lite.rl_utils.distributions import ActionDistribution
-from ding_lite.rl_utils.moments import RunningMoments
+from ding_lite.rl_utils.moments import RunningMoments, standardised
 from ding_lite.rl_utils.returns import gae
 
 
@@ -64,7 +65,7 @@ class Minibatch:
     real: Tensor | None
     action: Tensors
     log_prob: Tensor  # when the action was taken
-    advantage: Tensor
+    advantage: Tensor  # standardised, with `adv_norm`
     value: Any = None
     value_target: Any = None
 
@@ -79,6 +80,7 @@ class PolicyGradient(Policy):
         self.state_size = self.network.memory.state_size if self.cfg.model.lstm_type else 0
         self.optimiser = self.adam(self.network.parameters(), learn.learning_rate, eps=1e-5)
         self.returns = RunningMoments()
+        self._shortcut = None if self.state_size else shortcut(self.inputs, self.network.encoder, self.network.actor)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         output, _, state = self.network.forward(obs, state, with_value=False)
@@ -86,11 +88,16 @@ class PolicyGradient(Policy):
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """Notes the network's output, from which the log-probabilities are later computed in one pass."""
-        with torch.inference_mode():
-            prepared = self.prepared(obs)
-            output, _, after = self.network.forward(prepared, self.tensor_or_none(state), with_value=False)
-            action = self.outputs.distribution(output, prepared).sample(self.rng)
-        action["output"] = output.cpu().numpy()
+        if self._shortcut:
+            output, after = self.network.with_deviations(self._shortcut(obs)), None
+        else:
+            with torch.inference_mode():
+                tensor, _, after = self.network.forward(
+                    self.prepared(obs), self.tensor_or_none(state), with_value=False
+                )
+            output = tensor.cpu().numpy()
+        action = self.outputs.sample(self.rng, output, obs)
+        action["output"] = output
         return action if after is None else action | {"next_state": after.cpu().numpy()}
 
     def advantages(self, rollout: Rollout) -> list[np.ndarray]:
@@ -113,19 +120,22 @@ class PolicyGradient(Policy):
 
     def one_pass(self, rollout: Rollout, columns: Sequence[np.ndarray]) -> Iterator[Minibatch]:
         """The rollout once, shuffled, in nearly equal batches. `columns` are `Minibatch`'s, from `advantage` on."""
-        learn, action = self.cfg.learn, self.tensors(rollout.action)
-        output, state = action.pop("output"), action.pop("state", None)
+        learn, action = self.cfg.learn, dict(rollout.action)
+        output, state = self.tensor(action.pop("output")), action.pop("state", None)
         masks = {MASK: self.tensor(rollout.obs[MASK])} if self.outputs.masked else {}
-        log_prob = self.outputs.distribution(output, masks).log_prob(action)
-        table = torch.stack([log_prob, *(self.tensor(column.astype(np.float32)) for column in columns)])
+        log_prob = self.outputs.distribution(output, masks).log_prob(self.tensors(action))
+        table = np.stack([log_prob.cpu().numpy(), *columns], dtype=np.float32)
         units = self.rng.permutation(rollout.sequences(learn.sequence_len if self.state_size else 1))
         for unit in np.array_split(units, min(len(units), -(-len(rollout) // learn.batch_size))):
             padded, first, real = unit.ravel(), None, None
-            rows = self.tensor(padded[padded >= 0])
+            rows = padded[padded >= 0]
             if state is not None:
-                first, real = state[self.tensor(unit[:, 0].copy())], self.tensor(np.flatnonzero(padded >= 0))
-            own = {key: tensor.index_select(0, rows) for key, tensor in action.items()}
-            yield Minibatch(self.prepared(take(rollout.obs, padded)), first, real, own, *table.index_select(1, rows))
+                first, real = self.tensor(state[unit[:, 0]]), self.tensor(np.flatnonzero(padded >= 0))
+            own = table.take(rows, 1)
+            if learn.adv_norm:
+                own[1] = standardised(own[1])
+            obs = self.prepared(take(rollout.obs, padded))
+            yield Minibatch(obs, first, real, self.tensors(take(action, rows)), *map(self.tensor, own))
 
     def judge(self, obs: Tensors, state: Tensor | None, real: Tensor | None) -> tuple[ActionDistribution, Any]:
         """The current policy and values, for the real rows."""
@@ -145,8 +155,7 @@ class PolicyGradient(Policy):
         learn, total, terms = self.cfg.learn, policy_loss, {"policy_loss": policy_loss}
         if value_loss is not None:
             total, terms["value_loss"] = total.add(value_loss, alpha=learn.value_weight), value_loss
-        with torch.set_grad_enabled(learn.entropy_weight > 0):
-            terms["entropy"] = distribution.entropy().mean()
-        if learn.entropy_weight:
-            total = total.add(terms["entropy"], alpha=-learn.entropy_weight)
-        return self.optimiser.step(total, **terms)
+        if not learn.entropy_weight:
+            return self.optimiser.step(total, **terms) | {"entropy": distribution.entropy}
+        terms["entropy"] = distribution.entropy().mean()
+        return self.optimiser.step(total.add(terms["entropy"], alpha=-learn.entropy_weight), **terms)

@@ -13,7 +13,7 @@ from ding_lite.policy.policy_gradient import (
     Minibatch,
     PolicyGradient,
 )
-from ding_lite.rl_utils.losses import clipped_surrogate, clipped_value_error, standardised
+from ding_lite.rl_utils.losses import clipped_surrogate, clipped_value_error
 
 
 class PPOLearnConfig(AdvantageLearnConfig):
@@ -49,8 +49,7 @@ class PPOPolicy(PolicyGradient):
         learn = self.cfg.learn
         distribution, value = self.judge(batch.obs, batch.state, batch.real)
         ratio = (distribution.log_prob(batch.action) - batch.log_prob).exp()
-        advantage = standardised(batch.advantage) if learn.adv_norm else batch.advantage
-        policy_loss = clipped_surrogate(ratio, advantage, learn.clip_ratio).mean()
+        policy_loss = clipped_surrogate(ratio, batch.advantage, learn.clip_ratio).mean()
         value_clip = learn.clip_ratio if learn.value_clip else None
-        value_loss = clipped_value_error(value, batch.value, batch.value_target, value_clip).mean()
+        value_loss = clipped_value_error(value, batch.value, batch.value_target, value_clip)
         return self.descend(distribution, policy_loss, value_loss)

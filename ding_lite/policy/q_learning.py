@@ -11,6 +11,7 @@ from ding_lite.envs.layout import Arrays
 from ding_lite.model.custom import CustomNetwork
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_network import QModelConfig, QNetwork
+from ding_lite.model.shortcut import shortcut
 from ding_lite.policy.base import Batch, Metrics, Policy
 from ding_lite.policy.exploration import EpsOtherConfig, epsilon_greedy
 from ding_lite.policy.optimiser import Target
@@ -58,9 +59,13 @@ class QLearning(Policy):
 
     def build(self, model: nn.Module | None) -> None:
         self._noisy = getattr(self.cfg, "noisy_net", False)
-        self.q = self.placed(self.make_network(model))
+        self.q: Any = self.placed(self.make_network(model))
         self.optimiser = self.adam(self.q.parameters(), self.cfg.learn.learning_rate)
         self.target = Target(self.q, self.optimiser)
+        self._is_one_row = len(self.outputs.sizes) == 1 and not (self.atoms or self._noisy)  # needs no table
+        # The advantages alone rank the actions.
+        plain = isinstance(self.q, QNetwork) and not self.atoms
+        self._shortcut = shortcut(self.inputs, self.q.encoder, self.q.head.advantage) if plain else None
 
     def make_network(self, model: nn.Module | None) -> nn.Module:
         choices = self.outputs.choices
@@ -85,7 +90,9 @@ class QLearning(Policy):
         return {"choice": self.best(self.table(self.q, obs, noisy=False), obs)}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        if self._noisy:
+        if self._shortcut:
+            action = {"choice": self.outputs.best_choice(self._shortcut(obs), obs)}
+        elif self._noisy:
             with torch.inference_mode():
                 prepared = self.prepared(obs)
                 action = {"choice": self.best(self.table(self.q, prepared), prepared).cpu().numpy()}
@@ -95,16 +102,24 @@ class QLearning(Policy):
 
     def taken(self, batch: Batch) -> Tensor:
         """The online network's output for the actions taken: (B, K), or (B, K, atoms)."""
+        if self._is_one_row:
+            return self.q.forward(batch.obs).gather(1, batch.action["choice"])
         return pick(self.table(self.q, batch.obs), batch.action["choice"])
 
     def following(self, batch: Batch) -> Tensor:
         """The target's output for the best legal next actions."""
+        if self._is_one_row and not self.outputs.masked:
+            q = self.target.forward(batch.next_obs)
+            if not self.cfg.learn.double_q:
+                return q.amax(1, True)
+            return q.gather(1, self.q.forward(batch.next_obs).argmax(1, True))
         table = self.table(self.target, batch.next_obs)
         judge = self.table(self.q, batch.next_obs) if self.cfg.learn.double_q else table
         return pick(table, self.best(judge, batch.next_obs))
 
     def descend(self, losses: Tensor, weight: Tensor | None, priority: Tensor) -> Metrics:
-        loss = weighted_mean(losses, weight)
+        """`losses` are each sample's, (B, ...), or already their mean."""
+        loss = weighted_mean(losses, weight) if losses.ndim else losses
         metrics = self.optimiser.step(loss, q_loss=loss)
         if (self.clock.train_iter + 1) % self.cfg.learn.target_update_freq == 0:
             self.target.follow()

@@ -7,7 +7,6 @@ import math
 from collections.abc import Mapping
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,9 +40,12 @@ class ActionDistribution:
 
     def log_prob(self, action: Mapping[str, Tensor]) -> Tensor:
         if self.gaussian is None:
-            return pick(self.log_probs, action["choice"]).sum(-1)
+            return self._choice_log_prob(action["choice"])
         control = gaussian_log_prob(action["control"], *self.gaussian)
-        return control if self.logits is None else control + pick(self.log_probs, action["choice"]).sum(-1)
+        return control if self.logits is None else control + self._choice_log_prob(action["choice"])
+
+    def _choice_log_prob(self, choice: Tensor) -> Tensor:
+        return self.log_probs.gather(2, choice.unsqueeze(2)).sum((1, 2))
 
     def entropy(self) -> Tensor:
         parts = [] if self.logits is None else [-(self.log_probs.exp() * self.log_probs).sum((-2, -1))]
@@ -54,17 +56,6 @@ class ActionDistribution:
     def mode(self) -> dict[str, Tensor]:
         action = {} if self.logits is None else {"choice": self.logits.argmax(-1)}
         return action | ({"control": self.gaussian[0]} if self.gaussian else {})
-
-    def sample(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """For acting, so in NumPy. Choices use the Gumbel-max trick."""
-        action = {}
-        if self.logits is not None:
-            logits = self.logits.cpu().numpy()
-            action["choice"] = (logits + rng.gumbel(size=logits.shape)).argmax(-1)
-        if self.gaussian:
-            mean, log_std = (part.cpu().numpy() for part in self.gaussian)
-            action["control"] = mean + np.exp(log_std) * rng.standard_normal(mean.shape, np.float32)
-        return action
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

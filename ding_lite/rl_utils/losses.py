@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_QUADRATIC_THROUGHOUT = 1e30  # as Huber's threshold, which makes half the squared error one operation
+
 
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     """r + γ·V(s′). `discount` is 0 after a true ending, and γⁿ after n steps otherwise."""
@@ -16,23 +18,18 @@ def weighted_mean(loss: Tensor, weight: Tensor | None) -> Tensor:
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """−min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A) for each sample. Schulman et al. 2017, eq. 7."""
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    held, cost = ratio.detach(), -advantage
+    clipped = held.clamp(1 - clip, 1 + clip)
+    # Choosing outside the graph has the same gradient as `minimum`, at a fraction of its cost.
+    return torch.where((clipped - held) * cost > 0, clipped, ratio) * cost
 
 
 def clipped_value_error(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:
-    """½(V − R)² for each sample. With `clip`, moving V further than that from its old value earns nothing."""
-    error = (value - target).square()
+    """The mean of ½(V − R)². With `clip`, moving V further than that from its old value earns nothing."""
     if clip is not None:
-        error = torch.maximum(error, (old_value + (value - old_value).clamp(-clip, clip) - target).square())
-    return 0.5 * error
-
-
-def standardised(values: Tensor) -> Tensor:
-    """Zero mean and unit deviation. A single value is left as it is, since centring would erase it."""
-    if values.numel() < 2:
-        return values
-    deviation, mean = torch.std_mean(values)
-    return (values - mean) / (deviation + 1e-8)
+        near = old_value + (value - old_value).clamp(-clip, clip)
+        value = torch.where((near - target).abs() > (value - target).abs(), near, value)
+    return torch.nn.functional.huber_loss(value, target, delta=_QUADRATIC_THROUGHOUT)
 
 
 def project_onto_atoms(probability: Tensor, position: Tensor, v_min: float, v_max: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""A running mean and variance."""
+"""Means and variances, running and of one batch."""
 
 from typing import Any
 
@@ -42,3 +42,11 @@ class RunningMoments(nn.Module):
 
     def set_extra_state(self, state: Any) -> None:
         self._moments[...] = state.cpu().numpy()
+
+
+def standardised(values: np.ndarray) -> np.ndarray:
+    """Zero mean and unit deviation. A single value is left as it is, since centring would erase it."""
+    if len(values) < 2:
+        return values
+    centred = values - values.sum() / len(values)
+    return centred / (np.sqrt(centred.dot(centred) / (len(values) - 1)) + 1e-8)

@@ -63,7 +63,5 @@ class Learner:
 
 
 def as_numbers(metrics: Metrics) -> dict[str, float]:
-    return {
-        f"train/{name}": value.mean().item() if isinstance(value, Tensor) else float(value)
-        for name, value in metrics.items()
-    }
+    values = {f"train/{name}": value() if callable(value) else value for name, value in metrics.items()}
+    return {name: value.mean().item() if isinstance(value, Tensor) else float(value) for name, value in values.items()}

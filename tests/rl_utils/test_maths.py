@@ -3,21 +3,25 @@ import math
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import tensor
 
-from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution, squashed_gaussian
+from ding_lite.envs.actions import read_action_space
+from ding_lite.envs.adapter import EnvSpec
+from ding_lite.envs.inference import infer_layout
+from ding_lite.model.outputs import Outputs
+from ding_lite.rl_utils.distributions import ActionDistribution, squashed_gaussian
 from ding_lite.rl_utils.losses import (
     clipped_surrogate,
     clipped_value_error,
     project_onto_atoms,
     quantile_huber,
     squashed_value,
-    standardised,
     td_target,
     unsquashed_value,
     weighted_mean,
 )
-from ding_lite.rl_utils.moments import RunningMoments
+from ding_lite.rl_utils.moments import RunningMoments, standardised
 from ding_lite.rl_utils.returns import discounted_sum, gae, nstep_return, vtrace
 from ding_lite.rl_utils.schedules import Clock, annealed
 
@@ -53,14 +57,16 @@ def test_nstep_returns_stop_where_the_episode_does():
 
 
 def test_the_surrogate_clips_only_the_change_that_would_profit():
-    loss = clipped_surrogate(tensor([1.5, 1.5, 0.5, 0.5]), tensor([2.0, -2.0, 2.0, -2.0]), clip=0.25)
-    assert loss.tolist() == [-2.5, 3.0, -1.0, 1.5]
+    ratio = tensor([1.5, 1.5, 0.5, 0.5, 1.0], requires_grad=True)
+    loss = clipped_surrogate(ratio, tensor([2.0, -2.0, 2.0, -2.0, 2.0]), clip=0.25)
+    assert loss.tolist() == [-2.5, 3.0, -1.0, 1.5, -2.0]
+    assert torch.autograd.grad(loss.sum(), ratio)[0].tolist() == [0, 2, -2, 0, -2]
 
 
 def test_the_clipped_value_error_takes_the_worse_of_two():
     arguments = tensor([3.0, -1.0]), tensor([0.0, 0.0]), tensor([4.0, 4.0])
-    assert clipped_value_error(*arguments, clip=None).tolist() == [0.5, 12.5]
-    assert clipped_value_error(*arguments, clip=2.0).tolist() == [2.0, 12.5]
+    assert clipped_value_error(*arguments, clip=None).item() == (0.5 + 12.5) / 2
+    assert clipped_value_error(*arguments, clip=2.0).item() == (2.0 + 12.5) / 2
 
 
 def test_weights_apply_to_whole_samples():
@@ -68,8 +74,8 @@ def test_weights_apply_to_whole_samples():
 
 
 def test_standardising_spares_a_single_value():
-    assert standardised(tensor([1.0, 2.0, 3.0])).tolist() == [-1, 0, 1]
-    assert standardised(tensor([5.0])).tolist() == [5]
+    assert standardised(np.float32([1, 2, 3])).tolist() == [-1, 0, 1]
+    assert standardised(np.float32([5])).tolist() == [5]
 
 
 def test_a_hybrid_distribution_agrees_with_torchs():
@@ -84,9 +90,13 @@ def test_a_hybrid_distribution_agrees_with_torchs():
 
 
 def test_samples_follow_the_probabilities_and_never_an_illegal_choice():
-    logits = tensor([math.log(0.2), ILLEGAL, math.log(0.8)]).expand(20_000, 1, 3)
-    distribution = ActionDistribution(logits, (torch.full((20_000, 1), 3.0), torch.full((20_000, 1), math.log(2))))
-    action = distribution.sample(np.random.default_rng(0))
+    obs = {"action_mask": np.tile([True, False, True], (20_000, 1))}
+    space = spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (1,))])
+    layout = infer_layout({"action_mask": np.ones(3)}, None)[0]
+    outputs = Outputs(EnvSpec(layout, read_action_space(space, boxed=False, rescales=False, agents=0)))
+    output = np.tile(np.float32([math.log(0.2), 9, math.log(0.8), 3, math.log(2)]), (20_000, 1))
+    action = outputs.sample(np.random.default_rng(0), output, obs)
+    distribution = outputs.distribution(tensor(output), {"action_mask": tensor(obs["action_mask"])})
     shares = np.bincount(action["choice"][:, 0]) / 20_000
     assert shares[1] == 0 and shares[0] == pytest.approx(0.2, abs=0.015)
     assert (action["control"].mean(), action["control"].std()) == pytest.approx((3, 2), abs=0.07)
