@@ -2,6 +2,7 @@
 
 Its settings are RL Baselines3 Zoo's. Both sides are evaluated on 20 episodes every tenth of their budget or 5,000
 steps, off the clock, in one process with one thread. `goal_time.py LIBRARY CONFIG SEED` is one measurement.
+It can be stopped and started again: delete runs/goal_time.json to measure afresh.
 """
 
 import json
@@ -128,13 +129,19 @@ def sb3(name: str, seed: int) -> float | None:
 
 
 def main() -> None:
-    from benchmarks.peers import measure
+    from benchmarks.peers import ROOT, measure
 
+    kept = ROOT / "runs" / "goal_time.json"
+    kept.parent.mkdir(exist_ok=True)
+    done = json.loads(kept.read_text()) if kept.exists() else {}
     for name in sys.argv[1:] or ZOO:
         seconds: dict[str, list[str]] = {"ding_lite": [], "sb3": []}
         for seed in range(3):
             for library, own in seconds.items():
-                taken = measure(library if library == "sb3" else None, "goal_time", library, name, seed)
+                if (key := f"{library} {name} {seed}") not in done:
+                    done[key] = measure(library if library == "sb3" else None, "goal_time", library, name, seed)
+                    kept.write_text(json.dumps(done))
+                taken = done[key]
                 own.append("never" if taken is None else f"{taken:.1f}")
         print(name, *(f"{library}: {', '.join(own)}" for library, own in seconds.items()), sep=" | ", flush=True)
 

@@ -33,6 +33,9 @@ class Priorities:
         self._highest = max(self._highest, float(priority.max()))
         self._tree.set(slots, priority)
 
+    def retire(self, slots: np.ndarray) -> None:
+        self._tree.set(slots, 0.0)
+
     def state(self) -> Arrays:
         return {"priority": self._tree.leaves, "highest_priority": np.array(self._highest)}
 

@@ -101,6 +101,11 @@ class ReplayBuffer:
             found = np.concatenate([found, slots[self.starts[slots]]])
         return found[:count]
 
+    def retire(self, slots: np.ndarray) -> None:
+        """These distinct slots are drawn no more, though the steps before them still lead through them."""
+        self._transitions -= int(np.count_nonzero(self.starts[slots]))
+        self.starts[slots] = False
+
     def read(self, slots: np.ndarray, gamma: float, nstep: int) -> Transitions:
         """Copies of the transitions that start at `slots`."""
         reward, discount, last = nstep_return(slots, self.reward, self.terminated, self.successor, gamma, nstep)

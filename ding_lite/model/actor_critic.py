@@ -28,6 +28,8 @@ class ActorConfig(ModelConfig):
     """Their width."""
     init_log_sigma: float = -0.5
     """The first log deviation of continuous actions, on the scale where the bounds are -1 and 1."""
+    bound_type: Literal["tanh"] | None = None
+    """`tanh` keeps the means of continuous actions within the bounds."""
     lstm_type: MemoryType | None = None
     """`gru` or `lstm` puts a recurrent layer after the encoder."""
     action_space: Literal["discrete", "continuous", "hybrid"] | None = None
@@ -62,6 +64,7 @@ class ActorCritic(nn.Module):
         super().__init__()
         size, critic = outputs.choices + outputs.controls, cfg if isinstance(cfg, ActorCriticConfig) else None
         self.log_std = nn.Parameter(torch.full((outputs.controls,), cfg.init_log_sigma)) if outputs.controls else None
+        self._bounded_from = outputs.choices if cfg.bound_type else None
         self.custom: Any = None
         self.encoder: Any = None
         self.actor: Any = None
@@ -93,10 +96,12 @@ class ActorCritic(nn.Module):
             if part is not None:
                 initialise_orthogonally(part, last_gain)
 
-    def with_deviations(self, output: np.ndarray) -> np.ndarray:
+    def completed(self, output: np.ndarray) -> np.ndarray:
         """What `forward` makes of the actor's output, in NumPy."""
         if (log_std := self._parameters.get("log_std")) is None:
             return output
+        if self._bounded_from is not None:
+            np.tanh(output[:, self._bounded_from :], output[:, self._bounded_from :])
         return np.concatenate([output, log_std.detach().numpy()[None].repeat(len(output), 0)], 1)
 
     def forward(
@@ -119,5 +124,7 @@ class ActorCritic(nn.Module):
                 own = self.critic_encoder
                 value = self.critic.forward(features if own is None else own.forward(obs)).squeeze(1)
         if self.log_std is not None:
+            if (first := self._bounded_from) is not None:
+                output = torch.cat([output[:, :first], output[:, first:].tanh()], 1)
             output = torch.cat([output, self.log_std.expand(output.shape[0], -1)], 1)
         return output, value, state

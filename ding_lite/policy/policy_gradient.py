@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Fraction, NonNegative, Positive
+from ding_lite.config.schema import Count, Decay, Fraction, NonNegative, Positive
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.layout import MASK, Arrays
 from ding_lite.model.actor_critic import ActorCritic
@@ -24,6 +24,10 @@ from ding_lite.rl_utils.returns import gae
 class GradientLearnConfig(LearnConfig):
     learning_rate: Positive = 1e-3
     """Adam's step size."""
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    """The decay of Adam's means of the gradient and of its square."""
+    eps: Positive = 1e-5
+    """Added to Adam's denominator."""
     entropy_weight: NonNegative = 0.0
     """The weight of the entropy bonus."""
     adv_norm: bool = True
@@ -78,7 +82,7 @@ class PolicyGradient(Policy):
         orthogonal = getattr(learn, "ppo_param_init", True)
         self.network = self.placed(ActorCritic(self.inputs, self.outputs, self.cfg.model, model, orthogonal))
         self.state_size = self.network.memory.state_size if self.cfg.model.lstm_type else 0
-        self.optimiser = self.adam(self.network.parameters(), learn.learning_rate, eps=1e-5)
+        self.optimiser = self.adam(self.network.parameters(), learn.learning_rate, betas=learn.betas, eps=learn.eps)
         self.returns = RunningMoments()
         self._shortcut = None if self.state_size else shortcut(self.inputs, self.network.encoder, self.network.actor)
 
@@ -89,7 +93,7 @@ class PolicyGradient(Policy):
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """Notes the network's output, from which the log-probabilities are later computed in one pass."""
         if self._shortcut:
-            output, after = self.network.with_deviations(self._shortcut(obs)), None
+            output, after = self.network.completed(self._shortcut(obs)), None
         else:
             with torch.inference_mode():
                 tensor, _, after = self.network.forward(

@@ -1,9 +1,10 @@
 """What the value-based algorithms share: a Q-network and its target, ε-greedy acting, and the step on a loss."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Fraction, Positive
@@ -27,6 +28,8 @@ class QLearnConfig(OffPolicyLearnConfig):
     """Adam's step size."""
     target_update_freq: Count = 100
     """Gradient steps between copies to the target network."""
+    target_update_theta: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Instead of copying, move the target this share of the way at every step."""
     double_q: bool = True
     """Choose the next action with the online network, and value it with the target (van Hasselt et al. 2016)."""
 
@@ -121,7 +124,9 @@ class QLearning(Policy):
         """`losses` are each sample's, (B, ...), or already their mean."""
         loss = weighted_mean(losses, weight) if losses.ndim else losses
         metrics = self.optimiser.step(loss, q_loss=loss)
-        if (self.clock.train_iter + 1) % self.cfg.learn.target_update_freq == 0:
+        if theta := self.cfg.learn.target_update_theta:
+            self.target.follow(theta)
+        elif (self.clock.train_iter + 1) % self.cfg.learn.target_update_freq == 0:
             self.target.follow()
         metrics["priority"] = priority.detach()
         return metrics

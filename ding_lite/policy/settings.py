@@ -101,6 +101,8 @@ class ReplayConfig(Schema):
     """DI-engine's names, all for the same buffer here; `policy.priority` turns on priorities."""
     replay_buffer_size: Count = 100_000
     """Samples kept. Each episode's last observation takes the room of one transition."""
+    max_use: Count | None = None
+    """A transition is no longer drawn once it has been learnt from this often."""
 
 
 class HerConfig(Schema):

@@ -68,13 +68,17 @@ class ReplayFeed:
         self._hindsight = Hindsight(envs, her.ratio, her.horizon) if her else None
         self._credit = 0  # env steps not yet learnt from, times update_per_collect
         batch_bytes = cfg.learn.batch_size * sum(array.nbytes for array in obs.values())
-        self._read_ahead = 1 if prioritised or policy.learns_sequences else max(1, _READ_AHEAD_BYTES // batch_bytes)
+        self._uses = np.zeros(self.buffer.capacity * bool(self._settings.max_use), np.int32)
+        one_by_one = prioritised or policy.learns_sequences or self._settings.max_use
+        self._read_ahead = 1 if one_by_one else max(1, _READ_AHEAD_BYTES // batch_bytes)
 
     def add(self, rollout: Rollout) -> None:
         for piece in rollout.pieces(self.buffer.most_at_once):
             lost, added = self.buffer.add(piece)
             if self._priorities:
                 self._priorities.admit(lost, added)
+            if self._settings.max_use:
+                self._uses[added] = 0
         if self._policy.clock.env_step >= self.warm_up:
             self._credit += len(rollout) * self._policy.cfg.learn.update_per_collect
 
@@ -88,9 +92,19 @@ class ReplayFeed:
             weight = self._draw(count * cfg.learn.batch_size)
             if policy.learns_sequences:
                 burn_in = getattr(cfg, "burnin_step", 0)
-                yield read_sequences(self.buffer, self._slots, cfg.sample_steps - burn_in, burn_in), weight
+                sequences = read_sequences(self.buffer, self._slots, cfg.sample_steps - burn_in, burn_in)
+                yield sequences, weight
             else:
                 yield from self._transitions(count, weight)
+            if self._settings.max_use:
+                self._count_uses(sequences.slots if policy.learns_sequences else self._slots)
+
+    def _count_uses(self, slots: np.ndarray) -> None:
+        np.add.at(self._uses, slots, 1)
+        worn = np.unique(slots[self._uses[slots] >= self._settings.max_use])
+        self.buffer.retire(worn)
+        if self._priorities:
+            self._priorities.retire(worn)
 
     def _draw(self, count: int) -> Tensor | None:
         """Choose the slots, and return their importance weights if there are any."""
@@ -120,11 +134,14 @@ class ReplayFeed:
 
     def state(self) -> Arrays:
         own = {"rng": np.array(json.dumps(self._rng.bit_generator.state)), "credit": np.array(self._credit)}
+        own |= {"uses": self._uses} if self._settings.max_use else {}
         return own | self.buffer.state() | (self._priorities.state() if self._priorities else {})
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self._rng.bit_generator.state, self._credit = json.loads(str(state["rng"])), int(state["credit"])
         self.buffer.restore(state)
+        if self._settings.max_use:
+            self._uses[:] = state["uses"]
         if self._priorities:
             self._priorities.restore(state)
 

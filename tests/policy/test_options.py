@@ -52,7 +52,16 @@ FLIPPED = {
     **dict(grad_clip_value=1e-4, entropy_weight=0.5, target_entropy=5, epoch_num=2, min_lr_lambda=0.5, horizon=1),
     **dict(target_update_freq=2, anneal_step=2, decay=100, min=-0.01, max=0.01, clip_ratio=0.001, sequence_len=2),
     **dict(replay_buffer_size=16, random_collect_size=10**6, burnin_step=1, learn_unroll_len=4, unroll_len=2, end=0.9),
-    **dict(kappa=0.01, n_episode=50, batch_size=6),
+    **dict(
+        kappa=0.01,
+        betas=(0.5, 0.9),
+        eps=0.1,
+        bound_type="tanh",
+        max_use=1,
+        target_update_theta=0.5,
+        n_episode=50,
+        batch_size=6,
+    ),
 }
 
 
