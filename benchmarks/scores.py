@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from benchmarks.peers import ROOT
+from benchmarks.spread import baselines
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 from ding_lite.experiment.metrics import read_metrics
@@ -22,7 +23,7 @@ FRESH_SEED = 1000
 
 
 def goal_of(name: str) -> float:
-    return GOALS[name.partition("_")[0]]
+    return round(sum(baselines()) / 2) if name.startswith("spread") else GOALS[name.partition("_")[0]]
 
 
 def seeds_of(name: str) -> range:
@@ -56,7 +57,7 @@ def table(names: list[str], folder: Path) -> str:
 
 
 def main() -> None:
-    known = [path.stem for env in GOALS for path in sorted((ROOT / "configs").glob(f"{env}_*.py"))]
+    known = [path.stem for env in [*GOALS, "spread"] for path in sorted((ROOT / "configs").glob(f"{env}_*.py"))]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", default=known)
     parser.add_argument("--folder", type=Path, default=ROOT / "runs" / "scores")

@@ -33,7 +33,9 @@ class Transitions:
 
 
 class ReplayBuffer:
-    def __init__(self, capacity: int, obs: Arrays, action: Arrays, frame_stack: int = 1) -> None:
+    def __init__(
+        self, capacity: int, obs: Arrays, action: Arrays, frame_stack: int = 1, reward_shape: tuple[int, ...] = ()
+    ) -> None:
         """`obs` and `action` are example batches. A uint8 field with `frame_stack` frames first is a stack."""
         self.capacity = capacity
         self._stacked = [
@@ -46,7 +48,7 @@ class ReplayBuffer:
         _refuse_if_too_large(capacity, sum(array[0].nbytes for array in (*obs.values(), *action.values())) + 30)
         self.obs = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in obs.items()}
         self.action = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in action.items()}
-        self.reward = np.zeros(capacity, np.float32)
+        self.reward = np.zeros((capacity, *reward_shape), np.float32)
         self.terminated = np.zeros(capacity, bool)
         # The links are -1 where there is none; writes to -1 land in a spare last entry.
         self.starts = np.zeros(capacity + 1, bool)  # a transition starts here

@@ -17,7 +17,7 @@ class Rollout:
 
     obs: Arrays
     action: Arrays  # in the policy's own encoding, with whatever else it noted while acting
-    reward: np.ndarray
+    reward: np.ndarray  # (rows,), or (rows, agents)
     terminated: np.ndarray
     next_obs: Arrays  # what the step led to, even where it ended the episode
     env_id: np.ndarray

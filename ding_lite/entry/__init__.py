@@ -6,12 +6,15 @@ from ding_lite.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ding_lite.entry.evaluation import eval
-    from ding_lite.entry.serial import serial_pipeline, serial_pipeline_onpolicy
+    from ding_lite.entry.recording import collect_demo_data
+    from ding_lite.entry.serial import serial_pipeline, serial_pipeline_offline, serial_pipeline_onpolicy
 
-__all__ = ["eval", "serial_pipeline", "serial_pipeline_onpolicy"]
+__all__ = ["collect_demo_data", "eval", "serial_pipeline", "serial_pipeline_offline", "serial_pipeline_onpolicy"]
 __getattr__ = lazy_names(
     __name__,
+    collect_demo_data="ding_lite.entry.recording",
     eval="ding_lite.entry.evaluation",
     serial_pipeline="ding_lite.entry.serial",
+    serial_pipeline_offline="ding_lite.entry.serial",
     serial_pipeline_onpolicy="ding_lite.entry.serial",
 )

@@ -13,6 +13,7 @@ _CONFIG_FLAGS = ("config", "env", "set", "quiet")
 _FLAGS_OF_MODE = {
     "serial": (*_CONFIG_FLAGS, "policy", "seed", "exp_name", "env_step", "train_iter", "resume", "load_path"),
     "eval": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "replay_path"),
+    "collect": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "env_step", "output"),
     "check_env": (*_CONFIG_FLAGS, "env_step"),
     "export": ("load_path", "output"),
     "compare": ("runs", "output"),
@@ -21,6 +22,7 @@ _EXAMPLES = """examples:
   %(prog)s -c dizoo/trading/config.py
   %(prog)s -e CartPole-v1 -p ppo -s 0 -s 1 --set policy.learn.batch_size=128
   %(prog)s -m eval --load-path runs/trading
+  %(prog)s -m collect --load-path runs/trading --env-step 1e4 -o demos.npz
   %(prog)s -m check_env -c my_config.py
   %(prog)s -m export --load-path runs/trading -o policy.onnx
   %(prog)s -m compare runs/a runs/b
@@ -70,9 +72,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--train-iter", type=_count, metavar="N", help="stop after this many gradient steps")
     add("--set", action="append", metavar="KEY=VALUE", help="override one option; may be repeated")
     add("--resume", action="store_true", help="continue the newest run in the run folder")
-    add("--load-path", metavar="CKPT", help="a checkpoint or run folder to evaluate, export or start training from")
+    add(
+        "--load-path",
+        metavar="CKPT",
+        help="a checkpoint or run folder to evaluate, record, export or start training from",
+    )
     add("--replay-path", metavar="DIR", help="eval: record a video of each episode")
-    add("-o", "--output", metavar="FILE", help="export, compare: the file to write")
+    add("-o", "--output", metavar="FILE", help="collect, export, compare: the file to write")
     add("--quiet", action="store_true", help="print only warnings and errors")
     add("-v", "--version", action="version", version=f"ding_lite {__version__}")
     add("runs", nargs="*", help="compare: run folders, or folders of seeds")

@@ -13,6 +13,7 @@ from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Schema, validate
 from ding_lite.entry.env_setup import EnvSetting, EnvSetup, import_all
+from ding_lite.policy.settings import OfflineConfig
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.registry import POLICY_REGISTRY
 
@@ -50,6 +51,10 @@ class Experiment:
     policy: Any
     given: dict[str, Any]
 
+    @property
+    def is_offline(self) -> bool:
+        return isinstance(self.policy, OfflineConfig)
+
     def resolved(self) -> dict[str, Any]:
         return dict(self.run) | {"env": self.env.section(), "policy": self.policy.model_dump()}
 
@@ -74,7 +79,10 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
             f"policy.type is {policy_type!r}, but it must be one of: {', '.join(POLICY_REGISTRY.query())}.{hint}"
         )
     full = merged(di_engine_defaults(policy_type) if run.defaults == "di-engine" else {}, dict(run))
-    return Experiment(run, EnvSetup.from_section(full["env"], env_setting), policy_config(full["policy"]), given)
+    experiment = Experiment(run, EnvSetup.from_section(full["env"], env_setting), policy_config(full["policy"]), given)
+    if experiment.is_offline and run.max_env_step:
+        raise ConfigError(f"{policy_type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
+    return experiment
 
 
 def policy_config(section: Mapping[str, Any]) -> Any:

@@ -118,17 +118,21 @@ class EnvSetup:
             configs = getattr(self.cls, f"create_{role}_env_cfg", default)(EasyDict(self.section()))
         return [ClassFactory(self.cls, copied(own)) for own in configs]
 
-    def collector_manager(self) -> EnvManager:
+    def collector_manager(self, share: slice = slice(None)) -> EnvManager:
         own = self.cfg.manager
         options = dict(own) | {"info_keys": own.info_keys or [], "copy_on_get": True}
-        return create_env_manager(options, self.factories("collector"))
+        return create_env_manager(options, self.factories("collector")[share])
 
-    def evaluator_manager(self, like: EnvManager | None = None, **arguments: Any) -> EnvManager:
+    def evaluator_manager(
+        self, like: EnvManager | None = None, most: int | None = None, **arguments: Any
+    ) -> EnvManager:
         """Always synchronous and of single envs, since each episode gets a seed of its own."""
         kind = like.kind if like else self.cfg.manager.type
         kind = {"async_subprocess": "subprocess", "gym_vector": "base", "env_pool": "base"}.get(kind, kind)
         options = dict(self.cfg.manager) | {"type": kind, "info_keys": [], "auto_reset": False}
-        return create_env_manager(options, self.factories("evaluator", **arguments)[: self.cfg.n_evaluator_episode])
+        return create_env_manager(
+            options, self.factories("evaluator", **arguments)[: most or self.cfg.n_evaluator_episode]
+        )
 
     def accepts(self, argument: str) -> bool:
         """Whether the env's constructor takes this keyword."""

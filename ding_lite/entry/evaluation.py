@@ -9,13 +9,14 @@ from typing import Any
 from torch import nn
 
 from ding_lite.config.reading import ConfigSource
-from ding_lite.entry.compiling import compile_experiment
+from ding_lite.entry.compiling import Experiment, compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
 from ding_lite.entry.loading import check_env_fits, policy_from, torch_threads
 from ding_lite.entry.resuming import network_differences
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.video import Recorder
+from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
@@ -38,23 +39,12 @@ def eval(
     Without `seed` the episodes are those of training's evaluations, so the result is the score that was logged.
     `replay_path` is a folder for one video of each episode.
     """
-    if (load_path is None) == (state_dict is None):
-        raise ConfigError("Evaluation needs one checkpoint: give --load-path (load_path=), or state_dict=.")
-    path = Path("state_dict") if load_path is None else checkpoint_path(load_path)
-    checkpoint = checked(state_dict, path) if load_path is None else read_checkpoint(path)
-    experiment = compile_experiment(config_in(checkpoint, path, env_setting) if cfg is None else cfg, env_setting)
-    console, episodes = Console(experiment.run.log_level), experiment.env.cfg.n_evaluator_episode
-    root = checkpoint["config"]["seed"] if seed is None else seed
-    logged = seed is None and episodes == len(checkpoint["eval_seeds"])
     with ExitStack() as stack:
-        stack.enter_context(console.saying_each_notice_once())
-        stack.enter_context(shared_generators_preserved())
-        if ignored := network_differences(experiment.policy, checkpoint):
-            notify("\n".join(["The policy is the checkpoint's, so these options are not used:", *ignored]))
-        policy = policy_from(checkpoint, path, model, experiment.policy.cuda)
-        stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
+        experiment, checkpoint, path, policy, console = opened(cfg, env_setting, model, state_dict, load_path, stack)
+        episodes, root = experiment.env.cfg.n_evaluator_episode, checkpoint["config"]["seed"] if seed is None else seed
+        logged = seed is None and episodes == len(checkpoint["eval_seeds"])
         arguments = {"render_mode": "rgb_array"} if replay_path and experiment.env.accepts("render_mode") else {}
-        manager = stack.enter_context(experiment.env.evaluator_manager(None, **arguments))
+        manager = stack.enter_context(experiment.env.evaluator_manager(**arguments))
         manager.seed(derive_seed(root, Stream.EVALUATOR))
         manager.launch()
         check_env_fits(checkpoint, path, manager.spec)
@@ -70,6 +60,30 @@ def eval(
     if recorder:
         console.say(f"Videos: {recorder.folder}")
     return evaluation.mean
+
+
+def opened(
+    cfg: ConfigSource | None,
+    env_setting: EnvSetting | None,
+    model: nn.Module | None,
+    state_dict: Mapping[str, Any] | None,
+    load_path: str | os.PathLike[str] | None,
+    stack: ExitStack,
+) -> tuple[Experiment, dict[str, Any], Path, Policy, Console]:
+    """A checkpoint's policy, and the config of the env to play it in. `stack` undoes what playing it needs."""
+    if (load_path is None) == (state_dict is None):
+        raise ConfigError("Give one checkpoint: either its path (--load-path), or state_dict=.")
+    path = Path("state_dict") if load_path is None else checkpoint_path(load_path)
+    checkpoint = checked(state_dict, path) if load_path is None else read_checkpoint(path)
+    experiment = compile_experiment(config_in(checkpoint, path, env_setting) if cfg is None else cfg, env_setting)
+    console = Console(experiment.run.log_level)
+    stack.enter_context(console.saying_each_notice_once())
+    stack.enter_context(shared_generators_preserved())
+    if ignored := network_differences(experiment.policy, checkpoint):
+        notify("\n".join(["The policy is the checkpoint's, so these options are not used:", *ignored]))
+    policy = policy_from(checkpoint, path, model, experiment.policy.cuda)
+    stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
+    return experiment, checkpoint, path, policy, console
 
 
 def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting | None = None) -> dict[str, Any]:

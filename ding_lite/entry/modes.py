@@ -20,7 +20,7 @@ _TUNED = Path(ding_lite.__file__).parent.parent / "configs"
 
 def serial(args: Namespace) -> None:
     from ding_lite.entry.compiling import compile_experiment
-    from ding_lite.entry.serial import SerialRun
+    from ding_lite.entry.training import Training
     from ding_lite.experiment.run_folder import new_folder, newest_folder
 
     config = _config(args)
@@ -34,26 +34,35 @@ def serial(args: Namespace) -> None:
     compiled = partial(compile_experiment, config, max_env_step=args.env_step, max_train_iter=args.train_iter)
     experiment = [compiled(seed=seed, exp_name=args.exp_name) for seed in seeds][0]  # noqa: RUF015 (checks each seed)
     if len(seeds) == 1:
-        SerialRun(experiment, None, True, (), args.resume, partial(_command_that_resumes, args)).run()
+        Training(experiment, None, True, (), args.resume, partial(_command_that_resumes, args)).run()
         return
     parent = (newest_folder if args.resume else new_folder)(experiment.run.exp_name)
     for seed in seeds:
         folder = parent / f"seed{seed}"
         own, resume = compiled(seed=seed, exp_name=folder), args.resume and folder.exists()
-        SerialRun(own, None, True, (), resume, lambda _: _command_that_resumes(args, parent)).run()
+        Training(own, None, True, (), resume, lambda _: _command_that_resumes(args, parent)).run()
     _compare([parent], parent / "compare.html", args.quiet)
 
 
 def eval(args: Namespace) -> None:
     from ding_lite.entry import evaluation
-    from ding_lite.experiment.checkpoint import read_checkpoint
 
     path = _checkpoint(args)
-    own = None if args.config or args.env else evaluation.config_in(read_checkpoint(path), path) | {"log_level": "info"}
+    config = _config_or_the_checkpoints(args, path)
     for seed in args.seed or [None]:
-        score = evaluation.eval(_config(args, own), seed, load_path=path, replay_path=args.replay_path)
+        score = evaluation.eval(config, seed, load_path=path, replay_path=args.replay_path)
         if args.quiet:
             print(repr(score))
+
+
+def collect(args: Namespace) -> None:
+    from ding_lite.entry.recording import collect_demo_data
+
+    if not (args.output and args.env_step) or len(args.seed or ()) > 1:
+        raise ConfigError("The mode collect needs -o FILE.npz and --env-step N, and takes at most one seed.")
+    path = _checkpoint(args)
+    config = _config_or_the_checkpoints(args, path)
+    collect_demo_data(config, (args.seed or [0])[0], args.env_step, args.output, state_dict_path=path)
 
 
 def check_env(args: Namespace) -> None:
@@ -121,6 +130,14 @@ def _config(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[st
     for assignment in args.set or ():
         config = with_assignment(config, assignment)
     return config | ({"log_level": "warning"} if args.quiet else {})
+
+
+def _config_or_the_checkpoints(args: Namespace, path: Path) -> dict[str, Any]:
+    from ding_lite.entry.evaluation import config_in
+    from ding_lite.experiment.checkpoint import read_checkpoint
+
+    own = None if args.config or args.env else config_in(read_checkpoint(path), path) | {"log_level": "info"}
+    return _config(args, own)
 
 
 def _ready_made(env: str, policy: str | None, announce: bool) -> dict[str, Any]:

@@ -9,7 +9,15 @@ from ding_lite.config.nesting import flattened, plain
 from ding_lite.entry.compiling import Experiment, policy_config
 from ding_lite.utils.errors import CheckpointError, brief
 
-_ONLY_CHECKS = ("obs_shape", "action_shape", "action_space", "init_log_sigma")
+_ONLY_CHECKS = (
+    "obs_shape",
+    "agent_num",
+    "agent_obs_shape",
+    "global_obs_shape",
+    "action_shape",
+    "action_space",
+    "init_log_sigma",
+)
 _FREE_TO_CHANGE = (
     "exp_name",
     "max_env_step",

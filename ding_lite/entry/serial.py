@@ -1,47 +1,16 @@
-"""`serial_pipeline`: wires envs, policy, workers and run folder together, in one process."""
+"""The serial pipelines, as users call them."""
 
-import logging
-import signal
-import traceback
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
-from pathlib import Path
-from time import perf_counter
-from typing import Any
+from collections.abc import Iterable
 
 from torch import nn
 
-from ding_lite.config.nesting import plain
 from ding_lite.config.reading import ConfigSource
-from ding_lite.entry.compiling import Experiment, compile_experiment
+from ding_lite.entry.compiling import compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
-from ding_lite.entry.finishing import finish, report_quietly
-from ding_lite.entry.loading import check_model, restore_policy, torch_threads
-from ding_lite.entry.resuming import continuing, network_differences
-from ding_lite.envs.errors import EnvError
-from ding_lite.envs.manager import EnvManager
-from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
-from ding_lite.experiment.console import Console
-from ding_lite.experiment.metrics import MetricsLog
-from ding_lite.experiment.run_folder import RunFolder, new_folder, newest_folder
-from ding_lite.model.custom import CustomNetwork
-from ding_lite.policy.base import Policy
+from ding_lite.entry.training import Training, from_python
 from ding_lite.policy.trained import TrainedPolicy
-from ding_lite.rl_utils.schedules import Clock
-from ding_lite.utils.errors import ConfigError, DivergenceError
-from ding_lite.utils.notices import notify
-from ding_lite.utils.registry import POLICY_REGISTRY
-from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
-from ding_lite.worker.callbacks import Callback, hooks_of
-from ding_lite.worker.collector import Collector
-from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
-from ding_lite.worker.interrupts import Interrupts, Terminated
-from ding_lite.worker.journal import Journal
-from ding_lite.worker.learner import Learner
-from ding_lite.worker.loop import Loop
-
-DEFAULT_ENV_STEPS = 100_000
+from ding_lite.utils.errors import ConfigError
+from ding_lite.worker.callbacks import Callback
 
 
 def serial_pipeline(
@@ -65,207 +34,27 @@ def serial_pipeline(
     experiment = compile_experiment(
         cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step
     )
-    try:
-        return SerialRun(experiment, model, dynamic_seed, callbacks, resume, _call_that_resumes).run()
-    except Terminated:
-        raise SystemExit(128 + signal.SIGTERM) from None
+    return from_python("serial_pipeline", Training, experiment, model, dynamic_seed, callbacks, resume)
 
 
 serial_pipeline_onpolicy = serial_pipeline
 
 
-def _call_that_resumes(run_dir: Path) -> str:
-    return f"serial_pipeline(cfg, ..., resume=True), with exp_name={str(run_dir)!r}"
-
-
-class SerialRun:
-    """Nothing is written until the config, the envs and the policy have all proved usable."""
-
-    def __init__(
-        self,
-        experiment: Experiment,
-        model: nn.Module | None,
-        dynamic_seed: bool,
-        callbacks: Iterable[Callback],
-        resume: bool,
-        how_to_resume: Callable[[Path], str],
-    ) -> None:
-        self._experiment, self._model, self._dynamic_seed = experiment, model, dynamic_seed
-        self._hooks, self._how_to_resume = hooks_of(callbacks), how_to_resume
-        self._resume = resume or experiment.policy.learn.resume_training
-        self._console, self._started = Console(experiment.run.log_level), perf_counter()
-        self._checkpoint: dict[str, Any] | None = None
-        self._folder: RunFolder | None = None
-
-    def run(self) -> TrainedPolicy:
-        with ExitStack() as self._stack:
-            self._interrupts = self._stack.enter_context(Interrupts())
-            self._stack.enter_context(self._console.saying_each_notice_once())
-            self._stack.enter_context(shared_generators_preserved())
-            if self._resume:
-                self._reopen()
-            clock = self._clock()
-            with ExitStack() as self._envs:
-                managers = self._launch(clock)
-                policy = self._policy(managers[0], clock)
-                loop, journal = self._assemble(policy, managers)
-                try:
-                    with self._console.showing_progress(journal.status):
-                        reason = loop.run()
-                    journal.save(final=True)
-                except BaseException as error:
-                    self._rescue(error, journal)
-                    raise
-            finish(self._experiment, self._model, journal, clock, reason, loop.reached_stop_value, self._console)
-            return TrainedPolicy(policy, journal.run_dir)
-
-    def _reopen(self) -> None:
-        path = newest_folder(self._experiment.run.exp_name)
-        seeds = sorted(own.name.removeprefix("seed") for own in path.glob("seed[0-9]*") if own.is_dir())
-        if seeds and not (path / "config.json").exists():
-            raise ConfigError(f"{path} holds several seeds' runs. Resume them with: -s {' -s '.join(seeds)} --resume")
-        folder = self._folder = self._stack.enter_context(RunFolder(path))
-        if not folder.last.exists():
-            if folder.best.exists() and read_checkpoint(folder.best)["clock"]["env_step"]:
-                raise ConfigError(f"{folder.last} is missing. Start a new run from the best weights with --load-path.")
-            return self._console.say(f"{folder.path} stopped before its first checkpoint, so it starts over.")
-        self._checkpoint = read_checkpoint(folder.last)
-        check_model(self._checkpoint, folder.last, self._model)
-        self._experiment = continuing(self._experiment, self._checkpoint, folder.last)
-        self._console.say(f"Resuming {folder.path} from {self._checkpoint['clock']['env_step']:,} env steps.")
-
-    def _clock(self) -> Clock:
-        experiment, run = self._experiment, self._experiment.run
-        schedule = experiment.policy.learn.lr_scheduler
-        if run.max_env_step is None and run.max_train_iter is None:
-            if experiment.env.cfg.stop_value is None:
-                run = run.model_copy(update={"max_env_step": DEFAULT_ENV_STEPS})
-                self._experiment = replace(experiment, run=run)
-                self._console.say(
-                    f"No limit is set, so this run stops at {DEFAULT_ENV_STEPS:,} env steps. "
-                    "Set max_env_step (--env-step) or env.stop_value to change that."
-                )
-            elif schedule and not schedule.epoch_num:
-                raise ConfigError("policy.learn.lr_scheduler needs an end: set max_env_step, or its epoch_num.")
-        limits = {"max_env_step": run.max_env_step, "max_train_iter": run.max_train_iter}
-        return Clock(**(self._checkpoint["clock"] if self._checkpoint else {}) | limits)
-
-    def _launch(self, clock: Clock) -> tuple[EnvManager, EnvManager]:
-        setup, seed = self._experiment.env, self._experiment.run.seed
-        training = setup.collector_manager()
-        evaluation = setup.evaluator_manager(like=training)
-        # A resumed run must not replay its first episodes, so the step count goes into the seed.
-        training.seed(derive_seed(seed, Stream.COLLECTOR, clock.env_step * self._dynamic_seed), self._dynamic_seed)
-        evaluation.seed(derive_seed(seed, Stream.EVALUATOR))
-        for manager in (training, evaluation):
-            self._envs.callback(_close_or_warn, manager)
-            manager.launch()
-        if training.spec != evaluation.spec:
-            raise EnvError(
-                f"The training envs have {training.spec}, but the evaluation envs have {evaluation.spec}.", 0
-            )
-        return training, evaluation
-
-    def _policy(self, manager: EnvManager, clock: Clock) -> Policy:
-        cfg, seed = self._experiment.policy, self._experiment.run.seed
-        seed_shared_generators(derive_seed(seed, Stream.GLOBAL))
-        with torch_threads(1):
-            policy = POLICY_REGISTRY.get(cfg.type)(
-                cfg, manager.spec, derive_seed(seed, Stream.POLICY), self._model, clock
-            )
-        self._describe_model(policy)
-        self._stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
-        if self._checkpoint and self._folder:
-            restore_policy(policy, self._checkpoint, self._folder.last)
-        elif cfg.learn.learner.hook.load_ckpt_before_run:
-            path, own_stream = checkpoint_path(cfg.learn.learner.hook.load_ckpt_before_run), policy.get_extra_state()
-            checkpoint = read_checkpoint(path)
-            check_model(checkpoint, path, self._model)
-            if misfits := network_differences(cfg, checkpoint):
-                raise ConfigError("\n".join([f"The weights in {path} are for another network:", *misfits]))
-            restore_policy(policy, checkpoint, path)
-            policy.set_extra_state(own_stream)
-            self._console.say(f"Starting from the policy in {path}.")
-        return policy
-
-    def _describe_model(self, policy: Policy) -> None:
-        custom = next((part for part in policy.modules() if isinstance(part, CustomNetwork)), None)
-        if custom and custom.is_encoder:
-            self._console.say(
-                f"model is the encoder: {policy.cfg.type} puts its own layers on its {custom.width} features."
-            )
-        given = self._experiment.given["policy"].get("model", {})
-        shaping = (
-            ("encoder_hidden", "share_")
-            if custom and custom.is_encoder
-            else ("hidden", "layer_num", "dueling", "share_", "activation")
+def serial_pipeline_offline(
+    cfg: ConfigSource,
+    seed: int | None = None,
+    env_setting: EnvSetting | None = None,
+    model: nn.Module | None = None,
+    max_train_iter: int | None = None,
+    callbacks: Iterable[Callback] = (),
+    *,
+    resume: bool = False,
+) -> TrainedPolicy:
+    """`serial_pipeline` for the algorithms that learn from `policy.collect.data_path`. The env only evaluates."""
+    experiment = compile_experiment(cfg, env_setting, seed=seed, max_train_iter=max_train_iter)
+    if not experiment.is_offline:
+        raise ConfigError(
+            f"{experiment.policy.type} learns from an env, so call serial_pipeline. "
+            "From recorded data, these learn: bc, cql, iql, td3_bc."
         )
-        if custom and (idle := [key for key in given if any(part in key for part in shaping)]):
-            notify(f"model= takes the place of the layers that these policy.model keys describe: {', '.join(idle)}.")
-
-    def _assemble(self, policy: Policy, managers: tuple[EnvManager, EnvManager]) -> tuple[Loop, Journal]:
-        experiment, env, seed, clock = (
-            self._experiment,
-            self._experiment.env.cfg,
-            self._experiment.run.seed,
-            policy.clock,
-        )
-        collector = Collector(managers[0], policy, env.manager.info_keys or ())
-        learner = Learner(policy, derive_seed(seed, Stream.BUFFER), managers[1], self._interrupts)
-        seeds = evaluation_seeds(seed, env.n_evaluator_episode)
-        evaluator = Evaluator(managers[1], policy, seeds, policy.cfg.eval.evaluator.max_episode_steps)
-        folder = self._folder or self._stack.enter_context(RunFolder(new_folder(experiment.run.exp_name)))
-        config = plain(experiment.resolved())
-        identity = {
-            "config": config,
-            "spec": policy.spec.to_plain(),
-            "custom_model": self._model is not None and type(self._model).__name__,
-            "env": experiment.env.identity(),
-            "eval_seeds": evaluator.seeds,
-        }
-        position = (clock.env_step, clock.train_iter) if self._checkpoint else None
-        metrics = self._stack.enter_context(closing(MetricsLog(folder.path, config, position)))
-        journal = Journal(
-            folder, metrics, identity, policy, collector, learner, managers, self._interrupts, self._started
-        )
-        if self._checkpoint:
-            journal.resume(self._checkpoint)
-        folder.write_config(config)
-        (folder.path / "result.json").unlink(missing_ok=True)
-        self._folder = folder
-        self._console.log_to(folder.log / "run.log")
-        self._console.say(f"Training {experiment.policy.type} on {experiment.env.name}: {managers[0]}. Seed {seed}.")
-        self._console.say(f"Run folder: {folder.path}")
-        self._console.say(f"The env has {policy.spec}.", logging.DEBUG)
-        return Loop(policy, collector, learner, evaluator, journal, env.stop_value, self._hooks), journal
-
-    def _rescue(self, error: BaseException, journal: Journal) -> None:
-        """Keep the last good state, and say how to go on. Nothing here may hide `error`."""
-        assert self._folder is not None
-        interrupted = isinstance(error, KeyboardInterrupt)
-        self._console.record("".join(traceback.format_exception(error)).rstrip(), logging.ERROR)
-        with suppress(KeyboardInterrupt), self._interrupts.held:
-            # Weights on the edge of diverging are no state to resume from, and a forced stop may have torn them.
-            saving = not (isinstance(error, DivergenceError) or self._interrupts.forced)
-            try:
-                if saving:
-                    journal.save(final=True)
-            except Exception as failure:
-                saving = False
-                notify(f"The last state could not be saved: {failure}")
-            self._envs.close()
-            ending = "Interrupted." if interrupted else f"Stopped by {type(error).__name__}."
-            if self._folder.last.exists():
-                state = "The run is saved" if saving else "The previous checkpoint is kept"
-                self._console.say(
-                    f"{ending} {state}. To resume it:\n  {self._how_to_resume(journal.run_dir)}", logging.ERROR
-                )
-            report_quietly(journal.run_dir, self._experiment, ending if interrupted else f"{ending}\n{error}", [])
-
-
-def _close_or_warn(manager: EnvManager) -> None:
-    """A finished run is not lost to an env's `close`."""
-    try:
-        manager.close()
-    except EnvError as error:
-        notify(f"While closing: {error}")
+    return from_python("serial_pipeline_offline", Training, experiment, model, True, callbacks, resume)

@@ -43,6 +43,8 @@ class Adapter:
     def __init__(self, env: Any) -> None:
         if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
             raise Breach(f"the factory returned {brief(env)}, not an env with reset() and step().")
+        if hasattr(env, "possible_agents") and not isinstance(env, BaseEnv):
+            raise Breach("it is a PettingZoo env. Give it as env=dict(type='petting_zoo', parallel_env=...).")
         self.env = env
         self.name = type(getattr(env, "unwrapped", env)).__name__
         self._is_base_env = isinstance(env, BaseEnv)

@@ -59,7 +59,7 @@ def _curves(folder: Path) -> list[Curve]:
 
 
 def _figure(groups: dict[str, list[Curve]]) -> Any:
-    axes, lines = returns_axes(), []
+    axes, lines = returns_axes("env steps (gradient steps, for a run on recorded data)"), []
     for curves in groups.values():
         steps = np.linspace(0, max(own[-1] for own, _ in curves), _POINTS)
         scores = np.stack([np.interp(steps, *own) for own in curves], -1)

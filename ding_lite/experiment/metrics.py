@@ -29,6 +29,11 @@ def read_metrics(run_dir: Path) -> list[Line]:
     return lines
 
 
+def step_of(line: Line) -> int:
+    """Where a line stands on a curve: at its env steps, or its gradient steps in a run that takes none."""
+    return int(line["env_step"] or line["train_iter"])
+
+
 def _position(line: Line) -> tuple[int, int]:
     return line["env_step"], line["train_iter"]
 
@@ -64,7 +69,7 @@ class MetricsLog:
         if self._board:
             with _reported("TensorBoard"):
                 for name in (name for name in new if "/" in name and name not in logged):
-                    self._emit(step=line["env_step"], summary=summary.scalar(name, new[name]))
+                    self._emit(step=step_of(line), summary=summary.scalar(name, new[name]))
                 self._board.flush()
         return self._last
 
@@ -92,14 +97,14 @@ class MetricsLog:
         earlier = len(list(folder.glob("events.out.tfevents.*")))
         self._board = EventsWriter(str(folder / "events"), f".{earlier:04}")
         if earlier:  # TensorBoard drops what it has read from this step on
-            step = self._last["env_step"] + 1 if self._last else 0
+            step = step_of(self._last) + 1 if self._last else 0
             self._emit(step=step, session_log=SessionLog(status=SessionLog.START))
         values = {
             key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
             for key, value in flattened(plain(config)).items()
         }
         for part in summary.hparams(values, {"eval/return_mean": 0})[:2]:
-            self._emit(step=self._last["env_step"] + 1 if self._last else 0, summary=part)
+            self._emit(step=step_of(self._last) + 1 if self._last else 0, summary=part)
         self._board.flush()
 
     def _emit(self, **content: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ding_lite.config.nesting import flattened
 from ding_lite.experiment.console import duration
-from ding_lite.experiment.metrics import Line, read_metrics
+from ding_lite.experiment.metrics import Line, read_metrics, step_of
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.section import ReportSection
 
@@ -36,16 +36,20 @@ def time_shares(line: Line) -> str:
 
 
 def curve(lines: Sequence[Line], name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The env steps at which `name` was logged, and its values."""
+    """The steps at which `name` was logged, and its values."""
     own = [line for line in lines if name in line]
-    return np.array([line["env_step"] for line in own]), np.array([line[name] for line in own], float)
+    return np.array([step_of(line) for line in own]), np.array([line[name] for line in own], float)
 
 
-def returns_axes() -> Any:
+def unit_of(lines: Sequence[Line]) -> str:
+    return "gradient steps" if lines and lines[-1]["train_iter"] and not lines[-1]["env_step"] else "env steps"
+
+
+def returns_axes(unit: str) -> Any:
     from matplotlib.figure import Figure
 
     axes = Figure((9.5, 3.4)).subplots(gridspec_kw=dict(left=0.08, right=0.98, bottom=0.14, top=0.95))
-    axes.set(xlabel="env steps", ylabel="episode return")
+    axes.set(xlabel=unit, ylabel="episode return")
     axes.xaxis.set_major_formatter("{x:,.0f}")
     return axes
 
@@ -61,8 +65,8 @@ def _summary(lines: Sequence[Line]) -> list[list[str]]:
     last = lines[-1]
     return [
         ["figure", "value"],
-        ["Last evaluation", f"{scores[-1]:.6g} at {steps[-1]:,} env steps"],
-        ["Best evaluation", f"{scores.max():.6g} at {steps[scores == scores.max()][-1]:,} env steps"],
+        ["Last evaluation", f"{scores[-1]:.6g} at {steps[-1]:,} {unit_of(lines)}"],
+        ["Best evaluation", f"{scores.max():.6g} at {steps[scores == scores.max()][-1]:,} {unit_of(lines)}"],
         ["Training", f"{last['env_step']:,} env steps, {last['train_iter']:,} gradient steps"],
         ["Time", f"{duration(last['wall_seconds'])}: {time_shares(last)}"],
         ["Env restarts", f"{last.get('env/restarts', 0):,}"],
@@ -70,8 +74,9 @@ def _summary(lines: Sequence[Line]) -> list[list[str]]:
 
 
 def _returns(lines: Sequence[Line]) -> Any:
-    axes = returns_axes()
-    axes.plot(*curve(lines, "collect/return_mean"), color="0.6", linewidth=1, label="training, while exploring")
+    axes = returns_axes(unit_of(lines))
+    if len((training := curve(lines, "collect/return_mean"))[0]):
+        axes.plot(*training, color="0.6", linewidth=1, label="training, while exploring")
     (steps, mean), deviation = curve(lines, "eval/return_mean"), curve(lines, "eval/return_std")[1]
     axes.plot(steps, mean, marker="o", markersize=3, label="evaluation, ± one standard deviation")
     axes.fill_between(steps, mean - deviation, mean + deviation, alpha=0.15, linewidth=0)

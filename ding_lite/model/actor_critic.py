@@ -38,7 +38,8 @@ class ActorConfig(ModelConfig):
 
 class ActorCriticConfig(ActorConfig):
     share_encoder: bool | None = None
-    """One encoder for actor and critic. By default only where there are images or a recurrent layer."""
+    """One encoder for actor and critic. By default only where there are images or a recurrent layer, and
+    never in a team."""
     critic_head_layer_num: Natural = 0
     """Hidden layers of the critic, after the encoder."""
     critic_head_hidden_size: Count = 64
@@ -55,7 +56,7 @@ class ActorCritic(nn.Module):
     """obs → the action distribution's parameters, (B, choices + 2·controls), the value, (B,), and the next state.
 
     `model`, the user's own network, returns the logits and means, (B, choices + controls), and then the value if
-    there is a critic. Under a recurrent layer it returns features instead.
+    there is a critic. Under a recurrent layer, or in a team, it returns features instead.
     """
 
     def __init__(
@@ -71,17 +72,21 @@ class ActorCritic(nn.Module):
         self.memory: Any = None
         self.critic_encoder: Any = None
         self.critic: Any = None
-        if model is not None and not cfg.lstm_type:
-            self.custom = CustomNetwork(model, inputs, {"logits or means": (size,)} | ({"value": ()} if critic else {}))
+        if model is not None and not (cfg.lstm_type or inputs.agents):
+            self.custom = CustomNetwork(
+                model, inputs.for_actor, {"logits or means": (size,)} | ({"value": ()} if critic else {})
+            )
             return
-        self.encoder = make_encoder(inputs, cfg, _WIDTHS, model)
+        self.encoder = make_encoder(inputs.for_actor, cfg, _WIDTHS, model)
         width = self.encoder.width
         self.actor = MLP([width, *[cfg.actor_head_hidden_size] * cfg.actor_head_layer_num, size], cfg.activation)
         if cfg.lstm_type:
             self.memory = Memory(width, cfg.lstm_type, skip=True)
         if critic:
             shared = bool(inputs.images or cfg.lstm_type) if critic.share_encoder is None else critic.share_encoder
-            self.critic_encoder = None if shared else make_encoder(inputs, cfg, _WIDTHS)
+            if inputs.agents or not shared:
+                self.critic_encoder = make_encoder(inputs.for_critic, cfg, _WIDTHS)
+                width = self.critic_encoder.width
             self.critic = MLP(
                 [width, *[critic.critic_head_hidden_size] * critic.critic_head_layer_num, 1], cfg.activation
             )

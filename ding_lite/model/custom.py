@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ding_lite.model.inputs import Inputs
+from ding_lite.model.inputs import View
 from ding_lite.utils.errors import ConfigError, brief
 
 _TRIAL_ROWS = 3
@@ -16,7 +16,7 @@ class CustomNetwork(nn.Module):
     """Calls `model` with observations in the env's own structure. `returns` names each result and
     one row's shape; (-1,) stands for features of any width."""
 
-    def __init__(self, model: nn.Module, inputs: Inputs, returns: Mapping[str, tuple[int, ...]]) -> None:
+    def __init__(self, model: nn.Module, inputs: View, returns: Mapping[str, tuple[int, ...]]) -> None:
         super().__init__()
         if not isinstance(model, nn.Module):
             raise ConfigError(f"model is {brief(model)}, but it must be an instance of torch.nn.Module.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.model.custom import CustomNetwork
-from ding_lite.model.inputs import Inputs
+from ding_lite.model.inputs import View
 from ding_lite.model.layers import ACTIVATIONS, MLP
 from ding_lite.model.settings import ModelConfig
 from ding_lite.utils.errors import ConfigError
@@ -16,9 +16,7 @@ from ding_lite.utils.errors import ConfigError
 _IMAGE_WIDTHS = (32, 64, 64, 512)
 
 
-def make_encoder(
-    inputs: Inputs, cfg: ModelConfig, default_widths: Sequence[int], model: nn.Module | None = None
-) -> Any:
+def make_encoder(inputs: View, cfg: ModelConfig, default_widths: Sequence[int], model: nn.Module | None = None) -> Any:
     """The built-in encoder, or the user's `model` in its place. Either has a `width`."""
     return Encoder(inputs, cfg, default_widths) if model is None else CustomNetwork(model, inputs, {"features": (-1,)})
 
@@ -33,7 +31,7 @@ def through(encoder: Any, head: MLP, obs: Mapping[str, Tensor]) -> Tensor:
 class Encoder(nn.Module):
     """A CNN for each image, and one MLP over all the other fields. `width` is the size of their joined features."""
 
-    def __init__(self, inputs: Inputs, cfg: ModelConfig, default_widths: Sequence[int]) -> None:
+    def __init__(self, inputs: View, cfg: ModelConfig, default_widths: Sequence[int]) -> None:
         super().__init__()
         self._images, widths = list(inputs.images), cfg.encoder_hidden_size_list
         self._vectors = [key for key in inputs.shapes if key not in inputs.images]

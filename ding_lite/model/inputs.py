@@ -1,6 +1,7 @@
 """From stored observations to what networks read: float32 tensors, scaled, with Discrete values one-hot."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,11 +28,23 @@ def image_axes(field: Field) -> tuple[int, ...] | None:
     return order if channels <= _MOST_CHANNELS and min(height, width) >= _SMALLEST_IMAGE else None
 
 
-class Inputs(nn.Module):
-    """Prepares each field. `shapes` gives what comes out, and `images` says which of those are (C, H, W) images."""
+class View(NamedTuple):
+    """The prepared fields that a network reads."""
 
-    def __init__(self, layout: ObsLayout, normalise: bool) -> None:
+    layout: ObsLayout
+    shapes: dict[str, tuple[int, ...]]
+    images: list[str]
+
+
+class Inputs(nn.Module):
+    """Prepares each field. `shapes` gives what comes out, and `images` says which of those are (C, H, W) images.
+
+    For a team, the layout is one agent's, and `critics_only` lists the fields that `for_actor` leaves out.
+    """
+
+    def __init__(self, layout: ObsLayout, normalise: bool, agents: int = 0, critics_only: Collection[str] = ()) -> None:
         super().__init__()
+        self.agents = agents
         stages = {key: _stage_for(field, normalise) for key, field in layout.fields.items()}
         self.stages = nn.ModuleList(stages.values())
         self.layout = layout
@@ -40,6 +53,11 @@ class Inputs(nn.Module):
         self._forwards = [(key, stage.forward) for key, stage in stages.items()]
         example = self({key: torch.from_numpy(array) for key, array in layout.zeros(1).items()})
         self.shapes = {key: tuple(tensor.shape[1:]) for key, tensor in example.items()}
+        self.for_actor = self.for_critic = View(layout, self.shapes, self.images)
+        if critics_only:
+            own = {key: field for key, field in layout.fields.items() if key not in critics_only}
+            shapes, images = {key: self.shapes[key] for key in own}, [key for key in self.images if key in own]
+            self.for_actor = View(ObsLayout({key: key for key in own}, own), shapes, images)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
         return {key: forward(obs[key]) for key, forward in self._forwards}

@@ -11,21 +11,25 @@ MemoryType = Literal["gru", "lstm"]
 class Memory(nn.Module):
     """Runs over B sequences of equal length that lie end to end in (B·L, width), from a state of (B, state_size).
 
-    With `skip`, the features also go around it, so that it need hold only what must be remembered.
+    With `skip`, the features also go around it, so that it need hold only what must be remembered. With `agents`,
+    each step has that many rows, and the state a row for each agent.
     """
 
-    def __init__(self, width: int, kind: MemoryType, skip: bool) -> None:
+    def __init__(self, width: int, kind: MemoryType, skip: bool, agents: int = 1) -> None:
         super().__init__()
         self.cell = nn.GRUCell(width, width) if kind == "gru" else nn.LSTMCell(width, width)
         self.state_size = width * (1 if kind == "gru" else 2)
         self._width, self._is_gru, self._skip = width, kind == "gru", skip
+        self._agents = agents
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The outputs, (B·L, width), and the state after the last step."""
         if features.shape[0] == state.shape[0]:
             output, state = self._step(features, state)
         else:
-            output, state = self._unroll(features.view(len(state), -1, self._width), state)
+            teams, agents, width = len(state) // self._agents, self._agents, self._width
+            output, state = self._unroll(features.view(teams, -1, agents, width).transpose(1, 2).flatten(0, 1), state)
+            output = output.view(teams, agents, -1, width).transpose(1, 2).reshape(-1, width)
         return output + features if self._skip else output, state
 
     def _step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:

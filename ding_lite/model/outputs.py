@@ -129,6 +129,21 @@ class Outputs(nn.Module):
             fields[key] = values.reshape(-1, *self.layout.fields[key].shape)
         return fields
 
+    def encode(self, fields: Arrays) -> Arrays:
+        """The inverse of `decode`."""
+        parts: dict[str, list[np.ndarray]] = {}
+        for key, (part, _, constants) in self._decoders.items():
+            values = fields[key].reshape(len(fields[key]), -1) - constants[0]
+            if part == "control":
+                values = values / np.where(constants[1] > 0, constants[1], 1)
+            parts.setdefault(part, []).append(values.astype(np.float32 if part == "control" else np.int64))
+        return {part: np.concatenate(columns, 1) for part, columns in parts.items()}
+
+    def is_masked_out(self, choice: np.ndarray, obs: Arrays) -> np.ndarray:
+        """The rows whose choices their masks forbid."""
+        columns = self._column[np.arange(len(self.sizes)), choice]
+        return np.asarray(~np.take_along_axis(obs[MASK].reshape(len(choice), -1), columns, 1).all(1))
+
     def for_env(self, action: Arrays) -> Any:
         """A batch for `step_batch`."""
         return nest(self.layout.tree, self.decode(action).__getitem__)

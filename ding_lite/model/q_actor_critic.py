@@ -15,11 +15,14 @@ from ding_lite.model.settings import ModelConfig
 _LAST_LAYER_BOUND = 3e-3  # so that the first actions sit near the centre, where tanh still has a gradient
 
 
-class QActorCriticConfig(ModelConfig):
+class ActorSizes(ModelConfig):
     actor_head_hidden_size: Count = 256
     """The width of the actor's hidden layers."""
     actor_head_layer_num: Natural = 1
     """Their number, not counting the first."""
+
+
+class QActorCriticConfig(ActorSizes):
     critic_head_hidden_size: Count = 256
     """The width of each critic's hidden layers."""
     critic_head_layer_num: Natural = 1
@@ -31,9 +34,9 @@ class QActorCriticConfig(ModelConfig):
 class Actor(nn.Module):
     """obs → (B, outputs). `model` is the user's own encoder."""
 
-    def __init__(self, inputs: Inputs, outputs: int, cfg: QActorCriticConfig, model: nn.Module | None) -> None:
+    def __init__(self, inputs: Inputs, outputs: int, cfg: ActorSizes, model: nn.Module | None) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs, cfg, (), model)
+        self.encoder = make_encoder(inputs.for_actor, cfg, (), model)
         hidden = [cfg.actor_head_hidden_size] * (cfg.actor_head_layer_num + 1)
         self.mlp = MLP([self.encoder.width, *hidden, outputs], cfg.activation)
         for parameter in self.mlp.layers[-1].parameters():
@@ -44,26 +47,46 @@ class Actor(nn.Module):
 
 
 class Critics(nn.Module):
-    """obs and controls → (critics, B); with no controls, obs → (critics, B, choices). They get a copy of `model`."""
+    """obs and controls → (critics, B); with no controls, obs → (critics, B, choices). They get a copy of `model`.
+
+    In a team they do not, since they read more than the actor, and each row's critic also sees its teammates' controls.
+    """
+
+    teammates: Tensor
 
     def __init__(
         self, inputs: Inputs, controls: int, choices: int, cfg: QActorCriticConfig, model: nn.Module | None
     ) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs, cfg, (), copy.deepcopy(model))
+        self.encoder = make_encoder(inputs.for_critic, cfg, (), None if inputs.agents else copy.deepcopy(model))
+        self._agents = inputs.agents
+        self.register_buffer(
+            "teammates", (1 - torch.eye(inputs.agents)).repeat_interleave(controls, 1), persistent=False
+        )
         hidden = [cfg.critic_head_hidden_size] * (cfg.critic_head_layer_num + 1)
-        widths = [self.encoder.width + controls, *hidden, choices or 1]
+        widths = [self.encoder.width + controls * (1 + inputs.agents), *hidden, choices or 1]
         self.members = nn.ModuleList(MLP(widths, cfg.activation) for _ in range(1 + cfg.twin_critic))
 
     def forward(self, obs: Mapping[str, Tensor], control: Tensor | None = None) -> Tensor:
-        x = self.encoder.forward(obs) if control is None else torch.cat([self.encoder.forward(obs), control], 1)
+        """Several controls for each row, (B, N, D), give (critics, B, N)."""
+        x = self.encoder.forward(obs)
+        if control is not None:
+            x = x.repeat_interleave(control.shape[1], 0) if control.ndim == 3 else x
+            x = self._joined(x, control.flatten(0, -2))
         q = torch.stack([member.forward(x) for member in self.members])
-        return q if control is None else q.squeeze(2)
+        return q if control is None else q.view(-1, *control.shape[:-1])
 
     def judge(self, obs: Mapping[str, Tensor], control: Tensor, first_only: bool = False) -> Tensor:
         """The lowest critic's value, or the first's, (B,), with a gradient for `control` alone."""
         with torch.no_grad():
             features = self.encoder.forward(obs)
-        x = torch.cat([features, control], 1)
+        x = self._joined(features, control)
         values = [member.forward(x, frozen=True) for member in list(self.members)[: 1 if first_only else None]]
         return (torch.minimum(*values) if len(values) > 1 else values[0]).squeeze(1)
+
+    def _joined(self, features: Tensor, control: Tensor) -> Tensor:
+        if not self._agents:
+            return torch.cat([features, control], 1)
+        # Detached, so that an agent's reward moves only its own action.
+        others = control.detach().reshape(-1, 1, self.teammates.shape[1]) * self.teammates
+        return torch.cat([features, control, others.flatten(0, 1)], 1)

@@ -50,7 +50,7 @@ class QNetwork(nn.Module):
 
     def __init__(self, inputs: Inputs, choices: int, cfg: QModelConfig, atoms: int, noisy: bool) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs, cfg, _WIDTHS)
+        self.encoder = make_encoder(inputs.for_actor, cfg, _WIDTHS)
         self.head = QHead(self.encoder.width, choices, cfg, atoms, noisy)
         self._one_stream: Any = None if cfg.dueling or atoms or noisy else (self.encoder, self.head.advantage)
 
@@ -67,7 +67,7 @@ class ImplicitQuantileNetwork(nn.Module):
 
     def __init__(self, inputs: Inputs, choices: int, cfg: QModelConfig, cosines: int, model: nn.Module | None) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs, cfg, _WIDTHS, model)
+        self.encoder = make_encoder(inputs.for_actor, cfg, _WIDTHS, model)
         self.embedding = nn.Linear(cosines, self.encoder.width)
         self.head = QHead(self.encoder.width, choices, cfg)
         self.register_buffer("frequencies", math.pi * torch.arange(cosines), persistent=False)
@@ -90,10 +90,14 @@ class RecurrentQNetwork(nn.Module):
 
     def __init__(self, inputs: Inputs, choices: int, cfg: RecurrentQConfig, model: nn.Module | None) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs, cfg, (64, 64), model)
-        self.memory = Memory(self.encoder.width, cfg.lstm_type, cfg.res_link)
+        self.encoder = make_encoder(inputs.for_actor, cfg, (64, 64), model)
+        self.memory = Memory(self.encoder.width, cfg.lstm_type, cfg.res_link, inputs.agents or 1)
         self.head = QHead(self.encoder.width, choices, cfg)
 
     def forward(self, obs: Mapping[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         features, state = self.memory(self.encoder(obs), state)
         return self.head(features), state
+
+    def mixed(self, chosen: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
+        """What is learnt of the chosen actions' values, (rows, heads). A team's network makes one value of them."""
+        return chosen

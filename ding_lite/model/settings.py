@@ -20,6 +20,12 @@ class ModelConfig(Schema):
     """Not needed, since sizes come from the env. If given, it is checked against the env."""
     action_shape: Count | list[Count] | None = None
     """Not needed either, and checked in the same way."""
+    agent_num: Count | None = None
+    """The same, for a team."""
+    agent_obs_shape: Count | list[Count] | None = None
+    """The same, for one agent's `agent_state`."""
+    global_obs_shape: Count | list[Count] | None = None
+    """The same, for one agent's `global_state`."""
 
     @field_validator("activation", mode="before")
     @classmethod

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -18,7 +18,8 @@ from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
 from ding_lite.policy.optimiser import Optimiser
 from ding_lite.policy.reward_scale import RewardScale
-from ding_lite.policy.settings import LrSchedulerConfig, OffPolicyLearnConfig, PolicyConfig
+from ding_lite.policy.settings import LrSchedulerConfig, OfflineConfig, OffPolicyLearnConfig, PolicyConfig
+from ding_lite.policy.team import GLOBAL, OWN, Choose, Team
 from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
@@ -47,12 +48,15 @@ class Policy(nn.Module):
 
     Whatever it keeps in modules and buffers is checkpointed and resumed. Actions are dicts of "choice" and
     "control" (see `Outputs`). A recurrent policy sets `state_size`, reads `state`, and returns "next_state".
+    In a team, all of that is about one agent, and each agent has a row of its own (see `Team`).
     """
 
     Config: ClassVar[type[PolicyConfig]]
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous", "hybrid")
     needs_bounds: ClassVar[bool] = False
     learns_sequences: ClassVar[bool] = False  # `update` then gets (Sequences, weights), not a Batch
+    pools_rewards: ClassVar[bool] = False  # a team learns from the sum, where each agent has its own
+    log_gap: ClassVar[int] = 1000  # the fewest steps between two lines of metrics
     state_size = 0
 
     def __init__(
@@ -66,8 +70,11 @@ class Policy(nn.Module):
             notify("policy.cuda is True, but torch finds no GPU, so this runs on the CPU.")
         self.device = torch.device("cuda" if cfg.cuda and torch.cuda.is_available() else "cpu")
         self._on_cpu = self.device.type == "cpu"
-        self.inputs = self.placed(Inputs(spec.obs, cfg.obs_norm))
-        self.outputs = self.placed(Outputs(spec))
+        team = self.team = Team(spec) if getattr(cfg, "multi_agent", False) else None
+        self.agents = team.agents if team else 1
+        own, sharing = (team.member, (team.agents, team.critics_only)) if team else (spec, ())
+        self.inputs = self.placed(Inputs(own.obs, cfg.obs_norm, *sharing))
+        self.outputs = self.placed(Outputs(own))
         self.reward_scale = RewardScale(cfg.gamma) if cfg.reward_norm else None
         self._check_fit()
         self.build(model)
@@ -98,15 +105,42 @@ class Policy(nn.Module):
         return isinstance(self.cfg.learn, OffPolicyLearnConfig)
 
     @property
+    def env_side(self) -> Team | Outputs:
+        """Turns the actions of `for_envs` into the env's."""
+        return self.team or self.outputs
+
+    @property
+    def env_state_size(self) -> int:
+        return self.state_size * self.agents
+
+    def for_envs(self, choose: Choose) -> Choose:
+        """`act`, `explore` or `random`, with one row for each env."""
+        return partial(self.team.choose, choose) if self.team else choose
+
+    def members(self, obs: Arrays) -> Arrays:
+        return self.team.split(obs) if self.team else obs
+
+    @property
+    def reward_shape(self) -> tuple[int, ...]:
+        return (self.agents,) if self.team and not self.pools_rewards else ()
+
+    @property
     def is_heavy(self) -> bool:
         """Whether its arithmetic is large enough to gain from several threads."""
-        width = getattr(self.cfg.model, "critic_head_hidden_size", 0) if self.off_policy else 0
+        width = getattr(self.cfg.model, "critic_head_hidden_size", 0) if hasattr(self, "critic") else 0
         return bool(self.inputs.images) or (width >= 256 and self.cfg.learn.batch_size >= 256)
 
-    def example_action(self, obs: Arrays) -> Arrays:
-        """The shapes and dtypes of what is stored for each step."""
+    def example_rollout(self) -> Rollout:
+        """One row, of the shapes and dtypes that a collector gives."""
+        obs, flag = self.spec.obs.zeros(1), np.zeros(1, bool)
+        action = {key: np.tile(array, self.agents) for key, array in self.example_action().items()}
+        reward = np.zeros((1, *self.reward_shape), np.float32)
+        return Rollout(obs, action, reward, flag, obs, np.zeros(1, np.int64), flag, flag)
+
+    def example_action(self) -> Arrays:
+        """What `explore` gives for one row."""
         state = {"state": np.zeros((1, self.state_size), np.float32)} if self.state_size else {}
-        return self.outputs.random(np.random.default_rng(0), obs) | state
+        return self.outputs.random(np.random.default_rng(0), self.inputs.layout.zeros(1)) | state
 
     def exploration_metrics(self) -> dict[str, float]:
         eps = getattr(getattr(self.cfg, "other", None), "eps", None)
@@ -124,6 +158,7 @@ class Policy(nn.Module):
 
     def observe(self, rollout: Rollout) -> None:
         """Let the normalisers see new data."""
+        rollout = self.team.members_of(rollout) if self.team else rollout
         self.inputs.observe(rollout.obs)
         if self.reward_scale:
             self.reward_scale.observe(rollout)
@@ -139,7 +174,11 @@ class Policy(nn.Module):
 
     def noise(self, shape: Sequence[int]) -> Tensor:
         """Standard normal values from the policy's own stream, which envs in this process cannot disturb."""
-        return self.tensor(self.rng.standard_normal(tuple(shape), np.float32))
+        return self.tensor(self.drawn(self.rng.standard_normal, shape))
+
+    def drawn(self, draw: Callable[..., np.ndarray], shape: Sequence[int]) -> np.ndarray:
+        """`draw`, a method of `rng`, for a batch's rows."""
+        return draw(tuple(shape), np.float32)
 
     def tensors(self, arrays: Mapping[str, np.ndarray]) -> Tensors:
         return {key: self.tensor(array) for key, array in arrays.items()}
@@ -168,7 +207,14 @@ class Policy(nn.Module):
     def _check_fit(self) -> None:
         cfg, outputs = self.cfg, self.outputs
         if not self.can_make(outputs):
-            able = [name for name in POLICY_REGISTRY.query() if POLICY_REGISTRY.get(name).can_make(outputs)]
+            offline = isinstance(cfg, OfflineConfig)
+            able = [
+                name
+                for name in POLICY_REGISTRY.query()
+                if (other := POLICY_REGISTRY.get(name)).can_make(outputs)
+                and issubclass(other.Config, OfflineConfig) == offline
+                and ("multi_agent" in other.Config.model_fields if self.team else not other.pools_rewards)
+            ]
             kinds = "bounded " * self.needs_bounds + " or ".join(self.action_kinds)
             raise ConfigError(
                 f"{cfg.type} needs {kinds} actions, but the env takes {self.spec.action}. "
@@ -176,12 +222,19 @@ class Policy(nn.Module):
             )
         shapes = list(self.inputs.shapes.values())
         obs_shape = list(shapes[0]) if len(shapes) == 1 else [sum(map(math.prod, shapes))]
+        own, shared = (list(self.inputs.shapes.get(key, ["absent"])) for key in (OWN, GLOBAL))
         facts: dict[str, tuple[Any, list[Any]]] = {
-            "model.obs_shape": (cfg.model.obs_shape, obs_shape or [1]),
+            "model.obs_shape": (cfg.model.obs_shape, own if self.team else obs_shape or [1]),
+            "model.agent_num": (cfg.model.agent_num, [self.agents]),
+            "model.agent_obs_shape": (cfg.model.agent_obs_shape, own),
+            "model.global_obs_shape": (cfg.model.global_obs_shape, shared),
             "model.action_shape": (cfg.model.action_shape, outputs.sizes or [outputs.controls]),
             "model.action_space": (getattr(cfg.model, "action_space", None), [outputs.kind]),
             "action_space": (getattr(cfg, "action_space", None), [outputs.kind]),
         }
+        if self.spec.obs.agents and GLOBAL in self.inputs.shapes and not self.team:
+            advice = "policy.multi_agent=True, with ppo, discrete_sac, sac, ddpg or td3, or use qmix"
+            notify(f"This env looks like a team, but one agent will play all of it. To train a team, set {advice}.")
         for key, (given, real) in facts.items():
             if given is not None and (given if isinstance(given, list) else [given]) != real:
                 raise ConfigError(

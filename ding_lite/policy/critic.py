@@ -6,16 +6,15 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Fraction
-from ding_lite.model.q_actor_critic import Critics
+from ding_lite.model.q_actor_critic import Critics, QActorCriticConfig
 from ding_lite.policy.base import Batch, Metrics, Policy
 from ding_lite.policy.optimiser import Target
-from ding_lite.policy.settings import OffPolicyLearnConfig
+from ding_lite.policy.settings import LearnConfig, OfflineConfig
 from ding_lite.rl_utils.losses import td_target, weighted_mean
 
 
-class CriticLearnConfig(OffPolicyLearnConfig):
+class CriticLearnConfig(LearnConfig):
     batch_size: Count = 256
-    update_per_collect: Count = 8
     discount_factor: Fraction = 0.99
     """γ."""
     target_theta: Annotated[float, Field(gt=0, le=1)] = 0.005
@@ -29,12 +28,22 @@ class CriticLearner(nn.Module):
         self.optimiser = policy.adam(network.parameters(), learning_rate)
         self.target = Target(network, self.optimiser)
 
-    def step(self, q: Tensor, next_value: Tensor, batch: Batch) -> Metrics:
+    def step(self, q: Tensor, next_value: Tensor, batch: Batch, penalty: Tensor | None = None) -> Metrics:
         """Move each critic's `q`, (critics, B, ...), towards r + γ·`next_value`, (B, ...)."""
         shape = (-1,) + (1,) * (next_value.ndim - 1)
         target = td_target(batch.reward.view(shape), batch.discount.view(shape), next_value)
         error = q - target
         loss = weighted_mean((error * error).sum(0), batch.weight)
-        metrics = self.optimiser.step(loss, critic_loss=loss)
+        if penalty is None:
+            metrics = self.optimiser.step(loss, critic_loss=loss)
+        else:
+            metrics = self.optimiser.step(loss + penalty, critic_loss=loss, penalty=penalty)
         self.target.follow(self._theta)
         return metrics | {"target_q": target, "priority": error.detach().abs().mean(0)}
+
+
+class OfflineCriticConfig(OfflineConfig):
+    nstep: Count = 1
+    """Rewards summed before the target bootstraps."""
+    reward_norm: bool = True
+    model: QActorCriticConfig = QActorCriticConfig(actor_head_hidden_size=128, critic_head_hidden_size=128)

@@ -27,9 +27,11 @@ class _Graph(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         policy = self.policy
-        obs = policy.inputs(dict(zip(policy.spec.obs.fields, tensors)))
-        action = policy.greedy(obs, tensors[-1] if policy.state_size else None)
-        fields = policy.outputs.decode(action, torch.tensor)
+        obs, team = dict(zip(policy.spec.obs.fields, tensors)), policy.team
+        state = tensors[-1].reshape(-1, policy.state_size) if policy.state_size else None
+        action = policy.greedy(policy.inputs(team.split(obs, torch.tensor) if team else obs), state)
+        action = team.joined(action) if team else action
+        fields = policy.env_side.decode(action, torch.tensor)
         return (*fields.values(), *([action["next_state"]] if policy.state_size else []))
 
 
@@ -93,7 +95,7 @@ def _examples(policy: Policy, rows: int) -> Arrays:
             values = rng.standard_normal(shape)
         feeds[key if key == "obs" else f"obs/{key}"] = values.astype(field.dtype)
     if policy.state_size:
-        feeds["state"] = rng.uniform(-1, 1, (rows, policy.state_size)).astype(np.float32)
+        feeds["state"] = rng.uniform(-1, 1, (rows, policy.env_state_size)).astype(np.float32)
     return feeds
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ding_lite.config.schema import Count, Fraction, NonNegative, Positive, Schema
-from ding_lite.envs.layout import Arrays
 from ding_lite.model.actor_critic import ActorCriticConfig
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.policy_gradient import GradientConfig, GradientLearnConfig, PolicyGradient
@@ -53,10 +52,6 @@ class IMPALAConfig(GradientConfig):
 class IMPALAPolicy(PolicyGradient):
     Config = IMPALAConfig
     learns_sequences = True
-
-    def example_action(self, obs: Arrays) -> Arrays:
-        size = self.outputs.choices + 2 * self.outputs.controls
-        return super().example_action(obs) | {"output": np.zeros((1, size), np.float32)}
 
     def update(self, batch: Any) -> Metrics:
         (sequences, _), learn = batch, self.cfg.learn

@@ -86,6 +86,10 @@ class PolicyGradient(Policy):
         self.returns = RunningMoments()
         self._shortcut = None if self.state_size else shortcut(self.inputs, self.network.encoder, self.network.actor)
 
+    def example_action(self) -> Arrays:
+        size = self.outputs.choices + 2 * self.outputs.controls
+        return super().example_action() | {"output": np.zeros((1, size), np.float32)}
+
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         output, _, state = self.network.forward(obs, state, with_value=False)
         return self.outputs.distribution(output, obs).mode() | ({} if state is None else {"next_state": state})
@@ -130,7 +134,7 @@ class PolicyGradient(Policy):
         log_prob = self.outputs.distribution(output, masks).log_prob(self.tensors(action))
         table = np.stack([log_prob.cpu().numpy(), *columns], dtype=np.float32)
         units = self.rng.permutation(rollout.sequences(learn.sequence_len if self.state_size else 1))
-        for unit in np.array_split(units, min(len(units), -(-len(rollout) // learn.batch_size))):
+        for unit in np.array_split(units, min(len(units), -(-len(rollout) // (learn.batch_size * self.agents)))):
             padded, first, real = unit.ravel(), None, None
             rows = padded[padded >= 0]
             if state is not None:

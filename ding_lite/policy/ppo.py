@@ -1,6 +1,9 @@
-"""PPO (Schulman et al. 2017) with generalised advantage estimation."""
+"""PPO (Schulman et al. 2017) with generalised advantage estimation. For a team it is MAPPO (Yu et al. 2022)."""
 
 from collections.abc import Iterator
+from typing import Self
+
+from pydantic import model_validator
 
 from ding_lite.config.schema import Count, Positive
 from ding_lite.data.rollout import Rollout
@@ -13,6 +16,7 @@ from ding_lite.policy.policy_gradient import (
     Minibatch,
     PolicyGradient,
 )
+from ding_lite.policy.settings import TeamOption
 from ding_lite.rl_utils.losses import clipped_surrogate, clipped_value_error
 
 
@@ -28,12 +32,18 @@ class PPOLearnConfig(AdvantageLearnConfig):
     """Orthogonal first weights, with a nearly uniform first policy."""
 
 
-class PPOConfig(GradientConfig):
+class PPOConfig(GradientConfig, TeamOption):
     recompute_adv: bool = False
     """Estimate advantages again before each epoch."""
     model: ActorCriticConfig = ActorCriticConfig()
     learn: PPOLearnConfig = PPOLearnConfig()
     collect: AdvantageCollectConfig = AdvantageCollectConfig(n_sample=1024)
+
+    @model_validator(mode="after")
+    def _critics_see_more(self) -> Self:
+        if self.multi_agent and self.model.share_encoder:
+            raise ValueError("a team's critic reads more than its actors, so model.share_encoder cannot be True")
+        return self
 
 
 class PPOPolicy(PolicyGradient):

@@ -77,7 +77,7 @@ class QLearning(Policy):
         if self._noisy:
             raise ConfigError("policy.noisy_net works on the built-in network only. With model=, set it to False.")
         returns = {"atoms": (choices, self.atoms)} if self.atoms else {"Q-values": (choices,)}
-        return CustomNetwork(model, self.inputs, returns)
+        return CustomNetwork(model, self.inputs.for_actor, returns)
 
     def table(self, network: nn.Module, obs: Tensors, noisy: bool = True) -> Tensor:
         """(B, K, N), or (B, K, N, atoms)."""

@@ -70,30 +70,29 @@ class R2D2Policy(QLearning):
 
     def update(self, batch: Any) -> Metrics:
         (sequences, weight), cfg = batch, self.cfg
-        obs, rows = self.prepared(sequences.obs), self.tensor(sequences.rows)
+        obs, rows = self.prepared(self.members(sequences.obs)), self.tensor(sequences.rows)
         q = self._unrolled(self.q, sequences, obs)
         columns = self.scaled(sequences.reward), sequences.terminated, sequences.successor
         reward, discount, last = map(self.tensor, nstep_return(sequences.rows, *columns, cfg.gamma, cfg.nstep))
         with torch.no_grad():
             target_q = self._unrolled(self.target, sequences, obs)
-            following = pick(target_q, self.best(q if cfg.learn.double_q else target_q, obs))[last + 1]
+            best = self.best(q if cfg.learn.double_q else target_q, obs)
+            following = self.target.network.mixed(pick(target_q, best), obs)[last + 1]  # type: ignore[operator]
             rescaled = cfg.learn.value_rescale
             target = td_target(
                 reward[:, None], discount[:, None], unsquashed_value(following) if rescaled else following
             )
-        error = pick(q, self.tensor(sequences.action["choice"]))[rows] - (
-            squashed_value(target) if rescaled else target
-        )
-        by_sequence = (
-            error.new_zeros(len(q)).index_put_((rows,), error.detach().abs().mean(1)).view(sequences.count, -1)
-        )
+        taken = self.q.mixed(pick(q, self.tensor(sequences.action["choice"]).view(len(q), -1)), obs)
+        error = taken[rows] - (squashed_value(target) if rescaled else target)
+        errors = error.new_zeros(len(taken)).index_put_((rows,), error.detach().abs().mean(1))
+        by_sequence = errors.view(sequences.count, -1)
         owner = rows // by_sequence.shape[1]
         mean = by_sequence.sum(1) / owner.bincount()
         priority = mean.lerp(by_sequence.amax(1), _WORST_STEP_SHARE)
         return self.descend(error.square(), None if weight is None else weight[owner], priority)
 
     def _unrolled(self, network: nn.Module, sequences: Sequences, obs: Tensors) -> Tensor:
-        state = self.tensor(sequences.first_state)
+        state = self.tensor(sequences.first_state).view(-1, self.state_size)
         if sequences.lead_in is not None and sequences.lead_in_state is not None:
             with torch.no_grad():
                 _, warm = network(self.prepared(sequences.lead_in), self.tensor(sequences.lead_in_state))

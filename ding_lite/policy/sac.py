@@ -1,24 +1,25 @@
 """SAC (Haarnoja et al. 2018), with its temperature tuned to a target entropy."""
 
 import math
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Positive
+from ding_lite.config.schema import Count, Positive
 from ding_lite.envs.layout import Arrays
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import Actor, Critics, QActorCriticConfig
 from ding_lite.policy.base import Batch, Metrics, Policy
 from ding_lite.policy.critic import CriticLearnConfig, CriticLearner
-from ding_lite.policy.settings import CollectConfig, OffPolicyConfig
+from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
 from ding_lite.rl_utils.distributions import squashed_gaussian
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 
 
-class SACLearnConfig(CriticLearnConfig):
+class SoftLearnConfig(CriticLearnConfig):
     learning_rate_q: Positive = 1e-3
     """Adam's step size for the critics."""
     learning_rate_policy: Positive = 1e-3
@@ -34,7 +35,11 @@ class SACLearnConfig(CriticLearnConfig):
     allow."""
 
 
-class SACConfig(OffPolicyConfig):
+class SACLearnConfig(SoftLearnConfig, OffPolicyLearnConfig):
+    update_per_collect: Count = 8
+
+
+class SACConfig(OffPolicyConfig, TeamOption):
     reward_norm: bool = True
     model: QActorCriticConfig = QActorCriticConfig()
     learn: SACLearnConfig = SACLearnConfig()
@@ -63,8 +68,8 @@ class Temperature(nn.Module):
 
 class SACPolicy(Policy):
     Config = SACConfig
-    cfg: SACConfig
-    action_kinds = ("continuous",)
+    cfg: Any
+    action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     needs_bounds = True
 
     def build(self, model: nn.Module | None) -> None:
@@ -80,20 +85,26 @@ class SACPolicy(Policy):
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         with torch.inference_mode():
-            return {"control": self._sample(self.prepared(obs))[0].cpu().numpy()}
+            return {"control": self.sample(self.prepared(obs))[0].cpu().numpy()}
 
     def update(self, batch: Batch) -> Metrics:
-        critic, alpha, target_entropy = self.critic, self.temperature.alpha, self.cfg.learn.target_entropy
+        critic, alpha = self.critic, self.temperature.alpha
         with torch.no_grad():
-            control, log_prob = self._sample(batch.next_obs)
+            control, log_prob = self.sample(batch.next_obs)
             next_value = critic.target(batch.next_obs, control).amin(0) - alpha * log_prob
         metrics = critic.step(critic.network(batch.obs, batch.action["control"]), next_value, batch)
-        control, log_prob = self._sample(batch.obs)
+        return metrics | self.improve_actor(batch)
+
+    def improve_actor(self, batch: Batch) -> Metrics:
+        critic, alpha, target_entropy = self.critic, self.temperature.alpha, self.cfg.learn.target_entropy
+        control, log_prob = self.sample(batch.obs)
         actor_loss = (alpha * log_prob - critic.network.judge(batch.obs, control)).mean()
-        metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
+        metrics = self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
         target_entropy = -self.outputs.controls if target_entropy is None else target_entropy
         return metrics | self.temperature.step(-log_prob.detach().mean(), target_entropy)
 
-    def _sample(self, obs: Tensors) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.actor(obs).chunk(2, 1)
+    def sample(self, obs: Tensors, tries: int = 0) -> tuple[Tensor, Tensor]:
+        """Controls, (B, D) or (B, tries, D), and their log-probabilities."""
+        output = self.actor(obs)
+        mean, log_std = (output[:, None].expand(-1, tries, -1) if tries else output).chunk(2, -1)
         return squashed_gaussian(mean, log_std.clamp(*_LOG_STD_RANGE), self.noise(mean.shape))

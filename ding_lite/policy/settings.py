@@ -1,8 +1,9 @@
 """The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
 
+import os
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ding_lite.config.schema import Count, Fraction, Natural, NonNegative, Positive, Schema
 from ding_lite.model.settings import ModelConfig
@@ -32,7 +33,7 @@ class LrSchedulerConfig(Schema):
 
 class LearnConfig(Schema):
     batch_size: Count = 64
-    """Samples in one gradient step. A sample is a transition, or for `r2d2` and `impala` a sequence."""
+    """Samples in one gradient step. A sample is a transition, or for `r2d2`, `impala` and `qmix` a sequence."""
     lr_scheduler: LrSchedulerConfig | None = None
     """Decays every learning rate; `dict(type="linear")` is enough."""
     grad_clip_value: Positive | None = 10.0
@@ -82,13 +83,18 @@ class PolicyConfig(Schema):
     @property
     def gamma(self) -> float:
         """The discount factor, which DI-engine's configs keep in a different section for each family."""
-        (section,) = (part for part in (self, self.learn, self.collect) if hasattr(part, "discount_factor"))
-        return section.discount_factor
+        parts = self, self.learn, self.collect
+        return next((part.discount_factor for part in parts if hasattr(part, "discount_factor")), 1.0)
 
     @property
     def sample_steps(self) -> int:
         """The env steps in one sample."""
         return 1
+
+
+class TeamOption(Schema):
+    multi_agent: bool = False
+    """Train a team whose agents each act on their own observation. A sample is then one step of the whole team."""
 
 
 class OffPolicyLearnConfig(LearnConfig):
@@ -149,6 +155,29 @@ class OffPolicyConfig(PolicyConfig):
     def _options_agree(self) -> Self:
         if self.priority_IS_weight and not self.priority:
             raise ValueError("priority_IS_weight=True needs priority=True")
+        if self.other.replay_buffer.her and getattr(self, "multi_agent", False):
+            raise ValueError("other.replay_buffer.her does not work for a team")
         if self.other.replay_buffer.her and self.nstep > 1:
             raise ValueError(f"other.replay_buffer.her relabels single steps, so nstep must be 1, not {self.nstep}")
         return self
+
+
+class DatasetConfig(Schema):
+    data_path: str = Field(min_length=1)
+    """The recorded data: a `.npz` or HDF5 file, or a Minari dataset's folder or id."""
+
+    @field_validator("data_path", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+class OfflineLearnConfig(LearnConfig):
+    batch_size: Count = 256
+    train_epoch: Count | None = None
+    """Stop after as many samples as this many passes over the data. With no limit, 20,000 gradient steps."""
+
+
+class OfflineConfig(PolicyConfig):
+    learn: OfflineLearnConfig = OfflineLearnConfig()
+    collect: DatasetConfig = Field({}, validate_default=True)  # type: ignore[assignment]

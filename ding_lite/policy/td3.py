@@ -1,4 +1,9 @@
-"""TD3 (Fujimoto et al. 2018), and DDPG (Lillicrap et al. 2016), which is TD3 without its three additions."""
+"""TD3 (Fujimoto et al. 2018), and DDPG (Lillicrap et al. 2016), which is TD3 without its three additions.
+
+For a team they are MADDPG (Lowe et al. 2017), with shared weights.
+"""
+
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +16,7 @@ from ding_lite.model.q_actor_critic import Actor, Critics, QActorCriticConfig
 from ding_lite.policy.base import Batch, Metrics, Policy
 from ding_lite.policy.critic import CriticLearnConfig, CriticLearner
 from ding_lite.policy.optimiser import Target
-from ding_lite.policy.settings import CollectConfig, OffPolicyConfig
+from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
 
 
 class NoiseRange(Schema):
@@ -21,7 +26,7 @@ class NoiseRange(Schema):
     """The highest."""
 
 
-class TD3LearnConfig(CriticLearnConfig):
+class DelayedLearnConfig(CriticLearnConfig):
     learning_rate_actor: Positive = 1e-3
     """Adam's step size for the actor."""
     learning_rate_critic: Positive = 1e-3
@@ -35,13 +40,17 @@ class TD3LearnConfig(CriticLearnConfig):
     noise_range: NoiseRange = NoiseRange()
 
 
+class TD3LearnConfig(DelayedLearnConfig, OffPolicyLearnConfig):
+    update_per_collect: Count = 8
+
+
 class TD3CollectConfig(CollectConfig):
     n_sample: Count = 16
     noise_sigma: NonNegative = 0.1
     """The deviation of the exploration noise."""
 
 
-class TD3Config(OffPolicyConfig):
+class TD3Config(OffPolicyConfig, TeamOption):
     reward_norm: bool = True
     model: QActorCriticConfig = QActorCriticConfig()
     learn: TD3LearnConfig = TD3LearnConfig()
@@ -55,7 +64,7 @@ class DDPGConfig(TD3Config):
 
 class TD3Policy(Policy):
     Config = TD3Config
-    cfg: TD3Config
+    cfg: Any
     action_kinds = ("continuous",)
     needs_bounds = True
 
@@ -87,10 +96,14 @@ class TD3Policy(Policy):
             next_value = critic.target(batch.next_obs, control).amin(0)
         metrics = critic.step(critic.network(batch.obs, batch.action["control"]), next_value, batch)
         if self.clock.train_iter % learn.actor_update_freq == 0:
-            actor_loss = -critic.network.judge(batch.obs, self.actor(batch.obs).tanh(), first_only=True).mean()
+            control = self.actor(batch.obs).tanh()
+            actor_loss = self.actor_loss(critic.network.judge(batch.obs, control, first_only=True), control, batch)
             metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
         self.target_actor.follow(learn.target_theta)
         return metrics
+
+    def actor_loss(self, q: Tensor, control: Tensor, batch: Batch) -> Tensor:
+        return -q.mean()
 
 
 class DDPGPolicy(TD3Policy):

@@ -42,13 +42,13 @@ class TrainedPolicy:
             raise ValueError(f"predict: {breach}".replace("earlier observations", "those in training")) from None
         rows = len(next(iter(arrays.values())))
         if policy.state_size and self._state is None:
-            self._state = np.zeros((rows, policy.state_size), np.float32)
+            self._state = np.zeros((rows, policy.env_state_size), np.float32)
         if self._state is not None and len(self._state) != rows:
             raise ValueError(f"predict: the memory is for {len(self._state)} envs, not {rows}. Call reset() first.")
-        action = policy.act(arrays, self._state)
+        action = policy.for_envs(policy.act)(arrays, self._state)
         self._state = action.get("next_state")
         layout = policy.spec.action
-        columns = {key: array.astype(layout.fields[key].dtype) for key, array in policy.outputs.decode(action).items()}
+        columns = {key: array.astype(layout.fields[key].dtype) for key, array in policy.env_side.decode(action).items()}
         return layout.per_env(columns)[0] if single else nest(layout.tree, columns.__getitem__)
 
     def reset(self, rows: Any = None) -> None:
@@ -78,7 +78,7 @@ class TrainedPolicy:
             obs_writer(layout, arrays, rows=(rows,))(obs, slice(None))
         for _, breach in non_finite_rows(layout, arrays):
             raise breach
-        if self._policy.outputs.masked and self._policy.outputs.has_no_choice(arrays).any():
+        if self._policy.outputs.masked and self._policy.env_side.has_no_choice(arrays).any():
             raise Breach("obs['action_mask'] allows no action.")
         return arrays, rows is None
 

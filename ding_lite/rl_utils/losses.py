@@ -32,6 +32,16 @@ def clipped_value_error(value: Tensor, old_value: Tensor, target: Tensor, clip: 
     return torch.nn.functional.huber_loss(value, target, delta=_QUADRATIC_THROUGHOUT)
 
 
+def expectile_loss(error: Tensor, tau: float) -> Tensor:
+    """|τ − 1[u < 0]|·u² for each u = target − estimate. Kostrikov et al. 2022, eq. 5."""
+    return torch.where(error < 0, 1 - tau, tau) * error.square()
+
+
+def conservative_gap(proposed: Tensor, log_density: Tensor | float, recorded: Tensor) -> Tensor:
+    """log Σₐ exp(Q(a))/density(a) − Q(recorded a), for `proposed` values (..., N). Kumar et al. 2020, eq. 4."""
+    return (proposed - log_density).logsumexp(-1) - recorded
+
+
 def project_onto_atoms(probability: Tensor, position: Tensor, v_min: float, v_max: float) -> Tensor:
     """Share the mass at each `position` between the two nearest of N evenly spaced atoms, all of shape (..., N).
 

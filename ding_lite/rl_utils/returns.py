@@ -33,13 +33,16 @@ def gae(
 def nstep_return(
     rows: np.ndarray, reward: np.ndarray, terminated: np.ndarray, successor: np.ndarray, gamma: float, nstep: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each of `rows`: Σ γᵏ·rₖ over up to `nstep` steps, the discount of what follows, and the last row reached."""
+    """For each of `rows`: Σ γᵏ·rₖ over up to `nstep` steps, the discount of what follows, and the last row reached.
+
+    A team's `reward` has a column for each agent.
+    """
     total, discount, last = reward[rows], np.full(rows.shape, gamma, np.float32), rows
     for _ in range(nstep - 1):
         following = successor[last]
         goes_on = following >= 0
         last = np.where(goes_on, following, last)
-        total = total + goes_on * discount * reward[last]
+        total = total + (goes_on * discount * reward[last].T).T
         discount = np.where(goes_on, discount * np.float32(gamma), discount)
     return total, discount * ~terminated[last], last
 

@@ -15,6 +15,11 @@ class Clock:
     max_train_iter: int | None = None
 
     @property
+    def steps(self) -> int:
+        """What curves are drawn against: env steps, or gradient steps in a run that takes none."""
+        return self.env_step or self.train_iter
+
+    @property
     def fraction(self) -> float | None:
         """The share of the run that is done, by whichever limit is nearer; None if there is no limit."""
         pairs = (self.env_step, self.max_env_step), (self.train_iter, self.max_train_iter)

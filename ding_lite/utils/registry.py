@@ -60,21 +60,32 @@ def _origin(entry: Any) -> str:
     return f"{entry.__module__}:{entry.__qualname__}" if hasattr(entry, "__qualname__") else repr(entry)
 
 
-ENV_REGISTRY = Registry("env", atari="dizoo.atari:AtariEnv", trading="dizoo.trading.env:TradingEnv")
+ENV_REGISTRY = Registry(
+    "env",
+    atari="dizoo.atari:AtariEnv",
+    petting_zoo="dizoo.petting_zoo:PettingZooEnv",
+    portfolio="dizoo.trading.portfolio:PortfolioEnv",
+    trading="dizoo.trading.env:TradingEnv",
+)
 POLICY_REGISTRY = Registry(
     "policy",
     a2c="ding_lite.policy.a2c:A2CPolicy",
+    bc="ding_lite.policy.bc:BCPolicy",
     c51="ding_lite.policy.c51:C51Policy",
+    cql="ding_lite.policy.cql:CQLPolicy",
     ddpg="ding_lite.policy.td3:DDPGPolicy",
     discrete_sac="ding_lite.policy.discrete_sac:DiscreteSACPolicy",
     dqn="ding_lite.policy.dqn:DQNPolicy",
     impala="ding_lite.policy.impala:IMPALAPolicy",
+    iql="ding_lite.policy.iql:IQLPolicy",
     iqn="ding_lite.policy.iqn:IQNPolicy",
     pg="ding_lite.policy.pg:PGPolicy",
     ppo="ding_lite.policy.ppo:PPOPolicy",
+    qmix="ding_lite.policy.qmix:QMIXPolicy",
     qrdqn="ding_lite.policy.qrdqn:QRDQNPolicy",
     r2d2="ding_lite.policy.r2d2:R2D2Policy",
     rainbow="ding_lite.policy.c51:RainbowPolicy",
     sac="ding_lite.policy.sac:SACPolicy",
     td3="ding_lite.policy.td3:TD3Policy",
+    td3_bc="ding_lite.policy.td3_bc:TD3BCPolicy",
 )

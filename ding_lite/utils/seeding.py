@@ -17,6 +17,7 @@ class Stream(IntEnum):
     POLICY = 2
     BUFFER = 3
     GLOBAL = 4
+    RECORDING = 5
 
 
 def derive_seed(seed: int, *path: int) -> int:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import inf
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ding_lite.envs.layout import Arrays
 from ding_lite.envs.manager import EnvManager
 from ding_lite.envs.validator import read_number
 from ding_lite.policy.base import Policy
+from ding_lite.policy.team import Choose
 from ding_lite.utils.errors import brief
 from ding_lite.utils.notices import notify
 
@@ -22,31 +23,47 @@ _MOST_DISCARDED_IN_A_ROW = 1000
 _Sent = tuple[np.ndarray, Arrays, Arrays]  # env ids, their observations, and the actions sent for them
 
 
-class Collector:
-    """Episodes run on from one `collect` to the next. `info_keys` are the infos to average."""
+class Collecting(Protocol):
+    """What the loop and its journal ask of a collector, or of several."""
 
-    def __init__(self, manager: EnvManager, policy: Policy, info_keys: Sequence[str] = ()) -> None:
+    rows: int
+    """Of the collection under way."""
+
+    def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout: ...
+
+    def metrics(self) -> dict[str, float]: ...
+
+    def totals(self) -> dict[str, float]: ...
+
+    def unseen_info_keys(self) -> list[str]: ...
+
+
+class Collector:
+    """Episodes run on from one `collect` to the next. `info_keys` are the infos to average.
+
+    `choose` takes the place of the policy's exploring.
+    """
+
+    def __init__(
+        self, manager: EnvManager, policy: Policy, info_keys: Sequence[str] = (), choose: Choose | None = None
+    ) -> None:
+        self._choose = choose or policy.explore
         self._manager, self._policy, self._info_keys = manager, policy, info_keys
         self._env_id, self._obs = np.array(manager.ready_obs_id), manager.ready_arrays()
         check_masks(manager, policy, self._env_id, self._obs)
-        self._state = np.zeros((manager.env_num, policy.state_size), np.float32) if policy.state_size else None
+        self._state = np.zeros((manager.env_num, policy.env_state_size), np.float32) if policy.state_size else None
         self._starts_episode = np.ones(manager.env_num, bool)
         self._unanswered: list[_Sent] = []  # an async manager may still owe their steps
         self._samples: defaultdict[str, list[float]] = defaultdict(list)
         self._seen_keys: set[str] = set()
-        self.rows = 0
-        """Of the collection under way."""
-        self.episodes = 0
+        self.rows = self.episodes = 0
         self.acting_seconds = self.env_seconds = 0.0
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         """Whole steps of the envs, until there are `n_sample` transitions or `n_episode` episodes have ended."""
         policy, step_batch = self._policy, self._manager.step_batch
-        act, for_env, masked = (
-            policy.random if random else policy.explore,
-            policy.outputs.for_env,
-            policy.outputs.masked,
-        )
+        act = policy.for_envs(policy.random if random else self._choose)
+        for_env, masked = policy.env_side.for_env, policy.outputs.masked
         sent, batches, fruitless = self._unanswered, list[StepBatch](), 0
         last_episode = self.episodes + n_episode
         while self.rows < n_sample and self.episodes < last_episode:
@@ -80,8 +97,13 @@ class Collector:
         samples, self._samples = self._samples, defaultdict(list)
         return {name: float(np.mean(values)) for name, values in samples.items()}
 
+    def totals(self) -> dict[str, float]:
+        """Sums since the start."""
+        counts = {"collect/episodes": self.episodes, "env/restarts": self._manager.restarts}
+        return counts | {"time/envs": self.env_seconds, "time/acting": self.acting_seconds}
+
     def unseen_info_keys(self) -> list[str]:
-        return [key for key in self._info_keys if key not in self._seen_keys]
+        return [key for key in self._info_keys if self.env_seconds and key not in self._seen_keys]
 
     def _note_endings(self, batch: StepBatch) -> int:
         for episode in batch.episodes:
@@ -115,7 +137,7 @@ class Collector:
         """Pair each row received with the observation and action that were sent for it."""
         sent_id = np.concatenate([part[0] for part in sent])
         obs, action = concatenate([part[1] for part in sent]), concatenate([part[2] for part in sent])
-        got = concatenate([_columns(batch) for batch in batches])
+        got = concatenate([_columns(batch, self._policy.reward_shape) for batch in batches])
         next_obs, env_id = concatenate([batch.flat_final_obs for batch in batches]), got["env_id"]
         self._unanswered = []
         if self._manager.kind == "async_subprocess":
@@ -128,12 +150,11 @@ class Collector:
         self._starts_episode[env_id] = breaks
         if not got["valid"].all():
             obs, action, next_obs, got = (take(x, np.flatnonzero(got["valid"])) for x in (obs, action, next_obs, got))
-        terminated = got["terminated"] & (not self._policy.cfg.learn.ignore_done)
         return Rollout(
             obs,
             action,
             got["reward"],
-            terminated,
+            got["terminated"],
             next_obs,
             got["env_id"],
             got["first"],
@@ -143,14 +164,18 @@ class Collector:
 
 def check_masks(manager: EnvManager, policy: Policy, env_ids: np.ndarray, obs: Arrays, over: Any = False) -> None:
     """Every observation must leave a choice, except an episode's last: the rows `over`."""
-    if policy.outputs.masked and (stuck := policy.outputs.has_no_choice(obs) & ~np.asarray(over)).any():
+    if policy.outputs.masked and (stuck := policy.env_side.has_no_choice(obs) & ~np.asarray(over)).any():
         env_id = int(env_ids[stuck][0])
         who = f"env {env_id} ({manager.description.name})"
         raise EnvError(f"{who}: obs['action_mask'] allows no action, though the episode is not over.", env_id)
 
 
-def _columns(batch: StepBatch) -> Arrays:
-    return {name: getattr(batch, name) for name in ("env_id", "reward", "terminated", "truncated", "valid")}
+def _columns(batch: StepBatch, reward_shape: tuple[int, ...]) -> Arrays:
+    columns = {name: getattr(batch, name) for name in ("env_id", "reward", "terminated", "truncated", "valid")}
+    if reward_shape:
+        own = batch.agent_reward
+        columns["reward"] = np.tile(batch.reward[:, None], reward_shape) if own is None else own
+    return columns
 
 
 def _match(sent_id: np.ndarray, received_id: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

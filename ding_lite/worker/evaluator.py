@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,7 @@ def evaluation_seeds(seed: int, episodes: int) -> list[int]:
 class Evaluation:
     scores: list[float]
     lengths: list[int]
+    more: dict[str, float] = field(default_factory=dict)  # further metrics
 
     @property
     def mean(self) -> float:
@@ -35,7 +38,28 @@ class Evaluation:
             "eval/return_mean": self.mean,
             "eval/return_std": float(np.std(self.scores)),
             "eval/length_mean": float(np.mean(self.lengths)),
-        }
+        } | self.more
+
+
+class Examiner:
+    """How the loop has its policy evaluated: here and now. A subclass may take its time, while training goes on."""
+
+    lags = False
+
+    def __init__(self, evaluator: Any) -> None:
+        self._evaluator, self._seconds = evaluator, 0.0
+
+    def begin(self) -> None:
+        """Evaluate the weights as they are now."""
+
+    def result(self, wait: bool) -> Evaluation | None:
+        started = perf_counter()
+        evaluation: Evaluation = self._evaluator.evaluate()
+        self._seconds += perf_counter() - started
+        return evaluation
+
+    def totals(self) -> dict[str, float]:
+        return {"time/evaluation": self._seconds, "env/restarts": self._evaluator.restarts}
 
 
 class Evaluator:
@@ -45,6 +69,10 @@ class Evaluator:
     def __init__(self, manager: EnvManager, policy: Policy, seeds: Sequence[int], step_limit: int | None) -> None:
         self._manager, self._policy, self.seeds = manager, policy, list(seeds)
         self._limit = step_limit or max(_DEFAULT_STEP_LIMIT, manager.description.time_limit)
+
+    @property
+    def restarts(self) -> int:
+        return self._manager.restarts
 
     def evaluate(self, watch: Callable[[int, int], None] | None = None) -> Evaluation:
         """`watch(env_id, episode)` is called before every step."""
@@ -67,7 +95,7 @@ class Evaluator:
     def _play(self, watch: Callable[[int, int], None] | None) -> dict[int, tuple[float, int]]:
         manager, policy, envs = self._manager, self._policy, self._manager.env_num
         playing = {env_id: env_id for env_id in range(min(envs, len(self.seeds)))}
-        state = np.zeros((envs, policy.state_size), np.float32)
+        state = np.zeros((envs, policy.env_state_size), np.float32)
         total, length = np.zeros(envs), np.zeros(envs, np.int64)
         results: dict[int, tuple[float, int]] = {}
         failures: Counter[int] = Counter()
@@ -81,8 +109,8 @@ class Evaluator:
             for env_id, episode in playing.items() if watch else ():
                 watch(env_id, episode)  # type: ignore[misc]
             check_masks(manager, policy, env_ids, obs)
-            action = policy.act(obs, state[env_ids] if policy.state_size else None)
-            batch = manager.step_batch(policy.outputs.for_env(action), env_ids)
+            action = policy.for_envs(policy.act)(obs, state[env_ids] if policy.state_size else None)
+            batch = manager.step_batch(policy.env_side.for_env(action), env_ids)
             if policy.state_size:
                 state[env_ids] = action["next_state"]
             obs = batch.flat_obs

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ding_lite.data.hindsight import Hindsight
 from ding_lite.data.priorities import Priorities
-from ding_lite.data.replay import ReplayBuffer
+from ding_lite.data.replay import ReplayBuffer, Transitions
 from ding_lite.data.rollout import Rollout
 from ding_lite.data.sequences import read_sequences
 from ding_lite.envs.layout import Arrays
@@ -21,19 +21,17 @@ from ding_lite.utils.errors import ConfigError
 _READ_AHEAD_BYTES = 1 << 20
 
 
-class RolloutFeed:
-    """On-policy: each rollout is learnt from once, in the policy's own minibatches."""
+class Feed:
+    """The defaults are for one that keeps nothing."""
 
     warm_up = 0
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
-
     def add(self, rollout: Rollout) -> None:
-        self._rollout = rollout
+        raise NotImplementedError
 
     def batches(self) -> Iterator[Any]:
-        return self._policy.minibatches(self._rollout)
+        """Those that are due now."""
+        raise NotImplementedError
 
     def report(self, errors: Tensor) -> None:
         """Each sample's error in the batch just given."""
@@ -45,7 +43,20 @@ class RolloutFeed:
         pass
 
 
-class ReplayFeed:
+class RolloutFeed(Feed):
+    """On-policy: each rollout is learnt from once, in the policy's own minibatches."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+
+    def add(self, rollout: Rollout) -> None:
+        self._rollout = self._policy.team.members_of(rollout) if self._policy.team else rollout
+
+    def batches(self) -> Iterator[Any]:
+        return self._policy.minibatches(self._rollout)
+
+
+class ReplayFeed(Feed):
     """Off-policy: `update_per_collect` batches for every `n_sample` samples, however the collections are rounded.
 
     `envs` are idle envs, which tell of frame stacks and judge relabelled goals.
@@ -54,23 +65,24 @@ class ReplayFeed:
     def __init__(self, policy: Policy, seed: int, envs: EnvManager) -> None:
         cfg = policy.cfg
         self._policy, self._rng, self._settings = policy, np.random.default_rng(seed), cfg.other.replay_buffer
-        self.warm_up: int = getattr(cfg, "random_collect_size", 0)
+        self.warm_up = getattr(cfg, "random_collect_size", 0)
         frame_stack, size = envs.description.frame_stack, self._settings.replay_buffer_size
         if size < (least := (frame_stack + 1) * cfg.learn.batch_size):
             raise ConfigError(
                 f"policy.other.replay_buffer.replay_buffer_size is {size}, but with batches of "
                 f"{cfg.learn.batch_size} it must be at least {least}."
             )
-        obs = policy.spec.obs.zeros(1)
-        self.buffer = ReplayBuffer(size * cfg.sample_steps, obs, policy.example_action(obs), frame_stack)
+        example = policy.example_rollout()
+        self.buffer = ReplayBuffer(
+            size * cfg.sample_steps, example.obs, example.action, frame_stack, policy.reward_shape
+        )
         prioritised, her = getattr(cfg, "priority", False), getattr(self._settings, "her", None)
         self._priorities = Priorities(self.buffer.capacity, self._settings.alpha) if prioritised else None
         self._hindsight = Hindsight(envs, her.ratio, her.horizon) if her else None
         self._credit = 0  # env steps not yet learnt from, times update_per_collect
-        batch_bytes = cfg.learn.batch_size * sum(array.nbytes for array in obs.values())
         self._uses = np.zeros(self.buffer.capacity * bool(self._settings.max_use), np.int32)
         one_by_one = prioritised or policy.learns_sequences or self._settings.max_use
-        self._read_ahead = 1 if one_by_one else max(1, _READ_AHEAD_BYTES // batch_bytes)
+        self._read_ahead = 1 if one_by_one else batches_per_read(policy)
 
     def add(self, rollout: Rollout) -> None:
         for piece in rollout.pieces(self.buffer.most_at_once):
@@ -86,7 +98,6 @@ class ReplayFeed:
         policy, cfg = self._policy, self._policy.cfg
         updates, self._credit = divmod(self._credit, cfg.collect.n_sample * cfg.sample_steps)
         while updates and len(self.buffer) >= cfg.learn.batch_size:
-            # Reading and preparing several small batches together costs little more than one.
             count = min(updates, self._read_ahead)
             updates -= count
             weight = self._draw(count * cfg.learn.batch_size)
@@ -117,16 +128,11 @@ class ReplayFeed:
         return policy.tensor(weights) if policy.cfg.priority_IS_weight else None
 
     def _transitions(self, count: int, weight: Tensor | None) -> Iterator[Batch]:
-        policy, cfg = self._policy, self._policy.cfg
+        cfg = self._policy.cfg
         read = self.buffer.read(self._slots, cfg.gamma, cfg.nstep)
         if self._hindsight:
             self._hindsight.relabel(read, self.buffer, self._slots, cfg.gamma, self._rng)
-        obs, action, next_obs = policy.prepared(read.obs), policy.tensors(read.action), policy.prepared(read.next_obs)
-        reward, discount = policy.tensor(policy.scaled(read.reward)), policy.tensor(read.discount)
-        if count == 1:
-            return iter([Batch(obs, action, reward, discount, next_obs, weight)])
-        parts = _chunks(obs, count), _chunks(action, count), reward.chunk(count), discount.chunk(count)
-        return map(Batch, *parts, _chunks(next_obs, count))
+        return as_batches(self._policy, read, count, weight)
 
     def report(self, errors: Tensor) -> None:
         if self._priorities:
@@ -144,6 +150,22 @@ class ReplayFeed:
             self._uses[:] = state["uses"]
         if self._priorities:
             self._priorities.restore(state)
+
+
+def batches_per_read(policy: Policy) -> int:
+    """Reading and preparing several small batches together costs little more than one."""
+    row_bytes = sum(array.nbytes for array in policy.spec.obs.zeros(1).values())
+    return max(1, _READ_AHEAD_BYTES // (policy.cfg.learn.batch_size * policy.agents * row_bytes))
+
+
+def as_batches(policy: Policy, read: Transitions, count: int, weight: Tensor | None = None) -> Iterator[Batch]:
+    read = policy.team.members_of_sample(read) if policy.team else read
+    obs, action, next_obs = policy.prepared(read.obs), policy.tensors(read.action), policy.prepared(read.next_obs)
+    reward, discount = policy.tensor(policy.scaled(read.reward)), policy.tensor(read.discount)
+    if count == 1:
+        return iter([Batch(obs, action, reward, discount, next_obs, weight)])
+    parts = _chunks(obs, count), _chunks(action, count), reward.chunk(count), discount.chunk(count)
+    return map(Batch, *parts, _chunks(next_obs, count))
 
 
 def _chunks(tensors: Tensors, count: int) -> list[Tensors]:

@@ -1,6 +1,8 @@
 """What a run writes down as it goes: metrics, progress and checkpoints; and picking that up again."""
 
+import copy
 import random
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from time import perf_counter
@@ -8,7 +10,6 @@ from typing import Any
 
 import torch
 
-from ding_lite.envs.manager import EnvManager
 from ding_lite.experiment.checkpoint import read_arrays, read_checkpoint, write_arrays, write_checkpoint
 from ding_lite.experiment.console import Status
 from ding_lite.experiment.metrics import MetricsLog
@@ -16,8 +17,8 @@ from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import CheckpointError
 from ding_lite.utils.notices import notify
-from ding_lite.worker.collector import Collector
-from ding_lite.worker.evaluator import Evaluation
+from ding_lite.worker.collector import Collecting
+from ding_lite.worker.evaluator import Evaluation, Examiner
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 
@@ -44,18 +45,18 @@ class Journal:
         metrics: MetricsLog,
         identity: dict[str, Any],
         policy: Policy,
-        collector: Collector,
+        collector: Collecting | None,
         learner: Learner,
-        managers: tuple[EnvManager, ...],
+        examiner: Examiner,
         interrupts: Interrupts,
         started: float,
     ) -> None:
-        self._folder, self._metrics, self._identity, self._managers = folder, metrics, identity, managers
+        self._folder, self._metrics, self._identity, self._examiner = folder, metrics, identity, examiner
         self._policy, self._collector, self._learner, self._held = policy, collector, learner, interrupts.held
         self._clock, self._hook, self._started = policy.clock, policy.cfg.learn.learner.hook, started
         self.history = History()
         self._totals_before: dict[str, float] = {}
-        self._evaluation_seconds = self._checkpoint_seconds = 0.0
+        self._checkpoint_seconds = 0.0
         self._saved_at, self._buffer_due_at = perf_counter(), 0.0
         self._logged_step = self._kept_iter = 0
         self._collect_return: float | None = None
@@ -68,11 +69,11 @@ class Journal:
         """Restore all but the policy and the clock."""
         vars(self.history).update(checkpoint["history"])
         self._totals_before = dict(self.history.totals)
-        self._logged_step, self._kept_iter = self._clock.env_step, self._clock.train_iter
+        self._logged_step, self._kept_iter = self._clock.steps, self._clock.train_iter
         # The best file may be the newer of the two, so it speaks for itself.
         best = self._folder.best
         self.history.best_eval_value = read_checkpoint(best)["history"]["eval_value"] if best.exists() else None
-        if self._policy.off_policy and self._folder.buffer.exists():
+        if self._folder.buffer.exists():
             with read_arrays(self._folder.buffer) as arrays:
                 self._learner.feed.restore(arrays)
         elif self._policy.off_policy:
@@ -83,7 +84,7 @@ class Journal:
     def keep_up(self) -> None:
         """Write whatever is due. Lines are spaced by steps, not time, so that one seed gives one set of lines."""
         clock, every = self._clock, self._hook.save_ckpt_after_iter
-        if clock.env_step - self._logged_step >= max(1000, clock.env_step // 100):
+        if clock.steps - self._logged_step >= max(self._policy.log_gap, clock.steps // 100):
             self._log({})
         if every and clock.train_iter // every > self._kept_iter // every:
             self._kept_iter = clock.train_iter
@@ -91,27 +92,31 @@ class Journal:
         if perf_counter() - self._saved_at >= self._hook.save_ckpt_after_seconds:
             self.save()
 
-    def record_evaluation(self, evaluation: Evaluation, seconds: float) -> dict[str, float]:
-        history = self.history
+    def snapshot(self) -> dict[str, Any]:
+        """A checkpoint that further training does not change."""
+        return copy.deepcopy(self._checkpoint())
+
+    def record_evaluation(self, evaluation: Evaluation, earlier: dict[str, Any] | None) -> dict[str, float]:
+        """`earlier` is the snapshot that was evaluated, if it was not the present weights."""
+        history, when = self.history, earlier["clock"] if earlier else vars(self._clock)
         with self._held:
-            self._evaluation_seconds += seconds
             history.eval_value = evaluation.mean
-            history.eval_env_step, history.eval_train_iter = self._clock.env_step, self._clock.train_iter
-            line = self._log(evaluation.metrics())
+            history.eval_env_step, history.eval_train_iter = when["env_step"], when["train_iter"]
+            line = self._log(evaluation.metrics() | ({"eval/env_step": when["env_step"]} if earlier else {}))
             if history.best_eval_value is None or evaluation.mean >= history.best_eval_value:
                 history.best_eval_value = evaluation.mean
-                self.save(as_best=True)
+                self.save(as_best=True, best=earlier)
         return line
 
-    def save(self, as_best: bool = False, final: bool = False) -> None:
+    def save(self, as_best: bool = False, best: dict[str, Any] | None = None, final: bool = False) -> None:
         """Write `ckpt_last`. It follows every new best, so that a resumed run's metrics still hold that score."""
         with self._held:
             started = perf_counter()
-            if final and self._clock.env_step > self._logged_step:
+            if final and self._clock.steps > self._logged_step:
                 self._log({})
             checkpoint = self._checkpoint()
             if as_best:
-                write_checkpoint(self._folder.best, checkpoint)
+                write_checkpoint(self._folder.best, (best or checkpoint) | {"history": checkpoint["history"]})
             warm = self._clock.env_step > self._learner.feed.warm_up
             if (final or started >= self._buffer_due_at) and (arrays := self._learner.feed.state()):
                 write_arrays(self._folder.buffer, arrays)
@@ -124,8 +129,8 @@ class Journal:
         """Called from the display's thread."""
         clock, history = self._clock, self.history
         return Status(
-            clock.env_step + self._collector.rows,
-            clock.max_env_step,
+            clock.env_step + self._collector.rows if self._collector else clock.train_iter,
+            clock.max_env_step if self._collector else clock.max_train_iter,
             clock.fraction,
             self._collect_return,
             history.eval_value,
@@ -133,25 +138,20 @@ class Journal:
         )
 
     def totals(self) -> dict[str, float]:
-        since_start = {
-            "wall_seconds": perf_counter() - self._started,
-            "collect/episodes": self._collector.episodes,
-            "env/restarts": sum(manager.restarts for manager in self._managers),
-            "time/envs": self._collector.env_seconds,
-            "time/acting": self._collector.acting_seconds,
-            "time/learning": self._learner.seconds,
-            "time/evaluation": self._evaluation_seconds,
-            "time/checkpoints": self._checkpoint_seconds,
-        }
+        since_start: Any = Counter({"wall_seconds": perf_counter() - self._started})
+        since_start.update(self._collector.totals() if self._collector else {})
+        since_start.update({"time/learning": self._learner.seconds} | self._examiner.totals())
+        since_start["time/checkpoints"] = self._checkpoint_seconds
         return {name: round(value + self._totals_before.get(name, 0), 3) for name, value in since_start.items()}
 
     def _log(self, evaluation: dict[str, float]) -> dict[str, float]:
         clock = self._clock
         exploration = {f"collect/{name}": value for name, value in self._policy.exploration_metrics().items()}
         line: dict[str, float] = {"env_step": clock.env_step, "train_iter": clock.train_iter}
-        line |= self.totals() | evaluation | self._collector.metrics() | exploration | self._learner.metrics()
+        collected = self._collector.metrics() if self._collector else {}
+        line |= self.totals() | evaluation | collected | exploration | self._learner.metrics()
         self._collect_return = line.get("collect/return_mean", self._collect_return)
-        self._logged_step = clock.env_step
+        self._logged_step = clock.steps
         with self._held:
             return self._metrics.write(line)
 

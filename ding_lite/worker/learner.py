@@ -2,29 +2,31 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
 from torch import Tensor
 
 from ding_lite.data.rollout import Rollout
-from ding_lite.envs.manager import EnvManager
 from ding_lite.policy.base import Metrics, Policy
-from ding_lite.worker.feeds import ReplayFeed, RolloutFeed
+from ding_lite.worker.feeds import Feed
 from ding_lite.worker.interrupts import Interrupts
 
 _AVERAGED_UPDATES = 20
 
 
 class Learner:
-    def __init__(self, policy: Policy, seed: int, envs: EnvManager, interrupts: Interrupts) -> None:
+    def __init__(self, policy: Policy, feed: Feed, interrupts: Interrupts) -> None:
         self._policy, self._interrupts = policy, interrupts
-        self.feed = ReplayFeed(policy, seed, envs) if policy.off_policy else RolloutFeed(policy)
+        self.feed = feed
         self._recent: deque[Metrics] = deque(maxlen=_AVERAGED_UPDATES)
         self.seconds = 0.0
 
     def store(self, rollout: Rollout) -> None:
         started, clock = perf_counter(), self._policy.clock
+        if self._policy.cfg.learn.ignore_done:
+            rollout = replace(rollout, terminated=np.zeros_like(rollout.terminated))
         with self._interrupts.held:
             self._policy.observe(rollout)
             self.feed.add(rollout)

@@ -1,13 +1,13 @@
 """The one loop: collect, store, learn, evaluate."""
 
 from collections.abc import Mapping
-from time import perf_counter
+from typing import Any
 
 from ding_lite.policy.base import Policy
 from ding_lite.utils.notices import notify
 from ding_lite.worker.callbacks import Hook, Run
-from ding_lite.worker.collector import Collector
-from ding_lite.worker.evaluator import Evaluator
+from ding_lite.worker.collector import Collecting
+from ding_lite.worker.evaluator import Examiner
 from ding_lite.worker.journal import Journal
 from ding_lite.worker.learner import Learner, as_numbers
 
@@ -19,39 +19,36 @@ class Loop:
     def __init__(
         self,
         policy: Policy,
-        collector: Collector,
+        collector: Collecting | None,
         learner: Learner,
-        evaluator: Evaluator,
+        examiner: Examiner,
         journal: Journal,
         stop_value: float | None,
         hooks: Mapping[str, list[Hook]],
     ) -> None:
-        self._collector, self._learner, self._evaluator, self._journal = collector, learner, evaluator, journal
+        self._collector, self._learner, self._examiner, self._journal = collector, learner, examiner, journal
         self._cfg, self._clock, self._history = policy.cfg, policy.clock, journal.history
         self._stop_value, self._hooks, self._run = stop_value, hooks, Run(policy, journal.run_dir)
         self._n_episode = getattr(policy.cfg.collect, "n_episode", float("inf"))
+        self._policy, self._examining = policy, False
+        self._examined: dict[str, Any] | None = None  # the snapshot that a lagging examiner has, or had last
 
     def run(self) -> str:
         """Train until there is a reason to stop, and return it."""
         clock, hooks = self._clock, self._hooks
         if self._history.eval_value is None:
-            self._evaluate()
+            self._evaluate(begin=True, wait=True)
         while not (reason := self._reason_to_stop()):
-            warming_up = clock.env_step < self._learner.feed.warm_up
-            rollout = self._collector.collect(self._collection_size(warming_up), warming_up, self._n_episode)
-            self._learner.store(rollout)
-            for hook in hooks["after_collect"]:
-                hook(self._run, {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())})
+            if self._collector:
+                self._collect(self._collector)
             for metrics in () if self._run.stopping else self._learner.learn():
                 for hook in hooks["after_update"]:
                     hook(self._run, as_numbers(metrics))
                 if self._run.stopping or clock.train_iter == clock.max_train_iter:
                     break
-            if self._evaluation_is_due():
-                self._evaluate()
+            self._evaluate(begin=self._evaluation_is_due(), wait=False)
             self._journal.keep_up()
-        if (self._history.eval_env_step, self._history.eval_train_iter) != (clock.env_step, clock.train_iter):
-            self._evaluate()
+        self._evaluate_the_final_weights()
         self._mention_what_never_happened()
         return reason
 
@@ -72,6 +69,13 @@ class Loop:
             return "max_train_iter"
         return None
 
+    def _collect(self, collector: Collecting) -> None:
+        warming_up = self._clock.env_step < self._learner.feed.warm_up
+        rollout = collector.collect(self._collection_size(warming_up), warming_up, self._n_episode)
+        self._learner.store(rollout)
+        for hook in self._hooks["after_collect"]:
+            hook(self._run, {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())})
+
     def _collection_size(self, warming_up: bool) -> int:
         clock, size = self._clock, getattr(self._cfg.collect, "n_sample", _LONGEST_COLLECTION) * self._cfg.sample_steps
         if warming_up:
@@ -84,15 +88,30 @@ class Loop:
         clock, history, every = self._clock, self._history, self._cfg.eval.evaluator.eval_freq
         if every or clock.train_iter == history.eval_train_iter:
             return clock.train_iter - history.eval_train_iter >= (every or 1)
+        if not self._collector:
+            gap = max(min(1000, (clock.max_train_iter or float("inf")) / 10), clock.train_iter / 20)
+            return clock.train_iter - history.eval_train_iter >= gap
         gap = max(min(5000, (clock.max_env_step or float("inf")) / 10), clock.env_step / 20)
         return clock.env_step - history.eval_env_step >= gap
 
-    def _evaluate(self) -> None:
-        started = perf_counter()
-        evaluation = self._evaluator.evaluate()
-        line = self._journal.record_evaluation(evaluation, perf_counter() - started)
-        for hook in self._hooks["after_evaluation"]:
-            hook(self._run, dict(line))
+    def _evaluate(self, begin: bool, wait: bool) -> None:
+        """Begin an evaluation unless one is under way, and record the one that has ended."""
+        if begin and not self._examining:
+            self._examining, self._examined = True, self._journal.snapshot() if self._examiner.lags else None
+            self._examiner.begin()
+        if self._examining and (evaluation := self._examiner.result(wait)):
+            self._examining = False
+            line = self._journal.record_evaluation(evaluation, self._examined)
+            for hook in self._hooks["after_evaluation"]:
+                hook(self._run, dict(line))
+
+    def _evaluate_the_final_weights(self) -> None:
+        self._evaluate(begin=False, wait=True)
+        history, clock = self._history, self._clock
+        if self._examined and self.reached_stop_value:
+            self._policy.load_state_dict(self._examined["policy"])  # the run ends with the weights that reached it
+        elif (history.eval_env_step, history.eval_train_iter) != (clock.env_step, clock.train_iter):
+            self._evaluate(begin=True, wait=True)
 
     def _mention_what_never_happened(self) -> None:
         if self._clock.train_iter == 0 and not self._run.stopping:
@@ -100,5 +119,5 @@ class Loop:
                 f"The run ended after {self._clock.env_step:,} env steps with no gradient step. Learning needs "
                 f"{self._learner.feed.warm_up:,} steps of warm-up (policy.random_collect_size), and a whole batch."
             )
-        if self._collector.env_seconds and (keys := self._collector.unseen_info_keys()):
+        if self._collector and (keys := self._collector.unseen_info_keys()):
             notify(f"env.manager.info_keys has {keys}, which never appeared in an info.")

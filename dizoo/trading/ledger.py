@@ -23,21 +23,21 @@ class Ledger:
 
     def __init__(self, prices: Sequence[float], fee: float, slippage: float = 0.0, borrow_rate: float = 0.0) -> None:
         self._prices, self._rate, self._borrow_rate = prices, fee + slippage, borrow_rate
-        self._units = [0.0] * len(prices)
+        self.units = [0.0] * len(prices)
         self.positions: Sequence[float] = [0.0] * len(prices)
         self.equity, self.turnover, self.ruined = 1.0, 0.0, False
 
     def mark(self, prices: Sequence[float], years: float = 0.0) -> None:
         """Value the account at new prices. Shorts pay for being borrowed for `years`, on their value before."""
         equity = self.equity
-        for units, before, now in zip(self._units, self._prices, prices):
+        for units, before, now in zip(self.units, self._prices, prices):
             equity += units * (now - before + (self._borrow_rate * years * before if units < 0 else 0.0))
         self._prices = prices
         self._settle(equity)
 
     def trade(self, positions: Sequence[float]) -> list[Trade]:
         """At the latest prices, move the assets whose position has changed."""
-        prices, units, rate, share = self._prices, self._units, self._rate, 1 / len(positions)
+        prices, units, rate, share = self._prices, self.units, self._rate, 1 / len(positions)
         moves = [
             (asset, new * share, units[asset] * prices[asset])
             for asset, (old, new) in enumerate(zip(self.positions, positions))
@@ -69,5 +69,5 @@ class Ledger:
     def _settle(self, equity: float) -> None:
         if equity <= RUIN:
             equity, self.ruined = RUIN, True
-            self._units, self.positions = [0.0] * len(self._units), [0.0] * len(self._units)
+            self.units, self.positions = [0.0] * len(self.units), [0.0] * len(self.units)
         self.equity = equity

@@ -8,6 +8,7 @@ CONTINUOUS_ONLY = ["ddpg", "td3", "sac"]
 DISCRETE = [*VALUE_BASED, *GRADIENT, "discrete_sac"]
 CONTINUOUS = GRADIENT + CONTINUOUS_ONLY
 ALL = DISCRETE + CONTINUOUS_ONLY
+OFFLINE = ["bc", "cql", "iql", "td3_bc"]
 MOSTLY_SLOW = [name if name in ("dqn", "ppo", "sac") else pytest.param(name, marks=pytest.mark.slow) for name in ALL]
 
 

@@ -15,6 +15,7 @@ from ding_lite.entry.compiling import policy_config
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
+from ding_lite.worker.feeds import ReplayFeed, RolloutFeed
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 from tests.envs.managers import launched
@@ -25,6 +26,7 @@ from tests.toy_envs import Aim, BitFlip, Guess
 NOT_ABOUT_LEARNING = {
     *("type", "import_names", "cuda", "num_threads", "action_space", "eval", "learn.learner", "learn.resume_training"),
     *("model.obs_shape", "model.action_shape", "model.action_space", "other.replay_buffer.type", "collect.unroll_len"),
+    *("model.agent_num", "model.agent_obs_shape", "model.global_obs_shape", "multi_agent"),
 }
 PRIORITY, SCHEDULE = ["priority=true", "priority_IS_weight=true"], ["learn.lr_scheduler={}"]
 HER = ["nstep=1", "other.replay_buffer.her={}"]
@@ -54,6 +56,7 @@ FLIPPED = {
     **dict(replay_buffer_size=16, random_collect_size=10**6, burnin_step=1, learn_unroll_len=4, unroll_len=2, end=0.9),
     **dict(
         kappa=0.01,
+        loss_type="mse_loss",
         betas=(0.5, 0.9),
         eps=0.1,
         bound_type="tanh",
@@ -93,7 +96,9 @@ def weights_after_updates(manager, keys):
     policy = POLICY_REGISTRY.get(cfg.type)(cfg, manager.spec, 0, clock=Clock(3000, collects=1, max_env_step=10_000))
     for parameter in policy.target.parameters() if cfg.type in VALUE_BASED else ():
         parameter.neg_()  # a fresh copy would choose as the online network does, and hide double_q
-    learner = Learner(policy, 0, manager, Interrupts())
+    learner = Learner(
+        policy, ReplayFeed(policy, 0, manager) if policy.off_policy else RolloutFeed(policy), Interrupts()
+    )
     size = 120 if cfg.type == "pg" else cfg.collect.n_sample * cfg.sample_steps
     learner.store(Collector(manager, policy).collect(size, n_episode=getattr(cfg.collect, "n_episode", 10**6)))
     list(learner.learn())

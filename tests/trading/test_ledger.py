@@ -10,6 +10,7 @@ from dizoo.trading import TradingEnv
 from dizoo.trading.backtest import figures, play
 from dizoo.trading.ledger import RUIN, Ledger
 from dizoo.trading.market import load_market, periods_of
+from dizoo.trading.portfolio import PortfolioEnv
 from dizoo.trading.settings import TradingConfig
 from tests.trading.series import frame, walk
 
@@ -157,3 +158,15 @@ def test_figures_by_hand_and_years_by_the_datas_own_spacing():
     assert figures(np.ones(5), 12)["sharpe"] is None
     hourly = frame(WALK).assign(date=pd.date_range("2024-01-01", periods=500, freq="h"))
     assert [round(load_market(TradingConfig(data=data)).bars_per_year) for data in (frame(WALK), hourly)] == [261, 8766]
+
+
+def test_a_teams_rewards_are_each_agents_own_profit_and_sum_to_the_log_return():
+    keys = dict(symbol=["USD", "JPY", "GBP"], fee=0.001, borrow_rate=0.05, period="validation")
+    team, whole = PortfolioEnv(keys), TradingEnv(keys)
+    assert team.reset()["agent_state"].shape == (3, len(whole.reset()) // 3)
+    for action in np.random.default_rng(0).integers(3, size=(200, 3)):
+        action[2] = 1  # flat
+        step = team.step(action)
+        assert step.reward.sum() == pytest.approx(whole.step(action).reward, abs=1e-12)
+        assert abs(step.reward[2]) <= step.reward.sum() ** 2 + 1e-15
+        assert step.obs["agent_state"][:, -1].tolist() == (action - 1).tolist()

@@ -1,0 +1,117 @@
+"""Recorded transitions, checked against an env as strictly as that env's own steps are."""
+
+import numpy as np
+
+from ding_lite.data.rollout import Rollout, take
+from ding_lite.envs.actions import ActionField
+from ding_lite.envs.adapter import EnvSpec
+from ding_lite.envs.errors import Breach
+from ding_lite.envs.layout import Arrays, Field
+
+_BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
+
+
+def column_name(root: str, key: str, is_only: bool) -> str:
+    return root if is_only else f"{root}/{key}"
+
+
+def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:
+    """The inverse of `as_rollout`. Each env's rows are put together, and where they stop counts as a time limit."""
+    rows = rollout.select(rollout.env_id.argsort(kind="stable"))
+    columns = {
+        "reward": rows.reward,
+        "terminated": rows.terminated,
+        "truncated": (rows.successor < 0) & ~rows.terminated,
+    }
+    for root, tree in (("obs", spec.obs.tree), ("next_obs", spec.obs.tree), ("action", spec.action.tree)):
+        columns |= {column_name(root, key, type(tree) is str): array for key, array in getattr(rows, root).items()}
+    return columns
+
+
+def as_rollout(columns: Arrays, spec: EnvSpec) -> tuple[Rollout, np.ndarray]:
+    """The rows, with actions as the env takes them, and whether each is a whole transition.
+
+    A `Breach` names the field and row that do not fit.
+    """
+    checker = _Checker(columns)
+    reward = checker.numbers("reward", (), "float32")
+    terminated = checker.flags("terminated")
+    done = terminated | checker.flags("truncated") if "truncated" in columns else terminated.copy()
+    obs = checker.observations("obs", spec)
+    only = type(spec.action.tree) is str
+    action = {key: checker.action(column_name("action", key, only), own) for key, own in spec.action.fields.items()}
+    kept = np.ones(len(reward), bool)
+    if any(name.partition("/")[0] == "next_obs" for name in columns):
+        next_obs = checker.observations("next_obs", spec)
+    else:  # each row leads to the next. What follows a true ending does not matter, and after a cut it is unknown
+        next_obs = take(obs, np.minimum(np.arange(len(reward)) + ~done, len(reward) - 1))
+        kept = ~done | terminated
+        kept[-1] = terminated[-1]
+        if not kept.any():
+            raise Breach("it has no next_obs, and no row that another continues.")
+    first = np.append(True, done[:-1])
+    for key, array in obs.items():  # shuffled or interleaved rows do not continue one another
+        first[1:] |= (array[1:] != next_obs[key][:-1]).any(tuple(range(1, array.ndim)))
+    return Rollout(obs, action, reward, terminated, next_obs, np.zeros(len(reward), np.int64), first, done), kept
+
+
+class _Checker:
+    def __init__(self, columns: Arrays) -> None:
+        self._columns = columns
+        self._rows = len(np.atleast_1d(self._get("reward")))
+        if not self._rows:
+            raise Breach("it has no rows.")
+
+    def observations(self, root: str, spec: EnvSpec) -> Arrays:
+        names = {key: column_name(root, key, type(spec.obs.tree) is str) for key in spec.obs.fields}
+        arrays = {key: self._observation(names[key], field) for key, field in spec.obs.fields.items()}
+        if extra := [name for name in self._columns if name.partition("/")[0] == root and name not in names.values()]:
+            raise Breach(f"it has {extra[0]}, which the env's observation lacks: that has {spec.obs}.")
+        return arrays
+
+    def numbers(self, name: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+        array = self._get(name)
+        if array.dtype.kind not in "biuf":
+            raise Breach(f"{name} holds {array.dtype}, not numbers.")
+        if array.shape[:1] != (self._rows,):
+            raise Breach(f"{name} has shape {array.shape}, but reward has {self._rows:,} rows.")
+        if array.shape[1:] != shape and not {array.shape[1:], shape} <= {(), (1,)}:
+            raise Breach(f"each row of {name} has shape {array.shape[1:]}, but the env's has {shape}.")
+        with np.errstate(all="ignore"):
+            cast = array.astype(dtype, copy=False).reshape(self._rows, *shape)
+        given = array.reshape(cast.shape)
+        if cast.dtype.kind == "f":
+            self._refuse(name, given, ~np.isfinite(cast), "which is not a finite float32 number")
+        elif cast.dtype != given.dtype:
+            self._refuse(name, given, cast != given, f"which is not a value of {dtype}")
+        return cast
+
+    def flags(self, name: str) -> np.ndarray:
+        return self.numbers(name, (), "bool")
+
+    def action(self, name: str, field: ActionField) -> np.ndarray:
+        array = self.numbers(name, field.shape, "int64" if field.kind == "discrete" else field.dtype)
+        low, high = field.bounds
+        slack = 0 if field.kind == "discrete" else _BOUND_SLACK * np.nan_to_num(high - low, posinf=0)
+        self._refuse(name, array, (array < low - slack) | (array > high + slack), f"but the env takes {field}")
+        return array.clip(low, high)
+
+    def _observation(self, name: str, field: Field) -> np.ndarray:
+        array = self.numbers(name, field.shape, field.dtype)
+        if field.sizes:
+            starts, sizes = np.reshape(field.starts, field.shape), np.reshape(field.sizes, field.shape)
+            self._refuse(name, array, (array < starts) | (array >= starts + sizes), "which is outside the env's space")
+        return array
+
+    def _get(self, name: str) -> np.ndarray:
+        if name not in self._columns:
+            raise Breach(f"it lacks {name}. It has: {', '.join(self._columns) or 'none of the arrays that are read'}.")
+        return np.asarray(self._columns[name])
+
+    @staticmethod
+    def _refuse(name: str, array: np.ndarray, wrong: np.ndarray, why: str) -> None:
+        if wrong.any():
+            row, *place = (int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
+            count = np.count_nonzero(wrong.reshape(len(wrong), -1).any(1))
+            more = f" So do {count - 1:,} more rows." if count > 1 else ""
+            raise Breach(f"{name}{place or ''} in row {row:,} holds {array[(row, *place)]}, {why}.{more}")

@@ -1,0 +1,79 @@
+"""`collect_demo_data`: record what a trained policy does."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ding_lite.config.reading import ConfigSource
+from ding_lite.data.dataset import as_columns
+from ding_lite.data.dataset_files import write_dataset
+from ding_lite.entry.env_setup import EnvSetting
+from ding_lite.entry.evaluation import opened
+from ding_lite.entry.loading import check_env_fits
+from ding_lite.envs.layout import Arrays
+from ding_lite.experiment.files import replacing
+from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.utils.seeding import Stream, derive_seed
+from ding_lite.worker.collector import Collector
+
+
+def collect_demo_data(
+    cfg: ConfigSource | None,
+    seed: int,
+    collect_count: int,
+    expert_data_path: str | os.PathLike[str],
+    env_setting: EnvSetting | None = None,
+    model: nn.Module | None = None,
+    state_dict: Mapping[str, Any] | None = None,
+    state_dict_path: str | os.PathLike[str] | None = None,
+    *,
+    epsilon: float = 0.0,
+) -> Path:
+    """Write `collect_count` transitions of a checkpoint's greedy policy, in the training envs, to a new `.npz` file.
+
+    The checkpoint and `cfg` are given as to `eval`. `epsilon` is the chance of a uniformly random action instead.
+    """
+    output = Path(expert_data_path).expanduser()
+    if output.suffix != ".npz" or output.exists():
+        raise ConfigError(f"The dataset's path is {output}, but it must be a .npz file that does not exist yet.")
+    if not (collect_count >= 1 and float(collect_count).is_integer() and 0 <= epsilon <= 1):
+        raise ConfigError(
+            f"collect_count is {brief(collect_count)} and epsilon is {brief(epsilon)}, but they must be a whole "
+            "number of at least 1, and a chance from 0 to 1."
+        )
+    with ExitStack() as stack:
+        experiment, checkpoint, path, policy, console = opened(
+            cfg, env_setting, model, state_dict, state_dict_path, stack
+        )
+        if policy.team:
+            raise ConfigError(f"{path} is a team's policy, but recorded data is for single agents.")
+        manager = stack.enter_context(experiment.env.collector_manager())
+        manager.seed(derive_seed(seed, Stream.RECORDING))
+        manager.launch()
+        check_env_fits(checkpoint, path, manager.spec)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        rng = np.random.default_rng(derive_seed(seed, Stream.RECORDING, 1, 0))
+
+        def choose(obs: Arrays, state: np.ndarray | None) -> Arrays:
+            action, at_random = policy.act(obs, state), policy.outputs.random(rng, obs)
+            tosses = rng.random((len(next(iter(obs.values()))), 1)) < epsilon
+            return action | {key: np.where(tosses, value, action[key]) for key, value in at_random.items()}
+
+        collector = Collector(manager, policy, choose=choose)
+        rollout = collector.collect(int(collect_count)).select(np.arange(int(collect_count)))
+        action = policy.outputs.decode(rollout.action)
+        action = {key: array.astype(policy.spec.action.fields[key].dtype) for key, array in action.items()}
+        with replacing(output) as file:
+            write_dataset(file, as_columns(replace(rollout, action=action), policy.spec))
+    score = collector.metrics().get("collect/return_mean")
+    episodes = (
+        "no whole episode" if score is None else f"{collector.episodes:,} episodes with a mean return of {score:.6g}"
+    )
+    console.say(f"Wrote {len(rollout):,} transitions to {output}: {episodes}.")
+    return output

@@ -1,0 +1,85 @@
+"""What a run learns from, and the policy and workers for it. Each process of a run builds its own."""
+
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from ding_lite.entry.compiling import Experiment
+from ding_lite.entry.loading import torch_threads
+from ding_lite.envs.errors import EnvError
+from ding_lite.envs.manager import EnvManager
+from ding_lite.policy.base import Policy
+from ding_lite.policy.settings import OfflineConfig
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.notices import notify
+from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
+from ding_lite.worker.collector import Collector
+from ding_lite.worker.dataset_feed import DatasetFeed
+from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
+from ding_lite.worker.feeds import Feed, ReplayFeed, RolloutFeed
+
+
+class Share(NamedTuple):
+    """One collector's part of the training envs. `stream` sets its seeds apart from the other collectors'."""
+
+    envs: slice = slice(None)
+    stream: tuple[int, ...] = ()
+
+
+class EnvTask:
+    """Open the envs that this process needs, then make the policy, then the workers. `stack` closes the envs."""
+
+    def __init__(self, experiment: Experiment, model: nn.Module | None, dynamic_seed: bool, stack: ExitStack) -> None:
+        self._experiment, self._model, self._dynamic_seed, self._stack = experiment, model, dynamic_seed, stack
+        self._setup, self._seed = experiment.env, experiment.run.seed
+        self._managers: list[EnvManager] = []
+        self.eval_seeds = evaluation_seeds(self._seed, self._setup.cfg.n_evaluator_episode)
+
+    def open_training(self, env_step: int, share: Share) -> None:
+        # A resumed run must not replay its first episodes, so the step count goes into the seed.
+        seed = derive_seed(self._seed, Stream.COLLECTOR, env_step * self._dynamic_seed, *share.stream)
+        self._launch(self._setup.collector_manager(share.envs), seed, self._dynamic_seed)
+
+    def open_evaluation(self, most: int | None = None) -> None:
+        """A learner opens one such env, to learn the env's layout."""
+        manager = self._setup.evaluator_manager(self._managers[0] if self._managers else None, most)
+        self._launch(manager, derive_seed(self._seed, Stream.EVALUATOR), True)
+        if (training := self._managers[0].spec) != manager.spec:
+            raise EnvError(f"The training envs have {training}, but the evaluation envs have {manager.spec}.", 0)
+
+    def policy(self, clock: Clock, stream: tuple[int, ...] = ()) -> Policy:
+        cfg, seed = self._experiment.policy, derive_seed(self._seed, Stream.POLICY, *stream)
+        seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL))
+        with torch_threads(1):
+            return POLICY_REGISTRY.get(cfg.type)(cfg, self._managers[0].spec, seed, self._model, clock)
+
+    def collector(self, policy: Policy) -> Any:
+        return Collector(self._managers[0], policy, self._setup.cfg.manager.info_keys or ())
+
+    def evaluator(self, policy: Policy) -> Any:
+        return Evaluator(self._managers[-1], policy, self.eval_seeds, policy.cfg.eval.evaluator.max_episode_steps)
+
+    def feed(self, policy: Policy) -> Feed:
+        seed = derive_seed(self._seed, Stream.BUFFER)
+        if isinstance(policy.cfg, OfflineConfig):
+            return DatasetFeed(policy, seed)
+        return ReplayFeed(policy, seed, self._managers[-1]) if policy.off_policy else RolloutFeed(policy)
+
+    def __str__(self) -> str:
+        return str(self._managers[0])
+
+    def _launch(self, manager: EnvManager, seed: int, dynamic: bool) -> None:
+        manager.seed(seed, dynamic)
+        self._stack.callback(_close_or_warn, manager)
+        manager.launch()
+        self._managers.append(manager)
+
+
+def _close_or_warn(manager: EnvManager) -> None:
+    """A finished run is not lost to an env's `close`."""
+    try:
+        manager.close()
+    except EnvError as error:
+        notify(f"While closing: {error}")

@@ -1,0 +1,53 @@
+"""QMIX's network: the agents' shared Q-network, and the mixer that makes the team's value of theirs."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+from torch.nn.functional import elu
+
+from ding_lite.config.schema import Count
+from ding_lite.model.encoder import make_encoder
+from ding_lite.model.inputs import Inputs
+from ding_lite.model.layers import MLP
+from ding_lite.model.memory import MemoryType
+from ding_lite.model.outputs import Outputs
+from ding_lite.model.q_network import RecurrentQConfig, RecurrentQNetwork
+
+
+class QMixModelConfig(RecurrentQConfig):
+    lstm_type: MemoryType = "gru"
+    dueling: bool = False
+    mixer: bool = True
+    """False sums the agents' values instead, which is VDN (Sunehag et al. 2018)."""
+    mixer_hidden_size: Count = 32
+    """The width of the mixer's hidden layer."""
+
+
+class Mixer(nn.Module):
+    """Values (B, n) and the agents' rows of observations (B·A, ...) → the team's value, (B, 1).
+
+    Its weights come from the state, and are never negative, so it rises with every agent's value.
+    """
+
+    def __init__(self, inputs: Inputs, values: int, cfg: QMixModelConfig) -> None:
+        super().__init__()
+        self.encoder, hidden = make_encoder(inputs.for_critic, cfg, (64,)), cfg.mixer_hidden_size
+        self._sizes, self._agents = [values * hidden, hidden, hidden, 1], inputs.agents
+        self.weights = MLP([self.encoder.width, 2 * hidden, sum(self._sizes)], cfg.activation)
+
+    def forward(self, values: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
+        state = self.encoder(obs).unflatten(0, (-1, self._agents)).mean(1)
+        first, bias, second, state_value = self.weights(state).split(self._sizes, 1)
+        hidden = elu((values.unsqueeze(2) * first.abs().unflatten(1, (values.shape[1], -1))).sum(1) + bias)
+        return (hidden * second.abs()).sum(1, keepdim=True) + state_value
+
+
+class QMixNetwork(RecurrentQNetwork):
+    def __init__(self, inputs: Inputs, outputs: Outputs, cfg: QMixModelConfig, model: nn.Module | None) -> None:
+        super().__init__(inputs, outputs.choices, cfg, model)
+        self._values = inputs.agents * len(outputs.sizes)
+        self.mixer = Mixer(inputs, self._values, cfg) if cfg.mixer else None
+
+    def mixed(self, chosen: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
+        values = chosen.reshape(-1, self._values)
+        return values.sum(1, keepdim=True) if self.mixer is None else self.mixer(values, obs)

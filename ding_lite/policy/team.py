@@ -1,0 +1,141 @@
+"""A team as rows: each step of A agents becomes A rows, one after another, which one agent's networks can take.
+
+That is all that makes an algorithm multi-agent. The agents share weights, and each is told its own index.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ding_lite.data.replay import Transitions
+from ding_lite.data.rollout import Rollout
+from ding_lite.envs.actions import ActionLayout
+from ding_lite.envs.adapter import EnvSpec
+from ding_lite.envs.layout import MASK, Arrays, Field, ObsLayout, flatten, nest
+from ding_lite.model.outputs import Outputs
+from ding_lite.utils.errors import ConfigError
+
+OWN, GLOBAL, INDEX = "agent_state", "global_state", "agent_index"
+Choose = Callable[[Arrays, np.ndarray | None], Arrays]
+
+
+class Team:
+    """`member` is what one agent sees and does, and `critics_only` lists the keys that its actor may not read."""
+
+    def __init__(self, spec: EnvSpec) -> None:
+        agents = self.agents = spec.obs.agents
+        if not agents:
+            raise ConfigError(
+                f"A team's observation is a dict with {OWN!r} of shape (agents, ...), but this env has {spec.obs}."
+            )
+        fields = spec.obs.fields
+        self._separate = {key for key, field in fields.items() if len(field.shape) > 1 and field.shape[0] == agents}
+        if MASK in fields and MASK not in self._separate:
+            raise ConfigError(
+                f"obs['action_mask'] has shape {fields[MASK].shape}, but a team's needs one row for each of its "
+                f"{agents} agents."
+            )
+        own = {key: _of_one(field) if key in self._separate else field for key, field in fields.items()}
+        self.critics_only = [key for key in fields if key.partition("/")[0] == GLOBAL]
+        self._pools_states = not self.critics_only and len(fields[OWN].shape) == 2
+        if self._pools_states:
+            own[GLOBAL], self.critics_only = replace(fields[OWN], label=f"obs[{GLOBAL!r}]"), [GLOBAL]
+        own[INDEX] = Field(f"obs[{INDEX!r}]", (), "float32", (agents,), (0,))
+        action, self._declares_one = _action_of_one(spec.action, agents)
+        self.member = EnvSpec(ObsLayout({key: key for key in own}, own), action)
+        self._outputs, self._layout = Outputs(self.member), spec.action
+        self._decoder = self._outputs if self._declares_one else Outputs(spec)  # each agent's bounds are its own
+        self.masked = self._outputs.masked
+
+    def split(self, obs: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
+        """(B, A, ...) and shared (B, ...) as (B·A, ...). For tensors, pass `constant=torch.tensor`."""
+        agents, everyone = self.agents, constant(np.zeros(self.agents, np.int64))
+        shared = {**obs, GLOBAL: obs[OWN]} if self._pools_states else obs
+        each = {key: x if key in self._separate else x[:, None][:, everyone] for key, x in shared.items()}
+        first_number = obs[OWN].reshape(-1, agents, math.prod(obs[OWN].shape[2:]))[:, :, 0]
+        each[INDEX] = first_number * 0 + constant(np.arange(agents, dtype=np.float32))
+        return {key: x.reshape(-1, *x.shape[2:]) for key, x in each.items()}
+
+    def rows(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        """Actions and states, stored as (B, A·width), as (B·A, width)."""
+        return {key: x.reshape(-1, x.shape[1] // self.agents) for key, x in columns.items()}
+
+    def joined(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: x.reshape(-1, x.shape[1] * self.agents) for key, x in columns.items()}
+
+    def choose(self, for_members: Choose, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        own_state = None if state is None else state.reshape(len(state) * self.agents, -1)
+        return self.joined(for_members(self.split(obs), own_state))
+
+    def members_of(self, rollout: Rollout) -> Rollout:
+        """The rollout as if each agent had played in an env of its own."""
+        agents, reward = self.agents, rollout.reward
+        return Rollout(
+            self.split(rollout.obs),
+            self.rows(rollout.action),
+            reward.ravel() if reward.ndim == 2 else reward.repeat(agents),
+            rollout.terminated.repeat(agents),
+            self.split(rollout.next_obs),
+            (rollout.env_id[:, None] * agents + np.arange(agents)).ravel(),
+            rollout.first.repeat(agents),
+            rollout.done.repeat(agents),
+        )
+
+    def members_of_sample(self, read: Transitions) -> Transitions:
+        obs, action, next_obs = self.split(read.obs), self.rows(read.action), self.split(read.next_obs)
+        return Transitions(obs, action, read.reward.ravel(), read.discount.repeat(self.agents), next_obs)
+
+    def has_no_choice(self, obs: Arrays) -> np.ndarray:
+        each = self._outputs.has_no_choice({MASK: obs[MASK].reshape(len(obs[MASK]) * self.agents, -1)})
+        return np.asarray(each.reshape(-1, self.agents).any(1))
+
+    def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
+        """As `Outputs.decode`, for joined actions."""
+        if not self._declares_one:
+            return self._decoder.decode(action, constant)
+        fields = self._decoder.decode(self.rows(action), constant)
+        return {key: x.reshape(-1, self.agents, *x.shape[1:]) for key, x in fields.items()}
+
+    def for_env(self, action: Arrays) -> Any:
+        return nest(self._layout.tree, self.decode(action).__getitem__)
+
+
+def _of_one(field: Field) -> Field:
+    size = math.prod(field.shape[1:])
+    return replace(field, shape=field.shape[1:], sizes=field.sizes[:size], starts=field.starts[:size])
+
+
+def _action_of_one(layout: ActionLayout, agents: int) -> tuple[ActionLayout, bool]:
+    """One agent's actions, and whether those are what the env declared."""
+    tree, fields = layout.tree, layout.fields
+    if type(tree) is not str and len(tree) == agents:
+        branches = list(tree.values() if type(tree) is dict else tree)
+        each = [{key: fields[key] for key in flatten(branch, branch)} for branch in branches]
+        members = [replace(layout, tree=branch, fields=own) for branch, own in zip(branches, each)]
+    elif any(field.shape[:1] != (agents,) for field in fields.values()):
+        return layout, True
+    elif type(tree) is str:
+        field = fields[tree]
+        lows, highs = (np.reshape(bound, (agents, -1)).tolist() for bound in (field.low, field.high))
+        parts = (replace(field, shape=field.shape[1:], low=tuple(a), high=tuple(b)) for a, b in zip(lows, highs))
+        members = [replace(layout, fields={tree: part}) for part in parts]
+    else:
+        members = []
+    if len({_form(member) for member in members}) != 1:
+        raise ConfigError(
+            f"The {agents} agents share a network, so they need actions of one form, but the env takes {layout}. "
+            "Declare one agent's space, or a Dict with that space for each agent; where an agent has fewer choices, "
+            "rule out the rest with obs['action_mask']."
+        )
+    return members[0], False
+
+
+def _form(layout: ActionLayout) -> tuple[Any, ...]:
+    """What a network must know of these actions."""
+    return tuple(
+        field.sizes if field.kind == "discrete" else tuple(np.isfinite(np.subtract(field.high, field.low)))
+        for field in layout.fields.values()
+    )

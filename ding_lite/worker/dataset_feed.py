@@ -1,0 +1,73 @@
+"""Batches from recorded data."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ding_lite.data.dataset import as_rollout
+from ding_lite.data.dataset_files import read_dataset
+from ding_lite.data.replay import Transitions
+from ding_lite.data.rollout import Rollout, take
+from ding_lite.envs.errors import Breach
+from ding_lite.envs.layout import Arrays
+from ding_lite.policy.base import Policy
+from ding_lite.rl_utils.returns import nstep_return
+from ding_lite.utils.errors import CheckpointError, ConfigError
+from ding_lite.utils.notices import inform
+from ding_lite.worker.feeds import Feed, as_batches, batches_per_read
+
+_BATCHES_IN_A_ROUND = 50  # between two looks at whether an evaluation or a checkpoint is due
+
+
+class DatasetFeed(Feed):
+    """Samples uniformly, with replacement. A new run's normalisers are fitted to the whole of the data."""
+
+    def __init__(self, policy: Policy, seed: int) -> None:
+        self._policy, self._rng, self._source = policy, np.random.default_rng(seed), policy.cfg.collect.data_path
+        self._data = data = self._read()
+        self._checksum = 0
+        for array in (*data.obs.values(), *data.action.values(), data.reward, data.terminated):
+            self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
+        if not policy.clock.train_iter:
+            policy.observe(data)
+        inform(f"{self._source}: {len(data):,} transitions, with a mean reward of {data.reward.mean():.4g}.")
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def batches(self) -> Iterator[Any]:
+        data, cfg, left = self._data, self._policy.cfg, _BATCHES_IN_A_ROUND
+        while count := min(left, batches_per_read(self._policy)):
+            rows, left = self._rng.integers(len(data), size=count * cfg.learn.batch_size), left - count
+            columns = data.reward, data.terminated, data.successor
+            reward, discount, last = nstep_return(rows, *columns, cfg.gamma, getattr(cfg, "nstep", 1))
+            read = Transitions(
+                take(data.obs, rows), take(data.action, rows), reward, discount, take(data.next_obs, last)
+            )
+            yield from as_batches(self._policy, read, count)
+
+    def state(self) -> Arrays:
+        return {"rng": np.array(json.dumps(self._rng.bit_generator.state)), "checksum": np.array(self._checksum)}
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        if state["checksum"] != self._checksum:
+            raise CheckpointError(
+                f"{self._source} has changed since this run started. Start a new run from its weights with --load-path."
+            )
+        self._rng.bit_generator.state = json.loads(str(state["rng"]))
+
+    def _read(self) -> Rollout:
+        policy, outputs = self._policy, self._policy.outputs
+        try:
+            data, whole = as_rollout(read_dataset(self._source), policy.spec)
+            action = outputs.encode(data.action)
+            if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
+                raise Breach(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")
+        except Breach as breach:
+            raise ConfigError(f"{self._source} cannot be learnt from: {breach}") from None
+        data = replace(data, action=action, terminated=data.terminated & (not policy.cfg.learn.ignore_done))
+        return data if whole.all() else data.select(np.flatnonzero(whole))

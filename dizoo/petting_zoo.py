@@ -1,0 +1,144 @@
+"""Any PettingZoo parallel env as a team. It needs only the env's own package (extra `mpe` for `mpe2`)."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from ding_lite.config import ConfigError, Schema
+from ding_lite.envs import BaseEnv, BaseEnvTimestep
+
+
+class PettingZooConfig(Schema):
+    parallel_env: Any
+    """What makes the env: a class or function, or a module's name such as `"mpe2.simple_spread_v4"`."""
+    arguments: dict[str, Any] = {}  # noqa: RUF012
+    """Its keyword arguments."""
+    team_reward: bool = False
+    """Give every agent the sum of the rewards, instead of its own."""
+
+
+class PettingZooEnv(BaseEnv):
+    """Agents are rows, in the order of `possible_agents`. Unequal observations and actions are padded.
+
+    An agent that has finished, or not yet joined, sees zeros and earns nothing, and its action is dropped.
+    """
+
+    config_schema = PettingZooConfig
+
+    def __init__(self, cfg: Mapping[str, Any]) -> None:
+        self._env = env = _maker(cfg["parallel_env"])(**cfg.get("arguments", {}))
+        if hasattr(env, "agent_iter"):
+            raise ConfigError("env.parallel_env made an env whose agents take turns. Give its parallel_env instead.")
+        self._team_reward, self._agents = cfg.get("team_reward", False), list(env.possible_agents)
+        self._seen = [_without_mask(env.observation_space(agent)) for agent in self._agents]
+        self._done_by = [env.action_space(agent) for agent in self._agents]
+        first = self._seen[0]
+        self._as_given = all(isinstance(own, spaces.Box) and own.shape == first.shape for own in self._seen)
+        shape = first.shape if self._as_given else (max(map(spaces.flatdim, self._seen)),)
+        dtype = np.uint8 if self._as_given and first.dtype == np.uint8 else np.float32
+        self._blank = np.zeros((len(self._agents), *shape), dtype)
+        self.action_space = spaces.Dict({f"{row}": _widest(self._done_by) for row in range(len(self._agents))})
+        self._seed: int | None = None
+        self._state: Any = None
+
+    def seed(self, seed: int, dynamic_seed: bool = True) -> None:
+        self._seed = seed
+
+    def reset(self) -> dict[str, Any]:
+        (obs, infos), self._seed = self._env.reset(seed=self._seed), None
+        return self._observe(obs, infos, self._env.agents)
+
+    def step(self, action: np.ndarray) -> BaseEnvTimestep:
+        env, rows = self._env, zip(self._agents, self._done_by, action)
+        actions = {agent: _own_action(space, row) for agent, space, row in rows if agent in env.agents}
+        obs, rewards, terminated, truncated, infos = env.step(actions)
+        playing = [agent for agent in env.agents if not (terminated.get(agent) or truncated.get(agent))]
+        cut_off = [] if playing else [agent for agent in truncated if truncated[agent] and not terminated.get(agent)]
+        reward = np.array([rewards.get(agent, 0.0) for agent in self._agents], np.float32)
+        return BaseEnvTimestep(
+            self._observe(obs, infos, playing or cut_off),
+            reward.sum() if self._team_reward else reward,
+            not playing,
+            {"TimeLimit.truncated": bool(cut_off)},
+        )
+
+    def render(self) -> Any:
+        return self._env.render()
+
+    def close(self) -> None:
+        self._env.close()
+
+    @classmethod
+    def create_evaluator_env_cfg(cls, cfg: Any) -> list[Any]:
+        _maker(cfg["parallel_env"])  # so that a missing package is a fault of the config, not of env 0
+        return super().create_evaluator_env_cfg(cfg)
+
+    def _observe(self, obs: Mapping[Any, Any], infos: Mapping[Any, Any], present: list[Any]) -> dict[str, Any]:
+        states, member = self._blank.copy(), self.action_space["0"]
+        team = {"agent_state": states, "agent_present": np.array([[agent in present] for agent in self._agents])}
+        if isinstance(member, spaces.Discrete):
+            team["action_mask"] = np.zeros((len(states), member.n), bool)
+            team["action_mask"][:, 0] = True
+        for row, agent in enumerate(self._agents):
+            if agent not in present:
+                continue
+            own, mask = obs[agent], (infos.get(agent) or {}).get("action_mask")
+            if isinstance(own, Mapping) and "action_mask" in own:
+                own, mask = {key: value for key, value in own.items() if key != "action_mask"}, own["action_mask"]
+                own = own["observation"] if list(own) == ["observation"] else own
+            own = own if self._as_given else spaces.flatten(self._seen[row], own)
+            states[row, : len(own)] = own
+            if "action_mask" in team:
+                team["action_mask"][row, : self._done_by[row].n] = True if mask is None else mask
+        if self._state is not False:
+            try:
+                self._state = self._env.state()
+            except (AttributeError, NotImplementedError):
+                if self._state is not None:
+                    raise
+                self._state = False
+        return team if self._state is False else team | {"global_state": self._state}
+
+
+def _maker(source: Any) -> Any:
+    try:
+        found = pkgutil.resolve_name(source) if isinstance(source, str) else source
+    except (ImportError, AttributeError, ValueError) as error:
+        advice = ' In the ding_lite folder, run: pip install ".[mpe]"' if "No module named 'mpe2'" in str(error) else ""
+        raise ConfigError(f"env.parallel_env is {source!r}, which cannot be imported: {error}.{advice}") from None
+    maker = getattr(found, "parallel_env", found)
+    if not callable(maker):
+        raise ConfigError(f"env.parallel_env is {source!r}, but it must make an env: give its class, not an instance.")
+    return maker
+
+
+def _without_mask(space: Any) -> Any:
+    if not (isinstance(space, spaces.Dict) and "action_mask" in space.spaces):
+        return space
+    rest = {key: own for key, own in space.spaces.items() if key != "action_mask"}
+    return rest["observation"] if list(rest) == ["observation"] else spaces.Dict(rest)
+
+
+def _widest(each: list[Any]) -> Any:
+    """One space that has room for every agent's action."""
+    if all(isinstance(space, spaces.Discrete) for space in each):
+        return spaces.Discrete(max(space.n for space in each))
+    if all(isinstance(space, spaces.Box) and space.dtype.kind == "f" and space.is_bounded() for space in each):
+        return spaces.Box(-1, 1, (max(map(spaces.flatdim, each)),))
+    if all(space == each[0] for space in each) and not isinstance(each[0], spaces.Dict | spaces.Tuple):
+        return each[0]
+    raise ConfigError(
+        f"The agents' action spaces must be all Discrete, all bounded Boxes, or one array's for all, not {each}."
+    )
+
+
+def _own_action(space: Any, row: np.ndarray) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return int(row + space.start)
+    if isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f" and space.is_bounded():
+        share = (row[: space.low.size].reshape(space.shape) + 1) / 2
+        return (space.low + share * (space.high - space.low)).clip(space.low, space.high).astype(space.dtype)
+    return row
