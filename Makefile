@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
-ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,mpe,offline
+ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,mpe,offline,ray
 
 .PHONY: run test test-all lint format bench
 

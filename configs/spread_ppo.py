@@ -4,6 +4,7 @@ main_config = dict(
     env=dict(
         type="petting_zoo",
         parallel_env="mpe2.simple_spread_v4",
+        stop_value=-45,
         collector_env_num=16,
         evaluator_env_num=16,
         n_evaluator_episode=32,

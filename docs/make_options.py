@@ -41,7 +41,7 @@ def rows(schema: type[Schema], path: str, values: Any = None) -> Iterator[Row]:
             yield f"{path}{name}", "required" if field.is_required() else f"`{default!r}`", meaning
         for section in (field.annotation, *get_args(field.annotation)):
             if isinstance(section, type) and issubclass(section, Schema):
-                yield from rows(section, f"{path}{name}.", default)
+                yield from rows(section, f"{path}{name}.", default or None)
 
 
 def table(title: str, own: list[Row]) -> str:

@@ -31,6 +31,10 @@ class Transitions:
     discount: np.ndarray
     next_obs: Arrays
 
+    def select(self, rows: np.ndarray) -> "Transitions":
+        obs, action, next_obs = (take(arrays, rows) for arrays in (self.obs, self.action, self.next_obs))
+        return Transitions(obs, action, self.reward[rows], self.discount[rows], next_obs)
+
 
 class ReplayBuffer:
     def __init__(

@@ -10,6 +10,8 @@ import numpy as np
 from ding_lite.envs.layout import Arrays
 from ding_lite.rl_utils.returns import discounted_sum
 
+_DICTS = ("obs", "action", "next_obs")
+
 
 @dataclass
 class Rollout:
@@ -31,10 +33,22 @@ class Rollout:
         columns: list[Any] = [getattr(self, field.name) for field in fields(self)]
         return Rollout(*(take(column, rows) if isinstance(column, dict) else column[rows] for column in columns))  # type: ignore[arg-type]
 
-    def after(self, earlier: "Rollout") -> "Rollout":
-        """`earlier`'s rows and then these."""
-        pairs = ([getattr(earlier, field.name), getattr(self, field.name)] for field in fields(self))
-        return Rollout(*(concatenate(pair) if isinstance(pair[0], dict) else np.concatenate(pair) for pair in pairs))  # type: ignore[arg-type]
+    def columns(self) -> Arrays:
+        """One flat dict, with keys such as "reward" and "obs/price"."""
+        flat = {f"{name}/{key}": array for name in _DICTS for key, array in getattr(self, name).items()}
+        return flat | {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _DICTS}
+
+    @classmethod
+    def from_columns(cls, columns: Arrays) -> "Rollout":
+        own: dict[str, Any] = {name: {} for name in _DICTS}
+        for name, array in columns.items():
+            root, slash, key = name.partition("/")
+            (own[root] if slash else own)[key if slash else root] = array
+        return cls(**own)
+
+    @classmethod
+    def joined(cls, parts: list["Rollout"]) -> "Rollout":
+        return parts[0] if len(parts) == 1 else cls.from_columns(concatenate([part.columns() for part in parts]))
 
     def pieces(self, rows: int) -> Iterable["Rollout"]:
         """Consecutive parts of at most `rows` rows."""

@@ -22,7 +22,6 @@ class Sequences:
     terminated: np.ndarray
     successor: np.ndarray
     rows: np.ndarray
-    slots: np.ndarray  # where `rows` are in the buffer
     count: int
     lead_in: Arrays | None  # (B · burn_in) observations from before the sequences
     lead_in_state: np.ndarray | None  # (B, S), as it was when the lead-in began
@@ -50,6 +49,4 @@ def read_sequences(buffer: ReplayBuffer, slots: np.ndarray, length: int, burn_in
     flat, real = np.where(real, steps, buffer.later[last][:, None]).ravel(), real.ravel()
     successor = np.where(real & np.roll(real, -1), np.arange(len(flat)) + 1, -1)
     columns = buffer.observations(flat), take(buffer.action, flat), buffer.reward[flat], buffer.terminated[flat]
-    return Sequences(
-        *columns, successor, real.nonzero()[0], flat[real], len(slots), lead_in, lead_in_state, has_lead_in
-    )
+    return Sequences(*columns, successor, real.nonzero()[0], len(slots), lead_in, lead_in_state, has_lead_in)

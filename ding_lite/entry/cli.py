@@ -10,8 +10,10 @@ from ding_lite import __version__
 from ding_lite.utils.errors import ConfigError, TrainingError
 
 _CONFIG_FLAGS = ("config", "env", "set", "quiet")
+_TRAINING_FLAGS = (*_CONFIG_FLAGS, "policy", "seed", "exp_name", "env_step", "train_iter", "resume", "load_path")
 _FLAGS_OF_MODE = {
-    "serial": (*_CONFIG_FLAGS, "policy", "seed", "exp_name", "env_step", "train_iter", "resume", "load_path"),
+    "serial": _TRAINING_FLAGS,
+    "parallel": _TRAINING_FLAGS,
     "eval": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "replay_path"),
     "collect": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "env_step", "output"),
     "check_env": (*_CONFIG_FLAGS, "env_step"),
@@ -21,6 +23,7 @@ _FLAGS_OF_MODE = {
 _EXAMPLES = """examples:
   %(prog)s -c dizoo/trading/config.py
   %(prog)s -e CartPole-v1 -p ppo -s 0 -s 1 --set policy.learn.batch_size=128
+  %(prog)s -m parallel -c dizoo/trading/config.py --set parallel.collectors=2
   %(prog)s -m eval --load-path runs/trading
   %(prog)s -m collect --load-path runs/trading --env-step 1e4 -o demos.npz
   %(prog)s -m check_env -c my_config.py

@@ -13,6 +13,7 @@ from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Schema, validate
 from ding_lite.entry.env_setup import EnvSetting, EnvSetup, import_all
+from ding_lite.parallel.settings import ParallelConfig
 from ding_lite.policy.settings import OfflineConfig
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.registry import POLICY_REGISTRY
@@ -31,6 +32,7 @@ class RunConfig(Schema):
     """What is printed. `--quiet` means `warning`."""
     defaults: Literal["ding_lite", "di-engine"] = "ding_lite"
     """Whose default values fill the keys that are left out. A `create_config` implies `di-engine`."""
+    parallel: ParallelConfig = ParallelConfig()
     env: dict[str, Any]
     policy: dict[str, Any]
 
@@ -56,7 +58,13 @@ class Experiment:
         return isinstance(self.policy, OfflineConfig)
 
     def resolved(self) -> dict[str, Any]:
-        return dict(self.run) | {"env": self.env.section(), "policy": self.policy.model_dump()}
+        sections = {"env": self.env.section(), "policy": self.policy.model_dump()}
+        return dict(self.run) | {"parallel": self.run.parallel.model_dump()} | sections
+
+    def shipped(self, env_workers: int) -> "Experiment":
+        """Only what a role in another process needs."""
+        run = self.run.model_copy(update={"env": {}, "policy": {}})
+        return Experiment(run, self.env.shipped(env_workers), self.policy, {})
 
 
 def compile_config(cfg: ConfigSource) -> EasyDict:

@@ -62,6 +62,7 @@ class EnvSetup:
     cfg: EnvConfig
     cls: Any  # None for a Gymnasium id
     setting: EnvSetting | None = None
+    made: Mapping[str, list[EnvFactory]] | None = None  # by role, in a setup that was shipped
 
     @classmethod
     def from_section(cls, section: Any, setting: EnvSetting | None = None) -> "EnvSetup":
@@ -104,8 +105,18 @@ class EnvSetup:
             "data": fingerprint and str(fingerprint(EasyDict(self.section()))),
         }
 
+    def shipped(self, workers: int) -> "EnvSetup":
+        """For another process: with finished factories, it needs neither this one's registries nor its files."""
+        own = {key: getattr(self.cfg, key) for key in EnvConfig.model_fields if key != "type"}
+        own["manager"] = self.cfg.manager.model_copy(update={"num_workers": self.cfg.manager.num_workers or workers})
+        return EnvSetup(
+            EnvConfig(**own), None, None, {role: self.factories(role) for role in ("collector", "evaluator")}
+        )
+
     def factories(self, role: str, **arguments: Any) -> list[EnvFactory]:
         """For the role "collector" or "evaluator". `arguments` are for a Gymnasium env's constructor."""
+        if self.made:
+            return self.made[role]
         count, arguments = getattr(self.cfg, f"{role}_env_num"), self._arguments() | arguments
         if self.cls is None:
             return [GymFactory(self.name, arguments, gym_spec(self.name))] * count

@@ -19,8 +19,19 @@ _TUNED = Path(ding_lite.__file__).parent.parent / "configs"
 
 
 def serial(args: Namespace) -> None:
-    from ding_lite.entry.compiling import compile_experiment
     from ding_lite.entry.training import Training
+
+    _train(args, Training)
+
+
+def parallel(args: Namespace) -> None:
+    from ding_lite.entry.parallel import ParallelTraining
+
+    _train(args, ParallelTraining)
+
+
+def _train(args: Namespace, kind: Any) -> None:
+    from ding_lite.entry.compiling import compile_experiment
     from ding_lite.experiment.run_folder import new_folder, newest_folder
 
     config = _config(args)
@@ -34,13 +45,13 @@ def serial(args: Namespace) -> None:
     compiled = partial(compile_experiment, config, max_env_step=args.env_step, max_train_iter=args.train_iter)
     experiment = [compiled(seed=seed, exp_name=args.exp_name) for seed in seeds][0]  # noqa: RUF015 (checks each seed)
     if len(seeds) == 1:
-        Training(experiment, None, True, (), args.resume, partial(_command_that_resumes, args)).run()
+        kind(experiment, None, True, (), args.resume, partial(_command_that_resumes, args)).run()
         return
     parent = (newest_folder if args.resume else new_folder)(experiment.run.exp_name)
     for seed in seeds:
         folder = parent / f"seed{seed}"
         own, resume = compiled(seed=seed, exp_name=folder), args.resume and folder.exists()
-        Training(own, None, True, (), resume, lambda _: _command_that_resumes(args, parent)).run()
+        kind(own, None, True, (), resume, lambda _: _command_that_resumes(args, parent)).run()
     _compare([parent], parent / "compare.html", args.quiet)
 
 
@@ -156,7 +167,12 @@ def _ready_made(env: str, policy: str | None, announce: bool) -> dict[str, Any]:
 def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
     words = [sys.executable, "-m", "ding_lite.entry"]
     single = {"-c": args.config, "-e": args.env, "-p": args.policy, "--env-step": args.env_step}
-    pairs = [*single.items(), ("--train-iter", args.train_iter), ("--exp-name", run_dir)]
+    pairs = [
+        ("-m", None if args.mode == "serial" else args.mode),
+        *single.items(),
+        ("--train-iter", args.train_iter),
+        ("--exp-name", run_dir),
+    ]
     pairs += [("--load-path", args.load_path if len(set(args.seed or ())) > 1 else None)]  # for seeds yet to start
     pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]
     words += [str(word) for pair in pairs if pair[1] is not None for word in pair]

@@ -24,6 +24,7 @@ _FREE_TO_CHANGE = (
     "max_train_iter",
     "log_level",
     "defaults",
+    "parallel.",
     "env.import_names",
     "env.stop_value",
     "env.collector_env_num",

@@ -35,6 +35,7 @@ class EnvTask:
         self._experiment, self._model, self._dynamic_seed, self._stack = experiment, model, dynamic_seed, stack
         self._setup, self._seed = experiment.env, experiment.run.seed
         self._managers: list[EnvManager] = []
+        self.env_num, self.most_scores = self._setup.cfg.collector_env_num, self._setup.cfg.n_evaluator_episode
         self.eval_seeds = evaluation_seeds(self._seed, self._setup.cfg.n_evaluator_episode)
 
     def open_training(self, env_step: int, share: Share) -> None:

@@ -20,7 +20,7 @@ from ding_lite.envs.errors import Call, EnvError, env_error
 from ding_lite.envs.host import Host
 from ding_lite.envs.protocol import NOTHING, Reply, Request
 from ding_lite.envs.settings import ManagerConfig
-from ding_lite.envs.shipping import SCRIPT_HINT, lacks_the_script, pickled_factories
+from ding_lite.envs.shipping import SCRIPT_HINT, lacks_the_script, pickled
 from ding_lite.envs.starting import start_process
 from ding_lite.envs.worker import STACK_SIGNAL, Assignment, run_worker
 from ding_lite.utils.notices import Sink
@@ -51,7 +51,7 @@ class ProcessHost(Host):
         self._config, self._poller, self._relay = config, poller, relay
         forked = config.context == "fork"
         self._assignment = replace(assignment, factories=factories if forked else None)
-        self._factories = None if forked else pickled_factories(factories)
+        self._factories = None if forked else pickled(list(factories))
         self._process: Any = None
         self._fresh = True
         self._death = ""  # of a worker that died while nothing was asked of it
@@ -159,7 +159,7 @@ class ProcessHost(Host):
 
     def _died(self) -> None:
         self._process.join(2.0)
-        how, stack = _ending_of(self._process.exitcode), _stack_in(self.channel.leftovers(0.01))
+        how, stack = ending_of(self._process.exitcode), _stack_in(self.channel.leftovers(0.01))
         self.stop()
         if self.status[1] == Call.NONE:
             first, last = self.env_ids[0], self.env_ids[-1]
@@ -179,7 +179,7 @@ class ProcessHost(Host):
         return env_error(env_id, self.env_name, Call(call).phrase(number), problem)
 
 
-def _ending_of(exit_code: int | None) -> str:
+def ending_of(exit_code: int | None) -> str:
     if exit_code is None:
         return "closed its connection"
     if exit_code >= 0:

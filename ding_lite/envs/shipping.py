@@ -3,7 +3,6 @@
 import io
 import marshal
 from collections import ChainMap
-from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
@@ -25,10 +24,10 @@ class _Pickler(cloudpickle.Pickler):
     )
 
 
-def pickled_factories(factories: Sequence[Any]) -> bytes:
+def pickled(value: Any) -> bytes:
     packed = io.BytesIO()
     try:
-        _Pickler(packed).dump(list(factories))
+        _Pickler(packed).dump(value)
     except Exception as error:
         raise ConfigError(
             f"The env's class, factory or config cannot be sent to a worker ({type(error).__name__}: {error}). "

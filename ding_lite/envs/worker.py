@@ -1,16 +1,11 @@
 """The program of a worker process: serve requests for one slice of envs, and never outlive the manager."""
 
 import contextlib
-import ctypes
 import faulthandler
-import multiprocessing
 import os
 import pickle
 import signal
 import socket
-import sys
-import threading
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,12 +17,12 @@ import cloudpickle
 from ding_lite.envs.channel import Channel, Message, Poller
 from ding_lite.envs.env_slice import EnvFactory, EnvSlice
 from ding_lite.envs.errors import env_error
+from ding_lite.envs.lifetime import die_with_children, stand_alone
 from ding_lite.envs.protocol import NOTHING, STATUS_SIZE, Reply, Request, SliceOptions, StepArrays
 from ding_lite.envs.shared_block import SharedBlock
 from ding_lite.utils.notices import Notice, captured
 
 STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
-_ORPHAN_GRACE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,8 @@ def status_row(memory: Any, index: int) -> memoryview:
 
 
 def run_worker(end: socket.socket, assignment: Assignment) -> None:
-    _stand_alone(end, assignment)
+    stand_alone(assignment.start_method, assignment.from_main_thread)
+    _report_crashes_to(end)
     notices: Counter[Notice] = Counter()
     with captured(lambda notice, count: notices.update({notice: count})):
         _Server(Channel(end), assignment, notices).run()
@@ -77,7 +73,7 @@ class _Server:
         except (EOFError, ConnectionError):
             if self._slice:
                 self._slice.serve(Request.CLOSE, ())
-            _die_with_children()
+            die_with_children()
 
     def _receive(self) -> Message:
         while True:
@@ -143,46 +139,15 @@ def _pickled_results(reply: Reply, env_ids: list[int], name: str) -> Reply:
     return reply._replace(value=results)
 
 
-def _stand_alone(end: socket.socket, assignment: Assignment) -> None:
-    """Take the process out of its parent's signal handling, and tie its life to the parent's."""
-    if hasattr(os, "setpgid"):
-        os.setpgid(0, 0)  # Ctrl-C is the trainer's to handle, and one signal can now end an env's children too
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    multiprocessing.current_process().daemon = False  # a daemon may not have children
-    multiprocessing.set_start_method(assignment.start_method, force=True)
+def _report_crashes_to(end: socket.socket) -> None:
     end.set_inheritable(False)
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):
-        reconfigure(line_buffering=True)  # what an env printed before it hung or died must not go with it
     if STACK_SIGNAL:
         # The dumps go down the channel: the manager reads them there after a crash or a timeout.
         faulthandler.enable(end.fileno(), all_threads=False)
         faulthandler.register(STACK_SIGNAL, end.fileno(), all_threads=False)
         os.register_at_fork(after_in_child=partial(_forget_channel, end))
-    threading.Thread(target=_watch_parent, args=(os.getppid(),), daemon=True).start()
-    if sys.platform == "linux" and assignment.from_main_thread:
-        # An env stuck in C code may hold the GIL, so that no thread of ours runs. Then the kernel does the job:
-        # the death of the thread that started us sends signal 3, whose handler, libc's alarm(3), ends us in 3 s.
-        libc, set_parent_death_signal = ctypes.CDLL(None), 1
-        libc.signal(signal.SIGQUIT, libc.alarm)
-        libc.prctl(set_parent_death_signal, signal.SIGQUIT)
 
 
 def _forget_channel(end: socket.socket) -> None:
     faulthandler.disable()
     end.close()
-
-
-def _watch_parent(parent_pid: int) -> None:
-    parent: Any = multiprocessing.parent_process()
-    while parent.is_alive() and os.getppid() == parent_pid:
-        parent.join(1.0)
-    time.sleep(_ORPHAN_GRACE_SECONDS)  # an idle worker is closing its envs by now; a busy one may be stuck
-    _die_with_children()
-
-
-def _die_with_children() -> None:
-    if hasattr(os, "killpg"):
-        with contextlib.suppress(OSError):
-            os.killpg(os.getpid(), signal.SIGKILL)
-    os._exit(1)

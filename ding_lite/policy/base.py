@@ -19,6 +19,7 @@ from ding_lite.model.outputs import Outputs
 from ding_lite.policy.optimiser import Optimiser
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import LrSchedulerConfig, OfflineConfig, OffPolicyLearnConfig, PolicyConfig
+from ding_lite.policy.shard import Shard
 from ding_lite.policy.team import GLOBAL, OWN, Choose, Team
 from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.errors import ConfigError
@@ -65,6 +66,7 @@ class Policy(nn.Module):
         super().__init__()
         self.cfg, self.spec, self.clock = cfg, spec, clock or Clock()
         self.has_custom_model = model is not None
+        self.shard = Shard()
         self.rng = np.random.default_rng(seed)
         if cfg.cuda and not torch.cuda.is_available():
             notify("policy.cuda is True, but torch finds no GPU, so this runs on the CPU.")
@@ -137,6 +139,19 @@ class Policy(nn.Module):
         reward = np.zeros((1, *self.reward_shape), np.float32)
         return Rollout(obs, action, reward, flag, obs, np.zeros(1, np.int64), flag, flag)
 
+    def rollout_limits(self) -> dict[str, Any]:
+        """For the columns of a rollout that hold indices, how many values each may take."""
+        return {"action/choice": np.tile(self.outputs.sizes, self.agents)}
+
+    @property
+    def layout_in_words(self) -> str:
+        return str(self.spec)
+
+    def acting_state(self) -> Tensors:
+        """The live tensors that `greedy` and `explore` may read."""
+        state = self.state_dict().items()
+        return {name: own for name, own in state if isinstance(own, Tensor) and not _only_for_learning(name, own)}
+
     def example_action(self) -> Arrays:
         """What `explore` gives for one row."""
         state = {"state": np.zeros((1, self.state_size), np.float32)} if self.state_size else {}
@@ -177,8 +192,8 @@ class Policy(nn.Module):
         return self.tensor(self.drawn(self.rng.standard_normal, shape))
 
     def drawn(self, draw: Callable[..., np.ndarray], shape: Sequence[int]) -> np.ndarray:
-        """`draw`, a method of `rng`, for a batch's rows."""
-        return draw(tuple(shape), np.float32)
+        """`draw`, a method of `rng`, for a batch's rows. Several learners draw what one alone would."""
+        return self.shard.part(draw((shape[0] * self.shard.size, *shape[1:]), np.float32))
 
     def tensors(self, arrays: Mapping[str, np.ndarray]) -> Tensors:
         return {key: self.tensor(array) for key, array in arrays.items()}
@@ -192,7 +207,7 @@ class Policy(nn.Module):
     def adam(self, parameters: Iterable[nn.Parameter], learning_rate: float, **options: Any) -> Optimiser:
         """An optimiser that follows `learn.lr_scheduler` and `learn.grad_clip_value`."""
         rate = partial(_scheduled, learning_rate, self.cfg.learn.lr_scheduler, self.clock)
-        return Optimiser(parameters, rate, self.cfg.learn.grad_clip_value, **options)
+        return Optimiser(parameters, rate, self.cfg.learn.grad_clip_value, self.shard, **options)
 
     def get_extra_state(self) -> Any:
         return json.dumps(self.rng.bit_generator.state)
@@ -241,6 +256,11 @@ class Policy(nn.Module):
                     f"policy.{key} is {given!r}, but the env's is {real[0] if len(real) == 1 else real!r}. "
                     "Leave the key out: it is read from the env."
                 )
+
+
+def _only_for_learning(name: str, tensor: Tensor) -> bool:
+    is_moments = tensor.dtype == torch.float64 and name.endswith("_extra_state")  # a copy, and not needed to act
+    return is_moments or name.startswith(("target.", "target_actor.", "critic."))
 
 
 def _scheduled(learning_rate: float, schedule: LrSchedulerConfig | None, clock: Clock) -> float:

@@ -1,6 +1,5 @@
 """IQN (Dabney et al. 2018): learn the return's whole quantile function, at randomly drawn fractions."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -43,7 +42,7 @@ class IQNPolicy(QLearning):
 
     def update(self, batch: Batch) -> Metrics:
         learn, by_head, shape = self.cfg.learn, self.outputs.by_head, (len(batch.reward), self.cfg.model.num_quantiles)
-        fractions, next_fractions = self.tensor(self.rng.random((2, *shape), np.float32))
+        fractions, next_fractions = (self.tensor(self.drawn(self.rng.random, shape)) for _ in range(2))
         with torch.no_grad():
             choice = self.best(self.table(self.q if learn.double_q else self.target, batch.next_obs), batch.next_obs)
             following = pick(by_head(self.target(batch.next_obs, next_fractions)), choice)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ding_lite.policy.shard import Shard
 from ding_lite.utils.errors import ConfigError, DivergenceError
 
 
@@ -34,6 +35,7 @@ class Optimiser(nn.Module):
         parameters: Iterable[nn.Parameter],
         learning_rate: Callable[[], float],
         max_norm: float | None,
+        shard: Shard | None = None,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
     ) -> None:
@@ -43,6 +45,7 @@ class Optimiser(nn.Module):
             raise ConfigError("The model has no parameters to train.")
         self.flat = flatten_(self._weights)
         self._learning_rate, self._max_norm, self._count = learning_rate, max_norm, self.flat.new_zeros(())
+        self._shard = shard or Shard()
         self._one = self.flat.new_ones(())
         self._options: dict[str, Any] = dict(
             beta1=betas[0], beta2=betas[1], eps=eps, weight_decay=0.0, amsgrad=False, maximize=False
@@ -58,6 +61,7 @@ class Optimiser(nn.Module):
             for part, weight in zip(parts, self._weights)
         ]
         gradient = torch.cat(flat, out=self._gradient)
+        self._shard.average_(gradient)
         norm = math.sqrt(gradient.dot(gradient))
         if not math.isfinite(norm + total.item()):
             raise _diverged(terms, self._steps[0])

@@ -38,7 +38,7 @@ class PGPolicy(PolicyGradient):
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
         """The rows of episodes that are still running wait for a later call."""
-        rollout = rollout.after(self._unfinished) if self._unfinished else rollout
+        rollout = Rollout.joined([self._unfinished, rollout]) if self._unfinished else rollout
         finished = discounted_sum(rollout.done, 1.0, rollout.successor) > 0
         running = discounted_sum(rollout.is_latest & ~rollout.done, 1.0, rollout.successor) > 0
         self._unfinished, rollout = rollout.select(np.flatnonzero(running)), rollout.select(np.flatnonzero(finished))

@@ -135,13 +135,14 @@ class PolicyGradient(Policy):
         table = np.stack([log_prob.cpu().numpy(), *columns], dtype=np.float32)
         units = self.rng.permutation(rollout.sequences(learn.sequence_len if self.state_size else 1))
         for unit in np.array_split(units, min(len(units), -(-len(rollout) // (learn.batch_size * self.agents)))):
+            if learn.adv_norm:  # over the whole batch, of which this learner may get a part
+                table[1, unit[unit >= 0]] = standardised(table[1, unit[unit >= 0]])
+            unit = self.shard.part(unit)
             padded, first, real = unit.ravel(), None, None
             rows = padded[padded >= 0]
             if state is not None:
                 first, real = self.tensor(state[unit[:, 0]]), self.tensor(np.flatnonzero(padded >= 0))
             own = table.take(rows, 1)
-            if learn.adv_norm:
-                own[1] = standardised(own[1])
             obs = self.prepared(take(rollout.obs, padded))
             yield Minibatch(obs, first, real, self.tensors(take(action, rows)), *map(self.tensor, own))
 

@@ -48,3 +48,16 @@ def byte_size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def check_divides(total_key: str, total: int, parts_key: str, parts: int, most_parts: int | None = None) -> None:
+    """Refuse a size that cannot be shared out evenly, with the nearest values that can."""
+    if total % parts == 0:
+        return
+    totals = [size for size in (total // parts * parts, (total // parts + 1) * parts) if size]
+    below = next(count for count in range(min(parts, total), 0, -1) if total % count == 0)
+    above = next((count for count in range(parts, min(total, most_parts or total) + 1) if total % count == 0), None)
+    raise ConfigError(
+        f"{total_key} is {total}, which does not divide by {parts_key}, {parts}. Set the first to "
+        f"{' or '.join(map(str, totals))}, or the second to {below}{f' or {above}' if above else ''}."
+    )

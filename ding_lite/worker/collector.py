@@ -94,8 +94,17 @@ class Collector:
 
     def metrics(self) -> dict[str, float]:
         """Means since the last call."""
+        return {name: total / count for name, (total, count) in self.samples().items()}
+
+    def samples(self) -> dict[str, tuple[float, int]]:
+        """The same, as sums and counts."""
         samples, self._samples = self._samples, defaultdict(list)
-        return {name: float(np.mean(values)) for name, values in samples.items()}
+        return {name: (float(np.sum(values)), len(values)) for name, values in samples.items()}
+
+    @property
+    def progress(self) -> float:
+        """Changes with every step."""
+        return self.env_seconds
 
     def totals(self) -> dict[str, float]:
         """Sums since the start."""

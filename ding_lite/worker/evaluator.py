@@ -69,6 +69,7 @@ class Evaluator:
     def __init__(self, manager: EnvManager, policy: Policy, seeds: Sequence[int], step_limit: int | None) -> None:
         self._manager, self._policy, self.seeds = manager, policy, list(seeds)
         self._limit = step_limit or max(_DEFAULT_STEP_LIMIT, manager.description.time_limit)
+        self.progress = 0  # steps so far
 
     @property
     def restarts(self) -> int:
@@ -113,7 +114,7 @@ class Evaluator:
             batch = manager.step_batch(policy.env_side.for_env(action), env_ids)
             if policy.state_size:
                 state[env_ids] = action["next_state"]
-            obs = batch.flat_obs
+            obs, self.progress = batch.flat_obs, self.progress + 1
             total[env_ids] += batch.reward
             length[env_ids] += 1
             scores = {episode.env_id: episode.score for episode in batch.episodes}

@@ -98,19 +98,22 @@ class ReplayFeed(Feed):
         policy, cfg = self._policy, self._policy.cfg
         updates, self._credit = divmod(self._credit, cfg.collect.n_sample * cfg.sample_steps)
         while updates and len(self.buffer) >= cfg.learn.batch_size:
-            count = min(updates, self._read_ahead)
+            count = min(updates, self._read_ahead if policy.shard.size == 1 else 1)
             updates -= count
             weight = self._draw(count * cfg.learn.batch_size)
             if policy.learns_sequences:
                 burn_in = getattr(cfg, "burnin_step", 0)
-                sequences = read_sequences(self.buffer, self._slots, cfg.sample_steps - burn_in, burn_in)
-                yield sequences, weight
+                slots = policy.shard.part(self._slots)
+                yield read_sequences(self.buffer, slots, cfg.sample_steps - burn_in, burn_in), weight
             else:
                 yield from self._transitions(count, weight)
             if self._settings.max_use:
-                self._count_uses(sequences.slots if policy.learns_sequences else self._slots)
+                self._count_uses()
 
-    def _count_uses(self, slots: np.ndarray) -> None:
+    def _count_uses(self) -> None:
+        cfg = self._policy.cfg
+        slots = self.buffer.walk(self._slots, cfg.sample_steps - getattr(cfg, "burnin_step", 0) - 1)
+        slots = slots[slots >= 0]
         np.add.at(self._uses, slots, 1)
         worn = np.unique(slots[self._uses[slots] >= self._settings.max_use])
         self.buffer.retire(worn)
@@ -125,18 +128,22 @@ class ReplayFeed(Feed):
         policy, settings = self._policy, self._settings
         beta = settings.beta + (1 - settings.beta) * min(1.0, policy.clock.train_iter / settings.anneal_step)
         self._slots, weights = self._priorities.draw(self._rng, count, beta)
-        return policy.tensor(weights) if policy.cfg.priority_IS_weight else None
+        return policy.tensor(policy.shard.part(weights)) if policy.cfg.priority_IS_weight else None
 
     def _transitions(self, count: int, weight: Tensor | None) -> Iterator[Batch]:
         cfg = self._policy.cfg
         read = self.buffer.read(self._slots, cfg.gamma, cfg.nstep)
         if self._hindsight:
             self._hindsight.relabel(read, self.buffer, self._slots, cfg.gamma, self._rng)
+        if (shard := self._policy.shard).size > 1:
+            read = read.select(shard.part(np.arange(len(self._slots))))
         return as_batches(self._policy, read, count, weight)
 
     def report(self, errors: Tensor) -> None:
         if self._priorities:
-            self._priorities.update(self._slots, errors.abs().reshape(len(self._slots), -1).mean(1).cpu().numpy())
+            shard = self._policy.shard
+            each = errors.abs().reshape(len(self._slots) // shard.size, -1).mean(1)
+            self._priorities.update(self._slots, shard.whole(each).cpu().numpy())
 
     def state(self) -> Arrays:
         own = {"rng": np.array(json.dumps(self._rng.bit_generator.state)), "credit": np.array(self._credit)}

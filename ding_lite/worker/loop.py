@@ -12,7 +12,7 @@ from ding_lite.worker.journal import Journal
 from ding_lite.worker.learner import Learner, as_numbers
 
 _WARM_UP_CHUNK = 2000
-_LONGEST_COLLECTION = 50_000  # for an algorithm that counts episodes, in case they do not end
+LONGEST_COLLECTION = 50_000  # for an algorithm that counts episodes, in case they do not end
 
 
 class Loop:
@@ -37,7 +37,7 @@ class Loop:
         """Train until there is a reason to stop, and return it."""
         clock, hooks = self._clock, self._hooks
         if self._history.eval_value is None:
-            self._evaluate(begin=True, wait=True)
+            self._evaluate(begin=True, wait=False)
         while not (reason := self._reason_to_stop()):
             if self._collector:
                 self._collect(self._collector)
@@ -77,7 +77,7 @@ class Loop:
             hook(self._run, {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())})
 
     def _collection_size(self, warming_up: bool) -> int:
-        clock, size = self._clock, getattr(self._cfg.collect, "n_sample", _LONGEST_COLLECTION) * self._cfg.sample_steps
+        clock, size = self._clock, getattr(self._cfg.collect, "n_sample", LONGEST_COLLECTION) * self._cfg.sample_steps
         if warming_up:
             size = min(self._learner.feed.warm_up - clock.env_step, _WARM_UP_CHUNK)
         left = (clock.max_env_step or float("inf")) - clock.env_step

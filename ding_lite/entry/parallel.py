@@ -1,0 +1,169 @@
+"""`parallel_pipeline`: the serial run, with its collectors, evaluator and further learners in other processes."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from ding_lite.config.reading import ConfigSource
+from ding_lite.entry.compiling import Experiment, compile_experiment
+from ding_lite.entry.env_setup import EnvSetting
+from ding_lite.entry.loading import torch_threads
+from ding_lite.entry.task import EnvTask, Share
+from ding_lite.entry.training import Training, from_python
+from ding_lite.envs.shipping import pickled
+from ding_lite.experiment.checkpoint import read_arrays
+from ding_lite.parallel import roles
+from ding_lite.parallel.crew import Crew, Member
+from ding_lite.parallel.group import Meeting
+from ding_lite.parallel.launchers import LocalLauncher
+from ding_lite.parallel.proxies import FirstLearner, RemoteCollectors, RemoteExaminer
+from ding_lite.parallel.ray_launcher import RayLauncher
+from ding_lite.parallel.settings import Request, plan_for
+from ding_lite.parallel.wire import rollout_layout
+from ding_lite.policy.base import Policy
+from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.worker.callbacks import Callback
+from ding_lite.worker.collector import Collecting
+from ding_lite.worker.evaluator import Examiner
+from ding_lite.worker.learner import Learner
+from ding_lite.worker.loop import LONGEST_COLLECTION
+
+_FRAME_SLACK_BYTES = 1 << 26  # an oversized frame within this is counted and named; beyond it, its sender is cut off
+
+
+def parallel_pipeline(
+    cfg: ConfigSource,
+    seed: int | None = None,
+    *,
+    env_setting: EnvSetting | None = None,
+    model: nn.Module | None = None,
+    max_train_iter: int | None = None,
+    max_env_step: int | None = None,
+    dynamic_seed: bool = True,
+    callbacks: Iterable[Callback] = (),
+    resume: bool = False,
+) -> TrainedPolicy:
+    """As `serial_pipeline`, but collecting, learning and evaluating at the same time. See the config's `parallel`."""
+    experiment = compile_experiment(
+        cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step
+    )
+    return from_python("parallel_pipeline", ParallelTraining, experiment, model, dynamic_seed, callbacks, resume)
+
+
+class ParallelTraining(Training):
+    """This process is the first learner, and keeps the run folder and the callbacks."""
+
+    def _open(self, task: EnvTask, clock: Clock) -> None:
+        experiment = self._experiment
+        if experiment.is_offline:
+            raise ConfigError(f"{experiment.policy.type} has nothing to collect, so run it in the serial mode.")
+        self._plan = plan_for(experiment.run.parallel, experiment.policy, task.env_num, LONGEST_COLLECTION)
+        task.open_evaluation(most=1)
+
+    def _workers(self, task: EnvTask, policy: Policy) -> tuple[Collecting, Learner, Examiner]:
+        cfg, plan, stack, feed = self._experiment.run.parallel, self._plan, self._envs, task.feed(policy)
+        launcher = RayLauncher(cfg, stack) if cfg.launcher == "ray" else LocalLauncher(cfg.host)
+        widest = rollout_layout(policy, 1).widest_row * (plan.rows + task.env_num)
+        crew = self._crew = Crew(cfg, launcher, policy.layout_in_words, widest + _FRAME_SLACK_BYTES, stack)
+        shipped = self._experiment.shipped(plan.env_workers)
+        kit = _Kit(shipped, type(policy), self._model, self._dynamic_seed, policy.clock)
+
+        def enlist(name: str, request: Request, program: Callable[..., None], receive: Any) -> Member:
+            own = kit.on_gpu(bool(request.gpus))
+            crew.members.append(Member(name, request, lambda turn: pickled(partial(program, own, turn)), receive))
+            return crew.members[-1]
+
+        collectors, examiner = (
+            RemoteCollectors(crew, policy, plan, feed.warm_up),
+            RemoteExaminer(crew, policy, task.most_scores),
+        )
+        for index, envs in enumerate(plan.envs):
+            program = partial(_collector, index, envs)
+            collectors.members.append(enlist(f"collector {index}", cfg.collector, program, collectors.receive))
+        examiner.member = enlist("the evaluator", cfg.evaluator, _evaluator, examiner.receive)
+        if cfg.learners == 1:
+            crew.start()
+            return collectors, Learner(policy, feed, self._interrupts), examiner
+        meeting, store = Meeting.arrange(cfg.learners, cfg.timeout, launcher.host, stack)
+        request = cfg.learner.model_copy(update={"gpus": cfg.learner.gpus or float(policy.device.type == "cuda")})
+        program, others = partial(_learner, meeting, policy.state_dict(), self._saved_feed()), []
+        for rank in range(1, cfg.learners):
+            others.append(enlist(f"learner {rank}", request, partial(program, rank), None))
+            others[-1].replaceable = False
+        crew.start()
+        learner = FirstLearner(policy, feed, self._interrupts)
+        learner.lead(crew, others, task.env_num, meeting, store, stack)
+        return collectors, learner, examiner
+
+    def _saved_feed(self) -> dict[str, Any] | None:
+        if not (self._checkpoint and self._folder and self._folder.buffer.exists()):
+            return None
+        with read_arrays(self._folder.buffer) as arrays:
+            return dict(arrays)
+
+    def _description(self, task: EnvTask) -> str:
+        cfg, collectors = self._experiment.run.parallel, self._plan.collectors
+        where = "on Ray" if cfg.launcher == "ray" else "on this machine"
+        learners = f" and {cfg.learners} learners" if cfg.learners > 1 else ""
+        return f"{collectors} collector{'s' * (collectors > 1)}{learners} {where}"
+
+
+@dataclass(frozen=True)
+class _Kit:
+    """What a role builds its own task and policy from."""
+
+    experiment: Experiment
+    policy_class: type[Policy]
+    model: nn.Module | None
+    dynamic_seed: bool
+    clock: Clock
+
+    def on_gpu(self, wanted: bool) -> "_Kit":
+        policy = self.experiment.policy
+        own = policy.model_copy(update={"cuda": policy.cuda and wanted})
+        return replace(self, experiment=replace(self.experiment, policy=own))
+
+    def task(self, stack: ExitStack) -> EnvTask:
+        POLICY_REGISTRY.register(self.experiment.policy.type, self.policy_class, force_overwrite=True)
+        return EnvTask(self.experiment, self.model, self.dynamic_seed, stack)
+
+    def policy(self, task: EnvTask, stack: ExitStack, *stream: int) -> Policy:
+        stack.enter_context(torch_threads(self.experiment.policy.num_threads))
+        return task.policy(Clock(**asdict(self.clock)), stream)
+
+
+def _collector(index: int, envs: slice, kit: _Kit, generation: int, link: roles.Link, stack: ExitStack) -> None:
+    task = kit.task(stack)
+    task.open_training(kit.clock.env_step, Share(envs, (index, generation)))
+    policy = kit.policy(task, stack, index, generation, kit.clock.env_step)
+    roles.collecting(link, policy, task.collector(policy), envs.stop - envs.start)
+
+
+def _evaluator(kit: _Kit, generation: int, link: roles.Link, stack: ExitStack) -> None:
+    task = kit.task(stack)
+    task.open_evaluation()
+    policy = kit.policy(task, stack)
+    roles.evaluating(link, policy, task.evaluator(policy))
+
+
+def _learner(
+    meeting: Meeting, state: Any, saved: Any, rank: int, kit: _Kit, generation: int, link: roles.Link, stack: ExitStack
+) -> None:
+    if kit.experiment.policy.cuda and torch.cuda.is_available():
+        torch.cuda.set_device(rank % torch.cuda.device_count())  # under Ray, each sees only its own
+    task = kit.task(stack)
+    task.open_evaluation(most=1)
+    policy = kit.policy(task, stack)
+    policy.load_state_dict(state)
+    feed = task.feed(policy)
+    if saved:
+        feed.restore(saved)
+    roles.learning(link, policy, feed, meeting, rank, task.env_num, stack)

@@ -1,0 +1,203 @@
+"""What the loop holds in place of a collector and an evaluator when those run elsewhere, and its learner then."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from math import inf
+from typing import Any
+
+from ding_lite.data.rollout import Rollout, previous_row
+from ding_lite.parallel.crew import Crew, Member
+from ding_lite.parallel.group import Meeting
+from ding_lite.parallel.settings import Plan
+from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, rollout_layout
+from ding_lite.policy.base import Metrics, Policy
+from ding_lite.policy.shard import LostLearner
+from ding_lite.utils.errors import TrainingError
+from ding_lite.worker.evaluator import Evaluation, Examiner
+from ding_lite.worker.learner import Learner
+
+_LAST_WORDS_SECONDS = 3.0
+
+
+@dataclass
+class _Piece:
+    member: Member
+    rollout: Rollout
+    episodes: int
+    ticket_index: int  # counts the member's requests, so that a gap shows
+    train_iter: int
+    round: int
+
+
+class RemoteCollectors:
+    """Gives credit: a collector holds at most `queue_len` requests, counting its rollouts that wait here.
+
+    A collection is made of whichever rollouts come first, so one slow or lost collector holds nobody up.
+    """
+
+    def __init__(self, crew: Crew, policy: Policy, plan: Plan, warm_up: int) -> None:
+        self._crew, self._clock, self._plan, self._warm_up = crew, policy.clock, plan, warm_up
+        self._weights, self._layouts = (
+            Weights(policy),
+            [rollout_layout(policy, own.stop - own.start) for own in plan.envs],
+        )
+        self.members: list[Member] = []
+        self._queue: deque[_Piece] = deque()
+        self._asked: defaultdict[Member, int] = defaultdict(int)
+        self._taken: defaultdict[Member, int] = defaultdict(int)
+        self._has_weights: dict[bytes, int] = {}  # the round whose weights each process was sent last
+        self._frames: list[bytes] = []
+        self._samples: dict[str, tuple[float, int]] = {}
+        self._unseen: set[str] | None = None
+        self._round = self._stale = self.rows = 0
+        self._waited = 0.0
+
+    def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
+        started, pieces, episodes = time.perf_counter(), list[Rollout](), 0
+        self._round, self._frames = self._round + 1, []
+        self._crew.pump()
+        self._sample("parallel/queue_depth", len(self._queue))
+        while self.rows < n_sample and episodes < n_episode:
+            if not self._queue:
+                self._give_credit()
+                self._crew.pump(inf)
+                continue
+            piece = self._queue.popleft()
+            if self._plan.oldest is not None and self._round - piece.round > self._plan.oldest:
+                self._stale += 1
+                continue
+            self._sample("parallel/policy_lag", self._clock.train_iter - piece.train_iter)
+            pieces.append(self._joined_on(piece))
+            self.rows, episodes = self.rows + len(piece.rollout), episodes + piece.episodes
+        self._give_credit()
+        self.rows, self._waited = 0, self._waited + time.perf_counter() - started
+        return Rollout.joined(pieces)
+
+    def receive(self, member: Member, header: Header, frames: list[Any]) -> None:
+        if header.kind != "rollout":
+            raise Malformed(f"it is a {header.kind} message, not a rollout")
+        index = self.members.index(member)
+        envs = self._plan.envs[index]
+        columns = self._layouts[index].decode(frames, header.rows, self._plan.rows + envs.stop - envs.start)
+        columns["env_id"] = columns["env_id"] + envs.start
+        self._queue.append(
+            _Piece(member, Rollout.from_columns(columns), header.episodes, *member.tickets[header.ticket])
+        )
+        for name, (total, count) in header.samples.items():
+            self._sample(name, total, count)
+        self._unseen = set(header.unseen) if self._unseen is None else self._unseen & set(header.unseen)
+
+    def metrics(self) -> dict[str, float]:
+        samples, self._samples = self._samples, {}
+        return {name: total / count for name, (total, count) in samples.items()}
+
+    def totals(self) -> dict[str, float]:
+        """Times are the mean collector's."""
+        sums, crew = self._crew.totals(self.members), self._crew
+        own = {
+            name: value / len(self.members) if name.startswith(("time/", "parallel/")) else value
+            for name, value in sums.items()
+        }
+        faults = {"parallel/restarts": crew.restarts, "parallel/dropped": crew.dropped, "parallel/stale": self._stale}
+        return own | faults | {"parallel/learner_wait": self._waited}
+
+    def unseen_info_keys(self) -> list[str]:
+        return sorted(self._unseen or ())
+
+    def _give_credit(self) -> None:
+        plan, clock = self._plan, self._clock
+        held = {member: len(member.tickets) for member in self.members}
+        for piece in self._queue:
+            held[piece.member] += 1
+        env_step = clock.env_step + self.rows + (0 if plan.episodes else plan.rows * sum(held.values()))
+        for member, count in held.items():
+            for _ in range(count, plan.queue_len if member.ready else 0):
+                is_current = self._has_weights.get(member.identity) == self._round
+                self._has_weights[member.identity] = self._round
+                self._frames = self._frames or self._weights.encode()
+                self._asked[member] += 1
+                self._crew.ask(
+                    member,
+                    (self._asked[member], clock.train_iter, self._round),
+                    () if is_current else self._frames,
+                    kind="collect",
+                    rows=plan.rows,
+                    episodes=plan.episodes or 0,
+                    random=env_step < self._warm_up,
+                    env_step=env_step,
+                    train_iter=clock.train_iter,
+                )
+                env_step += plan.rows
+
+    def _joined_on(self, piece: _Piece) -> Rollout:
+        """After a rollout that was lost or left out, the episodes must not be linked across the gap."""
+        rollout, follows = piece.rollout, piece.ticket_index == self._taken[piece.member] + 1
+        self._taken[piece.member] = piece.ticket_index
+        return rollout if follows else replace(rollout, first=rollout.first | (previous_row(rollout.env_id) < 0))
+
+    def _sample(self, name: str, total: float, count: int = 1) -> None:
+        before = self._samples.get(name, (0.0, 0))
+        self._samples[name] = before[0] + total, before[1] + count
+
+
+class RemoteExaminer(Examiner):
+    lags = True
+    member: Member
+
+    def __init__(self, crew: Crew, policy: Policy, most_scores: int) -> None:
+        self._crew, self._weights, self._most_scores = crew, Weights(policy), most_scores
+        self._frames: list[bytes] = []
+        self._evaluation: Evaluation | None = None
+
+    def begin(self) -> None:
+        self._frames, self._evaluation = self._weights.encode(), None
+
+    def result(self, wait: bool) -> Evaluation | None:
+        while self._evaluation is None:
+            if self.member.ready and not self.member.tickets:  # at first, and after a loss
+                self._crew.ask(self.member, None, self._frames, kind="evaluate")
+            if not wait:
+                break  # collecting takes in the messages
+            self._crew.pump(inf)
+        return self._evaluation
+
+    def receive(self, member: Member, header: Header, frames: list[Any]) -> None:
+        if header.kind != "scores":
+            raise Malformed(f"it is a {header.kind} message, not scores")
+        arrays = Layout(SCORES).decode(frames, header.rows, self._most_scores)
+        more = {name: total / count for name, (total, count) in header.samples.items()}
+        self._evaluation = Evaluation(arrays["score"].tolist(), arrays["length"].tolist(), more)
+
+    def totals(self) -> dict[str, float]:
+        return self._crew.totals([self.member])
+
+
+class FirstLearner(Learner):
+    """Passes each rollout on to the other learners, so that all hold the same data and make the same updates."""
+
+    def lead(
+        self, crew: Crew, others: Sequence[Member], envs: int, meeting: Meeting, store: Any, stack: ExitStack
+    ) -> None:
+        self._crew, self._others, self._layout = crew, others, rollout_layout(self._policy, envs)
+        for member in others:
+            crew.send(member, Header(kind="learn"))
+        meeting.join(self._policy, 0, stack, store)
+
+    def store(self, rollout: Rollout) -> None:
+        frames = self._layout.encode(rollout.columns())
+        for member in self._others:
+            self._crew.send(member, Header(kind="learn", rows=len(rollout)), frames)
+        super().store(rollout)
+
+    def learn(self) -> Iterator[Metrics]:
+        try:
+            yield from super().learn()
+        except LostLearner as error:
+            deadline = time.monotonic() + _LAST_WORDS_SECONDS
+            while time.monotonic() < deadline:
+                self._crew.pump(inf)  # raises with the name and traceback of the one that failed
+            names = " or ".join(member.name for member in self._others)
+            raise TrainingError(f"{names} stopped answering: {error}") from None

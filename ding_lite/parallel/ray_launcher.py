@@ -1,0 +1,97 @@
+"""Roles as Ray actors (extra `ray`). Ray chooses the nodes and ships the code."""
+
+import logging
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ding_lite.parallel.launchers import GRACE_SECONDS
+from ding_lite.parallel.roles import Job, serve
+from ding_lite.parallel.settings import ParallelConfig, Request
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.lazy import import_extra
+
+
+class _Role:
+    def run(self, job: Job) -> None:
+        serve(job)
+
+
+class RayLauncher:
+    """If the caller has run `ray.init` already, that connection and its runtime environment are used."""
+
+    def __init__(self, cfg: ParallelConfig, stack: ExitStack) -> None:
+        ray = self._ray = import_extra("ray", "ray", "parallel.launcher='ray'")
+        if not ray.is_initialized():
+            runtime_env = {"py_modules": _users_modules()} | cfg.runtime_env
+            stack.callback(ray.shutdown)
+            try:
+                ray.init(cfg.address or "auto", runtime_env=runtime_env, logging_level=logging.ERROR)
+            except (ConnectionError, ValueError, RuntimeError) as error:
+                raise ConfigError(
+                    f"Ray cannot join the cluster at parallel.address, {cfg.address or 'auto'}: {error}"
+                ) from None
+        self.host: str | None = cfg.host or ray.util.get_node_ip_address()
+        self._actor = ray.remote(_Role)
+
+    def misfit(self, requests: Mapping[str, Request]) -> str | None:
+        """Each kind of request must fit as many times as it is made, and all of them within the cluster's totals."""
+        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        needs = {name: _needs(request) for name, request in requests.items()}
+        for name, need in needs.items():
+            count = list(needs.values()).count(need)
+            room = sum(
+                min((int(node.get(key, 0) / own + 1e-9) for key, own in need.items()), default=count) for node in nodes
+            )
+            if room < count:
+                return f"{name} needs {need}, as {count} roles do, but the {len(nodes)} live nodes have room for {room}"
+        for key in {key for need in needs.values() for key in need}:
+            wanted, there = (sum(one.get(key, 0) for one in all_) for all_ in (needs.values(), nodes))
+            if wanted > there + 1e-9:
+                return f"the roles need {wanted:g} {key} in all, but the {len(nodes)} live nodes have {there:g}"
+        return None
+
+    def start(self, job: Job, request: Request) -> Any:
+        options = dict(num_cpus=request.cpus, num_gpus=request.gpus or 0, resources=request.resources)
+        actor = self._actor.options(**options).remote()
+        return actor, actor.run.remote(job)
+
+    def ending(self, handle: Any) -> str | None:
+        if not self._ray.wait([handle[1]], timeout=0)[0]:
+            return None
+        try:
+            self._ray.get(handle[1])
+        except self._ray.exceptions.RayError as error:
+            return f"was lost ({type(error).__name__}):\n{str(error).strip()}"
+        return "ended"
+
+    def stop(self, handles: Sequence[Any], gently: bool) -> None:
+        if gently and handles:
+            self._ray.wait([call for _, call in handles], num_returns=len(handles), timeout=GRACE_SECONDS)
+        for actor, _ in handles:
+            self._ray.kill(actor)
+
+
+def _needs(request: Request) -> dict[str, float]:
+    return {key: own for key, own in ({"CPU": request.cpus, "GPU": request.gpus} | request.resources).items() if own}
+
+
+def _users_modules() -> list[str]:
+    """The imported modules and packages that were not installed, and so may be missing on other nodes."""
+    installed = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
+    found = []
+    for name, module in list(sys.modules.items()):
+        own = getattr(module, "__dict__", {})
+        if "." in name or name.startswith("__") or own.get("__name__") != name:
+            continue
+        for place in own.get("__path__") or [own.get("__file__") or ""]:
+            path = Path(place).resolve()
+            is_installed = any(map(path.is_relative_to, installed)) or {"site-packages", "dist-packages"} & {
+                *path.parts
+            }
+            if path.stem == name and (path.is_dir() or path.suffix == ".py") and path.exists() and not is_installed:
+                found.append(str(path))
+    return found

@@ -1,0 +1,167 @@
+"""The programs of a collector, an evaluator and a further learner: the serial classes, behind a socket."""
+
+import pickle
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from math import inf
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import zmq
+
+from ding_lite.data.rollout import Rollout
+from ding_lite.envs.errors import EnvError
+from ding_lite.parallel.group import Meeting
+from ding_lite.parallel.sockets import Invitation
+from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, rollout_layout
+from ding_lite.policy.base import Policy
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import Notice, captured, notify
+from ding_lite.worker.interrupts import Interrupts
+from ding_lite.worker.learner import Learner
+
+PULSE = "+"  # ends the name of a role's second socket
+_MOST_NOTICES, _LONGEST_NOTICE, _LONGEST_TRACEBACK = 20, 2000, 50_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the launcher hands a role. `program` is pickled, so that a failure to load it can be reported."""
+
+    name: str
+    invitation: Invitation
+    pulse_seconds: float
+    program: bytes
+
+
+def serve(job: Job) -> None:
+    with zmq.Context() as context, Link(context, job) as link, captured(link.note):
+        try:
+            with ExitStack() as stack:
+                pickle.loads(job.program)(link, stack)
+        except Exception as error:
+            explained = isinstance(error, ConfigError | EnvError)
+            text = str(error) if explained else f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
+            kind = "EnvError" if isinstance(error, EnvError) else "ConfigError" if explained else ""
+            link.send(kind="failed", error=kind, text=text[:_LONGEST_TRACEBACK].rstrip())
+
+
+class Link:
+    """A role's end of the connection. A thread tells the learner whenever `progress` has moved."""
+
+    def __init__(self, context: Any, job: Job) -> None:
+        self._socket, self._notices = job.invitation.connect(context, job.name), Counter[Notice]()
+        self.progress: Callable[[], Any] = lambda: None
+        self.waited = 0.0
+        self._ended = threading.Event()
+        self._pulse = threading.Thread(target=self._report_progress, args=(context, job), daemon=True)
+        self._pulse.start()
+
+    def __enter__(self) -> "Link":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._pulse.join()
+        self._socket.close()
+
+    def note(self, notice: Notice, count: int) -> None:
+        self._notices[notice] += count
+
+    def send(self, arrays: Sequence[np.ndarray] = (), **fields: Any) -> None:
+        notices = [
+            (level, *(text[:_LONGEST_NOTICE].encode(errors="replace").decode() for text in texts), count)
+            for (level, *texts), count in list(self._notices.items())[:_MOST_NOTICES]
+        ]
+        self._notices.clear()
+        header = Header.model_construct(notices=notices, **fields)
+        self._socket.send_multipart([header.encode(), *arrays], copy=False)
+
+    def requests(self, policy: Policy, read: Callable[[Header, list[Any]], Any]) -> Iterator[tuple[Header, Any]]:
+        """Say that this role is ready, and yield each request with what `read` makes of its frames."""
+        self.send(kind="ready", text=policy.layout_in_words)
+        while True:
+            started, frames = perf_counter(), self._socket.recv_multipart(copy=False)
+            self.waited += perf_counter() - started
+            try:
+                if (header := Header.decode(frames[0])).kind == "stop":
+                    return
+                content = read(header, frames[1:])
+            except Malformed as fault:
+                notify(f"A message from the learner was dropped: {fault}.")
+                self.send(kind="alive")
+                continue
+            yield header, content
+
+    def _report_progress(self, context: Any, job: Job) -> None:
+        with job.invitation.connect(context, job.name + PULSE) as socket:
+            socket.linger, last = 0, None
+            while not self._ended.wait(job.pulse_seconds):
+                if (now := self.progress()) != last and socket.poll(0, zmq.POLLOUT):
+                    socket.send(Header(kind="alive").encode())
+                last = now
+
+
+def collecting(link: Link, policy: Policy, collector: Any, envs: int) -> None:
+    """Each request is the credit for one rollout, and brings the newest weights unless this collector has them."""
+    weights, layout, answered = Weights(policy), rollout_layout(policy, envs), 0
+    link.progress = lambda: (answered, collector.progress)
+    for request, _ in link.requests(policy, lambda _, frames: frames and weights.load(frames)):
+        policy.clock.env_step, policy.clock.train_iter = request.env_step, request.train_iter
+        episodes = collector.episodes
+        rollout = collector.collect(request.rows, request.random, request.episodes or inf)
+        answered += 1
+        link.send(
+            layout.encode(rollout.columns()),
+            kind="rollout",
+            ticket=request.ticket,
+            rows=len(rollout),
+            episodes=collector.episodes - episodes,
+            samples=collector.samples(),
+            totals=collector.totals() | {"parallel/collector_wait": link.waited},
+            unseen=collector.unseen_info_keys(),
+        )
+
+
+def evaluating(link: Link, policy: Policy, evaluator: Any) -> None:
+    weights, seconds = Weights(policy), 0.0
+    link.progress = lambda: evaluator.progress
+    for request, _ in link.requests(policy, lambda _, frames: weights.load(frames)):
+        started, evaluation = perf_counter(), evaluator.evaluate()
+        seconds += perf_counter() - started
+        link.send(
+            Layout(SCORES).encode({"score": evaluation.scores, "length": evaluation.lengths}),
+            kind="scores",
+            ticket=request.ticket,
+            rows=len(evaluation.scores),
+            samples={name: (value, 1) for name, value in evaluation.more.items()},
+            totals={
+                "time/evaluation": seconds,
+                "env/restarts": evaluator.restarts,
+                "parallel/evaluator_wait": link.waited,
+            },
+        )
+
+
+def learning(link: Link, policy: Policy, feed: Any, meeting: Meeting, rank: int, envs: int, stack: ExitStack) -> None:
+    """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
+    learner, layout = Learner(policy, feed, Interrupts()), rollout_layout(policy, envs)
+
+    def read(header: Header, frames: list[Any]) -> Rollout | None:
+        try:
+            return Rollout.from_columns(layout.decode(frames, header.rows, header.rows)) if header.rows else None
+        except Malformed as fault:
+            raise RuntimeError(f"It cannot keep in step, since a rollout arrived damaged: {fault}.") from None
+
+    for _, rollout in link.requests(policy, read):
+        if rollout is None:
+            meeting.join(policy, rank, stack)
+            continue
+        learner.store(rollout)
+        for _ in learner.learn():
+            pass

@@ -1,0 +1,98 @@
+"""The options under `parallel`, and every size that follows from them."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from ding_lite.config.schema import Count, Natural, NonNegative, Positive, Schema
+from ding_lite.envs.starting import usable_cores
+from ding_lite.policy.settings import OffPolicyLearnConfig
+from ding_lite.utils.errors import ConfigError, check_divides
+
+_MOST_BY_DEFAULT = 4
+
+
+class Request(Schema):
+    cpus: NonNegative = 1.0
+    """`ray`: the CPUs that each such role reserves."""
+    gpus: NonNegative | None = None
+    """Its GPUs. With `policy.cuda`, a role that has some runs on them. By default 1 for such a learner, else 0."""
+    resources: dict[str, Positive] = {}  # noqa: RUF012
+    """`ray`: custom resources, which choose its kind of node."""
+
+
+class ParallelConfig(Schema):
+    collectors: Count | None = None
+    """Collector processes. By default one for each spare core, up to 4, or fewer if the sizes do not divide."""
+    learners: Count = 1
+    """Learners that share each batch. The first is the calling process."""
+    launcher: Literal["local", "ray"] = "local"
+    """Where the other roles run: in processes on this machine, or as Ray actors."""
+    address: str | None = None
+    """`ray`: the cluster, as `ray.init` takes it. By default the one that this machine belongs to."""
+    runtime_env: dict[str, Any] = {}  # noqa: RUF012
+    """`ray`: laid over the runtime environment that ships your modules."""
+    host: str | None = None
+    """The IP address at which the roles reach this process. By default a private IPC socket, or under `ray` this
+    node's address."""
+    queue_len: Count | None = None
+    """Rollouts that a collector may be ahead of the learner. By default 1, or 2 with a replay buffer."""
+    timeout: Positive = 120.0
+    """Seconds that a working role may go without progress, such as one step of its envs."""
+    start_timeout: Positive = 300.0
+    """Seconds that a role may take to start."""
+    max_restarts: Natural = 10
+    """Roles that may be replaced over a run. The next loss ends it."""
+    collector: Request = Request()
+    evaluator: Request = Request()
+    learner: Request = Request()
+
+    @model_validator(mode="after")
+    def _options_suit_the_launcher(self) -> Self:
+        if self.launcher == "local" and (self.address or self.runtime_env):
+            raise ValueError("address and runtime_env are for launcher='ray'")
+        if self.launcher == "local" and not (self.host or "127.").startswith("127."):
+            raise ValueError(f"a local run listens only on loopback, so host cannot be {self.host!r}")
+        return self
+
+
+@dataclass(frozen=True)
+class Plan:
+    envs: list[slice]  # each collector's
+    rows: int  # asked of a collector at a time
+    episodes: int | None  # or as many rows as it takes to end this many
+    queue_len: int
+    oldest: int | None  # on-policy: the collections after which a rollout is no longer learnt from
+    env_workers: int  # for each collector, unless the config says
+
+    @property
+    def collectors(self) -> int:
+        return len(self.envs)
+
+
+def plan_for(cfg: ParallelConfig, policy: Any, env_num: int, longest_collection: int) -> Plan:
+    key = "n_sample" if hasattr(policy.collect, "n_sample") else "n_episode"
+    total, most = getattr(policy.collect, key), min(env_num, max(1, usable_cores() - 1), _MOST_BY_DEFAULT)
+    collectors = cfg.collectors or max(count for count in range(1, most + 1) if total % count == 0)
+    if collectors > env_num:
+        raise ConfigError(
+            f"parallel.collectors is {collectors}, but env.collector_env_num, the total over them all, is {env_num}. "
+            f"Use at most {env_num} collectors, or at least {collectors} envs."
+        )
+    check_divides(f"policy.collect.{key}", total, "parallel.collectors", collectors, env_num)
+    check_divides("policy.learn.batch_size", policy.learn.batch_size, "parallel.learners", cfg.learners)
+    edges = accumulate(
+        (env_num // collectors + (index < env_num % collectors) for index in range(collectors)), initial=0
+    )
+    replays = isinstance(policy.learn, OffPolicyLearnConfig)
+    queue_len = cfg.queue_len or 1 + replays
+    return Plan(
+        [slice(*pair) for pair in pairwise(edges)],
+        (total * policy.sample_steps if key == "n_sample" else longest_collection) // collectors,
+        total // collectors if key == "n_episode" else None,
+        queue_len,
+        None if replays else queue_len + 1,
+        max(1, usable_cores() // (collectors + cfg.learners)),
+    )

@@ -1,0 +1,64 @@
+"""Who may talk: a socket file that only this user can reach, or TCP with CURVE keys made for this run alone."""
+
+import hmac
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+
+from ding_lite.utils.errors import ConfigError
+
+
+@dataclass(frozen=True, repr=False)
+class Invitation:
+    """All that a role needs to connect. It reaches the role through the launcher, and is never written down."""
+
+    endpoint: str
+    keys: tuple[bytes, bytes, bytes] | None = None  # the learner's public key, and the roles' public and secret
+
+    def connect(self, context: Any, name: str) -> Any:
+        socket = context.socket(zmq.DEALER)
+        socket.identity, socket.linger = name.encode(), 2000
+        if self.keys:
+            socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = self.keys
+        socket.connect(self.endpoint)
+        return socket
+
+
+class _OnlyKey:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        return hmac.compare_digest(key, self._key)
+
+
+def listen(host: str | None, most_frame_bytes: int, stack: ExitStack) -> tuple[Any, Invitation]:
+    """The learner's socket. A peer that sends a frame above the limit is cut off before it is held in memory."""
+    context = zmq.Context()
+    stack.callback(context.destroy, linger=0)
+    socket = context.socket(zmq.ROUTER)
+    socket.sndhwm, socket.maxmsgsize = 0, most_frame_bytes  # credit bounds what is sent, so none need be dropped
+    if host is None and zmq.has("ipc"):
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ding_lite"))) / "learner"
+        if len(bytes(path)) <= zmq.IPC_PATH_MAX_LEN:
+            socket.bind(f"ipc://{path}")
+            return socket, Invitation(f"ipc://{path}")
+    if not zmq.has("curve"):
+        raise ConfigError("This pyzmq was built without CURVE, which TCP needs here. Install pyzmq's own wheel.")
+    (public, socket.curve_secretkey), roles = zmq.curve_keypair(), zmq.curve_keypair()
+    socket.curve_server = True
+    # CURVE alone would admit anyone who knows the learner's public key.
+    guard = ThreadAuthenticator(context)
+    guard.start()
+    stack.callback(guard.stop)
+    guard.configure_curve_callback("*", _OnlyKey(roles[0]))
+    try:
+        socket.bind(f"tcp://{host or '127.0.0.1'}:*")
+    except zmq.ZMQError as error:
+        raise ConfigError(f"parallel.host is {host!r}, where this machine cannot listen: {error}.") from None
+    return socket, Invitation(socket.last_endpoint.decode(), (public, *roles))

@@ -1,0 +1,106 @@
+"""What travels between roles: a JSON header, and then one raw frame for each array. Nothing is ever unpickled."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+
+from ding_lite.envs.layout import Arrays
+from ding_lite.policy.base import Policy
+
+MOST_HEADER_BYTES = 1 << 20
+SCORES: Arrays = {"score": np.zeros(1), "length": np.zeros(1, np.int64)}
+
+
+class Malformed(ValueError):
+    """A message is not what was declared, and is dropped."""
+
+
+class Header(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    kind: Literal["collect", "evaluate", "learn", "stop", "ready", "alive", "rollout", "scores", "failed"]
+    ticket: NonNegativeInt = 0  # a request's number, which its answer repeats
+    rows: NonNegativeInt = 0
+    episodes: NonNegativeInt = 0
+    random: bool = False
+    env_step: NonNegativeInt = 0
+    train_iter: NonNegativeInt = 0  # the version of the weights that follow
+    error: str = ""  # the name of its class
+    text: str = ""
+    samples: dict[str, tuple[float, PositiveInt]] = {}  # sums and counts
+    totals: dict[str, float] = {}
+    unseen: list[str] = []
+    notices: list[tuple[int, str, str, str, PositiveInt]] = []
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(exclude_defaults=True).encode()
+
+    @classmethod
+    def decode(cls, frame: Any) -> "Header":
+        if not 0 < len(frame) <= MOST_HEADER_BYTES:
+            raise Malformed(f"its header has {len(frame):,} bytes")
+        try:
+            return cls.model_validate_json(bytes(frame))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Malformed(
+                f"its header is wrong ({' '.join([*map(str, first['loc']), first['msg']])[:200]})"
+            ) from None
+
+
+class Layout:
+    """The arrays of one kind of message. `example` has one row of each; both ends derive it from the config."""
+
+    def __init__(self, example: Mapping[str, np.ndarray], limits: Mapping[str, Any] | None = None) -> None:
+        """The integers under a key of `limits` must be at least 0, and below it."""
+        self._fields = {name: (array.dtype, array.shape[1:], array.nbytes) for name, array in example.items()}
+        self._limits = limits or {}
+        self.widest_row = max(array.nbytes for array in example.values())
+
+    def encode(self, arrays: Mapping[str, Any]) -> list[np.ndarray]:
+        return [np.ascontiguousarray(arrays[name], dtype) for name, (dtype, _, _) in self._fields.items()]
+
+    def decode(self, frames: Sequence[Any], rows: int, most_rows: int) -> Arrays:
+        if not 0 < rows <= most_rows:
+            raise Malformed(f"it has {rows:,} rows, where 1 to {most_rows:,} were expected")
+        if len(frames) != len(self._fields):
+            raise Malformed(f"it has {len(frames)} arrays, not {len(self._fields)}")
+        arrays = {}
+        for frame, (name, (dtype, shape, row_bytes)) in zip(frames, self._fields.items()):
+            if len(frame) != rows * row_bytes:
+                raise Malformed(f"{name} has {len(frame):,} bytes, not {rows * row_bytes:,}")
+            array = np.frombuffer(frame, dtype).reshape(rows, *shape)
+            array = arrays[name] = array if array.flags.aligned and array.flags.writeable else array.copy()
+            if dtype.kind == "f" and not np.isfinite(array).all():
+                raise Malformed(f"{name} is not finite")
+            if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
+                raise Malformed(f"{name} is neither true nor false")
+            if name in self._limits and ((array < 0) | (array >= self._limits[name])).any():
+                raise Malformed(f"{name} is out of range")
+        return arrays
+
+
+def rollout_layout(policy: Policy, envs: int) -> Layout:
+    return Layout(policy.example_rollout().columns(), policy.rollout_limits() | {"env_id": envs})
+
+
+class Weights:
+    """The tensors that a policy needs for acting, as frames."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._tensors = policy.acting_state()
+        self._layout = Layout(self._arrays())
+
+    def encode(self) -> list[bytes]:
+        """A copy, which further training does not change."""
+        return [array.tobytes() for array in self._arrays().values()]
+
+    def load(self, frames: Sequence[Any]) -> None:
+        for tensor, array in zip(self._tensors.values(), self._layout.decode(frames, 1, 1).values()):
+            tensor.copy_(torch.from_numpy(array)[0])
+
+    def _arrays(self) -> Arrays:
+        return {name: tensor.cpu().numpy()[None] for name, tensor in self._tensors.items()}

@@ -1,0 +1,42 @@
+"""One learner's part of each batch, where several train together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class LostLearner(RuntimeError):
+    """An exchange with the other learners failed."""
+
+
+@dataclass
+class Shard:
+    """All learners draw the same batch, and each computes the gradient of its own part. One alone has it all."""
+
+    rank: int = 0
+    size: int = 1
+
+    def part(self, rows: Any) -> Any:
+        count = len(rows)
+        if self.size == 1 or count < self.size:
+            return rows
+        return rows[self.rank * count // self.size : (self.rank + 1) * count // self.size]
+
+    def average_(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            try:
+                torch.distributed.all_reduce(tensor)
+            except RuntimeError as error:
+                raise LostLearner(str(error)) from None
+            tensor /= self.size
+
+    def whole(self, part: Tensor) -> Tensor:
+        """Every learner's equal `part`, in order."""
+        if self.size == 1:
+            return part
+        parts = part.new_zeros(self.size, *part.shape)
+        parts[self.rank] = part * self.size
+        self.average_(parts)
+        return parts.flatten(0, 1)

@@ -1,0 +1,78 @@
+"""A real cluster of two nodes, on loopback."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.running import ENVIRON, metrics, result, script
+
+pytestmark = pytest.mark.slow
+LOOPBACK = dict(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+
+ENV = """
+import os
+from pathlib import Path
+
+from tests.toy_envs import Guess
+
+
+class Local(Guess):
+    def __init__(self, folder):
+        super().__init__()
+        Path(folder, f"made by {os.getpid()}").write_text(__file__)
+"""
+PROGRAM = """
+import os, sys, threading
+from pathlib import Path
+
+from ray.cluster_utils import Cluster
+
+from ding_lite import Callback
+from ding_lite.config import ConfigError
+from ding_lite.entry import parallel_pipeline
+from tests.running import config
+
+node = dict(node_ip_address="127.0.0.1", object_store_memory=80 * 2**20)
+cluster = Cluster(initialize_head=True, head_node_args=dict(num_cpus=2, include_dashboard=False, **node))
+try:
+    second = cluster.add_node(num_cpus=2, resources=dict(envs=2), **node)
+    sys.path.append("mine")  # which no node has on its path
+    from my_env import Local
+
+    class Outage(Callback):
+        replaced_at = None
+
+        def after_collect(self, run, metrics):
+            global second
+            if second and run.env_step > 500:
+                cluster.add_node(num_cpus=2, resources=dict(envs=2), **node)
+                cluster.remove_node(second, allow_graceful=False)
+                second = None
+            if not self.replaced_at and len(list(Path().glob("made by *"))) == 7:
+                self.replaced_at = run.env_step
+            if self.replaced_at and run.env_step > self.replaced_at + 2000:
+                run.stop()
+
+    ray = dict(launcher="ray", address=cluster.address, collectors=2, learners=2, collector=dict(resources=dict(envs=1)))
+    cfg = config(Local, "dqn", 10**6, env_keys=dict(folder=os.getcwd()), parallel=ray)
+    try:
+        parallel_pipeline(cfg | dict(parallel=ray | dict(evaluator=dict(gpus=1))))
+    except ConfigError as error:
+        print(error)
+    parallel_pipeline(cfg, callbacks=[Outage()])
+finally:
+    cluster.shutdown()
+"""
+
+
+def test_a_run_ships_its_env_and_outlives_its_collectors_node_and_a_misfit_is_refused():
+    Path("mine").mkdir()
+    Path("mine/my_env.py").write_text(ENV)
+    output, errors = (run := script(PROGRAM, env=ENVIRON | LOOPBACK)).communicate(timeout=300)
+    assert run.returncode == 0, errors
+    assert "cannot fit this run: the evaluator needs {'CPU': 1.0, 'GPU': 1.0}" in output
+    assert "collector 0 is being replaced" in errors and "collector 1 is being replaced" in errors
+    assert metrics()[-1]["parallel/restarts"] == 2 and result()["eval_value"] == 5
+    sources = [path.read_text() for path in Path().glob("made by *") if path.name != f"made by {run.pid}"]
+    assert len(sources) == 6 and not any(source.startswith(("mine", f"{os.getcwd()}/mine")) for source in sources)
