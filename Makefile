@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
+SPREAD := -n 2 --dist worksteal
 ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,mpe,offline,ray
 
 .PHONY: run test test-all lint format bench
@@ -9,11 +10,11 @@ run: .venv/.core
 	$(BIN)/python -m ding_lite.entry -c dizoo/trading/config.py
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q -m "not slow"
+	$(BIN)/python -m pytest -q $(SPREAD) -m "not slow"
 
 # `make test-all ONLY=slow` leaves out what `make test` runs.
 test-all: .venv/.all
-	$(BIN)/python -m pytest -q $(if $(ONLY),-m $(ONLY))
+	$(BIN)/python -m pytest -q $(SPREAD) $(if $(ONLY),-m $(ONLY))
 
 lint: .venv/.all
 	$(BIN)/ruff check .

@@ -2,12 +2,15 @@
 
 Its settings are RL Baselines3 Zoo's. Both sides are evaluated on 20 episodes every tenth of their budget or 5,000
 steps, off the clock, in one process with one thread. `goal_time.py LIBRARY CONFIG SEED` is one measurement.
-It can be stopped and started again: delete runs/goal_time.json to measure afresh.
+Two run at a time. It can be stopped and started again: delete runs/goal_time.json to measure
+afresh.
 """
 
 import json
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -134,14 +137,23 @@ def main() -> None:
     kept = ROOT / "runs" / "goal_time.json"
     kept.parent.mkdir(exist_ok=True)
     done = json.loads(kept.read_text()) if kept.exists() else {}
-    for name in sys.argv[1:] or ZOO:
+    names, lock = sys.argv[1:] or list(ZOO), threading.Lock()
+
+    def take(library: str, name: str, seed: int) -> None:
+        if (key := f"{library} {name} {seed}") not in done:
+            taken = measure(library if library == "sb3" else None, "goal_time", library, name, seed)
+            with lock:
+                done[key] = taken
+                kept.write_text(json.dumps(done))
+
+    with ThreadPoolExecutor(2) as pool:
+        runs = [(library, name, seed) for name in names for seed in range(3) for library in ("ding_lite", "sb3")]
+        list(pool.map(take, *zip(*runs)))
+    for name in names:
         seconds: dict[str, list[str]] = {"ding_lite": [], "sb3": []}
         for seed in range(3):
             for library, own in seconds.items():
-                if (key := f"{library} {name} {seed}") not in done:
-                    done[key] = measure(library if library == "sb3" else None, "goal_time", library, name, seed)
-                    kept.write_text(json.dumps(done))
-                taken = done[key]
+                taken = done[f"{library} {name} {seed}"]
                 own.append("never" if taken is None else f"{taken:.1f}")
         print(name, *(f"{library}: {', '.join(own)}" for library, own in seconds.items()), sep=" | ", flush=True)
 

@@ -21,6 +21,7 @@ PACKAGES = {
         "opencv-python-headless",
     ],
     "sbx": ["sbx-rl==0.28.0", "gymnasium==1.4.0"],
+    "rllib": ["ray[rllib]==2.61.0"],
     "tianshou": ["tianshou==2.1.0", *_ATARI, "opencv-python-headless"],
     "ding": ["DI-engine==0.5.3", *_ATARI, "opencv-python-headless<4.12"],
 }
@@ -58,5 +59,5 @@ def spread(rates: Sequence[float]) -> str:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or PACKAGES:
+    for name in sys.argv[1:] or ("sb3", "sbx", "tianshou", "ding"):
         install(name)

@@ -85,7 +85,8 @@ class PettingZooEnv(BaseEnv):
         for row, agent in enumerate(self._agents):
             if agent not in present:
                 continue
-            own, mask = obs[agent], (infos.get(agent) or {}).get("action_mask")
+            own: Any = obs[agent]
+            mask = (infos.get(agent) or {}).get("action_mask")
             if isinstance(own, Mapping) and "action_mask" in own:
                 own, mask = {key: value for key, value in own.items() if key != "action_mask"}, own["action_mask"]
                 own = own["observation"] if list(own) == ["observation"] else own

@@ -14,6 +14,7 @@ from ding_lite.entry.compiling import RunConfig
 from ding_lite.entry.env_setup import EnvConfig
 from ding_lite.utils import POLICY_REGISTRY
 from dizoo.atari import AtariConfig
+from dizoo.petting_zoo import PettingZooConfig
 from dizoo.trading.settings import TradingConfig
 
 PAGE = Path(__file__).with_name("options.md")
@@ -63,7 +64,8 @@ def page() -> str:
         groups.setdefault(tuple(own), []).append((key, "; ".join([usual, *others]), meaning))
     parts = ["# Options\n\nGenerated from the schemas by `python -m docs.make_options`.\n"]
     parts += [table("The top level", list(rows(RunConfig, ""))), table("Envs", list(rows(EnvConfig, "env.")))]
-    parts.append(table("The trading env", list(rows(TradingConfig, "env."))))
+    parts.append(table("The trading and portfolio envs", list(rows(TradingConfig, "env."))))
+    parts.append(table("The petting_zoo env", list(rows(PettingZooConfig, "env."))))
     parts.append(table("The atari env", list(rows(AtariConfig, "env."))))
     for group in sorted(groups, key=lambda group: (-len(group), group)):
         by_section = sorted(groups[group], key=lambda row: row[0].rpartition(".")[0])

@@ -44,7 +44,7 @@ def eval(
         episodes, root = experiment.env.cfg.n_evaluator_episode, checkpoint["config"]["seed"] if seed is None else seed
         logged = seed is None and episodes == len(checkpoint["eval_seeds"])
         arguments = {"render_mode": "rgb_array"} if replay_path and experiment.env.accepts("render_mode") else {}
-        manager = stack.enter_context(experiment.env.evaluator_manager(**arguments))
+        manager = stack.enter_context(experiment.env.evaluator_manager(None, None, **arguments))
         manager.seed(derive_seed(root, Stream.EVALUATOR))
         manager.launch()
         check_env_fits(checkpoint, path, manager.spec)

@@ -56,6 +56,8 @@ class MetricsLog:
         new = {name: value for name, value in line.items() if math.isfinite(value)}
         repeated = bool(self._last) and _position(self._last) == _position(line)
         logged = self._last if repeated else {}
+        if "eval/env_step" in new:  # a parallel run's last evaluation may come right after the one before it
+            logged = {name: value for name, value in logged.items() if not name.startswith(("eval/", "parallel/"))}
         self._last = new | {name: value for name, value in logged.items() if name != "wall_seconds"}
         if not repeated:
             self._last_offset = self._end

@@ -80,4 +80,4 @@ class _Layers(torch.autograd.Function):
 
 
 # `_Layers.apply` first unwraps every argument for functorch, which nothing here uses, in as long as a layer takes.
-_apply = super(torch.autograd.Function, _Layers).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, _Layers).apply

@@ -49,8 +49,10 @@ class LocalLauncher:
         return None if handle.exitcode is None else ending_of(handle.exitcode)
 
     def stop(self, handles: Sequence[Any], gently: bool) -> None:
-        deadline = time.monotonic() + GRACE_SECONDS * gently
-        for process in handles if gently else ():
+        started = time.monotonic()
+        deadline = started + GRACE_SECONDS * gently
+        for process in handles if gently else ():  # an idle one leaves by itself, having been told to stop
+            process.join(max(0.0, started + GRACE_SECONDS / 3 - time.monotonic()))
             process.terminate()
         for process in handles:
             process.join(max(0.0, deadline - time.monotonic()))

@@ -111,7 +111,7 @@ def collecting(link: Link, policy: Policy, collector: Any, envs: int) -> None:
     """Each request is the credit for one rollout, and brings the newest weights unless this collector has them."""
     weights, layout, answered = Weights(policy), rollout_layout(policy, envs), 0
     link.progress = lambda: (answered, collector.progress)
-    for request, _ in link.requests(policy, lambda _, frames: frames and weights.load(frames)):
+    for request, _ in link.requests(policy, lambda _, frames: weights.load(frames) if frames else None):
         policy.clock.env_step, policy.clock.train_iter = request.env_step, request.train_iter
         episodes = collector.episodes
         rollout = collector.collect(request.rows, request.random, request.episodes or inf)

@@ -41,7 +41,7 @@ def listen(host: str | None, most_frame_bytes: int, stack: ExitStack) -> tuple[A
     """The learner's socket. A peer that sends a frame above the limit is cut off before it is held in memory."""
     context = zmq.Context()
     stack.callback(context.destroy, linger=0)
-    socket = context.socket(zmq.ROUTER)
+    socket: Any = context.socket(zmq.ROUTER)
     socket.sndhwm, socket.maxmsgsize = 0, most_frame_bytes  # credit bounds what is sent, so none need be dropped
     if host is None and zmq.has("ipc"):
         path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ding_lite"))) / "learner"

@@ -68,7 +68,7 @@ class Optimiser(nn.Module):
         if self._max_norm and norm > self._max_norm:
             gradient.mul_(self._max_norm / norm)
         self._steps[0] += 1
-        tensors = [self.flat], [gradient], [self._mean], [self._square], [], [self._count.fill_(self._steps[0])]
+        tensors: Any = [self.flat], [gradient], [self._mean], [self._square], [], [self._count.fill_(self._steps[0])]
         torch._fused_adam_(*tensors, lr=self._learning_rate(), **self._options)
         return {name: term.detach() for name, term in terms.items()}
 

@@ -67,8 +67,10 @@ class QLearning(Policy):
         self.target = Target(self.q, self.optimiser)
         self._is_one_row = len(self.outputs.sizes) == 1 and not (self.atoms or self._noisy)  # needs no table
         # The advantages alone rank the actions.
-        plain = isinstance(self.q, QNetwork) and not self.atoms
-        self._shortcut = shortcut(self.inputs, self.q.encoder, self.q.head.advantage) if plain else None
+        q = self.q
+        self._shortcut = (
+            shortcut(self.inputs, q.encoder, q.head.advantage) if type(q) is QNetwork and not self.atoms else None
+        )
 
     def make_network(self, model: nn.Module | None) -> nn.Module:
         choices = self.outputs.choices

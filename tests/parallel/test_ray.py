@@ -54,7 +54,8 @@ try:
             if self.replaced_at and run.env_step > self.replaced_at + 2000:
                 run.stop()
 
-    ray = dict(launcher="ray", address=cluster.address, collectors=2, learners=2, collector=dict(resources=dict(envs=1)))
+    ray = dict(launcher="ray", address=cluster.address, collectors=2, learners=2)
+    ray["collector"] = dict(resources=dict(envs=1))
     cfg = config(Local, "dqn", 10**6, env_keys=dict(folder=os.getcwd()), parallel=ray)
     try:
         parallel_pipeline(cfg | dict(parallel=ray | dict(evaluator=dict(gpus=1))))
