@@ -62,7 +62,7 @@ def _read_file(path: Path) -> Any:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES // 10**6} MB, the limit for a config file.")
     try:
-        text = _decode(path.read_bytes())
+        text = decoded(path.read_bytes())
         if suffix == ".py":
             return _run_python(path, text)
         content = _PARSERS[suffix](text)
@@ -75,7 +75,7 @@ def _read_file(path: Path) -> Any:
     return content
 
 
-def _decode(data: bytes) -> str:
+def decoded(data: bytes) -> str:
     """Editors on Windows save UTF-8 with a byte-order mark, UTF-16, or their own code page."""
     try:
         return data.decode(json.detect_encoding(data))

@@ -14,7 +14,6 @@ from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Schema, validate
 from ding_lite.entry.env_setup import EnvSetting, EnvSetup, import_all
 from ding_lite.parallel.settings import ParallelConfig
-from ding_lite.policy.settings import OfflineConfig
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.registry import POLICY_REGISTRY
 
@@ -55,7 +54,7 @@ class Experiment:
 
     @property
     def is_offline(self) -> bool:
-        return isinstance(self.policy, OfflineConfig)
+        return bool(self.policy.offline)
 
     def resolved(self) -> dict[str, Any]:
         sections = {"env": self.env.section(), "policy": self.policy.model_dump()}
@@ -87,7 +86,13 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
             f"policy.type is {policy_type!r}, but it must be one of: {', '.join(POLICY_REGISTRY.query())}.{hint}"
         )
     full = merged(di_engine_defaults(policy_type) if run.defaults == "di-engine" else {}, dict(run))
-    experiment = Experiment(run, EnvSetup.from_section(full["env"], env_setting), policy_config(full["policy"]), given)
+    if own := POLICY_REGISTRY.get(policy_type).Setup:
+        policy = policy_config(full["policy"])
+        experiment = Experiment(run, own.from_section(full["env"], env_setting, policy), policy, given)
+    else:
+        experiment = Experiment(
+            run, EnvSetup.from_section(full["env"], env_setting), policy_config(full["policy"]), given
+        )
     if experiment.is_offline and run.max_env_step:
         raise ConfigError(f"{policy_type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
     return experiment

@@ -21,7 +21,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, shared_generators_preserved
-from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
+from ding_lite.worker.evaluator import Evaluation, Evaluator, evaluation_seeds
 
 
 def eval(
@@ -41,6 +41,11 @@ def eval(
     """
     with ExitStack() as stack:
         experiment, checkpoint, path, policy, console = opened(cfg, env_setting, model, state_dict, load_path, stack)
+        if policy.Task:
+            if replay_path:
+                raise ConfigError(f"{policy.cfg.type} plays in no env, so there is no video to record.")
+            task = policy.Task(experiment, None, True, stack)
+            return _reported(task.evaluator(policy).evaluate(), path, console)
         episodes, root = experiment.env.cfg.n_evaluator_episode, checkpoint["config"]["seed"] if seed is None else seed
         logged = seed is None and episodes == len(checkpoint["eval_seeds"])
         arguments = {"render_mode": "rgb_array"} if replay_path and experiment.env.accepts("render_mode") else {}
@@ -52,13 +57,18 @@ def eval(
         seeds = checkpoint["eval_seeds"] if logged else evaluation_seeds(root, episodes)
         limit = experiment.policy.eval.evaluator.max_episode_steps
         evaluation = Evaluator(manager, policy, seeds, limit).evaluate(recorder.capture if recorder else None)
+    score = _reported(evaluation, path, console)
+    if recorder:
+        console.say(f"Videos: {recorder.folder}")
+    return score
+
+
+def _reported(evaluation: Evaluation, path: Path, console: Console) -> float:
     scores = evaluation.scores
     console.say(
         f"{path}: mean return {evaluation.mean!r} over {len(scores)} episodes, "
         f"from {min(scores):.6g} to {max(scores):.6g}."
     )
-    if recorder:
-        console.say(f"Videos: {recorder.folder}")
     return evaluation.mean
 
 

@@ -15,7 +15,7 @@ from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.starting import usable_cores
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.policy.base import Policy
-from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.policy.trained import TrainedPolicy, trained
 from ding_lite.utils.errors import CheckpointError
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import shared_generators_preserved
@@ -29,7 +29,7 @@ def load_policy(path: str | os.PathLike[str], model: nn.Module | None = None) ->
     A policy trained with your own network needs `model`: a new instance of that network, which gets the weights.
     """
     file = checkpoint_path(path)
-    return TrainedPolicy(policy_from(read_checkpoint(file), file, model), run_dir_of(file))
+    return trained(policy_from(read_checkpoint(file), file, model), run_dir_of(file))
 
 
 def run_dir_of(checkpoint: Path) -> Path | None:
@@ -40,7 +40,8 @@ def policy_from(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | No
     check_model(checkpoint, path, model)
     cfg = policy_config({**checkpoint["config"]["policy"], "cuda": cuda})
     with shared_generators_preserved():
-        policy = POLICY_REGISTRY.get(cfg.type)(cfg, EnvSpec.from_plain(checkpoint["spec"]), 0, model)
+        kind = POLICY_REGISTRY.get(cfg.type)
+        policy = kind(cfg, kind.Spec.from_plain(checkpoint["spec"]), 0, model)
     restore_policy(policy, checkpoint, path)
     vars(policy.clock).update(checkpoint["clock"])
     return policy
@@ -57,8 +58,12 @@ def check_model(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | No
 
 
 def check_env_fits(checkpoint: Mapping[str, Any], path: Path, spec: EnvSpec) -> None:
-    if (trained := EnvSpec.from_plain(checkpoint["spec"])) != spec:
-        raise CheckpointError(f"{path} was trained on an env with {trained}, but this env has {spec}.")
+    kind = (
+        POLICY_REGISTRY.get(checkpoint["config"]["policy"]["type"]).Spec if "obs" not in checkpoint["spec"] else EnvSpec
+    )
+    if (before := kind.from_plain(checkpoint["spec"])) != spec:
+        then, now = ("on an env with", "this env has") if kind is EnvSpec else ("from", "this is")
+        raise CheckpointError(f"{path} was trained {then} {before}, but {now} {spec}.")
 
 
 def restore_policy(policy: Policy, checkpoint: Mapping[str, Any], path: Path) -> None:

@@ -93,7 +93,10 @@ def export(args: Namespace) -> None:
 
     path = _checkpoint(args)
     output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + ".onnx"))
-    signature = load_policy(path).export(_writable(output, ".onnx"))
+    if (policy := load_policy(path))._policy.Task:
+        folder = Path(args.output or output.with_suffix(""))
+        return print(f"Wrote {folder}. {policy.export(folder)}")
+    signature = policy.export(_writable(output, ".onnx"))
     print(f"Wrote {output}. onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n{signature}")
 
 

@@ -13,7 +13,7 @@ from ding_lite.config.reading import ConfigSource
 from ding_lite.entry.compiling import Experiment, compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
 from ding_lite.entry.loading import torch_threads
-from ding_lite.entry.task import EnvTask, Share
+from ding_lite.entry.task import EnvTask, Share, task_for
 from ding_lite.entry.training import Training, from_python
 from ding_lite.envs.shipping import pickled
 from ding_lite.experiment.checkpoint import read_arrays
@@ -133,7 +133,7 @@ class _Kit:
 
     def task(self, stack: ExitStack) -> EnvTask:
         POLICY_REGISTRY.register(self.experiment.policy.type, self.policy_class, force_overwrite=True)
-        return EnvTask(self.experiment, self.model, self.dynamic_seed, stack)
+        return task_for(self.experiment, self.model, self.dynamic_seed, stack)
 
     def policy(self, task: EnvTask, stack: ExitStack, *stream: int) -> Policy:
         stack.enter_context(torch_threads(self.experiment.policy.num_threads))

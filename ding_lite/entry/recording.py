@@ -51,8 +51,8 @@ def collect_demo_data(
         experiment, checkpoint, path, policy, console = opened(
             cfg, env_setting, model, state_dict, state_dict_path, stack
         )
-        if policy.team:
-            raise ConfigError(f"{path} is a team's policy, but recorded data is for single agents.")
+        if policy.team or policy.Task:
+            raise ConfigError(f"{path} is not a single agent's policy in an env, which is what can be recorded.")
         manager = stack.enter_context(experiment.env.collector_manager())
         manager.seed(derive_seed(seed, Stream.RECORDING))
         manager.launch()

@@ -10,7 +10,6 @@ from ding_lite.entry.loading import torch_threads
 from ding_lite.envs.errors import EnvError
 from ding_lite.envs.manager import EnvManager
 from ding_lite.policy.base import Policy
-from ding_lite.policy.settings import OfflineConfig
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
@@ -64,18 +63,23 @@ class EnvTask:
 
     def feed(self, policy: Policy) -> Feed:
         seed = derive_seed(self._seed, Stream.BUFFER)
-        if isinstance(policy.cfg, OfflineConfig):
+        if policy.cfg.offline:
             return DatasetFeed(policy, seed)
         return ReplayFeed(policy, seed, self._managers[-1]) if policy.off_policy else RolloutFeed(policy)
 
     def __str__(self) -> str:
-        return str(self._managers[0])
+        return f"{'recorded data, evaluated on ' * self._experiment.is_offline}{self._managers[0]}"
 
     def _launch(self, manager: EnvManager, seed: int, dynamic: bool) -> None:
         manager.seed(seed, dynamic)
         self._stack.callback(_close_or_warn, manager)
         manager.launch()
         self._managers.append(manager)
+
+
+def task_for(experiment: Experiment, model: nn.Module | None, dynamic_seed: bool, stack: ExitStack) -> EnvTask:
+    """An `EnvTask`, or the policy's own kind of task, which has the same methods."""
+    return (POLICY_REGISTRY.get(experiment.policy.type).Task or EnvTask)(experiment, model, dynamic_seed, stack)
 
 
 def _close_or_warn(manager: EnvManager) -> None:

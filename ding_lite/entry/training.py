@@ -17,21 +17,20 @@ from ding_lite.entry.compiling import Experiment
 from ding_lite.entry.finishing import finish, report_quietly
 from ding_lite.entry.loading import check_model, restore_policy, torch_threads
 from ding_lite.entry.resuming import continuing, network_differences
-from ding_lite.entry.task import EnvTask, Share
+from ding_lite.entry.task import EnvTask, Share, task_for
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.metrics import MetricsLog
 from ding_lite.experiment.run_folder import RunFolder, new_folder, newest_folder
 from ding_lite.model.custom import CustomNetwork
 from ding_lite.policy.base import Policy
-from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.policy.trained import TrainedPolicy, trained
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError, DivergenceError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import shared_generators_preserved
 from ding_lite.worker.callbacks import Callback, hooks_of
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.dataset_feed import DatasetFeed
 from ding_lite.worker.evaluator import Examiner
 from ding_lite.worker.interrupts import Interrupts, Terminated
 from ding_lite.worker.journal import Journal
@@ -73,7 +72,7 @@ class Training:
                 self._reopen()
             clock = self._clock()
             with ExitStack() as self._envs:
-                task = EnvTask(self._experiment, self._model, self._dynamic_seed, self._envs)
+                task = task_for(self._experiment, self._model, self._dynamic_seed, self._envs)
                 self._open(task, clock)
                 policy = self._policy(task, clock)
                 loop, journal = self._assemble(task, policy)
@@ -85,7 +84,7 @@ class Training:
                     self._rescue(error, journal)
                     raise
             finish(self._experiment, self._model, journal, clock, reason, loop.reached_stop_value, self._console)
-            return TrainedPolicy(policy, journal.run_dir)
+            return trained(policy, journal.run_dir)
 
     def _reopen(self) -> None:
         path = newest_folder(self._experiment.run.exp_name)
@@ -129,7 +128,7 @@ class Training:
         return collector, Learner(policy, task.feed(policy), self._interrupts), Examiner(task.evaluator(policy))
 
     def _description(self, task: EnvTask) -> str:
-        return f"recorded data, evaluated on {task}" if self._experiment.is_offline else str(task)
+        return str(task)
 
     def _policy(self, task: EnvTask, clock: Clock) -> Policy:
         cfg, policy = self._experiment.policy, task.policy(clock)
@@ -166,8 +165,8 @@ class Training:
     def _assemble(self, task: EnvTask, policy: Policy) -> tuple[Loop, Journal]:
         collector, learner, examiner = self._workers(task, policy)
         experiment, clock = self._experiment, policy.clock
-        if isinstance(learner.feed, DatasetFeed) and (epochs := policy.cfg.learn.train_epoch):
-            steps = -(-epochs * len(learner.feed) // policy.cfg.learn.batch_size)
+        if epochs := getattr(policy.cfg.learn, "train_epoch", None):
+            steps = -(-epochs * learner.feed.samples // policy.cfg.learn.batch_size)
             clock.max_train_iter = min(steps, clock.max_train_iter or steps)
         folder = self._folder or self._stack.enter_context(RunFolder(new_folder(experiment.run.exp_name)))
         config = plain(experiment.resolved())

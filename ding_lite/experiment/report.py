@@ -23,7 +23,9 @@ def write_report(run_dir: Path, config: Mapping[str, Any], ending: str, extra: S
         sections = [ReportSection("Summary", ending, _summary(lines)), *extra]
         if lines:
             sections.append(ReportSection("Returns", figure=_returns(lines)))
-        if names := [name for name in _names(lines) if name.startswith(("train/", "info/", "episode_info/"))]:
+        if names := [
+            name for name in _names(lines) if name.startswith(("rewards/", "train/", "info/", "episode_info/"))
+        ]:
             sections.append(ReportSection("Training", figure=_panels(lines, names[:_MOST_PANELS])))
         sections.append(ReportSection("Config", table=[["option", "value"], *options]))
         write_page(run_dir / "report.html", run_dir.name, sections)

@@ -75,14 +75,17 @@ class Plan:
 def plan_for(cfg: ParallelConfig, policy: Any, env_num: int, longest_collection: int) -> Plan:
     key = "n_sample" if hasattr(policy.collect, "n_sample") else "n_episode"
     total, most = getattr(policy.collect, key), min(env_num, max(1, usable_cores() - 1), _MOST_BY_DEFAULT)
-    collectors = cfg.collectors or max(count for count in range(1, most + 1) if total % count == 0)
-    if collectors > env_num:
+    group = getattr(policy.collect, "group_size", 0)  # a language model's completions of one prompt stay together
+    collectors = cfg.collectors or max(count for count in range(1, most + 1) if total // (group or 1) % count == 0)
+    if collectors > env_num and not group:
         raise ConfigError(
             f"parallel.collectors is {collectors}, but env.collector_env_num, the total over them all, is {env_num}. "
             f"Use at most {env_num} collectors, or at least {collectors} envs."
         )
     check_divides(f"policy.collect.{key}", total, "parallel.collectors", collectors, env_num)
-    check_divides("policy.learn.batch_size", policy.learn.batch_size, "parallel.learners", cfg.learners)
+    if group > 1:
+        check_divides("policy.collect.n_sample / group_size", total // group, "parallel.collectors", collectors)
+    check_divides("policy.learn.batch_size", policy.learn.batch_size or total, "parallel.learners", cfg.learners)
     edges = accumulate(
         (env_num // collectors + (index < env_num % collectors) for index in range(collectors)), initial=0
     )

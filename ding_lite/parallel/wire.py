@@ -55,7 +55,7 @@ class Layout:
     """The arrays of one kind of message. `example` has one row of each; both ends derive it from the config."""
 
     def __init__(self, example: Mapping[str, np.ndarray], limits: Mapping[str, Any] | None = None) -> None:
-        """The integers under a key of `limits` must be at least 0, and below it."""
+        """The integers under a key of `limits` must be within its half-open range."""
         self._fields = {name: (array.dtype, array.shape[1:], array.nbytes) for name, array in example.items()}
         self._limits = limits or {}
         self.widest_row = max(array.nbytes for array in example.values())
@@ -78,13 +78,13 @@ class Layout:
                 raise Malformed(f"{name} is not finite")
             if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
                 raise Malformed(f"{name} is neither true nor false")
-            if name in self._limits and ((array < 0) | (array >= self._limits[name])).any():
+            if name in self._limits and ((array < self._limits[name][0]) | (array >= self._limits[name][1])).any():
                 raise Malformed(f"{name} is out of range")
         return arrays
 
 
 def rollout_layout(policy: Policy, envs: int) -> Layout:
-    return Layout(policy.example_rollout().columns(), policy.rollout_limits() | {"env_id": envs})
+    return Layout(policy.example_rollout().columns(), policy.rollout_limits() | {"env_id": (0, envs)})
 
 
 class Weights:

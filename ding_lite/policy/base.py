@@ -18,7 +18,7 @@ from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
 from ding_lite.policy.optimiser import Optimiser
 from ding_lite.policy.reward_scale import RewardScale
-from ding_lite.policy.settings import LrSchedulerConfig, OfflineConfig, OffPolicyLearnConfig, PolicyConfig
+from ding_lite.policy.settings import LrSchedulerConfig, OffPolicyLearnConfig, PolicyConfig
 from ding_lite.policy.shard import Shard
 from ding_lite.policy.team import GLOBAL, OWN, Choose, Team
 from ding_lite.rl_utils.schedules import Clock, annealed
@@ -53,6 +53,11 @@ class Policy(nn.Module):
     """
 
     Config: ClassVar[type[PolicyConfig]]
+    # A policy that learns from something other than an env names its own kinds of these. See `lm/base.py`.
+    Spec: ClassVar[Any] = EnvSpec
+    Setup: ClassVar[Any] = None
+    Task: ClassVar[Any] = None
+    Trained: ClassVar[Any] = None
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous", "hybrid")
     needs_bounds: ClassVar[bool] = False
     learns_sequences: ClassVar[bool] = False  # `update` then gets (Sequences, weights), not a Batch
@@ -61,7 +66,7 @@ class Policy(nn.Module):
     state_size = 0
 
     def __init__(
-        self, cfg: Any, spec: EnvSpec, seed: int, model: nn.Module | None = None, clock: Clock | None = None
+        self, cfg: Any, spec: Any, seed: int, model: nn.Module | None = None, clock: Clock | None = None
     ) -> None:
         super().__init__()
         self.cfg, self.spec, self.clock = cfg, spec, clock or Clock()
@@ -72,6 +77,12 @@ class Policy(nn.Module):
             notify("policy.cuda is True, but torch finds no GPU, so this runs on the CPU.")
         self.device = torch.device("cuda" if cfg.cuda and torch.cuda.is_available() else "cpu")
         self._on_cpu = self.device.type == "cpu"
+        self.fit_to_env()
+        self.build(model)
+        self.eval()
+
+    def fit_to_env(self) -> None:
+        cfg, spec = self.cfg, self.spec
         team = self.team = Team(spec) if getattr(cfg, "multi_agent", False) else None
         self.agents = team.agents if team else 1
         own, sharing = (team.member, (team.agents, team.critics_only)) if team else (spec, ())
@@ -79,8 +90,6 @@ class Policy(nn.Module):
         self.outputs = self.placed(Outputs(own))
         self.reward_scale = RewardScale(cfg.gamma) if cfg.reward_norm else None
         self._check_fit()
-        self.build(model)
-        self.eval()
 
     def build(self, model: nn.Module | None) -> None:
         """Make the networks, each through `placed`, and their optimisers. `model` is the user's own network."""
@@ -140,8 +149,8 @@ class Policy(nn.Module):
         return Rollout(obs, action, reward, flag, obs, np.zeros(1, np.int64), flag, flag)
 
     def rollout_limits(self) -> dict[str, Any]:
-        """For the columns of a rollout that hold indices, how many values each may take."""
-        return {"action/choice": np.tile(self.outputs.sizes, self.agents)}
+        """For the columns of a rollout that hold indices, the lowest value and the first that is too high."""
+        return {"action/choice": (0, np.tile(self.outputs.sizes, self.agents))}
 
     @property
     def layout_in_words(self) -> str:
@@ -222,12 +231,11 @@ class Policy(nn.Module):
     def _check_fit(self) -> None:
         cfg, outputs = self.cfg, self.outputs
         if not self.can_make(outputs):
-            offline = isinstance(cfg, OfflineConfig)
             able = [
                 name
                 for name in POLICY_REGISTRY.query()
                 if (other := POLICY_REGISTRY.get(name)).can_make(outputs)
-                and issubclass(other.Config, OfflineConfig) == offline
+                and other.Config.offline == cfg.offline
                 and ("multi_agent" in other.Config.model_fields if self.team else not other.pools_rewards)
             ]
             kinds = "bounded " * self.needs_bounds + " or ".join(self.action_kinds)

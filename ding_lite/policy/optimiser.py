@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -50,7 +51,7 @@ class Optimiser(nn.Module):
         self._options: dict[str, Any] = dict(
             beta1=betas[0], beta2=betas[1], eps=eps, weight_decay=0.0, amsgrad=False, maximize=False
         )
-        self._gradient, self._mean, self._square = (torch.zeros_like(self.flat) for _ in range(3))
+        self._gradient, self._mean, self._square = (_zeros_like(self.flat) for _ in range(3))
         self._steps = [0]  # in a list, since setting a module's attribute is slow
 
     def step(self, total: Tensor, **terms: Tensor) -> dict[str, Any]:
@@ -60,7 +61,22 @@ class Optimiser(nn.Module):
             weight.new_zeros(weight.numel()) if part is None else part.ravel()
             for part, weight in zip(parts, self._weights)
         ]
-        gradient = torch.cat(flat, out=self._gradient)
+        return self._descend(torch.cat(flat, out=self._gradient), total, terms)
+
+    def accumulate(self, loss: Tensor) -> None:
+        """Add to the gradient that `apply_accumulated` will use. An optimiser uses either these two, or `step`."""
+        if self._weights[0].grad is None:
+            for weight, part in zip(self._weights, self._gradient.split([own.numel() for own in self._weights])):
+                weight.grad = part.view_as(weight)
+        loss.backward(inputs=self._weights)
+
+    def apply_accumulated(self, **terms: Tensor) -> dict[str, Any]:
+        try:
+            return self._descend(self._gradient, torch.stack(list(terms.values())).sum(), terms)
+        finally:
+            self._gradient.zero_()
+
+    def _descend(self, gradient: Tensor, total: Tensor, terms: Mapping[str, Tensor]) -> dict[str, Any]:
         self._shard.average_(gradient)
         norm = math.sqrt(gradient.dot(gradient))
         if not math.isfinite(norm + total.item()):
@@ -79,6 +95,11 @@ class Optimiser(nn.Module):
         self._steps[0] = state["steps"]
         self._mean.copy_(state["mean"])
         self._square.copy_(state["square"])
+
+
+def _zeros_like(flat: Tensor) -> Tensor:
+    """NumPy's zeros take no memory until they are written to, which spares a process that only acts."""
+    return torch.from_numpy(np.zeros(len(flat), flat.numpy().dtype)) if flat.is_cpu else torch.zeros_like(flat)
 
 
 def _diverged(terms: Mapping[str, Tensor], steps: int) -> DivergenceError:

@@ -1,7 +1,7 @@
 """The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
 
 import os
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -63,6 +63,7 @@ class EvalConfig(Schema):
 
 
 class PolicyConfig(Schema):
+    offline: ClassVar[bool] = False
     type: str
     """The algorithm."""
     import_names: list[str] = []  # noqa: RUF012
@@ -179,5 +180,6 @@ class OfflineLearnConfig(LearnConfig):
 
 
 class OfflineConfig(PolicyConfig):
+    offline: ClassVar[bool] = True
     learn: OfflineLearnConfig = OfflineLearnConfig()
     collect: DatasetConfig = Field({}, validate_default=True)  # type: ignore[assignment]

@@ -91,3 +91,7 @@ class TrainedPolicy:
         except (KeyError, IndexError, TypeError):
             return None
         return shape[0] if len(shape) == len(field.shape) + 1 else None
+
+
+def trained(policy: Policy, run_dir: Path | None) -> TrainedPolicy:
+    return (policy.Trained or TrainedPolicy)(policy, run_dir)

@@ -1,5 +1,6 @@
 """Losses. Each takes tensors of one shape unless it says otherwise."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,10 +17,16 @@ def weighted_mean(loss: Tensor, weight: Tensor | None) -> Tensor:
     return loss.mean() if weight is None else (loss.reshape(len(weight), -1).mean(1) * weight).mean()
 
 
-def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """−min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A) for each sample. Schulman et al. 2017, eq. 7."""
+def clipped_surrogate(
+    ratio: Tensor, advantage: Tensor, clip: float, high: float | None = None, dual: float | None = None
+) -> Tensor:
+    """−min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A) for each sample. Schulman et al. 2017, eq. 7.
+
+    `high` is the upper ε, if that differs. With `dual`, a negative A costs at most −dual·A (Ye et al. 2020).
+    """
+    ratio = ratio if dual is None else torch.where(advantage < 0, ratio.clamp(max=dual), ratio)
     held, cost = ratio.detach(), -advantage
-    clipped = held.clamp(1 - clip, 1 + clip)
+    clipped = held.clamp(1 - clip, 1 + (high or clip))
     # Choosing outside the graph has the same gradient as `minimum`, at a fraction of its cost.
     return torch.where((clipped - held) * cost > 0, clipped, ratio) * cost
 
@@ -30,6 +37,28 @@ def clipped_value_error(value: Tensor, old_value: Tensor, target: Tensor, clip: 
         near = old_value + (value - old_value).clamp(-clip, clip)
         value = torch.where((near - target).abs() > (value - target).abs(), near, value)
     return torch.nn.functional.huber_loss(value, target, delta=_QUADRATIC_THROUGHOUT)
+
+
+def kl_estimate(log_prob: Tensor, reference: Tensor) -> Tensor:
+    """eᵈ − d − 1 with d = log π_ref − log π: unbiased for KL(π‖π_ref), and never negative. d is kept within ±20."""
+    gap = (reference - log_prob).clamp(-20, 20)
+    return gap.expm1() - gap
+
+
+def token_weights(lengths: np.ndarray, aggregation: str, longest: int) -> np.ndarray:
+    """Each token's weight in the loss of a batch of sequences of these lengths."""
+    tokens_in_a_sequence = {
+        "seq-mean-token-mean": lengths,
+        "token-mean": lengths.mean(),
+        "seq-mean-token-sum": 1,
+        "seq-mean-token-sum-norm": longest,
+    }[aggregation]
+    return np.broadcast_to(1 / (len(lengths) * np.asarray(tokens_in_a_sequence)), lengths.shape).repeat(lengths)
+
+
+def preference_loss(chosen: Tensor, rejected: Tensor, centre_weight: float) -> Tensor:
+    """−log σ(r_chosen − r_rejected) + weight·(r_chosen + r_rejected)² for each pair."""
+    return centre_weight * (chosen + rejected).square() - torch.nn.functional.logsigmoid(chosen - rejected)
 
 
 def expectile_loss(error: Tensor, tau: float) -> Tensor:

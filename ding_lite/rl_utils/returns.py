@@ -65,3 +65,20 @@ def vtrace(
     gain = discounted_sum(rho * (reward + discount * next_value - value), discount * lambda_ * trace, successor)
     next_target = next_value + np.where(successor >= 0, gain[successor], 0)
     return value + gain, rho_policy * (reward + discount * next_target - value)
+
+
+def group_advantages(scores: np.ndarray, scaled: bool = True) -> np.ndarray:
+    """(r − mean)/(deviation + 10⁻⁴) within each row of `scores`, (groups, G). Equal scores give exactly 0."""
+    shifted = scores - scores[:, :1]
+    centred = shifted - shifted.mean(1, keepdims=True)
+    return np.asarray(centred / (shifted.std(1, ddof=1, keepdims=True) + 1e-4) if scaled else centred)
+
+
+def leave_one_out(scores: np.ndarray) -> np.ndarray:
+    """r − the mean of the other G − 1 in its row of `scores`, (groups, G)."""
+    return group_advantages(scores, scaled=False) * scores.shape[1] / (scores.shape[1] - 1)
+
+
+def overlong_penalty(lengths: np.ndarray, limit: int, span: int) -> np.ndarray:
+    """Rises from 0 to 1 over the last `span` tokens before `limit`. Yu et al. 2025, eq. 13."""
+    return np.clip((lengths - limit + span) / max(span, 1), 0, 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_lite.policy.base import Policy
-from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.policy.trained import trained
 from ding_lite.utils.errors import ConfigError, brief, nearest
 
 _HOOKS = ("after_collect", "after_update", "after_evaluation")
@@ -15,7 +15,7 @@ class Run:
     """What a callback sees of the run. `policy` predicts with the current weights."""
 
     def __init__(self, policy: Policy, run_dir: Path) -> None:
-        self.policy, self.run_dir, self._clock = TrainedPolicy(policy, run_dir), run_dir, policy.clock
+        self.policy, self.run_dir, self._clock = trained(policy, run_dir), run_dir, policy.clock
         self.stopping = False
 
     @property

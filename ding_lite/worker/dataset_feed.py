@@ -29,15 +29,12 @@ class DatasetFeed(Feed):
     def __init__(self, policy: Policy, seed: int) -> None:
         self._policy, self._rng, self._source = policy, np.random.default_rng(seed), policy.cfg.collect.data_path
         self._data = data = self._read()
-        self._checksum = 0
+        self.samples, self._checksum = len(data), 0
         for array in (*data.obs.values(), *data.action.values(), data.reward, data.terminated):
             self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
         if not policy.clock.train_iter:
             policy.observe(data)
         inform(f"{self._source}: {len(data):,} transitions, with a mean reward of {data.reward.mean():.4g}.")
-
-    def __len__(self) -> int:
-        return len(self._data)
 
     def batches(self) -> Iterator[Any]:
         data, cfg, left = self._data, self._policy.cfg, _BATCHES_IN_A_ROUND

@@ -25,6 +25,7 @@ class Feed:
     """The defaults are for one that keeps nothing."""
 
     warm_up = 0
+    samples = 0  # in one pass over recorded data
 
     def add(self, rollout: Rollout) -> None:
         raise NotImplementedError

@@ -9,6 +9,7 @@ DISCRETE = [*VALUE_BASED, *GRADIENT, "discrete_sac"]
 CONTINUOUS = GRADIENT + CONTINUOUS_ONLY
 ALL = DISCRETE + CONTINUOUS_ONLY
 OFFLINE = ["bc", "cql", "iql", "td3_bc"]
+LANGUAGE = ["grpo", "dapo", "rloo", "lm_ppo"]
 MOSTLY_SLOW = [name if name in ("dqn", "ppo", "sac") else pytest.param(name, marks=pytest.mark.slow) for name in ALL]
 
 

@@ -12,7 +12,17 @@ from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged
 from ding_lite.entry import eval
 from ding_lite.utils import POLICY_REGISTRY
-from tests.policy.algorithms import ALL, CONTINUOUS, CONTINUOUS_ONLY, DISCRETE, GRADIENT, MOSTLY_SLOW, OFFLINE, quick
+from tests.policy.algorithms import (
+    ALL,
+    CONTINUOUS,
+    CONTINUOUS_ONLY,
+    DISCRETE,
+    GRADIENT,
+    LANGUAGE,
+    MOSTLY_SLOW,
+    OFFLINE,
+    quick,
+)
 from tests.policy.test_deploying import LAST, Everything
 from tests.running import checkpoint, config, result, same
 from tests.toy_envs import Aim, BitFlip, Corridor, Guess, Recall
@@ -30,7 +40,7 @@ def train(env, name, steps, env_keys=None, model=None, resume=False, **keys):
 
 
 def test_these_tests_cover_every_algorithm():
-    assert sorted([*ALL, *OFFLINE, "qmix"]) == POLICY_REGISTRY.query()
+    assert sorted([*ALL, *OFFLINE, *LANGUAGE, "qmix", "reward_model"]) == POLICY_REGISTRY.query()
 
 
 @pytest.mark.parametrize("name", MOSTLY_SLOW)

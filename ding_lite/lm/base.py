@@ -1,0 +1,115 @@
+"""What the language-model policies share, and how users hold a trained one."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+from torch import nn
+
+from ding_lite.config.schema import Count, Positive
+from ding_lite.data.rollout import Rollout
+from ding_lite.lm.pretrained import Pretrained, PretrainedConfig
+from ding_lite.lm.rows import Row, read_rows
+from ding_lite.lm.setup import TextSetup
+from ding_lite.model.inputs import Tensors
+from ding_lite.model.outputs import Outputs
+from ding_lite.policy.base import Policy
+from ding_lite.policy.settings import LearnConfig, PolicyConfig
+from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.utils.errors import ConfigError
+
+
+class TextLearnConfig(LearnConfig):
+    micro_batch_size: Count = 16
+    """Rows in one pass through the model. A batch's gradient is summed over its passes, and does not depend on this."""
+    learning_rate: Positive | None = None
+    """Adam's step size. By default 1e-4 with LoRA, and 2e-6 without."""
+    grad_clip_value: Positive | None = 1.0
+    ignore_done: Literal[False] = False
+
+
+class TextConfig(PolicyConfig):
+    obs_norm: Literal[False] = False
+    reward_norm: Literal[False] = False
+    model: PretrainedConfig = Field({}, validate_default=True)  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class TextSpec:
+    """In place of an env's layout: which weights training started from."""
+
+    fingerprint: int
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "TextSpec":
+        return cls(plain["fingerprint"])
+
+    def __str__(self) -> str:
+        return f"a pretrained model of checksum {self.fingerprint:08x}"
+
+
+class TrainedTextPolicy(TrainedPolicy):
+    def predict(self, obs: Any) -> Any:
+        """For text or a chat's messages: the greedy completion, or a reward model's score. A list gives a list."""
+        single = isinstance(obs, str) or (isinstance(obs, list) and bool(obs) and isinstance(obs[0], Mapping))
+        policy: Any = self._policy
+        answers = policy.answers(read_rows([{"prompt": own} for own in ([obs] if single else obs)], "predict", False))
+        return answers[0] if single else answers
+
+    def export(self, path: str | os.PathLike[str]) -> str:
+        """Write a new folder that `from_pretrained` opens."""
+        if (folder := Path(path)).exists():
+            raise ConfigError(f"{folder} exists already. A language model is exported to a new folder.")
+        self._policy.pretrained.save(folder)  # type: ignore[union-attr, operator]
+        return "A folder for from_pretrained, with the tokenizer."
+
+
+class TextPolicy(Policy):
+    """Only the weights that are trained are part of its state. The rest come from `policy.model.name` each time."""
+
+    Setup, Spec, Trained = TextSetup, TextSpec, TrainedTextPolicy
+    log_gap = 1
+    pretrained: Any
+    cfg: Any
+
+    def load(self) -> Pretrained:
+        raise NotImplementedError
+
+    def answers(self, rows: Sequence[Row]) -> list[Any]:
+        raise NotImplementedError
+
+    def own_layers(self) -> list[nn.Parameter]:
+        """What it trains beside the model."""
+        return []
+
+    def fit_to_env(self) -> None:
+        self.team, self.agents = None, 1
+
+    def build(self, model: nn.Module | None) -> None:
+        if model is not None:
+            raise ConfigError(f"{self.cfg.type} takes no model=. Save it, and give its folder as policy.model.name.")
+        self.pretrained = self.load()
+        self.spec = TextSpec(self.pretrained.fingerprint)
+        self.weights = nn.ParameterDict(self.pretrained.trainable())
+        rate = self.cfg.learn.learning_rate or (1e-4 if self.cfg.model.lora else 2e-6)
+        self.optimiser = self.adam([*self.weights.values(), *self.own_layers()], rate)
+
+    def observe(self, rollout: Rollout) -> None:
+        pass
+
+    def acting_state(self) -> Tensors:
+        return {"weights": self.optimiser.flat}
+
+    @property
+    def is_heavy(self) -> bool:
+        return bool(self.pretrained.model.num_parameters() > 10**6)
+
+    @classmethod
+    def can_make(cls, outputs: Outputs) -> bool:
+        return False

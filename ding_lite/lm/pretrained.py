@@ -1,0 +1,142 @@
+"""Hugging Face models: loading one, in full or under LoRA, turning text into its tokens, and saving it."""
+
+import copy
+import os
+import shutil
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import torch
+from pydantic import Field, field_validator, model_validator
+
+from ding_lite.config.schema import Count, Positive, Schema
+from ding_lite.lm.rows import Text
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.lazy import import_extra
+
+
+class LoraConfig(Schema):
+    r: Count = 16
+    """The adapters' rank."""
+    lora_alpha: Positive = 32.0
+    """Their output is scaled by this over the rank."""
+    target_modules: str | list[str] = "all-linear"
+    """The layers that get one, as PEFT names them."""
+
+
+class PretrainedConfig(Schema):
+    name: str = Field(min_length=1)
+    """A model's name on the Hugging Face Hub, or its folder."""
+    lora: LoraConfig | None = None
+    """`dict()` trains low-rank adapters instead of every weight."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """Of the frozen weights under LoRA. What is trained is always float32."""
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _wherever_it_is_loaded_from(cls, value: Any) -> Any:
+        is_folder = isinstance(value, os.PathLike) or (
+            isinstance(value, str) and value and Path(value).expanduser().is_dir()
+        )
+        return str(Path(value).expanduser().resolve()) if is_folder else value
+
+    @model_validator(mode="after")
+    def _small_steps_survive(self) -> Self:
+        if self.dtype != "float32" and not self.lora:
+            raise ValueError("bfloat16 would round most steps away, so it needs lora")
+        return self
+
+
+class Pretrained:
+    """`head` is the name of a `transformers` auto class. Dropout is never on, so that a pass can be repeated."""
+
+    def __init__(self, cfg: PretrainedConfig, head: str, device: torch.device, **options: Any) -> None:
+        transformers = import_extra("transformers", "lm", "A language model")
+        self.name, self.has_lora = cfg.name, cfg.lora is not None
+        if Path(cfg.name, "adapter_config.json").exists():
+            raise ConfigError(f"{cfg.name} holds only an adapter. Merge it into its base model, and give that folder.")
+        try:
+            with _quiet(transformers):
+                self.tokenizer = transformers.AutoTokenizer.from_pretrained(cfg.name, trust_remote_code=False)
+                self.model, report = getattr(transformers, head).from_pretrained(
+                    cfg.name,
+                    dtype=getattr(torch, cfg.dtype),
+                    trust_remote_code=False,
+                    output_loading_info=True,
+                    **options,
+                )
+        except Exception as error:
+            raise ConfigError(
+                f"The model {cfg.name!r} cannot be loaded: {' '.join(str(error).split())[:600]}"
+            ) from error
+        self.untrained = sorted(report["missing_keys"])
+        """The weights that the files lacked."""
+        self.fingerprint = 0
+        for name, weight in self.model.named_parameters():
+            if name not in self.untrained:
+                sample = weight.detach().ravel()[:: max(1, weight.numel() // 64)].float().numpy()
+                self.fingerprint = zlib.crc32(sample.tobytes(), self.fingerprint)
+        if cfg.lora:
+            self._add_adapters(cfg.lora, "CAUSAL_LM" if "Causal" in head else "SEQ_CLS")
+        self.model.to(device).eval()
+        self.longest = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 10**9
+
+    def trainable(self) -> dict[str, torch.nn.Parameter]:
+        return {name.replace(".", "/"): own for name, own in self.model.named_parameters() if own.requires_grad}
+
+    def tokens_of(self, text: Text, place: str, awaits_reply: bool = True) -> list[int]:
+        if isinstance(text, str):
+            return list(self.tokenizer(text, verbose=False)["input_ids"])
+        if not self.tokenizer.chat_template:
+            raise ConfigError(f"{place} is a chat, but {self.name} has no chat template. Give the prompt as text.")
+        continues = awaits_reply and text[-1]["role"] == "assistant"
+        options = dict(add_generation_prompt=awaits_reply and not continues, continue_final_message=continues)
+        try:
+            written = self.tokenizer.apply_chat_template(text, tokenize=False, **options)
+        except Exception as error:
+            raise ConfigError(f"{place}: the chat template of {self.name} refuses it: {error}") from None
+        return list(self.tokenizer(written, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def save(self, folder: Path) -> None:
+        """With any adapters merged in, so that `from_pretrained` needs nothing else."""
+        model, partial = copy.deepcopy(self.model).cpu(), folder.with_name(f".{folder.name}.partial")
+        with _quiet(import_extra("transformers", "lm", "A language model")):
+            (model.merge_and_unload() if self.has_lora else model).save_pretrained(partial)
+            self.tokenizer.save_pretrained(partial)
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.rename(folder)
+
+    def _add_adapters(self, cfg: LoraConfig, task: str) -> None:
+        peft = import_extra("peft", "lm", "LoRA")
+        transposed = any(type(part).__name__ == "Conv1D" for part in self.model.modules())  # as GPT-2's layers are
+        try:
+            self.model = peft.get_peft_model(
+                self.model, peft.LoraConfig(task_type=task, fan_in_fan_out=transposed, **dict(cfg))
+            )
+        except ValueError as error:
+            raise ConfigError(f"policy.model.lora does not fit {self.name}: {error}") from None
+
+
+def padded(rows: Sequence[Sequence[int]], width: int, left: bool, pad: int = 0) -> torch.Tensor:
+    table = torch.full((len(rows), width), pad)
+    for index, row in enumerate(rows):
+        table[index, width - len(row) if left else 0 : width if left else len(row)] = torch.tensor(row)
+    return table
+
+
+@contextmanager
+def _quiet(transformers: Any) -> Iterator[None]:
+    """Its progress bars and load reports. What matters in them is checked here."""
+    logging = transformers.utils.logging
+    level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if had_bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,105 @@
+"""A reward model from preferences (Bradley and Terry 1952): the chosen text should score above the rejected one."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from ding_lite.config.schema import Count, NonNegative, Schema
+from ding_lite.lm.base import TextConfig, TextLearnConfig, TextPolicy
+from ding_lite.lm.judge import Scorer
+from ding_lite.lm.rows import Row, followed_by
+from ding_lite.lm.workers import TextTask
+from ding_lite.policy.base import Metrics
+from ding_lite.rl_utils.losses import preference_loss
+from ding_lite.utils.seeding import Stream, derive_seed
+from ding_lite.worker.evaluator import Evaluation
+from ding_lite.worker.feeds import Feed
+
+Pair = tuple[list[int], list[int]]
+
+
+class PreferenceLearnConfig(TextLearnConfig):
+    batch_size: Count = 16
+    """Pairs in one gradient step."""
+    train_epoch: Count = 1
+    """Passes over the pairs."""
+    centre_weight: NonNegative = 0.01
+    """The weight of a pull of the scores towards 0, which the comparison alone leaves free."""
+
+
+class RewardModelConfig(TextConfig):
+    offline: ClassVar[bool] = True
+    learn: PreferenceLearnConfig = PreferenceLearnConfig()
+    collect: Schema = Schema()  # type: ignore[assignment]
+
+
+class PairFeed(Feed):
+    """Shuffled passes. The place in them follows from the count of steps, so resuming needs no state."""
+
+    def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row], seed: int) -> None:
+        self._pairs, self._seed, self._clock, self._size = (
+            policy.pairs_of(rows),
+            seed,
+            policy.clock,
+            policy.cfg.learn.batch_size,
+        )
+        self.samples = len(rows)
+
+    def batches(self) -> Iterator[list[Pair]]:
+        epochs, places = np.divmod(self._clock.train_iter * self._size + np.arange(self._size), len(self._pairs))
+        orders = {
+            epoch: np.random.default_rng([self._seed, epoch]).permutation(len(self._pairs)) for epoch in set(epochs)
+        }
+        yield [self._pairs[orders[epoch][place]] for epoch, place in zip(epochs, places)]
+
+
+class Accuracy:
+    """A held-out pair scores 1 if it is put in the right order."""
+
+    restarts = 0
+
+    def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row]) -> None:
+        self._scorer, self._pairs = policy.pretrained, policy.pairs_of(rows)
+
+    def evaluate(self) -> Evaluation:
+        chosen, rejected = (np.array(self._scorer.numbers(side)) for side in zip(*self._pairs))
+        lengths, more = [len(pair[0]) for pair in self._pairs], {"eval/margin": float((chosen - rejected).mean())}
+        return Evaluation((chosen > rejected).astype(float).tolist(), lengths, more)
+
+
+class PreferenceTask(TextTask):
+    def evaluator(self, policy: Any) -> Accuracy:
+        return Accuracy(policy, self._held_out)
+
+    def feed(self, policy: Any) -> Feed:
+        return PairFeed(policy, self._training, derive_seed(self._seed, Stream.BUFFER))
+
+
+class RewardModelPolicy(TextPolicy):
+    Config, Task = RewardModelConfig, PreferenceTask
+    pretrained: Scorer
+
+    def load(self) -> Scorer:
+        return Scorer(self.cfg.model, self.device)
+
+    def pairs_of(self, rows: Sequence[Row]) -> list[Pair]:
+        def tokens(row: Row, side: str) -> list[int]:
+            return self.pretrained.tokens_of(followed_by(row.prompt, row.columns[side]), row.place, False)
+
+        return [(tokens(row, "chosen"), tokens(row, "rejected")) for row in rows]
+
+    def answers(self, rows: Sequence[Row]) -> list[Any]:
+        return self.pretrained.numbers([self.pretrained.tokens_of(row.prompt, row.place, False) for row in rows])
+
+    def update(self, batch: list[Pair]) -> Metrics:
+        learn, total, right = self.cfg.learn, torch.zeros(()), 0
+        for start in range(0, len(batch), size := max(1, learn.micro_batch_size // 2)):
+            chosen, rejected = (
+                self.pretrained.scores([row for pair in batch[start : start + size] for row in pair]).view(-1, 2).T
+            )
+            loss = preference_loss(chosen, rejected, learn.centre_weight).sum() / len(batch)
+            self.optimiser.accumulate(loss)
+            total, right = total + loss.detach().cpu(), right + int((chosen > rejected).sum())
+        return self.optimiser.apply_accumulated(preference_loss=total) | {"accuracy": right / len(batch)}

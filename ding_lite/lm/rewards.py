@@ -1,0 +1,143 @@
+"""Calling the reward functions, checking what they return, and weighing it."""
+
+import asyncio
+import inspect
+import pkgutil
+import traceback
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from ding_lite.config.schema import Schema
+from ding_lite.envs.errors import Breach
+from ding_lite.envs.validator import read_number
+from ding_lite.lm import rules
+from ding_lite.lm.judge import Judge
+from ding_lite.lm.rows import Row
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.errors import ConfigError, TrainingError, brief, did_you_mean
+from ding_lite.utils.notices import notify
+
+_BUILT_IN: dict[str, Any] = dict(
+    exact_answer=rules.exact_answer, format=rules.format, countdown=rules.countdown, reward_model=Judge
+)
+_GIVEN = ("prompts", "completions", "completion_ids", "trainer_state")
+
+
+class RewardConfig(Schema):
+    function: Any
+    """A function, `"module:function"`, or one of `exact_answer`, `format`, `countdown` and `reward_model`."""
+    weight: float = Field(1.0, allow_inf_nan=False)
+    """Its weight in the score."""
+    name: str | None = None
+    """Its name in the metrics; by default the function's."""
+    arguments: dict[str, Any] = {}  # noqa: RUF012
+    """Further keywords for it: `pattern` for `format`, and `path` for `reward_model`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _alone(cls, value: Any) -> Any:
+        return value if isinstance(value, dict) else {"function": value}
+
+    def resolved(self) -> Callable[..., Any]:
+        function = self.function
+        if isinstance(function, str) and ":" in function:
+            try:
+                function = pkgutil.resolve_name(function)
+            except (ImportError, AttributeError, ValueError) as error:
+                raise ConfigError(f"env.rewards has {function!r}, which cannot be imported: {error}.") from None
+        elif isinstance(function, str):
+            function = _BUILT_IN.get(function, function)
+        if not callable(function):
+            raise ConfigError(
+                f"env.rewards has {brief(function)}, but a reward is a function, 'module:function', or one of: "
+                f"{', '.join(_BUILT_IN)}.{did_you_mean(str(function), _BUILT_IN)}"
+            )
+        return function() if isinstance(function, type) else function
+
+
+class Rewards:
+    """Functions get lists, by keyword, and only the keywords that they take. Each gives a number, or None for no
+    opinion, for each completion."""
+
+    def __init__(self, configs: Sequence[RewardConfig], rows: Sequence[Row]) -> None:
+        self._functions: dict[str, tuple[Callable[..., Any], RewardConfig, list[str]]] = {}
+        self._columns = list(dict.fromkeys(name for row in rows for name in row.columns))
+        for own in configs:
+            function = own.resolved()
+            name = own.name or getattr(function, "__name__", None) or type(function).__name__
+            if name in self._functions:
+                raise ConfigError(f"env.rewards has two named {name}. Give one as dict(function=..., name=...).")
+            self._functions[name] = function, own, self._keywords(name, function, own)
+
+    def try_on(self, rows: Sequence[Row]) -> None:
+        """Before anything slow: can every function be called, and does it answer in the right form?"""
+        try:
+            for name in self._functions:
+                self._ask(name, rows, ["The answer is 4."] * len(rows), [[0]] * len(rows), Clock())
+        except TrainingError as error:
+            raise ConfigError(f"On a trial completion: {error}") from error.__cause__
+
+    def score(
+        self, rows: Sequence[Row], texts: Sequence[str], ids: Sequence[list[int]], clock: Clock
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The weighted sums, and each function's own numbers, with NaN where it had no opinion."""
+        each = {name: self._ask(name, rows, texts, ids, clock) for name in self._functions}
+        table = np.array(list(each.values()))
+        if (unscored := np.isnan(table).all(0)).all():
+            raise TrainingError(
+                f"No reward ({', '.join(each)}) gave a number for any of {len(rows)} completions, starting with "
+                f"those of {rows[0].place}, so there is nothing to learn from."
+            )
+        if unscored.any():
+            notify("Every reward function returned None for a completion, which therefore scores 0.")
+        return np.array([own.weight for _, own, _ in self._functions.values()]) @ np.nan_to_num(table), each
+
+    def _keywords(self, name: str, function: Callable[..., Any], own: RewardConfig) -> list[str]:
+        parameters, offered = inspect.signature(function).parameters.values(), [*_GIVEN, *self._columns]
+        named = [one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+        for one in named:
+            if one.default is one.empty and one.name not in (*offered, *own.arguments):
+                raise ConfigError(
+                    f"The reward {name} needs {one.name}, which is neither a column of the data nor in its "
+                    f"arguments. It can be given: {', '.join(offered)}."
+                )
+        takes_all = any(one.kind is one.VAR_KEYWORD for one in parameters)
+        return [key for key in offered if takes_all or key in [one.name for one in named]]
+
+    def _ask(self, name: str, rows: Sequence[Row], texts: Sequence[str], ids: Sequence[list[int]], clock: Clock) -> Any:
+        function, own, keywords = self._functions[name]
+        given: dict[str, Any] = {key: [row.columns.get(key) for row in rows] for key in self._columns}
+        given |= dict(
+            prompts=[row.prompt for row in rows],
+            completions=[
+                text if isinstance(row.prompt, str) else [dict(role="assistant", content=text)]
+                for row, text in zip(rows, texts)
+            ],
+            completion_ids=list(ids),
+            trainer_state=SimpleNamespace(global_step=clock.train_iter, max_steps=clock.max_train_iter),
+        )
+        try:
+            values = function(**{key: given[key] for key in keywords} | own.arguments)
+            values = asyncio.run(values) if inspect.iscoroutine(values) else values
+        except ConfigError:
+            raise
+        except Exception as error:
+            frames = "".join(traceback.format_tb(error.__traceback__)[1:]).rstrip()
+            raise TrainingError(f"The reward {name} raised {type(error).__name__}: {error}\n{frames}") from error
+        values = values.tolist() if hasattr(values, "tolist") else values
+        if not isinstance(values, list | tuple) or len(values) != len(rows):
+            raise TrainingError(
+                f"The reward {name} returned {brief(values)}; it must return a list of {len(rows)} numbers, one for "
+                "each completion."
+            )
+        numbers = np.full(len(rows), np.nan)
+        for index, value in enumerate(values):
+            try:
+                numbers[index] = np.nan if value is None else read_number(value, "its value")
+            except Breach as breach:
+                raise TrainingError(f"The reward {name}, on a completion of {rows[index].place}: {breach}") from None
+        return numbers

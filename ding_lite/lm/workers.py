@@ -1,0 +1,166 @@
+"""The collector and the evaluator of a language model, and the task that makes them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from math import inf
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from ding_lite.data.rollout import Rollout
+from ding_lite.lm.rewards import Rewards
+from ding_lite.lm.rows import Row
+from ding_lite.rl_utils.returns import overlong_penalty
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.notices import notify
+from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
+from ding_lite.worker.evaluator import Evaluation
+from ding_lite.worker.feeds import Feed, RolloutFeed
+
+_FLAT_ROUNDS_TO_MENTION = 5
+
+
+class Sampler:
+    """Takes the prompts in shuffled passes, samples a group for each, and scores them."""
+
+    def __init__(self, policy: Any, rows: Sequence[Row], rewards: Rewards, seed: int) -> None:
+        self._policy, self._rewards, self._cfg = policy, rewards, policy.cfg.collect
+        self._prompts = self._passes([(row, policy.tokens_of(row.prompt, row.place)) for row in rows], seed)
+        self._samples: defaultdict[str, list[float]] = defaultdict(list)
+        self._seconds = {"time/acting": 0.0, "time/rewards": 0.0}
+        self.rows = self.episodes = self._flat_rounds = 0
+
+    def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
+        """Whole groups. With `max_refills`, those that teach nothing are kept only if no better ones come."""
+        size = self._cfg.group_size
+        wanted, rollouts, varied = -(-n_sample // size), [], np.zeros(0, bool)
+        while len(rollouts) <= self._cfg.max_refills and varied.sum() < wanted:
+            rollout, own = self._sample(wanted - int(varied.sum()))
+            rollouts, varied = [*rollouts, rollout], np.append(varied, own)
+        self._flat_rounds = 0 if varied.any() or size == 1 else self._flat_rounds + 1
+        if self._flat_rounds == _FLAT_ROUNDS_TO_MENTION:
+            notify(
+                f"For {self._flat_rounds} collections, each group's completions all had the same reward, which teaches "
+                "nothing. The task is too hard or too easy for this model, or the reward cannot tell answers apart."
+            )
+        groups = np.sort(np.argsort(~varied, kind="stable")[:wanted])
+        return Rollout.joined(rollouts).select((groups[:, None] * size + np.arange(size)).ravel())
+
+    def _sample(self, groups: int) -> tuple[Rollout, np.ndarray]:
+        """Also returns whether each group's rewards differ, before any penalty for length."""
+        policy, cfg, started = self._policy, self._cfg, perf_counter()
+        rows, prompts = zip(*islice(self._prompts, groups))
+        sampled, copies = policy.sample(prompts), np.arange(groups).repeat(cfg.group_size)
+        texts, acted = policy.pretrained.texts(sampled), perf_counter()
+        reward, each = self._rewards.score([rows[index] for index in copies], texts, sampled.ids(), policy.clock)
+        span = cfg.max_completion_len // 5 if cfg.overlong_len is None else cfg.overlong_len
+        score = reward - cfg.overlong_penalty * overlong_penalty(sampled.length, cfg.max_completion_len, span)
+        varied = np.ptp(reward.reshape(groups, -1), axis=1) > 0
+        seen = {f"rewards/{name}": own[~np.isnan(own)] for name, own in each.items()}
+        seen |= {
+            "collect/return_mean": score,
+            "collect/length_mean": sampled.length,
+            "collect/flat_group_share": ~varied,
+        }
+        seen["collect/cut_off_share"] = ~sampled.stopped
+        seen["collect/surprise"] = -sampled.log_prob.sum(1) / sampled.length
+        for name, values in seen.items():
+            self._samples[name] += values.tolist()
+        self.episodes += len(copies)
+        self._seconds["time/acting"] += acted - started
+        self._seconds["time/rewards"] += perf_counter() - acted
+        return policy.rollout_of([prompts[index] for index in copies], sampled, score), varied
+
+    def metrics(self) -> dict[str, float]:
+        return {name: total / count for name, (total, count) in self.samples().items()}
+
+    def samples(self) -> dict[str, tuple[float, int]]:
+        samples, self._samples = self._samples, defaultdict(list)
+        return {name: (float(np.sum(values)), len(values)) for name, values in samples.items() if values}
+
+    def totals(self) -> dict[str, float]:
+        return {"collect/episodes": self.episodes} | self._seconds
+
+    def unseen_info_keys(self) -> list[str]:
+        return []
+
+    @property
+    def progress(self) -> int:
+        return int(self._policy.pretrained.passes)
+
+    @staticmethod
+    def _passes(prompts: list[tuple[Row, list[int]]], seed: int) -> Iterator[tuple[Row, list[int]]]:
+        rng = np.random.default_rng(seed)
+        while True:
+            yield from (prompts[index] for index in rng.permutation(len(prompts)))
+
+
+class HeldOut:
+    """The reward of one greedy completion of each held-out prompt."""
+
+    restarts = 0
+
+    def __init__(self, policy: Any, rows: Sequence[Row], rewards: Rewards) -> None:
+        self._policy, self._rows, self._rewards = policy, rows, rewards
+        self._prompts = [policy.tokens_of(row.prompt, row.place) for row in rows]
+
+    def evaluate(self) -> Evaluation:
+        policy, size, texts, ids = self._policy, self._policy.cfg.collect.n_sample, [], []
+        for start in range(0, len(self._rows), size):
+            sampled = policy.sample(self._prompts[start : start + size], greedy=True)
+            texts, ids = texts + policy.pretrained.texts(sampled), ids + sampled.ids()
+        scores, each = self._rewards.score(self._rows, texts, ids, policy.clock)
+        means = {
+            f"eval/rewards/{name}": float(np.nanmean(own)) for name, own in each.items() if not np.isnan(own).all()
+        }
+        return Evaluation(scores.tolist(), [len(row) for row in ids], means)
+
+    @property
+    def progress(self) -> int:
+        return int(self._policy.pretrained.passes)
+
+
+class TextTask:
+    """What `EnvTask` is to other runs. The data is read and checked before the model is loaded."""
+
+    def __init__(self, experiment: Any, model: Any, dynamic_seed: bool, stack: ExitStack) -> None:
+        self._cfg, self._seed, self._model = experiment.policy, experiment.run.seed, model
+        self._training, self._held_out = experiment.env.rows
+        self._order = derive_seed(self._seed, Stream.COLLECTOR)
+        self.eval_seeds: list[int] = []
+        self.most_scores = len(self._held_out)
+
+    def open_training(self, env_step: int, share: Any) -> None:
+        self._order = derive_seed(self._seed, Stream.COLLECTOR, env_step, *share.stream)
+
+    def open_evaluation(self, most: int | None = None) -> None:
+        pass
+
+    def policy(self, clock: Clock, stream: tuple[int, ...] = ()) -> Any:
+        seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL))
+        seed = derive_seed(self._seed, Stream.POLICY, *stream)
+        return POLICY_REGISTRY.get(self._cfg.type)(self._cfg, None, seed, self._model, clock)
+
+    def __str__(self) -> str:
+        return f"{self._cfg.model.name}, {len(self._training):,} rows and {len(self._held_out):,} held out"
+
+
+class GenerativeTask(TextTask):
+    def __init__(self, experiment: Any, model: Any, dynamic_seed: bool, stack: ExitStack) -> None:
+        super().__init__(experiment, model, dynamic_seed, stack)
+        self._rewards = Rewards(experiment.env.cfg.rewards, self._training + self._held_out)
+        self._rewards.try_on(self._training[:2])
+        self.env_num = self._cfg.collect.n_sample // self._cfg.collect.group_size  # the most collectors
+
+    def collector(self, policy: Any) -> Sampler:
+        return Sampler(policy, self._training, self._rewards, self._order)
+
+    def evaluator(self, policy: Any) -> HeldOut:
+        return HeldOut(policy, self._held_out, self._rewards)
+
+    def feed(self, policy: Any) -> Feed:
+        return RolloutFeed(policy)
