@@ -11,7 +11,7 @@ EXAMPLE = [
 
 
 def games() -> list[dict[str, Any]]:
-    rng, rows = random.Random(0), []
+    rng, rows = random.Random(0), list[dict[str, Any]]()
     while len(rows) < 3000:
         a, b, c = numbers = [rng.randint(1, 12) for _ in range(3)]
         target = rng.choice([a + b + c, a + b - c, a - b + c, a * b + c, a * b - c])

@@ -36,11 +36,16 @@ class PettingZooEnv(BaseEnv):
         self._seen = [_without_mask(env.observation_space(agent)) for agent in self._agents]
         self._done_by = [env.action_space(agent) for agent in self._agents]
         first = self._seen[0]
-        self._as_given = all(isinstance(own, spaces.Box) and own.shape == first.shape for own in self._seen)
+        self._as_given = all(isinstance(own, spaces.Box) and own.shape == first.shape != () for own in self._seen)
         shape = first.shape if self._as_given else (max(map(spaces.flatdim, self._seen)),)
         dtype = np.uint8 if self._as_given and first.dtype == np.uint8 else np.float32
         self._blank = np.zeros((len(self._agents), *shape), dtype)
-        self.action_space = spaces.Dict({f"{row}": _widest(self._done_by) for row in range(len(self._agents))})
+        member = _widest(self._done_by)
+        each = [member] * len(self._agents)
+        # A Dict of equal arrays' spaces has the agents' actions stacked, which is quicker than a Tuple.
+        stacks = not isinstance(member, spaces.Dict | spaces.Tuple)
+        self.action_space = spaces.Dict(list(zip(map(str, self._agents), each))) if stacks else spaces.Tuple(each)
+        self._heads = np.ravel(getattr(member, "n" if isinstance(member, spaces.Discrete) else "nvec", []))
         self._seed: int | None = None
         self._state: Any = None
 
@@ -51,7 +56,7 @@ class PettingZooEnv(BaseEnv):
         (obs, infos), self._seed = self._env.reset(seed=self._seed), None
         return self._observe(obs, infos, self._env.agents)
 
-    def step(self, action: np.ndarray) -> BaseEnvTimestep:
+    def step(self, action: Any) -> BaseEnvTimestep:
         env, rows = self._env, zip(self._agents, self._done_by, action)
         actions = {agent: _own_action(space, row) for agent, space, row in rows if agent in env.agents}
         obs, rewards, terminated, truncated, infos = env.step(actions)
@@ -62,7 +67,7 @@ class PettingZooEnv(BaseEnv):
             self._observe(obs, infos, playing or cut_off),
             reward.sum() if self._team_reward else reward,
             not playing,
-            {"TimeLimit.truncated": bool(cut_off)},
+            _means(infos) | {"TimeLimit.truncated": bool(cut_off)},
         )
 
     def render(self) -> Any:
@@ -77,11 +82,11 @@ class PettingZooEnv(BaseEnv):
         return super().create_evaluator_env_cfg(cfg)
 
     def _observe(self, obs: Mapping[Any, Any], infos: Mapping[Any, Any], present: list[Any]) -> dict[str, Any]:
-        states, member = self._blank.copy(), self.action_space["0"]
+        states = self._blank.copy()
         team = {"agent_state": states, "agent_present": np.array([[agent in present] for agent in self._agents])}
-        if isinstance(member, spaces.Discrete):
-            team["action_mask"] = np.zeros((len(states), member.n), bool)
-            team["action_mask"][:, 0] = True
+        if len(self._heads):
+            team["action_mask"] = np.zeros((len(states), self._heads.sum()), bool)
+            team["action_mask"][:, self._heads.cumsum() - self._heads] = True
         for row, agent in enumerate(self._agents):
             if agent not in present:
                 continue
@@ -93,7 +98,12 @@ class PettingZooEnv(BaseEnv):
             own = own if self._as_given else spaces.flatten(self._seen[row], own)
             states[row, : len(own)] = own
             if "action_mask" in team:
-                team["action_mask"][row, : self._done_by[row].n] = True if mask is None else mask
+                width = getattr(self._done_by[row], "n", None)
+                team["action_mask"][row, :width] = True if mask is None else np.hstack(tuple(mask))
+            elif mask is not None:
+                raise ConfigError(
+                    f"{agent} has an action_mask, which works only for Discrete and MultiDiscrete actions."
+                )
         if self._state is not False:
             try:
                 self._state = self._env.state()
@@ -116,6 +126,16 @@ def _maker(source: Any) -> Any:
     return maker
 
 
+def _means(infos: Mapping[Any, Any]) -> dict[str, Any]:
+    """Each number in the agents' infos, as its mean over the agents that have it."""
+    numbers: dict[str, list[Any]] = {}
+    for info in infos.values():
+        for key, value in info.items() if isinstance(info, Mapping) else ():
+            if isinstance(value, int | float | np.number):
+                numbers.setdefault(key, []).append(value)
+    return {key: sum(values) / len(values) for key, values in numbers.items()}
+
+
 def _without_mask(space: Any) -> Any:
     if not (isinstance(space, spaces.Dict) and "action_mask" in space.spaces):
         return space
@@ -129,17 +149,28 @@ def _widest(each: list[Any]) -> Any:
         return spaces.Discrete(max(space.n for space in each))
     if all(isinstance(space, spaces.Box) and space.dtype.kind == "f" and space.is_bounded() for space in each):
         return spaces.Box(-1, 1, (max(map(spaces.flatdim, each)),))
-    if all(space == each[0] for space in each) and not isinstance(each[0], spaces.Dict | spaces.Tuple):
+    if all(space == each[0] for space in each):
         return each[0]
     raise ConfigError(
-        f"The agents' action spaces must be all Discrete, all bounded Boxes, or one array's for all, not {each}."
+        f"The agents' action spaces must be all Discrete, all bounded Boxes, or all the same, not {each}."
     )
 
 
-def _own_action(space: Any, row: np.ndarray) -> Any:
+def _own_action(space: Any, row: Any) -> Any:
     if isinstance(space, spaces.Discrete):
-        return int(row + space.start)
+        return np.asarray(row).item() + int(space.start)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return _unboxed(space, row)
     if isinstance(space, spaces.Box) and space.dtype is not None and space.dtype.kind == "f" and space.is_bounded():
         share = (row[: space.low.size].reshape(space.shape) + 1) / 2
         return (space.low + share * (space.high - space.low)).clip(space.low, space.high).astype(space.dtype)
     return row
+
+
+def _unboxed(space: Any, value: Any) -> Any:
+    """A `BaseEnv` gets each choice as an array of one."""
+    if isinstance(space, spaces.Dict):
+        return {key: _unboxed(own, value[key]) for key, own in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_unboxed, space, value))
+    return value.item() if isinstance(space, spaces.Discrete) else value

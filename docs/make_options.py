@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args, get_origin
 from ding_lite.config import Schema
 from ding_lite.entry.compiling import RunConfig
 from ding_lite.entry.env_setup import EnvConfig
+from ding_lite.lm.setup import TextEnvConfig
 from ding_lite.utils import POLICY_REGISTRY
 from dizoo.atari import AtariConfig
 from dizoo.petting_zoo import PettingZooConfig
@@ -36,6 +37,8 @@ def rows(schema: type[Schema], path: str, values: Any = None) -> Iterator[Row]:
     for name, field in schema.model_fields.items():
         default = field.default if values is None else getattr(values, name)
         meaning = next((docstrings(parent)[name] for parent in parents if name in docstrings(parent)), "")
+        if get_origin(field.annotation) is Literal and get_args(field.annotation) == (False,):
+            continue  # an option of the others, which this one refuses
         if get_origin(field.annotation) is Literal and len(choices := get_args(field.annotation)) > 1:
             meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
         if meaning and not isinstance(default, Schema):
@@ -67,6 +70,7 @@ def page() -> str:
     parts.append(table("The trading and portfolio envs", list(rows(TradingConfig, "env."))))
     parts.append(table("The petting_zoo env", list(rows(PettingZooConfig, "env."))))
     parts.append(table("The atari env", list(rows(AtariConfig, "env."))))
+    parts.append(table("A language model's prompts", list(rows(TextEnvConfig, "env."))))
     for group in sorted(groups, key=lambda group: (-len(group), group)):
         by_section = sorted(groups[group], key=lambda row: row[0].rpartition(".")[0])
         parts.append(table("Every algorithm" if len(group) == len(names) else ", ".join(group), by_section))

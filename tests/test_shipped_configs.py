@@ -6,14 +6,21 @@ from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 from ding_lite.envs import check_env
 from dizoo.atari import AtariEnv
+from tests.lm.tiny import tiny
 from tests.running import ROOT, result
 
 pytestmark = pytest.mark.slow
+PORTFOLIO = ROOT / "dizoo/trading/portfolio_config.py"
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [*sorted(ROOT.glob("configs/*.py")), PORTFOLIO], ids=lambda path: path.stem)
 def test_it_gets_through_updates_and_evaluations(path):
     cfg = load_config(path)
+    if path.stem.startswith("lm_"):  # the tiny model has its own words, so this checks the config and its rewards
+        own = dict(model=dict(name=tiny("llama", 128)), collect=dict(n_sample=16))
+        serial_pipeline(merged(cfg, dict(exp_name="run", policy=own)), max_train_iter=2)
+        assert result()["train_iter"] == 2
+        return
     policy = dict(eval=dict(evaluator=dict(max_episode_steps=50)), cuda=False)
     policy |= dict(random_collect_size=200) if "random_collect_size" in cfg["policy"] else {}
     serial_pipeline(merged(cfg, dict(exp_name="run", env=dict(n_evaluator_episode=2), policy=policy)), max_train_iter=2)

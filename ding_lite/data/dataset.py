@@ -7,6 +7,7 @@ from ding_lite.envs.actions import ActionField
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.errors import Breach
 from ding_lite.envs.layout import Arrays, Field
+from ding_lite.utils.notices import inform
 
 _BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
 
@@ -28,23 +29,31 @@ def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:
     return columns
 
 
-def as_rollout(columns: Arrays, spec: EnvSpec) -> tuple[Rollout, np.ndarray]:
+def as_rollout(
+    columns: Arrays, spec: EnvSpec, for_values: bool = True, ignore_done: bool = False
+) -> tuple[Rollout, np.ndarray]:
     """The rows, with actions as the env takes them, and whether each is a whole transition.
 
-    A `Breach` names the field and row that do not fit.
+    A `Breach` names the field and row that do not fit. Unless it is `for_values`, only obs and action are needed.
     """
     checker = _Checker(columns)
-    reward = checker.numbers("reward", (), "float32")
-    terminated = checker.flags("terminated")
-    done = terminated | checker.flags("truncated") if "truncated" in columns else terminated.copy()
+    zeros = np.zeros(checker.rows, np.float32)
+    reward = checker.numbers("reward", (), "float32") if for_values or "reward" in columns else zeros
+    truncated, ended = (checker.flags(name) if name in columns else zeros > 0 for name in ("truncated", "done"))
+    has_endings = "terminated" in columns or (for_values and "done" not in columns)
+    terminated = checker.flags("terminated") if has_endings else ended & ~truncated
+    done, terminated = terminated | truncated | ended, terminated & (not ignore_done)
     obs = checker.observations("obs", spec)
     only = type(spec.action.tree) is str
     action = {key: checker.action(column_name("action", key, only), own) for key, own in spec.action.fields.items()}
     kept = np.ones(len(reward), bool)
     if any(name.partition("/")[0] == "next_obs" for name in columns):
         next_obs = checker.observations("next_obs", spec)
+    elif not for_values:
+        next_obs = obs
     else:  # each row leads to the next. What follows a true ending does not matter, and after a cut it is unknown
         next_obs = take(obs, np.minimum(np.arange(len(reward)) + ~done, len(reward) - 1))
+        inform("The data has no next_obs, so each row is taken to lead to the one after it.")
         kept = ~done | terminated
         kept[-1] = terminated[-1]
         if not kept.any():
@@ -58,8 +67,9 @@ def as_rollout(columns: Arrays, spec: EnvSpec) -> tuple[Rollout, np.ndarray]:
 class _Checker:
     def __init__(self, columns: Arrays) -> None:
         self._columns = columns
-        self._rows = len(np.atleast_1d(self._get("reward")))
-        if not self._rows:
+        self._counted = "reward" if "reward" in columns or not columns else next(iter(columns))
+        self.rows = len(np.atleast_1d(self._get(self._counted)))
+        if not self.rows:
             raise Breach("it has no rows.")
 
     def observations(self, root: str, spec: EnvSpec) -> Arrays:
@@ -73,12 +83,12 @@ class _Checker:
         array = self._get(name)
         if array.dtype.kind not in "biuf":
             raise Breach(f"{name} holds {array.dtype}, not numbers.")
-        if array.shape[:1] != (self._rows,):
-            raise Breach(f"{name} has shape {array.shape}, but reward has {self._rows:,} rows.")
+        if array.shape[:1] != (self.rows,):
+            raise Breach(f"{name} has shape {array.shape}, but {self._counted} has {self.rows:,} rows.")
         if array.shape[1:] != shape and not {array.shape[1:], shape} <= {(), (1,)}:
             raise Breach(f"each row of {name} has shape {array.shape[1:]}, but the env's has {shape}.")
         with np.errstate(all="ignore"):
-            cast = array.astype(dtype, copy=False).reshape(self._rows, *shape)
+            cast = array.astype(dtype, copy=False).reshape(self.rows, *shape)
         given = array.reshape(cast.shape)
         if cast.dtype.kind == "f":
             self._refuse(name, given, ~np.isfinite(cast), "which is not a finite float32 number")
@@ -105,7 +115,7 @@ class _Checker:
 
     def _get(self, name: str) -> np.ndarray:
         if name not in self._columns:
-            raise Breach(f"it lacks {name}. It has: {', '.join(self._columns) or 'none of the arrays that are read'}.")
+            raise Breach(f"it lacks {name}. Of the arrays that are read, it has: {', '.join(self._columns) or 'none'}.")
         return np.asarray(self._columns[name])
 
     @staticmethod

@@ -1,6 +1,6 @@
 """Recorded transitions on disk, read into and written from one flat dict of arrays. See docs/offline.md.
 
-Its keys are `reward`, `terminated`, `truncated`, and `obs`, `next_obs` and `action` or their fields, as `obs/<key>`.
+Its keys are `reward`, `terminated`, `truncated`, `done`, and `obs`, `next_obs` and `action` or their fields.
 """
 
 import os
@@ -12,16 +12,18 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ding_lite.envs.layout import Arrays
-from ding_lite.utils.errors import ConfigError, did_you_mean
+from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.lazy import import_extra
+from ding_lite.utils.notices import inform
 
 FORMAT_VERSION = 1
 _SPELLINGS = {
     **dict(observation="obs", observations="obs", next_observation="next_obs", next_observations="next_obs"),
     **dict(actions="action", rewards="reward", timeouts="truncated", truncations="truncated"),
-    **dict.fromkeys(["done", "dones", "terminals", "terminations"], "terminated"),
+    **dict(state="obs", states="obs", next_state="next_obs", next_states="next_obs", obs_next="next_obs"),
+    **dict(dones="done", terminals="terminated", terminations="terminated"),
 }
-_USED = ("obs", "next_obs", "action", "reward", "terminated", "truncated", "format_version")
+_USED = ("obs", "next_obs", "action", "reward", "terminated", "truncated", "done", "format_version")
 _HDF5, _ZIP = b"\x89HDF", b"PK"
 
 
@@ -46,9 +48,15 @@ def read_dataset(source: str) -> Arrays:
             f"{path} cannot be read; it may be cut short or damaged ({type(error).__name__}: {error})."
         ) from None
     columns: Arrays = {}
-    # A file with `terminated` may also have a `done` that includes time limits, so our own spelling wins.
-    for name, array in sorted(entries, key=lambda entry: entry[0].partition("/")[0] in _USED):
-        columns[_ours(name)] = array
+    for name, array in sorted(entries, key=lambda entry: entry[0].partition("/")[0] in _USED):  # our spelling wins
+        if array is not None:
+            columns[_ours(name)] = array
+    ignored = [name for name, array in entries if array is None]
+    if not any(name.startswith("next_obs") for name in columns):
+        for name in (name for name in ignored if "next" in name.lower()):
+            raise ConfigError(f"{path} has {name}, which is not read. If it is the next observation, name it next_obs.")
+    if ignored:
+        inform(f"{path} also has {brief(ignored)}, which are not read.")
     version = columns.pop("format_version", np.array(FORMAT_VERSION))
     if version.tolist() != FORMAT_VERSION:
         raise ConfigError(
@@ -66,7 +74,8 @@ def _is_used(name: str) -> bool:
     return _ours(name).partition("/")[0] in _USED
 
 
-def _entries(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+def _entries(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each array by the file's own name for it; None for one that has no meaning here."""
     folder = path if path.is_dir() else path.parent if path.name in ("main_data.hdf5", "metadata.json") else None
     if folder is not None:
         return _minari(folder)
@@ -82,11 +91,11 @@ def _entries(path: Path) -> Iterator[tuple[str, np.ndarray]]:
     )
 
 
-def _npz(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+def _npz(path: Path) -> Iterator[tuple[str, Any]]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-        for name in filter(_is_used, arrays):
+        for name in arrays:
             try:
-                yield name, arrays[name]
+                yield name, arrays[name] if _is_used(name) else None
             except ValueError as error:
                 if "allow_pickle" not in str(error):
                     raise
@@ -96,12 +105,13 @@ def _npz(path: Path) -> Iterator[tuple[str, np.ndarray]]:
                 ) from None
 
 
-def _hdf5(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+def _hdf5(path: Path) -> Iterator[tuple[str, Any]]:
     h5py = import_extra("h5py", "offline", "An HDF5 dataset")
     with h5py.File(path, "r") as file:
         names: list[str] = []
         file.visit(names.append)
-        yield from ((name, file[name][()]) for name in names if _is_used(name) and isinstance(file[name], h5py.Dataset))
+        for name in (name for name in names if isinstance(file[name], h5py.Dataset)):
+            yield name, file[name][()] if _is_used(name) else None
 
 
 def _minari_home() -> Path:

@@ -99,4 +99,10 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
 
 
 def policy_config(section: Mapping[str, Any]) -> Any:
-    return validate(POLICY_REGISTRY.get(section["type"]).Config, section, "policy", section["type"])
+    schema = POLICY_REGISTRY.get(section["type"]).Config
+    if section.get("multi_agent") and "multi_agent" not in schema.model_fields:
+        able = [
+            name for name in POLICY_REGISTRY.query() if "multi_agent" in POLICY_REGISTRY.get(name).Config.model_fields
+        ]
+        raise ConfigError(f"{section['type']} cannot train a team. These algorithms can: {', '.join(able)}.")
+    return validate(schema, section, "policy", section["type"])

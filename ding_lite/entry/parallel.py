@@ -1,5 +1,6 @@
 """`parallel_pipeline`: the serial run, with its collectors, evaluator and further learners in other processes."""
 
+import copy
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -70,15 +71,17 @@ class ParallelTraining(Training):
 
     def _workers(self, task: EnvTask, policy: Policy) -> tuple[Collecting, Learner, Examiner]:
         cfg, plan, stack, feed = self._experiment.run.parallel, self._plan, self._envs, task.feed(policy)
+        if cfg.launcher == "local" and policy.device.type == "cuda" and cfg.learners > torch.cuda.device_count():
+            raise ConfigError(f"parallel.learners is {cfg.learners}, but there are {torch.cuda.device_count()} GPUs.")
         launcher = RayLauncher(cfg, stack) if cfg.launcher == "ray" else LocalLauncher(cfg.host)
         widest = rollout_layout(policy, 1).widest_row * (plan.rows + task.env_num)
         crew = self._crew = Crew(cfg, launcher, policy.layout_in_words, widest + _FRAME_SLACK_BYTES, stack)
         shipped = self._experiment.shipped(plan.env_workers)
-        kit = _Kit(shipped, type(policy), self._model, self._dynamic_seed, policy.clock)
+        kit = _Kit(shipped, type(policy), self._model_for_others(), self._dynamic_seed, policy.clock)
 
         def enlist(name: str, request: Request, program: Callable[..., None], receive: Any) -> Member:
             own = kit.on_gpu(bool(request.gpus))
-            crew.members.append(Member(name, request, lambda turn: pickled(partial(program, own, turn)), receive))
+            crew.members.append(Member(name, request, lambda turn: _packed(partial(program, own, turn)), receive))
             return crew.members[-1]
 
         collectors, examiner = (
@@ -103,6 +106,10 @@ class ParallelTraining(Training):
         learner.lead(crew, others, task.env_num, meeting, store, stack)
         return collectors, learner, examiner
 
+    def _model_for_others(self) -> nn.Module | None:
+        _packed(self._model, "model=")
+        return None if self._model is None else copy.deepcopy(self._model).cpu()
+
     def _saved_feed(self) -> dict[str, Any] | None:
         if not (self._checkpoint and self._folder and self._folder.buffer.exists()):
             return None
@@ -114,6 +121,10 @@ class ParallelTraining(Training):
         where = "on Ray" if cfg.launcher == "ray" else "on this machine"
         learners = f" and {cfg.learners} learners" if cfg.learners > 1 else ""
         return f"{collectors} collector{'s' * (collectors > 1)}{learners} {where}"
+
+
+def _packed(value: Any, what: str = "The env, its config or a reward function") -> bytes:
+    return pickled(value, what, ", or run in the serial mode")
 
 
 @dataclass(frozen=True)

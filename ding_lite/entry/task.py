@@ -51,7 +51,7 @@ class EnvTask:
 
     def policy(self, clock: Clock, stream: tuple[int, ...] = ()) -> Policy:
         cfg, seed = self._experiment.policy, derive_seed(self._seed, Stream.POLICY, *stream)
-        seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL))
+        seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL, *stream))
         with torch_threads(1):
             return POLICY_REGISTRY.get(cfg.type)(cfg, self._managers[0].spec, seed, self._model, clock)
 

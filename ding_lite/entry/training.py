@@ -148,6 +148,8 @@ class Training:
         return policy
 
     def _describe_model(self, policy: Policy) -> None:
+        if policy.team:
+            self._console.say(str(policy.team))
         custom = next((part for part in policy.modules() if isinstance(part, CustomNetwork)), None)
         if custom and custom.is_encoder:
             self._console.say(

@@ -24,14 +24,16 @@ class _Pickler(cloudpickle.Pickler):
     )
 
 
-def pickled(value: Any) -> bytes:
+def pickled(
+    value: Any, what: str = "The env's class, factory or config", otherwise: str = ", or set env.manager.type='base'"
+) -> bytes:
     packed = io.BytesIO()
     try:
         _Pickler(packed).dump(value)
     except Exception as error:
         raise ConfigError(
-            f"The env's class, factory or config cannot be sent to a worker ({type(error).__name__}: {error}). "
-            "Open files, locks and connections inside the env's constructor, or set env.manager.type='base'."
+            f"{what} cannot be sent to a worker ({type(error).__name__}: {error}). "
+            f"Open files, locks and connections where they are used, as in the env's constructor{otherwise}."
         ) from None
     return packed.getvalue()
 

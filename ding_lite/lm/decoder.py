@@ -5,6 +5,7 @@ token's id, so a pad token that is also the end of text does no harm.
 """
 
 import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ class Decoder(Pretrained):
         super().__init__(cfg, "AutoModelForCausalLM", device)
         if self.untrained:
             raise ConfigError(f"{cfg.name} is not a whole causal language model: it has no {self.untrained[0]}.")
+        plain = self.model.get_base_model() if self.has_lora else self.model
+        self._cache_name = "cache" if "cache" in inspect.signature(plain.forward).parameters else "past_key_values"
         self.passes = 0  # through the model, so far
         self._device, self._stops = device, self._stop_ids(stop_tokens)
         self._frozen = copy.deepcopy(self.model).requires_grad_(False) if reference and not self.has_lora else None
@@ -60,7 +63,7 @@ class Decoder(Pretrained):
         cache, mask, token = self._read(self.model, prompts, live // copies)
         for step in range(limit):
             output, _ = self._run(self.model, token, mask, cache)
-            log_probs, cache = (output.logits[0].float() / temperature).log_softmax(1), output.past_key_values
+            log_probs, cache = (output.logits[0].float() / temperature).log_softmax(1), output[self._cache_name]
             if rng is None:
                 token = log_probs.argmax(1, keepdim=True)
             else:
@@ -111,7 +114,7 @@ class Decoder(Pretrained):
         mask, cache = padded([[1] * len(row) for row in prompts], width, True).to(self._device), None
         if width > 1:
             none = torch.zeros_like(mask[:, 1:], dtype=torch.bool)
-            cache = self._run(model, tokens[:, :-1], mask[:, :-1], None, none)[0].past_key_values
+            cache = self._run(model, tokens[:, :-1], mask[:, :-1], None, none)[0][self._cache_name]
             cache.reorder_cache(rows)
         return cache, mask[rows], tokens[rows, -1:]
 
@@ -123,7 +126,11 @@ class Decoder(Pretrained):
         positions = (mask.cumsum(1) - 1).clamp_(min=0)[:, -tokens.shape[1] :]
         with _narrowed(model.get_output_embeddings(), wanted) as hidden:
             output = model(
-                input_ids=tokens, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
+                input_ids=tokens,
+                attention_mask=mask,
+                position_ids=positions,
+                use_cache=True,
+                **{self._cache_name: cache},
             )
         return output, hidden[0]
 

@@ -46,7 +46,7 @@ class Judge:
     def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], path: Any, cuda: bool = False) -> Any:
         if self._scorer is None:
             source = Path(path, "model") if Path(path, "ckpt").is_dir() else path
-            self._scorer = Scorer(PretrainedConfig(name=source), torch.device("cuda" if cuda else "cpu"))
+            self._scorer = Scorer(PretrainedConfig(name=str(source)), torch.device("cuda" if cuda else "cpu"))
             if self._scorer.untrained:
                 raise ConfigError(f"{path} is no reward model: it has no {self._scorer.untrained[0]}. Train one first.")
         texts = map(followed_by, prompts, completions)

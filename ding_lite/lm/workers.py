@@ -37,7 +37,7 @@ class Sampler:
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         """Whole groups. With `max_refills`, those that teach nothing are kept only if no better ones come."""
         size = self._cfg.group_size
-        wanted, rollouts, varied = -(-n_sample // size), [], np.zeros(0, bool)
+        wanted, rollouts, varied = -(-n_sample // size), list[Rollout](), np.zeros(0, bool)
         while len(rollouts) <= self._cfg.max_refills and varied.sum() < wanted:
             rollout, own = self._sample(wanted - int(varied.sum()))
             rollouts, varied = [*rollouts, rollout], np.append(varied, own)
@@ -109,7 +109,7 @@ class HeldOut:
         self._prompts = [policy.tokens_of(row.prompt, row.place) for row in rows]
 
     def evaluate(self) -> Evaluation:
-        policy, size, texts, ids = self._policy, self._policy.cfg.collect.n_sample, [], []
+        policy, size, texts, ids = self._policy, self._policy.cfg.collect.n_sample, list[str](), list[list[int]]()
         for start in range(0, len(self._rows), size):
             sampled = policy.sample(self._prompts[start : start + size], greedy=True)
             texts, ids = texts + policy.pretrained.texts(sampled), ids + sampled.ids()

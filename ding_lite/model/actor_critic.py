@@ -48,7 +48,7 @@ class ActorCriticConfig(ActorConfig):
     @model_validator(mode="after")
     def _one_memory(self) -> Self:
         if self.lstm_type and self.share_encoder is False:
-            raise ValueError("a recurrent network has one encoder, so share_encoder cannot be False")
+            raise ValueError("share_encoder cannot be False with a recurrent layer; leave it out")
         return self
 
 

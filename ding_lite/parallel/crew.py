@@ -124,7 +124,11 @@ class Crew:
                 sink(Notice(min(max(level, logging.DEBUG), logging.CRITICAL), text, site, formatted), count)
         if header.kind == "failed":
             raise _failure(member, header)
-        if header.kind == "ready":
+        if header.kind == "refused":
+            member.tickets.pop(header.ticket, None)
+            self.dropped, member.bad_in_a_row = self.dropped + 1, member.bad_in_a_row + 1
+            notify(f"A message from the learner to {member.name} was dropped: {header.text}.")
+        elif header.kind == "ready":
             if header.text != self._layout_in_words:
                 raise EnvError(f"{member.name} has {header.text}, but the learner has {self._layout_in_words}.")
             member.ready = True
@@ -169,8 +173,11 @@ class Crew:
             if not any(other is not member and other.receive == member.receive for other in self.members):
                 raise TrainingError(f"{member.name} cannot be replaced: {misfit}.")
             notify(f"The run goes on without {member.name}: {misfit}.")
-            self._retire(member)
-            self.members.remove(member)
+            self.remove(member)
+
+    def remove(self, member: Member) -> None:
+        self._retire(member)
+        self.members.remove(member)
 
     def _retire(self, member: Member) -> None:
         self._launcher.stop([member.handle], gently=False)

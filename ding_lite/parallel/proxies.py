@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from ding_lite.data.rollout import Rollout, previous_row
 from ding_lite.parallel.crew import Crew, Member
 from ding_lite.parallel.group import Meeting
@@ -16,10 +18,12 @@ from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, 
 from ding_lite.policy.base import Metrics, Policy
 from ding_lite.policy.shard import LostLearner
 from ding_lite.utils.errors import TrainingError
+from ding_lite.utils.notices import notify
 from ding_lite.worker.evaluator import Evaluation, Examiner
 from ding_lite.worker.learner import Learner
 
 _LAST_WORDS_SECONDS = 3.0
+_STALE_TO_MENTION = 3
 
 
 @dataclass
@@ -48,7 +52,8 @@ class RemoteCollectors:
         self._queue: deque[_Piece] = deque()
         self._asked: defaultdict[Member, int] = defaultdict(int)
         self._taken: defaultdict[Member, int] = defaultdict(int)
-        self._has_weights: dict[bytes, int] = {}  # the round whose weights each process was sent last
+        self._after_a_gap = np.zeros(plan.envs[-1].stop, bool)  # for each env
+        self._stale_in_a_row: defaultdict[Member, int] = defaultdict(int)
         self._frames: list[bytes] = []
         self._samples: dict[str, tuple[float, int]] = {}
         self._unseen: set[str] | None = None
@@ -66,8 +71,7 @@ class RemoteCollectors:
                 self._crew.pump(inf)
                 continue
             piece = self._queue.popleft()
-            if self._plan.oldest is not None and self._round - piece.round > self._plan.oldest:
-                self._stale += 1
+            if self._is_stale(piece):
                 continue
             self._sample("parallel/policy_lag", self._clock.train_iter - piece.train_iter)
             pieces.append(self._joined_on(piece))
@@ -115,14 +119,12 @@ class RemoteCollectors:
         env_step = clock.env_step + self.rows + (0 if plan.episodes else plan.rows * sum(held.values()))
         for member, count in held.items():
             for _ in range(count, plan.queue_len if member.ready else 0):
-                is_current = self._has_weights.get(member.identity) == self._round
-                self._has_weights[member.identity] = self._round
                 self._frames = self._frames or self._weights.encode()
                 self._asked[member] += 1
                 self._crew.ask(
                     member,
                     (self._asked[member], clock.train_iter, self._round),
-                    () if is_current else self._frames,
+                    self._frames,
                     kind="collect",
                     rows=plan.rows,
                     episodes=plan.episodes or 0,
@@ -134,9 +136,25 @@ class RemoteCollectors:
 
     def _joined_on(self, piece: _Piece) -> Rollout:
         """After a rollout that was lost or left out, the episodes must not be linked across the gap."""
-        rollout, follows = piece.rollout, piece.ticket_index == self._taken[piece.member] + 1
-        self._taken[piece.member] = piece.ticket_index
-        return rollout if follows else replace(rollout, first=rollout.first | (previous_row(rollout.env_id) < 0))
+        rollout, member = piece.rollout, piece.member
+        if piece.ticket_index != self._taken[member] + 1:
+            self._after_a_gap[self._plan.envs[self.members.index(member)]] = True
+        self._taken[member] = piece.ticket_index
+        if not (broken := self._after_a_gap[rollout.env_id]).any():
+            return rollout
+        self._after_a_gap[rollout.env_id] = False
+        return replace(rollout, first=rollout.first | (broken & (previous_row(rollout.env_id) < 0)))
+
+    def _is_stale(self, piece: _Piece) -> bool:
+        stale = self._plan.oldest is not None and self._round - piece.round > self._plan.oldest
+        self._stale += stale
+        self._stale_in_a_row[piece.member] = stale * (self._stale_in_a_row[piece.member] + 1)
+        if self._stale_in_a_row[piece.member] == _STALE_TO_MENTION:
+            notify(
+                f"{piece.member.name} is so much slower than the others that its rollouts arrive too old, and its envs "
+                "are not learnt from. Raise parallel.queue_len, or use fewer collectors."
+            )
+        return stale
 
     def _sample(self, name: str, total: float, count: int = 1) -> None:
         before = self._samples.get(name, (0.0, 0))
@@ -191,6 +209,11 @@ class FirstLearner(Learner):
         for member in self._others:
             self._crew.send(member, Header(kind="learn", rows=len(rollout)), frames)
         super().store(rollout)
+
+    def finish(self) -> None:
+        """The others may be waiting in the middle of an update that will not be made."""
+        for member in self._others:
+            self._crew.remove(member)
 
     def learn(self) -> Iterator[Metrics]:
         try:

@@ -26,7 +26,7 @@ class RayLauncher:
     def __init__(self, cfg: ParallelConfig, stack: ExitStack) -> None:
         ray = self._ray = import_extra("ray", "ray", "parallel.launcher='ray'")
         if not ray.is_initialized():
-            runtime_env = {"py_modules": _users_modules()} | cfg.runtime_env
+            runtime_env = cfg.runtime_env | {"py_modules": [*_users_modules(), *cfg.runtime_env.get("py_modules", ())]}
             stack.callback(ray.shutdown)
             try:
                 ray.init(cfg.address or "auto", runtime_env=runtime_env, logging_level=logging.ERROR)
@@ -38,20 +38,14 @@ class RayLauncher:
         self._actor = ray.remote(_Role)
 
     def misfit(self, requests: Mapping[str, Request]) -> str | None:
-        """Each kind of request must fit as many times as it is made, and all of them within the cluster's totals."""
-        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        """Packs the choosiest roles first, each on the plainest node that has room."""
+        nodes = sorted((dict(node["Resources"]) for node in self._ray.nodes() if node["Alive"]), key=len)
         needs = {name: _needs(request) for name, request in requests.items()}
-        for name, need in needs.items():
-            count = list(needs.values()).count(need)
-            room = sum(
-                min((int(node.get(key, 0) / own + 1e-9) for key, own in need.items()), default=count) for node in nodes
-            )
-            if room < count:
-                return f"{name} needs {need}, as {count} roles do, but the {len(nodes)} live nodes have room for {room}"
-        for key in {key for need in needs.values() for key in need}:
-            wanted, there = (sum(one.get(key, 0) for one in all_) for all_ in (needs.values(), nodes))
-            if wanted > there + 1e-9:
-                return f"the roles need {wanted:g} {key} in all, but the {len(nodes)} live nodes have {there:g}"
+        for name, need in sorted(needs.items(), key=lambda item: (-len(item[1]), -sum(item[1].values()))):
+            room = next((node for node in nodes if all(node.get(key, 0) + 1e-9 >= need[key] for key in need)), None)
+            if room is None:
+                return f"{name} needs {need}, and beside the other roles none of the {len(nodes)} live nodes has that"
+            room.update({key: room[key] - need[key] for key in need})
         return None
 
     def start(self, job: Job, request: Request) -> Any:

@@ -21,7 +21,7 @@ from ding_lite.parallel.sockets import Invitation
 from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, rollout_layout
 from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.notices import Notice, captured, notify
+from ding_lite.utils.notices import Notice, captured
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 
@@ -88,13 +88,13 @@ class Link:
         while True:
             started, frames = perf_counter(), self._socket.recv_multipart(copy=False)
             self.waited += perf_counter() - started
+            header = Header(kind="refused")
             try:
                 if (header := Header.decode(frames[0])).kind == "stop":
                     return
                 content = read(header, frames[1:])
             except Malformed as fault:
-                notify(f"A message from the learner was dropped: {fault}.")
-                self.send(kind="alive")
+                self.send(kind="refused", ticket=header.ticket, text=str(fault))
                 continue
             yield header, content
 
@@ -108,10 +108,10 @@ class Link:
 
 
 def collecting(link: Link, policy: Policy, collector: Any, envs: int) -> None:
-    """Each request is the credit for one rollout, and brings the newest weights unless this collector has them."""
+    """Each request is the credit for one rollout, and brings the newest weights."""
     weights, layout, answered = Weights(policy), rollout_layout(policy, envs), 0
     link.progress = lambda: (answered, collector.progress)
-    for request, _ in link.requests(policy, lambda _, frames: weights.load(frames) if frames else None):
+    for request, _ in link.requests(policy, lambda _, frames: weights.load(frames)):
         policy.clock.env_step, policy.clock.train_iter = request.env_step, request.train_iter
         episodes = collector.episodes
         rollout = collector.collect(request.rows, request.random, request.episodes or inf)

@@ -33,7 +33,7 @@ class ParallelConfig(Schema):
     address: str | None = None
     """`ray`: the cluster, as `ray.init` takes it. By default the one that this machine belongs to."""
     runtime_env: dict[str, Any] = {}  # noqa: RUF012
-    """`ray`: laid over the runtime environment that ships your modules."""
+    """`ray`: a runtime environment for the roles. Your imported modules are added to it."""
     host: str | None = None
     """The IP address at which the roles reach this process. By default a private IPC socket, or under `ray` this
     node's address."""

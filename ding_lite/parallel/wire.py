@@ -21,7 +21,7 @@ class Malformed(ValueError):
 class Header(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
-    kind: Literal["collect", "evaluate", "learn", "stop", "ready", "alive", "rollout", "scores", "failed"]
+    kind: Literal["collect", "evaluate", "learn", "stop", "ready", "alive", "rollout", "scores", "refused", "failed"]
     ticket: NonNegativeInt = 0  # a request's number, which its answer repeats
     rows: NonNegativeInt = 0
     episodes: NonNegativeInt = 0
@@ -63,7 +63,7 @@ class Layout:
     def encode(self, arrays: Mapping[str, Any]) -> list[np.ndarray]:
         return [np.ascontiguousarray(arrays[name], dtype) for name, (dtype, _, _) in self._fields.items()]
 
-    def decode(self, frames: Sequence[Any], rows: int, most_rows: int) -> Arrays:
+    def decode(self, frames: Sequence[Any], rows: int, most_rows: int, finite: bool = True) -> Arrays:
         if not 0 < rows <= most_rows:
             raise Malformed(f"it has {rows:,} rows, where 1 to {most_rows:,} were expected")
         if len(frames) != len(self._fields):
@@ -74,7 +74,7 @@ class Layout:
                 raise Malformed(f"{name} has {len(frame):,} bytes, not {rows * row_bytes:,}")
             array = np.frombuffer(frame, dtype).reshape(rows, *shape)
             array = arrays[name] = array if array.flags.aligned and array.flags.writeable else array.copy()
-            if dtype.kind == "f" and not np.isfinite(array).all():
+            if dtype.kind == "f" and finite and not np.isfinite(array).all():
                 raise Malformed(f"{name} is not finite")
             if dtype.kind == "b" and array.view(np.uint8).max(initial=0) > 1:
                 raise Malformed(f"{name} is neither true nor false")
@@ -99,7 +99,8 @@ class Weights:
         return [array.tobytes() for array in self._arrays().values()]
 
     def load(self, frames: Sequence[Any]) -> None:
-        for tensor, array in zip(self._tensors.values(), self._layout.decode(frames, 1, 1).values()):
+        """A network's buffers, such as an attention mask, may hold infinities."""
+        for tensor, array in zip(self._tensors.values(), self._layout.decode(frames, 1, 1, finite=False).values()):
             tensor.copy_(torch.from_numpy(array)[0])
 
     def _arrays(self) -> Arrays:

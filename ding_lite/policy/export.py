@@ -81,6 +81,7 @@ def to_onnx(policy: Policy) -> tuple[bytes, str]:
 def _examples(policy: Policy, rows: int) -> Arrays:
     """Random observations, spread as training's were where a normaliser remembers that."""
     rng, feeds = np.random.default_rng(0), {}
+    values: np.ndarray
     for key, field in policy.spec.obs.fields.items():
         shape, normaliser = (rows, *field.shape), policy.inputs.normalisers.get(key)
         if field.sizes:

@@ -31,3 +31,9 @@ class RewardScale(nn.Module):
         rewards = rollout.reward + continues * self._gamma * self._carried[rollout.env_id]
         self._carried[rollout.env_id] = returns = discounted_sum(rewards, self._gamma, rollout.predecessor)
         self.moments.update(returns)
+
+    def observe_unordered(self, rollout: Rollout) -> None:
+        """For shuffled rows: R's size if the rewards were independent, and episodes ended at their mean rate."""
+        carried = self._gamma * (1 - max(rollout.done.mean(), 1 / len(rollout)))
+        mean, variance = rollout.reward.mean() / (1 - carried), rollout.reward.var() / (1 - carried**2)
+        self.moments.update(np.full(len(rollout), np.sqrt(mean**2 + variance)))

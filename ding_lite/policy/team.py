@@ -15,6 +15,7 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.envs.actions import ActionLayout
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.layout import MASK, Arrays, Field, ObsLayout, flatten, nest
+from ding_lite.model.inputs import image_axes
 from ding_lite.model.outputs import Outputs
 from ding_lite.utils.errors import ConfigError
 
@@ -40,15 +41,24 @@ class Team:
             )
         own = {key: _of_one(field) if key in self._separate else field for key, field in fields.items()}
         self.critics_only = [key for key in fields if key.partition("/")[0] == GLOBAL]
-        self._pools_states = not self.critics_only and len(fields[OWN].shape) == 2
+        self._pools_states = not self.critics_only and image_axes(own[OWN]) is None
         if self._pools_states:
             own[GLOBAL], self.critics_only = replace(fields[OWN], label=f"obs[{GLOBAL!r}]"), [GLOBAL]
         own[INDEX] = Field(f"obs[{INDEX!r}]", (), "float32", (agents,), (0,))
         action, self._declares_one = _action_of_one(spec.action, agents)
         self.member = EnvSpec(ObsLayout({key: key for key in own}, own), action)
+        if MASK in own and math.prod(own[MASK].shape) != (choices := _choices(action)):
+            raise ConfigError(f"obs['action_mask'] has shape {fields[MASK].shape}, but it must be {(agents, choices)}.")
         self._outputs, self._layout = Outputs(self.member), spec.action
         self._decoder = self._outputs if self._declares_one else Outputs(spec)  # each agent's bounds are its own
         self.masked = self._outputs.masked
+
+    def __str__(self) -> str:
+        """How the env was read, since a space alone can leave that in doubt."""
+        tree, rows = self._layout.tree, ""
+        if type(tree) is dict and not self._declares_one:
+            rows = f" Its rows are, in this order: {', '.join(map(str, tree))}."
+        return f"A team of {self.agents}, in which {'the first' if rows else 'each'} takes {self.member.action}.{rows}"
 
     def split(self, obs: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
         """(B, A, ...) and shared (B, ...) as (B·A, ...). For tensors, pass `constant=torch.tensor`."""
@@ -127,10 +137,14 @@ def _action_of_one(layout: ActionLayout, agents: int) -> tuple[ActionLayout, boo
     if len({_form(member) for member in members}) != 1:
         raise ConfigError(
             f"The {agents} agents share a network, so they need actions of one form, but the env takes {layout}. "
-            "Declare one agent's space, or a Dict with that space for each agent; where an agent has fewer choices, "
-            "rule out the rest with obs['action_mask']."
+            f"If that is one agent's space, declare Tuple([space] * {agents}). Where an agent has fewer choices than "
+            "another, declare the most, and rule out the rest with obs['action_mask']."
         )
     return members[0], False
+
+
+def _choices(layout: ActionLayout) -> int:
+    return sum(sum(field.sizes) for field in layout.fields.values() if field.kind == "discrete")
 
 
 def _form(layout: ActionLayout) -> tuple[Any, ...]:

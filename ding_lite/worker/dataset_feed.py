@@ -17,9 +17,10 @@ from ding_lite.envs.layout import Arrays
 from ding_lite.policy.base import Policy
 from ding_lite.rl_utils.returns import nstep_return
 from ding_lite.utils.errors import CheckpointError, ConfigError
-from ding_lite.utils.notices import inform
+from ding_lite.utils.notices import inform, notify
 from ding_lite.worker.feeds import Feed, as_batches, batches_per_read
 
+_LEAST_LINKED = 0.9  # of the rows, for returns to be summed along them
 _BATCHES_IN_A_ROUND = 50  # between two looks at whether an evaluation or a checkpoint is due
 
 
@@ -30,10 +31,10 @@ class DatasetFeed(Feed):
         self._policy, self._rng, self._source = policy, np.random.default_rng(seed), policy.cfg.collect.data_path
         self._data = data = self._read()
         self.samples, self._checksum = len(data), 0
-        for array in (*data.obs.values(), *data.action.values(), data.reward, data.terminated):
+        for array in data.columns().values():
             self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
         if not policy.clock.train_iter:
-            policy.observe(data)
+            self._fit_normalisers()
         inform(f"{self._source}: {len(data):,} transitions, with a mean reward of {data.reward.mean():.4g}.")
 
     def batches(self) -> Iterator[Any]:
@@ -57,14 +58,26 @@ class DatasetFeed(Feed):
             )
         self._rng.bit_generator.state = json.loads(str(state["rng"]))
 
+    def _fit_normalisers(self) -> None:
+        policy, data = self._policy, self._data
+        if (data.done | (data.successor >= 0)).mean() >= _LEAST_LINKED:
+            return policy.observe(data)
+        policy.inputs.observe(data.obs)
+        if policy.reward_scale:
+            policy.reward_scale.observe_unordered(data)
+        if getattr(policy.cfg, "nstep", 1) > 1:
+            notify(f"Most rows of {self._source} do not continue the one before, so policy.nstep has little effect.")
+
     def _read(self) -> Rollout:
         policy, outputs = self._policy, self._policy.outputs
         try:
-            data, whole = as_rollout(read_dataset(self._source), policy.spec)
+            data, whole = as_rollout(
+                read_dataset(self._source), policy.spec, hasattr(policy, "critic"), policy.cfg.learn.ignore_done
+            )
             action = outputs.encode(data.action)
             if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
                 raise Breach(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")
         except Breach as breach:
             raise ConfigError(f"{self._source} cannot be learnt from: {breach}") from None
-        data = replace(data, action=action, terminated=data.terminated & (not policy.cfg.learn.ignore_done))
+        data = replace(data, action=action)
         return data if whole.all() else data.select(np.flatnonzero(whole))

@@ -3,6 +3,8 @@
 import copy
 import random
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from time import perf_counter
@@ -96,13 +98,29 @@ class Journal:
         """A checkpoint that further training does not change."""
         return copy.deepcopy(self._checkpoint())
 
+    @contextmanager
+    def showing(self, snapshot: dict[str, Any] | None) -> Iterator[None]:
+        """Within the block, the policy has the snapshot's weights."""
+        if snapshot is None:
+            yield
+            return
+        with self._held:
+            present = copy.deepcopy(self._policy.state_dict())
+            self._policy.load_state_dict(snapshot["policy"])
+            try:
+                yield
+            finally:
+                self._policy.load_state_dict(present)
+
     def record_evaluation(self, evaluation: Evaluation, earlier: dict[str, Any] | None) -> dict[str, float]:
         """`earlier` is the snapshot that was evaluated, if it was not the present weights."""
         history, when = self.history, earlier["clock"] if earlier else vars(self._clock)
         with self._held:
             history.eval_value = evaluation.mean
             history.eval_env_step, history.eval_train_iter = when["env_step"], when["train_iter"]
-            line = self._log(evaluation.metrics() | ({"eval/env_step": when["env_step"]} if earlier else {}))
+            line = self._log(
+                evaluation.metrics() | {f"eval/{key}": when[key] for key in ("env_step", "train_iter") if earlier}
+            )
             if history.best_eval_value is None or evaluation.mean >= history.best_eval_value:
                 history.best_eval_value = evaluation.mean
                 self.save(as_best=True, best=earlier)

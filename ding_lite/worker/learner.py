@@ -48,6 +48,9 @@ class Learner:
             started = perf_counter()
         clock.collects += clock.train_iter > 0
 
+    def finish(self) -> None:
+        """No more updates will come."""
+
     def metrics(self) -> dict[str, float]:
         """Means over the latest updates since the last call."""
         updates = [as_numbers(metrics) for metrics in self._recent]

@@ -48,9 +48,10 @@ class Loop:
                     break
             self._evaluate(begin=self._evaluation_is_due(), wait=False)
             self._journal.keep_up()
+        self._learner.finish()
         self._evaluate_the_final_weights()
         self._mention_what_never_happened()
-        return reason
+        return "stop_value" if self._examined and self.reached_stop_value else reason
 
     @property
     def reached_stop_value(self) -> bool:
@@ -103,7 +104,8 @@ class Loop:
             self._examining = False
             line = self._journal.record_evaluation(evaluation, self._examined)
             for hook in self._hooks["after_evaluation"]:
-                hook(self._run, dict(line))
+                with self._journal.showing(self._examined):
+                    hook(self._run, dict(line))
 
     def _evaluate_the_final_weights(self) -> None:
         self._evaluate(begin=False, wait=True)

@@ -122,7 +122,7 @@ def test_rewards_get_trls_keywords_and_are_weighed_with_none_as_no_opinion():
     ("rewards", "keys", "words"),
     [
         ([lambda **_: None], {}, "returned None; it must return a list of 2"),
-        ([lambda **_: [1, math.nan]], {}, "env.data, row 1.*nan"),
+        ([lambda **_: [1, math.nan]], {}, "env.data, row 1.*NaN"),
         ([lambda **_: 1 / 0], {}, "raised ZeroDivisionError"),
         (["countdown"], {}, "needs nums.*can be given: prompts.*answer"),
         (["exact_anwser"], {}, "Did you mean exact_answer"),

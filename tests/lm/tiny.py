@@ -12,7 +12,7 @@ _FOLDER = TemporaryDirectory()
 
 
 @cache
-def tiny(kind):
+def tiny(kind, positions=32):
     """The pad token is the end of text, a second token stops too, and dropout is heavy."""
     import torch
     import transformers
@@ -23,7 +23,7 @@ def tiny(kind):
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="<eos>", pad_token="<eos>")
     tokenizer.chat_template = TEMPLATE
     common = dict(vocab_size=len(WORDS), bos_token_id=0, eos_token_id=0, initializer_range=0.1)
-    sizes = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=4, max_position_embeddings=32)
+    sizes = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=4, max_position_embeddings=positions)
     if kind == "gpt2":
         config = transformers.GPT2Config(**common, **sizes, resid_pdrop=0.5, attn_pdrop=0.5)
     else:
@@ -33,7 +33,7 @@ def tiny(kind):
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config)
     model.generation_config.eos_token_id = [0, 1]
-    model.save_pretrained(folder := Path(_FOLDER.name, kind))
+    model.save_pretrained(folder := Path(_FOLDER.name, f"{kind}{positions}"))
     tokenizer.save_pretrained(folder)
     return str(folder)
 

@@ -229,3 +229,35 @@ def test_a_dataset_that_minari_wrote_loads_by_id_or_folder(env_id, storage, monk
         assert np.allclose(np.column_stack(list(rollout.next_obs.values())), data["next_obs"])
         assert np.array_equal(rollout.terminated, data["terminated"]) and rollout.done[-1]
     serial_pipeline_offline(offline(env_id, "iql", 5, "toy/random-v0"))
+
+
+def test_the_reward_scale_does_not_depend_on_the_order_of_the_rows():
+    data, factors = at_random(gymnasium.make("Pendulum-v1"), 1000), []
+    for order in (np.arange(1000), np.random.default_rng(0).permutation(1000)):
+        np.savez("data.npz", **{name: array[order] for name, array in data.items()})
+        factors.append(serial_pipeline_offline(offline("Pendulum-v1", "iql", 1))._policy.reward_scale.factor)
+    assert factors[1] == pytest.approx(factors[0], rel=0.3)
+
+
+def test_other_libraries_endings_and_names_are_read_as_they_mean_them():
+    spec, base = launched("base", [Corridor]).spec, dict(state=[0, 1, 0, 1], actions=[1] * 4, rewards=[0] * 4)
+
+    def read(ignore_done=False, **more):
+        np.savez("data.npz", **base, **more)
+        rollout, whole = as_rollout(read_dataset("data.npz"), spec, ignore_done=ignore_done)
+        return rollout.terminated.nonzero()[0].tolist(), whole.nonzero()[0].tolist()
+
+    assert read(dones=[0, 1, 0, 1], timeouts=[0, 1, 0, 0]) == ([3], [0, 2, 3])
+    assert read(done=[0, 1, 0, 1], terminated=[0, 0, 0, 1]) == ([3], [0, 2, 3])
+    assert read(done=[0, 1, 0, 1], ignore_done=True) == ([], [0, 2])
+    assert read(done=[0] * 4, obs_next=[1, 2, 1, 2]) == ([], [0, 1, 2, 3])
+    with pytest.raises(ConfigError, match="has s_next, which is not read"):
+        read(done=[0] * 4, s_next=[1, 2, 1, 2])
+
+
+def test_cloning_needs_only_observations_and_actions():
+    data = at_random(Guess(), 30)
+    np.savez("data.npz", obs=data["obs"], action=data["action"])
+    serial_pipeline_offline(offline(Guess, "bc", 2))
+    with pytest.raises(ConfigError, match="lacks reward"):
+        serial_pipeline_offline(offline(Guess, "iql", 2))

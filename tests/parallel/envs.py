@@ -1,6 +1,7 @@
 """Envs that misbehave in one role. Marker files in `folder` tell which processes there are, and what has happened."""
 
 import os
+import random
 import signal
 import time
 from pathlib import Path
@@ -15,11 +16,17 @@ class Marked(Guess):
         super().__init__()
         self.folder, self.fate, self.at, self.always, self.steps = Path(folder), fate, at, always, 0
         (self.folder / f"pid{os.getpid()}").touch()
+        self.slow = fate == "slow evaluation"
         if fate == "no start" and len(list(self.folder.glob("pid*"))) > 1:
             raise OSError("no licence for a second process")
 
     def step(self, action):
         self.steps += 1
+        if self.steps == 7:
+            (self.folder / f"drew {os.getpid()} {random.random()}").touch()
+        if self.slow:
+            time.sleep(0.5 * (self.folder / "stopped").exists())
+            return super().step(action)
         if self.steps == self.at and self.fate:
             try:
                 (self.folder / "happened").touch(exist_ok=self.always)

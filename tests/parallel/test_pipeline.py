@@ -31,8 +31,14 @@ def marked(name="dqn", steps=3000, parallel=None, **keys):
 
 
 def test_it_learns_keeps_the_serial_update_ratio_and_the_best_checkpoint_earned_its_score():
+    class Witness(Callback):
+        def after_evaluation(self, run, line):
+            assert run.policy._policy.optimiser.get_extra_state()["steps"] == line["eval/train_iter"]
+
     cfg = merged(marked(), dict(policy=dict(eval=dict(evaluator=dict(eval_freq=2)))))
-    parallel_pipeline(cfg)
+    parallel_pipeline(cfg, callbacks=[Witness()])
+    draws = [path.name.split()[2] for path in Path().glob("drew *")]
+    assert len(set(draws)) == len(draws) >= 4  # each collector has a stream of Python's `random` to itself
     assert result()["eval_value"] == 5 and abs(result()["train_iter"] - (result()["env_step"] - 100) * 2 / 16) < 16
     scored = [line for line in metrics() if "eval/return_mean" in line]
     assert any(line["eval/env_step"] < line["env_step"] for line in scored)  # learning went on meanwhile
@@ -105,6 +111,7 @@ class Recorded(nn.Linear):
     def __init__(self, fate=None):
         super().__init__(3, 3)
         self.fate, self.first = fate, os.getpid()
+        self.register_buffer("mask", torch.tensor(-torch.inf))
 
     def forward(self, obs):
         if self.fate and self.training and os.getpid() != self.first:
@@ -177,3 +184,15 @@ def test_the_trading_config_runs_in_parallel():
     flags = ["--env-step", "3000", "--exp-name", "run", "--set", "parallel.collectors=2"]
     assert main(["-m", "parallel", "-c", str(ROOT / "dizoo/trading/config.py"), *flags]) == 0
     assert Path("run/backtest.json").exists()
+
+
+@slow
+def test_a_long_last_evaluation_does_not_time_out_the_other_learners():
+    class Stop(Callback):
+        def after_update(self, run, _):
+            Path("stopped").touch()
+            run.stop()
+
+    cfg = marked("ppo", parallel=dict(collectors=1, learners=2, timeout=3), fate="slow evaluation")
+    parallel_pipeline(merged(cfg, dict(env=dict(n_evaluator_episode=2, collector_env_num=1))), callbacks=[Stop()])
+    assert result()["train_iter"] == 1

@@ -123,6 +123,7 @@ class Unlike(Seats):
     ("env", "name", "keys", "words"),
     [
         (Guess, "ppo", {}, r"'agent_state' of shape \(agents"),
+        (Seats, "dqn", {}, "These algorithms can: ddpg, discrete_sac, ppo, qmix, sac, td3"),
         (Unlike, "ppo", {}, "need actions of one form"),
         (Seats, "sac", {}, r"would work: discrete_sac, ppo, qmix\."),
         (Seats, "ppo", dict(model=dict(agent_num=4)), "agent_num is 4, but the env's is 3"),
@@ -156,6 +157,36 @@ def test_the_petting_zoo_adapter_pads_unlike_agents_and_lets_one_finish_early():
 def test_agents_that_finish_early_learn(name):
     serial_pipeline(team(PettingZooEnv, name, 1500, dict(parallel_env=Relay)))
     assert result()["eval_value"] == 6
+
+
+class Strict(Relay):
+    """Its agents see one number, and have several choices under a mask, or a hybrid action."""
+
+    def __init__(self, hybrid):
+        both = spaces.Dict(side=spaces.Discrete(3, start=-1), size=spaces.Box(2, 3, (1,)))
+        self.hybrid, self.space = hybrid, both if hybrid else spaces.MultiDiscrete([3, 2])
+        self.observation_space, self.action_space = lambda _: spaces.Box(0, 1, ()), lambda _: self.space
+
+    def reset(self, seed=None, options=None):
+        self.agents, info = list(self.possible_agents), {} if self.hybrid else {"action_mask": ([0, 0, 1], [0, 1])}
+        return dict.fromkeys(self.agents, np.float32(0.5)), dict.fromkeys(self.agents, info)
+
+    def step(self, actions):
+        assert all(own in self.space and (self.hybrid or own.tolist() == [2, 1]) for own in actions.values())
+        infos = {"early": {"profit": 1}, "late": {"profit": 2}}
+        return self.reset()[0], {}, dict.fromkeys(self.agents, True), {}, infos
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_the_adapter_passes_on_masks_of_several_heads_hybrid_actions_and_infos(hybrid):
+    keys = dict(parallel_env=Strict, arguments=dict(hybrid=hybrid), manager=dict(info_keys=["profit"]))
+    serial_pipeline(team(PettingZooEnv, "ppo", 128, keys))
+    assert metrics()[-1]["info/profit"] == 1.5
+
+
+def test_the_order_of_a_dicts_agents_is_announced(capsys):
+    serial_pipeline(team(Lift, "ppo", 128) | dict(log_level="info"))
+    assert "Its rows are, in this order: left, right." in capsys.readouterr().out
 
 
 def test_a_petting_zoo_env_given_bare_is_shown_the_adapter():
