@@ -1,4 +1,4 @@
-"""The parallel pipeline: its `speedup` over the serial one, `scaling`, `throughput`, `memory` and `scores`."""
+"""The parallel pipeline: `speedup`, `scaling`, `throughput`, `messages`, `memory` and `scores`."""
 
 import sys
 import tempfile
@@ -36,6 +36,12 @@ def throughput() -> None:
         print(f"{name}: {spread([run['rate'] * 2 * Frames.frame.nbytes / 1e6 for run in runs])} MB/s")
 
 
+def messages() -> None:
+    """The learner's cost of sending weights, and of taking in and checking a small rollout."""
+    runs = [measure(None, "parallel_rate", "ding_lite", "messages", 1, 2)["cpu_per_round"] for _ in range(3)]
+    print(f"{spread([1e6 * seconds for seconds in runs])} microseconds of the learner's CPU for each rollout")
+
+
 def memory() -> None:
     run = measure(None, "parallel_rate", "ding_lite", "slow_learner", 2, 20)
     sizes = run["megabytes"][UNTIMED_ROUNDS:]
@@ -64,6 +70,6 @@ def scores() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speedup, scaling, throughput, memory, scores)}
+    parts = {part.__name__: part for part in (speedup, scaling, throughput, messages, memory, scores)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

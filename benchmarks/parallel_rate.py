@@ -18,6 +18,7 @@ WORKLOADS: dict[str, dict[str, int]] = {
     "balanced": dict(n_sample=1024, epochs=4, batch=256),
     "sleepy": dict(n_sample=256, epochs=2, batch=128),
     "images": dict(n_sample=512, epochs=0, batch=128),
+    "messages": dict(n_sample=8, epochs=0, batch=8),
     "slow_learner": dict(n_sample=512, epochs=0, batch=128),
 }
 
@@ -90,6 +91,9 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
                 family = [psutil.Process(), *psutil.Process().children(recursive=True)]
                 figures.setdefault("megabytes", []).append(sum(one.memory_info().rss for one in family) / 1e6)
                 time.sleep(0.4)
+            if workload == "messages" and len(tick.marks) >= UNTIMED_ROUNDS:
+                first = figures.setdefault("first", time.process_time())
+                figures["cpu_per_round"] = (time.process_time() - first) / (len(tick.marks) - UNTIMED_ROUNDS or 1)
             try:
                 tick(run.env_step)
             except Finished:
@@ -97,13 +101,13 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
 
     own = WORKLOADS[workload]
     kind = Sleepy if workload == "sleepy" else Frames
-    env: dict[str, Any] = dict(env_id="CartPole-v1") if workload == "balanced" else dict(type=kind)
+    env: dict[str, Any] = dict(env_id="CartPole-v1") if workload in ("balanced", "messages") else dict(type=kind)
     env |= dict(collector_env_num=ENVS, n_evaluator_episode=1, evaluator_env_num=1, manager=dict(type="base"))
     policy = dict(
         type="ppo" if own["epochs"] else "carrier",
         obs_norm=False,
         num_threads=1,
-        model={} if own["epochs"] else dict(encoder_hidden_size_list=[1, 1, 1, 1]),
+        model={} if "env_id" in env or own["epochs"] else dict(encoder_hidden_size_list=[1, 1, 1, 1]),
         learn=dict(epoch_per_collect=own["epochs"] or 1, batch_size=own["batch"]),
         collect=dict(n_sample=own["n_sample"]),
         eval=dict(evaluator=dict(eval_freq=10**8, max_episode_steps=1)),

@@ -23,11 +23,13 @@ _CRITICS = dict(
     learn=dict(update_per_collect=1, batch_size=256, target_theta=0.005, grad_clip_value=None),
 )
 _DDPG = merged(_CRITICS, dict(random_collect_size=25_000))
+_WIDE = dict(actor_head_hidden_size=256, critic_head_hidden_size=256)
+_SOFT_RATES = dict(learning_rate_q=3e-4, learning_rate_policy=3e-4, learning_rate_alpha=3e-4, alpha=0.2)
 _SAC = merged(
     _CRITICS,
     dict(
         random_collect_size=10_000,
-        learn=dict(learning_rate_q=3e-4, learning_rate_policy=3e-4, learning_rate_alpha=3e-4, alpha=0.2),
+        learn=_SOFT_RATES,
         collect=dict(n_sample=1),
         other=dict(replay_buffer=dict(replay_buffer_size=1_000_000)),
     ),
@@ -55,7 +57,7 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
             burnin_step=20,
             learn_unroll_len=80,
             model=dict(res_link=False),
-            learn=dict(update_per_collect=1, learning_rate=1e-4),
+            learn=dict(update_per_collect=1, learning_rate=1e-4, target_update_theta=0.001),
             collect=dict(n_sample=32),
             other=dict(eps=dict(end=0.05)),
         ),
@@ -64,6 +66,24 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
     td3=_DDPG,
     sac=_SAC,
     discrete_sac=_SAC,
+    cql=dict(
+        model=_WIDE,
+        learn=dict(
+            _SOFT_RATES, batch_size=256, target_theta=0.005, grad_clip_value=None, min_q_weight=1.0, num_actions=10
+        ),
+    ),
+    td3_bc=dict(model=_WIDE, learn=dict(grad_clip_value=1.0), eval=dict(evaluator=dict(eval_freq=5000))),
+    qmix=dict(
+        cuda=True,
+        nstep=1,
+        random_collect_size=0,
+        model=dict(res_link=False),
+        learn=dict(
+            update_per_collect=20, learning_rate=5e-4, grad_clip_value=100, target_update_theta=0.008, double_q=False
+        ),
+        collect=dict(unroll_len=10),
+        other=dict(eps=dict(type="exp", decay=50_000), replay_buffer=dict(replay_buffer_size=5000)),
+    ),
     pg=dict(
         model=dict(**_ENCODER, actor_head_layer_num=1),
         learn=dict(batch_size=64, learning_rate=1e-3, entropy_weight=0.01, adv_norm=False, grad_clip_value=5),
@@ -77,7 +97,7 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
         unroll_len=32,
         model=_ACTOR_CRITIC,
         learn=dict(update_per_collect=4, learning_rate=5e-4, entropy_weight=1e-4, adv_norm=False, grad_clip_value=None),
-        other=dict(replay_buffer=dict(replay_buffer_size=1000)),
+        other=dict(replay_buffer=dict(replay_buffer_size=1000, max_use=16)),
     ),
     ppo=dict(
         recompute_adv=True,
@@ -88,5 +108,16 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
 )
 
 
-def di_engine_defaults(policy_type: str) -> dict[str, Any]:
-    return dict(env=dict(n_evaluator_episode=4), policy=merged(_COMMON, _POLICIES.get(policy_type, {})))
+_MAPPO_MODEL = dict(
+    encoder_hidden_size_list=[256],
+    share_encoder=None,
+    actor_head_hidden_size=256,
+    actor_head_layer_num=2,
+    critic_head_hidden_size=512,
+)
+
+
+def di_engine_defaults(policy_type: str, multi_agent: bool) -> dict[str, Any]:
+    policy = merged(_COMMON, _POLICIES.get(policy_type, {}))
+    policy = merged(policy, dict(model=_MAPPO_MODEL)) if multi_agent and policy_type == "ppo" else policy
+    return dict(env=dict(n_evaluator_episode=4), policy=policy)

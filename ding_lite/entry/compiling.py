@@ -9,12 +9,14 @@ from easydict import EasyDict
 from pydantic import Field, field_validator
 
 from ding_lite.compat.defaults import di_engine_defaults
+from ding_lite.compat.policy_keys import translated
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Schema, validate
 from ding_lite.entry.env_setup import EnvSetting, EnvSetup, import_all
 from ding_lite.parallel.settings import ParallelConfig
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
 
 
@@ -85,7 +87,12 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
         raise ConfigError(
             f"policy.type is {policy_type!r}, but it must be one of: {', '.join(POLICY_REGISTRY.query())}.{hint}"
         )
-    full = merged(di_engine_defaults(policy_type) if run.defaults == "di-engine" else {}, dict(run))
+    theirs = run.defaults == "di-engine"
+    section, idle = translated(run.policy, tolerant=theirs)
+    if idle:
+        notify(f"These keys of DI-engine's change nothing that is learnt, there or here: {', '.join(idle)}.")
+    defaults = di_engine_defaults(policy_type, bool(section.get("multi_agent"))) if theirs else {}
+    full = merged(defaults, dict(run) | {"policy": section})
     if own := POLICY_REGISTRY.get(policy_type).Setup:
         policy = policy_config(full["policy"])
         experiment = Experiment(run, own.from_section(full["env"], env_setting, policy), policy, given)

@@ -34,6 +34,7 @@ _FREE_TO_CHANGE = (
     "policy.num_threads",
     "policy.eval.evaluator.eval_freq",
     "policy.learn.resume_training",
+    "policy.learn.micro_batch_size",
     "policy.learn.learner.",
 )
 

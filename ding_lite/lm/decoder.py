@@ -41,6 +41,7 @@ class Decoder(Pretrained):
         self._cache_name = "cache" if "cache" in inspect.signature(plain.forward).parameters else "past_key_values"
         self.passes = 0  # through the model, so far
         self._device, self._stops = device, self._stop_ids(stop_tokens)
+        self.model.generation_config.eos_token_id = sorted(set(self._stops)) or None  # so that a saved copy stops alike
         self._frozen = copy.deepcopy(self.model).requires_grad_(False) if reference and not self.has_lora else None
         self.vocabulary = len(self.model.get_input_embeddings().weight)
         self.width = self._check(as_reference=False)
@@ -159,14 +160,17 @@ class Decoder(Pretrained):
         who = f"{'The reference copy of ' * as_reference}{self.name}"
         prompts, completions = [[1, 2, 3, 4], [2, 1], [1, 2, 3, 4]], [[3, 1], [4, 2, 3], [2]]
         try:
-            ours, hidden = self.score(prompts, completions, 1.0, as_reference)
+            with torch.set_grad_enabled(not as_reference):
+                ours, hidden = self.score(prompts, completions, 1.0, as_reference)
+                if not as_reference:  # a cache that is changed in place fails only here
+                    torch.autograd.grad(ours.sum(), next(iter(self.trainable().values())), allow_unused=True)
             alone = []
             for prompt, completion in zip(prompts, completions):
                 logits = self.model(input_ids=torch.tensor([prompt + completion], device=self._device)).logits
                 alone.append(logits[0, len(prompt) - 1 : -1].float().log_softmax(1)[range(len(completion)), completion])
         except Exception as error:
             raise ConfigError(
-                f"{who} gives no log-probabilities from a cache: {type(error).__name__}: {error}"
+                f"{who} gives no log-probabilities to learn from through its cache: {type(error).__name__}: {error}"
             ) from error
         gap = (ours - torch.cat(alone)).abs().max().item()
         if not gap < (0.01 if self.model.dtype == torch.float32 else 1.0):

@@ -17,15 +17,18 @@ _ROWS_AT_ONCE = 16
 class Scorer(Pretrained):
     def __init__(self, cfg: PretrainedConfig, device: torch.device) -> None:
         super().__init__(cfg, "AutoModelForSequenceClassification", device, num_labels=1)
-        config, tokenizer = self.model.config, self.tokenizer
-        known = (config.pad_token_id, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+        config, tokenizer = self.model.config.get_text_config(), self.tokenizer
+        known = (getattr(config, "pad_token_id", None), tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
         config.pad_token_id = next(token for token in known if token is not None)  # the head reads the last other one
-        self._device = device
+        self._device, self._pad = device, config.pad_token_id
+        head = next((part for name, part in self.model.named_modules() if name.rpartition(".")[2] == "score"), None)
+        if head is not None and cfg.dtype != "float32":  # it is trained, and so in float32
+            head.float().register_forward_pre_hook(lambda _, arguments: arguments[0].float())
 
     def scores(self, rows: Sequence[Sequence[int]]) -> Tensor:
         """Texts longer than the model can read lose their beginning."""
         rows = [row[-self.longest :] for row in rows]
-        tokens = padded(rows, max(map(len, rows)), False, self.model.config.pad_token_id).to(self._device)
+        tokens = padded(rows, max(map(len, rows)), False, self._pad).to(self._device)
         mask = padded([[1] * len(row) for row in rows], tokens.shape[1], False).to(self._device)
         return self.model(input_ids=tokens, attention_mask=mask).logits[:, 0].float()
 

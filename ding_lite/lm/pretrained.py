@@ -34,6 +34,8 @@ class PretrainedConfig(Schema):
     """`dict()` trains low-rank adapters instead of every weight."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Of the frozen weights under LoRA. What is trained is always float32."""
+    chat_template_kwargs: dict[str, Any] = {}  # noqa: RUF012
+    """Options of the model's chat template, such as `enable_thinking`."""
 
     @field_validator("name", mode="before")
     @classmethod
@@ -56,6 +58,7 @@ class Pretrained:
     def __init__(self, cfg: PretrainedConfig, head: str, device: torch.device, **options: Any) -> None:
         transformers = import_extra("transformers", "lm", "A language model")
         self.name, self.has_lora = cfg.name, cfg.lora is not None
+        self._template_options = cfg.chat_template_kwargs
         if Path(cfg.name, "adapter_config.json").exists():
             raise ConfigError(f"{cfg.name} holds only an adapter. Merge it into its base model, and give that folder.")
         try:
@@ -89,20 +92,25 @@ class Pretrained:
 
     def tokens_of(self, text: Text, place: str, awaits_reply: bool = True) -> list[int]:
         if isinstance(text, str):
-            return list(self.tokenizer(text, verbose=False)["input_ids"])
+            begun = self.tokenizer.bos_token and text.startswith(self.tokenizer.bos_token)
+            return list(self.tokenizer(text, add_special_tokens=not begun, verbose=False)["input_ids"])
         if not self.tokenizer.chat_template:
             raise ConfigError(f"{place} is a chat, but {self.name} has no chat template. Give the prompt as text.")
         continues = awaits_reply and text[-1]["role"] == "assistant"
         options = dict(add_generation_prompt=awaits_reply and not continues, continue_final_message=continues)
         try:
-            written = self.tokenizer.apply_chat_template(text, tokenize=False, **options)
+            written = self.tokenizer.apply_chat_template(text, tokenize=False, **options | self._template_options)
         except Exception as error:
             raise ConfigError(f"{place}: the chat template of {self.name} refuses it: {error}") from None
         return list(self.tokenizer(written, add_special_tokens=False, verbose=False)["input_ids"])
 
-    def save(self, folder: Path) -> None:
-        """With any adapters merged in, so that `from_pretrained` needs nothing else."""
-        model, partial = copy.deepcopy(self.model).cpu(), folder.with_name(f".{folder.name}.partial")
+    def save(self, folder: Path, last_use: bool = False) -> None:
+        """With any adapters merged in, so that `from_pretrained` needs nothing else. That takes a copy, unless this
+        is the model's `last_use`; and float32, since bfloat16 would round much of what was learnt away."""
+        model = (self.model if last_use else copy.deepcopy(self.model)).cpu().float()
+        for weight in model.parameters():
+            weight.data = weight.data.clone()  # out of the optimiser's one buffer
+        partial = folder.with_name(f".{folder.name}.partial")
         with _quiet(import_extra("transformers", "lm", "A language model")):
             (model.merge_and_unload() if self.has_lora else model).save_pretrained(partial)
             self.tokenizer.save_pretrained(partial)

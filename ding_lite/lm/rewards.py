@@ -3,8 +3,10 @@
 import asyncio
 import inspect
 import pkgutil
+import threading
 import traceback
 from collections.abc import Callable, Sequence
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -24,6 +26,7 @@ from ding_lite.utils.notices import notify
 _BUILT_IN: dict[str, Any] = dict(
     exact_answer=rules.exact_answer, format=rules.format, countdown=rules.countdown, reward_model=Judge
 )
+_PATIENCE = 32  # completions: one group may well have a prompt that a reward cannot judge
 _GIVEN = ("prompts", "completions", "completion_ids", "trainer_state")
 
 
@@ -72,12 +75,16 @@ class Rewards:
             if name in self._functions:
                 raise ConfigError(f"env.rewards has two named {name}. Give one as dict(function=..., name=...).")
             self._functions[name] = function, own, self._keywords(name, function, own)
+            for row in rows if isinstance(own.function, str) else ():
+                if fault := rules.fault_in(own.function, row.columns):
+                    raise ConfigError(f"{row.place}: for the reward {name}, {fault}.")
+        self._asked, self._silent = 0, set(self._functions)
 
-    def try_on(self, rows: Sequence[Row]) -> None:
+    def try_on(self, rows: Sequence[Row], clock: Clock) -> None:
         """Before anything slow: can every function be called, and does it answer in the right form?"""
         try:
             for name in self._functions:
-                self._ask(name, rows, ["The answer is 4."] * len(rows), [[0]] * len(rows), Clock())
+                self._ask(name, rows, ["The answer is 4."] * len(rows), [[0]] * len(rows), clock)
         except TrainingError as error:
             raise ConfigError(f"On a trial completion: {error}") from error.__cause__
 
@@ -87,12 +94,16 @@ class Rewards:
         """The weighted sums, and each function's own numbers, with NaN where it had no opinion."""
         each = {name: self._ask(name, rows, texts, ids, clock) for name in self._functions}
         table = np.array(list(each.values()))
-        if (unscored := np.isnan(table).all(0)).all():
+        self._asked += len(rows)
+        self._silent = {name for name in self._silent if np.isnan(each[name]).all()}
+        if self._asked >= _PATIENCE and self._silent and len(self._silent) < len(each):
+            notify(f"The reward {min(self._silent)} has returned only None so far, so it teaches nothing.")
+        if self._asked >= _PATIENCE and len(self._silent) == len(each):
             raise TrainingError(
-                f"No reward ({', '.join(each)}) gave a number for any of {len(rows)} completions, starting with "
+                f"No reward ({', '.join(each)}) gave a number for any of {self._asked} completions, such as "
                 f"those of {rows[0].place}, so there is nothing to learn from."
             )
-        if unscored.any():
+        if np.isnan(table).all(0).any():
             notify("Every reward function returned None for a completion, which therefore scores 0.")
         return np.array([own.weight for _, own, _ in self._functions.values()]) @ np.nan_to_num(table), each
 
@@ -122,7 +133,11 @@ class Rewards:
         )
         try:
             values = function(**{key: given[key] for key in keywords} | own.arguments)
-            values = asyncio.run(values) if inspect.iscoroutine(values) else values
+            values = (
+                asyncio.run_coroutine_threadsafe(values, _event_loop()).result()
+                if inspect.iscoroutine(values)
+                else values
+            )
         except ConfigError:
             raise
         except Exception as error:
@@ -141,3 +156,11 @@ class Rewards:
             except Breach as breach:
                 raise TrainingError(f"The reward {name}, on a completion of {rows[index].place}: {breach}") from None
         return numbers
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for all calls, since a client is tied to its loop, and in a thread, since a notebook runs one already."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop

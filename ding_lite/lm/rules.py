@@ -3,16 +3,17 @@
 import ast
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from numbers import Real
 from typing import Any
 
 from ding_lite.lm.rows import Text, text_of
+from ding_lite.utils.errors import brief
 
-_MARKED = re.compile(
-    r"<answer>((?:(?!<answer>).)*?)</answer>|\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}|####(.*?)$", re.S | re.M
-)
-_NUMBER = re.compile(r"(?<![\d)])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
+_TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.S)
+_NUMBER = re.compile(r"(?<![\d)])-?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)")
+_PART_OF_MORE = re.compile(r"(?:[/^]|\d\*\*|\}\{|\\sqrt)[ {(]*$")  # what precedes a denominator, an exponent or a root
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _LONGEST = 200  # characters of a number or an expression
 _THINK_THEN_ANSWER = r"<think>.*</think>\s*<answer>.*</answer>"
@@ -24,8 +25,11 @@ def exact_answer(completions: Sequence[Text], answer: Sequence[Any]) -> list[flo
 
     def is_right(text: str, expected: str) -> bool:
         if _NUMBER.fullmatch(expected):
-            numbers = _NUMBER.findall(text.replace("−", "-"))
-            return bool(numbers) and len(numbers[-1]) < _LONGEST and _value(numbers[-1]) == _value(expected)
+            text = text.replace("−", "-").replace("{,}", ",")
+            *_, last = None, *_NUMBER.finditer(text)
+            if last is None or len(last[0]) > _LONGEST or _PART_OF_MORE.search(text[: last.start()][-20:]):
+                return False
+            return _value(last[0]) == _value(expected)
         return text.strip().rstrip(".").casefold().split() == expected.rstrip(".").casefold().split()
 
     pairs = zip(map(text_of, completions), answer)
@@ -68,8 +72,27 @@ def _played(text: str, numbers: Sequence[int], target: int) -> float:
 
 
 def _final(text: str) -> str:
-    marked = _MARKED.findall(text)
-    return "".join(marked[-1]) if marked else text
+    if tagged := _TAGGED.findall(text):
+        text = tagged[-1]
+    if (start := text.rfind("\\boxed{")) >= 0:
+        inside, depth = text[start + len("\\boxed{") :], 1
+        for index, character in enumerate(inside):
+            if not (depth := depth + (character == "{") - (character == "}")):
+                return inside[:index]
+    _, marker, after = text.rstrip().rpartition("\n")[2].rpartition("####")  # on an earlier line it is a heading
+    return after if marker else text
+
+
+def fault_in(name: str, columns: Mapping[str, Any]) -> str | None:
+    """What keeps the rule `name` from judging a row with these columns."""
+    if name == "exact_answer" and not isinstance(answer := columns.get("answer"), str | Real | None):
+        return f"answer is {brief(answer)}, but it must be one text or number"
+    nums, target = columns.get("nums"), columns.get("target")
+    if name == "countdown" and not (
+        isinstance(nums, list | tuple) and all(isinstance(n, Real) for n in [*nums, target])
+    ):
+        return f"nums is {brief(nums)} and target is {brief(target)}, but they must be a list of numbers and a number"
+    return None
 
 
 def _value(number: str) -> Fraction:

@@ -94,10 +94,13 @@ class TextSetup:
         return own
 
     def after_run(self, cfg: Any, policy: Any, run_dir: Path) -> Sequence[ReportSection]:
-        policy._policy.pretrained.save(run_dir / "model")
-        inform(f"The best model, for from_pretrained: {run_dir / 'model'}")
-        if self._pairs:
-            return []
+        try:
+            return [] if self._pairs else self._samples(policy)
+        finally:
+            policy._policy.pretrained.save(run_dir / "model", last_use=True)
+            inform(f"The best model, for from_pretrained: {run_dir / 'model'}")
+
+    def _samples(self, policy: Any) -> Sequence[ReportSection]:
         rows = self.rows[1][:_SAMPLES_SHOWN]
         pairs = zip((text_of(row.prompt) for row in rows), policy.predict([row.prompt for row in rows]))
         lines = (f"{prompt[-_LONGEST_SHOWN:]!r}\n  -> {reply[:_LONGEST_SHOWN]!r}" for prompt, reply in pairs)

@@ -68,6 +68,8 @@ class Sampler:
         }
         seen["collect/cut_off_share"] = ~sampled.stopped
         seen["collect/surprise"] = -sampled.log_prob.sum(1) / sampled.length
+        if cfg.group_size == 1:
+            del seen["collect/flat_group_share"]
         for name, values in seen.items():
             self._samples[name] += values.tolist()
         self.episodes += len(copies)
@@ -153,7 +155,7 @@ class GenerativeTask(TextTask):
     def __init__(self, experiment: Any, model: Any, dynamic_seed: bool, stack: ExitStack) -> None:
         super().__init__(experiment, model, dynamic_seed, stack)
         self._rewards = Rewards(experiment.env.cfg.rewards, self._training + self._held_out)
-        self._rewards.try_on(self._training[:2])
+        self._rewards.try_on(self._training[:2], Clock(max_train_iter=experiment.run.max_train_iter))
         self.env_num = self._cfg.collect.n_sample // self._cfg.collect.group_size  # the most collectors
 
     def collector(self, policy: Any) -> Sampler:

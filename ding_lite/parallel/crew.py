@@ -59,7 +59,7 @@ class Crew:
         self._by_identity: dict[bytes, Member] = {}
         self._retired: set[bytes] = set()
         self._earlier_totals: Any = Counter()  # of the processes that were replaced
-        self._watched_at, self._tickets = 0.0, 0
+        self._watch_due, self._tickets = 0.0, 0
         self.dropped = self.restarts = 0
         stack.callback(self._dismiss)
 
@@ -87,10 +87,12 @@ class Crew:
         """Take in every message, waiting this long for the first, and replace whoever is lost."""
         if not seconds or self._socket.poll(1000 * min(seconds, _WATCH_SECONDS)):
             self._drain()
-        if (now := time.monotonic()) - self._watched_at >= _WATCH_SECONDS:
-            self._watched_at = now
+        if (now := time.monotonic()) >= self._watch_due:
+            started = time.thread_time()
             for member in list(self.members):
                 self._watch(member, now)
+            # Asking Ray about a thousand roles takes a while, so watching is kept to a twentieth of the time.
+            self._watch_due = now + max(_WATCH_SECONDS, 20 * (time.thread_time() - started))
 
     def totals(self, members: Sequence[Member]) -> dict[str, float]:
         sums: Any = Counter()

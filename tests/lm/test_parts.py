@@ -56,6 +56,10 @@ def test_the_losses_match_hand_worked_values():
         ("23 + 45 = 68.", 68, 1), ("68 or 69", 68, 0), ("It is 1,200.0", "1200", 1), ("70-2", -2, 0), ("so -2", -2, 1),
         ("<answer>7</answer> of 9", 7, 1), (r"\boxed{\frac{1}{2}}", r"\frac{1}{2}", 1), ("18", "9 * 2\n#### 18", 1),
         (" paris. ", "Paris", 1), ("not Paris", "Paris", 0), ("", 0, 0), ("9" * 9000, 9, 0), ("7", None, None),
+        ("#### Step 2: add\nIt is 68", 68, 1), ("#### Step 2: add\nIt is 68", 2, 0), (r"\boxed{\frac{1}{2}}", 2, 0),
+        ("1/2", 2, 0), ("2^{10}", 10, 0), (".5", 5, 0), (".5", 0.5, 1), (r"\boxed{1{,}000}", 1000, 1),
+        ("**68**", 68, 1),
+        (r"so \boxed{\frac{\sqrt{3}}{2}}.", r"\frac{\sqrt{3}}{2}", 1),
     ],
     ids=lambda value: str(value)[:20],
 )  # fmt: skip
@@ -114,8 +118,31 @@ def test_rewards_get_trls_keywords_and_are_weighed_with_none_as_no_opinion():
     assert total.tolist() == [1, 1.5] and list(each) == ["spy", "exact_answer"]
     assert seen["completions"] == ["a", [dict(role="assistant", content="b")]] and seen["answer"] == ["a", None]
     assert seen["completion_ids"] == [[5], [6]] and seen["trainer_state"].global_step == 4
-    with pytest.raises(TrainingError, match=r"No reward \(<lambda>\) gave a number"):
-        Rewards([RewardConfig(function=lambda: [None] * 2)], rows).score(rows, ["", ""], [[], []], Clock())
+
+
+def test_a_reward_that_only_ever_returns_none_is_named():
+    def mute(completions):
+        return [None] * len(completions)
+
+    async def steady(completions):
+        return [1] * len(completions)
+
+    def score(count, *functions):
+        rows = read_rows(prompts()[:count], "", False)
+        return Rewards([RewardConfig(function=own) for own in functions], rows).score(rows, [""] * count, [], Clock())
+
+    with pytest.warns(UserWarning, match="mute has returned only None"):
+        assert score(32, mute, steady)[0].tolist() == [1] * 32
+    with pytest.warns(UserWarning, match="therefore scores 0"):
+        score(8, mute)
+    with pytest.raises(TrainingError, match=r"No reward \(mute\) gave a number"):
+        score(32, mute)
+
+
+def test_a_rules_columns_are_checked_in_every_row():
+    rows = read_rows([dict(prompt="a", nums=[1], target=1), dict(prompt="b", nums=[1], target="1")], "env.data", False)
+    with pytest.raises(ConfigError, match=r"env.data, row 1: for the reward countdown, .*target is '1'"):
+        Rewards([RewardConfig(function="countdown")], rows)
 
 
 @pytest.mark.parametrize(

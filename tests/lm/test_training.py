@@ -161,6 +161,7 @@ def test_every_option_changes_what_is_learnt(name):
         "reward_norm",
         "learn.ignore_done",
         "model.name",
+        "model.chat_template_kwargs",
         "learn.micro_batch_size",
         "collect.max_prompt_len",
     }
@@ -191,10 +192,11 @@ def test_dynamic_sampling_refills_within_its_bound_and_the_length_penalty_reache
     assert sum("same reward" in str(warning.message) for warning in recwarn) == 1
 
 
-def test_a_reward_model_learns_from_pairs_and_then_teaches_a_policy():
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_reward_model_learns_from_pairs_and_then_teaches_a_policy(dtype):
     rows = [dict(prompt=row["prompt"], chosen=" a", rejected=f" {word}") for row in prompts() for word in "bcxy"]
     learn = dict(learning_rate=2e-3, train_epoch=4)
-    policy = dict(type="reward_model", model=dict(name=tiny("gpt2"), lora={}), learn=learn)
+    policy = dict(type="reward_model", model=dict(name=tiny("gpt2"), lora={}, dtype=dtype), learn=learn)
     judge = serial_pipeline(dict(exp_name="judge", env=dict(data=rows), policy=policy, log_level="warning"))
     assert result("judge")["eval_value"] == 1 and judge.predict("say b a") > judge.predict(["say b b", "x"])[0]
     reward = dict(function="reward_model", arguments=dict(path="judge"))
@@ -236,3 +238,8 @@ def test_sampling_and_scoring_run_as_collectors_beside_two_learners():
     errors, cfg = [], config(steps=600, lora={}, env=dict(stop_value=1), eval=dict(evaluator=dict(eval_freq=10)))
     parallel_pipeline(merged(cfg, dict(parallel=dict(collectors=2, learners=2))), callbacks=[Ratios()])
     assert result()["stop"] and errors[0] < 1e-4 < max(errors) and "rewards/says_it_first" in metrics()[-2]
+
+
+def test_a_chat_goes_through_the_template_with_its_options():
+    policy, _, _ = parts(config(model=dict(chat_template_kwargs=dict(cue="x"))))
+    assert policy.tokens_of([dict(role="user", content="say a")], "") == [2, 4, 5, 3, 8]

@@ -7,7 +7,9 @@ from tempfile import TemporaryDirectory
 from ding_lite.config.nesting import merged
 
 WORDS = ["<eos>", "<end>", "<user>", "<bot>", "say", "a", "b", "c", "x", "y", "z"]
-TEMPLATE = "{% for m in messages %}<user> {{ m.content }} {% endfor %}{% if add_generation_prompt %}<bot>{% endif %}"
+TEMPLATE = (
+    "{% for m in messages %}<user> {{ m.content }} {% endfor %}{% if add_generation_prompt %}<bot> {{ cue }}{% endif %}"
+)
 _FOLDER = TemporaryDirectory()
 
 

@@ -31,6 +31,7 @@ from ray.cluster_utils import Cluster
 from ding_lite import Callback
 from ding_lite.config import ConfigError
 from ding_lite.entry import parallel_pipeline
+from tests.lm import tiny
 from tests.running import config
 
 node = dict(node_ip_address="127.0.0.1", object_store_memory=80 * 2**20)
@@ -62,6 +63,8 @@ try:
     except ConfigError as error:
         print(error)
     parallel_pipeline(cfg, callbacks=[Outage()])
+    language = tiny.config(steps=5, lora={}) | dict(exp_name="language")
+    parallel_pipeline(language | dict(parallel=ray | dict(collectors=1, learners=1)))
 finally:
     cluster.shutdown()
 """
@@ -75,5 +78,6 @@ def test_a_run_ships_its_env_and_outlives_its_collectors_node_and_a_misfit_is_re
     assert "cannot fit this run: the evaluator needs {'CPU': 1.0, 'GPU': 1.0}" in output
     assert "collector 0 is being replaced" in errors and "collector 1 is being replaced" in errors
     assert metrics()[-1]["parallel/restarts"] == 2 and result()["eval_value"] == 5
+    assert result("language")["train_iter"] == 5
     sources = [path.read_text() for path in Path().glob("made by *") if path.name != f"made by {run.pid}"]
     assert len(sources) == 6 and not any(source.startswith(("mine", f"{os.getcwd()}/mine")) for source in sources)
