@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -5,6 +6,8 @@ import pytest
 # Under nohup, or in a shell's background, these are ignored, and the programs that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+# Tests run on every core at once, where torch's threads would spend their time waiting for one another.
+os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +20,12 @@ def without_reports(request, monkeypatch):
     """Drawing a report takes longer than most tests' training. Tests that read one ask for `with_reports`."""
     if "with_reports" not in request.fixturenames and request.path.parent.name != "envs":
         monkeypatch.setattr("ding_lite.entry.finishing.write_report", lambda *arguments: None)
+
+
+@pytest.fixture(autouse=True)
+def with_one_thread(request, monkeypatch):
+    if request.path.parent.name != "envs":
+        monkeypatch.setattr("ding_lite.entry.loading._MOST_THREADS", 1)
 
 
 @pytest.fixture

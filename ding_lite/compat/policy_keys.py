@@ -29,7 +29,6 @@ _AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [  # the values that ask for 
     ("transition_with_policy_data", [False], f"{_Q} r2d2 {_SOFT} {_DELAYED}"),
     ("on_policy", [True], "pg a2c ppo"),
     ("on_policy", [False], f"{_Q} r2d2 impala qmix {_SOFT} {_DELAYED} bc iql"),
-    ("multi_agent", [False], f"{_Q} r2d2 pg a2c impala {_OFFLINE}"),
     ("priority", [False], f"pg a2c ppo impala {_OFFLINE}"),
     ("priority_IS_weight", [False], f"pg a2c ppo impala {_OFFLINE}"),
     ("traj_len_inf", [False], ""),
@@ -91,6 +90,8 @@ def translated(section: Mapping[str, Any], tolerant: bool) -> tuple[dict[str, An
     own, kind = copied(section), section["type"]
     if kind in ("ppo", "impala"):
         _translate_clipping(own)
+    if own.get("multi_agent") is False and kind != "qmix":
+        del own["multi_agent"]
     for theirs, ours in _rows(_RENAMED, kind):
         if (value := _pop(own, theirs)) is not _ABSENT:
             _put(own, ours, value)

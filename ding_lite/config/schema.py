@@ -47,7 +47,7 @@ def validate(schema: type[S], values: Any, path: str, owner: str) -> S:
     except ValidationError as failure:
         problems: dict[str, str] = {}
         for error in failure.errors():
-            key = _key_in(values, error["loc"], keep_last=error["type"] == "missing")
+            key = _key_in(values, error["loc"], is_missing=error["type"] == "missing")
             problems.setdefault(key, _explain(error, _join(path, key), schema, path, owner))
         raise ConfigError("\n".join(problems.values())) from None
 
@@ -89,7 +89,7 @@ def _suggest(key: str, options: list[str]) -> str:
     return f"The options there are: {', '.join(beside)}."
 
 
-def _key_in(values: Any, location: tuple[int | str, ...], keep_last: bool) -> str:
+def _key_in(values: Any, location: tuple[int | str, ...], is_missing: bool) -> str:
     """pydantic's location of an error, without the labels that it adds for the members of a union."""
     parts = []
     for part in location:
@@ -97,7 +97,7 @@ def _key_in(values: Any, location: tuple[int | str, ...], keep_last: bool) -> st
         if in_list or (isinstance(values, Mapping) and part in values):
             values = values[part]
             parts.append(str(part))
-        elif keep_last and part == location[-1]:
+        elif is_missing:
             parts.append(str(part))
     return ".".join(parts)
 

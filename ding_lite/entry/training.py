@@ -37,8 +37,8 @@ from ding_lite.worker.journal import Journal
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.loop import Loop
 
-_ONLINE_LIMIT = "max_env_step", 100_000, "env steps", "--env-step"
-_OFFLINE_LIMIT = "max_train_iter", 20_000, "gradient steps", "--train-iter"
+DEFAULT_ENV_STEPS = 100_000
+DEFAULT_OFFLINE_UPDATES = 20_000
 
 
 class Training:
@@ -104,7 +104,11 @@ class Training:
     def _clock(self) -> Clock:
         experiment, run = self._experiment, self._experiment.run
         schedule = experiment.policy.learn.lr_scheduler
-        key, limit, unit, flag = _OFFLINE_LIMIT if experiment.is_offline else _ONLINE_LIMIT
+        key, limit, unit, flag = (
+            ("max_train_iter", DEFAULT_OFFLINE_UPDATES, "gradient steps", "--train-iter")
+            if experiment.is_offline
+            else ("max_env_step", DEFAULT_ENV_STEPS, "env steps", "--env-step")
+        )
         if not (run.max_env_step or run.max_train_iter or getattr(experiment.policy.learn, "train_epoch", None)):
             if experiment.env.cfg.stop_value is None:
                 run = run.model_copy(update={key: limit})

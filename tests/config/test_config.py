@@ -10,7 +10,8 @@ from easydict import EasyDict
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.reading import load_config
-from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
+from ding_lite.utils import ENV_REGISTRY
+from tests.policy.algorithms import ALL
 from tests.toy_envs import Counter
 
 SMALLEST = dict(env=dict(env_id="CartPole-v1"), policy=dict(type="dqn"))
@@ -97,12 +98,21 @@ def test_numpy_numbers_whole_floats_and_modules_are_accepted():
 
 
 @pytest.mark.parametrize(
-    "policy", [dict(type=name) for name in POLICY_REGISTRY.query()] + [dict(type="rainbow", priority=False)]
+    "policy",
+    [dict(type=name) for name in [*ALL, "qmix"]]
+    + [dict(type="rainbow", priority=False)]
+    + [dict(type=name, collect=dict(data_path="data.npz")) for name in ("cql", "td3_bc")],
 )
 def test_a_compiled_config_compiles_to_itself(policy):
     ours, theirs = (compile_config(SMALLEST | dict(policy=policy, defaults=own)) for own in ("ding_lite", "di-engine"))
     assert compile_config(ours) == ours and compile_config(theirs) == theirs
     assert ours.policy.learn != theirs.policy.learn
+
+
+@pytest.mark.parametrize(("name", "key"), [("iql", "collect.data_path"), ("grpo", "model.name")])
+def test_a_missing_key_is_named_in_full_even_if_its_section_is_missing(name, key):
+    with pytest.raises(ConfigError, match=f"policy.{key} is required by {name}"):
+        compile_config(SMALLEST | dict(policy=dict(type=name)))
 
 
 def test_a_create_config_brings_di_engines_defaults_and_neither_dict_is_changed():

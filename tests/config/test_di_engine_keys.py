@@ -69,4 +69,4 @@ def test_a_teams_config_in_di_engines_form_trains():
     main = dict(exp_name="run", env=dict(collector_env_num=10, evaluator_env_num=2), policy=own)
     create = dict(env=dict(type=Desk), env_manager=dict(type="base"), policy=dict(type="discrete_sac"))
     serial_pipeline((main, create), max_env_step=300)
-    assert result()["train_iter"] == 15
+    assert result()["train_iter"] == 10

@@ -8,7 +8,7 @@ from tests.toy_envs import Aim, Counter, Faulty, Guess
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("env", [Counter(), Aim, partial(Guess, "dict", masked=True), "CartPole-v1"], ids=str)
+@pytest.mark.parametrize("env", [Counter(), Aim, partial(Guess, "dict", masked=True), "CartPole-v1"])
 def test_a_good_env_passes_in_silence(env):
     assert check_env(env, steps=200) is None
 
