@@ -80,6 +80,13 @@ class ActionLayout:
     boxed: bool  # a BaseEnv gets a discrete action as an array of shape (1,); other envs get an int
     agents: int = 0
 
+    @property
+    def is_one_members(self) -> bool:
+        """Whether a team's env declares one agent's space, and so takes that many of these actions."""
+        keyed_by_agent = type(self.tree) is not str and len(self.tree) == self.agents
+        has_agent_axis = all(field.shape[:1] == (self.agents,) for field in self.fields.values())
+        return bool(self.agents) and not (keyed_by_agent or has_agent_axis)
+
     def check(self, actions: Any, env_ids: Sequence[int]) -> Arrays:
         """Flat arrays from a batch: arrays in the space's structure, or a list with one action for each env."""
         if type(self.tree) is str:
@@ -119,7 +126,7 @@ class ActionLayout:
 
         def leaf(key: str) -> np.ndarray:
             field = self.fields[key]
-            (low, high), shape = field.bounds, (rows, *field.shape)
+            (low, high), shape = field.bounds, (rows, *[self.agents] * self.is_one_members, *field.shape)
             if field.kind == "continuous":
                 bounded = np.isfinite(low) & np.isfinite(high)
                 uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1), shape)

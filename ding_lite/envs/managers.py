@@ -121,7 +121,8 @@ def _choose(workers: int, config: ManagerConfig, factories: Sequence[EnvFactory]
         return "subprocess", "a timeout or restart needs workers"
     if workers == 1:
         return "base", "one worker would gain nothing"
-    seconds = _time_one_step(factories[0])
+    if (seconds := _time_one_step(factories[0])) is None:
+        return "base", "the env could not be timed"
     reason = f"a step takes {seconds * 1e6:,.0f} microseconds"
     if seconds * len(factories) * (1 - 1 / workers) < _WORKER_COST_SECONDS:
         return "base", reason
@@ -133,17 +134,23 @@ def _choose(workers: int, config: ManagerConfig, factories: Sequence[EnvFactory]
     return "subprocess", reason
 
 
-def _time_one_step(factory: EnvFactory) -> float:
+def _time_one_step(factory: EnvFactory) -> float | None:
     """The mean cost of a throwaway env's step, resets included, after the first."""
     rng, costs = np.random.default_rng(0), list[float]()
     with shared_generators_preserved(), BaseEnvManager([factory], dict(info_keys=[])) as probe:
         probe.seed(0)
         probe.launch()
         obs, stop = probe.ready_arrays(), time.perf_counter() + _PROBE_SECONDS
+        is_team = probe.spec.action.is_one_members
         while len(costs) < 3 or (len(costs) < _PROBE_STEPS and time.perf_counter() < stop):
             actions = probe.spec.action.sample(rng, 1, obs.get(MASK))
             start = time.perf_counter()
-            obs = probe.step_batch(actions).flat_obs
+            try:
+                obs = probe.step_batch(actions).flat_obs
+            except EnvError:
+                if is_team:  # it may only look like one; if it is at fault, the run itself will say so
+                    return None
+                raise
             costs.append(time.perf_counter() - start)
     return float(np.mean(costs[1:]))
 

@@ -45,7 +45,7 @@ class Team:
         if self._pools_states:
             own[GLOBAL], self.critics_only = replace(fields[OWN], label=f"obs[{GLOBAL!r}]"), [GLOBAL]
         own[INDEX] = Field(f"obs[{INDEX!r}]", (), "float32", (agents,), (0,))
-        action, self._declares_one = _action_of_one(spec.action, agents)
+        action, self._declares_one = _action_of_one(spec.action, agents), spec.action.is_one_members
         self.member = EnvSpec(ObsLayout({key: key for key in own}, own), action)
         if MASK in own and math.prod(own[MASK].shape) != (choices := _choices(action)):
             raise ConfigError(f"obs['action_mask'] has shape {fields[MASK].shape}, but it must be {(agents, choices)}.")
@@ -118,15 +118,14 @@ def _of_one(field: Field) -> Field:
     return replace(field, shape=field.shape[1:], sizes=field.sizes[:size], starts=field.starts[:size])
 
 
-def _action_of_one(layout: ActionLayout, agents: int) -> tuple[ActionLayout, bool]:
-    """One agent's actions, and whether those are what the env declared."""
+def _action_of_one(layout: ActionLayout, agents: int) -> ActionLayout:
     tree, fields = layout.tree, layout.fields
+    if layout.is_one_members:
+        return layout
     if type(tree) is not str and len(tree) == agents:
         branches = list(tree.values() if type(tree) is dict else tree)
         each = [{key: fields[key] for key in flatten(branch, branch)} for branch in branches]
         members = [replace(layout, tree=branch, fields=own) for branch, own in zip(branches, each)]
-    elif any(field.shape[:1] != (agents,) for field in fields.values()):
-        return layout, True
     elif type(tree) is str:
         field = fields[tree]
         lows, highs = (np.reshape(bound, (agents, -1)).tolist() for bound in (field.low, field.high))
@@ -140,7 +139,7 @@ def _action_of_one(layout: ActionLayout, agents: int) -> tuple[ActionLayout, boo
             f"If that is one agent's space, declare Tuple([space] * {agents}). Where an agent has fewer choices than "
             "another, declare the most, and rule out the rest with obs['action_mask']."
         )
-    return members[0], False
+    return members[0]
 
 
 def _choices(layout: ActionLayout) -> int:

@@ -8,7 +8,7 @@ from ding_lite import load_policy, serial_pipeline
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged
 from ding_lite.entry import eval
-from ding_lite.envs import EnvError
+from ding_lite.envs import EnvError, check_env, create_env_manager
 from dizoo.petting_zoo import PettingZooEnv
 from tests.policy.algorithms import quick
 from tests.running import checkpoint, config, metrics, result, same
@@ -133,6 +133,18 @@ class Unlike(Seats):
 def test_a_team_that_cannot_work_is_refused(env, name, keys, words):
     with pytest.raises(ConfigError, match=words):
         serial_pipeline(team(env, name, 100, **keys))
+
+
+def test_check_env_and_the_default_manager_give_a_team_an_action_for_each_agent():
+    class Unmasked(Seats):
+        def observe(self):
+            return {key: value for key, value in super().observe().items() if key != "action_mask"}
+
+        def step(self, action):
+            return super().step(action % 3)
+
+    check_env(Unmasked, 20)
+    assert "a step takes" in str(create_env_manager(dict(num_workers=2), [Unmasked] * 2))
 
 
 def test_a_team_without_multi_agent_is_pointed_out(capsys):
