@@ -1,4 +1,4 @@
-"""GRPO on the Countdown game with three numbers (extra `lm`). A model this small learns the form before the sums."""
+"""GRPO on the Countdown game with three numbers (extra `lm`)."""
 
 import random
 from typing import Any

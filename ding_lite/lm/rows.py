@@ -72,7 +72,7 @@ def _row(place: str, record: Any, pairs: bool) -> Row:
     columns = dict(record)
     name = next((name for name in ("prompt", "messages") if columns.get(name) is not None), None)
     if name is None and not pairs:
-        raise ConfigError(f"{place}: it has neither prompt nor messages, only {brief(list(columns))}.")
+        raise ConfigError(f"{place}: it has neither prompt nor messages: {brief(columns)}.")
     prompt = _text(place, name, columns.pop(name)) if name else ""
     if name == "messages" and isinstance(prompt, list) and len(prompt) > 1 and prompt[-1]["role"] == "assistant":
         prompt = prompt[:-1]  # the reply is for the model to write
@@ -85,7 +85,7 @@ def _text(place: str, name: str, value: Any) -> Text:
     if isinstance(value, str) and value.strip():
         return value
     if isinstance(value, list) and value and all(map(_is_message, value)):
-        return [dict(message) for message in value]
+        return [{**message, "role": message["role"].strip().lower()} for message in value]
     raise ConfigError(f"{place}: {name} is {brief(value)}, but it must be text, or a list of role and content.")
 
 

@@ -87,7 +87,7 @@ def test_format():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_lines_and_arrays_read_alike_and_know_their_lines(encoding):
-    chat = [dict(role="user", content="é\u2028"), dict(role="assistant", content="given")]
+    chat = [dict(role="user", content="é\u2028"), dict(role="Assistant ", content="given")]
     records = [dict(prompt="a", answer=1), dict(messages=chat)]
     lines = "\r\n\r\n".join(json.dumps(record, ensure_ascii=False) for record in records)
     for text, line in [(lines, 3), (json.dumps(records, indent=1), 6)]:

@@ -9,6 +9,8 @@ import pytest
 from benchmarks.trading import called_an_edge, share_of_the_oracle
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.config import ConfigError
+from ding_lite.config.nesting import merged
+from ding_lite.config.reading import load_config
 from ding_lite.entry.cli import main
 from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main as trading_main
@@ -135,3 +137,15 @@ def test_the_default_config_earns_most_of_what_a_planted_cycle_offers():
 @pytest.mark.slow
 def test_at_most_3_of_20_random_walks_are_called_an_edge():
     assert sum(called_an_edge(seed, max_env_step=6000) for seed in range(20)) <= 3
+
+
+@pytest.mark.slow
+def test_the_portfolio_config_finds_each_assets_own_planted_cycle():
+    bars, rng = np.arange(2000), np.random.default_rng(0)
+    levels = {f"S{period}": 0.005 * period / 6.28 * np.sin(6.28 * bars / period) for period in (30, 50, 80)}
+    data = pd.concat(
+        frame(100 * np.exp(own + rng.normal(0, 0.005, 2000).cumsum()), symbol=name) for name, own in levels.items()
+    )
+    own = dict(exp_name="run", env=dict(data=data, symbol=list(levels), manager=dict(type="base")))
+    serial_pipeline(merged(load_config(ROOT / "dizoo/trading/portfolio_config.py"), own), max_env_step=30_000)
+    assert load("run/verdict.json")["edge"] and load("run/backtest.json")["test"]["agent"]["total_return"] > 0.5
