@@ -1,9 +1,8 @@
-"""Seconds of training until an evaluation first reaches the goal: our tuned configs beside Stable-Baselines3's.
+"""CPU seconds of training until an evaluation first reaches the goal: our tuned configs beside Stable-Baselines3's.
 
 Its settings are RL Baselines3 Zoo's. Both sides are evaluated on 20 episodes every tenth of their budget or 5,000
 steps, off the clock, in one process with one thread. `goal_time.py LIBRARY CONFIG SEED` is one measurement.
-Two run at a time. It can be stopped and started again: delete runs/goal_time.json to measure
-afresh.
+Two run at a time. It can be stopped and started again: delete runs/goal_time.json to measure afresh.
 """
 
 import json
@@ -11,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,17 +109,21 @@ def sb3(name: str, seed: int) -> float | None:
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # its one-off imports stay off the clock, as ours do
     (env_id, goal), (envs, budget, settings) = GOALS[name.partition("_")[0]], ZOO[name]
     started, evaluating, due, seconds = time.perf_counter(), 0.0, 0, None
-    training, judging = make_vec_env(env_id, envs, seed), make_vec_env(env_id, 10, seed + 1000)
+    # By default it asks for rendering, under which LunarLander simulates its exhaust and is several times slower.
+    make = partial(make_vec_env, env_id, env_kwargs=dict(render_mode=None))
+    training, judging = make(envs, seed), make(10, seed + 1000)
     if name == "acrobot_ppo":
         training, judging = VecNormalize(training), VecNormalize(judging, training=False, norm_reward=False)
     if settings is _DETERMINISTIC:
         settings = dict(settings, action_noise=NormalActionNoise(np.zeros(1), np.full(1, 0.1)))
     model = getattr(stable_baselines3, name.partition("_")[2].upper())("MlpPolicy", training, seed=seed, **settings)
 
+    judged = None  # the same weights are not evaluated twice
+
     def goes_on(*_: Any) -> bool:
-        nonlocal evaluating, due, seconds
-        if model.num_timesteps >= due:
-            paused, due = time.perf_counter(), due + min(5000, budget // 10)
+        nonlocal evaluating, due, seconds, judged
+        if model.num_timesteps >= due and (due := due + min(5000, budget // 10)) and model._n_updates != judged:
+            paused, judged = time.perf_counter(), model._n_updates
             sync_envs_normalization(training, judging)
             judging.seed(seed + 1000)
             if evaluate_policy(model, judging, 20)[0] >= goal:
@@ -160,6 +164,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] in (["ding_lite"], ["sb3"]):
+        time.perf_counter = time.process_time  # for both sides, so that other work on the machine does not count
         print(json.dumps({"ding_lite": ding_lite, "sb3": sb3}[sys.argv[1]](sys.argv[2], int(sys.argv[3]))))
     else:
         main()
