@@ -33,7 +33,7 @@ class AtariEnv(BaseEnv):
     max_episode_steps = 27_000
 
     def __init__(self, cfg: Mapping[str, Any]) -> None:
-        own = AtariConfig(**{key: cfg[key] for key in AtariConfig.model_fields if key in cfg})
+        own = AtariConfig.within(cfg)
         game = gymnasium.make(_checked_id(cfg), frameskip=1, render_mode="rgb_array", disable_env_checker=True)
         self._env = FrameStackObservation(AtariPreprocessing(game), own.frame_stack)
         self.observation_space, self.action_space = self._env.observation_space, self._env.action_space
@@ -79,13 +79,11 @@ class AtariEnv(BaseEnv):
 
     @classmethod
     def create_evaluator_env_cfg(cls, cfg: Any) -> list[Any]:
-        _checked_id(cfg)
         return [{**cfg, "episodic_life": False, "clip_reward": False}] * cfg["evaluator_env_num"]
 
     @classmethod
-    def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:
+    def check_config(cls, cfg: Any) -> None:
         _checked_id(cfg)
-        return super().create_collector_env_cfg(cfg)
 
 
 def _checked_id(cfg: Mapping[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -27,9 +27,10 @@ class PettingZooEnv(BaseEnv):
     """
 
     config_schema = PettingZooConfig
+    parallel_env: ClassVar[str | None] = None  # for a subclass that is one game
 
     def __init__(self, cfg: Mapping[str, Any]) -> None:
-        self._env = env = _maker(cfg["parallel_env"])(**cfg.get("arguments", {}))
+        self._env = env = _maker(self.parallel_env or cfg["parallel_env"])(**cfg.get("arguments", {}))
         if hasattr(env, "agent_iter"):
             raise ConfigError("env.parallel_env made an env whose agents take turns. Give its parallel_env instead.")
         self._team_reward, self._agents = cfg.get("team_reward", False), list(env.possible_agents)
@@ -77,9 +78,19 @@ class PettingZooEnv(BaseEnv):
         self._env.close()
 
     @classmethod
-    def create_evaluator_env_cfg(cls, cfg: Any) -> list[Any]:
-        _maker(cfg["parallel_env"])  # so that a missing package is a fault of the config, not of env 0
-        return super().create_evaluator_env_cfg(cfg)
+    def check_config(cls, cfg: Any) -> None:
+        _maker(cls.parallel_env or cfg["parallel_env"])
+
+    def global_state(self, states: np.ndarray) -> Any:
+        """The env's own `state()`, or None if it has none."""
+        if self._state is not False:
+            try:
+                self._state = self._env.state()
+            except (AttributeError, NotImplementedError):
+                if self._state is not None:
+                    raise
+                self._state = False
+        return None if self._state is False else self._state
 
     def _observe(self, obs: Mapping[Any, Any], infos: Mapping[Any, Any], present: list[Any]) -> dict[str, Any]:
         states = self._blank.copy()
@@ -104,21 +115,16 @@ class PettingZooEnv(BaseEnv):
                 raise ConfigError(
                     f"{agent} has an action_mask, which works only for Discrete and MultiDiscrete actions."
                 )
-        if self._state is not False:
-            try:
-                self._state = self._env.state()
-            except (AttributeError, NotImplementedError):
-                if self._state is not None:
-                    raise
-                self._state = False
-        return team if self._state is False else team | {"global_state": self._state}
+        shared = self.global_state(states)
+        return team if shared is None else team | {"global_state": shared}
 
 
 def _maker(source: Any) -> Any:
     try:
         found = pkgutil.resolve_name(source) if isinstance(source, str) else source
     except (ImportError, AttributeError, ValueError) as error:
-        advice = ' In the ding_lite folder, run: pip install ".[mpe]"' if "No module named 'mpe2'" in str(error) else ""
+        extra = isinstance(error, ImportError) and next((own for own in ("mpe", "pistonball") if own in source), "")
+        advice = f' In the ding_lite folder, run: pip install ".[{extra}]"' if extra else ""
         raise ConfigError(f"env.parallel_env is {source!r}, which cannot be imported: {error}.{advice}") from None
     maker = getattr(found, "parallel_env", found)
     if not callable(maker):

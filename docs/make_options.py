@@ -13,8 +13,9 @@ from ding_lite.config import Schema
 from ding_lite.entry.compiling import RunConfig
 from ding_lite.entry.env_setup import EnvConfig
 from ding_lite.lm.setup import TextEnvConfig
-from ding_lite.utils import POLICY_REGISTRY
+from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
 from dizoo.atari import AtariConfig
+from dizoo.gym_task import GymTaskConfig
 from dizoo.petting_zoo import PettingZooConfig
 from dizoo.trading.settings import TradingConfig
 
@@ -70,6 +71,10 @@ def page() -> str:
     parts.append(table("The trading and portfolio envs", list(rows(TradingConfig, "env."))))
     parts.append(table("The petting_zoo env", list(rows(PettingZooConfig, "env."))))
     parts.append(table("The atari env", list(rows(AtariConfig, "env."))))
+    parts.append(table("The envs that stand for Gymnasium's", list(rows(GymTaskConfig, "env."))))
+    for name in "pendulum", "mujoco", "simple_spread", "petting_zoo_pistonball":
+        own_rows = rows(ENV_REGISTRY.get(name).config_schema, "env.")
+        parts.append(table(f"The {name} env", [row for row in own_rows if row not in rows(GymTaskConfig, "env.")]))
     parts.append(table("A language model's prompts", list(rows(TextEnvConfig, "env."))))
     for group in sorted(groups, key=lambda group: (-len(group), group)):
         by_section = sorted(groups[group], key=lambda row: row[0].rpartition(".")[0])

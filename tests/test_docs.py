@@ -8,7 +8,7 @@ import pytest
 from docs import make_options
 from tests.running import ENVIRON, ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 PROGRAMS = {
     f"{page.name}:{index}": code
     for page in PAGES
@@ -22,8 +22,11 @@ def test_the_option_reference_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
 
 
 @pytest.mark.slow

@@ -1,3 +1,3 @@
-"""DI-engine's spellings and defaults, kept out of the algorithms."""
+"""DI-engine's spellings, defaults, helpers and model protocol, kept out of the algorithms."""
 
 __all__: list[str] = []

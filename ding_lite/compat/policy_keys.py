@@ -1,17 +1,15 @@
 """DI-engine 0.5.3's keys under `policy` that are not options here: translated, noted as idle, or refused by name."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ding_lite.config.nesting import copied
+from ding_lite.compat.imports import import_all
+from ding_lite.compat.tables import ABSENT, Keys, pop, put
 from ding_lite.utils.errors import ConfigError, brief
 
-_ABSENT: Any = object()
 _Q = "dqn c51 qrdqn iqn rainbow"
 _SOFT, _DELAYED = "sac discrete_sac cql", "ddpg td3 td3_bc"
 _OFFLINE = "bc cql td3_bc iql"
 
-# In each table, a key's algorithms come last, and "" stands for all of them.
 _RENAMED = [
     ("n_sample", "collect.n_sample", f"{_Q} r2d2 a2c ppo impala qmix sac discrete_sac ddpg td3"),
     ("n_episode", "collect.n_episode", "pg"),
@@ -22,11 +20,12 @@ _RENAMED = [
     ("model.hidden_size_list", "model.encoder_hidden_size_list", "qmix"),
     ("model.noise", "noisy_net", "dqn"),
 ]
-_AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [  # the values that ask for what happens anyway
+_AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [
     ("multi_gpu", [False], ""),
     ("learn.multi_gpu", [False], ""),
     ("bp_update_sync", [True], ""),
     ("transition_with_policy_data", [False], f"{_Q} r2d2 {_SOFT} {_DELAYED}"),
+    ("transition_with_policy_data", [True], "impala"),
     ("on_policy", [True], "pg a2c ppo"),
     ("on_policy", [False], f"{_Q} r2d2 impala qmix {_SOFT} {_DELAYED} bc iql"),
     ("priority", [False], f"pg a2c ppo impala {_OFFLINE}"),
@@ -34,7 +33,19 @@ _AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [  # the values that ask for 
     ("traj_len_inf", [False], ""),
     ("collect.unroll_len", [1], f"{_Q} pg {_SOFT} {_DELAYED} bc iql"),
     ("collect.collector_logit", [False], _SOFT),
-    ("collect.data_type", ["hdf5"], _OFFLINE),
+    ("collect.data_type", ["naive", "hdf5"], ""),  # a file's kind is told by its content
+    ("collect.collector.type", ["episode"], "pg"),
+    ("collect.collector.type", ["sample"], ""),
+    ("collect.collector.get_train_sample", [True], "pg"),
+    ("collect.collector.reward_shaping", [False], "pg"),
+    ("eval.evaluator.type", ["interaction", "trading_interaction"], ""),
+    ("eval.evaluator.figure_path", [None], ""),
+    ("learn.learner.type", ["base"], ""),
+    ("learn.optimizer", ["Adam"], "bc"),
+    ("learn.weight_decay", [None, 0], "bc"),
+    ("learn.lr_decay", [False], "bc"),
+    ("learn.ce_label_smooth", [False], "bc"),
+    ("learn.tanh_mask", [False], "bc"),
     ("deterministic_eval", [True], "pg"),
     ("action_space", ["continuous"], _DELAYED),
     ("reward_batch_norm", [False], _DELAYED),
@@ -54,15 +65,22 @@ _AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [  # the values that ask for 
     ("learn.pretrained_model_path", [None], "ppo"),
     ("learn.with_lagrange", [False], "cql"),
     ("learn.with_q_entropy", [False], "cql"),
-    ("learn.learner.hook.save_ckpt_after_run", [True], ""),
     ("eval.evaluator.render.render_freq", [-1], ""),
     ("other.replay_buffer.max_staleness", [float("inf")], ""),
+    ("other.replay_buffer.priority", [False], ""),
+    ("other.replay_buffer.priority_IS_weight", [False], ""),
 ]
-_IDLE = [  # unread in DI-engine too, or only about what it prints and how it keeps its data
+_IDLE = [
     ("load_path command collect.env_num eval.env_num collect.collector_env_num learn.learner.load_path", ""),
     ("learn.learner.hook.log_show_after_iter learn.learner.log_policy learn.learner.train_iterations", ""),
     ("collect.collector.collect_print_freq collect.collector.deepcopy_obs collect.collector.transform_obs", ""),
     ("learn.learner.dataloader eval.evaluator.render.mode other.replay_buffer.deepcopy", ""),
+    ("learn.learner.hook.save_ckpt_after_run eval.evaluator.n_episode eval.evaluator.stop_value", ""),
+    # Only `collect_demo_data`, or the script that calls it, reads these.
+    ("collect.save_path collect.collect_count collect.model_path collect.state_dict_path", ""),
+    ("collect.expert_data_path other.eps.collect", ""),
+    ("continuous learn.show_accuracy learn.update_per_collect learn.momentum", "bc"),
+    ("learn.warmup_epoch learn.warmup_lr learn.decay_epoch learn.decay_rate", "bc"),
     ("learn.target_theta", "dqn"),
     ("kappa", "iqn qrdqn"),
     ("learn.iqn", "rainbow"),
@@ -82,59 +100,52 @@ _IDLE = [  # unread in DI-engine too, or only about what it prints and how it ke
 ]
 
 
-def translated(section: Mapping[str, Any], tolerant: bool) -> tuple[dict[str, Any], list[str]]:
-    """The section in our keys, and the idle keys that were taken out of it.
+_MODELS = dict(
+    dqn="dqn",
+    c51="c51dqn",
+    qrdqn="qrdqn",
+    iqn="iqn",
+    rainbow="rainbowdqn",
+    r2d2="drqn",
+    pg="pg",
+    a2c="vac",
+    impala="vac",
+    ppo="vac mavac",
+    qmix="qmix",
+    bc="discrete_bc continuous_bc",
+    discrete_sac="discrete_qac discrete_maqac",
+) | dict.fromkeys(["sac", "cql", *_DELAYED.split()], "continuous_qac continuous_maqac")
 
-    Unless `tolerant`, idle keys stay, to be refused: outside a DI-engine config they are more likely a mistake.
-    """
-    own, kind = copied(section), section["type"]
+
+def translate_policy(section: dict[str, Any], tolerant: bool) -> list[str]:
+    """Put the section in our keys, and return the idle ones that were taken out of it."""
+    kind = section["type"]
     if kind in ("ppo", "impala"):
-        _translate_clipping(own)
-    if own.get("multi_agent") is False and kind != "qmix":
-        del own["multi_agent"]
-    for theirs, ours in _rows(_RENAMED, kind):
-        if (value := _pop(own, theirs)) is not _ABSENT:
-            _put(own, ours, value)
-    for path, values in _rows(_AS_IT_IS_HERE, kind):
-        if (value := _pop(own, path)) is not _ABSENT and value not in values:
-            raise ConfigError(f"policy.{path} is {brief(value)}, but {kind} here supports only {values[0]!r}.")
-    if isinstance(model := own.get("model"), dict) and model.get("lstm_type") in ("normal", "pytorch"):
+        _translate_clipping(section)
+    if (uses := pop(section, "other.replay_buffer.max_use")) is not ABSENT:
+        put(section, "other.replay_buffer.max_use", None if uses == float("inf") else uses)
+    if section.get("multi_agent") is False and kind != "qmix":
+        del section["multi_agent"]
+    for part in ("model", "collect.collector", "eval.evaluator", "learn.learner", "other.replay_buffer"):
+        if (names := pop(section, f"{part}.import_names")) is not ABSENT:
+            import_all(names, f"policy.{part}.import_names")
+    if (name := pop(section, "model.type")) is not ABSENT and name not in _MODELS.get(kind, "").split():
+        raise ConfigError(
+            f"policy.model.type is {brief(name)}, which is neither {kind}'s own network nor in MODEL_REGISTRY."
+        )
+    idle = Keys(_RENAMED, _AS_IT_IS_HERE, _IDLE).apply(section, "policy", kind, tolerant)
+    if isinstance(model := section.get("model"), dict) and model.get("lstm_type") in ("normal", "pytorch"):
         model["lstm_type"] = "lstm"
-    paths = [path for (listed,) in _rows(_IDLE, kind) for path in listed.split()] if tolerant else []
-    return own, [f"policy.{path}" for path in paths if _pop(own, path) is not _ABSENT]
+    return idle
 
 
 def _translate_clipping(section: dict[str, Any]) -> None:
-    how = _pop(section, "learn.grad_clip_type")
+    how = pop(section, "learn.grad_clip_type")
     if how is None:
-        _pop(section, "learn.clip_value")
-        _put(section, "learn.grad_clip_value", None)
+        pop(section, "learn.clip_value")
+        put(section, "learn.grad_clip_value", None)
     elif how == "clip_norm":
         if "grad_clip_value" not in section.setdefault("learn", {}):
             section["learn"]["grad_clip_value"] = 0.5
-    elif how is not _ABSENT:
+    elif how is not ABSENT:
         raise ConfigError(f"policy.learn.grad_clip_type is {brief(how)}, but only 'clip_norm' and None are supported.")
-
-
-def _rows(table: list[Any], kind: str) -> Iterator[Any]:
-    return (row[:-1] for row in table if not row[-1] or kind in row[-1].split())
-
-
-def _pop(section: Any, path: str) -> Any:
-    """A section that this leaves empty goes too, since it may not be one of ours."""
-    key, _, rest = path.partition(".")
-    if not isinstance(section, dict) or key not in section:
-        return _ABSENT
-    value = _pop(section[key], rest) if rest else section.pop(key)
-    if rest and value is not _ABSENT and not section[key]:
-        del section[key]
-    return value
-
-
-def _put(section: dict[str, Any], path: str, value: Any) -> None:
-    *parents, key = path.split(".")
-    for parent in parents:
-        section = section.setdefault(parent, {})
-        if not isinstance(section, dict):
-            return  # the schema says what is wrong with it
-    section[key] = value

@@ -12,8 +12,10 @@ from types import ModuleType
 from typing import Any
 
 import yaml
+from easydict import EasyDict
 
 from ding_lite.config.nesting import copied, merged
+from ding_lite.config.shipped import installed_copy
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | None]
@@ -24,6 +26,9 @@ _CREATE_SECTIONS = {
     "env_manager": ("env", "manager"),
     "policy": ("policy",),
     "replay_buffer": ("policy", "other", "replay_buffer"),
+    "collector": ("policy", "collect", "collector"),
+    "learner": ("policy", "learn", "learner"),
+    "evaluator": ("policy", "eval", "evaluator"),
 }
 
 
@@ -36,6 +41,13 @@ def load_config(source: ConfigSource) -> dict[str, Any]:
     if isinstance(source, Sequence) and len(source) == 2 and isinstance(source[0], Mapping):
         return copied(source[0]) if source[1] is None else _combine(source[0], source[1])
     raise ConfigError(f"A config is a path, a dict or a (main_config, create_config) pair, not {brief(source)}.")
+
+
+def read_config(path: str | os.PathLike[str]) -> tuple[EasyDict, EasyDict | None]:
+    """A config file's `main_config`, and its `create_config` if it has one."""
+    content = _read_file(Path(path).expanduser())
+    main, create = content if isinstance(content, tuple) else (content, None)
+    return EasyDict(main), None if create is None else EasyDict(create)
 
 
 def _combine(main: Mapping[str, Any], create: Any) -> dict[str, Any]:
@@ -53,9 +65,12 @@ def _combine(main: Mapping[str, Any], create: Any) -> dict[str, Any]:
 
 
 def _read_file(path: Path) -> Any:
-    suffix = path.suffix.lower()
+    suffix, installed = path.suffix.lower(), installed_copy(path)
+    if installed and installed.is_file() and not path.exists():
+        path = installed
     if not path.is_file():
-        neighbours = [str(other) for other in path.parent.glob("*.*")]
+        folders = [path.parent, *([installed.parent] if installed else [])]
+        neighbours = [str(path.with_name(other.name)) for folder in folders for other in folder.glob("*.*")]
         raise ConfigError(f"There is no config file {path}.{did_you_mean(str(path), neighbours)}")
     if suffix != ".py" and suffix not in _PARSERS:
         raise ConfigError(f"{path} is not a config file: its name must end in .py, {', '.join(_PARSERS)}.")

@@ -1,7 +1,7 @@
 """The base of every config schema, and the wording of what is wrong with a config."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Self, TypeVar, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
@@ -35,6 +35,11 @@ class Schema(BaseModel):
         if isinstance(field.default, Schema) and isinstance(value, Mapping):
             return {key: getattr(field.default, key) for key in field.default.model_fields_set} | dict(value)
         return value
+
+    @classmethod
+    def within(cls, section: Mapping[str, Any]) -> Self:
+        """These options, out of a section that has other keys too."""
+        return cls(**{key: section[key] for key in cls.model_fields if key in section})
 
 
 S = TypeVar("S", bound=Schema)

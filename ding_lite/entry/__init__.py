@@ -8,13 +8,19 @@ if TYPE_CHECKING:
     from ding_lite.entry.evaluation import eval
     from ding_lite.entry.parallel import parallel_pipeline
     from ding_lite.entry.recording import collect_demo_data
-    from ding_lite.entry.serial import serial_pipeline, serial_pipeline_offline, serial_pipeline_onpolicy
+    from ding_lite.entry.serial import (
+        serial_pipeline,
+        serial_pipeline_bc,
+        serial_pipeline_offline,
+        serial_pipeline_onpolicy,
+    )
 
 __all__ = [
     "collect_demo_data",
     "eval",
     "parallel_pipeline",
     "serial_pipeline",
+    "serial_pipeline_bc",
     "serial_pipeline_offline",
     "serial_pipeline_onpolicy",
 ]
@@ -24,6 +30,7 @@ __getattr__ = lazy_names(
     eval="ding_lite.entry.evaluation",
     parallel_pipeline="ding_lite.entry.parallel",
     serial_pipeline="ding_lite.entry.serial",
+    serial_pipeline_bc="ding_lite.entry.serial",
     serial_pipeline_offline="ding_lite.entry.serial",
     serial_pipeline_onpolicy="ding_lite.entry.serial",
 )

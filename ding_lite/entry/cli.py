@@ -10,15 +10,28 @@ from ding_lite import __version__
 from ding_lite.utils.errors import ConfigError, TrainingError
 
 _CONFIG_FLAGS = ("config", "env", "set", "quiet")
-_TRAINING_FLAGS = (*_CONFIG_FLAGS, "policy", "seed", "exp_name", "env_step", "train_iter", "resume", "load_path")
+_TRAINING_FLAGS = (
+    *_CONFIG_FLAGS,
+    "policy",
+    "seed",
+    "exp_name",
+    "env_step",
+    "train_iter",
+    "resume",
+    "load_path",
+    "profile",
+)
 _FLAGS_OF_MODE = {
     "serial": _TRAINING_FLAGS,
+    "serial_onpolicy": _TRAINING_FLAGS,
+    "serial_offline": _TRAINING_FLAGS,
     "parallel": _TRAINING_FLAGS,
     "eval": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "replay_path"),
     "collect": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "env_step", "output"),
     "check_env": (*_CONFIG_FLAGS, "env_step"),
     "export": ("load_path", "output"),
     "compare": ("runs", "output"),
+    "list": ("query_registry",),
 }
 _EXAMPLES = """examples:
   %(prog)s -c dizoo/trading/config.py
@@ -29,6 +42,7 @@ _EXAMPLES = """examples:
   %(prog)s -m check_env -c my_config.py
   %(prog)s -m export --load-path runs/trading -o policy.onnx
   %(prog)s -m compare runs/a runs/b
+  %(prog)s -m list
 
 exit status: 0 finished, 2 bad config or input, 1 failed while running, 130 interrupted"""
 
@@ -36,6 +50,7 @@ exit status: 0 finished, 2 bad config or input, 1 failed while running, 130 inte
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     args = parser.parse_args(argv)
+    args.mode = args.mode or ("list" if args.query_registry else "serial")
     for name, value in vars(args).items():
         if value not in (None, False, []) and name not in (*_FLAGS_OF_MODE[args.mode], "mode"):
             flag = f"the argument {value[0]}" if name == "runs" else "--" + name.replace("_", "-")
@@ -47,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from ding_lite.entry import modes
 
-        getattr(modes, args.mode)(args)
+        modes.run(args)
     except (ConfigError, EnvError, TrainingError) as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
@@ -68,7 +83,13 @@ def _parser() -> argparse.ArgumentParser:
     add("-c", "--config", metavar="FILE", help="a .py, .yaml, .toml or .json config")
     add("-e", "--env", help="instead of a config: a Gymnasium id or a registered env")
     add("-p", "--policy", help="with -e: the algorithm; a tuned file in configs/ is used if there is one")
-    add("-m", "--mode", choices=list(_FLAGS_OF_MODE), default="serial", help="what to do (default: serial)")
+    add(
+        "-m",
+        "--mode",
+        choices=list(_FLAGS_OF_MODE),
+        metavar="MODE",
+        help=f"one of {', '.join(_FLAGS_OF_MODE)}; by default serial",
+    )
     add("-s", "--seed", type=int, action="append", help="repeat it to train several seeds and compare them")
     add("--exp-name", metavar="DIR", help="the run folder")
     add("--env-step", type=_count, metavar="N", help="stop after this many env steps; 1e6 is accepted")
@@ -82,6 +103,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--replay-path", metavar="DIR", help="eval: record a video of each episode")
     add("-o", "--output", metavar="FILE", help="collect, export, compare: the file to write")
+    add("--profile", metavar="DIR", help="write cProfile's statistics of the training there")
+    add("-q", "--query-registry", choices=["policy", "env", "config"], help="list: only these")
     add("--quiet", action="store_true", help="print only warnings and errors")
     add("-v", "--version", action="version", version=f"ding_lite {__version__}")
     add("runs", nargs="*", help="compare: run folders, or folders of seeds")

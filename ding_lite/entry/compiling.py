@@ -1,6 +1,6 @@
 """From the user's loose config to a checked one, once, before anything starts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any, Literal
@@ -8,16 +8,16 @@ from typing import Any, Literal
 from easydict import EasyDict
 from pydantic import Field, field_validator
 
-from ding_lite.compat.defaults import di_engine_defaults
-from ding_lite.compat.policy_keys import translated
+from ding_lite.compat.imports import import_all
+from ding_lite.compat.translating import translated
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Schema, validate
-from ding_lite.entry.env_setup import EnvSetting, EnvSetup, import_all
+from ding_lite.entry.env_setup import EnvSetting, EnvSetup
 from ding_lite.parallel.settings import ParallelConfig
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
-from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
 
 
 class RunConfig(Schema):
@@ -53,10 +53,22 @@ class Experiment:
     env: EnvSetup
     policy: Any
     given: dict[str, Any]
+    make_model: Callable[[], Any] | None = None
 
     @property
     def is_offline(self) -> bool:
         return bool(self.policy.offline)
+
+    def model_or(self, given: Any) -> Any:
+        """The user's own network: the one given, or else a new one of the class that `policy.model.type` names."""
+        if given is not None or self.make_model is None:
+            return given
+        with shared_generators_preserved():
+            seed_shared_generators(derive_seed(self.run.seed, Stream.GLOBAL))
+            try:
+                return self.make_model()
+            except TypeError as error:
+                raise ConfigError(f"policy.model's keys do not fit the class that its type names: {error}.") from error
 
     def resolved(self) -> dict[str, Any]:
         sections = {"env": self.env.section(), "policy": self.policy.model_dump()}
@@ -68,41 +80,55 @@ class Experiment:
         return Experiment(run, self.env.shipped(env_workers), self.policy, {})
 
 
-def compile_config(cfg: ConfigSource) -> EasyDict:
-    """Check a config without running it, and return it with every default filled in."""
-    return EasyDict(compile_experiment(cfg).resolved())
+def compile_config(
+    cfg: ConfigSource,
+    env_manager: Any = None,
+    *,
+    seed: int | None = None,
+    create_cfg: Mapping[str, Any] | None = None,
+    env: Any = None,
+    auto: bool = True,
+    save_cfg: bool = False,
+    save_path: str = "",
+    renew_dir: bool = False,
+) -> EasyDict:
+    """Check a config without running it, and return it with every default filled in.
+
+    `env_manager` and `env` are classes. The last four arguments are DI-engine's, and idle: nothing is written.
+    """
+    classes = ({"type": env} if env else {}) | ({"manager": {"type": env_manager.kind}} if env_manager else {})
+    config = load_config(cfg if create_cfg is None else (load_config(cfg), create_cfg))
+    experiment = compile_experiment(merged(config, {"env": classes} if classes else {}), seed=seed)
+    resolved = experiment.resolved()
+    if experiment.make_model:
+        resolved["policy"]["model"] = experiment.given["policy"]["model"]
+    return EasyDict(resolved)
 
 
 def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = None, **overrides: Any) -> Experiment:
     """`overrides` are top-level keys, which win over the config's unless they are None."""
     given = merged(load_config(source), {key: value for key, value in overrides.items() if value is not None})
     run = validate(RunConfig, {"env": {}, "policy": {}} | given, "", "a config's top level")
-    policy_type = run.policy.get("type")
-    if not isinstance(policy_type, str):
-        found = "is missing" if policy_type is None else f"is {brief(policy_type)}"
-        raise ConfigError(f"policy.type {found}; it must be one of: {', '.join(POLICY_REGISTRY.query())}.")
-    import_all(run.policy.get("import_names"), "policy.import_names")
-    if policy_type not in POLICY_REGISTRY:
-        hint = did_you_mean(policy_type, POLICY_REGISTRY.query())
-        raise ConfigError(
-            f"policy.type is {policy_type!r}, but it must be one of: {', '.join(POLICY_REGISTRY.query())}.{hint}"
-        )
-    theirs = run.defaults == "di-engine"
-    section, idle = translated(run.policy, tolerant=theirs)
-    if idle:
-        notify(f"These keys of DI-engine's change nothing that is learnt, there or here: {', '.join(idle)}.")
-    defaults = di_engine_defaults(policy_type, bool(section.get("multi_agent"))) if theirs else {}
-    full = merged(defaults, dict(run) | {"policy": section})
-    if own := POLICY_REGISTRY.get(policy_type).Setup:
-        policy = policy_config(full["policy"])
-        experiment = Experiment(run, own.from_section(full["env"], env_setting, policy), policy, given)
+    kind = policy_class(run.policy)
+    env, section, make_model = translated(run.env, run.policy, theirs=run.defaults == "di-engine")
+    if kind.Setup:
+        policy = policy_config(section)
+        setup = kind.Setup.from_section(env, env_setting, policy)
     else:
-        experiment = Experiment(
-            run, EnvSetup.from_section(full["env"], env_setting), policy_config(full["policy"]), given
-        )
+        setup, policy = EnvSetup.from_section(env, env_setting), policy_config(section)
+    experiment = Experiment(run, setup, policy, given, make_model)
     if experiment.is_offline and run.max_env_step:
-        raise ConfigError(f"{policy_type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
+        raise ConfigError(f"{policy.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
     return experiment
+
+
+def policy_class(section: Mapping[str, Any]) -> Any:
+    import_all(section.get("import_names"), "policy.import_names")
+    name, known = section.get("type"), POLICY_REGISTRY.query()
+    if name not in known:
+        found = "is missing;" if name is None else f"is {brief(name)}, but"
+        raise ConfigError(f"policy.type {found} it must be one of: {', '.join(known)}.{did_you_mean(str(name), known)}")
+    return POLICY_REGISTRY.get(name)
 
 
 def policy_config(section: Mapping[str, Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from easydict import EasyDict
 from pydantic import ConfigDict, create_model
 
+from ding_lite.compat.translating import translated
 from ding_lite.config.nesting import copied, first_unplain_key, merged
 from ding_lite.config.schema import Count, Schema, validate
 from ding_lite.envs.adapter import follows_gymnasium
@@ -49,14 +50,6 @@ class EnvConfig(Schema):
     manager: ManagerConfig = ManagerConfig()
 
 
-def import_all(names: Any, key: str) -> None:
-    for name in names if isinstance(names, list | tuple) else ():
-        try:
-            import_module(name)
-        except ImportError as error:
-            raise ConfigError(f"{key} has {name!r}, which cannot be imported: {error}.") from None
-
-
 @dataclass(frozen=True)
 class EnvSetup:
     cfg: EnvConfig
@@ -67,7 +60,6 @@ class EnvSetup:
     @classmethod
     def from_section(cls, section: Any, setting: EnvSetting | None = None) -> "EnvSetup":
         loose = validate(EnvConfig, section, "env", "the config")
-        import_all(loose.import_names, "env.import_names")
         derived = {"n_evaluator_episode": max(loose.n_evaluator_episode, loose.evaluator_env_num)}
         if setting is not None:
             if not (isinstance(setting, Sequence) and len(setting) == 3 and all(setting)):
@@ -86,6 +78,8 @@ class EnvSetup:
         if not setup.cfg.manager.auto_reset:
             raise ConfigError("env.manager.auto_reset=False is for direct use of a manager; a pipeline needs True.")
         setup._check_own_keys()
+        if setting is None and inspect.ismethod(check := getattr(env_class, "check_config", None)):
+            check(EasyDict(setup.section()))
         return setup
 
     @property
@@ -102,32 +96,44 @@ class EnvSetup:
         fingerprint = getattr(self.cls, "data_fingerprint", None)
         return {
             "unplain_key": first_unplain_key(own),
+            "built_in": isinstance(self.cfg.type, str) and ENV_REGISTRY.is_built_in(self.cfg.type),
             "data": fingerprint and str(fingerprint(EasyDict(self.section()))),
         }
 
     def shipped(self, workers: int) -> "EnvSetup":
         """For another process: with finished factories, it needs neither this one's registries nor its files."""
-        own = {key: getattr(self.cfg, key) for key in EnvConfig.model_fields if key != "type"}
+        own = {key: getattr(self.cfg, key) for key in EnvConfig.model_fields}
+        own["type"] = own["type"] if isinstance(own["type"], str) else None
         own["manager"] = self.cfg.manager.model_copy(update={"num_workers": self.cfg.manager.num_workers or workers})
         return EnvSetup(
             EnvConfig(**own), None, None, {role: self.factories(role) for role in ("collector", "evaluator")}
         )
 
     def factories(self, role: str, **arguments: Any) -> list[EnvFactory]:
-        """For the role "collector" or "evaluator". `arguments` are for a Gymnasium env's constructor."""
+        """For the role "collector" or "evaluator". `arguments` are for a Gymnasium env's constructor.
+
+        An env that `records_itself` gets `replay_path` instead.
+        """
         if self.made:
             return self.made[role]
+        replay_path = arguments.pop("replay_path", None)
         count, arguments = getattr(self.cfg, f"{role}_env_num"), self._arguments() | arguments
         if self.cls is None:
             return [GymFactory(self.name, arguments, gym_spec(self.name))] * count
-        if self.setting:
-            configs = self.setting[1] if role == "collector" else self.setting[2]
-        elif self._takes_arguments:
+        if self._takes_arguments:
             return [ClassFactory(self.cls, arguments, as_arguments=True)] * count
-        else:
-            default = getattr(BaseEnv, f"create_{role}_env_cfg")
-            configs = getattr(self.cls, f"create_{role}_env_cfg", default)(EasyDict(self.section()))
-        return [ClassFactory(self.cls, copied(own)) for own in configs]
+        return [ClassFactory(self.cls, copied(own), replay_path=replay_path) for own in self.configs(role)]
+
+    def configs(self, role: str) -> Sequence[Mapping[str, Any]]:
+        """One for each `BaseEnv`."""
+        if self.setting:
+            return self.setting[1] if role == "collector" else self.setting[2]
+        default = getattr(BaseEnv, f"create_{role}_env_cfg")
+        return list(getattr(self.cls, f"create_{role}_env_cfg", default)(EasyDict(self.section())))
+
+    @property
+    def records_itself(self) -> bool:
+        return hasattr(self.cls, "enable_save_replay")
 
     def collector_manager(self, share: slice = slice(None)) -> EnvManager:
         own = self.cfg.manager
@@ -178,6 +184,17 @@ class EnvSetup:
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             return None
         return [parameter.name for parameter in parameters] + list(() if self.cls else _MAKE_ARGUMENTS)
+
+
+def get_vec_env_setting(cfg: Mapping[str, Any], collect: bool = True, eval_: bool = True) -> tuple[Any, Any, Any]:
+    """From a config's `env` section: the class, and a config for each training env and each evaluation env."""
+    section = translated(cfg, None, theirs=True).env
+    setup = EnvSetup.from_section(section)
+    if setup._takes_arguments:
+        raise ConfigError(f"get_vec_env_setting is for a BaseEnv, which {setup.name} is not. Make it in a function.")
+    wanted = {"collector": collect, "evaluator": eval_}
+    each = [[EasyDict(copied(own)) for own in setup.configs(role)] if wanted[role] else None for role in wanted]
+    return setup.cls, each[0], each[1]
 
 
 def _class_of(cfg: EnvConfig) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 
 from torch import nn
 
-from ding_lite.config.reading import ConfigSource
+from ding_lite.compat.calls import LOAD_PATHS, fallback, with_input_cfg
+from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.entry.compiling import Experiment, compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
 from ding_lite.entry.loading import check_env_fits, policy_from, torch_threads
@@ -24,6 +25,7 @@ from ding_lite.utils.seeding import Stream, derive_seed, shared_generators_prese
 from ding_lite.worker.evaluator import Evaluation, Evaluator, evaluation_seeds
 
 
+@with_input_cfg
 def eval(
     cfg: ConfigSource | None = None,
     seed: int | None = None,
@@ -39,6 +41,9 @@ def eval(
     Without `seed` the episodes are those of training's evaluations, so the result is the score that was logged.
     `replay_path` is a folder for one video of each episode.
     """
+    cfg = None if cfg is None else load_config(cfg)
+    load_path = load_path or (fallback(cfg, *LOAD_PATHS) if state_dict is None else None)
+    replay_path = replay_path or fallback(cfg, "env.replay_path")
     with ExitStack() as stack:
         experiment, checkpoint, path, policy, console = opened(cfg, env_setting, model, state_dict, load_path, stack)
         if policy.Task:
@@ -49,6 +54,8 @@ def eval(
         episodes, root = experiment.env.cfg.n_evaluator_episode, checkpoint["config"]["seed"] if seed is None else seed
         logged = seed is None and episodes == len(checkpoint["eval_seeds"])
         arguments = {"render_mode": "rgb_array"} if replay_path and experiment.env.accepts("render_mode") else {}
+        if replay_path and experiment.env.records_itself:
+            arguments, replay_path = {"replay_path": os.fspath(replay_path)}, None
         manager = stack.enter_context(experiment.env.evaluator_manager(None, None, **arguments))
         manager.seed(derive_seed(root, Stream.EVALUATOR))
         manager.launch()
@@ -91,7 +98,7 @@ def opened(
     stack.enter_context(shared_generators_preserved())
     if ignored := network_differences(experiment.policy, checkpoint):
         notify("\n".join(["The policy is the checkpoint's, so these options are not used:", *ignored]))
-    policy = policy_from(checkpoint, path, model, experiment.policy.cuda)
+    policy = policy_from(checkpoint, path, experiment.model_or(model), experiment.policy.cuda)
     stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
     return experiment, checkpoint, path, policy, console
 
@@ -100,7 +107,10 @@ def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting
     """The checkpoint's own config, without the keys that would have it import modules."""
     config = dict(checkpoint["config"])
     env, policy = ({**config[name], "import_names": []} for name in ("env", "policy"))
-    known = env["type"] in ENV_REGISTRY if env["type"] else ":" not in (env["env_id"] or "")
+    if env["type"]:  # a built-in env must not stand in for the user's own of the same name
+        known = env["type"] in ENV_REGISTRY and ENV_REGISTRY.is_built_in(env["type"]) == checkpoint["env"]["built_in"]
+    else:
+        known = ":" not in (env["env_id"] or "")
     if env_setting is None and (
         key := checkpoint["env"]["unplain_key"] or (None if known else "type" if env["type"] else "env_id")
     ):

@@ -1,4 +1,4 @@
-"""Policies from checkpoints."""
+"""Policies, new or from checkpoints."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -10,15 +10,19 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from ding_lite.entry.compiling import policy_config
+from ding_lite.compat.models import class_for
+from ding_lite.compat.translating import translated
+from ding_lite.entry.compiling import policy_class, policy_config
 from ding_lite.envs.adapter import EnvSpec
+from ding_lite.envs.manager import EnvManager
 from ding_lite.envs.starting import usable_cores
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.policy.base import Policy
 from ding_lite.policy.trained import TrainedPolicy, trained
-from ding_lite.utils.errors import CheckpointError
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.registry import POLICY_REGISTRY
-from ding_lite.utils.seeding import shared_generators_preserved
+from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
 
 _MOST_THREADS = 4
 
@@ -32,6 +36,25 @@ def load_policy(path: str | os.PathLike[str], model: nn.Module | None = None) ->
     return trained(policy_from(read_checkpoint(file), file, model), run_dir_of(file))
 
 
+def create_policy(cfg: Mapping[str, Any], manager: EnvManager, seed: int = 0, model: nn.Module | None = None) -> Policy:
+    """A new policy for a loop of your own, from a config's `policy` section, for the envs of a launched manager."""
+    if policy_class(cfg).Task:
+        raise ConfigError(f"{cfg['type']} learns from text, not from envs, so call serial_pipeline.")
+    _, section, make_model = translated({}, cfg, theirs=False)
+    own = policy_config(section)
+    if own.learn.lr_scheduler and not own.learn.lr_scheduler.epoch_num:
+        raise ConfigError("In a loop of your own the run's end is unknown, so learn.lr_scheduler needs epoch_num.")
+    with shared_generators_preserved():
+        seed_shared_generators(seed)
+        return new_policy(own, manager.spec, seed, make_model() if make_model and model is None else model)
+
+
+def new_policy(
+    cfg: Any, spec: Any, seed: int, model: nn.Module | None, env_type: Any = None, clock: Clock | None = None
+) -> Policy:
+    return class_for(POLICY_REGISTRY.get(cfg.type), cfg, spec, model, env_type)(cfg, spec, seed, model, clock)
+
+
 def run_dir_of(checkpoint: Path) -> Path | None:
     return checkpoint.resolve().parent.parent if checkpoint.parent.name == "ckpt" else None
 
@@ -40,8 +63,8 @@ def policy_from(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | No
     check_model(checkpoint, path, model)
     cfg = policy_config({**checkpoint["config"]["policy"], "cuda": cuda})
     with shared_generators_preserved():
-        kind = POLICY_REGISTRY.get(cfg.type)
-        policy = kind(cfg, kind.Spec.from_plain(checkpoint["spec"]), 0, model)
+        spec = POLICY_REGISTRY.get(cfg.type).Spec.from_plain(checkpoint["spec"])
+        policy = new_policy(cfg, spec, 0, model, checkpoint["config"]["env"].get("type"))
     restore_policy(policy, checkpoint, path)
     vars(policy.clock).update(checkpoint["clock"])
     return policy

@@ -1,21 +1,35 @@
 """What each mode of the command line does. Each imports only what it needs."""
 
+import cProfile
 import re
 import shlex
 import sys
+import textwrap
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ding_lite
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.reading import load_config
+from ding_lite.config.shipped import installed_copy, shipped_configs
 from ding_lite.experiment.console import Console
+from ding_lite.experiment.run_folder import new_folder, newest_folder
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.registry import ENV_REGISTRY
+from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 
-_TUNED = Path(ding_lite.__file__).parent.parent / "configs"
+
+def run(args: Namespace) -> None:
+    """DI-engine's modes `serial_onpolicy` and `serial_offline` are `serial`, which reads that from the policy."""
+    name = "serial" if args.mode.startswith("serial") else "list_all" if args.mode == "list" else args.mode
+    if not args.profile:
+        return globals()[name](args)
+    folder, profile = new_folder(args.profile), cProfile.Profile()
+    try:
+        profile.runcall(globals()[name], args)
+    finally:
+        profile.dump_stats(folder / "profile.pstats")
+        print(f"Profile: python -m pstats {shlex.quote(str(folder / 'profile.pstats'))}")
 
 
 def serial(args: Namespace) -> None:
@@ -32,7 +46,6 @@ def parallel(args: Namespace) -> None:
 
 def _train(args: Namespace, kind: Any) -> None:
     from ding_lite.entry.compiling import compile_experiment
-    from ding_lite.experiment.run_folder import new_folder, newest_folder
 
     config = _config(args)
     if args.load_path and args.resume and len(set(args.seed or ())) < 2:
@@ -56,8 +69,10 @@ def _train(args: Namespace, kind: Any) -> None:
 
 
 def eval(args: Namespace) -> None:
+    from ding_lite.compat.calls import LOAD_PATHS, fallback
     from ding_lite.entry import evaluation
 
+    args.load_path = args.load_path or (args.config and fallback(_config(args), *LOAD_PATHS))
     path = _checkpoint(args)
     config = _config_or_the_checkpoints(args, path)
     for seed in args.seed or [None]:
@@ -77,12 +92,16 @@ def collect(args: Namespace) -> None:
 
 
 def check_env(args: Namespace) -> None:
+    from ding_lite.compat.translating import translated
     from ding_lite.entry.env_setup import EnvSetup
     from ding_lite.envs import checker
 
-    setup, steps = EnvSetup.from_section(_config(args).get("env", {})), args.env_step or 1000
-    console = Console("warning" if args.quiet else "info")
+    config, steps = _config(args), args.env_step or 1000
+    console, section = Console("warning" if args.quiet else "info"), config.get("env", {})
     with console.saying_each_notice_once():
+        if isinstance(section, dict):
+            section = translated(section, None, config.get("defaults") == "di-engine").env
+        setup = EnvSetup.from_section(section)
         checker.check_env(setup.factories("collector")[0], steps)
     console.say(f"{setup.name} kept the env contract through {steps:,} random steps.")
 
@@ -104,6 +123,17 @@ def compare(args: Namespace) -> None:
     if not args.runs:
         raise ConfigError("The mode compare needs run folders, as in: -m compare runs/a runs/b")
     _compare([Path(run) for run in args.runs], _writable(Path(args.output or "compare.html"), ".html"), quiet=False)
+
+
+def list_all(args: Namespace) -> None:
+    lists = {
+        "policy": ("Policies (-p, policy.type)", POLICY_REGISTRY.query()),
+        "env": ("Envs (-e, env.type), beside any Gymnasium id", ENV_REGISTRY.query()),
+        "config": ("Configs (-c)", shipped_configs()),
+    }
+    for title, names in [lists[args.query_registry]] if args.query_registry else lists.values():
+        lines = textwrap.wrap("  ".join(names), 100, break_on_hyphens=False)
+        print(f"{title}:", *lines, sep="\n  ")
 
 
 def _compare(folders: list[Path], output: Path, quiet: bool) -> None:
@@ -157,11 +187,12 @@ def _config_or_the_checkpoints(args: Namespace, path: Path) -> dict[str, Any]:
 def _ready_made(env: str, policy: str | None, announce: bool) -> dict[str, Any]:
     """The tuned config for exactly this env and policy, or else the defaults."""
     name = re.sub(r"\W", "", f"{re.sub(r'-v[0-9]+$', '', env.rpartition('/')[2])}_{policy}").lower()
-    tuned = _TUNED / f"{name}.py"
-    if tuned.is_file() and (config := load_config(tuned))["env"].get("env_id") == env:
-        if announce:
-            print(f"Using the tuned config {tuned.parent.name}/{tuned.name}.")
-        return config
+    if (tuned := f"configs/{name}.py") in shipped_configs():
+        config = load_config(str(installed_copy(Path(tuned))))
+        if env in ENV_REGISTRY or config["env"].get("env_id") == env:
+            if announce:
+                print(f"Using the tuned config {tuned}.")
+            return config
     return dict(
         exp_name=f"runs/{name}", env={"type" if env in ENV_REGISTRY else "env_id": env}, policy=dict(type=policy)
     )

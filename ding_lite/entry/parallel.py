@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ding_lite.compat.calls import with_input_cfg
 from ding_lite.config.reading import ConfigSource
 from ding_lite.entry.compiling import Experiment, compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
@@ -40,6 +41,7 @@ from ding_lite.worker.loop import LONGEST_COLLECTION
 _FRAME_SLACK_BYTES = 1 << 26  # an oversized frame within this is counted and named; beyond it, its sender is cut off
 
 
+@with_input_cfg
 def parallel_pipeline(
     cfg: ConfigSource,
     seed: int | None = None,
@@ -77,7 +79,9 @@ class ParallelTraining(Training):
         widest = rollout_layout(policy, 1).widest_row * (plan.rows + task.env_num)
         crew = self._crew = Crew(cfg, launcher, policy.layout_in_words, widest + _FRAME_SLACK_BYTES, stack)
         shipped = self._experiment.shipped(plan.env_workers)
-        kit = _Kit(shipped, type(policy), self._model_for_others(), self._dynamic_seed, policy.clock)
+        kit = _Kit(
+            shipped, POLICY_REGISTRY.get(policy.cfg.type), self._model_for_others(), self._dynamic_seed, policy.clock
+        )
 
         def enlist(name: str, request: Request, program: Callable[..., None], receive: Any) -> Member:
             own = kit.on_gpu(bool(request.gpus))

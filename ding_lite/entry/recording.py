@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from ding_lite.compat.calls import fallback, with_input_cfg
 from ding_lite.config.reading import ConfigSource
 from ding_lite.data.dataset import as_columns
 from ding_lite.data.dataset_files import write_dataset
@@ -19,15 +20,17 @@ from ding_lite.entry.loading import check_env_fits
 from ding_lite.envs.layout import Arrays
 from ding_lite.experiment.files import replacing
 from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.collector import Collector
 
 
+@with_input_cfg
 def collect_demo_data(
     cfg: ConfigSource | None,
     seed: int,
     collect_count: int,
-    expert_data_path: str | os.PathLike[str],
+    expert_data_path: str | os.PathLike[str] | None = None,
     env_setting: EnvSetting | None = None,
     model: nn.Module | None = None,
     state_dict: Mapping[str, Any] | None = None,
@@ -39,9 +42,13 @@ def collect_demo_data(
 
     The checkpoint and `cfg` are given as to `eval`. `epsilon` is the chance of a uniformly random action instead.
     """
-    output = Path(expert_data_path).expanduser()
-    if output.suffix != ".npz" or output.exists():
+    if not (path_given := expert_data_path or fallback(cfg, "policy.collect.save_path")):
+        raise ConfigError("collect_demo_data needs expert_data_path, the .npz file to write.")
+    output = Path(path_given).expanduser()
+    if output.suffix not in (".npz", ".pkl") or output.exists():
         raise ConfigError(f"The dataset's path is {output}, but it must be a .npz file that does not exist yet.")
+    if output.suffix == ".pkl":  # as DI-engine's scripts name it
+        notify(f"{output} will hold .npz arrays, not a pickle. ding_lite and numpy.load read it under that name.")
     if not (collect_count >= 1 and float(collect_count).is_integer() and 0 <= epsilon <= 1):
         raise ConfigError(
             f"collect_count is {brief(collect_count)} and epsilon is {brief(epsilon)}, but they must be a whole "
@@ -71,7 +78,7 @@ def collect_demo_data(
         action = {key: array.astype(policy.spec.action.fields[key].dtype) for key, array in action.items()}
         with replacing(output) as file:
             write_dataset(file, as_columns(replace(rollout, action=action), policy.spec))
-    score = collector.metrics().get("collect/return_mean")
+    score = collector.means.take().get("collect/return_mean")
     episodes = (
         "no whole episode" if score is None else f"{collector.episodes:,} episodes with a mean return of {score:.6g}"
     )

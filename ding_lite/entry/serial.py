@@ -1,10 +1,15 @@
 """The serial pipelines, as users call them."""
 
+import json
+import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from torch import nn
 
-from ding_lite.config.reading import ConfigSource
+from ding_lite.compat.calls import PolicyAndStop, with_input_cfg
+from ding_lite.config.nesting import merged
+from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.entry.compiling import compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
 from ding_lite.entry.training import Training, from_python
@@ -13,6 +18,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.worker.callbacks import Callback
 
 
+@with_input_cfg
 def serial_pipeline(
     cfg: ConfigSource,
     seed: int | None = None,
@@ -40,6 +46,7 @@ def serial_pipeline(
 serial_pipeline_onpolicy = serial_pipeline
 
 
+@with_input_cfg
 def serial_pipeline_offline(
     cfg: ConfigSource,
     seed: int | None = None,
@@ -49,7 +56,7 @@ def serial_pipeline_offline(
     callbacks: Iterable[Callback] = (),
     *,
     resume: bool = False,
-) -> TrainedPolicy:
+) -> PolicyAndStop:
     """`serial_pipeline` for the algorithms that learn from `policy.collect.data_path`. The env only evaluates."""
     experiment = compile_experiment(cfg, env_setting, seed=seed, max_train_iter=max_train_iter)
     if not experiment.is_offline:
@@ -57,4 +64,18 @@ def serial_pipeline_offline(
             f"{experiment.policy.type} learns from an env, so call serial_pipeline. "
             "From recorded data, these learn: bc, cql, iql, td3_bc."
         )
-    return from_python("serial_pipeline_offline", Training, experiment, model, True, callbacks, resume)
+    policy = from_python("serial_pipeline_offline", Training, experiment, model, True, callbacks, resume)
+    return PolicyAndStop(policy, json.loads(Path(str(policy.run_dir), "result.json").read_text())["stop"])
+
+
+@with_input_cfg
+def serial_pipeline_bc(
+    cfg: ConfigSource,
+    seed: int,
+    data_path: str | os.PathLike[str],
+    model: nn.Module | None = None,
+    max_iter: int | None = None,
+) -> PolicyAndStop:
+    """`serial_pipeline_offline`, with DI-engine's arguments."""
+    config = merged(load_config(cfg), dict(policy=dict(collect=dict(data_path=data_path))))
+    return serial_pipeline_offline(config, seed, model=model, max_train_iter=max_iter)

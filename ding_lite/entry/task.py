@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ding_lite.entry.compiling import Experiment
-from ding_lite.entry.loading import torch_threads
+from ding_lite.entry.loading import new_policy, torch_threads
 from ding_lite.envs.errors import EnvError
 from ding_lite.envs.manager import EnvManager
 from ding_lite.policy.base import Policy
@@ -15,9 +15,9 @@ from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
 from ding_lite.worker.collector import Collector
-from ding_lite.worker.dataset_feed import DatasetFeed
 from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
-from ding_lite.worker.feeds import Feed, ReplayFeed, RolloutFeed
+from ding_lite.worker.feeds import Feed
+from ding_lite.worker.learner import feed_for
 
 
 class Share(NamedTuple):
@@ -53,7 +53,7 @@ class EnvTask:
         cfg, seed = self._experiment.policy, derive_seed(self._seed, Stream.POLICY, *stream)
         seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL, *stream))
         with torch_threads(1):
-            return POLICY_REGISTRY.get(cfg.type)(cfg, self._managers[0].spec, seed, self._model, clock)
+            return new_policy(cfg, self._managers[0].spec, seed, self._model, self._setup.cfg.type, clock)
 
     def collector(self, policy: Policy) -> Any:
         return Collector(self._managers[0], policy, self._setup.cfg.manager.info_keys or ())
@@ -62,10 +62,7 @@ class EnvTask:
         return Evaluator(self._managers[-1], policy, self.eval_seeds, policy.cfg.eval.evaluator.max_episode_steps)
 
     def feed(self, policy: Policy) -> Feed:
-        seed = derive_seed(self._seed, Stream.BUFFER)
-        if policy.cfg.offline:
-            return DatasetFeed(policy, seed)
-        return ReplayFeed(policy, seed, self._managers[-1]) if policy.off_policy else RolloutFeed(policy)
+        return feed_for(policy, derive_seed(self._seed, Stream.BUFFER), self._managers[-1])
 
     def __str__(self) -> str:
         return f"{'recorded data, evaluated on ' * self._experiment.is_offline}{self._managers[0]}"

@@ -56,7 +56,7 @@ class Training:
         resume: bool,
         how_to_resume: Callable[[Path], str],
     ) -> None:
-        self._experiment, self._model, self._dynamic_seed = experiment, model, dynamic_seed
+        self._experiment, self._model, self._dynamic_seed = experiment, experiment.model_or(model), dynamic_seed
         self._hooks, self._how_to_resume = hooks_of(callbacks), how_to_resume
         self._resume = resume or experiment.policy.learn.resume_training
         self._console, self._started = Console(experiment.run.log_level), perf_counter()
@@ -165,7 +165,11 @@ class Training:
             if custom and custom.is_encoder
             else ("hidden", "layer_num", "dueling", "share_", "activation")
         )
-        if custom and (idle := [key for key in given if any(part in key for part in shaping)]):
+        if (
+            policy.has_custom_model
+            and not self._experiment.make_model
+            and (idle := [key for key in given if any(part in key for part in shaping)])
+        ):
             notify(f"model= takes the place of the layers that these policy.model keys describe: {', '.join(idle)}.")
 
     def _assemble(self, task: EnvTask, policy: Policy) -> tuple[Loop, Journal]:

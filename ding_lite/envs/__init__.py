@@ -7,6 +7,9 @@ from ding_lite.envs.errors import EnvError
 from ding_lite.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from ding_lite.compat.ding_env import DingEnvWrapper
+    from ding_lite.compat.wrappers import FrameStackWrapper, ObsNormWrapper, ObsPlusPrevActRewWrapper, RewardNormWrapper
+    from ding_lite.entry.env_setup import get_vec_env_setting
     from ding_lite.envs.checker import check_env
     from ding_lite.envs.managers import (
         AsyncSubprocessEnvManager,
@@ -14,22 +17,37 @@ if TYPE_CHECKING:
         SubprocessEnvManager,
         create_env_manager,
     )
+    from ding_lite.envs.managers import SubprocessEnvManager as SyncSubprocessEnvManager
 
 __all__ = [
     "AsyncSubprocessEnvManager",
     "BaseEnv",
     "BaseEnvManager",
     "BaseEnvTimestep",
+    "DingEnvWrapper",
     "EnvError",
+    "FrameStackWrapper",
+    "ObsNormWrapper",
+    "ObsPlusPrevActRewWrapper",
+    "RewardNormWrapper",
     "SubprocessEnvManager",
+    "SyncSubprocessEnvManager",
     "check_env",
     "create_env_manager",
+    "get_vec_env_setting",
 ]
 __getattr__ = lazy_names(
     __name__,
     AsyncSubprocessEnvManager="ding_lite.envs.managers",
     BaseEnvManager="ding_lite.envs.managers",
+    DingEnvWrapper="ding_lite.compat.ding_env",
+    FrameStackWrapper="ding_lite.compat.wrappers",
+    ObsNormWrapper="ding_lite.compat.wrappers",
+    ObsPlusPrevActRewWrapper="ding_lite.compat.wrappers",
+    RewardNormWrapper="ding_lite.compat.wrappers",
     SubprocessEnvManager="ding_lite.envs.managers",
+    SyncSubprocessEnvManager="ding_lite.envs.managers:SubprocessEnvManager",
     check_env="ding_lite.envs.checker",
     create_env_manager="ding_lite.envs.managers",
+    get_vec_env_setting="ding_lite.entry.env_setup",
 )

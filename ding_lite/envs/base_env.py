@@ -26,10 +26,10 @@ class BaseEnv(ABC):
     """A `ding_lite.config.Schema` of the env's own keys. With one, any other key under `env` is an error."""
     _rescales_actions = False
 
-    def __new__(cls, cfg: Any = None, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Noted here because subclasses rarely call our __init__, and managers see only the finished env.
         env = super().__new__(cls)
-        if isinstance(cfg, Mapping) and cfg.get("act_scale"):
+        if any(isinstance(cfg, Mapping) and cfg.get("act_scale") for cfg in (*args, *kwargs.values())):
             env._rescales_actions = True
         return env
 
@@ -50,6 +50,10 @@ class BaseEnv(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what the env holds."""
+
+    @classmethod  # noqa: B027
+    def check_config(cls, cfg: Any) -> None:
+        """Raise a `ConfigError` for an `env` section that cannot work. It is called before any env is made."""
 
     @classmethod
     def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:

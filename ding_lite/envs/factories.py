@@ -1,5 +1,6 @@
 """Env factories that can be sent to a worker."""
 
+import inspect
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from easydict import EasyDict
 
 from ding_lite.config.nesting import copied
 from ding_lite.utils.errors import ConfigError, did_you_mean
+from ding_lite.utils.lazy import how_to_install
 
 _EXTRA_OF = {"box2d": "box2d", "mujoco": "mujoco"}
 
@@ -21,9 +23,16 @@ class ClassFactory:
     cls: Any
     cfg: Mapping[str, Any]
     as_arguments: bool = False
+    replay_path: str | None = None  # for an env that records itself
 
     def __call__(self) -> Any:
-        return self.cls(**copied(self.cfg)) if self.as_arguments else self.cls(EasyDict(copied(self.cfg)))
+        if self.as_arguments:
+            return self.cls(**copied(self.cfg))
+        cfg = EasyDict(copied(self.cfg))
+        env = self.cls(cfg=cfg) if "cfg" in inspect.signature(self.cls.__init__).parameters else self.cls(cfg)
+        if self.replay_path:
+            env.enable_save_replay(self.replay_path)
+        return env
 
 
 @dataclass(frozen=True)
@@ -65,5 +74,5 @@ def _import(module: str, env_id: str, extra: str) -> None:
     try:
         import_module(module)
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-        advice = f'In the ding_lite folder, run: pip install ".[{extra}]"' if extra else f"{error}."
+        advice = how_to_install(extra) if extra else f"{error}."
         raise ConfigError(f"env.env_id is {env_id!r}, which needs a package that is missing. {advice}") from None

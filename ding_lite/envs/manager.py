@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from easydict import EasyDict
 
 from ding_lite.config.schema import validate
 from ding_lite.envs.adapter import EnvSpec
@@ -51,6 +52,10 @@ class EnvManager:
         self._reason = ""
         self.restarts = 0
 
+    @classmethod
+    def default_config(cls) -> EasyDict:
+        return EasyDict(dict(ManagerConfig()) | {"type": cls.kind})
+
     def seed(self, seed: Seeds, dynamic_seed: bool | None = None) -> None:
         """Seed the next `launch` or `reset`. One int gives each env a seed derived from it; a list or dict gives
         the seeds themselves. With `dynamic_seed=False` every episode of an env starts from the same seed."""
@@ -80,6 +85,8 @@ class EnvManager:
 
     def reset(self, env_id: Iterable[int] | None = None) -> None:
         """Start new episodes in these envs, or in all. A manager that is not launched yet is launched."""
+        if isinstance(env_id, Mapping) and any(isinstance(own, Mapping) and own for own in env_id.values()):
+            raise ValueError("reset passes no arguments to the envs. Give them beforehand, with call().")
         if self._running is None and self._failure is None and env_id is None:
             return self.launch()
         supervisor, env_ids = self._supervisor, self._all if env_id is None else self._checked_ids(env_id)

@@ -32,7 +32,7 @@ def write_report(run_dir: Path, config: Mapping[str, Any], ending: str, extra: S
 
 
 def time_shares(line: Line) -> str:
-    """ "envs 40%, acting 12%, ..." from a line's running sums."""
+    """Such as "envs 40%, acting 12%", from a line's running sums."""
     seconds = {name.removeprefix("time/"): value for name, value in line.items() if name.startswith("time/")}
     return ", ".join(f"{name} {value / (sum(seconds.values()) or 1):.0%}" for name, value in seconds.items())
 

@@ -1,6 +1,5 @@
 """The collector and the evaluator of a language model, and the task that makes them."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
@@ -15,6 +14,7 @@ from ding_lite.lm.rewards import Rewards
 from ding_lite.lm.rows import Row
 from ding_lite.rl_utils.returns import overlong_penalty
 from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
@@ -30,7 +30,7 @@ class Sampler:
     def __init__(self, policy: Any, rows: Sequence[Row], rewards: Rewards, seed: int) -> None:
         self._policy, self._rewards, self._cfg = policy, rewards, policy.cfg.collect
         self._prompts = self._passes([(row, policy.tokens_of(row.prompt, row.place)) for row in rows], seed)
-        self._samples: defaultdict[str, list[float]] = defaultdict(list)
+        self.means = Means()
         self._seconds = {"time/acting": 0.0, "time/rewards": 0.0}
         self.rows = self.episodes = self._flat_rounds = 0
 
@@ -71,18 +71,11 @@ class Sampler:
         if cfg.group_size == 1:
             del seen["collect/flat_group_share"]
         for name, values in seen.items():
-            self._samples[name] += values.tolist()
+            self.means.add(name, float(values.sum(dtype=np.float64)), len(values))
         self.episodes += len(copies)
         self._seconds["time/acting"] += acted - started
         self._seconds["time/rewards"] += perf_counter() - acted
         return policy.rollout_of([prompts[index] for index in copies], sampled, score), varied
-
-    def metrics(self) -> dict[str, float]:
-        return {name: total / count for name, (total, count) in self.samples().items()}
-
-    def samples(self) -> dict[str, tuple[float, int]]:
-        samples, self._samples = self._samples, defaultdict(list)
-        return {name: (float(np.sum(values)), len(values)) for name, values in samples.items() if values}
 
     def totals(self) -> dict[str, float]:
         return {"collect/episodes": self.episodes} | self._seconds

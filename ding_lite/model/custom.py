@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ding_lite.model.inputs import View
 from ding_lite.utils.errors import ConfigError, brief
 
-_TRIAL_ROWS = 3
+TRIAL_ROWS = 3
 
 
 class CustomNetwork(nn.Module):
@@ -21,8 +21,8 @@ class CustomNetwork(nn.Module):
         if not isinstance(model, nn.Module):
             raise ConfigError(f"model is {brief(model)}, but it must be an instance of torch.nn.Module.")
         self.model, self._layout, self._shapes = model.cpu(), inputs.layout, list(returns.values())
-        obs = inputs.layout.nest({key: torch.zeros(_TRIAL_ROWS, *shape) for key, shape in inputs.shapes.items()})
-        who = f"model ({type(model).__name__}), given float32 observations of shape {_shapes_in(obs)},"
+        obs = inputs.layout.nest({key: torch.zeros(TRIAL_ROWS, *shape) for key, shape in inputs.shapes.items()})
+        who = f"model ({type(model).__name__}), given float32 observations of shape {shapes_in(obs)},"
         try:
             with torch.no_grad():
                 result = model.eval()(obs)
@@ -34,8 +34,8 @@ class CustomNetwork(nn.Module):
             self.width = result.shape[1]
             self._shapes = [(self.width,)]
         if len(results) != len(returns) or not all(map(_fits, results, self._shapes)):
-            expected = " and ".join(f"{name} of shape {(_TRIAL_ROWS, *shape)}" for name, shape in returns.items())
-            raise ConfigError(f"{who} returned {_shapes_in(result)}. It must return {expected.replace('-1', 'any')}.")
+            expected = " and ".join(f"{name} of shape {(TRIAL_ROWS, *shape)}" for name, shape in returns.items())
+            raise ConfigError(f"{who} returned {shapes_in(result)}. It must return {expected.replace('-1', 'any')}.")
 
     def forward(self, obs: Mapping[str, Tensor]) -> Any:
         result = self.model(self._layout.nest(obs))
@@ -45,12 +45,12 @@ class CustomNetwork(nn.Module):
 
 
 def _fits(result: Any, shape: tuple[int, ...]) -> bool:
-    return isinstance(result, Tensor) and result.shape in ((_TRIAL_ROWS, *shape), (_TRIAL_ROWS, *shape, 1))
+    return isinstance(result, Tensor) and result.shape in ((TRIAL_ROWS, *shape), (TRIAL_ROWS, *shape, 1))
 
 
-def _shapes_in(value: Any) -> Any:
+def shapes_in(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _shapes_in(item) for key, item in value.items()}
+        return {key: shapes_in(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return [_shapes_in(item) for item in value]
+        return [shapes_in(item) for item in value]
     return tuple(value.shape) if isinstance(value, Tensor) else brief(value)

@@ -40,15 +40,24 @@ class Inputs(nn.Module):
     """Prepares each field. `shapes` gives what comes out, and `images` says which of those are (C, H, W) images.
 
     For a team, the layout is one agent's, and `critics_only` lists the fields that `for_actor` leaves out.
+    With `as_given`, images and Discrete values only become float32.
     """
 
-    def __init__(self, layout: ObsLayout, normalise: bool, agents: int = 0, critics_only: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        layout: ObsLayout,
+        normalise: bool,
+        agents: int = 0,
+        critics_only: Collection[str] = (),
+        as_given: bool = False,
+    ) -> None:
         super().__init__()
         self.agents = agents
         stages = {key: _stage_for(field, normalise) for key, field in layout.fields.items()}
+        self.images = [key for key, stage in stages.items() if isinstance(stage, _Image)]
+        stages |= {key: _Float() for key, stage in stages.items() if as_given and isinstance(stage, _Image | _OneHot)}
         self.stages = nn.ModuleList(stages.values())
         self.layout = layout
-        self.images = [key for key, stage in stages.items() if isinstance(stage, _Image)]
         self.normalisers = {key: stage for key, stage in stages.items() if isinstance(stage, _Normaliser)}
         self._forwards = [(key, stage.forward) for key, stage in stages.items()]
         example = self({key: torch.from_numpy(array) for key, array in layout.zeros(1).items()})

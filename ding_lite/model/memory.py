@@ -42,14 +42,8 @@ class Memory(nn.Module):
     def _unroll(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The kernels behind `nn.GRU` and `nn.LSTM`, on the cell's weights: a cell exports to ONNX more simply."""
         weights = tuple(self.cell.parameters())
-        options = (
-            True,
-            1,
-            0.0,
-            torch.is_grad_enabled(),
-            False,
-            True,
-        )  # biases, layers, dropout, training, 2-way, B first
+        # Biases, layers, dropout, training, two-way, batch first.
+        options = True, 1, 0.0, torch.is_grad_enabled(), False, True
         if self._is_gru:
             output, last = torch.gru(features, state[None], weights, *options)
             return output.flatten(0, 1), last[0]

@@ -18,6 +18,7 @@ from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, 
 from ding_lite.policy.base import Metrics, Policy
 from ding_lite.policy.shard import LostLearner
 from ding_lite.utils.errors import TrainingError
+from ding_lite.utils.means import Means, means_of
 from ding_lite.utils.notices import notify
 from ding_lite.worker.evaluator import Evaluation, Examiner
 from ding_lite.worker.learner import Learner
@@ -55,7 +56,7 @@ class RemoteCollectors:
         self._after_a_gap = np.zeros(plan.envs[-1].stop, bool)  # for each env
         self._stale_in_a_row: defaultdict[Member, int] = defaultdict(int)
         self._frames: list[bytes] = []
-        self._samples: dict[str, tuple[float, int]] = {}
+        self.means = Means()
         self._unseen: set[str] | None = None
         self._round = self._stale = self.rows = 0
         self._waited = 0.0
@@ -64,7 +65,7 @@ class RemoteCollectors:
         started, pieces, episodes = time.perf_counter(), list[Rollout](), 0
         self._round, self._frames = self._round + 1, []
         self._crew.pump()
-        self._sample("parallel/queue_depth", len(self._queue))
+        self.means.add("parallel/queue_depth", len(self._queue))
         while self.rows < n_sample and episodes < n_episode:
             if not self._queue:
                 self._give_credit()
@@ -73,7 +74,7 @@ class RemoteCollectors:
             piece = self._queue.popleft()
             if self._is_stale(piece):
                 continue
-            self._sample("parallel/policy_lag", self._clock.train_iter - piece.train_iter)
+            self.means.add("parallel/policy_lag", self._clock.train_iter - piece.train_iter)
             pieces.append(self._joined_on(piece))
             self.rows, episodes = self.rows + len(piece.rollout), episodes + piece.episodes
         self._give_credit()
@@ -91,12 +92,8 @@ class RemoteCollectors:
             _Piece(member, Rollout.from_columns(columns), header.episodes, *member.tickets[header.ticket])
         )
         for name, (total, count) in header.samples.items():
-            self._sample(name, total, count)
+            self.means.add(name, total, count)
         self._unseen = set(header.unseen) if self._unseen is None else self._unseen & set(header.unseen)
-
-    def metrics(self) -> dict[str, float]:
-        samples, self._samples = self._samples, {}
-        return {name: total / count for name, (total, count) in samples.items()}
 
     def totals(self) -> dict[str, float]:
         """Times are the mean collector's."""
@@ -156,10 +153,6 @@ class RemoteCollectors:
             )
         return stale
 
-    def _sample(self, name: str, total: float, count: int = 1) -> None:
-        before = self._samples.get(name, (0.0, 0))
-        self._samples[name] = before[0] + total, before[1] + count
-
 
 class RemoteExaminer(Examiner):
     lags = True
@@ -186,7 +179,7 @@ class RemoteExaminer(Examiner):
         if header.kind != "scores":
             raise Malformed(f"it is a {header.kind} message, not scores")
         arrays = Layout(SCORES).decode(frames, header.rows, self._most_scores)
-        more = {name: total / count for name, (total, count) in header.samples.items()}
+        more = means_of(header.samples)
         self._evaluation = Evaluation(arrays["score"].tolist(), arrays["length"].tolist(), more)
 
     def totals(self) -> dict[str, float]:
@@ -215,9 +208,9 @@ class FirstLearner(Learner):
         for member in self._others:
             self._crew.remove(member)
 
-    def learn(self) -> Iterator[Metrics]:
+    def updates(self) -> Iterator[Metrics]:
         try:
-            yield from super().learn()
+            yield from super().updates()
         except LostLearner as error:
             deadline = time.monotonic() + _LAST_WORDS_SECONDS
             while time.monotonic() < deadline:

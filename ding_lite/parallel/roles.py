@@ -22,7 +22,6 @@ from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, 
 from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import Notice, captured
-from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 
 PULSE = "+"  # ends the name of a role's second socket
@@ -122,7 +121,7 @@ def collecting(link: Link, policy: Policy, collector: Any, envs: int) -> None:
             ticket=request.ticket,
             rows=len(rollout),
             episodes=collector.episodes - episodes,
-            samples=collector.samples(),
+            samples=collector.means.take_sums(),
             totals=collector.totals() | {"parallel/collector_wait": link.waited},
             unseen=collector.unseen_info_keys(),
         )
@@ -150,7 +149,7 @@ def evaluating(link: Link, policy: Policy, evaluator: Any) -> None:
 
 def learning(link: Link, policy: Policy, feed: Any, meeting: Meeting, rank: int, envs: int, stack: ExitStack) -> None:
     """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
-    learner, layout = Learner(policy, feed, Interrupts()), rollout_layout(policy, envs)
+    learner, layout = Learner(policy, feed), rollout_layout(policy, envs)
 
     def read(header: Header, frames: list[Any]) -> Rollout | None:
         try:
@@ -163,5 +162,5 @@ def learning(link: Link, policy: Policy, feed: Any, meeting: Meeting, rank: int,
             meeting.join(policy, rank, stack)
             continue
         learner.store(rollout)
-        for _ in learner.learn():
+        for _ in learner.updates():
             pass

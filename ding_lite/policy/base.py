@@ -1,7 +1,6 @@
 """What every algorithm is to the rest of the framework."""
 
 import json
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,15 +15,14 @@ from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.layout import Arrays
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
+from ding_lite.policy.fit import check_fit
 from ding_lite.policy.optimiser import Optimiser
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import LrSchedulerConfig, OffPolicyLearnConfig, PolicyConfig
 from ding_lite.policy.shard import Shard
-from ding_lite.policy.team import GLOBAL, OWN, Choose, Team
+from ding_lite.policy.team import Choose, Team
 from ding_lite.rl_utils.schedules import Clock, annealed
-from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
-from ding_lite.utils.registry import POLICY_REGISTRY
 
 Network = TypeVar("Network", bound=nn.Module)
 Metrics = dict[str, Any]
@@ -63,6 +61,7 @@ class Policy(nn.Module):
     learns_sequences: ClassVar[bool] = False  # `update` then gets (Sequences, weights), not a Batch
     pools_rewards: ClassVar[bool] = False  # a team learns from the sum, where each agent has its own
     log_gap: ClassVar[int] = 1000  # the fewest steps between two lines of metrics
+    obs_as_given: ClassVar[bool] = False  # see `Inputs`
     state_size = 0
 
     def __init__(
@@ -85,11 +84,11 @@ class Policy(nn.Module):
         cfg, spec = self.cfg, self.spec
         team = self.team = Team(spec) if getattr(cfg, "multi_agent", False) else None
         self.agents = team.agents if team else 1
-        own, sharing = (team.member, (team.agents, team.critics_only)) if team else (spec, ())
-        self.inputs = self.placed(Inputs(own.obs, cfg.obs_norm, *sharing))
+        own, sharing = (team.member, (team.agents, team.critics_only)) if team else (spec, (0, []))
+        self.inputs = self.placed(Inputs(own.obs, cfg.obs_norm, *sharing, as_given=self.obs_as_given))
         self.outputs = self.placed(Outputs(own))
         self.reward_scale = RewardScale(cfg.gamma) if cfg.reward_norm else None
-        self._check_fit()
+        check_fit(self)
 
     def build(self, model: nn.Module | None) -> None:
         """Make the networks, each through `placed`, and their optimisers. `model` is the user's own network."""
@@ -227,43 +226,6 @@ class Policy(nn.Module):
     @classmethod
     def can_make(cls, outputs: Outputs) -> bool:
         return outputs.kind in cls.action_kinds and (outputs.bounded or not cls.needs_bounds)
-
-    def _check_fit(self) -> None:
-        cfg, outputs = self.cfg, self.outputs
-        if not self.can_make(outputs):
-            able = [
-                name
-                for name in POLICY_REGISTRY.query()
-                if (other := POLICY_REGISTRY.get(name)).can_make(outputs)
-                and other.Config.offline == cfg.offline
-                and ("multi_agent" in other.Config.model_fields if self.team else not other.pools_rewards)
-            ]
-            kinds = "bounded " * self.needs_bounds + " or ".join(self.action_kinds)
-            raise ConfigError(
-                f"{cfg.type} needs {kinds} actions, but the env takes {self.spec.action}. "
-                f"These algorithms would work: {', '.join(able)}."
-            )
-        shapes = list(self.inputs.shapes.values())
-        obs_shape = list(shapes[0]) if len(shapes) == 1 else [sum(map(math.prod, shapes))]
-        own, shared = (list(self.inputs.shapes.get(key, ["absent"])) for key in (OWN, GLOBAL))
-        facts: dict[str, tuple[Any, list[Any]]] = {
-            "model.obs_shape": (cfg.model.obs_shape, own if self.team else obs_shape or [1]),
-            "model.agent_num": (cfg.model.agent_num, [self.agents]),
-            "model.agent_obs_shape": (cfg.model.agent_obs_shape, own),
-            "model.global_obs_shape": (cfg.model.global_obs_shape, shared),
-            "model.action_shape": (cfg.model.action_shape, outputs.sizes or [outputs.controls]),
-            "model.action_space": (getattr(cfg.model, "action_space", None), [outputs.kind]),
-            "action_space": (getattr(cfg, "action_space", None), [outputs.kind]),
-        }
-        if self.spec.obs.agents and GLOBAL in self.inputs.shapes and not self.team:
-            advice = "policy.multi_agent=True, with ppo, discrete_sac, sac, ddpg or td3, or use qmix"
-            notify(f"This env looks like a team, but one agent will play all of it. To train a team, set {advice}.")
-        for key, (given, real) in facts.items():
-            if given is not None and (given if isinstance(given, list) else [given]) != real:
-                raise ConfigError(
-                    f"policy.{key} is {given!r}, but the env's is {real[0] if len(real) == 1 else real!r}. "
-                    "Leave the key out: it is read from the env."
-                )
 
 
 def _only_for_learning(name: str, tensor: Tensor) -> bool:

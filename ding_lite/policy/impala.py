@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.config.schema import Count, Fraction, NonNegative, Positive, Schema
+from ding_lite.config.schema import Count, Fraction, Natural, NonNegative, Positive, Schema
+from ding_lite.envs.layout import Arrays
 from ding_lite.model.actor_critic import ActorCriticConfig
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.policy_gradient import GradientConfig, GradientLearnConfig, PolicyGradient
@@ -38,6 +39,8 @@ class IMPALAOtherConfig(Schema):
 class IMPALAConfig(GradientConfig):
     unroll_len: Count = 16
     """Steps in a sequence, which is one sample."""
+    random_collect_size: Natural = 0
+    """Env steps with the untrained policy before learning starts."""
     reward_norm: bool = True
     model: ActorCriticConfig = ActorCriticConfig()
     learn: IMPALALearnConfig = IMPALALearnConfig()
@@ -52,6 +55,10 @@ class IMPALAConfig(GradientConfig):
 class IMPALAPolicy(PolicyGradient):
     Config = IMPALAConfig
     learns_sequences = True
+
+    def random(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """V-trace needs the chance that each action had."""
+        return self.explore(obs, state)
 
     def update(self, batch: Any) -> Metrics:
         (sequences, _), learn = batch, self.cfg.learn

@@ -79,12 +79,15 @@ class PolicyGradient(Policy):
 
     def build(self, model: nn.Module | None) -> None:
         learn = self.cfg.learn
-        orthogonal = getattr(learn, "ppo_param_init", True)
-        self.network = self.placed(ActorCritic(self.inputs, self.outputs, self.cfg.model, model, orthogonal))
+        self.network = self.placed(self.make_network(model))
         self.state_size = self.network.memory.state_size if self.cfg.model.lstm_type else 0
         self.optimiser = self.adam(self.network.parameters(), learn.learning_rate, betas=learn.betas, eps=learn.eps)
         self.returns = RunningMoments()
         self._shortcut = None if self.state_size else shortcut(self.inputs, self.network.encoder, self.network.actor)
+
+    def make_network(self, model: nn.Module | None) -> ActorCritic:
+        orthogonal = getattr(self.cfg.learn, "ppo_param_init", True)
+        return ActorCritic(self.inputs, self.outputs, self.cfg.model, model, orthogonal)
 
     def example_action(self) -> Arrays:
         size = self.outputs.choices + 2 * self.outputs.controls

@@ -73,12 +73,15 @@ class SACPolicy(Policy):
     needs_bounds = True
 
     def build(self, model: nn.Module | None) -> None:
-        cfg, controls = self.cfg, self.outputs.controls
-        critics = self.placed(Critics(self.inputs, controls, 0, cfg.model, model))
-        self.critic = CriticLearner(self, critics, cfg.learn.learning_rate_q)
-        self.actor = self.placed(Actor(self.inputs, 2 * controls, cfg.model, model))
-        self.actor_optimiser = self.adam(self.actor.parameters(), cfg.learn.learning_rate_policy)
+        learn, (critics, actor) = self.cfg.learn, self.make_networks(model)
+        self.critic = CriticLearner(self, self.placed(critics), learn.learning_rate_q)
+        self.actor = self.placed(actor)
+        self.actor_optimiser = self.adam(self.actor.parameters(), learn.learning_rate_policy)
         self.temperature = Temperature(self)
+
+    def make_networks(self, model: nn.Module | None) -> tuple[Critics, Actor]:
+        inputs, controls, sizes = self.inputs, self.outputs.controls, self.cfg.model
+        return Critics(inputs, controls, 0, sizes, model), Actor(inputs, 2 * controls, sizes, model)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         return {"control": self.actor(obs)[:, : self.outputs.controls].tanh()}

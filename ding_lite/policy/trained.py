@@ -16,7 +16,7 @@ from ding_lite.policy.export import to_onnx
 class TrainedPolicy:
     """What `load_policy` and the pipelines return. `run_dir` is the folder of the run that trained it."""
 
-    def __init__(self, policy: Policy, run_dir: Path | None) -> None:
+    def __init__(self, policy: Policy, run_dir: Path | None = None) -> None:
         self._policy, self.run_dir = policy, run_dir
         self._state: np.ndarray | None = None
 

@@ -1,7 +1,8 @@
-"""Names for the envs and policies that configs refer to."""
+"""Names for the envs, models and policies that configs refer to."""
 
 import pkgutil
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, TypeVar
 
 from ding_lite.utils.errors import ConfigError, did_you_mean
@@ -10,10 +11,13 @@ T = TypeVar("T")
 
 
 class Registry:
-    """Classes by name. Built-in entries are "module:Class" strings, imported on first use."""
+    """Classes by name. Built-in entries are "module:Class" strings, imported on first use.
+
+    A built-in name gives way to the user's own class, so that a name added later breaks no one's program.
+    """
 
     def __init__(self, kind: str, **built_in: str) -> None:
-        self._kind = kind
+        self._kind, self._built_in = kind, built_in
         self._entries: dict[str, Any] = dict(built_in)
 
     def register(
@@ -25,7 +29,7 @@ class Registry:
             name = module_name or entry.__name__
             holder = _origin(self._entries.get(name, entry))
             # Running a notebook cell or a config file again defines the same class again; that is no clash.
-            if holder != _origin(entry) and not force_overwrite:
+            if holder != _origin(entry) and not (force_overwrite or self.is_built_in(name)):
                 raise ConfigError(
                     f"The {self._kind} name {name!r} already belongs to {holder}. "
                     "Choose another name, or pass force_overwrite=True."
@@ -44,8 +48,20 @@ class Registry:
                 f"The registered ones are: {', '.join(self.query())}. "
                 "For one of your own, import the module that registers it first."
             )
-        entry = self._entries[name]
-        return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry
+        if not isinstance(entry := self._entries[name], str):
+            return entry
+        if entry.startswith("dizoo.") and not hasattr(zoo := import_module("dizoo"), "OF_DING_LITE"):
+            raise ConfigError(
+                f"The {self._kind} {name!r} is in ding_lite's dizoo, but Python finds another, {zoo.__path__[0]}. "
+                "DI-engine needs a virtual environment of its own, and a folder of yours another name."
+            )
+        return pkgutil.resolve_name(entry)
+
+    def build(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self.get(name)(*args, **kwargs)
+
+    def is_built_in(self, name: str) -> bool:
+        return name in self._built_in and _origin(self._entries[name]) == self._built_in[name]
 
     def query(self) -> list[str]:
         return sorted(self._entries)
@@ -62,11 +78,23 @@ def _origin(entry: Any) -> str:
 
 ENV_REGISTRY = Registry(
     "env",
+    acrobot="dizoo.classic_control:AcrobotEnv",
     atari="dizoo.atari:AtariEnv",
+    bipedalwalker="dizoo.box2d:BipedalWalkerEnv",
+    carracing="dizoo.box2d:CarRacingEnv",
+    cartpole="dizoo.classic_control:CartPoleEnv",
+    lunarlander="dizoo.box2d:LunarLanderEnv",
+    mountain_car="dizoo.classic_control:MountainCarEnv",
+    mujoco="dizoo.mujoco:MujocoEnv",
+    pendulum="dizoo.classic_control:PendulumEnv",
     petting_zoo="dizoo.petting_zoo:PettingZooEnv",
+    petting_zoo_pistonball="dizoo.team_games:PistonballEnv",
     portfolio="dizoo.trading.portfolio:PortfolioEnv",
+    simple_spread="dizoo.team_games:SimpleSpreadEnv",
     trading="dizoo.trading.env:TradingEnv",
+    **{"stocks-v0": "dizoo.trading.stocks:StocksEnv"},
 )
+MODEL_REGISTRY = Registry("model")
 POLICY_REGISTRY = Registry(
     "policy",
     a2c="ding_lite.policy.a2c:A2CPolicy",

@@ -1,6 +1,5 @@
 """Steps the training envs with the policy's exploring actions."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from math import inf
 from time import perf_counter
@@ -17,6 +16,7 @@ from ding_lite.envs.validator import read_number
 from ding_lite.policy.base import Policy
 from ding_lite.policy.team import Choose
 from ding_lite.utils.errors import brief
+from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 
 _MOST_DISCARDED_IN_A_ROW = 1000
@@ -28,10 +28,9 @@ class Collecting(Protocol):
 
     rows: int
     """Of the collection under way."""
+    means: Means
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout: ...
-
-    def metrics(self) -> dict[str, float]: ...
 
     def totals(self) -> dict[str, float]: ...
 
@@ -54,7 +53,7 @@ class Collector:
         self._state = np.zeros((manager.env_num, policy.env_state_size), np.float32) if policy.state_size else None
         self._starts_episode = np.ones(manager.env_num, bool)
         self._unanswered: list[_Sent] = []  # an async manager may still owe their steps
-        self._samples: defaultdict[str, list[float]] = defaultdict(list)
+        self.means = Means()
         self._seen_keys: set[str] = set()
         self.rows = self.episodes = 0
         self.acting_seconds = self.env_seconds = 0.0
@@ -92,15 +91,6 @@ class Collector:
         self.rows = 0
         return self._assemble(sent, batches)
 
-    def metrics(self) -> dict[str, float]:
-        """Means since the last call."""
-        return {name: total / count for name, (total, count) in self.samples().items()}
-
-    def samples(self) -> dict[str, tuple[float, int]]:
-        """The same, as sums and counts."""
-        samples, self._samples = self._samples, defaultdict(list)
-        return {name: (float(np.sum(values)), len(values)) for name, values in samples.items()}
-
     @property
     def progress(self) -> float:
         """Changes with every step."""
@@ -116,8 +106,8 @@ class Collector:
 
     def _note_endings(self, batch: StepBatch) -> int:
         for episode in batch.episodes:
-            self._samples["collect/return_mean"].append(episode.score)
-            self._samples["collect/length_mean"].append(episode.length)
+            self.means.add("collect/return_mean", episode.score)
+            self.means.add("collect/length_mean", episode.length)
         self.episodes += len(batch.episodes)
         if self._state is not None:
             self._state[batch.env_id[batch.terminated | batch.truncated | ~batch.valid]] = 0
@@ -140,7 +130,7 @@ class Collector:
             number = read_number(value, name)
         except Breach:
             return notify(f"{name} is left out of the metrics when it is not one finite number ({brief(type(value))}).")
-        self._samples[name].append(number)
+        self.means.add(name, number)
 
     def _assemble(self, sent: list[_Sent], batches: list[StepBatch]) -> Rollout:
         """Pair each row received with the observation and action that were sent for it."""

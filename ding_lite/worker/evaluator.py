@@ -11,6 +11,7 @@ import numpy as np
 from ding_lite.envs.errors import EnvError
 from ding_lite.envs.manager import EnvManager
 from ding_lite.policy.base import Policy
+from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
 from ding_lite.worker.collector import check_masks
@@ -64,9 +65,13 @@ class Examiner:
 
 class Evaluator:
     """Plays one episode for each seed. Of N envs, env i plays episodes i, i + N, ..., so short episodes cannot
-    crowd out long ones. `manager` must have `auto_reset=False`."""
+    crowd out long ones. It resets the envs, so `manager` must be its own."""
 
-    def __init__(self, manager: EnvManager, policy: Policy, seeds: Sequence[int], step_limit: int | None) -> None:
+    def __init__(
+        self, manager: EnvManager, policy: Policy, seeds: Sequence[int] = range(10), step_limit: int | None = None
+    ) -> None:
+        if manager.kind not in ("base", "subprocess"):
+            raise ConfigError(f"An evaluator seeds each episode, which a {manager.kind} manager cannot do.")
         self._manager, self._policy, self.seeds = manager, policy, list(seeds)
         self._limit = step_limit or max(_DEFAULT_STEP_LIMIT, manager.description.time_limit)
         self.progress = 0  # steps so far

@@ -49,12 +49,16 @@ class RolloutFeed(Feed):
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
+        self._waiting: list[Rollout] = []
 
     def add(self, rollout: Rollout) -> None:
-        self._rollout = self._policy.team.members_of(rollout) if self._policy.team else rollout
+        self._waiting.append(self._policy.team.members_of(rollout) if self._policy.team else rollout)
 
     def batches(self) -> Iterator[Any]:
-        return self._policy.minibatches(self._rollout)
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return iter(())
+        return self._policy.minibatches(Rollout.joined(waiting) if len(waiting) > 1 else waiting[0])
 
 
 class ReplayFeed(Feed):

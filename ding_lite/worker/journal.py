@@ -166,7 +166,7 @@ class Journal:
         clock = self._clock
         exploration = {f"collect/{name}": value for name, value in self._policy.exploration_metrics().items()}
         line: dict[str, float] = {"env_step": clock.env_step, "train_iter": clock.train_iter}
-        collected = self._collector.metrics() if self._collector else {}
+        collected = self._collector.means.take() if self._collector else {}
         line |= self.totals() | evaluation | collected | exploration | self._learner.metrics()
         self._collect_return = line.get("collect/return_mean", self._collect_return)
         self._logged_step = clock.steps

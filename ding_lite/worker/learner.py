@@ -9,17 +9,29 @@ import numpy as np
 from torch import Tensor
 
 from ding_lite.data.rollout import Rollout
+from ding_lite.envs.manager import EnvManager
 from ding_lite.policy.base import Metrics, Policy
-from ding_lite.worker.feeds import Feed
+from ding_lite.worker.dataset_feed import DatasetFeed
+from ding_lite.worker.feeds import Feed, ReplayFeed, RolloutFeed
 from ding_lite.worker.interrupts import Interrupts
 
 _AVERAGED_UPDATES = 20
 
 
+def feed_for(policy: Policy, seed: int, envs: EnvManager) -> Feed:
+    if policy.cfg.offline:
+        return DatasetFeed(policy, seed)
+    return ReplayFeed(policy, seed, envs) if policy.off_policy else RolloutFeed(policy)
+
+
 class Learner:
-    def __init__(self, policy: Policy, feed: Feed, interrupts: Interrupts) -> None:
-        self._policy, self._interrupts = policy, interrupts
-        self.feed = feed
+    """Keeps the policy's data: its latest rollout, or a replay buffer. `source` is the manager of the envs."""
+
+    def __init__(self, policy: Policy, source: EnvManager | Feed, interrupts: Interrupts | None = None) -> None:
+        self._policy, self._interrupts = policy, interrupts or Interrupts()
+        if isinstance(source, EnvManager):
+            source = feed_for(policy, int(policy.rng.integers(2**31)), source)
+        self.feed = source
         self._recent: deque[Metrics] = deque(maxlen=_AVERAGED_UPDATES)
         self.seconds = 0.0
 
@@ -33,8 +45,14 @@ class Learner:
             clock.env_step += len(rollout)
         self.seconds += perf_counter() - started
 
-    def learn(self) -> Iterator[Metrics]:
-        """Make the updates that the stored data calls for, yielding after each."""
+    def learn(self) -> dict[str, float]:
+        """Make the updates that the stored data calls for, and return the means of their losses."""
+        for _ in self.updates():
+            pass
+        return self.metrics()
+
+    def updates(self) -> Iterator[Metrics]:
+        """The same updates, yielding after each."""
         policy, clock, held, started = self._policy, self._policy.clock, self._interrupts.held, perf_counter()
         for batch in self.feed.batches():
             with held:

@@ -41,7 +41,7 @@ class Loop:
         while not (reason := self._reason_to_stop()):
             if self._collector:
                 self._collect(self._collector)
-            for metrics in () if self._run.stopping else self._learner.learn():
+            for metrics in () if self._run.stopping else self._learner.updates():
                 for hook in hooks["after_update"]:
                     hook(self._run, as_numbers(metrics))
                 if self._run.stopping or clock.train_iter == clock.max_train_iter:

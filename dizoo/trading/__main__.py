@@ -12,12 +12,14 @@ import numpy as np
 
 from ding_lite import load_policy
 from ding_lite.config import ConfigError, compile_config
+from ding_lite.utils import ENV_REGISTRY
 from dizoo.trading.backtest import contest, play, write_json, write_trades
 from dizoo.trading.env import TradingEnv
 from dizoo.trading.luck import judge
 from dizoo.trading.market import LEAST_BARS, Market, load_market
 from dizoo.trading.sections import contest_section
 from dizoo.trading.settings import TradingConfig
+from dizoo.trading.stocks import StocksEnv
 from dizoo.trading.study import HISTORY
 
 _READING = ("columns", "dayfirst", "decimal")
@@ -33,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--columns", type=json.loads, metavar="JSON", help='as env.columns: {"close": "Last"}; {} for none')
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="as env.dayfirst")
     add("--decimal", choices=[".", ","], help="as env.decimal")
-    add("-c", "--config", metavar="FILE", help="the run's config, if it has env.features")
+    add("-c", "--config", metavar="FILE", help="the run's config, if it has env.features or an env class of your own")
     add("--position", type=float, nargs="+", help="signal: what you hold now; by default what the agent would")
     add("-o", "--output", type=Path, metavar="DIR", help="backtest: a new folder for backtest.json and trades.csv")
     args = parser.parse_args(argv)
@@ -51,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def signal(policy: Any, section: dict[str, Any], market: Market, args: argparse.Namespace) -> None:
     """The agent's position is part of what it sees, so the latest bars are replayed to arrive at one."""
     last = len(market.time) - 1
-    env = TradingEnv(section | {"period": (max(market.first, last - section["episode_length"]), last)})
+    env = _env_class(section)(section | {"period": (max(market.first, last - section["episode_length"]), last)})
     _check_fit(policy, env)
     play(env, lambda obs: env.positions_for(policy.predict(obs)))
     env.bar = last
@@ -77,7 +79,7 @@ def backtest(policy: Any, section: dict[str, Any], market: Market, args: argpars
         raise ConfigError(
             f"There are {max(0, period[1] - period[0])} bars to trade, and {LEAST_BARS} are needed. {note}"
         )
-    env = TradingEnv(section | {"period": period})
+    env = _env_class(section)(section | {"period": period})
     _check_fit(policy, env)
     records = contest(env, policy)
     verdict = judge(records["agent"].equity, records["buy_and_hold"].equity)
@@ -92,6 +94,12 @@ def backtest(policy: Any, section: dict[str, Any], market: Market, args: argpars
         write_trades(args.output / "trades.csv", market, {"test": records["agent"]})
 
 
+def _env_class(section: dict[str, Any]) -> Any:
+    """A class of the user's own is known only if its config is given."""
+    kind = section["type"]
+    return kind if isinstance(kind, type) else ENV_REGISTRY.get(kind) if kind in ENV_REGISTRY else TradingEnv
+
+
 def _env_section(args: argparse.Namespace) -> dict[str, Any]:
     try:
         section = json.loads((args.run / "config.json").read_text())["env"]
@@ -99,10 +107,14 @@ def _env_section(args: argparse.Namespace) -> dict[str, Any]:
         raise ConfigError(f"{args.run} is not a run folder: it has no readable config.json.") from None
     if not {"fee", "episode_length"} <= section.keys():
         raise ConfigError(f"{args.run} is not a run of the trading env.")
-    if section["features"] is not None:
-        if not args.config:
-            raise ConfigError("The run has env.features, and a run folder holds no code. Give its config with -c.")
-        section["features"] = compile_config(args.config)["env"].get("features") or section["features"]
+    if args.config:
+        own = compile_config(args.config)["env"]
+        section |= {
+            "type": own["type"],
+            "features": section["features"] and (own.get("features") or section["features"]),
+        }
+    elif section["features"] not in (None, StocksEnv.default_config()["features"]):
+        raise ConfigError("The run has env.features, and a run folder holds no code. Give its config with -c.")
     if not args.data and str(section["data"]).startswith("<"):
         raise ConfigError("The run's prices were a DataFrame. Give a file with --data.")
     given = {key: getattr(args, key) for key in ("data", "symbol", *_READING)}

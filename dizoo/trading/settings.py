@@ -1,8 +1,7 @@
 """The trading env's own keys under `env`."""
 
-from collections.abc import Mapping
 from datetime import date
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -58,8 +57,3 @@ class TradingConfig(Schema):
         if isinstance(value, int | float) and not 0 < value < 1:
             raise ValueError("it must be a share between 0 and 1, or a date such as 2019-01-01")
         return value.isoformat() if isinstance(value, date) else value
-
-    @classmethod
-    def within(cls, section: Mapping[str, Any]) -> Self:
-        """These keys, out of a whole `env` section."""
-        return cls(**{key: section[key] for key in cls.model_fields if key in section})

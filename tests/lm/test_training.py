@@ -86,10 +86,10 @@ def test_before_the_first_update_the_ratio_is_one_and_each_row_is_as_if_alone(ki
     last = action["tokens"][range(40), action["length"] - 1]
     assert set(last[rollout.terminated]) == {0, 1, 10} and (action["length"][~rollout.terminated] == 5).all()
     learner.store(rollout)
-    (first,) = learner.learn()
+    (first,) = learner.updates()
     assert first["ratio_error"] < 1e-4 and first["kl"] < 1e-8
     learner.store(sampler.collect(40))
-    assert next(learner.learn())["kl"] > 1e-5  # the reference stayed behind
+    assert next(learner.updates())["kl"] > 1e-5  # the reference stayed behind
 
 
 @pytest.mark.parametrize("name", LANGUAGE)
@@ -147,7 +147,7 @@ def test_every_option_changes_what_is_learnt(name):
         )
         for _ in range(2):
             learner.store(sampler.collect(policy.cfg.collect.n_sample))
-            list(learner.learn())
+            list(learner.updates())
         return policy.optimiser.flat
 
     own = dict(

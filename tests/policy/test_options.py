@@ -101,7 +101,7 @@ def weights_after_updates(manager, keys):
     )
     size = 120 if cfg.type == "pg" else cfg.collect.n_sample * cfg.sample_steps
     learner.store(Collector(manager, policy).collect(size, n_episode=getattr(cfg.collect, "n_episode", 10**6)))
-    list(learner.learn())
+    list(learner.updates())
     return torch.cat([parameter.detach().ravel() for parameter in policy.parameters() if parameter.requires_grad])
 
 

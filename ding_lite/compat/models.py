@@ -1,0 +1,155 @@
+"""Networks written for DI-engine's `model=`, in the place of an algorithm's own."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ding_lite.envs.layout import MASK
+from ding_lite.model.custom import TRIAL_ROWS, shapes_in
+from ding_lite.model.inputs import Inputs, Tensors
+from ding_lite.policy.base import Policy
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import notify
+
+_SCALED_THERE = ("atari", "carracing")  # DI-engine's versions give images channels first and in [0, 1]
+
+
+def class_for(kind: type[Policy], cfg: Any, spec: Any, model: Any, env_type: Any) -> type[Policy]:
+    """`kind`, or a version of it that speaks DI-engine's protocol if `model` does."""
+    if not isinstance(model, nn.Module) or kind.Task:
+        return kind
+    as_given = env_type not in _SCALED_THERE
+    takes_mode = "mode" in inspect.signature(model.forward).parameters
+    if not (takes_mode or any(_returns_logit(model, Inputs(spec.obs, False, as_given=own)) for own in (True, False))):
+        return kind
+    mixin = {"dqn": _Q, "a2c": _V, "ppo": _V, "impala": _V, "sac": _Soft}.get(cfg.type)
+    special = [name for name in ("multi_agent", "noisy_net") if getattr(cfg, name, False)]
+    special += ["model.lstm_type"] * bool(getattr(cfg.model, "lstm_type", None))
+    if mixin is None or special:
+        raise ConfigError(
+            f"model ({type(model).__name__}) follows DI-engine's protocol, which works with dqn, a2c, ppo, impala and "
+            f"sac, but not with {f'policy.{special[0]}' if special else cfg.type}. docs/configs.md says what to return."
+        )
+    return type(kind.__name__, (mixin, kind), {"obs_as_given": as_given})
+
+
+def _returns_logit(model: nn.Module, inputs: Inputs) -> bool:
+    try:
+        with torch.no_grad():
+            result = model.cpu().eval()(inputs.layout.nest(_zeros(inputs)))
+    except Exception:
+        return False  # tried as one of ours, it will be explained
+    return isinstance(result, Mapping) and "logit" in result
+
+
+def _zeros(inputs: Inputs, device: Any = "cpu") -> Tensors:
+    return {key: torch.zeros(TRIAL_ROWS, *shape, device=device) for key, shape in inputs.shapes.items()}
+
+
+class _Caller(nn.Module):
+    """Calls the user's model, of which it holds `owned`: the parameters and buffers that are this network's."""
+
+    def __init__(self, policy: Policy, model: nn.Module, owned: nn.Module) -> None:
+        super().__init__()
+        self.owned, self._model, self._layout = owned, [policy.placed(model).eval()], policy.inputs.layout
+
+    def call(self, obs: Mapping[str, Tensor], action: Tensor | None = None, **mode: str) -> Any:
+        given = self._layout.nest(obs)
+        result = self._model[0](given if action is None else {"obs": given, "action": action}, **mode)
+        if MASK in result and MASK not in obs:
+            raise ValueError("it returns an action_mask, but exploring needs that as obs['action_mask']")
+        return result
+
+    def tried(self, policy: Policy, protocol: str, run: Callable[[Tensors], Any], *shapes: tuple[int, ...]) -> Any:
+        """Itself, once `run` has given tensors of these shapes, in which -1 stands for the rows."""
+        who = f"model ({type(self._model[0]).__name__}), given observations of shape "
+        who += f"{shapes_in(self._layout.nest(obs := _zeros(policy.inputs, policy.device)))},"
+        try:
+            with torch.no_grad():
+                results = run(obs)
+        except Exception as error:
+            raise ConfigError(f"{who} led to {type(error).__name__}: {error}. {protocol}") from error
+        if shapes_in(results) != [tuple(TRIAL_ROWS if size < 0 else size for size in shape) for shape in shapes]:
+            raise ConfigError(f"{who} gave results that do not fit {policy.spec.action}. {protocol}")
+        return self
+
+
+def _joined(logit: Any) -> Tensor:
+    """Logits, then means, then log deviations, from any of DI-engine's forms."""
+    if isinstance(logit, Mapping) and "mu" in logit:
+        return torch.cat([logit["mu"], logit["sigma"].log().expand_as(logit["mu"])], 1)
+    if isinstance(logit, Mapping):
+        logit = [logit["action_type"], logit["action_args"]]
+    return torch.cat([_joined(part) for part in logit], 1) if isinstance(logit, list | tuple) else logit
+
+
+class _QNetwork(_Caller):
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        return _joined(self.call(obs)["logit"])
+
+
+class _ActorCritic(_Caller):
+    encoder = actor = None
+
+    def forward(self, obs: Mapping[str, Tensor], state: None, with_value: bool = True) -> tuple[Tensor, Any, None]:
+        result = self.call(obs, mode="compute_actor_critic" if with_value else "compute_actor")
+        return _joined(result["logit"]), result["value"].reshape(-1) if with_value else None, None
+
+
+class _Actor(_Caller):
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        mu, sigma = self.call(obs, mode="compute_actor")["logit"]
+        return _joined({"mu": mu, "sigma": sigma})
+
+
+class _Critics(_Caller):
+    def forward(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:
+        q = self.call(obs, control, mode="compute_critic")["q_value"]
+        return torch.stack([own.reshape(-1) for own in (q if isinstance(q, list | tuple) else [q])])
+
+    def judge(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:
+        return self.forward(obs, control).amin(0)
+
+
+class _Q:
+    def make_network(self: Any, model: nn.Module) -> nn.Module:
+        network, choices = _QNetwork(self, model, model), self.outputs.choices
+        protocol = f"For dqn, forward(obs) returns {{'logit': (B, {choices})}}."
+        return network.tried(self, protocol, lambda obs: [network(obs)], (-1, choices))
+
+
+class _V:
+    def make_network(self: Any, model: nn.Module) -> nn.Module:
+        network, width = _ActorCritic(self, model, model), self.outputs.choices + 2 * self.outputs.controls
+        protocol = (
+            "forward(obs, mode='compute_actor') returns {'logit': (B, choices)}, or {'logit': {'mu':, 'sigma':}} for "
+            "continuous actions, and mode='compute_actor_critic' adds 'value': (B,)."
+        )
+
+        def run(obs: Tensors) -> list[Tensor]:
+            return [network(obs, None, False)[0], *network(obs, None)[:2]]
+
+        return network.tried(self, protocol, run, (-1, width), (-1, width), (-1,))
+
+
+class _Soft:
+    def make_networks(self: Any, model: Any) -> tuple[nn.Module, nn.Module]:
+        protocol = (
+            "For sac, it has the submodules actor and critic; forward(obs, mode='compute_actor') returns {'logit': "
+            "[mu, sigma]}; and forward({'obs':, 'action':}, mode='compute_critic') returns {'q_value': [q1, q2]}."
+        )
+        if not all(isinstance(getattr(model, name, None), nn.Module) for name in ("actor", "critic")):
+            raise ConfigError(f"model ({type(model).__name__}) lacks a submodule. {protocol}")
+        self.model, critics_own = self.placed(model), set(model.critic.parameters())
+        # A shared encoder learns from the critics alone, as in SAC-AE (Yarats et al. 2021).
+        actors_own = [weight for weight in model.actor.parameters() if weight not in critics_own]
+        known = critics_own.union(actors_own)
+        if idle := [name for name, weight in model.named_parameters() if weight.requires_grad and weight not in known]:
+            notify(f"sac trains only model.actor and model.critic, so these stay as they are: {', '.join(idle)}.")
+        actor, critics = _Actor(self, model, nn.ParameterList(actors_own)), _Critics(self, model, model.critic)
+        control = torch.zeros(TRIAL_ROWS, controls := self.outputs.controls, device=self.device)
+        actor.tried(self, protocol, lambda obs: [actor(obs), critics.judge(obs, control)], (-1, 2 * controls), (-1,))
+        return critics, actor

@@ -1,0 +1,47 @@
+"""A whole config, from DI-engine's spellings to ours."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from ding_lite.compat.defaults import di_engine_defaults
+from ding_lite.compat.env_keys import translate_env
+from ding_lite.compat.imports import import_all
+from ding_lite.compat.policy_keys import translate_policy
+from ding_lite.config.nesting import copied, merged
+from ding_lite.utils.notices import notify
+from ding_lite.utils.registry import MODEL_REGISTRY
+
+
+class Translation(NamedTuple):
+    env: dict[str, Any]
+    policy: dict[str, Any]
+    make_model: Callable[[], Any] | None = None  # where `policy.model.type` names one of the user's
+
+
+def translated(env: Mapping[str, Any], policy: Mapping[str, Any] | None, theirs: bool) -> Translation:
+    """With `theirs`, DI-engine's defaults fill the gaps, and its idle keys get one notice rather than errors."""
+    own_env, own_policy = copied(env), copied(policy or {})
+    import_all(own_env.get("import_names"), "env.import_names")
+    idle, make_model = translate_env(own_env, own_policy, theirs), None
+    if policy:
+        make_model = _take_registered_model(own_policy)
+        idle += translate_policy(own_policy, theirs)
+    if idle:
+        notify(f"These keys of DI-engine's change nothing that is learnt, there or here: {', '.join(idle)}.")
+    if not (theirs and policy):
+        return Translation(own_env, own_policy, make_model)
+    defaults = di_engine_defaults(policy["type"], bool(own_policy.get("multi_agent")))
+    return Translation(merged(defaults["env"], own_env), merged(defaults["policy"], own_policy), make_model)
+
+
+def _take_registered_model(policy: dict[str, Any]) -> Callable[[], Any] | None:
+    """The other keys under `policy.model` are then its constructor's."""
+    if not isinstance(model := policy.get("model"), dict):
+        return None
+    import_all(model.get("import_names"), "policy.model.import_names")
+    if not (isinstance(name := model.get("type"), str) and name in MODEL_REGISTRY):
+        return None
+    del policy["model"], model["type"]
+    model.pop("import_names", None)
+    return partial(MODEL_REGISTRY.get(name), **model)
