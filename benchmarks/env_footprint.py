@@ -1,5 +1,7 @@
 """What a pool of env workers costs: memory, CPU when idle, and time per step as the envs grow in number."""
 
+import subprocess
+import sys
 import time
 from statistics import median
 from typing import Any
@@ -44,6 +46,13 @@ def main() -> None:
             own.append(steps_per_second("ding_lite", "cartpole", envs, 1.0))
     for envs, own in rates.items():
         print(f"{envs} CartPoles: {spread(own)} steps/s, {1e6 / median(own):.1f} microseconds a step")
+    alone = steps_per_second("ding_lite", "cartpole", 8, 2.0)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            beside = steps_per_second("ding_lite", "cartpole", 8, 2.0)
+        finally:
+            busy.kill()
+    print(f"8 CartPoles beside a program that keeps one core busy: {beside / alone:.0%} of their usual rate")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ _HEADER = struct.Struct("<IQIQ")  # mark, number, kind, length
 _MARK = 0xD1A9_11FE
 SPIN_SECONDS = 300e-6
 """Waking a sleeping process costs more than a cheap step, so a waiter polls this long before it sleeps."""
+_LATE_SECONDS, _MOST_LATE_SHARE, _REST_SECONDS = 1e-3, 0.25, 0.25
 
 _yield = getattr(os, "sched_yield", None)
 Message = tuple[int, int, bytes]
@@ -65,10 +66,15 @@ class Channel:
 
 
 class Poller:
-    """Waits until one of some channels can be read."""
+    """Waits until one of some channels can be read.
+
+    Where another program keeps the core busy, each yield loses a whole time slice to it, whereas a sleeper is woken at
+    once. So once many spins have come back late, it only sleeps for a while.
+    """
 
     def __init__(self) -> None:
         self._fds: list[int] = []
+        self._late_share = self._rests_until = 0.0
         self._poll = select.poll() if hasattr(select, "poll") else None
         self._ready = self._poll.poll if self._poll else self._select
 
@@ -85,12 +91,17 @@ class Poller:
     def wait(self, seconds: float | None, spin: bool = True) -> Sequence[tuple[int, int]]:
         """(descriptor, event) for each readable channel; empty if `seconds` pass first."""
         poll = self._ready
-        if spin and _yield:
-            stop = perf_counter() + SPIN_SECONDS
-            while perf_counter() < stop:
-                if ready := poll(0):
-                    return ready
+        if spin and _yield and (now := perf_counter()) >= self._rests_until:
+            if ready := poll(0):
+                return ready
+            stop, self._late_share = now + SPIN_SECONDS, 0.9 * self._late_share
+            while now < stop:
                 _yield()  # there may be more processes than cores, and the one that we wait for needs this one
+                if (now := perf_counter()) < stop and (ready := poll(0)):
+                    return ready
+            if now > stop + _LATE_SECONDS:
+                self._late_share += 0.1
+                self._rests_until = now + _REST_SECONDS * (self._late_share > _MOST_LATE_SHARE)
         return poll(None if seconds is None else seconds * 1000)
 
     def _select(self, milliseconds: float | None) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from ding_lite.config import ConfigError
-from ding_lite.envs import BaseEnvManager, EnvError, SubprocessEnvManager, create_env_manager
+from ding_lite.envs import BaseEnvManager, EnvError, SubprocessEnvManager, channel, create_env_manager
 from tests.envs.managers import every_kind, launched, play
 from tests.toy_envs import Counter, Faulty
 
@@ -242,3 +242,16 @@ def test_infos_are_each_envs_own_and_one_bad_value_spoils_no_other():
 
     with pytest.warns(UserWarning, match=r"info\['error'\]"), launched("base", [Sharing] * 2) as manager:
         assert manager.step_batch([3, 4]).info == [{"action": 3}, {"action": 4}]
+
+
+@pytest.mark.parametrize(("seconds_lost", "spins"), [(20e-6, 50), (3e-3, 3)])
+def test_a_waiter_stops_spinning_where_each_yield_loses_its_core(monkeypatch, seconds_lost, spins):
+    clock = [0.0]
+    monkeypatch.setattr(channel, "perf_counter", lambda: clock[-1])
+    monkeypatch.setattr(channel, "_yield", lambda: clock.append(clock[-1] + seconds_lost))
+    poller, spun = channel.Poller(), 0
+    for _ in range(50):
+        before = len(clock)
+        assert not poller.wait(0)
+        spun += len(clock) > before
+    assert spun == spins
