@@ -3,6 +3,7 @@ import pytest
 from ding_lite import serial_pipeline
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.config.nesting import flattened
+from tests.compat.theirs import pair
 from tests.running import result
 from tests.teams.games import Desk
 
@@ -52,6 +53,12 @@ def test_idle_keys_get_one_notice_in_a_di_engine_config_and_are_errors_elsewhere
     assert len(notices) == 1
     with pytest.raises(ConfigError, match=r"Did you mean policy\.discount_factor"):
         compile_config(dict(env=dict(env_id="CartPole-v1"), policy=dict(keys, type="dqn")))
+
+
+def test_impala_learns_only_after_its_warm_up():
+    keys = dict(random_collect_size=600, unroll_len=4, collect=dict(n_sample=8), learn=dict(batch_size=4))
+    serial_pipeline(pair("impala", **keys), max_train_iter=1)
+    assert result()["env_step"] == 600 + 4 * 8
 
 
 @pytest.mark.filterwarnings("ignore:These keys")

@@ -70,6 +70,14 @@ def test_it_finds_a_good_policy_in_random_play_and_resumes_exactly_and_reloads(n
     assert np.array_equal(whole.predict(obs), load_policy(LAST).predict(obs))
 
 
+def test_cloning_resumes_exactly():
+    np.savez("data.npz", **at_random(Aim(), 200))
+    serial_pipeline_offline(offline(Aim, "bc", 150) | dict(exp_name="whole"))
+    serial_pipeline_offline(offline(Aim, "bc", 50))
+    serial_pipeline_offline(offline(Aim, "bc", 150), resume=True)
+    assert same(checkpoint("whole")["policy"], checkpoint()["policy"])
+
+
 def test_a_recorded_teacher_is_cloned_from_the_command_line(with_reports):
     serial_pipeline(config("CartPole-v1", "ppo", 2000, exp_name="teacher"))
     assert main(["-m", "collect", "--load-path", "teacher", "--env-step", "1501", "-o", "data.npz"]) == 0

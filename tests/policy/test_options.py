@@ -15,11 +15,10 @@ from ding_lite.entry.compiling import policy_config
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
-from ding_lite.worker.feeds import ReplayFeed, RolloutFeed
-from ding_lite.worker.interrupts import Interrupts
-from ding_lite.worker.learner import Learner
+from ding_lite.worker.learner import Learner, feed_for
 from tests.envs.managers import launched
 from tests.policy.algorithms import CONTINUOUS, GRADIENT, MOSTLY_SLOW, VALUE_BASED
+from tests.teams.games import Seats
 from tests.toy_envs import Aim, BitFlip, Guess
 
 # Options that choose where and how long a run goes, or only check the env. Other tests cover them.
@@ -50,7 +49,7 @@ NEEDS = {
     "model.critic_head_hidden_size": ["model.critic_head_layer_num=1"],
 }
 FLIPPED = {
-    **dict(activation="elu", encoder_hidden_size_list=[7], head_hidden_size=7, lstm_type="gru", share_encoder=True),
+    **dict(activation="elu", encoder_hidden_size_list=[7], head_hidden_size=7, share_encoder=True),
     **dict(grad_clip_value=1e-4, entropy_weight=0.5, target_entropy=5, epoch_num=2, min_lr_lambda=0.5, horizon=1),
     **dict(target_update_freq=2, anneal_step=2, decay=100, min=-0.01, max=0.01, clip_ratio=0.001, sequence_len=2),
     **dict(replay_buffer_size=16, random_collect_size=10**6, burnin_step=1, learn_unroll_len=4, unroll_len=2, end=0.9),
@@ -68,11 +67,18 @@ FLIPPED = {
 }
 
 
+class Crew(Seats):
+    """With long episodes and frequent rewards, so that every option has something to act on."""
+
+    def step(self, action):
+        return super().step(action)._replace(reward=float(action[0]), done=self.t == 12)
+
+
 def options_of(name):
     paths = list(option_paths(POLICY_REGISTRY.get(name).Config))
     leaves = [path for path in paths if not any(other.startswith(f"{path}.") for other in paths)]
     leaves = [path for path in leaves if not any(f"{path}.".startswith(f"{own}.") for own in NOT_ABOUT_LEARNING)]
-    refused = {"pg": "ignore_done", "r2d2": ".her."}.get(name, "nothing")
+    refused = {"pg": "ignore_done", "r2d2": ".her.", "qmix": ".her."}.get(name, "nothing")
     return [path for path in leaves if refused not in path]
 
 
@@ -83,6 +89,8 @@ def flipped(cfg, path):
     assert not isinstance(value, BaseModel)
     if name == "type":
         return "exp" if "eps" in path else "cosine"
+    if name == "lstm_type":
+        return "lstm" if value == "gru" else "gru"
     if name in FLIPPED:
         return FLIPPED[name]
     return not value if isinstance(value, bool) else value + 1 if isinstance(value, int) else value / 2
@@ -94,11 +102,9 @@ def weights_after_updates(manager, keys):
     torch.manual_seed(0)
     cfg = policy_config(keys)
     policy = POLICY_REGISTRY.get(cfg.type)(cfg, manager.spec, 0, clock=Clock(3000, collects=1, max_env_step=10_000))
-    for parameter in policy.target.parameters() if cfg.type in VALUE_BASED else ():
+    for parameter in policy.target.parameters() if cfg.type in [*VALUE_BASED, "qmix"] else ():
         parameter.neg_()  # a fresh copy would choose as the online network does, and hide double_q
-    learner = Learner(
-        policy, ReplayFeed(policy, 0, manager) if policy.off_policy else RolloutFeed(policy), Interrupts()
-    )
+    learner = Learner(policy, feed_for(policy, 0, manager))
     size = 120 if cfg.type == "pg" else cfg.collect.n_sample * cfg.sample_steps
     learner.store(Collector(manager, policy).collect(size, n_episode=getattr(cfg.collect, "n_episode", 10**6)))
     list(learner.updates())
@@ -112,14 +118,14 @@ def base_keys(name):
     if name in ("pg", "a2c", "ppo"):
         own = dict(learn=dict(batch_size=16), collect={} if name == "pg" else dict(n_sample=40))
         return merged(keys, merged(own, dict(learn=dict(epoch_per_collect=2)) if name == "ppo" else {}))
-    sequences = name in ("r2d2", "impala")
+    sequences = name in ("r2d2", "impala", "qmix")
     keys = merged(keys, dict(learn=dict(update_per_collect=12), collect=dict(n_sample=20 if sequences else 80)))
     if "critic_head_hidden_size" in type(fields["model"].default).model_fields and name not in GRADIENT:
         keys = merged(keys, dict(model=dict(actor_head_hidden_size=8, critic_head_hidden_size=8)))
     return keys
 
 
-@pytest.mark.parametrize("name", MOSTLY_SLOW)
+@pytest.mark.parametrize("name", [*MOSTLY_SLOW, pytest.param("qmix", marks=pytest.mark.slow)])
 def test_every_option_changes_what_is_learnt(name):
     class ContinuousBitFlip(BitFlip):
         def __init__(self):
@@ -130,7 +136,7 @@ def test_every_option_changes_what_is_learnt(name):
             return super().step(min(3, int(action[0] - 10) // 5))
 
     continuous = name in CONTINUOUS
-    usual = launched("base", [Aim if continuous else Guess] * 4)
+    usual = launched("base", [Aim if continuous else Crew if name == "qmix" else Guess] * 4)
     goals = launched("base", [ContinuousBitFlip if continuous else partial(BitFlip, 4)] * 4)
     idle, unflipped = [], {}
     for path in options_of(name):

@@ -149,3 +149,11 @@ def test_the_portfolio_config_finds_each_assets_own_planted_cycle():
     own = dict(exp_name="run", env=dict(data=data, symbol=list(levels), manager=dict(type="base")))
     serial_pipeline(merged(load_config(ROOT / "dizoo/trading/portfolio_config.py"), own), max_env_step=30_000)
     assert load("run/verdict.json")["edge"] and load("run/backtest.json")["test"]["agent"]["total_return"] > 0.5
+
+
+def test_a_portfolio_run_gives_a_signal_for_each_asset(capsys):
+    own = dict(exp_name="run", log_level="error", env=dict(manager=dict(type="base")))
+    cfg = merged(load_config(ROOT / "dizoo/trading/portfolio_config.py"), own)
+    serial_pipeline(cfg, max_train_iter=1)
+    assert trading_main(["signal", "run"]) == 0
+    assert capsys.readouterr().out.count(", position ") == len(cfg["env"]["symbol"])
