@@ -1,5 +1,6 @@
 """What actions an env takes: reading its space, checking a batch, and handing each env its own."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -123,6 +124,7 @@ class ActionLayout:
 
     def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> Any:
         """Uniformly random legal actions, as a batch. Unbounded ones are standard normal."""
+        legal = {} if mask is None else self._mask_by_element(mask)
 
         def leaf(key: str) -> np.ndarray:
             field = self.fields[key]
@@ -131,11 +133,27 @@ class ActionLayout:
                 bounded = np.isfinite(low) & np.isfinite(high)
                 uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1), shape)
                 return np.where(bounded, uniform, rng.standard_normal(shape))
-            if mask is not None and set(field.sizes) == {mask.shape[-1]}:
-                return low + (rng.random(mask.shape) + mask).argmax(-1)
+            if key in legal:
+                choices = [(rng.random(own.shape) + own).argmax(-1) for own in legal[key]]
+                return low + np.stack(choices, -1).reshape(shape)
             return rng.integers(low, high, shape, endpoint=True)
 
         return nest(self.tree, leaf)
+
+    def _mask_by_element(self, mask: np.ndarray) -> dict[str, list[np.ndarray]]:
+        """Each discrete field's parts of a mask, which lists head after head, in a team for each agent in turn.
+
+        Empty if the mask does not fit: whoever needs it says so.
+        """
+        sizes = {key: field.sizes for key, field in self.fields.items() if field.kind == "discrete"}
+        stacked = bool(self.agents) and all(field.shape[:1] == (self.agents,) for field in self.fields.values())
+        if stacked:
+            sizes = {key: own[: len(own) // self.agents] for key, own in sizes.items()}
+        lead, widths = [len(mask), *[self.agents] * (stacked or self.is_one_members)], sum(sizes.values(), ())
+        if mask.size != math.prod(lead) * sum(widths):
+            return {}
+        parts = iter(np.split(mask.reshape(*lead, -1), np.cumsum(widths), -1))
+        return {key: [next(parts) for _ in own] for key, own in sizes.items()}
 
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)

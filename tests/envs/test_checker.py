@@ -2,8 +2,9 @@ from functools import partial
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
-from ding_lite.envs import BaseEnvTimestep, EnvError, check_env
+from ding_lite.envs import BaseEnv, BaseEnvTimestep, EnvError, check_env, create_env_manager
 from tests.toy_envs import Aim, Counter, Faulty, Guess
 
 
@@ -61,3 +62,29 @@ def test_a_long_episode_is_played_to_its_end_and_a_class_gets_a_config():
 
     with pytest.raises(EnvError, match="IndexError"):
         check_env(OffByOne)
+
+
+@pytest.mark.parametrize(
+    ("space", "team", "mask", "only_legal"),
+    [
+        (spaces.MultiDiscrete([2, 3]), False, [0, 1, 0, 0, 1], [1, 2]),
+        (spaces.MultiDiscrete([2, 2]), False, [[0, 1], [1, 0]], [1, 0]),
+        (spaces.Tuple([spaces.Discrete(2, start=5), spaces.Discrete(2)]), False, [0, 1, 1, 0], [[6], [0]]),
+        (spaces.Discrete(3), True, [[0, 0, 1], [0, 1, 0]], [2, 1]),
+        (spaces.MultiDiscrete([3, 3]), True, [[0, 0, 1], [0, 1, 0]], [2, 1]),
+        (spaces.MultiDiscrete([[2, 3]] * 2), True, [[0, 1, 0, 0, 1], [1, 0, 0, 1, 0]], [[1, 2], [0, 1]]),
+    ],
+)
+def test_random_play_keeps_to_a_mask_of_several_heads(space, team, mask, only_legal):
+    class Strict(BaseEnv):
+        action_space = space
+
+        def reset(self):
+            return {"agent_state" if team else "state": np.zeros((2, 4)), "action_mask": mask}
+
+        def step(self, action):
+            assert np.array(action).tolist() == only_legal
+            return self.reset(), 0.0, True, {}
+
+    check_env(Strict, steps=30)
+    assert create_env_manager(dict(num_workers=2), [Strict] * 2).kind in ("base", "subprocess")
