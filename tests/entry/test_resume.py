@@ -1,7 +1,6 @@
 import os
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 import time
@@ -12,12 +11,11 @@ import pytest
 import torch
 
 from ding_lite import Callback, load_policy, serial_pipeline
-from ding_lite.entry import eval
 from ding_lite.entry.cli import main
 from ding_lite.envs import EnvError
 from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.utils import CheckpointError, ConfigError, TrainingError
-from tests.running import CLI, ENVIRON, ROOT, checkpoint, config, metrics, result, same, script, wait_until
+from tests.running import CLI, ENVIRON, checkpoint, config, metrics, result, same, script, wait_until
 from tests.toy_envs import Counter
 
 PRIORITISED = dict(priority=True, priority_IS_weight=True, learn=dict(lr_scheduler=dict(epoch_num=100)))
@@ -262,15 +260,3 @@ def test_load_path_starts_a_new_run_from_the_weights():
     keys = dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run="run/ckpt/ckpt_last.pth.tar"))))
     serial_pipeline(config(exp_name="next", policy_keys=keys), callbacks=[Stop()])
     assert (result("next")["env_step"], result("next")["eval_value"]) == (0, result()["eval_value"])
-
-
-def test_the_format_1_run_folder_still_opens_whole():
-    """Never regenerate this folder: it stands for the runs that users already have."""
-    shutil.copytree(ROOT / "tests/fixtures/format_1", "run")
-    before, arrays = result(), buffer()
-    assert eval(load_path="run") == before["best_eval_value"]
-    assert eval(load_path="run/ckpt/ckpt_last.pth.tar") == before["eval_value"]
-    serial_pipeline(ROOT / "tests/fixtures/format_1.json", max_env_step=before["env_step"] + 32, resume=True)
-    assert result()["train_iter"] > before["train_iter"]
-    assert (buffer()["obs/obs"][: len(arrays["reward"])] == arrays["obs/obs"]).all()
-    assert_in_order(metrics())

@@ -1,0 +1,57 @@
+"""Never regenerate `tests/fixtures/`: those files stand for the ones that users already have."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ding_lite import load_policy, serial_pipeline
+from ding_lite.entry import eval
+from dizoo.trading.__main__ import main as trading_main
+from tests.entry.test_resume import assert_in_order, buffer
+from tests.policy.algorithms import ALL, OFFLINE
+from tests.running import ROOT, config, metrics, result
+
+FIXTURES = ROOT / "tests/fixtures"
+POLICIES = FIXTURES / "format_1_policies"
+
+
+def test_the_format_1_run_folder_still_opens_whole():
+    shutil.copytree(FIXTURES / "format_1", "run")
+    before, arrays = result(), buffer()
+    assert eval(load_path="run") == before["best_eval_value"]
+    assert eval(load_path="run/ckpt/ckpt_last.pth.tar") == before["eval_value"]
+    serial_pipeline(FIXTURES / "format_1.json", max_env_step=before["env_step"] + 32, resume=True)
+    assert result()["train_iter"] > before["train_iter"]
+    assert (buffer()["obs/obs"][: len(arrays["reward"])] == arrays["obs/obs"]).all()
+    assert_in_order(metrics())
+
+
+def numbers_in(action):
+    parts = action.values() if isinstance(action, dict) else action if isinstance(action, tuple) else None
+    return np.ravel(action).tolist() if parts is None else [own for part in parts for own in numbers_in(part)]
+
+
+@pytest.mark.parametrize(
+    "name", [*ALL, *OFFLINE, "qmix", "ppo_team", "sac_team", "ppo_recurrent", "ppo_hybrid", "sac_image"]
+)
+def test_a_format_1_checkpoint_gives_the_actions_that_it_gave(name):
+    policy = load_policy(POLICIES / f"{name}.pth.tar")
+    for obs, action in json.loads((POLICIES / f"{name}.json").read_text()):
+        np.testing.assert_allclose(numbers_in(policy.predict(obs)), action, atol=1e-4)
+
+
+def test_a_format_1_dataset_is_learnt_from():
+    own = dict(collect=dict(data_path=FIXTURES / "format_1_dataset.npz"), learn=dict(learning_rate=0.01))
+    policy = serial_pipeline(config(policy="bc", steps=None, max_train_iter=200, policy_keys=own))
+    with np.load(FIXTURES / "format_1_dataset.npz") as data:
+        assert (policy.predict(data["obs"]) == data["action"]).mean() > 0.95
+
+
+def test_a_format_1_trading_run_gives_its_backtest_again():
+    shutil.copytree(FIXTURES / "format_1_trading", ".", dirs_exist_ok=True)
+    assert trading_main(["signal", "run"]) == trading_main(["backtest", "run", "-o", "again"]) == 0
+    before, now = (json.loads(Path(own, "backtest.json").read_text())["test"] for own in ("run", "again"))
+    assert now["agent"] == pytest.approx(before["agent"])
