@@ -18,9 +18,9 @@ from dizoo.trading.env import TradingEnv
 from dizoo.trading.luck import judge
 from dizoo.trading.market import LEAST_BARS, Market, load_market
 from dizoo.trading.sections import contest_section
+from dizoo.trading.seen import HISTORY, seen_by
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.stocks import StocksEnv
-from dizoo.trading.study import HISTORY
 
 _READING = ("columns", "dayfirst", "decimal")
 
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="as env.dayfirst")
     add("--decimal", choices=[".", ","], help="as env.decimal")
     add("-c", "--config", metavar="FILE", help="the run's config, if it has env.features or an env class of your own")
-    add("--position", type=float, nargs="+", help="signal: what you hold now; by default what the agent would")
+    add("--position", type=position, nargs="+", help="signal: long, flat, short or a weight: what you hold now")
     add("-o", "--output", type=Path, metavar="DIR", help="backtest: a new folder for backtest.json and trades.csv")
     args = parser.parse_args(argv)
     try:
@@ -48,6 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 2
     return 0
+
+
+def position(text: str) -> float:
+    return float({"long": 1, "flat": 0, "short": -1}.get(text.lower(), text))
 
 
 def signal(policy: Any, section: dict[str, Any], market: Market, args: argparse.Namespace) -> None:
@@ -73,7 +77,8 @@ def signal(policy: Any, section: dict[str, Any], market: Market, args: argparse.
 def backtest(policy: Any, section: dict[str, Any], market: Market, args: argparse.Namespace) -> None:
     if args.output and args.output.exists():
         raise ConfigError(f"{args.output} exists; give -o a new folder.")
-    first, note = _unseen(market, args.run)
+    first, note, _ = seen_by(args.run, market)
+    note += " They are left out." * bool(first)
     period = max(first, market.first), len(market.time) - 1
     if period[1] - period[0] < LEAST_BARS:
         raise ConfigError(
@@ -115,6 +120,8 @@ def _env_section(args: argparse.Namespace) -> dict[str, Any]:
         }
     elif section["features"] not in (None, StocksEnv.default_config()["features"]):
         raise ConfigError("The run has env.features, and a run folder holds no code. Give its config with -c.")
+    source = section["data"] or "the ECB's euro rates"
+    print(f"The agent in {args.run} was trained on {source}.")
     if not args.data and str(section["data"]).startswith("<"):
         raise ConfigError("The run's prices were a DataFrame. Give a file with --data.")
     given = {key: getattr(args, key) for key in ("data", "symbol", *_READING)}
@@ -150,30 +157,6 @@ def _check_fit(policy: Any, env: TradingEnv) -> None:
             f"These prices give other observations than the run's; is it as many symbols? {error}"
         ) from None
     policy.reset()
-
-
-def _unseen(market: Market, run: Path) -> tuple[int, str]:
-    """Where to start so that no bar of training or validation is traded again. The series is known by its returns."""
-    if not (run / HISTORY).exists():
-        return 0, "The run has not finished, so it is not known which of these bars it has seen."
-    with np.load(run / HISTORY) as history:
-        seen_time, seen_close = history["time"], history["close"]
-    if market.time[0] > seen_time[-1] or market.time[-1] < seen_time[0]:
-        return 0, ""
-    likeness = 0.0
-    for unit in ("us", "D"):  # another source may stamp the same daily bar with another hour
-        stamps, seen_stamps = (time.astype(f"datetime64[{unit}]") for time in (market.time, seen_time))
-        _, ours, theirs = np.intersect1d(stamps, seen_stamps, return_indices=True)
-        if len(ours) >= 10:
-            # By ranks, so that a split which only one of the two adjusts for does not hide the likeness.
-            new, old = (
-                np.diff(np.log(x), axis=0).argsort(0).argsort(0) for x in (market.close[ours], seen_close[theirs])
-            )
-            likeness = max(likeness, np.abs(np.corrcoef(new.T, old.T)[: new.shape[1], new.shape[1] :]).max())
-    if likeness < 0.8:
-        return 0, "These prices overlap in time with training's. If the markets are related, they are not truly unseen."
-    last = int(market.time.searchsorted(seen_time[-1]).clip(max=len(market.time) - 1))
-    return last, f"The bars up to {market.label(last)} were used in training or validation, and are left out."
 
 
 if __name__ == "__main__":

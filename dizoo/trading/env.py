@@ -1,6 +1,7 @@
 """Trading one asset or a portfolio, with costs."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from ding_lite.utils import inform
 from dizoo.trading.ledger import Ledger, Trade
 from dizoo.trading.market import Market, Period, load_market, periods_of
 from dizoo.trading.settings import TradingConfig
+
+_USUAL_FEES = 0.02
 
 
 class TradingEnv(BaseEnv):
@@ -79,6 +82,10 @@ class TradingEnv(BaseEnv):
     def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:
         own, market = _loaded(cfg)
         inform(market.summary)
+        if (fee := TradingConfig.within(cfg).fee) > _USUAL_FEES:
+            warnings.warn(
+                f"env.fee={fee} takes {fee:.0%} of every trade. For {fee}%, give {fee / 100:g}.", stacklevel=2
+            )
         return [own] * cfg["collector_env_num"]
 
     @classmethod

@@ -18,6 +18,7 @@ class Verdict:
     high: float
     edge: bool
     sentence: str
+    unseen: bool = True  # False if the agent may have been trained on these bars
 
 
 def block_interval(returns: np.ndarray) -> tuple[float, float]:
@@ -37,19 +38,21 @@ def block_interval(returns: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def judge(agent: np.ndarray, held: np.ndarray) -> Verdict:
+def judge(agent: np.ndarray, held: np.ndarray, unseen: bool = True) -> Verdict:
     """From the two equity curves. An edge must beat both buy-and-hold and cash by more than luck."""
     gain, held_gain = float(agent[-1] / agent[0] - 1), float(held[-1] / held[0] - 1)
     excess = np.diff(np.log(agent / held))
     low, high = np.expm1(np.minimum(block_interval(excess), 700)).tolist()
-    edge = low > 0 and block_interval(np.diff(np.log(agent)))[0] > 0
+    edge = unseen and low > 0 and block_interval(np.diff(np.log(agent)))[0] > 0
     money = f"{'made' if gain > 0 else 'lost'} {abs(gain):.1%}" if gain else "made nothing"
     versus = "beat" if gain > held_gain else "lost to" if gain < held_gain else "matched"
-    if edge:
+    if not unseen:
+        conclusion = "that is no evidence, since it started from weights that may have seen these bars"
+    elif edge:
         conclusion = "that lead is more than luck is likely to give"
     elif low > 0:
         conclusion = "that lead is more than luck is likely to give, but it did not clearly beat cash"
     else:
         conclusion = "that gap is more than bad luck" if high < 0 else "the difference cannot be told from luck"
     sentence = f"The agent {money} and {versus} buy-and-hold ({held_gain:+.1%}); {conclusion}."
-    return Verdict(gain, held_gain, float(np.expm1(excess.sum())), low, high, edge, sentence)
+    return Verdict(gain, held_gain, float(np.expm1(excess.sum())), low, high, edge, sentence, unseen)

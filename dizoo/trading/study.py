@@ -17,10 +17,8 @@ from dizoo.trading.env import TradingEnv
 from dizoo.trading.luck import Verdict, judge
 from dizoo.trading.market import load_market, periods_of
 from dizoo.trading.sections import contest_section, excess_in_words, in_words
+from dizoo.trading.seen import HISTORY, seen_by
 from dizoo.trading.settings import TradingConfig
-
-HISTORY = "history.npz"
-"""The bars that training and validation saw, and the test period's equity curves."""
 
 
 def conclude(env_class: type[TradingEnv], cfg: Any, policy: Any, run_dir: Path) -> list[ReportSection]:
@@ -29,7 +27,10 @@ def conclude(env_class: type[TradingEnv], cfg: Any, policy: Any, run_dir: Path) 
     periods = periods_of(market, own)
     records = {name: contest(env_class({**cfg["env"], "market": market, "period": name}), policy) for name in periods}
     test, seen = records["test"], slice(periods["validation"][1] + 1)
-    verdict = judge(test["agent"].equity, test["buy_and_hold"].equity)
+    curves: dict[str, Any] = {name: record.equity for name, record in test.items()}
+    np.savez(run_dir / HISTORY, time=market.time[seen], close=market.close[seen], **curves)
+    past = seen_by(run_dir, market)
+    verdict = judge(curves["agent"], curves["buy_and_hold"], past.known and past.last <= periods["test"][0])
     results = {
         split: {name: one.figures(market.bars_per_year) for name, one in all_.items()}
         for split, all_ in records.items()
@@ -37,11 +38,10 @@ def conclude(env_class: type[TradingEnv], cfg: Any, policy: Any, run_dir: Path) 
     write_json(run_dir / "backtest.json", results)
     write_json(run_dir / "verdict.json", asdict(verdict))
     write_trades(run_dir / "trades.csv", market, {split: all_["agent"] for split, all_ in records.items()})
-    curves: dict[str, Any] = {name: record.equity for name, record in test.items()}
-    np.savez(run_dir / HISTORY, time=market.time[seen], close=market.close[seen], **curves)
     steps = policy.train_iter
     chosen = f"after {steps:,} gradient steps" if steps else "before any training, so its trades are arbitrary"
     note = f"The checkpoint that did best on the validation period is from {chosen}."
+    note += "" if verdict.unseen else f" {past.note}"
     sections = [contest_section(market, periods["test"], test, verdict, "in the test period", note)]
     if own.folds > 1 and own.fold is None:
         sections.append(_walk_forward(cfg, policy, run_dir, own.folds, market.bars_per_year))
@@ -59,10 +59,10 @@ def _walk_forward(cfg: Any, policy: Any, run_dir: Path, folds: int, bars_per_yea
     for folder in folders:
         with np.load(folder / HISTORY) as history:
             joined = {name: np.append(curve, curve[-1] * history[name][1:]) for name, curve in joined.items()}
-    verdict = judge(joined["agent"], joined["buy_and_hold"])
+    rows = {f"fold {index}": _verdict_in(folder, "verdict.json") for index, folder in enumerate(folders, 1)}
+    verdict = judge(joined["agent"], joined["buy_and_hold"], all(own.unseen for own in rows.values()))
     together = {name: figures(curve, bars_per_year) for name, curve in joined.items()}
     write_json(run_dir / "folds.json", {"folds": each, "joined": together, "verdict": asdict(verdict)})
-    rows = {f"fold {index}": _verdict_in(folder, "verdict.json") for index, folder in enumerate(folders, 1)}
     return ReportSection(
         "Walking forward", f"Over all the folds, end to end:\n{in_words(verdict)}", _table(rows | {"joined": verdict})
     )

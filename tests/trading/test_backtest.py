@@ -101,7 +101,7 @@ def test_signal_and_backtest_use_the_agent_on_a_file(capsys):
     assert load("again/backtest.json")["test"] == load(policy.run_dir / "backtest.json")["test"]
     assert trading_main(["backtest", "run", "--data", "longer.csv"]) == 0
     assert trading_main(["backtest", "run", "--data", "raw.csv"]) == 0
-    assert capsys.readouterr().out.count("used in training or validation, and are left out") == 3
+    assert capsys.readouterr().out.count("used in training or validation by run. They are left out") == 3
     assert trading_main(["backtest", "run", "--data", "other.csv"]) == 0
     assert "left out" not in capsys.readouterr().out
     assert trading_main(["signal", "run", "--data", "absent.csv"]) == trading_main(["signal", "absent"]) == 2
@@ -157,3 +157,27 @@ def test_a_portfolio_run_gives_a_signal_for_each_asset(capsys):
     serial_pipeline(cfg, max_train_iter=1)
     assert trading_main(["signal", "run"]) == 0
     assert capsys.readouterr().out.count(", position ") == len(cfg["env"]["symbol"])
+
+
+def test_weights_that_have_seen_the_test_period_show_no_edge_however_many_runs_lie_between(capsys):
+    data = frame(100 * np.exp(0.05 * np.sin(np.arange(900) / 2)))
+
+    def verdict(name, source, bars):
+        keys = dict(data=data[:bars], evaluator_env_num=1, n_evaluator_episode=1)
+        own = dict(discount_factor=0.5, learn=dict(learner=dict(hook=dict(load_ckpt_before_run=source))))
+        serial_pipeline(config(TradingEnv, steps=2000, exp_name=name, env_keys=keys, policy_keys=own))
+        return load(f"{name}/verdict.json")
+
+    assert verdict("first", "", 900)["edge"] and verdict("again", "first", 900)["edge"]
+    for name, source in ("shorter", "first"), ("later", "shorter/ckpt/ckpt_last.pth.tar"):
+        own = verdict(name, source, 600)
+        assert own["low"] > 0 and not (own["edge"] or own["unseen"]) and "no evidence" in own["sentence"]
+    data.to_csv("all.csv", index=False)
+    assert trading_main(["backtest", "later", "--data", "all.csv"]) == 0
+    assert "validation by first. They are left out" in capsys.readouterr().out
+    assert trading_main(["signal", "later", "--data", "all.csv", "--position", "short"]) == 0
+
+
+def test_a_fee_that_looks_like_a_percentage_is_mentioned(capsys):
+    train(frame(walk(600)), steps=8, fee=0.1)
+    assert "takes 10% of every trade. For 0.1%, give 0.001" in capsys.readouterr().err
