@@ -49,23 +49,27 @@ def rows(schema: type[Schema], path: str, values: Any = None) -> Iterator[Row]:
                 yield from rows(section, f"{path}{name}.", default or None)
 
 
-def table(title: str, own: list[Row]) -> str:
+def table(title: str, own: list[Row], *more: str) -> str:
+    headings = ["Key", "Default", "Meaning", *more]
     lines = [f"| `{key}` | {default} | {meaning} |" for key, default, meaning in own]
-    return "\n".join([f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *lines, ""])
+    return "\n".join([f"## {title}", "", f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", *lines, ""])
 
 
 def page() -> str:
-    """An option is described once, under the algorithms that share it, with each one's default."""
+    """An option is described once, with the algorithms that have it and each one's default."""
     names = [name for name in POLICY_REGISTRY.query() if POLICY_REGISTRY.get(name).__module__.startswith("ding_lite.")]
     defaults: dict[tuple[str, str], dict[str, str]] = {}
     for name in names:
         for key, default, meaning in rows(POLICY_REGISTRY.get(name).Config, "policy."):
             defaults.setdefault((key, meaning), {})[name] = default
-    groups: dict[tuple[str, ...], list[Row]] = {}
+    sections: dict[str, list[Row]] = {}
     for (key, meaning), own in defaults.items():
         usual = max(own.values(), key=list(own.values()).count)
         others = [f"{name}: {default}" for name, default in own.items() if default != usual]
-        groups.setdefault(tuple(own), []).append((key, "; ".join([usual, *others]), meaning))
+        lacking = [name for name in names if name not in own]
+        users = "all" + f" but {', '.join(lacking)}" * bool(lacking) if len(lacking) < len(own) else ", ".join(own)
+        section = ".".join(key.split(".")[:-1][:2])
+        sections.setdefault(section, []).append((key, "; ".join([usual, *others]), f"{meaning} | {users}"))
     parts = ["# Options\n\nGenerated from the schemas by `python -m docs.make_options`.\n"]
     parts += [table("The top level", list(rows(RunConfig, ""))), table("Envs", list(rows(EnvConfig, "env.")))]
     parts.append(table("The trading and portfolio envs", list(rows(TradingConfig, "env."))))
@@ -76,9 +80,7 @@ def page() -> str:
         own_rows = rows(ENV_REGISTRY.get(name).config_schema, "env.")
         parts.append(table(f"The {name} env", [row for row in own_rows if row not in rows(GymTaskConfig, "env.")]))
     parts.append(table("A language model's prompts", list(rows(TextEnvConfig, "env."))))
-    for group in sorted(groups, key=lambda group: (-len(group), group)):
-        by_section = sorted(groups[group], key=lambda row: row[0].rpartition(".")[0])
-        parts.append(table("Every algorithm" if len(group) == len(names) else ", ".join(group), by_section))
+    parts += [table(f"Under {section}", sorted(own), "Algorithms") for section, own in sorted(sections.items())]
     return "\n".join(parts)
 
 

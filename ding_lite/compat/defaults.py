@@ -4,7 +4,12 @@ from typing import Any
 
 from ding_lite.config.nesting import merged
 
-_COMMON = dict(obs_norm=False, reward_norm=False, eval=dict(evaluator=dict(eval_freq=1000)))
+_COMMON = dict(
+    obs_norm=False,
+    reward_norm=False,
+    learn=dict(learner=dict(hook=dict(save_ckpt_after_iter=10_000))),
+    eval=dict(evaluator=dict(eval_freq=1000)),
+)
 _ENCODER = dict(encoder_hidden_size_list=[128, 128, 64], activation="relu")
 _DQN = dict(
     discount_factor=0.97,
@@ -119,5 +124,6 @@ _MAPPO_MODEL = dict(
 
 def di_engine_defaults(policy_type: str, multi_agent: bool) -> dict[str, Any]:
     policy = merged(_COMMON, _POLICIES.get(policy_type, {}))
+    policy = merged(policy, dict(learn=dict(eps=1e-8))) if policy_type in ("pg", "a2c", "ppo", "impala") else policy
     policy = merged(policy, dict(model=_MAPPO_MODEL)) if multi_agent and policy_type == "ppo" else policy
     return dict(env=dict(n_evaluator_episode=4), policy=policy)

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from easydict import EasyDict
 
 from ding_lite.compat import wrappers
 from ding_lite.compat.conversions import affine_transform
+from ding_lite.config.nesting import copied
 from ding_lite.envs.base_env import BaseEnv, BaseEnvTimestep
 from ding_lite.envs.factories import GymFactory, gym_spec
 from ding_lite.envs.spaces import space_kind
@@ -39,7 +41,8 @@ class DingEnvWrapper(BaseEnv):
         caller: str = "collector",
         is_gymnasium: bool = False,
     ) -> None:
-        self._given, self._cfg = env, dict(cfg or {})
+        self._given, self._cfg, self._seed_api = env, EasyDict(copied(cfg or {})), seed_api
+        self._rescales_actions = self._rescales_actions or bool(self._cfg.get("act_scale"))
         env = _made(self._cfg) if env is None else env
         for wrap in _wrappers_of(self._cfg.get("env_wrapper", "default")):
             env = wrap(env)
@@ -58,7 +61,7 @@ class DingEnvWrapper(BaseEnv):
         if seed is not None and "seed" in inspect.signature(getattr(env, "unwrapped", _core(env)).reset).parameters:
             result = env.reset(seed=seed)
         else:
-            if seed is not None and hasattr(env, "seed"):
+            if seed is not None and self._seed_api and hasattr(env, "seed"):
                 env.seed(seed)
             result = env.reset()
         return result[0] if wrappers.is_obs_and_info(result) else result
@@ -92,7 +95,7 @@ class DingEnvWrapper(BaseEnv):
         return np.array([action], np.int64) if self._kind == "Discrete" else action
 
     def clone(self, caller: str = "collector") -> "DingEnvWrapper":
-        return DingEnvWrapper(copy.deepcopy(self._given), self._cfg)
+        return DingEnvWrapper(copy.deepcopy(self._given), self._cfg, self._seed_api)
 
     @classmethod
     def check_config(cls, cfg: Any) -> None:

@@ -44,6 +44,8 @@ def translate_env(section: dict[str, Any], policy: dict[str, Any], tolerant: boo
     idle = _translate_manager(section["manager"], tolerant) if isinstance(section.get("manager"), dict) else []
     kind = section.get("type")
     if not (isinstance(kind, str) and ENV_REGISTRY.is_built_in(kind)):
+        if tolerant and "use_act_scale" in section:  # the older name, which the env still reads
+            section.setdefault("act_scale", section["use_act_scale"])
         return idle
     if kind == "petting_zoo" and "parallel_env" not in section and "n_agent" in section:
         kind = section["type"] = "simple_spread"

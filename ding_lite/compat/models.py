@@ -17,11 +17,11 @@ from ding_lite.utils.notices import notify
 _SCALED_THERE = ("atari", "carracing")  # DI-engine's versions give images channels first and in [0, 1]
 
 
-def class_for(kind: type[Policy], cfg: Any, spec: Any, model: Any, env_type: Any) -> type[Policy]:
+def class_for(kind: type[Policy], cfg: Any, spec: Any, model: Any, built_in_env: str | None) -> type[Policy]:
     """`kind`, or a version of it that speaks DI-engine's protocol if `model` does."""
     if not isinstance(model, nn.Module) or kind.Task:
         return kind
-    as_given = env_type not in _SCALED_THERE
+    as_given = built_in_env not in _SCALED_THERE
     takes_mode = "mode" in inspect.signature(model.forward).parameters
     if not (takes_mode or any(_returns_logit(model, Inputs(spec.obs, False, as_given=own)) for own in (True, False))):
         return kind

@@ -13,19 +13,21 @@ _OFFLINE = "bc cql td3_bc iql"
 _RENAMED = [
     ("n_sample", "collect.n_sample", f"{_Q} r2d2 a2c ppo impala qmix sac discrete_sac ddpg td3"),
     ("n_episode", "collect.n_episode", "pg"),
-    ("batch_size", "learn.batch_size", ""),
+    ("batch_size", "learn.batch_size", f"{_Q} r2d2 impala qmix sac discrete_sac ddpg td3"),
     ("unroll_len", "collect.unroll_len", "qmix"),
     ("learn.grad_norm", "learn.grad_clip_value", "pg a2c"),
     ("learn.clip_value", "learn.grad_clip_value", "impala qmix"),
     ("model.hidden_size_list", "model.encoder_hidden_size_list", "qmix"),
-    ("model.noise", "noisy_net", "dqn"),
 ]
 _AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [
     ("multi_gpu", [False], ""),
     ("learn.multi_gpu", [False], ""),
     ("bp_update_sync", [True], ""),
-    ("transition_with_policy_data", [False], f"{_Q} r2d2 {_SOFT} {_DELAYED}"),
+    ("transition_with_policy_data", [False], f"{_Q} r2d2 {_DELAYED}"),
+    ("transition_with_policy_data", [True, False], f"ppo {_SOFT}"),  # True is their default; see docs/migrating.md
     ("transition_with_policy_data", [True], "impala"),
+    ("random_collect_size", [0], "pg a2c ppo"),
+    ("nstep_return", [False], "ppo"),
     ("on_policy", [True], "pg a2c ppo"),
     ("on_policy", [False], f"{_Q} r2d2 impala qmix {_SOFT} {_DELAYED} bc iql"),
     ("priority", [False], f"pg a2c ppo impala {_OFFLINE}"),
@@ -69,6 +71,10 @@ _AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [
     ("other.replay_buffer.max_staleness", [float("inf")], ""),
     ("other.replay_buffer.priority", [False], ""),
     ("other.replay_buffer.priority_IS_weight", [False], ""),
+    ("other.replay_buffer.thruput_controller.push_sample_rate_limit.max", [float("inf")], ""),
+    ("other.replay_buffer.thruput_controller.push_sample_rate_limit.min", [0], ""),
+    ("other.replay_buffer.thruput_controller.sample_min_limit_ratio", [1], ""),
+    ("model.fixed_sigma_value", [0.3], "a2c ppo impala"),
 ]
 _IDLE = [
     ("load_path command collect.env_num eval.env_num collect.collector_env_num learn.learner.load_path", ""),
@@ -76,12 +82,19 @@ _IDLE = [
     ("collect.collector.collect_print_freq collect.collector.deepcopy_obs collect.collector.transform_obs", ""),
     ("learn.learner.dataloader eval.evaluator.render.mode other.replay_buffer.deepcopy", ""),
     ("learn.learner.hook.save_ckpt_after_run eval.evaluator.n_episode eval.evaluator.stop_value", ""),
+    ("cfg_type learn.learner.cfg_type collect.collector.cfg_type eval.evaluator.cfg_type", ""),
+    ("other.replay_buffer.cfg_type other.replay_buffer.monitor other.replay_buffer.enable_track_used_data", ""),
+    ("other.replay_buffer.periodic_thruput_seconds other.replay_buffer.train_iter_per_log", ""),
+    ("other.replay_buffer.thruput_controller.window_seconds", ""),
+    # The deque buffer reads these only with its own `priority`, which is refused.
+    ("other.replay_buffer.priority_power_factor other.replay_buffer.IS_weight_power_factor", ""),
+    ("other.replay_buffer.IS_weight_anneal_train_iter other.replay_buffer.priority_max_limit", ""),
     # Only `collect_demo_data`, or the script that calls it, reads these.
     ("collect.save_path collect.collect_count collect.model_path collect.state_dict_path", ""),
     ("collect.expert_data_path other.eps.collect", ""),
-    ("continuous learn.show_accuracy learn.update_per_collect learn.momentum", "bc"),
+    ("continuous action_shape learn.show_accuracy learn.momentum collect.noise collect.noise_range", "bc"),
     ("learn.warmup_epoch learn.warmup_lr learn.decay_epoch learn.decay_rate", "bc"),
-    ("learn.target_theta", "dqn"),
+    ("learn.target_theta", _Q),
     ("kappa", "iqn qrdqn"),
     ("learn.iqn", "rainbow"),
     ("collect.traj_len_inf collect.unroll_len", "r2d2"),
@@ -92,14 +105,19 @@ _IDLE = [
     ("learn.reparameterization learn.value_network", _SOFT),
     ("other.eps learn.learning_rate_q learn.learning_rate_policy", "ddpg td3"),
     ("agent_num", "qmix"),
+    ("batch_size", f"pg a2c ppo {_OFFLINE}"),
+    ("learn.update_per_collect collect.n_sample", _OFFLINE),
     ("other random_collect_size collect.noise_sigma learn.lagrange_thresh", _OFFLINE),
     # γ has one home in each family, and its copies elsewhere are unread.
     ("learn.discount_factor collect.discount_factor", f"{_Q} r2d2"),
     ("discount_factor learn.discount_factor", "pg a2c ppo"),
     ("discount_factor collect.discount_factor", f"impala qmix {_SOFT} {_DELAYED}"),
 ]
-
-
+_OURS_ONLY = [
+    ("learn.ignore_done", False, "impala qmix"),
+    ("learn.kappa", 1.0, "qrdqn"),
+    ("learn.target_update_freq", 100, "r2d2"),
+]
 _MODELS = dict(
     dqn="dqn",
     c51="c51dqn",
@@ -120,8 +138,13 @@ _MODELS = dict(
 def translate_policy(section: dict[str, Any], tolerant: bool) -> list[str]:
     """Put the section in our keys, and return the idle ones that were taken out of it."""
     kind = section["type"]
-    if kind in ("ppo", "impala"):
-        _translate_clipping(section)
+    idle = _translate_clipping(section, tolerant) if kind in ("ppo", "impala") else []
+    noisy = pop(section, "model.noise") if kind == "dqn" else ABSENT
+    if noisy is not ABSENT and section.setdefault("noisy_net", noisy) != noisy:
+        raise ConfigError("policy.noisy_net and policy.model.noise differ. Noisy layers need both to be True.")
+    if isinstance(model := section.get("model"), dict) and isinstance(model.get("action_shape"), dict):
+        sizes = model["action_shape"]
+        model["action_shape"] = [sizes.get("action_type_shape"), sizes.get("action_args_shape")]
     if (uses := pop(section, "other.replay_buffer.max_use")) is not ABSENT:
         put(section, "other.replay_buffer.max_use", None if uses == float("inf") else uses)
     if section.get("multi_agent") is False and kind != "qmix":
@@ -133,19 +156,24 @@ def translate_policy(section: dict[str, Any], tolerant: bool) -> list[str]:
         raise ConfigError(
             f"policy.model.type is {brief(name)}, which is neither {kind}'s own network nor in MODEL_REGISTRY."
         )
-    idle = Keys(_RENAMED, _AS_IT_IS_HERE, _IDLE).apply(section, "policy", kind, tolerant)
+    idle += Keys(_RENAMED, _AS_IT_IS_HERE, _IDLE, _OURS_ONLY).apply(section, "policy", kind, tolerant)
     if isinstance(model := section.get("model"), dict) and model.get("lstm_type") in ("normal", "pytorch"):
         model["lstm_type"] = "lstm"
     return idle
 
 
-def _translate_clipping(section: dict[str, Any]) -> None:
+def _translate_clipping(section: dict[str, Any], tolerant: bool) -> list[str]:
+    """Without a type of clipping its size is idle, and there `impala` has none by default."""
     how = pop(section, "learn.grad_clip_type")
+    if how is ABSENT and tolerant and pop(section, "learn.clip_value") is not ABSENT:
+        return ["policy.learn.clip_value"]
     if how is None:
-        pop(section, "learn.clip_value")
+        sizes = [key for key in ("clip_value", "grad_clip_value") if pop(section, f"learn.{key}") not in (ABSENT, None)]
         put(section, "learn.grad_clip_value", None)
-    elif how == "clip_norm":
+        return [f"policy.learn.{key}" for key in sizes]
+    if how == "clip_norm":
         if "grad_clip_value" not in section.setdefault("learn", {}):
             section["learn"]["grad_clip_value"] = 0.5
     elif how is not ABSENT:
         raise ConfigError(f"policy.learn.grad_clip_type is {brief(how)}, but only 'clip_norm' and None are supported.")
+    return []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ding_lite.config.nesting import flattened
 from ding_lite.utils.errors import ConfigError, brief
 
 ABSENT: Any = object()
@@ -14,6 +15,7 @@ class Keys(NamedTuple):
     renamed: Sequence[tuple[str, str, str]] = ()
     as_it_is_here: Sequence[tuple[str, list[Any], str]] = ()  # with the values that ask for what happens anyway
     idle: Sequence[tuple[str, str]] = ()  # unread in DI-engine too, or only about what it prints and keeps
+    ours_only: Sequence[tuple[str, Any, str]] = ()  # idle there, so its config means this value, whatever it says
 
     def apply(self, section: dict[str, Any], name: str, kind: str, tolerant: bool) -> list[str]:
         """Change `section`, which the config calls `name`, and return the idle keys that were taken out of it.
@@ -28,6 +30,8 @@ class Keys(NamedTuple):
                 supported = " or ".join(map(repr, values))
                 raise ConfigError(f"{name}.{path} is {brief(value)}, but {kind} here supports only {supported}.")
         paths = [path for (listed,) in _rows(self.idle, kind) for path in listed.split()] if tolerant else []
+        for path, meant in _rows(self.ours_only, kind) if tolerant else ():
+            paths += [path] * (flattened(section).get(path, meant) != meant)
         return [f"{name}.{path}" for path in paths if pop(section, path) is not ABSENT]
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from easydict import EasyDict
+
 from ding_lite.compat.defaults import di_engine_defaults
 from ding_lite.compat.env_keys import translate_env
 from ding_lite.compat.imports import import_all
@@ -44,4 +46,4 @@ def _take_registered_model(policy: dict[str, Any]) -> Callable[[], Any] | None:
         return None
     del policy["model"], model["type"]
     model.pop("import_names", None)
-    return partial(MODEL_REGISTRY.get(name), **model)
+    return partial(MODEL_REGISTRY.get(name), **EasyDict(model))

@@ -90,7 +90,7 @@ def first_unplain_key(section: Mapping[Any, Any]) -> str | None:
 
 
 def with_assignment(config: Mapping[str, Any], assignment: str) -> dict[str, Any]:
-    """Apply one `--set a.b=value`. The value is a Python literal, true, false or null; anything else is text."""
+    """Apply one `--set a.b=value`. The value is a Python literal, `dict(...)`, true, false, null, or else text."""
     key, equals, text = assignment.partition("=")
     *sections, name = parts = key.strip().split(".")
     if not equals or not all(parts):
@@ -112,10 +112,20 @@ def _entries(section: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
 
 
 def _literal(text: str) -> Any:
+    def part(node: Any) -> Any:
+        return _literal(ast.get_source_segment(text, node) or "")
+
     words = {"true": True, "false": False, "null": None, "inf": math.inf}
     if text in words:
         return words[text]
     try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+        node = ast.parse(text, mode="eval").body
+        if isinstance(node, ast.List):  # a shell takes the quotes out of ["USD", "JPY"]
+            return [part(item) for item in node.elts]
+        if isinstance(node, ast.Dict):
+            return {part(key): part(item) for key, item in zip(node.keys, node.values)}
+        if isinstance(node, ast.Call) and text.startswith("dict(") and not node.args:
+            return {own.arg: part(own.value) for own in node.keywords}
+        return ast.literal_eval(node)
+    except (ValueError, SyntaxError, TypeError):
         return text

@@ -21,6 +21,7 @@ from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | None]
 
 MAX_FILE_BYTES = 10_000_000
+_MODULE = "ding_lite_config"
 _CREATE_SECTIONS = {
     "env": ("env",),
     "env_manager": ("env", "manager"),
@@ -98,11 +99,19 @@ def decoded(data: bytes) -> str:
         return data.decode("cp1252")
 
 
+def refuse_while_reading() -> None:
+    if _MODULE in sys.modules:
+        raise ConfigError(
+            "this file is being read as a config, but it starts training by itself. Run it with python, or else name "
+            "its config main_config and put the call under `if __name__ == '__main__':`."
+        )
+
+
 def _run_python(path: Path, text: str) -> tuple[Any, Any]:
     folder = str(path.resolve().parent)
     if folder not in sys.path:
         sys.path.append(folder)  # a config imports the env that lies beside it, here and in the workers
-    module = ModuleType("ding_lite_config")
+    module = ModuleType(_MODULE)
     module.__file__ = str(path.resolve())
     # Dataclasses need the module while it runs. Once it is gone, its classes travel to workers by value.
     sys.modules[module.__name__] = module

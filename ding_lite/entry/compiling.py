@@ -110,12 +110,12 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
     given = merged(load_config(source), {key: value for key, value in overrides.items() if value is not None})
     run = validate(RunConfig, {"env": {}, "policy": {}} | given, "", "a config's top level")
     kind = policy_class(run.policy)
-    env, section, make_model = translated(run.env, run.policy, theirs=run.defaults == "di-engine")
+    env, section, make_model = translated(run.env, run.policy, theirs := run.defaults == "di-engine")
     if kind.Setup:
         policy = policy_config(section)
         setup = kind.Setup.from_section(env, env_setting, policy)
     else:
-        setup, policy = EnvSetup.from_section(env, env_setting), policy_config(section)
+        setup, policy = EnvSetup.from_section(env, env_setting, theirs), policy_config(section)
     experiment = Experiment(run, setup, policy, given, make_model)
     if experiment.is_offline and run.max_env_step:
         raise ConfigError(f"{policy.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")

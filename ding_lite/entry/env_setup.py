@@ -9,6 +9,7 @@ from typing import Any
 from easydict import EasyDict
 from pydantic import ConfigDict, create_model
 
+from ding_lite.compat.actions import recast_space
 from ding_lite.compat.translating import translated
 from ding_lite.config.nesting import copied, first_unplain_key, merged
 from ding_lite.config.schema import Count, Schema, validate
@@ -33,7 +34,7 @@ class EnvConfig(Schema):
 
     type: Any = None
     """A registered name, or a `BaseEnv` or Gymnasium class."""
-    env_id: str | None = None
+    env_id: str | int | None = None
     """Without `type`: the Gymnasium env to make."""
     import_names: list[str] = []  # noqa: RUF012
     """Modules to import first, for an env that one of them registers."""
@@ -56,9 +57,10 @@ class EnvSetup:
     cls: Any  # None for a Gymnasium id
     setting: EnvSetting | None = None
     made: Mapping[str, list[EnvFactory]] | None = None  # by role, in a setup that was shipped
+    theirs: bool = False  # it comes from a DI-engine config
 
     @classmethod
-    def from_section(cls, section: Any, setting: EnvSetting | None = None) -> "EnvSetup":
+    def from_section(cls, section: Any, setting: EnvSetting | None = None, theirs: bool = False) -> "EnvSetup":
         loose = validate(EnvConfig, section, "env", "the config")
         derived = {"n_evaluator_episode": max(loose.n_evaluator_episode, loose.evaluator_env_num)}
         if setting is not None:
@@ -74,17 +76,29 @@ class EnvSetup:
         if own := getattr(env_class, "config_schema", None):
             schema = create_model("EnvConfig", __base__=(EnvConfig, own), __cls_kwargs__={"extra": "forbid"})
         name = getattr(env_class, "__name__", loose.env_id)
-        setup = cls(validate(schema, merged(derived, section), "env", str(name)), env_class, setting)
+        setup = cls(validate(schema, merged(derived, section), "env", str(name)), env_class, setting, theirs=theirs)
         if not setup.cfg.manager.auto_reset:
             raise ConfigError("env.manager.auto_reset=False is for direct use of a manager; a pipeline needs True.")
         setup._check_own_keys()
         if setting is None and inspect.ismethod(check := getattr(env_class, "check_config", None)):
-            check(EasyDict(setup.section()))
+            check(setup._for_the_env())
         return setup
 
     @property
     def name(self) -> str:
         return getattr(self.cls, "__name__", str(self.cfg.env_id))
+
+    @property
+    def built_in(self) -> str | None:
+        """The env's name, if it is one of ours."""
+        kind = self.cfg.type
+        return kind if isinstance(kind, str) and ENV_REGISTRY.is_built_in(kind) else None
+
+    @property
+    def written_for_di_engine(self) -> bool:
+        """Whether its `step` is the user's own, and so follows DI-engine's conventions."""
+        is_base_env = isinstance(self.cls, type) and issubclass(self.cls, BaseEnv)
+        return self.theirs and is_base_env and not self.cls.step.__module__.startswith(("ding_lite.", "dizoo."))
 
     def section(self) -> dict[str, Any]:
         """The whole section with its defaults filled in. Live objects are the user's own, not copies."""
@@ -96,14 +110,14 @@ class EnvSetup:
         fingerprint = getattr(self.cls, "data_fingerprint", None)
         return {
             "unplain_key": first_unplain_key(own),
-            "built_in": isinstance(self.cfg.type, str) and ENV_REGISTRY.is_built_in(self.cfg.type),
+            "built_in": bool(self.built_in),
             "data": fingerprint and str(fingerprint(EasyDict(self.section()))),
         }
 
     def shipped(self, workers: int) -> "EnvSetup":
         """For another process: with finished factories, it needs neither this one's registries nor its files."""
         own = {key: getattr(self.cfg, key) for key in EnvConfig.model_fields}
-        own["type"] = own["type"] if isinstance(own["type"], str) else None
+        own["type"] = self.built_in
         own["manager"] = self.cfg.manager.model_copy(update={"num_workers": self.cfg.manager.num_workers or workers})
         return EnvSetup(
             EnvConfig(**own), None, None, {role: self.factories(role) for role in ("collector", "evaluator")}
@@ -122,14 +136,15 @@ class EnvSetup:
             return [GymFactory(self.name, arguments, gym_spec(self.name))] * count
         if self._takes_arguments:
             return [ClassFactory(self.cls, arguments, as_arguments=True)] * count
-        return [ClassFactory(self.cls, copied(own), replay_path=replay_path) for own in self.configs(role)]
+        recast = recast_space if self.written_for_di_engine else None
+        return [ClassFactory(self.cls, copied(own), False, replay_path, recast) for own in self.configs(role)]
 
     def configs(self, role: str) -> Sequence[Mapping[str, Any]]:
         """One for each `BaseEnv`."""
         if self.setting:
             return self.setting[1] if role == "collector" else self.setting[2]
         default = getattr(BaseEnv, f"create_{role}_env_cfg")
-        return list(getattr(self.cls, f"create_{role}_env_cfg", default)(EasyDict(self.section())))
+        return list(getattr(self.cls, f"create_{role}_env_cfg", default)(self._for_the_env()))
 
     @property
     def records_itself(self) -> bool:
@@ -159,6 +174,10 @@ class EnvSetup:
     @property
     def _takes_arguments(self) -> bool:
         return self.cls is None or (follows_gymnasium(self.cls) and not self.setting)
+
+    def _for_the_env(self) -> EasyDict:
+        """Without an `env_id` that no one gave, so that `cfg.get("env_id", default)` finds the env's default."""
+        return EasyDict({key: own for key, own in self.section().items() if key != "env_id" or own is not None})
 
     def _arguments(self) -> dict[str, Any]:
         return copied(self.cfg.model_extra or {})
@@ -207,7 +226,15 @@ def _class_of(cfg: EnvConfig) -> Any:
     if isinstance(cfg.type, str):
         if cfg.type not in ENV_REGISTRY and cfg.type in import_module("gymnasium").registry:
             raise ConfigError(f"env.type is {cfg.type!r}, which is a Gymnasium id. Give it as env.env_id.")
+        if cfg.type not in ENV_REGISTRY and ":" in cfg.type:
+            raise ConfigError(
+                f"env.type is {cfg.type!r}, but as text it must be a registered name. Put "
+                f"@ENV_REGISTRY.register('name') on the class, and {cfg.type.partition(':')[0]!r} in env.import_names."
+            )
         return ENV_REGISTRY.get(cfg.type)
     if not isinstance(cfg.type, type):
-        raise ConfigError(f"env.type is {brief(cfg.type)}, but it must be a class or a registered name.")
+        advice = " Give a function that makes envs to gymnasium.register, and its id as env.env_id." * callable(
+            cfg.type
+        )
+        raise ConfigError(f"env.type is {brief(cfg.type)}, but it must be a class or a registered name.{advice}")
     return cfg.type

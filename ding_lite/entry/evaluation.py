@@ -73,7 +73,7 @@ def eval(
 def _reported(evaluation: Evaluation, path: Path, console: Console) -> float:
     scores = evaluation.scores
     console.say(
-        f"{path}: mean return {evaluation.mean!r} over {len(scores)} episodes, "
+        f"{path}: mean return {evaluation.mean!r} over {len(scores)} episode{'s' * (len(scores) > 1)}, "
         f"from {min(scores):.6g} to {max(scores):.6g}."
     )
     return evaluation.mean
@@ -110,7 +110,7 @@ def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting
     if env["type"]:  # a built-in env must not stand in for the user's own of the same name
         known = env["type"] in ENV_REGISTRY and ENV_REGISTRY.is_built_in(env["type"]) == checkpoint["env"]["built_in"]
     else:
-        known = ":" not in (env["env_id"] or "")
+        known = ":" not in str(env["env_id"])
     if env_setting is None and (
         key := checkpoint["env"]["unplain_key"] or (None if known else "type" if env["type"] else "env_id")
     ):

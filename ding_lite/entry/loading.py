@@ -50,9 +50,9 @@ def create_policy(cfg: Mapping[str, Any], manager: EnvManager, seed: int = 0, mo
 
 
 def new_policy(
-    cfg: Any, spec: Any, seed: int, model: nn.Module | None, env_type: Any = None, clock: Clock | None = None
+    cfg: Any, spec: Any, seed: int, model: nn.Module | None, built_in_env: str | None = None, clock: Clock | None = None
 ) -> Policy:
-    return class_for(POLICY_REGISTRY.get(cfg.type), cfg, spec, model, env_type)(cfg, spec, seed, model, clock)
+    return class_for(POLICY_REGISTRY.get(cfg.type), cfg, spec, model, built_in_env)(cfg, spec, seed, model, clock)
 
 
 def run_dir_of(checkpoint: Path) -> Path | None:
@@ -64,7 +64,8 @@ def policy_from(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | No
     cfg = policy_config({**checkpoint["config"]["policy"], "cuda": cuda})
     with shared_generators_preserved():
         spec = POLICY_REGISTRY.get(cfg.type).Spec.from_plain(checkpoint["spec"])
-        policy = new_policy(cfg, spec, 0, model, checkpoint["config"]["env"].get("type"))
+        built_in_env = checkpoint["config"]["env"].get("type") if checkpoint["env"].get("built_in") else None
+        policy = new_policy(cfg, spec, 0, model, built_in_env)
     restore_policy(policy, checkpoint, path)
     vars(policy.clock).update(checkpoint["clock"])
     return policy

@@ -99,9 +99,9 @@ def check_env(args: Namespace) -> None:
     config, steps = _config(args), args.env_step or 1000
     console, section = Console("warning" if args.quiet else "info"), config.get("env", {})
     with console.saying_each_notice_once():
-        if isinstance(section, dict):
-            section = translated(section, None, config.get("defaults") == "di-engine").env
-        setup = EnvSetup.from_section(section)
+        theirs = config.get("defaults") == "di-engine"
+        section = translated(section, None, theirs).env if isinstance(section, dict) else section
+        setup = EnvSetup.from_section(section, None, theirs)
         checker.check_env(setup.factories("collector")[0], steps)
     console.say(f"{setup.name} kept the env contract through {steps:,} random steps.")
 

@@ -8,6 +8,7 @@ from typing import Any
 from ding_lite.config.nesting import flattened, plain
 from ding_lite.entry.compiling import Experiment, policy_config
 from ding_lite.utils.errors import CheckpointError, brief
+from ding_lite.utils.notices import inform, notify
 
 _ONLY_CHECKS = (
     "obs_shape",
@@ -54,6 +55,12 @@ def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path
         raise CheckpointError(
             "\n".join([f"The config no longer fits {path}. These keys differ:", *differences, advice])
         )
+    start, started = (own["policy"]["learn"]["learner"]["hook"]["load_ckpt_before_run"] for own in (now, saved))
+    if start and start != started and Path(start).expanduser().resolve() != path.resolve():
+        notify(f"A run resumes from {path}, so {start} is not loaded. To start from that one, do not resume.")
+    for key in "max_env_step", "max_train_iter":
+        if saved[key] and now[key] != saved[key]:
+            inform(f"The run's {key} was {saved[key]:,}, and is now {f'{now[key]:,}' if now[key] else 'unset'}.")
     return experiment
 
 

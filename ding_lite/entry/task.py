@@ -53,7 +53,7 @@ class EnvTask:
         cfg, seed = self._experiment.policy, derive_seed(self._seed, Stream.POLICY, *stream)
         seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL, *stream))
         with torch_threads(1):
-            return new_policy(cfg, self._managers[0].spec, seed, self._model, self._setup.cfg.type, clock)
+            return new_policy(cfg, self._managers[0].spec, seed, self._model, self._setup.built_in, clock)
 
     def collector(self, policy: Policy) -> Any:
         return Collector(self._managers[0], policy, self._setup.cfg.manager.info_keys or ())

@@ -13,6 +13,8 @@ from typing import Any
 from torch import nn
 
 from ding_lite.config.nesting import plain
+from ding_lite.config.reading import refuse_while_reading
+from ding_lite.entry.advice import describe, watchers
 from ding_lite.entry.compiling import Experiment
 from ding_lite.entry.finishing import finish, report_quietly
 from ding_lite.entry.loading import check_model, restore_policy, torch_threads
@@ -21,8 +23,7 @@ from ding_lite.entry.task import EnvTask, Share, task_for
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.metrics import MetricsLog
-from ding_lite.experiment.run_folder import RunFolder, new_folder, newest_folder
-from ding_lite.model.custom import CustomNetwork
+from ding_lite.experiment.run_folder import RunFolder, new_folder, newest_folder, runs_named
 from ding_lite.policy.base import Policy
 from ding_lite.policy.trained import TrainedPolicy, trained
 from ding_lite.rl_utils.schedules import Clock
@@ -56,9 +57,10 @@ class Training:
         resume: bool,
         how_to_resume: Callable[[Path], str],
     ) -> None:
+        refuse_while_reading()
         self._experiment, self._model, self._dynamic_seed = experiment, experiment.model_or(model), dynamic_seed
-        self._hooks, self._how_to_resume = hooks_of(callbacks), how_to_resume
-        self._resume = resume or experiment.policy.learn.resume_training
+        self._hooks, self._how_to_resume = hooks_of(callbacks, *watchers(experiment)), how_to_resume
+        self._resume = resume or (experiment.policy.learn.resume_training and bool(runs_named(experiment.run.exp_name)))
         self._console, self._started = Console(experiment.run.log_level), perf_counter()
         self._checkpoint: dict[str, Any] | None = None
         self._folder: RunFolder | None = None
@@ -136,7 +138,7 @@ class Training:
 
     def _policy(self, task: EnvTask, clock: Clock) -> Policy:
         cfg, policy = self._experiment.policy, task.policy(clock)
-        self._describe_model(policy)
+        describe(self._experiment, policy)
         self._stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
         if self._checkpoint and self._folder:
             restore_policy(policy, self._checkpoint, self._folder.last)
@@ -150,27 +152,6 @@ class Training:
             policy.set_extra_state(own_stream)
             self._console.say(f"Starting from the policy in {path}.")
         return policy
-
-    def _describe_model(self, policy: Policy) -> None:
-        if policy.team:
-            self._console.say(str(policy.team))
-        custom = next((part for part in policy.modules() if isinstance(part, CustomNetwork)), None)
-        if custom and custom.is_encoder:
-            self._console.say(
-                f"model is the encoder: {policy.cfg.type} puts its own layers on its {custom.width} features."
-            )
-        given = self._experiment.given["policy"].get("model", {})
-        shaping = (
-            ("encoder_hidden", "share_")
-            if custom and custom.is_encoder
-            else ("hidden", "layer_num", "dueling", "share_", "activation")
-        )
-        if (
-            policy.has_custom_model
-            and not self._experiment.make_model
-            and (idle := [key for key in given if any(part in key for part in shaping)])
-        ):
-            notify(f"model= takes the place of the layers that these policy.model keys describe: {', '.join(idle)}.")
 
     def _assemble(self, task: EnvTask, policy: Policy) -> tuple[Loop, Journal]:
         collector, learner, examiner = self._workers(task, policy)

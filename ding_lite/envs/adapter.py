@@ -131,7 +131,10 @@ class Adapter:
 
     def action_layout(self, agents: int) -> ActionLayout:
         rescales = self._is_base_env and self.env._rescales_actions
-        return read_action_space(self.declared("action_space"), boxed=self._boxed, rescales=rescales, agents=agents)
+        space = self.declared("action_space")
+        if self._is_base_env and self.env._recast_space and not agents:
+            space = self.env._recast_space(space)
+        return read_action_space(space, boxed=self._boxed, rescales=rescales, agents=agents)
 
     def layout(self, first_obs: Any) -> ObsLayout:
         layout, departures = infer_layout(first_obs, self.declared("observation_space"))

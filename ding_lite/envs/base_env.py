@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 
@@ -25,6 +26,7 @@ class BaseEnv(ABC):
     config_schema: ClassVar[Any] = None
     """A `ding_lite.config.Schema` of the env's own keys. With one, any other key under `env` is an error."""
     _rescales_actions = False
+    _recast_space: Any = None  # gives the space whose actions `step` really takes, for the one that is declared
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Noted here because subclasses rarely call our __init__, and managers see only the finished env.
@@ -36,6 +38,11 @@ class BaseEnv(ABC):
     def __init__(self, cfg: Any = None) -> None:
         """`cfg` is the config's whole `env` section, as an EasyDict."""
         self._cfg = cfg
+
+    @cached_property
+    def cfg(self) -> Any:
+        """What `__init__` was given. A subclass may assign its own."""
+        return self._cfg
 
     @abstractmethod
     def reset(self) -> Any:

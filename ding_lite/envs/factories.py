@@ -4,12 +4,14 @@ import inspect
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from easydict import EasyDict
 
 from ding_lite.config.nesting import copied
+from ding_lite.envs.errors import Breach
 from ding_lite.utils.errors import ConfigError, did_you_mean
 from ding_lite.utils.lazy import how_to_install
 
@@ -24,15 +26,34 @@ class ClassFactory:
     cfg: Mapping[str, Any]
     as_arguments: bool = False
     replay_path: str | None = None  # for an env that records itself
+    recast_space: Any = None  # see `BaseEnv`
 
     def __call__(self) -> Any:
         if self.as_arguments:
             return self.cls(**copied(self.cfg))
         cfg = EasyDict(copied(self.cfg))
-        env = self.cls(cfg=cfg) if "cfg" in inspect.signature(self.cls.__init__).parameters else self.cls(cfg)
+        env = self.cls(cfg=cfg) if _names_cfg(self.cls) else self.cls(cfg)
+        if self.recast_space:
+            env._recast_space = self.recast_space
         if self.replay_path:
             env.enable_save_replay(self.replay_path)
         return env
+
+
+def _names_cfg(cls: Any) -> bool:
+    """Whether the constructor takes its config by that name, rather than as its first argument."""
+    signature = inspect.signature(partial(cls.__init__, None))
+    by_name, first = "cfg" in signature.parameters, next(iter(signature.parameters.values()), None)
+    try:
+        signature.bind(cfg=None) if by_name else signature.bind(None)
+        if by_name or first is None or first.default is first.empty or isinstance(first.default, Mapping | None):
+            return by_name
+    except TypeError:
+        pass
+    raise Breach(
+        f"{cls.__name__}{signature} must take one argument, the config's env section. Define __init__(self, cfg), "
+        "and read your own keys from it, as in cfg.get('window', 10)."
+    )
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ def checkpoint_path(path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
     if path.is_dir():
         mention_newer_sibling(path)
+        if not (path / "ckpt").exists() and (inner := sorted(path.glob("*/ckpt"))):
+            raise CheckpointError(f"{path} is a folder of runs. Give one of them, such as {inner[0].parent}.")
         path = path / "ckpt_best.pth.tar" if path.name == "ckpt" else path / "ckpt" / "ckpt_best.pth.tar"
     if not path.is_file():
         raise CheckpointError(f"There is no checkpoint at {path}.")

@@ -51,7 +51,8 @@ def compare(folders: Sequence[Path], output: Path) -> ReportSection:
 
 def _curves(folder: Path) -> list[Curve]:
     mention_newer_sibling(folder)
-    runs = [folder] if (folder / "metrics.jsonl").exists() else sorted(p.parent for p in folder.glob("*/metrics.jsonl"))
+    is_run = (folder / "metrics.jsonl").exists()  # which may hold further seeds of itself
+    runs = [folder] * is_run + sorted(own.parent for own in folder.glob(f"{'seed' * is_run}*/metrics.jsonl"))
     curves = [own for run in runs if len((own := curve(read_metrics(run), "eval/return_mean"))[0])]
     if not curves:
         raise ConfigError(f"{folder} is neither a run folder with an evaluation in it nor a folder of such runs.")

@@ -5,7 +5,6 @@ import itertools
 import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
@@ -83,21 +82,23 @@ def _candidates(base: Path) -> Iterator[Path]:
 
 def mention_newer_sibling(folder: Path) -> None:
     """Training twice under one name leaves the older run under that name, which is easy to forget."""
-    with suppress(CheckpointError):
-        if (newest := newest_folder(str(folder))) != folder.resolve():
-            notify(f"Using {folder}, as asked. A newer run of that name is in {newest}.")
+    if (runs := runs_named(str(folder))) and runs[-1] != folder.resolve():
+        notify(f"Using {folder}, as asked. A newer run of that name is in {runs[-1]}.")
 
 
-def newest_folder(exp_name: str) -> Path:
-    """Of `exp_name` and its suffixed siblings, the run that was started last."""
+def runs_named(exp_name: str) -> list[Path]:
+    """`exp_name` and its suffixed siblings, in the order in which they were started."""
     base = Path(exp_name).expanduser().resolve()
     runs = {}
     for path in base.parent.glob(f"{glob.escape(base.name)}*"):
         suffix = _SUFFIX.fullmatch(path.name.removeprefix(base.name))
         if suffix and any((path / name).exists() for name in (_LOCK, "config.json")):
             runs[tuple(int(part or 0) for part in suffix.groups())] = path
-    if not runs:
-        raise CheckpointError(
-            f"There is no run to resume at {base}. To start one, leave out --resume, resume or resume_training."
-        )
-    return runs[max(runs)]
+    return [runs[key] for key in sorted(runs)]
+
+
+def newest_folder(exp_name: str) -> Path:
+    if not (runs := runs_named(exp_name)):
+        base = Path(exp_name).expanduser().resolve()
+        raise CheckpointError(f"There is no run to resume at {base}. To start one, leave out --resume or resume.")
+    return runs[-1]

@@ -16,10 +16,10 @@ _MOST_CHANNELS = 16
 _CLIP = 10.0  # standard deviations
 
 
-def image_axes(field: Field) -> tuple[int, ...] | None:
+def image_axes(field: Field, float_images: bool) -> tuple[int, ...] | None:
     """For an image, the order of its axes that puts channels first; () for one with no channel axis."""
     shape = field.shape
-    if field.sizes or len(shape) not in (2, 3):
+    if field.sizes or len(shape) not in (2, 3) or (field.dtype == "float32" and not float_images):
         return None
     if len(shape) == 2:
         return () if field.dtype == "uint8" and min(shape) >= _SMALLEST_IMAGE else None
@@ -50,10 +50,11 @@ class Inputs(nn.Module):
         agents: int = 0,
         critics_only: Collection[str] = (),
         as_given: bool = False,
+        float_images: bool = True,
     ) -> None:
         super().__init__()
         self.agents = agents
-        stages = {key: _stage_for(field, normalise) for key, field in layout.fields.items()}
+        stages = {key: _stage_for(field, normalise, float_images) for key, field in layout.fields.items()}
         self.images = [key for key, stage in stages.items() if isinstance(stage, _Image)]
         stages |= {key: _Float() for key, stage in stages.items() if as_given and isinstance(stage, _Image | _OneHot)}
         self.stages = nn.ModuleList(stages.values())
@@ -83,10 +84,10 @@ class Inputs(nn.Module):
             normaliser.observe(obs[key])
 
 
-def _stage_for(field: Field, normalise: bool) -> nn.Module:
+def _stage_for(field: Field, normalise: bool, float_images: bool) -> nn.Module:
     if field.sizes:
         return _OneHot(field)
-    if (axes := image_axes(field)) is not None:
+    if (axes := image_axes(field, float_images)) is not None:
         return _Image(axes)
     return _Normaliser(field.shape) if normalise and field.dtype != "bool" else _Float()
 

@@ -1,5 +1,6 @@
 """The options under `policy.model` that all networks share."""
 
+import inspect
 from typing import Any, Literal
 
 from pydantic import field_validator
@@ -16,6 +17,9 @@ class ModelConfig(Schema):
     image, the first three are the convolutions' channels and the last is the width of the layer after them."""
     activation: Activation = "relu"
     """A name, or one of these modules of `torch.nn`."""
+    float_images: bool = True
+    """False reads an array of floats as a table of numbers even if it has an image's shape, as bars × assets ×
+    features may. It is then standardised and goes through the MLP. uint8 images are unaffected."""
     obs_shape: Count | list[Count] | None = None
     """Not needed, since sizes come from the env. If given, it is checked against the env."""
     action_shape: Count | list[Count] | None = None
@@ -32,5 +36,14 @@ class ModelConfig(Schema):
     def _by_name(cls, value: Any) -> Any:
         """A name is kept rather than the module, because a checkpoint holds no code."""
         if isinstance(value, nn.Module):
+            usual = getattr(nn, type(value).__name__, None) is type(value) and not value.state_dict()
+            if usual and any(getattr(value, key, None) != own for key, own in _arguments(type(value)).items()):
+                raise ValueError("an activation's own arguments cannot be set; use model= for that")
             value = type(value)
         return value.__name__.lower() if isinstance(value, type) else value.lower() if isinstance(value, str) else value
+
+
+def _arguments(kind: type) -> dict[str, Any]:
+    """The defaults of those that change the result."""
+    parameters = inspect.signature(kind).parameters.values()
+    return {own.name: own.default for own in parameters if own.default is not own.empty and own.name != "inplace"}

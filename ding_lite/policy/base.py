@@ -82,10 +82,10 @@ class Policy(nn.Module):
 
     def fit_to_env(self) -> None:
         cfg, spec = self.cfg, self.spec
-        team = self.team = Team(spec) if getattr(cfg, "multi_agent", False) else None
+        team = self.team = Team(spec, cfg.model.float_images) if getattr(cfg, "multi_agent", False) else None
         self.agents = team.agents if team else 1
         own, sharing = (team.member, (team.agents, team.critics_only)) if team else (spec, (0, []))
-        self.inputs = self.placed(Inputs(own.obs, cfg.obs_norm, *sharing, as_given=self.obs_as_given))
+        self.inputs = self.placed(Inputs(own.obs, cfg.obs_norm, *sharing, self.obs_as_given, cfg.model.float_images))
         self.outputs = self.placed(Outputs(own))
         self.reward_scale = RewardScale(cfg.gamma) if cfg.reward_norm else None
         check_fit(self)

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+from ding_lite.envs.layout import MASK
 from ding_lite.policy.team import GLOBAL, OWN
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
@@ -34,22 +35,35 @@ def check_fit(policy: "Policy") -> None:
 
 
 def _check_sizes(policy: "Policy") -> None:
-    cfg, outputs = policy.cfg, policy.outputs
-    shapes = list(policy.inputs.shapes.values())
-    obs_shape = list(shapes[0]) if len(shapes) == 1 else [sum(map(math.prod, shapes))]
-    own, shared = (list(policy.inputs.shapes.get(key, ["absent"])) for key in (OWN, GLOBAL))
-    facts: dict[str, tuple[Any, list[Any]]] = {
-        "model.obs_shape": (cfg.model.obs_shape, own if policy.team else obs_shape or [1]),
-        "model.agent_num": (cfg.model.agent_num, [policy.agents]),
-        "model.agent_obs_shape": (cfg.model.agent_obs_shape, own),
-        "model.global_obs_shape": (cfg.model.global_obs_shape, shared),
-        "model.action_shape": (cfg.model.action_shape, outputs.sizes or [outputs.controls]),
-        "model.action_space": (getattr(cfg.model, "action_space", None), [outputs.kind]),
-        "action_space": (getattr(cfg, "action_space", None), [outputs.kind]),
+    """Each fact lists the right answers, the most natural first. With `model=`, the network's sizes are its own."""
+    cfg, outputs, inputs = policy.cfg, policy.outputs, policy.inputs
+    stored = {key: field.shape for key, field in inputs.layout.fields.items()}
+    obs_shapes = [
+        _joined([shape for key, shape in shapes.items() if key != left_out])
+        for shapes in (inputs.shapes, stored)
+        for left_out in (MASK, None)
+    ]
+    own, shared = (list(inputs.shapes.get(key, ["absent"])) for key in (OWN, GLOBAL))
+    actions = outputs.sizes + [outputs.controls] * bool(outputs.controls)
+    facts: dict[str, tuple[Any, list[list[Any]]]] = {
+        "model.obs_shape": (cfg.model.obs_shape, [own] if policy.team else obs_shapes),
+        "model.agent_num": (cfg.model.agent_num, [[policy.agents]]),
+        "model.agent_obs_shape": (cfg.model.agent_obs_shape, [own]),
+        "model.global_obs_shape": (cfg.model.global_obs_shape, [shared]),
+        "model.action_shape": (cfg.model.action_shape, [actions]),
+        "model.action_space": (getattr(cfg.model, "action_space", None), [[outputs.kind]]),
+        "action_space": (getattr(cfg, "action_space", None), [[outputs.kind]]),
     }
-    for key, (given, real) in facts.items():
-        if given is not None and (given if isinstance(given, list) else [given]) != real:
+    for key, (given, right) in facts.items():
+        if given is None or (policy.has_custom_model and key.endswith("_shape")):
+            continue
+        if (given if isinstance(given, list) else [given]) not in right:
+            real = right[0]
             raise ConfigError(
                 f"policy.{key} is {given!r}, but the env's is {real[0] if len(real) == 1 else real!r}. "
                 "Leave the key out: it is read from the env."
             )
+
+
+def _joined(shapes: list[tuple[int, ...]]) -> list[int]:
+    return (list(shapes[0]) or [1]) if len(shapes) == 1 else [sum(map(math.prod, shapes))]

@@ -41,7 +41,7 @@ class LearnConfig(Schema):
     ignore_done: bool = False
     """Treat every ending as a time limit."""
     resume_training: bool = False
-    """Continue the newest run in `exp_name`, as `--resume` does."""
+    """Continue the newest run in `exp_name`, as `--resume` does, or start one if there is none."""
     learner: LearnerConfig = LearnerConfig()
 
 

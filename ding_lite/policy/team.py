@@ -26,7 +26,7 @@ Choose = Callable[[Arrays, np.ndarray | None], Arrays]
 class Team:
     """`member` is what one agent sees and does, and `critics_only` lists the keys that its actor may not read."""
 
-    def __init__(self, spec: EnvSpec) -> None:
+    def __init__(self, spec: EnvSpec, float_images: bool) -> None:
         agents = self.agents = spec.obs.agents
         if not agents:
             raise ConfigError(
@@ -41,7 +41,7 @@ class Team:
             )
         own = {key: _of_one(field) if key in self._separate else field for key, field in fields.items()}
         self.critics_only = [key for key in fields if key.partition("/")[0] == GLOBAL]
-        self._pools_states = not self.critics_only and image_axes(own[OWN]) is None
+        self._pools_states = not self.critics_only and image_axes(own[OWN], float_images) is None
         if self._pools_states:
             own[GLOBAL], self.critics_only = replace(fields[OWN], label=f"obs[{GLOBAL!r}]"), [GLOBAL]
         own[INDEX] = Field(f"obs[{INDEX!r}]", (), "float32", (agents,), (0,))

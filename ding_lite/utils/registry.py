@@ -1,7 +1,7 @@
 """Names for the envs, models and policies that configs refer to."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -46,7 +46,7 @@ class Registry:
             raise ConfigError(
                 f"{name!r} is not a registered {self._kind}.{did_you_mean(name, self._entries)} "
                 f"The registered ones are: {', '.join(self.query())}. "
-                "For one of your own, import the module that registers it first."
+                "For one of your own, import the module that registers it first, or list it in import_names."
             )
         if not isinstance(entry := self._entries[name], str):
             return entry
@@ -65,6 +65,11 @@ class Registry:
 
     def query(self) -> list[str]:
         return sorted(self._entries)
+
+    __getitem__, keys = get, query
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.query())
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries

@@ -47,10 +47,10 @@ class Callback:
 Hook = Callable[[Run, dict[str, float]], Any]
 
 
-def hooks_of(callbacks: Iterable[Callback] | Callback) -> dict[str, list[Hook]]:
+def hooks_of(callbacks: Iterable[Callback] | Callback, *more: Callback) -> dict[str, list[Hook]]:
     """The methods that the callbacks really define, so that the others cost nothing."""
     hooks: dict[str, list[Hook]] = {name: [] for name in _HOOKS}
-    for callback in callbacks if isinstance(callbacks, Iterable) else [callbacks]:
+    for callback in (*(callbacks if isinstance(callbacks, Iterable) else [callbacks]), *more):
         own = [
             name
             for name in _HOOKS

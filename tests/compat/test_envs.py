@@ -13,6 +13,8 @@ from PIL import Image
 from ding_lite import serial_pipeline
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.envs import (
+    BaseEnv,
+    BaseEnvTimestep,
     DingEnvWrapper,
     FrameStackWrapper,
     ObsNormWrapper,
@@ -260,3 +262,76 @@ def test_idle_keys_of_env_and_policy_share_one_notice():
 def test_what_is_not_supported_is_refused_by_name(kind, keys, words):
     with pytest.raises(ConfigError, match=words):
         compile_config(pair("dqn", keys, kind))
+
+
+class Takes(BaseEnv):
+    """Keeps the actions that it gets."""
+
+    def __init__(self, cfg):
+        self.action_space, self._got = cfg.space, cfg.keep
+
+    def reset(self):
+        return np.zeros(2)
+
+    def step(self, action):
+        self._got(action)
+        return BaseEnvTimestep(self.reset(), 0.0, True, {})
+
+
+def actions_in(space, model=None, **keys):
+    got = []
+    cfg = pair("ppo", dict(space=space, keep=lambda action: got.append(action), **keys), Takes, model=model or {})
+    cfg[0]["policy"]["collect"] = dict(n_sample=64)
+    return [*got, serial_pipeline(cfg, max_train_iter=1).predict(np.zeros(2)), *got]
+
+
+def test_their_env_gets_multi_discrete_and_hybrid_actions_in_their_form():
+    for action in actions_in(spaces.MultiDiscrete([2, 3]), dict(action_shape=[2, 3])):
+        assert [(own.shape, own.dtype) for own in action] == [((1,), np.int64)] * 2
+    space, sizes = spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (2,))]), dict(action_type_shape=3)
+    for action in actions_in(space, dict(action_shape=sizes | dict(action_args_shape=2))):
+        assert {key: own.shape for key, own in action.items()} == dict(action_type=(1,), action_args=(2,))
+    with pytest.raises(ConfigError, match=r"the env's is \[3, 2\]"):
+        actions_in(space, dict(action_shape=sizes | dict(action_args_shape=5)))
+
+
+@pytest.mark.parametrize(
+    ("keys", "scaled", "warned"),
+    [({}, True, True), (dict(act_scale=False), True, False), (dict(use_act_scale=True), False, False)],
+)
+def test_their_env_is_not_rescaled_twice_without_a_word(keys, scaled, warned, capsys):
+    actions = np.array(actions_in(spaces.Box(10, 20, (1,)), **keys))
+    assert (actions >= 10).all() if scaled else (abs(actions) <= 1).all()
+    assert ("set env.act_scale=True" in capsys.readouterr().err) == warned
+
+
+def test_a_wrapper_that_is_told_to_rescale_by_its_subclass_gets_unit_actions():
+    class Own(DingEnvWrapper):
+        def __init__(self, cfg):
+            assert cfg.get("env_id", "unset") == "unset"
+            super().__init__(Old(), dict(act_scale=True))
+
+    policy = serial_pipeline(pair("ppo", {}, Own, collect=dict(n_sample=64)), max_train_iter=1)
+    assert abs(policy.predict([0.0])) <= 1
+
+
+@pytest.mark.parametrize(
+    ("obs", "space", "shape"),
+    [
+        (dict(observation=np.zeros(5), action_mask=np.ones(2)), None, 5),
+        (1, spaces.Discrete(4), 1),
+        (1, spaces.Discrete(4), 4),
+    ],
+)
+def test_obs_shape_may_leave_out_the_mask_and_the_one_hot_coding(obs, space, shape):
+    class Own(Takes):
+        observation_space = space
+
+        def reset(self):
+            return obs
+
+    cfg = pair("dqn", dict(space=spaces.Discrete(2), keep=id), Own, model=dict(obs_shape=shape))
+    assert serial_pipeline(cfg, max_train_iter=1).train_iter == 1
+    cfg[0]["policy"]["model"]["obs_shape"] = 6
+    with pytest.raises(ConfigError, match="obs_shape is 6"):
+        serial_pipeline(cfg, max_train_iter=1)

@@ -10,6 +10,7 @@ from ding_lite import load_policy, serial_pipeline
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
+from ding_lite.utils import MODEL_REGISTRY
 from tests.compat.theirs import QAC, VAC, Q, layers, pair
 from tests.running import result
 
@@ -117,3 +118,14 @@ def test_a_network_that_does_not_fit_is_explained(kind, make, keys, words):
 def test_their_network_trains_in_parallel_and_exports():
     policy = parallel_pipeline(pair("sac", dict(act_scale=True), **SAC), model=QAC(), max_env_step=1500)
     assert result()["eval_value"] > 7 and "action float" in policy.export("policy.onnx")
+
+
+def test_with_their_network_the_configs_sizes_are_only_mentioned(capsys):
+    serial_pipeline(pair("dqn", model=dict(obs_shape=99)), model=Q(), max_train_iter=1)
+    assert "policy.model keys describe: obs_shape" in capsys.readouterr().err
+
+
+def test_a_registered_model_gets_its_sections_as_easydicts(monkeypatch):
+    monkeypatch.setitem(MODEL_REGISTRY._entries, "nested", lambda sizes: Q(sizes.obs))
+    assert serial_pipeline(pair("dqn", model=dict(type="nested", sizes=dict(obs=2))), max_train_iter=1).has_custom_model
+    assert dict(MODEL_REGISTRY)["small_q"] is Q

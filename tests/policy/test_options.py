@@ -21,11 +21,11 @@ from tests.policy.algorithms import CONTINUOUS, GRADIENT, MOSTLY_SLOW, VALUE_BAS
 from tests.teams.games import Seats
 from tests.toy_envs import Aim, BitFlip, Guess
 
-# Options that choose where and how long a run goes, or only check the env. Other tests cover them.
+# Options that choose where and how long a run goes, or how the env is checked and read. Other tests cover them.
 NOT_ABOUT_LEARNING = {
     *("type", "import_names", "cuda", "num_threads", "action_space", "eval", "learn.learner", "learn.resume_training"),
     *("model.obs_shape", "model.action_shape", "model.action_space", "other.replay_buffer.type", "collect.unroll_len"),
-    *("model.agent_num", "model.agent_obs_shape", "model.global_obs_shape", "multi_agent"),
+    *("model.agent_num", "model.agent_obs_shape", "model.global_obs_shape", "multi_agent", "model.float_images"),
 }
 PRIORITY, SCHEDULE = ["priority=true", "priority_IS_weight=true"], ["learn.lr_scheduler={}"]
 HER = ["nstep=1", "other.replay_buffer.her={}"]

@@ -1,0 +1,85 @@
+"""Mistakes that newcomers make, each of which gets a word that names it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from ding_lite import load_policy, serial_pipeline
+from ding_lite.config import ConfigError
+from ding_lite.config.nesting import with_assignment
+from ding_lite.entry.cli import main
+from ding_lite.envs import BaseEnv, BaseEnvTimestep, EnvError
+from tests.running import config, result
+
+
+class Table(BaseEnv):
+    """Bars × assets × features, in a price's units. The latest bar's first number says which action pays."""
+
+    action_space = spaces.Discrete(2)
+
+    def reset(self):
+        self.steps = 0
+        return self.draw()
+
+    def draw(self):
+        self.right = np.random.randint(2)
+        return np.full(self.cfg.get("shape", (12, 12, 3)), 30_000.0 + self.right)
+
+    def step(self, action):
+        self.steps, reward = self.steps + 1, float(action[0] == self.right)
+        return BaseEnvTimestep(self.draw(), reward, self.steps == 8, {})
+
+
+def test_a_table_in_an_images_shape_is_mentioned_and_can_be_read_as_numbers(capsys):
+    serial_pipeline(config(Table, steps=8))
+    assert "policy.model.float_images=False" in capsys.readouterr().err
+    keys = dict(model=dict(float_images=False), discount_factor=0.1)
+    serial_pipeline(config(Table, steps=800, exp_name="table", policy_keys=keys))
+    assert result("table")["eval_value"] == 8 and not capsys.readouterr().err
+    assert load_policy("table").predict(np.full((12, 12, 3), 30_001.0)) == [1]
+
+
+@pytest.mark.parametrize(("limit", "mentioned"), [(5, True), (8, False)])
+def test_a_time_limit_that_the_env_does_not_keep_is_mentioned(limit, mentioned, capsys):
+    serial_pipeline(config(Table, steps=8, env_keys=dict(shape=(2,), max_episode_steps=limit)))
+    assert ("must end its own episodes" in capsys.readouterr().err) == mentioned
+
+
+@pytest.mark.parametrize("init", [lambda self: None, lambda self, window=10: None, lambda self, prices, fee: None])
+def test_a_constructor_that_takes_no_config_is_told_what_to_take(init):
+    with pytest.raises(EnvError, match=r"Own\(.*\) must take one argument, the config's env section"):
+        serial_pipeline(config(type("Own", (Table,), {"__init__": init})))
+
+
+@pytest.mark.parametrize(("kind", "words"), [("mine:Env", "'mine' in env.import_names"), (len, "gymnasium.register")])
+def test_an_env_type_that_is_no_class_is_told_what_to_be(kind, words):
+    with pytest.raises(ConfigError, match=words):
+        serial_pipeline(config(env_keys=dict(type=kind)))
+
+
+def test_a_script_given_as_a_config_does_not_train(capsys):
+    Path("script.py").write_text(f"from ding_lite import serial_pipeline\nserial_pipeline({config()!r})")
+    assert main(["-c", "script.py"]) == 2 and not Path("run").exists()
+    assert "Run it with python" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[USD, BRK.B, BTC-USD]", ["USD", "BRK.B", "BTC-USD"]),
+        ("dict(type=linear, sizes=[1, 2], on=true)", dict(type="linear", sizes=[1, 2], on=True)),
+        ("{close: Last, 'time': 0}", dict(close="Last", time=0)),
+        ("[é, '1']", ["é", "1"]),
+        ("[2020] prices.csv", "[2020] prices.csv"),
+    ],
+)
+def test_set_reads_lists_and_dicts_whose_quotes_the_shell_took(text, value):
+    assert with_assignment({}, f"key={text}") == {"key": value}
+
+
+def test_a_folder_of_seeds_names_one_of_its_runs():
+    serial_pipeline(config(steps=8, exp_name="all/seed0"))
+    with pytest.raises(ConfigError, match="such as all/seed0"):
+        load_policy("all")
