@@ -38,6 +38,7 @@ def briefly(path: str) -> str:
             main.policy.setdefault("other", {}).setdefault("replay_buffer", {})["replay_buffer_size"] = size
         if policy.get("random_collect_size"):
             main.policy.random_collect_size = _WARM_UP
+        main.policy.num_threads = 1  # two run at a time
         run_dir = serial_pipeline((main, create), max_train_iter=_UPDATES).run_dir
     except ConfigError as error:
         return f"refused: {error}"
