@@ -118,6 +118,10 @@ _OURS_ONLY = [
     ("learn.kappa", 1.0, "qrdqn"),
     ("learn.target_update_freq", 100, "r2d2"),
 ]
+_ADVICE = [
+    ("multi_gpu learn.multi_gpu", "For several learners, set parallel.learners and use the parallel pipeline."),
+    ("eval.evaluator.render.render_freq", "For a video, evaluate a checkpoint with replay_path."),
+]
 _MODELS = dict(
     dqn="dqn",
     c51="c51dqn",
@@ -156,7 +160,7 @@ def translate_policy(section: dict[str, Any], tolerant: bool) -> list[str]:
         raise ConfigError(
             f"policy.model.type is {brief(name)}, which is neither {kind}'s own network nor in MODEL_REGISTRY."
         )
-    idle += Keys(_RENAMED, _AS_IT_IS_HERE, _IDLE, _OURS_ONLY).apply(section, "policy", kind, tolerant)
+    idle += Keys(_RENAMED, _AS_IT_IS_HERE, _IDLE, _OURS_ONLY, _ADVICE).apply(section, "policy", kind, tolerant)
     if isinstance(model := section.get("model"), dict) and model.get("lstm_type") in ("normal", "pytorch"):
         model["lstm_type"] = "lstm"
     return idle

@@ -16,6 +16,7 @@ class Keys(NamedTuple):
     as_it_is_here: Sequence[tuple[str, list[Any], str]] = ()  # with the values that ask for what happens anyway
     idle: Sequence[tuple[str, str]] = ()  # unread in DI-engine too, or only about what it prints and keeps
     ours_only: Sequence[tuple[str, Any, str]] = ()  # idle there, so its config means this value, whatever it says
+    advice: Sequence[tuple[str, str]] = ()  # paths in `as_it_is_here`, and what to do instead; for every kind
 
     def apply(self, section: dict[str, Any], name: str, kind: str, tolerant: bool) -> list[str]:
         """Change `section`, which the config calls `name`, and return the idle keys that were taken out of it.
@@ -28,7 +29,8 @@ class Keys(NamedTuple):
         for path, values in _rows(self.as_it_is_here, kind):
             if (value := pop(section, path)) is not ABSENT and value not in values:
                 supported = " or ".join(map(repr, values))
-                raise ConfigError(f"{name}.{path} is {brief(value)}, but {kind} here supports only {supported}.")
+                tip = "".join(f" {words}" for listed, words in self.advice if path in listed.split())
+                raise ConfigError(f"{name}.{path} is {brief(value)}, but {kind} here supports only {supported}.{tip}")
         paths = [path for (listed,) in _rows(self.idle, kind) for path in listed.split()] if tolerant else []
         for path, meant in _rows(self.ours_only, kind) if tolerant else ():
             paths += [path] * (flattened(section).get(path, meant) != meant)

@@ -38,10 +38,19 @@ class Transitions:
 
 class ReplayBuffer:
     def __init__(
-        self, capacity: int, obs: Arrays, action: Arrays, frame_stack: int = 1, reward_shape: tuple[int, ...] = ()
+        self,
+        size: int,
+        obs: Arrays,
+        action: Arrays,
+        frame_stack: int = 1,
+        reward_shape: tuple[int, ...] = (),
+        sample_steps: int = 1,
     ) -> None:
-        """`obs` and `action` are example batches. A uint8 field with `frame_stack` frames first is a stack."""
-        self.capacity = capacity
+        """Room for `size` samples of `sample_steps` transitions each.
+
+        `obs` and `action` are example batches. A uint8 field with `frame_stack` frames first is a stack.
+        """
+        self.capacity = capacity = size * sample_steps
         self._stacked = [
             key
             for key, array in obs.items()
@@ -49,7 +58,8 @@ class ReplayBuffer:
         ]
         self._depth = frame_stack if self._stacked else 1
         obs = self._newest(obs)
-        _refuse_if_too_large(capacity, sum(array[0].nbytes for array in (*obs.values(), *action.values())) + 30)
+        bytes_per_slot = sum(array[0].nbytes for array in (*obs.values(), *action.values())) + 30
+        _refuse_if_too_large(size, sample_steps, bytes_per_slot * sample_steps)
         self.obs = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in obs.items()}
         self.action = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in action.items()}
         self.reward = np.zeros((capacity, *reward_shape), np.float32)
@@ -190,7 +200,7 @@ class ReplayBuffer:
         return columns | {f"action/{key}": array for key, array in self.action.items()}
 
 
-def _refuse_if_too_large(capacity: int, bytes_per_slot: int) -> None:
+def _refuse_if_too_large(size: int, sample_steps: int, bytes_per_sample: int) -> None:
     """The pages are claimed only as they fill, so without this a run would be killed hours in."""
     available = psutil.virtual_memory().available
     for name in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):  # a container's limit
@@ -198,9 +208,10 @@ def _refuse_if_too_large(capacity: int, bytes_per_slot: int) -> None:
             available = min(available, int(Path(name).read_text()))
         except (OSError, ValueError):
             continue
-    if capacity * bytes_per_slot > available:
+    if size * bytes_per_sample > available:
+        samples = "transitions" if sample_steps == 1 else f"sequences of {sample_steps} steps"
         raise ConfigError(
-            f"A replay buffer of {capacity:,} transitions needs {byte_size(capacity * bytes_per_slot)}, but "
-            f"{byte_size(available)} of memory is available, enough for {int(0.8 * available / bytes_per_slot):,}. "
+            f"A replay buffer of {size:,} {samples} needs {byte_size(size * bytes_per_sample)}, but "
+            f"{byte_size(available)} of memory is available, enough for {int(0.8 * available / bytes_per_sample):,}. "
             "Lower policy.other.replay_buffer.replay_buffer_size."
         )

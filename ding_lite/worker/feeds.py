@@ -79,7 +79,7 @@ class ReplayFeed(Feed):
             )
         example = policy.example_rollout()
         self.buffer = ReplayBuffer(
-            size * cfg.sample_steps, example.obs, example.action, frame_stack, policy.reward_shape
+            size, example.obs, example.action, frame_stack, policy.reward_shape, cfg.sample_steps
         )
         prioritised, her = getattr(cfg, "priority", False), getattr(self._settings, "her", None)
         self._priorities = Priorities(self.buffer.capacity, self._settings.alpha) if prioritised else None

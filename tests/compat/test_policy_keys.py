@@ -41,7 +41,7 @@ def test_a_key_of_di_engines_reaches_our_option(kind, keys, ours, value):
     [
         ("ppo", dict(model=dict(sigma_type="conditioned")), "policy.model.sigma_type is 'conditioned'"),
         ("ppo", dict(learn=dict(grad_clip_type="clip_value")), "policy.learn.grad_clip_type"),
-        ("dqn", dict(multi_gpu=True), "policy.multi_gpu is True"),
+        ("dqn", dict(multi_gpu=True), "policy.multi_gpu is True.* set parallel.learners"),
         ("dqn", dict(noisy_net=True, model=dict(noise=False)), "need both"),
         ("dqn", dict(model=dict(activation=nn.LeakyReLU(0.3))), "own arguments cannot be set"),
     ],

@@ -1,4 +1,5 @@
 import numpy as np
+import psutil
 import pytest
 
 from ding_lite.config import ConfigError
@@ -70,6 +71,14 @@ def test_draws_are_uniform_over_transitions():
 def test_a_buffer_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(ConfigError, match=r"1,000,000,000 transitions needs 28\.\d TB.*replay_buffer_size"):
         ReplayBuffer(10**9, {"obs": np.zeros((1, 7, 1008), np.float32)}, {})
+
+
+def test_the_size_that_a_refusal_suggests_fits_when_samples_are_sequences():
+    obs = {"obs": np.zeros((1, 250_000), np.float32)}
+    with pytest.raises(ConfigError, match=r"1,000,000 sequences of 20 steps needs 20\.0 TB") as refusal:
+        ReplayBuffer(10**6, obs, {}, sample_steps=20)
+    suggested = int(str(refusal.value).split("enough for ")[1].split(".")[0].replace(",", ""))
+    assert 0 < suggested * 20 * obs["obs"].nbytes < psutil.virtual_memory().total
 
 
 @pytest.mark.parametrize("capacity", [1, 5, 32, 33, 5000])
