@@ -21,7 +21,7 @@ from ding_lite.envs.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.seeding import shared_generators_preserved
 
-_PROBE_SECONDS, _PROBE_STEPS = 0.1, 200
+_PROBE_SECONDS, _PROBE_STEPS, _PROBE_ROUNDS = 0.1, 200, 3
 _WORKER_COST_SECONDS = 200e-6  # of a round trip to workers that had gone to sleep, with a margin
 
 
@@ -135,24 +135,35 @@ def _choose(workers: int, config: ManagerConfig, factories: Sequence[EnvFactory]
 
 
 def _time_one_step(factory: EnvFactory) -> float | None:
-    """The mean cost of a throwaway env's step, resets included, after the first."""
-    rng, costs = np.random.default_rng(0), list[float]()
+    """The mean cost of a throwaway env's step, resets included, in the quickest of a few rounds."""
+    rng, means = np.random.default_rng(0), list[float]()
     with shared_generators_preserved(), BaseEnvManager([factory], dict(info_keys=[])) as probe:
         probe.seed(0)
         probe.launch()
-        obs, stop = probe.ready_arrays(), time.perf_counter() + _PROBE_SECONDS
         is_team = probe.spec.action.is_one_members
-        while len(costs) < 3 or (len(costs) < _PROBE_STEPS and time.perf_counter() < stop):
-            actions = probe.spec.action.sample(rng, 1, obs.get(MASK))
-            start = time.perf_counter()
+        for _ in range(_PROBE_ROUNDS):
             try:
-                obs = probe.step_batch(actions).flat_obs
+                costs = _time_steps(probe, rng)
             except EnvError:
                 if is_team:  # it may only look like one; if it is at fault, the run itself will say so
                     return None
                 raise
-            costs.append(time.perf_counter() - start)
-    return float(np.mean(costs[1:]))
+            means.append(float(np.mean(costs)))
+            # A few slow steps may be the env's resets, which recur, or a pause of this process, which does not.
+            if means[-1] < 2 * np.median(costs):
+                break
+    return min(means)
+
+
+def _time_steps(probe: EnvManager, rng: np.random.Generator) -> list[float]:
+    """The seconds that each step of a short round takes, after the first."""
+    costs, obs, stop = list[float](), probe.ready_arrays(), time.perf_counter() + _PROBE_SECONDS
+    while len(costs) < 3 or (len(costs) < _PROBE_STEPS and time.perf_counter() < stop):
+        actions = probe.spec.action.sample(rng, 1, obs.get(MASK))
+        start = time.perf_counter()
+        obs = probe.step_batch(actions).flat_obs
+        costs.append(time.perf_counter() - start)
+    return costs[1:]
 
 
 def _refuse(options: list[str], kind: str, why: str) -> None:

@@ -1,4 +1,5 @@
 import threading
+import time
 from functools import partial
 
 import gymnasium
@@ -205,6 +206,22 @@ def test_auto_keeps_cheap_envs_here_and_sends_slow_ones_to_workers():
     assert "base manager (auto: a step takes" in str(chosen({}))
     assert "subprocess manager on 2 workers (auto: a step takes" in str(chosen(dict(sleep=0.005)))
     assert chosen({}, step_timeout=1).kind == chosen({}, on_error="restart").kind == "subprocess"
+
+
+class Stalling(Counter):
+    """Its first `stalls` episodes are slow to end."""
+
+    def step(self, action):
+        timestep = super().step(action)
+        if timestep.done and self.cfg["stalls"]:
+            self.cfg["stalls"] -= 1
+            time.sleep(0.1)
+        return timestep
+
+
+@pytest.mark.parametrize(("stalls", "kind"), [(1, "base"), (1000, "subprocess")])
+def test_auto_counts_a_pause_only_if_it_recurs(stalls, kind):
+    assert create_env_manager(dict(num_workers=2), [lambda: Stalling(dict(stalls=stalls))] * 2).kind == kind
 
 
 def test_options_are_checked():
