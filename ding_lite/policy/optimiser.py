@@ -47,7 +47,6 @@ class Optimiser(nn.Module):
         self.flat = flatten_(self._weights)
         self._learning_rate, self._max_norm, self._count = learning_rate, max_norm, self.flat.new_zeros(())
         self._shard = shard or Shard()
-        self._one = self.flat.new_ones(())
         self._options: dict[str, Any] = dict(
             beta1=betas[0], beta2=betas[1], eps=eps, weight_decay=0.0, amsgrad=False, maximize=False
         )
@@ -56,7 +55,7 @@ class Optimiser(nn.Module):
 
     def step(self, total: Tensor, **terms: Tensor) -> dict[str, Any]:
         """Descend on `total`, only in this optimiser's parameters. `terms` name its parts, for logs and errors."""
-        parts = torch.autograd.grad(total, self._weights, self._one, allow_unused=True)
+        parts = torch.autograd.grad(total, self._weights, allow_unused=True)
         flat = [
             weight.new_zeros(weight.numel()) if part is None else part.ravel()
             for part, weight in zip(parts, self._weights)
