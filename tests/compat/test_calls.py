@@ -42,6 +42,7 @@ def test_their_calls_train_evaluate_record_and_clone():
     assert serial_pipeline_offline(cfg, max_train_iter=2)[1] is False
 
 
+@pytest.mark.slow
 def test_their_script_builds_its_managers():
     main_config, create_config = pair("dqn")
     cfg = compile_config(

@@ -177,7 +177,9 @@ def logged_steps():
     return int(steps[-1]) if steps else -1
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, pytest.param(signal.SIGHUP, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, *(pytest.param(own, marks=pytest.mark.slow) for own in (signal.SIGTERM, signal.SIGHUP))]
+)
 def test_a_signal_leaves_a_checkpoint_and_prints_a_command_that_resumes(number):
     run = start_cli("-s", "5", "--set", "env.manager.type=subprocess")
     wait_until(lambda: logged_steps() > 0)

@@ -137,6 +137,7 @@ def test_the_other_managers_train(policy, manager):
     assert result()["env_step"] >= 400 and result()["train_iter"] > 0
 
 
+@pytest.mark.slow
 def test_a_real_gym_env_trains_in_workers():
     from gym.envs.classic_control import CartPoleEnv
 

@@ -74,6 +74,7 @@ def test_a_pipe_gets_plain_lines_on_a_timer(capsys, monkeypatch):
     assert output.count(" / 400 steps | ") >= 3 and " left | " in output and "\x1b" not in output
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_one_live_display():
     Path("c.py").write_text(f"main_config = {config(steps=6000, log_level='info')}")
     ours, theirs = pty.openpty()

@@ -51,8 +51,8 @@ def offline(env, name, steps, path="data.npz", env_keys=None, **keys):
 @pytest.mark.parametrize(
     ("name", "env", "goal"),
     [
-        ("cql", Corridor, 0.74),
         ("iql", Aim, 4.2),
+        pytest.param("cql", Corridor, 0.74, marks=slow),
         pytest.param("iql", Corridor, 0.74, marks=slow),
         pytest.param("cql", Aim, 4.2, marks=slow),
         pytest.param("td3_bc", Aim, 4.2, marks=slow),

@@ -19,7 +19,7 @@ LAST = "run/ckpt/ckpt_last.pth.tar"
 slow = pytest.mark.slow
 TEAMS = [
     ("ppo", Seats, {}),
-    ("qmix", Seats, {}),
+    pytest.param("qmix", Seats, {}, marks=slow),
     pytest.param("qmix", Seats, dict(mixer=False), marks=slow),
     pytest.param("ppo", Seats, dict(lstm_type="gru"), marks=slow),
     pytest.param("discrete_sac", Seats, {}, marks=slow),

@@ -113,6 +113,7 @@ def test_the_interval_covers_zero_about_95_times_in_100_even_with_spells_of_vola
     assert 88 <= sum(low <= 0 <= high for low, high in map(block_interval, series)) <= 99
 
 
+@pytest.mark.slow
 def test_a_short_period_is_not_overconfident():
     rng = np.random.default_rng(0)
     assert sum(block_interval(rng.normal(size=20))[0] > 0 for _ in range(150)) <= 8  # 2.5% would be about 4
@@ -151,6 +152,7 @@ def test_the_portfolio_config_finds_each_assets_own_planted_cycle():
     assert load("run/verdict.json")["edge"] and load("run/backtest.json")["test"]["agent"]["total_return"] > 0.5
 
 
+@pytest.mark.slow
 def test_a_portfolio_run_gives_a_signal_for_each_asset(capsys):
     own = dict(exp_name="run", log_level="error", env=dict(manager=dict(type="base")))
     cfg = merged(load_config(ROOT / "dizoo/trading/portfolio_config.py"), own)
@@ -159,6 +161,7 @@ def test_a_portfolio_run_gives_a_signal_for_each_asset(capsys):
     assert capsys.readouterr().out.count(", position ") == len(cfg["env"]["symbol"])
 
 
+@pytest.mark.slow
 def test_weights_that_have_seen_the_test_period_show_no_edge_however_many_runs_lie_between(capsys):
     data = frame(100 * np.exp(0.05 * np.sin(np.arange(900) / 2)))
 
