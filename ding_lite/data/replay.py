@@ -8,15 +8,14 @@ chain begins with k − 1 slots that hold nothing but the first observation's ol
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import psutil
 
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.layout import Arrays
 from ding_lite.rl_utils.returns import nstep_return
 from ding_lite.utils.errors import ConfigError, TrainingError, byte_size
+from ding_lite.utils.resources import available_memory
 
 _COLUMNS = ("reward", "terminated", "starts", "earlier", "later", "successor")
 
@@ -202,12 +201,7 @@ class ReplayBuffer:
 
 def _refuse_if_too_large(size: int, sample_steps: int, bytes_per_sample: int) -> None:
     """The pages are claimed only as they fill, so without this a run would be killed hours in."""
-    available = psutil.virtual_memory().available
-    for name in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):  # a container's limit
-        try:
-            available = min(available, int(Path(name).read_text()))
-        except (OSError, ValueError):
-            continue
+    available = available_memory()
     if size * bytes_per_sample > available:
         samples = "transitions" if sample_steps == 1 else f"sequences of {sample_steps} steps"
         raise ConfigError(

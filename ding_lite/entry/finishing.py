@@ -11,12 +11,12 @@ from ding_lite.config.nesting import plain
 from ding_lite.entry.compiling import Experiment
 from ding_lite.entry.loading import load_policy
 from ding_lite.experiment.console import Console, duration
-from ding_lite.experiment.files import write_json
 from ding_lite.experiment.page import chart_style
 from ding_lite.experiment.report import time_shares, write_report
 from ding_lite.experiment.section import ReportSection
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import TrainingError, brief
+from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
 from ding_lite.worker.journal import Journal
 

@@ -15,13 +15,13 @@ from ding_lite.compat.translating import translated
 from ding_lite.entry.compiling import policy_class, policy_config
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.manager import EnvManager
-from ding_lite.envs.starting import usable_cores
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.policy.base import Policy
 from ding_lite.policy.trained import TrainedPolicy, trained
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.utils.resources import usable_cores
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
 
 _MOST_THREADS = 4

@@ -18,8 +18,8 @@ from ding_lite.entry.env_setup import EnvSetting
 from ding_lite.entry.evaluation import opened
 from ding_lite.entry.loading import check_env_fits
 from ding_lite.envs.layout import Arrays
-from ding_lite.experiment.files import replacing
 from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.collector import Collector

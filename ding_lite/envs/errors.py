@@ -4,10 +4,12 @@ import traceback
 from enum import IntEnum
 from pathlib import Path
 
+from ding_lite.utils.errors import DingLiteError
+
 _OUR_FOLDER = str(Path(__file__).parent)
 
 
-class EnvError(RuntimeError):
+class EnvError(DingLiteError, RuntimeError):
     """An env broke its contract, raised, hung or died. `env_id` is its index in its manager."""
 
     def __init__(self, message: str, env_id: int | None = None) -> None:

@@ -16,9 +16,9 @@ from ding_lite.envs.layout import MASK
 from ding_lite.envs.manager import EnvManager
 from ding_lite.envs.native import VectorSlice, has_batched_version
 from ding_lite.envs.settings import ManagerConfig
-from ding_lite.envs.starting import usable_cores
 from ding_lite.envs.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.resources import usable_cores
 from ding_lite.utils.seeding import shared_generators_preserved
 
 _PROBE_SECONDS, _PROBE_STEPS, _PROBE_ROUNDS = 0.1, 200, 3

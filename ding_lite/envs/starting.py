@@ -16,10 +16,6 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", 
 _starting = threading.Lock()
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def start_process(context: str, target: Callable[..., None], *arguments: Any) -> BaseProcess:
     if context not in multiprocessing.get_all_start_methods():
         raise ConfigError(f"env.manager.context is {context!r}, which this system lacks. Use 'spawn'.")

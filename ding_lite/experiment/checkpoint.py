@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ding_lite.experiment.files import replacing
 from ding_lite.experiment.run_folder import mention_newer_sibling
 from ding_lite.utils.errors import CheckpointError
+from ding_lite.utils.files import replacing
 
 FORMAT_VERSION = 1
 _KEYS = {"config", "spec", "env", "custom_model", "eval_seeds", "policy", "clock", "history", "random"}

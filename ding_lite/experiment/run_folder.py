@@ -13,8 +13,8 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from ding_lite import __version__
-from ding_lite.experiment.files import write_json
 from ding_lite.utils.errors import CheckpointError, ConfigError
+from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
 
 _LOCK = ".lock"

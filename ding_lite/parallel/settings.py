@@ -7,9 +7,9 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from ding_lite.config.schema import Count, Natural, NonNegative, Positive, Schema
-from ding_lite.envs.starting import usable_cores
 from ding_lite.policy.settings import OffPolicyLearnConfig
 from ding_lite.utils.errors import ConfigError, check_divides
+from ding_lite.utils.resources import usable_cores
 
 _MOST_BY_DEFAULT = 4
 

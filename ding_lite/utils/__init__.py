@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError
+from ding_lite.utils.errors import CheckpointError, ConfigError, DingLiteError, TrainingError
 from ding_lite.utils.lazy import lazy_names
 from ding_lite.utils.notices import inform
 from ding_lite.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
@@ -16,6 +16,7 @@ __all__ = [
     "POLICY_REGISTRY",
     "CheckpointError",
     "ConfigError",
+    "DingLiteError",
     "TrainingError",
     "deep_merge_dicts",
     "inform",

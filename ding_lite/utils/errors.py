@@ -5,7 +5,11 @@ import reprlib
 from collections.abc import Iterable
 
 
-class ConfigError(ValueError):
+class DingLiteError(Exception):
+    """The base of every error that ding_lite explains: catch this one to catch them all."""
+
+
+class ConfigError(DingLiteError, ValueError):
     """A config, an argument or an input file cannot be used. The command line exits with status 2."""
 
 
@@ -13,7 +17,7 @@ class CheckpointError(ConfigError):
     """A checkpoint or a run folder cannot be opened."""
 
 
-class TrainingError(RuntimeError):
+class TrainingError(DingLiteError, RuntimeError):
     """A run cannot go on, for a reason that is not an env's fault."""
 
 
