@@ -26,7 +26,7 @@ class AtariConfig(Schema):
 class AtariEnv(BaseEnv):
     """`env.env_id` is a name such as ALE/Pong-v5 (sticky actions) or PongNoFrameskip-v4 (none).
 
-    Up to 30 no-ops and FIRE at the start, 4 frames to a step, and a stack of 84×84 grey uint8 frames.
+    Up to 30 no-ops at the start, FIRE with each life, 4 frames to a step, and a stack of 84×84 grey uint8 frames.
     """
 
     config_schema = AtariConfig
@@ -46,7 +46,7 @@ class AtariEnv(BaseEnv):
         self._seed, self._continuing = seed, None
 
     def reset(self) -> np.ndarray:
-        obs, self._continuing = self._continuing, None
+        obs, self._continuing, self._must_fire = self._continuing, None, False
         if obs is None:
             obs, info = self._env.reset(seed=self._seed)
             self._seed, self._lives, self._score = None, info["lives"], 0.0
@@ -58,9 +58,11 @@ class AtariEnv(BaseEnv):
         return obs
 
     def step(self, action: np.ndarray) -> BaseEnvTimestep:
-        obs, reward, terminated, truncated, info = self._env.step(action.item())
+        obs, reward, terminated, truncated, info = self._env.step(_FIRE if self._must_fire else action.item())
         self._score += float(reward)
         lost_life, self._lives, over = info["lives"] < self._lives, info["lives"], terminated or truncated
+        # In training, `reset` presses FIRE after a lost life, so a policy never learns to.
+        self._must_fire = lost_life and self._fires and not self._options.episodic_life
         if lost_life and not over and self._options.episodic_life:
             self._continuing = obs
         done = over or self._continuing is not None
@@ -69,6 +71,8 @@ class AtariEnv(BaseEnv):
         )
         if over:
             summary["episode_info"] = {"game_score": self._score}  # type: ignore[assignment]
+        elif done:
+            summary["partial_episode"] = True
         return BaseEnvTimestep(obs, np.sign(float(reward)) if self._options.clip_reward else reward, done, summary)
 
     def render(self) -> Any:

@@ -25,7 +25,7 @@ def without_reports(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def with_one_thread(request, monkeypatch):
     if request.path.parent.name != "envs":
-        monkeypatch.setattr("ding_lite.entry.loading._MOST_THREADS", 1)
+        monkeypatch.setattr("ding_lite.policy.threads._MOST_THREADS", 1)
 
 
 @pytest.fixture

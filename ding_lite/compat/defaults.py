@@ -22,7 +22,7 @@ _DQN = dict(
 )
 _ACTOR_CRITIC = dict(**_ENCODER, share_encoder=True, actor_head_layer_num=1, critic_head_layer_num=1)
 _C51 = merged(_DQN, dict(model=dict(dueling=False, v_min=-10, v_max=10)))
-_QUANTILES = merged(_DQN, dict(model=dict(dueling=False, num_quantiles=32)))
+_QUANTILES = merged(_DQN, dict(model=dict(dueling=False, num_quantiles=32), learn=dict(kappa=1.0)))
 _CRITICS = dict(
     model=dict(actor_head_hidden_size=64, critic_head_hidden_size=64),
     learn=dict(update_per_collect=1, batch_size=256, target_theta=0.005, grad_clip_value=None),

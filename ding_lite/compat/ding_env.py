@@ -13,6 +13,7 @@ from ding_lite.compat.conversions import affine_transform
 from ding_lite.config.nesting import copied
 from ding_lite.envs.base_env import BaseEnv, BaseEnvTimestep
 from ding_lite.envs.factories import GymFactory, gym_spec
+from ding_lite.envs.masks import METHOD, mask_method
 from ding_lite.envs.spaces import space_kind
 from ding_lite.utils.errors import ConfigError, brief
 
@@ -64,7 +65,10 @@ class DingEnvWrapper(BaseEnv):
             if seed is not None and self._seed_api and hasattr(env, "seed"):
                 env.seed(seed)
             result = env.reset()
-        return result[0] if wrappers.is_obs_and_info(result) else result
+        obs, self._wrapped_reset_info = result if wrappers.is_obs_and_info(result) else (result, {})
+        if not hasattr(self, METHOD) and (method := mask_method(env)):
+            setattr(self, METHOD, method)
+        return obs
 
     def step(self, action: Any) -> BaseEnvTimestep:
         if self._kind == "Discrete":

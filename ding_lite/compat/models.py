@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.envs.layout import MASK
-from ding_lite.model.custom import TRIAL_ROWS, shapes_in
+from ding_lite.model.custom import TRIAL_ROWS, refuse_nan, shapes_in
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import ConfigError
@@ -23,7 +23,12 @@ def class_for(kind: type[Policy], cfg: Any, spec: Any, model: Any, built_in_env:
         return kind
     as_given = built_in_env not in _SCALED_THERE
     takes_mode = "mode" in inspect.signature(model.forward).parameters
-    if not (takes_mode or any(_returns_logit(model, Inputs(spec.obs, False, as_given=own)) for own in (True, False))):
+    if not (
+        takes_mode
+        or any(
+            _returns_logit(model, Inputs(spec.obs, False, as_given=own, one_hot_always=True)) for own in (True, False)
+        )
+    ):
         return kind
     mixin = {"dqn": _Q, "a2c": _V, "ppo": _V, "impala": _V, "sac": _Soft}.get(cfg.type)
     special = [name for name in ("multi_agent", "noisy_net") if getattr(cfg, name, False)]
@@ -55,12 +60,15 @@ class _Caller(nn.Module):
     def __init__(self, policy: Policy, model: nn.Module, owned: nn.Module) -> None:
         super().__init__()
         self.owned, self._model, self._layout = owned, [policy.placed(model).eval()], policy.inputs.layout
+        self._on_trial = True  # zeros need not be an observation that it can take
 
     def call(self, obs: Mapping[str, Tensor], action: Tensor | None = None, **mode: str) -> Any:
         given = self._layout.nest(obs)
         result = self._model[0](given if action is None else {"obs": given, "action": action}, **mode)
         if MASK in result and MASK not in obs:
             raise ValueError("it returns an action_mask, but exploring needs that as obs['action_mask']")
+        for tensor in () if self._on_trial else _tensors_in(result):
+            refuse_nan(self._model[0], obs, tensor)
         return result
 
     def tried(self, policy: Policy, protocol: str, run: Callable[[Tensors], Any], *shapes: tuple[int, ...]) -> Any:
@@ -74,7 +82,15 @@ class _Caller(nn.Module):
             raise ConfigError(f"{who} led to {type(error).__name__}: {error}. {protocol}") from error
         if shapes_in(results) != [tuple(TRIAL_ROWS if size < 0 else size for size in shape) for shape in shapes]:
             raise ConfigError(f"{who} gave results that do not fit {policy.spec.action}. {protocol}")
+        self._on_trial = False
         return self
+
+
+def _tensors_in(result: Any) -> list[Tensor]:
+    parts = result.values() if isinstance(result, Mapping) else result if isinstance(result, list | tuple) else None
+    if parts is None:
+        return [result] if isinstance(result, Tensor) and result.ndim else []
+    return [tensor for part in parts for tensor in _tensors_in(part)]
 
 
 def _joined(logit: Any) -> Tensor:
@@ -152,4 +168,5 @@ class _Soft:
         actor, critics = _Actor(self, model, nn.ParameterList(actors_own)), _Critics(self, model, model.critic)
         control = torch.zeros(TRIAL_ROWS, controls := self.outputs.controls, device=self.device)
         actor.tried(self, protocol, lambda obs: [actor(obs), critics.judge(obs, control)], (-1, 2 * controls), (-1,))
+        critics._on_trial = False
         return critics, actor

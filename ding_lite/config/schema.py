@@ -9,6 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 from ding_lite.utils.errors import ConfigError, brief, nearest
 
 Count = Annotated[int, Field(ge=1)]
+# Far above any real use, so that a slip of the hand is refused at once rather than filling the machine.
+Width = Annotated[int, Field(ge=1, le=65_536)]
+Depth = Annotated[int, Field(ge=0, le=1000)]
+Processes = Annotated[int, Field(ge=1, le=4096)]
+EnvCount = Annotated[int, Field(ge=1, le=100_000)]
+Steps = Annotated[int, Field(ge=1, le=100_000)]
+BatchSize = Annotated[int, Field(ge=1, le=10_000_000)]
 Natural = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -6,14 +6,15 @@ from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.actions import ActionField
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.errors import Breach
-from ding_lite.envs.layout import Arrays, Field
+from ding_lite.envs.layout import MASK, Arrays, Field
+from ding_lite.envs.lookout import WATCHED_OBSERVATIONS, Span, may_lose_precision
 from ding_lite.utils.notices import inform
 
 _BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
 
 
 def column_name(root: str, key: str, is_only: bool) -> str:
-    return root if is_only else f"{root}/{key}"
+    return root if is_only and key != MASK else f"{root}/{key}"
 
 
 def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:
@@ -74,6 +75,10 @@ class _Checker:
 
     def observations(self, root: str, spec: EnvSpec) -> Arrays:
         names = {key: column_name(root, key, type(spec.obs.tree) is str) for key in spec.obs.fields}
+        if spec.obs.has_outside_mask and names[MASK] not in self._columns:
+            self._columns = self._columns | {names[MASK]: np.ones((self.rows, *spec.obs.fields[MASK].shape), bool)}
+            if root == "obs":
+                inform(f"The data has no {names[MASK]}, so the env's mask is obeyed in acting, but not in learning.")
         arrays = {key: self._observation(names[key], field) for key, field in spec.obs.fields.items()}
         if extra := [name for name in self._columns if name.partition("/")[0] == root and name not in names.values()]:
             raise Breach(f"it has {extra[0]}, which the env's observation lacks: that has {spec.obs}.")
@@ -108,6 +113,10 @@ class _Checker:
 
     def _observation(self, name: str, field: Field) -> np.ndarray:
         array = self.numbers(name, field.shape, field.dtype)
+        if name.startswith("obs") and not field.sizes and may_lose_precision(given := self._get(name)):
+            span = Span()
+            span.add(given[:WATCHED_OBSERVATIONS].reshape(-1, *field.shape))
+            span.mention_if_lost(f"The data's {name}")
         if field.sizes:
             starts, sizes = np.reshape(field.starts, field.shape), np.reshape(field.sizes, field.shape)
             self._refuse(name, array, (array < starts) | (array >= starts + sizes), "which is outside the env's space")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ding_lite.data.replay import ReplayBuffer, Transitions
 from ding_lite.envs.errors import Breach, EnvError
+from ding_lite.envs.layout import Arrays
 from ding_lite.envs.manager import EnvManager
 from ding_lite.envs.validator import numeric_array
 from ding_lite.utils.errors import ConfigError
@@ -13,8 +14,14 @@ from ding_lite.utils.errors import ConfigError
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
+def with_goals_pooled(obs: Arrays) -> Arrays:
+    """For the normalisers. Relabelling makes goals of whatever is achieved, so the two must be on one scale."""
+    goals = np.concatenate([obs[ACHIEVED], obs[DESIRED]])
+    return obs | {ACHIEVED: goals, DESIRED: goals}
+
+
 class Hindsight:
-    """`judges` lends an env whose `compute_reward` and, if it has one, `compute_terminated` take batches of goals."""
+    """`judges` lends an env with `compute_reward`, which takes batches of goals, and perhaps `compute_terminated`."""
 
     def __init__(self, judges: EnvManager, ratio: float, horizon: int) -> None:
         self._judges, self._ratio, self._horizon = judges, ratio, horizon
@@ -24,15 +31,21 @@ class Hindsight:
                 f"policy.other.replay_buffer.her needs a goal env, whose observations have {ACHIEVED!r} and "
                 f"{DESIRED!r} of one shape. This env has {judges.spec.obs}."
             )
-        goals = judges.ready_arrays([0, 0, 0])
+        # One goal that is met among several that are not, in a number that no axis of a goal has.
+        goals = judges.ready_arrays([0] * (max(fields[ACHIEVED].shape, default=1) + 2))
+        achieved, desired = goals[ACHIEVED], np.concatenate([goals[ACHIEVED][:1], goals[DESIRED][1:]])
         try:
-            self._ask("compute_reward", goals[ACHIEVED], goals[DESIRED])
+            self._ask("compute_reward", achieved, desired)
         except EnvError as error:
             need = "the env's compute_reward(achieved_goal, desired_goal, info) to take batches"
             raise ConfigError(f"policy.other.replay_buffer.her needs {need}. {error}") from None
+        self._ends_in_batches = self._judges_endings = True
         try:
-            self._ask("compute_terminated", goals[ACHIEVED], goals[DESIRED])
-            self._judges_endings = True
+            self._ask("compute_terminated", achieved, desired)
+        except EnvError:
+            self._ends_in_batches = False
+        try:
+            self._ended(achieved, desired)
         except EnvError as error:
             if not any(absent in str(error).partition("\n")[0] for absent in ("AttributeError", "NotImplementedError")):
                 raise
@@ -48,17 +61,26 @@ class Hindsight:
         future = buffer.walk(slots[rows], self._horizon - 1)
         chosen = future[np.arange(len(rows)), rng.integers((future >= 0).sum(1))]
         goal, achieved = buffer.observations(buffer.later[chosen])[ACHIEVED], read.next_obs[ACHIEVED][rows]
+        if self._judges_endings:
+            # An ending that the real goal does not explain, such as a fall, is one whatever the goal.
+            anyway = buffer.terminated[slots[rows]]
+            if anyway.any():
+                anyway[anyway] = ~self._ended(achieved[anyway], read.next_obs[DESIRED][rows[anyway]])
+            read.discount[rows] = gamma * ~(anyway | self._ended(achieved, goal))
         read.obs[DESIRED][rows] = read.next_obs[DESIRED][rows] = goal
         read.reward[rows] = self._ask("compute_reward", achieved, goal)
-        if self._judges_endings:
-            read.discount[rows] = gamma * (self._ask("compute_terminated", achieved, goal) == 0)
 
-    def _ask(self, method: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        answer: Any = self._judges.call(method, achieved, desired, [{}] * len(achieved), env_id=[0])[0]
+    def _ended(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        return np.asarray(self._ask("compute_terminated", achieved, desired, self._ends_in_batches) != 0)
+
+    def _ask(self, method: str, achieved: np.ndarray, desired: np.ndarray, as_batch: bool = True) -> np.ndarray:
+        answer: Any
+        if as_batch:
+            answer = self._judges.call(method, achieved, desired, [{}] * len(achieved), env_id=[0])[0]
+        else:
+            answer = self._judges.call_for_each(method, [(*pair, {}) for pair in zip(achieved, desired)])
         try:
             values = numeric_array(answer, "its result")
-            if method == "compute_terminated" and not values.ndim and not values:
-                return np.zeros(len(achieved))  # an env that never terminates may just say False
             if values.size != len(achieved) or not np.isfinite(values).all():
                 raise Breach(f"it must return one finite number for each of {len(achieved)} goals, not {values!r:.80}.")
         except Breach as breach:

@@ -36,9 +36,14 @@ class Priorities:
     def retire(self, slots: np.ndarray) -> None:
         self._tree.set(slots, 0.0)
 
-    def state(self) -> Arrays:
-        return {"priority": self._tree.leaves, "highest_priority": np.array(self._highest)}
+    @property
+    def is_empty(self) -> bool:
+        return self._tree.total == 0
+
+    def state(self, used: int) -> Arrays:
+        return {"priority": self._tree.leaves[:used], "highest_priority": np.array(self._highest)}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        self._tree.set(np.arange(len(self._tree.leaves)), state["priority"])
+        slots = np.flatnonzero(priority := state["priority"])
+        self._tree.set(slots, priority[slots])
         self._highest = float(state["highest_priority"])

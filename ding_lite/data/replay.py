@@ -75,6 +75,11 @@ class ReplayBuffer:
         return self._transitions
 
     @property
+    def used(self) -> int:
+        """The slots before this have been written to."""
+        return min(self._written, self.capacity)
+
+    @property
     def most_at_once(self) -> int:
         """The longest rollout that `add` takes."""
         return self.capacity // (self._depth + 1)
@@ -110,7 +115,7 @@ class ReplayBuffer:
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Slots that start a transition, uniformly and with replacement."""
-        used, found = min(self._written, self.capacity), np.empty(0, np.int64)
+        used, found = self.used, np.empty(0, np.int64)
         while len(found) < count:
             slots = rng.integers(used, size=count * used // self._transitions + 16)
             found = np.concatenate([found, slots[self.starts[slots]]])
@@ -137,20 +142,21 @@ class ReplayBuffer:
         for _ in range(steps):
             reached = (self.earlier if backwards else self.successor)[columns[-1]]
             reached = np.where(self.starts[reached], reached, -1) if backwards else reached
-            if reached.max() < 0:
+            if reached.max(initial=-1) < 0:
                 break
             columns.append(reached)
         return np.stack(columns, 1)
 
     def state(self) -> Arrays:
         """Views of the used part. Episodes in flight are not continued after `restore`."""
-        used = min(self._written, self.capacity)
-        return {"written": np.array(self._written)} | {name: array[:used] for name, array in self._columns().items()}
+        return {"written": np.array(self._written)} | {
+            name: array[: self.used] for name, array in self._columns().items()
+        }
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self._written = int(state["written"])
         for name, array in self._columns().items():
-            array[: min(self._written, self.capacity)] = state[name]
+            array[: self.used] = state[name]
         self._transitions = int(np.count_nonzero(self.starts))
 
     def _release(self, written: int) -> np.ndarray:

@@ -86,6 +86,33 @@ class Rollout:
         return rows[:-1]
 
 
+class RowStore:
+    """Batches of rows, copied as they come into arrays made for `rows` of them, so that none is held twice."""
+
+    def __init__(self, example: Arrays, rows: int) -> None:
+        self._arrays = {key: np.empty((rows, *array.shape[1:]), array.dtype) for key, array in example.items()}
+        self._room, self._count = rows, 0
+
+    def append(self, batch: Arrays, rows: int) -> None:
+        start = self._count
+        self._count = end = start + rows
+        if end > self._room:
+            self._room = end + end // 2
+            for key, array in self._arrays.items():
+                self._arrays[key] = np.empty((self._room, *array.shape[1:]), array.dtype)
+                self._arrays[key][:start] = array[:start]
+        for key, array in self._arrays.items():
+            array[start:end] = batch[key]
+
+    def take_out(self, rows: np.ndarray | None = None) -> Arrays:
+        """All the rows or only these, after which the store is of no more use."""
+        arrays, self._arrays = {key: array[: self._count] for key, array in self._arrays.items()}, {}
+        return arrays if rows is None else take(arrays, rows)
+
+    def peek(self, rows: np.ndarray) -> Arrays:
+        return take(self._arrays, rows)
+
+
 def previous_row(env_id: np.ndarray) -> np.ndarray:
     """For each row, the same env's previous row, or -1."""
     order = env_id.argsort(kind="stable")

@@ -7,6 +7,7 @@ import numpy as np
 from ding_lite.data.replay import ReplayBuffer
 from ding_lite.data.rollout import take
 from ding_lite.envs.layout import Arrays
+from ding_lite.rl_utils.returns import discounted_sum
 
 
 @dataclass
@@ -33,20 +34,52 @@ class Sequences:
         return self.action["state"][:: len(self.reward) // self.count].copy()
 
 
-def read_sequences(buffer: ReplayBuffer, slots: np.ndarray, length: int, burn_in: int) -> Sequences:
-    """Up to `length` steps from each slot. One that lies within `burn_in` steps of its episode's start is moved to
-    that start, where the state is exact, so that an episode's first steps are learnt too."""
-    past = buffer.walk(slots, burn_in, backwards=True)
-    depth = (past >= 0).sum(1) - 1
-    earliest, has_lead_in = past[np.arange(len(slots)), depth], (depth == burn_in) & (burn_in > 0)
-    lead_in = lead_in_state = None
-    if has_lead_in.any():
-        lead_in, lead_in_state = buffer.observations(past[:, :0:-1].clip(0).ravel()), buffer.action["state"][earliest]
-    steps = buffer.walk(np.where(has_lead_in, slots, earliest), length - 1)
-    steps = np.pad(steps, ((0, 0), (0, 1)), constant_values=-1)
-    real = steps >= 0
-    last = steps[np.arange(len(slots)), real.sum(1) - 1]
-    flat, real = np.where(real, steps, buffer.later[last][:, None]).ravel(), real.ravel()
-    successor = np.where(real & np.roll(real, -1), np.arange(len(flat)) + 1, -1)
-    columns = buffer.observations(flat), take(buffer.action, flat), buffer.reward[flat], buffer.terminated[flat]
-    return Sequences(*columns, successor, real.nonzero()[0], len(slots), lead_in, lead_in_state, has_lead_in)
+class SequenceIndex:
+    """Cuts a buffer's episodes into sequences of up to `length` steps, each known by its first slot, its head.
+
+    Every step is in exactly one, so drawing heads evenly learns from all steps evenly, and each head has a priority of
+    its own. In half of the episodes the first sequence is cut short at random, so that no two steps are always apart.
+    """
+
+    def __init__(self, buffer: ReplayBuffer, length: int, burn_in: int) -> None:
+        self._buffer, self._length, self._burn_in = buffer, length, burn_in
+        self.place = np.zeros(buffer.capacity + 1, np.int32)  # a head is followed by `length` − 1 − its place steps
+
+    def add(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Take in new transitions. Returns the heads of the sequences that they begin or lengthen."""
+        buffer, slots = self._buffer, np.sort(slots)
+        earlier = buffer.earlier[slots]
+        row = slots.searchsorted(earlier).clip(max=len(slots) - 1)
+        is_new, goes_on = slots[row] == earlier, buffer.starts[earlier]
+        cut = rng.integers(self._length - max(self._burn_in, 1) + 1, size=len(slots)) * rng.integers(2, size=len(slots))
+        first = np.where(goes_on, self.place[earlier] + 1, cut)
+        self.place[slots] = discounted_sum(np.where(is_new, 1, first), 1.0, np.where(is_new, row, -1)) % self._length
+        before = buffer.walk(slots[goes_on & ~is_new], self._length - 1, backwards=True)
+        lengthened = before[np.arange(len(before)), self.is_head(before).argmax(1)]
+        return np.union1d(slots[self.is_head(slots)], lengthened)
+
+    def is_head(self, slots: np.ndarray) -> np.ndarray:
+        buffer = self._buffer
+        return np.asarray(buffer.starts[slots] & ((self.place[slots] == 0) | ~buffer.starts[buffer.earlier[slots]]))
+
+    def steps(self, heads: np.ndarray) -> np.ndarray:
+        """(heads, up to length): each sequence's slots, padded with -1."""
+        steps = self._buffer.walk(heads, self._length - 1)
+        steps = np.where(np.arange(steps.shape[1]) < self._length - self.place[heads, None], steps, -1)
+        return steps[:, (steps >= 0).any(0)]
+
+    def read(self, heads: np.ndarray) -> Sequences:
+        buffer, burn_in = self._buffer, self._burn_in
+        past = buffer.walk(heads, burn_in, backwards=True)
+        has_lead_in = ((past >= 0).sum(1) > burn_in) & (burn_in > 0)
+        lead_in = lead_in_state = None
+        if has_lead_in.any():
+            lead_in = buffer.observations(past[:, :0:-1].clip(0).ravel())
+            lead_in_state = buffer.action["state"][past[:, -1]]
+        steps = np.pad(self.steps(heads), ((0, 0), (0, 1)), constant_values=-1)
+        real = steps >= 0
+        last = steps[np.arange(len(heads)), real.sum(1) - 1]
+        flat, real = np.where(real, steps, buffer.later[last][:, None]).ravel(), real.ravel()
+        successor = np.where(real & np.roll(real, -1), np.arange(len(flat)) + 1, -1)
+        columns = buffer.observations(flat), take(buffer.action, flat), buffer.reward[flat], buffer.terminated[flat]
+        return Sequences(*columns, successor, real.nonzero()[0], len(heads), lead_in, lead_in_state, has_lead_in)

@@ -3,7 +3,9 @@
 from ding_lite.compat.actions import mention_scaling
 from ding_lite.entry.compiling import Experiment
 from ding_lite.entry.env_setup import EnvSetup
+from ding_lite.envs.factories import is_atari
 from ding_lite.model.custom import CustomNetwork
+from ding_lite.model.inputs import MOST_ONE_HOT
 from ding_lite.policy.base import Policy
 from ding_lite.utils.notices import inform, notify
 from ding_lite.worker.callbacks import Callback, Run
@@ -24,6 +26,13 @@ def describe(experiment: Experiment, policy: Policy) -> None:
         notify(f"model= takes the place of the layers that these policy.model keys describe: {', '.join(idle)}.")
     if not isinstance(experiment.env, EnvSetup):
         return
+    for field in (policy.inputs.layout.fields[key] for key in policy.inputs.in_digits):
+        inform(f"{field.label} has over {MOST_ONE_HOT:,} values, so the network reads its digits, each one-hot.")
+    if experiment.env.cls is None and policy.inputs.images and is_atari(experiment.env.name):
+        notify(
+            f"{experiment.env.name} gives raw frames, one at a time, from which little can be learnt. For the usual "
+            "preprocessing, set env.type='atari'."
+        )
     if experiment.env.written_for_di_engine and "act_scale" not in experiment.given["env"]:
         mention_scaling(experiment.env.name, policy.spec.action)
     if experiment.run.defaults != "di-engine" and "float_images" not in given and not policy.obs_as_given:

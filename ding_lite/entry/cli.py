@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from ding_lite import __version__
-from ding_lite.utils.errors import ConfigError, TrainingError
+from ding_lite.utils.errors import ConfigError, DingLiteError
+from ding_lite.utils.printing import show
 
 _CONFIG_FLAGS = ("config", "env", "set", "quiet")
 _TRAINING_FLAGS = (
@@ -29,8 +30,8 @@ _FLAGS_OF_MODE = {
     "eval": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "replay_path"),
     "collect": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "env_step", "output"),
     "check_env": (*_CONFIG_FLAGS, "env_step"),
-    "export": ("load_path", "output"),
-    "compare": ("runs", "output"),
+    "export": ("load_path", "output", "overwrite"),
+    "compare": ("runs", "output", "overwrite"),
     "list": ("query_registry",),
 }
 _EXAMPLES = """examples:
@@ -57,14 +58,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             parser.error(f"{flag} has no meaning in the mode {args.mode}")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())  # as `python -m` does, so that `ding-lite` finds the user's modules too
-    from ding_lite.envs.errors import EnvError
-
     try:
         from ding_lite.entry import modes
 
         modes.run(args)
-    except (ConfigError, EnvError, TrainingError) as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+    except DingLiteError as error:
+        show(f"{type(error).__name__}: {error}", to_stderr=True)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 130
@@ -95,7 +94,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--env-step", type=_count, metavar="N", help="stop after this many env steps; 1e6 is accepted")
     add("--train-iter", type=_count, metavar="N", help="stop after this many gradient steps")
     add("--set", action="append", metavar="KEY=VALUE", help="override one option; may be repeated")
-    add("--resume", action="store_true", help="continue the newest run in the run folder")
+    add(
+        "--resume",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="DIR",
+        help="continue the newest run of this name, or the one in DIR",
+    )
     add(
         "--load-path",
         metavar="CKPT",
@@ -103,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--replay-path", metavar="DIR", help="eval: record a video of each episode")
     add("-o", "--output", metavar="FILE", help="collect, export, compare: the file to write")
+    add("--overwrite", action="store_true", help="export, compare: replace that file if it exists")
     add("--profile", metavar="DIR", help="write cProfile's statistics of the training there")
     add("-q", "--query-registry", choices=["policy", "env", "config"], help="list: only these")
     add("--quiet", action="store_true", help="print only warnings and errors")

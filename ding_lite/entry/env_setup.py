@@ -3,16 +3,17 @@
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 from easydict import EasyDict
-from pydantic import ConfigDict, create_model
+from pydantic import BaseModel, ConfigDict, create_model
 
 from ding_lite.compat.actions import recast_space
 from ding_lite.compat.translating import translated
 from ding_lite.config.nesting import copied, first_unplain_key, merged
-from ding_lite.config.schema import Count, Schema, validate
+from ding_lite.config.schema import EnvCount, Schema, validate
 from ding_lite.envs.adapter import follows_gymnasium
 from ding_lite.envs.base_env import BaseEnv
 from ding_lite.envs.env_slice import EnvFactory
@@ -38,11 +39,11 @@ class EnvConfig(Schema):
     """Without `type`: the Gymnasium env to make."""
     import_names: list[str] = []  # noqa: RUF012
     """Modules to import first, for an env that one of them registers."""
-    collector_env_num: Count = 8
+    collector_env_num: EnvCount = 8
     """Training envs."""
-    evaluator_env_num: Count = 5
+    evaluator_env_num: EnvCount = 5
     """Evaluation envs; never more than the episodes."""
-    n_evaluator_episode: Count = 10
+    n_evaluator_episode: EnvCount = 10
     """Episodes in each evaluation. By default at least one for each evaluation env."""
     stop_value: float | None = None
     """Stop once an evaluation's mean return reaches this."""
@@ -70,17 +71,17 @@ class EnvSetup:
                 )
             section = {**section, "collector_env_num": len(setting[1]), "evaluator_env_num": len(setting[2])}
         env_class = setting[0] if setting else _class_of(loose)
-        if hasattr(env_class, "default_config"):
-            derived = merged(env_class.default_config(), derived)
+        draft = cls(loose, env_class, setting)
+        derived = merged(draft._defaults(), derived)
         schema: Any = EnvConfig
-        if own := getattr(env_class, "config_schema", None):
+        if isinstance(own := getattr(draft._owner, "config_schema", None), type) and issubclass(own, BaseModel):
             schema = create_model("EnvConfig", __base__=(EnvConfig, own), __cls_kwargs__={"extra": "forbid"})
         name = getattr(env_class, "__name__", loose.env_id)
         setup = cls(validate(schema, merged(derived, section), "env", str(name)), env_class, setting, theirs=theirs)
         if not setup.cfg.manager.auto_reset:
             raise ConfigError("env.manager.auto_reset=False is for direct use of a manager; a pipeline needs True.")
         setup._check_own_keys()
-        if setting is None and inspect.ismethod(check := getattr(env_class, "check_config", None)):
+        if setting is None and (check := setup.hook("check_config")):
             check(setup._for_the_env())
         return setup
 
@@ -100,6 +101,17 @@ class EnvSetup:
         is_base_env = isinstance(self.cls, type) and issubclass(self.cls, BaseEnv)
         return self.theirs and is_base_env and not self.cls.step.__module__.startswith(("ding_lite.", "dizoo."))
 
+    def hook(self, name: str) -> Any:
+        """One of the optional class methods of `BaseEnv`, which a Gymnasium env's class may have as well."""
+        method = getattr(self._owner, name, None)
+        if not (inspect.isfunction(method) and {"self", "cls"} & {*inspect.signature(method).parameters}):
+            return method if callable(method) else None
+        if name.startswith("create_"):
+            raise ConfigError(f"{self.name}.{name} is called before any env is made. Put @classmethod on it.")
+        if name in ("after_run", "data_fingerprint"):  # the other names may well be the env's own
+            notify(f"{self.name}.{name} is not called, because it is not a @classmethod.")
+        return None
+
     def section(self) -> dict[str, Any]:
         """The whole section with its defaults filled in. Live objects are the user's own, not copies."""
         return {key: value.model_dump() if isinstance(value, Schema) else copied(value) for key, value in self.cfg}
@@ -107,7 +119,7 @@ class EnvSetup:
     def identity(self) -> dict[str, Any]:
         """For a checkpoint: a key that the section's plain copy cannot hold, and the mark of the env's data."""
         own = {key: value for key, value in self.section().items() if key != "stop_value"}
-        fingerprint = getattr(self.cls, "data_fingerprint", None)
+        fingerprint = self.hook("data_fingerprint")
         return {
             "unplain_key": first_unplain_key(own),
             "built_in": bool(self.built_in),
@@ -131,24 +143,27 @@ class EnvSetup:
         if self.made:
             return self.made[role]
         replay_path = arguments.pop("replay_path", None)
-        count, arguments = getattr(self.cfg, f"{role}_env_num"), self._arguments() | arguments
-        if self.cls is None:
-            return [GymFactory(self.name, arguments, gym_spec(self.name))] * count
+        if self._takes_arguments and self.hook(f"create_{role}_env_cfg"):
+            return [self._gymnasium_factory(own, arguments) for own in self.configs(role)]
         if self._takes_arguments:
-            return [ClassFactory(self.cls, arguments, as_arguments=True)] * count
+            return [self._gymnasium_factory(self.section(), arguments)] * getattr(self.cfg, f"{role}_env_num")
         recast = recast_space if self.written_for_di_engine else None
         return [ClassFactory(self.cls, copied(own), False, replay_path, recast) for own in self.configs(role)]
 
     def configs(self, role: str) -> Sequence[Mapping[str, Any]]:
-        """One for each `BaseEnv`."""
+        """One for each env."""
         if self.setting:
             return self.setting[1] if role == "collector" else self.setting[2]
-        default = getattr(BaseEnv, f"create_{role}_env_cfg")
-        return list(getattr(self.cls, f"create_{role}_env_cfg", default)(self._for_the_env()))
+        name = f"create_{role}_env_cfg"
+        configs = (self.hook(name) or getattr(BaseEnv, name))(self._for_the_env())
+        each = list(configs) if isinstance(configs, Iterable) else []
+        if not each or not all(isinstance(own, Mapping) for own in each):
+            raise ConfigError(f"{self.name}.{name} returned {brief(configs)}; it must return a list of dicts.")
+        return each
 
     @property
     def records_itself(self) -> bool:
-        return hasattr(self.cls, "enable_save_replay")
+        return hasattr(self.cls, "enable_save_replay") and not self._takes_arguments
 
     def collector_manager(self, share: slice = slice(None)) -> EnvManager:
         own = self.cfg.manager
@@ -175,9 +190,52 @@ class EnvSetup:
     def _takes_arguments(self) -> bool:
         return self.cls is None or (follows_gymnasium(self.cls) and not self.setting)
 
+    @cached_property
+    def _owner(self) -> Any:
+        """The class whose hooks count: for a Gymnasium id, the one that it is registered with."""
+        entry_point = self.cls or self.made or gym_spec(self.name).entry_point
+        return entry_point if isinstance(entry_point, type) else None
+
+    @property
+    def _registered_arguments(self) -> dict[str, Any]:
+        return {} if self.cls or self.made else dict(gym_spec(self.name).kwargs)
+
+    def _defaults(self) -> dict[str, Any]:
+        """A Gymnasium env may mean something else by `default_config`, as highway-env's do."""
+        defaults = dict((self.hook("default_config") or dict)())
+        accepted = self._accepted_arguments() if self._takes_arguments and defaults else None
+        known = {*EnvConfig.model_fields, *getattr(getattr(self._owner, "config_schema", None), "model_fields", ())}
+        if (accepted is not None or self.cls is None) and not defaults.keys() <= known.union(accepted or ()):
+            return {}
+        return {key: value for key, value in defaults.items() if key not in self._registered_arguments}
+
+    def _gymnasium_factory(self, cfg: Mapping[str, Any], more: Mapping[str, Any]) -> EnvFactory:
+        """`cfg` is the section, or what a hook made of it. A schema's default that it cannot take is left out."""
+        accepted, env_id = self._accepted_arguments(), cfg.get("env_id") or self.name
+        unset = set(type(self.cfg).model_fields) - self.cfg.model_fields_set
+        arguments = {
+            key: copied(cfg[key])
+            for key in cfg
+            if key not in EnvConfig.model_fields and (accepted is None or key in accepted or key not in unset)
+        }
+        for key in arguments.keys() - (arguments if accepted is None else accepted):
+            raise ConfigError(
+                f"env.{key} is not an argument of {self.name}. It takes: {', '.join(accepted or ['none'])}."
+            )
+        if self.cls:
+            return ClassFactory(self.cls, arguments | dict(more), as_arguments=True)
+        if env_id != self.name:
+            arguments = {
+                key: own
+                for key, own in arguments.items()
+                if key in self._arguments() or key not in self._registered_arguments
+            }
+        return GymFactory(env_id, arguments | dict(more), gym_spec(env_id))
+
     def _for_the_env(self) -> EasyDict:
         """Without an `env_id` that no one gave, so that `cfg.get("env_id", default)` finds the env's default."""
-        return EasyDict({key: own for key, own in self.section().items() if key != "env_id" or own is not None})
+        section = self._registered_arguments | self.section()
+        return EasyDict({key: own for key, own in section.items() if key != "env_id" or own is not None})
 
     def _arguments(self) -> dict[str, Any]:
         return copied(self.cfg.model_extra or {})
@@ -187,6 +245,8 @@ class EnvSetup:
         ours |= {name: f"env.manager.{name}" for name in ManagerConfig.model_fields if name not in ours}
         ours |= {name: f"{name}, at the config's top level" for name in ("max_env_step", "max_train_iter", "exp_name")}
         accepted = self._accepted_arguments() if self._takes_arguments else None
+        if self._takes_arguments and self.hook("create_collector_env_cfg"):
+            accepted = None  # the hooks may take keys of their own, and what they return is checked
         for key in self._arguments():
             if accepted is not None and key not in accepted:
                 known = ours | {name: f"env.{name}" for name in accepted}

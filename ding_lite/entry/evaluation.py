@@ -12,12 +12,13 @@ from ding_lite.compat.calls import LOAD_PATHS, fallback, with_input_cfg
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.entry.compiling import Experiment, compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
-from ding_lite.entry.loading import check_env_fits, policy_from, torch_threads
+from ding_lite.entry.loading import check_env_fits, policy_from
 from ding_lite.entry.resuming import network_differences
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.video import Recorder
 from ding_lite.policy.base import Policy
+from ding_lite.policy.threads import torch_threads
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
@@ -58,6 +59,7 @@ def eval(
             arguments, replay_path = {"replay_path": os.fspath(replay_path)}, None
         manager = stack.enter_context(experiment.env.evaluator_manager(None, None, **arguments))
         manager.seed(derive_seed(root, Stream.EVALUATOR))
+        manager.mask_search, manager.gives_hints = policy.spec.mask_search, False
         manager.launch()
         check_env_fits(checkpoint, path, manager.spec)
         recorder = stack.enter_context(Recorder(manager, Path(replay_path))) if replay_path else None
@@ -99,7 +101,7 @@ def opened(
     if ignored := network_differences(experiment.policy, checkpoint):
         notify("\n".join(["The policy is the checkpoint's, so these options are not used:", *ignored]))
     policy = policy_from(checkpoint, path, experiment.model_or(model), experiment.policy.cuda)
-    stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
+    policy.threads = stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
     return experiment, checkpoint, path, policy, console
 
 
@@ -107,14 +109,17 @@ def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting
     """The checkpoint's own config, without the keys that would have it import modules."""
     config = dict(checkpoint["config"])
     env, policy = ({**config[name], "import_names": []} for name in ("env", "policy"))
+    env = {"type": None, "env_id": None} | env
     if env["type"]:  # a built-in env must not stand in for the user's own of the same name
-        known = env["type"] in ENV_REGISTRY and ENV_REGISTRY.is_built_in(env["type"]) == checkpoint["env"]["built_in"]
+        known = env["type"] in ENV_REGISTRY and ENV_REGISTRY.is_built_in(env["type"]) == checkpoint["env"].get(
+            "built_in"
+        )
     else:
         known = ":" not in str(env["env_id"])
     if env_setting is None and (
         key := checkpoint["env"]["unplain_key"] or (None if known else "type" if env["type"] else "env_id")
     ):
         raise ConfigError(
-            f"{path} cannot rebuild its env by itself (env.{key} is {env[key]}). Give the config with -c."
+            f"{path} cannot rebuild its env by itself (env.{key} is {env.get(key)}). Give the config with -c."
         )
     return config | {"env": env, "policy": policy}

@@ -1,7 +1,10 @@
 """The end of a run: `result.json`, the env's `after_run`, the report and the last words."""
 
 import copy
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from easydict import EasyDict
@@ -18,6 +21,7 @@ from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import TrainingError, brief
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
+from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.journal import Journal
 
 _REASONS = {
@@ -26,6 +30,12 @@ _REASONS = {
     "max_train_iter": "Reached the limit of gradient steps",
     "callback": "Stopped by a callback",
 }
+_finishing = ContextVar("finishing", default=False)
+
+
+def is_part_of_a_run() -> bool:
+    """Whether this thread is in some run's `after_run`."""
+    return _finishing.get()
 
 
 def finish(
@@ -36,6 +46,7 @@ def finish(
     reason: str,
     solved: bool,
     console: Console,
+    interrupts: Interrupts,
 ) -> None:
     history, totals, run_dir = journal.history, journal.totals(), journal.run_dir
     result = {
@@ -59,7 +70,8 @@ def finish(
     try:
         sections = _after_run(experiment, model, run_dir)
     finally:
-        report_quietly(run_dir, experiment, ending, sections)
+        with suppress(KeyboardInterrupt) if sys.exception() else nullcontext(), interrupts.held:
+            report_quietly(run_dir, experiment, ending, sections)
     for section in sections:
         if section.text or section.table:
             console.say(f"\n{section.as_text()}\n")
@@ -74,12 +86,18 @@ def report_quietly(run_dir: Path, experiment: Experiment, ending: str, sections:
 
 
 def _after_run(experiment: Experiment, model: nn.Module | None, run_dir: Path) -> Sequence[ReportSection]:
-    hook = getattr(experiment.env.cls, "after_run", None)
+    hook = experiment.env.hook("after_run")
     if hook is None:
         return []
     best = load_policy(run_dir / "ckpt" / "ckpt_best.pth.tar", copy.deepcopy(model))
-    with chart_style():
-        returned = hook(EasyDict(experiment.resolved()), best, run_dir)
+    token = _finishing.set(True)
+    try:
+        with chart_style():
+            returned = hook(EasyDict(experiment.resolved()), best, run_dir)
+    except OSError as error:
+        raise TrainingError(f"{experiment.env.name}.after_run failed: {type(error).__name__}: {error}") from error
+    finally:
+        _finishing.reset(token)
     sections = [] if returned is None else returned if isinstance(returned, list | tuple) else [returned]
     if not all(isinstance(section, ReportSection) for section in sections):
         raise TrainingError(

@@ -1,13 +1,11 @@
 """Policies, new or from checkpoints."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import torch
-from threadpoolctl import threadpool_limits
 from torch import nn
 
 from ding_lite.compat.models import class_for
@@ -15,16 +13,14 @@ from ding_lite.compat.translating import translated
 from ding_lite.entry.compiling import policy_class, policy_config
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.manager import EnvManager
-from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
+from ding_lite.experiment.checkpoint import blaming, checkpoint_path, read_checkpoint
+from ding_lite.model.custom import take_over
 from ding_lite.policy.base import Policy
 from ding_lite.policy.trained import TrainedPolicy, trained
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.registry import POLICY_REGISTRY
-from ding_lite.utils.resources import usable_cores
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
-
-_MOST_THREADS = 4
 
 
 def load_policy(path: str | os.PathLike[str], model: nn.Module | None = None) -> TrainedPolicy:
@@ -52,6 +48,8 @@ def create_policy(cfg: Mapping[str, Any], manager: EnvManager, seed: int = 0, mo
 def new_policy(
     cfg: Any, spec: Any, seed: int, model: nn.Module | None, built_in_env: str | None = None, clock: Clock | None = None
 ) -> Policy:
+    if model is not None:
+        take_over(model)
     return class_for(POLICY_REGISTRY.get(cfg.type), cfg, spec, model, built_in_env)(cfg, spec, seed, model, clock)
 
 
@@ -63,9 +61,10 @@ def policy_from(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | No
     check_model(checkpoint, path, model)
     cfg = policy_config({**checkpoint["config"]["policy"], "cuda": cuda})
     with shared_generators_preserved():
-        spec = POLICY_REGISTRY.get(cfg.type).Spec.from_plain(checkpoint["spec"])
+        spec = spec_in(checkpoint, path)
         built_in_env = checkpoint["config"]["env"].get("type") if checkpoint["env"].get("built_in") else None
-        policy = new_policy(cfg, spec, 0, model, built_in_env)
+        with blaming(path, "spec") if model is None else nullcontext():
+            policy = new_policy(cfg, spec, 0, model, built_in_env)
     restore_policy(policy, checkpoint, path)
     vars(policy.clock).update(checkpoint["clock"])
     return policy
@@ -81,12 +80,18 @@ def check_model(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | No
         raise CheckpointError(f"{path} was trained with the built-in network, so leave out model=.")
 
 
+def spec_in(checkpoint: Mapping[str, Any], path: Path) -> Any:
+    kind = EnvSpec if "obs" in checkpoint["spec"] else POLICY_REGISTRY.get(checkpoint["config"]["policy"]["type"]).Spec
+    with blaming(path, "spec"):
+        spec = kind.from_plain(checkpoint["spec"])
+        spec.fits(spec), str(spec)  # which reads all of it
+        return spec
+
+
 def check_env_fits(checkpoint: Mapping[str, Any], path: Path, spec: EnvSpec) -> None:
-    kind = (
-        POLICY_REGISTRY.get(checkpoint["config"]["policy"]["type"]).Spec if "obs" not in checkpoint["spec"] else EnvSpec
-    )
-    if (before := kind.from_plain(checkpoint["spec"])) != spec:
-        then, now = ("on an env with", "this env has") if kind is EnvSpec else ("from", "this is")
+    before = spec_in(checkpoint, path)
+    if not (type(before) is type(spec) and before.fits(spec)):
+        then, now = ("on an env with", "this env has") if isinstance(before, EnvSpec) else ("from", "this is")
         raise CheckpointError(f"{path} was trained {then} {before}, but {now} {spec}.")
 
 
@@ -101,20 +106,9 @@ def restore_policy(policy: Policy, checkpoint: Mapping[str, Any], path: Path) ->
     if misfits:
         more = f"; and {len(misfits) - 3} more" if len(misfits) > 3 else ""
         raise CheckpointError(f"The weights in {path} do not fit this network. {'; '.join(misfits[:3])}{more}.")
-    policy.load_state_dict(checkpoint["policy"])
+    with blaming(path, "policy"):
+        policy.load_state_dict(checkpoint["policy"])
 
 
 def _shapes(state: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tuple(getattr(value, "shape", ())) for name, value in state.items()}
-
-
-@contextmanager
-def torch_threads(count: int | None, is_heavy: bool = False) -> Iterator[None]:
-    """Sums differ in their last bits with the number of threads, so training and evaluation both set it."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or (min(usable_cores(), _MOST_THREADS) if is_heavy else 1))
-    try:
-        with threadpool_limits(1, "blas"):  # NumPy's, which gets only the small products
-            yield
-    finally:
-        torch.set_num_threads(before)

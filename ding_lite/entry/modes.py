@@ -1,21 +1,25 @@
 """What each mode of the command line does. Each imports only what it needs."""
 
 import cProfile
-import re
 import shlex
 import sys
 import textwrap
 from argparse import Namespace
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.reading import load_config
-from ding_lite.config.shipped import installed_copy, shipped_configs
+from ding_lite.config.shipped import shipped_configs
+from ding_lite.entry.ready_made import ready_made
 from ding_lite.experiment.console import Console
-from ding_lite.experiment.run_folder import new_folder, newest_folder
+from ding_lite.experiment.run_folder import new_folder
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import captured
+from ding_lite.utils.printing import show
 from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 
 
@@ -29,7 +33,7 @@ def run(args: Namespace) -> None:
         profile.runcall(globals()[name], args)
     finally:
         profile.dump_stats(folder / "profile.pstats")
-        print(f"Profile: python -m pstats {shlex.quote(str(folder / 'profile.pstats'))}")
+        show(f"Profile: python -m pstats {shlex.quote(str(folder / 'profile.pstats'))}")
 
 
 def serial(args: Namespace) -> None:
@@ -46,6 +50,7 @@ def parallel(args: Namespace) -> None:
 
 def _train(args: Namespace, kind: Any) -> None:
     from ding_lite.entry.compiling import compile_experiment
+    from ding_lite.entry.resuming import folder_to_resume
 
     config = _config(args)
     if args.load_path and args.resume and len(set(args.seed or ())) < 2:
@@ -60,7 +65,8 @@ def _train(args: Namespace, kind: Any) -> None:
     if len(seeds) == 1:
         kind(experiment, None, True, (), args.resume, partial(_command_that_resumes, args)).run()
         return
-    parent = (newest_folder if args.resume else new_folder)(experiment.run.exp_name)
+    exp_name = experiment.run.exp_name
+    parent = folder_to_resume(args.resume, exp_name) if args.resume else new_folder(exp_name)
     for seed in seeds:
         folder = parent / f"seed{seed}"
         own, resume = compiled(seed=seed, exp_name=folder), args.resume and folder.exists()
@@ -78,7 +84,7 @@ def eval(args: Namespace) -> None:
     for seed in args.seed or [None]:
         score = evaluation.eval(config, seed, load_path=path, replay_path=args.replay_path)
         if args.quiet:
-            print(repr(score))
+            show(repr(score))
 
 
 def collect(args: Namespace) -> None:
@@ -114,15 +120,18 @@ def export(args: Namespace) -> None:
     output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + ".onnx"))
     if (policy := load_policy(path))._policy.Task:
         folder = Path(args.output or output.with_suffix(""))
-        return print(f"Wrote {folder}. {policy.export(folder)}")
-    signature = policy.export(_writable(output, ".onnx"))
-    print(f"Wrote {output}. onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n{signature}")
+        return show(f"Wrote {folder}. {policy.export(folder)}")
+    signature = policy.export(_writable(output, ".onnx"), overwrite=args.overwrite)
+    show(f"Wrote {output}. onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n{signature}")
 
 
 def compare(args: Namespace) -> None:
     if not args.runs:
         raise ConfigError("The mode compare needs run folders, as in: -m compare runs/a runs/b")
-    _compare([Path(run) for run in args.runs], _writable(Path(args.output or "compare.html"), ".html"), quiet=False)
+    output = _writable(Path(args.output or "compare.html"), ".html")
+    if output.is_file() and not args.overwrite and b"<title>Comparison</title>" not in output.read_bytes():
+        raise ConfigError(f"{output} exists already, and is no comparison. Give another name, or add --overwrite.")
+    _compare([Path(run) for run in args.runs], output, quiet=False)
 
 
 def list_all(args: Namespace) -> None:
@@ -133,7 +142,7 @@ def list_all(args: Namespace) -> None:
     }
     for title, names in [lists[args.query_registry]] if args.query_registry else lists.values():
         lines = textwrap.wrap("  ".join(names), 100, break_on_hyphens=False)
-        print(f"{title}:", *lines, sep="\n  ")
+        show("\n  ".join([f"{title}:", *lines]))
 
 
 def _compare(folders: list[Path], output: Path, quiet: bool) -> None:
@@ -166,7 +175,9 @@ def _config(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[st
     if args.config:
         config = load_config(args.config)
     elif args.env and (args.policy or args.mode == "check_env"):
-        config = _ready_made(args.env, args.policy, announce=not args.quiet)
+        config, source = ready_made(args.env, args.policy, args.set or (), partial(_earlier_env, args))
+        if source and not args.quiet:
+            show(source)
     elif otherwise is not None:
         config = otherwise
     else:
@@ -184,18 +195,22 @@ def _config_or_the_checkpoints(args: Namespace, path: Path) -> dict[str, Any]:
     return _config(args, own)
 
 
-def _ready_made(env: str, policy: str | None, announce: bool) -> dict[str, Any]:
-    """The tuned config for exactly this env and policy, or else the defaults."""
-    name = re.sub(r"\W", "", f"{re.sub(r'-v[0-9]+$', '', env.rpartition('/')[2])}_{policy}").lower()
-    if (tuned := f"configs/{name}.py") in shipped_configs():
-        config = load_config(str(installed_copy(Path(tuned))))
-        if env in ENV_REGISTRY or config["env"].get("env_id") == env:
-            if announce:
-                print(f"Using the tuned config {tuned}.")
-            return config
-    return dict(
-        exp_name=f"runs/{name}", env={"type" if env in ENV_REGISTRY else "env_id": env}, policy=dict(type=policy)
-    )
+def _earlier_env(args: Namespace, exp_name: str) -> Any:
+    """The `env` section of the run that is resumed or loaded, if that can be read."""
+    from ding_lite.entry.resuming import folder_to_resume
+    from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
+
+    for assignment in args.set or ():
+        exp_name = with_assignment({}, assignment).get("exp_name", exp_name)
+    with suppress(ConfigError, StopIteration), captured(lambda *_: None):  # whoever opens it next says what is wrong
+        if args.resume:
+            folder = folder_to_resume(args.resume, args.exp_name or exp_name)
+            return read_checkpoint(next(chain(*map(folder.glob, ["ckpt/ckpt_last.*", "seed*/ckpt/ckpt_last.*"]))))[
+                "config"
+            ]["env"]
+        if args.load_path:
+            return read_checkpoint(checkpoint_path(args.load_path))["config"]["env"]
+    return None
 
 
 def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
@@ -205,9 +220,8 @@ def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
         ("-m", None if args.mode == "serial" else args.mode),
         *single.items(),
         ("--train-iter", args.train_iter),
-        ("--exp-name", run_dir),
     ]
     pairs += [("--load-path", args.load_path if len(set(args.seed or ())) > 1 else None)]  # for seeds yet to start
     pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]
     words += [str(word) for pair in pairs if pair[1] is not None for word in pair]
-    return shlex.join([*words, "--resume"])
+    return shlex.join([*words, "--resume", str(run_dir)])

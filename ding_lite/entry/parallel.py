@@ -14,7 +14,7 @@ from ding_lite.compat.calls import with_input_cfg
 from ding_lite.config.reading import ConfigSource
 from ding_lite.entry.compiling import Experiment, compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
-from ding_lite.entry.loading import torch_threads
+from ding_lite.entry.resuming import Resume
 from ding_lite.entry.task import EnvTask, Share, task_for
 from ding_lite.entry.training import Training, from_python
 from ding_lite.envs.shipping import pickled
@@ -28,6 +28,7 @@ from ding_lite.parallel.ray_launcher import RayLauncher
 from ding_lite.parallel.settings import Request, plan_for
 from ding_lite.parallel.wire import rollout_layout
 from ding_lite.policy.base import Policy
+from ding_lite.policy.threads import torch_threads
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError
@@ -52,7 +53,7 @@ def parallel_pipeline(
     max_env_step: int | None = None,
     dynamic_seed: bool = True,
     callbacks: Iterable[Callback] = (),
-    resume: bool = False,
+    resume: Resume = False,
 ) -> TrainedPolicy:
     """As `serial_pipeline`, but collecting, learning and evaluating at the same time. See the config's `parallel`."""
     experiment = compile_experiment(
@@ -75,12 +76,18 @@ class ParallelTraining(Training):
         cfg, plan, stack, feed = self._experiment.run.parallel, self._plan, self._envs, task.feed(policy)
         if cfg.launcher == "local" and policy.device.type == "cuda" and cfg.learners > torch.cuda.device_count():
             raise ConfigError(f"parallel.learners is {cfg.learners}, but there are {torch.cuda.device_count()} GPUs.")
+        policy.data_lags = True
         launcher = RayLauncher(cfg, stack) if cfg.launcher == "ray" else LocalLauncher(cfg.host)
         widest = rollout_layout(policy, 1).widest_row * (plan.rows + task.env_num)
         crew = self._crew = Crew(cfg, launcher, policy.layout_in_words, widest + _FRAME_SLACK_BYTES, stack)
         shipped = self._experiment.shipped(plan.env_workers)
         kit = _Kit(
-            shipped, POLICY_REGISTRY.get(policy.cfg.type), self._model_for_others(), self._dynamic_seed, policy.clock
+            shipped,
+            POLICY_REGISTRY.get(policy.cfg.type),
+            self._model_for_others(),
+            self._dynamic_seed,
+            policy.clock,
+            policy.spec,
         )
 
         def enlist(name: str, request: Request, program: Callable[..., None], receive: Any) -> Member:
@@ -140,6 +147,7 @@ class _Kit:
     model: nn.Module | None
     dynamic_seed: bool
     clock: Clock
+    spec: Any
 
     def on_gpu(self, wanted: bool) -> "_Kit":
         policy = self.experiment.policy
@@ -148,11 +156,15 @@ class _Kit:
 
     def task(self, stack: ExitStack) -> EnvTask:
         POLICY_REGISTRY.register(self.experiment.policy.type, self.policy_class, force_overwrite=True)
-        return task_for(self.experiment, self.model, self.dynamic_seed, stack)
+        task = task_for(self.experiment, self.model, self.dynamic_seed, stack)
+        task.follow(self.spec)
+        return task
 
     def policy(self, task: EnvTask, stack: ExitStack, *stream: int) -> Policy:
         stack.enter_context(torch_threads(self.experiment.policy.num_threads))
-        return task.policy(Clock(**asdict(self.clock)), stream)
+        policy = task.policy(Clock(**asdict(self.clock)), stream)
+        policy.data_lags = True
+        return policy
 
 
 def _collector(index: int, envs: slice, kit: _Kit, generation: int, link: roles.Link, stack: ExitStack) -> None:

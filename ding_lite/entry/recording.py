@@ -62,6 +62,7 @@ def collect_demo_data(
             raise ConfigError(f"{path} is not a single agent's policy in an env, which is what can be recorded.")
         manager = stack.enter_context(experiment.env.collector_manager())
         manager.seed(derive_seed(seed, Stream.RECORDING))
+        manager.mask_search, manager.gives_hints = policy.spec.mask_search, False
         manager.launch()
         check_env_fits(checkpoint, path, manager.spec)
         output.parent.mkdir(parents=True, exist_ok=True)

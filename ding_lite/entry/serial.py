@@ -12,6 +12,7 @@ from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.entry.compiling import compile_experiment
 from ding_lite.entry.env_setup import EnvSetting
+from ding_lite.entry.resuming import Resume
 from ding_lite.entry.training import Training, from_python
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.utils.errors import ConfigError
@@ -29,13 +30,14 @@ def serial_pipeline(
     dynamic_seed: bool = True,
     callbacks: Iterable[Callback] = (),
     *,
-    resume: bool = False,
+    resume: Resume = False,
 ) -> TrainedPolicy:
     """Train, and return the policy with its final weights.
 
     `cfg` is a path, a dict or a `(main_config, create_config)` pair, and is not changed. `seed` (by default the
     config's, or 0) and the two limits win over the config's. `model` is your own network, trained in place.
-    With `dynamic_seed=False` each training env replays one seed. `resume` continues the newest run in `exp_name`.
+    With `dynamic_seed=False` each training env replays one seed. `resume=True` continues the newest run in
+    `exp_name`, and `resume=folder` that very run.
     """
     experiment = compile_experiment(
         cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step
@@ -55,7 +57,7 @@ def serial_pipeline_offline(
     max_train_iter: int | None = None,
     callbacks: Iterable[Callback] = (),
     *,
-    resume: bool = False,
+    resume: Resume = False,
 ) -> PolicyAndStop:
     """`serial_pipeline` for the algorithms that learn from `policy.collect.data_path`. The env only evaluates."""
     experiment = compile_experiment(cfg, env_setting, seed=seed, max_train_iter=max_train_iter)

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ding_lite.entry.compiling import Experiment
-from ding_lite.entry.loading import new_policy, torch_threads
+from ding_lite.entry.loading import new_policy
+from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.errors import EnvError
+from ding_lite.envs.layout import MASK
 from ding_lite.envs.manager import EnvManager
+from ding_lite.envs.masks import MaskSearch
 from ding_lite.policy.base import Policy
+from ding_lite.policy.threads import torch_threads
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
@@ -36,24 +40,44 @@ class EnvTask:
         self._managers: list[EnvManager] = []
         self.env_num, self.most_scores = self._setup.cfg.collector_env_num, self._setup.cfg.n_evaluator_episode
         self.eval_seeds = evaluation_seeds(self._seed, self._setup.cfg.n_evaluator_episode)
+        self._known: EnvSpec | None = None
+        self._mask_search: MaskSearch | None = None
+        self._training_seed = 0
+
+    def follow(self, spec: Any, is_new_run: bool = False) -> None:
+        """Before opening envs: read them as the policy of this spec did. A new run may gain or lose a mask."""
+        if isinstance(spec, EnvSpec):
+            self._known, self._mask_search = spec, None if is_new_run else spec.mask_search
 
     def open_training(self, env_step: int, share: Share) -> None:
         # A resumed run must not replay its first episodes, so the step count goes into the seed.
         seed = derive_seed(self._seed, Stream.COLLECTOR, env_step * self._dynamic_seed, *share.stream)
-        self._launch(self._setup.collector_manager(share.envs), seed, self._dynamic_seed)
+        manager = self._setup.collector_manager(share.envs)
+        manager.mask_search = self._mask_search or "reset"
+        self._launch(manager, seed, self._dynamic_seed)
+        self._training_seed = seed
 
     def open_evaluation(self, most: int | None = None) -> None:
         """A learner opens one such env, to learn the env's layout."""
         manager = self._setup.evaluator_manager(self._managers[0] if self._managers else None, most)
+        has_mask = self._managers and self._managers[0].spec.obs.has_outside_mask
+        manager.mask_search = self._mask_search or ("always" if has_mask else "step")
+        manager.gives_hints = not self._managers and self._known is None
         self._launch(manager, derive_seed(self._seed, Stream.EVALUATOR), True)
-        if (training := self._managers[0].spec) != manager.spec:
-            raise EnvError(f"The training envs have {training}, but the evaluation envs have {manager.spec}.", 0)
+        training = self._managers[0]
+        if manager.spec.obs.has_outside_mask and not training.spec.obs.has_outside_mask:  # only a step showed it
+            training.close()
+            training.mask_search = "always"
+            training.seed(self._training_seed, self._dynamic_seed)
+            training.launch()
+        if training.spec != manager.spec:
+            raise EnvError(f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}.", 0)
 
     def policy(self, clock: Clock, stream: tuple[int, ...] = ()) -> Policy:
         cfg, seed = self._experiment.policy, derive_seed(self._seed, Stream.POLICY, *stream)
         seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL, *stream))
         with torch_threads(1):
-            return new_policy(cfg, self._managers[0].spec, seed, self._model, self._setup.built_in, clock)
+            return new_policy(cfg, self._spec(), seed, self._model, self._setup.built_in, clock)
 
     def collector(self, policy: Policy) -> Any:
         return Collector(self._managers[0], policy, self._setup.cfg.manager.info_keys or ())
@@ -66,6 +90,13 @@ class EnvTask:
 
     def __str__(self) -> str:
         return f"{'recorded data, evaluated on ' * self._experiment.is_offline}{self._managers[0]}"
+
+    def _spec(self) -> EnvSpec:
+        spec, known = self._managers[0].spec, self._known
+        if known is None or not known.fits(spec):  # a misfit is explained where the weights are loaded
+            return spec
+        mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
+        return EnvSpec(known.obs.observed.with_mask(mask), known.action)
 
     def _launch(self, manager: EnvManager, seed: int, dynamic: bool) -> None:
         manager.seed(seed, dynamic)

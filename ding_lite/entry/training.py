@@ -16,19 +16,21 @@ from ding_lite.config.nesting import plain
 from ding_lite.config.reading import refuse_while_reading
 from ding_lite.entry.advice import describe, watchers
 from ding_lite.entry.compiling import Experiment
-from ding_lite.entry.finishing import finish, report_quietly
-from ding_lite.entry.loading import check_model, restore_policy, torch_threads
-from ding_lite.entry.resuming import continuing, network_differences
+from ding_lite.entry.finishing import finish, is_part_of_a_run, report_quietly
+from ding_lite.entry.loading import check_model, restore_policy, spec_in
+from ding_lite.entry.resuming import Resume, continuing, folder_to_resume, network_differences, refuse_to_start_over
 from ding_lite.entry.task import EnvTask, Share, task_for
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.metrics import MetricsLog
-from ding_lite.experiment.run_folder import RunFolder, new_folder, newest_folder, runs_named
+from ding_lite.experiment.run_folder import RunFolder, new_folder, runs_named
 from ding_lite.policy.base import Policy
+from ding_lite.policy.threads import torch_threads
 from ding_lite.policy.trained import TrainedPolicy, trained
 from ding_lite.rl_utils.schedules import Clock
-from ding_lite.utils.errors import ConfigError, DivergenceError
+from ding_lite.utils.errors import CheckpointError, ConfigError, DivergenceError
 from ding_lite.utils.notices import notify
+from ding_lite.utils.resources import explaining_lack_of_memory
 from ding_lite.utils.seeding import shared_generators_preserved
 from ding_lite.worker.callbacks import Callback, hooks_of
 from ding_lite.worker.collector import Collecting
@@ -54,7 +56,7 @@ class Training:
         model: nn.Module | None,
         dynamic_seed: bool,
         callbacks: Iterable[Callback],
-        resume: bool,
+        resume: Resume,
         how_to_resume: Callable[[Path], str],
     ) -> None:
         refuse_while_reading()
@@ -64,9 +66,10 @@ class Training:
         self._console, self._started = Console(experiment.run.log_level), perf_counter()
         self._checkpoint: dict[str, Any] | None = None
         self._folder: RunFolder | None = None
+        self._start: tuple[Path, dict[str, Any]] | None = None  # the checkpoint whose weights a new run takes
 
     def run(self) -> TrainedPolicy:
-        with ExitStack() as self._stack:
+        with ExitStack() as self._stack, explaining_lack_of_memory():
             self._interrupts = self._stack.enter_context(Interrupts())
             self._stack.enter_context(self._console.saying_each_notice_once())
             self._stack.enter_context(shared_generators_preserved())
@@ -75,6 +78,7 @@ class Training:
             clock = self._clock()
             with ExitStack() as self._envs:
                 task = task_for(self._experiment, self._model, self._dynamic_seed, self._envs)
+                self._follow_checkpoint(task)
                 self._open(task, clock)
                 policy = self._policy(task, clock)
                 loop, journal = self._assemble(task, policy)
@@ -82,23 +86,41 @@ class Training:
                     with self._console.showing_progress(journal.status):
                         reason = loop.run()
                     journal.save(final=True)
+                    self._envs.close()
                 except BaseException as error:
                     self._rescue(error, journal)
                     raise
-            finish(self._experiment, self._model, journal, clock, reason, loop.reached_stop_value, self._console)
+            try:
+                finish(
+                    self._experiment,
+                    self._model,
+                    journal,
+                    clock,
+                    reason,
+                    loop.reached_stop_value,
+                    self._console,
+                    self._interrupts,
+                )
+            except BaseException as error:
+                self._say_how_to_resume(error, "The training is complete and saved")
+                raise
             return trained(policy, journal.run_dir)
 
     def _reopen(self) -> None:
-        path = newest_folder(self._experiment.run.exp_name)
+        path = folder_to_resume(self._resume, self._experiment.run.exp_name)
         seeds = sorted(own.name.removeprefix("seed") for own in path.glob("seed[0-9]*") if own.is_dir())
         if seeds and not (path / "config.json").exists():
             raise ConfigError(f"{path} holds several seeds' runs. Resume them with: -s {' -s '.join(seeds)} --resume")
         folder = self._folder = self._stack.enter_context(RunFolder(path))
         if not folder.last.exists():
-            if folder.best.exists() and read_checkpoint(folder.best)["clock"]["env_step"]:
-                raise ConfigError(f"{folder.last} is missing. Start a new run from the best weights with --load-path.")
+            refuse_to_start_over(folder)
             return self._console.say(f"{folder.path} stopped before its first checkpoint, so it starts over.")
-        self._checkpoint = read_checkpoint(folder.last)
+        try:
+            self._checkpoint = read_checkpoint(folder.last)
+        except CheckpointError as error:
+            raise CheckpointError(
+                f"{error} To start a new run from the best weights, use --load-path {path}."
+            ) from None
         check_model(self._checkpoint, folder.last, self._model)
         self._experiment = continuing(self._experiment, self._checkpoint, folder.last)
         self._console.say(f"Resuming {folder.path} from {self._checkpoint['clock']['env_step']:,} env steps.")
@@ -124,6 +146,15 @@ class Training:
         limits = {"max_env_step": run.max_env_step, "max_train_iter": run.max_train_iter}
         return Clock(**(self._checkpoint["clock"] if self._checkpoint else {}) | limits)
 
+    def _follow_checkpoint(self, task: EnvTask) -> None:
+        """Weights are only right for observations that are read as they were in training."""
+        if self._checkpoint and self._folder:
+            task.follow(spec_in(self._checkpoint, self._folder.last))
+        elif source := self._experiment.policy.learn.learner.hook.load_ckpt_before_run:
+            path = checkpoint_path(source)
+            self._start = path, read_checkpoint(path)
+            task.follow(spec_in(self._start[1], path), is_new_run=True)
+
     def _open(self, task: EnvTask, clock: Clock) -> None:
         if not self._experiment.is_offline:
             task.open_training(clock.env_step, Share())
@@ -139,12 +170,11 @@ class Training:
     def _policy(self, task: EnvTask, clock: Clock) -> Policy:
         cfg, policy = self._experiment.policy, task.policy(clock)
         describe(self._experiment, policy)
-        self._stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
+        policy.threads = self._stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
         if self._checkpoint and self._folder:
             restore_policy(policy, self._checkpoint, self._folder.last)
-        elif cfg.learn.learner.hook.load_ckpt_before_run:
-            path, own_stream = checkpoint_path(cfg.learn.learner.hook.load_ckpt_before_run), policy.get_extra_state()
-            checkpoint = read_checkpoint(path)
+        elif self._start:
+            (path, checkpoint), own_stream, self._start = self._start, policy.get_extra_state(), None
             check_model(checkpoint, path, self._model)
             if misfits := network_differences(cfg, checkpoint):
                 raise ConfigError("\n".join([f"The weights in {path} are for another network:", *misfits]))
@@ -187,8 +217,6 @@ class Training:
 
     def _rescue(self, error: BaseException, journal: Journal) -> None:
         """Keep the last good state, and say how to go on. Nothing here may hide `error`."""
-        assert self._folder is not None
-        interrupted = isinstance(error, KeyboardInterrupt)
         self._console.record("".join(traceback.format_exception(error)).rstrip(), logging.ERROR)
         with suppress(KeyboardInterrupt), self._interrupts.held:
             # Weights on the edge of diverging are no state to resume from, and a forced stop may have torn them.
@@ -200,18 +228,26 @@ class Training:
                 saving = False
                 notify(f"The last state could not be saved: {failure}")
             self._envs.close()
-            ending = "Interrupted." if interrupted else f"Stopped by {type(error).__name__}."
-            if self._folder.last.exists():
-                state = "The run is saved" if saving else "The previous checkpoint is kept"
-                self._console.say(
-                    f"{ending} {state}. To resume it:\n  {self._how_to_resume(journal.run_dir)}", logging.ERROR
-                )
-            report_quietly(journal.run_dir, self._experiment, ending if interrupted else f"{ending}\n{error}", [])
+            self._say_how_to_resume(error, "The run is saved" if saving else "The previous checkpoint is kept")
+            cause = "" if isinstance(error, KeyboardInterrupt) else f"\n{error}"
+            report_quietly(journal.run_dir, self._experiment, _ending(error) + cause, [])
+
+    def _say_how_to_resume(self, error: BaseException, state: str) -> None:
+        """A part of another run, such as a trading fold, leaves that to the whole."""
+        if self._folder and self._folder.last.exists() and not is_part_of_a_run():
+            command = self._how_to_resume(self._folder.path)
+            self._console.say(f"{_ending(error)} {state}. To resume it:\n  {command}", logging.ERROR)
+
+
+def _ending(error: BaseException) -> str:
+    return "Interrupted." if isinstance(error, KeyboardInterrupt) else f"Stopped by {type(error).__name__}."
 
 
 def from_python(name: str, kind: type[Training], *arguments: Any) -> TrainedPolicy:
     """Run the pipeline that users know by `name`."""
     try:
-        return kind(*arguments, lambda run_dir: f"{name}(cfg, ..., resume=True), with exp_name={str(run_dir)!r}").run()  # type: ignore[call-arg]
+        return kind(*arguments, lambda run_dir: f"{name}(cfg, ..., resume={str(run_dir)!r})").run()  # type: ignore[call-arg]
     except Terminated:
+        if is_part_of_a_run():
+            raise
         raise SystemExit(128 + signal.SIGTERM) from None

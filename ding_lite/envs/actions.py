@@ -14,6 +14,8 @@ from ding_lite.envs.spaces import choices_of, space_kind
 from ding_lite.envs.validator import check_structure, numeric_array
 from ding_lite.utils.errors import brief
 
+_STANDS_FOR_INFINITY = 1e18  # such as the largest float32 or int64; a square of it overflows
+
 
 @dataclass(frozen=True)
 class ActionField:
@@ -35,6 +37,14 @@ class ActionField:
     def sizes(self) -> tuple[int, ...]:
         """For a discrete field, the number of choices of each element."""
         return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high))
+
+    def with_true_infinities(self) -> "ActionField":
+        """A continuous bound that only means "no limit" becomes infinite, so that nothing is scaled to it."""
+        low, high = (
+            tuple(math.copysign(math.inf, own) if abs(own) >= _STANDS_FOR_INFINITY else own for own in bound)
+            for bound in (self.low, self.high)
+        )
+        return replace(self, low=low, high=high) if self.kind == "continuous" else self
 
     def check(self, values: Any, env_ids: Sequence[int], agents: int) -> np.ndarray:
         """One action for each env, in this field's dtype. Continuous ones are clipped to their bounds."""
@@ -87,6 +97,11 @@ class ActionLayout:
         keyed_by_agent = type(self.tree) is not str and len(self.tree) == self.agents
         has_agent_axis = all(field.shape[:1] == (self.agents,) for field in self.fields.values())
         return bool(self.agents) and not (keyed_by_agent or has_agent_axis)
+
+    @cached_property
+    def choices(self) -> int:
+        """Summed over all the discrete elements."""
+        return sum(sum(field.sizes) for field in self.fields.values() if field.kind == "discrete")
 
     def check(self, actions: Any, env_ids: Sequence[int]) -> Arrays:
         """Flat arrays from a batch: arrays in the space's structure, or a list with one action for each env."""
@@ -202,7 +217,7 @@ def _read_leaf(space: Any, label: str, rescales: bool) -> ActionField:
     each: Callable[[Any], tuple[Any, ...]] = lambda bound: tuple(np.broadcast_to(bound, shape).ravel().tolist())  # noqa: E731
     if kind == "Box" and dtype.kind == "f":
         low, high = (-1.0, 1.0) if rescales else (space.low, space.high)
-        return ActionField(label, "continuous", shape, dtype.name, each(low), each(high))
+        return ActionField(label, "continuous", shape, dtype.name, each(low), each(high)).with_true_infinities()
     if kind in ("Box", "MultiBinary"):
         low, high = (space.low, space.high) if kind == "Box" else (0, 1)
         return ActionField(label, "discrete", shape, dtype.name, each(low), each(high))

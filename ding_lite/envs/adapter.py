@@ -2,8 +2,8 @@
 
 import inspect
 import random
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from ding_lite.envs.actions import ActionLayout, read_action_space
 from ding_lite.envs.base_env import BaseEnv
 from ding_lite.envs.errors import Breach
 from ding_lite.envs.inference import infer_layout
-from ding_lite.envs.layout import ObsLayout
+from ding_lite.envs.layout import MASK, Field, ObsLayout
+from ding_lite.envs.masks import MaskSearch, given_mask, mask_field, mask_method, read_mask, wrapped_attribute
 from ding_lite.envs.spaces import space_kind
 from ding_lite.envs.validator import read_flag, read_info
 from ding_lite.utils.errors import brief
@@ -25,6 +26,20 @@ class EnvSpec:
 
     obs: ObsLayout
     action: ActionLayout
+
+    def fits(self, other: "EnvSpec") -> bool:
+        """Whether a policy for one can play in the other. A mask outside the observation changes no network."""
+
+        def core(spec: EnvSpec) -> tuple[ObsLayout, ActionLayout]:
+            fields = {key: field.with_true_infinities() for key, field in spec.action.fields.items()}
+            return spec.obs.observed, replace(spec.action, fields=fields)
+
+        return core(self) == core(other)
+
+    @property
+    def mask_search(self) -> MaskSearch:
+        """For the envs of a policy that was made for this spec."""
+        return "always" if self.obs.has_outside_mask else "never"
 
     def to_plain(self) -> dict[str, Any]:
         return {"obs": self.obs.to_plain(), "action": self.action.to_plain()}
@@ -51,6 +66,8 @@ class Adapter:
         self.five_values = follows_gymnasium(type(env))
         self._boxed = self._is_base_env or not (self.five_values or "gym" in _libraries(type(env)))
         self._seed: int | None = None
+        self.reset_info: Mapping[Any, Any] = {}
+        self._mask_method: Callable[[], Any] | None = None
         self.step = self._step_five if self.five_values else self._step_four
 
     def seed(self, seed: int, dynamic: bool) -> None:
@@ -67,6 +84,7 @@ class Adapter:
         if self.five_values:
             if not is_pair:
                 raise Breach(f"returned {brief(result)}; a Gymnasium env's reset returns (obs, info).")
+            self.reset_info = dict(result[1] or {})
             return result[0]
         if is_pair and space_kind(self.declared("observation_space")) != "Tuple":
             if not self._boxed:
@@ -74,7 +92,38 @@ class Adapter:
                     "returned (obs, info), but takes no seed; define it as reset(self, *, seed=None, options=None)."
                 )
             raise Breach("returned (obs, info); a BaseEnv's reset returns the observation alone.")
+        self.reset_info = self.env._wrapped_reset_info if self._is_base_env else {}
         return result
+
+    def find_mask_method(self) -> None:
+        """After a reset, since a property may need what that sets."""
+        self._mask_method = mask_method(self.env)
+
+    @property
+    def gives_mask(self) -> bool:
+        """Whether a reset is enough to see that."""
+        return self._mask_method is not None or self.reset_info.get(MASK) is not None
+
+    def mask_field(self, spec: EnvSpec, first_obs: Any, info: Mapping[Any, Any]) -> Field | None:
+        """How to store the mask that the env gives outside its observation now, if it gives one."""
+        mask, label = given_mask(info, self._mask_method)
+        if mask is None:
+            return None
+        if MASK not in spec.obs.fields:
+            return mask_field(spec.action, spec.obs.agents, (mask, label))
+        if not np.array_equal(np.ravel(np.asarray(mask, object)), np.ravel(first_obs[MASK])):
+            notify(f"{self.name}'s {label} differs from its obs['action_mask'], and only the second is obeyed.")
+        return None
+
+    def mask(self, info: Mapping[Any, Any], field: Field) -> np.ndarray:
+        return read_mask(*given_mask(info, self._mask_method), field)
+
+    def final_mask(self, info: Mapping[Any, Any], field: Field, terminated: bool) -> np.ndarray:
+        """Only after a time limit does it matter, and an env owes no mask once its episode is over."""
+        try:
+            return read_mask(None, "", field) if terminated else self.mask(info, field)
+        except Exception:
+            return read_mask(None, "", field)
 
     def _step_five(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
         result = self.env.step(action)
@@ -120,7 +169,8 @@ class Adapter:
 
     def time_limit(self) -> int:
         """The longest episode that the env says it has, or 0."""
-        limit = self.declared("max_episode_steps") or getattr(self.declared("spec"), "max_episode_steps", None)
+        registered = getattr(self.declared("spec"), "max_episode_steps", None)
+        limit = self.declared("max_episode_steps") or registered or wrapped_attribute(self.env, "max_episode_steps")
         return limit if isinstance(limit, int) else 0
 
     def frame_stack(self) -> int:

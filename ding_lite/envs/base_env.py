@@ -26,6 +26,7 @@ class BaseEnv(ABC):
     config_schema: ClassVar[Any] = None
     """A `ding_lite.config.Schema` of the env's own keys. With one, any other key under `env` is an error."""
     _rescales_actions = False
+    _wrapped_reset_info: Mapping[Any, Any] = {}  # from the latest reset of a Gymnasium env inside this one
     _recast_space: Any = None  # gives the space whose actions `step` really takes, for the one that is declared
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -14,7 +14,8 @@ SPIN_SECONDS = 300e-6
 _LATE_SECONDS, _MOST_LATE_SHARE, _REST_SECONDS = 1e-3, 0.25, 0.25
 
 _yield = getattr(os, "sched_yield", None)
-Message = tuple[int, int, bytes]
+_LARGE = 1 << 20  # bytes, from which a message is received in place
+Message = tuple[int, int, bytes | bytearray]
 
 
 class Channel:
@@ -29,8 +30,17 @@ class Channel:
     def send(self, number: int, kind: int, payload: bytes = b"") -> None:
         self._socket.sendall(_HEADER.pack(_MARK, number, kind, len(payload)) + payload)
 
-    def read(self) -> Message | None:
-        """Take what has arrived, and return the message if it is now whole. Raises EOFError if no more will come."""
+    def send_pieces(self, number: int, kind: int, pieces: Sequence[memoryview]) -> None:
+        """One message, without joining its payload first."""
+        self._socket.sendall(_HEADER.pack(_MARK, number, kind, sum(map(len, pieces))))
+        for piece in filter(None, pieces):
+            self._socket.sendall(piece)
+
+    def read(self, patiently: bool = False) -> Message | None:
+        """Take what has arrived, and return the message if it is now whole. Raises EOFError if no more will come.
+
+        `patiently` waits for the rest of a large message, which is then never copied.
+        """
         try:
             data: bytes | bytearray = self._socket.recv(1 << 18 if self._partial else 448)  # a small buffer is cheaper
         except ConnectionError:
@@ -47,9 +57,20 @@ class Channel:
                 if self._partial or len(data) > end:
                     self._partial = bytearray(data[end:])
                 return number, kind, bytes(data[_HEADER.size : end])
+            if mark == _MARK and patiently and length >= _LARGE:
+                return number, kind, self._completed(data[_HEADER.size :], length)
         if data is not self._partial:
             self._partial = bytearray(data)
         return None
+
+    def _completed(self, start: bytes | bytearray, length: int) -> bytearray:
+        payload, self._partial, count = bytearray(length), bytearray(), len(start)
+        payload[:count] = start
+        while count < length:
+            if not (received := self._socket.recv_into(memoryview(payload)[count:])):
+                raise EOFError
+            count += received
+        return payload
 
     def leftovers(self, quiet_seconds: float) -> str:
         """The bytes that formed no message, read until the stream ends or goes quiet: a dying worker's stack dump."""

@@ -10,11 +10,12 @@ from numpy.random import MT19937
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from ding_lite.envs.actions import ActionLayout
-from ding_lite.envs.adapter import Adapter, malformed
+from ding_lite.envs.adapter import Adapter, EnvSpec, malformed
 from ding_lite.envs.base_env import BaseEnv
 from ding_lite.envs.errors import Breach, Call, EnvError, explain
 from ding_lite.envs.factories import ClassFactory, GymFactory, gym_spec
-from ding_lite.envs.layout import MASK, Arrays, ObsLayout, Tree, leaf_names
+from ding_lite.envs.layout import MASK, Arrays, Field, ObsLayout, Tree, leaf_names
+from ding_lite.envs.lookout import Lookout
 from ding_lite.envs.validator import (
     check_structure,
     conform,
@@ -59,6 +60,8 @@ class _Check:
         self._call = Call.BUILD.phrase()
         self._layout: ObsLayout | None = None
         self._action: ActionLayout | None = None
+        self._mask: Field | None = None
+        self._lookout: Lookout | None = None
         self._steps = self._resets = self._endings = 0
 
     def run(self, source: Any, steps: int) -> None:
@@ -121,6 +124,10 @@ class _Check:
         if self._action is None:
             with self._noted():
                 self._action = self._env.action_layout(self._layout.agents if self._layout else 0)
+        if arrays is not None:
+            with self._noted():
+                self._env.find_mask_method()
+                self._read_extras(arrays, obs, self._env.reset_info)
         return arrays
 
     def _step(self, action: Any) -> Arrays | None:
@@ -149,6 +156,8 @@ class _Check:
                     read_flag(info.get("TimeLimit.truncated", False), "info['TimeLimit.truncated']")
             arrays = self._read(obs, final=done)
             self._endings += done
+            if not done and isinstance(info, dict):
+                self._read_extras(arrays, obs, info)
             return None if done else arrays
         return None
 
@@ -180,6 +189,24 @@ class _Check:
         if MASK in arrays and not (final or arrays[MASK].any()):
             self._note(Breach("obs['action_mask'] allows no action, though the episode goes on."))
         return arrays
+
+    def _read_extras(self, arrays: Arrays, obs: Any, info: Mapping[Any, Any]) -> None:
+        """Add a mask from outside the observation to `arrays`, and point out what is suspect."""
+        if self._layout is None or self._action is None or arrays.keys() != self._layout.fields.keys():
+            return
+        spec = EnvSpec(self._layout, self._action)
+        if self._mask is None and self._steps < _REPLAYED_STEPS:
+            self._mask = self._env.mask_field(spec, obs, info)
+        if self._mask is not None:
+            arrays[MASK] = self._env.mask(info, self._mask)[None]
+            if not arrays[MASK].any():
+                raise Breach("the action mask allows no action, though the episode goes on.")
+        if self._lookout is None and self._steps:  # by now a mask that only steps give has been seen
+            self._lookout = Lookout(
+                EnvSpec(spec.obs.with_mask(self._mask), spec.action), self.name, self._env.env, self._env.reset_info
+            )
+        if self._lookout and self._lookout.left:
+            self._lookout.see(obs, info)
 
     def _read_without_layout(self, value: Any, path: tuple[Any, ...]) -> None:
         if isinstance(value, Mapping):

@@ -12,8 +12,13 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from ding_lite.envs.adapter import Adapter, EnvSpec
 from ding_lite.envs.errors import Breach, Call, EnvError, env_error
 from ding_lite.envs.infos import InfoPacker, Infos
-from ding_lite.envs.protocol import NOTHING, Description, Ending, Reply, Request, SliceOptions, StepArrays
+from ding_lite.envs.layout import MASK, Field
+from ding_lite.envs.logs import EnvLogs
+from ding_lite.envs.lookout import Lookout
+from ding_lite.envs.masks import LATE_MASK, UNMASKED_RUN, mask_field, names_a_mask
+from ding_lite.envs.protocol import NOTHING, Arguments, Description, Ending, Reply, Request, SliceOptions, StepArrays
 from ding_lite.envs.validator import FLOAT32_MAX, non_finite_rows, obs_writer, read_number, read_reward, surely_finite
+from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import derive_seed, seed_shared_generators, shared_generators_preserved
 
 EnvFactory = Callable[[], Any]
@@ -42,13 +47,16 @@ class EnvSlice:
         self._members = {env_id: _Member(env_id, factory) for env_id, factory in zip(env_ids, factories)}
         self._rows = slice(env_ids.start, env_ids.stop)
         self._status, self._options = status, options
-        self._packer = InfoPacker()
+        self._packer, self._logs = InfoPacker(), EnvLogs(status)
         self._faults: dict[int, EnvError] = {}
         self._unwritten: list[_Member] = []
+        self._lookout: Lookout | None = None
+        self._hints_due = options.gives_hints and 0 in env_ids
         self._methods = {request: getattr(self, request.name.lower()) for request in Request}
 
     def serve(self, request: Request, arguments: tuple[Any, ...]) -> Reply:
         callers_stream = get_bit_generator()
+        self._logs.before_call(request is Request.STEP)
         try:
             value = self._methods[request](*arguments)
         finally:
@@ -72,6 +80,7 @@ class EnvSlice:
                 self._announce(member, Call.BUILD)
                 self._adopt(member, Adapter(member.factory()))
                 member.first_obs = _snapshot(self._reset(member, seeds[member.env_id], dynamic))
+                member.env.find_mask_method()
                 if describe and description is None:
                     description = self._describe(member)
                 self._unwritten.append(member)
@@ -83,12 +92,19 @@ class EnvSlice:
         self._write, self._write_final = obs_writer(spec.obs, arrays.obs), obs_writer(spec.obs, arrays.final_obs)
         self._rewards: Any = arrays.reward.data  # a memoryview takes one number faster than an array does
         self._agents = spec.obs.agents
+        self._mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
+        self._may_miss_a_mask = self._options.gives_hints and bool(spec.action.choices) and MASK not in spec.obs.fields
         self._floats = [array[self._rows].reshape(-1) for array in arrays.obs.values() if array.dtype.kind == "f"]
         members, self._unwritten = self._unwritten, []
         for member in self._in_turn([member.env_id for member in members]):
             with self._blamed(member):
                 self._announce(member, Call.RESET, member.resets)
-                self._write(member.first_obs, member.env_id)
+                if self._hints_due:
+                    self._hints_due, self._lookout = (
+                        False,
+                        Lookout(spec, member.name, member.env.env, member.env.reset_info),
+                    )
+                self._write_first(member, member.first_obs)
                 if (action := member.env.action_layout(spec.obs.agents)) != spec.action:
                     raise Breach(f"it takes {action}, but the first env takes {spec.action}.")
             member.first_obs = None
@@ -97,7 +113,7 @@ class EnvSlice:
     def reset(self, seeds: Mapping[int, int | None], dynamic: bool) -> None:
         for member in self._in_turn(list(seeds)):
             with self._blamed(member):
-                self._write(self._reset(member, seeds[member.env_id], dynamic), member.env_id)
+                self._write_first(member, self._reset(member, seeds[member.env_id], dynamic))
         self._screen()
 
     def step(self, env_ids: list[int] | None, columns: Mapping[str, Any]) -> tuple[list[Ending], bytes | None] | None:
@@ -105,6 +121,7 @@ class EnvSlice:
         members = self._members.values() if env_ids is None else [self._members[env_id] for env_id in env_ids]
         status, write, rewards, agents = self._status, self._write, self._rewards, self._agents
         info_keys, lowest, highest = self._options.info_keys, -FLOAT32_MAX, FLOAT32_MAX
+        extras = self._mask is not None or self._lookout is not None
         if agents:
             own_rewards = self._arrays.has_agent_reward
             own_rewards[self._rows] = False
@@ -130,6 +147,8 @@ class EnvSlice:
                     self._end(member, self._ending(member, obs, terminated, truncated, info), endings)
                     continue
                 write(obs, env_id)
+                if extras or (info and MASK in info):
+                    self._write_extras(member, obs, info)
                 if info_keys:
                     info = {key: info[key] for key in info_keys if key in info}
                 if info and info_keys != ():
@@ -142,7 +161,7 @@ class EnvSlice:
         self._screen()
         return (endings, self._packer.pack(infos) if infos else None) if endings or infos else None
 
-    def call(self, env_ids: list[int], name: str, arguments: tuple[Any, Any] | None) -> list[Any]:
+    def call(self, env_ids: list[int], name: str, arguments: Arguments) -> list[Any]:
         """Each env's attribute `name`, or with `arguments` the result of calling it."""
         results = []
         for member in self._in_turn(env_ids):
@@ -150,7 +169,10 @@ class EnvSlice:
             env = member.env.env
             try:
                 value = env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
-                results.append(value(*arguments[0], **arguments[1]) if arguments else value)
+                if isinstance(arguments, list):
+                    results.append([value(*own) for own in arguments])
+                else:
+                    results.append(value(*arguments[0], **arguments[1]) if arguments else value)
             except (Exception, SystemExit) as error:
                 call = f"{name}()" if arguments else f"attribute {name}"
                 self._faults[member.env_id] = env_error(member.env_id, member.name, call, error)
@@ -160,6 +182,7 @@ class EnvSlice:
         for member in self._members.values():
             if member.env:
                 self._close(member)
+        self._logs.close()
 
     def _adopt(self, member: _Member, adapter: Adapter) -> None:
         for other in self._members.values():
@@ -173,9 +196,45 @@ class EnvSlice:
         member.env.mention_unseeded_generator()
         layout = member.env.layout(member.first_obs)
         spec = EnvSpec(layout, member.env.action_layout(layout.agents))
+        spec = EnvSpec(layout.with_mask(self._find_mask(member, spec)), spec.action)
         return Description(
             spec, member.name, member.env.time_limit(), member.env.frame_stack(), self._packer.pack({0: spaces})
         )
+
+    def _find_mask(self, member: _Member, spec: EnvSpec) -> Field | None:
+        search = self._options.mask_search
+        field = member.env.mask_field(spec, member.first_obs, member.env.reset_info)
+        if search == "never" and field:
+            notify(UNMASKED_RUN.format(member.name))
+        if search == "never" or MASK in spec.obs.fields:
+            return None
+        if field or search == "reset" or not spec.action.choices or member.env.gives_mask:
+            return field
+        if search == "always":
+            return mask_field(spec.action, spec.obs.agents)
+        if not names_a_mask(member.env.env):
+            return None
+        # A BaseEnv's reset has no info, and others often leave it empty, so only a step can show the mask.
+        member.steps += 1
+        self._announce(member, Call.STEP, member.steps)
+        first = spec.action.check(spec.action.sample(np.random.default_rng(0), 1), [member.env_id])
+        return member.env.mask_field(spec, None, member.env.step(spec.action.per_env(first)[0])[4])
+
+    def _write_first(self, member: _Member, obs: Any) -> None:
+        self._write(obs, member.env_id)
+        self._write_extras(member, obs, member.env.reset_info)
+
+    def _write_extras(self, member: _Member, obs: Any, info: Mapping[Any, Any]) -> None:
+        """What few envs, or only the first steps, need beside the observation."""
+        if self._mask is not None:
+            self._arrays.obs[MASK][member.env_id] = member.env.mask(info, self._mask)
+        elif self._may_miss_a_mask and info.get(MASK) is not None:
+            self._may_miss_a_mask = False
+            if not member.env.gives_mask:  # else the launch has said why it is not obeyed
+                notify((UNMASKED_RUN if self._options.mask_search == "never" else LATE_MASK).format(member.name))
+        if self._lookout:
+            self._lookout.see(obs, info)
+            self._lookout = self._lookout if self._lookout.left else None
 
     def _reset(self, member: _Member, seed: int | None, dynamic: bool) -> Any:
         if seed is not None:
@@ -195,6 +254,10 @@ class EnvSlice:
     def _ending(self, member: _Member, obs: Any, terminated: bool, truncated: bool, info: dict[Any, Any]) -> Ending:
         env_id = member.env_id
         self._write_final(obs, env_id)
+        if self._mask is not None:
+            self._arrays.final_obs[MASK][env_id] = member.env.final_mask(info, self._mask, terminated)
+        elif self._lookout or MASK in info:
+            self._write_extras(member, obs, info)
         for _, breach in non_finite_rows(self._spec.obs, self._arrays.final_obs, slice(env_id, env_id + 1)):
             raise breach
         score = member.score
@@ -208,7 +271,7 @@ class EnvSlice:
         if self._options.auto_reset or ending[3] is None:
             # A repeated seed is the env's alone: others in this process must not replay their draws with it.
             with nullcontext() if member.repeated_seed is None else shared_generators_preserved():
-                self._write(self._reset(member, None, True), member.env_id)
+                self._write_first(member, self._reset(member, None, True))
             self._status[1] = Call.STEP
         else:
             for key, array in self._arrays.obs.items():

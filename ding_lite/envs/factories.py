@@ -75,7 +75,7 @@ def gym_spec(env_id: str) -> Any:
     import gymnasium
 
     module, _, name = env_id.rpartition(":")
-    if module or name.startswith("ALE/") or "NoFrameskip" in name:
+    if module or _named_as_atari(name):
         _import(module or "ale_py", env_id, "" if module else "atari")
     try:
         spec = gymnasium.spec(name)
@@ -87,6 +87,16 @@ def gym_spec(env_id: str) -> Any:
     home = spec.entry_point.partition(":")[0]
     _import(home, env_id, next((extra for part, extra in _EXTRA_OF.items() if f".{part}" in home), ""))
     return replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
+
+
+def is_atari(env_id: str) -> bool:
+    if not (env_id.startswith("ale_py:") or _named_as_atari(env_id)):
+        return False
+    return str(getattr(gym_spec(env_id).entry_point, "__module__", "")).startswith("ale_py")
+
+
+def _named_as_atari(name: str) -> bool:
+    return name.startswith("ALE/") or "NoFrameskip" in name
 
 
 def _import(module: str, env_id: str, extra: str) -> None:

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from typing import Any
 
 from ding_lite.envs.errors import Call
@@ -64,7 +65,7 @@ class LocalHost(Host):
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        threading.Thread(target=self._watch, name="ding_lite env watch", daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[self._watch], name="ding_lite env watch", daemon=True).start()
 
     def send(self, request: Request, arguments: tuple[Any, ...]) -> None:
         self.request = request

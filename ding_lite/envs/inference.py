@@ -66,9 +66,17 @@ def _field_of(array: np.ndarray, space: Any, label: str, is_mask: bool) -> tuple
     if array.dtype.kind == "f":
         return undeclared, False
     choices = choices_of(space) if kind in ("Discrete", "MultiDiscrete") else ((), ())
-    declared = Field(label, array.shape, np.dtype(space.dtype).name, *choices)
+    high = _compact(space.high) if kind == "Box" and array.ndim > 1 else None
+    declared = Field(label, array.shape, np.dtype(space.dtype).name, *choices, high=high)
     try:
         conform(array, declared)
     except Breach:
         return undeclared, False
     return declared, True
+
+
+def _compact(bounds: np.ndarray) -> Any:
+    """The largest bounds along the first axis or the last, whichever may be an image's channels, as nested lists."""
+    channels = -1 if bounds.shape[-1] < bounds.shape[0] else 0
+    others = tuple(axis for axis in range(bounds.ndim) if bounds.ndim != 3 or axis != channels % 3)
+    return bounds.max(others, keepdims=True, initial=0).tolist()

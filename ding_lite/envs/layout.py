@@ -1,7 +1,8 @@
 """The keys, shapes and dtypes of an env's observations, and the move between nested values and flat dicts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,9 @@ class Field:
     sizes: tuple[int, ...] = ()  # for Discrete and MultiDiscrete: the number of values of each element
     starts: tuple[int, ...] = ()  # and the lowest of them
     names: tuple[str, ...] = ()  # of a pandas row's entries, or a frame's columns
+    # These two say how a network reads the field, so they belong to a policy, and two envs are alike without them.
+    high: Any = field(default=None, compare=False)  # integers' declared upper bounds, as lists that broadcast
+    legacy: bool = field(default=False, compare=False)  # format 1: uint8 images over 255, any Discrete one-hot
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,20 @@ class ObsLayout:
         state = self.fields.get("agent_state")
         return state.shape[0] if state and len(state.shape) > 1 else 0
 
+    @cached_property
+    def has_outside_mask(self) -> bool:
+        """Whether `fields` has an action mask that the env gives outside its observation. See `masks`."""
+        return MASK in self.fields and MASK not in flatten(self.tree, self.tree)
+
+    @property
+    def observed(self) -> "ObsLayout":
+        """Without such a mask."""
+        fields = {key: own for key, own in self.fields.items() if key != MASK}
+        return ObsLayout(self.tree, fields) if self.has_outside_mask else self
+
+    def with_mask(self, mask: Field | None) -> "ObsLayout":
+        return self if mask is None else ObsLayout(self.tree, self.fields | {MASK: mask})
+
     def nest(self, flat: Mapping[str, Any]) -> Any:
         return nest(self.tree, flat.__getitem__)
 
@@ -67,17 +85,17 @@ class ObsLayout:
         return flatten(self.tree, obs)
 
     def zeros(self, rows: int) -> Arrays:
-        return {key: np.zeros((rows, *field.shape), field.dtype) for key, field in self.fields.items()}
+        return {key: np.zeros((rows, *own.shape), own.dtype) for key, own in self.fields.items()}
 
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "ObsLayout":
-        return cls(plain["tree"], {key: Field(**field) for key, field in plain["fields"].items()})
+        return cls(plain["tree"], {key: Field(**own) for key, own in plain["fields"].items()})
 
     def __str__(self) -> str:
         return ", ".join(
-            f"{field.label} {field.dtype} {field.shape}" + (f" of {list(field.sizes)} values" if field.sizes else "")
-            for field in self.fields.values()
+            f"{own.label} {own.dtype} {own.shape}" + (f" of {list(own.sizes)} values" if own.sizes else "")
+            for own in self.fields.values()
         )

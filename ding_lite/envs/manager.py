@@ -19,7 +19,8 @@ from ding_lite.envs.errors import Breach, EnvError
 from ding_lite.envs.host import Host
 from ding_lite.envs.infos import unpack_infos
 from ding_lite.envs.layout import Arrays
-from ding_lite.envs.protocol import Description, Ending, Request
+from ding_lite.envs.masks import MaskSearch
+from ding_lite.envs.protocol import Arguments, Description, Ending, Request
 from ding_lite.envs.settings import ManagerConfig
 from ding_lite.envs.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError, brief
@@ -33,6 +34,9 @@ class EnvManager:
 
     kind: ClassVar[str]
     resets_late = False  # an ended env's `obs` is its last observation, and it resets in the following step
+    # A pipeline sets these before the launch. "step" is only for envs that are reset again before they are used.
+    mask_search: MaskSearch = "reset"
+    gives_hints = True
 
     def __init__(self, env_fn: Sequence[EnvFactory], cfg: Mapping[str, Any] | ManagerConfig | None = None) -> None:
         """`env_fn` holds one function for each env, which takes no arguments and returns a new env."""
@@ -75,7 +79,7 @@ class EnvManager:
         if self._running:
             raise RuntimeError("This manager is already launched. Call reset() to start new episodes.")
         seeds = [self._seeds.pop(env_id, secrets.randbits(31)) for env_id in self._all]
-        self._running = supervisor = Supervisor(self._config, self.env_num, seeds, self._dynamic)
+        self._running = supervisor = Supervisor(self._config, seeds, self._dynamic, self.mask_search, self.gives_hints)
         self._failure, self._finished, self._in_flight = None, set(), {}
         self._finalizer = weakref.finalize(self, supervisor.abandon)
         with self._closing_on_failure():
@@ -140,6 +144,10 @@ class EnvManager:
     def call(self, name: str, *args: Any, env_id: Iterable[int] | None = None, **kwargs: Any) -> list[Any]:
         """Call a method of each env, and return the results."""
         return self._reach(name, (args, kwargs), env_id)
+
+    def call_for_each(self, name: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
+        """Call the first env's method once for each tuple of arguments, in one trip to its worker."""
+        return self._reach(name, arguments, [0])[0]
 
     def get_attr(self, name: str, env_id: Iterable[int] | None = None) -> list[Any]:
         """An attribute of each env."""
@@ -277,7 +285,7 @@ class EnvManager:
         layout, copy = supervisor.description.spec.obs, self._config.copy_on_get
         return StepBatch(layout, supervisor.arrays, ids, rows, copy, endings, infos)
 
-    def _reach(self, name: str, arguments: tuple[Any, Any] | None, env_id: Iterable[int] | None) -> list[Any]:
+    def _reach(self, name: str, arguments: Arguments, env_id: Iterable[int] | None) -> list[Any]:
         supervisor, env_ids = self._supervisor, self._all if env_id is None else self._checked_ids(env_id)
         results: dict[int, Any] = {}
         for host, own in self._by_host(env_ids).items():

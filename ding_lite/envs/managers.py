@@ -14,14 +14,15 @@ from ding_lite.envs.errors import EnvError
 from ding_lite.envs.host import Host
 from ding_lite.envs.layout import MASK
 from ding_lite.envs.manager import EnvManager
-from ding_lite.envs.native import VectorSlice, has_batched_version
+from ding_lite.envs.native import VectorSlice, are_alike, has_batched_version
 from ding_lite.envs.settings import ManagerConfig
 from ding_lite.envs.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.resources import usable_cores
+from ding_lite.utils.resources import require_memory, usable_cores
 from ding_lite.utils.seeding import shared_generators_preserved
 
 _PROBE_SECONDS, _PROBE_STEPS, _PROBE_ROUNDS = 0.1, 200, 3
+_WORKER_BYTES = 20 * 10**6  # the least that one takes
 _WORKER_COST_SECONDS = 200e-6  # of a round trip to workers that had gone to sleep, with a margin
 
 
@@ -43,6 +44,8 @@ class SubprocessEnvManager(EnvManager):
     kind = "subprocess"
 
     def _add_hosts(self, supervisor: Supervisor) -> None:
+        what = f"Starting {self._worker_count():,} workers"
+        require_memory(self._worker_count() * _WORKER_BYTES, what, "Lower env.manager.num_workers.")
         supervisor.add_workers(self._factories, self._worker_count(), in_lockstep=self.kind == "subprocess")
 
     def _worker_count(self) -> int:
@@ -84,6 +87,8 @@ class GymVectorEnvManager(EnvManager):
     def _add_hosts(self, supervisor: Supervisor) -> None:
         is_pool = self.kind == "env_pool"
         self.resets_late = is_pool or has_batched_version(self._factories[0])
+        if self.resets_late and not are_alike(self._factories):
+            raise ConfigError(f"The {self.kind} manager makes one batched env, but these envs' configs differ.")
         slices = (
             partial(VectorSlice, self._factories, is_pool) if self.resets_late else partial(EnvSlice, self._factories)
         )
@@ -128,6 +133,7 @@ def _choose(workers: int, config: ManagerConfig, factories: Sequence[EnvFactory]
         return "base", reason
     try:
         with SubprocessEnvManager(factories[:1], config) as trial:
+            trial.gives_hints = False
             trial.launch()
     except (ConfigError, EnvError):
         return "base", "the env works only in this process"
@@ -138,6 +144,7 @@ def _time_one_step(factory: EnvFactory) -> float | None:
     """The mean cost of a throwaway env's step, resets included, in the quickest of a few rounds."""
     rng, means = np.random.default_rng(0), list[float]()
     with shared_generators_preserved(), BaseEnvManager([factory], dict(info_keys=[])) as probe:
+        probe.mask_search, probe.gives_hints = "always", False
         probe.seed(0)
         probe.launch()
         is_team = probe.spec.action.is_one_members

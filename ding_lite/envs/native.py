@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import MT19937
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from ding_lite.config.nesting import plain
 from ding_lite.envs.actions import read_action_space
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.env_slice import EnvFactory
@@ -15,15 +16,24 @@ from ding_lite.envs.errors import Breach, Call, EnvError, explain
 from ding_lite.envs.factories import GymFactory
 from ding_lite.envs.inference import infer_layout
 from ding_lite.envs.infos import InfoPacker, Infos
-from ding_lite.envs.layout import nest
-from ding_lite.envs.protocol import Description, Ending, Reply, Request, SliceOptions, StepArrays
+from ding_lite.envs.layout import MASK, nest
+from ding_lite.envs.logs import EnvLogs
+from ding_lite.envs.lookout import Lookout
+from ding_lite.envs.masks import LATE_MASK, given_mask, mask_field, mask_method, read_mask
+from ding_lite.envs.protocol import Arguments, Description, Ending, Reply, Request, SliceOptions, StepArrays
 from ding_lite.envs.validator import FLOAT32_MAX, non_finite_rows, numeric_array, obs_writer, read_flag, read_number
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.lazy import import_extra
+from ding_lite.utils.notices import notify
 
 
 def has_batched_version(factory: EnvFactory) -> bool:
     return isinstance(factory, GymFactory) and bool(factory.spec.vector_entry_point)
+
+
+def are_alike(factories: Sequence[Any]) -> bool:
+    distinct = {id(own): own for own in factories if isinstance(own, GymFactory)}.values()
+    return len(distinct) < 2 or len({repr((own.env_id, plain(own.arguments))) for own in distinct}) == 1
 
 
 def _make_gym_vector(factories: Sequence[Any], seed: int) -> Any:
@@ -58,13 +68,14 @@ class VectorSlice:
         self._env: Any = None
         self._name = ""
         self._stream = MT19937(0)
-        self._packer = InfoPacker()
+        self._packer, self._logs = InfoPacker(), EnvLogs(status)
         self._steps = 0
         self._resetting: list[int] = []  # the rows that ended in the last step
 
     def serve(self, request: Request, arguments: tuple[Any, ...]) -> Reply:
         callers_stream = get_bit_generator()
         set_bit_generator(self._stream)
+        self._logs.before_call(request is Request.STEP)
         try:
             return Reply(getattr(self, request.name.lower())(*arguments))
         except ConfigError:
@@ -76,6 +87,8 @@ class VectorSlice:
             return Reply(None, (EnvError(f"{who} ({self._name or 'batched'}), {call}: {explain(error)}", row),))
         finally:
             self._status[1] = Call.NONE
+            if request is Request.CLOSE:
+                self._logs.close()
             set_bit_generator(callers_stream)
 
     def build(self, seeds: Mapping[int, int], dynamic: bool, describe: bool) -> Description:
@@ -93,15 +106,23 @@ class VectorSlice:
             for name in ("observation_space", "action_space")
         }
         self._status[1] = Call.RESET
-        self._first_obs, _ = env.reset() if self._is_pool else env.reset(seed=seeds[0])
-        layout, _ = infer_layout(_row(self._first_obs, 0), spaces["observation_space"])
+        self._first = env.reset() if self._is_pool else env.reset(seed=seeds[0])
+        layout, _ = infer_layout(_row(self._first[0], 0), spaces["observation_space"])
         action = read_action_space(spaces["action_space"], boxed=False, rescales=False, agents=layout.agents)
+        self._mask_method, search = mask_method(env), self._options.mask_search
+        masks, label = given_mask(self._first[1] or {}, self._mask_method)
+        if MASK not in layout.fields and search != "never" and (masks is not None or search == "always"):
+            layout = layout.with_mask(
+                mask_field(action, layout.agents, None if masks is None else (_row(masks, 0), label))
+            )
+        self._may_miss_a_mask = masks is None and MASK not in layout.fields and search != "never"
         return Description(EnvSpec(layout, action), self._name, 0, 1, self._packer.pack({0: spaces}))
 
     def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:
         self._spec, self._arrays = spec, arrays
         self._write_all = obs_writer(spec.obs, arrays.obs, rows=(self._count,))
-        self._start(self._first_obs)
+        self._lookout = Lookout(spec, self._name, self._env, {}) if self._options.gives_hints else None
+        self._start(*self._first)
 
     def reset(self, seeds: Mapping[int, int | None], dynamic: bool) -> None:
         self._refuse_subset(len(seeds))
@@ -109,7 +130,7 @@ class VectorSlice:
         if seeds[0] is not None and self._is_pool:
             self.close()
             self._env = self._make(seeds[0])
-        self._start((self._env.reset() if self._is_pool else self._env.reset(seed=seeds[0]))[0])
+        self._start(*(self._env.reset() if self._is_pool else self._env.reset(seed=seeds[0])))
 
     def step(self, env_ids: list[int] | None, columns: Mapping[str, Any]) -> tuple[list[Ending], bytes | None]:
         self._refuse_subset(self._count if env_ids is None else len(env_ids))
@@ -123,7 +144,7 @@ class VectorSlice:
             raise _RowBreach(
                 int(np.argmax(abnormal)), Breach("info['abnormal'] is set, but one batched env cannot be reset.")
             )
-        self._write(result[0])
+        self._write(result[0], result[4] or {})
         reward = self._column(result[1], "reward", read_number)
         terminated = self._column(result[2], "terminated", read_flag)
         done = terminated | self._column(result[3], "truncated", read_flag)
@@ -141,9 +162,9 @@ class VectorSlice:
             endings.append((row, bool(terminated[row]), not terminated[row], score, int(self._length[row]), None))
         return endings, self._packer.pack(infos) if infos else None
 
-    def call(self, env_ids: list[int], name: str, arguments: tuple[Any, Any] | None) -> list[Any]:
+    def call(self, env_ids: list[int], name: str, arguments: Arguments) -> list[Any]:
         self._status[1], self._status[2] = Call.METHOD, 0
-        if not hasattr(self._env, "call"):
+        if isinstance(arguments, list) or not hasattr(self._env, "call"):
             raise Breach("a natively batched env has no single envs to call or read.")
         values = self._env.call(name, *arguments[0], **arguments[1]) if arguments else self._env.get_attr(name)
         return [values[env_id] for env_id in env_ids]
@@ -153,16 +174,25 @@ class VectorSlice:
         if self._env is not None:
             self._env.close()
 
-    def _start(self, obs: Any) -> None:
+    def _start(self, obs: Any, info: Mapping[str, Any] | None) -> None:
         self._status[1] = Call.RESET
-        self._write(obs)
+        self._write(obs, info or {})
         self._score, self._length = np.zeros(self._count), np.zeros(self._count, np.int64)
         self._resetting = []
 
-    def _write(self, obs: Any) -> None:
+    def _write(self, obs: Any, info: Mapping[str, Any]) -> None:
         self._write_all(obs, slice(None))
         for row, breach in non_finite_rows(self._spec.obs, self._arrays.obs):
             raise _RowBreach(row, breach)
+        if self._spec.obs.has_outside_mask:
+            masks = read_mask(*given_mask(info, self._mask_method), self._spec.obs.fields[MASK], (self._count,))
+            self._arrays.obs[MASK][:] = masks
+            self._arrays.obs[MASK][~np.asarray(info.get(f"_{MASK}", np.ones(self._count, bool)))] = True
+        elif self._may_miss_a_mask and MASK in info:
+            self._may_miss_a_mask = False
+            notify(LATE_MASK.format(self._name))
+        if self._lookout and self._lookout.left:
+            self._lookout.see(obs, info)
 
     def _column(self, values: Any, label: str, read_one: Callable[[Any, str], Any]) -> np.ndarray:
         array = numeric_array(values, label)

@@ -20,7 +20,7 @@ from ding_lite.envs.errors import Call, EnvError, env_error
 from ding_lite.envs.host import Host
 from ding_lite.envs.protocol import NOTHING, Reply, Request
 from ding_lite.envs.settings import ManagerConfig
-from ding_lite.envs.shipping import SCRIPT_HINT, lacks_the_script, pickled
+from ding_lite.envs.shipping import SCRIPT_HINT, in_pieces, lacks_the_script
 from ding_lite.envs.starting import start_process
 from ding_lite.envs.worker import STACK_SIGNAL, Assignment, run_worker
 from ding_lite.utils.notices import Sink
@@ -51,7 +51,7 @@ class ProcessHost(Host):
         self._config, self._poller, self._relay = config, poller, relay
         forked = config.context == "fork"
         self._assignment = replace(assignment, factories=factories if forked else None)
-        self._factories = None if forked else pickled(list(factories))
+        self._factories = None if forked else list(factories)
         self._process: Any = None
         self._fresh = True
         self._death = ""  # of a worker that died while nothing was asked of it
@@ -71,15 +71,19 @@ class ProcessHost(Host):
         self._poller.add(self.channel.fd)
 
     def send(self, request: Request, arguments: tuple[Any, ...]) -> None:
+        payload, pieces = cloudpickle.dumps(arguments) if request is Request.CALL else pickle.dumps(arguments), None
         if self._fresh and request is Request.BUILD:
-            arguments, self._fresh = (self._factories, *arguments), False
-        payload = cloudpickle.dumps(arguments) if request is Request.CALL else pickle.dumps(arguments)
+            # Pickled again at each restart, since keeping them would cost a copy of their data for each worker.
+            pieces, self._fresh = in_pieces(payload, self._factories), False
         self.request = request
         self.number += 1
         if self._death:
             return self._fail(self._death)
         try:
-            self.channel.send(self.number, request, payload)
+            if pieces:
+                self.channel.send_pieces(self.number, request, pieces)
+            else:
+                self.channel.send(self.number, request, payload)
         except OSError:
             self._died()
 

@@ -10,6 +10,7 @@ import numpy as np
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.errors import EnvError
 from ding_lite.envs.layout import Arrays, ObsLayout
+from ding_lite.envs.masks import MaskSearch
 
 STATUS_SIZE = 8
 """A slice publishes (env id, Call, call number) as int64s before each env call, padded to a cache line."""
@@ -41,6 +42,8 @@ class SliceOptions:
     auto_reset: bool
     keep_going: bool  # after one env's fault, go on to the next env
     info_keys: tuple[str, ...] | None
+    mask_search: MaskSearch
+    gives_hints: bool  # about what is legal but suspect
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,9 @@ class Description:
     frame_stack: int
     spaces: bytes  # packed like an info, so that the manager imports their library only when asked for them
 
+
+Arguments = tuple[Any, Any] | list[tuple[Any, ...]] | None
+"""For a CALL: one call's (args, kwargs), several calls' args, or None to read an attribute."""
 
 Ending = tuple[int, bool, bool, float | None, int, bytes | None]
 """An episode's end: env id, terminated, truncated, score, length, packed info. A discarded step has no score."""

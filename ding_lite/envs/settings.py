@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import field_validator
 
-from ding_lite.config.schema import Count, Natural, NonNegative, Positive, Schema
+from ding_lite.config.schema import Count, Natural, NonNegative, Positive, Processes, Schema
 
 ManagerType = Literal["auto", "base", "subprocess", "async_subprocess", "gym_vector", "env_pool"]
 
@@ -13,7 +13,7 @@ ManagerType = Literal["auto", "base", "subprocess", "async_subprocess", "gym_vec
 class ManagerConfig(Schema):
     type: ManagerType = "auto"
     """Where the envs run. `auto` times one and picks `base` (this process) or `subprocess`."""
-    num_workers: Count | None = None
+    num_workers: Processes | None = None
     """Worker processes. By default one for each usable core; never more than the envs."""
     context: Literal["spawn", "fork", "forkserver"] = "spawn"
     """How workers start. `spawn` is a fresh interpreter that does not run your script again."""

@@ -15,6 +15,7 @@ from ding_lite.envs.channel import Poller
 from ding_lite.envs.env_slice import EnvFactory
 from ding_lite.envs.errors import EnvError
 from ding_lite.envs.host import Host, LocalHost
+from ding_lite.envs.masks import MaskSearch
 from ding_lite.envs.process_host import ProcessHost
 from ding_lite.envs.protocol import STATUS_SIZE, Description, Reply, Request, SliceOptions, StepArrays
 from ding_lite.envs.settings import ManagerConfig
@@ -29,14 +30,16 @@ _HURRIED_CLOSE_SECONDS = 3.0  # after an error, or at exit
 
 
 class Supervisor:
-    def __init__(self, config: ManagerConfig, env_num: int, seeds: Sequence[int], dynamic: bool) -> None:
+    def __init__(
+        self, config: ManagerConfig, seeds: Sequence[int], dynamic: bool, mask_search: MaskSearch, gives_hints: bool
+    ) -> None:
         self.hosts: list[Host] = []
         self.restarts = 0
         self.interrupted: set[int] = set()  # envs rebuilt in mid-episode, whose user has yet to be told
-        self._config, self._env_num, self._seeds, self._dynamic = config, env_num, seeds, dynamic
+        self._config, self._env_num, self._seeds, self._dynamic = config, len(seeds), seeds, dynamic
         self._keep_going = config.on_error == "restart"
         info_keys = None if config.info_keys is None else tuple(config.info_keys)
-        self._options = SliceOptions(config.auto_reset, self._keep_going, info_keys)
+        self._options = SliceOptions(config.auto_reset, self._keep_going, info_keys, mask_search, gives_hints)
         self._workers: list[ProcessHost] = []
         self._by_fd: dict[int, ProcessHost] = {}
         self._blocks: list[SharedBlock] = []

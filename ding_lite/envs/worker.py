@@ -20,6 +20,7 @@ from ding_lite.envs.errors import env_error
 from ding_lite.envs.lifetime import die_with_children, stand_alone
 from ding_lite.envs.protocol import NOTHING, STATUS_SIZE, Reply, Request, SliceOptions, StepArrays
 from ding_lite.envs.shared_block import SharedBlock
+from ding_lite.envs.shipping import from_pieces
 from ding_lite.utils.notices import Notice, captured
 
 STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
@@ -78,10 +79,12 @@ class _Server:
     def _receive(self) -> Message:
         while True:
             self._poller.wait(None)
-            if message := self._channel.read():
+            if message := self._channel.read(patiently=True):
                 return message
 
-    def _answer(self, request: Request, payload: bytes) -> bytes:
+    def _answer(self, request: Request, payload: bytes | bytearray) -> bytes:
+        if self._slice is None and request is Request.BUILD:
+            payload = self._make_slice(payload)
         arguments = pickle.loads(payload)
         if request is not Request.STEP:
             arguments = self._prepare(request, arguments)
@@ -112,14 +115,17 @@ class _Server:
             os.sched_setaffinity(0, {self._assignment.core or 0} if pinned else self._cores)
         self._pinned = pinned
 
+    def _make_slice(self, first_message: bytes | bytearray) -> bytes:
+        """The first request brings the factories along. Returns its own arguments."""
+        job, (arguments, unpickle) = self._assignment, from_pieces(first_message)
+        load = cache(unpickle)  # inside the first constructor, which then reports a failure
+        factories = job.factories or [partial(lambda i: load()[i](), i) for i in range(len(job.env_ids))]
+        status = status_row(job.status.map(8 * STATUS_SIZE * (job.index + 1)), job.index)
+        self._slice = EnvSlice(factories, job.env_ids, status, job.options)
+        return arguments
+
     def _prepare(self, request: Request, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         job = self._assignment
-        if request is Request.BUILD and self._slice is None:
-            pickled, arguments = arguments[0], arguments[1:]
-            load = cache(lambda: pickle.loads(pickled))  # inside the first constructor, which then reports a failure
-            factories = job.factories or [partial(lambda i: load()[i](), i) for i in range(len(job.env_ids))]
-            status = status_row(job.status.map(8 * STATUS_SIZE * (job.index + 1)), job.index)
-            self._slice = EnvSlice(factories, job.env_ids, status, job.options)
         if request is Request.ATTACH:
             layout = arguments[0].obs
             if self._arrays is None:

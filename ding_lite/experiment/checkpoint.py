@@ -10,12 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 
+from ding_lite.experiment.checkpoint_schema import CheckpointSchema
+from ding_lite.experiment.migration import migrated
 from ding_lite.experiment.run_folder import mention_newer_sibling
-from ding_lite.utils.errors import CheckpointError
+from ding_lite.utils.errors import CheckpointError, DingLiteError, brief
 from ding_lite.utils.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEYS = {"config", "spec", "env", "custom_model", "eval_seeds", "policy", "clock", "history", "random"}
 
 
@@ -28,13 +31,13 @@ def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
 
 def checkpoint_path(path: str | os.PathLike[str]) -> Path:
     """`path` itself, or a run folder's best checkpoint."""
-    path = Path(path).expanduser()
-    if path.is_dir():
+    path = Path(os.path.expanduser(path))
+    if os.path.isdir(path):
         mention_newer_sibling(path)
         if not (path / "ckpt").exists() and (inner := sorted(path.glob("*/ckpt"))):
             raise CheckpointError(f"{path} is a folder of runs. Give one of them, such as {inner[0].parent}.")
         path = path / "ckpt_best.pth.tar" if path.name == "ckpt" else path / "ckpt" / "ckpt_best.pth.tar"
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise CheckpointError(f"There is no checkpoint at {path}.")
     return path
 
@@ -69,7 +72,27 @@ def checked(content: Any, path: Path) -> dict[str, Any]:
         )
     if missing := _KEYS - content.keys():
         raise CheckpointError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
-    return content
+    try:
+        CheckpointSchema.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][:3]))
+        raise CheckpointError(f"{path} is damaged: its {key} is {brief(first['input'])} ({first['msg']}).") from None
+    with blaming(path, "spec"):
+        return migrated(content)
+
+
+@contextmanager
+def blaming(path: Path, key: str) -> Iterator[None]:
+    """For using the parts of a checkpoint whose form only their own class knows."""
+    try:
+        yield
+    except DingLiteError:
+        raise
+    except Exception as error:
+        raise CheckpointError(
+            f"{path} is damaged: its {key} cannot be used ({type(error).__name__}: {error})."
+        ) from None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -85,7 +108,7 @@ def read_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
             yield arrays
     except CheckpointError:
         raise
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except Exception as error:  # NumPy, zipfile and whoever uses the arrays each have errors of their own
         raise CheckpointError(
             f"{path} is damaged or belongs to another run ({error}). Delete it to resume with an empty replay buffer."
         ) from None

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ding_lite.utils.notices import Notice, Tally, captured
+from ding_lite.utils.printing import show
 
 PIPE_SECONDS = 5.0
 _TERMINAL_SECONDS = 0.25
@@ -80,7 +80,7 @@ class Console:
         interactive = terminal.is_terminal and not terminal.is_dumb_terminal and self._level <= logging.INFO
         live = Live(console=terminal, auto_refresh=False, transient=True) if interactive else None
 
-        def show() -> None:
+        def keep_showing() -> None:
             logged_at = time.monotonic()
             while not done.wait(_TERMINAL_SECONDS if live else PIPE_SECONDS):
                 if live:
@@ -89,7 +89,7 @@ class Console:
                     (self.record if live else self.say)(" | ".join(meter.phrases()))
                     logged_at = time.monotonic()
 
-        thread = threading.Thread(target=show, name="ding_lite progress", daemon=True)
+        thread = threading.Thread(target=keep_showing, name="ding_lite progress", daemon=True)
         with live or contextlib.nullcontext():
             thread.start()
             try:
@@ -107,10 +107,8 @@ class Console:
             self._print(notice.formatted, to_stderr=True)
 
     def _print(self, text: str, to_stderr: bool) -> None:
-        stream = sys.stderr if to_stderr else sys.stdout
-        encoding = getattr(stream, "encoding", None) or "utf-8"
-        with self._lock, contextlib.suppress(OSError, ValueError):  # a closed pipe must not end the run
-            print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
+        with self._lock:
+            show(text, to_stderr)
 
 
 class _Meter:

@@ -13,20 +13,25 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from ding_lite.config.nesting import flattened, plain
+from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify
 
 Line = dict[str, Any]
 
 
 def read_metrics(run_dir: Path) -> list[Line]:
-    """The whole lines. A kill may have torn the last one."""
-    path, lines = run_dir / "metrics.jsonl", []
-    for text in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            lines.append(json.loads(text))
-        except ValueError:
-            continue
-    return lines
+    path = run_dir / "metrics.jsonl"
+    return [line for text in (path.read_bytes().splitlines() if path.exists() else ()) if (line := _ours(text))]
+
+
+def _ours(text: bytes) -> Line | None:
+    """None for a line that is blank, was torn by a kill, or was written by someone else."""
+    try:
+        line = json.loads(text)
+        is_ours = all(type(line[key]) in (int, float) for key in ("env_step", "train_iter", "wall_seconds"))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+    return line if is_ours else None
 
 
 def step_of(line: Line) -> int:
@@ -44,7 +49,7 @@ class MetricsLog:
     def __init__(self, run_dir: Path, config: Mapping[str, Any], resumed_at: tuple[int, int] | None) -> None:
         self._path = run_dir / "metrics.jsonl"
         self._last: Line = {}
-        self._last_offset = self._end = 0
+        self._last_offset = 0
         self._board: Any = None
         with _reported("metrics.jsonl"):
             self._rewind(resumed_at or (-1, -1))
@@ -59,15 +64,16 @@ class MetricsLog:
         if "eval/env_step" in new:  # a parallel run's last evaluation may come right after the one before it
             logged = {name: value for name, value in logged.items() if not name.startswith(("eval/", "parallel/"))}
         self._last = new | {name: value for name, value in logged.items() if name != "wall_seconds"}
-        if not repeated:
-            self._last_offset = self._end
         with _reported("metrics.jsonl"), self._path.open("r+b") as file:
-            self._end = self._last_offset
             file.seek(self._last_offset)
+            tail = file.read()
+            if repeated:  # whatever the user's code has added since is kept
+                tail = b"".join(text for text in tail.splitlines(True) if not _ours(text))
+            tail += b"\n" * (not tail.endswith(b"\n") and bool(tail))
+            file.seek(self._last_offset)
+            file.write(tail + json.dumps(self._last).encode() + b"\n")
             file.truncate()
-            file.write(json.dumps(self._last).encode() + b"\n")
-            file.flush()
-            self._end = file.tell()
+            self._last_offset += len(tail)
         if self._board:
             with _reported("TensorBoard"):
                 for name in (name for name in new if "/" in name and name not in logged):
@@ -83,16 +89,21 @@ class MetricsLog:
     def _rewind(self, position: tuple[int, int]) -> None:
         """Lines past the checkpoint describe training that was lost, and will be written anew."""
         self._path.touch()
-        with self._path.open("r+b") as file:
-            for text in file:
-                try:
-                    line = json.loads(text)
-                except ValueError:
-                    break
-                if not text.endswith(b"\n") or _position(line) > position:
-                    break
-                self._last, self._last_offset, self._end = line, self._end, self._end + len(text)
-            file.truncate(self._end)
+        texts, kept, size = self._path.read_bytes().splitlines(True), [], 0
+        for text in texts:
+            line = _ours(text)
+            is_torn = (
+                not line and text is texts[-1] and not text.endswith(b"\n") and b'{"env_step"'.startswith(text[:11])
+            )
+            if is_torn or (line and _position(line) > position):
+                continue
+            if line:
+                self._last, self._last_offset = line, size
+            kept.append(text)
+            size += len(text)
+        if kept != texts:
+            with replacing(self._path) as file:
+                file.writelines(kept)
 
     def _open_board(self, folder: Path, config: Mapping[str, Any]) -> None:
         # This writer is synchronous. SummaryWriter's thread would die on a full disk and then block its queue.

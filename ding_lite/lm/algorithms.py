@@ -72,8 +72,8 @@ class PPOLearnConfig(KLRewardConfig):
     """How far a value may move from its old one and still earn."""
     discount_factor: Fraction = 1.0
     """γ, for each token."""
-    gae_lambda: Fraction = 0.95
-    """λ."""
+    gae_lambda: Fraction = 1.0
+    """λ. Below 1, the score fades by this factor for each token before the last, and soon misses the first ones."""
 
 
 class LMPPOConfig(GenerativeConfig):
@@ -97,10 +97,11 @@ class LMPPOPolicy(Generative):
         successor = np.arange(len(value)) + 1
         successor[last] = -1
         reward, discount = (
-            _token_rewards(score, sampled, learn.kl_reward_weight),
+            _token_rewards(np.nan_to_num(score), sampled, learn.kl_reward_weight),
             learn.discount_factor * (successor >= 0),
         )
         advantage = gae(reward, value, value[successor], discount, successor, learn.gae_lambda)
+        advantage *= ~np.isnan(score).repeat(sampled.lengths)
         sampled.columns |= {"value": value, "value_target": value + advantage}
         return advantage
 

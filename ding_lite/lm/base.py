@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import Field
 from torch import nn
 
-from ding_lite.config.schema import Count, Positive
+from ding_lite.config.schema import BatchSize, Positive
 from ding_lite.data.rollout import Rollout
 from ding_lite.lm.pretrained import Pretrained, PretrainedConfig
 from ding_lite.lm.rows import Row, read_rows
@@ -23,7 +23,7 @@ from ding_lite.utils.errors import ConfigError
 
 
 class TextLearnConfig(LearnConfig):
-    micro_batch_size: Count = 16
+    micro_batch_size: BatchSize = 16
     """Rows in one pass through the model. A batch's gradient is summed over its passes, and does not depend on this."""
     learning_rate: Positive | None = None
     """Adam's step size. By default 1e-4 with LoRA, and 2e-6 without."""
@@ -50,20 +50,23 @@ class TextSpec:
     def from_plain(cls, plain: Mapping[str, Any]) -> "TextSpec":
         return cls(plain["fingerprint"])
 
+    def fits(self, other: "TextSpec") -> bool:
+        return self == other
+
     def __str__(self) -> str:
         return f"a pretrained model of checksum {self.fingerprint:08x}"
 
 
 class TrainedTextPolicy(TrainedPolicy):
-    def predict(self, obs: Any) -> Any:
+    def predict(self, obs: Any) -> Any:  # type: ignore[override]
         """For text or a chat's messages: the greedy completion, or a reward model's score. A list gives a list."""
         single = isinstance(obs, str) or (isinstance(obs, list) and bool(obs) and isinstance(obs[0], Mapping))
         policy: Any = self._policy
         answers = policy.answers(read_rows([{"prompt": own} for own in ([obs] if single else obs)], "predict", False))
         return answers[0] if single else answers
 
-    def export(self, path: str | os.PathLike[str]) -> str:
-        """Write a new folder that `from_pretrained` opens."""
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
+        """Write a new folder that `from_pretrained` opens. A folder is never overwritten."""
         if (folder := Path(path)).exists():
             raise ConfigError(f"{folder} exists already. A language model is exported to a new folder.")
         self._policy.pretrained.save(folder)  # type: ignore[union-attr, operator]

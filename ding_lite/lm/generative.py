@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from ding_lite.config.schema import Count, Natural, NonNegative, Positive
+from ding_lite.config.schema import BatchSize, Count, EnvCount, Natural, NonNegative, Positive, Steps, Width
 from ding_lite.data.rollout import Rollout
 from ding_lite.lm.base import TextConfig, TextLearnConfig, TextPolicy
 from ding_lite.lm.decoder import Completions, Decoder
@@ -19,21 +19,22 @@ from ding_lite.policy.base import Metrics
 from ding_lite.policy.settings import CollectConfig
 from ding_lite.rl_utils.losses import clipped_surrogate, kl_estimate, token_weights
 from ding_lite.rl_utils.moments import standardised
+from ding_lite.rl_utils.returns import lag_weights
 from ding_lite.utils.errors import ConfigError, check_divides
 
 Aggregation = Literal["seq-mean-token-mean", "token-mean", "seq-mean-token-sum", "seq-mean-token-sum-norm"]
 
 
 class SamplingConfig(CollectConfig):
-    n_sample: Count = 64
-    """Completions in one collection. Each counts as one env step."""
-    group_size: Count = 8
+    n_sample: EnvCount = 64
+    """Completions in one collection. Each counts as one env step, as does each that `max_refills` discards."""
+    group_size: Width = 8
     """Completions of each prompt."""
     temperature: Positive = 1.0
     """Of sampling, and of every log-probability. Evaluation is greedy."""
-    max_prompt_len: Count = 256
+    max_prompt_len: Steps = 256
     """Tokens. A longer prompt is refused at the start."""
-    max_completion_len: Count = 128
+    max_completion_len: Steps = 128
     """Tokens."""
     stop_tokens: list[str] = []  # noqa: RUF012
     """Single tokens that end a completion, beside all those that the model and its tokenizer name."""
@@ -46,7 +47,7 @@ class SamplingConfig(CollectConfig):
 
 
 class GenerativeLearnConfig(TextLearnConfig):
-    batch_size: Count | None = None  # type: ignore[assignment]
+    batch_size: BatchSize | None = None  # type: ignore[assignment]
     """Completions in one gradient step; by default the whole collection."""
     epoch_per_collect: Count = 1
     """Passes over each collection."""
@@ -112,7 +113,7 @@ class Generative(TextPolicy):
     pretrained: Decoder
 
     def advantages(self, score: np.ndarray, sampled: Sampled) -> np.ndarray:
-        """For each token, from each completion's score."""
+        """For each token, from each completion's score. One that no reward judged scores NaN, and must get 0."""
         raise NotImplementedError
 
     def value_loss(self, hidden: Tensor, columns: dict[str, Tensor]) -> Tensor | None:
@@ -139,6 +140,7 @@ class Generative(TextPolicy):
         return tokens
 
     def sample(self, prompts: Sequence[list[int]], greedy: bool = False) -> Completions:
+        self.threads.adapt()
         own = self.cfg.collect
         copies, rng = (1, None) if greedy else (own.group_size, self.rng)
         return self.pretrained.sample(prompts, copies, own.max_completion_len, own.temperature, rng)
@@ -147,15 +149,20 @@ class Generative(TextPolicy):
         return self.pretrained.texts(self.sample([self.tokens_of(row.prompt, row.place) for row in rows], greedy=True))
 
     def rollout_of(self, prompts: Sequence[list[int]], sampled: Completions, score: np.ndarray) -> Rollout:
-        """Each completion is a whole episode, and those of a group are neighbours."""
+        """Each completion is a whole episode, and those of a group are neighbours. An unjudged one scores NaN."""
         rows, width = len(prompts), self.cfg.collect.max_prompt_len
         table = np.array([prompt + [0] * (width - len(prompt)) for prompt in prompts], np.int64)
         obs = {"prompt": table, "length": np.array([len(prompt) for prompt in prompts], np.int64)}
         action = {"tokens": sampled.tokens, "log_prob": sampled.log_prob, "length": sampled.length}
-        whole = np.ones(rows, bool)
+        action |= {"judged": ~np.isnan(score), "steps": np.ones(rows, np.int64)}
+        whole, score = np.ones(rows, bool), np.nan_to_num(score)
         return Rollout(
             obs, action, score.astype(np.float32), sampled.stopped, {}, np.zeros(rows, np.int64), whole, whole
         )
+
+    def steps_in(self, rollout: Rollout) -> int:
+        """With the completions that dynamic sampling discarded."""
+        return int(rollout.action["steps"].sum())
 
     def example_rollout(self) -> Rollout:
         tokens = np.zeros((1, self.cfg.collect.max_completion_len), np.int64)
@@ -165,8 +172,9 @@ class Generative(TextPolicy):
 
     def rollout_limits(self) -> dict[str, Any]:
         collect, tokens = self.cfg.collect, (0, self.pretrained.vocabulary)
+        most_steps = collect.n_sample * (collect.max_refills + 1)
         lengths = {"obs/length": (1, collect.max_prompt_len + 1), "action/length": (1, collect.max_completion_len + 1)}
-        return lengths | {"obs/prompt": tokens, "action/tokens": tokens}
+        return lengths | {"obs/prompt": tokens, "action/tokens": tokens, "action/steps": (1, most_steps + 1)}
 
     def minibatches(self, rollout: Rollout) -> Iterator[Sampled]:
         learn, collect, obs, action = self.cfg.learn, self.cfg.collect, rollout.obs, rollout.action
@@ -178,10 +186,15 @@ class Generative(TextPolicy):
         )
         if self._needs_reference:
             sampled.columns["reference"] = torch.cat([own for own, _ in self.passes(sampled, True)]).cpu().numpy()
-        advantage = self.advantages(_clipped(rollout.reward, learn.reward_clip), sampled)
-        sampled.columns["advantage"] = _clipped(
-            standardised(advantage) if learn.adv_norm else advantage, learn.advantage_clip
-        )
+        score = np.where(action["judged"], _clipped(rollout.reward, learn.reward_clip), np.float32("nan"))
+        advantage, judged = self.advantages(score, sampled), action["judged"].repeat(sampled.lengths)
+        if learn.adv_norm:
+            advantage[judged] = standardised(advantage[judged])
+        sampled.columns["advantage"] = _clipped(advantage, learn.advantage_clip)
+        if self.data_lags:  # as in `PolicyGradient.log_probs`
+            now = torch.cat([own for own, _ in self.passes(sampled)]).cpu().numpy()
+            sampled.columns["advantage"] *= lag_weights(now, sampled.columns["log_prob"])
+            sampled.columns["log_prob"] = now
         groups = np.arange(len(rollout)).reshape(-1, collect.group_size)
         for _ in range(learn.epoch_per_collect):
             order = self.rng.permutation(groups).ravel()  # whole groups, which share the reading of their prompt

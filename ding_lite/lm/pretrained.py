@@ -12,14 +12,14 @@ from typing import Any, Literal, Self
 import torch
 from pydantic import Field, field_validator, model_validator
 
-from ding_lite.config.schema import Count, Positive, Schema
+from ding_lite.config.schema import Positive, Schema, Width
 from ding_lite.lm.rows import Text
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.lazy import import_extra
 
 
 class LoraConfig(Schema):
-    r: Count = 16
+    r: Width = 16
     """The adapters' rank."""
     lora_alpha: Positive = 32.0
     """Their output is scaled by this over the rank."""

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from ding_lite.config.schema import Count, NonNegative, Schema
+from ding_lite.config.schema import BatchSize, Count, NonNegative, Schema
 from ding_lite.lm.base import TextConfig, TextLearnConfig, TextPolicy
 from ding_lite.lm.judge import Scorer
 from ding_lite.lm.rows import Row, followed_by
@@ -21,7 +21,7 @@ Pair = tuple[list[int], list[int]]
 
 
 class PreferenceLearnConfig(TextLearnConfig):
-    batch_size: Count = 16
+    batch_size: BatchSize = 16
     """Pairs in one gradient step."""
     train_epoch: Count = 1
     """Passes over the pairs."""

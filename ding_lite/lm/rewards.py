@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -91,7 +91,7 @@ class Rewards:
     def score(
         self, rows: Sequence[Row], texts: Sequence[str], ids: Sequence[list[int]], clock: Clock
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The weighted sums, and each function's own numbers, with NaN where it had no opinion."""
+        """The weighted sums, and each function's own numbers. NaN is no opinion: in a sum, of any function."""
         each = {name: self._ask(name, rows, texts, ids, clock) for name in self._functions}
         table = np.array(list(each.values()))
         self._asked += len(rows)
@@ -104,8 +104,22 @@ class Rewards:
                 f"those of {rows[0].place}, so there is nothing to learn from."
             )
         if np.isnan(table).all(0).any():
-            notify("Every reward function returned None for a completion, which therefore scores 0.")
-        return np.array([own.weight for _, own, _ in self._functions.values()]) @ np.nan_to_num(table), each
+            notify("Every reward function returned None for a completion, which is neither learnt from nor scored.")
+        return self._weighed(table), each
+
+    def for_comparing(self, each: Mapping[str, np.ndarray], group_size: int) -> np.ndarray:
+        """The sums, with a function's mean over the group where it had no opinion.
+
+        Counting that as 0 would teach a model to evade any function whose numbers are negative.
+        """
+        table = np.array(list(each.values()))
+        groups = np.ma.masked_invalid(table.reshape(len(table), -1, group_size))
+        usual = np.ma.clip(groups.mean(2), groups.min(2), groups.max(2)).filled(np.nan).repeat(group_size, 1)
+        return np.where(np.isnan(table).all(0), np.nan, self._weighed(np.where(np.isnan(table), usual, table)))
+
+    def _weighed(self, table: np.ndarray) -> np.ndarray:
+        weights = np.array([own.weight for _, own, _ in self._functions.values()])
+        return np.where(np.isnan(table).all(0), np.nan, weights @ np.nan_to_num(table))
 
     def _keywords(self, name: str, function: Callable[..., Any], own: RewardConfig) -> list[str]:
         parameters, offered = inspect.signature(function).parameters.values(), [*_GIVEN, *self._columns]

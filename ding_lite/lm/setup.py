@@ -45,7 +45,7 @@ class TextSetup:
     name = "prompts"
 
     def __init__(self, cfg: TextEnvConfig, pairs: bool) -> None:
-        self.cfg, self.cls, self._pairs = cfg, self, pairs
+        self.cfg, self._pairs = cfg, pairs
 
     @classmethod
     def from_section(cls, section: Any, setting: Any, policy: Any) -> "TextSetup":
@@ -78,6 +78,9 @@ class TextSetup:
         if cfg.eval_data is not None and len(training) < len(rows):
             notify(f"{len(rows) - len(training):,} rows of env.data are in env.eval_data too, and are not trained on.")
         return training, held_out
+
+    def hook(self, name: str) -> Any:
+        return getattr(self, name, None)
 
     def section(self) -> dict[str, Any]:
         own = dict(self.cfg) | {"rewards": [dict(reward) for reward in self.cfg.rewards]}

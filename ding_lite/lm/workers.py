@@ -18,13 +18,14 @@ from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
+from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import Evaluation
 from ding_lite.worker.feeds import Feed, RolloutFeed
 
 _FLAT_ROUNDS_TO_MENTION = 5
 
 
-class Sampler:
+class Sampler(Collecting):
     """Takes the prompts in shuffled passes, samples a group for each, and scores them."""
 
     def __init__(self, policy: Any, rows: Sequence[Row], rewards: Rewards, seed: int) -> None:
@@ -48,7 +49,9 @@ class Sampler:
                 "nothing. The task is too hard or too easy for this model, or the reward cannot tell answers apart."
             )
         groups = np.sort(np.argsort(~varied, kind="stable")[:wanted])
-        return Rollout.joined(rollouts).select((groups[:, None] * size + np.arange(size)).ravel())
+        kept = Rollout.joined(rollouts).select((groups[:, None] * size + np.arange(size)).ravel())
+        kept.action["steps"][0] += len(varied) * size - len(kept)
+        return kept
 
     def _sample(self, groups: int) -> tuple[Rollout, np.ndarray]:
         """Also returns whether each group's rewards differ, before any penalty for length."""
@@ -58,11 +61,13 @@ class Sampler:
         texts, acted = policy.pretrained.texts(sampled), perf_counter()
         reward, each = self._rewards.score([rows[index] for index in copies], texts, sampled.ids(), policy.clock)
         span = cfg.max_completion_len // 5 if cfg.overlong_len is None else cfg.overlong_len
-        score = reward - cfg.overlong_penalty * overlong_penalty(sampled.length, cfg.max_completion_len, span)
-        varied = np.ptp(reward.reshape(groups, -1), axis=1) > 0
+        penalty = cfg.overlong_penalty * overlong_penalty(sampled.length, cfg.max_completion_len, span)
+        compared = self._rewards.for_comparing(each, cfg.group_size if cfg.group_size > 1 else groups)
+        varied = np.fmax.reduce(compared.reshape(groups, -1), 1) > np.fmin.reduce(compared.reshape(groups, -1), 1)
         seen = {f"rewards/{name}": own[~np.isnan(own)] for name, own in each.items()}
         seen |= {
-            "collect/return_mean": score,
+            "collect/return_mean": (reward - penalty)[~np.isnan(reward)],
+            "collect/unjudged_share": np.isnan(reward),
             "collect/length_mean": sampled.length,
             "collect/flat_group_share": ~varied,
         }
@@ -75,7 +80,7 @@ class Sampler:
         self.episodes += len(copies)
         self._seconds["time/acting"] += acted - started
         self._seconds["time/rewards"] += perf_counter() - acted
-        return policy.rollout_of([prompts[index] for index in copies], sampled, score), varied
+        return policy.rollout_of([prompts[index] for index in copies], sampled, compared - penalty), varied
 
     def totals(self) -> dict[str, float]:
         return {"collect/episodes": self.episodes} | self._seconds
@@ -112,7 +117,10 @@ class HeldOut:
         means = {
             f"eval/rewards/{name}": float(np.nanmean(own)) for name, own in each.items() if not np.isnan(own).all()
         }
-        return Evaluation(scores.tolist(), [len(row) for row in ids], means)
+        unjudged = np.isnan(scores)
+        rows = np.flatnonzero(~unjudged | unjudged.all())
+        means["eval/unjudged_share"] = float(unjudged.mean())
+        return Evaluation(np.nan_to_num(scores[rows]).tolist(), [len(ids[row]) for row in rows], means)
 
     @property
     def progress(self) -> int:
@@ -128,6 +136,9 @@ class TextTask:
         self._order = derive_seed(self._seed, Stream.COLLECTOR)
         self.eval_seeds: list[int] = []
         self.most_scores = len(self._held_out)
+
+    def follow(self, spec: Any, is_new_run: bool = False) -> None:
+        pass
 
     def open_training(self, env_step: int, share: Any) -> None:
         self._order = derive_seed(self._seed, Stream.COLLECTOR, env_step, *share.stream)

@@ -8,7 +8,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Natural
+from ding_lite.config.schema import Depth, Width
 from ding_lite.model.custom import CustomNetwork
 from ding_lite.model.encoder import make_encoder, through
 from ding_lite.model.inputs import Inputs
@@ -22,9 +22,9 @@ _WIDTHS = (64, 64)
 
 class ActorConfig(ModelConfig):
     activation: Activation = "tanh"
-    actor_head_layer_num: Natural = 0
+    actor_head_layer_num: Depth = 0
     """Hidden layers of the actor, after the encoder."""
-    actor_head_hidden_size: Count = 64
+    actor_head_hidden_size: Width = 64
     """Their width."""
     init_log_sigma: float = -0.5
     """The first log deviation of continuous actions, on the scale where the bounds are -1 and 1."""
@@ -40,9 +40,9 @@ class ActorCriticConfig(ActorConfig):
     share_encoder: bool | None = None
     """One encoder for actor and critic. By default only where there are images or a recurrent layer, and
     never in a team."""
-    critic_head_layer_num: Natural = 0
+    critic_head_layer_num: Depth = 0
     """Hidden layers of the critic, after the encoder."""
-    critic_head_hidden_size: Count = 64
+    critic_head_hidden_size: Width = 64
     """Their width."""
 
     @model_validator(mode="after")

@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.envs.layout import Arrays, Field, ObsLayout
+from ding_lite.envs.layout import MASK, Arrays, Field, ObsLayout
 from ding_lite.rl_utils.moments import RunningMoments
 
 Tensors = dict[str, Tensor]
 _SMALLEST_IMAGE = 12
 _MOST_CHANNELS = 16
 _CLIP = 10.0  # standard deviations
+MOST_ONE_HOT = 10_000  # values; a larger Discrete is written in digits, each of them one-hot
+_DIGIT = 256
+_CODES_BELOW = 32  # an "image" that never reaches this holds codes, not brightnesses
 
 
 def image_axes(field: Field, float_images: bool) -> tuple[int, ...] | None:
@@ -40,7 +43,8 @@ class Inputs(nn.Module):
     """Prepares each field. `shapes` gives what comes out, and `images` says which of those are (C, H, W) images.
 
     For a team, the layout is one agent's, and `critics_only` lists the fields that `for_actor` leaves out.
-    With `as_given`, images and Discrete values only become float32.
+    With `as_given`, images and Discrete values only become float32. `one_hot_always` is for a user's own network,
+    which expects that even of a Discrete space too large for it.
     """
 
     def __init__(
@@ -51,26 +55,37 @@ class Inputs(nn.Module):
         critics_only: Collection[str] = (),
         as_given: bool = False,
         float_images: bool = True,
+        one_hot_always: bool = False,
     ) -> None:
         super().__init__()
-        self.agents = agents
-        stages = {key: _stage_for(field, normalise, float_images) for key, field in layout.fields.items()}
+        self.agents, self.layout = agents, layout.observed
+        stages = {
+            key: _stage_for(field, normalise, float_images, one_hot_always) for key, field in self.layout.fields.items()
+        }
         self.images = [key for key, stage in stages.items() if isinstance(stage, _Image)]
         stages |= {key: _Float() for key, stage in stages.items() if as_given and isinstance(stage, _Image | _OneHot)}
         self.stages = nn.ModuleList(stages.values())
-        self.layout = layout
         self.normalisers = {key: stage for key, stage in stages.items() if isinstance(stage, _Normaliser)}
+        self._observers = {
+            key: stage for key, stage in stages.items() if isinstance(stage, _Normaliser | _IntegerImage)
+        }
+        self.in_digits = [key for key, stage in stages.items() if isinstance(stage, _OneHot) and stage.in_digits]
         self._forwards = [(key, stage.forward) for key, stage in stages.items()]
-        example = self({key: torch.from_numpy(array) for key, array in layout.zeros(1).items()})
+        example = self({key: torch.from_numpy(array) for key, array in self.layout.zeros(1).items()})
         self.shapes = {key: tuple(tensor.shape[1:]) for key, tensor in example.items()}
-        self.for_actor = self.for_critic = View(layout, self.shapes, self.images)
+        self.row_bytes = sum(tensor.nbytes for tensor in example.values())
+        self.for_actor = self.for_critic = View(self.layout, self.shapes, self.images)
         if critics_only:
-            own = {key: field for key, field in layout.fields.items() if key not in critics_only}
+            own = {key: field for key, field in self.layout.fields.items() if key not in critics_only}
             shapes, images = {key: self.shapes[key] for key in own}, [key for key in self.images if key in own]
             self.for_actor = View(ObsLayout({key: key for key in own}, own), shapes, images)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
-        return {key: forward(obs[key]) for key, forward in self._forwards}
+        """A mask from outside the observation passes through, though it is not in `shapes`."""
+        prepared = {key: forward(obs[key]) for key, forward in self._forwards}
+        if MASK in obs and MASK not in prepared:
+            prepared[MASK] = obs[MASK]
+        return prepared
 
     def in_numpy(self, key: str) -> Callable[[np.ndarray], np.ndarray] | None:
         """What `forward` does to this field, for arrays, if the field is of float32 numbers."""
@@ -80,15 +95,15 @@ class Inputs(nn.Module):
 
     def observe(self, obs: Arrays) -> None:
         """Let the normalisers learn from a batch. Nothing else changes them, so evaluation finds them frozen."""
-        for key, normaliser in self.normalisers.items():
-            normaliser.observe(obs[key])
+        for key, stage in self._observers.items():
+            stage.observe(obs[key])
 
 
-def _stage_for(field: Field, normalise: bool, float_images: bool) -> nn.Module:
+def _stage_for(field: Field, normalise: bool, float_images: bool, one_hot_always: bool) -> nn.Module:
     if field.sizes:
-        return _OneHot(field)
+        return _OneHot(field, one_hot_always or field.legacy)
     if (axes := image_axes(field, float_images)) is not None:
-        return _Image(axes)
+        return _Image(axes) if field.legacy or field.dtype in ("float32", "bool") else _IntegerImage(axes, field)
     return _Normaliser(field.shape) if normalise and field.dtype != "bool" else _Float()
 
 
@@ -98,18 +113,36 @@ class _Float(nn.Module):
 
 
 class _OneHot(nn.Module):
-    element: Tensor
-    value: Tensor
+    """One block of columns for each element, or for each of its digits, in which one column is 1."""
 
-    def __init__(self, field: Field) -> None:
+    element: Tensor
+    start: Tensor
+    unit: Tensor
+    size: Tensor
+    first_column: Tensor
+
+    def __init__(self, field: Field, whole: bool) -> None:
         super().__init__()
-        values = [torch.arange(start, start + size) for start, size in zip(field.starts, field.sizes)]
-        self.register_buffer("element", torch.repeat_interleave(torch.tensor(field.sizes)), persistent=False)
-        self.register_buffer("value", torch.cat(values), persistent=False)
-        self._elements = len(field.sizes)
+        blocks = []
+        for element, (start, size) in enumerate(zip(field.starts, field.sizes)):
+            base, unit = size if whole or size <= MOST_ONE_HOT else _DIGIT, 1
+            while unit == 1 or unit < size:
+                blocks.append((element, start, unit, min(base, -(-size // unit))))
+                unit *= max(base, 2)
+        for name, column in zip(("element", "start", "unit", "size"), torch.tensor(blocks).T):
+            self.register_buffer(name, column.clone(), persistent=False)
+        self.register_buffer("first_column", self.size.cumsum(0) - self.size, persistent=False)
+        self._elements, self._width = len(field.sizes), int(self.size.sum())
+        self.in_digits = len(blocks) > self._elements
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.reshape(-1, self._elements).long()[:, self.element] == self.value).float()
+        values = x.reshape(-1, self._elements).long()
+        if self.in_digits:
+            columns = (values[:, self.element] - self.start) // self.unit % self.size
+        else:
+            columns = (values - self.start).clamp(min=0).minimum(self.size - 1)  # a trial's zeros may be outside
+        blank = columns.new_zeros((columns.shape[0], self._width), dtype=torch.float32)
+        return blank.scatter_(1, columns + self.first_column, 1.0)
 
 
 class _Image(nn.Module):
@@ -118,8 +151,43 @@ class _Image(nn.Module):
         self._axes = axes
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.permute(0, *(axis + 1 for axis in self._axes)) if self._axes else x.unsqueeze(1)
+        x = self._channels_first(x)
         return x.float() / 255 if x.dtype == torch.uint8 else x.float()
+
+    def _channels_first(self, x: Tensor) -> Tensor:
+        return x.permute(0, *(axis + 1 for axis in self._axes)) if self._axes else x.unsqueeze(1)
+
+
+class _IntegerImage(_Image):
+    """Divided by each channel's declared bound.
+
+    A bound says nothing if it is only the dtype's own, or if the data exceeds it. Then the divisor is the highest value
+    seen so far, except that from 32 on the values are taken for brightnesses out of 255.
+    """
+
+    ceiling: Tensor
+    highest: Tensor
+
+    def __init__(self, axes: tuple[int, ...], field: Field) -> None:
+        super().__init__(axes)
+        high = torch.tensor(field.high or np.full([1] * len(field.shape), 255), dtype=torch.float32)[None]
+        is_bound = field.high is not None and high.min() < min(np.iinfo(field.dtype).max, 1 << 16)
+        self._bound = float(high.max()) if is_bound else 0.0
+        self.register_buffer(
+            "ceiling", self._channels_first(high.clamp(min=1) if is_bound else high.fill_(255))[0].clone()
+        )
+        self.register_buffer("highest", torch.zeros(()))
+        self._most = np.iinfo(field.dtype).max
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._channels_first(x).float() / self.ceiling
+
+    def observe(self, batch: np.ndarray) -> None:
+        if self._most == 255 and self.highest > max(self._bound, _CODES_BELOW):
+            return  # no value could change the divisor now
+        highest = float(self.highest.clamp_(min=max(int(batch.max()), -int(batch.min()))))
+        if highest > self._bound:
+            self.ceiling.fill_(highest if highest < _CODES_BELOW else max(highest, 255))
 
 
 class _Normaliser(nn.Module):

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ding_lite.model import fused, small
+from ding_lite.utils.errors import brief
+from ding_lite.utils.resources import require_memory
 
 Noise = Callable[[Sequence[int]], Tensor]
 """Draws standard normal values of a given shape."""
@@ -24,12 +26,21 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def _linear_layers(widths: Sequence[int]) -> nn.ModuleList:
+    size = 4 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    # Its weights, their gradient, Adam's two means and a target's copy.
+    require_memory(
+        5 * size, f"A network with layers of {brief(list(widths))}", "Make those under policy.model smaller."
+    )
+    return nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+
+
 class MLP(nn.Module):
     """Linear layers of the given widths, input first. The last is activated only if `activate_last`."""
 
     def __init__(self, widths: Sequence[int], activation: str, activate_last: bool = False) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
+        self.layers = _linear_layers(widths)
         self.width = widths[-1]
         self._activation, self._activate_last = activation, activate_last
         self._is_wide, self._views = fused.suits_layers(widths, activation), small.Views()
@@ -80,8 +91,8 @@ class NoisyMLP(nn.Module):
 
     def __init__(self, widths: Sequence[int], activation: str, first_sigma: float = 0.4) -> None:
         super().__init__()
-        self.means = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
-        self.sigmas = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.means = _linear_layers(widths)
+        self.sigmas = _linear_layers(widths)
         for inputs, layer in zip(widths, self.sigmas):
             for parameter in layer.parameters():
                 nn.init.constant_(parameter, first_sigma / math.sqrt(inputs))

@@ -5,6 +5,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from ding_lite.utils.resources import require_memory
+
 MemoryType = Literal["gru", "lstm"]
 
 
@@ -17,6 +19,7 @@ class Memory(nn.Module):
 
     def __init__(self, width: int, kind: MemoryType, skip: bool, agents: int = 1) -> None:
         super().__init__()
+        require_memory(5 * 4 * 8 * width**2, f"A recurrent layer of width {width:,}", "Make the encoder narrower.")
         self.cell = nn.GRUCell(width, width) if kind == "gru" else nn.LSTMCell(width, width)
         self.state_size = width * (1 if kind == "gru" else 2)
         self._width, self._is_gru, self._skip = width, kind == "gru", skip

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
-from ding_lite.config.schema import Count
+from ding_lite.config.schema import Width
 from ding_lite.model.encoder import make_encoder
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP
@@ -19,7 +19,7 @@ class QMixModelConfig(RecurrentQConfig):
     dueling: bool = False
     mixer: bool = True
     """False sums the agents' values instead, which is VDN (Sunehag et al. 2018)."""
-    mixer_hidden_size: Count = 32
+    mixer_hidden_size: Width = 32
     """The width of the mixer's hidden layer."""
 
 

@@ -73,7 +73,7 @@ class Outputs(nn.Module):
 
     def legal(self, table: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
         """A table (B, K, N) in which masked and padding entries can never win."""
-        if self.masked:
+        if MASK in obs:
             table = table.masked_fill(self.by_head(obs[MASK].flatten(1)) == 0, ILLEGAL)
         return table if self._even else table.masked_fill(self.padding, 2 * ILLEGAL)
 
@@ -86,7 +86,7 @@ class Outputs(nn.Module):
 
     def best_choice(self, scores: np.ndarray, obs: Arrays) -> np.ndarray:
         """For acting, so in NumPy: each head's legal choice of the highest score, from (B, choices)."""
-        if self.masked:
+        if MASK in obs:
             scores = np.where(obs[MASK].reshape(scores.shape), scores, ILLEGAL)
         if self._even:
             return scores.reshape(-1, *self._column.shape).argmax(2)

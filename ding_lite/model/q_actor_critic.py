@@ -1,12 +1,12 @@
 """The networks of the off-policy actor-critic algorithms."""
 
-import copy
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Natural
+from ding_lite.config.schema import Depth, Width
+from ding_lite.model.custom import CopiedNetwork
 from ding_lite.model.encoder import make_encoder, through
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP
@@ -16,16 +16,16 @@ _LAST_LAYER_BOUND = 3e-3  # so that the first actions sit near the centre, where
 
 
 class ActorSizes(ModelConfig):
-    actor_head_hidden_size: Count = 256
+    actor_head_hidden_size: Width = 256
     """The width of the actor's hidden layers."""
-    actor_head_layer_num: Natural = 1
+    actor_head_layer_num: Depth = 1
     """Their number, not counting the first."""
 
 
 class QActorCriticConfig(ActorSizes):
-    critic_head_hidden_size: Count = 256
+    critic_head_hidden_size: Width = 256
     """The width of each critic's hidden layers."""
-    critic_head_layer_num: Natural = 1
+    critic_head_layer_num: Depth = 1
     """Their number, not counting the first."""
     twin_critic: bool = True
     """Two critics, of which targets believe the lower."""
@@ -58,7 +58,11 @@ class Critics(nn.Module):
         self, inputs: Inputs, controls: int, choices: int, cfg: QActorCriticConfig, model: nn.Module | None
     ) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs.for_critic, cfg, (), None if inputs.agents else copy.deepcopy(model))
+        self.encoder = (
+            make_encoder(inputs.for_critic, cfg, ())
+            if model is None or inputs.agents
+            else CopiedNetwork(model, inputs.for_critic)
+        )
         self._agents = inputs.agents
         self.register_buffer(
             "teammates", (1 - torch.eye(inputs.agents)).repeat_interleave(controls, 1), persistent=False

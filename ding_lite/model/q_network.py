@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Natural
+from ding_lite.config.schema import Depth, Width
 from ding_lite.model.encoder import make_encoder, through
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP, Noise, NoisyMLP
@@ -20,9 +20,9 @@ _WIDTHS = (128, 128)
 class QModelConfig(ModelConfig):
     dueling: bool = True
     """Separate streams for the state's value and the actions' advantages (Wang et al. 2016)."""
-    head_layer_num: Natural = 0
+    head_layer_num: Depth = 0
     """Hidden layers in each stream, after the encoder."""
-    head_hidden_size: Count | None = None
+    head_hidden_size: Width | None = None
     """Their width; by default the encoder's."""
 
 

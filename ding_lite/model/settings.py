@@ -1,18 +1,18 @@
 """The options under `policy.model` that all networks share."""
 
 import inspect
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 from torch import nn
 
-from ding_lite.config.schema import Count, Schema
+from ding_lite.config.schema import Count, Schema, Width
 
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leakyrelu"]
 
 
 class ModelConfig(Schema):
-    encoder_hidden_size_list: list[Count] | None = None
+    encoder_hidden_size_list: Annotated[list[Width], Field(max_length=1000)] | None = None
     """Widths of the encoder's layers; by default the algorithm's own choice. Where the whole observation is an
     image, the first three are the convolutions' channels and the last is the width of the layer after them."""
     activation: Activation = "relu"

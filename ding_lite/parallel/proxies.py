@@ -25,6 +25,7 @@ from ding_lite.worker.learner import Learner
 
 _LAST_WORDS_SECONDS = 3.0
 _STALE_TO_MENTION = 3
+_TIME_MARGIN = 1.3  # on a collector's time for a rollout, so that the learner seldom waits
 
 
 @dataclass
@@ -60,10 +61,12 @@ class RemoteCollectors:
         self._unseen: set[str] | None = None
         self._round = self._stale = self.rows = 0
         self._waited = 0.0
+        self._left_at, self._credit_due = inf, inf
+        self._work_seconds: dict[Member, tuple[float, float]] = {}  # in all, and on its latest rollout
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         started, pieces, episodes = time.perf_counter(), list[Rollout](), 0
-        self._round, self._frames = self._round + 1, []
+        self._round, self._frames, learning_seconds = self._round + 1, [], started - self._left_at
         self._crew.pump()
         self.means.add("parallel/queue_depth", len(self._queue))
         while self.rows < n_sample and episodes < n_episode:
@@ -77,9 +80,21 @@ class RemoteCollectors:
             self.means.add("parallel/policy_lag", self._clock.train_iter - piece.train_iter)
             pieces.append(self._joined_on(piece))
             self.rows, episodes = self.rows + len(piece.rollout), episodes + piece.episodes
-        self._give_credit()
-        self.rows, self._waited = 0, self._waited + time.perf_counter() - started
+        self._left_at = time.perf_counter()
+        self._waited += self._left_at - started
+        # On-policy data is the better the fresher its weights, so a collector with time to spare starts late.
+        spare = learning_seconds - _TIME_MARGIN * max(
+            (latest for _, latest in self._work_seconds.values()), default=0.0
+        )
+        self._credit_due = self._left_at + (spare if self._plan.starts_late else 0.0)
+        self.meanwhile()
+        self.rows = 0
         return Rollout.joined(pieces)
+
+    def meanwhile(self) -> None:
+        if time.perf_counter() >= self._credit_due:
+            self._credit_due, self._frames = inf, []
+            self._give_credit()
 
     def receive(self, member: Member, header: Header, frames: list[Any]) -> None:
         if header.kind != "rollout":
@@ -91,6 +106,8 @@ class RemoteCollectors:
         self._queue.append(
             _Piece(member, Rollout.from_columns(columns), header.episodes, *member.tickets[header.ticket])
         )
+        worked = sum(seconds for name, seconds in header.totals.items() if name.startswith("time/"))
+        self._work_seconds[member] = worked, max(0.0, worked - self._work_seconds.get(member, (0.0,))[0])
         for name, (total, count) in header.samples.items():
             self.means.add(name, total, count)
         self._unseen = set(header.unseen) if self._unseen is None else self._unseen & set(header.unseen)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from ding_lite.config.schema import Count, Natural, NonNegative, Positive, Schema
+from ding_lite.config.schema import Natural, NonNegative, Positive, Processes, Schema, Steps
 from ding_lite.policy.settings import OffPolicyLearnConfig
 from ding_lite.utils.errors import ConfigError, check_divides
 from ding_lite.utils.resources import usable_cores
@@ -24,9 +24,9 @@ class Request(Schema):
 
 
 class ParallelConfig(Schema):
-    collectors: Count | None = None
+    collectors: Processes | None = None
     """Collector processes. By default one for each spare core, up to 4, or fewer if the sizes do not divide."""
-    learners: Count = 1
+    learners: Processes = 1
     """Learners that share each batch. The first is the calling process."""
     launcher: Literal["local", "ray"] = "local"
     """Where the other roles run: in processes on this machine, or as Ray actors."""
@@ -37,7 +37,7 @@ class ParallelConfig(Schema):
     host: str | None = None
     """The IP address at which the roles reach this process. By default a private IPC socket, or under `ray` this
     node's address."""
-    queue_len: Count | None = None
+    queue_len: Steps | None = None
     """Rollouts that a collector may be ahead of the learner. By default 1, or 2 with a replay buffer."""
     timeout: Positive = 120.0
     """Seconds that a working role may go without progress, such as one step of its envs."""
@@ -66,6 +66,11 @@ class Plan:
     queue_len: int
     oldest: int | None  # on-policy: the collections after which a rollout is no longer learnt from
     env_workers: int  # for each collector, unless the config says
+
+    @property
+    def starts_late(self) -> bool:
+        """Whether a rollout is asked for only just in time, rather than as soon as there is room for it."""
+        return self.oldest is not None and self.queue_len == 1
 
     @property
     def collectors(self) -> int:

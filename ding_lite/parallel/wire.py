@@ -91,8 +91,13 @@ class Weights:
     """The tensors that a policy needs for acting, as frames."""
 
     def __init__(self, policy: Policy) -> None:
-        self._tensors = policy.acting_state()
+        self._policy, self._kept = policy, policy.acting_state()
         self._layout = Layout(self._arrays())
+
+    @property
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        """The user's layers may replace their tensors rather than change them."""
+        return self._policy.acting_state() if self._policy.has_custom_model else self._kept
 
     def encode(self) -> list[bytes]:
         """A copy, which further training does not change."""

@@ -25,7 +25,7 @@ class A2CPolicy(PolicyGradient):
     Config = A2CConfig
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
-        return self.one_pass(rollout, self.advantages(rollout))
+        return self.one_pass(rollout, self.log_probs(rollout), self.advantages(rollout))
 
     def update(self, batch: Minibatch) -> Metrics:
         distribution, value = self.judge(batch.obs, batch.state, batch.real)

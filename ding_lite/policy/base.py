@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -10,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.data.rollout import Rollout
+from ding_lite.data.hindsight import with_goals_pooled
+from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.layout import Arrays
 from ding_lite.model.inputs import Inputs, Tensors
@@ -21,6 +23,7 @@ from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import LrSchedulerConfig, OffPolicyLearnConfig, PolicyConfig
 from ding_lite.policy.shard import Shard
 from ding_lite.policy.team import Choose, Team
+from ding_lite.policy.threads import Threads
 from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.notices import notify
 
@@ -40,6 +43,9 @@ class Batch:
     discount: Tensor  # of the value of `next_obs`: γⁿ, or 0 after a true ending
     next_obs: Tensors
     weight: Tensor | None = None
+    # In a team whose agents come and go: each row's weight in an actor's loss, and who is there in `next_obs`.
+    present: Tensor | None = None
+    next_present: Tensor | None = None
 
 
 class Policy(nn.Module):
@@ -63,6 +69,7 @@ class Policy(nn.Module):
     log_gap: ClassVar[int] = 1000  # the fewest steps between two lines of metrics
     obs_as_given: ClassVar[bool] = False  # see `Inputs`
     state_size = 0
+    data_lags = False  # rollouts come from older weights than the learner's, as in a parallel run
 
     def __init__(
         self, cfg: Any, spec: Any, seed: int, model: nn.Module | None = None, clock: Clock | None = None
@@ -70,14 +77,15 @@ class Policy(nn.Module):
         super().__init__()
         self.cfg, self.spec, self.clock = cfg, spec, clock or Clock()
         self.has_custom_model = model is not None
-        self.shard = Shard()
+        self.shard, self.threads = Shard(), Threads()
         self.rng = np.random.default_rng(seed)
         if cfg.cuda and not torch.cuda.is_available():
             notify("policy.cuda is True, but torch finds no GPU, so this runs on the CPU.")
         self.device = torch.device("cuda" if cfg.cuda and torch.cuda.is_available() else "cpu")
         self._on_cpu = self.device.type == "cpu"
-        self.fit_to_env()
-        self.build(model)
+        with _in_float32():
+            self.fit_to_env()
+            self.build(model)
         self.eval()
 
     def fit_to_env(self) -> None:
@@ -85,7 +93,8 @@ class Policy(nn.Module):
         team = self.team = Team(spec, cfg.model.float_images) if getattr(cfg, "multi_agent", False) else None
         self.agents = team.agents if team else 1
         own, sharing = (team.member, (team.agents, team.critics_only)) if team else (spec, (0, []))
-        self.inputs = self.placed(Inputs(own.obs, cfg.obs_norm, *sharing, self.obs_as_given, cfg.model.float_images))
+        forms = self.obs_as_given, cfg.model.float_images, self.has_custom_model
+        self.inputs = self.placed(Inputs(own.obs, cfg.obs_norm, *sharing, *forms))
         self.outputs = self.placed(Outputs(own))
         self.reward_scale = RewardScale(cfg.gamma) if cfg.reward_norm else None
         check_fit(self)
@@ -163,7 +172,10 @@ class Policy(nn.Module):
     def example_action(self) -> Arrays:
         """What `explore` gives for one row."""
         state = {"state": np.zeros((1, self.state_size), np.float32)} if self.state_size else {}
-        return self.outputs.random(np.random.default_rng(0), self.inputs.layout.zeros(1)) | state
+        return (
+            self.outputs.random(np.random.default_rng(0), take(self.members(self.spec.obs.zeros(1)), np.arange(1)))
+            | state
+        )
 
     def exploration_metrics(self) -> dict[str, float]:
         eps = getattr(getattr(self.cfg, "other", None), "eps", None)
@@ -175,16 +187,30 @@ class Policy(nn.Module):
 
     def act(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """`greedy` for raw observations, in NumPy."""
-        with torch.inference_mode():
+        with self.acting():
             action = self.greedy(self.prepared(obs), self.tensor_or_none(state))
         return {key: tensor.cpu().numpy() for key, tensor in action.items()}
 
     def observe(self, rollout: Rollout) -> None:
         """Let the normalisers see new data."""
-        rollout = self.team.members_of(rollout) if self.team else rollout
-        self.inputs.observe(rollout.obs)
-        if self.reward_scale:
+        obs = rollout.obs
+        if self.team:
+            self.team.observe(rollout)
+            rollout = self.team.members_of(rollout)
+            obs = self.team.present_rows(rollout.obs)
+        if len(next(iter(obs.values()))):
+            self.inputs.observe(with_goals_pooled(obs) if self.cfg.relabels_goals else obs)
+        if self.reward_scale and len(rollout):
             self.reward_scale.observe(rollout)
+
+    def steps_in(self, rollout: Rollout) -> int:
+        """The env steps that it took to collect."""
+        return len(rollout)
+
+    def acting(self) -> AbstractContextManager[Any]:
+        """Inference mode is quicker, but a tensor that the user's network kept from it could never be learnt with."""
+        self.threads.adapt()
+        return torch.no_grad() if self.has_custom_model else torch.inference_mode()
 
     def scaled(self, reward: np.ndarray) -> np.ndarray:
         return reward * self.reward_scale.factor if self.reward_scale else reward
@@ -218,14 +244,29 @@ class Policy(nn.Module):
         return Optimiser(parameters, rate, self.cfg.learn.grad_clip_value, self.shard, **options)
 
     def get_extra_state(self) -> Any:
-        return json.dumps(self.rng.bit_generator.state)
+        team = {"absence_matters": True} if self.team and self.team.absence_matters else {}
+        return json.dumps({**self.rng.bit_generator.state, **team})
 
     def set_extra_state(self, state: Any) -> None:
-        self.rng.bit_generator.state = json.loads(state)
+        own = json.loads(state)
+        if own.pop("absence_matters", False) and self.team:
+            self.team.absence_matters = True
+        self.rng.bit_generator.state = own
 
     @classmethod
     def can_make(cls, outputs: Outputs) -> bool:
         return outputs.kind in cls.action_kinds and (outputs.bounded or not cls.needs_bounds)
+
+
+@contextmanager
+def _in_float32() -> Iterator[None]:
+    """Whatever default the user's program has set."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(default)
 
 
 def _only_for_learning(name: str, tensor: Tensor) -> bool:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, NonNegative
+from ding_lite.config.schema import BatchSize, NonNegative, Width
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import Critics
 from ding_lite.policy.base import Batch, Metrics
@@ -17,10 +17,10 @@ from ding_lite.rl_utils.losses import conservative_gap
 
 
 class CQLLearnConfig(SoftLearnConfig, OfflineLearnConfig):
-    batch_size: Count = 128
+    batch_size: BatchSize = 128
     min_q_weight: NonNegative = 0.01
     """The weight of the penalty. The default suits `reward_norm=True`; the paper's 1 to 5 are for raw rewards."""
-    num_actions: Count = 3
+    num_actions: Width = 3
     """Continuous actions tried for the penalty: this many uniform, and as many from the policy now and next."""
 
 

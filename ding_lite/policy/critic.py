@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Fraction
+from ding_lite.config.schema import BatchSize, Fraction, Steps
 from ding_lite.model.q_actor_critic import Critics, QActorCriticConfig
 from ding_lite.policy.base import Batch, Metrics, Policy
 from ding_lite.policy.optimiser import Target
@@ -14,7 +14,7 @@ from ding_lite.rl_utils.losses import td_target, weighted_mean
 
 
 class CriticLearnConfig(LearnConfig):
-    batch_size: Count = 256
+    batch_size: BatchSize = 256
     discount_factor: Fraction = 0.99
     """γ."""
     target_theta: Annotated[float, Field(gt=0, le=1)] = 0.005
@@ -26,7 +26,7 @@ class CriticLearner(nn.Module):
         super().__init__()
         self.network, self._theta = network, policy.cfg.learn.target_theta
         self.optimiser = policy.adam(network.parameters(), learning_rate)
-        self.target = Target(network, self.optimiser)
+        self.target = Target(network)
 
     def step(self, q: Tensor, next_value: Tensor, batch: Batch, penalty: Tensor | None = None) -> Metrics:
         """Move each critic's `q`, (critics, B, ...), towards r + γ·`next_value`, (B, ...)."""
@@ -39,11 +39,14 @@ class CriticLearner(nn.Module):
         else:
             metrics = self.optimiser.step(loss + penalty, critic_loss=loss, penalty=penalty)
         self.target.follow(self._theta)
-        return metrics | {"target_q": target, "priority": error.detach().abs().mean(0)}
+        priority = error.detach().abs().mean(0)
+        if batch.present is not None and batch.weight is not None:
+            priority = priority * (batch.weight > 0).view(shape)
+        return metrics | {"target_q": target, "priority": priority}
 
 
 class OfflineCriticConfig(OfflineConfig):
-    nstep: Count = 1
+    nstep: Steps = 1
     """Rewards summed before the target bootstraps."""
     reward_norm: bool = True
     model: QActorCriticConfig = QActorCriticConfig(actor_head_hidden_size=128, critic_head_hidden_size=128)

@@ -13,6 +13,7 @@ from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig, epsilon_gree
 from ding_lite.policy.sac import SACConfig, SACLearnConfig, Temperature
 from ding_lite.policy.settings import CollectConfig
 from ding_lite.rl_utils.distributions import ILLEGAL, pick
+from ding_lite.rl_utils.losses import weighted_mean
 
 _ENTROPY_SHARE = 0.3
 
@@ -43,7 +44,7 @@ class DiscreteSACPolicy(Policy):
         return self.outputs.distribution(self.actor(obs), obs).mode()
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        with torch.inference_mode():
+        with self.acting():
             logits = self.actor(self.prepared(obs)).cpu().numpy()
         return epsilon_greedy(self, self.outputs.sample(self.rng, logits, obs), obs)
 
@@ -51,16 +52,18 @@ class DiscreteSACPolicy(Policy):
         critic, alpha, by_head = self.critic, self.temperature.alpha, self.outputs.by_head
         with torch.no_grad():
             log_probs = self.outputs.distribution(self.actor(batch.next_obs), batch.next_obs).log_probs
-            next_value = (log_probs.exp() * (by_head(critic.target(batch.next_obs).amin(0)) - alpha * log_probs)).sum(
-                -1
+            bonus = -alpha * (
+                log_probs if batch.next_present is None else log_probs * batch.next_present[:, None, None]
             )
+            next_value = (log_probs.exp() * (by_head(critic.target(batch.next_obs).amin(0)) + bonus)).sum(-1)
         q = by_head(critic.network(batch.obs).permute(1, 2, 0))  # (B, K, N, critics)
         metrics = critic.step(pick(q, batch.action["choice"]).permute(2, 0, 1), next_value, batch)
         distribution = self.outputs.distribution(self.actor(batch.obs), batch.obs)
-        entropy = distribution.entropy().mean()
-        actor_loss = -(distribution.log_probs.exp() * q.detach().amin(-1)).sum((1, 2)).mean() - alpha * entropy
+        entropy = weighted_mean(distribution.entropy(), batch.present)
+        value = (distribution.log_probs.exp() * q.detach().amin(-1)).sum((1, 2))
+        actor_loss = -weighted_mean(value, batch.present) - alpha * entropy
         metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
-        most = (distribution.log_probs > ILLEGAL / 2).sum(-1).log().sum(-1).mean()
+        most = weighted_mean((distribution.log_probs > ILLEGAL / 2).sum(-1).log().sum(-1), batch.present)
         target_entropy = self.cfg.learn.target_entropy
         return metrics | self.temperature.step(
             entropy, _ENTROPY_SHARE * most if target_entropy is None else target_entropy

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.layout import MASK, Arrays
 from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.lazy import import_extra
@@ -94,7 +94,8 @@ def _examples(policy: Policy, rows: int) -> Arrays:
             values = rng.normal(normaliser.moments.mean, np.sqrt(normaliser.moments.variance) + 1e-3, shape)
         else:
             values = rng.standard_normal(shape)
-        feeds[key if key == "obs" else f"obs/{key}"] = values.astype(field.dtype)
+        is_outside = key == MASK and policy.spec.obs.has_outside_mask
+        feeds[key if key == "obs" or is_outside else f"obs/{key}"] = values.astype(field.dtype)
     if policy.state_size:
         feeds["state"] = rng.uniform(-1, 1, (rows, policy.env_state_size)).astype(np.float32)
     return feeds
@@ -103,11 +104,13 @@ def _examples(policy: Policy, rows: int) -> Arrays:
 @contextlib.contextmanager
 def _hushed() -> Iterator[None]:
     """The exporter talks at length about its own internals."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:
-        logging.disable(disabled)
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -43,6 +43,7 @@ def _check_sizes(policy: "Policy") -> None:
         for shapes in (inputs.shapes, stored)
         for left_out in (MASK, None)
     ]
+    obs_shapes += [[sum(inputs.layout.fields[key].sizes)] for key in inputs.in_digits]
     own, shared = (list(inputs.shapes.get(key, ["absent"])) for key in (OWN, GLOBAL))
     actions = outputs.sizes + [outputs.controls] * bool(outputs.controls)
     facts: dict[str, tuple[Any, list[list[Any]]]] = {

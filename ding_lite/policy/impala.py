@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.config.schema import Count, Fraction, Natural, NonNegative, Positive, Schema
+from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
 from ding_lite.envs.layout import Arrays
 from ding_lite.model.actor_critic import ActorCriticConfig
 from ding_lite.policy.base import Metrics
@@ -15,7 +15,7 @@ from ding_lite.rl_utils.returns import vtrace
 
 
 class IMPALALearnConfig(GradientLearnConfig, OffPolicyLearnConfig):
-    batch_size: Count = 16
+    batch_size: BatchSize = 16
     update_per_collect: Count = 2
     entropy_weight: NonNegative = 0.01
     value_weight: NonNegative = 0.5
@@ -37,7 +37,7 @@ class IMPALAOtherConfig(Schema):
 
 
 class IMPALAConfig(GradientConfig):
-    unroll_len: Count = 16
+    unroll_len: Steps = 16
     """Steps in a sequence, which is one sample."""
     random_collect_size: Natural = 0
     """Env steps with the untrained policy before learning starts."""

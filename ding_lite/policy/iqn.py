@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count
+from ding_lite.config.schema import Width
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_network import ImplicitQuantileNetwork
 from ding_lite.policy.base import Batch, Metrics
@@ -14,8 +14,8 @@ from ding_lite.rl_utils.losses import quantile_huber, td_target
 
 
 class IQNModelConfig(QuantileModelConfig):
-    num_quantiles: Count = 8
-    quantile_embedding_size: Count = 32
+    num_quantiles: Width = 8
+    quantile_embedding_size: Width = 32
     """Cosines that encode a fraction."""
 
 

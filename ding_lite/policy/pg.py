@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ding_lite.config.schema import Count, Fraction, Positive, Schema
+from ding_lite.config.schema import BatchSize, Count, Fraction, Positive, Schema
 from ding_lite.data.rollout import Rollout
 from ding_lite.model.actor_critic import ActorConfig
 from ding_lite.policy.base import Metrics
@@ -14,7 +14,7 @@ from ding_lite.rl_utils.returns import discounted_sum
 
 
 class PGLearnConfig(OnPolicyLearnConfig):
-    batch_size: Count = 1024
+    batch_size: BatchSize = 1024
     learning_rate: Positive = 3e-3
     ignore_done: Literal[False] = False
 
@@ -43,9 +43,8 @@ class PGPolicy(PolicyGradient):
         running = discounted_sum(rollout.is_latest & ~rollout.done, 1.0, rollout.successor) > 0
         self._unfinished, rollout = rollout.select(np.flatnonzero(running)), rollout.select(np.flatnonzero(finished))
         if rollout:
-            yield from self.one_pass(
-                rollout, [discounted_sum(self.scaled(rollout.reward), self.cfg.gamma, rollout.successor)]
-            )
+            returns = discounted_sum(self.scaled(rollout.reward), self.cfg.gamma, rollout.successor)
+            yield from self.one_pass(rollout, self.log_probs(rollout), [returns])
 
     def update(self, batch: Minibatch) -> Metrics:
         distribution, _ = self.judge(batch.obs, batch.state, batch.real)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Decay, Fraction, NonNegative, Positive
+from ding_lite.config.schema import Decay, Fraction, NonNegative, Positive, Steps
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.layout import MASK, Arrays
 from ding_lite.model.actor_critic import ActorCritic
@@ -17,8 +17,11 @@ from ding_lite.model.shortcut import shortcut
 from ding_lite.policy.base import Policy
 from ding_lite.policy.settings import CollectConfig, LearnConfig, PolicyConfig
 from ding_lite.rl_utils.distributions import ActionDistribution
+from ding_lite.rl_utils.losses import presence_weights, weighted_mean
 from ding_lite.rl_utils.moments import RunningMoments, standardised
-from ding_lite.rl_utils.returns import gae
+from ding_lite.rl_utils.returns import gae, lag_weights
+
+_MOST_PREPARED_BYTES = 1 << 23
 
 
 class GradientLearnConfig(LearnConfig):
@@ -36,7 +39,7 @@ class GradientLearnConfig(LearnConfig):
 
 
 class OnPolicyLearnConfig(GradientLearnConfig):
-    sequence_len: Count = 16
+    sequence_len: Steps = 16
     """With a recurrent layer: the steps through which gradients flow."""
 
 
@@ -68,8 +71,9 @@ class Minibatch:
     state: Tensor | None
     real: Tensor | None
     action: Tensors
-    log_prob: Tensor  # when the action was taken
-    advantage: Tensor  # standardised, with `adv_norm`
+    present: Tensor | None  # in a team whose agents come and go: each row's weight in the actor's losses
+    log_prob: Tensor  # under the weights from before this rollout was learnt from
+    advantage: Tensor  # standardised with `adv_norm`, and weighted for any lag or absence
     value: Any = None
     value_target: Any = None
 
@@ -102,7 +106,7 @@ class PolicyGradient(Policy):
         if self._shortcut:
             output, after = self.network.completed(self._shortcut(obs)), None
         else:
-            with torch.inference_mode():
+            with self.acting():
                 tensor, _, after = self.network.forward(
                     self.prepared(obs), self.tensor_or_none(state), with_value=False
                 )
@@ -111,43 +115,75 @@ class PolicyGradient(Policy):
         action["output"] = output
         return action if after is None else action | {"next_state": after.cpu().numpy()}
 
+    @torch.no_grad()
+    def _in_pieces(self, obs: Arrays, state: np.ndarray | None) -> list[Any]:
+        """The network's outputs, values and next states for many rows, of which few are prepared at a time."""
+        step, pieces = max(1, _MOST_PREPARED_BYTES // self.inputs.row_bytes), []
+        for start in range(0, len(next(iter(obs.values()))), step):
+            rows = slice(start, start + step)
+            own = self.prepared({key: array[rows] for key, array in obs.items()})
+            pieces.append(self.network(own, None if state is None else self.tensor(state[rows])))
+        return [None if parts[0] is None else torch.cat(parts).cpu().numpy() for parts in zip(*pieces)]
+
+    def log_probs(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray | None]:
+        """Each action's log-probability before this rollout is learnt from, and its importance weight if data lags.
+
+        A clip centred on the stale policy that acted would let each round undo the one before. So it is centred on
+        the learner's, and the weights make up for the difference (Hilton et al. 2021).
+        """
+        action = self.tensors({key: rollout.action[key] for key in ("choice", "control") if key in rollout.action})
+        masks = {MASK: self.tensor(rollout.obs[MASK])} if self.outputs.masked else {}
+
+        def under(output: np.ndarray) -> np.ndarray:
+            return self.outputs.distribution(self.tensor(output), masks).log_prob(action).cpu().numpy()
+
+        acted = under(rollout.action["output"])
+        if not self.data_lags:
+            return acted, None
+        now = under(self._in_pieces(rollout.obs, rollout.action.get("state"))[0])
+        return now, lag_weights(now, acted)
+
     def advantages(self, rollout: Rollout) -> list[np.ndarray]:
         """GAE's advantages, the values and their targets, on the critic's own scale."""
         ends, scale = np.flatnonzero(rollout.successor < 0), self.returns.root_mean_square
-        with torch.no_grad():
-            _, values, after = self.network(
-                self.prepared(rollout.obs), self.tensor_or_none(rollout.action.get("state"))
-            )
-            last_obs = self.prepared(take(rollout.next_obs, ends))
-            _, last_values, _ = self.network(last_obs, None if after is None else after[self.tensor(ends)])
-        value = values.cpu().numpy() * scale
+        _, values, after = self._in_pieces(rollout.obs, rollout.action.get("state"))
+        _, last_values, _ = self._in_pieces(take(rollout.next_obs, ends), None if after is None else after[ends])
+        value = values * scale
         next_value = value[rollout.successor]
-        next_value[ends] = last_values.cpu().numpy() * scale
+        next_value[ends] = last_values * scale
         reward, discount = self.scaled(rollout.reward), self.cfg.gamma * ~rollout.terminated
         advantage = gae(reward, value, next_value, discount, rollout.successor, self.cfg.collect.gae_lambda)
         if self.cfg.learn.value_norm:
             self.returns.update(value + advantage)
         return [column / self.returns.root_mean_square for column in (advantage, value, value + advantage)]
 
-    def one_pass(self, rollout: Rollout, columns: Sequence[np.ndarray]) -> Iterator[Minibatch]:
+    def one_pass(
+        self, rollout: Rollout, log_probs: tuple[np.ndarray, np.ndarray | None], columns: Sequence[np.ndarray]
+    ) -> Iterator[Minibatch]:
         """The rollout once, shuffled, in nearly equal batches. `columns` are `Minibatch`'s, from `advantage` on."""
-        learn, action = self.cfg.learn, dict(rollout.action)
-        output, state = self.tensor(action.pop("output")), action.pop("state", None)
-        masks = {MASK: self.tensor(rollout.obs[MASK])} if self.outputs.masked else {}
-        log_prob = self.outputs.distribution(output, masks).log_prob(self.tensors(action))
-        table = np.stack([log_prob.cpu().numpy(), *columns], dtype=np.float32)
+        learn, (log_prob, lag) = self.cfg.learn, log_probs
+        action = {key: array for key, array in rollout.action.items() if key not in ("output", "state")}
+        state, present = rollout.action.get("state"), self.team.present(rollout.obs) if self.team else None
+        table, weights = np.stack([log_prob, *columns], dtype=np.float32), np.zeros(len(rollout), np.float32)
         units = self.rng.permutation(rollout.sequences(learn.sequence_len if self.state_size else 1))
         for unit in np.array_split(units, min(len(units), -(-len(rollout) // (learn.batch_size * self.agents)))):
-            if learn.adv_norm:  # over the whole batch, of which this learner may get a part
-                table[1, unit[unit >= 0]] = standardised(table[1, unit[unit >= 0]])
+            whole = unit[unit >= 0]  # the batch, of which this learner may get a part
+            if learn.adv_norm:
+                counted = whole if present is None else whole[present[whole]]
+                table[1, counted] = standardised(table[1, counted])
+            if present is not None:
+                weights[whole] = presence_weights(present[whole])
+                table[1, whole] *= weights[whole]
+            if lag is not None:
+                table[1, whole] *= lag[whole]
             unit = self.shard.part(unit)
             padded, first, real = unit.ravel(), None, None
             rows = padded[padded >= 0]
             if state is not None:
                 first, real = self.tensor(state[unit[:, 0]]), self.tensor(np.flatnonzero(padded >= 0))
-            own = table.take(rows, 1)
-            obs = self.prepared(take(rollout.obs, padded))
-            yield Minibatch(obs, first, real, self.tensors(take(action, rows)), *map(self.tensor, own))
+            obs, own = self.prepared(take(rollout.obs, padded)), self.tensors(take(action, rows))
+            weight = None if present is None else self.tensor(weights[rows])
+            yield Minibatch(obs, first, real, own, weight, *map(self.tensor, table.take(rows, 1)))
 
     def judge(self, obs: Tensors, state: Tensor | None, real: Tensor | None) -> tuple[ActionDistribution, Any]:
         """The current policy and values, for the real rows."""
@@ -162,12 +198,18 @@ class PolicyGradient(Policy):
         return {MASK: obs[MASK][rows]} if self.outputs.masked else {}
 
     def descend(
-        self, distribution: ActionDistribution, policy_loss: Tensor, value_loss: Tensor | None
+        self,
+        distribution: ActionDistribution,
+        policy_loss: Tensor,
+        value_loss: Tensor | None,
+        present: Tensor | None = None,
     ) -> dict[str, Any]:
         learn, total, terms = self.cfg.learn, policy_loss, {"policy_loss": policy_loss}
         if value_loss is not None:
             total, terms["value_loss"] = total.add(value_loss, alpha=learn.value_weight), value_loss
         if not learn.entropy_weight:
-            return self.optimiser.step(total, **terms) | {"entropy": distribution.entropy}
-        terms["entropy"] = distribution.entropy().mean()
+            return self.optimiser.step(total, **terms) | {
+                "entropy": lambda: weighted_mean(distribution.entropy(), present)
+            }
+        terms["entropy"] = weighted_mean(distribution.entropy(), present)
         return self.optimiser.step(total.add(terms["entropy"], alpha=-learn.entropy_weight), **terms)

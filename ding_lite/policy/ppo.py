@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from ding_lite.config.schema import Count, Positive
+from ding_lite.config.schema import BatchSize, Count, Positive
 from ding_lite.data.rollout import Rollout
 from ding_lite.model.actor_critic import ActorCriticConfig
 from ding_lite.policy.base import Metrics
@@ -23,7 +23,7 @@ from ding_lite.rl_utils.losses import clipped_surrogate, clipped_value_error
 class PPOLearnConfig(AdvantageLearnConfig):
     epoch_per_collect: Count = 10
     """Passes over each rollout."""
-    batch_size: Count = 128
+    batch_size: BatchSize = 128
     clip_ratio: Positive = 0.2
     """How far the probability ratio may move from 1 and still earn."""
     value_clip: bool = False
@@ -50,10 +50,11 @@ class PPOPolicy(PolicyGradient):
     Config = PPOConfig
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
+        log_probs = self.log_probs(rollout)
         for epoch in range(self.cfg.learn.epoch_per_collect):
             if epoch == 0 or self.cfg.recompute_adv:
                 columns = self.advantages(rollout)
-            yield from self.one_pass(rollout, columns)
+            yield from self.one_pass(rollout, log_probs, columns)
 
     def update(self, batch: Minibatch) -> Metrics:
         learn = self.cfg.learn
@@ -62,4 +63,4 @@ class PPOPolicy(PolicyGradient):
         policy_loss = clipped_surrogate(ratio, batch.advantage, learn.clip_ratio).mean()
         value_clip = learn.clip_ratio if learn.value_clip else None
         value_loss = clipped_value_error(value, batch.value, batch.value_target, value_clip)
-        return self.descend(distribution, policy_loss, value_loss)
+        return self.descend(distribution, policy_loss, value_loss, batch.present)

@@ -3,11 +3,10 @@
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Fraction, Positive
+from ding_lite.config.schema import Count, Fraction, Positive, Steps
 from ding_lite.envs.layout import Arrays
 from ding_lite.model.custom import CustomNetwork
 from ding_lite.model.inputs import Tensors
@@ -37,7 +36,7 @@ class QLearnConfig(OffPolicyLearnConfig):
 class QConfig(OffPolicyConfig):
     discount_factor: Fraction = 0.99
     """γ."""
-    nstep: Count = 3
+    nstep: Steps = 3
     reward_norm: bool = True
     model: QModelConfig = QModelConfig()
     learn: QLearnConfig = QLearnConfig()
@@ -64,7 +63,7 @@ class QLearning(Policy):
         self._noisy = getattr(self.cfg, "noisy_net", False)
         self.q: Any = self.placed(self.make_network(model))
         self.optimiser = self.adam(self.q.parameters(), self.cfg.learn.learning_rate)
-        self.target = Target(self.q, self.optimiser)
+        self.target = Target(self.q)
         self._is_one_row = len(self.outputs.sizes) == 1 and not (self.atoms or self._noisy)  # needs no table
         # The advantages alone rank the actions.
         q = self.q
@@ -98,7 +97,7 @@ class QLearning(Policy):
         if self._shortcut:
             action = {"choice": self.outputs.best_choice(self._shortcut(obs), obs)}
         elif self._noisy:
-            with torch.inference_mode():
+            with self.acting():
                 prepared = self.prepared(obs)
                 action = {"choice": self.best(self.table(self.q, prepared), prepared).cpu().numpy()}
         else:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from torch import nn
 
-from ding_lite.config.schema import Count, Fraction
+from ding_lite.config.schema import Count, Fraction, Steps
 from ding_lite.model.mixer import QMixModelConfig, QMixNetwork
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
 from ding_lite.policy.r2d2 import R2D2LearnConfig, R2D2Policy
@@ -19,13 +19,13 @@ class QMIXLearnConfig(R2D2LearnConfig):
 
 class QMIXCollectConfig(CollectConfig):
     n_sample: Count = 8
-    unroll_len: Count = 8
+    unroll_len: Steps = 8
     """Steps in a sequence, which is one sample."""
 
 
 class QMIXConfig(OffPolicyConfig):
     multi_agent: Literal[True] = True
-    nstep: Count = 3
+    nstep: Steps = 3
     reward_norm: bool = True
     model: QMixModelConfig = QMixModelConfig()
     learn: QMIXLearnConfig = QMIXLearnConfig()

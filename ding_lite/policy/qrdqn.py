@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Positive
+from ding_lite.config.schema import Positive, Width
 from ding_lite.model.q_network import QModelConfig
 from ding_lite.policy.base import Batch, Metrics
 from ding_lite.policy.q_learning import NoisyQConfig, QLearnConfig, QLearning
@@ -11,13 +11,14 @@ from ding_lite.rl_utils.losses import quantile_huber, td_target
 
 
 class QuantileModelConfig(QModelConfig):
-    num_quantiles: Count = 16
+    num_quantiles: Width = 16
     """Quantiles of each action's return."""
 
 
 class QuantileLearnConfig(QLearnConfig):
-    kappa: Positive = 1.0
-    """Where the Huber loss turns from quadratic to linear."""
+    kappa: Positive = 0.01
+    """Where the Huber loss turns from quadratic to linear. Errors within it learn expectiles instead of quantiles,
+    whose mean misjudges a skewed return, so keep it far below the returns' size."""
 
 
 class QRDQNConfig(NoisyQConfig):

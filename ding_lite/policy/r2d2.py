@@ -6,7 +6,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Natural, Positive
+from ding_lite.config.schema import BatchSize, Count, Natural, Positive, Steps
 from ding_lite.data.sequences import Sequences
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_network import RecurrentQConfig, RecurrentQNetwork
@@ -22,7 +22,7 @@ _WORST_STEP_SHARE = 0.9  # of a sequence's priority; the rest is its mean error
 
 
 class R2D2LearnConfig(QLearnConfig):
-    batch_size: Count = 32
+    batch_size: BatchSize = 32
     update_per_collect: Count = 4
     learning_rate: Positive = 1e-3
     target_update_freq: Count = 50
@@ -33,7 +33,7 @@ class R2D2LearnConfig(QLearnConfig):
 class R2D2Config(QConfig):
     burnin_step: Natural = 4
     """Steps that only warm up the stored state, before those that are learnt from."""
-    learn_unroll_len: Count = 12
+    learn_unroll_len: Steps = 12
     """Steps learnt from in each sequence. A sample is one sequence: these and the burn-in."""
     priority: bool = True
     priority_IS_weight: bool = True
@@ -70,19 +70,22 @@ class R2D2Policy(QLearning):
 
     def update(self, batch: Any) -> Metrics:
         (sequences, weight), cfg = batch, self.cfg
-        obs, rows = self.prepared(self.members(sequences.obs)), self.tensor(sequences.rows)
+        members = self.members(sequences.obs)
+        obs, rows = self.prepared(members), self.tensor(sequences.rows)
+        present = self.team.present(members) if self.team else None
+        counted = 1.0 if present is None else self.tensor(present)[:, None]  # an absent agent's value is not the team's
         q = self._unrolled(self.q, sequences, obs)
         columns = self.scaled(sequences.reward), sequences.terminated, sequences.successor
         reward, discount, last = map(self.tensor, nstep_return(sequences.rows, *columns, cfg.gamma, cfg.nstep))
         with torch.no_grad():
             target_q = self._unrolled(self.target, sequences, obs)
             best = self.best(q if cfg.learn.double_q else target_q, obs)
-            following = self.target.network.mixed(pick(target_q, best), obs)[last + 1]  # type: ignore[operator]
+            following = self.target.network.mixed(pick(target_q, best) * counted, obs)[last + 1]  # type: ignore[operator]
             rescaled = cfg.learn.value_rescale
             target = td_target(
                 reward[:, None], discount[:, None], unsquashed_value(following) if rescaled else following
             )
-        taken = self.q.mixed(pick(q, self.tensor(sequences.action["choice"]).view(len(q), -1)), obs)
+        taken = self.q.mixed(pick(q, self.tensor(sequences.action["choice"]).view(len(q), -1)) * counted, obs)
         error = taken[rows] - (squashed_value(target) if rescaled else target)
         errors = error.new_zeros(len(taken)).index_put_((rows,), error.detach().abs().mean(1))
         by_sequence = errors.view(sequences.count, -1)

@@ -1,5 +1,8 @@
 """Reward normalisation."""
 
+import math
+from typing import Any
+
 import numpy as np
 from torch import nn
 
@@ -9,8 +12,10 @@ from ding_lite.rl_utils.returns import discounted_sum
 
 
 class RewardScale(nn.Module):
-    """Tracks the root mean square of R = r + γ·R_before, which is of the size of the values to be learnt.
+    """Tracks the size of R = r + γ·R_before, which is that of the values to be learnt.
 
+    The size is R's root mean square, or √(E[R⁴] / 3·E[R²]) if that is larger. The two agree for a normal distribution,
+    but where R is mostly 0 the first shrinks with a prize's rarity, and the second stays near the prize.
     Rewards are only scaled, never shifted: a shift would change what is best wherever episodes can end early.
     """
 
@@ -18,11 +23,13 @@ class RewardScale(nn.Module):
         super().__init__()
         self.moments = RunningMoments()
         self._gamma = gamma
+        self._fourth: float | None = 0.0  # E[R⁴]; None in a policy of format 1, which learnt by the first size alone
         self._carried = np.zeros(0)  # each env's R at the end of the last rollout
 
     @property
     def factor(self) -> float:
-        return 1 / self.moments.root_mean_square
+        size = self.moments.root_mean_square
+        return 1 / max(size, math.sqrt((self._fourth or 0.0) / 3) / size)
 
     def observe(self, rollout: Rollout) -> None:
         if (missing := rollout.env_id.max() + 1 - len(self._carried)) > 0:
@@ -30,10 +37,23 @@ class RewardScale(nn.Module):
         continues = (rollout.predecessor < 0) & ~rollout.first
         rewards = rollout.reward + continues * self._gamma * self._carried[rollout.env_id]
         self._carried[rollout.env_id] = returns = discounted_sum(rewards, self._gamma, rollout.predecessor)
-        self.moments.update(returns)
+        squares = returns * returns
+        self._update(returns, squares.dot(squares) / len(returns))
 
     def observe_unordered(self, rollout: Rollout) -> None:
-        """For shuffled rows: R's size if the rewards were independent, and episodes ended at their mean rate."""
+        """For shuffled rows: R's moments if the rewards were independent, and episodes ended at their mean rate."""
         carried = self._gamma * (1 - max(rollout.done.mean(), 1 / len(rollout)))
-        mean, variance = rollout.reward.mean() / (1 - carried), rollout.reward.var() / (1 - carried**2)
-        self.moments.update(np.full(len(rollout), np.sqrt(mean**2 + variance)))
+        reward = rollout.reward.astype(np.float64)
+        square = (reward.mean() / (1 - carried)) ** 2 + reward.var() / (1 - carried**2)
+        self._update(np.full(len(rollout), np.sqrt(square)), ((reward - reward.mean()) ** 4).mean() / (1 - carried**4))
+
+    def _update(self, returns: np.ndarray, fourth: float) -> None:
+        self.moments.update(returns)
+        if self._fourth is not None:
+            self._fourth += float(fourth - self._fourth) * len(returns) / self.moments.count
+
+    def get_extra_state(self) -> Any:
+        return {"fourth": self._fourth}
+
+    def set_extra_state(self, state: Any) -> None:
+        self._fourth = state["fourth"]

@@ -15,6 +15,7 @@ from ding_lite.policy.base import Batch, Metrics, Policy
 from ding_lite.policy.critic import CriticLearnConfig, CriticLearner
 from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
 from ding_lite.rl_utils.distributions import squashed_gaussian
+from ding_lite.rl_utils.losses import weighted_mean
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 
@@ -87,13 +88,14 @@ class SACPolicy(Policy):
         return {"control": self.actor(obs)[:, : self.outputs.controls].tanh()}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        with torch.inference_mode():
+        with self.acting():
             return {"control": self.sample(self.prepared(obs))[0].cpu().numpy()}
 
     def update(self, batch: Batch) -> Metrics:
         critic, alpha = self.critic, self.temperature.alpha
         with torch.no_grad():
             control, log_prob = self.sample(batch.next_obs)
+            log_prob = log_prob if batch.next_present is None else log_prob * batch.next_present
             next_value = critic.target(batch.next_obs, control).amin(0) - alpha * log_prob
         metrics = critic.step(critic.network(batch.obs, batch.action["control"]), next_value, batch)
         return metrics | self.improve_actor(batch)
@@ -101,10 +103,10 @@ class SACPolicy(Policy):
     def improve_actor(self, batch: Batch) -> Metrics:
         critic, alpha, target_entropy = self.critic, self.temperature.alpha, self.cfg.learn.target_entropy
         control, log_prob = self.sample(batch.obs)
-        actor_loss = (alpha * log_prob - critic.network.judge(batch.obs, control)).mean()
+        actor_loss = weighted_mean(alpha * log_prob - critic.network.judge(batch.obs, control), batch.present)
         metrics = self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
         target_entropy = -self.outputs.controls if target_entropy is None else target_entropy
-        return metrics | self.temperature.step(-log_prob.detach().mean(), target_entropy)
+        return metrics | self.temperature.step(-weighted_mean(log_prob.detach(), batch.present), target_entropy)
 
     def sample(self, obs: Tensors, tries: int = 0) -> tuple[Tensor, Tensor]:
         """Controls, (B, D) or (B, tries, D), and their log-probabilities."""

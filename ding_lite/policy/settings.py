@@ -1,11 +1,11 @@
 """The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
 
 import os
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ding_lite.config.schema import Count, Fraction, Natural, NonNegative, Positive, Schema
+from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
 from ding_lite.model.settings import ModelConfig
 
 
@@ -32,7 +32,7 @@ class LrSchedulerConfig(Schema):
 
 
 class LearnConfig(Schema):
-    batch_size: Count = 64
+    batch_size: BatchSize = 64
     """Samples in one gradient step. A sample is a transition, or for `r2d2`, `impala` and `qmix` a sequence."""
     lr_scheduler: LrSchedulerConfig | None = None
     """Decays every learning rate; `dict(type="linear")` is enough."""
@@ -70,8 +70,9 @@ class PolicyConfig(Schema):
     """Modules to import first, for a policy that one of them registers."""
     cuda: bool = False
     """Use a GPU if there is one."""
-    num_threads: Count | None = None
-    """torch's threads. By default 1, which is fastest for small networks, or up to 4 for images and wide critics."""
+    num_threads: Annotated[int, Field(ge=1, le=256)] | None = None
+    """torch's threads. By default 1, which is fastest for small networks. Images and wide critics get up to 4, or
+    `OMP_NUM_THREADS`, while other programs leave that many cores free."""
     obs_norm: bool = True
     """Standardise observations by their running mean and deviation. Images and Discrete values are exempt."""
     reward_norm: bool = False
@@ -91,6 +92,10 @@ class PolicyConfig(Schema):
     def sample_steps(self) -> int:
         """The env steps in one sample."""
         return 1
+
+    @property
+    def relabels_goals(self) -> bool:
+        return False
 
 
 class TeamOption(Schema):
@@ -115,7 +120,7 @@ class ReplayConfig(Schema):
 class HerConfig(Schema):
     ratio: Fraction = 0.8
     """The share of each batch that is relabelled."""
-    horizon: Count = 100
+    horizon: Steps = 100
     """How many steps ahead a new goal may lie."""
 
 
@@ -137,7 +142,7 @@ class OtherConfig(Schema):
 class OffPolicyConfig(PolicyConfig):
     random_collect_size: Natural = 1000
     """Env steps with uniformly random legal actions before learning starts."""
-    nstep: Count = 1
+    nstep: Steps = 1
     """Rewards summed before the target bootstraps."""
     priority: bool = False
     """Draw transitions in proportion to their errors."""
@@ -145,6 +150,10 @@ class OffPolicyConfig(PolicyConfig):
     """Correct the bias of priorities with importance weights."""
     learn: OffPolicyLearnConfig = OffPolicyLearnConfig()
     other: OtherConfig = OtherConfig()
+
+    @property
+    def relabels_goals(self) -> bool:
+        return self.other.replay_buffer.her is not None
 
     @model_validator(mode="before")
     @classmethod
@@ -174,7 +183,7 @@ class DatasetConfig(Schema):
 
 
 class OfflineLearnConfig(LearnConfig):
-    batch_size: Count = 256
+    batch_size: BatchSize = 256
     train_epoch: Count | None = None
     """Stop after as many samples as this many passes over the data. With no limit, 20,000 gradient steps."""
 

@@ -17,6 +17,7 @@ from ding_lite.policy.base import Batch, Metrics, Policy
 from ding_lite.policy.critic import CriticLearnConfig, CriticLearner
 from ding_lite.policy.optimiser import Target
 from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
+from ding_lite.rl_utils.losses import weighted_mean
 
 
 class NoiseRange(Schema):
@@ -74,7 +75,7 @@ class TD3Policy(Policy):
         self.critic = CriticLearner(self, critics, cfg.learn.learning_rate_critic)
         self.actor = self.placed(Actor(self.inputs, controls, cfg.model, model))
         self.actor_optimiser = self.adam(self.actor.parameters(), cfg.learn.learning_rate_actor)
-        self.target_actor = Target(self.actor, self.actor_optimiser)
+        self.target_actor = Target(self.actor)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         return {"control": self.actor(obs).tanh()}
@@ -103,7 +104,7 @@ class TD3Policy(Policy):
         return metrics
 
     def actor_loss(self, q: Tensor, control: Tensor, batch: Batch) -> Tensor:
-        return -q.mean()
+        return -weighted_mean(q, batch.present)
 
 
 class DDPGPolicy(TD3Policy):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.data.replay import Transitions
-from ding_lite.data.rollout import Rollout
+from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.actions import ActionLayout
 from ding_lite.envs.adapter import EnvSpec
 from ding_lite.envs.layout import MASK, Arrays, Field, ObsLayout, flatten, nest
@@ -19,7 +19,7 @@ from ding_lite.model.inputs import image_axes
 from ding_lite.model.outputs import Outputs
 from ding_lite.utils.errors import ConfigError
 
-OWN, GLOBAL, INDEX = "agent_state", "global_state", "agent_index"
+OWN, GLOBAL, INDEX, PRESENT = "agent_state", "global_state", "agent_index", "agent_present"
 Choose = Callable[[Arrays, np.ndarray | None], Arrays]
 
 
@@ -46,12 +46,17 @@ class Team:
             own[GLOBAL], self.critics_only = replace(fields[OWN], label=f"obs[{GLOBAL!r}]"), [GLOBAL]
         own[INDEX] = Field(f"obs[{INDEX!r}]", (), "float32", (agents,), (0,))
         action, self._declares_one = _action_of_one(spec.action, agents), spec.action.is_one_members
-        self.member = EnvSpec(ObsLayout({key: key for key in own}, own), action)
-        if MASK in own and math.prod(own[MASK].shape) != (choices := _choices(action)):
+        tree = {key: key for key in own if not (key == MASK and spec.obs.has_outside_mask)}
+        self.member = EnvSpec(ObsLayout(tree, own), action)
+        if MASK in own and math.prod(own[MASK].shape) != (choices := action.choices):
             raise ConfigError(f"obs['action_mask'] has shape {fields[MASK].shape}, but it must be {(agents, choices)}.")
         self._outputs, self._layout = Outputs(self.member), spec.action
         self._decoder = self._outputs if self._declares_one else Outputs(spec)  # each agent's bounds are its own
         self.masked = self._outputs.masked
+        self._separate.add(MASK)  # also one that only `predict` is given
+        self._has_absences = PRESENT in fields and fields[PRESENT].shape in ((agents,), (agents, 1))
+        self.absence_matters = False
+        """Whether an absent agent has ever been rewarded, or has joined. Only then has its absence a value to learn."""
 
     def __str__(self) -> str:
         """How the env was read, since a space alone can leave that in doubt."""
@@ -80,10 +85,28 @@ class Team:
         own_state = None if state is None else state.reshape(len(state) * self.agents, -1)
         return self.joined(for_members(self.split(obs), own_state))
 
+    def present(self, obs: Arrays) -> np.ndarray | None:
+        """For the agents' rows, from `split`: whether each agent is in the game. None if they always are."""
+        if not self._has_absences:
+            return None
+        flags = obs[PRESENT] != 0
+        return np.asarray(
+            flags[:, 0] if PRESENT in self._separate else flags[np.arange(len(flags)), obs[INDEX].astype(int)]
+        )
+
+    def present_rows(self, obs: Arrays) -> Arrays:
+        present = self.present(obs)
+        return obs if present is None or present.all() else take(obs, np.flatnonzero(present))
+
+    def observe(self, rollout: Rollout) -> None:
+        if self._has_absences and not self.absence_matters:
+            now, later = (obs[PRESENT].reshape(len(rollout), -1) != 0 for obs in (rollout.obs, rollout.next_obs))
+            self.absence_matters = bool((~now & (later | (rollout.reward.reshape(len(now), -1) != 0))).any())
+
     def members_of(self, rollout: Rollout) -> Rollout:
-        """The rollout as if each agent had played in an env of its own."""
+        """The rollout as if each agent had played in an env of its own. Unless absence matters, leaving ends that."""
         agents, reward = self.agents, rollout.reward
-        return Rollout(
+        rows = Rollout(
             self.split(rollout.obs),
             self.rows(rollout.action),
             reward.ravel() if reward.ndim == 2 else reward.repeat(agents),
@@ -93,6 +116,11 @@ class Team:
             rollout.first.repeat(agents),
             rollout.done.repeat(agents),
         )
+        now, later = self.present(rows.obs), self.present(rows.next_obs)
+        if now is None or later is None or self.absence_matters:
+            return rows
+        rows = replace(rows, terminated=rows.terminated | ~later, done=rows.done | ~later)
+        return rows if now.all() else rows.select(np.flatnonzero(now))
 
     def members_of_sample(self, read: Transitions) -> Transitions:
         obs, action, next_obs = self.split(read.obs), self.rows(read.action), self.split(read.next_obs)
@@ -140,10 +168,6 @@ def _action_of_one(layout: ActionLayout, agents: int) -> ActionLayout:
             "another, declare the most, and rule out the rest with obs['action_mask']."
         )
     return members[0]
-
-
-def _choices(layout: ActionLayout) -> int:
-    return sum(sum(field.sizes) for field in layout.fields.values() if field.kind == "discrete")
 
 
 def _form(layout: ActionLayout) -> tuple[Any, ...]:

@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from ding_lite.envs.errors import Breach
-from ding_lite.envs.layout import Arrays, nest
+from ding_lite.envs.layout import MASK, Arrays, nest
+from ding_lite.envs.masks import mask_field, read_mask
 from ding_lite.envs.validator import non_finite_rows, numeric_array, obs_writer
 from ding_lite.policy.base import Policy
 from ding_lite.policy.export import to_onnx
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.files import replacing
+from ding_lite.utils.notices import notify
 
 
 class TrainedPolicy:
@@ -19,6 +23,7 @@ class TrainedPolicy:
     def __init__(self, policy: Policy, run_dir: Path | None = None) -> None:
         self._policy, self.run_dir = policy, run_dir
         self._state: np.ndarray | None = None
+        self._mentioned_mask = False
 
     @property
     def train_iter(self) -> int:
@@ -30,14 +35,16 @@ class TrainedPolicy:
         """Whether it was trained with `model=`."""
         return self._policy.has_custom_model
 
-    def predict(self, obs: Any) -> Any:
+    def predict(self, obs: Any, *, action_mask: Any = None) -> Any:
         """The best legal action for one observation, as `env.step` takes it.
 
         For a batch (arrays with one more leading axis, or a list of observations) it returns a batch.
+        `action_mask` is for a mask that the env gives outside its observation: 1 for each legal choice.
         """
         policy = self._policy
         try:
             arrays, single = self._read(obs)
+            self._add_mask(arrays, action_mask, single)
         except Breach as breach:
             raise ValueError(f"predict: {breach}".replace("earlier observations", "those in training")) from None
         rows = len(next(iter(arrays.values())))
@@ -59,14 +66,20 @@ class TrainedPolicy:
             self._state = self._state.copy()
             self._state[rows] = 0
 
-    def export(self, path: str | os.PathLike[str]) -> str:
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
         """Write `predict` as an ONNX model that onnxruntime agrees with, and describe its inputs and outputs."""
+        path = Path(path).expanduser()
+        if path.exists() and not overwrite:
+            raise ConfigError(
+                f"{path} exists already. Give another name, or replace it with --overwrite or overwrite=True."
+            )
         model, signature = to_onnx(self._policy)
-        Path(path).write_bytes(model)
+        with replacing(path) as file:
+            file.write(model)
         return signature
 
     def _read(self, obs: Any) -> tuple[Arrays, bool]:
-        layout = self._policy.spec.obs
+        layout = self._policy.spec.obs.observed
         is_list = type(obs) is list and type(layout.tree) is not str and bool(obs) and type(obs[0]) is type(layout.tree)
         rows = len(obs) if is_list else self._batch_size(obs)
         arrays = layout.zeros(1 if rows is None else rows)
@@ -78,9 +91,25 @@ class TrainedPolicy:
             obs_writer(layout, arrays, rows=(rows,))(obs, slice(None))
         for _, breach in non_finite_rows(layout, arrays):
             raise breach
-        if self._policy.outputs.masked and self._policy.env_side.has_no_choice(arrays).any():
-            raise Breach("obs['action_mask'] allows no action.")
         return arrays, rows is None
+
+    def _add_mask(self, arrays: Arrays, mask: Any, single: bool) -> None:
+        policy, spec, label = self._policy, self._policy.spec, "obs['action_mask']"
+        if mask is not None and MASK in arrays:
+            raise Breach("this policy's mask is obs['action_mask'], so leave out action_mask=.")
+        if mask is not None or spec.obs.has_outside_mask:
+            field = spec.obs.fields.get(MASK) or mask_field(spec.action, spec.obs.agents * bool(policy.team))
+            if field is None:
+                raise Breach(f"action_mask is for discrete choices, but the env takes {spec.action}.")
+            if mask is None and not self._mentioned_mask:
+                self._mentioned_mask = True
+                notify(
+                    "This policy was trained with an action mask. Without action_mask=, predict may pick any action."
+                )
+            label, rows = "action_mask", len(next(iter(arrays.values())))
+            arrays[MASK] = read_mask(mask, label, field, () if single else (rows,)).reshape(rows, *field.shape)
+        if MASK in arrays and policy.env_side.has_no_choice(arrays).any():
+            raise Breach(f"{label} allows no action.")
 
     def _batch_size(self, obs: Any) -> int | None:
         """None for a single observation, and for whatever the validator is about to refuse."""

@@ -17,6 +17,11 @@ def weighted_mean(loss: Tensor, weight: Tensor | None) -> Tensor:
     return loss.mean() if weight is None else (loss.reshape(len(weight), -1).mean(1) * weight).mean()
 
 
+def presence_weights(present: np.ndarray) -> np.ndarray:
+    """Weights that make a mean over all rows the mean over those that are present, along the last axis."""
+    return np.asarray(present * (present.shape[-1] / np.maximum(present.sum(-1, keepdims=True), 1)), np.float32)
+
+
 def clipped_surrogate(
     ratio: Tensor, advantage: Tensor, clip: float, high: float | None = None, dual: float | None = None
 ) -> Tensor:

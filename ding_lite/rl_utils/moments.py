@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+_MOST_AT_ONCE = 1 << 20  # numbers, of which an update makes two float64 copies
+
 
 class RunningMoments(nn.Module):
     """Merges batches exactly (Chan et al. 1979). It is a module only so that checkpoints include it."""
@@ -13,6 +15,10 @@ class RunningMoments(nn.Module):
     def __init__(self, shape: tuple[int, ...] = ()) -> None:
         super().__init__()
         self._moments = np.zeros((3, *shape))  # count, mean, variance
+
+    @property
+    def count(self) -> float:
+        return float(self._moments.flat[0])
 
     @property
     def mean(self) -> np.ndarray:
@@ -28,6 +34,10 @@ class RunningMoments(nn.Module):
         return float(np.sqrt(self.variance + self.mean**2)) or 1.0
 
     def update(self, batch: np.ndarray) -> None:
+        if len(batch) > 1 and batch.size > _MOST_AT_ONCE:
+            for half in np.array_split(batch, 2):
+                self.update(half)
+            return
         moments, rows = self._moments, len(batch)
         share = rows / (moments.flat[0] + rows)
         offsets = batch - moments[1]

@@ -7,6 +7,8 @@ matter, settled by its `discount`: 0 after a true ending, γ otherwise.
 
 import numpy as np
 
+_MOST_LAG_WEIGHT = 2.0
+
 
 def discounted_sum(values: np.ndarray, decay: np.ndarray | float, successor: np.ndarray) -> np.ndarray:
     """Solves y[i] = values[i] + decay[i]·y[successor[i]], doubling the reach of the links in each pass."""
@@ -47,6 +49,11 @@ def nstep_return(
     return total, discount * ~terminated[last], last
 
 
+def lag_weights(log_prob: np.ndarray, acted: np.ndarray) -> np.ndarray:
+    """π/μ for actions that an older policy μ took, capped so that no few rows make the whole gradient."""
+    return np.asarray(np.exp(np.minimum(log_prob - acted, np.log(_MOST_LAG_WEIGHT))), np.float32)
+
+
 def vtrace(
     reward: np.ndarray,
     value: np.ndarray,
@@ -68,15 +75,22 @@ def vtrace(
 
 
 def group_advantages(scores: np.ndarray, scaled: bool = True) -> np.ndarray:
-    """(r − mean)/(deviation + 10⁻⁴) within each row of `scores`, (groups, G). Equal scores give exactly 0."""
-    shifted = scores - scores[:, :1]
-    centred = shifted - shifted.mean(1, keepdims=True)
-    return np.asarray(centred / (shifted.std(1, ddof=1, keepdims=True) + 1e-4) if scaled else centred)
+    """(r − mean)/(deviation + 10⁻⁴) within each row of `scores`, (groups, G). Equal scores give exactly 0.
+
+    A score of NaN is unknown: it gets 0, and is left out of the mean and the deviation.
+    """
+    known = ~np.isnan(scores)
+    count = known.sum(1, keepdims=True, dtype=scores.dtype)
+    shifted = np.where(known, scores - np.take_along_axis(scores, known.argmax(1)[:, None], 1), 0)
+    centred = (shifted - shifted.sum(1, keepdims=True) / np.maximum(count, 1)) * known
+    deviation = np.sqrt((centred * centred).sum(1, keepdims=True) / np.maximum(count - 1, 1))
+    return np.asarray(centred / (deviation + 1e-4) if scaled else centred)
 
 
 def leave_one_out(scores: np.ndarray) -> np.ndarray:
-    """r − the mean of the other G − 1 in its row of `scores`, (groups, G)."""
-    return group_advantages(scores, scaled=False) * scores.shape[1] / (scores.shape[1] - 1)
+    """r − the mean of the other known scores in its row of `scores`, (groups, G)."""
+    count = (~np.isnan(scores)).sum(1, keepdims=True)
+    return np.asarray(group_advantages(scores, scaled=False) * count / np.maximum(count - 1, 1))
 
 
 def overlong_penalty(lengths: np.ndarray, limit: int, span: int) -> np.ndarray:

@@ -2,12 +2,15 @@
 
 import logging
 import re
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
+
+from ding_lite.utils.printing import show
+from ding_lite.utils.sharing import SharedContext
 
 _NUMBER = re.compile(r"0x[0-9a-f]+|[-+]?\d[\d.,]*(?:e[-+]?\d+)?")
 _WORDINGS_PER_SITE = 5
@@ -22,7 +25,7 @@ class Notice(NamedTuple):
 
 
 Sink = Callable[[Notice, int], None]
-_sinks: list[Sink] = []
+_sink: ContextVar[Sink | None] = ContextVar("sink", default=None)  # so each thread's run has its own
 
 
 class DingLiteWarning(UserWarning):
@@ -40,11 +43,10 @@ def without_numbers(text: str) -> str:
 
 def inform(text: str) -> None:
     """Tell the user something. Inside a run it obeys `log_level`, and goes to the text log too."""
-    if _sinks:
-        _sinks[-1](Notice(logging.INFO, text), 1)
+    if sink := _sink.get():
+        sink(Notice(logging.INFO, text), 1)
     else:
-        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        print(text.encode(encoding, "replace").decode(encoding))
+        show(text)
 
 
 class Tally:
@@ -78,40 +80,34 @@ class Tally:
 
 def current_sink() -> Sink | None:
     """Where notices go now, if something captures them."""
-    return _sinks[-1] if _sinks else None
+    return _sink.get()
 
 
 @contextmanager
 def captured(sink: Sink) -> Iterator[None]:
-    """Send warnings, and log records on their way to the console, to `sink`.
+    """Send this thread's warnings to `sink`."""
+    token = _sink.set(sink)
+    try:
+        with _diverting_warnings:
+            yield
+    finally:
+        _sink.reset(token)
 
-    No logger or handler is added or changed: records that go to files still all get there.
-    """
-    emit = logging.StreamHandler.emit
 
-    def emit_or_capture(handler: Any, record: logging.LogRecord) -> None:
-        if handler.stream not in (sys.stderr, sys.stdout, sys.__stderr__, sys.__stdout__):
-            return emit(handler, record)
-        try:
-            text = logging.Formatter("%(name)s: %(message)s").format(record)
-            formatted = handler.format(record)
-        except Exception:
-            return emit(handler, record)  # logging has its own report for a record that cannot be formatted
-        sink(Notice(record.levelno, text, f"{record.pathname}:{record.lineno}", formatted), 1)
+@SharedContext
+@contextmanager
+def _diverting_warnings() -> Iterator[None]:
+    usual = warnings.showwarning
 
-    def capture_warning(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
-        if category is DingLiteWarning:
+    def divert(message: Warning | str, category: type[Warning], file: str, line: int, *rest: Any) -> None:
+        if (sink := _sink.get()) is None:
+            usual(message, category, file, line, *rest)
+        elif category is DingLiteWarning:
             sink(Notice(logging.WARNING, str(message)), 1)
         else:
             sink(Notice(logging.WARNING, f"{category.__name__}: {message}", f"{file}:{line}"), 1)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", append=True)  # after the user's own filters; repeats must arrive to be counted
-        warnings.showwarning = capture_warning  # type: ignore[assignment]
-        logging.StreamHandler.emit = emit_or_capture  # type: ignore[method-assign, assignment]
-        _sinks.append(sink)
-        try:
-            yield
-        finally:
-            _sinks.remove(sink)
-            logging.StreamHandler.emit = emit  # type: ignore[method-assign]
+        warnings.showwarning = divert  # type: ignore[assignment]
+        yield

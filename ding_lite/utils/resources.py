@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from ding_lite.utils.errors import ConfigError, byte_size
+from ding_lite.utils.errors import ConfigError, DingLiteError, byte_size
 
 _OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _ALWAYS_FITS = 1 << 24  # bytes, for which the limits are not worth reading
@@ -46,6 +46,22 @@ def require_memory(size: int, what: str, advice: str) -> None:
         raise ConfigError(
             f"{what} needs {byte_size(size)}, but {byte_size(available)} of memory is available. {advice}"
         )
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    """For sizes that are each within their limits, but too much together. On the CPU torch raises no MemoryError."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, DingLiteError) or not (
+            isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)
+        ):
+            raise
+        raise ConfigError(
+            f"The memory ran out ({str(error) or 'MemoryError'}). Lower policy.learn.batch_size, "
+            "policy.collect.n_sample, the sizes under policy.model, or the number of envs."
+        ) from error
 
 
 def _held(folder: Path, usage: str) -> int:

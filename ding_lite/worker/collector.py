@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ding_lite.data.rollout import Rollout, concatenate, previous_row, take
+from ding_lite.data.rollout import Rollout, RowStore, concatenate, previous_row, take
 from ding_lite.envs.batch import StepBatch
 from ding_lite.envs.errors import Breach, EnvError
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.layout import MASK, Arrays
 from ding_lite.envs.manager import EnvManager
 from ding_lite.envs.validator import read_number
 from ding_lite.policy.base import Policy
@@ -18,9 +18,11 @@ from ding_lite.policy.team import Choose
 from ding_lite.utils.errors import brief
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
+from ding_lite.utils.resources import require_memory
 
 _MOST_DISCARDED_IN_A_ROW = 1000
-_Sent = tuple[np.ndarray, Arrays, Arrays]  # env ids, their observations, and the actions sent for them
+_FIRST_ROOM = 1024  # rows, where a collection's length is not known
+_Sent = tuple[np.ndarray, Arrays]  # env ids, and the actions sent for them
 
 
 class Collecting(Protocol):
@@ -32,12 +34,15 @@ class Collecting(Protocol):
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout: ...
 
+    def meanwhile(self) -> None:
+        """Called after each update, for a collector that works while the learner does."""
+
     def totals(self) -> dict[str, float]: ...
 
     def unseen_info_keys(self) -> list[str]: ...
 
 
-class Collector:
+class Collector(Collecting):
     """Episodes run on from one `collect` to the next. `info_keys` are the infos to average.
 
     `choose` takes the place of the policy's exploring.
@@ -52,7 +57,9 @@ class Collector:
         check_masks(manager, policy, self._env_id, self._obs)
         self._state = np.zeros((manager.env_num, policy.env_state_size), np.float32) if policy.state_size else None
         self._starts_episode = np.ones(manager.env_num, bool)
-        self._unanswered: list[_Sent] = []  # an async manager may still owe their steps
+        self._unanswered: tuple[_Sent, Arrays] | None = None  # with their observations: an async manager's debts
+        self._row_bytes = sum(array.nbytes for array in manager.spec.obs.zeros(1).values())
+        self._earlier_steps = np.zeros(manager.env_num, np.int64)  # in the parts of an episode that goes on
         self.means = Means()
         self._seen_keys: set[str] = set()
         self.rows = self.episodes = 0
@@ -63,7 +70,15 @@ class Collector:
         policy, step_batch = self._policy, self._manager.step_batch
         act = policy.for_envs(policy.random if random else self._choose)
         for_env, masked = policy.env_side.for_env, policy.outputs.masked
-        sent, batches, fruitless = self._unanswered, list[StepBatch](), 0
+        room = (n_sample if n_episode == inf else min(n_sample, _FIRST_ROOM)) + 2 * self._manager.env_num
+        require_memory(
+            2 * room * self._row_bytes, f"A collection of {n_sample:,} steps", "Lower policy.collect.n_sample."
+        )
+        obs, next_obs = RowStore(self._obs, room), RowStore(self._obs, room)
+        sent, got, fruitless, reward_shape = list[_Sent](), list[Arrays](), 0, policy.reward_shape
+        if self._unanswered:
+            sent.append(self._unanswered[0])
+            obs.append(self._unanswered[1], len(sent[0][0]))
         last_episode = self.episodes + n_episode
         while self.rows < n_sample and self.episodes < last_episode:
             started = perf_counter()
@@ -75,8 +90,10 @@ class Collector:
             batch = step_batch(env_action)
             self.acting_seconds += acted - started
             self.env_seconds += perf_counter() - acted
-            sent.append((self._env_id, self._obs, action))
-            batches.append(batch)
+            sent.append((self._env_id, action))
+            got.append(_columns(batch, reward_shape))
+            obs.append(self._obs, len(self._env_id))
+            next_obs.append(batch.flat_final_obs, len(batch.env_id))
             self._env_id, self._obs = batch.env_id, batch.flat_obs
             rows = self._note_endings(batch) if batch.eventful else len(batch.env_id)
             self.rows += rows
@@ -89,7 +106,7 @@ class Collector:
             if self._info_keys:
                 self._note_infos(batch)
         self.rows = 0
-        return self._assemble(sent, batches)
+        return self._assemble(sent, obs, concatenate(got), next_obs)
 
     @property
     def progress(self) -> float:
@@ -105,14 +122,18 @@ class Collector:
         return [key for key in self._info_keys if self.env_seconds and key not in self._seen_keys]
 
     def _note_endings(self, batch: StepBatch) -> int:
-        for episode in batch.episodes:
-            self.means.add("collect/return_mean", episode.score)
-            self.means.add("collect/length_mean", episode.length)
+        infos = dict(zip(batch.env_id.tolist(), batch.info)) if batch.episodes else {}
+        for env_id, score, length in batch.episodes:
+            self._earlier_steps[env_id] += length
+            if not infos[env_id].get("partial_episode"):
+                self.means.add("collect/return_mean", score)
+                self.means.add("collect/length_mean", int(self._earlier_steps[env_id]))
+                self._earlier_steps[env_id] = 0
         self.episodes += len(batch.episodes)
         if self._state is not None:
             self._state[batch.env_id[batch.terminated | batch.truncated | ~batch.valid]] = 0
         if batch.episodes:
-            for info in batch.info:
+            for info in infos.values():
                 if isinstance(summary := info.get("episode_info"), Mapping):
                     for key, value in summary.items():
                         self._sample(f"episode_info/{key}", value)
@@ -132,23 +153,22 @@ class Collector:
             return notify(f"{name} is left out of the metrics when it is not one finite number ({brief(type(value))}).")
         self.means.add(name, number)
 
-    def _assemble(self, sent: list[_Sent], batches: list[StepBatch]) -> Rollout:
+    def _assemble(self, sent: list[_Sent], seen: RowStore, got: Arrays, led_to: RowStore) -> Rollout:
         """Pair each row received with the observation and action that were sent for it."""
-        sent_id = np.concatenate([part[0] for part in sent])
-        obs, action = concatenate([part[1] for part in sent]), concatenate([part[2] for part in sent])
-        got = concatenate([_columns(batch, self._policy.reward_shape) for batch in batches])
-        next_obs, env_id = concatenate([batch.flat_final_obs for batch in batches]), got["env_id"]
-        self._unanswered = []
+        sent_id, action = np.concatenate([part[0] for part in sent]), concatenate([part[1] for part in sent])
+        env_id, answered, valid = got["env_id"], None, None
         if self._manager.kind == "async_subprocess":
             answered, waiting = _match(sent_id, env_id)
-            self._unanswered = [(sent_id[waiting], take(obs, waiting), take(action, waiting))]
-            obs, action = take(obs, answered), take(action, answered)
+            self._unanswered = (sent_id[waiting], take(action, waiting)), seen.peek(waiting)
         # An episode cut off by a discarded step simply has no next row, which is all that truncation means later on.
         breaks, previous = got["terminated"] | got["truncated"] | ~got["valid"], previous_row(env_id)
         got["first"] = np.where(previous < 0, self._starts_episode[env_id], breaks[previous])
         self._starts_episode[env_id] = breaks
         if not got["valid"].all():
-            obs, action, next_obs, got = (take(x, np.flatnonzero(got["valid"])) for x in (obs, action, next_obs, got))
+            valid = np.flatnonzero(got["valid"])
+            got, answered = take(got, valid), valid if answered is None else answered[valid]
+        obs, action = seen.take_out(answered), action if answered is None else take(action, answered)
+        next_obs = led_to.take_out(valid)
         return Rollout(
             obs,
             action,
@@ -166,7 +186,9 @@ def check_masks(manager: EnvManager, policy: Policy, env_ids: np.ndarray, obs: A
     if policy.outputs.masked and (stuck := policy.env_side.has_no_choice(obs) & ~np.asarray(over)).any():
         env_id = int(env_ids[stuck][0])
         who = f"env {env_id} ({manager.description.name})"
-        raise EnvError(f"{who}: obs['action_mask'] allows no action, though the episode is not over.", env_id)
+        raise EnvError(
+            f"{who}: {policy.spec.obs.fields[MASK].label} allows no action, though the episode is not over.", env_id
+        )
 
 
 def _columns(batch: StepBatch, reward_shape: tuple[int, ...]) -> Arrays:

@@ -15,6 +15,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
 from ding_lite.worker.collector import check_masks
+from ding_lite.worker.scenarios import Trace
 
 _DEFAULT_STEP_LIMIT = 10_000
 _ATTEMPTS = 3
@@ -33,6 +34,11 @@ class Evaluation:
     @property
     def mean(self) -> float:
         return float(np.mean(self.scores))
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether no reward had an opinion, so that the scores stand for nothing, and rank below any real ones."""
+        return self.more.get("eval/unjudged_share") == 1
 
     def metrics(self) -> dict[str, float]:
         return {
@@ -75,6 +81,8 @@ class Evaluator:
         self._manager, self._policy, self.seeds = manager, policy, list(seeds)
         self._limit = step_limit or max(_DEFAULT_STEP_LIMIT, manager.description.time_limit)
         self.progress = 0  # steps so far
+        self._first_trace: Trace | None = None
+        self._repeats = True
 
     @property
     def restarts(self) -> int:
@@ -105,18 +113,22 @@ class Evaluator:
         total, length = np.zeros(envs), np.zeros(envs, np.int64)
         results: dict[int, tuple[float, int]] = {}
         failures: Counter[int] = Counter()
-        due = list(playing)
+        due, trace, restarts = list(playing), Trace(), manager.restarts
         while playing:
             if due:
                 self._reset({env_id: self.seeds[playing[env_id]] for env_id in due if env_id in playing})
                 state[due] = total[due] = length[due] = 0
                 env_ids = np.array(list(playing))
                 obs = manager.ready_arrays(env_ids.tolist())
+                for row, (env_id, episode) in enumerate(playing.items()):
+                    if env_id in due:
+                        trace.start(episode, obs, row)
             for env_id, episode in playing.items() if watch else ():
                 watch(env_id, episode)  # type: ignore[misc]
             check_masks(manager, policy, env_ids, obs)
             action = policy.for_envs(policy.act)(obs, state[env_ids] if policy.state_size else None)
             batch = manager.step_batch(policy.env_side.for_env(action), env_ids)
+            trace.step(action, batch)
             if policy.state_size:
                 state[env_ids] = action["next_state"]
             obs, self.progress = batch.flat_obs, self.progress + 1
@@ -141,4 +153,18 @@ class Evaluator:
                 playing[env_id] += envs
                 if playing[env_id] >= len(self.seeds):
                     del playing[env_id]
+        if not failures and restarts == manager.restarts:
+            self._compare(trace)
         return results
+
+    def _compare(self, trace: Trace) -> None:
+        self._first_trace = self._first_trace or trace
+        if self._repeats and trace.differs_from(self._first_trace):
+            self._repeats = False
+            notify(
+                f"{self._manager.description.name} played other scenarios than in the first evaluation, from the same "
+                "seeds. Its scores cannot be compared, and ckpt_best is chosen partly by luck. If it takes the next of "
+                "a list at each reset, draw the scenario from its seeded generator instead (np.random in a BaseEnv, "
+                "self.np_random in a Gymnasium env), or give each evaluation env one in create_evaluator_env_cfg. "
+                "Otherwise, seed all its generators."
+            )

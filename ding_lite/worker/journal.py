@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from ding_lite.experiment.checkpoint import read_arrays, read_checkpoint, write_arrays, write_checkpoint
+from ding_lite.experiment.checkpoint import blaming, read_arrays, read_checkpoint, write_arrays, write_checkpoint
 from ding_lite.experiment.console import Status
 from ding_lite.experiment.metrics import MetricsLog
 from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.policy.base import Policy
-from ding_lite.utils.errors import CheckpointError
+from ding_lite.utils.errors import CheckpointError, TrainingError
 from ding_lite.utils.notices import notify
 from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import Evaluation, Examiner
@@ -36,6 +36,8 @@ class History:
     eval_train_iter: int = 0
     best_eval_value: float | None = None
     totals: dict[str, float] = field(default_factory=dict)  # the running sums among the metrics
+    eval_is_blank: bool = False  # see `Evaluation.is_blank`
+    best_is_blank: bool = False
 
 
 class Journal:
@@ -72,16 +74,26 @@ class Journal:
         vars(self.history).update(checkpoint["history"])
         self._totals_before = dict(self.history.totals)
         self._logged_step, self._kept_iter = self._clock.steps, self._clock.train_iter
-        # The best file may be the newer of the two, so it speaks for itself.
-        best = self._folder.best
-        self.history.best_eval_value = read_checkpoint(best)["history"]["eval_value"] if best.exists() else None
+        self._read_best()
         if self._folder.buffer.exists():
             with read_arrays(self._folder.buffer) as arrays:
                 self._learner.feed.restore(arrays)
         elif self._policy.off_policy:
             notify(f"{self._folder.buffer} is missing, so the replay buffer starts empty.")
-        torch.set_rng_state(checkpoint["random"]["torch"])
-        random.setstate(checkpoint["random"]["python"])
+        with blaming(self._folder.last, "random"):
+            torch.set_rng_state(checkpoint["random"]["torch"])
+            random.setstate(checkpoint["random"]["python"])
+
+    def _read_best(self) -> None:
+        """ckpt_best may be newer than ckpt_last, so read the best score from it. Without it there is no best yet."""
+        best, self.history.best_eval_value = self._folder.best, None
+        try:
+            if best.exists():
+                saved = History(**read_checkpoint(best)["history"])
+                self.history.best_eval_value, self.history.best_is_blank = saved.eval_value, saved.eval_is_blank
+        except CheckpointError as error:
+            kept = best.replace(best.with_name(f"{best.name}.damaged"))
+            notify(f"{error} It is kept as {kept.name}, and the best checkpoint is chosen anew from here on.")
 
     def keep_up(self) -> None:
         """Write whatever is due. Lines are spaced by steps, not time, so that one seed gives one set of lines."""
@@ -116,13 +128,14 @@ class Journal:
         """`earlier` is the snapshot that was evaluated, if it was not the present weights."""
         history, when = self.history, earlier["clock"] if earlier else vars(self._clock)
         with self._held:
-            history.eval_value = evaluation.mean
+            history.eval_value, history.eval_is_blank = evaluation.mean, evaluation.is_blank
             history.eval_env_step, history.eval_train_iter = when["env_step"], when["train_iter"]
             line = self._log(
                 evaluation.metrics() | {f"eval/{key}": when[key] for key in ("env_step", "train_iter") if earlier}
             )
-            if history.best_eval_value is None or evaluation.mean >= history.best_eval_value:
-                history.best_eval_value = evaluation.mean
+            best = history.best_eval_value
+            if best is None or (not evaluation.is_blank, evaluation.mean) >= (not history.best_is_blank, best):
+                history.best_eval_value, history.best_is_blank = evaluation.mean, evaluation.is_blank
                 self.save(as_best=True, best=earlier)
         return line
 
@@ -135,13 +148,21 @@ class Journal:
             checkpoint = self._checkpoint()
             if as_best:
                 write_checkpoint(self._folder.best, (best or checkpoint) | {"history": checkpoint["history"]})
-            warm = self._clock.env_step > self._learner.feed.warm_up
-            if (final or started >= self._buffer_due_at) and (arrays := self._learner.feed.state()):
-                write_arrays(self._folder.buffer, arrays)
-                self._buffer_due_at = started + warm * (perf_counter() - started) / _BUFFER_TIME_SHARE
             write_checkpoint(self._folder.last, checkpoint)
+            if final or started >= self._buffer_due_at:
+                self._save_buffer()
             self._saved_at = perf_counter()
             self._checkpoint_seconds += self._saved_at - started
+
+    def _save_buffer(self) -> None:
+        """After the weights, which are worth more. A run can go on, and resume, without it."""
+        started, warm = perf_counter(), self._clock.env_step > self._learner.feed.warm_up
+        try:
+            if arrays := self._learner.feed.state():
+                write_arrays(self._folder.buffer, arrays)
+        except TrainingError as error:
+            notify(f"{error} The weights are saved, but resuming would lack the latest of the replay buffer.")
+        self._buffer_due_at = started + warm * (perf_counter() - started) / _BUFFER_TIME_SHARE
 
     def status(self) -> Status:
         """Called from the display's thread."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ding_lite.data.rollout import Rollout
 from ding_lite.envs.manager import EnvManager
+from ding_lite.model.custom import training_mode
 from ding_lite.policy.base import Metrics, Policy
 from ding_lite.worker.dataset_feed import DatasetFeed
 from ding_lite.worker.feeds import Feed, ReplayFeed, RolloutFeed
@@ -42,7 +43,7 @@ class Learner:
         with self._interrupts.held:
             self._policy.observe(rollout)
             self.feed.add(rollout)
-            clock.env_step += len(rollout)
+            clock.env_step += self._policy.steps_in(rollout)
         self.seconds += perf_counter() - started
 
     def learn(self) -> dict[str, float]:
@@ -55,6 +56,7 @@ class Learner:
         """The same updates, yielding after each."""
         policy, clock, held, started = self._policy, self._policy.clock, self._interrupts.held, perf_counter()
         for batch in self.feed.batches():
+            policy.threads.adapt()
             with held:
                 metrics = self._update(batch) if policy.has_custom_model else policy.update(batch)
                 clock.train_iter += 1
@@ -77,12 +79,8 @@ class Learner:
         return {name: float(np.mean([update[name] for update in updates if name in update])) for name in names}
 
     def _update(self, batch: object) -> Metrics:
-        """The user's network may have dropout or batch norm, which act only while it learns."""
-        self._policy.train()
-        try:
+        with training_mode(self._policy):
             return self._policy.update(batch)
-        finally:
-            self._policy.eval()
 
 
 def as_numbers(metrics: Metrics) -> dict[str, float]:

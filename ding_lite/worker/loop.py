@@ -36,12 +36,15 @@ class Loop:
     def run(self) -> str:
         """Train until there is a reason to stop, and return it."""
         clock, hooks = self._clock, self._hooks
-        if self._history.eval_value is None:
+        # A resumed run may have lost its best checkpoint, or have been stopped during an evaluation.
+        if self._history.best_eval_value is None or (self._learner.feed.ended_a_round and self._evaluation_is_due()):
             self._evaluate(begin=True, wait=False)
         while not (reason := self._reason_to_stop()):
             if self._collector:
                 self._collect(self._collector)
             for metrics in () if self._run.stopping else self._learner.updates():
+                if self._collector:
+                    self._collector.meanwhile()
                 for hook in hooks["after_update"]:
                     hook(self._run, as_numbers(metrics))
                 if self._run.stopping or clock.train_iter == clock.max_train_iter:
@@ -55,7 +58,7 @@ class Loop:
 
     @property
     def reached_stop_value(self) -> bool:
-        value, trained = self._history.eval_value, self._history.eval_train_iter > 0
+        value, trained = self._history.eval_value, self._history.eval_train_iter > 0 and not self._history.eval_is_blank
         return trained and self._stop_value is not None and value is not None and value >= self._stop_value
 
     def _reason_to_stop(self) -> str | None:

@@ -12,6 +12,7 @@ from ding_lite import serial_pipeline
 from ding_lite.config import ConfigError
 from ding_lite.experiment import ReportSection
 from ding_lite.utils import inform
+from ding_lite.utils.files import replacing
 from dizoo.trading.backtest import contest, figures, write_json, write_trades
 from dizoo.trading.env import TradingEnv
 from dizoo.trading.luck import Verdict, judge
@@ -28,7 +29,8 @@ def conclude(env_class: type[TradingEnv], cfg: Any, policy: Any, run_dir: Path) 
     records = {name: contest(env_class({**cfg["env"], "market": market, "period": name}), policy) for name in periods}
     test, seen = records["test"], slice(periods["validation"][1] + 1)
     curves: dict[str, Any] = {name: record.equity for name, record in test.items()}
-    np.savez(run_dir / HISTORY, time=market.time[seen], close=market.close[seen], **curves)
+    with replacing(run_dir / HISTORY) as file:
+        np.savez(file, time=market.time[seen], close=market.close[seen], **curves)
     past = seen_by(run_dir, market)
     verdict = judge(curves["agent"], curves["buy_and_hold"], past.known and past.last <= periods["test"][0])
     results = {

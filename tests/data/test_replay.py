@@ -6,7 +6,7 @@ from ding_lite.config import ConfigError
 from ding_lite.data.priorities import Priorities
 from ding_lite.data.replay import ReplayBuffer
 from ding_lite.data.rollout import Rollout
-from ding_lite.data.sequences import read_sequences
+from ding_lite.data.sequences import SequenceIndex
 from ding_lite.data.sum_tree import SumTree
 from ding_lite.utils import TrainingError
 
@@ -145,19 +145,33 @@ def test_sequences_are_consecutive_steps_after_their_burn_in(seed):
     rollout = world.rollout(200)
     rollout.action["state"] = rollout.obs["obs"].copy()
     buffer = buffer_for(rollout, 500)
-    buffer.add(rollout)
-    got = read_sequences(buffer, buffer.draw(rng, 40), length=3, burn_in=2)
+    cuts = SequenceIndex(buffer, length=3, burn_in=2)
+    heads = rng.choice(cuts.add(buffer.add(rollout)[1], rng), 40)
+    got, room = cuts.read(heads), 3 - cuts.place[heads]
     obs, width = got.obs["obs"], len(got.reward) // 40
     assert (obs[got.rows + 1] == obs[got.rows] + [0, 1]).all() and (got.first_state == obs[::width]).all()
     assert got.reward[got.rows].tolist() == [world.episodes[episode][step][0] for episode, step in obs[got.rows]]
     assert (np.flatnonzero(got.successor >= 0) == np.intersect1d(got.rows, got.rows - 1)).all()
     for index, (episode, step) in enumerate(obs[::width]):
-        assert (got.rows // width == index).sum() == min(3, len(world.episodes[episode]) - step)
+        assert room[index] == 3 or step == 0
+        assert (got.rows // width == index).sum() == min(room[index], len(world.episodes[episode]) - step)
         if got.has_lead_in[index]:
             assert got.lead_in["obs"][2 * index : 2 * index + 2].tolist() == [[episode, step - 2], [episode, step - 1]]
             assert got.lead_in_state[index].tolist() == [episode, step - 2]
         else:
             assert step == 0
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_stored_step_is_in_exactly_one_sequence_however_it_was_collected(seed):
+    rng = np.random.default_rng(seed)
+    world, heads, length = World(rng, 3), set(), int(rng.integers(1, 7))
+    buffer = buffer_for(World(rng, 1).rollout(1), 1000)
+    cuts = SequenceIndex(buffer, length, burn_in=int(rng.integers(length + 1)))
+    for _ in range(40):
+        heads |= set(cuts.add(buffer.add(world.rollout(rng.integers(1, 12)))[1], rng))
+        steps = cuts.steps(np.array(list(heads)))
+        assert sorted(steps[steps >= 0]) == np.flatnonzero(buffer.starts).tolist()
 
 
 def test_a_rollouts_sequences_cover_each_row_once():

@@ -113,7 +113,9 @@ def test_a_failing_env_leaves_its_last_good_state_and_the_way_to_resume(capsys):
 
     with pytest.raises(EnvError, match="tired"):
         serial_pipeline(config(Failing))
-    assert checkpoint()["clock"]["env_step"] == 276 and "resume=True" in capsys.readouterr().err
+    assert (
+        checkpoint()["clock"]["env_step"] == 276 and f"resume={str(Path('run').resolve())!r}" in capsys.readouterr().err
+    )
     serial_pipeline(config(Failing), resume=True)
     assert result()["env_step"] == 400
     assert_in_order(metrics())
@@ -242,7 +244,7 @@ def test_a_bad_checkpoint_is_explained_and_never_runs_code():
         (lambda: bad.write_bytes(good[:middle] + b"\xff" * 200 + good[middle + 200 :]), "truncated or damaged"),
         (lambda: torch.save({"model": torch.zeros(1)}, bad), "another program wrote it"),
         (lambda: torch.save(checkpoint() | {"config": Payload()}, bad), "never loaded"),
-        (lambda: torch.save(checkpoint() | {"format_version": 2}, bad), "format version 2.*Upgrade"),
+        (lambda: torch.save(checkpoint() | {"format_version": 3}, bad), "format version 3.*Upgrade"),
     ]:
         make()
         with pytest.raises(CheckpointError, match=words):

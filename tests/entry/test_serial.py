@@ -35,7 +35,7 @@ def test_a_run_writes_its_folder_and_leaves_the_config_alone(with_reports):
     assert written["policy"]["learn"]["batch_size"] == 64 and written["versions"]["torch"] == torch.__version__
     assert all({"env_step", "train_iter", "wall_seconds"} <= line.keys() for line in metrics())
     assert result()["eval_value"] == metrics()[-1]["eval/return_mean"] and result()["env_step"] == 400
-    assert checkpoint(name="best")["format_version"] == 1 and len(set(checkpoint()["eval_seeds"])) == 4
+    assert checkpoint(name="best")["format_version"] == 2 and len(set(checkpoint()["eval_seeds"])) == 4
     assert re.search(r"Time: envs \d+%, acting \d+%, learning \d+%, evaluation", Path("run/log/run.log").read_text())
 
 

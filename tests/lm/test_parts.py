@@ -133,8 +133,8 @@ def test_a_reward_that_only_ever_returns_none_is_named():
 
     with pytest.warns(UserWarning, match="mute has returned only None"):
         assert score(32, mute, steady)[0].tolist() == [1] * 32
-    with pytest.warns(UserWarning, match="therefore scores 0"):
-        score(8, mute)
+    with pytest.warns(UserWarning, match="neither learnt from nor scored"):
+        assert np.isnan(score(8, mute)[0]).all()
     with pytest.raises(TrainingError, match=r"No reward \(mute\) gave a number"):
         score(32, mute)
 

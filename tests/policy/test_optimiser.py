@@ -41,7 +41,7 @@ def test_a_non_finite_loss_or_gradient_is_named_and_never_reaches_the_weights(sp
 def test_a_target_lags_and_follows_by_the_given_share():
     network = nn.Linear(1, 1, bias=False)
     nn.init.zeros_(network.weight)
-    target = Target(network, Optimiser(network.parameters(), lambda: 0.1, None))
+    target = Target(network)
     nn.init.constant_(network.weight, 8)
     seen = [target(torch.ones(1)).item()]
     for share in (0.25, 1.0):

@@ -1,0 +1,62 @@
+"""How many threads torch computes with."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import inf
+from time import perf_counter, process_time
+
+import psutil
+import torch
+from threadpoolctl import threadpool_limits
+
+from ding_lite.utils.resources import allowed_cpus, usable_cores
+from ding_lite.utils.sharing import SharedContext
+
+_MOST_THREADS = 4
+_WINDOW_SECONDS = 0.25
+_NEARLY_FREE = 0.7  # of a core, for a thread to be worth running on it
+_one_blas_thread = SharedContext(lambda: threadpool_limits(1, "blas"))  # NumPy's, which gets only the small products
+
+
+class Threads:
+    """Uses up to `most`, but never more than the cores that other programs leave free.
+
+    torch's threads spin while they wait for one another, so one without a core makes all many times slower.
+    """
+
+    def __init__(self, most: int = 1) -> None:
+        self._most, self._cpus = most, allowed_cpus()
+        self._due = inf
+        if most > 1:
+            self._mark, self._due = self._reading(), perf_counter() + _WINDOW_SECONDS
+
+    def adapt(self) -> None:
+        """Call it often, from the thread that computes. It looks at the machine four times a second."""
+        if perf_counter() < self._due:
+            return
+        (then, before), (now, after) = self._mark, self._reading()
+        self._mark, self._due = (now, after), now + _WINDOW_SECONDS
+        count = min(self._most, max(1, int((after - before) / (now - then) + 1 - _NEARLY_FREE)))
+        if count != torch.get_num_threads():
+            torch.set_num_threads(count)
+
+    def _reading(self) -> tuple[float, float]:
+        """The time, and the CPU seconds that no other process has used."""
+        cpus = psutil.cpu_times(percpu=True)
+        own = (cpus[index] for index in self._cpus if index < len(cpus))
+        return perf_counter(), process_time() + sum(cpu.idle + getattr(cpu, "iowait", 0.0) for cpu in own)
+
+
+@contextmanager
+def torch_threads(count: int | None, is_heavy: bool = False) -> Iterator[Threads]:
+    """`count` threads, or by default one, or for a heavy policy as many as pay."""
+    before = torch.get_num_threads()  # which follows OMP_NUM_THREADS, and the caller's own torch.set_num_threads
+    asked = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
+    most = 1 if count or not is_heavy else min(before, usable_cores(), before if asked else _MOST_THREADS)
+    torch.set_num_threads(count or most)
+    try:
+        with _one_blas_thread:
+            yield Threads(most)
+    finally:
+        torch.set_num_threads(before)
