@@ -6,13 +6,13 @@ from statistics import median
 from benchmarks.peers import measure, spread
 
 HOMES = {"Stable-Baselines3": "sb3", "EnvPool": "sb3", "Tianshou": "tianshou", "DI-engine": "ding"}
-PEERS = ["Gymnasium", "Stable-Baselines3", "Tianshou", "DI-engine"]
+OTHERS = ["ding_lite base", "Gymnasium sync", "Gymnasium", "Stable-Baselines3", "Tianshou", "DI-engine"]
 WORKLOADS = {
-    "cartpole8": ("cartpole", 8, ["ding_lite", *PEERS]),
-    "cartpole64": ("cartpole", 64, ["ding_lite", *PEERS]),
-    "dict16": ("dict", 16, ["ding_lite", *PEERS]),
-    "frames16": ("frames", 16, ["ding_lite", *PEERS]),
-    "pong8": ("pong", 8, ["ding_lite", *PEERS, "EnvPool"]),
+    "cartpole8": ("cartpole", 8, ["ding_lite", *OTHERS]),
+    "cartpole64": ("cartpole", 64, ["ding_lite", *OTHERS]),
+    "dict16": ("dict", 16, ["ding_lite", *OTHERS]),
+    "frames16": ("frames", 16, ["ding_lite", *OTHERS]),
+    "pong8": ("pong", 8, ["ding_lite", *OTHERS, "EnvPool"]),
     "naps16": ("naps", 16, ["ding_lite async", "ding_lite"]),
 }
 

@@ -1,24 +1,72 @@
-"""The parallel pipeline: `speedup`, `scaling`, `throughput`, `messages`, `memory` and `scores`."""
+"""The parallel pipeline: `goal`, `samples`, `speedup`, `scaling`, `throughput`, `messages`, `memory` and `scores`."""
 
 import sys
 import tempfile
-from statistics import median
+import time
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
 
 from benchmarks.parallel_rate import UNTIMED_ROUNDS, WORKLOADS, Frames
 from benchmarks.peers import ROOT, install, measure, spread
+from benchmarks.scores import GOALS, final_score
+from ding_lite.config.nesting import merged
+from ding_lite.config.reading import load_config
+from ding_lite.entry import parallel_pipeline, serial_pipeline
+from ding_lite.experiment.metrics import read_metrics
+
+PIPELINES: dict[str, Any] = {"serial": serial_pipeline, "parallel": parallel_pipeline}
+
+
+def goal() -> None:
+    """Wall time of the whole call, start-up and evaluations included, until an evaluation reaches LunarLander's goal."""
+    own = dict(log_level="warning", env=dict(stop_value=GOALS["lunarlander"]))
+    config = merged(load_config(ROOT / "configs" / "lunarlander_ppo.py"), own)
+    runs: dict[str, list[tuple[float, float]]] = {name: [] for name in PIPELINES}
+    for seed in range(10):
+        for name, pipeline in PIPELINES.items():
+            with tempfile.TemporaryDirectory() as folder:
+                started = time.perf_counter()
+                last = read_metrics(pipeline(config | dict(exp_name=folder), seed).run_dir)[-1]
+                runs[name].append((time.perf_counter() - started, last["env_step"]))
+            print(
+                name,
+                seed,
+                "{:.1f} s, {:,} steps".format(*runs[name][-1]),
+                f"{last['eval/return_mean']:.0f}",
+                flush=True,
+            )
+    for name, each in runs.items():
+        print(f"{name}: {spread([own[0] for own in each])} s, {spread([own[1] for own in each])} steps")
+
+
+def samples() -> None:
+    """Default PPO's mean training return over its first 16 collections of CartPole."""
+    config = dict(log_level="warning", max_env_step=16_384, env=dict(env_id="CartPole-v1"), policy=dict(type="ppo"))
+    returns: dict[str, list[float]] = {name: [] for name in PIPELINES}
+    for seed in range(10):
+        for name, pipeline in PIPELINES.items():
+            with tempfile.TemporaryDirectory() as folder:
+                lines = read_metrics(pipeline(config | dict(exp_name=folder), seed).run_dir)
+            returns[name].append(mean(line["collect/return_mean"] for line in lines if "collect/return_mean" in line))
+    serial, parallel = map(mean, returns.values())
+    print(f"serial {serial:.0f}, parallel {parallel:.0f}: {parallel / serial:.0%}")
 
 
 def speedup() -> None:
-    runs: dict[int, list[dict[str, float]]] = {0: [], 1: []}
-    for _ in range(3):
-        for collectors, own in runs.items():
-            own.append(measure(None, "parallel_rate", "ding_lite", "balanced", collectors, 4))
-    serial, parallel = ([run["rate"] for run in own] for own in runs.values())
-    learning = median(run["learning"] / (run["learning"] + run["envs"] + run["acting"]) for run in runs[0])
-    print(f"serial {spread(serial)}, learning {learning:.0%} of it; parallel {spread(parallel)}", end="; ")
-    print(f"{median(parallel) / median(serial):.2f}x")
+    """Each parallel run beside the serial one before it. Perfect overlap would leave only the longer of two halves."""
+    ratios, bounds = [], []
+    for _ in range(9):
+        serial, parallel = (measure(None, "parallel_rate", "ding_lite", "balanced", count, 3) for count in (0, 1))
+        halves = serial["learning"], serial["envs"] + serial["acting"]
+        ratios.append(parallel["rate"] / serial["rate"])
+        bounds.append(sum(halves) / max(halves))
+        print(f"serial {serial['rate']:,.0f}, parallel {parallel['rate']:,.0f}: {ratios[-1]:.2f}x of {bounds[-1]:.2f}x")
+    print(
+        f"median {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}); overlap allows {median(bounds):.2f}x"
+    )
     install("rllib")
-    for collectors in runs:
+    for collectors in (0, 1):
         print(f"RLlib, {collectors} runners: {measure('rllib', 'parallel_rate', 'RLlib', 'balanced', collectors, 4)}")
 
 
@@ -52,10 +100,6 @@ def memory() -> None:
 
 
 def scores() -> None:
-    from ding_lite.config.nesting import merged
-    from ding_lite.config.reading import load_config
-    from ding_lite.entry import eval, parallel_pipeline
-
     for name in ("cartpole_dqn", "cartpole_ppo", "cartpole_impala", "pendulum_sac"):
         each = []
         for seed in range(3):
@@ -63,13 +107,11 @@ def scores() -> None:
                 own = dict(exp_name=folder, log_level="warning", parallel=dict(collectors=2))
                 config = merged(load_config(ROOT / "configs" / f"{name}.py"), own)
                 parallel_pipeline(config, seed)
-                each.append(
-                    eval(merged(config, dict(env=dict(n_evaluator_episode=100))), 1000 + seed, load_path=folder)
-                )
+                each.append(final_score(config, seed, Path(folder)))
         print(name, *(f"{score:.0f}" for score in each), flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speedup, scaling, throughput, messages, memory, scores)}
+    parts = {part.__name__: part for part in (goal, samples, speedup, scaling, throughput, messages, memory, scores)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -1,4 +1,4 @@
-"""Trains the tuned configs on seeds 0 to 2, and scores each run's best checkpoint on 100 fresh episodes.
+"""Trains the tuned configs on seeds 0 to 2, and scores each run's final weights on 100 fresh episodes.
 
 Stop it at any time and start it again: finished runs are kept in `--folder`, and an unfinished one is resumed.
 Several copies may run at once. `--table` only prints what is there.
@@ -30,15 +30,21 @@ def seeds_of(name: str) -> range:
     return range(1 if name.startswith("hopper") else 3)
 
 
+def final_score(config: dict[str, Any], seed: int, run_dir: Path) -> float:
+    from ding_lite.entry import eval
+
+    fresh = merged(config, dict(env=dict(n_evaluator_episode=100)))
+    return eval(fresh, FRESH_SEED + seed, load_path=run_dir / "ckpt" / "ckpt_last.pth.tar")
+
+
 def train_and_score(name: str, seed: int, run_dir: Path) -> dict[str, Any]:
-    from ding_lite.entry import eval, serial_pipeline
+    from ding_lite.entry import serial_pipeline
 
     # In one process and one thread, so that a second copy of this benchmark can have the other core.
     own = dict(exp_name=run_dir, log_level="warning", env=dict(manager=dict(type="base")), policy=dict(num_threads=1))
     config = merged(load_config(ROOT / "configs" / f"{name}.py"), own)
     serial_pipeline(config, seed, resume=run_dir.exists())
-    score = eval(merged(config, dict(env=dict(n_evaluator_episode=100))), FRESH_SEED + seed, load_path=run_dir)
-    return {"score": score, "env_step": read_metrics(run_dir)[-1]["env_step"]}
+    return {"score": final_score(config, seed, run_dir), "env_step": read_metrics(run_dir)[-1]["env_step"]}
 
 
 def table(names: list[str], folder: Path) -> str:

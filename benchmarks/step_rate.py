@@ -82,6 +82,10 @@ def gymnasium_async(workload: str, envs: int) -> Stepper:
     return whole_batches(gymnasium.vector.AsyncVectorEnv([partial(make, workload)] * envs), envs)
 
 
+def gymnasium_sync(workload: str, envs: int) -> Stepper:
+    return whole_batches(gymnasium.vector.SyncVectorEnv([partial(make, workload)] * envs), envs)
+
+
 def sb3(workload: str, envs: int) -> Stepper:
     from stable_baselines3.common.vec_env import SubprocVecEnv
 
@@ -133,7 +137,9 @@ def di_engine(workload: str, envs: int) -> Stepper:
 MANAGERS: dict[str, Callable[[str, int], Stepper]] = {
     "ding_lite": ding_lite,
     "ding_lite async": partial(ding_lite, kind="async_subprocess"),
+    "ding_lite base": partial(ding_lite, kind="base"),
     "Gymnasium": gymnasium_async,
+    "Gymnasium sync": gymnasium_sync,
     "Stable-Baselines3": sb3,
     "Tianshou": tianshou,
     "DI-engine": di_engine,

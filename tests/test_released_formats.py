@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 from ding_lite import load_policy, serial_pipeline
+from ding_lite.config.nesting import merged
 from ding_lite.entry import eval
 from dizoo.trading.__main__ import main as trading_main
 from tests.entry.test_resume import assert_in_order, buffer
 from tests.policy.algorithms import ALL, OFFLINE
-from tests.running import ROOT, config, metrics, result
+from tests.released_runs import RUNS
+from tests.running import ROOT, checkpoint, config, metrics, result
 
 FIXTURES = ROOT / "tests/fixtures"
 POLICIES = FIXTURES / "format_1_policies"
@@ -55,3 +57,28 @@ def test_a_format_1_trading_run_gives_its_backtest_again():
     assert trading_main(["signal", "run"]) == trading_main(["backtest", "run", "-o", "again"]) == 0
     before, now = (json.loads(Path(own, "backtest.json").read_text())["test"] for own in ("run", "again"))
     assert now["agent"] == pytest.approx(before["agent"])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_scores_as_it_did_and_resumes_with_its_own_config_defaults_and_scales(name, version):
+    shutil.copytree(FIXTURES / f"format_{version}_runs" / name, "run")
+    before, saved = result(), checkpoint()
+    assert eval(RUNS[name], load_path="run/ckpt/ckpt_last.pth.tar") == before["eval_value"]
+    serial_pipeline(RUNS[name], max_env_step=128, resume=True)
+    assert (
+        result()["train_iter"] > before["train_iter"] and checkpoint()["config"]["policy"] == saved["config"]["policy"]
+    )
+    assert checkpoint()["spec"]["action"] == saved["spec"]["action"]
+    assert (checkpoint()["policy"].get("reward_scale._extra_state") == {"fourth": None}) == (
+        version == 1 and name != "ppo"
+    )
+
+
+def test_a_new_run_from_format_1_weights_keeps_their_scale_and_obeys_the_mask(capsys):
+    hook = dict(load_ckpt_before_run=str(FIXTURES / "format_1_runs/qrdqn"))
+    eval(RUNS["qrdqn"], load_path=hook["load_ckpt_before_run"])
+    assert "action mask is not obeyed" in capsys.readouterr().err
+    policy = serial_pipeline(merged(RUNS["qrdqn"], dict(policy=dict(learn=dict(learner=dict(hook=hook))))))._policy
+    assert policy.prepared({"obs": np.ones((1, 12, 12, 3), np.uint8)})["obs"].max() == 1 / 255
+    assert buffer()["obs/action_mask"].sum(1).min() == 2 and "not obeyed" not in capsys.readouterr().err

@@ -6,12 +6,14 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
 from torch import nn
 
 from ding_lite.compat.models import class_for
 from ding_lite.compat.translating import translated
 from ding_lite.entry.compiling import policy_class, policy_config
 from ding_lite.envs.adapter import EnvSpec
+from ding_lite.envs.layout import flatten
 from ding_lite.envs.manager import EnvManager
 from ding_lite.experiment.checkpoint import blaming, checkpoint_path, read_checkpoint
 from ding_lite.model.custom import take_over
@@ -83,8 +85,10 @@ def check_model(checkpoint: Mapping[str, Any], path: Path, model: nn.Module | No
 def spec_in(checkpoint: Mapping[str, Any], path: Path) -> Any:
     kind = EnvSpec if "obs" in checkpoint["spec"] else POLICY_REGISTRY.get(checkpoint["config"]["policy"]["type"]).Spec
     with blaming(path, "spec"):
-        spec = kind.from_plain(checkpoint["spec"])
-        spec.fits(spec), str(spec)  # which reads all of it
+        spec = TypeAdapter(kind).validate_python(checkpoint["spec"])
+        for layout in (spec.obs.observed, spec.action) if kind is EnvSpec else ():
+            if flatten(layout.tree, layout.tree).keys() != layout.fields.keys():
+                raise ValueError("its tree and its fields differ")
         return spec
 
 

@@ -25,8 +25,8 @@ class ActionField:
     kind: Literal["discrete", "continuous"]
     shape: tuple[int, ...]
     dtype: str
-    low: tuple[float, ...]
-    high: tuple[float, ...]
+    low: tuple[int | float, ...]
+    high: tuple[int | float, ...]
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -172,10 +172,6 @@ class ActionLayout:
 
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)
-
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "ActionLayout":
-        return cls(**{**plain, "fields": {key: ActionField(**field) for key, field in plain["fields"].items()}})
 
     def __str__(self) -> str:
         if type(self.tree) is str:

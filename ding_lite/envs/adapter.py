@@ -44,10 +44,6 @@ class EnvSpec:
     def to_plain(self) -> dict[str, Any]:
         return {"obs": self.obs.to_plain(), "action": self.action.to_plain()}
 
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "EnvSpec":
-        return cls(ObsLayout.from_plain(plain["obs"]), ActionLayout.from_plain(plain["action"]))
-
     def __str__(self) -> str:
         return f"{self.obs} and {self.action}"
 

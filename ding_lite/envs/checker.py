@@ -105,7 +105,7 @@ class _Check:
             if obs is None or self._action is None:
                 break
             if len(seen) < _REPLAYED_STEPS:
-                seen.append({key: array.tobytes() for key, array in obs.items()})
+                seen.append({key: array.tobytes() for key, array in obs.items() if key != MASK})
             actions = self._action.check(self._action.sample(rng, 1, obs.get(MASK)), [0])
             obs = self._step(self._action.per_env(actions)[0])
             if until_an_ending and obs is None:

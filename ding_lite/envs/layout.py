@@ -90,10 +90,6 @@ class ObsLayout:
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)
 
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "ObsLayout":
-        return cls(plain["tree"], {key: Field(**own) for key, own in plain["fields"].items()})
-
     def __str__(self) -> str:
         return ", ".join(
             f"{own.label} {own.dtype} {own.shape}" + (f" of {list(own.sizes)} values" if own.sizes else "")

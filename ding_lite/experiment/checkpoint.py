@@ -90,9 +90,8 @@ def blaming(path: Path, key: str) -> Iterator[None]:
     except DingLiteError:
         raise
     except Exception as error:
-        raise CheckpointError(
-            f"{path} is damaged: its {key} cannot be used ({type(error).__name__}: {error})."
-        ) from None
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        raise CheckpointError(f"{path} is damaged: its {key} cannot be used ({cause}).") from None
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:

@@ -46,10 +46,6 @@ class TextSpec:
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)
 
-    @classmethod
-    def from_plain(cls, plain: Mapping[str, Any]) -> "TextSpec":
-        return cls(plain["fingerprint"])
-
     def fits(self, other: "TextSpec") -> bool:
         return self == other
 

@@ -48,6 +48,11 @@ class Batch:
     next_present: Tensor | None = None
 
 
+def of_the_present(control: Tensor, present: Tensor | None) -> Tensor:
+    """The env drops an absent agent's action, so its teammates' critics see zeros."""
+    return control if present is None else control * (present > 0)[:, None]
+
+
 class Policy(nn.Module):
     """An algorithm defines `Config`, `build`, `greedy`, `explore` and `update`; an on-policy one also `minibatches`.
 

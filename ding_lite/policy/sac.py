@@ -11,7 +11,7 @@ from ding_lite.config.schema import Count, Positive
 from ding_lite.envs.layout import Arrays
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import Actor, Critics, QActorCriticConfig
-from ding_lite.policy.base import Batch, Metrics, Policy
+from ding_lite.policy.base import Batch, Metrics, Policy, of_the_present
 from ding_lite.policy.critic import CriticLearnConfig, CriticLearner
 from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
 from ding_lite.rl_utils.distributions import squashed_gaussian
@@ -96,13 +96,18 @@ class SACPolicy(Policy):
         with torch.no_grad():
             control, log_prob = self.sample(batch.next_obs)
             log_prob = log_prob if batch.next_present is None else log_prob * batch.next_present
-            next_value = critic.target(batch.next_obs, control).amin(0) - alpha * log_prob
-        metrics = critic.step(critic.network(batch.obs, batch.action["control"]), next_value, batch)
+            next_value = (
+                critic.target(batch.next_obs, of_the_present(control, batch.next_present)).amin(0) - alpha * log_prob
+            )
+        metrics = critic.step(
+            critic.network(batch.obs, of_the_present(batch.action["control"], batch.present)), next_value, batch
+        )
         return metrics | self.improve_actor(batch)
 
     def improve_actor(self, batch: Batch) -> Metrics:
         critic, alpha, target_entropy = self.critic, self.temperature.alpha, self.cfg.learn.target_entropy
         control, log_prob = self.sample(batch.obs)
+        control = of_the_present(control, batch.present)
         actor_loss = weighted_mean(alpha * log_prob - critic.network.judge(batch.obs, control), batch.present)
         metrics = self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
         target_entropy = -self.outputs.controls if target_entropy is None else target_entropy

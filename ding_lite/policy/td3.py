@@ -13,7 +13,7 @@ from ding_lite.config.schema import Count, NonNegative, Positive, Schema
 from ding_lite.envs.layout import Arrays
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import Actor, Critics, QActorCriticConfig
-from ding_lite.policy.base import Batch, Metrics, Policy
+from ding_lite.policy.base import Batch, Metrics, Policy, of_the_present
 from ding_lite.policy.critic import CriticLearnConfig, CriticLearner
 from ding_lite.policy.optimiser import Target
 from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
@@ -94,10 +94,12 @@ class TD3Policy(Policy):
                     learn.noise_range.min, learn.noise_range.max
                 )
                 control = (control + noise).clamp(-1, 1)
-            next_value = critic.target(batch.next_obs, control).amin(0)
-        metrics = critic.step(critic.network(batch.obs, batch.action["control"]), next_value, batch)
+            next_value = critic.target(batch.next_obs, of_the_present(control, batch.next_present)).amin(0)
+        metrics = critic.step(
+            critic.network(batch.obs, of_the_present(batch.action["control"], batch.present)), next_value, batch
+        )
         if self.clock.train_iter % learn.actor_update_freq == 0:
-            control = self.actor(batch.obs).tanh()
+            control = of_the_present(self.actor(batch.obs).tanh(), batch.present)
             actor_loss = self.actor_loss(critic.network.judge(batch.obs, control, first_only=True), control, batch)
             metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
         self.target_actor.follow(learn.target_theta)

@@ -36,6 +36,7 @@ class Collecting(Protocol):
 
     def meanwhile(self) -> None:
         """Called after each update, for a collector that works while the learner does."""
+        return None
 
     def totals(self) -> dict[str, float]: ...
 
