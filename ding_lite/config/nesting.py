@@ -1,15 +1,53 @@
 """Operations on nested dicts of options. None of them changes its arguments."""
 
 import ast
+import itertools
 import math
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ding_lite.utils.errors import ConfigError, brief
+
+MAX_DEPTH = 100
+MAX_REPEATED_VALUES = 10_000_000
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, the limit for a config"
+_BRANCHES = (Mapping, list, tuple)
+_PIECE_BYTES, _PIECE_OBJECTS = 1 << 22, 1 << 10
+
+
+def check_nesting(config: Any, name: str) -> None:
+    """Refuse what the other functions here would never finish. A dict or list that is used twice is visited once."""
+    measured: dict[int, tuple[int, int, Any]] = {}  # values, levels, and the object, so that its id is not reused
+    entered: set[int] = set()
+    repeated = 0
+
+    def measure(branch: Any, keys: tuple[Any, ...]) -> tuple[int, int]:
+        nonlocal repeated
+        values, levels, known = measured.get(id(branch), (0, 1, None))
+        if len(keys) + levels > MAX_DEPTH:
+            raise ConfigError(f"{name} {TOO_DEEP}, under {'.'.join(map(str, keys[:3]))}.")
+        if known is not None:
+            if (repeated := repeated + values) > MAX_REPEATED_VALUES:
+                raise ConfigError(
+                    f"{name} uses the same lists or dicts so often that they repeat more than {MAX_REPEATED_VALUES:,} "
+                    f"values, the limit, at {'.'.join(map(str, keys))}. Give such data as a NumPy array."
+                )
+            return values, levels
+        if id(branch) in entered:
+            raise ConfigError(f"{name} never ends: {'.'.join(map(str, keys))} is a dict or list that contains itself.")
+        entered.add(id(branch))
+        for key, item in _entries(branch) if isinstance(branch, Mapping) else enumerate(branch):
+            inner, below = measure(item, (*keys, key)) if isinstance(item, _BRANCHES) else (0, 0)
+            values, levels = values + 1 + inner, max(levels, 1 + below)
+        measured[id(branch)] = values, levels, branch
+        return values, levels
+
+    if isinstance(config, _BRANCHES):
+        measure(config, ())
 
 
 def copied(value: Any) -> Any:
@@ -66,14 +104,40 @@ def plain(value: Any) -> Any:
 
 
 def _checksum(array: Any) -> str:
-    """So that resuming notices other data of the same shape."""
+    """So that resuming notices other data of the same shape. Checkpoints hold it, so its value may never change."""
+    checksum = 0
     try:
-        columns = [array[name] for name in array.columns] if hasattr(array, "columns") else [array]
-        parts = (np.asarray(column) for column in columns)
-        data = b"".join(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes() for part in parts)
+        for column in (array[name] for name in array.columns) if hasattr(array, "columns") else [array]:
+            for piece in _pieces(column):
+                checksum = zlib.crc32(piece, checksum)
     except Exception:
         return ""
-    return f", checksum {zlib.crc32(data):08x}"
+    return f", checksum {checksum:08x}"
+
+
+def _pieces(column: Any) -> Iterator[bytes]:
+    """An array's `tobytes()`, or for objects the repr of its `tolist()`, a few megabytes at a time."""
+    # pandas makes an object of each string or zoned time, so those are converted by the piece. Numbers and lists are
+    # not, since one missing value changes the dtype of all the others.
+    is_series = hasattr(column, "iloc") and column.ndim == 1 and column.dtype.type not in (list, dict)
+    if is_series and np.asarray(column.iloc[:0]).dtype.hasobject:
+        rows, objects, most = column.iloc, True, _PIECE_OBJECTS
+    else:
+        rows = column = np.asarray(column)
+        objects = column.dtype.hasobject
+        most = _PIECE_OBJECTS if objects else max(1, _PIECE_BYTES // max(1, column.itemsize))
+    if column.size <= most:
+        yield repr(np.asarray(column).tolist()).encode() if objects else column.tobytes()
+        return
+    step = most // (column.size // len(column))
+    for start in range(0, len(column), step or 1):
+        yield (b", " if start else b"[") * objects
+        if step:
+            part = np.asarray(rows[start : start + step])
+            yield repr(part.tolist())[1:-1].encode() if objects else part.tobytes()
+        else:
+            yield from _pieces(rows[start])
+    yield b"]" * objects
 
 
 def first_unplain_key(section: Mapping[Any, Any]) -> str | None:
@@ -102,7 +166,11 @@ def with_assignment(config: Mapping[str, Any], assignment: str) -> dict[str, Any
         section = section[part]
         if not isinstance(section, dict):
             raise ConfigError(f"--set {assignment}: {'.'.join(parts[:depth])} is {brief(section)}, not a section.")
-    section[name] = _literal(text.strip())
+    try:
+        section[name] = _literal(text.strip())
+    except (RecursionError, MemoryError):  # the second is how Python's own parser says it
+        raise ConfigError(f"--set {brief(assignment)} {TOO_DEEP}.") from None
+    check_nesting(result, f"--set {brief(assignment)}")
     return result
 
 
@@ -113,19 +181,24 @@ def _entries(section: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
 
 def _literal(text: str) -> Any:
     def part(node: Any) -> Any:
-        return _literal(ast.get_source_segment(text, node) or "")
+        """`ast.get_source_segment` would split the whole text again for each item of a long list."""
+        first, last = starts[node.lineno - 1] + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
+        return _literal(source[first:last].decode())
 
     words = {"true": True, "false": False, "null": None, "inf": math.inf}
     if text in words:
         return words[text]
     try:
-        node = ast.parse(text, mode="eval").body
+        node, source = ast.parse(text, mode="eval").body, text.encode()
+        starts = [0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
         if isinstance(node, ast.List):  # a shell takes the quotes out of ["USD", "JPY"]
             return [part(item) for item in node.elts]
-        if isinstance(node, ast.Dict):
+        if isinstance(node, ast.Dict) and all(node.keys):
             return {part(key): part(item) for key, item in zip(node.keys, node.values)}
         if isinstance(node, ast.Call) and text.startswith("dict(") and not node.args:
             return {own.arg: part(own.value) for own in node.keywords}
         return ast.literal_eval(node)
-    except (ValueError, SyntaxError, TypeError):
+    except (ValueError, SyntaxError, TypeError, OverflowError) as error:
+        if "too many nested" in str(error):
+            raise RecursionError from None
         return text

@@ -4,23 +4,27 @@ import json
 import os
 import re
 import sys
-import tomllib
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import yaml
 from easydict import EasyDict
 
-from ding_lite.config.nesting import copied, merged
+from ding_lite.config.formats import PARSERS
+from ding_lite.config.nesting import TOO_DEEP, check_nesting, copied, flattened, merged, plain
+from ding_lite.config.paths import usable_path
 from ding_lite.config.shipped import installed_copy
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | None]
 
 MAX_FILE_BYTES = 10_000_000
+NOT_UTF8 = "holds bytes that are not UTF-8, so save this file as UTF-8"
+UNDECODED = re.compile("[\udc80-\udcff]")
+"""What `decoded` leaves in place of such a byte."""
 _MODULE = "ding_lite_config"
 _CREATE_SECTIONS = {
     "env": ("env",),
@@ -36,17 +40,20 @@ _CREATE_SECTIONS = {
 def load_config(source: ConfigSource) -> dict[str, Any]:
     """A private copy of the config in a file, a `(main_config, create_config)` pair or a dict."""
     if isinstance(source, str | os.PathLike):
-        source = _read_file(Path(source).expanduser())
+        source = _read_file(source)
     if isinstance(source, Mapping):
+        check_nesting(source, "The config")
         return copied(source)
     if isinstance(source, Sequence) and len(source) == 2 and isinstance(source[0], Mapping):
+        check_nesting(source[0], "main_config")
+        check_nesting(source[1], "create_config")
         return copied(source[0]) if source[1] is None else _combine(source[0], source[1])
     raise ConfigError(f"A config is a path, a dict or a (main_config, create_config) pair, not {brief(source)}.")
 
 
 def read_config(path: str | os.PathLike[str]) -> tuple[EasyDict, EasyDict | None]:
     """A config file's `main_config`, and its `create_config` if it has one."""
-    content = _read_file(Path(path).expanduser())
+    content = _read_file(path)
     main, create = content if isinstance(content, tuple) else (content, None)
     return EasyDict(main), None if create is None else EasyDict(create)
 
@@ -65,7 +72,8 @@ def _combine(main: Mapping[str, Any], create: Any) -> dict[str, Any]:
     return merged(config, main)
 
 
-def _read_file(path: Path) -> Any:
+def _read_file(given: str | os.PathLike[str]) -> Any:
+    path = usable_path(given, "The config file")
     suffix, installed = path.suffix.lower(), installed_copy(path)
     if installed and installed.is_file() and not path.exists():
         path = installed
@@ -73,30 +81,59 @@ def _read_file(path: Path) -> Any:
         folders = [path.parent, *([installed.parent] if installed else [])]
         neighbours = [str(path.with_name(other.name)) for folder in folders for other in folder.glob("*.*")]
         raise ConfigError(f"There is no config file {path}.{did_you_mean(str(path), neighbours)}")
-    if suffix != ".py" and suffix not in _PARSERS:
-        raise ConfigError(f"{path} is not a config file: its name must end in .py, {', '.join(_PARSERS)}.")
+    if suffix != ".py" and suffix not in PARSERS:
+        raise ConfigError(f"{path} is not a config file: its name must end in .py, {', '.join(PARSERS)}.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES // 10**6} MB, the limit for a config file.")
+    text = decoded(path)
     try:
-        text = decoded(path.read_bytes())
-        if suffix == ".py":
-            return _run_python(path, text)
-        content = _PARSERS[suffix](text)
-    except ConfigError:
-        raise
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise ConfigError(f"{path} cannot be read: {' '.join(str(error).split())}") from None
+        # Given bytes, Python obeys a coding line and passes over comments.
+        content = (
+            compile(text.encode(errors="surrogateescape"), str(path.resolve()), "exec")
+            if suffix == ".py"
+            else PARSERS[suffix](text)
+        )
+    except (RecursionError, MemoryError):  # the second is how Python's own parser says it
+        raise ConfigError(f"{path} {TOO_DEEP}.") from None
+    except (ValueError, OverflowError, SyntaxError, yaml.YAMLError) as error:
+        raise ConfigError(f"{path} cannot be read: {_explained(error, text)}") from None
+    if suffix == ".py":
+        return _run_python(path, content)
     if not isinstance(content, dict):
         raise ConfigError(f"{path} must hold a mapping with the keys env and policy, but holds {brief(content)}.")
+    check_nesting(content, str(path))
+    if UNDECODED.search(text):
+        for key, value in flattened(content).items():
+            if UNDECODED.search(key + json.dumps(plain(value), ensure_ascii=False)):
+                raise ConfigError(f"{path}: {_printable(key)} {NOT_UTF8}.")
     return content
 
 
-def decoded(data: bytes) -> str:
-    """Editors on Windows save UTF-8 with a byte-order mark, UTF-16, or their own code page."""
+def decoded(path: Path) -> str:
+    """UTF-8, or what a byte-order mark names. Other bytes become `UNDECODED`, since in a comment they do no harm."""
     try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("cp1252")
+        data = path.read_bytes()
+        return data.decode(json.detect_encoding(data), "surrogateescape")
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(
+            f"{path} is not valid {error.encoding} at byte {error.start:,}; save this file as UTF-8."
+        ) from None
+
+
+def _explained(error: Exception, text: str) -> str:
+    """A parser's complaint, and its line as a repr, which shows tabs and no-break spaces."""
+    reason = " ".join(str(error).replace(' in "<unicode string>"', "").split()) if text.strip() else "it is empty"
+    reason = "SyntaxError: " * isinstance(error, SyntaxError) + _printable(reason) + "."
+    lines, numbers = re.split(r"\r\n?|\n", text), re.findall(r"\bline (\d{1,8})\b", reason)
+    if numbers and 0 < int(numbers[-1]) <= len(lines):
+        reason += f" That line is {brief(_printable(lines[int(numbers[-1]) - 1]))}."
+    return reason + f" The file {NOT_UTF8}." * bool(UNDECODED.search(text))
+
+
+def _printable(text: str) -> str:
+    return UNDECODED.sub("?", text)
 
 
 def refuse_while_reading() -> None:
@@ -107,7 +144,7 @@ def refuse_while_reading() -> None:
         )
 
 
-def _run_python(path: Path, text: str) -> tuple[Any, Any]:
+def _run_python(path: Path, code: CodeType) -> tuple[Any, Any]:
     folder = str(path.resolve().parent)
     if folder not in sys.path:
         sys.path.append(folder)  # a config imports the env that lies beside it, here and in the workers
@@ -116,7 +153,7 @@ def _run_python(path: Path, text: str) -> tuple[Any, Any]:
     # Dataclasses need the module while it runs. Once it is gone, its classes travel to workers by value.
     sys.modules[module.__name__] = module
     try:
-        exec(compile(text, module.__file__, "exec"), vars(module))
+        exec(code, vars(module))
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)[1:]
         places = [f"{frame.filename}, line {frame.lineno}" for frame in frames[:1] + frames[1:][-1:]]
@@ -126,30 +163,7 @@ def _run_python(path: Path, text: str) -> tuple[Any, Any]:
         del sys.modules[module.__name__]
     if not isinstance(getattr(module, "main_config", None), Mapping):
         raise ConfigError(f"{path} must define a dict named main_config.")
-    return module.main_config, getattr(module, "create_config", None)
-
-
-def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    keys = [key for key, _ in pairs]
-    if len(set(keys)) < len(keys):
-        raise ValueError(f"the key {max(keys, key=keys.count)!r} is given twice in one section")
-    return dict(pairs)
-
-
-class _YamlLoader(yaml.SafeLoader):
-    """Refuses repeated keys, and reads 1e-3 as a number, which YAML 1.1 does not."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _without_repeats([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
-        return super().construct_mapping(node, deep)
-
-
-_YamlLoader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
-_PARSERS: dict[str, Any] = {
-    ".yaml": lambda text: yaml.load(text, _YamlLoader),
-    ".yml": lambda text: yaml.load(text, _YamlLoader),
-    ".toml": tomllib.loads,
-    ".json": lambda text: json.loads(text, object_pairs_hook=_without_repeats),
-}
+    main, create = module.main_config, getattr(module, "create_config", None)
+    check_nesting(main, f"{path}: main_config")
+    check_nesting(create, f"{path}: create_config")
+    return main, create

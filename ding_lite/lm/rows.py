@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.reading import decoded
+from ding_lite.config.paths import usable_path
+from ding_lite.config.reading import NOT_UTF8, UNDECODED, decoded
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+from ding_lite.utils.resources import require_memory
 
 Text = str | list[dict[str, Any]]
 """Plain text, or a chat's messages."""
@@ -32,7 +34,7 @@ class Row:
 def read_rows(source: Any, key: str, pairs: bool) -> list[Row]:
     """`source`, the config's `key`, is a file, rows, or a function that gives them. `pairs` are preferences."""
     if isinstance(source, str | os.PathLike):
-        records: Iterable[tuple[str, Any]] = _records(Path(source).expanduser(), key)
+        records: Iterable[tuple[str, Any]] = _records(usable_path(source, key), key)
     elif isinstance(given := source() if callable(source) else source, Iterable) and not isinstance(given, Mapping):
         records = ((f"{key}, row {index}", record) for index, record in enumerate(given))
     else:
@@ -50,10 +52,11 @@ def _records(path: Path, key: str) -> Iterator[tuple[str, Any]]:
         )
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES // 10**9} GB, the limit for prompts.")
-    try:
-        text = decoded(path.read_bytes()).replace("\r\n", "\n").replace("\r", "\n").rstrip().removesuffix("\x1a")
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{path} cannot be read as text: {error}") from None
+    require_memory(2 * path.stat().st_size, f"Reading {path}", "Use fewer rows.")  # its bytes and its text
+    text = decoded(path).replace("\r\n", "\n").replace("\r", "\n").rstrip().removesuffix("\x1a")
+    if stray := UNDECODED.search(text):
+        line = text.count("\n", 0, stray.start()) + 1
+        raise ConfigError(f"{path}, line {line}: this row {NOT_UTF8}.")
     start, end, line, counted, decoder = len(text) - len(text.lstrip()), len(text), 1, 0, json.JSONDecoder()
     if text.startswith("[", start) and text.endswith("]"):  # one array, rather than one object after another
         start, end = start + 1, end - 1
@@ -62,7 +65,10 @@ def _records(path: Path, key: str) -> Iterator[tuple[str, Any]]:
         try:
             record, start = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise ConfigError(f"{path}, line {line}: this row is not valid JSON ({error}).") from None
+            first = brief(text[start : start + 60].partition("\n")[0])
+            raise ConfigError(
+                f"{path}, line {line}: this row is not valid JSON ({error}). It starts {first}."
+            ) from None
         yield f"{path}, line {line}", record
 
 

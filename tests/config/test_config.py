@@ -25,7 +25,7 @@ TEXTS = {
 
 
 @pytest.mark.parametrize("suffix", TEXTS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_each_format_reads_alike_however_it_was_saved(suffix, encoding):
     Path(f"c.{suffix}").write_text(TEXTS[suffix], encoding, newline="\r\n")
     assert load_config(f"c.{suffix}") == FULLER
