@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from ding_lite import __version__
-from ding_lite.utils.errors import CheckpointError, ConfigError
+from ding_lite.config.paths import usable_path
+from ding_lite.utils.errors import CheckpointError, ConfigError, brief
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
 
@@ -25,20 +27,22 @@ class RunFolder:
     """Holds the folder's lock until `close`, or until the process ends in any way."""
 
     def __init__(self, path: Path) -> None:
+        _resolved(str(path))
         self.path = path
         self.best, self.last = path / "ckpt" / "ckpt_best.pth.tar", path / "ckpt" / "ckpt_last.pth.tar"
         self.buffer, self.log = path / "ckpt" / "replay_buffer.npz", path / "log"
         self._lock = FileLock(path / _LOCK, timeout=0)
         try:
             self._lock.acquire()
+            self.best.parent.mkdir(exist_ok=True)
+            self.log.mkdir(exist_ok=True)
         except Timeout:
             raise ConfigError(
                 f"Another run is writing to {path} now. Stop it first, or use another exp_name."
             ) from None
         except OSError as error:
-            raise ConfigError(f"{path} cannot be written to: {error.strerror}.") from None
-        self.best.parent.mkdir(exist_ok=True)
-        self.log.mkdir(exist_ok=True)
+            self._lock.release()
+            raise ConfigError(f"{error.filename or path} cannot be written to: {error.strerror}.") from None
 
     def iteration(self, train_iter: int) -> Path:
         return self.best.with_name(f"iteration_{train_iter}.pth.tar")
@@ -57,7 +61,10 @@ class RunFolder:
 
 def new_folder(exp_name: str) -> Path:
     """`exp_name`, or a suffixed sibling if that holds anything. Of two runs that start together, each gets its own."""
-    for path in _candidates(Path(exp_name).expanduser().resolve()):
+    base = _resolved(exp_name)
+    if not (base.name and str(exp_name).strip()):
+        raise ConfigError(f"The run folder {brief(exp_name)} has no name. Give one such as runs/mine.")
+    for path in _candidates(base):
         try:
             if path.is_file() or (path.is_dir() and any(path.iterdir())):
                 continue
@@ -71,6 +78,13 @@ def new_folder(exp_name: str) -> Path:
             raise ConfigError(f"The run folder {path} cannot be made: {error.strerror}.") from None
         return path
     raise AssertionError("the candidates never end")
+
+
+def _resolved(exp_name: str) -> Path:
+    try:
+        return usable_path(exp_name, "The run folder").resolve()
+    except (OSError, RuntimeError) as error:  # the working folder is gone, or links form a loop
+        raise ConfigError(f"The run folder {brief(exp_name)} cannot be located from here: {error}.") from None
 
 
 def _candidates(base: Path) -> Iterator[Path]:
@@ -88,17 +102,18 @@ def mention_newer_sibling(folder: Path) -> None:
 
 def runs_named(exp_name: str) -> list[Path]:
     """`exp_name` and its suffixed siblings, in the order in which they were started."""
-    base = Path(exp_name).expanduser().resolve()
+    base = _resolved(exp_name)
     runs = {}
-    for path in base.parent.glob(f"{glob.escape(base.name)}*"):
+    # Unlike Path's methods, `glob` and `os.path` pass over what cannot be opened.
+    for path in map(Path, glob.glob(f"{glob.escape(str(base))}*")):
         suffix = _SUFFIX.fullmatch(path.name.removeprefix(base.name))
-        if suffix and any((path / name).exists() for name in (_LOCK, "config.json")):
+        if suffix and any(os.path.exists(path / name) for name in (_LOCK, "config.json")):
             runs[tuple(int(part or 0) for part in suffix.groups())] = path
     return [runs[key] for key in sorted(runs)]
 
 
 def newest_folder(exp_name: str) -> Path:
     if not (runs := runs_named(exp_name)):
-        base = Path(exp_name).expanduser().resolve()
+        base = _resolved(exp_name)
         raise CheckpointError(f"There is no run to resume at {base}. To start one, leave out --resume or resume.")
     return runs[-1]
