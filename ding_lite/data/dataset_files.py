@@ -3,18 +3,22 @@
 Its keys are `reward`, `terminated`, `truncated`, `done`, and `obs`, `next_obs` and `action` or their fields.
 """
 
+import json
+import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from ding_lite.config.paths import usable_path
 from ding_lite.envs.layout import Arrays
-from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+from ding_lite.utils.errors import ConfigError, brief, byte_size, did_you_mean
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform
+from ding_lite.utils.resources import require_memory
 
 FORMAT_VERSION = 1
 _SPELLINGS = {
@@ -25,6 +29,8 @@ _SPELLINGS = {
 }
 _USED = ("obs", "next_obs", "action", "reward", "terminated", "truncated", "done", "format_version")
 _HDF5, _ZIP = b"\x89HDF", b"PK"
+_MOST_UNWRITTEN_BYTES = 100_000_000  # a writer may leave out flags or rewards that are all zero, but not this much
+_ADVICE = "A dataset is held in memory whole, so save a part of it."
 
 
 def write_dataset(file: BinaryIO, columns: Mapping[str, Any]) -> None:
@@ -33,8 +39,8 @@ def write_dataset(file: BinaryIO, columns: Mapping[str, Any]) -> None:
 
 def read_dataset(source: str) -> Arrays:
     """The kind of file is told by its content."""
-    path = Path(source).expanduser()
-    if not path.exists() and (installed := _minari_home() / source).is_dir():
+    path = usable_path(source, "policy.collect.data_path")
+    if not path.exists() and os.path.isdir(installed := _minari_home() / source):
         path = installed
     if not path.exists():
         hint = did_you_mean(str(path), map(str, path.parent.glob("*.*")))
@@ -43,6 +49,8 @@ def read_dataset(source: str) -> Arrays:
         entries = list(_entries(path))
     except ConfigError:
         raise
+    except MemoryError as error:
+        raise ConfigError(f"{path} does not fit in the memory that is available. {error} {_ADVICE}") from None
     except Exception as error:  # each library has errors of its own for a damaged file
         raise ConfigError(
             f"{path} cannot be read; it may be cut short or damaged ({type(error).__name__}: {error})."
@@ -93,6 +101,7 @@ def _entries(path: Path) -> Iterator[tuple[str, Any]]:
 
 def _npz(path: Path) -> Iterator[tuple[str, Any]]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        _require_arrays(path, arrays.zip)
         for name in arrays:
             try:
                 yield name, arrays[name] if _is_used(name) else None
@@ -105,13 +114,52 @@ def _npz(path: Path) -> Iterator[tuple[str, Any]]:
                 ) from None
 
 
+def _require_arrays(path: Path, archive: zipfile.ZipFile) -> None:
+    total, form = 0, np.lib.format
+    for member in (own for own in archive.infolist() if _is_used(own.filename.removesuffix(".npy"))):
+        with archive.open(member) as file:
+            is_first_version = form.read_magic(file) == (1, 0)
+            shape, _, dtype = (form.read_array_header_1_0 if is_first_version else form.read_array_header_2_0)(file)
+        if (size := math.prod(shape) * dtype.itemsize) > member.file_size and not dtype.hasobject:
+            raise ConfigError(
+                f"{path} is cut short or damaged: {member.filename} declares shape {shape}, which is "
+                f"{byte_size(size)}, but holds {byte_size(member.file_size)}."
+            )
+        total += size
+    require_memory(total, f"Reading {path}", _ADVICE)
+
+
 def _hdf5(path: Path) -> Iterator[tuple[str, Any]]:
-    h5py = import_extra("h5py", "offline", "An HDF5 dataset")
-    with h5py.File(path, "r") as file:
-        names: list[str] = []
-        file.visit(names.append)
-        for name in (name for name in names if isinstance(file[name], h5py.Dataset)):
-            yield name, file[name][()] if _is_used(name) else None
+    with import_extra("h5py", "offline", "An HDF5 dataset").File(path, "r") as file:
+        arrays = dict(_arrays_in(file))
+        used = (own for own in arrays.items() if _is_used(own[0]))
+        require_memory(_declared_bytes(path, used), f"Reading {path}", _ADVICE)
+        for name, array in arrays.items():
+            yield name, array[()] if _is_used(name) else None
+
+
+def _arrays_in(file: Any) -> Iterator[tuple[str, Any]]:
+    """An HDF5 file's datasets, unread."""
+    names: list[str] = []
+    file.visit(names.append)
+    return ((name, array) for name in names if hasattr(array := file[name], "shape"))
+
+
+def _declared_bytes(path: Path, arrays: Iterable[tuple[str, Any]]) -> int:
+    """HDF5 reads what was never written as zeros, so a few kilobytes can declare any size."""
+    total = unwritten = 0
+    for name, array in arrays:
+        total += (size := (array.size or 0) * array.dtype.itemsize)
+        if array.chunks:
+            unwritten += max(0, size - array.id.get_num_chunks() * math.prod(array.chunks) * array.dtype.itemsize)
+        elif not array.id.get_storage_size() and not array.is_virtual:
+            unwritten += size
+        if unwritten > _MOST_UNWRITTEN_BYTES:
+            raise ConfigError(
+                f"{path}: {name} declares shape {array.shape}, which is {byte_size(size)}, but "
+                f"{byte_size(unwritten)} of the file's arrays were never written. Did its writer stop early?"
+            )
+    return total
 
 
 def _minari_home() -> Path:
@@ -123,7 +171,7 @@ def _minari(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     if not (data / "metadata.json").exists():
         raise ConfigError(f"{folder} is a folder, but not a Minari dataset: it has no data/metadata.json.")
     parts: dict[str, list[np.ndarray]] = {}
-    for episode in import_extra("minari", "offline", "A Minari dataset").MinariDataset(data).iterate_episodes():
+    for episode in _opened_minari(data).iterate_episodes():
         cut_off = np.array(episode.truncations, bool)
         cut_off[-1:] |= ~np.array(episode.terminations[-1:], bool)
         own = {"reward": episode.rewards, "terminated": episode.terminations, "truncated": cut_off}
@@ -133,6 +181,27 @@ def _minari(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
         for name, array in own.items():
             parts.setdefault(name, []).append(array)
     return ((name, np.concatenate(arrays)) for name, arrays in parts.items())
+
+
+def _opened_minari(data: Path) -> Any:
+    """Minari believes its metadata, and says nothing of sizes before it has read an episode."""
+    minari = import_extra("minari", "offline", "A Minari dataset")
+    metadata, size = json.loads((data / "metadata.json").read_bytes()), 0
+    if metadata["data_format"] == "hdf5":
+        with import_extra("h5py", "offline", "A Minari dataset").File(data / "main_data.hdf5", "r") as file:
+            episodes, size = len(file), _declared_bytes(data, _arrays_in(file))
+    else:
+        episodes = sum(own.is_dir() for own in data.iterdir())
+    if (declared := metadata["total_episodes"]) > episodes:
+        raise ConfigError(f"{data} is cut short or damaged: it declares {declared:,} episodes, but holds {episodes:,}.")
+    dataset = minari.MinariDataset(data)
+    obs, action = (  # from the spaces, since images may be stored as JPEG
+        sum(leaf.nbytes for leaf in _leaves("", space.sample()).values())
+        for space in (dataset.observation_space, dataset.action_space)
+    )
+    # The episodes are held while they are joined, and each observation is then a next observation too.
+    require_memory(max(size, int(dataset.total_steps) * (3 * obs + 2 * action)), f"Reading {data}", _ADVICE)
+    return dataset
 
 
 def _leaves(name: str, value: Any) -> Arrays:
