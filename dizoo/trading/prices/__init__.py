@@ -53,6 +53,8 @@ def read_prices(
         prices, notes = _tidy(table, layout, dayfirst, decimal)
     except ConfigError as error:
         raise ConfigError(f"{name}: {error}") from None
+    except MemoryError:
+        raise ConfigError(f"{name}: it does not fit in the memory that is available. Give a part of it.") from None
     symbols, (first, last) = prices["symbol"].nunique(), prices["time"].iloc[[0, -1]]
     span = f"{len(prices):,} bars{f' of {symbols} symbols' * (symbols > 1)}, {first} to {last}".replace(" 00:00:00", "")
     return prices, f"{name}: {'; '.join([span, *filter(None, [table.kind, layout.summary, *notes])])}."

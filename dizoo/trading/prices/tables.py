@@ -7,9 +7,10 @@ import json
 import os
 import zipfile
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, time
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from dizoo.trading.prices.vocabulary import meanings
 
 MAX_BYTES = 500_000_000
 MAX_WORKBOOK_BYTES = 100_000_000
+MAX_CELLS, _EXCEL_ROWS = 50_000_000, 1_048_576  # empty cells count too
+MAX_PARQUET_ROWS, MAX_PARQUET_BYTES = 50_000_000, 2_000_000_000  # unpacked
 _HEAD_LINES = 200
 _ENCODINGS = ("cp1252", "gb18030", "cp1251", "cp932", "cp949", "cp950", "cp1250", "cp1254", "mac-roman")
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
@@ -47,12 +50,14 @@ def read_table(source: Any) -> Table:
         return _from_frame(source, "asset", "")
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(f"prices come from a file or a DataFrame, not from a {type(source).__name__}.")
-    path = Path(source).expanduser()
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise _too_large(MAX_BYTES)
-        data = _unpacked(path.read_bytes())
-    except (OSError, EOFError, zipfile.BadZipFile) as error:
+        with (path := Path(source).expanduser()).open("rb") as file:
+            if (size := path.stat().st_size) > MAX_BYTES:
+                raise _too_large(MAX_BYTES)
+            data = _unpacked(file.read(size or MAX_BYTES + 1))  # a pipe or a device has no size
+    except (ConfigError, MemoryError):
+        raise
+    except Exception as error:  # each kind of compression has errors of its own
         raise ConfigError(f"it cannot be read: {getattr(error, 'strerror', None) or error}.") from None
     stem = Path(path.stem).stem if path.suffix in (".gz", ".zip") else path.stem
     if data.startswith(b"PAR1"):
@@ -77,10 +82,12 @@ def _unpacked(data: bytes) -> bytes:
         files = [own for own in archive.infolist() if not own.is_dir() and not own.filename.startswith("__MACOSX")]
         if sum(own.file_size for own in files) > MAX_BYTES:
             raise _too_large(MAX_BYTES)
+        if any(own.flag_bits & 1 for own in files):
+            raise ConfigError("it is a zip with a password. Unpack it, and give the file inside.")
         if "[Content_Types].xml" not in archive.namelist():
             if len(files) != 1:
                 raise ConfigError(f"it is an archive of {len(files)} files. Unpack it, and give one CSV or xlsx file.")
-            data = archive.read(files[0])
+            data = archive.open(files[0]).read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise _too_large(MAX_BYTES)
     return data
@@ -101,11 +108,19 @@ def _from_frame(frame: pd.DataFrame, stem: str, kind: str) -> Table:
 
 def _from_parquet(data: bytes, stem: str) -> Table:
     try:
-        return _from_frame(pd.read_parquet(io.BytesIO(data)), stem, "Parquet")
+        from pyarrow.parquet import read_metadata
+
+        about = read_metadata(io.BytesIO(data))
+        stored = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
+        rows, size = about.num_rows, max(stored, 8 * about.num_rows * about.num_columns)
+        if rows <= MAX_PARQUET_ROWS and size <= MAX_PARQUET_BYTES:
+            return _from_frame(pd.read_parquet(io.BytesIO(data)), stem, "Parquet")
     except ImportError:
         raise ConfigError('Parquet needs pyarrow. In the ding_lite folder, run: pip install ".[parquet]"') from None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, NotImplementedError) as error:
         raise ConfigError(f"it is a damaged Parquet file: {error}") from None
+    limit = f"{MAX_PARQUET_ROWS:,} rows and {MAX_PARQUET_BYTES // 10**6:,} MB"
+    raise ConfigError(f"it declares {rows:,} rows and {size // 10**6:,} MB unpacked, but the limit is {limit}.")
 
 
 def _from_workbook(data: bytes, stem: str) -> Table:
@@ -115,12 +130,10 @@ def _from_workbook(data: bytes, stem: str) -> Table:
     if len(data) > MAX_WORKBOOK_BYTES:
         raise _too_large(MAX_WORKBOOK_BYTES)
     try:
-        sheets = {}
-        for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
-            sheet.reset_dimensions()  # some programs write wrong ones, and the rest would be cut off
-            rows = [own for row in sheet.iter_rows(values_only=True) if any(own := list(map(_cell_text, row)))]
-            if _data_rows(rows[:_HEAD_LINES]):
-                sheets[sheet.title] = rows
+        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+        sheets = {title: rows for title, rows in _sheets(book) if _data_rows(rows[:_HEAD_LINES])}
+    except (ConfigError, MemoryError):
+        raise
     except Exception as error:
         raise ConfigError(f"it is a damaged workbook: {error}") from None
     longest = max(map(len, sheets.values()), default=0)
@@ -132,7 +145,26 @@ def _from_workbook(data: bytes, stem: str) -> Table:
         raise ConfigError(f"it has {found}.")
     ((title, rows),) = sheets.items()
     start = _data_start(rows[:_HEAD_LINES])
-    return _assemble(rows[:start], pd.DataFrame(rows[start:], dtype=object), stem, f"sheet {title!r}", True)
+    grid = pd.DataFrame(dict(enumerate(zip_longest(*rows[start:], fillvalue=""))), dtype=object)
+    return _assemble(rows[:start], grid, stem, f"sheet {title!r}", True)
+
+
+def _sheets(book: Any) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each sheet's filled rows. Past the 256th column, empty ones are closed up, so that a stray cell costs little."""
+    passed = 0
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some programs write wrong ones, and the rest would be cut off
+        rows, used = [], set[int]()
+        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            if row and (cells := {at: text for at, v in enumerate(row) if v is not None and (text := _cell_text(v))}):
+                rows.append((cells, len(row)))
+                used.update(cells)
+            passed += len(row) or 1
+            if number > _EXCEL_ROWS or passed > MAX_CELLS or len(rows) * len(used) > MAX_CELLS:
+                limit = f"row {_EXCEL_ROWS:,}" if number > _EXCEL_ROWS else f"{MAX_CELLS:,} cells, empty ones included"
+                raise ConfigError(f"sheet {sheet.title!r} goes past the limit, {limit}. Save the prices by themselves.")
+        columns = sorted(used.union(range(max((at for at in used if at < 256), default=0))))
+        yield sheet.title, [[own.get(at, "") for at in columns if at < width] for own, width in rows]
 
 
 def _cell_text(cell: Any) -> str:
@@ -157,6 +189,8 @@ def _from_text(data: bytes, stem: str) -> Table:
     for line in lines[:start]:
         offset = text.index(line, offset) + len(line)
     width = max(map(len, head)) + 1  # one spare, so that a row with a cell too many is seen rather than cut
+    if width * text.count("\n") > max(MAX_CELLS, len(text)):  # every row would be padded to that width
+        raise ConfigError(f"one of its first lines has {width - 1:,} cells, far more than the others.")
     try:
         grid = pd.read_csv(
             io.StringIO(separator.join("x" * width) + "\n" + text[offset:]),  # this first row sets the width
