@@ -1,6 +1,7 @@
 """The agent beside cash, buy-and-hold and random trading, all on the same ledger."""
 
 import csv
+import io
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ding_lite.utils.files import replacing
 from dizoo.trading.env import TradingEnv
 from dizoo.trading.ledger import Trade
 from dizoo.trading.market import Market
@@ -81,15 +83,18 @@ def drawdown(equity: np.ndarray) -> np.ndarray:
 
 
 def write_json(path: Path, content: Any) -> None:
-    path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
 
 def write_trades(path: Path, market: Market, records: Mapping[str, Record]) -> None:
     """The agent's trades in each split. Amounts are for an account that starts the split with 1."""
     # A spreadsheet would run a symbol that starts like a formula.
     names = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in market.names]
-    with path.open("w", newline="", encoding="utf-8-sig" if not "".join(names).isascii() else "utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["split", "time", "symbol", *Trade._fields[1:]])
-        for split, record in records.items():
-            writer.writerows([split, market.label(bar), names[trade.asset], *trade[1:]] for bar, trade in record.trades)
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(["split", "time", "symbol", *Trade._fields[1:]])
+    for split, record in records.items():
+        writer.writerows([split, market.label(bar), names[trade.asset], *trade[1:]] for bar, trade in record.trades)
+    with replacing(path) as file:
+        # A symbol may be a file's name, which need not be valid text.
+        file.write(text.getvalue().encode("utf-8" if "".join(names).isascii() else "utf-8-sig", "replace"))

@@ -1,11 +1,13 @@
 """The traded assets' prices and features as arrays, and the three periods."""
 
+import os
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from ding_lite.config import ConfigError
 from dizoo.trading.features import HORIZONS, past_features, users_features
@@ -14,6 +16,7 @@ from dizoo.trading.settings import TradingConfig
 ECB_RATES = Path(__file__).with_name("ecb_euro_rates.csv")
 _SUSPECT_MOVE = 0.4  # in log price: a 3-for-2 split, or more
 LEAST_BARS = 20  # in a period
+_PIECE_BARS = 4096
 Period = tuple[int, int]
 """The first bar that is observed, and the last that is reached."""
 
@@ -42,7 +45,10 @@ class Market:
         return str(np.datetime_as_string(self.time[bar], "s")).replace("T", " ").removesuffix(" 00:00:00")
 
     def fingerprint(self) -> str:
-        checksum = zlib.crc32(b"".join(array.tobytes() for array in (self.close, self.fill, self.features)))
+        checksum = 0
+        for array in (self.close, self.fill, self.features):
+            for start in range(0, len(array), _PIECE_BARS):
+                checksum = zlib.crc32(array[start : start + _PIECE_BARS].tobytes(), checksum)
         return f"{len(self.time):,} bars, checksum {checksum:08x}"
 
 
@@ -50,23 +56,43 @@ _latest: dict[Any, Any] = {}  # a run asks for its market several times, and a l
 
 
 def load_market(cfg: TradingConfig) -> Market:
+    try:
+        return _market(cfg, *_prices(cfg))
+    except MemoryError as error:
+        raise ConfigError(
+            f"The features do not fit in the memory that is available. {error}. Lower env.window, which is "
+            f"{cfg.window:,}, or give fewer bars or symbols."
+        ) from None
+
+
+def _prices(cfg: TradingConfig) -> tuple[Any, str]:
     from dizoo.trading.prices import read_prices  # here, since workers get a finished Market and need no pandas
 
     source = ECB_RATES if cfg.data is None else cfg.data
     options = cfg.columns, cfg.dayfirst, cfg.decimal, cfg.extra_columns
-    file = Path(source).expanduser().resolve() if isinstance(source, str | Path) else None
-    key = (file, file.stat().st_mtime_ns, file.stat().st_size, repr(options)) if file and file.exists() else None
-    if key is None or key not in _latest:
+    if not (isinstance(source, str | Path) and os.path.exists(file := os.path.expanduser(source))):
+        return read_prices(source, *options)
+    key = os.path.realpath(file), os.stat(file).st_mtime_ns, os.stat(file).st_size, repr(options)
+    if key not in _latest:
         _latest.clear()
         _latest[key] = read_prices(source, *options)
-    prices, summary = _latest[key]
+    return _latest[key]
+
+
+def _market(cfg: TradingConfig, prices: Any, summary: str) -> Market:
     symbols = _chosen(cfg, sorted(prices["symbol"].unique()))
     frames = [prices[prices["symbol"] == symbol].reset_index(drop=True) for symbol in symbols]
     time = frames[0]["time"].to_numpy()
     for bars in frames[1:]:
         time = np.intersect1d(time, bars["time"].to_numpy())
     if len(time) < (least := max(cfg.window, *HORIZONS) + 2):
-        raise ConfigError(f"env.data has {len(time):,} bars, which is too few: the features alone need {least}.")
+        raise ConfigError(
+            f"env.data has {len(time):,} bars, which is too few: the features alone need {least:,}, with "
+            f"env.window={cfg.window}."
+        )
+    # One asset's features pass through float64 while the others' are held, and then all are joined.
+    if (size := len(time) * cfg.window * (8 + 8 * len(symbols))) > psutil.virtual_memory().available:
+        raise MemoryError(f"They need {size / 10**9:,.1f} GB")
     if unshared := max(map(len, frames)) - len(time):
         summary += f" Only the times that all {len(symbols)} symbols have are traded, which leaves out {unshared:,}."
     features, closes, fills = [], [], []
@@ -109,14 +135,19 @@ def periods_of(market: Market, cfg: TradingConfig) -> dict[str, Period]:
     if fold > cfg.folds:
         raise ConfigError(f"env.fold is {fold}, but env.folds is {cfg.folds}.")
     validation, test = (_bar_at(market, name, getattr(cfg, name)) - 1 for name in ("validation_start", "test_start"))
-    cuts = np.linspace(test, bars - 1, cfg.folds + 1).astype(int).tolist()
-    sizes = {"training": validation - market.first, "validation": test - validation, "test": int(min(np.diff(cuts)))}
+    sizes = {
+        "training": validation - market.first,
+        "validation": test - validation,
+        "test": (bars - 1 - test) // cfg.folds,
+    }
     if short := [f"{name} {max(size, 0):,}" for name, size in sizes.items() if size < LEAST_BARS]:
         raise ConfigError(
             f"env.data has {bars:,} bars, from {market.label(0)} to {market.label(-1)}, and the features "
             f"need the first {market.first}. Each period needs {LEAST_BARS}, but these have "
-            f"too few: {', '.join(short)}. Give more data, or change env.validation_start, env.test_start or env.folds."
+            f"too few: {', '.join(short)}. Give more data, or change env.validation_start, env.test_start, env.folds "
+            "or env.window."
         )
+    cuts = np.linspace(test, bars - 1, cfg.folds + 1).astype(int).tolist()
     edges = [market.first, cuts[fold - 1] - (test - validation), cuts[fold - 1], cuts[fold]]
     return {name: (edges[index], edges[index + 1]) for index, name in enumerate(("train", "validation", "test"))}
 
@@ -126,7 +157,7 @@ def _bar_at(market: Market, option: str, start: float | str) -> int:
         return int(len(market.time) * start)
     try:
         return int(market.time.searchsorted(np.datetime64(start)))
-    except ValueError:
+    except (ValueError, OverflowError):
         raise ConfigError(
             f"env.{option} is {start!r}; write a date as 2019-01-31, or give a share such as 0.6."
         ) from None

@@ -48,7 +48,7 @@ class TradingConfig(Schema):
     """Walk forward: cut the test period into this many parts, and train an agent for each."""
     fold: int | None = Field(default=None, ge=1)
     """Run only this fold, counted from 1."""
-    seeds: int = Field(default=1, ge=1)
+    seeds: int = Field(default=1, ge=1, le=1000)
     """Repeat everything with this many seeds."""
 
     @field_validator("validation_start", "test_start", mode="before")
