@@ -19,7 +19,7 @@ PIPELINES: dict[str, Any] = {"serial": serial_pipeline, "parallel": parallel_pip
 
 
 def goal() -> None:
-    """Wall time of the whole call, start-up and evaluations included, until an evaluation reaches LunarLander's goal."""
+    """Wall time until an evaluation reaches LunarLander's goal, start-up and evaluations included."""
     own = dict(log_level="warning", env=dict(stop_value=GOALS["lunarlander"]))
     config = merged(load_config(ROOT / "configs" / "lunarlander_ppo.py"), own)
     runs: dict[str, list[tuple[float, float]]] = {name: [] for name in PIPELINES}

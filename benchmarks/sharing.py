@@ -1,4 +1,4 @@
-"""What a run costs beside other programs, and in memory: `threads` and `memory`. Each measurement is a fresh process."""
+"""What a run costs beside other programs (`threads`) and in `memory`. Each measurement is a fresh process."""
 
 import json
 import resource
