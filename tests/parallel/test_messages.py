@@ -21,7 +21,7 @@ from ding_lite.parallel.wire import Header, Weights, rollout_layout
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from tests.envs.managers import launched
-from tests.running import config
+from tests.running import config, wait_until
 from tests.toy_envs import Guess
 
 ROWS = 8
@@ -68,7 +68,7 @@ class Bench:
 
     def answer(self, index=0):
         """The rollout that a collector would send for its next request, and its frames."""
-        assert self.sockets[index].poll(5000)
+        wait_until(lambda: self.remote.meanwhile() or self.sockets[index].poll(0), 5)  # as between updates
         request, rollout = Header.decode(self.sockets[index].recv_multipart()[0]), self.source.collect(ROWS)
         header = Header(kind="rollout", ticket=request.ticket, rows=ROWS)
         return rollout, [header.encode(), *self.layout.encode(rollout.columns())]
