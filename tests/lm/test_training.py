@@ -237,7 +237,9 @@ def test_sampling_and_scoring_run_as_collectors_beside_two_learners():
 
     errors, cfg = [], config(steps=600, lora={}, env=dict(stop_value=1), eval=dict(evaluator=dict(eval_freq=10)))
     parallel_pipeline(merged(cfg, dict(parallel=dict(collectors=2, learners=2))), callbacks=[Ratios()])
-    assert result()["stop"] and errors[0] < 1e-4 < max(errors) and "rewards/says_it_first" in metrics()[-2]
+    assert result()["stop"] and "rewards/says_it_first" in metrics()[-2]
+    # The samples lag, but the clip is centred on the learner's weights.
+    assert max(line.get("parallel/policy_lag", 0) for line in metrics()) > 0 and max(errors) < 1e-4
 
 
 def test_a_chat_goes_through_the_template_with_its_options():

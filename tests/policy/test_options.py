@@ -54,7 +54,7 @@ FLIPPED = {
     **dict(target_update_freq=2, anneal_step=2, decay=100, min=-0.01, max=0.01, clip_ratio=0.001, sequence_len=2),
     **dict(replay_buffer_size=16, random_collect_size=10**6, burnin_step=1, learn_unroll_len=4, unroll_len=2, end=0.9),
     **dict(
-        kappa=0.01,
+        kappa=1.0,
         loss_type="mse_loss",
         betas=(0.5, 0.9),
         eps=0.1,
