@@ -42,6 +42,7 @@ def test_a_heavy_policy_takes_the_cores_that_others_leave_free(two_cores, monkey
     readings = iter(enumerate(np.cumsum([0, 1.95, 0.6, 1.2, 1.8, 8])))
     monkeypatch.setattr(threads.Threads, "_reading", lambda self: tuple(own - 100 for own in next(readings)))
     with threads.torch_threads(None, is_heavy=True) as own:
+        assert torch.get_num_threads() == 1
         assert [own.adapt() or torch.get_num_threads() for _ in range(5)] == [2, 1, 1, 2, 2]
 
 

@@ -54,7 +54,7 @@ def torch_threads(count: int | None, is_heavy: bool = False) -> Iterator[Threads
     before = torch.get_num_threads()  # which follows OMP_NUM_THREADS, and the caller's own torch.set_num_threads
     asked = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
     most = 1 if count or not is_heavy else min(before, usable_cores(), before if asked else _MOST_THREADS)
-    torch.set_num_threads(count or most)
+    torch.set_num_threads(count or 1)  # until the machine has been seen to have room
     try:
         with _one_blas_thread:
             yield Threads(most)
