@@ -68,10 +68,10 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
     import psutil
 
     from ding_lite import Callback
+    from ding_lite.algorithms.ppo import PPOPolicy
     from ding_lite.entry import parallel_pipeline, serial_pipeline
     from ding_lite.experiment.metrics import read_metrics
     from ding_lite.policy.base import Policy
-    from ding_lite.policy.ppo import PPOPolicy
     from ding_lite.utils import POLICY_REGISTRY
 
     @POLICY_REGISTRY.register("carrier")

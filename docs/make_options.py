@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from ding_lite.config import Schema
-from ding_lite.entry.compiling import RunConfig
-from ding_lite.entry.env_setup import EnvConfig
 from ding_lite.lm.setup import TextEnvConfig
+from ding_lite.run.env_section import EnvConfig
+from ding_lite.run.experiment import RunConfig
 from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
 from dizoo.atari import AtariConfig
 from dizoo.gym_task import GymTaskConfig

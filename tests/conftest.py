@@ -19,13 +19,13 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def without_reports(request, monkeypatch):
     """Drawing a report takes longer than most tests' training. Tests that read one ask for `with_reports`."""
     if "with_reports" not in request.fixturenames and request.path.parent.name != "envs":
-        monkeypatch.setattr("ding_lite.entry.finishing.write_report", lambda *arguments: None)
+        monkeypatch.setattr("ding_lite.run.results.write_report", lambda *arguments: None)
 
 
 @pytest.fixture(autouse=True)
 def with_one_thread(request, monkeypatch):
     if request.path.parent.name != "envs":
-        monkeypatch.setattr("ding_lite.policy.threads._MOST_THREADS", 1)
+        monkeypatch.setattr("ding_lite.engine.threads._MOST_THREADS", 1)
 
 
 @pytest.fixture

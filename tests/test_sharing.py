@@ -18,9 +18,10 @@ import pytest
 import torch
 
 from ding_lite import Callback, serial_pipeline
+from ding_lite.engine import threads
 from ding_lite.envs import BaseEnvManager, SubprocessEnvManager
-from ding_lite.envs.shipping import pickled
-from ding_lite.policy import create_policy, threads
+from ding_lite.policy import create_policy
+from ding_lite.process.pickling import pickled
 from ding_lite.worker import Collector, Learner
 from tests.running import config
 from tests.toy_envs import Counter

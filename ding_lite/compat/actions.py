@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ding_lite.envs.actions import ActionLayout
-from ding_lite.envs.spaces import choices_of, space_kind
+from ding_lite.envs.contract.actions import ActionLayout
+from ding_lite.envs.contract.spaces import choices_of, space_kind
 from ding_lite.utils.notices import notify
 
 

@@ -11,10 +11,10 @@ from easydict import EasyDict
 from ding_lite.compat import wrappers
 from ding_lite.compat.conversions import affine_transform
 from ding_lite.config.nesting import copied
-from ding_lite.envs.base_env import BaseEnv, BaseEnvTimestep
-from ding_lite.envs.factories import GymFactory, gym_spec
-from ding_lite.envs.masks import METHOD, mask_method
-from ding_lite.envs.spaces import space_kind
+from ding_lite.envs.contract.base_env import BaseEnv, BaseEnvTimestep
+from ding_lite.envs.contract.factories import GymFactory, gym_spec
+from ding_lite.envs.contract.masks import METHOD, mask_method
+from ding_lite.envs.contract.spaces import space_kind
 from ding_lite.utils.errors import ConfigError, brief
 
 _LOWEST_REWARD = -10.0

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ding_lite.envs.layout import MASK
+from ding_lite.envs.contract.layout import MASK
 from ding_lite.model.custom import TRIAL_ROWS, refuse_nan, shapes_in
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.policy.base import Policy

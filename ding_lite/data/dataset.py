@@ -3,11 +3,11 @@
 import numpy as np
 
 from ding_lite.data.rollout import Rollout, take
-from ding_lite.envs.actions import ActionField
-from ding_lite.envs.adapter import EnvSpec
-from ding_lite.envs.errors import Breach
-from ding_lite.envs.layout import MASK, Arrays, Field
-from ding_lite.envs.lookout import WATCHED_OBSERVATIONS, Span, may_lose_precision
+from ding_lite.envs.contract.actions import ActionField
+from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.diagnostics import WATCHED_OBSERVATIONS, Span, may_lose_precision
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.layout import MASK, Arrays, Field
 from ding_lite.utils.notices import inform
 
 _BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
@@ -35,7 +35,7 @@ def as_rollout(
 ) -> tuple[Rollout, np.ndarray]:
     """The rows, with actions as the env takes them, and whether each is a whole transition.
 
-    A `Breach` names the field and row that do not fit. Unless it is `for_values`, only obs and action are needed.
+    A `ContractViolation` names the field and row that do not fit. Unless it is `for_values`, only obs and action are needed.
     """
     checker = _Checker(columns)
     zeros = np.zeros(checker.rows, np.float32)
@@ -58,7 +58,7 @@ def as_rollout(
         kept = ~done | terminated
         kept[-1] = terminated[-1]
         if not kept.any():
-            raise Breach("it has no next_obs, and no row that another continues.")
+            raise ContractViolation("it has no next_obs, and no row that another continues.")
     first = np.append(True, done[:-1])
     for key, array in obs.items():  # shuffled or interleaved rows do not continue one another
         first[1:] |= (array[1:] != next_obs[key][:-1]).any(tuple(range(1, array.ndim)))
@@ -71,7 +71,7 @@ class _Checker:
         self._counted = "reward" if "reward" in columns or not columns else next(iter(columns))
         self.rows = len(np.atleast_1d(self._get(self._counted)))
         if not self.rows:
-            raise Breach("it has no rows.")
+            raise ContractViolation("it has no rows.")
 
     def observations(self, root: str, spec: EnvSpec) -> Arrays:
         names = {key: column_name(root, key, type(spec.obs.tree) is str) for key in spec.obs.fields}
@@ -81,17 +81,17 @@ class _Checker:
                 inform(f"The data has no {names[MASK]}, so the env's mask is obeyed in acting, but not in learning.")
         arrays = {key: self._observation(names[key], field) for key, field in spec.obs.fields.items()}
         if extra := [name for name in self._columns if name.partition("/")[0] == root and name not in names.values()]:
-            raise Breach(f"it has {extra[0]}, which the env's observation lacks: that has {spec.obs}.")
+            raise ContractViolation(f"it has {extra[0]}, which the env's observation lacks: that has {spec.obs}.")
         return arrays
 
     def numbers(self, name: str, shape: tuple[int, ...], dtype: str) -> np.ndarray:
         array = self._get(name)
         if array.dtype.kind not in "biuf":
-            raise Breach(f"{name} holds {array.dtype}, not numbers.")
+            raise ContractViolation(f"{name} holds {array.dtype}, not numbers.")
         if array.shape[:1] != (self.rows,):
-            raise Breach(f"{name} has shape {array.shape}, but {self._counted} has {self.rows:,} rows.")
+            raise ContractViolation(f"{name} has shape {array.shape}, but {self._counted} has {self.rows:,} rows.")
         if array.shape[1:] != shape and not {array.shape[1:], shape} <= {(), (1,)}:
-            raise Breach(f"each row of {name} has shape {array.shape[1:]}, but the env's has {shape}.")
+            raise ContractViolation(f"each row of {name} has shape {array.shape[1:]}, but the env's has {shape}.")
         with np.errstate(all="ignore"):
             cast = array.astype(dtype, copy=False).reshape(self.rows, *shape)
         given = array.reshape(cast.shape)
@@ -124,7 +124,9 @@ class _Checker:
 
     def _get(self, name: str) -> np.ndarray:
         if name not in self._columns:
-            raise Breach(f"it lacks {name}. Of the arrays that are read, it has: {', '.join(self._columns) or 'none'}.")
+            raise ContractViolation(
+                f"it lacks {name}. Of the arrays that are read, it has: {', '.join(self._columns) or 'none'}."
+            )
         return np.asarray(self._columns[name])
 
     @staticmethod
@@ -133,4 +135,4 @@ class _Checker:
             row, *place = (int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
             count = np.count_nonzero(wrong.reshape(len(wrong), -1).any(1))
             more = f" So do {count - 1:,} more rows." if count > 1 else ""
-            raise Breach(f"{name}{place or ''} in row {row:,} holds {array[(row, *place)]}, {why}.{more}")
+            raise ContractViolation(f"{name}{place or ''} in row {row:,} holds {array[(row, *place)]}, {why}.{more}")

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ding_lite.config.paths import usable_path
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.utils.errors import ConfigError, brief, byte_size, did_you_mean
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform

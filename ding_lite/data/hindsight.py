@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ding_lite.data.replay import ReplayBuffer, Transitions
-from ding_lite.envs.errors import Breach, EnvError
-from ding_lite.envs.layout import Arrays
-from ding_lite.envs.manager import EnvManager
-from ding_lite.envs.validator import numeric_array
+from ding_lite.envs.contract.errors import ContractViolation, EnvError
+from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.validator import numeric_array
+from ding_lite.envs.manager.base import EnvManager
 from ding_lite.utils.errors import ConfigError
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -82,7 +82,9 @@ class Hindsight:
         try:
             values = numeric_array(answer, "its result")
             if values.size != len(achieved) or not np.isfinite(values).all():
-                raise Breach(f"it must return one finite number for each of {len(achieved)} goals, not {values!r:.80}.")
-        except Breach as breach:
-            raise EnvError(f"env 0 ({self._judges.description.name}), {method}(): {breach}", 0) from None
+                raise ContractViolation(
+                    f"it must return one finite number for each of {len(achieved)} goals, not {values!r:.80}."
+                )
+        except ContractViolation as violation:
+            raise EnvError(f"env 0 ({self._judges.description.name}), {method}(): {violation}", 0) from None
         return values.reshape(-1)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ding_lite.data.sum_tree import SumTree
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
 
 _FLOOR = 1e-6  # so that a transition with no error can still be drawn
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ding_lite.data.rollout import Rollout, take
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.rl_utils.returns import nstep_return
 from ding_lite.utils.errors import ConfigError, TrainingError, byte_size
 from ding_lite.utils.resources import available_memory

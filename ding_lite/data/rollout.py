@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.rl_utils.returns import discounted_sum
 
 _DICTS = ("obs", "action", "next_obs")

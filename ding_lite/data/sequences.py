@@ -6,7 +6,7 @@ import numpy as np
 
 from ding_lite.data.replay import ReplayBuffer
 from ding_lite.data.rollout import take
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.rl_utils.returns import discounted_sum
 
 

@@ -1,5 +1,5 @@
 import sys
 
-from ding_lite.entry.cli import main
+from ding_lite.cli.main import main
 
 sys.exit(main())

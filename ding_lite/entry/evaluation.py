@@ -10,15 +10,15 @@ from torch import nn
 
 from ding_lite.compat.calls import LOAD_PATHS, fallback, with_input_cfg
 from ding_lite.config.reading import ConfigSource, load_config
-from ding_lite.entry.compiling import Experiment, compile_experiment
-from ding_lite.entry.env_setup import EnvSetting
-from ding_lite.entry.loading import check_env_fits, policy_from
-from ding_lite.entry.resuming import network_differences
+from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.video import Recorder
 from ding_lite.policy.base import Policy
-from ding_lite.policy.threads import torch_threads
+from ding_lite.run.env_section import EnvSetting
+from ding_lite.run.experiment import Experiment, compile_experiment
+from ding_lite.run.loading import check_env_fits, policy_from
+from ding_lite.run.resuming import network_differences
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY

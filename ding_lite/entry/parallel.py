@@ -12,30 +12,30 @@ from torch import nn
 
 from ding_lite.compat.calls import with_input_cfg
 from ding_lite.config.reading import ConfigSource
-from ding_lite.entry.compiling import Experiment, compile_experiment
-from ding_lite.entry.env_setup import EnvSetting
-from ding_lite.entry.resuming import Resume
-from ding_lite.entry.task import EnvTask, Share, task_for
-from ding_lite.entry.training import Training, from_python
-from ding_lite.envs.shipping import pickled
+from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import read_arrays
 from ding_lite.parallel import roles
-from ding_lite.parallel.crew import Crew, Member
-from ding_lite.parallel.group import Meeting
 from ding_lite.parallel.launchers import LocalLauncher
-from ding_lite.parallel.proxies import FirstLearner, RemoteCollectors, RemoteExaminer
+from ding_lite.parallel.proxies import FirstLearner, RemoteCollectors, RemoteEvalRunner
 from ding_lite.parallel.ray_launcher import RayLauncher
+from ding_lite.parallel.rendezvous import Rendezvous
 from ding_lite.parallel.settings import Request, plan_for
+from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import rollout_layout
 from ding_lite.policy.base import Policy
-from ding_lite.policy.threads import torch_threads
 from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.process.pickling import pickled
 from ding_lite.rl_utils.schedules import Clock
+from ding_lite.run.env_section import EnvSetting
+from ding_lite.run.env_task import EnvTask, Share, task_for
+from ding_lite.run.experiment import Experiment, compile_experiment
+from ding_lite.run.resuming import Resume
+from ding_lite.run.training import Training, from_python
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.worker.callbacks import Callback
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.evaluator import Examiner
+from ding_lite.worker.evaluator import EvalRunner
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.loop import LONGEST_COLLECTION
 
@@ -72,14 +72,16 @@ class ParallelTraining(Training):
         self._plan = plan_for(experiment.run.parallel, experiment.policy, task.env_num, LONGEST_COLLECTION)
         task.open_evaluation(most=1)
 
-    def _workers(self, task: EnvTask, policy: Policy) -> tuple[Collecting, Learner, Examiner]:
+    def _workers(self, task: EnvTask, policy: Policy) -> tuple[Collecting, Learner, EvalRunner]:
         cfg, plan, stack, feed = self._experiment.run.parallel, self._plan, self._envs, task.feed(policy)
         if cfg.launcher == "local" and policy.device.type == "cuda" and cfg.learners > torch.cuda.device_count():
             raise ConfigError(f"parallel.learners is {cfg.learners}, but there are {torch.cuda.device_count()} GPUs.")
         policy.data_lags = True
         launcher = RayLauncher(cfg, stack) if cfg.launcher == "ray" else LocalLauncher(cfg.host)
         widest = rollout_layout(policy, 1).widest_row * (plan.rows + task.env_num)
-        crew = self._crew = Crew(cfg, launcher, policy.layout_in_words, widest + _FRAME_SLACK_BYTES, stack)
+        supervisor = self._supervisor = RoleSupervisor(
+            cfg, launcher, policy.layout_in_words, widest + _FRAME_SLACK_BYTES, stack
+        )
         shipped = self._experiment.shipped(plan.env_workers)
         kit = _Kit(
             shipped,
@@ -90,32 +92,32 @@ class ParallelTraining(Training):
             policy.spec,
         )
 
-        def enlist(name: str, request: Request, program: Callable[..., None], receive: Any) -> Member:
+        def enlist(name: str, request: Request, program: Callable[..., None], receive: Any) -> Role:
             own = kit.on_gpu(bool(request.gpus))
-            crew.members.append(Member(name, request, lambda turn: _packed(partial(program, own, turn)), receive))
-            return crew.members[-1]
+            supervisor.members.append(Role(name, request, lambda turn: _packed(partial(program, own, turn)), receive))
+            return supervisor.members[-1]
 
-        collectors, examiner = (
-            RemoteCollectors(crew, policy, plan, feed.warm_up),
-            RemoteExaminer(crew, policy, task.most_scores),
+        collectors, eval_runner = (
+            RemoteCollectors(supervisor, policy, plan, feed.warm_up),
+            RemoteEvalRunner(supervisor, policy, task.most_scores),
         )
         for index, envs in enumerate(plan.envs):
             program = partial(_collector, index, envs)
             collectors.members.append(enlist(f"collector {index}", cfg.collector, program, collectors.receive))
-        examiner.member = enlist("the evaluator", cfg.evaluator, _evaluator, examiner.receive)
+        eval_runner.member = enlist("the evaluator", cfg.evaluator, _evaluator, eval_runner.receive)
         if cfg.learners == 1:
-            crew.start()
-            return collectors, Learner(policy, feed, self._interrupts), examiner
-        meeting, store = Meeting.arrange(cfg.learners, cfg.timeout, launcher.host, stack)
+            supervisor.start()
+            return collectors, Learner(policy, feed, self._interrupts), eval_runner
+        rendezvous, store = Rendezvous.arrange(cfg.learners, cfg.timeout, launcher.host, stack)
         request = cfg.learner.model_copy(update={"gpus": cfg.learner.gpus or float(policy.device.type == "cuda")})
-        program, others = partial(_learner, meeting, policy.state_dict(), self._saved_feed()), []
+        program, others = partial(_learner, rendezvous, policy.state_dict(), self._saved_feed()), []
         for rank in range(1, cfg.learners):
             others.append(enlist(f"learner {rank}", request, partial(program, rank), None))
             others[-1].replaceable = False
-        crew.start()
+        supervisor.start()
         learner = FirstLearner(policy, feed, self._interrupts)
-        learner.lead(crew, others, task.env_num, meeting, store, stack)
-        return collectors, learner, examiner
+        learner.lead(supervisor, others, task.env_num, rendezvous, store, stack)
+        return collectors, learner, eval_runner
 
     def _model_for_others(self) -> nn.Module | None:
         _packed(self._model, "model=")
@@ -182,7 +184,14 @@ def _evaluator(kit: _Kit, generation: int, link: roles.Link, stack: ExitStack) -
 
 
 def _learner(
-    meeting: Meeting, state: Any, saved: Any, rank: int, kit: _Kit, generation: int, link: roles.Link, stack: ExitStack
+    rendezvous: Rendezvous,
+    state: Any,
+    saved: Any,
+    rank: int,
+    kit: _Kit,
+    generation: int,
+    link: roles.Link,
+    stack: ExitStack,
 ) -> None:
     if kit.experiment.policy.cuda and torch.cuda.is_available():
         torch.cuda.set_device(rank % torch.cuda.device_count())  # under Ray, each sees only its own
@@ -193,4 +202,4 @@ def _learner(
     feed = task.feed(policy)
     if saved:
         feed.restore(saved)
-    roles.learning(link, policy, feed, meeting, rank, task.env_num, stack)
+    roles.learning(link, policy, feed, rendezvous, rank, task.env_num, stack)

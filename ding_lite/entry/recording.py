@@ -14,10 +14,10 @@ from ding_lite.compat.calls import fallback, with_input_cfg
 from ding_lite.config.reading import ConfigSource
 from ding_lite.data.dataset import as_columns
 from ding_lite.data.dataset_files import write_dataset
-from ding_lite.entry.env_setup import EnvSetting
 from ding_lite.entry.evaluation import opened
-from ding_lite.entry.loading import check_env_fits
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
+from ding_lite.run.env_section import EnvSetting
+from ding_lite.run.loading import check_env_fits
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify

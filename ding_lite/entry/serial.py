@@ -10,11 +10,11 @@ from torch import nn
 from ding_lite.compat.calls import PolicyAndStop, with_input_cfg
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
-from ding_lite.entry.compiling import compile_experiment
-from ding_lite.entry.env_setup import EnvSetting
-from ding_lite.entry.resuming import Resume
-from ding_lite.entry.training import Training, from_python
 from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.run.env_section import EnvSetting
+from ding_lite.run.experiment import compile_experiment
+from ding_lite.run.resuming import Resume
+from ding_lite.run.training import Training, from_python
 from ding_lite.utils.errors import ConfigError
 from ding_lite.worker.callbacks import Callback
 

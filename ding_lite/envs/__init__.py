@@ -2,22 +2,22 @@
 
 from typing import TYPE_CHECKING
 
-from ding_lite.envs.base_env import BaseEnv, BaseEnvTimestep
-from ding_lite.envs.errors import EnvError
+from ding_lite.envs.contract.base_env import BaseEnv, BaseEnvTimestep
+from ding_lite.envs.contract.errors import EnvError
 from ding_lite.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ding_lite.compat.ding_env import DingEnvWrapper
     from ding_lite.compat.wrappers import FrameStackWrapper, ObsNormWrapper, ObsPlusPrevActRewWrapper, RewardNormWrapper
-    from ding_lite.entry.env_setup import get_vec_env_setting
-    from ding_lite.envs.checker import check_env
-    from ding_lite.envs.managers import (
+    from ding_lite.envs.contract.checker import check_env
+    from ding_lite.envs.manager.kinds import (
         AsyncSubprocessEnvManager,
         BaseEnvManager,
         SubprocessEnvManager,
         create_env_manager,
     )
-    from ding_lite.envs.managers import SubprocessEnvManager as SyncSubprocessEnvManager
+    from ding_lite.envs.manager.kinds import SubprocessEnvManager as SyncSubprocessEnvManager
+    from ding_lite.run.env_section import get_vec_env_setting
 
 __all__ = [
     "AsyncSubprocessEnvManager",
@@ -38,16 +38,16 @@ __all__ = [
 ]
 __getattr__ = lazy_names(
     __name__,
-    AsyncSubprocessEnvManager="ding_lite.envs.managers",
-    BaseEnvManager="ding_lite.envs.managers",
+    AsyncSubprocessEnvManager="ding_lite.envs.manager.kinds",
+    BaseEnvManager="ding_lite.envs.manager.kinds",
     DingEnvWrapper="ding_lite.compat.ding_env",
     FrameStackWrapper="ding_lite.compat.wrappers",
     ObsNormWrapper="ding_lite.compat.wrappers",
     ObsPlusPrevActRewWrapper="ding_lite.compat.wrappers",
     RewardNormWrapper="ding_lite.compat.wrappers",
-    SubprocessEnvManager="ding_lite.envs.managers",
-    SyncSubprocessEnvManager="ding_lite.envs.managers:SubprocessEnvManager",
-    check_env="ding_lite.envs.checker",
-    create_env_manager="ding_lite.envs.managers",
-    get_vec_env_setting="ding_lite.entry.env_setup",
+    SubprocessEnvManager="ding_lite.envs.manager.kinds",
+    SyncSubprocessEnvManager="ding_lite.envs.manager.kinds:SubprocessEnvManager",
+    check_env="ding_lite.envs.contract.checker",
+    create_env_manager="ding_lite.envs.manager.kinds",
+    get_vec_env_setting="ding_lite.run.env_section",
 )

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ding_lite.envs.errors import EnvError
-from ding_lite.envs.manager import EnvManager
+from ding_lite.envs.contract.errors import EnvError
+from ding_lite.envs.manager.base import EnvManager
 from ding_lite.experiment.run_folder import new_folder
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.lazy import import_extra

@@ -8,14 +8,14 @@ import torch
 
 from ding_lite.config.schema import BatchSize, Count, NonNegative, Schema
 from ding_lite.lm.base import TextConfig, TextLearnConfig, TextPolicy
-from ding_lite.lm.judge import Scorer
 from ding_lite.lm.rows import Row, followed_by
+from ding_lite.lm.scorer import Scorer
 from ding_lite.lm.workers import TextTask
 from ding_lite.policy.base import Metrics
 from ding_lite.rl_utils.losses import preference_loss
 from ding_lite.utils.seeding import Stream, derive_seed
+from ding_lite.worker.batch_sources import BatchSource
 from ding_lite.worker.evaluator import Evaluation
-from ding_lite.worker.feeds import Feed
 
 Pair = tuple[list[int], list[int]]
 
@@ -35,7 +35,7 @@ class RewardModelConfig(TextConfig):
     collect: Schema = Schema()  # type: ignore[assignment]
 
 
-class PairFeed(Feed):
+class PairSource(BatchSource):
     """Shuffled passes. The place in them follows from the count of steps, so resuming needs no state."""
 
     def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row], seed: int) -> None:
@@ -73,8 +73,8 @@ class PreferenceTask(TextTask):
     def evaluator(self, policy: Any) -> Accuracy:
         return Accuracy(policy, self._held_out)
 
-    def feed(self, policy: Any) -> Feed:
-        return PairFeed(policy, self._training, derive_seed(self._seed, Stream.BUFFER))
+    def feed(self, policy: Any) -> BatchSource:
+        return PairSource(policy, self._training, derive_seed(self._seed, Stream.BUFFER))
 
 
 class RewardModelPolicy(TextPolicy):

@@ -14,17 +14,17 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from ding_lite.config.schema import Schema
-from ding_lite.envs.errors import Breach
-from ding_lite.envs.validator import read_number
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.validator import read_number
 from ding_lite.lm import rules
-from ding_lite.lm.judge import Judge
 from ding_lite.lm.rows import Row
+from ding_lite.lm.scorer import RewardModelScore
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError, TrainingError, brief, did_you_mean
 from ding_lite.utils.notices import notify
 
 _BUILT_IN: dict[str, Any] = dict(
-    exact_answer=rules.exact_answer, format=rules.format, countdown=rules.countdown, reward_model=Judge
+    exact_answer=rules.exact_answer, format=rules.format, countdown=rules.countdown, reward_model=RewardModelScore
 )
 _PATIENCE = 32  # completions: one group may well have a prompt that a reward cannot judge
 _GIVEN = ("prompts", "completions", "completion_ids", "trainer_state")
@@ -167,8 +167,8 @@ class Rewards:
         for index, value in enumerate(values):
             try:
                 numbers[index] = np.nan if value is None else read_number(value, "its value")
-            except Breach as breach:
-                raise TrainingError(f"The reward {name}, on a completion of {rows[index].place}: {breach}") from None
+            except ContractViolation as violation:
+                raise TrainingError(f"The reward {name}, on a completion of {rows[index].place}: {violation}") from None
         return numbers
 
 

@@ -40,7 +40,7 @@ class TextEnvConfig(Schema):
 
 
 class TextSetup:
-    """What `EnvSetup` is to other runs. The data is read when it is first needed."""
+    """What `EnvSection` is to other runs. The data is read when it is first needed."""
 
     name = "prompts"
 

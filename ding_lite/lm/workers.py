@@ -18,9 +18,9 @@ from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
+from ding_lite.worker.batch_sources import BatchSource, RolloutSource
 from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import Evaluation
-from ding_lite.worker.feeds import Feed, RolloutFeed
 
 _FLAT_ROUNDS_TO_MENTION = 5
 
@@ -168,5 +168,5 @@ class GenerativeTask(TextTask):
     def evaluator(self, policy: Any) -> HeldOut:
         return HeldOut(policy, self._held_out, self._rewards)
 
-    def feed(self, policy: Any) -> Feed:
-        return RolloutFeed(policy)
+    def feed(self, policy: Any) -> BatchSource:
+        return RolloutSource(policy)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.envs.layout import MASK, Arrays, Field, ObsLayout
+from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
 from ding_lite.rl_utils.moments import RunningMoments
 
 Tensors = dict[str, Tensor]

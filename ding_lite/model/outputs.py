@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.envs.adapter import EnvSpec
-from ding_lite.envs.layout import MASK, Arrays, nest
+from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.layout import MASK, Arrays, nest
 from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution
 from ding_lite.utils.errors import ConfigError
 

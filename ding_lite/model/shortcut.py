@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.encoder import Encoder
 from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP

@@ -10,11 +10,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
-from ding_lite.envs.lifetime import stand_alone
-from ding_lite.envs.process_host import ending_of
-from ding_lite.envs.starting import start_process
 from ding_lite.parallel.roles import Job, serve
 from ding_lite.parallel.settings import Request
+from ding_lite.process.lifetime import ending_of, stand_alone
+from ding_lite.process.starting import start_process
 
 GRACE_SECONDS = 3.0
 

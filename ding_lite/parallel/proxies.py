@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from ding_lite.data.rollout import Rollout, previous_row
-from ding_lite.parallel.crew import Crew, Member
-from ding_lite.parallel.group import Meeting
+from ding_lite.engine.shard import LostLearner
+from ding_lite.parallel.rendezvous import Rendezvous
 from ding_lite.parallel.settings import Plan
+from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, rollout_layout
 from ding_lite.policy.base import Metrics, Policy
-from ding_lite.policy.shard import LostLearner
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.means import Means, means_of
 from ding_lite.utils.notices import notify
-from ding_lite.worker.evaluator import Evaluation, Examiner
+from ding_lite.worker.evaluator import EvalRunner, Evaluation
 from ding_lite.worker.learner import Learner
 
 _LAST_WORDS_SECONDS = 3.0
@@ -30,7 +30,7 @@ _TIME_MARGIN = 1.3  # on a collector's time for a rollout, so that the learner s
 
 @dataclass
 class _Piece:
-    member: Member
+    member: Role
     rollout: Rollout
     episodes: int
     ticket_index: int  # counts the member's requests, so that a gap shows
@@ -44,35 +44,35 @@ class RemoteCollectors:
     A collection is made of whichever rollouts come first, so one slow or lost collector holds nobody up.
     """
 
-    def __init__(self, crew: Crew, policy: Policy, plan: Plan, warm_up: int) -> None:
-        self._crew, self._clock, self._plan, self._warm_up = crew, policy.clock, plan, warm_up
+    def __init__(self, supervisor: RoleSupervisor, policy: Policy, plan: Plan, warm_up: int) -> None:
+        self._supervisor, self._clock, self._plan, self._warm_up = supervisor, policy.clock, plan, warm_up
         self._weights, self._layouts = (
             Weights(policy),
             [rollout_layout(policy, own.stop - own.start) for own in plan.envs],
         )
-        self.members: list[Member] = []
+        self.members: list[Role] = []
         self._queue: deque[_Piece] = deque()
-        self._asked: defaultdict[Member, int] = defaultdict(int)
-        self._taken: defaultdict[Member, int] = defaultdict(int)
+        self._asked: defaultdict[Role, int] = defaultdict(int)
+        self._taken: defaultdict[Role, int] = defaultdict(int)
         self._after_a_gap = np.zeros(plan.envs[-1].stop, bool)  # for each env
-        self._stale_in_a_row: defaultdict[Member, int] = defaultdict(int)
+        self._stale_in_a_row: defaultdict[Role, int] = defaultdict(int)
         self._frames: list[bytes] = []
         self.means = Means()
         self._unseen: set[str] | None = None
         self._round = self._stale = self.rows = 0
         self._waited = 0.0
         self._left_at, self._credit_due = inf, inf
-        self._work_seconds: dict[Member, tuple[float, float]] = {}  # in all, and on its latest rollout
+        self._work_seconds: dict[Role, tuple[float, float]] = {}  # in all, and on its latest rollout
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         started, pieces, episodes = time.perf_counter(), list[Rollout](), 0
         self._round, self._frames, learning_seconds = self._round + 1, [], started - self._left_at
-        self._crew.pump()
+        self._supervisor.pump()
         self.means.add("parallel/queue_depth", len(self._queue))
         while self.rows < n_sample and episodes < n_episode:
             if not self._queue:
                 self._give_credit()
-                self._crew.pump(inf)
+                self._supervisor.pump(inf)
                 continue
             piece = self._queue.popleft()
             if self._is_stale(piece):
@@ -96,7 +96,7 @@ class RemoteCollectors:
             self._credit_due, self._frames = inf, []
             self._give_credit()
 
-    def receive(self, member: Member, header: Header, frames: list[Any]) -> None:
+    def receive(self, member: Role, header: Header, frames: list[Any]) -> None:
         if header.kind != "rollout":
             raise Malformed(f"it is a {header.kind} message, not a rollout")
         index = self.members.index(member)
@@ -114,12 +114,16 @@ class RemoteCollectors:
 
     def totals(self) -> dict[str, float]:
         """Times are the mean collector's."""
-        sums, crew = self._crew.totals(self.members), self._crew
+        sums, supervisor = self._supervisor.totals(self.members), self._supervisor
         own = {
             name: value / len(self.members) if name.startswith(("time/", "parallel/")) else value
             for name, value in sums.items()
         }
-        faults = {"parallel/restarts": crew.restarts, "parallel/dropped": crew.dropped, "parallel/stale": self._stale}
+        faults = {
+            "parallel/restarts": supervisor.restarts,
+            "parallel/dropped": supervisor.dropped,
+            "parallel/stale": self._stale,
+        }
         return own | faults | {"parallel/learner_wait": self._waited}
 
     def unseen_info_keys(self) -> list[str]:
@@ -135,7 +139,7 @@ class RemoteCollectors:
             for _ in range(count, plan.queue_len if member.ready else 0):
                 self._frames = self._frames or self._weights.encode()
                 self._asked[member] += 1
-                self._crew.ask(
+                self._supervisor.ask(
                     member,
                     (self._asked[member], clock.train_iter, self._round),
                     self._frames,
@@ -171,12 +175,12 @@ class RemoteCollectors:
         return stale
 
 
-class RemoteExaminer(Examiner):
+class RemoteEvalRunner(EvalRunner):
     lags = True
-    member: Member
+    member: Role
 
-    def __init__(self, crew: Crew, policy: Policy, most_scores: int) -> None:
-        self._crew, self._weights, self._most_scores = crew, Weights(policy), most_scores
+    def __init__(self, supervisor: RoleSupervisor, policy: Policy, most_scores: int) -> None:
+        self._supervisor, self._weights, self._most_scores = supervisor, Weights(policy), most_scores
         self._frames: list[bytes] = []
         self._evaluation: Evaluation | None = None
 
@@ -186,13 +190,13 @@ class RemoteExaminer(Examiner):
     def result(self, wait: bool) -> Evaluation | None:
         while self._evaluation is None:
             if self.member.ready and not self.member.tickets:  # at first, and after a loss
-                self._crew.ask(self.member, None, self._frames, kind="evaluate")
+                self._supervisor.ask(self.member, None, self._frames, kind="evaluate")
             if not wait:
                 break  # collecting takes in the messages
-            self._crew.pump(inf)
+            self._supervisor.pump(inf)
         return self._evaluation
 
-    def receive(self, member: Member, header: Header, frames: list[Any]) -> None:
+    def receive(self, member: Role, header: Header, frames: list[Any]) -> None:
         if header.kind != "scores":
             raise Malformed(f"it is a {header.kind} message, not scores")
         arrays = Layout(SCORES).decode(frames, header.rows, self._most_scores)
@@ -200,30 +204,36 @@ class RemoteExaminer(Examiner):
         self._evaluation = Evaluation(arrays["score"].tolist(), arrays["length"].tolist(), more)
 
     def totals(self) -> dict[str, float]:
-        return self._crew.totals([self.member])
+        return self._supervisor.totals([self.member])
 
 
 class FirstLearner(Learner):
     """Passes each rollout on to the other learners, so that all hold the same data and make the same updates."""
 
     def lead(
-        self, crew: Crew, others: Sequence[Member], envs: int, meeting: Meeting, store: Any, stack: ExitStack
+        self,
+        supervisor: RoleSupervisor,
+        others: Sequence[Role],
+        envs: int,
+        rendezvous: Rendezvous,
+        store: Any,
+        stack: ExitStack,
     ) -> None:
-        self._crew, self._others, self._layout = crew, others, rollout_layout(self._policy, envs)
+        self._supervisor, self._others, self._layout = supervisor, others, rollout_layout(self._policy, envs)
         for member in others:
-            crew.send(member, Header(kind="learn"))
-        meeting.join(self._policy, 0, stack, store)
+            supervisor.send(member, Header(kind="learn"))
+        rendezvous.join(self._policy, 0, stack, store)
 
     def store(self, rollout: Rollout) -> None:
         frames = self._layout.encode(rollout.columns())
         for member in self._others:
-            self._crew.send(member, Header(kind="learn", rows=len(rollout)), frames)
+            self._supervisor.send(member, Header(kind="learn", rows=len(rollout)), frames)
         super().store(rollout)
 
     def finish(self) -> None:
         """The others may be waiting in the middle of an update that will not be made."""
         for member in self._others:
-            self._crew.remove(member)
+            self._supervisor.remove(member)
 
     def updates(self) -> Iterator[Metrics]:
         try:
@@ -231,6 +241,6 @@ class FirstLearner(Learner):
         except LostLearner as error:
             deadline = time.monotonic() + _LAST_WORDS_SECONDS
             while time.monotonic() < deadline:
-                self._crew.pump(inf)  # raises with the name and traceback of the one that failed
+                self._supervisor.pump(inf)  # raises with the name and traceback of the one that failed
             names = " or ".join(member.name for member in self._others)
             raise TrainingError(f"{names} stopped answering: {error}") from None

@@ -15,8 +15,8 @@ import numpy as np
 import zmq
 
 from ding_lite.data.rollout import Rollout
-from ding_lite.envs.errors import EnvError
-from ding_lite.parallel.group import Meeting
+from ding_lite.envs.contract.errors import EnvError
+from ding_lite.parallel.rendezvous import Rendezvous
 from ding_lite.parallel.sockets import Invitation
 from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, rollout_layout
 from ding_lite.policy.base import Policy
@@ -147,7 +147,9 @@ def evaluating(link: Link, policy: Policy, evaluator: Any) -> None:
         )
 
 
-def learning(link: Link, policy: Policy, feed: Any, meeting: Meeting, rank: int, envs: int, stack: ExitStack) -> None:
+def learning(
+    link: Link, policy: Policy, feed: Any, rendezvous: Rendezvous, rank: int, envs: int, stack: ExitStack
+) -> None:
     """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
     learner, layout = Learner(policy, feed), rollout_layout(policy, envs)
 
@@ -159,7 +161,7 @@ def learning(link: Link, policy: Policy, feed: Any, meeting: Meeting, rank: int,
 
     for _, rollout in link.requests(policy, read):
         if rollout is None:
-            meeting.join(policy, rank, stack)
+            rendezvous.join(policy, rank, stack)
             continue
         learner.store(rollout)
         for _ in learner.updates():

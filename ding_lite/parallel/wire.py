@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
 
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.policy.base import Policy
 
 MOST_HEADER_BYTES = 1 << 20

@@ -8,7 +8,7 @@ from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from ding_lite.entry.loading import create_policy
+    from ding_lite.run.loading import create_policy
 
 __all__ = ["Batch", "QConfig", "QLearning", "TrainedPolicy", "create_policy"]
-__getattr__ = lazy_names(__name__, create_policy="ding_lite.entry.loading")
+__getattr__ = lazy_names(__name__, create_policy="ding_lite.run.loading")

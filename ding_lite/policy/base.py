@@ -13,17 +13,17 @@ from torch import Tensor, nn
 
 from ding_lite.data.hindsight import with_goals_pooled
 from ding_lite.data.rollout import Rollout, take
-from ding_lite.envs.adapter import EnvSpec
-from ding_lite.envs.layout import Arrays
+from ding_lite.engine.optimiser import Optimiser
+from ding_lite.engine.shard import Shard
+from ding_lite.engine.threads import Threads
+from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
 from ding_lite.policy.fit import check_fit
-from ding_lite.policy.optimiser import Optimiser
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import LrSchedulerConfig, OffPolicyLearnConfig, PolicyConfig
-from ding_lite.policy.shard import Shard
 from ding_lite.policy.team import Choose, Team
-from ding_lite.policy.threads import Threads
 from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.notices import notify
 

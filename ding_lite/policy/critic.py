@@ -6,9 +6,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ding_lite.config.schema import BatchSize, Fraction, Steps
+from ding_lite.engine.optimiser import Target
 from ding_lite.model.q_actor_critic import Critics, QActorCriticConfig
 from ding_lite.policy.base import Batch, Metrics, Policy
-from ding_lite.policy.optimiser import Target
 from ding_lite.policy.settings import LearnConfig, OfflineConfig
 from ding_lite.rl_utils.losses import td_target, weighted_mean
 

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from ding_lite.config.schema import Count, Fraction, Schema
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.policy.base import Policy
 from ding_lite.policy.settings import OtherConfig
 from ding_lite.rl_utils.schedules import annealed

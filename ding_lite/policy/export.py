@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.envs.layout import MASK, Arrays
+from ding_lite.envs.contract.layout import MASK, Arrays
 from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.lazy import import_extra

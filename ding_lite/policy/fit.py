@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-from ding_lite.envs.layout import MASK
+from ding_lite.envs.contract.layout import MASK
 from ding_lite.policy.team import GLOBAL, OWN
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify

@@ -7,14 +7,14 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Fraction, Positive, Steps
-from ding_lite.envs.layout import Arrays
+from ding_lite.engine.optimiser import Target
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.custom import CustomNetwork
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_network import QModelConfig, QNetwork
 from ding_lite.model.shortcut import shortcut
 from ding_lite.policy.base import Batch, Metrics, Policy
 from ding_lite.policy.exploration import EpsOtherConfig, epsilon_greedy
-from ding_lite.policy.optimiser import Target
 from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig
 from ding_lite.rl_utils.distributions import pick
 from ding_lite.rl_utils.losses import weighted_mean

@@ -12,9 +12,9 @@ import numpy as np
 
 from ding_lite.data.replay import Transitions
 from ding_lite.data.rollout import Rollout, take
-from ding_lite.envs.actions import ActionLayout
-from ding_lite.envs.adapter import EnvSpec
-from ding_lite.envs.layout import MASK, Arrays, Field, ObsLayout, flatten, nest
+from ding_lite.envs.contract.actions import ActionLayout
+from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, flatten, nest
 from ding_lite.model.inputs import image_axes
 from ding_lite.model.outputs import Outputs
 from ding_lite.utils.errors import ConfigError

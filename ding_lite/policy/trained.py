@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.envs.errors import Breach
-from ding_lite.envs.layout import MASK, Arrays, nest
-from ding_lite.envs.masks import mask_field, read_mask
-from ding_lite.envs.validator import non_finite_rows, numeric_array, obs_writer
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.layout import MASK, Arrays, nest
+from ding_lite.envs.contract.masks import mask_field, read_mask
+from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, obs_writer
 from ding_lite.policy.base import Policy
 from ding_lite.policy.export import to_onnx
 from ding_lite.utils.errors import ConfigError
@@ -45,8 +45,8 @@ class TrainedPolicy:
         try:
             arrays, single = self._read(obs)
             self._add_mask(arrays, action_mask, single)
-        except Breach as breach:
-            raise ValueError(f"predict: {breach}".replace("earlier observations", "those in training")) from None
+        except ContractViolation as violation:
+            raise ValueError(f"predict: {violation}".replace("earlier observations", "those in training")) from None
         rows = len(next(iter(arrays.values())))
         if policy.state_size and self._state is None:
             self._state = np.zeros((rows, policy.env_state_size), np.float32)
@@ -89,18 +89,18 @@ class TrainedPolicy:
                 write(one, row)
         else:
             obs_writer(layout, arrays, rows=(rows,))(obs, slice(None))
-        for _, breach in non_finite_rows(layout, arrays):
-            raise breach
+        for _, violation in non_finite_rows(layout, arrays):
+            raise violation
         return arrays, rows is None
 
     def _add_mask(self, arrays: Arrays, mask: Any, single: bool) -> None:
         policy, spec, label = self._policy, self._policy.spec, "obs['action_mask']"
         if mask is not None and MASK in arrays:
-            raise Breach("this policy's mask is obs['action_mask'], so leave out action_mask=.")
+            raise ContractViolation("this policy's mask is obs['action_mask'], so leave out action_mask=.")
         if mask is not None or spec.obs.has_outside_mask:
             field = spec.obs.fields.get(MASK) or mask_field(spec.action, spec.obs.agents * bool(policy.team))
             if field is None:
-                raise Breach(f"action_mask is for discrete choices, but the env takes {spec.action}.")
+                raise ContractViolation(f"action_mask is for discrete choices, but the env takes {spec.action}.")
             if mask is None and not self._mentioned_mask:
                 self._mentioned_mask = True
                 notify(
@@ -109,7 +109,7 @@ class TrainedPolicy:
             label, rows = "action_mask", len(next(iter(arrays.values())))
             arrays[MASK] = read_mask(mask, label, field, () if single else (rows,)).reshape(rows, *field.shape)
         if MASK in arrays and policy.env_side.has_no_choice(arrays).any():
-            raise Breach(f"{label} allows no action.")
+            raise ContractViolation(f"{label} allows no action.")
 
     def _batch_size(self, obs: Any) -> int | None:
         """None for a single observation, and for whatever the validator is about to refuse."""

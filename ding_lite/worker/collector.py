@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from ding_lite.data.rollout import Rollout, RowStore, concatenate, previous_row, take
-from ding_lite.envs.batch import StepBatch
-from ding_lite.envs.errors import Breach, EnvError
-from ding_lite.envs.layout import MASK, Arrays
-from ding_lite.envs.manager import EnvManager
-from ding_lite.envs.validator import read_number
+from ding_lite.envs.contract.errors import ContractViolation, EnvError
+from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.envs.contract.validator import read_number
+from ding_lite.envs.manager.base import EnvManager
+from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.policy.base import Policy
 from ding_lite.policy.team import Choose
 from ding_lite.utils.errors import brief
@@ -150,7 +150,7 @@ class Collector(Collecting):
     def _sample(self, name: str, value: Any) -> None:
         try:
             number = read_number(value, name)
-        except Breach:
+        except ContractViolation:
             return notify(f"{name} is left out of the metrics when it is not one finite number ({brief(type(value))}).")
         self.means.add(name, number)
 

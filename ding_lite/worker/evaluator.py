@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.envs.errors import EnvError
-from ding_lite.envs.manager import EnvManager
+from ding_lite.envs.contract.errors import EnvError
+from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
@@ -48,7 +48,7 @@ class Evaluation:
         } | self.more
 
 
-class Examiner:
+class EvalRunner:
     """How the loop has its policy evaluated: here and now. A subclass may take its time, while training goes on."""
 
     lags = False

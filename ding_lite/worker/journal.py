@@ -20,7 +20,7 @@ from ding_lite.policy.base import Policy
 from ding_lite.utils.errors import CheckpointError, TrainingError
 from ding_lite.utils.notices import notify
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.evaluator import Evaluation, Examiner
+from ding_lite.worker.evaluator import EvalRunner, Evaluation
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 
@@ -51,11 +51,11 @@ class Journal:
         policy: Policy,
         collector: Collecting | None,
         learner: Learner,
-        examiner: Examiner,
+        eval_runner: EvalRunner,
         interrupts: Interrupts,
         started: float,
     ) -> None:
-        self._folder, self._metrics, self._identity, self._examiner = folder, metrics, identity, examiner
+        self._folder, self._metrics, self._identity, self._eval_runner = folder, metrics, identity, eval_runner
         self._policy, self._collector, self._learner, self._held = policy, collector, learner, interrupts.held
         self._clock, self._hook, self._started = policy.clock, policy.cfg.learn.learner.hook, started
         self.history = History()
@@ -179,7 +179,7 @@ class Journal:
     def totals(self) -> dict[str, float]:
         since_start: Any = Counter({"wall_seconds": perf_counter() - self._started})
         since_start.update(self._collector.totals() if self._collector else {})
-        since_start.update({"time/learning": self._learner.seconds} | self._examiner.totals())
+        since_start.update({"time/learning": self._learner.seconds} | self._eval_runner.totals())
         since_start["time/checkpoints"] = self._checkpoint_seconds
         return {name: round(value + self._totals_before.get(name, 0), 3) for name, value in since_start.items()}
 

@@ -9,26 +9,26 @@ import numpy as np
 from torch import Tensor
 
 from ding_lite.data.rollout import Rollout
-from ding_lite.envs.manager import EnvManager
+from ding_lite.envs.manager.base import EnvManager
 from ding_lite.model.custom import training_mode
 from ding_lite.policy.base import Metrics, Policy
-from ding_lite.worker.dataset_feed import DatasetFeed
-from ding_lite.worker.feeds import Feed, ReplayFeed, RolloutFeed
+from ding_lite.worker.batch_sources import BatchSource, ReplaySource, RolloutSource
+from ding_lite.worker.dataset_source import DatasetSource
 from ding_lite.worker.interrupts import Interrupts
 
 _AVERAGED_UPDATES = 20
 
 
-def feed_for(policy: Policy, seed: int, envs: EnvManager) -> Feed:
+def feed_for(policy: Policy, seed: int, envs: EnvManager) -> BatchSource:
     if policy.cfg.offline:
-        return DatasetFeed(policy, seed)
-    return ReplayFeed(policy, seed, envs) if policy.off_policy else RolloutFeed(policy)
+        return DatasetSource(policy, seed)
+    return ReplaySource(policy, seed, envs) if policy.off_policy else RolloutSource(policy)
 
 
 class Learner:
     """Keeps the policy's data: its latest rollout, or a replay buffer. `source` is the manager of the envs."""
 
-    def __init__(self, policy: Policy, source: EnvManager | Feed, interrupts: Interrupts | None = None) -> None:
+    def __init__(self, policy: Policy, source: EnvManager | BatchSource, interrupts: Interrupts | None = None) -> None:
         self._policy, self._interrupts = policy, interrupts or Interrupts()
         if isinstance(source, EnvManager):
             source = feed_for(policy, int(policy.rng.integers(2**31)), source)

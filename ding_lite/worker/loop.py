@@ -7,7 +7,7 @@ from ding_lite.policy.base import Policy
 from ding_lite.utils.notices import notify
 from ding_lite.worker.callbacks import Hook, Run
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.evaluator import Examiner
+from ding_lite.worker.evaluator import EvalRunner
 from ding_lite.worker.journal import Journal
 from ding_lite.worker.learner import Learner, as_numbers
 
@@ -21,17 +21,17 @@ class Loop:
         policy: Policy,
         collector: Collecting | None,
         learner: Learner,
-        examiner: Examiner,
+        eval_runner: EvalRunner,
         journal: Journal,
         stop_value: float | None,
         hooks: Mapping[str, list[Hook]],
     ) -> None:
-        self._collector, self._learner, self._examiner, self._journal = collector, learner, examiner, journal
+        self._collector, self._learner, self._eval_runner, self._journal = collector, learner, eval_runner, journal
         self._cfg, self._clock, self._history = policy.cfg, policy.clock, journal.history
         self._stop_value, self._hooks, self._run = stop_value, hooks, Run(policy, journal.run_dir)
         self._n_episode = getattr(policy.cfg.collect, "n_episode", float("inf"))
         self._policy, self._examining = policy, False
-        self._examined: dict[str, Any] | None = None  # the snapshot that a lagging examiner has, or had last
+        self._examined: dict[str, Any] | None = None  # the snapshot that a lagging eval_runner has, or had last
 
     def run(self) -> str:
         """Train until there is a reason to stop, and return it."""
@@ -101,9 +101,9 @@ class Loop:
     def _evaluate(self, begin: bool, wait: bool) -> None:
         """Begin an evaluation unless one is under way, and record the one that has ended."""
         if begin and not self._examining:
-            self._examining, self._examined = True, self._journal.snapshot() if self._examiner.lags else None
-            self._examiner.begin()
-        if self._examining and (evaluation := self._examiner.result(wait)):
+            self._examining, self._examined = True, self._journal.snapshot() if self._eval_runner.lags else None
+            self._eval_runner.begin()
+        if self._examining and (evaluation := self._eval_runner.result(wait)):
             self._examining = False
             line = self._journal.record_evaluation(evaluation, self._examined)
             for hook in self._hooks["after_evaluation"]:

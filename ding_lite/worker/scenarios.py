@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ding_lite.envs.batch import StepBatch
-from ding_lite.envs.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.manager.batch import StepBatch
 
 _COMPARED_STEPS = 50
 

@@ -6,7 +6,7 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from ding_lite.config import ConfigError
 from ding_lite.envs import EnvError
-from ding_lite.envs.factories import GymFactory, gym_spec
+from ding_lite.envs.contract.factories import GymFactory, gym_spec
 from tests.envs.managers import launched, play
 from tests.toy_envs import Guess, one_faulty
 

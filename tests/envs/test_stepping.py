@@ -9,7 +9,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from ding_lite.config import ConfigError
-from ding_lite.envs import BaseEnvManager, EnvError, SubprocessEnvManager, channel, create_env_manager
+from ding_lite.envs import BaseEnvManager, EnvError, SubprocessEnvManager, create_env_manager
+from ding_lite.process import channel
 from tests.envs.managers import every_kind, launched, play
 from tests.toy_envs import Counter, Faulty
 

@@ -10,11 +10,11 @@ from ding_lite import Callback, load_policy, serial_pipeline
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.entry import eval, parallel_pipeline
-from ding_lite.entry.compiling import compile_experiment, policy_config
-from ding_lite.entry.task import task_for
 from ding_lite.lm.decoder import Decoder
 from ding_lite.lm.generative import Sampled
 from ding_lite.rl_utils.schedules import Clock
+from ding_lite.run.env_task import task_for
+from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 from tests.lm.tiny import config, prompts, says_it_first, tiny

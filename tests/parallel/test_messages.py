@@ -12,12 +12,12 @@ import zmq
 
 from ding_lite.config import ConfigError
 from ding_lite.entry import parallel_pipeline
-from ding_lite.entry.compiling import policy_config
-from ding_lite.parallel.crew import Crew, Member
 from ding_lite.parallel.proxies import RemoteCollectors
 from ding_lite.parallel.settings import ParallelConfig, Request, plan_for
 from ding_lite.parallel.sockets import listen
+from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import Header, Weights, rollout_layout
+from ding_lite.run.experiment import policy_config
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from tests.envs.managers import launched
@@ -58,12 +58,12 @@ class Bench:
         self.policy = POLICY_REGISTRY.get("ppo")(cfg, manager.spec, 0)
         self.source, self.layout = Collector(manager, self.policy), rollout_layout(self.policy, 2)
         parallel, launcher = ParallelConfig(collectors=collectors), ByHand(stack)
-        self.crew = Crew(parallel, launcher, "", 1 << 20, stack)
-        self.remote = RemoteCollectors(self.crew, self.policy, plan_for(parallel, cfg, 2 * collectors, 0), 0)
+        self.supervisor = RoleSupervisor(parallel, launcher, "", 1 << 20, stack)
+        self.remote = RemoteCollectors(self.supervisor, self.policy, plan_for(parallel, cfg, 2 * collectors, 0), 0)
         for index in range(collectors):
-            self.crew.members.append(Member(f"collector {index}", Request(), lambda _: b"", self.remote.receive))
-        self.remote.members, self.sockets = list(self.crew.members), launcher.sockets
-        self.crew.start()
+            self.supervisor.members.append(Role(f"collector {index}", Request(), lambda _: b"", self.remote.receive))
+        self.remote.members, self.sockets = list(self.supervisor.members), launcher.sockets
+        self.supervisor.start()
         self.remote._give_credit()
 
     def answer(self, index=0):
@@ -110,9 +110,9 @@ def test_a_bad_message_is_counted_and_dropped_with_its_sender_named(stack, spoil
     rollout, frames = bench.answer()
     bench.sockets[0].send_multipart(spoil(frames))
     with pytest.warns(UserWarning, match=f"from collector 0 was dropped: .*{words}"):
-        while not bench.crew.dropped:
-            bench.crew.pump(1)
-    if not bench.crew.members[0].tickets:  # the bad message used up its credit
+        while not bench.supervisor.dropped:
+            bench.supervisor.pump(1)
+    if not bench.supervisor.members[0].tickets:  # the bad message used up its credit
         bench.remote._give_credit()
         rollout, frames = bench.answer()
     bench.sockets[0].send_multipart(frames)
@@ -131,7 +131,7 @@ def test_credit_bounds_what_is_asked_and_an_old_rollout_is_left_out_without_link
     assert not bench.sockets[1].poll(50)
     bench.sockets[1].send_multipart(late)
     while not bench.remote._queue:
-        bench.crew.pump(1)
+        bench.supervisor.pump(1)
     bench.sockets[0].send_multipart(bench.answer(0)[1])
     assert set(bench.remote.collect(ROWS).env_id) == {0, 1} and bench.remote.totals()["parallel/stale"] == 1
     rollout, frames = bench.answer(1)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from ding_lite.policy.optimiser import Optimiser, Target
+from ding_lite.engine.optimiser import Optimiser, Target
 from ding_lite.utils import TrainingError
 
 

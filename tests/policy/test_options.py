@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.schema import option_paths
-from ding_lite.entry.compiling import policy_config
 from ding_lite.rl_utils.schedules import Clock
+from ding_lite.run.experiment import policy_config
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.learner import Learner, feed_for

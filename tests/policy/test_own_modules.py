@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from ding_lite import Callback, serial_pipeline
+from ding_lite.engine.optimiser import Optimiser, Target
 from ding_lite.entry import parallel_pipeline
-from ding_lite.policy.optimiser import Optimiser, Target
 from ding_lite.utils import ConfigError, TrainingError
 from tests.policy.algorithms import CONTINUOUS_ONLY, MOSTLY_SLOW, quick
 from tests.running import checkpoint, config, result, same

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.data.rollout import Rollout
 from ding_lite.envs import BaseEnvManager, check_env
-from ding_lite.envs.inference import infer_layout
+from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.model.inputs import Inputs
 from ding_lite.policy import create_policy
 from ding_lite.policy.reward_scale import RewardScale

@@ -6,9 +6,9 @@ import torch
 from gymnasium import spaces
 from torch import tensor
 
-from ding_lite.envs.actions import read_action_space
-from ding_lite.envs.adapter import EnvSpec
-from ding_lite.envs.inference import infer_layout
+from ding_lite.envs.contract.actions import read_action_space
+from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.model.outputs import Outputs
 from ding_lite.rl_utils.distributions import ActionDistribution, squashed_gaussian
 from ding_lite.rl_utils.losses import (

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from ding_lite.entry.compiling import policy_config
+from ding_lite.algorithms.dqn import DQNPolicy
 from ding_lite.envs import BaseEnvTimestep, EnvError
-from ding_lite.policy.dqn import DQNPolicy
+from ding_lite.run.experiment import policy_config
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
 from tests.envs.managers import every_kind, launched

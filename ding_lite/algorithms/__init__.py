@@ -1,0 +1,1 @@
+"""One file for each algorithm: its options, and its losses."""

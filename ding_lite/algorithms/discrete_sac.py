@@ -1,0 +1,70 @@
+"""SAC for discrete actions (Christodoulou 2019): expectations over the actions are exact sums."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_lite.algorithms.sac import SACConfig, SACLearnConfig, Temperature
+from ding_lite.envs.contract.layout import Arrays
+from ding_lite.model.inputs import Tensors
+from ding_lite.model.q_actor_critic import Actor, Critics, QActorCriticConfig
+from ding_lite.policy.base import Batch, Metrics, Policy
+from ding_lite.policy.critic import CriticLearner
+from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig, epsilon_greedy
+from ding_lite.policy.settings import CollectConfig
+from ding_lite.rl_utils.distributions import ILLEGAL, pick
+from ding_lite.rl_utils.losses import weighted_mean
+
+_ENTROPY_SHARE = 0.3
+
+
+class DiscreteSACConfig(SACConfig):
+    model: QActorCriticConfig = QActorCriticConfig(actor_head_hidden_size=64, critic_head_hidden_size=128)
+    learn: SACLearnConfig = SACLearnConfig(batch_size=128, target_theta=0.01)
+    collect: CollectConfig = CollectConfig(n_sample=32)
+    other: EpsOtherConfig = EpsOtherConfig(eps=EpsConfig(start=0.2, end=0.02))
+
+
+class DiscreteSACPolicy(Policy):
+    """Each element of a MultiDiscrete action gets heads of its own, which learn as if it acted alone."""
+
+    Config = DiscreteSACConfig
+    cfg: DiscreteSACConfig
+    action_kinds = ("discrete",)
+
+    def build(self, model: nn.Module | None) -> None:
+        cfg, choices = self.cfg, self.outputs.choices
+        critics = self.placed(Critics(self.inputs, 0, choices, cfg.model, model))
+        self.critic = CriticLearner(self, critics, cfg.learn.learning_rate_q)
+        self.actor = self.placed(Actor(self.inputs, choices, cfg.model, model))
+        self.actor_optimiser = self.adam(self.actor.parameters(), cfg.learn.learning_rate_policy)
+        self.temperature = Temperature(self)
+
+    def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        return self.outputs.distribution(self.actor(obs), obs).mode()
+
+    def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        with self.acting():
+            logits = self.actor(self.prepared(obs)).cpu().numpy()
+        return epsilon_greedy(self, self.outputs.sample(self.rng, logits, obs), obs)
+
+    def update(self, batch: Batch) -> Metrics:
+        critic, alpha, by_head = self.critic, self.temperature.alpha, self.outputs.by_head
+        with torch.no_grad():
+            log_probs = self.outputs.distribution(self.actor(batch.next_obs), batch.next_obs).log_probs
+            bonus = -alpha * (
+                log_probs if batch.next_present is None else log_probs * batch.next_present[:, None, None]
+            )
+            next_value = (log_probs.exp() * (by_head(critic.target(batch.next_obs).amin(0)) + bonus)).sum(-1)
+        q = by_head(critic.network(batch.obs).permute(1, 2, 0))  # (B, K, N, critics)
+        metrics = critic.step(pick(q, batch.action["choice"]).permute(2, 0, 1), next_value, batch)
+        distribution = self.outputs.distribution(self.actor(batch.obs), batch.obs)
+        entropy = weighted_mean(distribution.entropy(), batch.present)
+        value = (distribution.log_probs.exp() * q.detach().amin(-1)).sum((1, 2))
+        actor_loss = -weighted_mean(value, batch.present) - alpha * entropy
+        metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
+        most = weighted_mean((distribution.log_probs > ILLEGAL / 2).sum(-1).log().sum(-1), batch.present)
+        target_entropy = self.cfg.learn.target_entropy
+        return metrics | self.temperature.step(
+            entropy, _ENTROPY_SHARE * most if target_entropy is None else target_entropy
+        )

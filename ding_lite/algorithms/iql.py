@@ -1,0 +1,65 @@
+"""IQL (Kostrikov et al. 2022): value only the recorded actions, and imitate the better ones among them."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from ding_lite.algorithms.bc import Imitation
+from ding_lite.config.schema import Positive
+from ding_lite.model.q_actor_critic import Critics
+from ding_lite.policy.base import Batch, Metrics
+from ding_lite.policy.critic import CriticLearnConfig, CriticLearner, OfflineCriticConfig
+from ding_lite.policy.settings import OfflineLearnConfig
+from ding_lite.rl_utils.distributions import pick
+from ding_lite.rl_utils.losses import expectile_loss
+
+_MOST_WEIGHT = 100.0
+
+
+class IQLLearnConfig(CriticLearnConfig, OfflineLearnConfig):
+    learning_rate_q: Positive = 1e-3
+    """Adam's step size for the critics."""
+    learning_rate_policy: Positive = 1e-3
+    """For the actor."""
+    tau: Annotated[float, Field(gt=0, lt=1)] = 0.7
+    """The expectile of the recorded actions' values that a state is worth: 0.5 is their mean, and 1 their best."""
+    beta: Positive = 3.0
+    """How sharply the actor prefers good actions, for advantages in units of their root mean square."""
+
+
+class IQLConfig(OfflineCriticConfig):
+    learn: IQLLearnConfig = IQLLearnConfig()
+
+
+class IQLPolicy(Imitation):
+    Config = IQLConfig
+    action_kinds = ("discrete", "continuous")
+
+    def build(self, model: nn.Module | None) -> None:
+        cfg, outputs = self.cfg, self.outputs
+        critics = self.placed(Critics(self.inputs, outputs.controls, outputs.choices, cfg.model, model))
+        self.critic = CriticLearner(self, critics, cfg.learn.learning_rate_q)
+        self.value = self.placed(Critics(self.inputs, 0, 1, cfg.model.model_copy(update={"twin_critic": False}), model))
+        self.value_optimiser = self.adam(self.value.parameters(), cfg.learn.learning_rate_q)
+        self.build_actor(model, cfg.learn.learning_rate_policy)
+
+    def update(self, batch: Batch) -> Metrics:
+        learn, critic = self.cfg.learn, self.critic
+        with torch.no_grad():
+            q, next_value = self._recorded(critic.target, batch).amin(0), self.value(batch.next_obs).view(-1)
+        advantage = q - self.value(batch.obs).view(-1)
+        value_loss = expectile_loss(advantage, learn.tau).mean()
+        metrics = self.value_optimiser.step(value_loss, value_loss=value_loss)
+        metrics |= critic.step(self._recorded(critic.network, batch), next_value, batch)
+        # The paper's β is for rewards scaled by hand to each benchmark; this one needs no such scale.
+        relative = advantage.detach() / (advantage.detach().square().mean().sqrt() + 1e-8)
+        actor_loss = ((learn.beta * relative).exp().clamp(max=_MOST_WEIGHT) * self.mismatch(batch, 2)).mean()
+        return metrics | self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
+
+    def _recorded(self, critics: nn.Module, batch: Batch) -> Tensor:
+        """Each critic's value of the recorded action, (critics, B). Several choices' values are summed."""
+        if self.outputs.controls:
+            return critics(batch.obs, batch.action["control"])
+        return pick(self.outputs.by_head(critics(batch.obs).permute(1, 2, 0)), batch.action["choice"]).sum(1).T

@@ -1,0 +1,66 @@
+"""PPO (Schulman et al. 2017) with generalised advantage estimation. For a team it is MAPPO (Yu et al. 2022)."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from pydantic import model_validator
+
+from ding_lite.config.schema import BatchSize, Count, Positive
+from ding_lite.data.rollout import Rollout
+from ding_lite.model.actor_critic import ActorCriticConfig
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.on_policy import (
+    AdvantageCollectConfig,
+    AdvantageLearnConfig,
+    GradientConfig,
+    Minibatch,
+    PolicyGradient,
+)
+from ding_lite.policy.settings import TeamOption
+from ding_lite.rl_utils.losses import clipped_surrogate, clipped_value_error
+
+
+class PPOLearnConfig(AdvantageLearnConfig):
+    epoch_per_collect: Count = 10
+    """Passes over each rollout."""
+    batch_size: BatchSize = 128
+    clip_ratio: Positive = 0.2
+    """How far the probability ratio may move from 1 and still earn."""
+    value_clip: bool = False
+    """Clip the value's change by `clip_ratio` too."""
+    ppo_param_init: bool = True
+    """Orthogonal first weights, with a nearly uniform first policy."""
+
+
+class PPOConfig(GradientConfig, TeamOption):
+    recompute_adv: bool = False
+    """Estimate advantages again before each epoch."""
+    model: ActorCriticConfig = ActorCriticConfig()
+    learn: PPOLearnConfig = PPOLearnConfig()
+    collect: AdvantageCollectConfig = AdvantageCollectConfig(n_sample=1024)
+
+    @model_validator(mode="after")
+    def _critics_see_more(self) -> Self:
+        if self.multi_agent and self.model.share_encoder:
+            raise ValueError("a team's critic reads more than its actors, so model.share_encoder cannot be True")
+        return self
+
+
+class PPOPolicy(PolicyGradient):
+    Config = PPOConfig
+
+    def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
+        log_probs = self.log_probs(rollout)
+        for epoch in range(self.cfg.learn.epoch_per_collect):
+            if epoch == 0 or self.cfg.recompute_adv:
+                columns = self.advantages(rollout)
+            yield from self.one_pass(rollout, log_probs, columns)
+
+    def update(self, batch: Minibatch) -> Metrics:
+        learn = self.cfg.learn
+        distribution, value = self.judge(batch.obs, batch.state, batch.real)
+        ratio = (distribution.log_prob(batch.action) - batch.log_prob).exp()
+        policy_loss = clipped_surrogate(ratio, batch.advantage, learn.clip_ratio).mean()
+        value_clip = learn.clip_ratio if learn.value_clip else None
+        value_loss = clipped_value_error(value, batch.value, batch.value_target, value_clip)
+        return self.descend(distribution, policy_loss, value_loss, batch.present)

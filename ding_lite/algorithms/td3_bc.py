@@ -1,0 +1,26 @@
+"""TD3+BC (Fujimoto and Gu 2021): TD3 on recorded data, with an actor that stays near the recorded actions."""
+
+from torch import Tensor
+
+from ding_lite.algorithms.td3 import DelayedLearnConfig, TD3Policy
+from ding_lite.config.schema import Positive
+from ding_lite.policy.base import Batch
+from ding_lite.policy.critic import OfflineCriticConfig
+from ding_lite.policy.settings import OfflineLearnConfig
+
+
+class TD3BCLearnConfig(DelayedLearnConfig, OfflineLearnConfig):
+    alpha: Positive = 2.5
+    """The weight of the value, in units of its mean size, against staying near the data."""
+
+
+class TD3BCConfig(OfflineCriticConfig):
+    learn: TD3BCLearnConfig = TD3BCLearnConfig()
+
+
+class TD3BCPolicy(TD3Policy):
+    Config = TD3BCConfig  # type: ignore[assignment]
+
+    def actor_loss(self, q: Tensor, control: Tensor, batch: Batch) -> Tensor:
+        weight = self.cfg.learn.alpha / (q.detach().abs().mean() + 1e-8)
+        return (control - batch.action["control"]).square().mean() - weight * q.mean()

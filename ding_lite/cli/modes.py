@@ -1,0 +1,227 @@
+"""What each mode of the command line does. Each imports only what it needs."""
+
+import cProfile
+import shlex
+import sys
+import textwrap
+from argparse import Namespace
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from ding_lite.cli.ready_made import ready_made
+from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.reading import load_config
+from ding_lite.config.shipped import shipped_configs
+from ding_lite.experiment.console import Console
+from ding_lite.experiment.run_folder import new_folder
+from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import captured
+from ding_lite.utils.printing import show
+from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
+
+
+def run(args: Namespace) -> None:
+    """DI-engine's modes `serial_onpolicy` and `serial_offline` are `serial`, which reads that from the policy."""
+    name = "serial" if args.mode.startswith("serial") else "list_all" if args.mode == "list" else args.mode
+    if not args.profile:
+        return globals()[name](args)
+    folder, profile = new_folder(args.profile), cProfile.Profile()
+    try:
+        profile.runcall(globals()[name], args)
+    finally:
+        profile.dump_stats(folder / "profile.pstats")
+        show(f"Profile: python -m pstats {shlex.quote(str(folder / 'profile.pstats'))}")
+
+
+def serial(args: Namespace) -> None:
+    from ding_lite.run.training import Training
+
+    _train(args, Training)
+
+
+def parallel(args: Namespace) -> None:
+    from ding_lite.entry.parallel import ParallelTraining
+
+    _train(args, ParallelTraining)
+
+
+def _train(args: Namespace, kind: Any) -> None:
+    from ding_lite.run.experiment import compile_experiment
+    from ding_lite.run.resuming import folder_to_resume
+
+    config = _config(args)
+    if args.load_path and args.resume and len(set(args.seed or ())) < 2:
+        raise ConfigError("--resume continues a run and --load-path starts a new one. Give only one of them.")
+    if args.load_path:
+        config = merged(
+            config, dict(policy=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=args.load_path)))))
+        )
+    seeds = list(dict.fromkeys(args.seed or [None]))
+    compiled = partial(compile_experiment, config, max_env_step=args.env_step, max_train_iter=args.train_iter)
+    experiment = [compiled(seed=seed, exp_name=args.exp_name) for seed in seeds][0]  # noqa: RUF015 (checks each seed)
+    if len(seeds) == 1:
+        kind(experiment, None, True, (), args.resume, partial(_command_that_resumes, args)).run()
+        return
+    exp_name = experiment.run.exp_name
+    parent = folder_to_resume(args.resume, exp_name) if args.resume else new_folder(exp_name)
+    for seed in seeds:
+        folder = parent / f"seed{seed}"
+        own, resume = compiled(seed=seed, exp_name=folder), args.resume and folder.exists()
+        kind(own, None, True, (), resume, lambda _: _command_that_resumes(args, parent)).run()
+    _compare([parent], parent / "compare.html", args.quiet)
+
+
+def eval(args: Namespace) -> None:
+    from ding_lite.compat.calls import LOAD_PATHS, fallback
+    from ding_lite.entry import evaluation
+
+    args.load_path = args.load_path or (args.config and fallback(_config(args), *LOAD_PATHS))
+    path = _checkpoint(args)
+    config = _config_or_the_checkpoints(args, path)
+    for seed in args.seed or [None]:
+        score = evaluation.eval(config, seed, load_path=path, replay_path=args.replay_path)
+        if args.quiet:
+            show(repr(score))
+
+
+def collect(args: Namespace) -> None:
+    from ding_lite.entry.recording import collect_demo_data
+
+    if not (args.output and args.env_step) or len(args.seed or ()) > 1:
+        raise ConfigError("The mode collect needs -o FILE.npz and --env-step N, and takes at most one seed.")
+    path = _checkpoint(args)
+    config = _config_or_the_checkpoints(args, path)
+    collect_demo_data(config, (args.seed or [0])[0], args.env_step, args.output, state_dict_path=path)
+
+
+def check_env(args: Namespace) -> None:
+    from ding_lite.compat.translating import translated
+    from ding_lite.envs.contract import checker
+    from ding_lite.run.env_section import EnvSection
+
+    config, steps = _config(args), args.env_step or 1000
+    console, section = Console("warning" if args.quiet else "info"), config.get("env", {})
+    with console.saying_each_notice_once():
+        theirs = config.get("defaults") == "di-engine"
+        section = translated(section, None, theirs).env if isinstance(section, dict) else section
+        setup = EnvSection.from_section(section, None, theirs)
+        checker.check_env(setup.factories("collector")[0], steps)
+    console.say(f"{setup.name} kept the env contract through {steps:,} random steps.")
+
+
+def export(args: Namespace) -> None:
+    from ding_lite.policy.export import CHECKED_ROWS
+    from ding_lite.run.loading import load_policy
+
+    path = _checkpoint(args)
+    output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + ".onnx"))
+    if (policy := load_policy(path))._policy.Task:
+        folder = Path(args.output or output.with_suffix(""))
+        return show(f"Wrote {folder}. {policy.export(folder)}")
+    signature = policy.export(_writable(output, ".onnx"), overwrite=args.overwrite)
+    show(f"Wrote {output}. onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n{signature}")
+
+
+def compare(args: Namespace) -> None:
+    if not args.runs:
+        raise ConfigError("The mode compare needs run folders, as in: -m compare runs/a runs/b")
+    output = _writable(Path(args.output or "compare.html"), ".html")
+    if output.is_file() and not args.overwrite and b"<title>Comparison</title>" not in output.read_bytes():
+        raise ConfigError(f"{output} exists already, and is no comparison. Give another name, or add --overwrite.")
+    _compare([Path(run) for run in args.runs], output, quiet=False)
+
+
+def list_all(args: Namespace) -> None:
+    lists = {
+        "policy": ("Policies (-p, policy.type)", POLICY_REGISTRY.query()),
+        "env": ("Envs (-e, env.type), beside any Gymnasium id", ENV_REGISTRY.query()),
+        "config": ("Configs (-c)", shipped_configs()),
+    }
+    for title, names in [lists[args.query_registry]] if args.query_registry else lists.values():
+        lines = textwrap.wrap("  ".join(names), 100, break_on_hyphens=False)
+        show("\n  ".join([f"{title}:", *lines]))
+
+
+def _compare(folders: list[Path], output: Path, quiet: bool) -> None:
+    from ding_lite.experiment import comparison
+
+    with Console("info").saying_each_notice_once():
+        summary = comparison.compare(folders, output)
+    Console("warning" if quiet else "info").say(f"\n{summary.as_text()}\nComparison: {output}")
+
+
+def _checkpoint(args: Namespace) -> Path:
+    from ding_lite.experiment.checkpoint import checkpoint_path
+
+    if not args.load_path:
+        raise ConfigError(f"The mode {args.mode} needs --load-path, with a checkpoint or a run folder.")
+    with Console("info").saying_each_notice_once():
+        return checkpoint_path(args.load_path)
+
+
+def _writable(output: Path, suffix: str) -> Path:
+    """The suffix keeps a slip of the hand from overwriting a checkpoint or a config."""
+    if output.suffix != suffix or not output.parent.is_dir():
+        raise ConfigError(f"--output is {output}, but it must be a {suffix} file in a folder that exists.")
+    return output
+
+
+def _config(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[str, Any]:
+    if args.config and (args.env or args.policy):
+        raise ConfigError("Give either -c, or -e with -p. To change a config's env or policy, use --set.")
+    if args.config:
+        config = load_config(args.config)
+    elif args.env and (args.policy or args.mode == "check_env"):
+        config, source = ready_made(args.env, args.policy, args.set or (), partial(_earlier_env, args))
+        if source and not args.quiet:
+            show(source)
+    elif otherwise is not None:
+        config = otherwise
+    else:
+        raise ConfigError("Give a config with -c FILE, or an env and an algorithm, as in: -e CartPole-v1 -p ppo")
+    for assignment in args.set or ():
+        config = with_assignment(config, assignment)
+    return config | ({"log_level": "warning"} if args.quiet else {})
+
+
+def _config_or_the_checkpoints(args: Namespace, path: Path) -> dict[str, Any]:
+    from ding_lite.entry.evaluation import config_in
+    from ding_lite.experiment.checkpoint import read_checkpoint
+
+    own = None if args.config or args.env else config_in(read_checkpoint(path), path) | {"log_level": "info"}
+    return _config(args, own)
+
+
+def _earlier_env(args: Namespace, exp_name: str) -> Any:
+    """The `env` section of the run that is resumed or loaded, if that can be read."""
+    from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
+    from ding_lite.run.resuming import folder_to_resume
+
+    for assignment in args.set or ():
+        exp_name = with_assignment({}, assignment).get("exp_name", exp_name)
+    with suppress(ConfigError, StopIteration), captured(lambda *_: None):  # whoever opens it next says what is wrong
+        if args.resume:
+            folder = folder_to_resume(args.resume, args.exp_name or exp_name)
+            return read_checkpoint(next(chain(*map(folder.glob, ["ckpt/ckpt_last.*", "seed*/ckpt/ckpt_last.*"]))))[
+                "config"
+            ]["env"]
+        if args.load_path:
+            return read_checkpoint(checkpoint_path(args.load_path))["config"]["env"]
+    return None
+
+
+def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
+    words = [sys.executable, "-m", "ding_lite.entry"]
+    single = {"-c": args.config, "-e": args.env, "-p": args.policy, "--env-step": args.env_step}
+    pairs = [
+        ("-m", None if args.mode == "serial" else args.mode),
+        *single.items(),
+        ("--train-iter", args.train_iter),
+    ]
+    pairs += [("--load-path", args.load_path if len(set(args.seed or ())) > 1 else None)]  # for seeds yet to start
+    pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]
+    words += [str(word) for pair in pairs if pair[1] is not None for word in pair]
+    return shlex.join([*words, "--resume", str(run_dir)])

@@ -1,0 +1,1 @@
+"""What an env is and returns, and the one gate that checks it."""

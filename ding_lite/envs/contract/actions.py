@@ -1,0 +1,224 @@
+"""What actions an env takes: reading its space, checking a batch, and handing each env its own."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.layout import Arrays, Tree, flatten, leaf_names, nest
+from ding_lite.envs.contract.spaces import choices_of, space_kind
+from ding_lite.envs.contract.validator import check_structure, numeric_array
+from ding_lite.utils.errors import brief
+
+_STANDS_FOR_INFINITY = 1e18  # such as the largest float32 or int64; a square of it overflows
+
+
+@dataclass(frozen=True)
+class ActionField:
+    """One array of an action. `low` and `high` are inclusive, and hold one number for each element."""
+
+    label: str
+    kind: Literal["discrete", "continuous"]
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[int | float, ...]
+    high: tuple[int | float, ...]
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = (np.array(bound, self.dtype).reshape(self.shape) for bound in (self.low, self.high))
+        return low, high
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """For a discrete field, the number of choices of each element."""
+        return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high))
+
+    def with_true_infinities(self) -> "ActionField":
+        """A continuous bound that only means "no limit" becomes infinite, so that nothing is scaled to it."""
+        low, high = (
+            tuple(math.copysign(math.inf, own) if abs(own) >= _STANDS_FOR_INFINITY else own for own in bound)
+            for bound in (self.low, self.high)
+        )
+        return replace(self, low=low, high=high) if self.kind == "continuous" else self
+
+    def check(self, values: Any, env_ids: Sequence[int], agents: int) -> np.ndarray:
+        """One action for each env, in this field's dtype. Continuous ones are clipped to their bounds."""
+        array = (
+            values if type(values) is np.ndarray and values.dtype.kind in "if" else numeric_array(values, self.label)
+        )
+        rows = len(env_ids)
+        if array.shape != (rows, *self.shape):
+            array = self._reshaped(array, rows, agents)
+        if array.ndim == 1 and array.dtype.kind == "i" and self.kind == "discrete" and self._all_within(array.tolist()):
+            return array
+        low, high = self.bounds
+        if self.kind == "continuous":
+            if np.isfinite(array).all():
+                return np.minimum(np.maximum(array.astype(self.dtype, copy=False), low), high)
+            wrong = ~np.isfinite(array)
+        else:
+            wrong = (array < low) | (array > high) | (array != np.round(array))
+            if not wrong.any():
+                return array.astype(self.dtype)
+        row = int(np.argwhere(wrong)[0, 0])
+        raise ContractViolation(
+            f"{self.label} for env {env_ids[row]} is {array[row].tolist()}, but the env takes {self}."
+        )
+
+    def _all_within(self, values: list[int]) -> bool:
+        return not values or (self.low[0] <= min(values) and max(values) <= self.high[0])
+
+    def _reshaped(self, array: np.ndarray, rows: int, agents: int) -> np.ndarray:
+        """Allow one number with or without an axis of its own, and a team that declares one member's space."""
+        for leading in [(rows,), (rows, agents)] if agents else [(rows,)]:
+            spellings = [(), (1,)] if self.shape in ((), (1,)) else [self.shape]
+            if any(array.shape == leading + shape for shape in spellings):
+                return array.reshape(leading + self.shape)
+        raise ContractViolation(f"{self.label} has shape {array.shape}, but {rows} envs take {(rows, *self.shape)}.")
+
+    def __str__(self) -> str:
+        low, high = (bound[0] if len(set(bound)) == 1 else list(bound) for bound in (self.low, self.high))
+        return f"{self.kind} actions{f' of shape {self.shape}' if self.shape else ''} from {low} to {high}"
+
+
+@dataclass(frozen=True)
+class ActionLayout:
+    tree: Tree
+    fields: dict[str, ActionField]
+    boxed: bool  # a BaseEnv gets a discrete action as an array of shape (1,); other envs get an int
+    agents: int = 0
+
+    @property
+    def is_one_members(self) -> bool:
+        """Whether a team's env declares one agent's space, and so takes that many of these actions."""
+        keyed_by_agent = type(self.tree) is not str and len(self.tree) == self.agents
+        has_agent_axis = all(field.shape[:1] == (self.agents,) for field in self.fields.values())
+        return bool(self.agents) and not (keyed_by_agent or has_agent_axis)
+
+    @cached_property
+    def choices(self) -> int:
+        """Summed over all the discrete elements."""
+        return sum(sum(field.sizes) for field in self.fields.values() if field.kind == "discrete")
+
+    def check(self, actions: Any, env_ids: Sequence[int]) -> Arrays:
+        """Flat arrays from a batch: arrays in the space's structure, or a list with one action for each env."""
+        if type(self.tree) is str:
+            if type(actions) is list and len({np.shape(action) for action in actions}) > 1:
+                actions = [np.squeeze(action) for action in actions]
+            return {self.tree: self.fields[self.tree].check(actions, env_ids, self.agents)}
+        if type(actions) is list:
+            each = [self._leaves(self.tree, action, "action") for action in actions]
+            leaves = {key: [action[key] for action in each] for key in self.fields}
+        else:
+            leaves = self._leaves(self.tree, actions, "action")
+        return {key: field.check(leaves[key], env_ids, self.agents) for key, field in self.fields.items()}
+
+    def _leaves(self, tree: Tree, value: Any, label: str) -> dict[str, Any]:
+        if type(tree) is not str:
+            check_structure(value, tree, label)
+            for name, branch in tree.items() if type(tree) is dict else enumerate(tree):
+                self._leaves(branch, value[name], f"{label}[{name!r}]")
+        return flatten(tree, value)
+
+    def per_env(self, columns: Mapping[str, Any]) -> Sequence[Any]:
+        """Each env's own action, in its convention. A column is an array, or a list of ints."""
+        if type(self.tree) is str:
+            return self._column(columns[self.tree])
+        lists = {key: self._column(column) for key, column in columns.items()}
+        return [nest(self.tree, dict(zip(lists, row)).__getitem__) for row in zip(*lists.values())]
+
+    def _column(self, column: Any) -> Any:
+        if type(column) is list:
+            return np.array(column, np.int64)[:, None] if self.boxed else column
+        if column.ndim > 1:
+            return column
+        return self._column(column.tolist()) if column.dtype.kind == "i" else [np.array(item) for item in column]
+
+    def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> Any:
+        """Uniformly random legal actions, as a batch. Unbounded ones are standard normal."""
+        legal = {} if mask is None else self._mask_by_element(mask)
+
+        def leaf(key: str) -> np.ndarray:
+            field = self.fields[key]
+            (low, high), shape = field.bounds, (rows, *[self.agents] * self.is_one_members, *field.shape)
+            if field.kind == "continuous":
+                bounded = np.isfinite(low) & np.isfinite(high)
+                uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1), shape)
+                return np.where(bounded, uniform, rng.standard_normal(shape))
+            if key in legal:
+                choices = [(rng.random(own.shape) + own).argmax(-1) for own in legal[key]]
+                return low + np.stack(choices, -1).reshape(shape)
+            return rng.integers(low, high, shape, endpoint=True)
+
+        return nest(self.tree, leaf)
+
+    def _mask_by_element(self, mask: np.ndarray) -> dict[str, list[np.ndarray]]:
+        """Each discrete field's parts of a mask, which lists head after head, in a team for each agent in turn.
+
+        Empty if the mask does not fit: whoever needs it says so.
+        """
+        sizes = {key: field.sizes for key, field in self.fields.items() if field.kind == "discrete"}
+        stacked = bool(self.agents) and all(field.shape[:1] == (self.agents,) for field in self.fields.values())
+        if stacked:
+            sizes = {key: own[: len(own) // self.agents] for key, own in sizes.items()}
+        lead, widths = [len(mask), *[self.agents] * (stacked or self.is_one_members)], sum(sizes.values(), ())
+        if mask.size != math.prod(lead) * sum(widths):
+            return {}
+        parts = iter(np.split(mask.reshape(*lead, -1), np.cumsum(widths), -1))
+        return {key: [next(parts) for _ in own] for key, own in sizes.items()}
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        if type(self.tree) is str:
+            return str(self.fields[self.tree])
+        return ", ".join(f"{field.label}: {field}" for field in self.fields.values())
+
+
+def read_action_space(space: Any, *, boxed: bool, rescales: bool, agents: int) -> ActionLayout:
+    """`rescales` says that the env maps [-1, 1] onto its bounds by itself."""
+    fields: dict[str, ActionField] = {}
+
+    def visit(space: Any, path: tuple[Any, ...]) -> Tree:
+        kind = space_kind(space)
+        if kind == "Dict":
+            return {name: visit(branch, (*path, name)) for name, branch in space.spaces.items()}
+        if kind == "Tuple":
+            return tuple(visit(branch, (*path, i)) for i, branch in enumerate(space.spaces))
+        key, label = leaf_names("action", path)
+        fields[key] = _read_leaf(space, label, rescales)
+        return key
+
+    tree = visit(space, ())
+    members = {replace(field, label="action") for field in fields.values()}
+    if type(tree) is dict and len(tree) == len(fields) == agents and len(members) == 1:
+        one = members.pop()  # a Dict keyed by agent: the env takes the agents' actions stacked
+        team = replace(one, shape=(agents, *one.shape), low=one.low * agents, high=one.high * agents)
+        return ActionLayout("action", {"action": team}, boxed)
+    return ActionLayout(tree, fields, boxed, agents)
+
+
+def _read_leaf(space: Any, label: str, rescales: bool) -> ActionField:
+    kind = space_kind(space)
+    if kind is None:
+        raise ContractViolation(
+            f"action_space is {'or holds ' if label != 'action' else ''}{brief(space)}. After reset() it must be a "
+            "Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict, such as gymnasium.spaces.Discrete(3)."
+        )
+    shape, dtype = tuple(int(size) for size in space.shape), np.dtype(space.dtype)
+    each: Callable[[Any], tuple[Any, ...]] = lambda bound: tuple(np.broadcast_to(bound, shape).ravel().tolist())  # noqa: E731
+    if kind == "Box" and dtype.kind == "f":
+        low, high = (-1.0, 1.0) if rescales else (space.low, space.high)
+        return ActionField(label, "continuous", shape, dtype.name, each(low), each(high)).with_true_infinities()
+    if kind in ("Box", "MultiBinary"):
+        low, high = (space.low, space.high) if kind == "Box" else (0, 1)
+        return ActionField(label, "discrete", shape, dtype.name, each(low), each(high))
+    sizes, starts = choices_of(space)
+    highs = tuple(start + size - 1 for start, size in zip(starts, sizes))
+    return ActionField(label, "discrete", shape, dtype.name if shape else "int64", starts, highs)

@@ -1,0 +1,218 @@
+"""One face for the env conventions: BaseEnv's, and Gymnasium's, which gym 0.26 shares."""
+
+import inspect
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ding_lite.envs.contract.actions import ActionLayout, read_action_space
+from ding_lite.envs.contract.base_env import BaseEnv
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.inference import infer_layout
+from ding_lite.envs.contract.layout import MASK, Field, ObsLayout
+from ding_lite.envs.contract.masks import MaskSearch, given_mask, mask_field, mask_method, read_mask, wrapped_attribute
+from ding_lite.envs.contract.spaces import space_kind
+from ding_lite.envs.contract.validator import read_flag, read_info
+from ding_lite.utils.errors import brief
+from ding_lite.utils.notices import notify
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What an env sees and does: all that a policy needs to know of it."""
+
+    obs: ObsLayout
+    action: ActionLayout
+
+    def fits(self, other: "EnvSpec") -> bool:
+        """Whether a policy for one can play in the other. A mask outside the observation changes no network."""
+
+        def core(spec: EnvSpec) -> tuple[ObsLayout, ActionLayout]:
+            fields = {key: field.with_true_infinities() for key, field in spec.action.fields.items()}
+            return spec.obs.observed, replace(spec.action, fields=fields)
+
+        return core(self) == core(other)
+
+    @property
+    def mask_search(self) -> MaskSearch:
+        """For the envs of a policy that was made for this spec."""
+        return "always" if self.obs.has_outside_mask else "never"
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"obs": self.obs.to_plain(), "action": self.action.to_plain()}
+
+    def __str__(self) -> str:
+        return f"{self.obs} and {self.action}"
+
+
+class Adapter:
+    """Calls an env in its own convention. `step` returns (obs, reward, terminated, truncated, info)."""
+
+    def __init__(self, env: Any) -> None:
+        if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
+            raise ContractViolation(f"the factory returned {brief(env)}, not an env with reset() and step().")
+        if hasattr(env, "possible_agents") and not isinstance(env, BaseEnv):
+            raise ContractViolation(
+                "it is a PettingZoo env. Give it as env=dict(type='petting_zoo', parallel_env=...)."
+            )
+        self.env = env
+        self.name = type(getattr(env, "unwrapped", env)).__name__
+        self._is_base_env = isinstance(env, BaseEnv)
+        self.five_values = follows_gymnasium(type(env))
+        self._boxed = self._is_base_env or not (self.five_values or "gym" in _libraries(type(env)))
+        self._seed: int | None = None
+        self.reset_info: Mapping[Any, Any] = {}
+        self._mask_method: Callable[[], Any] | None = None
+        self.step = self._step_five if self.five_values else self._step_four
+
+    def seed(self, seed: int, dynamic: bool) -> None:
+        """Seed the next `reset`."""
+        if self.five_values:
+            self._seed = seed
+        elif method := getattr(self.env, "seed", None):
+            method(seed, dynamic_seed=dynamic) if _takes(method, "dynamic_seed", by_name=True) else method(seed)
+
+    def reset(self) -> Any:
+        seed, self._seed = self._seed, None
+        result = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
+        if self.five_values:
+            if not is_pair:
+                raise ContractViolation(f"returned {brief(result)}; a Gymnasium env's reset returns (obs, info).")
+            self.reset_info = dict(result[1] or {})
+            return result[0]
+        if is_pair and space_kind(self.declared("observation_space")) != "Tuple":
+            if not self._boxed:
+                raise ContractViolation(
+                    "returned (obs, info), but takes no seed; define it as reset(self, *, seed=None, options=None)."
+                )
+            raise ContractViolation("returned (obs, info); a BaseEnv's reset returns the observation alone.")
+        self.reset_info = self.env._wrapped_reset_info if self._is_base_env else {}
+        return result
+
+    def find_mask_method(self) -> None:
+        """After a reset, since a property may need what that sets."""
+        self._mask_method = mask_method(self.env)
+
+    @property
+    def gives_mask(self) -> bool:
+        """Whether a reset is enough to see that."""
+        return self._mask_method is not None or self.reset_info.get(MASK) is not None
+
+    def mask_field(self, spec: EnvSpec, first_obs: Any, info: Mapping[Any, Any]) -> Field | None:
+        """How to store the mask that the env gives outside its observation now, if it gives one."""
+        mask, label = given_mask(info, self._mask_method)
+        if mask is None:
+            return None
+        if MASK not in spec.obs.fields:
+            return mask_field(spec.action, spec.obs.agents, (mask, label))
+        if not np.array_equal(np.ravel(np.asarray(mask, object)), np.ravel(first_obs[MASK])):
+            notify(f"{self.name}'s {label} differs from its obs['action_mask'], and only the second is obeyed.")
+        return None
+
+    def mask(self, info: Mapping[Any, Any], field: Field) -> np.ndarray:
+        return read_mask(*given_mask(info, self._mask_method), field)
+
+    def final_mask(self, info: Mapping[Any, Any], field: Field, terminated: bool) -> np.ndarray:
+        """Only after a time limit does it matter, and an env owes no mask once its episode is over."""
+        try:
+            return read_mask(None, "", field) if terminated else self.mask(info, field)
+        except Exception:
+            return read_mask(None, "", field)
+
+    def _step_five(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
+        result = self.env.step(action)
+        if not isinstance(result, tuple) or len(result) != 5:
+            raise malformed(result, five_values=True)
+        obs, reward, terminated, truncated, info = result
+        if type(terminated) is bool and type(truncated) is bool and type(info) is dict:
+            return result
+        return obs, reward, read_flag(terminated, "terminated"), read_flag(truncated, "truncated"), read_info(info)
+
+    def _step_four(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
+        result = self.env.step(action)
+        if not isinstance(result, tuple) or len(result) != 4:
+            raise malformed(result, five_values=False)
+        obs, reward, done, info = result
+        if type(info) is not dict:
+            info = read_info(info)
+        if done is False or not read_flag(done, "done"):
+            return obs, reward, False, False, info
+        truncated = read_flag(info.get("TimeLimit.truncated", False), "info['TimeLimit.truncated']")
+        return obs, reward, not truncated, truncated, info
+
+    def close(self) -> None:
+        if close := getattr(self.env, "close", None):
+            close()
+
+    def declared(self, name: str) -> Any:
+        """An optional attribute, or None."""
+        try:
+            return getattr(self.env, name)
+        except (AttributeError, NotImplementedError):
+            return None
+
+    def mention_unseeded_generator(self) -> None:
+        if self.five_values or getattr(type(self.env), "seed", BaseEnv.seed) is not BaseEnv.seed:
+            return
+        for name, value in getattr(self.env, "__dict__", {}).items():
+            if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+                return notify(
+                    f"{self.name} has a generator of its own, self.{name}, but no seed(self, seed) method. Its copies "
+                    "may then play the same episodes, and evaluations will not repeat theirs."
+                )
+
+    def time_limit(self) -> int:
+        """The longest episode that the env says it has, or 0."""
+        registered = getattr(self.declared("spec"), "max_episode_steps", None)
+        limit = self.declared("max_episode_steps") or registered or wrapped_attribute(self.env, "max_episode_steps")
+        return limit if isinstance(limit, int) else 0
+
+    def frame_stack(self) -> int:
+        """How many frames the env says that it stacks: by its attribute, or by ending in Gymnasium's wrapper."""
+        wrapped = any(cls.__name__ == "FrameStackObservation" for cls in type(self.env).__mro__)
+        frames = self.declared("frame_stack") or (self.env.stack_size if wrapped else 1)
+        return frames if isinstance(frames, int) else 1
+
+    def action_layout(self, agents: int) -> ActionLayout:
+        rescales = self._is_base_env and self.env._rescales_actions
+        space = self.declared("action_space")
+        if self._is_base_env and self.env._recast_space and not agents:
+            space = self.env._recast_space(space)
+        return read_action_space(space, boxed=self._boxed, rescales=rescales, agents=agents)
+
+    def layout(self, first_obs: Any) -> ObsLayout:
+        layout, departures = infer_layout(first_obs, self.declared("observation_space"))
+        if departures:
+            notify(f"{self.name} departs from its observation_space: {'; '.join(departures)}. The observation wins.")
+        return layout
+
+
+def follows_gymnasium(cls: Any) -> bool:
+    """Whether the env class has Gymnasium's `reset(seed=)` and five-value `step`, rather than BaseEnv's."""
+    return not issubclass(cls, BaseEnv) and (
+        "gymnasium" in _libraries(cls) or _takes(getattr(cls, "reset", None), "seed")
+    )
+
+
+def _libraries(cls: type) -> set[str]:
+    return {parent.__module__.partition(".")[0] for parent in cls.__mro__}
+
+
+def malformed(result: Any, five_values: bool) -> ContractViolation:
+    expected = (
+        "(obs, reward, terminated, truncated, info)" if five_values else "BaseEnvTimestep(obs, reward, done, info)"
+    )
+    came = f"{len(result)} values" if isinstance(result, tuple) else brief(result)
+    return ContractViolation(f"returned {came}; it must return {expected}.")
+
+
+def _takes(function: Any, parameter: str, by_name: bool = False) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+    return parameter in parameters or (not by_name and any(p.kind is p.VAR_KEYWORD for p in parameters.values()))

@@ -1,0 +1,230 @@
+"""`check_env`: play an env at random, and report every way in which it breaks the contract."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.random import MT19937
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+from ding_lite.envs.contract.actions import ActionLayout
+from ding_lite.envs.contract.adapter import Adapter, EnvSpec, malformed
+from ding_lite.envs.contract.base_env import BaseEnv
+from ding_lite.envs.contract.diagnostics import EnvDiagnostics
+from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
+from ding_lite.envs.contract.factories import ClassFactory, GymFactory, gym_spec
+from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, Tree, leaf_names
+from ding_lite.envs.contract.validator import (
+    check_structure,
+    conform,
+    non_finite_rows,
+    numeric_array,
+    read_flag,
+    read_info,
+    read_number,
+    read_reward,
+)
+from ding_lite.utils.notices import notify, without_numbers
+from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
+
+_REPLAYED_STEPS = 20
+_PATIENCE = 20  # times the steps asked for, to see one episode end
+
+
+def check_env(env: Any, steps: int = 1000) -> None:
+    """Take `steps` random legal actions in `env`: an env, a function that returns one, or a Gymnasium id.
+
+    Raises one `EnvError` that lists all the problems found. What is legal but suspect comes as a warning.
+    An env that is made here is also closed here.
+    """
+    if isinstance(env, str):
+        env = GymFactory(env, {}, gym_spec(env))
+    check, callers_stream = _Check(), get_bit_generator()
+    try:
+        with shared_generators_preserved():
+            check.run(env, steps)
+    finally:
+        set_bit_generator(callers_stream)
+    if check.problems:
+        count = len(check.problems)
+        lines = [f"{number}. {text}" for number, text in enumerate(check.problems.values(), 1)]
+        raise EnvError("\n".join([f"{check.name} has {count} problem{'s' * (count > 1)}:", *lines]), 0)
+
+
+class _Check:
+    def __init__(self) -> None:
+        self.problems: dict[str, str] = {}  # the first instance of each kind
+        self.name = "The env"
+        self._call = Call.BUILD.phrase()
+        self._layout: ObsLayout | None = None
+        self._action: ActionLayout | None = None
+        self._mask: Field | None = None
+        self._diagnostics: EnvDiagnostics | None = None
+        self._steps = self._resets = self._endings = 0
+
+    def run(self, source: Any, steps: int) -> None:
+        is_factory = isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
+        with self._noted():
+            if (
+                isinstance(source, type)
+                and issubclass(source, BaseEnv)
+                and inspect.signature(source.__init__).parameters.keys() - {"self"}
+            ):
+                source = ClassFactory(source, getattr(source, "default_config", dict)())
+            self._env = Adapter(source() if is_factory else source)
+            self.name = self._env.name
+        if self.problems:
+            return
+        first, again = self._play(0, min(steps, _REPLAYED_STEPS)), self._play(0, min(steps, _REPLAYED_STEPS))
+        self._play(1, steps)
+        if not (self.problems or self._endings):  # an episode's last steps are where indices run out
+            self._play(2, _PATIENCE * steps, until_an_ending=True)
+        if not self.problems and first != again:
+            notify(
+                f"{self.name} plays differently twice from one seed, so runs cannot be repeated. Seed its generators."
+            )
+        if not self.problems and not self._endings:
+            notify(f"No episode of {self.name} ended within {_PATIENCE * steps:,} steps. Evaluation will cut them off.")
+        if is_factory:
+            self._call = Call.CLOSE.phrase()
+            with self._noted():
+                self._env.close()
+
+    def _play(self, seed: int, steps: int, until_an_ending: bool = False) -> list[Any]:
+        """Returns what was seen, for comparison with another play."""
+        set_bit_generator(MT19937(seed))
+        seed_shared_generators(seed)
+        self._call = Call.SEED.phrase()
+        with self._noted():
+            self._env.seed(seed, True)
+        rng, seen, obs = np.random.default_rng(seed), list[Any](), None
+        for _ in range(steps):
+            obs = self._reset() if obs is None else obs
+            if obs is None or self._action is None:
+                break
+            if len(seen) < _REPLAYED_STEPS:
+                seen.append({key: array.tobytes() for key, array in obs.items() if key != MASK})
+            actions = self._action.check(self._action.sample(rng, 1, obs.get(MASK)), [0])
+            obs = self._step(self._action.per_env(actions)[0])
+            if until_an_ending and obs is None:
+                break
+        return seen
+
+    def _reset(self) -> Arrays | None:
+        self._resets += 1
+        self._call = Call.RESET.phrase(self._resets)
+        arrays = None
+        with self._noted():
+            obs = self._env.reset()
+            with self._noted():
+                self._layout = self._layout or self._env.layout(obs)
+            arrays = self._read(obs)
+        if self._action is None:
+            with self._noted():
+                self._action = self._env.action_layout(self._layout.agents if self._layout else 0)
+        if arrays is not None:
+            with self._noted():
+                self._env.find_mask_method()
+                self._read_extras(arrays, obs, self._env.reset_info)
+        return arrays
+
+    def _step(self, action: Any) -> Arrays | None:
+        """The next observation, or None if the episode cannot go on."""
+        self._steps += 1
+        self._call = Call.STEP.phrase(self._steps)
+        with self._noted():
+            result = self._env.env.step(action)
+            if not isinstance(result, tuple) or len(result) != 4 + self._env.five_values:
+                raise malformed(result, self._env.five_values)
+            obs, reward, *flags, info = result
+            done = False
+            with self._noted():
+                info = read_info(info)
+                if info.get("abnormal"):
+                    return None
+            with self._noted():
+                read_reward(reward, self._layout.agents if self._layout else 0)
+            for flag, label in zip(flags, ("terminated", "truncated") if len(flags) == 2 else ("done",)):
+                with self._noted():
+                    done |= read_flag(flag, label)
+            if done and isinstance(info, dict):
+                with self._noted():
+                    read_number(info.get("eval_episode_return", 0), "info['eval_episode_return']")
+                with self._noted():
+                    read_flag(info.get("TimeLimit.truncated", False), "info['TimeLimit.truncated']")
+            arrays = self._read(obs, final=done)
+            self._endings += done
+            if not done and isinstance(info, dict):
+                self._read_extras(arrays, obs, info)
+            return None if done else arrays
+        return None
+
+    def _read(self, obs: Any, final: bool = False) -> Arrays:
+        """Check each field by itself, so that one bad field hides no other."""
+        layout, arrays = self._layout, dict[str, np.ndarray]()
+
+        def visit(tree: Tree, value: Any, path: tuple[Any, ...]) -> None:
+            assert layout is not None
+            with self._noted():
+                if type(tree) is str:
+                    with np.errstate(over="ignore"):
+                        arrays[tree] = conform(value, layout.fields[tree]).astype(layout.fields[tree].dtype)[None]
+                else:
+                    check_structure(value, tree, leaf_names("obs", path)[1])
+            if type(tree) is dict and isinstance(value, Mapping):
+                for name in tree.keys() & value.keys():
+                    visit(tree[name], value[name], (*path, name))
+            elif type(tree) is tuple and isinstance(value, tuple | list):
+                for index, (branch, item) in enumerate(zip(tree, value)):
+                    visit(branch, item, (*path, index))
+
+        if layout is None:
+            self._read_without_layout(obs, ())
+            return arrays
+        visit(layout.tree, obs, ())
+        for _, violation in non_finite_rows(layout, arrays):
+            self._note(violation)
+        if MASK in arrays and not (final or arrays[MASK].any()):
+            self._note(ContractViolation("obs['action_mask'] allows no action, though the episode goes on."))
+        return arrays
+
+    def _read_extras(self, arrays: Arrays, obs: Any, info: Mapping[Any, Any]) -> None:
+        """Add a mask from outside the observation to `arrays`, and point out what is suspect."""
+        if self._layout is None or self._action is None or arrays.keys() != self._layout.fields.keys():
+            return
+        spec = EnvSpec(self._layout, self._action)
+        if self._mask is None and self._steps < _REPLAYED_STEPS:
+            self._mask = self._env.mask_field(spec, obs, info)
+        if self._mask is not None:
+            arrays[MASK] = self._env.mask(info, self._mask)[None]
+            if not arrays[MASK].any():
+                raise ContractViolation("the action mask allows no action, though the episode goes on.")
+        if self._diagnostics is None and self._steps:  # by now a mask that only steps give has been seen
+            self._diagnostics = EnvDiagnostics(
+                EnvSpec(spec.obs.with_mask(self._mask), spec.action), self.name, self._env.env, self._env.reset_info
+            )
+        if self._diagnostics and self._diagnostics.left:
+            self._diagnostics.see(obs, info)
+
+    def _read_without_layout(self, value: Any, path: tuple[Any, ...]) -> None:
+        if isinstance(value, Mapping):
+            for name, item in value.items():
+                self._read_without_layout(item, (*path, name))
+        elif not isinstance(value, tuple):
+            with self._noted():
+                label = leaf_names("obs", path)[1]
+                if not np.isfinite(numeric_array(value, label)).all():
+                    raise ContractViolation(f"{label} has NaN or infinity.")
+
+    @contextmanager
+    def _noted(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self._note(error)
+
+    def _note(self, error: BaseException) -> None:
+        text = explain(error)
+        self.problems.setdefault(without_numbers(text.partition("\n")[0]), f"{self._call}: {text}")

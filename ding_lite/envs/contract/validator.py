@@ -1,0 +1,190 @@
+"""The one gate: everything that an env returns passes through here. Past it, data is trusted.
+
+Each check has a fast path for values that are already right, and a slow one that converts or explains.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.layout import Arrays, Field, ObsLayout, Tree, leaf_names
+from ding_lite.utils.errors import brief
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SCALARS = (float, int, np.floating, np.integer)
+Writer = Callable[[Any, Any], None]
+"""`write(obs, row)` checks the keys, shapes and dtypes of `obs` and copies it to that row of the arrays."""
+
+
+def numeric_array(value: Any, label: str) -> np.ndarray:
+    """`value` as an array of real numbers. It may be a number, a list, an array, a tensor or a pandas row."""
+    if hasattr(value, "filled") and np.ma.is_masked(value):
+        raise ContractViolation(f"{label} has masked entries; fill them with numbers.")
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        raise ContractViolation(f"{label} is {brief(value)}, which is not a rectangular array of numbers.") from None
+    if array.dtype.kind == "O" and all(isinstance(item, Real | Decimal | np.bool_) for item in array.flat):
+        array = array.astype(np.float64)
+    if array.dtype.kind not in "biuf":
+        raise ContractViolation(f"{label} is {brief(value)}; it must be a number or an array of numbers.")
+    return array
+
+
+def pandas_names(value: Any) -> tuple[str, ...]:
+    """The words that label a Series or a DataFrame's columns. Dates and numbers, which move with a window, are none."""
+    labels = getattr(value, "columns", value.index) if hasattr(value, "iloc") else ()
+    return tuple(labels) if all(isinstance(label, str) and label[:1].isalpha() for label in labels) else ()
+
+
+def conform(value: Any, field: Field, rows: tuple[int, ...] = ()) -> np.ndarray:
+    """`value` as an array that `field` can hold unharmed. `rows` is the shape of any leading batch axes."""
+    array = numeric_array(value, field.label)
+    if array.shape != rows + field.shape:
+        raise ContractViolation(
+            f"{field.label} has shape {array.shape}; earlier observations had {rows + field.shape}."
+        )
+    if field.names and (names := pandas_names(value)) not in ((), field.names):
+        raise ContractViolation(
+            f"{field.label} has the labels {list(names)}; earlier observations had {list(field.names)}."
+        )
+    if field.dtype == "float32":
+        return array
+    with np.errstate(invalid="ignore"):
+        stored = array.astype(field.dtype)
+    _refuse(stored != array, array, field.label, f"which {field.dtype} cannot hold")
+    if field.sizes:
+        offset = stored - np.reshape(field.starts, field.shape)
+        outside = (offset < 0) | (offset >= np.reshape(field.sizes, field.shape))
+        _refuse(outside, array, field.label, "which is outside its observation_space")
+    return stored
+
+
+def _refuse(wrong: np.ndarray, array: np.ndarray, label: str, reason: str) -> None:
+    if wrong.any():
+        index = np.argwhere(wrong)[0].tolist()
+        value = array[tuple(index)]
+        raise ContractViolation(
+            f"{label} has {'NaN' if value != value else value}{f' at {index}' if index else ''}, {reason}."
+        )
+
+
+def obs_writer(layout: ObsLayout, out: Arrays, rows: tuple[int, ...] = ()) -> Writer:
+    """Finiteness is left to `non_finite_rows`, which checks many rows at once."""
+
+    def compile_branch(tree: Tree, path: tuple[Any, ...]) -> Writer:
+        if type(tree) is str:
+            return _leaf_writer(layout.fields[tree], out[tree], rows)
+        branches = tree.items() if type(tree) is dict else enumerate(tree)
+        writers = [(name, compile_branch(branch, (*path, name))) for name, branch in branches]
+        label, keys = leaf_names("obs", path)[1], tree.keys() if type(tree) is dict else None
+
+        def write(value: Any, row: Any) -> None:
+            if type(value) is not dict or value.keys() != keys:
+                check_structure(value, tree, label)
+            for name, write_branch in writers:
+                write_branch(value[name], row)
+
+        return write
+
+    return compile_branch(layout.tree, ())
+
+
+def check_structure(value: Any, tree: Tree, label: str) -> None:
+    """Check one level of a dict or tuple against `tree`."""
+    if type(tree) is tuple:
+        if not isinstance(value, tuple | list) or len(value) != len(tree):
+            raise ContractViolation(f"{label} is {brief(value)}; it must be a tuple of {len(tree)} items.")
+    elif not isinstance(value, Mapping):
+        raise ContractViolation(f"{label} is {brief(value)}; it must be a dict with the keys {list(tree)}.")
+    elif value.keys() != tree.keys():
+        faults = [f"{label}[{key!r}] is missing" for key in tree if key not in value]
+        faults += [f"{label}[{key!r}] is an extra key" for key in value if key not in tree]
+        raise ContractViolation(f"{' and '.join(faults)}; the keys must be {list(tree)}.")
+
+
+def _leaf_writer(field: Field, out: np.ndarray, rows: tuple[int, ...]) -> Writer:
+    shape, ndarray = rows + field.shape, np.ndarray
+    exact = None if field.sizes else np.dtype(field.dtype)
+    wider = np.dtype(np.float64) if field.dtype == "float32" else None
+    # A Discrete observation is usually a plain int, which needs no array to be checked.
+    values = range(field.starts[0], field.starts[0] + field.sizes[0]) if field.sizes and not shape else range(0)
+
+    def write(value: Any, row: Any) -> None:
+        if type(value) is ndarray and value.shape == shape and (value.dtype is exact or value.dtype is wider):
+            out[row] = value
+        else:
+            out[row] = value if type(value) is int and value in values else conform(value, field, rows)
+
+    return write
+
+
+def surely_finite(values: np.ndarray) -> bool:
+    """The fastest pass over an array. Values so large that their squares overflow also fail it."""
+    return float(np.vdot(values, values)) <= FLOAT32_MAX
+
+
+def non_finite_rows(
+    layout: ObsLayout, arrays: Arrays, rows: slice = slice(None)
+) -> Iterator[tuple[int, ContractViolation]]:
+    """The rows (counted from the start of `rows`) that hold NaN or infinity, once for each field that does."""
+    for key, array in arrays.items():
+        if array.dtype.kind != "f" or surely_finite(array[rows]):
+            continue
+        for row, values in enumerate(array[rows]):
+            reason = "but observations must be finite" + (" in float32" if np.isinf(values).any() else "")
+            try:
+                _refuse(~np.isfinite(values), values, layout.fields[key].label, reason)
+            except ContractViolation as violation:
+                yield row, violation
+
+
+def read_number(value: Any, label: str) -> float:
+    """A finite number from a scalar or a one-element array, list or tensor."""
+    if not isinstance(value, _SCALARS):
+        array = numeric_array(value, label)
+        if array.size != 1:
+            raise ContractViolation(f"{label} has shape {array.shape}; it must be one number.")
+        value = array.item()
+    number = float(value)
+    if not -FLOAT32_MAX <= number <= FLOAT32_MAX:
+        raise ContractViolation(f"{label} is {'NaN' if number != number else number}; it must be finite in float32.")
+    return number
+
+
+def read_reward(value: Any, agents: int) -> tuple[float, np.ndarray | None]:
+    """The step's score, and each agent's own reward if a team's env gave those; the score is then their sum."""
+    if type(value) is np.ndarray and value.size == 1:
+        value = value.item()
+    if not agents or isinstance(value, _SCALARS) or (array := numeric_array(value, "reward")).size == 1:
+        return read_number(value, "reward"), None
+    if array.shape not in ((agents,), (agents, 1)):
+        raise ContractViolation(
+            f"reward has shape {array.shape}; it must be one number, or one for each of {agents} agents."
+        )
+    return read_number(array.sum(dtype=np.float64), "reward"), array.reshape(agents)
+
+
+def read_flag(value: Any, label: str) -> bool:
+    """A bool from a bool, a NumPy bool, 0 or 1, alone or as the one element of an array."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    try:
+        number = read_number(value, label)
+    except ContractViolation:
+        number = None
+    if number not in (0, 1):
+        raise ContractViolation(f"{label} is {brief(value)}; it must be one bool.")
+    return number == 1
+
+
+def read_info(info: Any) -> dict[Any, Any]:
+    if info is not None and not isinstance(info, Mapping):
+        raise ContractViolation(f"info is {brief(info)}; it must be a dict or None.")
+    return dict(info or {})

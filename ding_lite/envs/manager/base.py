@@ -1,0 +1,324 @@
+"""What every env manager offers. The subclasses in `managers` only choose where the envs run."""
+
+import operator
+import secrets
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from easydict import EasyDict
+
+from ding_lite.config.schema import validate
+from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.base_env import BaseEnvTimestep
+from ding_lite.envs.contract.errors import ContractViolation, EnvError
+from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.masks import MaskSearch
+from ding_lite.envs.manager.batch import StepBatch, row_of
+from ding_lite.envs.manager.env_slice import EnvFactory
+from ding_lite.envs.manager.host import Host
+from ding_lite.envs.manager.infos import unpack_infos
+from ding_lite.envs.manager.protocol import Arguments, Description, Ending, Request
+from ding_lite.envs.manager.settings import ManagerConfig
+from ding_lite.envs.manager.supervisor import Supervisor
+from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.utils.seeding import derive_seed
+
+Seeds = int | Sequence[int] | Mapping[int, int]
+
+
+class EnvManager:
+    """Steps many envs as one, and validates all that they return. Use it in a `with` block, or call `close`."""
+
+    kind: ClassVar[str]
+    resets_late = False  # an ended env's `obs` is its last observation, and it resets in the following step
+    # A pipeline sets these before the launch. "step" is only for envs that are reset again before they are used.
+    mask_search: MaskSearch = "reset"
+    gives_hints = True
+
+    def __init__(self, env_fn: Sequence[EnvFactory], cfg: Mapping[str, Any] | ManagerConfig | None = None) -> None:
+        """`env_fn` holds one function for each env, which takes no arguments and returns a new env."""
+        if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
+            raise ConfigError(f"A manager takes a list of functions that each return an env, not {brief(env_fn)}.")
+        self._factories = list(env_fn)
+        self._config = validate(ManagerConfig, cfg or {}, "env.manager", "an env manager")
+        self._check_config()
+        self.env_num = len(env_fn)
+        self._seeds: dict[int, int] = {}
+        self._dynamic = True
+        self._running: Supervisor | None = None
+        self._failure: BaseException | None = None
+        self._all = list(range(self.env_num))
+        self._finished: set[int] = set()
+        self._in_flight: dict[Host, list[int]] = {}
+        self._reason = ""
+        self.restarts = 0
+
+    @classmethod
+    def default_config(cls) -> EasyDict:
+        return EasyDict(dict(ManagerConfig()) | {"type": cls.kind})
+
+    def seed(self, seed: Seeds, dynamic_seed: bool | None = None) -> None:
+        """Seed the next `launch` or `reset`. One int gives each env a seed derived from it; a list or dict gives
+        the seeds themselves. With `dynamic_seed=False` every episode of an env starts from the same seed."""
+        if isinstance(seed, Mapping):
+            seeds = dict(zip(self._checked_ids(seed), seed.values()))
+        elif isinstance(seed, Sequence | np.ndarray):
+            if len(seed) != self.env_num:
+                raise ValueError(f"{len(seed)} seeds were given for {self.env_num} envs.")
+            seeds = dict(enumerate(seed))
+        else:
+            seeds = {env_id: derive_seed(seed, env_id) for env_id in self._all}
+        self._seeds |= {env_id: operator.index(value) for env_id, value in seeds.items()}
+        self._dynamic = dynamic_seed is not False
+
+    def launch(self) -> None:
+        """Make and reset every env."""
+        if self._running:
+            raise RuntimeError("This manager is already launched. Call reset() to start new episodes.")
+        seeds = [self._seeds.pop(env_id, secrets.randbits(31)) for env_id in self._all]
+        self._running = supervisor = Supervisor(self._config, seeds, self._dynamic, self.mask_search, self.gives_hints)
+        self._failure, self._finished, self._in_flight = None, set(), {}
+        self._finalizer = weakref.finalize(self, supervisor.abandon)
+        with self._closing_on_failure():
+            self._add_hosts(supervisor)
+            supervisor.launch()
+        self.restarts = supervisor.restarts
+
+    def reset(self, env_id: Iterable[int] | None = None) -> None:
+        """Start new episodes in these envs, or in all. A manager that is not launched yet is launched."""
+        if isinstance(env_id, Mapping) and any(isinstance(own, Mapping) and own for own in env_id.values()):
+            raise ValueError("reset passes no arguments to the envs. Give them beforehand, with call().")
+        if self._running is None and self._failure is None and env_id is None:
+            return self.launch()
+        supervisor, env_ids = self._supervisor, self._all if env_id is None else self._checked_ids(env_id)
+        with self._closing_on_failure():
+            shares = self._by_host(env_ids)
+            for host in shares.keys() & self._in_flight.keys():
+                supervisor.result(host)
+                supervisor.interrupted |= set(self._in_flight.pop(host))  # their steps are dropped
+            seeds = {host: {i: self._seeds.pop(i, None) for i in own} for host, own in shares.items()}
+            supervisor.ask(Request.RESET, {host: (own, self._dynamic) for host, own in seeds.items()})
+        supervisor.interrupted -= set(env_ids)
+        self._finished -= set(env_ids)
+        self.restarts = supervisor.restarts
+
+    def step_batch(self, actions: Any, env_id: Iterable[int] | None = None) -> StepBatch:
+        """Step the envs `env_id`, by default all that are ready, with one row of `actions` each."""
+        supervisor = self._running or self._supervisor
+        env_ids = self._ready() if env_id is None else self._steppable(env_id)
+        try:
+            columns = supervisor.description.spec.action.check(actions, env_ids) if env_ids else {}
+        except ContractViolation as violation:
+            raise ValueError(str(violation)) from None
+        try:
+            self._send_steps(supervisor, columns, env_ids)
+            return self._gather(supervisor, self._awaited(supervisor), env_ids)
+        except BaseException as error:
+            self._close_after(error)
+            raise
+
+    def step(self, actions: Mapping[int, Any]) -> dict[int, BaseEnvTimestep]:
+        """`step_batch` for `{env_id: action}`. It returns `{env_id: BaseEnvTimestep}`."""
+        if not isinstance(actions, Mapping):
+            raise TypeError(f"step takes {{env_id: action}}, not {brief(actions)}. For an array, use step_batch.")
+        return self.step_batch(list(actions.values()), actions).timesteps()
+
+    @property
+    def ready_obs_id(self) -> list[int]:
+        """The envs that can be stepped now."""
+        return list(self._ready())
+
+    @property
+    def ready_obs(self) -> dict[int, Any]:
+        """`{env_id: observation}` of the envs that can be stepped now."""
+        arrays, layout = self.ready_arrays(), self.spec.obs
+        return {env_id: row_of(layout, arrays, row) for row, env_id in enumerate(self._ready())}
+
+    def ready_arrays(self, env_ids: list[int] | None = None) -> Arrays:
+        """`ready_obs` as a flat dict of arrays, with the rows of `env_ids` or else of `ready_obs_id`."""
+        return {key: array[env_ids or self._ready()] for key, array in self._supervisor.arrays.obs.items()}
+
+    def call(self, name: str, *args: Any, env_id: Iterable[int] | None = None, **kwargs: Any) -> list[Any]:
+        """Call a method of each env, and return the results."""
+        return self._reach(name, (args, kwargs), env_id)
+
+    def call_for_each(self, name: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
+        """Call the first env's method once for each tuple of arguments, in one trip to its worker."""
+        return self._reach(name, arguments, [0])[0]
+
+    def get_attr(self, name: str, env_id: Iterable[int] | None = None) -> list[Any]:
+        """An attribute of each env."""
+        return self._reach(name, None, env_id)
+
+    def close(self) -> None:
+        """Close every env and end every worker. Calling it again does nothing."""
+        supervisor, self._running = self._running, None
+        if supervisor:
+            self.restarts = supervisor.restarts
+            self._finalizer.detach()
+            supervisor.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._running is None
+
+    @property
+    def description(self) -> Description:
+        return self._supervisor.description
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self._supervisor.description.spec
+
+    @property
+    def observation_space(self) -> Any:
+        """The first env's declared space, or None."""
+        return self._spaces().get("observation_space")
+
+    @property
+    def action_space(self) -> Any:
+        return self._spaces().get("action_space")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __str__(self) -> str:
+        workers = f" on {self._worker_count()} worker{'s' * (self._worker_count() > 1)}" if self._worker_count() else ""
+        return f"{self.env_num} env{'s' * (self.env_num > 1)}, {self.kind} manager{workers}{self._reason}"
+
+    def _check_config(self) -> None:
+        """Refuse options that this kind of manager cannot honour."""
+
+    def _add_hosts(self, supervisor: Supervisor) -> None:
+        raise NotImplementedError
+
+    def _worker_count(self) -> int:
+        return 0
+
+    def _awaited(self, supervisor: Supervisor) -> list[Host]:
+        """The hosts whose rows make the next batch."""
+        return list(self._in_flight)
+
+    @property
+    def _supervisor(self) -> Supervisor:
+        if self._running:
+            return self._running
+        if isinstance(self._failure, EnvError):
+            raise EnvError(f"This manager was closed by an earlier error: {self._failure}", self._failure.env_id)
+        cause = f" It was closed by {self._failure!r}." if self._failure else ""
+        raise RuntimeError(f"This manager is not running; call launch() first.{cause}")
+
+    def _spaces(self) -> dict[str, Any]:
+        description = self.description
+        if getattr(self, "_spaces_of", None) is not description:  # kept, since a space holds its sampler's state
+            self._spaces_of, self._unpacked_spaces = description, unpack_infos(description.spaces).get(0, {})
+        return self._unpacked_spaces
+
+    def _ready(self) -> list[int]:
+        if not (self._in_flight or self._finished):
+            return self._all
+        free = (host for host in self._supervisor.hosts if host not in self._in_flight)
+        return [env_id for host in free for env_id in host.env_ids if env_id not in self._finished]
+
+    def _checked_ids(self, env_id: Iterable[int]) -> list[int]:
+        env_ids = env_id.tolist() if isinstance(env_id, np.ndarray) else [operator.index(i) for i in env_id]
+        if env_ids == self._all:
+            return self._all
+        if len(set(env_ids)) < len(env_ids) or not all(0 <= i < self.env_num for i in env_ids):
+            raise ValueError(f"Env ids must be distinct and from 0 to {self.env_num - 1}, not {brief(env_ids)}.")
+        return env_ids
+
+    def _steppable(self, env_id: Iterable[int]) -> list[int]:
+        env_ids, ready = self._checked_ids(env_id), self._ready()
+        if ready is not self._all and (unready := set(env_ids).difference(ready)):
+            why = "has finished its episode; reset it" if min(unready) in self._finished else "has a busy worker"
+            raise ValueError(f"env {min(unready)} cannot be stepped: it {why}. See ready_obs_id.")
+        return env_ids
+
+    def _by_host(self, env_ids: Sequence[int]) -> dict[Host, list[int]]:
+        shares = {host: [i for i in env_ids if i in host.env_ids] for host in self._supervisor.hosts}
+        return {host: own for host, own in shares.items() if own}
+
+    def _send_steps(self, supervisor: Supervisor, columns: Arrays, env_ids: list[int]) -> None:
+        if env_ids is self._all and not supervisor.interrupted:
+            for host in supervisor.hosts:
+                rows = host.rows
+                self._in_flight[host] = env_ids[rows]
+                host.send(Request.STEP, (None, _rows_of(columns, rows)))
+            return
+        row_by_env = {env_id: row for row, env_id in enumerate(env_ids)}
+        for host, own in self._by_host(env_ids).items():
+            self._in_flight[host] = own
+            # An action for an env that was rebuilt meanwhile was chosen for an episode that no longer exists.
+            stepped = [env_id for env_id in own if env_id not in supervisor.interrupted]
+            host.send(Request.STEP, (stepped, _rows_of(columns, [row_by_env[env_id] for env_id in stepped])))
+
+    def _gather(self, supervisor: Supervisor, hosts: list[Host], asked: list[int]) -> StepBatch:
+        env_ids: list[int] = []
+        endings: list[Ending] = []
+        infos: list[bytes] = []
+        for host in hosts:
+            if report := supervisor.result(host):
+                endings += report[0]
+                if report[1]:
+                    infos.append(report[1])
+            env_ids += self._in_flight.pop(host)
+        if supervisor.interrupted:
+            cut = supervisor.interrupted.intersection(env_ids)
+            endings = [ending for ending in endings if ending[0] not in cut]
+            endings += [(env_id, False, False, None, 0, None) for env_id in sorted(cut)]
+            supervisor.interrupted -= cut
+        self.restarts = supervisor.restarts
+        if not self._config.auto_reset:
+            self._finished.update(ending[0] for ending in endings if ending[3] is not None)
+        if env_ids != asked:
+            env_ids = asked if self.kind != "async_subprocess" else sorted(env_ids)
+        whole = env_ids == self._all
+        ids = np.arange(self.env_num) if whole else np.array(env_ids, np.int64)
+        rows = slice(None) if whole else ids
+        layout, copy = supervisor.description.spec.obs, self._config.copy_on_get
+        return StepBatch(layout, supervisor.arrays, ids, rows, copy, endings, infos)
+
+    def _reach(self, name: str, arguments: Arguments, env_id: Iterable[int] | None) -> list[Any]:
+        supervisor, env_ids = self._supervisor, self._all if env_id is None else self._checked_ids(env_id)
+        results: dict[int, Any] = {}
+        for host, own in self._by_host(env_ids).items():
+            with self._closing_on_failure():
+                step = supervisor.take(host) if host in self._in_flight else None
+                host.send(Request.CALL, (own, name, arguments))
+                reply = supervisor.take(host)
+                if reply.crashed:
+                    raise (step.faults if step and step.faults else reply.faults)[0]
+                if step:
+                    host.request, host.reply = Request.STEP, step  # still to be delivered
+            if reply.faults:
+                raise reply.faults[0]
+            results |= zip(own, reply.value)
+        return [results[env_id] for env_id in env_ids]
+
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._close_after(error)
+            raise
+
+    def _close_after(self, error: BaseException) -> None:
+        """Requests may be unanswered now, so the envs' state is unknown, and no later step could be trusted."""
+        self._failure = error
+        self.close()
+
+
+def _rows_of(columns: Arrays, rows: slice | list[int]) -> dict[str, Any]:
+    """A list of ints pickles many times faster than an array."""
+    return {
+        key: column[rows].tolist() if column.ndim == 1 and column.dtype.kind == "i" else column[rows]
+        for key, column in columns.items()
+    }

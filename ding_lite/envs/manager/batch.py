@@ -1,0 +1,116 @@
+"""The result of stepping many envs."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ding_lite.envs.contract.base_env import BaseEnvTimestep
+from ding_lite.envs.contract.layout import Arrays, ObsLayout, nest
+from ding_lite.envs.manager.infos import Infos, unpack_infos
+from ding_lite.envs.manager.protocol import Ending, StepArrays
+
+
+class Episode(NamedTuple):
+    env_id: int
+    score: float
+    length: int
+
+
+class StepBatch:
+    """One row for each env stepped, in the order of `env_id`.
+
+    `obs` is what to act on next: after an ending, the next episode's first observation. `final_obs` is what the
+    step led to, which differs from `obs` only in the rows that ended. Both have the env's own structure.
+    A row with `valid=False` is no transition; its `obs` starts a new episode.
+    """
+
+    def __init__(
+        self,
+        layout: ObsLayout,
+        arrays: StepArrays,
+        env_id: np.ndarray,
+        rows: slice | np.ndarray,
+        copy: bool,
+        endings: Sequence[Ending],
+        packed_infos: list[bytes],
+    ) -> None:
+        count = len(env_id)
+        gathered = type(rows) is not slice  # which has made a copy already
+        self.flat_obs: Arrays = {
+            key: array[rows].copy() if copy and not gathered else array[rows] for key, array in arrays.obs.items()
+        }
+        self.flat_final_obs = self.flat_obs
+        self.env_id = env_id
+        self.reward = arrays.reward[rows].copy()
+        self.agent_reward: np.ndarray | None = None
+        """(rows, agents), if a team's envs reward each agent separately. `reward` is then the sum."""
+        if arrays.agent_reward.size and np.count_nonzero(separate := arrays.has_agent_reward[rows]):
+            self.agent_reward = np.where(separate[:, None], arrays.agent_reward[rows], self.reward[:, None])
+        self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
+        self.valid = ~self.terminated
+        self.episodes: list[Episode] = []
+        """The episodes that this step finished."""
+        self.eventful = bool(endings)
+        """Whether any row ended or is not valid."""
+        self._layout, self._packed_infos = layout, packed_infos
+        self._info: list[dict[Any, Any]] | None = None
+        if endings:
+            self._record(endings, arrays, dict(zip(env_id.tolist(), range(count))))
+
+    def _record(self, endings: Sequence[Ending], arrays: StepArrays, row_by_env: dict[int, int]) -> None:
+        self.flat_final_obs = {key: array.copy() for key, array in self.flat_obs.items()}
+        for env_id, terminated, truncated, score, length, packed_info in endings:
+            row = row_by_env[env_id]
+            if packed_info:
+                self._packed_infos.append(packed_info)
+            if score is None:
+                self.valid[row], self.reward[row] = False, 0.0
+                if self.agent_reward is not None:
+                    self.agent_reward[row] = 0.0
+                continue
+            self.terminated[row], self.truncated[row] = terminated, truncated
+            self.episodes.append(Episode(env_id, score, length))
+            for key, array in self.flat_final_obs.items():
+                array[row] = arrays.final_obs[key][env_id]
+
+    @property
+    def obs(self) -> Any:
+        return self._layout.nest(self.flat_obs)
+
+    @property
+    def final_obs(self) -> Any:
+        return self._layout.nest(self.flat_final_obs)
+
+    @property
+    def info(self) -> list[dict[Any, Any]]:
+        """Each row's info, unpickled when first read."""
+        if self._info is None:
+            infos: Infos = {}
+            for packed in self._packed_infos:
+                infos |= unpack_infos(packed)
+            self._info = [infos.get(env_id) or {} for env_id in self.env_id.tolist()]
+        return self._info
+
+    def timesteps(self) -> dict[int, BaseEnvTimestep]:
+        """The dict view: an ended env's timestep holds its last observation, and its score in the info."""
+        scores = {episode.env_id: episode.score for episode in self.episodes}
+        result = {}
+        for row, env_id in enumerate(self.env_id.tolist()):
+            info = dict(self.info[row])
+            if not self.valid[row]:
+                info["abnormal"] = True
+            if env_id in scores:
+                info.setdefault("eval_episode_return", scores[env_id])
+            if self.truncated[row]:
+                info["TimeLimit.truncated"] = True
+            reward = (self.reward if self.agent_reward is None else self.agent_reward)[row]
+            result[env_id] = BaseEnvTimestep(
+                row_of(self._layout, self.flat_final_obs, row), reward, env_id in scores, info
+            )
+        return result
+
+
+def row_of(layout: ObsLayout, arrays: Arrays, row: int) -> Any:
+    """One env's observation, in its own structure."""
+    return nest(layout.tree, lambda key: arrays[key][row])

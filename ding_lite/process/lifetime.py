@@ -1,0 +1,57 @@
+"""A child process that leaves Ctrl-C to its parent, and never outlives it."""
+
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from typing import Any
+
+_ORPHAN_GRACE_SECONDS = 2.0
+
+
+def stand_alone(start_method: str | None, from_main_thread: bool) -> None:
+    """`start_method` is for the processes that this one's envs may start."""
+    if hasattr(os, "setpgid"):
+        os.setpgid(0, 0)  # Ctrl-C is the trainer's to handle, and one signal can now end an env's children too
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    multiprocessing.current_process().daemon = False  # a daemon may not have children
+    multiprocessing.set_start_method(start_method, force=True)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(line_buffering=True)  # what an env printed before it hung or died must not go with it
+    threading.Thread(target=_watch_parent, args=(os.getppid(),), daemon=True).start()
+    if sys.platform == "linux" and from_main_thread:
+        # An env stuck in C code may hold the GIL, so that no thread of ours runs. Then the kernel does the job:
+        # the death of the thread that started us sends signal 3, whose handler, libc's alarm(3), ends us in 3 s.
+        libc, set_parent_death_signal = ctypes.CDLL(None), 1
+        libc.signal(signal.SIGQUIT, libc.alarm)
+        libc.prctl(set_parent_death_signal, signal.SIGQUIT)
+
+
+def _watch_parent(parent_pid: int) -> None:
+    parent: Any = multiprocessing.parent_process()
+    while parent.is_alive() and os.getppid() == parent_pid:
+        parent.join(1.0)
+    time.sleep(_ORPHAN_GRACE_SECONDS)  # an idle worker is closing its envs by now; a busy one may be stuck
+    die_with_children()
+
+
+def die_with_children() -> None:
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(OSError):
+            os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(1)
+
+
+def ending_of(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "closed its connection"
+    if exit_code >= 0:
+        return f"exited with code {exit_code}"
+    name = next((member.name for member in signal.Signals if member == -exit_code), "a signal")
+    hint = "; the system does this when memory runs out" if name == "SIGKILL" else ""
+    return f"was killed by {name} (signal {-exit_code}, {signal.strsignal(-exit_code)}{hint})"

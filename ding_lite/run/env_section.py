@@ -1,0 +1,300 @@
+"""The config's `env` section: its schema, and the factories and managers that it describes."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+from easydict import EasyDict
+from pydantic import BaseModel, ConfigDict, create_model
+
+from ding_lite.compat.actions import recast_space
+from ding_lite.compat.translating import translated
+from ding_lite.config.nesting import copied, first_unplain_key, merged
+from ding_lite.config.schema import EnvCount, Schema, validate
+from ding_lite.envs.contract.adapter import follows_gymnasium
+from ding_lite.envs.contract.base_env import BaseEnv
+from ding_lite.envs.contract.factories import ClassFactory, GymFactory, gym_spec
+from ding_lite.envs.manager.base import EnvManager
+from ding_lite.envs.manager.env_slice import EnvFactory
+from ding_lite.envs.manager.kinds import create_env_manager
+from ding_lite.envs.manager.settings import ManagerConfig
+from ding_lite.utils.errors import ConfigError, brief, nearest
+from ding_lite.utils.notices import notify
+from ding_lite.utils.registry import ENV_REGISTRY
+
+EnvSetting = tuple[type, Sequence[Mapping[str, Any]], Sequence[Mapping[str, Any]]]
+"""An env class, and one config for each training env and for each evaluation env."""
+_MAKE_ARGUMENTS = ("max_episode_steps", "disable_env_checker")
+
+
+class EnvConfig(Schema):
+    model_config = ConfigDict(extra="allow")
+
+    type: Any = None
+    """A registered name, or a `BaseEnv` or Gymnasium class."""
+    env_id: str | int | None = None
+    """Without `type`: the Gymnasium env to make."""
+    import_names: list[str] = []  # noqa: RUF012
+    """Modules to import first, for an env that one of them registers."""
+    collector_env_num: EnvCount = 8
+    """Training envs."""
+    evaluator_env_num: EnvCount = 5
+    """Evaluation envs; never more than the episodes."""
+    n_evaluator_episode: EnvCount = 10
+    """Episodes in each evaluation. By default at least one for each evaluation env."""
+    stop_value: float | None = None
+    """Stop once an evaluation's mean return reaches this."""
+    act_scale: bool = False
+    """The `BaseEnv` rescales continuous actions itself, and gets them in [-1, 1]."""
+    manager: ManagerConfig = ManagerConfig()
+
+
+@dataclass(frozen=True)
+class EnvSection:
+    cfg: EnvConfig
+    cls: Any  # None for a Gymnasium id
+    setting: EnvSetting | None = None
+    made: Mapping[str, list[EnvFactory]] | None = None  # by role, in a setup that was shipped
+    theirs: bool = False  # it comes from a DI-engine config
+
+    @classmethod
+    def from_section(cls, section: Any, setting: EnvSetting | None = None, theirs: bool = False) -> "EnvSection":
+        loose = validate(EnvConfig, section, "env", "the config")
+        derived = {"n_evaluator_episode": max(loose.n_evaluator_episode, loose.evaluator_env_num)}
+        if setting is not None:
+            if not (isinstance(setting, Sequence) and len(setting) == 3 and all(setting)):
+                raise ConfigError(
+                    f"env_setting must be (class, collector configs, evaluator configs), not {brief(setting)}."
+                )
+            section = {**section, "collector_env_num": len(setting[1]), "evaluator_env_num": len(setting[2])}
+        env_class = setting[0] if setting else _class_of(loose)
+        draft = cls(loose, env_class, setting)
+        derived = merged(draft._defaults(), derived)
+        schema: Any = EnvConfig
+        if isinstance(own := getattr(draft._owner, "config_schema", None), type) and issubclass(own, BaseModel):
+            schema = create_model("EnvConfig", __base__=(EnvConfig, own), __cls_kwargs__={"extra": "forbid"})
+        name = getattr(env_class, "__name__", loose.env_id)
+        setup = cls(validate(schema, merged(derived, section), "env", str(name)), env_class, setting, theirs=theirs)
+        if not setup.cfg.manager.auto_reset:
+            raise ConfigError("env.manager.auto_reset=False is for direct use of a manager; a pipeline needs True.")
+        setup._check_own_keys()
+        if setting is None and (check := setup.hook("check_config")):
+            check(setup._for_the_env())
+        return setup
+
+    @property
+    def name(self) -> str:
+        return getattr(self.cls, "__name__", str(self.cfg.env_id))
+
+    @property
+    def built_in(self) -> str | None:
+        """The env's name, if it is one of ours."""
+        kind = self.cfg.type
+        return kind if isinstance(kind, str) and ENV_REGISTRY.is_built_in(kind) else None
+
+    @property
+    def written_for_di_engine(self) -> bool:
+        """Whether its `step` is the user's own, and so follows DI-engine's conventions."""
+        is_base_env = isinstance(self.cls, type) and issubclass(self.cls, BaseEnv)
+        return self.theirs and is_base_env and not self.cls.step.__module__.startswith(("ding_lite.", "dizoo."))
+
+    def hook(self, name: str) -> Any:
+        """One of the optional class methods of `BaseEnv`, which a Gymnasium env's class may have as well."""
+        method = getattr(self._owner, name, None)
+        if not (inspect.isfunction(method) and {"self", "cls"} & {*inspect.signature(method).parameters}):
+            return method if callable(method) else None
+        if name.startswith("create_"):
+            raise ConfigError(f"{self.name}.{name} is called before any env is made. Put @classmethod on it.")
+        if name in ("after_run", "data_fingerprint"):  # the other names may well be the env's own
+            notify(f"{self.name}.{name} is not called, because it is not a @classmethod.")
+        return None
+
+    def section(self) -> dict[str, Any]:
+        """The whole section with its defaults filled in. Live objects are the user's own, not copies."""
+        return {key: value.model_dump() if isinstance(value, Schema) else copied(value) for key, value in self.cfg}
+
+    def identity(self) -> dict[str, Any]:
+        """For a checkpoint: a key that the section's plain copy cannot hold, and the mark of the env's data."""
+        own = {key: value for key, value in self.section().items() if key != "stop_value"}
+        fingerprint = self.hook("data_fingerprint")
+        return {
+            "unplain_key": first_unplain_key(own),
+            "built_in": bool(self.built_in),
+            "data": fingerprint and str(fingerprint(EasyDict(self.section()))),
+        }
+
+    def shipped(self, workers: int) -> "EnvSection":
+        """For another process: with finished factories, it needs neither this one's registries nor its files."""
+        own = {key: getattr(self.cfg, key) for key in EnvConfig.model_fields}
+        own["type"] = self.built_in
+        own["manager"] = self.cfg.manager.model_copy(update={"num_workers": self.cfg.manager.num_workers or workers})
+        return EnvSection(
+            EnvConfig(**own), None, None, {role: self.factories(role) for role in ("collector", "evaluator")}
+        )
+
+    def factories(self, role: str, **arguments: Any) -> list[EnvFactory]:
+        """For the role "collector" or "evaluator". `arguments` are for a Gymnasium env's constructor.
+
+        An env that `records_itself` gets `replay_path` instead.
+        """
+        if self.made:
+            return self.made[role]
+        replay_path = arguments.pop("replay_path", None)
+        if self._takes_arguments and self.hook(f"create_{role}_env_cfg"):
+            return [self._gymnasium_factory(own, arguments) for own in self.configs(role)]
+        if self._takes_arguments:
+            return [self._gymnasium_factory(self.section(), arguments)] * getattr(self.cfg, f"{role}_env_num")
+        recast = recast_space if self.written_for_di_engine else None
+        return [ClassFactory(self.cls, copied(own), False, replay_path, recast) for own in self.configs(role)]
+
+    def configs(self, role: str) -> Sequence[Mapping[str, Any]]:
+        """One for each env."""
+        if self.setting:
+            return self.setting[1] if role == "collector" else self.setting[2]
+        name = f"create_{role}_env_cfg"
+        configs = (self.hook(name) or getattr(BaseEnv, name))(self._for_the_env())
+        each = list(configs) if isinstance(configs, Iterable) else []
+        if not each or not all(isinstance(own, Mapping) for own in each):
+            raise ConfigError(f"{self.name}.{name} returned {brief(configs)}; it must return a list of dicts.")
+        return each
+
+    @property
+    def records_itself(self) -> bool:
+        return hasattr(self.cls, "enable_save_replay") and not self._takes_arguments
+
+    def collector_manager(self, share: slice = slice(None)) -> EnvManager:
+        own = self.cfg.manager
+        options = dict(own) | {"info_keys": own.info_keys or [], "copy_on_get": True}
+        return create_env_manager(options, self.factories("collector")[share])
+
+    def evaluator_manager(
+        self, like: EnvManager | None = None, most: int | None = None, **arguments: Any
+    ) -> EnvManager:
+        """Always synchronous and of single envs, since each episode gets a seed of its own."""
+        kind = like.kind if like else self.cfg.manager.type
+        kind = {"async_subprocess": "subprocess", "gym_vector": "base", "env_pool": "base"}.get(kind, kind)
+        options = dict(self.cfg.manager) | {"type": kind, "info_keys": [], "auto_reset": False}
+        return create_env_manager(
+            options, self.factories("evaluator", **arguments)[: most or self.cfg.n_evaluator_episode]
+        )
+
+    def accepts(self, argument: str) -> bool:
+        """Whether the env's constructor takes this keyword."""
+        accepted = self._accepted_arguments() if self._takes_arguments else []
+        return accepted is None or argument in accepted
+
+    @property
+    def _takes_arguments(self) -> bool:
+        return self.cls is None or (follows_gymnasium(self.cls) and not self.setting)
+
+    @cached_property
+    def _owner(self) -> Any:
+        """The class whose hooks count: for a Gymnasium id, the one that it is registered with."""
+        entry_point = self.cls or self.made or gym_spec(self.name).entry_point
+        return entry_point if isinstance(entry_point, type) else None
+
+    @property
+    def _registered_arguments(self) -> dict[str, Any]:
+        return {} if self.cls or self.made else dict(gym_spec(self.name).kwargs)
+
+    def _defaults(self) -> dict[str, Any]:
+        """A Gymnasium env may mean something else by `default_config`, as highway-env's do."""
+        defaults = dict((self.hook("default_config") or dict)())
+        accepted = self._accepted_arguments() if self._takes_arguments and defaults else None
+        known = {*EnvConfig.model_fields, *getattr(getattr(self._owner, "config_schema", None), "model_fields", ())}
+        if (accepted is not None or self.cls is None) and not defaults.keys() <= known.union(accepted or ()):
+            return {}
+        return {key: value for key, value in defaults.items() if key not in self._registered_arguments}
+
+    def _gymnasium_factory(self, cfg: Mapping[str, Any], more: Mapping[str, Any]) -> EnvFactory:
+        """`cfg` is the section, or what a hook made of it. A schema's default that it cannot take is left out."""
+        accepted, env_id = self._accepted_arguments(), cfg.get("env_id") or self.name
+        unset = set(type(self.cfg).model_fields) - self.cfg.model_fields_set
+        arguments = {
+            key: copied(cfg[key])
+            for key in cfg
+            if key not in EnvConfig.model_fields and (accepted is None or key in accepted or key not in unset)
+        }
+        for key in arguments.keys() - (arguments if accepted is None else accepted):
+            raise ConfigError(
+                f"env.{key} is not an argument of {self.name}. It takes: {', '.join(accepted or ['none'])}."
+            )
+        if self.cls:
+            return ClassFactory(self.cls, arguments | dict(more), as_arguments=True)
+        if env_id != self.name:
+            arguments = {
+                key: own
+                for key, own in arguments.items()
+                if key in self._arguments() or key not in self._registered_arguments
+            }
+        return GymFactory(env_id, arguments | dict(more), gym_spec(env_id))
+
+    def _for_the_env(self) -> EasyDict:
+        """Without an `env_id` that no one gave, so that `cfg.get("env_id", default)` finds the env's default."""
+        section = self._registered_arguments | self.section()
+        return EasyDict({key: own for key, own in section.items() if key != "env_id" or own is not None})
+
+    def _arguments(self) -> dict[str, Any]:
+        return copied(self.cfg.model_extra or {})
+
+    def _check_own_keys(self) -> None:
+        ours = {name: f"env.{name}" for name in EnvConfig.model_fields}
+        ours |= {name: f"env.manager.{name}" for name in ManagerConfig.model_fields if name not in ours}
+        ours |= {name: f"{name}, at the config's top level" for name in ("max_env_step", "max_train_iter", "exp_name")}
+        accepted = self._accepted_arguments() if self._takes_arguments else None
+        if self._takes_arguments and self.hook("create_collector_env_cfg"):
+            accepted = None  # the hooks may take keys of their own, and what they return is checked
+        for key in self._arguments():
+            if accepted is not None and key not in accepted:
+                known = ours | {name: f"env.{name}" for name in accepted}
+                match = nearest(key, known)
+                hint = f"Did you mean {known[match]}?" if match else f"It takes: {', '.join(accepted) or 'none'}."
+                raise ConfigError(f"env.{key} is neither one of our options nor an argument of {self.name}. {hint}")
+            if accepted is None and (match := nearest(key, ours, 0.82)):
+                notify(f"env.{key} goes to {self.name} and means nothing to ding_lite. Did you mean {ours[match]}?")
+
+    def _accepted_arguments(self) -> list[str] | None:
+        """None if the constructor takes any keyword."""
+        parameters: Iterable[inspect.Parameter]
+        parameters = inspect.signature(self.cls or gym_spec(self.name).entry_point).parameters.values()
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return None
+        return [parameter.name for parameter in parameters] + list(() if self.cls else _MAKE_ARGUMENTS)
+
+
+def get_vec_env_setting(cfg: Mapping[str, Any], collect: bool = True, eval_: bool = True) -> tuple[Any, Any, Any]:
+    """From a config's `env` section: the class, and a config for each training env and each evaluation env."""
+    section = translated(cfg, None, theirs=True).env
+    setup = EnvSection.from_section(section)
+    if setup._takes_arguments:
+        raise ConfigError(f"get_vec_env_setting is for a BaseEnv, which {setup.name} is not. Make it in a function.")
+    wanted = {"collector": collect, "evaluator": eval_}
+    each = [[EasyDict(copied(own)) for own in setup.configs(role)] if wanted[role] else None for role in wanted]
+    return setup.cls, each[0], each[1]
+
+
+def _class_of(cfg: EnvConfig) -> Any:
+    if cfg.type is None:
+        if cfg.env_id is None:
+            raise ConfigError(
+                "The config needs env.env_id (a Gymnasium id) or env.type (a class or a registered name)."
+            )
+        return None
+    if isinstance(cfg.type, str):
+        if cfg.type not in ENV_REGISTRY and cfg.type in import_module("gymnasium").registry:
+            raise ConfigError(f"env.type is {cfg.type!r}, which is a Gymnasium id. Give it as env.env_id.")
+        if cfg.type not in ENV_REGISTRY and ":" in cfg.type:
+            raise ConfigError(
+                f"env.type is {cfg.type!r}, but as text it must be a registered name. Put "
+                f"@ENV_REGISTRY.register('name') on the class, and {cfg.type.partition(':')[0]!r} in env.import_names."
+            )
+        return ENV_REGISTRY.get(cfg.type)
+    if not isinstance(cfg.type, type):
+        advice = " Give a function that makes envs to gymnasium.register, and its id as env.env_id." * callable(
+            cfg.type
+        )
+        raise ConfigError(f"env.type is {brief(cfg.type)}, but it must be a class or a registered name.{advice}")
+    return cfg.type

@@ -1,0 +1,141 @@
+"""From the user's loose config to a checked one, once, before anything starts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any, Literal
+
+from easydict import EasyDict
+from pydantic import Field, field_validator
+
+from ding_lite.compat.imports import import_all
+from ding_lite.compat.translating import translated
+from ding_lite.config.nesting import merged
+from ding_lite.config.reading import ConfigSource, load_config
+from ding_lite.config.schema import Count, Natural, Schema, validate
+from ding_lite.parallel.settings import ParallelConfig
+from ding_lite.run.env_section import EnvSection, EnvSetting
+from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
+
+
+class RunConfig(Schema):
+    exp_name: str = Field("runs/default", min_length=1)
+    """The run's folder. If it exists, a sibling with a time suffix is used."""
+    seed: Natural = 0
+    """The seed, unless an argument or `-s` gives one."""
+    max_env_step: Count | None = None
+    """Stop after this many env steps. With no limit and no `env.stop_value`, 100,000."""
+    max_train_iter: Count | None = None
+    """Stop after this many gradient steps."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """What is printed. `--quiet` means `warning`."""
+    defaults: Literal["ding_lite", "di-engine"] = "ding_lite"
+    """Whose default values fill the keys that are left out. A `create_config` implies `di-engine`."""
+    parallel: ParallelConfig = ParallelConfig()
+    env: dict[str, Any]
+    policy: dict[str, Any]
+
+    @field_validator("exp_name", "log_level", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any, info: Any) -> Any:
+        if info.field_name == "log_level":
+            return value.lower() if isinstance(value, str) else value
+        return fspath(value) if isinstance(value, PathLike) else value
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A checked config. `given` is what the user wrote."""
+
+    run: RunConfig
+    env: EnvSection
+    policy: Any
+    given: dict[str, Any]
+    make_model: Callable[[], Any] | None = None
+
+    @property
+    def is_offline(self) -> bool:
+        return bool(self.policy.offline)
+
+    def model_or(self, given: Any) -> Any:
+        """The user's own network: the one given, or else a new one of the class that `policy.model.type` names."""
+        if given is not None or self.make_model is None:
+            return given
+        with shared_generators_preserved():
+            seed_shared_generators(derive_seed(self.run.seed, Stream.GLOBAL))
+            try:
+                return self.make_model()
+            except TypeError as error:
+                raise ConfigError(f"policy.model's keys do not fit the class that its type names: {error}.") from error
+
+    def resolved(self) -> dict[str, Any]:
+        sections = {"env": self.env.section(), "policy": self.policy.model_dump()}
+        return dict(self.run) | {"parallel": self.run.parallel.model_dump()} | sections
+
+    def shipped(self, env_workers: int) -> "Experiment":
+        """Only what a role in another process needs."""
+        run = self.run.model_copy(update={"env": {}, "policy": {}})
+        return Experiment(run, self.env.shipped(env_workers), self.policy, {})
+
+
+def compile_config(
+    cfg: ConfigSource,
+    env_manager: Any = None,
+    *,
+    seed: int | None = None,
+    create_cfg: Mapping[str, Any] | None = None,
+    env: Any = None,
+    auto: bool = True,
+    save_cfg: bool = False,
+    save_path: str = "",
+    renew_dir: bool = False,
+) -> EasyDict:
+    """Check a config without running it, and return it with every default filled in.
+
+    `env_manager` and `env` are classes. The last four arguments are DI-engine's, and idle: nothing is written.
+    """
+    classes = ({"type": env} if env else {}) | ({"manager": {"type": env_manager.kind}} if env_manager else {})
+    config = load_config(cfg if create_cfg is None else (load_config(cfg), create_cfg))
+    experiment = compile_experiment(merged(config, {"env": classes} if classes else {}), seed=seed)
+    resolved = experiment.resolved()
+    if experiment.make_model:
+        resolved["policy"]["model"] = experiment.given["policy"]["model"]
+    return EasyDict(resolved)
+
+
+def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = None, **overrides: Any) -> Experiment:
+    """`overrides` are top-level keys, which win over the config's unless they are None."""
+    given = merged(load_config(source), {key: value for key, value in overrides.items() if value is not None})
+    run = validate(RunConfig, {"env": {}, "policy": {}} | given, "", "a config's top level")
+    kind = policy_class(run.policy)
+    env, section, make_model = translated(run.env, run.policy, theirs := run.defaults == "di-engine")
+    if kind.Setup:
+        policy = policy_config(section)
+        setup = kind.Setup.from_section(env, env_setting, policy)
+    else:
+        setup, policy = EnvSection.from_section(env, env_setting, theirs), policy_config(section)
+    experiment = Experiment(run, setup, policy, given, make_model)
+    if experiment.is_offline and run.max_env_step:
+        raise ConfigError(f"{policy.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
+    return experiment
+
+
+def policy_class(section: Mapping[str, Any]) -> Any:
+    import_all(section.get("import_names"), "policy.import_names")
+    name, known = section.get("type"), POLICY_REGISTRY.query()
+    if name not in known:
+        found = "is missing;" if name is None else f"is {brief(name)}, but"
+        raise ConfigError(f"policy.type {found} it must be one of: {', '.join(known)}.{did_you_mean(str(name), known)}")
+    return POLICY_REGISTRY.get(name)
+
+
+def policy_config(section: Mapping[str, Any]) -> Any:
+    schema = POLICY_REGISTRY.get(section["type"]).Config
+    if section.get("multi_agent") and "multi_agent" not in schema.model_fields:
+        able = [
+            name for name in POLICY_REGISTRY.query() if "multi_agent" in POLICY_REGISTRY.get(name).Config.model_fields
+        ]
+        raise ConfigError(f"{section['type']} cannot train a team. These algorithms can: {', '.join(able)}.")
+    return validate(schema, section, "policy", section["type"])
