@@ -68,10 +68,9 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
     import psutil
 
     from ding_lite import Callback
-    from ding_lite.algorithms.ppo import PPOPolicy
     from ding_lite.entry import parallel_pipeline, serial_pipeline
     from ding_lite.experiment.metrics import read_metrics
-    from ding_lite.policy.base import Policy
+    from ding_lite.policy import PPOPolicy
     from ding_lite.utils import POLICY_REGISTRY
 
     @POLICY_REGISTRY.register("carrier")
@@ -79,7 +78,7 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
         """Acts at random and learns nothing, so that only collecting and carrying are timed."""
 
         def explore(self, obs: Any, state: Any) -> Any:
-            action = Policy.random(self, obs, state)
+            action = self.outputs.random(self.rng, obs)
             return action | {"output": np.zeros((len(action["choice"]), 2), np.float32)}
 
         def minibatches(self, rollout: Any) -> Any:

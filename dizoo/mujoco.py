@@ -29,6 +29,7 @@ class MujocoConfig(GymTaskConfig):
 
 class MujocoEnv(GymTask):
     config_schema = MujocoConfig
+    extra = "mujoco"
 
     @staticmethod
     def shaped(env: gymnasium.Env[Any, Any], cfg: MujocoConfig) -> gymnasium.Env[Any, Any]:

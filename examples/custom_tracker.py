@@ -1,4 +1,4 @@
-"""BatchSource another tracker from a callback. Here the tracker is a CSV file; `wandb.log` or MLflow fit in its place."""
+"""Feed another tracker from a callback. Here the tracker is a CSV file; `wandb.log` or MLflow fit in its place."""
 
 import csv
 

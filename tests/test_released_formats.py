@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ding_lite import load_policy, serial_pipeline
-from ding_lite.config.nesting import merged
+from ding_lite.config.nesting import flattened, merged
 from ding_lite.entry import eval
 from dizoo.trading.__main__ import main as trading_main
 from tests.entry.test_resume import assert_in_order, buffer
@@ -66,9 +66,9 @@ def test_a_run_scores_as_it_did_and_resumes_with_its_own_config_defaults_and_sca
     before, saved = result(), checkpoint()
     assert eval(RUNS[name], load_path="run/ckpt/ckpt_last.pth.tar") == before["eval_value"]
     serial_pipeline(RUNS[name], max_env_step=128, resume=True)
-    assert (
-        result()["train_iter"] > before["train_iter"] and checkpoint()["config"]["policy"] == saved["config"]["policy"]
-    )
+    now, then = (flattened(each["config"]["policy"]) for each in (checkpoint(), saved))
+    assert result()["train_iter"] > before["train_iter"] and {key: now[key] for key in then} == then
+    assert not any(now[key] for key in now.keys() - then.keys()), "options that are newer than the run are off"
     assert checkpoint()["spec"]["action"] == saved["spec"]["action"]
     assert (checkpoint()["policy"].get("reward_scale._extra_state") == {"fourth": None}) == (
         version == 1 and name != "ppo"

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 
+from torch import Tensor
+
 from ding_lite.data.rollout import Rollout
 from ding_lite.model.actor_critic import ActorCriticConfig
-from ding_lite.policy.base import Metrics
+from ding_lite.model.inputs import Tensors
 from ding_lite.policy.on_policy import (
     AdvantageCollectConfig,
     AdvantageLearnConfig,
+    Evaluated,
     GradientConfig,
     Minibatch,
     PolicyGradient,
 )
-from ding_lite.rl_utils.losses import clipped_value_error
+from ding_lite.rl_utils.policy_gradient import clipped_value_error
 
 
 class A2CConfig(GradientConfig):
@@ -20,15 +23,22 @@ class A2CConfig(GradientConfig):
     learn: AdvantageLearnConfig = AdvantageLearnConfig(batch_size=256, entropy_weight=0.001)
     collect: AdvantageCollectConfig = AdvantageCollectConfig(n_sample=128)
 
+    @property
+    def gamma(self) -> float:
+        return self.collect.discount_factor
+
 
 class A2CPolicy(PolicyGradient):
     Config = A2CConfig
+    cfg: A2CConfig
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
-        return self.one_pass(rollout, self.log_probs(rollout), self.advantages(rollout))
+        learn = self.cfg.learn
+        estimates = self.advantages(rollout, self.cfg.collect.gae_lambda, learn.value_norm)
+        return self.one_pass(rollout, self.log_probs(rollout), estimates, learn.sequence_len)
 
-    def update(self, batch: Minibatch) -> Metrics:
-        distribution, value = self.judge(batch.obs, batch.state, batch.real)
-        policy_loss = -(distribution.log_prob(batch.action) * batch.advantage).mean()
-        value_loss = clipped_value_error(value, batch.value, batch.value_target, clip=None)
-        return self.descend(distribution, policy_loss, value_loss)
+    def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
+        learn, policy_loss = self.cfg.learn, -(now.log_prob * batch.advantage).mean()
+        value_loss = clipped_value_error(now.value, batch.value, batch.value_target, clip=None)
+        total = policy_loss + learn.value_weight * value_loss - learn.entropy_weight * now.entropy
+        return total, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=now.entropy)

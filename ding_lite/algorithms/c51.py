@@ -1,4 +1,4 @@
-"""C51 (Bellemare et al. 2017), and Rainbow (Hessel et al. 2018), which is C51 with every option turned on."""
+"""C51 (Bellemare et al. 2017): learn the chance of each of a fixed set of returns."""
 
 from typing import Self
 
@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from ding_lite.model.q_network import QModelConfig
-from ding_lite.policy.base import Batch, Metrics
-from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import Batch
 from ding_lite.policy.q_learning import NoisyQConfig, QLearning
 from ding_lite.rl_utils.losses import project_onto_atoms, td_target
 from ding_lite.utils.notices import notify
@@ -35,46 +35,35 @@ class C51Config(NoisyQConfig):
     model: C51ModelConfig = C51ModelConfig()
 
 
-class RainbowConfig(C51Config):
-    priority: bool = True
-    priority_IS_weight: bool = True
-    noisy_net: bool = True
-    other: EpsOtherConfig = EpsOtherConfig(eps=EpsConfig(start=0.5, end=0.01))
-
-
 class C51Policy(QLearning):
     Config = C51Config
+    cfg: C51Config
     support: Tensor
 
     def build(self, model: nn.Module | None) -> None:
-        own = self.cfg.model
-        self.atoms = own.n_atom
-        self.register_buffer("support", torch.linspace(own.v_min, own.v_max, own.n_atom, device=self.device))
+        sizes = self.cfg.model
+        self.atoms = sizes.n_atom
+        self.register_buffer("support", torch.linspace(sizes.v_min, sizes.v_max, sizes.n_atom))
         super().build(model)
 
     def expected(self, table: Tensor) -> Tensor:
         return table.softmax(-1) @ self.support
 
     def update(self, batch: Batch) -> Metrics:
-        with torch.no_grad():
-            moved = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.support)
-            following = self.following(batch).softmax(-1)
-            target = project_onto_atoms(following, moved, self.cfg.model.v_min, self.cfg.model.v_max)
-            if self.clock.train_iter % _UPDATES_BETWEEN_CHECKS == 0:
-                self._mention_clipping((following * moved).sum(-1))
+        moved = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.support)
+        following = self.following(batch).softmax(-1)
+        target = project_onto_atoms(following, moved, self.cfg.model.v_min, self.cfg.model.v_max)
         cross_entropy = -(target * self.taken(batch).log_softmax(-1)).sum(-1)
-        return self.descend(cross_entropy, batch.weight, priority=cross_entropy)
+        metrics = self.descend(cross_entropy, batch.weight, priority=cross_entropy)
+        return metrics | {"target_q": (following * moved).sum(-1)}
 
-    def _mention_clipping(self, values: Tensor) -> None:
-        own = self.cfg.model
-        slack = (own.v_max - own.v_min) / (own.n_atom - 1)
-        if values.max() > own.v_max + slack or values.min() < own.v_min - slack:
+    def finish_update(self, batch: Batch, metrics: Metrics) -> None:
+        super().finish_update(batch, metrics)
+        low, high, values = self.cfg.model.v_min, self.cfg.model.v_max, metrics["target_q"]
+        slack, is_due = (high - low) / (self.atoms - 1), self.clock.train_iter % _UPDATES_BETWEEN_CHECKS == 0
+        if is_due and (values.max() > high + slack or values.min() < low - slack):
             otherwise = "" if self.cfg.reward_norm else ", or set policy.reward_norm=True"
             notify(
-                f"Some returns lie outside policy.model.v_min to v_max ({own.v_min:g} to {own.v_max:g}) and are "
-                f"clipped, so a better action can look no better. Widen that range{otherwise}."
+                f"Some returns lie outside policy.model.v_min to v_max ({low:g} to {high:g}) and are clipped, so a "
+                f"better action can look no better. Widen that range{otherwise}."
             )
-
-
-class RainbowPolicy(C51Policy):
-    Config = RainbowConfig

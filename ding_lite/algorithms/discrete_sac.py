@@ -1,15 +1,15 @@
 """SAC for discrete actions (Christodoulou 2019): expectations over the actions are exact sums."""
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from ding_lite.algorithms.sac import SACConfig, SACLearnConfig, Temperature
+from ding_lite.algorithms.sac import SACConfig, SACLearnConfig
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Tensors
-from ding_lite.model.q_actor_critic import Actor, Critics, QActorCriticConfig
-from ding_lite.policy.base import Batch, Metrics, Policy
-from ding_lite.policy.critic import CriticLearner
+from ding_lite.model.q_actor_critic import QActorCriticConfig
+from ding_lite.policy.actor_critic import OffPolicyActorCritic, Temperature
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import Batch
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig, epsilon_greedy
 from ding_lite.policy.settings import CollectConfig
 from ding_lite.rl_utils.distributions import ILLEGAL, pick
@@ -25,7 +25,7 @@ class DiscreteSACConfig(SACConfig):
     other: EpsOtherConfig = EpsOtherConfig(eps=EpsConfig(start=0.2, end=0.02))
 
 
-class DiscreteSACPolicy(Policy):
+class DiscreteSACPolicy(OffPolicyActorCritic):
     """Each element of a MultiDiscrete action gets heads of its own, which learn as if it acted alone."""
 
     Config = DiscreteSACConfig
@@ -33,12 +33,9 @@ class DiscreteSACPolicy(Policy):
     action_kinds = ("discrete",)
 
     def build(self, model: nn.Module | None) -> None:
-        cfg, choices = self.cfg, self.outputs.choices
-        critics = self.placed(Critics(self.inputs, 0, choices, cfg.model, model))
-        self.critic = CriticLearner(self, critics, cfg.learn.learning_rate_q)
-        self.actor = self.placed(Actor(self.inputs, choices, cfg.model, model))
-        self.actor_optimiser = self.adam(self.actor.parameters(), cfg.learn.learning_rate_policy)
-        self.temperature = Temperature(self)
+        learn = self.cfg.learn
+        self.build_parts(self.outputs.choices, (learn.learning_rate_q, learn.learning_rate_policy))
+        self.temperature = Temperature(self, learn)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         return self.outputs.distribution(self.actor(obs), obs).mode()
@@ -46,24 +43,25 @@ class DiscreteSACPolicy(Policy):
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         with self.acting():
             logits = self.actor(self.prepared(obs)).cpu().numpy()
-        return epsilon_greedy(self, self.outputs.sample(self.rng, logits, obs), obs)
+        return epsilon_greedy(self, self.cfg.other.eps, self.outputs.sample(self.rng, logits, obs), obs)
+
+    def exploration_metrics(self) -> dict[str, float]:
+        return {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}
 
     def update(self, batch: Batch) -> Metrics:
         critic, alpha, by_head = self.critic, self.temperature.alpha, self.outputs.by_head
-        with torch.no_grad():
+        with self.not_learning():
             log_probs = self.outputs.distribution(self.actor(batch.next_obs), batch.next_obs).log_probs
-            bonus = -alpha * (
-                log_probs if batch.next_present is None else log_probs * batch.next_present[:, None, None]
-            )
+            bonus = -alpha * (log_probs if batch.next_live is None else log_probs * batch.next_live[:, None, None])
             next_value = (log_probs.exp() * (by_head(critic.target(batch.next_obs).amin(0)) + bonus)).sum(-1)
         q = by_head(critic.network(batch.obs).permute(1, 2, 0))  # (B, K, N, critics)
         metrics = critic.step(pick(q, batch.action["choice"]).permute(2, 0, 1), next_value, batch)
         distribution = self.outputs.distribution(self.actor(batch.obs), batch.obs)
-        entropy = weighted_mean(distribution.entropy(), batch.present)
+        entropy = weighted_mean(distribution.entropy(), batch.live)
         value = (distribution.log_probs.exp() * q.detach().amin(-1)).sum((1, 2))
-        actor_loss = -weighted_mean(value, batch.present) - alpha * entropy
+        actor_loss = -weighted_mean(value, batch.live) - alpha * entropy
         metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
-        most = weighted_mean((distribution.log_probs > ILLEGAL / 2).sum(-1).log().sum(-1), batch.present)
+        most = weighted_mean((distribution.log_probs > ILLEGAL / 2).sum(-1).log().sum(-1), batch.live)
         target_entropy = self.cfg.learn.target_entropy
         return metrics | self.temperature.step(
             entropy, _ENTROPY_SHARE * most if target_entropy is None else target_entropy

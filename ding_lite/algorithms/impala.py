@@ -1,17 +1,16 @@
 """IMPALA (Espeholt et al. 2018): actor-critic on recent sequences, with V-trace correcting for their age."""
 
-from typing import Any
-
-import numpy as np
+import torch
+from torch import Tensor
 
 from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
-from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.actor_critic import ActorCriticConfig
 from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import SequenceBatch
+from ding_lite.policy.data_plan import Collection, DataPlan, Replay
 from ding_lite.policy.on_policy import GradientConfig, GradientLearnConfig, PolicyGradient
 from ding_lite.policy.settings import CollectConfig, OffPolicyLearnConfig, ReplayConfig
-from ding_lite.rl_utils.moments import standardised
-from ding_lite.rl_utils.returns import vtrace
+from ding_lite.rl_utils.policy_gradient import vtrace
 
 
 class IMPALALearnConfig(GradientLearnConfig, OffPolicyLearnConfig):
@@ -48,33 +47,38 @@ class IMPALAConfig(GradientConfig):
     other: IMPALAOtherConfig = IMPALAOtherConfig()
 
     @property
-    def sample_steps(self) -> int:
-        return self.unroll_len
+    def gamma(self) -> float:
+        return self.learn.discount_factor
+
+    def data_plan(self) -> DataPlan:
+        buffer = self.other.replay_buffer
+        replay = Replay(buffer.replay_buffer_size, self.learn.update_per_collect, buffer.max_use, sequences=True)
+        return self._plan(replay, Collection(self.collect.n_sample, self.unroll_len, self.random_collect_size))
 
 
 class IMPALAPolicy(PolicyGradient):
     Config = IMPALAConfig
-    learns_sequences = True
+    cfg: IMPALAConfig
 
-    def random(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """V-trace needs the chance that each action had."""
-        return self.explore(obs, state)
+    def update(self, batch: SequenceBatch) -> Metrics:
+        learn, real, now = self.cfg.learn, batch.real, self.network(batch.obs, batch.state)
 
-    def update(self, batch: Any) -> Metrics:
-        (sequences, _), learn = batch, self.cfg.learn
-        obs, action, rows = self.prepared(sequences.obs), self.tensors(sequences.action), self.tensor(sequences.rows)
-        output, value, _ = self.network(obs, self.tensor(sequences.first_state) if self.state_size else None)
-        own_obs, own_action = self.masks(obs, rows), {key: tensor[rows] for key, tensor in action.items()}
-        distribution = self.outputs.distribution(output[rows], own_obs)
-        log_prob = distribution.log_prob(own_action)
-        behaviour = self.outputs.distribution(own_action["output"], own_obs).log_prob(own_action)
-        ratio, values = np.zeros(len(value)), value.detach().cpu().numpy()
-        ratio[sequences.rows] = (log_prob.detach() - behaviour).exp().cpu().numpy()
-        reward, discount = self.scaled(sequences.reward), self.cfg.gamma * ~sequences.terminated
-        clips = learn.rho_clip_ratio, learn.c_clip_ratio, learn.rho_pg_clip_ratio
-        estimates = vtrace(
-            reward, values, np.roll(values, -1), discount, sequences.successor, ratio, learn.lambda_, clips
-        )
-        target, advantage = (column[sequences.rows].astype(np.float32) for column in estimates)
-        policy_loss = -(log_prob * self.tensor(standardised(advantage) if learn.adv_norm else advantage)).mean()
-        return self.descend(distribution, policy_loss, 0.5 * (value[rows] - self.tensor(target)).square().mean())
+        def mean(column: Tensor) -> Tensor:
+            return column.view_as(real).where(real, 0).sum() / real.sum()
+
+        distribution, value = self.outputs.distribution(now.output, batch.obs), now.value.view_as(real)
+        log_prob = distribution.log_prob(batch.action).view_as(real).where(real, 0)
+        with torch.no_grad():
+            acted = self.outputs.distribution(batch.action["output"], batch.obs).log_prob(batch.action)
+            ratio = (log_prob - acted.view_as(real)).exp().where(real, 0)
+            clips = learn.rho_clip_ratio, learn.c_clip_ratio, learn.rho_pg_clip_ratio
+            next_value = now.value[batch.following]
+            target, advantage = vtrace(batch.reward, value, next_value, batch.discount, ratio, learn.lambda_, clips)
+            if learn.adv_norm:
+                centred, count = advantage - mean(advantage), real.sum()
+                deviation = (mean(centred.square()) * count / (count - 1)).sqrt()
+                advantage = torch.where(count > 1, centred / (deviation + 1e-8), advantage)
+        policy_loss, value_loss = -mean(log_prob * advantage), 0.5 * mean((value - target).square())
+        entropy = mean(distribution.entropy())
+        total = policy_loss + learn.value_weight * value_loss - learn.entropy_weight * entropy
+        return self.optimiser.step(total, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)

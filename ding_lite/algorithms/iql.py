@@ -2,15 +2,15 @@
 
 from typing import Annotated
 
-import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_lite.algorithms.bc import Imitation
 from ding_lite.config.schema import Positive
 from ding_lite.model.q_actor_critic import Critics
-from ding_lite.policy.base import Batch, Metrics
-from ding_lite.policy.critic import CriticLearnConfig, CriticLearner, OfflineCriticConfig
+from ding_lite.policy.actor_critic import CriticLearnConfig, OfflineCriticConfig, OffPolicyActorCritic
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import Batch
+from ding_lite.policy.imitation import Imitation
 from ding_lite.policy.settings import OfflineLearnConfig
 from ding_lite.rl_utils.distributions import pick
 from ding_lite.rl_utils.losses import expectile_loss
@@ -33,21 +33,21 @@ class IQLConfig(OfflineCriticConfig):
     learn: IQLLearnConfig = IQLLearnConfig()
 
 
-class IQLPolicy(Imitation):
+class IQLPolicy(Imitation, OffPolicyActorCritic):
     Config = IQLConfig
+    cfg: IQLConfig
     action_kinds = ("discrete", "continuous")
 
     def build(self, model: nn.Module | None) -> None:
-        cfg, outputs = self.cfg, self.outputs
-        critics = self.placed(Critics(self.inputs, outputs.controls, outputs.choices, cfg.model, model))
-        self.critic = CriticLearner(self, critics, cfg.learn.learning_rate_q)
-        self.value = self.placed(Critics(self.inputs, 0, 1, cfg.model.model_copy(update={"twin_critic": False}), model))
-        self.value_optimiser = self.adam(self.value.parameters(), cfg.learn.learning_rate_q)
-        self.build_actor(model, cfg.learn.learning_rate_policy)
+        learn, single = self.cfg.learn, self.cfg.model.model_copy(update={"twin_critic": False})
+        self.value = self.placed(Critics(self.trunk, 0, 1, single))
+        self.value_optimiser = self.adam(self.value.parameters(), learn.learning_rate_q)
+        rates = learn.learning_rate_q, learn.learning_rate_policy
+        self.build_parts(self.outputs.choices + self.outputs.controls, rates)
 
     def update(self, batch: Batch) -> Metrics:
         learn, critic = self.cfg.learn, self.critic
-        with torch.no_grad():
+        with self.not_learning():
             q, next_value = self._recorded(critic.target, batch).amin(0), self.value(batch.next_obs).view(-1)
         advantage = q - self.value(batch.obs).view(-1)
         value_loss = expectile_loss(advantage, learn.tau).mean()

@@ -1,13 +1,13 @@
 """IQN (Dabney et al. 2018): learn the return's whole quantile function, at randomly drawn fractions."""
 
-import torch
 from torch import Tensor, nn
 
 from ding_lite.algorithms.qrdqn import QuantileLearnConfig, QuantileModelConfig, midpoints
 from ding_lite.config.schema import Width
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_network import ImplicitQuantileNetwork
-from ding_lite.policy.base import Batch, Metrics
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import Batch
 from ding_lite.policy.q_learning import QConfig, QLearning
 from ding_lite.rl_utils.distributions import pick
 from ding_lite.rl_utils.losses import quantile_huber, td_target
@@ -28,25 +28,31 @@ class IQNPolicy(QLearning):
     """Actions are chosen at evenly spaced fractions, so that a saved policy is deterministic."""
 
     Config = IQNConfig
+    cfg: IQNConfig
+
+    def takes_whole_model(self) -> bool:
+        return False
 
     def make_network(self, model: nn.Module | None) -> nn.Module:
-        own = self.cfg.model
-        self._midpoints = midpoints(own.num_quantiles, self.device)[None]
-        return ImplicitQuantileNetwork(self.inputs, self.outputs.choices, own, own.quantile_embedding_size, model)
+        sizes = self.cfg.model
+        self._midpoints = midpoints(sizes.num_quantiles, self.device)[None]
+        return ImplicitQuantileNetwork(self.trunk, self.outputs.choices, sizes, sizes.quantile_embedding_size)
 
-    def table(self, network: nn.Module, obs: Tensors, noisy: bool = True) -> Tensor:
-        return self.outputs.by_head(network(obs, self._midpoints))
+    def table(self, network: nn.Module, obs: Tensors, noise: Tensor | None = None) -> Tensor:
+        """`noise` is the fractions."""
+        return self.outputs.by_head(network(obs, self._midpoints if noise is None else noise))
 
     def expected(self, table: Tensor) -> Tensor:
         return table.mean(-1)
 
+    def draw_noise(self, rows: int) -> Tensors:
+        return {name: self.noise((rows, self.cfg.model.num_quantiles), uniform=True) for name in ("now", "target")}
+
     def update(self, batch: Batch) -> Metrics:
-        learn, by_head, shape = self.cfg.learn, self.outputs.by_head, (len(batch.reward), self.cfg.model.num_quantiles)
-        fractions, next_fractions = (self.tensor(self.drawn(self.rng.random, shape)) for _ in range(2))
-        with torch.no_grad():
+        learn = self.cfg.learn
+        with self.not_learning():
             choice = self.best(self.table(self.q if learn.double_q else self.target, batch.next_obs), batch.next_obs)
-            following = pick(by_head(self.target(batch.next_obs, next_fractions)), choice)
-            targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], following)
-        quantiles = pick(by_head(self.q(batch.obs, fractions)), batch.action["choice"])
-        losses = quantile_huber(quantiles, targets, fractions[:, None], learn.kappa)
+            following = pick(self.table(self.target, batch.next_obs, batch.noise["target"]), choice)
+        targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], following)
+        losses = quantile_huber(self.taken(batch), targets, batch.noise["now"][:, None], learn.kappa)
         return self.descend(losses, batch.weight, priority=losses)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
+from torch import Tensor
 
 from ding_lite.config.schema import BatchSize, Count, Fraction, Positive, Schema
 from ding_lite.data.rollout import Rollout
-from ding_lite.model.actor_critic import ActorConfig
-from ding_lite.policy.base import Metrics
-from ding_lite.policy.on_policy import GradientConfig, Minibatch, OnPolicyLearnConfig, PolicyGradient
+from ding_lite.model.inputs import Tensors
+from ding_lite.policy.data_plan import Collection, DataPlan, Rollouts
+from ding_lite.policy.on_policy import Evaluated, GradientConfig, Minibatch, OnPolicyLearnConfig, PolicyGradient
 from ding_lite.rl_utils.returns import discounted_sum
 
 
@@ -27,13 +28,20 @@ class PGCollectConfig(Schema):
 
 
 class PGConfig(GradientConfig):
-    model: ActorConfig = ActorConfig()
     learn: PGLearnConfig = PGLearnConfig()
     collect: PGCollectConfig = PGCollectConfig()  # type: ignore[assignment]
+
+    @property
+    def gamma(self) -> float:
+        return self.collect.discount_factor
+
+    def data_plan(self) -> DataPlan:
+        return self._plan(Rollouts(), Collection(self.collect.n_episode, key="n_episode"))
 
 
 class PGPolicy(PolicyGradient):
     Config = PGConfig
+    cfg: PGConfig
     _unfinished: Rollout | None = None
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
@@ -43,9 +51,11 @@ class PGPolicy(PolicyGradient):
         running = discounted_sum(rollout.is_latest & ~rollout.done, 1.0, rollout.successor) > 0
         self._unfinished, rollout = rollout.select(np.flatnonzero(running)), rollout.select(np.flatnonzero(finished))
         if rollout:
-            returns = discounted_sum(self.scaled(rollout.reward), self.cfg.gamma, rollout.successor)
-            yield from self.one_pass(rollout, self.log_probs(rollout), [returns])
+            returns = discounted_sum(self.prepare.scaled(rollout.reward), self.plan.gamma, rollout.successor)
+            estimates = [returns, np.zeros_like(returns), returns]  # as if every value were 0
+            yield from self.one_pass(rollout, self.log_probs(rollout), estimates, self.cfg.learn.sequence_len)
 
-    def update(self, batch: Minibatch) -> Metrics:
-        distribution, _ = self.judge(batch.obs, batch.state, batch.real)
-        return self.descend(distribution, -(distribution.log_prob(batch.action) * batch.advantage).mean(), None)
+    def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
+        policy_loss = -(now.log_prob * batch.advantage).mean()
+        total = policy_loss - self.cfg.learn.entropy_weight * now.entropy
+        return total, dict(policy_loss=policy_loss, entropy=now.entropy)

@@ -4,20 +4,22 @@ from collections.abc import Iterator
 from typing import Self
 
 from pydantic import model_validator
+from torch import Tensor, nn
 
 from ding_lite.config.schema import BatchSize, Count, Positive
 from ding_lite.data.rollout import Rollout
-from ding_lite.model.actor_critic import ActorCriticConfig
-from ding_lite.policy.base import Metrics
+from ding_lite.model.actor_critic import ActorCritic, ActorCriticConfig
+from ding_lite.model.inputs import Tensors
 from ding_lite.policy.on_policy import (
     AdvantageCollectConfig,
     AdvantageLearnConfig,
+    Evaluated,
     GradientConfig,
     Minibatch,
     PolicyGradient,
 )
 from ding_lite.policy.settings import TeamOption
-from ding_lite.rl_utils.losses import clipped_surrogate, clipped_value_error
+from ding_lite.rl_utils.policy_gradient import clipped_surrogate, clipped_value_error
 
 
 class PPOLearnConfig(AdvantageLearnConfig):
@@ -45,22 +47,30 @@ class PPOConfig(GradientConfig, TeamOption):
             raise ValueError("a team's critic reads more than its actors, so model.share_encoder cannot be True")
         return self
 
+    @property
+    def gamma(self) -> float:
+        return self.collect.discount_factor
+
 
 class PPOPolicy(PolicyGradient):
     Config = PPOConfig
+    cfg: PPOConfig
+
+    def make_network(self, model: nn.Module | None) -> ActorCritic:
+        return ActorCritic(self.trunk, self.outputs, self.cfg.model, model, self.cfg.learn.ppo_param_init)
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
-        log_probs = self.log_probs(rollout)
-        for epoch in range(self.cfg.learn.epoch_per_collect):
+        learn, log_probs = self.cfg.learn, self.log_probs(rollout)
+        for epoch in range(learn.epoch_per_collect):
             if epoch == 0 or self.cfg.recompute_adv:
-                columns = self.advantages(rollout)
-            yield from self.one_pass(rollout, log_probs, columns)
+                estimates = self.advantages(rollout, self.cfg.collect.gae_lambda, learn.value_norm)
+            yield from self.one_pass(rollout, log_probs, estimates, learn.sequence_len)
 
-    def update(self, batch: Minibatch) -> Metrics:
+    def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
         learn = self.cfg.learn
-        distribution, value = self.judge(batch.obs, batch.state, batch.real)
-        ratio = (distribution.log_prob(batch.action) - batch.log_prob).exp()
+        ratio = (now.log_prob - batch.log_prob).exp()
         policy_loss = clipped_surrogate(ratio, batch.advantage, learn.clip_ratio).mean()
         value_clip = learn.clip_ratio if learn.value_clip else None
-        value_loss = clipped_value_error(value, batch.value, batch.value_target, value_clip)
-        return self.descend(distribution, policy_loss, value_loss, batch.present)
+        value_loss = clipped_value_error(now.value, batch.value, batch.value_target, value_clip)
+        total = policy_loss + learn.value_weight * value_loss - learn.entropy_weight * now.entropy
+        return total, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=now.entropy)

@@ -1,17 +1,19 @@
 """QMIX (Rashid et al. 2018): recurrent Q-learning of a team's value, which is monotonic in each agent's own."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
-from torch import nn
+from torch import Tensor, nn
 
-from ding_lite.algorithms.r2d2 import R2D2LearnConfig, R2D2Policy
 from ding_lite.config.schema import Count, Fraction, Steps
 from ding_lite.model.mixer import QMixModelConfig, QMixNetwork
+from ding_lite.policy.batches import SequenceBatch
+from ding_lite.policy.data_plan import DataPlan
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
-from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, PrioritisedReplayConfig
+from ding_lite.policy.recurrent_q import RecurrentQLearning, SequenceConfig, SequenceLearnConfig
+from ding_lite.policy.settings import CollectConfig, PrioritisedReplayConfig, TeamOption
 
 
-class QMIXLearnConfig(R2D2LearnConfig):
+class QMIXLearnConfig(SequenceLearnConfig):
     discount_factor: Fraction = 0.99
     """γ."""
     value_rescale: bool = False
@@ -23,10 +25,9 @@ class QMIXCollectConfig(CollectConfig):
     """Steps in a sequence, which is one sample."""
 
 
-class QMIXConfig(OffPolicyConfig):
+class QMIXConfig(SequenceConfig, TeamOption):
+    pools_rewards: ClassVar[bool] = True
     multi_agent: Literal[True] = True
-    nstep: Steps = 3
-    reward_norm: bool = True
     model: QMixModelConfig = QMixModelConfig()
     learn: QMIXLearnConfig = QMIXLearnConfig()
     collect: QMIXCollectConfig = QMIXCollectConfig()
@@ -35,17 +36,20 @@ class QMIXConfig(OffPolicyConfig):
     )
 
     @property
-    def sample_steps(self) -> int:
-        return self.collect.unroll_len
+    def gamma(self) -> float:
+        return self.learn.discount_factor
+
+    def data_plan(self) -> DataPlan:
+        return self._replay_plan(self.collect.unroll_len, sequences=True)
 
 
-class QMIXPolicy(R2D2Policy):
-    """The update is R2D2's, on the mixed value. Rewards for each agent are summed."""
-
-    Config = QMIXConfig  # type: ignore[assignment]
-    pools_rewards = True
+class QMIXPolicy(RecurrentQLearning):
+    Config = QMIXConfig
+    cfg: QMIXConfig
 
     def make_network(self, model: nn.Module | None) -> nn.Module:
-        network = QMixNetwork(self.inputs, self.outputs, self.cfg.model, model)
-        self.state_size = network.memory.state_size
-        return network
+        return QMixNetwork(self.trunk, self.outputs, self.cfg.model)
+
+    def learnt_value(self, network: Any, chosen: Tensor, batch: SequenceBatch) -> Tensor:
+        """An absent agent's value is no part of the team's."""
+        return network.mixed(chosen if batch.live is None else chosen * batch.live[:, None], batch.obs)

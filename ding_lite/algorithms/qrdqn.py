@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from ding_lite.config.schema import Positive, Width
 from ding_lite.model.q_network import QModelConfig
-from ding_lite.policy.base import Batch, Metrics
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import Batch
 from ding_lite.policy.q_learning import NoisyQConfig, QLearnConfig, QLearning
 from ding_lite.rl_utils.losses import quantile_huber, td_target
 
@@ -33,6 +34,7 @@ def midpoints(count: int, device: torch.device) -> Tensor:
 
 class QRDQNPolicy(QLearning):
     Config = QRDQNConfig
+    cfg: QRDQNConfig
 
     def build(self, model: nn.Module | None) -> None:
         self.atoms = self.cfg.model.num_quantiles
@@ -43,7 +45,6 @@ class QRDQNPolicy(QLearning):
         return table.mean(-1)
 
     def update(self, batch: Batch) -> Metrics:
-        with torch.no_grad():
-            targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.following(batch))
+        targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.following(batch))
         losses = quantile_huber(self.taken(batch), targets, self._fractions, self.cfg.learn.kappa)
         return self.descend(losses, batch.weight, priority=losses)

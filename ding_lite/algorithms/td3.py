@@ -1,21 +1,22 @@
-"""TD3 (Fujimoto et al. 2018), and DDPG (Lillicrap et al. 2016), which is TD3 without its three additions.
+"""TD3 (Fujimoto et al. 2018). For a team it is MADDPG (Lowe et al. 2017), with shared weights."""
 
-For a team they are MADDPG (Lowe et al. 2017), with shared weights.
-"""
-
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, NonNegative, Positive, Schema
-from ding_lite.engine.optimiser import Target
+from ding_lite.engine.target import Target
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Tensors
-from ding_lite.model.q_actor_critic import Actor, Critics, QActorCriticConfig
-from ding_lite.policy.base import Batch, Metrics, Policy, of_the_present
-from ding_lite.policy.critic import CriticLearnConfig, CriticLearner
+from ding_lite.policy.actor_critic import (
+    CriticConfig,
+    CriticLearnConfig,
+    OffPolicyActorCritic,
+    of_the_live,
+)
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import Batch
 from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
 from ding_lite.rl_utils.losses import weighted_mean
 
@@ -51,63 +52,59 @@ class TD3CollectConfig(CollectConfig):
     """The deviation of the exploration noise."""
 
 
-class TD3Config(OffPolicyConfig, TeamOption):
-    reward_norm: bool = True
-    model: QActorCriticConfig = QActorCriticConfig()
+class DelayedConfig(CriticConfig):
+    learn: DelayedLearnConfig = DelayedLearnConfig()
+
+
+class TD3Config(DelayedConfig, OffPolicyConfig, TeamOption):
     learn: TD3LearnConfig = TD3LearnConfig()
     collect: TD3CollectConfig = TD3CollectConfig()
 
 
-class DDPGConfig(TD3Config):
-    model: QActorCriticConfig = QActorCriticConfig(twin_critic=False)
-    learn: TD3LearnConfig = TD3LearnConfig(actor_update_freq=1, noise=False)
-
-
-class TD3Policy(Policy):
-    Config = TD3Config
-    cfg: Any
+class TD3Policy(OffPolicyActorCritic):
+    Config: ClassVar[type[DelayedConfig]] = TD3Config
+    cfg: DelayedConfig
     action_kinds = ("continuous",)
     needs_bounds = True
 
     def build(self, model: nn.Module | None) -> None:
-        cfg, controls = self.cfg, self.outputs.controls
-        critics = self.placed(Critics(self.inputs, controls, 0, cfg.model, model))
-        self.critic = CriticLearner(self, critics, cfg.learn.learning_rate_critic)
-        self.actor = self.placed(Actor(self.inputs, controls, cfg.model, model))
-        self.actor_optimiser = self.adam(self.actor.parameters(), cfg.learn.learning_rate_actor)
+        learn = self.cfg.learn
+        self.build_parts(self.outputs.controls, (learn.learning_rate_critic, learn.learning_rate_actor))
         self.target_actor = Target(self.actor)
+
+    def only_for_learning(self) -> list[nn.Module]:
+        return [self.critic, self.target_actor]
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         return {"control": self.actor(obs).tanh()}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        control = self.act(obs, state)["control"]
-        noise = self.cfg.collect.noise_sigma * self.rng.standard_normal(control.shape, np.float32)
-        return {"control": (control + noise).clip(-1, 1)}
+        control, collect = self.act(obs, state)["control"], self.cfg.collect
+        sigma = collect.noise_sigma if isinstance(collect, TD3CollectConfig) else 0.0
+        return {"control": (control + sigma * self.rng.standard_normal(control.shape, np.float32)).clip(-1, 1)}
+
+    def draw_noise(self, rows: int) -> Tensors:
+        return {"target": self.noise((rows, self.outputs.controls))} if self.cfg.learn.noise else {}
 
     def update(self, batch: Batch) -> Metrics:
         learn, critic = self.cfg.learn, self.critic
-        with torch.no_grad():
-            control = self.target_actor(batch.next_obs).tanh()
-            if learn.noise:
-                noise = (learn.noise_sigma * self.noise(control.shape)).clamp(
-                    learn.noise_range.min, learn.noise_range.max
-                )
-                control = (control + noise).clamp(-1, 1)
-            next_value = critic.target(batch.next_obs, of_the_present(control, batch.next_present)).amin(0)
-        metrics = critic.step(
-            critic.network(batch.obs, of_the_present(batch.action["control"], batch.present)), next_value, batch
-        )
-        if self.clock.train_iter % learn.actor_update_freq == 0:
-            control = of_the_present(self.actor(batch.obs).tanh(), batch.present)
-            actor_loss = self.actor_loss(critic.network.judge(batch.obs, control, first_only=True), control, batch)
-            metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
-        self.target_actor.follow(learn.target_theta)
-        return metrics
+        control = self.target_actor(batch.next_obs).tanh()
+        if learn.noise:
+            noise = (learn.noise_sigma * batch.noise["target"]).clamp(learn.noise_range.min, learn.noise_range.max)
+            control = (control + noise).clamp(-1, 1)
+        next_value = critic.target(batch.next_obs, of_the_live(control, batch.next_live)).amin(0)
+        q = critic.network(batch.obs, of_the_live(batch.action["control"], batch.live))
+        return critic.step(q, next_value, batch)
+
+    def finish_update(self, batch: Batch, metrics: Metrics) -> None:
+        if self.clock.train_iter % self.cfg.learn.actor_update_freq == 0:
+            metrics |= self.improve_actor(batch)
+        self.target_actor.follow(self.cfg.learn.target_theta)
+
+    def improve_actor(self, batch: Batch) -> Metrics:
+        control = of_the_live(self.actor(batch.obs).tanh(), batch.live)
+        actor_loss = self.actor_loss(self.critic.network.min_q(batch.obs, control, first_only=True), control, batch)
+        return self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
 
     def actor_loss(self, q: Tensor, control: Tensor, batch: Batch) -> Tensor:
-        return -weighted_mean(q, batch.present)
-
-
-class DDPGPolicy(TD3Policy):
-    Config = DDPGConfig
+        return -weighted_mean(q, batch.live)

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from ding_lite.algorithms.td3 import DelayedLearnConfig, TD3Policy
+from ding_lite.algorithms.td3 import DelayedConfig, DelayedLearnConfig, TD3Policy
 from ding_lite.config.schema import Positive
-from ding_lite.policy.base import Batch
-from ding_lite.policy.critic import OfflineCriticConfig
+from ding_lite.policy.actor_critic import OfflineCriticConfig
+from ding_lite.policy.batches import Batch
 from ding_lite.policy.settings import OfflineLearnConfig
 
 
@@ -14,12 +14,13 @@ class TD3BCLearnConfig(DelayedLearnConfig, OfflineLearnConfig):
     """The weight of the value, in units of its mean size, against staying near the data."""
 
 
-class TD3BCConfig(OfflineCriticConfig):
+class TD3BCConfig(OfflineCriticConfig, DelayedConfig):
     learn: TD3BCLearnConfig = TD3BCLearnConfig()
 
 
 class TD3BCPolicy(TD3Policy):
-    Config = TD3BCConfig  # type: ignore[assignment]
+    Config = TD3BCConfig
+    cfg: TD3BCConfig
 
     def actor_loss(self, q: Tensor, control: Tensor, batch: Batch) -> Tensor:
         weight = self.cfg.learn.alpha / (q.detach().abs().mean() + 1e-8)

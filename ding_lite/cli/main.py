@@ -6,9 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ding_lite import __version__
 from ding_lite.utils.errors import ConfigError, DingLiteError
 from ding_lite.utils.printing import show
+from ding_lite.utils.version import __version__
 
 _CONFIG_FLAGS = ("config", "env", "set", "quiet")
 _TRAINING_FLAGS = (

@@ -25,32 +25,23 @@ from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 
 def run(args: Namespace) -> None:
     """DI-engine's modes `serial_onpolicy` and `serial_offline` are `serial`, which reads that from the policy."""
-    name = "serial" if args.mode.startswith("serial") else "list_all" if args.mode == "list" else args.mode
+    modes = dict(eval=eval, collect=collect, check_env=check_env, export=export, compare=compare, list=list_all)
+    mode = modes.get(args.mode, train)
     if not args.profile:
-        return globals()[name](args)
+        return mode(args)
     folder, profile = new_folder(args.profile), cProfile.Profile()
     try:
-        profile.runcall(globals()[name], args)
+        profile.runcall(mode, args)
     finally:
         profile.dump_stats(folder / "profile.pstats")
         show(f"Profile: python -m pstats {shlex.quote(str(folder / 'profile.pstats'))}")
 
 
-def serial(args: Namespace) -> None:
-    from ding_lite.run.training import Training
-
-    _train(args, Training)
-
-
-def parallel(args: Namespace) -> None:
-    from ding_lite.entry.parallel import ParallelTraining
-
-    _train(args, ParallelTraining)
-
-
-def _train(args: Namespace, kind: Any) -> None:
+def train(args: Namespace) -> None:
     from ding_lite.run.experiment import compile_experiment
+    from ding_lite.run.many import train_many
     from ding_lite.run.resuming import folder_to_resume
+    from ding_lite.run.training import Training
 
     config = _config(args)
     if args.load_path and args.resume and len(set(args.seed or ())) < 2:
@@ -59,28 +50,26 @@ def _train(args: Namespace, kind: Any) -> None:
         config = merged(
             config, dict(policy=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=args.load_path)))))
         )
-    seeds = list(dict.fromkeys(args.seed or [None]))
-    compiled = partial(compile_experiment, config, max_env_step=args.env_step, max_train_iter=args.train_iter)
-    experiment = [compiled(seed=seed, exp_name=args.exp_name) for seed in seeds][0]  # noqa: RUF015 (checks each seed)
-    if len(seeds) == 1:
-        kind(experiment, None, True, (), args.resume, partial(_command_that_resumes, args)).run()
+    flags = dict(max_env_step=args.env_step, max_train_iter=args.train_iter, exp_name=args.exp_name)
+    config |= {key: value for key, value in flags.items() if value is not None}
+    experiment, *others = (compile_experiment(config, seed=seed) for seed in dict.fromkeys(args.seed or [None]))
+    in_parallel = args.mode == "parallel"
+    if not others:
+        Training(experiment, args.resume, partial(_command_that_resumes, args), in_parallel).run()
         return
-    exp_name = experiment.run.exp_name
-    parent = folder_to_resume(args.resume, exp_name) if args.resume else new_folder(exp_name)
-    for seed in seeds:
-        folder = parent / f"seed{seed}"
-        own, resume = compiled(seed=seed, exp_name=folder), args.resume and folder.exists()
-        kind(own, None, True, (), resume, lambda _: _command_that_resumes(args, parent)).run()
+    parent = (
+        folder_to_resume(args.resume, experiment.run.exp_name) if args.resume else new_folder(experiment.run.exp_name)
+    )
+    seeds, command = {f"seed{seed}": dict(seed=seed) for seed in args.seed}, _command_that_resumes(args, parent)
+    train_many(config, seeds, parent, lambda one, resume: Training(one, resume, lambda _: command, in_parallel).run())
     _compare([parent], parent / "compare.html", args.quiet)
 
 
 def eval(args: Namespace) -> None:
-    from ding_lite.compat.calls import LOAD_PATHS, fallback
     from ding_lite.entry import evaluation
 
-    args.load_path = args.load_path or (args.config and fallback(_config(args), *LOAD_PATHS))
-    path = _checkpoint(args)
-    config = _config_or_the_checkpoints(args, path)
+    path = None if args.config and not args.load_path else _checkpoint(args)  # a DI-engine config may name it
+    config = _config_or_the_checkpoints(args, path) if path else _config(args)
     for seed in args.seed or [None]:
         score = evaluation.eval(config, seed, load_path=path, replay_path=args.replay_path)
         if args.quiet:
@@ -98,7 +87,7 @@ def collect(args: Namespace) -> None:
 
 
 def check_env(args: Namespace) -> None:
-    from ding_lite.compat.translating import translated
+    from ding_lite.compat.translating import translate
     from ding_lite.envs.contract import checker
     from ding_lite.run.env_section import EnvSection
 
@@ -106,23 +95,19 @@ def check_env(args: Namespace) -> None:
     console, section = Console("warning" if args.quiet else "info"), config.get("env", {})
     with console.saying_each_notice_once():
         theirs = config.get("defaults") == "di-engine"
-        section = translated(section, None, theirs).env if isinstance(section, dict) else section
+        section = translate(section, None, theirs).env if isinstance(section, dict) else section
         setup = EnvSection.from_section(section, None, theirs)
         checker.check_env(setup.factories("collector")[0], steps)
     console.say(f"{setup.name} kept the env contract through {steps:,} random steps.")
 
 
 def export(args: Namespace) -> None:
-    from ding_lite.policy.export import CHECKED_ROWS
-    from ding_lite.run.loading import load_policy
+    from ding_lite.entry.policies import load_policy
 
-    path = _checkpoint(args)
-    output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + ".onnx"))
-    if (policy := load_policy(path))._policy.Task:
-        folder = Path(args.output or output.with_suffix(""))
-        return show(f"Wrote {folder}. {policy.export(folder)}")
-    signature = policy.export(_writable(output, ".onnx"), overwrite=args.overwrite)
-    show(f"Wrote {output}. onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n{signature}")
+    policy = load_policy(path := _checkpoint(args))
+    output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + policy._export_suffix))
+    described = policy.export(_writable(output, policy._export_suffix), overwrite=args.overwrite)
+    show(f"Wrote {output}. {policy._export_check}{described}")
 
 
 def compare(args: Namespace) -> None:
@@ -164,7 +149,7 @@ def _checkpoint(args: Namespace) -> Path:
 
 def _writable(output: Path, suffix: str) -> Path:
     """The suffix keeps a slip of the hand from overwriting a checkpoint or a config."""
-    if output.suffix != suffix or not output.parent.is_dir():
+    if suffix and (output.suffix != suffix or not output.parent.is_dir()):
         raise ConfigError(f"--output is {output}, but it must be a {suffix} file in a folder that exists.")
     return output
 
@@ -191,8 +176,8 @@ def _config_or_the_checkpoints(args: Namespace, path: Path) -> dict[str, Any]:
     from ding_lite.entry.evaluation import config_in
     from ding_lite.experiment.checkpoint import read_checkpoint
 
-    own = None if args.config or args.env else config_in(read_checkpoint(path), path) | {"log_level": "info"}
-    return _config(args, own)
+    saved = None if args.config or args.env else config_in(read_checkpoint(path), path) | {"log_level": "info"}
+    return _config(args, saved)
 
 
 def _earlier_env(args: Namespace, exp_name: str) -> Any:

@@ -13,7 +13,7 @@ def recast_space(space: Any) -> Any:
 
     if space_kind(space) == "MultiDiscrete" and len(space.shape) == 1:
         return spaces.Tuple(spaces.Discrete(size, start=start) for size, start in zip(*choices_of(space)))
-    if space_kind(space) == "Tuple" and [space_kind(own) for own in space.spaces] == ["Discrete", "Box"]:
+    if space_kind(space) == "Tuple" and [space_kind(part) for part in space.spaces] == ["Discrete", "Box"]:
         hybrid = spaces.Dict()
         hybrid.spaces.update(zip(("action_type", "action_args"), space.spaces))  # its constructor refuses gym's
         return hybrid

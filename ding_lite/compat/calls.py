@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from ding_lite.config.nesting import flattened
-from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.policy.trained import TrainedPolicy
 
 P = ParamSpec("P")
 R = TypeVar("R")
-LOAD_PATHS = ("policy.learn.learner.load_path", "policy.load_path")
 
 
 def with_input_cfg(function: Callable[P, R]) -> Callable[P, R]:
@@ -23,12 +20,6 @@ def with_input_cfg(function: Callable[P, R]) -> Callable[P, R]:
         return function(*args, **kwargs)
 
     return call
-
-
-def fallback(cfg: ConfigSource | None, *keys: str) -> Any:
-    """What a DI-engine config gives, under the first of these keys that it has, for an argument that is left out."""
-    config = flattened(load_config(cfg or {}))
-    return next((config[key] for key in keys if config.get(key) and config.get("defaults") == "di-engine"), None)
 
 
 class PolicyAndStop(TrainedPolicy):

@@ -125,10 +125,12 @@ def _made(cfg: Mapping[str, Any]) -> Any:
 def _wrappers_of(given: Any) -> list[Any]:
     if given in ("default", "mujoco_default"):
         return []
-    if isinstance(given, list | tuple) and all(callable(own) or own.get("type") in _WRAPPERS for own in given):
+    if isinstance(given, list | tuple) and all(callable(entry) or entry.get("type") in _WRAPPERS for entry in given):
         return [
-            own if callable(own) else lambda env, own=own: _WRAPPERS[own["type"]](env, **own.get("kwargs", {}))
-            for own in given
+            entry
+            if callable(entry)
+            else lambda env, entry=entry: _WRAPPERS[entry["type"]](env, **entry.get("kwargs", {}))
+            for entry in given
         ]
     raise ConfigError(
         f"env_wrapper is {brief(given)}, but it must be 'default', 'mujoco_default', or a list of functions or of "

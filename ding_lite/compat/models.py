@@ -7,38 +7,41 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ding_lite.config.nesting import flattened
+from ding_lite.engine.modes import eval_mode
+from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.layout import MASK
+from ding_lite.model.actor_critic import Prediction
 from ding_lite.model.custom import TRIAL_ROWS, refuse_nan, shapes_in
 from ding_lite.model.inputs import Inputs, Tensors
-from ding_lite.policy.base import Policy
+from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.notices import notify
 
 _SCALED_THERE = ("atari", "carracing")  # DI-engine's versions give images channels first and in [0, 1]
 
 
-def class_for(kind: type[Policy], cfg: Any, spec: Any, model: Any, built_in_env: str | None) -> type[Policy]:
+def class_for(
+    kind: type[Policy], cfg: PolicyConfig, spec: EnvSpec, model: nn.Module, built_in_env: str | None
+) -> type[Policy]:
     """`kind`, or a version of it that speaks DI-engine's protocol if `model` does."""
-    if not isinstance(model, nn.Module) or kind.Task:
-        return kind
     as_given = built_in_env not in _SCALED_THERE
     takes_mode = "mode" in inspect.signature(model.forward).parameters
     if not (
         takes_mode
         or any(
-            _returns_logit(model, Inputs(spec.obs, False, as_given=own, one_hot_always=True)) for own in (True, False)
+            _returns_logit(model, Inputs(spec.obs, False, as_given=raw, one_hot_always=True)) for raw in (True, False)
         )
     ):
         return kind
     mixin = {"dqn": _Q, "a2c": _V, "ppo": _V, "impala": _V, "sac": _Soft}.get(cfg.type)
-    special = [name for name in ("multi_agent", "noisy_net") if getattr(cfg, name, False)]
-    special += ["model.lstm_type"] * bool(getattr(cfg.model, "lstm_type", None))
+    special = [key for key in ("multi_agent", "noisy_net", "model.lstm_type") if flattened(cfg.model_dump()).get(key)]
     if mixin is None or special:
         raise ConfigError(
             f"model ({type(model).__name__}) follows DI-engine's protocol, which works with dqn, a2c, ppo, impala and "
             f"sac, but not with {f'policy.{special[0]}' if special else cfg.type}. docs/configs.md says what to return."
         )
-    return type(kind.__name__, (mixin, kind), {"obs_as_given": as_given})
+    return type(kind.__name__, (mixin, kind), {"obs_as_given": as_given, "takes_whole_model": lambda self: True})
 
 
 def _returns_logit(model: nn.Module, inputs: Inputs) -> bool:
@@ -68,7 +71,7 @@ class _Caller(nn.Module):
         if MASK in result and MASK not in obs:
             raise ValueError("it returns an action_mask, but exploring needs that as obs['action_mask']")
         for tensor in () if self._on_trial else _tensors_in(result):
-            refuse_nan(self._model[0], obs, tensor)
+            refuse_nan(f"model ({type(self._model[0]).__name__})", self._model[0], obs, tensor)
         return result
 
     def tried(self, policy: Policy, protocol: str, run: Callable[[Tensors], Any], *shapes: tuple[int, ...]) -> Any:
@@ -108,11 +111,9 @@ class _QNetwork(_Caller):
 
 
 class _ActorCritic(_Caller):
-    encoder = actor = None
-
-    def forward(self, obs: Mapping[str, Tensor], state: None, with_value: bool = True) -> tuple[Tensor, Any, None]:
+    def forward(self, obs: Mapping[str, Tensor], state: None, with_value: bool = True) -> Prediction:
         result = self.call(obs, mode="compute_actor_critic" if with_value else "compute_actor")
-        return _joined(result["logit"]), result["value"].reshape(-1) if with_value else None, None
+        return Prediction(_joined(result["logit"]), *([result["value"].reshape(-1)] if with_value else []))
 
 
 class _Actor(_Caller):
@@ -124,10 +125,11 @@ class _Actor(_Caller):
 class _Critics(_Caller):
     def forward(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:
         q = self.call(obs, control, mode="compute_critic")["q_value"]
-        return torch.stack([own.reshape(-1) for own in (q if isinstance(q, list | tuple) else [q])])
+        return torch.stack([values.reshape(-1) for values in (q if isinstance(q, list | tuple) else [q])])
 
-    def judge(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:
-        return self.forward(obs, control).amin(0)
+    def min_q(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:
+        with eval_mode(self):
+            return self(obs, control).amin(0)
 
 
 class _Q:
@@ -152,21 +154,18 @@ class _V:
 
 
 class _Soft:
-    def make_networks(self: Any, model: Any) -> tuple[nn.Module, nn.Module]:
+    def make_networks(self: Any, actor_outputs: int, model: Any) -> tuple[nn.Module, nn.Module]:
         protocol = (
             "For sac, it has the submodules actor and critic; forward(obs, mode='compute_actor') returns {'logit': "
             "[mu, sigma]}; and forward({'obs':, 'action':}, mode='compute_critic') returns {'q_value': [q1, q2]}."
         )
         if not all(isinstance(getattr(model, name, None), nn.Module) for name in ("actor", "critic")):
             raise ConfigError(f"model ({type(model).__name__}) lacks a submodule. {protocol}")
-        self.model, critics_own = self.placed(model), set(model.critic.parameters())
+        self.model, in_critic = self.placed(model), set(model.critic.parameters())
         # A shared encoder learns from the critics alone, as in SAC-AE (Yarats et al. 2021).
-        actors_own = [weight for weight in model.actor.parameters() if weight not in critics_own]
-        known = critics_own.union(actors_own)
-        if idle := [name for name, weight in model.named_parameters() if weight.requires_grad and weight not in known]:
-            notify(f"sac trains only model.actor and model.critic, so these stay as they are: {', '.join(idle)}.")
-        actor, critics = _Actor(self, model, nn.ParameterList(actors_own)), _Critics(self, model, model.critic)
+        only_in_actor = [weight for weight in model.actor.parameters() if weight not in in_critic]
+        actor, critics = _Actor(self, model, nn.ParameterList(only_in_actor)), _Critics(self, model, model.critic)
         control = torch.zeros(TRIAL_ROWS, controls := self.outputs.controls, device=self.device)
-        actor.tried(self, protocol, lambda obs: [actor(obs), critics.judge(obs, control)], (-1, 2 * controls), (-1,))
+        actor.tried(self, protocol, lambda obs: [actor(obs), critics.min_q(obs, control)], (-1, 2 * controls), (-1,))
         critics._on_trial = False
         return critics, actor

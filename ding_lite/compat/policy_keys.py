@@ -43,8 +43,7 @@ _AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [
     ("eval.evaluator.type", ["interaction", "trading_interaction"], ""),
     ("eval.evaluator.figure_path", [None], ""),
     ("learn.learner.type", ["base"], ""),
-    ("learn.optimizer", ["Adam"], "bc"),
-    ("learn.weight_decay", [None, 0], "bc"),
+    ("learn.optimizer", ["Adam", "AdamW"], "bc"),
     ("learn.lr_decay", [False], "bc"),
     ("learn.ce_label_smooth", [False], "bc"),
     ("learn.tanh_mask", [False], "bc"),
@@ -53,8 +52,6 @@ _AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [
     ("reward_batch_norm", [False], _DELAYED),
     ("model.action_space", ["regression"], f"{_DELAYED} bc"),
     ("model.action_space", ["reparameterization"], _SOFT),
-    ("model.norm_type", [None], ""),
-    ("model.dropout", [None], "dqn"),
     ("model.init_bias", [None], "dqn"),
     ("model.sigma_type", ["independent"], "pg a2c ppo impala"),
     ("model.encoder", [None], "a2c ppo impala"),
@@ -119,6 +116,7 @@ _OURS_ONLY = [
     ("learn.target_update_freq", 100, "r2d2"),
 ]
 _ADVICE = [
+    ("model.encoder", "Pass your module to the pipeline as encoder=."),
     ("multi_gpu learn.multi_gpu", "For several learners, set parallel.learners and use the parallel pipeline."),
     ("eval.evaluator.render.render_freq", "For a video, evaluate a checkpoint with replay_path."),
 ]
@@ -151,6 +149,9 @@ def translate_policy(section: dict[str, Any], tolerant: bool) -> list[str]:
         model["action_shape"] = [sizes.get("action_type_shape"), sizes.get("action_args_shape")]
     if (uses := pop(section, "other.replay_buffer.max_use")) is not ABSENT:
         put(section, "other.replay_buffer.max_use", None if uses == float("inf") else uses)
+    for path in "model.dropout", "learn.weight_decay":
+        if (amount := pop(section, path)) not in (ABSENT, None):
+            put(section, path, amount)
     if section.get("multi_agent") is False and kind != "qmix":
         del section["multi_agent"]
     for part in ("model", "collect.collector", "eval.evaluator", "learn.learner", "other.replay_buffer"):

@@ -10,7 +10,7 @@ from ding_lite.compat.defaults import di_engine_defaults
 from ding_lite.compat.env_keys import translate_env
 from ding_lite.compat.imports import import_all
 from ding_lite.compat.policy_keys import translate_policy
-from ding_lite.config.nesting import copied, merged
+from ding_lite.config.nesting import copied, flattened, merged
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import MODEL_REGISTRY
 
@@ -19,22 +19,29 @@ class Translation(NamedTuple):
     env: dict[str, Any]
     policy: dict[str, Any]
     make_model: Callable[[], Any] | None = None  # where `policy.model.type` names one of the user's
+    # What stands in for the arguments of `eval` and `collect_demo_data` that are left out.
+    load_path: str | None = None
+    replay_path: str | None = None
+    save_path: str | None = None
 
 
-def translated(env: Mapping[str, Any], policy: Mapping[str, Any] | None, theirs: bool) -> Translation:
+def translate(env: Mapping[str, Any], policy: Mapping[str, Any] | None, theirs: bool) -> Translation:
     """With `theirs`, DI-engine's defaults fill the gaps, and its idle keys get one notice rather than errors."""
-    own_env, own_policy = copied(env), copied(policy or {})
-    import_all(own_env.get("import_names"), "env.import_names")
-    idle, make_model = translate_env(own_env, own_policy, theirs), None
+    new_env, new_policy = copied(env), copied(policy or {})
+    import_all(new_env.get("import_names"), "env.import_names")
+    idle, make_model = translate_env(new_env, new_policy, theirs), None
     if policy:
-        make_model = _take_registered_model(own_policy)
-        idle += translate_policy(own_policy, theirs)
+        make_model = _take_registered_model(new_policy)
+        idle += translate_policy(new_policy, theirs)
     if idle:
         notify(f"These keys of DI-engine's change nothing that is learnt, there or here: {', '.join(idle)}.")
     if not (theirs and policy):
-        return Translation(own_env, own_policy, make_model)
-    defaults = di_engine_defaults(policy["type"], bool(own_policy.get("multi_agent")))
-    return Translation(merged(defaults["env"], own_env), merged(defaults["policy"], own_policy), make_model)
+        return Translation(new_env, new_policy, make_model)
+    defaults = di_engine_defaults(policy["type"], bool(new_policy.get("multi_agent")))
+    given = flattened({"env": env, "policy": policy})
+    load_path = given.get("policy.learn.learner.load_path") or given.get("policy.load_path")
+    paths = load_path, given.get("env.replay_path"), given.get("policy.collect.save_path")
+    return Translation(merged(defaults["env"], new_env), merged(defaults["policy"], new_policy), make_model, *paths)
 
 
 def _take_registered_model(policy: dict[str, Any]) -> Callable[[], Any] | None:

@@ -196,9 +196,9 @@ def _literal(text: str) -> Any:
         if isinstance(node, ast.Dict) and all(node.keys):
             return {part(key): part(item) for key, item in zip(node.keys, node.values)}
         if isinstance(node, ast.Call) and text.startswith("dict(") and not node.args:
-            return {own.arg: part(own.value) for own in node.keywords}
+            return {keyword.arg: part(keyword.value) for keyword in node.keywords}
         return ast.literal_eval(node)
-    except (ValueError, SyntaxError, TypeError, OverflowError) as error:
-        if "too many nested" in str(error):
+    except (ValueError, SyntaxError, TypeError, OverflowError):
+        if max(itertools.accumulate((char in "([{") - (char in ")]}") for char in text), default=0) > MAX_DEPTH:
             raise RecursionError from None
         return text

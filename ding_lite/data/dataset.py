@@ -35,7 +35,7 @@ def as_rollout(
 ) -> tuple[Rollout, np.ndarray]:
     """The rows, with actions as the env takes them, and whether each is a whole transition.
 
-    A `ContractViolation` names the field and row that do not fit. Unless it is `for_values`, only obs and action are needed.
+    An error names the field and row that do not fit. Unless it is `for_values`, only obs and action are needed.
     """
     checker = _Checker(columns)
     zeros = np.zeros(checker.rows, np.float32)
@@ -46,7 +46,7 @@ def as_rollout(
     done, terminated = terminated | truncated | ended, terminated & (not ignore_done)
     obs = checker.observations("obs", spec)
     only = type(spec.action.tree) is str
-    action = {key: checker.action(column_name("action", key, only), own) for key, own in spec.action.fields.items()}
+    action = {key: checker.action(column_name("action", key, only), field) for key, field in spec.action.fields.items()}
     kept = np.ones(len(reward), bool)
     if any(name.partition("/")[0] == "next_obs" for name in columns):
         next_obs = checker.observations("next_obs", spec)

@@ -103,24 +103,22 @@ def _npz(path: Path) -> Iterator[tuple[str, Any]]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
         _require_arrays(path, arrays.zip)
         for name in arrays:
-            try:
-                yield name, arrays[name] if _is_used(name) else None
-            except ValueError as error:
-                if "allow_pickle" not in str(error):
-                    raise
-                raise ConfigError(
-                    f"{path}: {name} holds Python objects, which are never loaded. Save numbers, and give each field "
-                    f"of a dict an array of its own, named {name}/<key>."
-                ) from None
+            yield name, arrays[name] if _is_used(name) else None
 
 
 def _require_arrays(path: Path, archive: zipfile.ZipFile) -> None:
     total, form = 0, np.lib.format
-    for member in (own for own in archive.infolist() if _is_used(own.filename.removesuffix(".npy"))):
+    for member in (entry for entry in archive.infolist() if _is_used(entry.filename.removesuffix(".npy"))):
         with archive.open(member) as file:
             is_first_version = form.read_magic(file) == (1, 0)
             shape, _, dtype = (form.read_array_header_1_0 if is_first_version else form.read_array_header_2_0)(file)
-        if (size := math.prod(shape) * dtype.itemsize) > member.file_size and not dtype.hasobject:
+        if dtype.hasobject:
+            name = member.filename.removesuffix(".npy")
+            raise ConfigError(
+                f"{path}: {name} holds Python objects, which are never loaded. Save numbers, and give each field of a "
+                f"dict an array of its own, named {name}/<key>."
+            )
+        if (size := math.prod(shape) * dtype.itemsize) > member.file_size:
             raise ConfigError(
                 f"{path} is cut short or damaged: {member.filename} declares shape {shape}, which is "
                 f"{byte_size(size)}, but holds {byte_size(member.file_size)}."
@@ -132,7 +130,7 @@ def _require_arrays(path: Path, archive: zipfile.ZipFile) -> None:
 def _hdf5(path: Path) -> Iterator[tuple[str, Any]]:
     with import_extra("h5py", "offline", "An HDF5 dataset").File(path, "r") as file:
         arrays = dict(_arrays_in(file))
-        used = (own for own in arrays.items() if _is_used(own[0]))
+        used = (entry for entry in arrays.items() if _is_used(entry[0]))
         require_memory(_declared_bytes(path, used), f"Reading {path}", _ADVICE)
         for name, array in arrays.items():
             yield name, array[()] if _is_used(name) else None
@@ -174,11 +172,11 @@ def _minari(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     for episode in _opened_minari(data).iterate_episodes():
         cut_off = np.array(episode.truncations, bool)
         cut_off[-1:] |= ~np.array(episode.terminations[-1:], bool)
-        own = {"reward": episode.rewards, "terminated": episode.terminations, "truncated": cut_off}
-        own |= _leaves("action", episode.actions)
+        columns = {"reward": episode.rewards, "terminated": episode.terminations, "truncated": cut_off}
+        columns |= _leaves("action", episode.actions)
         for name, array in _leaves("obs", episode.observations).items():
-            own[name], own[f"next_{name}"] = array[:-1], array[1:]
-        for name, array in own.items():
+            columns[name], columns[f"next_{name}"] = array[:-1], array[1:]
+        for name, array in columns.items():
             parts.setdefault(name, []).append(array)
     return ((name, np.concatenate(arrays)) for name, arrays in parts.items())
 
@@ -191,7 +189,7 @@ def _opened_minari(data: Path) -> Any:
         with import_extra("h5py", "offline", "A Minari dataset").File(data / "main_data.hdf5", "r") as file:
             episodes, size = len(file), _declared_bytes(data, _arrays_in(file))
     else:
-        episodes = sum(own.is_dir() for own in data.iterdir())
+        episodes = sum(path.is_dir() for path in data.iterdir())
     if (declared := metadata["total_episodes"]) > episodes:
         raise ConfigError(f"{data} is cut short or damaged: it declares {declared:,} episodes, but holds {episodes:,}.")
     dataset = minari.MinariDataset(data)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.data.replay import ReplayBuffer, Transitions
-from ding_lite.envs.contract.errors import ContractViolation, EnvError
+from ding_lite.envs.contract.errors import ContractViolation, EnvError, MissingMethod
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.contract.validator import numeric_array
 from ding_lite.envs.manager.base import EnvManager
@@ -21,35 +21,33 @@ def with_goals_pooled(obs: Arrays) -> Arrays:
 
 
 class Hindsight:
-    """`judges` lends an env with `compute_reward`, which takes batches of goals, and perhaps `compute_terminated`."""
+    """`envs` lends an env with `compute_reward`, which takes batches of goals, and perhaps `compute_terminated`."""
 
-    def __init__(self, judges: EnvManager, ratio: float, horizon: int) -> None:
-        self._judges, self._ratio, self._horizon = judges, ratio, horizon
-        fields = judges.spec.obs.fields
+    def __init__(self, envs: EnvManager, ratio: float, horizon: int) -> None:
+        self._envs, self._ratio, self._horizon = envs, ratio, horizon
+        fields = envs.spec.obs.fields
         if not (ACHIEVED in fields and DESIRED in fields and fields[ACHIEVED].shape == fields[DESIRED].shape):
             raise ConfigError(
                 f"policy.other.replay_buffer.her needs a goal env, whose observations have {ACHIEVED!r} and "
-                f"{DESIRED!r} of one shape. This env has {judges.spec.obs}."
+                f"{DESIRED!r} of one shape. This env has {envs.spec.obs}."
             )
         # One goal that is met among several that are not, in a number that no axis of a goal has.
-        goals = judges.ready_arrays([0] * (max(fields[ACHIEVED].shape, default=1) + 2))
+        goals = envs.ready_arrays([0] * (max(fields[ACHIEVED].shape, default=1) + 2))
         achieved, desired = goals[ACHIEVED], np.concatenate([goals[ACHIEVED][:1], goals[DESIRED][1:]])
         try:
             self._ask("compute_reward", achieved, desired)
         except EnvError as error:
             need = "the env's compute_reward(achieved_goal, desired_goal, info) to take batches"
             raise ConfigError(f"policy.other.replay_buffer.her needs {need}. {error}") from None
-        self._ends_in_batches = self._judges_endings = True
+        self._ends_in_batches = self._tells_endings = True
         try:
             self._ask("compute_terminated", achieved, desired)
         except EnvError:
             self._ends_in_batches = False
         try:
             self._ended(achieved, desired)
-        except EnvError as error:
-            if not any(absent in str(error).partition("\n")[0] for absent in ("AttributeError", "NotImplementedError")):
-                raise
-            self._judges_endings = False
+        except MissingMethod:
+            self._tells_endings = False
 
     def relabel(
         self, read: Transitions, buffer: ReplayBuffer, slots: np.ndarray, gamma: float, rng: np.random.Generator
@@ -61,7 +59,7 @@ class Hindsight:
         future = buffer.walk(slots[rows], self._horizon - 1)
         chosen = future[np.arange(len(rows)), rng.integers((future >= 0).sum(1))]
         goal, achieved = buffer.observations(buffer.later[chosen])[ACHIEVED], read.next_obs[ACHIEVED][rows]
-        if self._judges_endings:
+        if self._tells_endings:
             # An ending that the real goal does not explain, such as a fall, is one whatever the goal.
             anyway = buffer.terminated[slots[rows]]
             if anyway.any():
@@ -76,9 +74,9 @@ class Hindsight:
     def _ask(self, method: str, achieved: np.ndarray, desired: np.ndarray, as_batch: bool = True) -> np.ndarray:
         answer: Any
         if as_batch:
-            answer = self._judges.call(method, achieved, desired, [{}] * len(achieved), env_id=[0])[0]
+            answer = self._envs.call(method, achieved, desired, [{}] * len(achieved), env_id=[0])[0]
         else:
-            answer = self._judges.call_for_each(method, [(*pair, {}) for pair in zip(achieved, desired)])
+            answer = self._envs.call_for_each(method, [(*pair, {}) for pair in zip(achieved, desired)])
         try:
             values = numeric_array(answer, "its result")
             if values.size != len(achieved) or not np.isfinite(values).all():
@@ -86,5 +84,5 @@ class Hindsight:
                     f"it must return one finite number for each of {len(achieved)} goals, not {values!r:.80}."
                 )
         except ContractViolation as violation:
-            raise EnvError(f"env 0 ({self._judges.description.name}), {method}(): {violation}", 0) from None
+            raise EnvError(f"env 0 ({self._envs.description.name}), {method}(): {violation}", 0) from None
         return values.reshape(-1)

@@ -92,9 +92,11 @@ class ReplayBuffer:
             self._open = np.append(self._open, np.full(missing, -1))
         opens, inherited = previous < 0, self._open[env_id]
         # A row needs slots for its own observation only if that is not stored as an earlier row's next one.
-        own = opens & (rollout.first | (inherited < max(0, self._written + (depth + 1) * len(rollout) - capacity)))
-        after = self._written - 1 + (own * depth + 1).cumsum()
-        start = np.where(own, after - 1, np.where(opens, inherited, after[previous])) % capacity
+        needs_slots = opens & (
+            rollout.first | (inherited < max(0, self._written + (depth + 1) * len(rollout) - capacity))
+        )
+        after = self._written - 1 + (needs_slots * depth + 1).cumsum()
+        start = np.where(needs_slots, after - 1, np.where(opens, inherited, after[previous])) % capacity
         self._open[env_id] = after  # each env's last row wins
         lost = self._release(int(after[-1]) + 1)
         after %= capacity
@@ -104,7 +106,7 @@ class ReplayBuffer:
             array[start] = rollout.action[key]
         for key, values in self._newest(rollout.next_obs).items():
             self.obs[key][after] = values
-        if len(rows := own.nonzero()[0]):
+        if len(rows := needs_slots.nonzero()[0]):
             self._begin_chains(start[rows], take(rollout.obs, rows))
         if depth > 1:
             start = start[(self._frames(start) >= 0).all(1)]

@@ -1,7 +1,7 @@
 """What a collector hands to a learner."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,9 @@ class Rollout:
         columns: list[Any] = [getattr(self, field.name) for field in fields(self)]
         return Rollout(*(take(column, rows) if isinstance(column, dict) else column[rows] for column in columns))  # type: ignore[arg-type]
 
+    def with_reward(self, reward: np.ndarray) -> "Rollout":
+        return replace(self, reward=np.asarray(reward, np.float32).reshape(self.reward.shape))
+
     def columns(self) -> Arrays:
         """One flat dict, with keys such as "reward" and "obs/price"."""
         flat = {f"{name}/{key}": array for name in _DICTS for key, array in getattr(self, name).items()}
@@ -40,11 +43,11 @@ class Rollout:
 
     @classmethod
     def from_columns(cls, columns: Arrays) -> "Rollout":
-        own: dict[str, Any] = {name: {} for name in _DICTS}
+        parts: dict[str, Any] = {name: {} for name in _DICTS}
         for name, array in columns.items():
             root, slash, key = name.partition("/")
-            (own[root] if slash else own)[key if slash else root] = array
-        return cls(**own)
+            (parts[root] if slash else parts)[key if slash else root] = array
+        return cls(**parts)
 
     @classmethod
     def joined(cls, parts: list["Rollout"]) -> "Rollout":

@@ -1,9 +1,8 @@
-"""Adam over flat buffers, where a step is a few operations however many layers there are; and target networks."""
+"""Adam over flat buffers, where a step is a few operations however many layers there are."""
 
-import copy
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,90 +12,88 @@ from ding_lite.engine.shard import Shard
 from ding_lite.utils.errors import ConfigError, DivergenceError, TrainingError
 from ding_lite.utils.resources import require_memory
 
+Network = TypeVar("Network", bound=nn.Module)
+
 
 class _Group:
     """Parameters that began to learn at the same step, as views of one buffer. `places` are among the optimiser's."""
 
     def __init__(self, places: list[int], parameters: list[nn.Parameter]) -> None:
         self.places, self.weights = places, [parameters[place] for place in places]
-        self._sizes = [weight.numel() for weight in self.weights]
         self.flat = torch.cat([weight.detach().reshape(-1) for weight in self.weights])
         self._views = self.parts_of(self.flat)
         for weight, view in zip(self.weights, self._views):
             weight.data = view
-        self._addresses = [*map(Tensor.data_ptr, self.weights)]
-        self.gradient, self.mean, self.square = (_zeros_like(self.flat) for _ in range(3))
-        self.steps, self._count = 0, self.flat.new_zeros(())
+        self.gradient, self.mean, self.square, self.decays = (_zeros_like(self.flat) for _ in range(4))
+        self.steps = self.flat.new_zeros((), dtype=torch.int64)
 
     def parts_of(self, buffer: Tensor) -> list[Tensor]:
-        return [part.view_as(weight) for weight, part in zip(self.weights, buffer.split(self._sizes))]
+        parts = buffer.split([weight.numel() for weight in self.weights])
+        return [part.view_as(weight) for weight, part in zip(self.weights, parts)]
 
-    def step(self, rate: float, options: Mapping[str, Any]) -> None:
+    def gather_moved(self) -> list[tuple[Tensor, Tensor]]:
         """A layer may have given its weight other memory, as a max-norm constraint or cuDNN's LSTM does."""
-        moved = []
-        if (addresses := [*map(Tensor.data_ptr, self.weights)]) != self._addresses:
-            each = zip(self.weights, self._views, addresses, self._addresses)
-            moved = [(weight.data, view.copy_(weight.data)) for weight, view, now, then in each if now != then]
-        self.steps += 1
-        tensors: Any = [self.flat], [self.gradient], [self.mean], [self.square], [], [self._count.fill_(self.steps)]
-        torch._fused_adam_(*tensors, lr=rate, **options)
-        for own, view in moved:
-            own.copy_(view)
-
-    def state(self) -> dict[str, Any]:
-        return {"places": self.places, "steps": self.steps, "mean": self.mean, "square": self.square}
+        pairs = zip(self.weights, self._views)
+        return [(new.data, view.copy_(new.data)) for new, view in pairs if new.data_ptr() != view.data_ptr()]
 
 
 class Optimiser(nn.Module):
-    """Adam (Kingma and Ba 2015) with gradient clipping, and a guard that keeps NaN out of the weights.
+    """AdamW (Loshchilov and Hutter 2019) with gradient clipping, and a guard that keeps NaN out of the weights.
 
+    A step reads nothing back from its tensors, so call `check` to learn whether the guard has stopped it.
     A parameter learns whenever its `requires_grad` is set, which may change during a run.
-    `torch.optim` is not used: importing it takes two seconds and 70 MB. This calls the kernel of its `fused=True`.
+    `torch.optim` is not used: importing it takes two seconds and 70 MB.
     """
 
     def __init__(
         self,
         parameters: Iterable[nn.Parameter],
-        learning_rate: Callable[[], float],
+        learning_rate: float,
         max_norm: float | None,
         shard: Shard | None = None,
+        weight_decay: float = 0.0,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
     ) -> None:
         super().__init__()
-        self._all = list(parameters)
-        self._learns = [weight.requires_grad for weight in self._all]
-        self._weights = [weight for weight in self._all if weight.requires_grad]
-        if not self._weights:
+        self.weights = list(parameters)
+        if not (count := sum(weight.numel() for weight in self.weights if weight.requires_grad)):
             raise ConfigError("The model has no parameters to train.")
-        count = sum(weight.numel() for weight in self._weights)
-        if self._weights[0].is_cpu:
+        if self.weights[0].is_cpu:
             require_memory(4 * 4 * count, f"Training {count:,} weights", "Use a smaller network.")
-        self._groups = [_Group([place for place, learns in enumerate(self._learns) if learns], self._all)]
-        self._learning_rate, self._max_norm = learning_rate, max_norm
-        self._shard = shard or Shard()
-        self._options: dict[str, Any] = dict(
-            beta1=betas[0], beta2=betas[1], eps=eps, weight_decay=0.0, amsgrad=False, maximize=False
-        )
+        self._first_rate, self._max_norm, self._shard = learning_rate, max_norm, shard or Shard()
+        self._decay, self._betas, self._eps = weight_decay, betas, eps
+        self._groups: list[_Group] = []
+        self._regroup()
+        self._rate, self._healthy = self.flat.new_tensor(learning_rate), self.flat.new_ones((), dtype=torch.bool)
+        self._terms: dict[str, Tensor] = {}  # of the latest step, or of the first that failed
 
     @property
     def flat(self) -> Tensor:
         """The weights that have learnt from the start."""
         return self._groups[0].flat
 
-    def step(self, total: Tensor, **terms: Tensor) -> dict[str, Any]:
+    def add(self, network: Network) -> Network:
+        """Train this module too. It is moved to the device of the others, and returned."""
+        self.weights += network.to(self.flat.device).parameters()
+        self._regroup()
+        return network
+
+    def schedule(self, share: float) -> None:
+        """From now on, learn at this share of the first rate."""
+        self._rate.fill_(self._first_rate * share)
+
+    def step(self, total: Tensor, **terms: Tensor) -> dict[str, Tensor]:
         """Descend on `total`, only in this optimiser's parameters. `terms` name its parts, for logs and errors."""
-        if [weight.requires_grad for weight in self._all] != self._learns:
-            self._follow_the_freezing()
-        parts = iter(torch.autograd.grad(total, self._weights, allow_unused=True) if self._weights else ())
+        if [weight.requires_grad for weight in self.weights] != self._learns:
+            if self._shard.size > 1:
+                raise TrainingError("Parameters were frozen or unfrozen, which needs parallel.learners=1.")
+            self._regroup()
+        learning = [weight for group in self._groups for weight in group.weights if weight.requires_grad]
+        parts = iter(torch.autograd.grad(total, learning, materialize_grads=True) if learning else ())
         for group in self._groups:
-            flat = [
-                part.ravel()
-                if weight.requires_grad and (part := next(parts)) is not None
-                else weight.new_zeros(weight.numel())
-                for weight in group.weights
-            ]
-            torch.cat(flat, out=group.gradient)
+            each = (next(parts) if weight.requires_grad else torch.zeros_like(weight) for weight in group.weights)
+            torch.cat([part.ravel() for part in each], out=group.gradient)
         return self._descend(total, terms)
 
     def accumulate(self, loss: Tensor) -> None:
@@ -107,103 +104,91 @@ class Optimiser(nn.Module):
                 weight.grad = part
         loss.backward(inputs=group.weights)
 
-    def apply_accumulated(self, **terms: Tensor) -> dict[str, Any]:
+    def apply_accumulated(self, **terms: Tensor) -> dict[str, Tensor]:
         try:
             return self._descend(torch.stack(list(terms.values())).sum(), terms)
         finally:
             self._groups[0].gradient.zero_()
 
-    def _follow_the_freezing(self) -> None:
+    def check(self) -> None:
+        """Raise if a loss or a gradient was not finite. Neither that step nor any later one was applied."""
+        if self._healthy:
+            return
+        values, steps = {name: term.mean().item() for name, term in self._terms.items()}, int(self._groups[0].steps)
+        faults = [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]
+        what = " and ".join(faults) or f"the gradient of {' + '.join(values) or 'the loss'} is not finite"
+        advice = "If rewards or observations are very large, set policy.reward_norm and policy.obs_norm."
+        if all(abs(value) < 1e6 for value in values.values()):
+            advice = (
+                "The loss itself is sound, so the network has a step with no finite slope at this input, such as a "
+                "root, a norm or a deviation of 0. Add a small number under the root."
+            )
+        elif steps:
+            advice = f"Try a new run at a lower learning rate; --load-path starts it from the best weights. {advice}"
+        raise DivergenceError(f"At gradient step {steps + 1:,}, {what}. The step was not applied. {advice}")
+
+    def _regroup(self) -> None:
         """Newly unfrozen parameters get a step count of their own, or Adam's first steps on them would be too long."""
-        if self._shard.size > 1:
-            raise TrainingError("Parameters were frozen or unfrozen, which needs parallel.learners=1.")
-        self._learns = [weight.requires_grad for weight in self._all]
+        self._learns = [weight.requires_grad for weight in self.weights]
         known = {place for group in self._groups for place in group.places}
         if new := [place for place, learns in enumerate(self._learns) if learns and place not in known]:
-            self._groups.append(_Group(new, self._all))
-        self._settle()
-
-    def _settle(self) -> None:
-        self._weights = [weight for group in self._groups for weight in group.weights if weight.requires_grad]
+            self._groups.append(_Group(new, self.weights))
         for group in self._groups:
-            for weight, mean in zip(group.weights, group.parts_of(group.mean)):
+            for weight, mean, decay in zip(group.weights, group.parts_of(group.mean), group.parts_of(group.decays)):
                 if not weight.requires_grad:
                     mean.zero_()  # or its momentum would carry it on
+                if self._decay:  # biases, gains and other single numbers are spared
+                    decay.fill_(self._decay * (weight.requires_grad and weight.ndim > 1))
 
-    def _descend(self, total: Tensor, terms: Mapping[str, Tensor]) -> dict[str, Any]:
-        squared = 0.0
+    @torch.no_grad()
+    def _descend(self, total: Tensor, terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        terms = {name: term.detach() for name, term in terms.items()}
+        self._terms = {name: term.where(self._healthy, self._terms.get(name, term)) for name, term in terms.items()}
         for group in self._groups:
             self._shard.average_(group.gradient)
-            squared += group.gradient.dot(group.gradient).item()
-        norm = math.sqrt(squared)
-        if not math.isfinite(norm + total.item()):
-            raise _diverged(terms, self._groups)
+        norm = torch.stack([group.gradient.dot(group.gradient) for group in self._groups]).sum().sqrt()
+        self._healthy &= (norm + total).isfinite().all()
+        scale = (self._max_norm / norm).clamp(max=1) if self._max_norm else torch.ones_like(norm)
         for group in self._groups:
-            if self._max_norm and norm > self._max_norm:
-                group.gradient.mul_(self._max_norm / norm)
-            group.step(self._learning_rate(), self._options)
-        return {name: term.detach() for name, term in terms.items()}
+            moved = group.gather_moved()
+            group.gradient.nan_to_num_(0, 0, 0).mul_(scale.where(self._healthy, 0))
+            self._adam(group, self._healthy.float())
+            for weight, view in moved:
+                weight.copy_(view)
+        return terms
+
+    def _adam(self, group: _Group, applied: Tensor) -> None:
+        """`applied` is 1, or 0 to change nothing. The gradient's memory serves as scratch space."""
+        (first, second), scratch, rate = self._betas, group.gradient, self._rate * applied
+        group.steps += self._healthy
+        count = group.steps.clamp(min=1).float()
+        first_bias, second_bias = (-(count * math.log(beta or 1e-30)).expm1() for beta in self._betas)
+        group.mean.lerp_(scratch, applied * (1 - first))
+        group.square.lerp_(scratch.square_(), applied * (1 - second))
+        if self._decay:
+            group.flat.addcmul_(torch.mul(group.flat, group.decays, out=scratch), rate, value=-1)
+        deviation = torch.div(group.square, second_bias, out=scratch).sqrt_().add_(self._eps)
+        group.flat.addcmul_(torch.div(group.mean, deviation, out=scratch), rate / first_bias, value=-1)
 
     def get_extra_state(self) -> Any:
-        first, *later = (group.state() for group in self._groups)
+        first, *later = (
+            {"places": group.places, "steps": int(group.steps), "mean": group.mean, "square": group.square}
+            for group in self._groups
+        )
         return first | {"later": later}
 
     def set_extra_state(self, state: Any) -> None:
         """Format 1 has one group, of the parameters that learn now."""
         saved = [{"places": self._groups[0].places} | state, *state.get("later", ())]
-        if [own["places"] for own in saved] != [group.places for group in self._groups]:
-            self._groups[:] = [_Group(own["places"], self._all) for own in saved]
-            self._follow_the_freezing()
-        for group, own in zip(self._groups, saved):
-            group.steps = own["steps"]
-            group.mean.copy_(own["mean"])
-            group.square.copy_(own["square"])
-        self._settle()
+        if [each["places"] for each in saved] != [group.places for group in self._groups]:
+            self._groups = [_Group(each["places"], self.weights) for each in saved]
+        for group, each in zip(self._groups, saved):
+            group.steps.fill_(each["steps"])
+            group.mean.copy_(each["mean"])
+            group.square.copy_(each["square"])
+        self._regroup()
 
 
 def _zeros_like(flat: Tensor) -> Tensor:
     """NumPy's zeros take no memory until they are written to, which spares a process that only acts."""
     return torch.from_numpy(np.zeros(len(flat), flat.numpy().dtype)) if flat.is_cpu else torch.zeros_like(flat)
-
-
-def _diverged(terms: Mapping[str, Tensor], groups: list[_Group]) -> DivergenceError:
-    values, steps = {name: term.item() for name, term in terms.items()}, groups[0].steps
-    faults = [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]
-    what = " and ".join(faults) or f"the gradient of {' + '.join(values)} is not finite"
-    advice = "If rewards or observations are very large, set policy.reward_norm and policy.obs_norm."
-    if all(abs(value) < 1e6 for value in values.values()):
-        advice = (
-            "The loss itself is sound, so the network has a step with no finite slope at this input, such as a root, "
-            "a norm or a deviation of 0. Add a small number under the root."
-        )
-    elif steps:
-        advice = f"Try a new run at a lower learning rate; --load-path starts it from the best weights. {advice}"
-    return DivergenceError(f"At gradient step {steps + 1:,}, {what}. The step was not applied. {advice}")
-
-
-class Target(nn.Module):
-    """A lagging copy of a network."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = copy.deepcopy(network).eval().requires_grad_(False)
-        self._own, self._source = list(self.network.parameters()), list(network.parameters())
-        # By name, since a layer may replace a buffer rather than change it.
-        pairs = zip(self.network.modules(), network.modules())
-        self._statistics = [
-            (own, source, name) for own, source in pairs for name, _ in own.named_buffers(recurse=False)
-        ]
-
-    def forward(self, *arguments: Any) -> Any:
-        return self.network.forward(*arguments)
-
-    @torch.no_grad()
-    def follow(self, share: float = 1.0) -> None:
-        """Move this share of the way to the source."""
-        for own, source in zip(self._own, self._source):
-            own.lerp_(source, share) if own.is_floating_point() else own.copy_(source)
-        for part, original, name in self._statistics:
-            setattr(part, name, getattr(original, name).clone())
-
-    def train(self, mode: bool = True) -> "Target":
-        return self

@@ -44,8 +44,8 @@ class Threads:
     def _reading(self) -> tuple[float, float]:
         """The time, and the CPU seconds that no other process has used."""
         cpus = psutil.cpu_times(percpu=True)
-        own = (cpus[index] for index in self._cpus if index < len(cpus))
-        return perf_counter(), process_time() + sum(cpu.idle + getattr(cpu, "iowait", 0.0) for cpu in own)
+        allowed = (cpus[index] for index in self._cpus if index < len(cpus))
+        return perf_counter(), process_time() + sum(cpu.idle + getattr(cpu, "iowait", 0.0) for cpu in allowed)
 
 
 @contextmanager

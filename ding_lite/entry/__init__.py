@@ -1,4 +1,4 @@
-"""The ways in: pipelines, evaluation and the command line."""
+"""The public calls: pipelines, evaluation and recording."""
 
 from typing import TYPE_CHECKING
 
@@ -6,14 +6,14 @@ from ding_lite.utils.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ding_lite.entry.evaluation import eval
-    from ding_lite.entry.parallel import parallel_pipeline
-    from ding_lite.entry.recording import collect_demo_data
-    from ding_lite.entry.serial import (
+    from ding_lite.entry.pipelines import (
+        parallel_pipeline,
         serial_pipeline,
         serial_pipeline_bc,
         serial_pipeline_offline,
         serial_pipeline_onpolicy,
     )
+    from ding_lite.entry.recording import collect_demo_data
 
 __all__ = [
     "collect_demo_data",
@@ -26,11 +26,6 @@ __all__ = [
 ]
 __getattr__ = lazy_names(
     __name__,
-    collect_demo_data="ding_lite.entry.recording",
-    eval="ding_lite.entry.evaluation",
-    parallel_pipeline="ding_lite.entry.parallel",
-    serial_pipeline="ding_lite.entry.serial",
-    serial_pipeline_bc="ding_lite.entry.serial",
-    serial_pipeline_offline="ding_lite.entry.serial",
-    serial_pipeline_onpolicy="ding_lite.entry.serial",
+    **dict.fromkeys(__all__, "ding_lite.entry.pipelines")
+    | dict(collect_demo_data="ding_lite.entry.recording", eval="ding_lite.entry.evaluation"),
 )

@@ -8,13 +8,13 @@ from typing import Any
 
 from torch import nn
 
-from ding_lite.compat.calls import LOAD_PATHS, fallback, with_input_cfg
-from ding_lite.config.reading import ConfigSource, load_config
+from ding_lite.compat.calls import with_input_cfg
+from ding_lite.config.reading import ConfigSource
 from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
-from ding_lite.experiment.video import Recorder
-from ding_lite.policy.base import Policy
+from ding_lite.model.custom import CustomModule, custom_module
+from ding_lite.policy.base import BasePolicy
 from ding_lite.run.env_section import EnvSetting
 from ding_lite.run.experiment import Experiment, compile_experiment
 from ding_lite.run.loading import check_env_fits, policy_from
@@ -22,8 +22,8 @@ from ding_lite.run.resuming import network_differences
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
-from ding_lite.utils.seeding import Stream, derive_seed, shared_generators_preserved
-from ding_lite.worker.evaluator import Evaluation, Evaluator, evaluation_seeds
+from ding_lite.utils.seeding import shared_generators_preserved
+from ding_lite.worker.task import Opening
 
 
 @with_input_cfg
@@ -35,6 +35,8 @@ def eval(
     state_dict: Mapping[str, Any] | None = None,
     load_path: str | os.PathLike[str] | None = None,
     replay_path: str | os.PathLike[str] | None = None,
+    *,
+    encoder: nn.Module | None = None,
 ) -> float:
     """The mean return of the checkpoint at `load_path`, or of `state_dict`, a checkpoint already loaded.
 
@@ -42,37 +44,18 @@ def eval(
     Without `seed` the episodes are those of training's evaluations, so the result is the score that was logged.
     `replay_path` is a folder for one video of each episode.
     """
-    cfg = None if cfg is None else load_config(cfg)
-    load_path = load_path or (fallback(cfg, *LOAD_PATHS) if state_dict is None else None)
-    replay_path = replay_path or fallback(cfg, "env.replay_path")
+    custom = custom_module(model, encoder)
     with ExitStack() as stack:
-        experiment, checkpoint, path, policy, console = opened(cfg, env_setting, model, state_dict, load_path, stack)
-        if policy.Task:
-            if replay_path:
-                raise ConfigError(f"{policy.cfg.type} plays in no env, so there is no video to record.")
-            task = policy.Task(experiment, None, True, stack)
-            return _reported(task.evaluator(policy).evaluate(), path, console)
-        episodes, root = experiment.env.cfg.n_evaluator_episode, checkpoint["config"]["seed"] if seed is None else seed
-        logged = seed is None and episodes == len(checkpoint["eval_seeds"])
-        arguments = {"render_mode": "rgb_array"} if replay_path and experiment.env.accepts("render_mode") else {}
-        if replay_path and experiment.env.records_itself:
-            arguments, replay_path = {"replay_path": os.fspath(replay_path)}, None
-        manager = stack.enter_context(experiment.env.evaluator_manager(None, None, **arguments))
-        manager.seed(derive_seed(root, Stream.EVALUATOR))
-        manager.mask_search, manager.gives_hints = policy.spec.mask_search, False
-        manager.launch()
-        check_env_fits(checkpoint, path, manager.spec)
-        recorder = stack.enter_context(Recorder(manager, Path(replay_path))) if replay_path else None
-        seeds = checkpoint["eval_seeds"] if logged else evaluation_seeds(root, episodes)
-        limit = experiment.policy.eval.evaluator.max_episode_steps
-        evaluation = Evaluator(manager, policy, seeds, limit).evaluate(recorder.capture if recorder else None)
-    score = _reported(evaluation, path, console)
-    if recorder:
-        console.say(f"Videos: {recorder.folder}")
-    return score
-
-
-def _reported(evaluation: Evaluation, path: Path, console: Console) -> float:
+        experiment, checkpoint, path, policy, console = opened(cfg, env_setting, custom, state_dict, load_path, stack)
+        task, video = experiment.task, replay_path or experiment.translation.replay_path
+        root = checkpoint["config"]["seed"] if seed is None else seed
+        task.open(
+            Opening(root, policy.clock, known=policy.spec, replay_path=os.fspath(video) if video else None), stack
+        )
+        check_env_fits(checkpoint, path, task.spec)
+        if seed is None and len(task.eval_seeds) == len(checkpoint["eval_seeds"]):
+            task.eval_seeds = checkpoint["eval_seeds"]
+        evaluation = task.evaluator(policy).evaluate()
     scores = evaluation.scores
     console.say(
         f"{path}: mean return {evaluation.mean!r} over {len(scores)} episode{'s' * (len(scores) > 1)}, "
@@ -84,23 +67,26 @@ def _reported(evaluation: Evaluation, path: Path, console: Console) -> float:
 def opened(
     cfg: ConfigSource | None,
     env_setting: EnvSetting | None,
-    model: nn.Module | None,
+    custom: CustomModule | None,
     state_dict: Mapping[str, Any] | None,
     load_path: str | os.PathLike[str] | None,
     stack: ExitStack,
-) -> tuple[Experiment, dict[str, Any], Path, Policy, Console]:
+) -> tuple[Experiment, dict[str, Any], Path, BasePolicy, Console]:
     """A checkpoint's policy, and the config of the env to play it in. `stack` undoes what playing it needs."""
+    experiment = None if cfg is None else compile_experiment(cfg, env_setting)
+    if experiment and load_path is None and state_dict is None:
+        load_path = experiment.translation.load_path
     if (load_path is None) == (state_dict is None):
         raise ConfigError("Give one checkpoint: either its path (--load-path), or state_dict=.")
     path = Path("state_dict") if load_path is None else checkpoint_path(load_path)
     checkpoint = checked(state_dict, path) if load_path is None else read_checkpoint(path)
-    experiment = compile_experiment(config_in(checkpoint, path, env_setting) if cfg is None else cfg, env_setting)
+    experiment = experiment or compile_experiment(config_in(checkpoint, path, env_setting), env_setting)
     console = Console(experiment.run.log_level)
     stack.enter_context(console.saying_each_notice_once())
     stack.enter_context(shared_generators_preserved())
     if ignored := network_differences(experiment.policy, checkpoint):
         notify("\n".join(["The policy is the checkpoint's, so these options are not used:", *ignored]))
-    policy = policy_from(checkpoint, path, experiment.model_or(model), experiment.policy.cuda)
+    policy = policy_from(checkpoint, path, experiment.custom_or(custom), experiment.policy.cuda)
     policy.threads = stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
     return experiment, checkpoint, path, policy, console
 

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ding_lite.compat.calls import fallback, with_input_cfg
+from ding_lite.compat.calls import with_input_cfg
 from ding_lite.config.reading import ConfigSource
 from ding_lite.data.dataset import as_columns
 from ding_lite.data.dataset_files import write_dataset
 from ding_lite.entry.evaluation import opened
 from ding_lite.envs.contract.layout import Arrays
+from ding_lite.model.custom import custom_module
+from ding_lite.policy.env_policy import Policy
 from ding_lite.run.env_section import EnvSetting
+from ding_lite.run.env_task import EnvTask
 from ding_lite.run.loading import check_env_fits
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.files import replacing
@@ -37,18 +40,12 @@ def collect_demo_data(
     state_dict_path: str | os.PathLike[str] | None = None,
     *,
     epsilon: float = 0.0,
+    encoder: nn.Module | None = None,
 ) -> Path:
     """Write `collect_count` transitions of a checkpoint's greedy policy, in the training envs, to a new `.npz` file.
 
     The checkpoint and `cfg` are given as to `eval`. `epsilon` is the chance of a uniformly random action instead.
     """
-    if not (path_given := expert_data_path or fallback(cfg, "policy.collect.save_path")):
-        raise ConfigError("collect_demo_data needs expert_data_path, the .npz file to write.")
-    output = Path(path_given).expanduser()
-    if output.suffix not in (".npz", ".pkl") or output.exists():
-        raise ConfigError(f"The dataset's path is {output}, but it must be a .npz file that does not exist yet.")
-    if output.suffix == ".pkl":  # as DI-engine's scripts name it
-        notify(f"{output} will hold .npz arrays, not a pickle. ding_lite and numpy.load read it under that name.")
     if not (collect_count >= 1 and float(collect_count).is_integer() and 0 <= epsilon <= 1):
         raise ConfigError(
             f"collect_count is {brief(collect_count)} and epsilon is {brief(epsilon)}, but they must be a whole "
@@ -56,11 +53,12 @@ def collect_demo_data(
         )
     with ExitStack() as stack:
         experiment, checkpoint, path, policy, console = opened(
-            cfg, env_setting, model, state_dict, state_dict_path, stack
+            cfg, env_setting, custom_module(model, encoder), state_dict, state_dict_path, stack
         )
-        if policy.team or policy.Task:
+        output = _output(expert_data_path or experiment.translation.save_path)
+        if not (isinstance(experiment.task, EnvTask) and isinstance(policy, Policy)) or policy.players.agents:
             raise ConfigError(f"{path} is not a single agent's policy in an env, which is what can be recorded.")
-        manager = stack.enter_context(experiment.env.collector_manager())
+        manager = stack.enter_context(experiment.task.envs.collector_manager())
         manager.seed(derive_seed(seed, Stream.RECORDING))
         manager.mask_search, manager.gives_hints = policy.spec.mask_search, False
         manager.launch()
@@ -84,4 +82,15 @@ def collect_demo_data(
         "no whole episode" if score is None else f"{collector.episodes:,} episodes with a mean return of {score:.6g}"
     )
     console.say(f"Wrote {len(rollout):,} transitions to {output}: {episodes}.")
+    return output
+
+
+def _output(given: str | os.PathLike[str] | None) -> Path:
+    if not given:
+        raise ConfigError("collect_demo_data needs expert_data_path, the .npz file to write.")
+    output = Path(given).expanduser()
+    if output.suffix not in (".npz", ".pkl") or output.exists():
+        raise ConfigError(f"The dataset's path is {output}, but it must be a .npz file that does not exist yet.")
+    if output.suffix == ".pkl":  # as DI-engine's scripts name it
+        notify(f"{output} will hold .npz arrays, not a pickle. ding_lite and numpy.load read it under that name.")
     return output

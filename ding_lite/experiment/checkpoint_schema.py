@@ -62,6 +62,7 @@ class CheckpointSchema(_Part):
     spec: dict[str, Any]
     env: _Env
     custom_model: str | Literal[False]
+    custom_argument: Literal["model", "encoder"] | None = None
     eval_seeds: list[NonNegativeInt]
     policy: dict[str, Tensor | dict[Any, Any] | str]
     clock: _Clock

@@ -52,8 +52,8 @@ def compare(folders: Sequence[Path], output: Path) -> ReportSection:
 def _curves(folder: Path) -> list[Curve]:
     mention_newer_sibling(folder)
     is_run = (folder / "metrics.jsonl").exists()  # which may hold further seeds of itself
-    runs = [folder] * is_run + sorted(own.parent for own in folder.glob(f"{'seed' * is_run}*/metrics.jsonl"))
-    curves = [own for run in runs if len((own := curve(read_metrics(run), "eval/return_mean"))[0])]
+    runs = [folder] * is_run + sorted(log.parent for log in folder.glob(f"{'seed' * is_run}*/metrics.jsonl"))
+    curves = [points for run in runs if len((points := curve(read_metrics(run), "eval/return_mean"))[0])]
     if not curves:
         raise ConfigError(f"{folder} is neither a run folder with an evaluation in it nor a folder of such runs.")
     return curves
@@ -62,8 +62,8 @@ def _curves(folder: Path) -> list[Curve]:
 def _figure(groups: dict[str, list[Curve]]) -> Any:
     axes, lines = returns_axes("env steps (gradient steps, for a run on recorded data)"), []
     for curves in groups.values():
-        steps = np.linspace(0, max(own[-1] for own, _ in curves), _POINTS)
-        scores = np.stack([np.interp(steps, *own) for own in curves], -1)
+        steps = np.linspace(0, max(times[-1] for times, _ in curves), _POINTS)
+        scores = np.stack([np.interp(steps, *points) for points in curves], -1)
         lines += axes.plot(steps, interquartile_mean(scores))
         axes.fill_between(steps, *bootstrap_interval(scores), color=lines[-1].get_color(), alpha=0.18, linewidth=0)
     axes.legend(lines, list(groups))

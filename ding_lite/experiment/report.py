@@ -39,8 +39,8 @@ def time_shares(line: Line) -> str:
 
 def curve(lines: Sequence[Line], name: str) -> tuple[np.ndarray, np.ndarray]:
     """The steps at which `name` was logged, and its values."""
-    own = [line for line in lines if name in line]
-    return np.array([step_of(line) for line in own]), np.array([line[name] for line in own], float)
+    having = [line for line in lines if name in line]
+    return np.array([step_of(line) for line in having]), np.array([line[name] for line in having], float)
 
 
 def unit_of(lines: Sequence[Line]) -> str:

@@ -13,11 +13,11 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from ding_lite import __version__
 from ding_lite.config.paths import usable_path
 from ding_lite.utils.errors import CheckpointError, ConfigError, brief
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
+from ding_lite.utils.version import __version__
 
 _LOCK = ".lock"
 _SUFFIX = re.compile(r"(?:_(\d{6})_(\d{6})(?:_(\d+))?)?")

@@ -1,13 +1,15 @@
 """GRPO (Shao et al. 2024), DAPO (Yu et al. 2025), RLOO (Ahmadian et al. 2024) and PPO (Ziegler et al. 2019)."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Fraction, NonNegative, Positive
 from ding_lite.lm.generative import Generative, GenerativeConfig, GenerativeLearnConfig, Sampled, SamplingConfig
-from ding_lite.rl_utils.losses import clipped_value_error
-from ding_lite.rl_utils.returns import gae, group_advantages, leave_one_out
+from ding_lite.rl_utils.policy_gradient import clipped_value_error, gae
+from ding_lite.rl_utils.returns import group_advantages, leave_one_out
 
 
 class GRPOLearnConfig(GenerativeLearnConfig):
@@ -26,6 +28,7 @@ class DAPOConfig(GRPOConfig):
 
 class GRPOPolicy(Generative):
     Config = GRPOConfig
+    cfg: GRPOConfig
 
     def advantages(self, score: np.ndarray, sampled: Sampled) -> np.ndarray:
         groups = score.reshape(-1, self.cfg.collect.group_size)
@@ -45,6 +48,10 @@ class RLOOConfig(GenerativeConfig):
     learn: KLRewardConfig = KLRewardConfig(loss_aggregation="seq-mean-token-sum")
     collect: SamplingConfig = SamplingConfig(group_size=4)
 
+    @property
+    def needs_reference(self) -> bool:
+        return bool(self.learn.kl_weight or self.learn.kl_reward_weight)
+
 
 def _token_rewards(score: np.ndarray, sampled: Sampled, weight: float) -> np.ndarray:
     """The charge for leaving the reference at every token, and the score at each completion's last."""
@@ -56,6 +63,7 @@ def _token_rewards(score: np.ndarray, sampled: Sampled, weight: float) -> np.nda
 
 class RLOOPolicy(Generative):
     Config = RLOOConfig
+    cfg: RLOOConfig
 
     def advantages(self, score: np.ndarray, sampled: Sampled) -> np.ndarray:
         lengths, reward = sampled.lengths, _token_rewards(score, sampled, self.cfg.learn.kl_reward_weight)
@@ -76,7 +84,8 @@ class PPOLearnConfig(KLRewardConfig):
     """λ. Below 1, the score fades by this factor for each token before the last, and soon misses the first ones."""
 
 
-class LMPPOConfig(GenerativeConfig):
+class LMPPOConfig(RLOOConfig):
+    has_critic: ClassVar[bool] = True
     learn: PPOLearnConfig = PPOLearnConfig(loss_aggregation="token-mean")
     collect: SamplingConfig = SamplingConfig(group_size=1)
 
@@ -85,8 +94,9 @@ class LMPPOPolicy(Generative):
     """A token's value is read from the hidden state that gives its logits."""
 
     Config = LMPPOConfig
+    cfg: LMPPOConfig
 
-    def own_layers(self) -> list[nn.Parameter]:
+    def further_layers(self) -> list[nn.Parameter]:
         self.value_head = self.placed(nn.Linear(self.pretrained.width, 1))
         return [nn.init.zeros_(weight) for weight in self.value_head.parameters()]  # type: ignore[misc]
 
@@ -105,6 +115,8 @@ class LMPPOPolicy(Generative):
         sampled.columns |= {"value": value, "value_target": value + advantage}
         return advantage
 
-    def value_loss(self, hidden: Tensor, columns: dict[str, Tensor]) -> Tensor:
+    def value_loss(self, hidden: Tensor, columns: dict[str, Tensor]) -> tuple[Tensor, float]:
         value, clip = self.value_head(hidden)[:, 0], self.cfg.learn.value_clip
-        return len(value) * clipped_value_error(value, columns["value"], columns["value_target"], clip)
+        return len(value) * clipped_value_error(
+            value, columns["value"], columns["value_target"], clip
+        ), self.cfg.learn.value_weight

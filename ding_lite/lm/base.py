@@ -10,15 +10,13 @@ from pydantic import Field
 from torch import nn
 
 from ding_lite.config.schema import BatchSize, Positive
-from ding_lite.data.rollout import Rollout
 from ding_lite.lm.pretrained import Pretrained, PretrainedConfig
 from ding_lite.lm.rows import Row, read_rows
-from ding_lite.lm.setup import TextSetup
 from ding_lite.model.inputs import Tensors
-from ding_lite.model.outputs import Outputs
-from ding_lite.policy.base import Policy
+from ding_lite.policy.base import BasePolicy, in_float32
 from ding_lite.policy.settings import LearnConfig, PolicyConfig
 from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError
 
 
@@ -35,6 +33,7 @@ class TextConfig(PolicyConfig):
     obs_norm: Literal[False] = False
     reward_norm: Literal[False] = False
     model: PretrainedConfig = Field({}, validate_default=True)  # type: ignore[assignment]
+    learn: TextLearnConfig = TextLearnConfig()
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,13 @@ class TextSpec:
 
 
 class TrainedTextPolicy(TrainedPolicy):
+    _export_suffix = _export_check = ""
+
     def predict(self, obs: Any) -> Any:  # type: ignore[override]
         """For text or a chat's messages: the greedy completion, or a reward model's score. A list gives a list."""
         single = isinstance(obs, str) or (isinstance(obs, list) and bool(obs) and isinstance(obs[0], Mapping))
         policy: Any = self._policy
-        answers = policy.answers(read_rows([{"prompt": own} for own in ([obs] if single else obs)], "predict", False))
+        answers = policy.answers(read_rows([{"prompt": text} for text in ([obs] if single else obs)], "predict", False))
         return answers[0] if single else answers
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
@@ -69,13 +70,20 @@ class TrainedTextPolicy(TrainedPolicy):
         return "A folder for from_pretrained, with the tokenizer."
 
 
-class TextPolicy(Policy):
+class TextPolicy(BasePolicy):
     """Only the weights that are trained are part of its state. The rest come from `policy.model.name` each time."""
 
-    Setup, Spec, Trained = TextSetup, TextSpec, TrainedTextPolicy
-    log_gap = 1
-    pretrained: Any
-    cfg: Any
+    cfg: TextConfig
+
+    def __init__(self, cfg: TextConfig, seed: int, clock: Clock | None = None) -> None:
+        super().__init__(cfg, seed, clock)
+        with in_float32():
+            self.pretrained = self.load()
+            self.spec = TextSpec(self.pretrained.fingerprint)
+            self.weights = nn.ParameterDict(self.pretrained.trainable())
+            rate = cfg.learn.learning_rate or (1e-4 if cfg.model.lora else 2e-6)
+            self.optimiser = self.adam([*self.weights.values(), *self.further_layers()], rate)
+        self.is_heavy = self.pretrained.model.num_parameters() > 10**6
 
     def load(self) -> Pretrained:
         raise NotImplementedError
@@ -83,32 +91,9 @@ class TextPolicy(Policy):
     def answers(self, rows: Sequence[Row]) -> list[Any]:
         raise NotImplementedError
 
-    def own_layers(self) -> list[nn.Parameter]:
+    def further_layers(self) -> list[nn.Parameter]:
         """What it trains beside the model."""
         return []
 
-    def fit_to_env(self) -> None:
-        self.team, self.agents = None, 1
-
-    def build(self, model: nn.Module | None) -> None:
-        if model is not None:
-            raise ConfigError(f"{self.cfg.type} takes no model=. Save it, and give its folder as policy.model.name.")
-        self.pretrained = self.load()
-        self.spec = TextSpec(self.pretrained.fingerprint)
-        self.weights = nn.ParameterDict(self.pretrained.trainable())
-        rate = self.cfg.learn.learning_rate or (1e-4 if self.cfg.model.lora else 2e-6)
-        self.optimiser = self.adam([*self.weights.values(), *self.own_layers()], rate)
-
-    def observe(self, rollout: Rollout) -> None:
-        pass
-
     def acting_state(self) -> Tensors:
         return {"weights": self.optimiser.flat}
-
-    @property
-    def is_heavy(self) -> bool:
-        return bool(self.pretrained.model.num_parameters() > 10**6)
-
-    @classmethod
-    def can_make(cls, outputs: Outputs) -> bool:
-        return False

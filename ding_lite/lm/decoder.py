@@ -142,7 +142,7 @@ class Decoder(Pretrained):
             self.model.config.get_text_config().eos_token_id,
             self.model.generation_config.eos_token_id,
         )
-        stops = [int(token) for own in known if own is not None for token in np.ravel(own)]
+        stops = [int(token) for ids in known if ids is not None for token in np.ravel(ids)]
         for text in stop_tokens:
             ids = (
                 [vocabulary[text]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -14,12 +14,12 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.lm.base import TextConfig, TextLearnConfig, TextPolicy
 from ding_lite.lm.decoder import Completions, Decoder
 from ding_lite.lm.rows import Row, Text
-from ding_lite.lm.workers import GenerativeTask
 from ding_lite.policy.base import Metrics
+from ding_lite.policy.data_plan import Collection, DataPlan, Rollouts
 from ding_lite.policy.settings import CollectConfig
-from ding_lite.rl_utils.losses import clipped_surrogate, kl_estimate, token_weights
+from ding_lite.rl_utils.losses import kl_estimate, token_weights
 from ding_lite.rl_utils.moments import standardised
-from ding_lite.rl_utils.returns import lag_weights
+from ding_lite.rl_utils.policy_gradient import clipped_surrogate, lag_weights
 from ding_lite.utils.errors import ConfigError, check_divides
 
 Aggregation = Literal["seq-mean-token-mean", "token-mean", "seq-mean-token-sum", "seq-mean-token-sum-norm"]
@@ -70,6 +70,8 @@ class GenerativeLearnConfig(TextLearnConfig):
 
 
 class GenerativeConfig(TextConfig):
+    task: ClassVar[str] = "prompts"
+    has_critic: ClassVar[bool] = False
     collect: SamplingConfig = SamplingConfig()
     learn: GenerativeLearnConfig = GenerativeLearnConfig()
 
@@ -78,11 +80,19 @@ class GenerativeConfig(TextConfig):
         collect, total = self.collect, "policy.collect.n_sample"
         check_divides(total, collect.n_sample, "policy.collect.group_size", collect.group_size)
         check_divides(total, collect.n_sample, "policy.learn.batch_size", self.learn.batch_size or 1)
-        if collect.group_size < 2 and (collect.max_refills or not hasattr(self.learn, "value_weight")):
+        if collect.group_size < 2 and (collect.max_refills or not self.has_critic):
             raise ValueError("collect.group_size must be at least 2, since completions are compared within a group")
         if (collect.overlong_len or 0) > collect.max_completion_len:
             raise ValueError("collect.overlong_len must not exceed collect.max_completion_len")
         return self
+
+    @property
+    def needs_reference(self) -> bool:
+        return bool(self.learn.kl_weight)
+
+    def data_plan(self) -> DataPlan:
+        collection = Collection(self.collect.n_sample, group_size=self.collect.group_size)
+        return DataPlan(Rollouts(), collection, self.learn.batch_size or self.collect.n_sample)
 
 
 @dataclass
@@ -109,21 +119,19 @@ class Sampled:
 
 
 class Generative(TextPolicy):
-    Task = GenerativeTask
+    cfg: GenerativeConfig
     pretrained: Decoder
 
     def advantages(self, score: np.ndarray, sampled: Sampled) -> np.ndarray:
         """For each token, from each completion's score. One that no reward judged scores NaN, and must get 0."""
         raise NotImplementedError
 
-    def value_loss(self, hidden: Tensor, columns: dict[str, Tensor]) -> Tensor | None:
-        """A critic's loss, summed over these tokens."""
-        return None
+    def value_loss(self, hidden: Tensor, columns: dict[str, Tensor]) -> tuple[Tensor, float]:
+        """With `has_critic`: its loss, summed over these tokens, and that loss's weight."""
+        raise NotImplementedError
 
     def load(self) -> Decoder:
-        learn = self.cfg.learn
-        self._needs_reference = bool(learn.kl_weight or getattr(learn, "kl_reward_weight", 0))
-        return Decoder(self.cfg.model, self.device, self.cfg.collect.stop_tokens, self._needs_reference)
+        return Decoder(self.cfg.model, self.device, self.cfg.collect.stop_tokens, self.cfg.needs_reference)
 
     def tokens_of(self, text: Text, place: str) -> list[int]:
         tokens, collect, room = self.pretrained.tokens_of(text, place), self.cfg.collect, self.pretrained.longest
@@ -141,9 +149,9 @@ class Generative(TextPolicy):
 
     def sample(self, prompts: Sequence[list[int]], greedy: bool = False) -> Completions:
         self.threads.adapt()
-        own = self.cfg.collect
-        copies, rng = (1, None) if greedy else (own.group_size, self.rng)
-        return self.pretrained.sample(prompts, copies, own.max_completion_len, own.temperature, rng)
+        collect = self.cfg.collect
+        copies, rng = (1, None) if greedy else (collect.group_size, self.rng)
+        return self.pretrained.sample(prompts, copies, collect.max_completion_len, collect.temperature, rng)
 
     def answers(self, rows: Sequence[Row]) -> list[Any]:
         return self.pretrained.texts(self.sample([self.tokens_of(row.prompt, row.place) for row in rows], greedy=True))
@@ -164,18 +172,6 @@ class Generative(TextPolicy):
         """With the completions that dynamic sampling discarded."""
         return int(rollout.action["steps"].sum())
 
-    def example_rollout(self) -> Rollout:
-        tokens = np.zeros((1, self.cfg.collect.max_completion_len), np.int64)
-        return self.rollout_of(
-            [[0]], Completions(tokens, tokens.astype(np.float32), tokens[:, 0], np.ones(1, bool)), np.zeros(1)
-        )
-
-    def rollout_limits(self) -> dict[str, Any]:
-        collect, tokens = self.cfg.collect, (0, self.pretrained.vocabulary)
-        most_steps = collect.n_sample * (collect.max_refills + 1)
-        lengths = {"obs/length": (1, collect.max_prompt_len + 1), "action/length": (1, collect.max_completion_len + 1)}
-        return lengths | {"obs/prompt": tokens, "action/tokens": tokens, "action/steps": (1, most_steps + 1)}
-
     def minibatches(self, rollout: Rollout) -> Iterator[Sampled]:
         learn, collect, obs, action = self.cfg.learn, self.cfg.collect, rollout.obs, rollout.action
         real = np.arange(collect.max_completion_len) < action["length"][:, None]
@@ -184,15 +180,17 @@ class Generative(TextPolicy):
             [row[:length].tolist() for row, length in zip(action["tokens"], action["length"])],
             {"log_prob": action["log_prob"][real]},
         )
-        if self._needs_reference:
-            sampled.columns["reference"] = torch.cat([own for own, _ in self.passes(sampled, True)]).cpu().numpy()
+        if self.cfg.needs_reference:
+            sampled.columns["reference"] = (
+                torch.cat([log_prob for log_prob, _ in self.passes(sampled, True)]).cpu().numpy()
+            )
         score = np.where(action["judged"], _clipped(rollout.reward, learn.reward_clip), np.float32("nan"))
         advantage, judged = self.advantages(score, sampled), action["judged"].repeat(sampled.lengths)
         if learn.adv_norm:
             advantage[judged] = standardised(advantage[judged])
         sampled.columns["advantage"] = _clipped(advantage, learn.advantage_clip)
         if self.data_lags:  # as in `PolicyGradient.log_probs`
-            now = torch.cat([own for own, _ in self.passes(sampled)]).cpu().numpy()
+            now = torch.cat([log_prob for log_prob, _ in self.passes(sampled)]).cpu().numpy()
             sampled.columns["advantage"] *= lag_weights(now, sampled.columns["log_prob"])
             sampled.columns["log_prob"] = now
         groups = np.arange(len(rollout)).reshape(-1, collect.group_size)
@@ -210,10 +208,10 @@ class Generative(TextPolicy):
         learn, lengths = self.cfg.learn, batch.lengths
         batch.columns["weight"] = token_weights(lengths, learn.loss_aggregation, self.cfg.collect.max_completion_len)
         rows = np.arange(len(lengths))
-        if not (learn.kl_weight or hasattr(learn, "value_weight")):  # then a row of no advantage has no gradient
+        if not (learn.kl_weight or self.cfg.has_critic):  # then a row of no advantage has no gradient
             rows = np.unique(rows.repeat(lengths)[batch.columns["advantage"] != 0])
         share = self.shard.size if len(rows) >= self.shard.size else 1
-        terms, ratios = dict.fromkeys(["policy_loss"], torch.zeros(())), [torch.ones(0)]
+        terms, ratios = dict.fromkeys(["policy_loss"], torch.zeros((), device=self.device)), [torch.ones(0)]
         for piece in batch.select(self.shard.part(rows)).pieces(learn.micro_batch_size):
             columns = self.tensors({name: column.astype(np.float32) for name, column in piece.columns.items()})
             log_prob, hidden = self.pretrained.score(piece.prompts, piece.completions, self.cfg.collect.temperature)
@@ -221,16 +219,17 @@ class Generative(TextPolicy):
             losses = clipped_surrogate(
                 ratio, columns["advantage"], learn.clip_ratio, learn.clip_ratio_high, learn.dual_clip
             )
-            own = {"policy_loss": losses @ columns["weight"]}
-            total = own["policy_loss"]
+            losses_by_name = {"policy_loss": losses @ columns["weight"]}
+            total = losses_by_name["policy_loss"]
             if learn.kl_weight:
-                own["kl"] = kl_estimate(log_prob, columns["reference"]) @ columns["weight"]
-                total = total + learn.kl_weight * own["kl"]
-            if (value_loss := self.value_loss(hidden, columns)) is not None:
-                own["value_loss"] = value_loss / lengths.sum()
-                total = total + learn.value_weight * own["value_loss"]
+                losses_by_name["kl"] = kl_estimate(log_prob, columns["reference"]) @ columns["weight"]
+                total = total + learn.kl_weight * losses_by_name["kl"]
+            if self.cfg.has_critic:
+                value_loss, value_weight = self.value_loss(hidden, columns)
+                losses_by_name["value_loss"] = value_loss / lengths.sum()
+                total = total + value_weight * losses_by_name["value_loss"]
             self.optimiser.accumulate(total * share)
-            terms = {name: terms.get(name, 0) + share * term.detach().cpu() for name, term in own.items()}
+            terms = {name: terms.get(name, 0) + share * term.detach() for name, term in losses_by_name.items()}
             ratios.append(ratio.detach().cpu())
         moved = torch.cat(ratios) - 1
         clipped = (moved < -learn.clip_ratio) | (moved > (learn.clip_ratio_high or learn.clip_ratio))

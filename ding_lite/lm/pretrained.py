@@ -88,7 +88,9 @@ class Pretrained:
         self.longest = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or 10**9
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
-        return {name.replace(".", "/"): own for name, own in self.model.named_parameters() if own.requires_grad}
+        return {
+            name.replace(".", "/"): weight for name, weight in self.model.named_parameters() if weight.requires_grad
+        }
 
     def tokens_of(self, text: Text, place: str, awaits_reply: bool = True) -> list[int]:
         if isinstance(text, str):

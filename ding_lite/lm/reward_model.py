@@ -10,12 +10,11 @@ from ding_lite.config.schema import BatchSize, Count, NonNegative, Schema
 from ding_lite.lm.base import TextConfig, TextLearnConfig, TextPolicy
 from ding_lite.lm.rows import Row, followed_by
 from ding_lite.lm.scorer import Scorer
-from ding_lite.lm.workers import TextTask
 from ding_lite.policy.base import Metrics
+from ding_lite.policy.data_plan import DataPlan, Dataset
 from ding_lite.rl_utils.losses import preference_loss
-from ding_lite.utils.seeding import Stream, derive_seed
-from ding_lite.worker.batch_sources import BatchSource
-from ding_lite.worker.evaluator import Evaluation
+from ding_lite.worker.batch_source import BatchSource
+from ding_lite.worker.evaluator import Evaluating, Evaluation
 
 Pair = tuple[list[int], list[int]]
 
@@ -31,21 +30,20 @@ class PreferenceLearnConfig(TextLearnConfig):
 
 class RewardModelConfig(TextConfig):
     offline: ClassVar[bool] = True
+    task: ClassVar[str] = "preferences"
     learn: PreferenceLearnConfig = PreferenceLearnConfig()
     collect: Schema = Schema()  # type: ignore[assignment]
+
+    def data_plan(self) -> DataPlan:
+        return self._plan(Dataset(epochs=self.learn.train_epoch), None)
 
 
 class PairSource(BatchSource):
     """Shuffled passes. The place in them follows from the count of steps, so resuming needs no state."""
 
     def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row], seed: int) -> None:
-        self._pairs, self._seed, self._clock, self._size = (
-            policy.pairs_of(rows),
-            seed,
-            policy.clock,
-            policy.cfg.learn.batch_size,
-        )
-        self.samples = len(rows)
+        self._pairs, self._seed, self.samples = policy.pairs_of(rows), seed, len(rows)
+        self._clock, self._size = policy.clock, policy.plan.batch_size
 
     def batches(self) -> Iterator[list[Pair]]:
         epochs, places = np.divmod(self._clock.train_iter * self._size + np.arange(self._size), len(self._pairs))
@@ -55,10 +53,8 @@ class PairSource(BatchSource):
         yield [self._pairs[orders[epoch][place]] for epoch, place in zip(epochs, places)]
 
 
-class Accuracy:
+class Accuracy(Evaluating):
     """A held-out pair scores 1 if it is put in the right order."""
-
-    restarts = 0
 
     def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row]) -> None:
         self._scorer, self._pairs = policy.pretrained, policy.pairs_of(rows)
@@ -69,16 +65,9 @@ class Accuracy:
         return Evaluation((chosen > rejected).astype(float).tolist(), lengths, more)
 
 
-class PreferenceTask(TextTask):
-    def evaluator(self, policy: Any) -> Accuracy:
-        return Accuracy(policy, self._held_out)
-
-    def feed(self, policy: Any) -> BatchSource:
-        return PairSource(policy, self._training, derive_seed(self._seed, Stream.BUFFER))
-
-
 class RewardModelPolicy(TextPolicy):
-    Config, Task = RewardModelConfig, PreferenceTask
+    Config = RewardModelConfig
+    cfg: RewardModelConfig
     pretrained: Scorer
 
     def load(self) -> Scorer:
@@ -94,12 +83,12 @@ class RewardModelPolicy(TextPolicy):
         return self.pretrained.numbers([self.pretrained.tokens_of(row.prompt, row.place, False) for row in rows])
 
     def update(self, batch: list[Pair]) -> Metrics:
-        learn, total, right = self.cfg.learn, torch.zeros(()), 0
+        learn, total, right = self.cfg.learn, torch.zeros((), device=self.device), 0
         for start in range(0, len(batch), size := max(1, learn.micro_batch_size // 2)):
             chosen, rejected = (
                 self.pretrained.scores([row for pair in batch[start : start + size] for row in pair]).view(-1, 2).T
             )
             loss = preference_loss(chosen, rejected, learn.centre_weight).sum() / len(batch)
             self.optimiser.accumulate(loss)
-            total, right = total + loss.detach().cpu(), right + int((chosen > rejected).sum())
+            total, right = total + loss.detach(), right + int((chosen > rejected).sum())
         return self.optimiser.apply_accumulated(preference_loss=total) | {"accuracy": right / len(batch)}

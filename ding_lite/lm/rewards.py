@@ -69,14 +69,14 @@ class Rewards:
     def __init__(self, configs: Sequence[RewardConfig], rows: Sequence[Row]) -> None:
         self._functions: dict[str, tuple[Callable[..., Any], RewardConfig, list[str]]] = {}
         self._columns = list(dict.fromkeys(name for row in rows for name in row.columns))
-        for own in configs:
-            function = own.resolved()
-            name = own.name or getattr(function, "__name__", None) or type(function).__name__
+        for config in configs:
+            function = config.resolved()
+            name = config.name or getattr(function, "__name__", None) or type(function).__name__
             if name in self._functions:
                 raise ConfigError(f"env.rewards has two named {name}. Give one as dict(function=..., name=...).")
-            self._functions[name] = function, own, self._keywords(name, function, own)
-            for row in rows if isinstance(own.function, str) else ():
-                if fault := rules.fault_in(own.function, row.columns):
+            self._functions[name] = function, config, self._keywords(name, function, config)
+            for row in rows if isinstance(config.function, str) else ():
+                if fault := rules.fault_in(config.function, row.columns):
                     raise ConfigError(f"{row.place}: for the reward {name}, {fault}.")
         self._asked, self._silent = 0, set(self._functions)
 
@@ -118,14 +118,14 @@ class Rewards:
         return np.where(np.isnan(table).all(0), np.nan, self._weighed(np.where(np.isnan(table), usual, table)))
 
     def _weighed(self, table: np.ndarray) -> np.ndarray:
-        weights = np.array([own.weight for _, own, _ in self._functions.values()])
+        weights = np.array([config.weight for _, config, _ in self._functions.values()])
         return np.where(np.isnan(table).all(0), np.nan, weights @ np.nan_to_num(table))
 
-    def _keywords(self, name: str, function: Callable[..., Any], own: RewardConfig) -> list[str]:
+    def _keywords(self, name: str, function: Callable[..., Any], config: RewardConfig) -> list[str]:
         parameters, offered = inspect.signature(function).parameters.values(), [*_GIVEN, *self._columns]
         named = [one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
         for one in named:
-            if one.default is one.empty and one.name not in (*offered, *own.arguments):
+            if one.default is one.empty and one.name not in (*offered, *config.arguments):
                 raise ConfigError(
                     f"The reward {name} needs {one.name}, which is neither a column of the data nor in its "
                     f"arguments. It can be given: {', '.join(offered)}."
@@ -134,7 +134,7 @@ class Rewards:
         return [key for key in offered if takes_all or key in [one.name for one in named]]
 
     def _ask(self, name: str, rows: Sequence[Row], texts: Sequence[str], ids: Sequence[list[int]], clock: Clock) -> Any:
-        function, own, keywords = self._functions[name]
+        function, config, keywords = self._functions[name]
         given: dict[str, Any] = {key: [row.columns.get(key) for row in rows] for key in self._columns}
         given |= dict(
             prompts=[row.prompt for row in rows],
@@ -146,7 +146,7 @@ class Rewards:
             trainer_state=SimpleNamespace(global_step=clock.train_iter, max_steps=clock.max_train_iter),
         )
         try:
-            values = function(**{key: given[key] for key in keywords} | own.arguments)
+            values = function(**{key: given[key] for key in keywords} | config.arguments)
             values = (
                 asyncio.run_coroutine_threadsafe(values, _event_loop()).result()
                 if inspect.iscoroutine(values)

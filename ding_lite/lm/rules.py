@@ -33,17 +33,19 @@ def exact_answer(completions: Sequence[Text], answer: Sequence[Any]) -> list[flo
         return text.strip().rstrip(".").casefold().split() == expected.rstrip(".").casefold().split()
 
     pairs = zip(map(text_of, completions), answer)
-    return [None if own is None else float(is_right(_final(text), _final(str(own)).strip())) for text, own in pairs]
+    return [
+        None if right is None else float(is_right(_final(text), _final(str(right)).strip())) for text, right in pairs
+    ]
 
 
 def format(completions: Sequence[Text], pattern: str = _THINK_THEN_ANSWER) -> list[float]:
     """1 if the whole completion, less the space around it, matches `pattern`."""
-    return [float(bool(re.fullmatch(pattern, text_of(own).strip(), re.S))) for own in completions]
+    return [float(bool(re.fullmatch(pattern, text_of(reply).strip(), re.S))) for reply in completions]
 
 
 def countdown(completions: Sequence[Text], nums: Sequence[Sequence[int]], target: Sequence[int]) -> list[float]:
     """1 if the final answer makes `target` with + - * / and each of `nums` once; 0.1 if it uses them but misses."""
-    return [_played(_final(text_of(own)), *row) for own, *row in zip(completions, nums, target)]  # type: ignore[arg-type]
+    return [_played(_final(text_of(reply)), *row) for reply, *row in zip(completions, nums, target)]  # type: ignore[arg-type]
 
 
 def _played(text: str, numbers: Sequence[int], target: int) -> float:

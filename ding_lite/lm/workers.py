@@ -1,26 +1,21 @@
-"""The collector and the evaluator of a language model, and the task that makes them."""
+"""The collector and the evaluator of a language model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from itertools import islice
 from math import inf
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from ding_lite.data.rollout import Rollout
+from ding_lite.lm.generative import Generative
 from ding_lite.lm.rewards import Rewards
 from ding_lite.lm.rows import Row
 from ding_lite.rl_utils.returns import overlong_penalty
-from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
-from ding_lite.utils.registry import POLICY_REGISTRY
-from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
-from ding_lite.worker.batch_sources import BatchSource, RolloutSource
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.evaluator import Evaluation
+from ding_lite.worker.evaluator import Evaluating, Evaluation
 
 _FLAT_ROUNDS_TO_MENTION = 5
 
@@ -28,7 +23,7 @@ _FLAT_ROUNDS_TO_MENTION = 5
 class Sampler(Collecting):
     """Takes the prompts in shuffled passes, samples a group for each, and scores them."""
 
-    def __init__(self, policy: Any, rows: Sequence[Row], rewards: Rewards, seed: int) -> None:
+    def __init__(self, policy: Generative, rows: Sequence[Row], rewards: Rewards, seed: int) -> None:
         self._policy, self._rewards, self._cfg = policy, rewards, policy.cfg.collect
         self._prompts = self._passes([(row, policy.tokens_of(row.prompt, row.place)) for row in rows], seed)
         self.means = Means()
@@ -40,8 +35,8 @@ class Sampler(Collecting):
         size = self._cfg.group_size
         wanted, rollouts, varied = -(-n_sample // size), list[Rollout](), np.zeros(0, bool)
         while len(rollouts) <= self._cfg.max_refills and varied.sum() < wanted:
-            rollout, own = self._sample(wanted - int(varied.sum()))
-            rollouts, varied = [*rollouts, rollout], np.append(varied, own)
+            rollout, differ = self._sample(wanted - int(varied.sum()))
+            rollouts, varied = [*rollouts, rollout], np.append(varied, differ)
         self._flat_rounds = 0 if varied.any() or size == 1 else self._flat_rounds + 1
         if self._flat_rounds == _FLAT_ROUNDS_TO_MENTION:
             notify(
@@ -64,7 +59,7 @@ class Sampler(Collecting):
         penalty = cfg.overlong_penalty * overlong_penalty(sampled.length, cfg.max_completion_len, span)
         compared = self._rewards.for_comparing(each, cfg.group_size if cfg.group_size > 1 else groups)
         varied = np.fmax.reduce(compared.reshape(groups, -1), 1) > np.fmin.reduce(compared.reshape(groups, -1), 1)
-        seen = {f"rewards/{name}": own[~np.isnan(own)] for name, own in each.items()}
+        seen = {f"rewards/{name}": given[~np.isnan(given)] for name, given in each.items()}
         seen |= {
             "collect/return_mean": (reward - penalty)[~np.isnan(reward)],
             "collect/unjudged_share": np.isnan(reward),
@@ -85,9 +80,6 @@ class Sampler(Collecting):
     def totals(self) -> dict[str, float]:
         return {"collect/episodes": self.episodes} | self._seconds
 
-    def unseen_info_keys(self) -> list[str]:
-        return []
-
     @property
     def progress(self) -> int:
         return int(self._policy.pretrained.passes)
@@ -99,12 +91,10 @@ class Sampler(Collecting):
             yield from (prompts[index] for index in rng.permutation(len(prompts)))
 
 
-class HeldOut:
+class HeldOut(Evaluating):
     """The reward of one greedy completion of each held-out prompt."""
 
-    restarts = 0
-
-    def __init__(self, policy: Any, rows: Sequence[Row], rewards: Rewards) -> None:
+    def __init__(self, policy: Generative, rows: Sequence[Row], rewards: Rewards) -> None:
         self._policy, self._rows, self._rewards = policy, rows, rewards
         self._prompts = [policy.tokens_of(row.prompt, row.place) for row in rows]
 
@@ -115,7 +105,9 @@ class HeldOut:
             texts, ids = texts + policy.pretrained.texts(sampled), ids + sampled.ids()
         scores, each = self._rewards.score(self._rows, texts, ids, policy.clock)
         means = {
-            f"eval/rewards/{name}": float(np.nanmean(own)) for name, own in each.items() if not np.isnan(own).all()
+            f"eval/rewards/{name}": float(np.nanmean(given))
+            for name, given in each.items()
+            if not np.isnan(given).all()
         }
         unjudged = np.isnan(scores)
         rows = np.flatnonzero(~unjudged | unjudged.all())
@@ -125,48 +117,3 @@ class HeldOut:
     @property
     def progress(self) -> int:
         return int(self._policy.pretrained.passes)
-
-
-class TextTask:
-    """What `EnvTask` is to other runs. The data is read and checked before the model is loaded."""
-
-    def __init__(self, experiment: Any, model: Any, dynamic_seed: bool, stack: ExitStack) -> None:
-        self._cfg, self._seed, self._model = experiment.policy, experiment.run.seed, model
-        self._training, self._held_out = experiment.env.rows
-        self._order = derive_seed(self._seed, Stream.COLLECTOR)
-        self.eval_seeds: list[int] = []
-        self.most_scores = len(self._held_out)
-
-    def follow(self, spec: Any, is_new_run: bool = False) -> None:
-        pass
-
-    def open_training(self, env_step: int, share: Any) -> None:
-        self._order = derive_seed(self._seed, Stream.COLLECTOR, env_step, *share.stream)
-
-    def open_evaluation(self, most: int | None = None) -> None:
-        pass
-
-    def policy(self, clock: Clock, stream: tuple[int, ...] = ()) -> Any:
-        seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL))
-        seed = derive_seed(self._seed, Stream.POLICY, *stream)
-        return POLICY_REGISTRY.get(self._cfg.type)(self._cfg, None, seed, self._model, clock)
-
-    def __str__(self) -> str:
-        return f"{self._cfg.model.name}, {len(self._training):,} rows and {len(self._held_out):,} held out"
-
-
-class GenerativeTask(TextTask):
-    def __init__(self, experiment: Any, model: Any, dynamic_seed: bool, stack: ExitStack) -> None:
-        super().__init__(experiment, model, dynamic_seed, stack)
-        self._rewards = Rewards(experiment.env.cfg.rewards, self._training + self._held_out)
-        self._rewards.try_on(self._training[:2], Clock(max_train_iter=experiment.run.max_train_iter))
-        self.env_num = self._cfg.collect.n_sample // self._cfg.collect.group_size  # the most collectors
-
-    def collector(self, policy: Any) -> Sampler:
-        return Sampler(policy, self._training, self._rewards, self._order)
-
-    def evaluator(self, policy: Any) -> HeldOut:
-        return HeldOut(policy, self._held_out, self._rewards)
-
-    def feed(self, policy: Any) -> BatchSource:
-        return RolloutSource(policy)

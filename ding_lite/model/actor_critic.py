@@ -1,21 +1,20 @@
 """The network of the policy-gradient algorithms."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Literal, NamedTuple, Self
 
-import numpy as np
 import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Depth, Width
-from ding_lite.model.custom import CustomNetwork
-from ding_lite.model.encoder import make_encoder, through
-from ding_lite.model.inputs import Inputs
+from ding_lite.model.custom import CustomModule, CustomNetwork
 from ding_lite.model.layers import MLP, initialise_orthogonally
 from ding_lite.model.memory import Memory, MemoryType
 from ding_lite.model.outputs import Outputs
 from ding_lite.model.settings import Activation, ModelConfig
+from ding_lite.model.trunk import Encoder, Trunk
+from ding_lite.utils.errors import ConfigError
 
 _WIDTHS = (64, 64)
 
@@ -52,84 +51,72 @@ class ActorCriticConfig(ActorConfig):
         return self
 
 
-class ActorCritic(nn.Module):
-    """obs → the action distribution's parameters, (B, choices + 2·controls), the value, (B,), and the next state.
+class Prediction(NamedTuple):
+    """What a network does not have, or was not asked for, is empty."""
 
-    `model`, the user's own network, returns the logits and means, (B, choices + controls), and then the value if
-    there is a critic. Under a recurrent layer, or in a team, it returns features instead.
+    output: Tensor  # the action distribution's parameters, (B, choices + 2·controls)
+    value: Tensor = torch.empty(0)  # (B,)
+    features: Tensor = torch.empty(0)  # what the actor's head reads, (B, width)
+    next_state: Tensor | None = None
+
+
+class ActorCritic(nn.Module):
+    """obs → `Prediction`: an encoder, any recurrent layer, and the heads of the actor and of any critic.
+
+    `model`, the user's own network, takes the place of them all. It returns the logits and means,
+    (B, choices + controls), and then the value if there is a critic.
     """
 
     def __init__(
-        self, inputs: Inputs, outputs: Outputs, cfg: ActorConfig, model: nn.Module | None, orthogonal: bool = True
+        self, trunk: Trunk, outputs: Outputs, cfg: ActorConfig, model: nn.Module | None, orthogonal: bool = True
     ) -> None:
         super().__init__()
         size, critic = outputs.choices + outputs.controls, cfg if isinstance(cfg, ActorCriticConfig) else None
         self.log_std = nn.Parameter(torch.full((outputs.controls,), cfg.init_log_sigma)) if outputs.controls else None
-        self._bounded_from = outputs.choices if cfg.bound_type else None
-        self.custom: Any = None
-        self.encoder: Any = None
-        self.actor: Any = None
-        self.memory: Any = None
-        self.critic_encoder: Any = None
-        self.critic: Any = None
-        if model is not None and not (cfg.lstm_type or inputs.agents):
-            self.custom = CustomNetwork(
-                model, inputs.for_actor, {"logits or means": (size,)} | ({"value": ()} if critic else {})
-            )
+        self._bounded_from, inputs = outputs.choices if cfg.bound_type else None, trunk.inputs
+        returns: dict[str, tuple[int, ...]] = {"logits or means": (size,)} | ({"value": ()} if critic else {})
+        self.custom = None if model is None else CustomNetwork(CustomModule(model), inputs.for_actor, returns)
+        if self.custom is not None:
             return
-        self.encoder = make_encoder(inputs.for_actor, cfg, _WIDTHS, model)
-        width = self.encoder.width
-        self.actor = MLP([width, *[cfg.actor_head_hidden_size] * cfg.actor_head_layer_num, size], cfg.activation)
-        if cfg.lstm_type:
-            self.memory = Memory(width, cfg.lstm_type, skip=True)
+        self.encoder = trunk.for_actor(_WIDTHS)
+        self.actor = MLP([self.width, *[cfg.actor_head_hidden_size] * cfg.actor_head_layer_num, size], cfg)
+        self.memory = Memory(self.width, cfg.lstm_type, skip=True) if cfg.lstm_type else None
+        self.critic_encoder = self.critic = None
         if critic:
             shared = bool(inputs.images or cfg.lstm_type) if critic.share_encoder is None else critic.share_encoder
             if inputs.agents or not shared:
-                self.critic_encoder = make_encoder(inputs.for_critic, cfg, _WIDTHS)
-                width = self.critic_encoder.width
-            self.critic = MLP(
-                [width, *[critic.critic_head_hidden_size] * critic.critic_head_layer_num, 1], cfg.activation
-            )
+                self.critic_encoder = trunk.for_critic(_WIDTHS)
+            hidden = [critic.critic_head_hidden_size] * critic.critic_head_layer_num
+            self.critic = MLP([(self.critic_encoder or self.encoder).width, *hidden, 1], cfg)
         # A last gain of 0.01 makes the first policy nearly uniform.
-        gains = [
-            (None if model else self.encoder, None),
-            (self.critic_encoder, None),
-            (self.actor, 0.01),
-            (self.critic, 1.0),
-        ]
+        gains = (self.encoder, None), (self.critic_encoder, None), (self.actor, 0.01), (self.critic, 1.0)
         for part, last_gain in gains if orthogonal else ():
-            if part is not None:
+            if isinstance(part, Encoder | MLP):
                 initialise_orthogonally(part, last_gain)
 
-    def completed(self, output: np.ndarray) -> np.ndarray:
-        """What `forward` makes of the actor's output, in NumPy."""
-        if (log_std := self._parameters.get("log_std")) is None:
-            return output
-        if self._bounded_from is not None:
-            np.tanh(output[:, self._bounded_from :], output[:, self._bounded_from :])
-        return np.concatenate([output, log_std.detach().numpy()[None].repeat(len(output), 0)], 1)
-
-    def forward(
-        self, obs: Mapping[str, Tensor], state: Tensor | None, with_value: bool = True
-    ) -> tuple[Tensor, Any, Any]:
-        value = None
+    @property
+    def width(self) -> int:
+        """Of the features."""
         if self.custom is not None:
-            output = self.custom(obs)
-            output, value = output if isinstance(output, list) else (output, None)
-        elif state is None and (self.critic_encoder is not None or not with_value):
-            output = through(self.encoder, self.actor, obs)
-            if with_value:
-                value = through(self.critic_encoder, self.critic, obs).squeeze(1)
-        else:
-            features = self.encoder.forward(obs)
-            if state is not None:
-                features, state = self.memory(features, state)
-            output = self.actor.forward(features)
-            if with_value and self.critic is not None:
-                own = self.critic_encoder
-                value = self.critic.forward(features if own is None else own.forward(obs)).squeeze(1)
-        if self.log_std is not None:
-            if (first := self._bounded_from) is not None:
-                output = torch.cat([output[:, :first], output[:, first:].tanh()], 1)
-            output = torch.cat([output, self.log_std.expand(output.shape[0], -1)], 1)
-        return output, value, state
+            raise ConfigError("This algorithm reads the network's features, which model= hides. Use encoder= instead.")
+        return self.encoder.width
+
+    def forward(self, obs: Mapping[str, Tensor], state: Tensor | None, with_value: bool = True) -> Prediction:
+        if self.custom is not None:
+            result = self.custom(obs)
+            return self._with_deviation(Prediction(*result) if isinstance(result, list) else Prediction(result))
+        features = self.encoder(obs)
+        if self.memory is not None:
+            features, state = self.memory(features, state)
+        prediction = Prediction(self.actor(features), features=features, next_state=state)
+        if with_value and self.critic is not None:
+            value = self.critic(features if self.critic_encoder is None else self.critic_encoder(obs))
+            prediction = prediction._replace(value=value.squeeze(1))
+        return self._with_deviation(prediction)
+
+    def _with_deviation(self, prediction: Prediction) -> Prediction:
+        if self.log_std is None:
+            return prediction
+        output, first = prediction.output, self._bounded_from
+        parts = [output] if first is None else [output[:, :first], output[:, first:].tanh()]
+        return prediction._replace(output=torch.cat([*parts, self.log_std.expand(output.shape[0], -1)], 1))

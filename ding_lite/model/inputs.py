@@ -1,6 +1,6 @@
 """From stored observations to what networks read: float32 tensors, scaled, with Discrete values one-hot."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -70,28 +70,21 @@ class Inputs(nn.Module):
             key: stage for key, stage in stages.items() if isinstance(stage, _Normaliser | _IntegerImage)
         }
         self.in_digits = [key for key, stage in stages.items() if isinstance(stage, _OneHot) and stage.in_digits]
-        self._forwards = [(key, stage.forward) for key, stage in stages.items()]
         example = self({key: torch.from_numpy(array) for key, array in self.layout.zeros(1).items()})
         self.shapes = {key: tuple(tensor.shape[1:]) for key, tensor in example.items()}
         self.row_bytes = sum(tensor.nbytes for tensor in example.values())
         self.for_actor = self.for_critic = View(self.layout, self.shapes, self.images)
         if critics_only:
-            own = {key: field for key, field in self.layout.fields.items() if key not in critics_only}
-            shapes, images = {key: self.shapes[key] for key in own}, [key for key in self.images if key in own]
-            self.for_actor = View(ObsLayout({key: key for key in own}, own), shapes, images)
+            seen = {key: field for key, field in self.layout.fields.items() if key not in critics_only}
+            shapes, images = {key: self.shapes[key] for key in seen}, [key for key in self.images if key in seen]
+            self.for_actor = View(ObsLayout({key: key for key in seen}, seen), shapes, images)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
         """A mask from outside the observation passes through, though it is not in `shapes`."""
-        prepared = {key: forward(obs[key]) for key, forward in self._forwards}
+        prepared = {key: stage(obs[key]) for key, stage in zip(self.layout.fields, self.stages)}
         if MASK in obs and MASK not in prepared:
             prepared[MASK] = obs[MASK]
         return prepared
-
-    def in_numpy(self, key: str) -> Callable[[np.ndarray], np.ndarray] | None:
-        """What `forward` does to this field, for arrays, if the field is of float32 numbers."""
-        if self.layout.fields[key].dtype != "float32" or self.layout.fields[key].sizes:
-            return None
-        return self.normalisers[key].in_numpy if key in self.normalisers else np.asarray
 
     def observe(self, obs: Arrays) -> None:
         """Let the normalisers learn from a batch. Nothing else changes them, so evaluation finds them frozen."""
@@ -193,6 +186,9 @@ class _IntegerImage(_Image):
 class _Normaliser(nn.Module):
     """(x − mean)/deviation for each element, clipped. An element that has never varied is only centred."""
 
+    mean: Tensor
+    scale: Tensor
+
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.moments = RunningMoments(shape)
@@ -200,17 +196,12 @@ class _Normaliser(nn.Module):
         self.register_buffer("scale", torch.ones(shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        buffers = self._buffers
-        return (x - buffers["mean"]).mul_(buffers["scale"]).clamp_(-_CLIP, _CLIP)  # type: ignore[operator, arg-type]
-
-    def in_numpy(self, x: np.ndarray) -> np.ndarray:
-        mean, scale = (self._buffers[name].numpy() for name in ("mean", "scale"))  # type: ignore[union-attr]
-        return np.minimum(np.maximum((x - mean) * scale, -_CLIP), _CLIP)
+        return ((x - self.mean) * self.scale).clamp(-_CLIP, _CLIP)
 
     def observe(self, batch: np.ndarray) -> None:
         moments = self.moments
         moments.update(batch)
         deviation = np.sqrt(moments.variance)
         scale = 1 / np.where(deviation > 1e-9 * np.abs(moments.mean) + 1e-30, deviation, 1.0)
-        self.get_buffer("mean").copy_(torch.as_tensor(moments.mean))
-        self.get_buffer("scale").copy_(torch.as_tensor(scale))
+        self.mean.copy_(torch.as_tensor(moments.mean))
+        self.scale.copy_(torch.as_tensor(scale))

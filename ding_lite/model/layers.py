@@ -1,29 +1,19 @@
 """Building blocks."""
 
 import math
-from collections.abc import Callable, Sequence
-from itertools import pairwise
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import pairwise, zip_longest
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from ding_lite.model import fused, small
-from ding_lite.utils.errors import brief
+from ding_lite.model.settings import ModelConfig
+from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.resources import require_memory
 
-Noise = Callable[[Sequence[int]], Tensor]
-"""Draws standard normal values of a given shape."""
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu_,
-    "tanh": torch.tanh,
-    "elu": functional.elu,
-    "gelu": functional.gelu,
-    "silu": functional.silu,
-    "leakyrelu": functional.leaky_relu,
-}
+IMAGE_WIDTHS = (32, 64, 64, 512)
+_ACTIVATIONS = dict(relu=nn.ReLU, tanh=nn.Tanh, elu=nn.ELU, gelu=nn.GELU, silu=nn.SiLU, leakyrelu=nn.LeakyReLU)
 
 
 def _linear_layers(widths: Sequence[int]) -> nn.ModuleList:
@@ -35,46 +25,92 @@ def _linear_layers(widths: Sequence[int]) -> nn.ModuleList:
     return nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
 
 
-class MLP(nn.Module):
-    """Linear layers of the given widths, input first. The last is activated only if `activate_last`."""
+def _activation(cfg: ModelConfig, width: int, of_images: bool = False) -> nn.Module:
+    """What follows a hidden layer: any norm, the activation, and any dropout."""
+    parts: list[nn.Module] = []
+    if cfg.norm_type == "BN":
+        parts.append(nn.BatchNorm2d(width) if of_images else nn.BatchNorm1d(width))
+    elif cfg.norm_type == "LN":
+        parts.append(nn.GroupNorm(1, width) if of_images else nn.LayerNorm(width))
+    parts.append(_ACTIVATIONS[cfg.activation]())
+    if cfg.dropout and not of_images:
+        parts.append(nn.Dropout(cfg.dropout))
+    return nn.Sequential(*parts) if len(parts) > 1 else parts[0]
 
-    def __init__(self, widths: Sequence[int], activation: str, activate_last: bool = False) -> None:
+
+class Dense(nn.Module):
+    """What follows each layer of an MLP. `skips` says which hidden layers add their input to their output."""
+
+    def __init__(self, widths: Sequence[int], cfg: ModelConfig, activate_last: bool = False) -> None:
         super().__init__()
-        self.layers = _linear_layers(widths)
-        self.width = widths[-1]
-        self._activation, self._activate_last = activation, activate_last
-        self._is_wide, self._views = fused.suits_layers(widths, activation), small.Views()
-        self._by_layer: list[Any] = [layer._parameters for layer in self.layers]
+        hidden = list(pairwise(widths if activate_last else widths[:-1]))
+        self.activations = nn.ModuleList(_activation(cfg, outputs) for _, outputs in hidden)
+        self.skips, self.width = [cfg.residual and inputs == outputs for inputs, outputs in hidden], widths[-1]
 
-    def forward(self, x: Tensor, frozen: bool = False, after: "MLP | None" = None) -> Tensor:
-        """With `frozen`, gradients pass through to `x` and none are made for the weights.
-
-        `after` is an MLP with the same activation, its last layer included, that `x` goes through first.
-        """
-        parameters = self._weights() if after is None else after._weights() + self._weights()
-        if frozen:
-            parameters = [tensor.detach() for tensor in parameters]
-        if (self._is_wide or (after is not None and after._is_wide)) and fused.suits_input(x):
-            return fused.run(x, parameters, self._activation, self._activate_last)
-        if parameters and small.suits(x, self._activation):
-            return small.run(x, parameters, self._views, self._activation, self._activate_last)
-        for index in range(0, len(parameters), 2):
-            x = functional.linear(x, parameters[index], parameters[index + 1])
-            if self._activate_last or index + 2 < len(parameters):
-                x = ACTIVATIONS[self._activation](x)
+    def through(self, layers: Iterable[Callable[[Tensor], Tensor]], x: Tensor) -> Tensor:
+        for layer, activation, skip in zip_longest(layers, self.activations, self.skips):
+            y = layer(x) if activation is None else activation(layer(x))
+            x = x + y if skip else y
         return x
 
-    @property
-    def runs_in_numpy(self) -> bool:
-        return self._activation in small.ACTIVATIONS and all(weight.is_cpu for weight in self._weights())
 
-    def in_numpy(self, x: np.ndarray, after: "MLP") -> np.ndarray:
-        arrays = self._views.of(after._weights() + self._weights())
-        return small.forward(x, arrays, self._activation, self._activate_last)[-1]
+class MLP(Dense):
+    """Linear layers of the given widths, input first. The last is a hidden one too if `activate_last`."""
 
-    def _weights(self) -> list[Tensor]:
-        # On small batches, calling the layers as modules would cost as much as their arithmetic.
-        return [tensor for layer in self._by_layer for tensor in layer.values()]
+    def __init__(self, widths: Sequence[int], cfg: ModelConfig, activate_last: bool = False) -> None:
+        super().__init__(widths, cfg, activate_last)
+        self.layers = _linear_layers(widths)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.through(self.layers, x)
+
+
+class NoisyMLP(Dense):
+    """An MLP with learnt, factorised Gaussian noise on its weights (Fortunato et al. 2018), drawn for each row."""
+
+    def __init__(self, widths: Sequence[int], cfg: ModelConfig, first_sigma: float = 0.4) -> None:
+        super().__init__(widths, cfg)
+        self.means, self.sigmas = _linear_layers(widths), _linear_layers(widths)
+        for inputs, layer in zip(widths, self.sigmas):
+            for parameter in layer.parameters():
+                nn.init.constant_(parameter, first_sigma / math.sqrt(inputs))
+        self.noise_sizes = [sum(pair) for pair in pairwise(widths)]
+
+    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
+        """`noise` is standard normal, (B, sum(noise_sizes))."""
+        if noise is None:
+            return self.through(self.means, x)
+        factors = noise.abs().sqrt().copysign(noise).split(self.noise_sizes, 1)
+        return self.through([partial(_noisy, *each) for each in zip(self.means, self.sigmas, factors)], x)
+
+
+def _noisy(mean: nn.Module, sigma: nn.Module, factors: Tensor, x: Tensor) -> Tensor:
+    return torch.addcmul(mean(x), sigma(x * factors[:, : x.shape[1]]), factors[:, x.shape[1] :])
+
+
+class CNN(nn.Module):
+    """The network of Mnih et al. 2015. Images under 36 pixels a side, which it cannot take, get 3×3 kernels."""
+
+    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], cfg: ModelConfig) -> None:
+        super().__init__()
+        if len(widths) < 3:
+            raise ConfigError(
+                f"policy.model.encoder_hidden_size_list is {list(widths)}, but for an image it needs three "
+                f"channel counts and then a width, as in {list(IMAGE_WIDTHS)}."
+            )
+        channels, height, width = shape
+        windows = ((8, 4), (4, 2), (3, 1)) if min(height, width) >= 36 else ((3, 1), (3, 2), (3, 1))
+        self.convolutions = nn.ModuleList()
+        self.activations = nn.ModuleList(_activation(cfg, outputs, of_images=True) for outputs in widths[:3])
+        for outputs, (kernel, stride) in zip(widths, windows):
+            self.convolutions.append(nn.Conv2d(channels, outputs, kernel, stride))
+            channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+        self.mlp = MLP([channels * height * width, *(widths[3:] or widths[-1:])], cfg, activate_last=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for convolution, activation in zip(self.convolutions, self.activations):
+            x = activation(convolution(x))
+        return self.mlp(x.flatten(1))
 
 
 def initialise_orthogonally(module: nn.Module, last_gain: float | None = None) -> None:
@@ -84,28 +120,3 @@ def initialise_orthogonally(module: nn.Module, last_gain: float | None = None) -
         nn.init.orthogonal_(layer.weight, last_gain if last_gain and layer is layers[-1] else math.sqrt(2))
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)
-
-
-class NoisyMLP(nn.Module):
-    """An MLP with learnt, factorised Gaussian noise on its weights (Fortunato et al. 2018), drawn for each row."""
-
-    def __init__(self, widths: Sequence[int], activation: str, first_sigma: float = 0.4) -> None:
-        super().__init__()
-        self.means = _linear_layers(widths)
-        self.sigmas = _linear_layers(widths)
-        for inputs, layer in zip(widths, self.sigmas):
-            for parameter in layer.parameters():
-                nn.init.constant_(parameter, first_sigma / math.sqrt(inputs))
-        self._widths, self._activation = list(widths), activation
-
-    def forward(self, x: Tensor, noise: Noise | None = None) -> Tensor:
-        for index, (mean, sigma) in enumerate(zip(self.means, self.sigmas)):
-            x = ACTIVATIONS[self._activation](x) if index else x
-            if noise is None:
-                x = mean(x)
-                continue
-            sizes = self._widths[index : index + 2]
-            drawn = noise((*x.shape[:-1], sum(sizes)))
-            before, after = drawn.abs().sqrt_().copysign_(drawn).split(sizes, -1)
-            x = torch.addcmul(mean(x), sigma(x * before), after)
-        return x

@@ -30,9 +30,11 @@ class Memory(nn.Module):
         if features.shape[0] == state.shape[0]:
             output, state = self._step(features, state)
         else:
-            teams, agents, width = len(state) // self._agents, self._agents, self._width
-            output, state = self._unroll(features.view(teams, -1, agents, width).transpose(1, 2).flatten(0, 1), state)
-            output = output.view(teams, agents, -1, width).transpose(1, 2).reshape(-1, width)
+            outputs, shape = [], (len(state) // self._agents, -1, self._agents * self._width)
+            for step in features.reshape(shape).unbind(1):
+                output, state = self._step(step.reshape(-1, self._width), state)
+                outputs.append(output.view(shape))
+            output = torch.cat(outputs, 1).view(-1, self._width)
         return output + features if self._skip else output, state
 
     def _step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,16 +43,3 @@ class Memory(nn.Module):
             return state, state
         hidden, cell = self.cell(features, state.chunk(2, 1))
         return hidden, torch.cat([hidden, cell], 1)
-
-    def _unroll(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The kernels behind `nn.GRU` and `nn.LSTM`, on the cell's weights: a cell exports to ONNX more simply."""
-        weights = tuple(self.cell.parameters())
-        # Biases, layers, dropout, training, two-way, batch first.
-        options = True, 1, 0.0, torch.is_grad_enabled(), False, True
-        if self._is_gru:
-            output, last = torch.gru(features, state[None], weights, *options)
-            return output.flatten(0, 1), last[0]
-        output, *lasts = torch.lstm(
-            features, [part.contiguous() for part in state[None].chunk(2, 2)], weights, *options
-        )
-        return output.flatten(0, 1), torch.cat(lasts, 2)[0]

@@ -6,12 +6,11 @@ from torch import Tensor, nn
 from torch.nn.functional import elu
 
 from ding_lite.config.schema import Width
-from ding_lite.model.encoder import make_encoder
-from ding_lite.model.inputs import Inputs
 from ding_lite.model.layers import MLP
 from ding_lite.model.memory import MemoryType
 from ding_lite.model.outputs import Outputs
 from ding_lite.model.q_network import RecurrentQConfig, RecurrentQNetwork
+from ding_lite.model.trunk import Trunk
 
 
 class QMixModelConfig(RecurrentQConfig):
@@ -29,11 +28,11 @@ class Mixer(nn.Module):
     Its weights come from the state, and are never negative, so it rises with every agent's value.
     """
 
-    def __init__(self, inputs: Inputs, values: int, cfg: QMixModelConfig) -> None:
+    def __init__(self, trunk: Trunk, values: int, cfg: QMixModelConfig) -> None:
         super().__init__()
-        self.encoder, hidden = make_encoder(inputs.for_critic, cfg, (64,)), cfg.mixer_hidden_size
-        self._sizes, self._agents = [values * hidden, hidden, hidden, 1], inputs.agents
-        self.weights = MLP([self.encoder.width, 2 * hidden, sum(self._sizes)], cfg.activation)
+        self.encoder, hidden = trunk.for_critic((64,)), cfg.mixer_hidden_size
+        self._sizes, self._agents = [values * hidden, hidden, hidden, 1], trunk.inputs.agents
+        self.weights = MLP([self.encoder.width, 2 * hidden, sum(self._sizes)], cfg)
 
     def forward(self, values: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
         state = self.encoder(obs).unflatten(0, (-1, self._agents)).mean(1)
@@ -43,11 +42,12 @@ class Mixer(nn.Module):
 
 
 class QMixNetwork(RecurrentQNetwork):
-    def __init__(self, inputs: Inputs, outputs: Outputs, cfg: QMixModelConfig, model: nn.Module | None) -> None:
-        super().__init__(inputs, outputs.choices, cfg, model)
-        self._values = inputs.agents * len(outputs.sizes)
-        self.mixer = Mixer(inputs, self._values, cfg) if cfg.mixer else None
+    def __init__(self, trunk: Trunk, outputs: Outputs, cfg: QMixModelConfig) -> None:
+        super().__init__(trunk, outputs.choices, cfg)
+        self._values = trunk.inputs.agents * len(outputs.sizes)
+        self.mixer = Mixer(trunk, self._values, cfg) if cfg.mixer else None
 
     def mixed(self, chosen: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
+        """The team's value, (B, 1), from those of the agents' chosen actions, (B·A, heads)."""
         values = chosen.reshape(-1, self._values)
         return values.sum(1, keepdim=True) if self.mixer is None else self.mixer(values, obs)

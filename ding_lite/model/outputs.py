@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.layout import MASK, Arrays, nest
-from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution
+from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.rl_utils.distributions import ILLEGAL
+from ding_lite.rl_utils.policy_gradient import ActionDistribution
 from ding_lite.utils.errors import ConfigError
 
 _MOST_CHOICES = 1_000_000
@@ -84,37 +85,33 @@ class Outputs(nn.Module):
         logits, mean, log_std = output.split([self.choices, self.controls, self.controls], 1)
         return ActionDistribution(self.legal(self.by_head(logits), obs) if self.sizes else None, (mean, log_std))
 
-    def best_choice(self, scores: np.ndarray, obs: Arrays) -> np.ndarray:
-        """For acting, so in NumPy: each head's legal choice of the highest score, from (B, choices)."""
-        if MASK in obs:
-            scores = np.where(obs[MASK].reshape(scores.shape), scores, ILLEGAL)
-        if self._even:
-            return scores.reshape(-1, *self._column.shape).argmax(2)
-        return np.where(self._real, scores[:, self._column], 2 * ILLEGAL).argmax(2)
-
     def sample(self, rng: np.random.Generator, output: np.ndarray, obs: Arrays) -> Arrays:
         """A draw from `distribution(output)`, in NumPy. Choices use the Gumbel-max trick."""
         action, rows, choices = {}, len(output), self.choices
         if choices:
-            action["choice"] = self.best_choice(output[:, :choices] + rng.gumbel(size=(rows, choices)), obs)
+            scores = (output[:, :choices] + rng.gumbel(size=(rows, choices)))[:, self._column]
+            action["choice"] = np.where(self._legal(obs), scores, -np.inf).argmax(2)
         if controls := self.controls:
             noise = rng.standard_normal((rows, controls), np.float32)
             action["control"] = output[:, choices:-controls] + np.exp(output[:, -controls:]) * noise
         return action
 
+    def _legal(self, obs: Arrays) -> np.ndarray:
+        """Broadcasts to (B, K, N)."""
+        return obs[MASK].reshape(len(obs[MASK]), -1)[:, self._column] & self._real if MASK in obs else self._real
+
     def random(self, rng: np.random.Generator, obs: Arrays) -> Arrays:
         """Uniformly random legal actions."""
         rows, action = len(next(iter(obs.values()))), {}
         if self.sizes:
-            legal = obs[MASK].reshape(rows, -1)[:, self._column] & self._real if self.masked else self._real
-            action["choice"] = (rng.random((rows, *self._column.shape)) + legal).argmax(-1)
+            action["choice"] = (rng.random((rows, *self._column.shape)) + self._legal(obs)).argmax(-1)
         if self.controls:
             action["control"] = rng.uniform(-1, 1, (rows, self.controls)).astype(np.float32)
         return action
 
     def has_no_choice(self, obs: Arrays) -> np.ndarray:
         """The rows whose mask leaves some head nothing to choose."""
-        return np.asarray(~(obs[MASK].reshape(len(obs[MASK]), -1)[:, self._column] & self._real).any(-1).all(-1))
+        return np.asarray(~self._legal(obs).any(-1).all(-1))
 
     def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
         """Each field of the env's action, within its bounds. For tensors, pass `constant=torch.tensor`."""
@@ -143,7 +140,3 @@ class Outputs(nn.Module):
         """The rows whose choices their masks forbid."""
         columns = self._column[np.arange(len(self.sizes)), choice]
         return np.asarray(~np.take_along_axis(obs[MASK].reshape(len(choice), -1), columns, 1).all(1))
-
-    def for_env(self, action: Arrays) -> Any:
-        """A batch for `step_batch`."""
-        return nest(self.layout.tree, self.decode(action).__getitem__)

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Depth, Width
-from ding_lite.model.custom import CopiedNetwork
-from ding_lite.model.encoder import make_encoder, through
-from ding_lite.model.inputs import Inputs
+from ding_lite.engine.modes import eval_mode
 from ding_lite.model.layers import MLP
 from ding_lite.model.settings import ModelConfig
+from ding_lite.model.trunk import Trunk
 
 _LAST_LAYER_BOUND = 3e-3  # so that the first actions sit near the centre, where tanh still has a gradient
 
@@ -31,61 +30,54 @@ class QActorCriticConfig(ActorSizes):
     """Two critics, of which targets believe the lower."""
 
 
-class Actor(nn.Module):
-    """obs → (B, outputs). `model` is the user's own encoder."""
+class ActorNetwork(nn.Module):
+    """obs → (B, outputs)."""
 
-    def __init__(self, inputs: Inputs, outputs: int, cfg: ActorSizes, model: nn.Module | None) -> None:
+    def __init__(self, trunk: Trunk, outputs: int, cfg: ActorSizes) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs.for_actor, cfg, (), model)
+        self.encoder = trunk.for_actor(())
         hidden = [cfg.actor_head_hidden_size] * (cfg.actor_head_layer_num + 1)
-        self.mlp = MLP([self.encoder.width, *hidden, outputs], cfg.activation)
+        self.mlp = MLP([self.encoder.width, *hidden, outputs], cfg)
         for parameter in self.mlp.layers[-1].parameters():
             nn.init.uniform_(parameter, -_LAST_LAYER_BOUND, _LAST_LAYER_BOUND)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
-        return through(self.encoder, self.mlp, obs)
+        return self.mlp(self.encoder(obs))
 
 
 class Critics(nn.Module):
-    """obs and controls → (critics, B); with no controls, obs → (critics, B, choices). They get a copy of `model`.
+    """obs and controls → (critics, B); with no controls, obs → (critics, B, choices).
 
-    In a team they do not, since they read more than the actor, and each row's critic also sees its teammates' controls.
+    In a team, each row's critic also sees its teammates' controls.
     """
 
     teammates: Tensor
 
-    def __init__(
-        self, inputs: Inputs, controls: int, choices: int, cfg: QActorCriticConfig, model: nn.Module | None
-    ) -> None:
+    def __init__(self, trunk: Trunk, controls: int, choices: int, cfg: QActorCriticConfig, acts: bool = False) -> None:
         super().__init__()
-        self.encoder = (
-            make_encoder(inputs.for_critic, cfg, ())
-            if model is None or inputs.agents
-            else CopiedNetwork(model, inputs.for_critic)
-        )
-        self._agents = inputs.agents
-        self.register_buffer(
-            "teammates", (1 - torch.eye(inputs.agents)).repeat_interleave(controls, 1), persistent=False
-        )
+        self.encoder = trunk.for_actor(()) if acts else trunk.for_critic(())
+        self._agents = agents = trunk.inputs.agents
+        self.register_buffer("teammates", (1 - torch.eye(agents)).repeat_interleave(controls, 1), persistent=False)
         hidden = [cfg.critic_head_hidden_size] * (cfg.critic_head_layer_num + 1)
-        widths = [self.encoder.width + controls * (1 + inputs.agents), *hidden, choices or 1]
-        self.members = nn.ModuleList(MLP(widths, cfg.activation) for _ in range(1 + cfg.twin_critic))
+        widths = [self.encoder.width + controls * (1 + agents), *hidden, choices or 1]
+        self.members = nn.ModuleList(MLP(widths, cfg) for _ in range(1 + cfg.twin_critic))
 
     def forward(self, obs: Mapping[str, Tensor], control: Tensor | None = None) -> Tensor:
         """Several controls for each row, (B, N, D), give (critics, B, N)."""
-        x = self.encoder.forward(obs)
+        x = self.encoder(obs)
         if control is not None:
             x = x.repeat_interleave(control.shape[1], 0) if control.ndim == 3 else x
             x = self._joined(x, control.flatten(0, -2))
-        q = torch.stack([member.forward(x) for member in self.members])
+        q = torch.stack([member(x) for member in self.members])
         return q if control is None else q.view(-1, *control.shape[:-1])
 
-    def judge(self, obs: Mapping[str, Tensor], control: Tensor, first_only: bool = False) -> Tensor:
-        """The lowest critic's value, or the first's, (B,), with a gradient for `control` alone."""
-        with torch.no_grad():
-            features = self.encoder.forward(obs)
-        x = self._joined(features, control)
-        values = [member.forward(x, frozen=True) for member in list(self.members)[: 1 if first_only else None]]
+    def min_q(self, obs: Mapping[str, Tensor], control: Tensor, first_only: bool = False) -> Tensor:
+        """For an actor's loss: the lowest critic's value, or the first's, (B,)."""
+        with eval_mode(self):
+            with torch.no_grad():
+                features = self.encoder(obs)
+            x = self._joined(features, control)
+            values = [member(x) for member in list(self.members)[: 1 if first_only else None]]
         return (torch.minimum(*values) if len(values) > 1 else values[0]).squeeze(1)
 
     def _joined(self, features: Tensor, control: Tensor) -> Tensor:

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Depth, Width
-from ding_lite.model.encoder import make_encoder, through
-from ding_lite.model.inputs import Inputs
-from ding_lite.model.layers import MLP, Noise, NoisyMLP
+from ding_lite.model.layers import MLP, NoisyMLP
 from ding_lite.model.memory import Memory, MemoryType
 from ding_lite.model.settings import ModelConfig
+from ding_lite.model.trunk import Trunk
 
 _WIDTHS = (128, 128)
 
@@ -32,33 +30,32 @@ class QHead(nn.Module):
     def __init__(self, width: int, choices: int, cfg: QModelConfig, atoms: int = 0, noisy: bool = False) -> None:
         super().__init__()
         hidden, layers = [width] + [cfg.head_hidden_size or width] * cfg.head_layer_num, NoisyMLP if noisy else MLP
-        self.advantage = layers([*hidden, choices * (atoms or 1)], cfg.activation)
-        self.value = layers([*hidden, atoms or 1], cfg.activation) if cfg.dueling else None
-        self._atoms = atoms
+        self.advantage = layers([*hidden, choices * (atoms or 1)], cfg)
+        self.value = layers([*hidden, atoms or 1], cfg) if cfg.dueling else None
+        self._atoms, streams = atoms, [self.advantage, self.value]
+        self.noise_sizes = [stream.noise_sizes for stream in streams if isinstance(stream, NoisyMLP)]
 
-    def forward(self, features: Tensor, noise: Noise | None = None) -> Tensor:
-        arguments = (features,) if noise is None else (features, noise)
-        q, stream = self.advantage.forward(*arguments), self.value
+    def forward(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
+        """`noise` has the columns of each stream's `noise_sizes`, one stream after the other."""
+        parts = [()] * 2 if noise is None else [(part,) for part in noise.split([*map(sum, self.noise_sizes)], 1)]
+        q = self.advantage(features, *parts[0])
         q = q.unflatten(1, (-1, self._atoms)) if self._atoms else q
-        if stream is None:
+        if self.value is None:
             return q
-        value = stream.forward(*arguments)
+        value = self.value(features, *parts[1])
         return q + ((value.unsqueeze(1) if self._atoms else value) - q.mean(1, keepdim=True))
 
 
 class QNetwork(nn.Module):
-    """obs → (B, choices), or (B, choices, atoms). A noisy one draws from `noise` if that is given."""
+    """obs → (B, choices), or (B, choices, atoms). Without `noise`, a noisy one uses its mean weights."""
 
-    def __init__(self, inputs: Inputs, choices: int, cfg: QModelConfig, atoms: int, noisy: bool) -> None:
+    def __init__(self, trunk: Trunk, choices: int, cfg: QModelConfig, atoms: int, noisy: bool) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs.for_actor, cfg, _WIDTHS)
+        self.encoder = trunk.for_actor(_WIDTHS)
         self.head = QHead(self.encoder.width, choices, cfg, atoms, noisy)
-        self._one_stream: Any = None if cfg.dueling or atoms or noisy else (self.encoder, self.head.advantage)
 
-    def forward(self, obs: Mapping[str, Tensor], noise: Noise | None = None) -> Tensor:
-        if self._one_stream:
-            return through(*self._one_stream, obs)  # type: ignore[call-arg]
-        return self.head.forward(self.encoder.forward(obs), noise)
+    def forward(self, obs: Mapping[str, Tensor], noise: Tensor | None = None) -> Tensor:
+        return self.head(self.encoder(obs), noise)
 
 
 class ImplicitQuantileNetwork(nn.Module):
@@ -66,9 +63,9 @@ class ImplicitQuantileNetwork(nn.Module):
 
     frequencies: Tensor
 
-    def __init__(self, inputs: Inputs, choices: int, cfg: QModelConfig, cosines: int, model: nn.Module | None) -> None:
+    def __init__(self, trunk: Trunk, choices: int, cfg: QModelConfig, cosines: int) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs.for_actor, cfg, _WIDTHS, model)
+        self.encoder = trunk.for_actor(_WIDTHS)
         self.embedding = nn.Linear(cosines, self.encoder.width)
         self.head = QHead(self.encoder.width, choices, cfg)
         self.register_buffer("frequencies", math.pi * torch.arange(cosines), persistent=False)
@@ -89,16 +86,12 @@ class RecurrentQConfig(QModelConfig):
 class RecurrentQNetwork(nn.Module):
     """Sequences of observations, laid end to end, and their first state → (rows, choices) and their last state."""
 
-    def __init__(self, inputs: Inputs, choices: int, cfg: RecurrentQConfig, model: nn.Module | None) -> None:
+    def __init__(self, trunk: Trunk, choices: int, cfg: RecurrentQConfig) -> None:
         super().__init__()
-        self.encoder = make_encoder(inputs.for_actor, cfg, (64, 64), model)
-        self.memory = Memory(self.encoder.width, cfg.lstm_type, cfg.res_link, inputs.agents or 1)
+        self.encoder = trunk.for_actor((64, 64))
+        self.memory = Memory(self.encoder.width, cfg.lstm_type, cfg.res_link, trunk.inputs.agents or 1)
         self.head = QHead(self.encoder.width, choices, cfg)
 
     def forward(self, obs: Mapping[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         features, state = self.memory(self.encoder(obs), state)
         return self.head(features), state
-
-    def mixed(self, chosen: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
-        """What is learnt of the chosen actions' values, (rows, heads). A team's network makes one value of them."""
-        return chosen

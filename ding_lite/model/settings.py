@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 from torch import nn
 
-from ding_lite.config.schema import Count, Schema, Width
+from ding_lite.config.schema import Count, Decay, Schema, Width
 
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leakyrelu"]
 
@@ -17,6 +17,12 @@ class ModelConfig(Schema):
     image, the first three are the convolutions' channels and the last is the width of the layer after them."""
     activation: Activation = "relu"
     """A name, or one of these modules of `torch.nn`."""
+    norm_type: Literal["LN", "BN"] | None = None
+    """Layer norm or batch norm in each built-in hidden layer, before its activation."""
+    dropout: Decay = 0.0
+    """The share of each built-in dense hidden layer's outputs that is dropped in learning, but never in acting."""
+    residual: bool = False
+    """Each built-in dense hidden layer that is as wide as its input adds that input to its output."""
     float_images: bool = True
     """False reads an array of floats as a table of numbers even if it has an image's shape, as bars × assets ×
     features may. It is then standardised and goes through the MLP. uint8 images are unaffected."""
@@ -37,7 +43,7 @@ class ModelConfig(Schema):
         """A name is kept rather than the module, because a checkpoint holds no code."""
         if isinstance(value, nn.Module):
             usual = getattr(nn, type(value).__name__, None) is type(value) and not value.state_dict()
-            if usual and any(getattr(value, key, None) != own for key, own in _arguments(type(value)).items()):
+            if usual and any(getattr(value, key, None) != default for key, default in _arguments(type(value)).items()):
                 raise ValueError("an activation's own arguments cannot be set; use model= for that")
             value = type(value)
         return value.__name__.lower() if isinstance(value, type) else value.lower() if isinstance(value, str) else value
@@ -46,4 +52,4 @@ class ModelConfig(Schema):
 def _arguments(kind: type) -> dict[str, Any]:
     """The defaults of those that change the result."""
     parameters = inspect.signature(kind).parameters.values()
-    return {own.name: own.default for own in parameters if own.default is not own.empty and own.name != "inplace"}
+    return {arg.name: arg.default for arg in parameters if arg.default is not arg.empty and arg.name != "inplace"}

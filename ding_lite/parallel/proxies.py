@@ -2,8 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
@@ -12,14 +11,14 @@ import numpy as np
 
 from ding_lite.data.rollout import Rollout, previous_row
 from ding_lite.engine.shard import LostLearner
-from ding_lite.parallel.rendezvous import Rendezvous
 from ding_lite.parallel.settings import Plan
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
-from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, rollout_layout
-from ding_lite.policy.base import Metrics, Policy
+from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights
+from ding_lite.policy.base import BasePolicy, Metrics
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.means import Means, means_of
 from ding_lite.utils.notices import notify
+from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import EvalRunner, Evaluation
 from ding_lite.worker.learner import Learner
 
@@ -30,27 +29,26 @@ _TIME_MARGIN = 1.3  # on a collector's time for a rollout, so that the learner s
 
 @dataclass
 class _Piece:
-    member: Role
+    role: Role
     rollout: Rollout
     episodes: int
-    ticket_index: int  # counts the member's requests, so that a gap shows
+    ticket_index: int  # counts the role's requests, so that a gap shows
     train_iter: int
     round: int
 
 
-class RemoteCollectors:
+class RemoteCollectors(Collecting):
     """Gives credit: a collector holds at most `queue_len` requests, counting its rollouts that wait here.
 
     A collection is made of whichever rollouts come first, so one slow or lost collector holds nobody up.
     """
 
-    def __init__(self, supervisor: RoleSupervisor, policy: Policy, plan: Plan, warm_up: int) -> None:
-        self._supervisor, self._clock, self._plan, self._warm_up = supervisor, policy.clock, plan, warm_up
-        self._weights, self._layouts = (
-            Weights(policy),
-            [rollout_layout(policy, own.stop - own.start) for own in plan.envs],
-        )
-        self.members: list[Role] = []
+    def __init__(
+        self, supervisor: RoleSupervisor, policy: BasePolicy, plan: Plan, layout: Callable[[int], Layout]
+    ) -> None:
+        self._supervisor, self._clock, self._plan, self._warm_up = supervisor, policy.clock, plan, policy.plan.warm_up
+        self._weights, self._layouts = Weights(policy), [layout(envs.stop - envs.start) for envs in plan.envs]
+        self.roles: list[Role] = []
         self._queue: deque[_Piece] = deque()
         self._asked: defaultdict[Role, int] = defaultdict(int)
         self._taken: defaultdict[Role, int] = defaultdict(int)
@@ -59,7 +57,7 @@ class RemoteCollectors:
         self._frames: list[bytes] = []
         self.means = Means()
         self._unseen: set[str] | None = None
-        self._round = self._stale = self.rows = 0
+        self._round = self._stale = self.rows = self.episodes = 0
         self._waited = 0.0
         self._left_at, self._credit_due = inf, inf
         self._work_seconds: dict[Role, tuple[float, float]] = {}  # in all, and on its latest rollout
@@ -96,27 +94,25 @@ class RemoteCollectors:
             self._credit_due, self._frames = inf, []
             self._give_credit()
 
-    def receive(self, member: Role, header: Header, frames: list[Any]) -> None:
+    def receive(self, role: Role, header: Header, frames: list[Any]) -> None:
         if header.kind != "rollout":
             raise Malformed(f"it is a {header.kind} message, not a rollout")
-        index = self.members.index(member)
+        index = self.roles.index(role)
         envs = self._plan.envs[index]
         columns = self._layouts[index].decode(frames, header.rows, self._plan.rows + envs.stop - envs.start)
         columns["env_id"] = columns["env_id"] + envs.start
-        self._queue.append(
-            _Piece(member, Rollout.from_columns(columns), header.episodes, *member.tickets[header.ticket])
-        )
+        self._queue.append(_Piece(role, Rollout.from_columns(columns), header.episodes, *role.tickets[header.ticket]))
         worked = sum(seconds for name, seconds in header.totals.items() if name.startswith("time/"))
-        self._work_seconds[member] = worked, max(0.0, worked - self._work_seconds.get(member, (0.0,))[0])
+        self._work_seconds[role] = worked, max(0.0, worked - self._work_seconds.get(role, (0.0,))[0])
         for name, (total, count) in header.samples.items():
             self.means.add(name, total, count)
         self._unseen = set(header.unseen) if self._unseen is None else self._unseen & set(header.unseen)
 
     def totals(self) -> dict[str, float]:
         """Times are the mean collector's."""
-        sums, supervisor = self._supervisor.totals(self.members), self._supervisor
-        own = {
-            name: value / len(self.members) if name.startswith(("time/", "parallel/")) else value
+        sums, supervisor = self._supervisor.totals(self.roles), self._supervisor
+        means = {
+            name: value / len(self.roles) if name.startswith(("time/", "parallel/")) else value
             for name, value in sums.items()
         }
         faults = {
@@ -124,24 +120,24 @@ class RemoteCollectors:
             "parallel/dropped": supervisor.dropped,
             "parallel/stale": self._stale,
         }
-        return own | faults | {"parallel/learner_wait": self._waited}
+        return means | faults | {"parallel/learner_wait": self._waited}
 
     def unseen_info_keys(self) -> list[str]:
         return sorted(self._unseen or ())
 
     def _give_credit(self) -> None:
         plan, clock = self._plan, self._clock
-        held = {member: len(member.tickets) for member in self.members}
+        held = {role: len(role.tickets) for role in self.roles}
         for piece in self._queue:
-            held[piece.member] += 1
+            held[piece.role] += 1
         env_step = clock.env_step + self.rows + (0 if plan.episodes else plan.rows * sum(held.values()))
-        for member, count in held.items():
-            for _ in range(count, plan.queue_len if member.ready else 0):
+        for role, count in held.items():
+            for _ in range(count, plan.queue_len if role.ready else 0):
                 self._frames = self._frames or self._weights.encode()
-                self._asked[member] += 1
+                self._asked[role] += 1
                 self._supervisor.ask(
-                    member,
-                    (self._asked[member], clock.train_iter, self._round),
+                    role,
+                    (self._asked[role], clock.train_iter, self._round),
                     self._frames,
                     kind="collect",
                     rows=plan.rows,
@@ -154,10 +150,10 @@ class RemoteCollectors:
 
     def _joined_on(self, piece: _Piece) -> Rollout:
         """After a rollout that was lost or left out, the episodes must not be linked across the gap."""
-        rollout, member = piece.rollout, piece.member
-        if piece.ticket_index != self._taken[member] + 1:
-            self._after_a_gap[self._plan.envs[self.members.index(member)]] = True
-        self._taken[member] = piece.ticket_index
+        rollout, role = piece.rollout, piece.role
+        if piece.ticket_index != self._taken[role] + 1:
+            self._after_a_gap[self._plan.envs[self.roles.index(role)]] = True
+        self._taken[role] = piece.ticket_index
         if not (broken := self._after_a_gap[rollout.env_id]).any():
             return rollout
         self._after_a_gap[rollout.env_id] = False
@@ -166,10 +162,10 @@ class RemoteCollectors:
     def _is_stale(self, piece: _Piece) -> bool:
         stale = self._plan.oldest is not None and self._round - piece.round > self._plan.oldest
         self._stale += stale
-        self._stale_in_a_row[piece.member] = stale * (self._stale_in_a_row[piece.member] + 1)
-        if self._stale_in_a_row[piece.member] == _STALE_TO_MENTION:
+        self._stale_in_a_row[piece.role] = stale * (self._stale_in_a_row[piece.role] + 1)
+        if self._stale_in_a_row[piece.role] == _STALE_TO_MENTION:
             notify(
-                f"{piece.member.name} is so much slower than the others that its rollouts arrive too old, and its envs "
+                f"{piece.role.name} is so much slower than the others that its rollouts arrive too old, and its envs "
                 "are not learnt from. Raise parallel.queue_len, or use fewer collectors."
             )
         return stale
@@ -177,9 +173,9 @@ class RemoteCollectors:
 
 class RemoteEvalRunner(EvalRunner):
     lags = True
-    member: Role
+    role: Role
 
-    def __init__(self, supervisor: RoleSupervisor, policy: Policy, most_scores: int) -> None:
+    def __init__(self, supervisor: RoleSupervisor, policy: BasePolicy, most_scores: int) -> None:
         self._supervisor, self._weights, self._most_scores = supervisor, Weights(policy), most_scores
         self._frames: list[bytes] = []
         self._evaluation: Evaluation | None = None
@@ -189,14 +185,14 @@ class RemoteEvalRunner(EvalRunner):
 
     def result(self, wait: bool) -> Evaluation | None:
         while self._evaluation is None:
-            if self.member.ready and not self.member.tickets:  # at first, and after a loss
-                self._supervisor.ask(self.member, None, self._frames, kind="evaluate")
+            if self.role.ready and not self.role.tickets:  # at first, and after a loss
+                self._supervisor.ask(self.role, None, self._frames, kind="evaluate")
             if not wait:
                 break  # collecting takes in the messages
             self._supervisor.pump(inf)
         return self._evaluation
 
-    def receive(self, member: Role, header: Header, frames: list[Any]) -> None:
+    def receive(self, role: Role, header: Header, frames: list[Any]) -> None:
         if header.kind != "scores":
             raise Malformed(f"it is a {header.kind} message, not scores")
         arrays = Layout(SCORES).decode(frames, header.rows, self._most_scores)
@@ -204,43 +200,35 @@ class RemoteEvalRunner(EvalRunner):
         self._evaluation = Evaluation(arrays["score"].tolist(), arrays["length"].tolist(), more)
 
     def totals(self) -> dict[str, float]:
-        return self._supervisor.totals([self.member])
+        return self._supervisor.totals([self.role])
 
 
 class FirstLearner(Learner):
     """Passes each rollout on to the other learners, so that all hold the same data and make the same updates."""
 
-    def lead(
-        self,
-        supervisor: RoleSupervisor,
-        others: Sequence[Role],
-        envs: int,
-        rendezvous: Rendezvous,
-        store: Any,
-        stack: ExitStack,
-    ) -> None:
-        self._supervisor, self._others, self._layout = supervisor, others, rollout_layout(self._policy, envs)
-        for member in others:
-            supervisor.send(member, Header(kind="learn"))
-        rendezvous.join(self._policy, 0, stack, store)
+    def __init__(self, alone: Learner, supervisor: RoleSupervisor, others: Sequence[Role], layout: Layout) -> None:
+        super().__init__(alone.policy, alone.source, alone.interrupts)
+        self._supervisor, self._others, self._layout = supervisor, others, layout
+        for role in others:
+            supervisor.send(role, Header(kind="learn"))
 
     def store(self, rollout: Rollout) -> None:
         frames = self._layout.encode(rollout.columns())
-        for member in self._others:
-            self._supervisor.send(member, Header(kind="learn", rows=len(rollout)), frames)
+        for role in self._others:
+            self._supervisor.send(role, Header(kind="learn", rows=len(rollout)), frames)
         super().store(rollout)
 
     def finish(self) -> None:
         """The others may be waiting in the middle of an update that will not be made."""
-        for member in self._others:
-            self._supervisor.remove(member)
+        for role in self._others:
+            self._supervisor.remove(role)
 
-    def updates(self) -> Iterator[Metrics]:
+    def updates(self) -> Generator[Metrics, None, None]:
         try:
             yield from super().updates()
         except LostLearner as error:
             deadline = time.monotonic() + _LAST_WORDS_SECONDS
             while time.monotonic() < deadline:
                 self._supervisor.pump(inf)  # raises with the name and traceback of the one that failed
-            names = " or ".join(member.name for member in self._others)
+            names = " or ".join(role.name for role in self._others)
             raise TrainingError(f"{names} stopped answering: {error}") from None

@@ -70,7 +70,11 @@ class RayLauncher:
 
 
 def _needs(request: Request) -> dict[str, float]:
-    return {key: own for key, own in ({"CPU": request.cpus, "GPU": request.gpus} | request.resources).items() if own}
+    return {
+        key: amount
+        for key, amount in ({"CPU": request.cpus, "GPU": request.gpus} | request.resources).items()
+        if amount
+    }
 
 
 def _users_modules() -> list[str]:
@@ -78,10 +82,10 @@ def _users_modules() -> list[str]:
     installed = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
     found = []
     for name, module in list(sys.modules.items()):
-        own = getattr(module, "__dict__", {})
-        if "." in name or name.startswith("__") or own.get("__name__") != name:
+        attributes = getattr(module, "__dict__", {})
+        if "." in name or name.startswith("__") or attributes.get("__name__") != name:
             continue
-        for place in own.get("__path__") or [own.get("__file__") or ""]:
+        for place in attributes.get("__path__") or [attributes.get("__file__") or ""]:
             path = Path(place).resolve()
             is_installed = any(map(path.is_relative_to, installed)) or {"site-packages", "dist-packages"} & {
                 *path.parts

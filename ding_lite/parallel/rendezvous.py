@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 import torch.distributed as distributed
 
-from ding_lite.policy.base import Policy
+from ding_lite.policy.base import BasePolicy
 from ding_lite.utils.errors import ConfigError
 
 
@@ -38,7 +38,7 @@ class Rendezvous:
         store = distributed.TCPStore(host, port, size, True, limit, False, master_listen_fd=listener.detach())
         return cls(size, seconds, "", host, port), store
 
-    def join(self, policy: Policy, rank: int, stack: ExitStack, store: Any = None) -> None:
+    def join(self, policy: BasePolicy, rank: int, stack: ExitStack, store: Any = None) -> None:
         limit = timedelta(seconds=self.seconds)
         if self.file:
             store = distributed.FileStore(self.file, self.size)
@@ -53,7 +53,7 @@ class Rendezvous:
         policy.shard.rank, policy.shard.size = rank, self.size
 
 
-def _leave(policy: Policy) -> None:
+def _leave(policy: BasePolicy) -> None:
     policy.shard.rank, policy.shard.size = 0, 1
     with suppress(RuntimeError):
         distributed.destroy_process_group()
@@ -63,5 +63,7 @@ def _interface_to(host: str) -> str | None:
     """The network interface through which `host` is reached. Nothing is sent."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((host, 9))
-        own = probe.getsockname()[0]
-    return next((name for name, all_ in psutil.net_if_addrs().items() if own in [one.address for one in all_]), None)
+        address = probe.getsockname()[0]
+    return next(
+        (name for name, all_ in psutil.net_if_addrs().items() if address in [one.address for one in all_]), None
+    )

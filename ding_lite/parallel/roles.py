@@ -1,28 +1,33 @@
 """The programs of a collector, an evaluator and a further learner: the serial classes, behind a socket."""
 
-import pickle
 import threading
 import traceback
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 import zmq
 
 from ding_lite.data.rollout import Rollout
+from ding_lite.engine.threads import torch_threads
 from ding_lite.envs.contract.errors import EnvError
+from ding_lite.model.custom import CustomModule
 from ding_lite.parallel.rendezvous import Rendezvous
 from ding_lite.parallel.sockets import Invitation
 from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, rollout_layout
-from ding_lite.policy.base import Policy
+from ding_lite.policy.base import BasePolicy
+from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script, unpickled
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import Notice, captured
+from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.worker.learner import Learner
+from ding_lite.worker.task import Opening, Share, Task
 
 PULSE = "+"  # ends the name of a role's second socket
 _MOST_NOTICES, _LONGEST_NOTICE, _LONGEST_TRACEBACK = 20, 2000, 50_000
@@ -42,10 +47,11 @@ def serve(job: Job) -> None:
     with zmq.Context() as context, Link(context, job) as link, captured(link.note):
         try:
             with ExitStack() as stack:
-                pickle.loads(job.program)(link, stack)
+                unpickled(job.program)(link, stack)
         except Exception as error:
             explained = isinstance(error, ConfigError | EnvError)
             text = str(error) if explained else f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
+            text += SCRIPT_HINT.partition(", or set")[0] + "." if lacks_the_script(error) else ""
             kind = "EnvError" if isinstance(error, EnvError) else "ConfigError" if explained else ""
             link.send(kind="failed", error=kind, text=text[:_LONGEST_TRACEBACK].rstrip())
 
@@ -81,9 +87,9 @@ class Link:
         header = Header.model_construct(notices=notices, **fields)
         self._socket.send_multipart([header.encode(), *arrays], copy=False)
 
-    def requests(self, policy: Policy, read: Callable[[Header, list[Any]], Any]) -> Iterator[tuple[Header, Any]]:
+    def requests(self, policy: BasePolicy, read: Callable[[Header, list[Any]], Any]) -> Iterator[tuple[Header, Any]]:
         """Say that this role is ready, and yield each request with what `read` makes of its frames."""
-        self.send(kind="ready", text=policy.layout_in_words)
+        self.send(kind="ready", text=str(policy.spec))
         while True:
             started, frames = perf_counter(), self._socket.recv_multipart(copy=False)
             self.waited += perf_counter() - started
@@ -106,9 +112,32 @@ class Link:
                 last = now
 
 
-def collecting(link: Link, policy: Policy, collector: Any, envs: int) -> None:
+@dataclass(frozen=True)
+class Kit:
+    """What a role builds its own task and policy from."""
+
+    task: Task
+    policy_class: type[BasePolicy]
+    custom: CustomModule | None
+    opening: Opening
+    cuda: bool = False
+
+    def policy(self, stack: ExitStack, training: Share | None = None, evaluators: int | None = None) -> BasePolicy:
+        task, clock = self.task, self.opening.clock
+        POLICY_REGISTRY.register(task.cfg.type, self.policy_class, force_overwrite=True)
+        task.cfg = task.cfg.model_copy(update={"cuda": self.cuda})
+        task.open(replace(self.opening, training=training, evaluators=evaluators), stack)
+        stack.enter_context(torch_threads(task.cfg.num_threads))
+        policy = task.policy(self.custom, (*training.stream, clock.env_step) if training else ())
+        policy.data_lags = True
+        return policy
+
+
+def collecting(index: int, envs: slice, kit: Kit, generation: int, link: Link, stack: ExitStack) -> None:
     """Each request is the credit for one rollout, and brings the newest weights."""
-    weights, layout, answered = Weights(policy), rollout_layout(policy, envs), 0
+    policy, answered = kit.policy(stack, Share(envs, (index, generation)), evaluators=0), 0
+    collector, weights = kit.task.collector(policy), Weights(policy)
+    layout = rollout_layout(kit.task, policy, envs.stop - envs.start)
     link.progress = lambda: (answered, collector.progress)
     for request, _ in link.requests(policy, lambda _, frames: weights.load(frames)):
         policy.clock.env_step, policy.clock.train_iter = request.env_step, request.train_iter
@@ -127,8 +156,9 @@ def collecting(link: Link, policy: Policy, collector: Any, envs: int) -> None:
         )
 
 
-def evaluating(link: Link, policy: Policy, evaluator: Any) -> None:
-    weights, seconds = Weights(policy), 0.0
+def evaluating(kit: Kit, generation: int, link: Link, stack: ExitStack) -> None:
+    policy = kit.policy(stack)
+    evaluator, weights, seconds = kit.task.evaluator(policy), Weights(policy), 0.0
     link.progress = lambda: evaluator.progress
     for request, _ in link.requests(policy, lambda _, frames: weights.load(frames)):
         started, evaluation = perf_counter(), evaluator.evaluate()
@@ -148,10 +178,15 @@ def evaluating(link: Link, policy: Policy, evaluator: Any) -> None:
 
 
 def learning(
-    link: Link, policy: Policy, feed: Any, rendezvous: Rendezvous, rank: int, envs: int, stack: ExitStack
+    rendezvous: Rendezvous, state: Any, data: Any, rank: int, kit: Kit, generation: int, link: Link, stack: ExitStack
 ) -> None:
     """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
-    learner, layout = Learner(policy, feed), rollout_layout(policy, envs)
+    if kit.cuda and torch.cuda.is_available():
+        torch.cuda.set_device(rank % torch.cuda.device_count())  # under Ray, each sees only its own
+    policy = kit.policy(stack, evaluators=1)
+    policy.load_state_dict(state)
+    learner, layout = Learner(policy, kit.task.batch_source(policy)), rollout_layout(kit.task, policy, kit.task.env_num)
+    learner.source.restore(data)
 
     def read(header: Header, frames: list[Any]) -> Rollout | None:
         try:
@@ -164,5 +199,4 @@ def learning(
             rendezvous.join(policy, rank, stack)
             continue
         learner.store(rollout)
-        for _ in learner.updates():
-            pass
+        deque(learner.updates(), maxlen=0)

@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from ding_lite.config.schema import Natural, NonNegative, Positive, Processes, Schema, Steps
-from ding_lite.policy.settings import OffPolicyLearnConfig
+from ding_lite.policy.data_plan import Rollouts
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import ConfigError, check_divides
 from ding_lite.utils.resources import usable_cores
 
@@ -72,15 +73,13 @@ class Plan:
         """Whether a rollout is asked for only just in time, rather than as soon as there is room for it."""
         return self.oldest is not None and self.queue_len == 1
 
-    @property
-    def collectors(self) -> int:
-        return len(self.envs)
 
-
-def plan_for(cfg: ParallelConfig, policy: Any, env_num: int, longest_collection: int) -> Plan:
-    key = "n_sample" if hasattr(policy.collect, "n_sample") else "n_episode"
-    total, most = getattr(policy.collect, key), min(env_num, max(1, usable_cores() - 1), _MOST_BY_DEFAULT)
-    group = getattr(policy.collect, "group_size", 0)  # a language model's completions of one prompt stay together
+def plan_for(cfg: ParallelConfig, policy: PolicyConfig, env_num: int) -> Plan:
+    data = policy.data_plan()
+    if data.collection is None:
+        raise ConfigError(f"{policy.type} has nothing to collect, so run it in the serial mode.")
+    key, total, group = data.collection.key, data.collection.count, data.collection.group_size
+    most = min(env_num, max(1, usable_cores() - 1), _MOST_BY_DEFAULT)
     collectors = cfg.collectors or max(count for count in range(1, most + 1) if total // (group or 1) % count == 0)
     if collectors > env_num and not group:
         raise ConfigError(
@@ -90,15 +89,15 @@ def plan_for(cfg: ParallelConfig, policy: Any, env_num: int, longest_collection:
     check_divides(f"policy.collect.{key}", total, "parallel.collectors", collectors, env_num)
     if group > 1:
         check_divides("policy.collect.n_sample / group_size", total // group, "parallel.collectors", collectors)
-    check_divides("policy.learn.batch_size", policy.learn.batch_size or total, "parallel.learners", cfg.learners)
+    check_divides("policy.learn.batch_size", data.batch_size, "parallel.learners", cfg.learners)
     edges = accumulate(
         (env_num // collectors + (index < env_num % collectors) for index in range(collectors)), initial=0
     )
-    replays = isinstance(policy.learn, OffPolicyLearnConfig)
+    replays = not isinstance(data.source, Rollouts)
     queue_len = cfg.queue_len or 1 + replays
     return Plan(
         [slice(*pair) for pair in pairwise(edges)],
-        (total * policy.sample_steps if key == "n_sample" else longest_collection) // collectors,
+        data.collection.steps // collectors,
         total // collectors if key == "n_episode" else None,
         queue_len,
         None if replays else queue_len + 1,

@@ -16,7 +16,6 @@ from ding_lite.parallel.roles import PULSE, Job
 from ding_lite.parallel.settings import ParallelConfig, Request
 from ding_lite.parallel.sockets import listen
 from ding_lite.parallel.wire import Header, Malformed
-from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script
 from ding_lite.utils.errors import ConfigError, TrainingError, brief
 from ding_lite.utils.notices import Notice, current_sink, notify
 
@@ -55,7 +54,7 @@ class RoleSupervisor:
     ) -> None:
         self._cfg, self._launcher, self._layout_in_words = cfg, launcher, layout_in_words
         self._socket, self.invitation = listen(launcher.host, most_frame_bytes, stack)
-        self.members: list[Role] = []
+        self.roles: list[Role] = []
         self._by_identity: dict[bytes, Role] = {}
         self._retired: set[bytes] = set()
         self._earlier_totals: Any = Counter()  # of the processes that were replaced
@@ -64,24 +63,24 @@ class RoleSupervisor:
         stack.callback(self._dismiss)
 
     def start(self) -> None:
-        """Start the members, and wait until all are ready."""
-        if misfit := self._launcher.misfit({member.name: member.request for member in self.members}):
+        """Start the roles, and wait until all are ready."""
+        if misfit := self._launcher.misfit({role.name: role.request for role in self.roles}):
             raise ConfigError(f"The cluster cannot fit this run: {misfit}. Add nodes, or ask for less under parallel.")
-        for member in self.members:
-            self._start(member)
-        while not all(member.ready for member in self.members):
+        for role in self.roles:
+            self._start(role)
+        while not all(role.ready for role in self.roles):
             self.pump(_WATCH_SECONDS)
 
-    def send(self, member: Role, header: Header, frames: Sequence[Any] = ()) -> None:
-        self._socket.send_multipart([member.identity, header.encode(), *frames], copy=False)
+    def send(self, role: Role, header: Header, frames: Sequence[Any] = ()) -> None:
+        self._socket.send_multipart([role.identity, header.encode(), *frames], copy=False)
 
-    def ask(self, member: Role, note: Any, frames: Sequence[Any], **fields: Any) -> None:
+    def ask(self, role: Role, note: Any, frames: Sequence[Any], **fields: Any) -> None:
         """A request that must be answered in time. `note` is kept under its ticket."""
-        if not member.tickets:
-            member.heard_at = time.monotonic()
+        if not role.tickets:
+            role.heard_at = time.monotonic()
         self._tickets += 1
-        member.tickets[self._tickets] = note
-        self.send(member, Header(ticket=self._tickets, **fields), frames)
+        role.tickets[self._tickets] = note
+        self.send(role, Header(ticket=self._tickets, **fields), frames)
 
     def pump(self, seconds: float = 0.0) -> None:
         """Take in every message, waiting this long for the first, and replace whoever is lost."""
@@ -89,16 +88,16 @@ class RoleSupervisor:
             self._drain()
         if (now := time.monotonic()) >= self._watch_due:
             started = time.thread_time()
-            for member in list(self.members):
-                self._watch(member, now)
+            for role in list(self.roles):
+                self._watch(role, now)
             # Asking Ray about a thousand roles takes a while, so watching is kept to a twentieth of the time.
             self._watch_due = now + max(_WATCH_SECONDS, 20 * (time.thread_time() - started))
 
-    def totals(self, members: Sequence[Role]) -> dict[str, float]:
+    def totals(self, roles: Sequence[Role]) -> dict[str, float]:
         sums: Any = Counter()
-        for member in members:
-            sums.update(member.totals)
-            sums.update({key: value for (own, key), value in self._earlier_totals.items() if own is member})
+        for role in roles:
+            sums.update(role.totals)
+            sums.update({key: value for (whose, key), value in self._earlier_totals.items() if whose is role})
         return dict(sums)
 
     def _drain(self) -> None:
@@ -109,101 +108,96 @@ class RoleSupervisor:
             identity = bytes(sender).removesuffix(PULSE.encode())
             if identity in self._retired:
                 continue
-            member = self._by_identity.get(identity)
+            role = self._by_identity.get(identity)
             try:
-                if member is None:
+                if role is None:
                     raise Malformed("no role has that name")
-                self._take(member, Header.decode(frames[0]), frames[1:])
+                self._take(role, Header.decode(frames[0]), frames[1:])
             except Malformed as fault:
                 self.dropped += 1
-                notify(f"A message from {member.name if member else brief(identity)} was dropped: {fault}.")
-                if member:
-                    member.bad_in_a_row += 1
+                notify(f"A message from {role.name if role else brief(identity)} was dropped: {fault}.")
+                if role:
+                    role.bad_in_a_row += 1
 
-    def _take(self, member: Role, header: Header, frames: list[Any]) -> None:
+    def _take(self, role: Role, header: Header, frames: list[Any]) -> None:
         for level, text, site, formatted, count in header.notices:
             if sink := current_sink():
                 sink(Notice(min(max(level, logging.DEBUG), logging.CRITICAL), text, site, formatted), count)
         if header.kind == "failed":
-            raise _failure(member, header)
+            raise _failure(role, header)
         if header.kind == "refused":
-            member.tickets.pop(header.ticket, None)
-            self.dropped, member.bad_in_a_row = self.dropped + 1, member.bad_in_a_row + 1
-            notify(f"A message from the learner to {member.name} was dropped: {header.text}.")
+            role.tickets.pop(header.ticket, None)
+            self.dropped, role.bad_in_a_row = self.dropped + 1, role.bad_in_a_row + 1
+            notify(f"A message from the learner to {role.name} was dropped: {header.text}.")
         elif header.kind == "ready":
             if header.text != self._layout_in_words:
-                raise EnvError(f"{member.name} has {header.text}, but the learner has {self._layout_in_words}.")
-            member.ready = True
+                raise EnvError(f"{role.name} has {header.text}, but the learner has {self._layout_in_words}.")
+            role.ready = True
         elif header.kind != "alive":
-            if header.ticket not in member.tickets:
+            if header.ticket not in role.tickets:
                 raise Malformed(f"it is a {header.kind} message that nobody asked for")
             try:
-                member.receive(member, header, frames)
+                role.receive(role, header, frames)
             finally:
-                member.tickets = {ticket: note for ticket, note in member.tickets.items() if ticket > header.ticket}
-            member.totals, member.bad_in_a_row = header.totals, 0
-        member.heard_at = time.monotonic()
+                role.tickets = {ticket: note for ticket, note in role.tickets.items() if ticket > header.ticket}
+            role.totals, role.bad_in_a_row = header.totals, 0
+        role.heard_at = time.monotonic()
 
-    def _watch(self, member: Role, now: float) -> None:
-        cfg, silence = self._cfg, now - member.heard_at
-        if ending := self._launcher.ending(member.handle):
+    def _watch(self, role: Role, now: float) -> None:
+        cfg, silence = self._cfg, now - role.heard_at
+        if ending := self._launcher.ending(role.handle):
             self._socket.poll(100)
             self._drain()  # its last words may say why
-            self._lose(member, ending)
-        elif member.bad_in_a_row >= _MOST_BAD_IN_A_ROW:
-            self._lose(member, f"sent {member.bad_in_a_row} bad messages in a row")
-        elif member.ready and member.tickets and silence > cfg.timeout:
-            self._lose(member, f"made no progress for {cfg.timeout:g} s (parallel.timeout)")
-        elif not member.ready and silence > cfg.start_timeout:
-            self._lose(member, f"did not start within {cfg.start_timeout:g} s (parallel.start_timeout)")
-        elif not member.ready and member.generation:
-            self._go_on_without_if_homeless(member)
+            self._lose(role, ending)
+        elif role.bad_in_a_row >= _MOST_BAD_IN_A_ROW:
+            self._lose(role, f"sent {role.bad_in_a_row} bad messages in a row")
+        elif role.ready and role.tickets and silence > cfg.timeout:
+            self._lose(role, f"made no progress for {cfg.timeout:g} s (parallel.timeout)")
+        elif not role.ready and silence > cfg.start_timeout:
+            self._lose(role, f"did not start within {cfg.start_timeout:g} s (parallel.start_timeout)")
+        elif not role.ready and role.generation:
+            self._go_on_without_if_homeless(role)
 
-    def _lose(self, member: Role, how: str) -> None:
-        if not (member.replaceable and (member.ready or member.generation)):
-            raise TrainingError(f"{member.name}{'' if member.ready else ', while starting,'} {how}")
+    def _lose(self, role: Role, how: str) -> None:
+        if not (role.replaceable and (role.ready or role.generation)):
+            raise TrainingError(f"{role.name}{'' if role.ready else ', while starting,'} {how}")
         if self.restarts == self._cfg.max_restarts:
-            raise TrainingError(f"After {self.restarts} replacements (parallel.max_restarts), {member.name} {how}")
-        notify(f"{member.name} is being replaced: it {how.splitlines()[0].rstrip(':')}.")
-        self._retire(member)
+            raise TrainingError(f"After {self.restarts} replacements (parallel.max_restarts), {role.name} {how}")
+        notify(f"{role.name} is being replaced: it {how.splitlines()[0].rstrip(':')}.")
+        self._retire(role)
         self.restarts += 1
-        member.generation += 1
-        self._start(member)
+        role.generation += 1
+        self._start(role)
 
-    def _go_on_without_if_homeless(self, member: Role) -> None:
-        if misfit := self._launcher.misfit({one.name: one.request for one in self.members}):
-            if not any(other is not member and other.receive == member.receive for other in self.members):
-                raise TrainingError(f"{member.name} cannot be replaced: {misfit}.")
-            notify(f"The run goes on without {member.name}: {misfit}.")
-            self.remove(member)
+    def _go_on_without_if_homeless(self, role: Role) -> None:
+        if misfit := self._launcher.misfit({one.name: one.request for one in self.roles}):
+            if not any(other is not role and other.receive == role.receive for other in self.roles):
+                raise TrainingError(f"{role.name} cannot be replaced: {misfit}.")
+            notify(f"The run goes on without {role.name}: {misfit}.")
+            self.remove(role)
 
-    def remove(self, member: Role) -> None:
-        self._retire(member)
-        self.members.remove(member)
+    def remove(self, role: Role) -> None:
+        self._retire(role)
+        self.roles.remove(role)
 
-    def _retire(self, member: Role) -> None:
-        self._launcher.stop([member.handle], gently=False)
-        self._retired.add(member.identity)
-        self._earlier_totals.update({(member, key): value for key, value in member.totals.items()})
-        member.handle, member.ready, member.tickets, member.totals, member.bad_in_a_row = None, False, {}, {}, 0
+    def _retire(self, role: Role) -> None:
+        self._launcher.stop([role.handle], gently=False)
+        self._retired.add(role.identity)
+        self._earlier_totals.update({(role, key): value for key, value in role.totals.items()})
+        role.handle, role.ready, role.tickets, role.totals, role.bad_in_a_row = None, False, {}, {}, 0
 
-    def _start(self, member: Role) -> None:
-        self._by_identity[member.identity], pulse_seconds = member, min(1.0, self._cfg.timeout / 4)
-        job = Job(member.identity.decode(), self.invitation, pulse_seconds, member.program(member.generation))
-        member.handle, member.heard_at = self._launcher.start(job, member.request), time.monotonic()
+    def _start(self, role: Role) -> None:
+        self._by_identity[role.identity], pulse_seconds = role, min(1.0, self._cfg.timeout / 4)
+        job = Job(role.identity.decode(), self.invitation, pulse_seconds, role.program(role.generation))
+        role.handle, role.heard_at = self._launcher.start(job, role.request), time.monotonic()
 
     def _dismiss(self) -> None:
-        for member in self.members:
-            self.send(member, Header(kind="stop"))
-        self._launcher.stop([member.handle for member in self.members if member.handle is not None], gently=True)
+        for role in self.roles:
+            self.send(role, Header(kind="stop"))
+        self._launcher.stop([role.handle for role in self.roles if role.handle is not None], gently=True)
 
 
-def _failure(member: Role, header: Header) -> Exception:
+def _failure(role: Role, header: Header) -> Exception:
     """An error that a role reports ends the run as it would a serial one, and is of the same class."""
     kind = {"EnvError": EnvError, "ConfigError": ConfigError}.get(header.error, TrainingError)
-    hint = (
-        SCRIPT_HINT.partition(", or set")[0] + "."
-        if lacks_the_script(header.text) and SCRIPT_HINT not in header.text
-        else ""
-    )
-    return kind(f"{member.name}{'' if member.ready else ' could not start'}: {header.text}{hint}")
+    return kind(f"{role.name}{'' if role.ready else ' could not start'}: {header.text}")

@@ -8,7 +8,8 @@ import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
 
 from ding_lite.envs.contract.layout import Arrays
-from ding_lite.policy.base import Policy
+from ding_lite.policy.base import BasePolicy
+from ding_lite.worker.task import Task
 
 MOST_HEADER_BYTES = 1 << 20
 SCORES: Arrays = {"score": np.zeros(1), "length": np.zeros(1, np.int64)}
@@ -83,21 +84,17 @@ class Layout:
         return arrays
 
 
-def rollout_layout(policy: Policy, envs: int) -> Layout:
-    return Layout(policy.example_rollout().columns(), policy.rollout_limits() | {"env_id": (0, envs)})
+def rollout_layout(task: Task, policy: BasePolicy, envs: int) -> Layout:
+    example, limits = task.example_rollout(policy)
+    return Layout(example.columns(), limits | {"env_id": (0, envs)})
 
 
 class Weights:
-    """The tensors that a policy needs for acting, as frames."""
+    """The tensors that a policy needs for acting, as frames. A layer may replace its tensors, so none is kept."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._kept = policy, policy.acting_state()
+    def __init__(self, policy: BasePolicy) -> None:
+        self._policy = policy
         self._layout = Layout(self._arrays())
-
-    @property
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        """The user's layers may replace their tensors rather than change them."""
-        return self._policy.acting_state() if self._policy.has_custom_model else self._kept
 
     def encode(self) -> list[bytes]:
         """A copy, which further training does not change."""
@@ -105,8 +102,10 @@ class Weights:
 
     def load(self, frames: Sequence[Any]) -> None:
         """A network's buffers, such as an attention mask, may hold infinities."""
-        for tensor, array in zip(self._tensors.values(), self._layout.decode(frames, 1, 1, finite=False).values()):
+        for tensor, array in zip(
+            self._policy.acting_state().values(), self._layout.decode(frames, 1, 1, finite=False).values()
+        ):
             tensor.copy_(torch.from_numpy(array)[0])
 
     def _arrays(self) -> Arrays:
-        return {name: tensor.cpu().numpy()[None] for name, tensor in self._tensors.items()}
+        return {name: tensor.cpu().numpy()[None] for name, tensor in self._policy.acting_state().items()}

@@ -6,7 +6,7 @@ import numpy as np
 
 from ding_lite.config.schema import Count, Fraction, Schema
 from ding_lite.envs.contract.layout import Arrays
-from ding_lite.policy.base import Policy
+from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import OtherConfig
 from ding_lite.rl_utils.schedules import annealed
 
@@ -29,9 +29,9 @@ class EpsOtherConfig(OtherConfig):
     eps: EpsConfig = EpsConfig()
 
 
-def epsilon_greedy(policy: Policy, action: Arrays, obs: Arrays) -> Arrays:
+def epsilon_greedy(policy: Policy, eps: EpsConfig, action: Arrays, obs: Arrays) -> Arrays:
     """Each env, and each head of its action, tosses its own coin."""
-    explores = policy.rng.random(action["choice"].shape) < policy.cfg.other.eps.at(policy.clock.env_step)
+    explores = policy.rng.random(action["choice"].shape) < eps.at(policy.clock.env_step)
     if np.count_nonzero(explores):
         action["choice"] = np.where(explores, policy.outputs.random(policy.rng, obs)["choice"], action["choice"])
     return action

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.envs.contract.layout import MASK, Arrays
-from ding_lite.policy.base import Policy
+from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.lazy import import_extra
 
@@ -27,11 +27,10 @@ class _Graph(nn.Module):
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         policy = self.policy
-        obs, team = dict(zip(policy.spec.obs.fields, tensors)), policy.team
+        obs, players = dict(zip(policy.spec.obs.fields, tensors)), policy.players
         state = tensors[-1].reshape(-1, policy.state_size) if policy.state_size else None
-        action = policy.greedy(policy.inputs(team.split(obs, torch.tensor) if team else obs), state)
-        action = team.joined(action) if team else action
-        fields = policy.env_side.decode(action, torch.tensor)
+        action = players.joined(policy.greedy(policy.inputs(players.split(obs, torch.tensor)), state))
+        fields = players.decode(action, torch.tensor)
         return (*fields.values(), *([action["next_state"]] if policy.state_size else []))
 
 
@@ -73,7 +72,7 @@ def to_onnx(policy: Policy) -> tuple[bytes, str]:
                 raise TrainingError(f"The ONNX model's {name} differs from the policy's on {wrong} of {count} rows.")
     sides = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
     described = (
-        f"{side}: " + ", ".join(f"{x.name} {x.type[7:-1]} {x.shape}" for x in own) for side, own in sides.items()
+        f"{side}: " + ", ".join(f"{x.name} {x.type[7:-1]} {x.shape}" for x in nodes) for side, nodes in sides.items()
     )
     return model, "\n".join(described)
 
@@ -97,7 +96,7 @@ def _examples(policy: Policy, rows: int) -> Arrays:
         is_outside = key == MASK and policy.spec.obs.has_outside_mask
         feeds[key if key == "obs" or is_outside else f"obs/{key}"] = values.astype(field.dtype)
     if policy.state_size:
-        feeds["state"] = rng.uniform(-1, 1, (rows, policy.env_state_size)).astype(np.float32)
+        feeds["state"] = rng.uniform(-1, 1, (rows, policy.state_size * policy.players.count)).astype(np.float32)
     return feeds
 
 

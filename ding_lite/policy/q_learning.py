@@ -3,17 +3,19 @@
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Fraction, Positive, Steps
-from ding_lite.engine.optimiser import Target
+from ding_lite.engine.target import Target
 from ding_lite.envs.contract.layout import Arrays
-from ding_lite.model.custom import CustomNetwork
+from ding_lite.model.custom import CustomModule, CustomNetwork
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_network import QModelConfig, QNetwork
-from ding_lite.model.shortcut import shortcut
-from ding_lite.policy.base import Batch, Metrics, Policy
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import Batch
+from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.exploration import EpsOtherConfig, epsilon_greedy
 from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig
 from ding_lite.rl_utils.distributions import pick
@@ -33,15 +35,22 @@ class QLearnConfig(OffPolicyLearnConfig):
     """Choose the next action with the online network, and value it with the target (van Hasselt et al. 2016)."""
 
 
-class QConfig(OffPolicyConfig):
-    discount_factor: Fraction = 0.99
-    """γ."""
+class ValueConfig(OffPolicyConfig):
     nstep: Steps = 3
     reward_norm: bool = True
     model: QModelConfig = QModelConfig()
     learn: QLearnConfig = QLearnConfig()
     collect: CollectConfig = CollectConfig(n_sample=32)
     other: EpsOtherConfig = EpsOtherConfig()
+
+
+class QConfig(ValueConfig):
+    discount_factor: Fraction = 0.99
+    """γ."""
+
+    @property
+    def gamma(self) -> float:
+        return self.discount_factor
 
 
 class NoisyQConfig(QConfig):
@@ -55,34 +64,34 @@ class QLearning(Policy):
     Each element of a MultiDiscrete action gets a head of its own, which learns as if it acted alone.
     """
 
-    cfg: Any
+    cfg: ValueConfig
     action_kinds = ("discrete",)
     atoms = 0
 
+    def takes_whole_model(self) -> bool:
+        return True
+
     def build(self, model: nn.Module | None) -> None:
-        self._noisy = getattr(self.cfg, "noisy_net", False)
+        self._noisy = isinstance(self.cfg, NoisyQConfig) and self.cfg.noisy_net
         self.q: Any = self.placed(self.make_network(model))
         self.optimiser = self.adam(self.q.parameters(), self.cfg.learn.learning_rate)
         self.target = Target(self.q)
-        self._is_one_row = len(self.outputs.sizes) == 1 and not (self.atoms or self._noisy)  # needs no table
-        # The advantages alone rank the actions.
-        q = self.q
-        self._shortcut = (
-            shortcut(self.inputs, q.encoder, q.head.advantage) if type(q) is QNetwork and not self.atoms else None
-        )
 
     def make_network(self, model: nn.Module | None) -> nn.Module:
         choices = self.outputs.choices
         if model is None:
-            return QNetwork(self.inputs, choices, self.cfg.model, self.atoms, self._noisy)
+            return QNetwork(self.trunk, choices, self.cfg.model, self.atoms, self._noisy)
         if self._noisy:
-            raise ConfigError("policy.noisy_net works on the built-in network only. With model=, set it to False.")
+            raise ConfigError("policy.noisy_net needs our layers. Use encoder= instead of model=, or set it to False.")
         returns = {"atoms": (choices, self.atoms)} if self.atoms else {"Q-values": (choices,)}
-        return CustomNetwork(model, self.inputs.for_actor, returns)
+        return CustomNetwork(CustomModule(model), self.inputs.for_actor, returns)
 
-    def table(self, network: nn.Module, obs: Tensors, noisy: bool = True) -> Tensor:
-        """(B, K, N), or (B, K, N, atoms)."""
-        return self.outputs.by_head(network.forward(obs, self.noise) if noisy and self._noisy else network.forward(obs))
+    def only_for_learning(self) -> list[nn.Module]:
+        return [self.target]
+
+    def table(self, network: nn.Module, obs: Tensors, noise: Tensor | None = None) -> Tensor:
+        """(B, K, N), or (B, K, N, atoms). `noise` is for noisy layers."""
+        return self.outputs.by_head(network(obs) if noise is None else network(obs, noise))
 
     def expected(self, table: Tensor) -> Tensor:
         return table
@@ -91,35 +100,37 @@ class QLearning(Policy):
         return self.outputs.legal(self.expected(table), obs).argmax(2)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
-        return {"choice": self.best(self.table(self.q, obs, noisy=False), obs)}
+        return {"choice": self.best(self.table(self.q, obs), obs)}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        if self._shortcut:
-            action = {"choice": self.outputs.best_choice(self._shortcut(obs), obs)}
-        elif self._noisy:
-            with self.acting():
-                prepared = self.prepared(obs)
-                action = {"choice": self.best(self.table(self.q, prepared), prepared).cpu().numpy()}
-        else:
-            action = self.act(obs, state)
-        return epsilon_greedy(self, action, obs)
+        if not self._noisy:
+            return epsilon_greedy(self, self.cfg.other.eps, self.act(obs, state), obs)
+        with self.acting():
+            prepared, noise = self.prepared(obs), self._weight_noise(len(next(iter(obs.values()))))
+            choice = self.best(self.table(self.q, prepared, noise), prepared)
+        return epsilon_greedy(self, self.cfg.other.eps, {"choice": choice.cpu().numpy()}, obs)
+
+    def exploration_metrics(self) -> dict[str, float]:
+        return {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}
+
+    def draw_noise(self, rows: int) -> Tensors:
+        passes = ["target", *["next"] * self.cfg.learn.double_q, "now"] if self._noisy else []
+        return {name: self._weight_noise(rows) for name in passes}
+
+    def _weight_noise(self, rows: int) -> Tensor:
+        return torch.cat([self.noise((rows, size)) for sizes in self.q.head.noise_sizes for size in sizes], 1)
 
     def taken(self, batch: Batch) -> Tensor:
         """The online network's output for the actions taken: (B, K), or (B, K, atoms)."""
-        if self._is_one_row:
-            return self.q.forward(batch.obs).gather(1, batch.action["choice"])
-        return pick(self.table(self.q, batch.obs), batch.action["choice"])
+        return pick(self.table(self.q, batch.obs, batch.noise.get("now")), batch.action["choice"])
 
     def following(self, batch: Batch) -> Tensor:
         """The target's output for the best legal next actions."""
-        if self._is_one_row and not self.outputs.masked:
-            q = self.target.forward(batch.next_obs)
-            if not self.cfg.learn.double_q:
-                return q.amax(1, True)
-            return q.gather(1, self.q.forward(batch.next_obs).argmax(1, True))
-        table = self.table(self.target, batch.next_obs)
-        judge = self.table(self.q, batch.next_obs) if self.cfg.learn.double_q else table
-        return pick(table, self.best(judge, batch.next_obs))
+        with self.not_learning():
+            ranking = table = self.table(self.target, batch.next_obs, batch.noise.get("target"))
+            if self.cfg.learn.double_q:
+                ranking = self.table(self.q, batch.next_obs, batch.noise.get("next"))
+            return pick(table, self.best(ranking, batch.next_obs))
 
     def descend(self, losses: Tensor, weight: Tensor | None, priority: Tensor) -> Metrics:
         """`losses` are each sample's, (B, ...), or already their mean."""
@@ -127,7 +138,9 @@ class QLearning(Policy):
         metrics = self.optimiser.step(loss, q_loss=loss)
         if theta := self.cfg.learn.target_update_theta:
             self.target.follow(theta)
-        elif (self.clock.train_iter + 1) % self.cfg.learn.target_update_freq == 0:
+        return metrics | {"priority": priority.detach()}
+
+    def finish_update(self, batch: Any, metrics: Metrics) -> None:
+        learn = self.cfg.learn
+        if not learn.target_update_theta and (self.clock.train_iter + 1) % learn.target_update_freq == 0:
             self.target.follow()
-        metrics["priority"] = priority.detach()
-        return metrics

@@ -7,6 +7,8 @@ from pydantic import Field, field_validator, model_validator
 
 from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
 from ding_lite.model.settings import ModelConfig
+from ding_lite.policy.data_plan import Collection, DataPlan, Dataset, Prioritised, Relabelling, Replay, Rollouts
+from ding_lite.rl_utils.schedules import Clock, annealed
 
 
 class HookConfig(Schema):
@@ -30,6 +32,10 @@ class LrSchedulerConfig(Schema):
     epoch_num: Count | None = None
     """The number of collections over which it decays; by default the whole run."""
 
+    def share_at(self, clock: Clock) -> float:
+        progress = clock.collects / self.epoch_num if self.epoch_num else clock.fraction or 0.0
+        return annealed(self.type, 1.0, self.min_lr_lambda, progress)
+
 
 class LearnConfig(Schema):
     batch_size: BatchSize = 64
@@ -38,6 +44,8 @@ class LearnConfig(Schema):
     """Decays every learning rate; `dict(type="linear")` is enough."""
     grad_clip_value: Positive | None = 10.0
     """The largest norm of a gradient."""
+    weight_decay: NonNegative = 0.0
+    """AdamW's: each step shrinks the weights by this times the learning rate. Biases and norms' gains are spared."""
     ignore_done: bool = False
     """Treat every ending as a time limit."""
     resume_training: bool = False
@@ -62,8 +70,15 @@ class EvalConfig(Schema):
     evaluator: EvaluatorConfig = EvaluatorConfig()
 
 
+class TeamOption(Schema):
+    multi_agent: bool = False
+    """Train a team whose agents each act on their own observation. A sample is then one step of the whole team."""
+
+
 class PolicyConfig(Schema):
     offline: ClassVar[bool] = False
+    task: ClassVar[str] = "env"  # its name in TASK_REGISTRY
+    pools_rewards: ClassVar[bool] = False  # a team learns from the sum, where each agent has its own
     type: str
     """The algorithm."""
     import_names: list[str] = []  # noqa: RUF012
@@ -82,25 +97,26 @@ class PolicyConfig(Schema):
     collect: CollectConfig = CollectConfig()
     eval: EvalConfig = EvalConfig()
 
+    @model_validator(mode="after")
+    def _batches_have_statistics(self) -> Self:
+        if isinstance(self.model, ModelConfig) and self.model.norm_type == "BN" and self.learn.batch_size < 4:
+            raise ValueError("model.norm_type='BN' needs a learn.batch_size of at least 4")
+        return self
+
     @property
     def gamma(self) -> float:
         """The discount factor, which DI-engine's configs keep in a different section for each family."""
-        parts = self, self.learn, self.collect
-        return next((part.discount_factor for part in parts if hasattr(part, "discount_factor")), 1.0)
+        return 0.99
 
     @property
-    def sample_steps(self) -> int:
-        """The env steps in one sample."""
-        return 1
+    def is_team(self) -> bool:
+        return isinstance(self, TeamOption) and self.multi_agent
 
-    @property
-    def relabels_goals(self) -> bool:
-        return False
+    def data_plan(self) -> DataPlan:
+        return self._plan(Rollouts(), Collection(self.collect.n_sample))
 
-
-class TeamOption(Schema):
-    multi_agent: bool = False
-    """Train a team whose agents each act on their own observation. A sample is then one step of the whole team."""
+    def _plan(self, source: Rollouts | Replay | Dataset, collection: Collection | None, nstep: int = 1) -> DataPlan:
+        return DataPlan(source, collection, self.learn.batch_size, self.gamma, nstep, self.learn.ignore_done)
 
 
 class OffPolicyLearnConfig(LearnConfig):
@@ -151,9 +167,16 @@ class OffPolicyConfig(PolicyConfig):
     learn: OffPolicyLearnConfig = OffPolicyLearnConfig()
     other: OtherConfig = OtherConfig()
 
-    @property
-    def relabels_goals(self) -> bool:
-        return self.other.replay_buffer.her is not None
+    def data_plan(self) -> DataPlan:
+        return self._replay_plan(1)
+
+    def _replay_plan(self, sample_steps: int, sequences: bool = False, burn_in: int = 0) -> DataPlan:
+        buffer, her = self.other.replay_buffer, self.other.replay_buffer.her
+        priorities = Prioritised(buffer.alpha, buffer.beta if self.priority_IS_weight else None, buffer.anneal_step)
+        extras = priorities if self.priority else None, Relabelling(her.ratio, her.horizon) if her else None
+        sizes = buffer.replay_buffer_size, self.learn.update_per_collect, buffer.max_use
+        replay = Replay(*sizes, *extras, sequences, burn_in)
+        return self._plan(replay, Collection(self.collect.n_sample, sample_steps, self.random_collect_size), self.nstep)
 
     @model_validator(mode="before")
     @classmethod
@@ -165,7 +188,7 @@ class OffPolicyConfig(PolicyConfig):
     def _options_agree(self) -> Self:
         if self.priority_IS_weight and not self.priority:
             raise ValueError("priority_IS_weight=True needs priority=True")
-        if self.other.replay_buffer.her and getattr(self, "multi_agent", False):
+        if self.other.replay_buffer.her and self.is_team:
             raise ValueError("other.replay_buffer.her does not work for a team")
         if self.other.replay_buffer.her and self.nstep > 1:
             raise ValueError(f"other.replay_buffer.her relabels single steps, so nstep must be 1, not {self.nstep}")
@@ -192,3 +215,6 @@ class OfflineConfig(PolicyConfig):
     offline: ClassVar[bool] = True
     learn: OfflineLearnConfig = OfflineLearnConfig()
     collect: DatasetConfig = Field({}, validate_default=True)  # type: ignore[assignment]
+
+    def data_plan(self) -> DataPlan:
+        return self._plan(Dataset(self.collect.data_path, self.learn.train_epoch), None)

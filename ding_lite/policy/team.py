@@ -4,69 +4,65 @@ That is all that makes an algorithm multi-agent. The agents share weights, and e
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ding_lite.data.replay import Transitions
-from ding_lite.data.rollout import Rollout, take
+from ding_lite.data.rollout import Rollout
 from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, flatten, nest
+from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, flatten
 from ding_lite.model.inputs import image_axes
 from ding_lite.model.outputs import Outputs
+from ding_lite.policy.players import Constant, Players
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import ConfigError
 
 OWN, GLOBAL, INDEX, PRESENT = "agent_state", "global_state", "agent_index", "agent_present"
-Choose = Callable[[Arrays, np.ndarray | None], Arrays]
 
 
-class Team:
-    """`member` is what one agent sees and does, and `critics_only` lists the keys that its actor may not read."""
-
-    def __init__(self, spec: EnvSpec, float_images: bool) -> None:
-        agents = self.agents = spec.obs.agents
+class Team(Players):
+    def __init__(self, spec: EnvSpec, cfg: PolicyConfig) -> None:
+        agents, fields = spec.obs.agents, spec.obs.fields
         if not agents:
             raise ConfigError(
                 f"A team's observation is a dict with {OWN!r} of shape (agents, ...), but this env has {spec.obs}."
             )
-        fields = spec.obs.fields
+        self.count = self.agents = agents
+        self.reward_shape = () if cfg.pools_rewards else (agents,)
         self._separate = {key for key, field in fields.items() if len(field.shape) > 1 and field.shape[0] == agents}
         if MASK in fields and MASK not in self._separate:
             raise ConfigError(
                 f"obs['action_mask'] has shape {fields[MASK].shape}, but a team's needs one row for each of its "
                 f"{agents} agents."
             )
-        own = {key: _of_one(field) if key in self._separate else field for key, field in fields.items()}
+        seen = {key: _of_one(field) if key in self._separate else field for key, field in fields.items()}
         self.critics_only = [key for key in fields if key.partition("/")[0] == GLOBAL]
-        self._pools_states = not self.critics_only and image_axes(own[OWN], float_images) is None
+        self._pools_states = not self.critics_only and image_axes(seen[OWN], cfg.model.float_images) is None
         if self._pools_states:
-            own[GLOBAL], self.critics_only = replace(fields[OWN], label=f"obs[{GLOBAL!r}]"), [GLOBAL]
-        own[INDEX] = Field(f"obs[{INDEX!r}]", (), "float32", (agents,), (0,))
-        action, self._declares_one = _action_of_one(spec.action, agents), spec.action.is_one_members
-        tree = {key: key for key in own if not (key == MASK and spec.obs.has_outside_mask)}
-        self.member = EnvSpec(ObsLayout(tree, own), action)
-        if MASK in own and math.prod(own[MASK].shape) != (choices := action.choices):
+            seen[GLOBAL], self.critics_only = replace(fields[OWN], label=f"obs[{GLOBAL!r}]"), [GLOBAL]
+        seen[INDEX] = Field(f"obs[{INDEX!r}]", (), "float32", (agents,), (0,))
+        action, self._layout = _action_of_one(spec.action, agents), spec.action
+        if MASK in seen and math.prod(seen[MASK].shape) != (choices := action.choices):
             raise ConfigError(f"obs['action_mask'] has shape {fields[MASK].shape}, but it must be {(agents, choices)}.")
-        self._outputs, self._layout = Outputs(self.member), spec.action
-        self._decoder = self._outputs if self._declares_one else Outputs(spec)  # each agent's bounds are its own
-        self.masked = self._outputs.masked
+        tree = {key: key for key in seen if not (key == MASK and spec.obs.has_outside_mask)}
+        super().__init__(EnvSpec(ObsLayout(tree, seen), action))
+        # Each agent's bounds are its own.
+        self._whole = None if spec.action.is_one_members else Outputs(spec)
         self._separate.add(MASK)  # also one that only `predict` is given
         self._has_absences = PRESENT in fields and fields[PRESENT].shape in ((agents,), (agents, 1))
-        self.absence_matters = False
-        """Whether an absent agent has ever been rewarded, or has joined. Only then has its absence a value to learn."""
 
     def __str__(self) -> str:
         """How the env was read, since a space alone can leave that in doubt."""
         tree, rows = self._layout.tree, ""
-        if type(tree) is dict and not self._declares_one:
+        if type(tree) is dict and self._whole:
             rows = f" Its rows are, in this order: {', '.join(map(str, tree))}."
         return f"A team of {self.agents}, in which {'the first' if rows else 'each'} takes {self.member.action}.{rows}"
 
-    def split(self, obs: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
-        """(B, A, ...) and shared (B, ...) as (B·A, ...). For tensors, pass `constant=torch.tensor`."""
+    def split(self, obs: Mapping[str, Any], constant: Constant = np.asarray) -> dict[str, Any]:
+        """(B, A, ...) and shared (B, ...) as (B·A, ...)."""
         agents, everyone = self.agents, constant(np.zeros(self.agents, np.int64))
         shared = {**obs, GLOBAL: obs[OWN]} if self._pools_states else obs
         each = {key: x if key in self._separate else x[:, None][:, everyone] for key, x in shared.items()}
@@ -74,19 +70,7 @@ class Team:
         each[INDEX] = first_number * 0 + constant(np.arange(agents, dtype=np.float32))
         return {key: x.reshape(-1, *x.shape[2:]) for key, x in each.items()}
 
-    def rows(self, columns: Mapping[str, Any]) -> dict[str, Any]:
-        """Actions and states, stored as (B, A·width), as (B·A, width)."""
-        return {key: x.reshape(-1, x.shape[1] // self.agents) for key, x in columns.items()}
-
-    def joined(self, columns: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: x.reshape(-1, x.shape[1] * self.agents) for key, x in columns.items()}
-
-    def choose(self, for_members: Choose, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        own_state = None if state is None else state.reshape(len(state) * self.agents, -1)
-        return self.joined(for_members(self.split(obs), own_state))
-
-    def present(self, obs: Arrays) -> np.ndarray | None:
-        """For the agents' rows, from `split`: whether each agent is in the game. None if they always are."""
+    def live(self, obs: Arrays) -> np.ndarray | None:
         if not self._has_absences:
             return None
         flags = obs[PRESENT] != 0
@@ -94,17 +78,14 @@ class Team:
             flags[:, 0] if PRESENT in self._separate else flags[np.arange(len(flags)), obs[INDEX].astype(int)]
         )
 
-    def present_rows(self, obs: Arrays) -> Arrays:
-        present = self.present(obs)
-        return obs if present is None or present.all() else take(obs, np.flatnonzero(present))
-
     def observe(self, rollout: Rollout) -> None:
+        """Absence matters once an absent agent has been rewarded, or has joined."""
         if self._has_absences and not self.absence_matters:
             now, later = (obs[PRESENT].reshape(len(rollout), -1) != 0 for obs in (rollout.obs, rollout.next_obs))
             self.absence_matters = bool((~now & (later | (rollout.reward.reshape(len(now), -1) != 0))).any())
 
-    def members_of(self, rollout: Rollout) -> Rollout:
-        """The rollout as if each agent had played in an env of its own. Unless absence matters, leaving ends that."""
+    def rows_of(self, rollout: Rollout) -> Rollout:
+        """Unless absence matters, leaving ends an agent's episode."""
         agents, reward = self.agents, rollout.reward
         rows = Rollout(
             self.split(rollout.obs),
@@ -116,29 +97,17 @@ class Team:
             rollout.first.repeat(agents),
             rollout.done.repeat(agents),
         )
-        now, later = self.present(rows.obs), self.present(rows.next_obs)
+        now, later = self.live(rows.obs), self.live(rows.next_obs)
         if now is None or later is None or self.absence_matters:
             return rows
         rows = replace(rows, terminated=rows.terminated | ~later, done=rows.done | ~later)
         return rows if now.all() else rows.select(np.flatnonzero(now))
 
-    def members_of_sample(self, read: Transitions) -> Transitions:
-        obs, action, next_obs = self.split(read.obs), self.rows(read.action), self.split(read.next_obs)
-        return Transitions(obs, action, read.reward.ravel(), read.discount.repeat(self.agents), next_obs)
-
-    def has_no_choice(self, obs: Arrays) -> np.ndarray:
-        each = self._outputs.has_no_choice({MASK: obs[MASK].reshape(len(obs[MASK]) * self.agents, -1)})
-        return np.asarray(each.reshape(-1, self.agents).any(1))
-
-    def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
-        """As `Outputs.decode`, for joined actions."""
-        if not self._declares_one:
-            return self._decoder.decode(action, constant)
-        fields = self._decoder.decode(self.rows(action), constant)
+    def decode(self, action: Mapping[str, Any], constant: Constant = np.asarray) -> dict[str, Any]:
+        if self._whole:
+            return self._whole.decode(action, constant)
+        fields = super().decode(self.rows(action), constant)
         return {key: x.reshape(-1, self.agents, *x.shape[1:]) for key, x in fields.items()}
-
-    def for_env(self, action: Arrays) -> Any:
-        return nest(self._layout.tree, self.decode(action).__getitem__)
 
 
 def _of_one(field: Field) -> Field:
@@ -153,7 +122,7 @@ def _action_of_one(layout: ActionLayout, agents: int) -> ActionLayout:
     if type(tree) is not str and len(tree) == agents:
         branches = list(tree.values() if type(tree) is dict else tree)
         each = [{key: fields[key] for key in flatten(branch, branch)} for branch in branches]
-        members = [replace(layout, tree=branch, fields=own) for branch, own in zip(branches, each)]
+        members = [replace(layout, tree=branch, fields=part) for branch, part in zip(branches, each)]
     elif type(tree) is str:
         field = fields[tree]
         lows, highs = (np.reshape(bound, (agents, -1)).tolist() for bound in (field.low, field.high))

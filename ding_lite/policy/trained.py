@@ -10,8 +10,9 @@ from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Arrays, nest
 from ding_lite.envs.contract.masks import mask_field, read_mask
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, obs_writer
-from ding_lite.policy.base import Policy
-from ding_lite.policy.export import to_onnx
+from ding_lite.policy.actor import Actor
+from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.export import CHECKED_ROWS, to_onnx
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify
@@ -19,6 +20,9 @@ from ding_lite.utils.notices import notify
 
 class TrainedPolicy:
     """What `load_policy` and the pipelines return. `run_dir` is the folder of the run that trained it."""
+
+    _export_suffix = ".onnx"
+    _export_check = f"onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n"
 
     def __init__(self, policy: Policy, run_dir: Path | None = None) -> None:
         self._policy, self.run_dir = policy, run_dir
@@ -32,8 +36,8 @@ class TrainedPolicy:
 
     @property
     def has_custom_model(self) -> bool:
-        """Whether it was trained with `model=`."""
-        return self._policy.has_custom_model
+        """Whether it was trained with `model=` or `encoder=`."""
+        return bool(self._policy.custom_argument)
 
     def predict(self, obs: Any, *, action_mask: Any = None) -> Any:
         """The best legal action for one observation, as `env.step` takes it.
@@ -41,21 +45,21 @@ class TrainedPolicy:
         For a batch (arrays with one more leading axis, or a list of observations) it returns a batch.
         `action_mask` is for a mask that the env gives outside its observation: 1 for each legal choice.
         """
-        policy = self._policy
+        policy, actor = self._policy, Actor(self._policy)
         try:
             arrays, single = self._read(obs)
             self._add_mask(arrays, action_mask, single)
         except ContractViolation as violation:
             raise ValueError(f"predict: {violation}".replace("earlier observations", "those in training")) from None
         rows = len(next(iter(arrays.values())))
-        if policy.state_size and self._state is None:
-            self._state = np.zeros((rows, policy.env_state_size), np.float32)
+        if self._state is None:
+            self._state = actor.first_state(rows)
         if self._state is not None and len(self._state) != rows:
             raise ValueError(f"predict: the memory is for {len(self._state)} envs, not {rows}. Call reset() first.")
-        action = policy.for_envs(policy.act)(arrays, self._state)
+        action = actor.choose(policy.act, arrays, self._state)
         self._state = action.get("next_state")
         layout = policy.spec.action
-        columns = {key: array.astype(layout.fields[key].dtype) for key, array in policy.env_side.decode(action).items()}
+        columns = {key: array.astype(layout.fields[key].dtype) for key, array in policy.players.decode(action).items()}
         return layout.per_env(columns)[0] if single else nest(layout.tree, columns.__getitem__)
 
     def reset(self, rows: Any = None) -> None:
@@ -98,7 +102,7 @@ class TrainedPolicy:
         if mask is not None and MASK in arrays:
             raise ContractViolation("this policy's mask is obs['action_mask'], so leave out action_mask=.")
         if mask is not None or spec.obs.has_outside_mask:
-            field = spec.obs.fields.get(MASK) or mask_field(spec.action, spec.obs.agents * bool(policy.team))
+            field = spec.obs.fields.get(MASK) or mask_field(spec.action, policy.players.agents)
             if field is None:
                 raise ContractViolation(f"action_mask is for discrete choices, but the env takes {spec.action}.")
             if mask is None and not self._mentioned_mask:
@@ -108,7 +112,7 @@ class TrainedPolicy:
                 )
             label, rows = "action_mask", len(next(iter(arrays.values())))
             arrays[MASK] = read_mask(mask, label, field, () if single else (rows,)).reshape(rows, *field.shape)
-        if MASK in arrays and policy.env_side.has_no_choice(arrays).any():
+        if MASK in arrays and policy.players.has_no_choice(arrays).any():
             raise ContractViolation(f"{label} allows no action.")
 
     def _batch_size(self, obs: Any) -> int | None:
@@ -120,7 +124,3 @@ class TrainedPolicy:
         except (KeyError, IndexError, TypeError):
             return None
         return shape[0] if len(shape) == len(field.shape) + 1 else None
-
-
-def trained(policy: Policy, run_dir: Path | None) -> TrainedPolicy:
-    return (policy.Trained or TrainedPolicy)(policy, run_dir)

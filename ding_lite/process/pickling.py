@@ -44,11 +44,11 @@ def in_pieces(first: bytes, value: Any) -> list[memoryview]:
     pieces = [
         memoryview(first),
         memoryview(pickled(value, buffer_callback=buffers.append)),
-        *(own.raw() for own in buffers),
+        *(buffer.raw() for buffer in buffers),
     ]
     sizes = struct.pack(f"<{len(pieces) + 1}Q", len(pieces), *map(len, pieces))
     return [
-        own for piece in (memoryview(sizes), *pieces) for own in (piece, memoryview(bytes(-len(piece) % _ALIGNMENT)))
+        part for piece in (memoryview(sizes), *pieces) for part in (piece, memoryview(bytes(-len(piece) % _ALIGNMENT)))
     ]
 
 
@@ -59,7 +59,7 @@ def from_pieces(joined: bytes | bytearray) -> tuple[bytes, Callable[[], Any]]:
     for size in (8 * (count + 1), *struct.unpack_from(f"<{count}Q", whole, 8)):
         pieces.append(whole[start : start + size])
         start += size + -size % _ALIGNMENT
-    return bytes(pieces[1]), partial(pickle.loads, pieces[2], buffers=pieces[3:])
+    return bytes(pieces[1]), partial(unpickled, pieces[2], buffers=pieces[3:])
 
 
 def pickled(
@@ -79,7 +79,15 @@ def pickled(
     return packed.getvalue()
 
 
-def lacks_the_script(message: str) -> bool:
+def unpickled(data: Any, **options: Any) -> Any:
+    try:
+        return pickle.loads(data, **options)
+    except (AttributeError, ImportError) as error:
+        raise pickle.UnpicklingError(f"{type(error).__name__}: {error}") from error
+
+
+def lacks_the_script(error: BaseException) -> bool:
     """Whether an error in a worker looks like one that would not have happened in the user's own process."""
-    signs = ("'__main__'", "'ding_lite_config'", "NameNotFound", "ModuleNotFoundError", "PicklingError")
-    return any(sign in message.partition("\n")[0] for sign in signs)
+    unknown_id = getattr(sys.modules.get("gymnasium.error"), "UnregisteredEnv", ())
+    is_of_the_script = isinstance(error, AttributeError) and error.obj is sys.modules["__main__"]
+    return is_of_the_script or isinstance(error, (pickle.PickleError, ModuleNotFoundError, unknown_id))

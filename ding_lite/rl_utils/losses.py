@@ -4,8 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_QUADRATIC_THROUGHOUT = 1e30  # as Huber's threshold, which makes half the squared error one operation
-
 
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
     """r + γ·V(s′). `discount` is 0 after a true ending, and γⁿ after n steps otherwise."""
@@ -20,28 +18,6 @@ def weighted_mean(loss: Tensor, weight: Tensor | None) -> Tensor:
 def presence_weights(present: np.ndarray) -> np.ndarray:
     """Weights that make a mean over all rows the mean over those that are present, along the last axis."""
     return np.asarray(present * (present.shape[-1] / np.maximum(present.sum(-1, keepdims=True), 1)), np.float32)
-
-
-def clipped_surrogate(
-    ratio: Tensor, advantage: Tensor, clip: float, high: float | None = None, dual: float | None = None
-) -> Tensor:
-    """−min(ρ·A, clip(ρ, 1 − ε, 1 + ε)·A) for each sample. Schulman et al. 2017, eq. 7.
-
-    `high` is the upper ε, if that differs. With `dual`, a negative A costs at most −dual·A (Ye et al. 2020).
-    """
-    ratio = ratio if dual is None else torch.where(advantage < 0, ratio.clamp(max=dual), ratio)
-    held, cost = ratio.detach(), -advantage
-    clipped = held.clamp(1 - clip, 1 + (high or clip))
-    # Choosing outside the graph has the same gradient as `minimum`, at a fraction of its cost.
-    return torch.where((clipped - held) * cost > 0, clipped, ratio) * cost
-
-
-def clipped_value_error(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:
-    """The mean of ½(V − R)². With `clip`, moving V further than that from its old value earns nothing."""
-    if clip is not None:
-        near = old_value + (value - old_value).clamp(-clip, clip)
-        value = torch.where((near - target).abs() > (value - target).abs(), near, value)
-    return torch.nn.functional.huber_loss(value, target, delta=_QUADRATIC_THROUGHOUT)
 
 
 def kl_estimate(log_prob: Tensor, reference: Tensor) -> Tensor:

@@ -7,8 +7,6 @@ matter, settled by its `discount`: 0 after a true ending, γ otherwise.
 
 import numpy as np
 
-_MOST_LAG_WEIGHT = 2.0
-
 
 def discounted_sum(values: np.ndarray, decay: np.ndarray | float, successor: np.ndarray) -> np.ndarray:
     """Solves y[i] = values[i] + decay[i]·y[successor[i]], doubling the reach of the links in each pass."""
@@ -18,18 +16,6 @@ def discounted_sum(values: np.ndarray, decay: np.ndarray | float, successor: np.
         total += weight * total[link]
         weight, link = weight * weight[link], link[link]
     return total
-
-
-def gae(
-    reward: np.ndarray,
-    value: np.ndarray,
-    next_value: np.ndarray,
-    discount: np.ndarray,
-    successor: np.ndarray,
-    lambda_: float,
-) -> np.ndarray:
-    """A = δ + γλ·A′ with δ = r + γ·V(s′) − V(s), all of shape (rows,). Schulman et al. 2016, eq. 16."""
-    return discounted_sum(reward + discount * next_value - value, discount * lambda_, successor)
 
 
 def nstep_return(
@@ -47,31 +33,6 @@ def nstep_return(
         total = total + (goes_on * discount * reward[last].T).T
         discount = np.where(goes_on, discount * np.float32(gamma), discount)
     return total, discount * ~terminated[last], last
-
-
-def lag_weights(log_prob: np.ndarray, acted: np.ndarray) -> np.ndarray:
-    """π/μ for actions that an older policy μ took, capped so that no few rows make the whole gradient."""
-    return np.asarray(np.exp(np.minimum(log_prob - acted, np.log(_MOST_LAG_WEIGHT))), np.float32)
-
-
-def vtrace(
-    reward: np.ndarray,
-    value: np.ndarray,
-    next_value: np.ndarray,
-    discount: np.ndarray,
-    successor: np.ndarray,
-    ratio: np.ndarray,
-    lambda_: float = 1.0,
-    clips: tuple[float, float, float] = (1.0, 1.0, 1.0),
-) -> tuple[np.ndarray, np.ndarray]:
-    """Value targets v and policy advantages, for data from an older policy. Espeholt et al. 2018, section 4.
-
-    `ratio` is π/μ. `clips` bound it in the targets (ρ̄), in the trace (c̄) and in the advantages.
-    """
-    rho, trace, rho_policy = (np.minimum(ratio, clip) for clip in clips)
-    gain = discounted_sum(rho * (reward + discount * next_value - value), discount * lambda_ * trace, successor)
-    next_target = next_value + np.where(successor >= 0, gain[successor], 0)
-    return value + gain, rho_policy * (reward + discount * next_target - value)
 
 
 def group_advantages(scores: np.ndarray, scaled: bool = True) -> np.ndarray:

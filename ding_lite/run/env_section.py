@@ -11,8 +11,8 @@ from easydict import EasyDict
 from pydantic import BaseModel, ConfigDict, create_model
 
 from ding_lite.compat.actions import recast_space
-from ding_lite.compat.translating import translated
-from ding_lite.config.nesting import copied, first_unplain_key, merged
+from ding_lite.compat.translating import translate
+from ding_lite.config.nesting import copied, merged
 from ding_lite.config.schema import EnvCount, Schema, validate
 from ding_lite.envs.contract.adapter import follows_gymnasium
 from ding_lite.envs.contract.base_env import BaseEnv
@@ -74,8 +74,10 @@ class EnvSection:
         draft = cls(loose, env_class, setting)
         derived = merged(draft._defaults(), derived)
         schema: Any = EnvConfig
-        if isinstance(own := getattr(draft._owner, "config_schema", None), type) and issubclass(own, BaseModel):
-            schema = create_model("EnvConfig", __base__=(EnvConfig, own), __cls_kwargs__={"extra": "forbid"})
+        if isinstance(declared := getattr(draft._owner, "config_schema", None), type) and issubclass(
+            declared, BaseModel
+        ):
+            schema = create_model("EnvConfig", __base__=(EnvConfig, declared), __cls_kwargs__={"extra": "forbid"})
         name = getattr(env_class, "__name__", loose.env_id)
         setup = cls(validate(schema, merged(derived, section), "env", str(name)), env_class, setting, theirs=theirs)
         if not setup.cfg.manager.auto_reset:
@@ -108,7 +110,7 @@ class EnvSection:
             return method if callable(method) else None
         if name.startswith("create_"):
             raise ConfigError(f"{self.name}.{name} is called before any env is made. Put @classmethod on it.")
-        if name in ("after_run", "data_fingerprint"):  # the other names may well be the env's own
+        if name in ("after_run", "further_runs", "data_fingerprint"):  # the other names may well be the env's own
             notify(f"{self.name}.{name} is not called, because it is not a @classmethod.")
         return None
 
@@ -116,23 +118,13 @@ class EnvSection:
         """The whole section with its defaults filled in. Live objects are the user's own, not copies."""
         return {key: value.model_dump() if isinstance(value, Schema) else copied(value) for key, value in self.cfg}
 
-    def identity(self) -> dict[str, Any]:
-        """For a checkpoint: a key that the section's plain copy cannot hold, and the mark of the env's data."""
-        own = {key: value for key, value in self.section().items() if key != "stop_value"}
-        fingerprint = self.hook("data_fingerprint")
-        return {
-            "unplain_key": first_unplain_key(own),
-            "built_in": bool(self.built_in),
-            "data": fingerprint and str(fingerprint(EasyDict(self.section()))),
-        }
-
     def shipped(self, workers: int) -> "EnvSection":
         """For another process: with finished factories, it needs neither this one's registries nor its files."""
-        own = {key: getattr(self.cfg, key) for key in EnvConfig.model_fields}
-        own["type"] = self.built_in
-        own["manager"] = self.cfg.manager.model_copy(update={"num_workers": self.cfg.manager.num_workers or workers})
+        keys = {key: getattr(self.cfg, key) for key in EnvConfig.model_fields}
+        keys["type"] = self.built_in
+        keys["manager"] = self.cfg.manager.model_copy(update={"num_workers": self.cfg.manager.num_workers or workers})
         return EnvSection(
-            EnvConfig(**own), None, None, {role: self.factories(role) for role in ("collector", "evaluator")}
+            EnvConfig(**keys), None, None, {role: self.factories(role) for role in ("collector", "evaluator")}
         )
 
     def factories(self, role: str, **arguments: Any) -> list[EnvFactory]:
@@ -144,11 +136,11 @@ class EnvSection:
             return self.made[role]
         replay_path = arguments.pop("replay_path", None)
         if self._takes_arguments and self.hook(f"create_{role}_env_cfg"):
-            return [self._gymnasium_factory(own, arguments) for own in self.configs(role)]
+            return [self._gymnasium_factory(each, arguments) for each in self.configs(role)]
         if self._takes_arguments:
             return [self._gymnasium_factory(self.section(), arguments)] * getattr(self.cfg, f"{role}_env_num")
         recast = recast_space if self.written_for_di_engine else None
-        return [ClassFactory(self.cls, copied(own), False, replay_path, recast) for own in self.configs(role)]
+        return [ClassFactory(self.cls, copied(each), False, replay_path, recast) for each in self.configs(role)]
 
     def configs(self, role: str) -> Sequence[Mapping[str, Any]]:
         """One for each env."""
@@ -157,7 +149,7 @@ class EnvSection:
         name = f"create_{role}_env_cfg"
         configs = (self.hook(name) or getattr(BaseEnv, name))(self._for_the_env())
         each = list(configs) if isinstance(configs, Iterable) else []
-        if not each or not all(isinstance(own, Mapping) for own in each):
+        if not each or not all(isinstance(config, Mapping) for config in each):
             raise ConfigError(f"{self.name}.{name} returned {brief(configs)}; it must return a list of dicts.")
         return each
 
@@ -166,8 +158,8 @@ class EnvSection:
         return hasattr(self.cls, "enable_save_replay") and not self._takes_arguments
 
     def collector_manager(self, share: slice = slice(None)) -> EnvManager:
-        own = self.cfg.manager
-        options = dict(own) | {"info_keys": own.info_keys or [], "copy_on_get": True}
+        manager = self.cfg.manager
+        options = dict(manager) | {"info_keys": manager.info_keys or [], "copy_on_get": True}
         return create_env_manager(options, self.factories("collector")[share])
 
     def evaluator_manager(
@@ -226,8 +218,8 @@ class EnvSection:
             return ClassFactory(self.cls, arguments | dict(more), as_arguments=True)
         if env_id != self.name:
             arguments = {
-                key: own
-                for key, own in arguments.items()
+                key: value
+                for key, value in arguments.items()
                 if key in self._arguments() or key not in self._registered_arguments
             }
         return GymFactory(env_id, arguments | dict(more), gym_spec(env_id))
@@ -235,7 +227,7 @@ class EnvSection:
     def _for_the_env(self) -> EasyDict:
         """Without an `env_id` that no one gave, so that `cfg.get("env_id", default)` finds the env's default."""
         section = self._registered_arguments | self.section()
-        return EasyDict({key: own for key, own in section.items() if key != "env_id" or own is not None})
+        return EasyDict({key: value for key, value in section.items() if key != "env_id" or value is not None})
 
     def _arguments(self) -> dict[str, Any]:
         return copied(self.cfg.model_extra or {})
@@ -267,12 +259,12 @@ class EnvSection:
 
 def get_vec_env_setting(cfg: Mapping[str, Any], collect: bool = True, eval_: bool = True) -> tuple[Any, Any, Any]:
     """From a config's `env` section: the class, and a config for each training env and each evaluation env."""
-    section = translated(cfg, None, theirs=True).env
+    section = translate(cfg, None, theirs=True).env
     setup = EnvSection.from_section(section)
     if setup._takes_arguments:
         raise ConfigError(f"get_vec_env_setting is for a BaseEnv, which {setup.name} is not. Make it in a function.")
     wanted = {"collector": collect, "evaluator": eval_}
-    each = [[EasyDict(copied(own)) for own in setup.configs(role)] if wanted[role] else None for role in wanted]
+    each = [[EasyDict(copied(config)) for config in setup.configs(role)] if wanted[role] else None for role in wanted]
     return setup.cls, each[0], each[1]
 
 

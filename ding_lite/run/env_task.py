@@ -1,113 +1,180 @@
-"""What a run learns from, and the policy and workers for it. Each process of a run builds its own."""
+"""The task of a run that learns from envs."""
 
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Self
 
-from torch import nn
+import numpy as np
+from easydict import EasyDict
+from pydantic import TypeAdapter
 
+from ding_lite.compat.models import class_for
+from ding_lite.config.nesting import first_unplain_key
+from ding_lite.data.rollout import Rollout
 from ding_lite.engine.threads import torch_threads
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.errors import EnvError
-from ding_lite.envs.contract.layout import MASK
-from ding_lite.envs.contract.masks import MaskSearch
+from ding_lite.envs.contract.layout import MASK, flatten
 from ding_lite.envs.manager.base import EnvManager
-from ding_lite.policy.base import Policy
+from ding_lite.experiment.page import chart_style
+from ding_lite.experiment.section import ReportSection
+from ding_lite.experiment.video import Recorder
+from ding_lite.model.custom import CustomModule
+from ding_lite.policy.actor import Actor
+from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.rl_utils.schedules import Clock
-from ding_lite.run.experiment import Experiment
-from ding_lite.run.loading import new_policy
-from ding_lite.utils.notices import notify
+from ding_lite.run.diagnostics import diagnose
+from ding_lite.run.env_section import EnvSection
+from ding_lite.utils.errors import ConfigError, TrainingError, brief
+from ding_lite.utils.notices import inform, notify
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
-from ding_lite.worker.batch_sources import BatchSource
+from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
-from ding_lite.worker.learner import feed_for
+from ding_lite.worker.learner import batch_source
+from ding_lite.worker.task import Opening, Task
 
 
-class Share(NamedTuple):
-    """One collector's part of the training envs. `stream` sets its seeds apart from the other collectors'."""
+class EnvTask(Task):
+    spec: EnvSpec
+    _recorder: Recorder | None = None
 
-    envs: slice = slice(None)
-    stream: tuple[int, ...] = ()
+    def __init__(self, envs: EnvSection, cfg: PolicyConfig) -> None:
+        self.envs, self.cfg, self.name, self.stop_value = envs, cfg, envs.name, envs.cfg.stop_value
+        self.env_num, self.most_scores = envs.cfg.collector_env_num, envs.cfg.n_evaluator_episode
 
+    @classmethod
+    def from_section(cls, section: Mapping[str, Any], policy: PolicyConfig, setting: Any, theirs: bool) -> Self:
+        return cls(EnvSection.from_section(section, setting, theirs), policy)
 
-class EnvTask:
-    """Open the envs that this process needs, then make the policy, then the workers. `stack` closes the envs."""
+    @classmethod
+    def read_spec(cls, plain: Mapping[str, Any]) -> EnvSpec:
+        spec = TypeAdapter(EnvSpec).validate_python(plain)
+        if any(flatten(part.tree, part.tree).keys() != part.fields.keys() for part in (spec.obs.observed, spec.action)):
+            raise ValueError("its tree and its fields differ")
+        return spec
 
-    def __init__(self, experiment: Experiment, model: nn.Module | None, dynamic_seed: bool, stack: ExitStack) -> None:
-        self._experiment, self._model, self._dynamic_seed, self._stack = experiment, model, dynamic_seed, stack
-        self._setup, self._seed = experiment.env, experiment.run.seed
-        self._managers: list[EnvManager] = []
-        self.env_num, self.most_scores = self._setup.cfg.collector_env_num, self._setup.cfg.n_evaluator_episode
-        self.eval_seeds = evaluation_seeds(self._seed, self._setup.cfg.n_evaluator_episode)
-        self._known: EnvSpec | None = None
-        self._mask_search: MaskSearch | None = None
-        self._training_seed = 0
+    @classmethod
+    def new_policy(
+        cls, cfg: PolicyConfig, spec: Any, seed: int, custom: CustomModule | None, clock: Clock, built_in: str | None
+    ) -> Policy:
+        kind = POLICY_REGISTRY.get(cfg.type).for_actions(spec)
+        if custom and custom.argument == "model":
+            kind = class_for(kind, cfg, spec, custom.module, built_in)
+        return kind(cfg, spec, seed, custom, clock)
 
-    def follow(self, spec: Any, is_new_run: bool = False) -> None:
-        """Before opening envs: read them as the policy of this spec did. A new run may gain or lose a mask."""
-        if isinstance(spec, EnvSpec):
-            self._known, self._mask_search = spec, None if is_new_run else spec.mask_search
+    def section(self) -> dict[str, Any]:
+        return self.envs.section()
 
-    def open_training(self, env_step: int, share: Share) -> None:
-        # A resumed run must not replay its first episodes, so the step count goes into the seed.
-        seed = derive_seed(self._seed, Stream.COLLECTOR, env_step * self._dynamic_seed, *share.stream)
-        manager = self._setup.collector_manager(share.envs)
-        manager.mask_search = self._mask_search or "reset"
-        self._launch(manager, seed, self._dynamic_seed)
-        self._training_seed = seed
+    def identity(self) -> dict[str, Any]:
+        fingerprint = self.envs.hook("data_fingerprint")
+        return {
+            "unplain_key": first_unplain_key(
+                {key: value for key, value in self.section().items() if key != "stop_value"}
+            ),
+            "built_in": bool(self.envs.built_in),
+            "data": fingerprint and str(fingerprint(EasyDict(self.section()))),
+        }
 
-    def open_evaluation(self, most: int | None = None) -> None:
-        """A learner opens one such env, to learn the env's layout."""
-        manager = self._setup.evaluator_manager(self._managers[0] if self._managers else None, most)
-        has_mask = self._managers and self._managers[0].spec.obs.has_outside_mask
+    def shipped(self, workers: int) -> Self:
+        return type(self)(self.envs.shipped(workers), self.cfg)
+
+    def open(self, opening: Opening, stack: ExitStack) -> None:
+        self._opening, self._managers = opening, list[EnvManager]()
+        self._known = opening.known if isinstance(opening.known, EnvSpec) else None
+        self._mask_search = self._known.mask_search if self._known and not opening.is_new_run else None
+        self.eval_seeds = evaluation_seeds(opening.seed, self.most_scores)
+        if share := opening.training:
+            # A resumed run must not replay its first episodes, so the step count goes into the seed.
+            stream = opening.clock.env_step * opening.dynamic_seed, *share.stream
+            self._seeding = derive_seed(opening.seed, Stream.COLLECTOR, *stream), opening.dynamic_seed
+            manager = self.envs.collector_manager(share.envs)
+            manager.mask_search = self._mask_search or "reset"
+            self._launch(manager, self._seeding, stack)
+        if opening.evaluators != 0:
+            self._open_evaluation(opening, stack)
+        self.spec = self._managers[0].spec
+
+    def _open_evaluation(self, opening: Opening, stack: ExitStack) -> None:
+        training, video, arguments = next(iter(self._managers), None), opening.replay_path, {}
+        if video and self.envs.records_itself:
+            arguments, video = {"replay_path": video}, None
+        elif video and self.envs.accepts("render_mode"):
+            arguments = {"render_mode": "rgb_array"}
+        manager = self.envs.evaluator_manager(training, opening.evaluators, **arguments)
+        has_mask = training is not None and training.spec.obs.has_outside_mask
         manager.mask_search = self._mask_search or ("always" if has_mask else "step")
-        manager.gives_hints = not self._managers and self._known is None
-        self._launch(manager, derive_seed(self._seed, Stream.EVALUATOR), True)
-        training = self._managers[0]
-        if manager.spec.obs.has_outside_mask and not training.spec.obs.has_outside_mask:  # only a step showed it
+        manager.gives_hints = training is None and self._known is None
+        self._launch(manager, (derive_seed(opening.seed, Stream.EVALUATOR), True), stack)
+        if training is not None and manager.spec.obs.has_outside_mask and not has_mask:  # only a step showed it
             training.close()
             training.mask_search = "always"
-            training.seed(self._training_seed, self._dynamic_seed)
+            training.seed(*self._seeding)
             training.launch()
-        if training.spec != manager.spec:
+        if training is not None and training.spec != manager.spec:
             raise EnvError(f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}.", 0)
+        if video:
+            self._recorder = stack.enter_context(Recorder(manager, Path(video)))
+            inform(f"Videos: {self._recorder.folder}")
 
-    def policy(self, clock: Clock, stream: tuple[int, ...] = ()) -> Policy:
-        cfg, seed = self._experiment.policy, derive_seed(self._seed, Stream.POLICY, *stream)
-        seed_shared_generators(derive_seed(self._seed, Stream.GLOBAL, *stream))
-        with torch_threads(1):
-            return new_policy(cfg, self._spec(), seed, self._model, self._setup.built_in, clock)
-
-    def collector(self, policy: Policy) -> Any:
-        return Collector(self._managers[0], policy, self._setup.cfg.manager.info_keys or ())
-
-    def evaluator(self, policy: Policy) -> Any:
-        return Evaluator(self._managers[-1], policy, self.eval_seeds, policy.cfg.eval.evaluator.max_episode_steps)
-
-    def feed(self, policy: Policy) -> BatchSource:
-        return feed_for(policy, derive_seed(self._seed, Stream.BUFFER), self._managers[-1])
-
-    def __str__(self) -> str:
-        return f"{'recorded data, evaluated on ' * self._experiment.is_offline}{self._managers[0]}"
-
-    def _spec(self) -> EnvSpec:
-        spec, known = self._managers[0].spec, self._known
-        if known is None or not known.fits(spec):  # a misfit is explained where the weights are loaded
-            return spec
-        mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
-        return EnvSpec(known.obs.observed.with_mask(mask), known.action)
-
-    def _launch(self, manager: EnvManager, seed: int, dynamic: bool) -> None:
-        manager.seed(seed, dynamic)
-        self._stack.callback(_close_or_warn, manager)
+    def _launch(self, manager: EnvManager, seeding: tuple[int, bool], stack: ExitStack) -> None:
+        manager.seed(*seeding)
+        stack.callback(_close_or_warn, manager)
         manager.launch()
         self._managers.append(manager)
 
+    def policy(self, custom: CustomModule | None, stream: tuple[int, ...] = ()) -> Policy:
+        spec, known, root = self.spec, self._known, self._opening.seed
+        if known and known.fits(spec):  # a misfit is explained where the weights are loaded
+            mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
+            spec = EnvSpec(known.obs.observed.with_mask(mask), known.action)
+        seed_shared_generators(derive_seed(root, Stream.GLOBAL, *stream))
+        with torch_threads(1):
+            seed = derive_seed(root, Stream.POLICY, *stream)
+            return self.new_policy(self.cfg, spec, seed, custom, self._opening.clock, self.envs.built_in)
 
-def task_for(experiment: Experiment, model: nn.Module | None, dynamic_seed: bool, stack: ExitStack) -> EnvTask:
-    """An `EnvTask`, or the policy's own kind of task, which has the same methods."""
-    return (POLICY_REGISTRY.get(experiment.policy.type).Task or EnvTask)(experiment, model, dynamic_seed, stack)
+    def batch_source(self, policy: Policy) -> BatchSource:
+        return batch_source(policy, derive_seed(self._opening.seed, Stream.BUFFER), self._managers[-1])
+
+    def collector(self, policy: Policy) -> Collector:
+        return Collector(self._managers[0], policy, self.envs.cfg.manager.info_keys or ())
+
+    def evaluator(self, policy: Policy) -> Evaluator:
+        evaluator = Evaluator(self._managers[-1], policy, self.eval_seeds, self.cfg.eval.evaluator.max_episode_steps)
+        evaluator.watch = self._recorder.capture if self._recorder else None
+        return evaluator
+
+    def example_rollout(self, policy: Policy) -> tuple[Rollout, dict[str, Any]]:
+        limits = {"action/choice": (0, np.tile(policy.outputs.sizes, policy.players.count))}
+        return Actor(policy).example_rollout(), limits
+
+    def diagnose(self, policy: Policy, given: Mapping[str, Any]) -> Sequence[Any]:
+        return diagnose(self.envs, policy, given)
+
+    def further_runs(self, cfg: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
+        runs = hook(EasyDict(cfg)) if (hook := self.envs.hook("further_runs")) else {}
+        if not (isinstance(runs, Mapping) and all(isinstance(keys, Mapping) for keys in runs.values())):
+            raise ConfigError(f"{self.name}.further_runs returned {brief(runs)}; it must return a dict of dicts.")
+        return runs
+
+    def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
+        if not (hook := self.envs.hook("after_run")):
+            return []
+        with chart_style():
+            returned = hook(EasyDict(cfg), best(), run_dir)
+        sections = [] if returned is None else returned if isinstance(returned, list | tuple) else [returned]
+        if not all(isinstance(section, ReportSection) for section in sections):
+            raise TrainingError(
+                f"{self.name}.after_run returned {brief(returned)}; it may return None, or "
+                "ding_lite.experiment.ReportSection objects. The run itself is complete and saved."
+            )
+        return sections
+
+    def __str__(self) -> str:
+        return f"{'recorded data, evaluated on ' * self.cfg.offline}{self._managers[0]}"
 
 
 def _close_or_warn(manager: EnvManager) -> None:

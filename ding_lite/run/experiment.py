@@ -1,6 +1,6 @@
 """From the user's loose config to a checked one, once, before anything starts."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
 from typing import Any, Literal
@@ -9,15 +9,19 @@ from easydict import EasyDict
 from pydantic import Field, field_validator
 
 from ding_lite.compat.imports import import_all
-from ding_lite.compat.translating import translated
+from ding_lite.compat.translating import Translation, translate
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Schema, validate
+from ding_lite.model.custom import CustomModule, custom_module
 from ding_lite.parallel.settings import ParallelConfig
-from ding_lite.run.env_section import EnvSection, EnvSetting
+from ding_lite.policy.base import BasePolicy
+from ding_lite.policy.settings import PolicyConfig
+from ding_lite.run.env_section import EnvSetting
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
-from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.utils.registry import POLICY_REGISTRY, TASK_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
+from ding_lite.worker.task import Task
 
 
 class RunConfig(Schema):
@@ -50,34 +54,28 @@ class Experiment:
     """A checked config. `given` is what the user wrote."""
 
     run: RunConfig
-    env: EnvSection
-    policy: Any
+    task: Task
     given: dict[str, Any]
-    make_model: Callable[[], Any] | None = None
+    translation: Translation
 
     @property
-    def is_offline(self) -> bool:
-        return bool(self.policy.offline)
+    def policy(self) -> PolicyConfig:
+        return self.task.cfg
 
-    def model_or(self, given: Any) -> Any:
+    def custom_or(self, given: CustomModule | None) -> CustomModule | None:
         """The user's own network: the one given, or else a new one of the class that `policy.model.type` names."""
-        if given is not None or self.make_model is None:
+        if given is not None or self.translation.make_model is None:
             return given
         with shared_generators_preserved():
             seed_shared_generators(derive_seed(self.run.seed, Stream.GLOBAL))
             try:
-                return self.make_model()
+                return custom_module(self.translation.make_model())
             except TypeError as error:
                 raise ConfigError(f"policy.model's keys do not fit the class that its type names: {error}.") from error
 
     def resolved(self) -> dict[str, Any]:
-        sections = {"env": self.env.section(), "policy": self.policy.model_dump()}
+        sections = {"env": self.task.section(), "policy": self.policy.model_dump()}
         return dict(self.run) | {"parallel": self.run.parallel.model_dump()} | sections
-
-    def shipped(self, env_workers: int) -> "Experiment":
-        """Only what a role in another process needs."""
-        run = self.run.model_copy(update={"env": {}, "policy": {}})
-        return Experiment(run, self.env.shipped(env_workers), self.policy, {})
 
 
 def compile_config(
@@ -100,7 +98,7 @@ def compile_config(
     config = load_config(cfg if create_cfg is None else (load_config(cfg), create_cfg))
     experiment = compile_experiment(merged(config, {"env": classes} if classes else {}), seed=seed)
     resolved = experiment.resolved()
-    if experiment.make_model:
+    if experiment.translation.make_model:
         resolved["policy"]["model"] = experiment.given["policy"]["model"]
     return EasyDict(resolved)
 
@@ -109,20 +107,20 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
     """`overrides` are top-level keys, which win over the config's unless they are None."""
     given = merged(load_config(source), {key: value for key, value in overrides.items() if value is not None})
     run = validate(RunConfig, {"env": {}, "policy": {}} | given, "", "a config's top level")
-    kind = policy_class(run.policy)
-    env, section, make_model = translated(run.env, run.policy, theirs := run.defaults == "di-engine")
-    if kind.Setup:
-        policy = policy_config(section)
-        setup = kind.Setup.from_section(env, env_setting, policy)
-    else:
-        setup, policy = EnvSection.from_section(env, env_setting, theirs), policy_config(section)
-    experiment = Experiment(run, setup, policy, given, make_model)
-    if experiment.is_offline and run.max_env_step:
+    policy_class(run.policy)
+    translation = translate(run.env, run.policy, theirs := run.defaults == "di-engine")
+    policy = policy_config(translation.policy)
+    task = task_class(policy).from_section(translation.env, policy, env_setting, theirs)
+    if policy.offline and run.max_env_step:
         raise ConfigError(f"{policy.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
-    return experiment
+    return Experiment(run, task, given, translation)
 
 
-def policy_class(section: Mapping[str, Any]) -> Any:
+def task_class(cfg: PolicyConfig) -> type[Task]:
+    return TASK_REGISTRY.get(cfg.task)
+
+
+def policy_class(section: Mapping[str, Any]) -> type[BasePolicy]:
     import_all(section.get("import_names"), "policy.import_names")
     name, known = section.get("type"), POLICY_REGISTRY.query()
     if name not in known:
@@ -131,7 +129,7 @@ def policy_class(section: Mapping[str, Any]) -> Any:
     return POLICY_REGISTRY.get(name)
 
 
-def policy_config(section: Mapping[str, Any]) -> Any:
+def policy_config(section: Mapping[str, Any]) -> PolicyConfig:
     schema = POLICY_REGISTRY.get(section["type"]).Config
     if section.get("multi_agent") and "multi_agent" not in schema.model_fields:
         able = [

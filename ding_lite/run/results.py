@@ -1,28 +1,22 @@
 """The end of a run: `result.json`, the env's `after_run`, the report and the last words."""
 
-import copy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from easydict import EasyDict
-from torch import nn
-
 from ding_lite.config.nesting import plain
 from ding_lite.experiment.console import Console, duration
-from ding_lite.experiment.page import chart_style
 from ding_lite.experiment.report import time_shares, write_report
 from ding_lite.experiment.section import ReportSection
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import Experiment
-from ding_lite.run.loading import load_policy
-from ding_lite.utils.errors import TrainingError, brief
+from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
 from ding_lite.worker.interrupts import Interrupts
-from ding_lite.worker.journal import Journal
+from ding_lite.worker.loop import Loop
 
 _REASONS = {
     "stop_value": "Reached env.stop_value",
@@ -34,23 +28,15 @@ _finishing = ContextVar("finishing", default=False)
 
 
 def is_part_of_a_run() -> bool:
-    """Whether this thread is in some run's `after_run`."""
+    """Whether this thread is at the end of some run, and has started another there."""
     return _finishing.get()
 
 
-def finish(
-    experiment: Experiment,
-    model: nn.Module | None,
-    journal: Journal,
-    clock: Clock,
-    reason: str,
-    solved: bool,
-    console: Console,
-    interrupts: Interrupts,
-) -> None:
-    history, totals, run_dir = journal.history, journal.totals(), journal.run_dir
+def write_result(run_dir: Path, loop: Loop, clock: Clock, reason: str, console: Console) -> str:
+    """Returns the sentence that tells of it."""
+    history, totals = loop.logger.history, loop.logger.totals()
     result = {
-        "stop": solved,
+        "stop": loop.reached_stop_value,
         "reason": reason,
         "env_step": clock.env_step,
         "train_iter": clock.train_iter,
@@ -66,10 +52,25 @@ def finish(
     )
     console.say(ending)
     console.say(f"Time: {time_shares(totals)}.")
+    return ending
+
+
+def conclude(
+    run_dir: Path,
+    experiment: Experiment,
+    ending: str,
+    after_run: Callable[[], Sequence[ReportSection]],
+    console: Console,
+    interrupts: Interrupts,
+) -> None:
     sections: Sequence[ReportSection] = []
+    token = _finishing.set(True)
     try:
-        sections = _after_run(experiment, model, run_dir)
+        sections = after_run()
+    except OSError as error:
+        raise TrainingError(f"{experiment.task.name}.after_run failed: {type(error).__name__}: {error}") from error
     finally:
+        _finishing.reset(token)
         with suppress(KeyboardInterrupt) if sys.exception() else nullcontext(), interrupts.held:
             report_quietly(run_dir, experiment, ending, sections)
     for section in sections:
@@ -83,25 +84,3 @@ def report_quietly(run_dir: Path, experiment: Experiment, ending: str, sections:
         write_report(run_dir, plain(experiment.resolved()), ending, sections)
     except Exception as error:
         notify(f"report.html could not be written: {type(error).__name__}: {error}")
-
-
-def _after_run(experiment: Experiment, model: nn.Module | None, run_dir: Path) -> Sequence[ReportSection]:
-    hook = experiment.env.hook("after_run")
-    if hook is None:
-        return []
-    best = load_policy(run_dir / "ckpt" / "ckpt_best.pth.tar", copy.deepcopy(model))
-    token = _finishing.set(True)
-    try:
-        with chart_style():
-            returned = hook(EasyDict(experiment.resolved()), best, run_dir)
-    except OSError as error:
-        raise TrainingError(f"{experiment.env.name}.after_run failed: {type(error).__name__}: {error}") from error
-    finally:
-        _finishing.reset(token)
-    sections = [] if returned is None else returned if isinstance(returned, list | tuple) else [returned]
-    if not all(isinstance(section, ReportSection) for section in sections):
-        raise TrainingError(
-            f"{experiment.env.name}.after_run returned {brief(returned)}; it may return None, or "
-            "ding_lite.experiment.ReportSection objects. The run itself is complete and saved."
-        )
-    return sections

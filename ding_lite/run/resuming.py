@@ -12,6 +12,7 @@ from ding_lite.experiment.checkpoint import read_checkpoint
 from ding_lite.experiment.metrics import read_metrics, step_of
 from ding_lite.experiment.migration import FORMER_DEFAULTS
 from ding_lite.experiment.run_folder import RunFolder, newest_folder, runs_named
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.run.experiment import Experiment, policy_config
 from ding_lite.utils.errors import CheckpointError, brief
 from ding_lite.utils.notices import inform, notify
@@ -62,7 +63,7 @@ def refuse_to_start_over(folder: RunFolder) -> None:
     path, advice = folder.path, "Start a new run without --resume."
     if (path / "config.json").is_file() and b'"ding_lite"' not in (path / "config.json").read_bytes():
         raise CheckpointError(f"{path} is not a ding_lite run: another program wrote its config.json.")
-    kept = [own for own in folder.best.parent.glob("*.pth.tar") if own != folder.best]
+    kept = [file for file in folder.best.parent.glob("*.pth.tar") if file != folder.best]
     trained = any("eval/return_mean" in line and step_of(line) for line in read_metrics(path))
     if folder.best.exists():
         advice = "Start a new run from the best weights with --load-path."
@@ -78,17 +79,17 @@ def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path
     if experiment.run.max_env_step is None and experiment.run.max_train_iter is None:
         inherited += ["max_env_step", "max_train_iter"]
     experiment = replace(experiment, run=experiment.run.model_copy(update={key: saved[key] for key in inherited}))
-    experiment = _with_former_defaults(experiment, saved["policy"])
+    _keep_former_defaults(experiment, saved["policy"])
     saved["policy"] = policy_config(saved["policy"]).model_dump()  # with any options that are newer than the run
     before, now = saved | {"env data": checkpoint["env"]["data"]}, experiment.resolved()
-    data = before["env data"] and experiment.env.identity()["data"]  # release 1 did not ask a Gymnasium id's class
+    data = before["env data"] and experiment.task.identity()["data"]  # release 1 did not ask a Gymnasium id's class
     differences = _differences(before, now | {"env data": data}, _FREE_TO_CHANGE)
     if differences:
         advice = "Put them back, or start a new run from these weights with --load-path."
         raise CheckpointError(
             "\n".join([f"The config no longer fits {path}. These keys differ:", *differences, advice])
         )
-    start, started = (own["policy"]["learn"]["learner"]["hook"]["load_ckpt_before_run"] for own in (now, saved))
+    start, started = (config["policy"]["learn"]["learner"]["hook"]["load_ckpt_before_run"] for config in (now, saved))
     if start and start != started and Path(start).expanduser().resolve() != path.resolve():
         notify(f"A run resumes from {path}, so {start} is not loaded. To start from that one, do not resume.")
     for key in "max_env_step", "max_train_iter":
@@ -97,22 +98,21 @@ def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path
     return experiment
 
 
-def _with_former_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> Experiment:
+def _keep_former_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> None:
     section, given = experiment.policy.model_dump(), flattened(experiment.given["policy"])
     for key, former in FORMER_DEFAULTS.get(experiment.policy.type, {}).items():
         if key not in given and flattened(saved).get(key) == former:
             put(section, key, former)
-            experiment = replace(experiment, policy=policy_config(section))
-    return experiment
+            experiment.task.cfg = policy_config(section)
 
 
-def network_differences(cfg: Any, checkpoint: Mapping[str, Any]) -> list[str]:
+def network_differences(cfg: PolicyConfig, checkpoint: Mapping[str, Any]) -> list[str]:
     """The options in which `cfg` would make other actions of the checkpoint's weights."""
-    own = (
+    networks = (
         {"model": dict(one.model), "obs_norm": one.obs_norm}
         for one in (policy_config(checkpoint["config"]["policy"]), cfg)
     )
-    before, now = ({"policy": section} for section in own)
+    before, now = ({"policy": section} for section in networks)
     return _differences(before, now, [f"policy.model.{key}" for key in _ONLY_CHECKS])
 
 
@@ -122,5 +122,5 @@ def _differences(saved: Mapping[str, Any], current: Mapping[str, Any], free: Seq
         f"  {key}: {brief(before.get(key))} in the checkpoint, {brief(now.get(key))} now"
         for key in before | now
         if before.get(key) != now.get(key)
-        and not any(key == own or (own.endswith(".") and key.startswith(own)) for own in free)
+        and not any(key == path or (path.endswith(".") and key.startswith(path)) for path in free)
     ]

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ding_lite.utils.errors import ConfigError, did_you_mean
@@ -11,7 +12,7 @@ T = TypeVar("T")
 
 
 class Registry:
-    """Classes by name. Built-in entries are "module:Class" strings, imported on first use.
+    """Classes by name. Built-in entries are "module:Class" strings, in any case, imported on first use.
 
     A built-in name gives way to the user's own class, so that a name added later breaks no one's program.
     """
@@ -55,13 +56,14 @@ class Registry:
                 f"The {self._kind} {name!r} is in ding_lite's dizoo, but Python finds another, {zoo.__path__[0]}. "
                 "DI-engine needs a virtual environment of its own, and a folder of yours another name."
             )
-        return pkgutil.resolve_name(entry)
+        module, _, name = entry.partition(":")
+        return {key.lower(): value for key, value in vars(import_module(module)).items()}[name.lower()]
 
     def build(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.get(name)(*args, **kwargs)
 
     def is_built_in(self, name: str) -> bool:
-        return name in self._built_in and _origin(self._entries[name]) == self._built_in[name]
+        return name in self._built_in and _origin(self._entries[name]).lower() == self._built_in[name].lower()
 
     def query(self) -> list[str]:
         return sorted(self._entries)
@@ -100,30 +102,16 @@ ENV_REGISTRY = Registry(
     **{"stocks-v0": "dizoo.trading.stocks:StocksEnv"},
 )
 MODEL_REGISTRY = Registry("model")
+TASK_REGISTRY = Registry(
+    "task",
+    env="ding_lite.run.env_task:EnvTask",
+    prompts="ding_lite.lm.tasks:PromptTask",
+    preferences="ding_lite.lm.tasks:PreferenceTask",
+)
+_ALGORITHMS = pkgutil.iter_modules([str(Path(__file__).parent.parent / "algorithms")])
 POLICY_REGISTRY = Registry(
     "policy",
-    a2c="ding_lite.algorithms.a2c:A2CPolicy",
-    bc="ding_lite.algorithms.bc:BCPolicy",
-    c51="ding_lite.algorithms.c51:C51Policy",
-    cql="ding_lite.algorithms.cql:CQLPolicy",
-    dapo="ding_lite.lm.algorithms:DAPOPolicy",
-    ddpg="ding_lite.algorithms.td3:DDPGPolicy",
-    discrete_sac="ding_lite.algorithms.discrete_sac:DiscreteSACPolicy",
-    dqn="ding_lite.algorithms.dqn:DQNPolicy",
-    grpo="ding_lite.lm.algorithms:GRPOPolicy",
-    impala="ding_lite.algorithms.impala:IMPALAPolicy",
-    iql="ding_lite.algorithms.iql:IQLPolicy",
-    iqn="ding_lite.algorithms.iqn:IQNPolicy",
-    lm_ppo="ding_lite.lm.algorithms:LMPPOPolicy",
-    pg="ding_lite.algorithms.pg:PGPolicy",
-    ppo="ding_lite.algorithms.ppo:PPOPolicy",
-    qmix="ding_lite.algorithms.qmix:QMIXPolicy",
-    qrdqn="ding_lite.algorithms.qrdqn:QRDQNPolicy",
-    r2d2="ding_lite.algorithms.r2d2:R2D2Policy",
-    rainbow="ding_lite.algorithms.c51:RainbowPolicy",
+    **{file.name: f"ding_lite.algorithms.{file.name}:{file.name.replace('_', '')}Policy" for file in _ALGORITHMS},
+    **{name: f"ding_lite.lm.algorithms:{name.replace('_', '')}Policy" for name in ("dapo", "grpo", "lm_ppo", "rloo")},
     reward_model="ding_lite.lm.reward_model:RewardModelPolicy",
-    rloo="ding_lite.lm.algorithms:RLOOPolicy",
-    sac="ding_lite.algorithms.sac:SACPolicy",
-    td3="ding_lite.algorithms.td3:TD3Policy",
-    td3_bc="ding_lite.algorithms.td3_bc:TD3BCPolicy",
 )

@@ -80,5 +80,5 @@ def _cgroups(controller: str) -> Iterator[Path]:
         for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
-                root, own = _CGROUP_ROOT / (controllers and controller), Path(path.lstrip("/"))
-                yield from (root / level for level in (own, *own.parents))
+                root, group = _CGROUP_ROOT / (controllers and controller), Path(path.lstrip("/"))
+                yield from (root / level for level in (group, *group.parents))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ding_lite.policy.base import Policy
-from ding_lite.policy.trained import trained
+from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError, brief, nearest
 
 _HOOKS = ("after_collect", "after_update", "after_evaluation")
@@ -14,8 +14,9 @@ _HOOKS = ("after_collect", "after_update", "after_evaluation")
 class Run:
     """What a callback sees of the run. `policy` predicts with the current weights."""
 
-    def __init__(self, policy: Policy, run_dir: Path) -> None:
-        self.policy, self.run_dir, self._clock = trained(policy, run_dir), run_dir, policy.clock
+    def __init__(self, policy: Any, run_dir: Path, trained: type[TrainedPolicy] = TrainedPolicy) -> None:
+        self.policy, self.run_dir = trained(policy, run_dir), run_dir
+        self._clock: Clock = policy.clock
         self.stopping = False
 
     @property
@@ -47,11 +48,11 @@ class Callback:
 Hook = Callable[[Run, dict[str, float]], Any]
 
 
-def hooks_of(callbacks: Iterable[Callback] | Callback, *more: Callback) -> dict[str, list[Hook]]:
+def hooks_of(callbacks: Iterable[Callback] | Callback) -> dict[str, list[Hook]]:
     """The methods that the callbacks really define, so that the others cost nothing."""
     hooks: dict[str, list[Hook]] = {name: [] for name in _HOOKS}
-    for callback in (*(callbacks if isinstance(callbacks, Iterable) else [callbacks]), *more):
-        own = [
+    for callback in callbacks if isinstance(callbacks, Iterable) else [callbacks]:
+        defined = [
             name
             for name in _HOOKS
             if getattr(type(callback), name, getattr(Callback, name)) is not getattr(Callback, name)
@@ -63,8 +64,8 @@ def hooks_of(callbacks: Iterable[Callback] | Callback, *more: Callback) -> dict[
                 and (meant := nearest(name, _HOOKS, 0.7))
             ):
                 raise ConfigError(f"{type(callback).__name__}.{name} would never be called. Did you mean {meant}?")
-        if not own:
+        if not defined:
             raise ConfigError(f"The callback {brief(callback)} must be an object with one of: {', '.join(_HOOKS)}.")
-        for name in own:
+        for name in defined:
             hooks[name].append(getattr(callback, name))
     return hooks

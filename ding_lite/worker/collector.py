@@ -9,12 +9,12 @@ import numpy as np
 
 from ding_lite.data.rollout import Rollout, RowStore, concatenate, previous_row, take
 from ding_lite.envs.contract.errors import ContractViolation, EnvError
-from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.contract.validator import read_number
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.batch import StepBatch
-from ding_lite.policy.base import Policy
-from ding_lite.policy.team import Choose
+from ding_lite.policy.actor import Actor, Choose
+from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import brief
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
@@ -26,10 +26,11 @@ _Sent = tuple[np.ndarray, Arrays]  # env ids, and the actions sent for them
 
 
 class Collecting(Protocol):
-    """What the loop and its journal ask of a collector, or of several."""
+    """What the loop and its logger ask of a collector, or of several."""
 
     rows: int
     """Of the collection under way."""
+    episodes: int
     means: Means
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout: ...
@@ -38,9 +39,15 @@ class Collecting(Protocol):
         """Called after each update, for a collector that works while the learner does."""
         return None
 
+    @property
+    def progress(self) -> float:
+        """Changes with every step."""
+        return self.rows
+
     def totals(self) -> dict[str, float]: ...
 
-    def unseen_info_keys(self) -> list[str]: ...
+    def unseen_info_keys(self) -> list[str]:
+        return []
 
 
 class Collector(Collecting):
@@ -52,11 +59,11 @@ class Collector(Collecting):
     def __init__(
         self, manager: EnvManager, policy: Policy, info_keys: Sequence[str] = (), choose: Choose | None = None
     ) -> None:
-        self._choose = choose or policy.explore
+        self._choose, self._actor = choose or policy.explore, Actor(policy)
         self._manager, self._policy, self._info_keys = manager, policy, info_keys
         self._env_id, self._obs = np.array(manager.ready_obs_id), manager.ready_arrays()
-        check_masks(manager, policy, self._env_id, self._obs)
-        self._state = np.zeros((manager.env_num, policy.env_state_size), np.float32) if policy.state_size else None
+        self._actor.check_masks(manager.description.name, self._env_id, self._obs)
+        self._state = self._actor.first_state(manager.env_num)
         self._starts_episode = np.ones(manager.env_num, bool)
         self._unanswered: tuple[_Sent, Arrays] | None = None  # with their observations: an async manager's debts
         self._row_bytes = sum(array.nbytes for array in manager.spec.obs.zeros(1).values())
@@ -68,15 +75,13 @@ class Collector(Collecting):
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         """Whole steps of the envs, until there are `n_sample` transitions or `n_episode` episodes have ended."""
-        policy, step_batch = self._policy, self._manager.step_batch
-        act = policy.for_envs(policy.random if random else self._choose)
-        for_env, masked = policy.env_side.for_env, policy.outputs.masked
+        policy, actor, choose = self._policy, self._actor, self._policy.random if random else self._choose
         room = (n_sample if n_episode == inf else min(n_sample, _FIRST_ROOM)) + 2 * self._manager.env_num
         require_memory(
             2 * room * self._row_bytes, f"A collection of {n_sample:,} steps", "Lower policy.collect.n_sample."
         )
         obs, next_obs = RowStore(self._obs, room), RowStore(self._obs, room)
-        sent, got, fruitless, reward_shape = list[_Sent](), list[Arrays](), 0, policy.reward_shape
+        sent, got, fruitless, reward_shape = list[_Sent](), list[Arrays](), 0, policy.players.reward_shape
         if self._unanswered:
             sent.append(self._unanswered[0])
             obs.append(self._unanswered[1], len(sent[0][0]))
@@ -84,11 +89,11 @@ class Collector(Collecting):
         while self.rows < n_sample and self.episodes < last_episode:
             started = perf_counter()
             state = None if self._state is None else self._state[self._env_id]
-            action = act(self._obs, state)
+            action = actor.choose(choose, self._obs, state)
             if self._state is not None and state is not None:
                 self._state[self._env_id], action["state"] = action.pop("next_state"), state
-            env_action, acted = for_env(action), perf_counter()
-            batch = step_batch(env_action)
+            env_action, acted = actor.for_envs(action), perf_counter()
+            batch = self._manager.step_batch(env_action)
             self.acting_seconds += acted - started
             self.env_seconds += perf_counter() - acted
             sent.append((self._env_id, action))
@@ -101,9 +106,9 @@ class Collector(Collecting):
             fruitless = 0 if rows else fruitless + 1
             if fruitless == _MOST_DISCARDED_IN_A_ROW:
                 raise EnvError(f"Every env has set info['abnormal'] for {fruitless:,} steps in a row.", 0)
-            if masked:
+            if policy.outputs.masked:
                 over = self._manager.resets_late & (batch.terminated | batch.truncated)
-                check_masks(self._manager, policy, self._env_id, self._obs, over)
+                actor.check_masks(self._manager.description.name, self._env_id, self._obs, over)
             if self._info_keys:
                 self._note_infos(batch)
         self.rows = 0
@@ -111,7 +116,6 @@ class Collector(Collecting):
 
     @property
     def progress(self) -> float:
-        """Changes with every step."""
         return self.env_seconds
 
     def totals(self) -> dict[str, float]:
@@ -182,21 +186,11 @@ class Collector(Collecting):
         )
 
 
-def check_masks(manager: EnvManager, policy: Policy, env_ids: np.ndarray, obs: Arrays, over: Any = False) -> None:
-    """Every observation must leave a choice, except an episode's last: the rows `over`."""
-    if policy.outputs.masked and (stuck := policy.env_side.has_no_choice(obs) & ~np.asarray(over)).any():
-        env_id = int(env_ids[stuck][0])
-        who = f"env {env_id} ({manager.description.name})"
-        raise EnvError(
-            f"{who}: {policy.spec.obs.fields[MASK].label} allows no action, though the episode is not over.", env_id
-        )
-
-
 def _columns(batch: StepBatch, reward_shape: tuple[int, ...]) -> Arrays:
     columns = {name: getattr(batch, name) for name in ("env_id", "reward", "terminated", "truncated", "valid")}
     if reward_shape:
-        own = batch.agent_reward
-        columns["reward"] = np.tile(batch.reward[:, None], reward_shape) if own is None else own
+        separate = batch.agent_reward
+        columns["reward"] = np.tile(batch.reward[:, None], reward_shape) if separate is None else separate
     return columns
 
 

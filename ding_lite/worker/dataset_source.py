@@ -17,11 +17,13 @@ from ding_lite.data.replay import Transitions
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
-from ding_lite.policy.base import Policy
+from ding_lite.envs.manager.base import EnvManager
+from ding_lite.policy.data_plan import Dataset
+from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.returns import nstep_return
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.notices import inform, notify
-from ding_lite.worker.batch_sources import BatchSource, as_batches, batches_per_read
+from ding_lite.worker.batch_source import BatchSource, batches_per_read
 
 _LEAST_LINKED = 0.9  # of the rows, for returns to be summed along them
 _BATCHES_IN_A_ROUND = 50  # between two looks at whether an evaluation or a checkpoint is due
@@ -30,9 +32,9 @@ _BATCHES_IN_A_ROUND = 50  # between two looks at whether an evaluation or a chec
 class DatasetSource(BatchSource):
     """Samples uniformly, with replacement. A new run's normalisers are fitted to the whole of the data."""
 
-    def __init__(self, policy: Policy, seed: int) -> None:
-        self._policy, self._rng, self._source = policy, np.random.default_rng(seed), policy.cfg.collect.data_path
-        self._data = data = self._read()
+    def __init__(self, policy: Policy, dataset: Dataset, seed: int, envs: EnvManager) -> None:
+        self._policy, self._rng, self._source = policy, np.random.default_rng(seed), dataset.path
+        self._data = data = self._read(dataset.needs_rewards)
         self.samples, self._checksum, self._round_start = len(data), 0, policy.clock.train_iter
         for array in data.columns().values():
             self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
@@ -46,17 +48,17 @@ class DatasetSource(BatchSource):
 
     def batches(self) -> Iterator[Any]:
         """The rest of the round. Its rows follow from `_rng` as it was at the round's start, wherever a run stops."""
-        data, cfg, done = self._data, self._policy.cfg, self._catch_up()
+        data, plan, done = self._data, self._policy.plan, self._catch_up()
         rng = copy.deepcopy(self._rng)
         for rows in self._draw_a_round(rng):
-            count = len(rows) // cfg.learn.batch_size
+            count = len(rows) // plan.batch_size
             if done < count:
                 columns = data.reward, data.terminated, data.successor
-                reward, discount, last = nstep_return(rows, *columns, cfg.gamma, getattr(cfg, "nstep", 1))
+                reward, discount, last = nstep_return(rows, *columns, plan.gamma, plan.nstep)
                 read = Transitions(
                     take(data.obs, rows), take(data.action, rows), reward, discount, take(data.next_obs, last)
                 )
-                yield from islice(as_batches(self._policy, read, count), max(done, 0), None)
+                yield from islice(self._policy.prepare.transitions(read, count), max(done, 0), None)
             done -= count
         self._rng, self._round_start = rng, self._round_start + _BATCHES_IN_A_ROUND
 
@@ -75,7 +77,7 @@ class DatasetSource(BatchSource):
     def _draw_a_round(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         left = _BATCHES_IN_A_ROUND
         while count := min(left, batches_per_read(self._policy)):
-            yield rng.integers(len(self._data), size=count * self._policy.cfg.learn.batch_size)
+            yield rng.integers(len(self._data), size=count * self._policy.plan.batch_size)
             left -= count
 
     def _catch_up(self) -> int:
@@ -90,18 +92,19 @@ class DatasetSource(BatchSource):
     def _fit_normalisers(self) -> None:
         policy, data = self._policy, self._data
         if (data.done | (data.successor >= 0)).mean() >= _LEAST_LINKED:
-            return policy.observe(data)
+            policy.observe(data)
+            return
         policy.inputs.observe(data.obs)
         if policy.reward_scale:
             policy.reward_scale.observe_unordered(data)
-        if getattr(policy.cfg, "nstep", 1) > 1:
+        if policy.plan.nstep > 1:
             notify(f"Most rows of {self._source} do not continue the one before, so policy.nstep has little effect.")
 
-    def _read(self) -> Rollout:
+    def _read(self, needs_rewards: bool) -> Rollout:
         policy, outputs = self._policy, self._policy.outputs
         try:
             data, whole = as_rollout(
-                read_dataset(self._source), policy.spec, hasattr(policy, "critic"), policy.cfg.learn.ignore_done
+                read_dataset(self._source), policy.spec, needs_rewards, policy.plan.ignores_endings
             )
             action = outputs.encode(data.action)
             if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():

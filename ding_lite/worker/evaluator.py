@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from ding_lite.envs.contract.errors import EnvError
 from ding_lite.envs.manager.base import EnvManager
-from ding_lite.policy.base import Policy
+from ding_lite.policy.actor import Actor
+from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
-from ding_lite.worker.collector import check_masks
 from ding_lite.worker.scenarios import Trace
 
 _DEFAULT_STEP_LIMIT = 10_000
@@ -48,12 +48,25 @@ class Evaluation:
         } | self.more
 
 
+class Evaluating(Protocol):
+    @property
+    def restarts(self) -> int:
+        return 0
+
+    @property
+    def progress(self) -> int:
+        """Changes with every step."""
+        return 0
+
+    def evaluate(self) -> Evaluation: ...
+
+
 class EvalRunner:
     """How the loop has its policy evaluated: here and now. A subclass may take its time, while training goes on."""
 
     lags = False
 
-    def __init__(self, evaluator: Any) -> None:
+    def __init__(self, evaluator: Evaluating) -> None:
         self._evaluator, self._seconds = evaluator, 0.0
 
     def begin(self) -> None:
@@ -61,7 +74,7 @@ class EvalRunner:
 
     def result(self, wait: bool) -> Evaluation | None:
         started = perf_counter()
-        evaluation: Evaluation = self._evaluator.evaluate()
+        evaluation = self._evaluator.evaluate()
         self._seconds += perf_counter() - started
         return evaluation
 
@@ -83,6 +96,7 @@ class Evaluator:
         self.progress = 0  # steps so far
         self._first_trace: Trace | None = None
         self._repeats = True
+        self.watch: Callable[[int, int], None] | None = None  # for every evaluation
 
     @property
     def restarts(self) -> int:
@@ -92,7 +106,7 @@ class Evaluator:
         """`watch(env_id, episode)` is called before every step."""
         with shared_generators_preserved():
             seed_shared_generators(self.seeds[0])
-            results = self._play(watch)
+            results = self._play(watch or self.watch)
         if not results:
             raise EnvError("No evaluation episode reached its end: each was abnormal or failed, every time.", 0)
         scores, lengths = zip(*(results[episode] for episode in sorted(results)))
@@ -107,9 +121,9 @@ class Evaluator:
             self._manager.reset(seeds)
 
     def _play(self, watch: Callable[[int, int], None] | None) -> dict[int, tuple[float, int]]:
-        manager, policy, envs = self._manager, self._policy, self._manager.env_num
+        manager, actor, envs = self._manager, Actor(self._policy), self._manager.env_num
         playing = {env_id: env_id for env_id in range(min(envs, len(self.seeds)))}
-        state = np.zeros((envs, policy.env_state_size), np.float32)
+        state = np.zeros((envs, actor.state_size), np.float32)
         total, length = np.zeros(envs), np.zeros(envs, np.int64)
         results: dict[int, tuple[float, int]] = {}
         failures: Counter[int] = Counter()
@@ -125,11 +139,11 @@ class Evaluator:
                         trace.start(episode, obs, row)
             for env_id, episode in playing.items() if watch else ():
                 watch(env_id, episode)  # type: ignore[misc]
-            check_masks(manager, policy, env_ids, obs)
-            action = policy.for_envs(policy.act)(obs, state[env_ids] if policy.state_size else None)
-            batch = manager.step_batch(policy.env_side.for_env(action), env_ids)
+            actor.check_masks(manager.description.name, env_ids, obs)
+            action = actor.choose(self._policy.act, obs, state[env_ids] if actor.state_size else None)
+            batch = manager.step_batch(actor.for_envs(action), env_ids)
             trace.step(action, batch)
-            if policy.state_size:
+            if actor.state_size:
                 state[env_ids] = action["next_state"]
             obs, self.progress = batch.flat_obs, self.progress + 1
             total[env_ids] += batch.reward

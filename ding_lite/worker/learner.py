@@ -1,7 +1,7 @@
 """Turns rollouts into gradient steps."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from time import perf_counter
 
@@ -10,79 +10,87 @@ from torch import Tensor
 
 from ding_lite.data.rollout import Rollout
 from ding_lite.envs.manager.base import EnvManager
-from ding_lite.model.custom import training_mode
-from ding_lite.policy.base import Metrics, Policy
-from ding_lite.worker.batch_sources import BatchSource, ReplaySource, RolloutSource
+from ding_lite.policy.base import BasePolicy, Metrics
+from ding_lite.policy.data_plan import Dataset, Replay, Rollouts
+from ding_lite.worker.batch_source import BatchSource, RolloutSource
 from ding_lite.worker.dataset_source import DatasetSource
 from ding_lite.worker.interrupts import Interrupts
+from ding_lite.worker.replay_source import ReplaySource
 
 _AVERAGED_UPDATES = 20
+_SOURCES: dict[type, Callable[..., BatchSource]] = {
+    Rollouts: lambda policy, *_: RolloutSource(policy, policy.players.rows_of),
+    Replay: ReplaySource,
+    Dataset: DatasetSource,
+}
+"""By the kind of a data plan's source. Each is called with the policy, that source, a seed and idle envs."""
 
 
-def feed_for(policy: Policy, seed: int, envs: EnvManager) -> BatchSource:
-    if policy.cfg.offline:
-        return DatasetSource(policy, seed)
-    return ReplaySource(policy, seed, envs) if policy.off_policy else RolloutSource(policy)
+def batch_source(policy: BasePolicy, seed: int, envs: EnvManager) -> BatchSource:
+    return _SOURCES[type(policy.plan.source)](policy, policy.plan.source, seed, envs)
 
 
 class Learner:
     """Keeps the policy's data: its latest rollout, or a replay buffer. `source` is the manager of the envs."""
 
-    def __init__(self, policy: Policy, source: EnvManager | BatchSource, interrupts: Interrupts | None = None) -> None:
-        self._policy, self._interrupts = policy, interrupts or Interrupts()
+    def __init__(
+        self, policy: BasePolicy, source: EnvManager | BatchSource, interrupts: Interrupts | None = None
+    ) -> None:
         if isinstance(source, EnvManager):
-            source = feed_for(policy, int(policy.rng.integers(2**31)), source)
-        self.feed = source
+            source = batch_source(policy, int(policy.rng.integers(2**31)), source)
+        self.policy, self.source, self.interrupts, self.seconds = policy, source, interrupts or Interrupts(), 0.0
         self._recent: deque[Metrics] = deque(maxlen=_AVERAGED_UPDATES)
-        self.seconds = 0.0
 
     def store(self, rollout: Rollout) -> None:
-        started, clock = perf_counter(), self._policy.clock
-        if self._policy.cfg.learn.ignore_done:
+        started, policy = perf_counter(), self.policy
+        if policy.plan.ignores_endings:
             rollout = replace(rollout, terminated=np.zeros_like(rollout.terminated))
-        with self._interrupts.held:
-            self._policy.observe(rollout)
-            self.feed.add(rollout)
-            clock.env_step += self._policy.steps_in(rollout)
+        with self.interrupts.held:
+            self.source.add(policy.observe(rollout))
+            policy.clock.env_step += policy.steps_in(rollout)
         self.seconds += perf_counter() - started
 
     def learn(self) -> dict[str, float]:
         """Make the updates that the stored data calls for, and return the means of their losses."""
-        for _ in self.updates():
-            pass
+        deque(self.updates(), maxlen=0)
         return self.metrics()
 
-    def updates(self) -> Iterator[Metrics]:
-        """The same updates, yielding after each."""
-        policy, clock, held, started = self._policy, self._policy.clock, self._interrupts.held, perf_counter()
-        for batch in self.feed.batches():
-            policy.threads.adapt()
-            with held:
-                metrics = self._update(batch) if policy.has_custom_model else policy.update(batch)
-                clock.train_iter += 1
-                if "priority" in metrics:
-                    self.feed.report(metrics.pop("priority"))
-            self._recent.append(metrics)
-            self.seconds += perf_counter() - started
-            yield metrics
-            started = perf_counter()
+    def updates(self) -> Generator[Metrics, None, None]:
+        """The same updates, yielding after each. The guard against NaN is read once, when they end or are closed."""
+        clock, started = self.policy.clock, perf_counter()
+        try:
+            for batch in self.source.batches():
+                with self.interrupts.held:
+                    metrics = self.policy.step(batch)
+                    clock.train_iter += 1
+                    if (errors := metrics.pop("priority", None)) is not None and self.source.wants_errors:
+                        self._check()
+                        self.source.report(errors)
+                self._recent.append(metrics)
+                self.seconds += perf_counter() - started
+                yield metrics
+                started = perf_counter()
+        finally:
+            self._check()
         clock.collects += clock.train_iter > 0
 
     def finish(self) -> None:
         """No more updates will come."""
 
+    def numbers(self, metrics: Metrics) -> dict[str, float]:
+        self._check()
+        each = {f"train/{name}": value for name, value in metrics.items()}
+        return {
+            name: float(value.detach().mean() if isinstance(value, Tensor) else value) for name, value in each.items()
+        }
+
     def metrics(self) -> dict[str, float]:
         """Means over the latest updates since the last call."""
-        updates = [as_numbers(metrics) for metrics in self._recent]
+        updates = [self.numbers(metrics) for metrics in self._recent]
         self._recent.clear()
         names = dict.fromkeys(name for update in updates for name in update)
         return {name: float(np.mean([update[name] for update in updates if name in update])) for name in names}
 
-    def _update(self, batch: object) -> Metrics:
-        with training_mode(self._policy):
-            return self._policy.update(batch)
-
-
-def as_numbers(metrics: Metrics) -> dict[str, float]:
-    values = {f"train/{name}": value() if callable(value) else value for name, value in metrics.items()}
-    return {name: value.mean().item() if isinstance(value, Tensor) else float(value) for name, value in values.items()}
+    def _check(self) -> None:
+        for optimiser in self.policy.optimisers:
+            optimiser.check()

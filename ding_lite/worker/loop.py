@@ -1,60 +1,53 @@
 """The one loop: collect, store, learn, evaluate."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
-from ding_lite.policy.base import Policy
+from ding_lite.policy.data_plan import Collection
 from ding_lite.utils.notices import notify
 from ding_lite.worker.callbacks import Hook, Run
+from ding_lite.worker.checkpointer import Checkpointer
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.evaluator import EvalRunner
-from ding_lite.worker.journal import Journal
-from ding_lite.worker.learner import Learner, as_numbers
+from ding_lite.worker.placement import Workers
+from ding_lite.worker.run_logger import RunLogger
 
 _WARM_UP_CHUNK = 2000
-LONGEST_COLLECTION = 50_000  # for an algorithm that counts episodes, in case they do not end
 
 
 class Loop:
     def __init__(
         self,
-        policy: Policy,
-        collector: Collecting | None,
-        learner: Learner,
-        eval_runner: EvalRunner,
-        journal: Journal,
+        workers: Workers,
+        logger: RunLogger,
+        checkpointer: Checkpointer,
         stop_value: float | None,
         hooks: Mapping[str, list[Hook]],
+        run: Run,
     ) -> None:
-        self._collector, self._learner, self._eval_runner, self._journal = collector, learner, eval_runner, journal
-        self._cfg, self._clock, self._history = policy.cfg, policy.clock, journal.history
-        self._stop_value, self._hooks, self._run = stop_value, hooks, Run(policy, journal.run_dir)
-        self._n_episode = getattr(policy.cfg.collect, "n_episode", float("inf"))
-        self._policy, self._examining = policy, False
-        self._examined: dict[str, Any] | None = None  # the snapshot that a lagging eval_runner has, or had last
+        self._collector, self._learner, self._eval_runner = workers
+        self._policy, self._clock, self._history = workers.learner.policy, workers.learner.policy.clock, logger.history
+        self.logger, self.checkpointer = logger, checkpointer
+        self._stop_value, self._hooks, self._run, self._evaluating = stop_value, hooks, run, False
+        self._evaluated: dict[str, Any] | None = None  # the snapshot that a lagging evaluator has, or had last
 
     def run(self) -> str:
         """Train until there is a reason to stop, and return it."""
-        clock, hooks = self._clock, self._hooks
         # A resumed run may have lost its best checkpoint, or have been stopped during an evaluation.
-        if self._history.best_eval_value is None or (self._learner.feed.ended_a_round and self._evaluation_is_due()):
+        if self._history.best_eval_value is None or (self._learner.source.ended_a_round and self._evaluation_is_due()):
             self._evaluate(begin=True, wait=False)
         while not (reason := self._reason_to_stop()):
-            if self._collector:
-                self._collect(self._collector)
-            for metrics in () if self._run.stopping else self._learner.updates():
-                if self._collector:
-                    self._collector.meanwhile()
-                for hook in hooks["after_update"]:
-                    hook(self._run, as_numbers(metrics))
-                if self._run.stopping or clock.train_iter == clock.max_train_iter:
-                    break
+            if self._collector and self._policy.plan.collection:
+                self._collect(self._collector, self._policy.plan.collection)
+            if not self._run.stopping:
+                self._learn()
             self._evaluate(begin=self._evaluation_is_due(), wait=False)
-            self._journal.keep_up()
+            self.logger.log_if_due()
+            self.checkpointer.save_if_due()
         self._learner.finish()
         self._evaluate_the_final_weights()
         self._mention_what_never_happened()
-        return "stop_value" if self._examined and self.reached_stop_value else reason
+        return "stop_value" if self._evaluated and self.reached_stop_value else reason
 
     @property
     def reached_stop_value(self) -> bool:
@@ -73,23 +66,28 @@ class Loop:
             return "max_train_iter"
         return None
 
-    def _collect(self, collector: Collecting) -> None:
-        warming_up = self._clock.env_step < self._learner.feed.warm_up
-        rollout = collector.collect(self._collection_size(warming_up), warming_up, self._n_episode)
-        self._learner.store(rollout)
+    def _collect(self, collector: Collecting, collection: Collection) -> None:
+        clock, warming_up = self._clock, self._clock.env_step < collection.warm_up
+        size = min(collection.warm_up - clock.env_step, _WARM_UP_CHUNK) if warming_up else collection.steps
+        left = (clock.max_env_step or float("inf")) - clock.env_step
+        # A small remainder joins the collection before it: many epochs on a sliver of data would harm the policy.
+        size = int(left) if left < size * (1 if warming_up else 1.5) else size
+        self._learner.store(rollout := collector.collect(size, warming_up, collection.episodes))
         for hook in self._hooks["after_collect"]:
             hook(self._run, {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())})
 
-    def _collection_size(self, warming_up: bool) -> int:
-        clock, size = self._clock, getattr(self._cfg.collect, "n_sample", LONGEST_COLLECTION) * self._cfg.sample_steps
-        if warming_up:
-            size = min(self._learner.feed.warm_up - clock.env_step, _WARM_UP_CHUNK)
-        left = (clock.max_env_step or float("inf")) - clock.env_step
-        # A small remainder joins the collection before it: many epochs on a sliver of data would harm the policy.
-        return int(left) if left < size * (1 if warming_up else 1.5) else size
+    def _learn(self) -> None:
+        with closing(self._learner.updates()) as updates:
+            for metrics in updates:
+                if self._collector:
+                    self._collector.meanwhile()
+                for hook in self._hooks["after_update"]:
+                    hook(self._run, self._learner.numbers(metrics))
+                if self._run.stopping or self._clock.train_iter == self._clock.max_train_iter:
+                    break
 
     def _evaluation_is_due(self) -> bool:
-        clock, history, every = self._clock, self._history, self._cfg.eval.evaluator.eval_freq
+        clock, history, every = self._clock, self._history, self._policy.cfg.eval.evaluator.eval_freq
         if every or clock.train_iter == history.eval_train_iter:
             return clock.train_iter - history.eval_train_iter >= (every or 1)
         if not self._collector:
@@ -100,21 +98,21 @@ class Loop:
 
     def _evaluate(self, begin: bool, wait: bool) -> None:
         """Begin an evaluation unless one is under way, and record the one that has ended."""
-        if begin and not self._examining:
-            self._examining, self._examined = True, self._journal.snapshot() if self._eval_runner.lags else None
+        if begin and not self._evaluating:
+            self._evaluating, self._evaluated = True, self.checkpointer.snapshot() if self._eval_runner.lags else None
             self._eval_runner.begin()
-        if self._examining and (evaluation := self._eval_runner.result(wait)):
-            self._examining = False
-            line = self._journal.record_evaluation(evaluation, self._examined)
+        if self._evaluating and (evaluation := self._eval_runner.result(wait)):
+            self._evaluating = False
+            line = self.checkpointer.record_evaluation(evaluation, self._evaluated)
             for hook in self._hooks["after_evaluation"]:
-                with self._journal.showing(self._examined):
+                with self.checkpointer.showing(self._evaluated):
                     hook(self._run, dict(line))
 
     def _evaluate_the_final_weights(self) -> None:
         self._evaluate(begin=False, wait=True)
         history, clock = self._history, self._clock
-        if self._examined and self.reached_stop_value:
-            self._policy.load_state_dict(self._examined["policy"])  # the run ends with the weights that reached it
+        if self._evaluated and self.reached_stop_value:
+            self._policy.load_state_dict(self._evaluated["policy"])  # the run ends with the weights that reached it
         elif (history.eval_env_step, history.eval_train_iter) != (clock.env_step, clock.train_iter):
             self._evaluate(begin=True, wait=True)
 
@@ -122,7 +120,7 @@ class Loop:
         if self._clock.train_iter == 0 and not self._run.stopping:
             notify(
                 f"The run ended after {self._clock.env_step:,} env steps with no gradient step. Learning needs "
-                f"{self._learner.feed.warm_up:,} steps of warm-up (policy.random_collect_size), and a whole batch."
+                f"{self._policy.plan.warm_up:,} steps of warm-up (policy.random_collect_size), and a whole batch."
             )
         if self._collector and (keys := self._collector.unseen_info_keys()):
             notify(f"env.manager.info_keys has {keys}, which never appeared in an info.")

@@ -19,7 +19,7 @@ from ding_lite.utils import ENV_REGISTRY, DingLiteError, TrainingError, inform
 from dizoo.trading.backtest import contest, play, write_json, write_trades
 from dizoo.trading.env import TradingEnv
 from dizoo.trading.luck import judge
-from dizoo.trading.market import LEAST_BARS, Market, load_market
+from dizoo.trading.market import LEAST_BARS, Market, UnknownSymbol, load_market
 from dizoo.trading.sections import contest_section
 from dizoo.trading.seen import seen_bars, seen_by
 from dizoo.trading.settings import TradingConfig
@@ -189,8 +189,8 @@ def _env_section(args: argparse.Namespace) -> dict[str, Any]:
 def _market(section: dict[str, Any], args: argparse.Namespace) -> Market:
     try:
         market = load_market(TradingConfig.within(section))
-    except ConfigError as error:
-        if args.symbol or not isinstance(section["symbol"], str) or not str(error).startswith("env.symbol"):
+    except UnknownSymbol:
+        if args.symbol or not isinstance(section["symbol"], str):
             raise
         market = load_market(TradingConfig.within(section | {"symbol": None}))  # a file of one other symbol
     if seen := seen_bars(args.run):

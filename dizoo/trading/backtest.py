@@ -6,18 +6,34 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ding_lite.utils.files import replacing
-from dizoo.trading.env import TradingEnv
-from dizoo.trading.ledger import Trade
+from dizoo.trading.files import write_whole
+from dizoo.trading.ledger import Ledger, Trade
 from dizoo.trading.market import Market
 
 Strategy = Callable[[np.ndarray], Sequence[float]]
 """From an observation to the positions wanted."""
 Figures = dict[str, Any]
+
+
+class Tradable(Protocol):
+    """What a backtest needs of a `TradingEnv`."""
+
+    market: Market
+    ledger: Ledger
+    trades: list[Trade]
+    bar: int
+    lowest: int
+    max_episode_steps: int
+
+    def reset(self) -> np.ndarray: ...
+
+    def positions_for(self, action: Any) -> list[float]: ...
+
+    def step_to(self, positions: Sequence[float]) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -33,7 +49,7 @@ class Record:
         return figures(self.equity, bars_per_year) | {"turnover": self.turnover, "trades": len(self.trades)}
 
 
-def play(env: TradingEnv, strategy: Strategy) -> Record:
+def play(env: Tradable, strategy: Strategy) -> Record:
     obs, done = env.reset(), False
     equity, positions, trades = [1.0], [env.ledger.positions], []
     while not done:
@@ -50,7 +66,7 @@ def play(env: TradingEnv, strategy: Strategy) -> Record:
     )
 
 
-def contest(env: TradingEnv, policy: Any) -> dict[str, Record]:
+def contest(env: Tradable, policy: Any) -> dict[str, Record]:
     """The random trader changes its position, to any other, about as often as the agent does."""
     policy.reset()
     agent = play(env, lambda obs: env.positions_for(policy.predict(obs)))
@@ -83,8 +99,7 @@ def drawdown(equity: np.ndarray) -> np.ndarray:
 
 
 def write_json(path: Path, content: Any) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+    write_whole(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
 
 def write_trades(path: Path, market: Market, records: Mapping[str, Record]) -> None:
@@ -95,6 +110,5 @@ def write_trades(path: Path, market: Market, records: Mapping[str, Record]) -> N
     writer.writerow(["split", "time", "symbol", *Trade._fields[1:]])
     for split, record in records.items():
         writer.writerows([split, market.label(bar), names[trade.asset], *trade[1:]] for bar, trade in record.trades)
-    with replacing(path) as file:
-        # A symbol may be a file's name, which need not be valid text.
-        file.write(text.getvalue().encode("utf-8" if "".join(names).isascii() else "utf-8-sig", "replace"))
+    # A symbol may be a file's name, which need not be valid text.
+    write_whole(path, text.getvalue().encode("utf-8" if "".join(names).isascii() else "utf-8-sig", "replace"))

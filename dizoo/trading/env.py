@@ -98,6 +98,14 @@ class TradingEnv(BaseEnv):
         return load_market(TradingConfig.within(cfg)).fingerprint()
 
     @classmethod
+    def further_runs(cls, cfg: Any) -> dict[str, dict[str, Any]]:
+        """The run itself is the last fold, so that its checkpoint is the one trained on the latest data."""
+        options, first = TradingConfig.within(cfg["env"]), cfg["seed"]
+        folds, seeds = range(1, 1 if options.fold else options.folds), range(first + 1, first + options.seeds)
+        runs: dict[str, dict[str, Any]] = {f"fold{fold}": dict(env=dict(seeds=1, fold=fold)) for fold in folds}
+        return runs | {f"seed{seed}": dict(seed=seed, env=dict(seeds=1)) for seed in seeds}
+
+    @classmethod
     def after_run(cls, cfg: Any, policy: Any, run_dir: Path) -> Any:
         """The one use of the test period."""
         from dizoo.trading.study import conclude

@@ -21,6 +21,10 @@ Period = tuple[int, int]
 """The first bar that is observed, and the last that is reached."""
 
 
+class UnknownSymbol(ConfigError):
+    """The data lacks `env.symbol`."""
+
+
 @dataclass(frozen=True)
 class Market:
     """`close` and `fill` are (bars, assets). An order made at one bar fills at the next one's `fill`."""
@@ -121,7 +125,9 @@ def _chosen(cfg: TradingConfig, available: list[str]) -> list[str]:
     symbols = given if isinstance(given, list) else [given]
     if not set(symbols) <= set(available) or len(set(symbols)) < len(symbols):
         choices = ", ".join(available[:30])
-        raise ConfigError(f"env.symbol is {cfg.symbol!r}; it must be one of the data's, or a list of them: {choices}.")
+        raise UnknownSymbol(
+            f"env.symbol is {cfg.symbol!r}; it must be one of the data's, or a list of them: {choices}."
+        )
     return symbols  # type: ignore[return-value]
 
 

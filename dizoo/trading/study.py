@@ -1,20 +1,17 @@
-"""The end of a trading run: its backtest, and the further runs that folds and seeds call for."""
+"""The end of a trading run: its backtest, and what its folds and seeds show together."""
 
+import io
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ding_lite import serial_pipeline
-from ding_lite.config import ConfigError
 from ding_lite.experiment import ReportSection
-from ding_lite.utils import inform
-from ding_lite.utils.files import replacing
-from dizoo.trading.backtest import contest, figures, write_json, write_trades
-from dizoo.trading.env import TradingEnv
+from dizoo.trading.backtest import Tradable, contest, figures, write_json, write_trades
+from dizoo.trading.files import write_whole
 from dizoo.trading.luck import Verdict, judge
 from dizoo.trading.market import load_market, periods_of
 from dizoo.trading.sections import contest_section, excess_in_words, in_words
@@ -22,15 +19,15 @@ from dizoo.trading.seen import HISTORY, seen_by
 from dizoo.trading.settings import TradingConfig
 
 
-def conclude(env_class: type[TradingEnv], cfg: Any, policy: Any, run_dir: Path) -> list[ReportSection]:
+def conclude(env_class: Callable[[Any], Tradable], cfg: Any, policy: Any, run_dir: Path) -> list[ReportSection]:
     own = TradingConfig.within(cfg["env"])
     market = load_market(own)
     periods = periods_of(market, own)
     records = {name: contest(env_class({**cfg["env"], "market": market, "period": name}), policy) for name in periods}
     test, seen = records["test"], slice(periods["validation"][1] + 1)
     curves: dict[str, Any] = {name: record.equity for name, record in test.items()}
-    with replacing(run_dir / HISTORY) as file:
-        np.savez(file, time=market.time[seen], close=market.close[seen], **curves)
+    np.savez(history := io.BytesIO(), time=market.time[seen], close=market.close[seen], **curves)
+    write_whole(run_dir / HISTORY, history.getvalue())
     past = seen_by(run_dir, market)
     verdict = judge(curves["agent"], curves["buy_and_hold"], past.known and past.last <= periods["test"][0])
     results = {
@@ -46,16 +43,14 @@ def conclude(env_class: type[TradingEnv], cfg: Any, policy: Any, run_dir: Path) 
     note += "" if verdict.unseen else f" {past.note}"
     sections = [contest_section(market, periods["test"], test, verdict, "in the test period", note)]
     if own.folds > 1 and own.fold is None:
-        sections.append(_walk_forward(cfg, policy, run_dir, own.folds, market.bars_per_year))
+        sections.append(_walk_forward(run_dir, own.folds, market.bars_per_year))
     if own.seeds > 1:
-        sections.append(_more_seeds(cfg, policy, run_dir, own.seeds))
+        sections.append(_more_seeds(cfg, run_dir, own.seeds))
     return sections
 
 
-def _walk_forward(cfg: Any, policy: Any, run_dir: Path, folds: int, bars_per_year: float) -> ReportSection:
-    """The run itself is the last fold, so that its checkpoint is the one trained on the latest data."""
-    folders = [_train(cfg, policy, run_dir / f"fold{fold}", cfg["seed"], fold=fold) for fold in range(1, folds)]
-    folders.append(run_dir)
+def _walk_forward(run_dir: Path, folds: int, bars_per_year: float) -> ReportSection:
+    folders = [*(run_dir / f"fold{fold}" for fold in range(1, folds)), run_dir]
     each = [json.loads((folder / "backtest.json").read_text())["test"] for folder in folders]
     joined = {name: np.ones(1) for name in each[0]}
     for folder in folders:
@@ -70,11 +65,9 @@ def _walk_forward(cfg: Any, policy: Any, run_dir: Path, folds: int, bars_per_yea
     )
 
 
-def _more_seeds(cfg: Any, policy: Any, run_dir: Path, count: int) -> ReportSection:
+def _more_seeds(cfg: Any, run_dir: Path, count: int) -> ReportSection:
     first = cfg["seed"]
-    folders = {first: run_dir} | {
-        s: _train(cfg, policy, run_dir / f"seed{s}", s) for s in range(first + 1, first + count)
-    }
+    folders = {first: run_dir} | {s: run_dir / f"seed{s}" for s in range(first + 1, first + count)}
     walked = cfg["env"]["folds"] > 1 and cfg["env"]["fold"] is None
     verdicts = {
         seed: _verdict_in(folder, "folds.json" if walked else "verdict.json") for seed, folder in folders.items()
@@ -85,23 +78,6 @@ def _more_seeds(cfg: Any, policy: Any, run_dir: Path, count: int) -> ReportSecti
         "period, so they show how much training varies, not more evidence. Do not pick the best of them."
     )
     return ReportSection("Seeds", text, _table({f"seed {seed}": verdict for seed, verdict in verdicts.items()}))
-
-
-def _train(cfg: Any, policy: Any, folder: Path, seed: int, **env: Any) -> Path:
-    if policy.has_custom_model:
-        raise ConfigError(
-            "env.folds and env.seeds cannot make new copies of model=. This run is complete; for the others, call "
-            "serial_pipeline once for each seed or env.fold."
-        )
-    inform(f"Training {folder.name} in {folder}.")
-    learn = {**cfg["policy"]["learn"], "resume_training": False}
-    own = dict(
-        exp_name=folder,
-        log_level="error" if cfg["log_level"] == "error" else "warning",
-        policy={**cfg["policy"], "learn": learn},
-    )
-    serial_pipeline({**cfg, **own, "env": {**cfg["env"], "seeds": 1, **env}}, seed, resume=folder.exists())
-    return folder
 
 
 def _verdict_in(folder: Path, name: str) -> Verdict:

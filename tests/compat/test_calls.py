@@ -27,15 +27,15 @@ def saved(cfg):
     return "their_config.py"
 
 
-def test_their_calls_train_evaluate_record_and_clone():
+def test_their_calls_train_evaluate_record_and_clone(capsys):
     best = "run/ckpt/ckpt_best.pth.tar"
     keys = dict(discount_factor=0.1, collect=dict(save_path="expert.pkl"), learn=dict(learner=dict(load_path=best)))
     cfg = list(read_config(saved(pair("dqn", dict(replay_path="replay.txt", stop_value=8), **keys))))
     serial_pipeline(input_cfg=cfg, seed=0, max_train_iter=1e10, max_env_step=int(1e10))
     assert result()["stop"] and not Path("replay.txt").exists()
     assert eval(cfg, seed=0) == eval(cfg, state_dict=torch.load(best)) == 8 and Path("replay.txt").exists()
-    with pytest.warns(UserWarning, match="not a pickle"):
-        collect_demo_data(cfg, 0, collect_count=200, state_dict_path=best)
+    collect_demo_data(cfg, 0, collect_count=200, state_dict_path=best)
+    assert "not a pickle" in capsys.readouterr().err
     policy, stop = serial_pipeline_bc(pair("bc", dict(stop_value=8), learn=dict(train_epoch=30)), 0, "expert.pkl")
     assert stop is True and policy.predict([-1, 1]) == [0]
     cfg = pair("cql", dict(stop_value=9), collect=dict(data_path="expert.pkl", data_type="naive"))

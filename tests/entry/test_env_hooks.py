@@ -5,12 +5,13 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from torch import nn
 
 from ding_lite import serial_pipeline
 from ding_lite.config import Schema, compile_config
 from ding_lite.utils import CheckpointError, ConfigError
-from tests.running import config, metrics, result
-from tests.toy_envs import Counter
+from tests.running import checkpoint, config, metrics, result
+from tests.toy_envs import Counter, Guess
 
 
 class Pays(gymnasium.Env):
@@ -113,3 +114,22 @@ class Scenarios(Pays):
 def test_an_env_that_walks_a_list_of_scenarios_is_pointed_out(seeded, hidden, capsys):
     serial_pipeline(config(Scenarios, steps=8, env_keys=dict(seeded=seeded, hidden=hidden)))
     assert ("played other scenarios" in capsys.readouterr().err) != seeded
+
+
+def test_further_runs_start_from_the_untrained_network_and_end_before_after_run():
+    class Studied(Guess):
+        @classmethod
+        def further_runs(cls, cfg):
+            return {"same": dict(log_level="error")} if cfg.log_level != "error" else {}
+
+        @classmethod
+        def after_run(cls, cfg, policy, run_dir):
+            ended.append(run_dir.name)
+
+    ended = []
+    serial_pipeline(config(Studied, steps=200), encoder=nn.Linear(3, 4))
+    first, second = (checkpoint(run)["policy"]["q.encoder.model.weight"] for run in ("run", "run/same"))
+    assert ended == ["same", "run"] and (first == second).all() and result("run/same")["train_iter"] > 0
+    Studied.further_runs = classmethod(lambda cls, cfg: {"again": {}})
+    with pytest.raises(ConfigError, match="further_runs would never end"):
+        serial_pipeline(config(Studied, steps=100))

@@ -16,7 +16,8 @@ from ding_lite.entry import parallel_pipeline
 from ding_lite.lm import rules
 from ding_lite.lm.rewards import RewardConfig, Rewards
 from ding_lite.lm.rows import read_rows
-from ding_lite.rl_utils.losses import clipped_surrogate, kl_estimate, preference_loss, token_weights
+from ding_lite.rl_utils.losses import kl_estimate, preference_loss, token_weights
+from ding_lite.rl_utils.policy_gradient import clipped_surrogate
 from ding_lite.rl_utils.returns import group_advantages, leave_one_out, overlong_penalty
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils import TrainingError
@@ -169,5 +170,6 @@ def test_what_cannot_work_is_refused_before_the_model_loads(rewards, keys, words
 
 @pytest.mark.slow
 def test_the_core_never_imports_the_extra():
-    code = "import ding_lite.entry.parallel, sys; print({'ding_lite.lm', 'transformers', 'peft'} & set(sys.modules))"
+    code = "import ding_lite.entry.pipelines, ding_lite.parallel.placement, sys; "
+    code += "print({'ding_lite.lm', 'transformers', 'peft'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

@@ -13,10 +13,10 @@ from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.lm.decoder import Decoder
 from ding_lite.lm.generative import Sampled
 from ding_lite.rl_utils.schedules import Clock
-from ding_lite.run.env_task import task_for
 from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
+from ding_lite.worker.task import Opening, Share
 from tests.lm.tiny import config, prompts, says_it_first, tiny
 from tests.policy.algorithms import LANGUAGE
 from tests.policy.test_options import flipped, options_of
@@ -31,9 +31,10 @@ def without_downloads(monkeypatch):
 
 
 def parts(cfg, clock=None):
-    task = task_for(compile_experiment(cfg), None, True, None)
-    policy = task.policy(clock or Clock())
-    return policy, task.collector(policy), Learner(policy, task.feed(policy), Interrupts())
+    task = compile_experiment(cfg).task
+    task.open(Opening(0, clock or Clock(), Share()), None)
+    policy = task.policy(None)
+    return policy, task.collector(policy), Learner(policy, task.batch_source(policy), Interrupts())
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from ding_lite import serial_pipeline
 from ding_lite.config import compile_config
 from ding_lite.lm.rewards import RewardConfig, Rewards
 from ding_lite.lm.rows import read_rows
-from ding_lite.rl_utils.returns import gae, group_advantages, leave_one_out
+from ding_lite.rl_utils.policy_gradient import gae
+from ding_lite.rl_utils.returns import group_advantages, leave_one_out
 from tests.lm.tiny import config, prompts
 from tests.running import checkpoint, metrics, result
 

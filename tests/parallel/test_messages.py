@@ -4,6 +4,7 @@ import pickle
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from ding_lite.parallel.settings import ParallelConfig, Request, plan_for
 from ding_lite.parallel.sockets import listen
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import Header, Weights, rollout_layout
-from ding_lite.run.experiment import policy_config
+from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from tests.envs.managers import launched
@@ -56,13 +57,14 @@ class Bench:
         manager = launched("base", [Guess] * 2)
         cfg = policy_config(dict(type="ppo", collect=dict(n_sample=ROWS * collectors)))
         self.policy = POLICY_REGISTRY.get("ppo")(cfg, manager.spec, 0)
-        self.source, self.layout = Collector(manager, self.policy), rollout_layout(self.policy, 2)
+        layout = partial(rollout_layout, compile_experiment(config(Guess, "ppo")).task, self.policy)
+        self.source, self.layout = Collector(manager, self.policy), layout(2)
         parallel, launcher = ParallelConfig(collectors=collectors), ByHand(stack)
         self.supervisor = RoleSupervisor(parallel, launcher, "", 1 << 20, stack)
-        self.remote = RemoteCollectors(self.supervisor, self.policy, plan_for(parallel, cfg, 2 * collectors, 0), 0)
+        self.remote = RemoteCollectors(self.supervisor, self.policy, plan_for(parallel, cfg, 2 * collectors), layout)
         for index in range(collectors):
-            self.supervisor.members.append(Role(f"collector {index}", Request(), lambda _: b"", self.remote.receive))
-        self.remote.members, self.sockets = list(self.supervisor.members), launcher.sockets
+            self.supervisor.roles.append(Role(f"collector {index}", Request(), lambda _: b"", self.remote.receive))
+        self.remote.roles, self.sockets = list(self.supervisor.roles), launcher.sockets
         self.supervisor.start()
         self.remote._give_credit()
 
@@ -112,7 +114,7 @@ def test_a_bad_message_is_counted_and_dropped_with_its_sender_named(stack, spoil
     with pytest.warns(UserWarning, match=f"from collector 0 was dropped: .*{words}"):
         while not bench.supervisor.dropped:
             bench.supervisor.pump(1)
-    if not bench.supervisor.members[0].tickets:  # the bad message used up its credit
+    if not bench.supervisor.roles[0].tickets:  # the bad message used up its credit
         bench.remote._give_credit()
         rollout, frames = bench.answer()
     bench.sockets[0].send_multipart(frames)

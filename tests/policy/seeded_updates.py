@@ -1,12 +1,15 @@
 """A few updates of every algorithm, from fixed weights, on fixed data and noise.
 
-`fixtures/seeded_updates.pt.xz` holds those, and the weights that came of them. Record it again, with
-`python -m tests.policy.seeded_updates`, only when an algorithm's arithmetic is meant to change.
+`fixtures/seeded_updates.pt.xz` holds those, and the weights that came of them.
+`python -m tests.policy.seeded_updates` records the cases that it lacks. Name a case there to record that one again,
+but only when its arithmetic is meant to change.
 """
 
 import contextlib
 import copy
+import io
 import lzma
+import sys
 import tempfile
 from functools import partial
 
@@ -92,6 +95,10 @@ def _keys(name):
     return merged(merged(keys, dict(collect=dict(n_sample=_ROWS // (4 if name in sizes else 1)))), sizes.get(name, {}))
 
 
+def recorded():
+    return torch.load(io.BytesIO(lzma.decompress(FIXTURE.read_bytes())), weights_only=True)
+
+
 def weights_of(state):
     return {name: value for name, value in state.items() if getattr(value, "dtype", None) == torch.float32}
 
@@ -137,6 +144,8 @@ def language_updated(name):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        records = {case: updated(case) for case in CASES} | {name: language_updated(name) for name in LANGUAGE_CASES}
+        records = recorded()
+        for case in sys.argv[1:] or {*CASES, *LANGUAGE_CASES} - records.keys():
+            records[case] = updated(case) if case in CASES else language_updated(case)
     with lzma.open(FIXTURE, "wb") as file:
         torch.save(records, file)

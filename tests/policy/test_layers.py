@@ -1,50 +1,33 @@
-import copy
-
-import numpy as np
 import pytest
 import torch
+from torch import nn
 
-from ding_lite import serial_pipeline
-from ding_lite.model import fused, small
 from ding_lite.model.layers import MLP
 from ding_lite.model.memory import Memory
-from tests.running import config
-from tests.toy_envs import Aim, Guess
+from ding_lite.model.settings import ModelConfig
 
 
-@pytest.mark.parametrize("activation", ["relu", "tanh"])
-@pytest.mark.parametrize("activate_last", [True, False])
-@pytest.mark.parametrize("outputs", [1, 3])
-def test_the_fused_passes_give_the_plain_values_and_gradients(outputs, activation, activate_last, monkeypatch):
+@pytest.mark.parametrize("width", [8, 256])
+def test_an_mlp_fires_hooks_obeys_a_swapped_layer_and_can_be_differentiated_twice(width):
     torch.manual_seed(0)
-    mlp, x = MLP([5, 256, 128, outputs], activation, activate_last), torch.randn(200, 5, requires_grad=True)
+    mlp, x, fired = MLP([5, width, width, 1], ModelConfig(activation="tanh")), torch.randn(200, 5), []
+    mlp.layers[1] = nn.Linear(width, width, bias=False)
+    mlp.layers[1].register_forward_hook(lambda *_: fired.append(True))
+    plain = nn.Sequential(mlp.layers[0], nn.Tanh(), mlp.layers[1], nn.Tanh(), mlp.layers[2])
 
-    def results():
-        output = mlp(x)
-        through = torch.autograd.grad(mlp(x, frozen=True).square().mean(), x)
-        return output, *torch.autograd.grad(output.square().mean(), [x, *mlp.parameters()]), *through
+    def gradient_of_the_penalty(network):
+        (slope,) = torch.autograd.grad(network(x.requires_grad_()).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), mlp.layers[1].weight)[0]
 
-    ours = results()
-    assert ("Layers" in ours[0].grad_fn.name()) == fused.suits_input(x)
-    monkeypatch.setattr(fused, "suits_input", lambda x: False)
-    in_numpy = results()
-    monkeypatch.setattr(small, "suits", lambda *_: False)
-    plain = results()
-    assert "Layers" in in_numpy[0].grad_fn.name() and "Layers" not in plain[0].grad_fn.name()
-    assert all(torch.allclose(a, b, atol=1e-5) for own in (ours, in_numpy) for a, b in zip(own, plain))
+    ours = gradient_of_the_penalty(mlp)
+    assert fired and ours.any() and torch.equal(ours, gradient_of_the_penalty(plain))
 
 
-@pytest.mark.parametrize(("name", "env"), [("dqn", Guess), ("ppo", Guess), ("ppo", Aim)])
-def test_acting_in_numpy_follows_the_network_through_training_and_copying(name, env):
-    policy = copy.deepcopy(serial_pipeline(config(env, name))._policy)
-    obs = {"obs": np.stack([env().reset(seed=seed)[0] for seed in range(20)]).astype(np.float32)}
-    network = policy.q if name == "dqn" else policy.network
-    with torch.no_grad():
-        for parameter in network.parameters():
-            parameter.mul_(1.5)
-        features = network.encoder(policy.prepared(obs))
-        expected = (network.head.advantage if name == "dqn" else network.actor)(features)
-    assert np.allclose(policy._shortcut(obs), expected, atol=1e-5)
+def test_a_residual_layer_adds_its_input_only_where_the_widths_agree():
+    mlp, x = MLP([2, 3, 3, 3], ModelConfig(residual=True, norm_type="LN")), torch.randn(4, 2)
+    first, second, last = mlp.layers
+    hidden = nn.functional.layer_norm(first(x), [3]).relu()
+    assert torch.allclose(mlp(x), last(hidden + nn.functional.layer_norm(second(hidden), [3]).relu()))
 
 
 @pytest.mark.parametrize("kind", ["gru", "lstm"])

@@ -4,16 +4,20 @@ import pytest
 import torch
 from torch import nn
 
-from ding_lite.engine.optimiser import Optimiser, Target
+from ding_lite.engine.optimiser import Optimiser
+from ding_lite.engine.target import Target
 from ding_lite.utils import TrainingError
 
 
-def test_it_takes_the_steps_of_torchs_adam_with_clipping():
+@pytest.mark.parametrize("decay", [0.0, 0.5])
+def test_it_takes_the_steps_of_torchs_adamw_with_clipping(decay):
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
     theirs = copy.deepcopy(ours)
-    optimiser = Optimiser(ours.parameters(), lambda: 0.01, max_norm=0.5, eps=1e-3)
-    reference = torch.optim.Adam(theirs.parameters(), 0.01, eps=1e-3)
+    optimiser = Optimiser(ours.parameters(), 0.01, max_norm=0.5, weight_decay=decay, eps=1e-3)
+    weights, biases = ([each for each in theirs.parameters() if each.ndim == ndim] for ndim in (2, 1))
+    groups = [dict(params=weights, weight_decay=decay), dict(params=biases, weight_decay=0)]
+    reference = torch.optim.AdamW(groups, 0.01, eps=1e-3)
     for x in torch.randn(30, 16, 3):
         optimiser.step((ours(x) - 1).square().mean())
         reference.zero_grad()
@@ -32,10 +36,12 @@ def test_it_takes_the_steps_of_torchs_adam_with_clipping():
 )
 def test_a_non_finite_loss_or_gradient_is_named_and_never_reaches_the_weights(spoil, words):
     weight = nn.Parameter(torch.ones(()))
-    optimiser, fine, bad = Optimiser([weight], lambda: 0.1, None), weight * 2, spoil(weight)
-    with pytest.raises(TrainingError, match=words):
-        optimiser.step(fine + bad, fine=fine, value_loss=bad)
-    assert weight.item() == 1
+    optimiser, fine, bad = Optimiser([weight], 0.1, None, weight_decay=0.1), weight * 2, spoil(weight)
+    optimiser.step(fine + bad, fine=fine, value_loss=bad)
+    optimiser.step(later := weight * 2, fine=later, value_loss=later)
+    with pytest.raises(TrainingError, match=f"step 1, .*{words}"):
+        optimiser.check()
+    assert weight.item() == 1 and optimiser.get_extra_state()["mean"] == 0
 
 
 def test_a_target_lags_and_follows_by_the_given_share():

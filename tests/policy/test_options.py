@@ -15,7 +15,7 @@ from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import policy_config
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
-from ding_lite.worker.learner import Learner, feed_for
+from ding_lite.worker.learner import Learner, batch_source
 from tests.envs.managers import launched
 from tests.policy.algorithms import CONTINUOUS, GRADIENT, MOSTLY_SLOW, VALUE_BASED
 from tests.teams.games import Seats
@@ -30,6 +30,7 @@ NOT_ABOUT_LEARNING = {
 PRIORITY, SCHEDULE = ["priority=true", "priority_IS_weight=true"], ["learn.lr_scheduler={}"]
 HER = ["nstep=1", "other.replay_buffer.her={}"]
 NEEDS = {
+    "model.residual": ["model.encoder_hidden_size_list=[8,8]"],
     "priority_IS_weight": ["priority=true"],
     "other.replay_buffer.alpha": PRIORITY,
     "other.replay_buffer.beta": PRIORITY,
@@ -60,6 +61,9 @@ FLIPPED = {
         eps=0.1,
         bound_type="tanh",
         max_use=1,
+        norm_type="LN",
+        dropout=0.5,
+        weight_decay=0.5,
         target_update_theta=0.5,
         n_episode=50,
         batch_size=6,
@@ -104,9 +108,9 @@ def weights_after_updates(manager, keys):
     policy = POLICY_REGISTRY.get(cfg.type)(cfg, manager.spec, 0, clock=Clock(3000, collects=1, max_env_step=10_000))
     for parameter in policy.target.parameters() if cfg.type in [*VALUE_BASED, "qmix"] else ():
         parameter.neg_()  # a fresh copy would choose as the online network does, and hide double_q
-    learner = Learner(policy, feed_for(policy, 0, manager))
-    size = 120 if cfg.type == "pg" else cfg.collect.n_sample * cfg.sample_steps
-    learner.store(Collector(manager, policy).collect(size, n_episode=getattr(cfg.collect, "n_episode", 10**6)))
+    learner = Learner(policy, batch_source(policy, 0, manager))
+    size = 120 if cfg.type == "pg" else policy.plan.collection.steps
+    learner.store(Collector(manager, policy).collect(size, n_episode=policy.plan.collection.episodes))
     list(learner.updates())
     return torch.cat([parameter.detach().ravel() for parameter in policy.parameters() if parameter.requires_grad])
 

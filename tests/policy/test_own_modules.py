@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from ding_lite import Callback, serial_pipeline
-from ding_lite.engine.optimiser import Optimiser, Target
+from ding_lite.engine.optimiser import Optimiser
+from ding_lite.engine.target import Target
 from ding_lite.entry import parallel_pipeline
 from ding_lite.utils import ConfigError, TrainingError
 from tests.policy.algorithms import CONTINUOUS_ONLY, MOSTLY_SLOW, quick
@@ -70,13 +71,13 @@ def test_freezing_and_unfreezing_follow_torchs_adam_across_a_checkpoint():
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Linear(3, 4).requires_grad_(False), nn.Linear(4, 4), nn.Linear(4, 1))
     theirs = copy.deepcopy(ours)
-    optimiser, reference = Optimiser(ours.parameters(), lambda: 0.01, None), torch.optim.Adam(theirs.parameters(), 0.01)
+    optimiser, reference = Optimiser(ours.parameters(), 0.01, None), torch.optim.Adam(theirs.parameters(), 0.01)
     target = Target(ours)
     for step, x in enumerate(torch.randn(40, 16, 3)):
         for network in ours, theirs:
             network[0].requires_grad_(step >= 10), network[1].requires_grad_(step < 20)
         if step == 30:
-            state, optimiser = optimiser.state_dict(), Optimiser(ours.parameters(), lambda: 0.01, None)
+            state, optimiser = optimiser.state_dict(), Optimiser(ours.parameters(), 0.01, None)
             optimiser.load_state_dict(state)
         optimiser.step((ours(x) - 1).square().mean())
         reference.zero_grad()

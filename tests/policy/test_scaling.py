@@ -191,7 +191,7 @@ def test_relabelled_goals_are_within_the_normalisers_range_and_end_episodes_as_t
         policy = create_policy(dict(type="dqn", learn=dict(batch_size=512), **keys), manager)
         learner = Learner(policy, manager)
         learner.store(Collector(manager, policy).collect(1000, random=True))
-        batch = next(learner.feed.batches())
+        batch = next(learner.source.batches())
     achieved = batch.next_obs["achieved_goal"][:, 0]
     fell = achieved == achieved.min()
     assert (

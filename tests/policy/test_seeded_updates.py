@@ -1,21 +1,22 @@
-import io
-import lzma
-
 import pytest
 import torch
 
-from tests.policy.seeded_updates import CASES, FIXTURE, LANGUAGE_CASES, language_updated, updated
+from tests.policy.seeded_updates import CASES, LANGUAGE_CASES, language_updated, recorded, updated
 
 
 @pytest.fixture(scope="module")
 def records():
-    return torch.load(io.BytesIO(lzma.decompress(FIXTURE.read_bytes())), weights_only=True)
+    return recorded()
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_same_data_and_noise_give_the_recorded_weights(case, records):
     """A step moves a weight by about 1e-3."""
-    torch.testing.assert_close(updated(case, records[case])["last"], records[case]["last"], rtol=1e-5, atol=1e-5)
+    now, before = updated(case, records[case])["last"], records[case]["last"]
+    torch.testing.assert_close(now, before, rtol=1e-5, atol=1e-5)
+    # Adam's saved state is flat, so each optimiser's weights must also keep their order.
+    for part in {name.partition(".")[0] for name in before}:
+        assert [name for name in now if name.startswith(f"{part}.")] == [n for n in before if n.startswith(f"{part}.")]
 
 
 @pytest.mark.slow

@@ -10,10 +10,8 @@ from ding_lite.envs.contract.actions import read_action_space
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.model.outputs import Outputs
-from ding_lite.rl_utils.distributions import ActionDistribution, squashed_gaussian
+from ding_lite.rl_utils.distributions import squashed_gaussian
 from ding_lite.rl_utils.losses import (
-    clipped_surrogate,
-    clipped_value_error,
     project_onto_atoms,
     quantile_huber,
     squashed_value,
@@ -22,7 +20,8 @@ from ding_lite.rl_utils.losses import (
     weighted_mean,
 )
 from ding_lite.rl_utils.moments import RunningMoments, standardised
-from ding_lite.rl_utils.returns import discounted_sum, gae, nstep_return, vtrace
+from ding_lite.rl_utils.policy_gradient import ActionDistribution, clipped_surrogate, clipped_value_error, gae, vtrace
+from ding_lite.rl_utils.returns import discounted_sum, nstep_return
 from ding_lite.rl_utils.schedules import Clock, annealed
 
 
@@ -124,7 +123,8 @@ def test_vtrace_matches_the_papers_sum(seed):
     discount, (rho, c, rho_policy) = np.array([0.9] * 5 + [0.9 * (seed % 2)]), np.minimum(ratio, [[1.5], [1.0], [2.0]])
     delta = rho * (reward + discount * values[1:] - values[:-1])
     v = [values[s] + sum(np.prod((discount * 0.8 * c)[s:t]) * delta[t] for t in range(s, 6)) for s in range(7)]
-    got = vtrace(reward, values[:-1], values[1:], discount, np.array([1, 2, 3, 4, 5, -1]), ratio, 0.8, (1.5, 1.0, 2.0))
+    padded = (tensor([*column, 0.0]) for column in (reward, values[:-1], values[1:], discount, ratio))
+    got = [column[:-1] for column in vtrace(*padded, 0.8, (1.5, 1.0, 2.0))]
     assert np.allclose(got[0], v[:-1]) and np.allclose(got[1], rho_policy * (reward + discount * v[1:] - values[:-1]))
 
 

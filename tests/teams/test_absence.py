@@ -64,27 +64,27 @@ def test_an_absent_agents_action_is_no_part_of_the_teams_value():
     losses = []
     for choice in 0, 1:
         policy, learner = stored("qmix")
-        sequences, weight = next(learner.feed.batches())
-        sequences.action["choice"][sequences.obs["agent_present"][..., 0] == 0] = choice
-        losses.append(policy.update((sequences, weight))["q_loss"])
+        batch = next(learner.source.batches())
+        batch.action["choice"][~batch.live] = choice
+        losses.append(policy.update(batch)["q_loss"])
     assert losses[0] == losses[1]
 
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_leaving_is_an_ending_unless_the_team_goes_on_paying_those_who_left(shared):
     policy, learner = stored("sac", shared=shared)
-    batch = next(learner.feed.batches())
-    leaving = (batch.present > 0) & (batch.next_present == 0)
+    batch = next(learner.source.batches())
+    leaving = (batch.live > 0) & (batch.next_live == 0)
     assert leaving.any() and bool((batch.discount[leaving] > 0).all()) == shared == (batch.weight is None)
-    assert batch.present.mean() == pytest.approx(1) and (batch.present == 0).any()
+    assert batch.live.mean() == pytest.approx(1) and (batch.live == 0).any()
     fresh, _ = stored("sac")
     fresh.load_state_dict(policy.state_dict())
-    assert fresh.team.absence_matters == shared
+    assert fresh.players.absence_matters == shared
 
 
 def test_under_a_shared_reward_only_ppos_critic_learns_from_absent_agents():
     _, learner = stored("ppo", shared=True)
-    batch = next(learner.feed.batches())
-    absent = batch.present == 0
+    batch = next(learner.source.batches())
+    absent = batch.live == 0
     assert absent.any() and not batch.advantage[absent].any() and batch.value_target[absent].any()
     assert torch.isclose(batch.advantage.mean(), torch.zeros(()), atol=1e-5)

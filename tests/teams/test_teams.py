@@ -77,7 +77,7 @@ def test_an_actor_reads_only_its_own_state_and_a_critic_the_global_one(name, env
     raw = {key: np.float32([value]) for key, value in env().reset().items()}
 
     def outputs(**changes):
-        obs = policy.prepared(policy.members(raw | changes))
+        obs = policy.prepared(policy.players.split(raw | changes))
         if name == "ppo":
             return policy.network(obs, None)[:2]
         if name == "qmix":

@@ -31,8 +31,8 @@ def filled(keys, length, steps):
     ],
 )
 def test_sequence_replay_learns_from_each_step_of_an_episode_equally_often(keys):
-    _, learner = filled(keys, length=25, steps=1000)
-    steps = [sequences.obs["obs"][sequences.rows, 1] for sequences, _ in learner.feed.batches()]
+    _, learner = filled(keys | dict(obs_norm=False), length=25, steps=1000)
+    steps = [batch.obs["obs"][batch.real.ravel(), 1].numpy() for batch in learner.source.batches()]
     counts = np.bincount(np.concatenate(steps).astype(int))
     assert len(counts) == 25 and counts.min() > 0.9 * counts.max()
 
@@ -40,9 +40,9 @@ def test_sequence_replay_learns_from_each_step_of_an_episode_equally_often(keys)
 def test_long_sequences_soon_all_have_priorities_of_their_own():
     keys = dict(type="r2d2", burnin_step=20, learn_unroll_len=80, random_collect_size=0, collect=dict(n_sample=32))
     _, learner = filled(keys | dict(learn=dict(batch_size=64, update_per_collect=2)), length=200, steps=3200)
-    admitted = learner.feed.state()["priority"].copy()
+    admitted = learner.source.state()["priority"].copy()
     learner.learn()
-    assert (learner.feed.state()["priority"] != admitted)[admitted > 0].mean() > 0.95
+    assert (learner.source.state()["priority"] != admitted)[admitted > 0].mean() > 0.95
 
 
 @pytest.mark.parametrize("name", ["ppo", "a2c"])
@@ -53,8 +53,8 @@ def test_lagging_data_is_clipped_around_the_learner_and_weighted_by_the_ratio_to
         with torch.no_grad():
             policy.network.actor.layers[-1].bias += torch.tensor([0.5, 0, 0, 0, -0.5])  # learnt since it acted
         policy.data_lags = lags
-        batches.append(next(learner.feed.batches()))
+        batches.append(next(learner.source.batches()))
     stale, fresh = batches
-    now = policy.judge(fresh.obs, None, None)[0].log_prob(fresh.action).detach()
+    now = policy.evaluate_actions(fresh).log_prob.detach()
     assert torch.allclose(fresh.log_prob, now, atol=1e-5) and (stale.log_prob - now).abs().max() > 0.4
     assert torch.allclose(fresh.advantage, stale.advantage * (now - stale.log_prob).exp(), atol=1e-5)

@@ -41,7 +41,7 @@ class ActionField:
     def with_true_infinities(self) -> "ActionField":
         """A continuous bound that only means "no limit" becomes infinite, so that nothing is scaled to it."""
         low, high = (
-            tuple(math.copysign(math.inf, own) if abs(own) >= _STANDS_FOR_INFINITY else own for own in bound)
+            tuple(math.copysign(math.inf, limit) if abs(limit) >= _STANDS_FOR_INFINITY else limit for limit in bound)
             for bound in (self.low, self.high)
         )
         return replace(self, low=low, high=high) if self.kind == "continuous" else self
@@ -151,7 +151,7 @@ class ActionLayout:
                 uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1), shape)
                 return np.where(bounded, uniform, rng.standard_normal(shape))
             if key in legal:
-                choices = [(rng.random(own.shape) + own).argmax(-1) for own in legal[key]]
+                choices = [(rng.random(head.shape) + head).argmax(-1) for head in legal[key]]
                 return low + np.stack(choices, -1).reshape(shape)
             return rng.integers(low, high, shape, endpoint=True)
 
@@ -165,12 +165,12 @@ class ActionLayout:
         sizes = {key: field.sizes for key, field in self.fields.items() if field.kind == "discrete"}
         stacked = bool(self.agents) and all(field.shape[:1] == (self.agents,) for field in self.fields.values())
         if stacked:
-            sizes = {key: own[: len(own) // self.agents] for key, own in sizes.items()}
+            sizes = {key: heads[: len(heads) // self.agents] for key, heads in sizes.items()}
         lead, widths = [len(mask), *[self.agents] * (stacked or self.is_one_members)], sum(sizes.values(), ())
         if mask.size != math.prod(lead) * sum(widths):
             return {}
         parts = iter(np.split(mask.reshape(*lead, -1), np.cumsum(widths), -1))
-        return {key: [next(parts) for _ in own] for key, own in sizes.items()}
+        return {key: [next(parts) for _ in heads] for key, heads in sizes.items()}
 
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)

@@ -27,8 +27,10 @@ class EnvDiagnostics:
         self.left = WATCHED_OBSERVATIONS
         if self._seeks_mask:
             sizes = (spec.action.choices, spec.action.choices * spec.obs.agents)
-            fields = [own for own in spec.obs.fields.values() if own.shape and np.prod(own.shape) in sizes]
-            self._mention_masks(own.label for own in fields if _KEY_LIKE_A_MASK.search(own.label[3:].strip("[']")))
+            fields = [field for field in spec.obs.fields.values() if field.shape and np.prod(field.shape) in sizes]
+            self._mention_masks(
+                field.label for field in fields if _KEY_LIKE_A_MASK.search(field.label[3:].strip("[']"))
+            )
             self._see_info(reset_info)
             public = (name for name in dir(getattr(env, "unwrapped", env)) if not name.startswith("_"))
             self._mention_masks(f"self.{name}" for name in public if _ATTRIBUTE_LIKE_A_MASK.search(name))

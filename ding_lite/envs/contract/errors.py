@@ -4,6 +4,7 @@ import traceback
 from enum import IntEnum
 from pathlib import Path
 
+from ding_lite.process.pickling import lacks_the_script
 from ding_lite.utils.errors import DingLiteError
 
 OUR_FOLDER = str(Path(__file__).parent.parent)
@@ -15,6 +16,14 @@ class EnvError(DingLiteError, RuntimeError):
     def __init__(self, message: str, env_id: int | None = None) -> None:
         super().__init__(message)
         self.env_id = env_id
+
+
+class MissingMethod(EnvError):
+    """An env lacks what was asked of it by name, or raises `NotImplementedError` there."""
+
+
+class MissingScript(EnvError):
+    """In a worker, an env may have failed only because that has not run the user's script."""
 
 
 class ContractViolation(ValueError):
@@ -40,7 +49,8 @@ class Call(IntEnum):
 def env_error(env_id: int, env_name: str, call: str, problem: str | BaseException) -> EnvError:
     """`env 4 (TradingEnv), step() call 1,207: ...`, with the env's own traceback if it raised."""
     who = f"env {env_id} ({env_name})" if env_name else f"env {env_id}"
-    return EnvError(f"{who}, {call}: {explain(problem)}", env_id)
+    kind = MissingScript if isinstance(problem, BaseException) and lacks_the_script(problem) else EnvError
+    return kind(f"{who}, {call}: {explain(problem)}", env_id)
 
 
 def explain(problem: str | BaseException) -> str:

@@ -72,7 +72,7 @@ class ObsLayout:
     @property
     def observed(self) -> "ObsLayout":
         """Without such a mask."""
-        fields = {key: own for key, own in self.fields.items() if key != MASK}
+        fields = {key: field for key, field in self.fields.items() if key != MASK}
         return ObsLayout(self.tree, fields) if self.has_outside_mask else self
 
     def with_mask(self, mask: Field | None) -> "ObsLayout":
@@ -85,13 +85,13 @@ class ObsLayout:
         return flatten(self.tree, obs)
 
     def zeros(self, rows: int) -> Arrays:
-        return {key: np.zeros((rows, *own.shape), own.dtype) for key, own in self.fields.items()}
+        return {key: np.zeros((rows, *field.shape), field.dtype) for key, field in self.fields.items()}
 
     def to_plain(self) -> dict[str, Any]:
         return asdict(self)
 
     def __str__(self) -> str:
         return ", ".join(
-            f"{own.label} {own.dtype} {own.shape}" + (f" of {list(own.sizes)} values" if own.sizes else "")
-            for own in self.fields.values()
+            f"{field.label} {field.dtype} {field.shape}" + (f" of {list(field.sizes)} values" if field.sizes else "")
+            for field in self.fields.values()
         )

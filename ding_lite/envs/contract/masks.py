@@ -48,10 +48,10 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 def names_a_mask(env: Any) -> bool:
     """Whether the key is in the code of the env or of one that it wraps. No other env is given a trial step."""
     members = (member for cls in type(env).__mro__ for member in vars(cls).values())
-    if any(MASK.encode() in marshal.dumps(own.__code__) for own in members if isinstance(own, FunctionType)):
+    if any(MASK.encode() in marshal.dumps(method.__code__) for method in members if isinstance(method, FunctionType)):
         return True
     inner = (getattr(env, "__dict__", {}).get(name) for name in ("env", "_env"))
-    return any(names_a_mask(own) for own in inner if own is not None and own is not env)
+    return any(names_a_mask(wrapped) for wrapped in inner if wrapped is not None and wrapped is not env)
 
 
 def given_mask(info: Mapping[Any, Any], method: Callable[[], Any] | None) -> tuple[Any, str]:

@@ -89,7 +89,7 @@ class EnvManager:
 
     def reset(self, env_id: Iterable[int] | None = None) -> None:
         """Start new episodes in these envs, or in all. A manager that is not launched yet is launched."""
-        if isinstance(env_id, Mapping) and any(isinstance(own, Mapping) and own for own in env_id.values()):
+        if isinstance(env_id, Mapping) and any(isinstance(options, Mapping) and options for options in env_id.values()):
             raise ValueError("reset passes no arguments to the envs. Give them beforehand, with call().")
         if self._running is None and self._failure is None and env_id is None:
             return self.launch()
@@ -99,8 +99,8 @@ class EnvManager:
             for host in shares.keys() & self._in_flight.keys():
                 supervisor.result(host)
                 supervisor.interrupted |= set(self._in_flight.pop(host))  # their steps are dropped
-            seeds = {host: {i: self._seeds.pop(i, None) for i in own} for host, own in shares.items()}
-            supervisor.ask(Request.RESET, {host: (own, self._dynamic) for host, own in seeds.items()})
+            seeds = {host: {i: self._seeds.pop(i, None) for i in share} for host, share in shares.items()}
+            supervisor.ask(Request.RESET, {host: (share, self._dynamic) for host, share in seeds.items()})
         supervisor.interrupted -= set(env_ids)
         self._finished -= set(env_ids)
         self.restarts = supervisor.restarts
@@ -243,7 +243,7 @@ class EnvManager:
 
     def _by_host(self, env_ids: Sequence[int]) -> dict[Host, list[int]]:
         shares = {host: [i for i in env_ids if i in host.env_ids] for host in self._supervisor.hosts}
-        return {host: own for host, own in shares.items() if own}
+        return {host: share for host, share in shares.items() if share}
 
     def _send_steps(self, supervisor: Supervisor, columns: Arrays, env_ids: list[int]) -> None:
         if env_ids is self._all and not supervisor.interrupted:
@@ -253,10 +253,10 @@ class EnvManager:
                 host.send(Request.STEP, (None, _rows_of(columns, rows)))
             return
         row_by_env = {env_id: row for row, env_id in enumerate(env_ids)}
-        for host, own in self._by_host(env_ids).items():
-            self._in_flight[host] = own
+        for host, share in self._by_host(env_ids).items():
+            self._in_flight[host] = share
             # An action for an env that was rebuilt meanwhile was chosen for an episode that no longer exists.
-            stepped = [env_id for env_id in own if env_id not in supervisor.interrupted]
+            stepped = [env_id for env_id in share if env_id not in supervisor.interrupted]
             host.send(Request.STEP, (stepped, _rows_of(columns, [row_by_env[env_id] for env_id in stepped])))
 
     def _gather(self, supervisor: Supervisor, hosts: list[Host], asked: list[int]) -> StepBatch:
@@ -288,10 +288,10 @@ class EnvManager:
     def _reach(self, name: str, arguments: Arguments, env_id: Iterable[int] | None) -> list[Any]:
         supervisor, env_ids = self._supervisor, self._all if env_id is None else self._checked_ids(env_id)
         results: dict[int, Any] = {}
-        for host, own in self._by_host(env_ids).items():
+        for host, share in self._by_host(env_ids).items():
             with self._closing_on_failure():
                 step = supervisor.take(host) if host in self._in_flight else None
-                host.send(Request.CALL, (own, name, arguments))
+                host.send(Request.CALL, (share, name, arguments))
                 reply = supervisor.take(host)
                 if reply.crashed:
                     raise (step.faults if step and step.faults else reply.faults)[0]
@@ -299,7 +299,7 @@ class EnvManager:
                     host.request, host.reply = Request.STEP, step  # still to be delivered
             if reply.faults:
                 raise reply.faults[0]
-            results |= zip(own, reply.value)
+            results |= zip(share, reply.value)
         return [results[env_id] for env_id in env_ids]
 
     @contextmanager

@@ -11,7 +11,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from ding_lite.envs.contract.adapter import Adapter, EnvSpec
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
-from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, env_error
+from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
 from ding_lite.envs.contract.layout import MASK, Field
 from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field, names_a_mask
 from ding_lite.envs.contract.validator import (
@@ -37,6 +37,7 @@ from ding_lite.envs.manager.protocol import (
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import derive_seed, seed_shared_generators, shared_generators_preserved
 
+_ABSENT: Any = object()
 EnvFactory = Callable[[], Any]
 
 
@@ -182,16 +183,18 @@ class EnvSlice:
         results = []
         for member in self._in_turn(env_ids):
             self._announce(member, Call.METHOD)
-            env = member.env.env
+            env, value = member.env.env, _ABSENT
             try:
                 value = env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
                 if isinstance(arguments, list):
-                    results.append([value(*own) for own in arguments])
+                    results.append([value(*each) for each in arguments])
                 else:
                     results.append(value(*arguments[0], **arguments[1]) if arguments else value)
             except (Exception, SystemExit) as error:
                 call = f"{name}()" if arguments else f"attribute {name}"
-                self._faults[member.env_id] = env_error(member.env_id, member.name, call, error)
+                fault = env_error(member.env_id, member.name, call, error)
+                is_missing = value is _ABSENT or isinstance(error, NotImplementedError)
+                self._faults[member.env_id] = MissingMethod(str(fault), fault.env_id) if is_missing else fault
         return results
 
     def close(self) -> None:

@@ -30,7 +30,7 @@ class EnvLogs:
             (sys.stderr, sys.stdout, sys.__stderr__, sys.__stdout__),
         )
         loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
-        for handler in (logging.lastResort, *(own for logger in loggers for own in getattr(logger, "handlers", ()))):
+        for handler in (logging.lastResort, *(each for logger in loggers for each in getattr(logger, "handlers", ()))):
             if (
                 isinstance(handler, logging.StreamHandler)
                 and handler.stream in consoles
@@ -41,8 +41,8 @@ class EnvLogs:
 
     def close(self) -> None:
         while self._filters:
-            handler, own = self._filters.popitem()
-            handler.removeFilter(own)
+            handler, added = self._filters.popitem()
+            handler.removeFilter(added)
 
     def _passes(self, handler: logging.Handler, record: logging.LogRecord) -> bool:
         sink = current_sink()

@@ -39,8 +39,8 @@ def has_batched_version(factory: EnvFactory) -> bool:
 
 
 def are_alike(factories: Sequence[Any]) -> bool:
-    distinct = {id(own): own for own in factories if isinstance(own, GymFactory)}.values()
-    return len(distinct) < 2 or len({repr((own.env_id, plain(own.arguments))) for own in distinct}) == 1
+    distinct = {id(factory): factory for factory in factories if isinstance(factory, GymFactory)}.values()
+    return len(distinct) < 2 or len({repr((factory.env_id, plain(factory.arguments))) for factory in distinct}) == 1
 
 
 def _make_gym_vector(factories: Sequence[Any], seed: int) -> Any:

@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from ding_lite.envs.contract.errors import OUR_FOLDER, Call, EnvError, env_error
+from ding_lite.envs.contract.errors import OUR_FOLDER, Call, EnvError, MissingScript, env_error
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
 from ding_lite.envs.manager.protocol import NOTHING, Reply, Request
@@ -22,7 +22,7 @@ from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.envs.manager.worker import STACK_SIGNAL, Assignment, run_worker
 from ding_lite.process.channel import Channel, Poller
 from ding_lite.process.lifetime import ending_of
-from ding_lite.process.pickling import SCRIPT_HINT, in_pieces, lacks_the_script
+from ding_lite.process.pickling import SCRIPT_HINT, in_pieces
 from ding_lite.process.starting import start_process
 from ding_lite.utils.notices import Sink
 
@@ -108,7 +108,9 @@ class ProcessHost(Host):
             for array, values in zip(self.arrays.travelling(with_final_obs=True), rows):
                 array[self.rows] = values
         if faults and self._factories:
-            faults = tuple(EnvError(f"{f}{SCRIPT_HINT}", f.env_id) if lacks_the_script(str(f)) else f for f in faults)
+            faults = tuple(
+                EnvError(f"{f}{SCRIPT_HINT}", f.env_id) if isinstance(f, MissingScript) else f for f in faults
+            )
         if notices:
             for notice, count in notices.items():
                 self._relay(notice, count)

@@ -63,8 +63,8 @@ class Supervisor:
             env_ids = range(int(share[0]), int(share[-1]) + 1)
             core = cores[index] if len(cores) == count else None
             job = Assignment(index, env_ids, self._env_num, self._options, status, block, None, False, core, None)
-            own = factories[env_ids.start : env_ids.stop]
-            worker = ProcessHost(job, own, status_row(statuses, index), self._config, self._poller, self._relay)
+            makers = factories[env_ids.start : env_ids.stop]
+            worker = ProcessHost(job, makers, status_row(statuses, index), self._config, self._poller, self._relay)
             self._workers.append(worker)
             self.hosts.append(worker)
 
@@ -91,8 +91,8 @@ class Supervisor:
         self.interrupted.clear()
 
     def ask(self, request: Request, arguments: Mapping[Host, tuple[Any, ...]]) -> None:
-        for host, own in arguments.items():
-            host.send(request, own)
+        for host, given in arguments.items():
+            host.send(request, given)
         for host in arguments:
             self.result(host)
 

@@ -1,0 +1,13 @@
+"""DDPG (Lillicrap et al. 2016), which is TD3 without its three additions."""
+
+from ding_lite.algorithms.td3 import TD3Config, TD3LearnConfig, TD3Policy
+from ding_lite.model.q_actor_critic import QActorCriticConfig
+
+
+class DDPGConfig(TD3Config):
+    model: QActorCriticConfig = QActorCriticConfig(twin_critic=False)
+    learn: TD3LearnConfig = TD3LearnConfig(actor_update_freq=1, noise=False)
+
+
+class DDPGPolicy(TD3Policy):
+    Config = DDPGConfig

@@ -1,0 +1,15 @@
+"""Rainbow (Hessel et al. 2018), which is C51 with every option turned on."""
+
+from ding_lite.algorithms.c51 import C51Config, C51Policy
+from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
+
+
+class RainbowConfig(C51Config):
+    priority: bool = True
+    priority_IS_weight: bool = True
+    noisy_net: bool = True
+    other: EpsOtherConfig = EpsOtherConfig(eps=EpsConfig(start=0.5, end=0.01))
+
+
+class RainbowPolicy(C51Policy):
+    Config = RainbowConfig

@@ -1,0 +1,33 @@
+"""Target networks."""
+
+import copy
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+
+class Target(nn.Module):
+    """A lagging copy of a network. It is always in eval mode, and its batch norms have the source's statistics."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).eval().requires_grad_(False)
+        self._weights = list(zip(self.network.parameters(), network.parameters()))
+        # By name, since a layer may replace a buffer rather than change it.
+        pairs = zip(self.network.modules(), network.modules())
+        self._statistics = [(*pair, name) for pair in pairs for name, _ in pair[0].named_buffers(recurse=False)]
+
+    def forward(self, *arguments: Any) -> Any:
+        return self.network(*arguments)
+
+    @torch.no_grad()
+    def follow(self, share: float = 1.0) -> None:
+        """Move this share of the way to the source."""
+        for weight, source in self._weights:
+            weight.lerp_(source, share) if weight.is_floating_point() else weight.copy_(source)
+        for layer, source_layer, name in self._statistics:
+            setattr(layer, name, getattr(source_layer, name).clone())
+
+    def train(self, mode: bool = True) -> Self:
+        return self

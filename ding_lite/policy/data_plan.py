@@ -1,0 +1,82 @@
+"""What an algorithm learns from, as its config's `data_plan` states it. The workers read this, never the config."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Literal
+
+LONGEST_COLLECTION = 50_000  # steps, for an algorithm that counts episodes, in case they do not end
+
+
+@dataclass(frozen=True)
+class Collection:
+    """How much is collected at a time: `count` samples of `sample_steps` env steps each, or `count` episodes."""
+
+    count: int
+    sample_steps: int = 1
+    warm_up: int = 0  # env steps with the policy's `random` actions
+    key: Literal["n_sample", "n_episode"] = "n_sample"
+    group_size: int = 0  # a language model's completions of one prompt, which stay together
+
+    @property
+    def steps(self) -> int:
+        return self.count * self.sample_steps if self.key == "n_sample" else LONGEST_COLLECTION
+
+    @property
+    def episodes(self) -> float:
+        return inf if self.key == "n_sample" else self.count
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """Each collection is learnt from once, in the policy's own `minibatches`."""
+
+
+@dataclass(frozen=True)
+class Prioritised:
+    alpha: float
+    beta: float | None  # the importance weights' first exponent, if there are any
+    anneal_step: int
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    ratio: float
+    horizon: int
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`updates` batches from a buffer of `size` samples, for each collection."""
+
+    size: int
+    updates: int
+    max_use: int | None = None
+    priorities: Prioritised | None = None
+    hindsight: Relabelling | None = None
+    sequences: bool = False  # `update` then gets a `SequenceBatch`
+    burn_in: int = 0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: str = ""  # empty where the task has the data
+    epochs: int | None = None
+    needs_rewards: bool = True
+
+
+@dataclass(frozen=True)
+class DataPlan:
+    source: Rollouts | Replay | Dataset
+    collection: Collection | None  # None if nothing is collected
+    batch_size: int
+    gamma: float = 1.0
+    nstep: int = 1
+    ignores_endings: bool = False
+
+    @property
+    def warm_up(self) -> int:
+        return self.collection.warm_up if self.collection else 0
+
+    @property
+    def epochs(self) -> int | None:
+        return self.source.epochs if isinstance(self.source, Dataset) else None

@@ -1,0 +1,162 @@
+"""`Policy`: the base of every algorithm that plays in envs."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_lite.data.hindsight import with_goals_pooled
+from ding_lite.data.replay import Transitions
+from ding_lite.data.rollout import Rollout
+from ding_lite.engine.modes import eval_mode
+from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.layout import Arrays
+from ding_lite.model.custom import CustomModule
+from ding_lite.model.inputs import Inputs, Tensors
+from ding_lite.model.outputs import Outputs
+from ding_lite.model.trunk import Trunk
+from ding_lite.policy.base import BasePolicy, Metrics, in_float32
+from ding_lite.policy.batches import Batch, Preparer
+from ding_lite.policy.data_plan import Replay
+from ding_lite.policy.fit import check_actions, check_sizes, mention_idle_parts
+from ding_lite.policy.players import Players
+from ding_lite.policy.reward_scale import RewardScale
+from ding_lite.policy.settings import PolicyConfig
+from ding_lite.policy.team import Team
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.errors import ConfigError
+
+
+class Policy(BasePolicy):
+    """An algorithm defines `Config`, `build`, `greedy`, `explore` and `update`. See docs/new-algorithm.md.
+
+    Actions are dicts of "choice" and "control" (see `Outputs`). A recurrent policy sets `state_size`, reads `state`,
+    and returns "next_state". A row is one player's: in a team each agent has its own (see `Players`).
+    """
+
+    Config: ClassVar[type[PolicyConfig]] = PolicyConfig
+    spec: EnvSpec
+    action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous", "hybrid")
+    needs_bounds: ClassVar[bool] = False
+    obs_as_given: ClassVar[bool] = False  # see `Inputs`
+    state_size = 0
+
+    def __init__(
+        self,
+        cfg: PolicyConfig,
+        spec: EnvSpec | None = None,
+        seed: int = 0,
+        custom: CustomModule | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        if not isinstance(spec, EnvSpec):
+            raise ConfigError("A policy is not made directly. Name it in policy.type, or call create_policy.")
+        super().__init__(cfg, seed, clock)
+        self.spec, self.custom_argument = spec, custom and custom.argument
+        with in_float32():
+            self.players = players = Team(spec, cfg) if cfg.is_team else Players(spec)
+            forms = self.obs_as_given, cfg.model.float_images, custom is not None
+            self.inputs = Inputs(players.member.obs, cfg.obs_norm, players.agents, players.critics_only, *forms)
+            self.outputs = Outputs(players.member)
+            self.reward_scale = RewardScale(self.plan.gamma) if cfg.reward_norm else None
+            check_actions(type(self), cfg, spec, self.outputs)
+            check_sizes(cfg, self.inputs, self.outputs, players, custom is not None)
+            model = custom.module if custom and custom.argument == "model" and self.takes_whole_model() else None
+            self.trunk = Trunk(cfg.model, self.inputs, custom if model is None else None)
+            self.prepare = Preparer(self.inputs, players, self.reward_scale, self.device)
+            self.is_heavy = bool(self.inputs.images)
+            self.build(model)
+        mention_idle_parts(self.to(self.device).eval())
+
+    @classmethod
+    def for_actions(cls, spec: EnvSpec) -> type["Policy"]:
+        """An algorithm that is another for some actions gives that class."""
+        return cls
+
+    def takes_whole_model(self) -> bool:
+        """Whether `model=` stands for all the layers. Otherwise it is taken as `encoder=`."""
+        return False
+
+    def build(self, model: nn.Module | None) -> None:
+        """Make the networks, on `self.trunk` and each through `placed`, and their optimisers."""
+        raise NotImplementedError
+
+    def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        """The best action for prepared observations. It must be deterministic and pure torch, to be exported."""
+        raise NotImplementedError
+
+    def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """An action to learn from, for raw observations."""
+        raise NotImplementedError
+
+    def noted_sizes(self) -> dict[str, int]:
+        """The width of each further float32 array that `explore` returns, to be stored with the action."""
+        return {}
+
+    def random(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """The warm-up's action."""
+        needs_notes = self.state_size or self.noted_sizes()
+        return (self.explore(obs, state) if needs_notes else {}) | self.outputs.random(self.rng, obs)
+
+    def draw_noise(self, rows: int) -> Tensors:
+        """The `noise` of a `Batch` of this many rows."""
+        return {}
+
+    def minibatches(self, rollout: Rollout) -> Iterator[Any]:
+        """Each step once, in shuffled `Batch`es."""
+        discount = np.float32(self.plan.gamma) * ~rollout.terminated
+        steps = Transitions(rollout.obs, rollout.action, rollout.reward, discount, rollout.next_obs)
+        for rows in np.array_split(self.rng.permutation(len(rollout)), -(-len(rollout) // self.plan.batch_size)):
+            yield from self.prepare.transitions(steps.select(self.shard.part(rows)))
+
+    def step(self, batch: Any) -> Metrics:
+        if isinstance(batch, Batch):
+            batch.noise = self.draw_noise(len(batch.reward))
+        return super().step(batch)
+
+    def observe(self, rollout: Rollout) -> Rollout:
+        """Nothing else changes the normalisers."""
+        self.players.observe(rollout := super().observe(rollout))
+        rows, source = self.players.rows_of(rollout), self.plan.source
+        if len(next(iter((obs := self.players.live_only(rows.obs)).values()))):
+            self.inputs.observe(with_goals_pooled(obs) if isinstance(source, Replay) and source.hindsight else obs)
+        if self.reward_scale and len(rows):
+            self.reward_scale.observe(rows)
+        return rollout
+
+    def act(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """`greedy` for raw observations, in NumPy."""
+        with self.acting():
+            action = self.greedy(self.prepared(obs), None if state is None else self.tensor(state))
+        return {key: tensor.cpu().numpy() for key, tensor in action.items()}
+
+    def acting(self) -> AbstractContextManager[Any]:
+        """Not inference mode: a tensor that a layer kept from that could never be learnt with."""
+        self.threads.adapt()
+        return torch.no_grad()
+
+    @contextmanager
+    def not_learning(self) -> Iterator[None]:
+        """For the passes of an update that only make its targets: no gradient, no dropout and no new statistics."""
+        with torch.no_grad(), eval_mode(self):
+            yield
+
+    def prepared(self, obs: Mapping[str, np.ndarray]) -> Tensors:
+        return self.inputs(self.tensors(obs))
+
+    def noise(self, shape: Sequence[int], uniform: bool = False) -> Tensor:
+        """Standard normal values, or uniform ones from 0 to 1. Several learners draw what one alone would."""
+        draw: Any = self.rng.random if uniform else self.rng.standard_normal
+        return self.tensor(self.shard.part(draw((shape[0] * self.shard.size, *shape[1:]), np.float32)))
+
+    def get_extra_state(self) -> Any:
+        learnt = {"absence_matters": True} if self.players.absence_matters else {}
+        return json.dumps({**self.rng.bit_generator.state, **learnt})
+
+    def set_extra_state(self, state: Any) -> None:
+        super().set_extra_state(state)
+        self.players.absence_matters |= "absence_matters" in json.loads(state)

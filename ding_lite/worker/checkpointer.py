@@ -1,0 +1,131 @@
+"""When a run's checkpoints are written and what they hold, and picking a run up from them."""
+
+import copy
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from ding_lite.experiment.checkpoint import blaming, read_arrays, read_checkpoint, write_arrays, write_checkpoint
+from ding_lite.experiment.run_folder import RunFolder
+from ding_lite.policy.data_plan import Replay
+from ding_lite.utils.errors import CheckpointError, TrainingError
+from ding_lite.utils.notices import notify
+from ding_lite.worker.evaluator import Evaluation
+from ding_lite.worker.learner import Learner
+from ding_lite.worker.run_logger import History, RunLogger
+
+_BUFFER_TIME_SHARE = 0.05  # of a run's time, at most, goes to saving the replay buffer along the way
+
+
+def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) -> History:
+    """Restore all but the policy and the clock."""
+    history = History(**checkpoint["history"] | {"best_eval_value": None})
+    try:
+        if folder.best.exists():  # ckpt_best may be newer than ckpt_last, so read the best score from it
+            best = History(**read_checkpoint(folder.best)["history"])
+            history.best_eval_value, history.best_is_blank = best.eval_value, best.eval_is_blank
+    except CheckpointError as error:
+        kept = folder.best.replace(folder.best.with_name(f"{folder.best.name}.damaged"))
+        notify(f"{error} It is kept as {kept.name}, and the best checkpoint is chosen anew from here on.")
+    if folder.buffer.exists():
+        with read_arrays(folder.buffer) as arrays:
+            learner.source.restore(arrays)
+    elif isinstance(learner.policy.plan.source, Replay):
+        notify(f"{folder.buffer} is missing, so the replay buffer starts empty.")
+    with blaming(folder.last, "random"):
+        torch.set_rng_state(checkpoint["random"]["torch"])
+        random.setstate(checkpoint["random"]["python"])
+    return history
+
+
+class Checkpointer:
+    """`identity` is the part of a checkpoint that never changes: the config, the env's layout, the seeds."""
+
+    def __init__(self, folder: RunFolder, identity: dict[str, Any], learner: Learner, logger: RunLogger) -> None:
+        self._folder, self._identity, self._source, self._logger = folder, identity, learner.source, logger
+        self._policy, self._clock, self._held = learner.policy, learner.policy.clock, learner.interrupts.held
+        self._saved_at, self._buffer_due_at, self._kept_iter = perf_counter(), 0.0, self._clock.train_iter
+
+    def save_if_due(self) -> None:
+        clock, hook = self._clock, self._policy.cfg.learn.learner.hook
+        if (every := hook.save_ckpt_after_iter) and clock.train_iter // every > self._kept_iter // every:
+            self._kept_iter = clock.train_iter
+            write_checkpoint(self._folder.iteration(clock.train_iter), self._checkpoint())
+        if perf_counter() - self._saved_at >= hook.save_ckpt_after_seconds:
+            self.save()
+
+    def snapshot(self) -> dict[str, Any]:
+        """A checkpoint that further training does not change."""
+        return copy.deepcopy(self._checkpoint())
+
+    @contextmanager
+    def showing(self, snapshot: dict[str, Any] | None) -> Iterator[None]:
+        """Within the block, the policy has the snapshot's weights."""
+        if snapshot is None:
+            yield
+            return
+        with self._held:
+            present = copy.deepcopy(self._policy.state_dict())
+            self._policy.load_state_dict(snapshot["policy"])
+            try:
+                yield
+            finally:
+                self._policy.load_state_dict(present)
+
+    def record_evaluation(self, evaluation: Evaluation, earlier: dict[str, Any] | None) -> dict[str, float]:
+        """Log it, and keep a new best. `earlier` is the snapshot that was evaluated, if not the present weights."""
+        history, when = self._logger.history, earlier["clock"] if earlier else vars(self._clock)
+        with self._held:
+            history.eval_value, history.eval_is_blank = evaluation.mean, evaluation.is_blank
+            history.eval_env_step, history.eval_train_iter = when["env_step"], when["train_iter"]
+            steps = {f"eval/{key}": when[key] for key in ("env_step", "train_iter") if earlier}
+            line, best = self._logger.log(evaluation.metrics() | steps), history.best_eval_value
+            if best is None or (not evaluation.is_blank, evaluation.mean) >= (not history.best_is_blank, best):
+                history.best_eval_value, history.best_is_blank = evaluation.mean, evaluation.is_blank
+                self.save(as_best=True, best=earlier)
+        return line
+
+    def save(self, as_best: bool = False, best: dict[str, Any] | None = None, final: bool = False) -> None:
+        """Write `ckpt_last`. It follows every new best, so that a resumed run's metrics still hold that score."""
+        with self._held:
+            started = perf_counter()
+            if final:
+                self._logger.log_if_due(final=True)
+            checkpoint = self._checkpoint()
+            if as_best:
+                write_checkpoint(self._folder.best, (best or checkpoint) | {"history": checkpoint["history"]})
+            write_checkpoint(self._folder.last, checkpoint)
+            if final or started >= self._buffer_due_at:
+                self._save_buffer()
+            self._saved_at = perf_counter()
+            self._logger.checkpoint_seconds += self._saved_at - started
+
+    def _save_buffer(self) -> None:
+        """After the weights, which are worth more. A run can go on, and resume, without it."""
+        started, warm = perf_counter(), self._clock.env_step > self._policy.plan.warm_up
+        try:
+            if arrays := self._source.state():
+                write_arrays(self._folder.buffer, arrays)
+        except TrainingError as error:
+            notify(f"{error} The weights are saved, but resuming would lack the latest of the replay buffer.")
+        self._buffer_due_at = started + warm * (perf_counter() - started) / _BUFFER_TIME_SHARE
+
+    def _checkpoint(self) -> dict[str, Any]:
+        self._logger.history.totals = self._logger.totals()
+        state = dict(self._policy.state_dict())
+        for name, value in state.items():
+            if isinstance(value, torch.Tensor):
+                state[name] = value.cpu()
+            elif not isinstance(value, dict | str):
+                raise CheckpointError(f"The model's state {name} is a {type(value).__name__}, which cannot be saved.")
+        return self._identity | {
+            "policy": state,
+            "clock": asdict(self._clock),
+            "history": asdict(self._logger.history),
+            "random": {"torch": torch.get_rng_state(), "python": random.getstate()},
+        }

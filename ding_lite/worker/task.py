@@ -1,0 +1,115 @@
+"""What a run learns from: envs, or prompts. The rest of the run knows a task only by this protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+from ding_lite.data.rollout import Rollout
+from ding_lite.experiment.section import ReportSection
+from ding_lite.model.custom import CustomModule
+from ding_lite.policy.base import BasePolicy, Spec
+from ding_lite.policy.settings import PolicyConfig
+from ding_lite.policy.trained import TrainedPolicy
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.worker.batch_source import BatchSource
+from ding_lite.worker.collector import Collecting
+from ding_lite.worker.evaluator import Evaluating
+
+
+class Share(NamedTuple):
+    """One collector's part of the training envs. `stream` sets its seeds apart from the other collectors'."""
+
+    envs: slice = slice(None)
+    stream: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What one process needs of a task."""
+
+    seed: int
+    clock: Clock
+    training: Share | None = None
+    evaluators: int | None = None  # the most; a learner opens one, to learn the env's layout
+    known: Spec | None = None  # weights are only right for observations that are read as they were in training
+    is_new_run: bool = False  # from those weights, and so free to gain or lose a mask
+    dynamic_seed: bool = True
+    replay_path: str | None = None
+
+
+class Task(ABC):
+    """Made from a config's `env` section. Each process calls `open`, then `policy`, and then makes its workers."""
+
+    log_gap: ClassVar[int] = 1000  # the fewest steps between two lines of metrics
+    trained: ClassVar[type[TrainedPolicy]] = TrainedPolicy
+    cfg: PolicyConfig
+    name: str
+    stop_value: float | None
+    env_num: int  # the most collectors
+    most_scores: int  # in one evaluation
+    eval_seeds: Sequence[int] = ()
+    spec: Spec | None = None  # of what was opened, if that is known without a policy
+
+    @classmethod
+    @abstractmethod
+    def from_section(cls, section: Mapping[str, Any], policy: PolicyConfig, setting: Any, theirs: bool) -> Self:
+        """`setting` is the call's `env_setting`, and `theirs` says that the config was written for DI-engine."""
+
+    @classmethod
+    @abstractmethod
+    def read_spec(cls, plain: Mapping[str, Any]) -> Spec: ...
+
+    @classmethod
+    @abstractmethod
+    def new_policy(
+        cls, cfg: PolicyConfig, spec: Any, seed: int, custom: CustomModule | None, clock: Clock, built_in: str | None
+    ) -> BasePolicy:
+        """It needs nothing opened. `built_in` names the env, if that is one of ours."""
+
+    @abstractmethod
+    def section(self) -> dict[str, Any]:
+        """The `env` section, with its defaults filled in."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """For a checkpoint: any `unplain_key` that the section's plain copy cannot hold, and a mark of the `data`."""
+
+    @abstractmethod
+    def shipped(self, workers: int) -> Self:
+        """An unopened copy for another process, which needs neither this one's registries nor its files."""
+
+    @abstractmethod
+    def open(self, opening: Opening, stack: ExitStack) -> None:
+        """`stack` closes what is opened."""
+
+    @abstractmethod
+    def policy(self, custom: CustomModule | None, stream: tuple[int, ...] = ()) -> BasePolicy: ...
+
+    @abstractmethod
+    def batch_source(self, policy: Any) -> BatchSource: ...
+
+    @abstractmethod
+    def evaluator(self, policy: Any) -> Evaluating: ...
+
+    def collector(self, policy: Any) -> Collecting:
+        """Only if the policy's data plan collects."""
+        raise NotImplementedError
+
+    def example_rollout(self, policy: Any) -> tuple[Rollout, dict[str, Any]]:
+        """One row as the collector gives it, and the half-open range of each column that holds indices."""
+        raise NotImplementedError
+
+    def diagnose(self, policy: Any, given: Mapping[str, Any]) -> Sequence[Any]:
+        """Say how the config was read, where the user may have meant otherwise. Returns callbacks that watch on."""
+        return ()
+
+    def further_runs(self, cfg: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
+        """Subfolders to train once this run has ended, each with the keys to lay over its config."""
+        return {}
+
+    @abstractmethod
+    def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
+        """`best` loads the best policy."""

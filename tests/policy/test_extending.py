@@ -1,0 +1,168 @@
+"""What a new algorithm builds on, and what the engine may assume of an update."""
+
+import copy
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ding_lite import load_policy, serial_pipeline
+from ding_lite.config import ConfigError
+from ding_lite.config.nesting import merged
+from ding_lite.entry import parallel_pipeline
+from ding_lite.policy import Policy, PPOPolicy, create_policy
+from ding_lite.utils import POLICY_REGISTRY
+from ding_lite.worker import Collector, Learner
+from tests.envs.managers import launched
+from tests.policy.algorithms import quick
+from tests.policy.seeded_updates import CASES, updated
+from tests.running import ROOT, checkpoint, config, metrics, result, same
+from tests.toy_envs import Aim, Guess
+
+
+@pytest.fixture(autouse=True)
+def with_a_registry_of_its_own(monkeypatch):
+    monkeypatch.setattr(POLICY_REGISTRY, "_entries", dict(POLICY_REGISTRY._entries))
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = Counter()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.seen[operation.__name__.partition(".")[0]] += 1
+        return operation(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_update_reads_no_value_back_and_draws_no_noise(case, monkeypatch):
+    kind, operations = POLICY_REGISTRY.get(CASES[case][0]), Operations()
+    kind = kind if case != "cql-discrete" else __import__(kind.__module__, fromlist=["_"]).DiscreteCQLPolicy
+    update = kind.update
+
+    def watched(policy, batch):
+        stream = policy.rng.bit_generator.state
+        with operations, monkeypatch.context() as patch:
+            for exit_ in "numpy", "tolist":
+                patch.setattr(torch.Tensor, exit_, None)
+            result = update(policy, batch)
+        assert policy.rng.bit_generator.state == stream
+        return result
+
+    monkeypatch.setattr(kind, "update", watched)
+    updated(case)
+    assert operations.seen["addmm"]
+    assert not [name for name in operations.seen if re.search("local_scalar|nonzero|bincount|rand|normal", name)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "family", "env"), [("ppo_reward", "ppo", Guess), ("mean_sac", "sac", Aim)])
+def test_the_algorithms_in_the_docs_learn_resume_run_in_parallel_and_export(name, family, env):
+    (source,) = (
+        block.partition("\npolicy = ")[0]
+        for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-algorithm.md").read_text(), re.S)
+        if f'register("{name}")' in block
+    )
+    exec(source, {"__name__": "example"})
+    cfg = config(env, family, 1200, policy_keys=quick(family), env_keys=dict(n_evaluator_episode=20))
+    serial_pipeline(cfg | dict(exp_name="plain"))
+    serial_pipeline(cfg := merged(cfg, dict(policy=dict(type=name))))
+    before = checkpoint()["policy"]
+    assert not same({key: before[key] for key in checkpoint("plain")["policy"]}, checkpoint("plain")["policy"])
+    serial_pipeline(cfg, resume=True)
+    assert same(before, checkpoint()["policy"])
+    parallel_pipeline(cfg | dict(parallel=dict(collectors=1, learners=2)), resume=True, max_env_step=3200)
+    assert result()["eval_value"] > 4.3 and load_policy("run").export("policy.onnx")
+    errors = [line["train/reward_error"] for line in metrics() if "train/reward_error" in line]
+    assert family == "sac" or errors[-1] < errors[0] / 2
+
+
+class RewardWeighted(Policy):
+    """Imitates its own rewarded choices."""
+
+    action_kinds = ("discrete",)
+
+    def build(self, model):
+        encoder = self.trunk.for_actor([16])
+        self.network = self.placed(nn.Sequential(encoder, nn.Linear(encoder.width, self.outputs.choices)))
+        self.optimiser = self.adam(self.network.parameters(), 0.03)
+
+    def greedy(self, obs, state):
+        return self.outputs.distribution(self.network(obs), obs).mode()
+
+    def explore(self, obs, state):
+        return self.outputs.random(self.rng, obs)
+
+    def update(self, batch):
+        log_prob = self.outputs.distribution(self.network(batch.obs), batch.obs).log_prob(batch.action)
+        loss = -(batch.reward * log_prob).mean()
+        return self.optimiser.step(loss, loss=loss)
+
+
+def test_the_plain_base_is_enough_for_an_algorithm():
+    POLICY_REGISTRY.register("reward_weighted", RewardWeighted)
+    serial_pipeline(config(Guess, "reward_weighted", 2000, env_keys=dict(masked=True)))
+    assert result()["eval_value"] == 5 and result()["train_iter"] >= 2000 // 64
+
+
+def test_a_layer_that_no_optimiser_has_is_pointed_out_and_reaches_the_collectors():
+    @POLICY_REGISTRY.register("forgetful")
+    class Forgetful(PPOPolicy):
+        def build(self, model):
+            super().build(model)
+            self.critic = nn.Linear(1, 1)
+
+    with launched("base", [Guess]) as manager, pytest.warns(UserWarning, match="stay as they are: critic.weight"):
+        assert "critic.weight" in create_policy(dict(type="forgetful"), manager).acting_state()
+
+
+@pytest.mark.parametrize(("name", "env", "sent"), [("dqn", Guess, "q"), ("sac", Aim, "actor"), ("td3", Aim, "actor")])
+def test_collectors_are_not_sent_critics_or_targets(name, env, sent):
+    with launched("base", [env]) as manager:
+        parts = {key.partition(".")[0] for key in create_policy(dict(type=name), manager).acting_state()}
+    assert parts - {"temperature"} == {"inputs", sent}
+
+
+class Contrary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(()))
+
+    def forward(self, rollout):
+        self.rows += len(rollout)
+        return -rollout.reward
+
+
+@pytest.mark.parametrize("family", ["ppo", "dqn"])
+def test_a_reward_module_changes_what_is_learnt_but_not_the_scores_and_is_checkpointed(family):
+    @POLICY_REGISTRY.register("contrary")
+    class Losing(POLICY_REGISTRY.get(family)):
+        def build(self, model):
+            super().build(model)
+            self.reward_module = Contrary()
+
+    cfg = merged(config(Guess, family, 600), dict(policy=dict(type="contrary")))
+    serial_pipeline(cfg)
+    policy = serial_pipeline(cfg, resume=True, max_env_step=1500)._policy
+    assert result()["eval_value"] == 0 < metrics()[-1]["collect/return_mean"] and policy.reward_module.rows == 1500
+    assert "reward_module.rows" not in policy.acting_state()
+
+
+def test_making_a_policy_as_di_engine_does_says_what_to_do():
+    with pytest.raises(ConfigError, match="call create_policy"):
+        PPOPolicy(dict(cuda=False), nn.Linear(4, 2))
+
+
+def test_a_copy_of_a_policy_learns_by_itself():
+    with launched("base", [Guess] * 4) as manager:
+        policy = create_policy(dict(type="ppo"), manager)
+        twin, before = copy.deepcopy(policy), copy.deepcopy(policy.state_dict())
+        learner = Learner(twin, manager)
+        learner.store(Collector(manager, twin).collect(64))
+        learner.learn()
+    assert same(before, policy.state_dict()) and not np.array_equal(twin.optimiser.flat, policy.optimiser.flat)
