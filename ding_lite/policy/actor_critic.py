@@ -53,11 +53,11 @@ class CriticConfig(PolicyConfig):
         return self.learn.discount_factor
 
 
-class OfflineCriticConfig(CriticConfig, OfflineConfig):
+class OfflineCriticConfig(CriticConfig, OfflineConfig):  # type: ignore[misc]
     nstep: Steps = 1
     """Rewards summed before the target bootstraps."""
     model: QActorCriticConfig = QActorCriticConfig(actor_head_hidden_size=128, critic_head_hidden_size=128)
-    collect: DatasetConfig = Field({}, validate_default=True)  # type: ignore[assignment]
+    collect: DatasetConfig = Field({}, validate_default=True)
 
     def data_plan(self) -> DataPlan:
         return replace(super().data_plan(), nstep=self.nstep)
