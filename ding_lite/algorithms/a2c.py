@@ -23,10 +23,6 @@ class A2CConfig(GradientConfig):
     learn: AdvantageLearnConfig = AdvantageLearnConfig(batch_size=256, entropy_weight=0.001)
     collect: AdvantageCollectConfig = AdvantageCollectConfig(n_sample=128)
 
-    @property
-    def gamma(self) -> float:
-        return self.collect.discount_factor
-
 
 class A2CPolicy(PolicyGradient):
     Config = A2CConfig

@@ -46,10 +46,6 @@ class IMPALAConfig(GradientConfig):
     collect: CollectConfig = CollectConfig(n_sample=8)
     other: IMPALAOtherConfig = IMPALAOtherConfig()
 
-    @property
-    def gamma(self) -> float:
-        return self.learn.discount_factor
-
     def data_plan(self) -> DataPlan:
         buffer = self.other.replay_buffer
         replay = Replay(buffer.replay_buffer_size, self.learn.update_per_collect, buffer.max_use, sequences=True)

@@ -31,10 +31,6 @@ class PGConfig(GradientConfig):
     learn: PGLearnConfig = PGLearnConfig()
     collect: PGCollectConfig = PGCollectConfig()  # type: ignore[assignment]
 
-    @property
-    def gamma(self) -> float:
-        return self.collect.discount_factor
-
     def data_plan(self) -> DataPlan:
         return self._plan(Rollouts(), Collection(self.collect.n_episode, key="n_episode"))
 

@@ -47,10 +47,6 @@ class PPOConfig(GradientConfig, TeamOption):
             raise ValueError("a team's critic reads more than its actors, so model.share_encoder cannot be True")
         return self
 
-    @property
-    def gamma(self) -> float:
-        return self.collect.discount_factor
-
 
 class PPOPolicy(PolicyGradient):
     Config = PPOConfig

@@ -35,10 +35,6 @@ class QMIXConfig(SequenceConfig, TeamOption):
         eps=EpsConfig(decay=20_000), replay_buffer=PrioritisedReplayConfig(replay_buffer_size=10_000)
     )
 
-    @property
-    def gamma(self) -> float:
-        return self.learn.discount_factor
-
     def data_plan(self) -> DataPlan:
         return self._replay_plan(self.collect.unroll_len, sequences=True)
 

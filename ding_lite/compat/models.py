@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ding_lite.compat.translating import built_in_base
 from ding_lite.config.nesting import flattened
 from ding_lite.engine.modes import eval_mode
 from ding_lite.envs.contract.adapter import EnvSpec
@@ -34,7 +35,7 @@ def class_for(
         )
     ):
         return kind
-    mixin = {"dqn": _Q, "a2c": _V, "ppo": _V, "impala": _V, "sac": _Soft}.get(cfg.type)
+    mixin = {"dqn": _Q, "a2c": _V, "ppo": _V, "impala": _V, "sac": _Soft}.get(built_in_base(cfg.type))
     special = [key for key in ("multi_agent", "noisy_net", "model.lstm_type") if flattened(cfg.model_dump()).get(key)]
     if mixin is None or special:
         raise ConfigError(

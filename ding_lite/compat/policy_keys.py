@@ -137,9 +137,8 @@ _MODELS = dict(
 ) | dict.fromkeys(["sac", "cql", *_DELAYED.split()], "continuous_qac continuous_maqac")
 
 
-def translate_policy(section: dict[str, Any], tolerant: bool) -> list[str]:
+def translate_policy(section: dict[str, Any], kind: str, tolerant: bool) -> list[str]:
     """Put the section in our keys, and return the idle ones that were taken out of it."""
-    kind = section["type"]
     idle = _translate_clipping(section, tolerant) if kind in ("ppo", "impala") else []
     noisy = pop(section, "model.noise") if kind == "dqn" else ABSENT
     if noisy is not ABSENT and section.setdefault("noisy_net", noisy) != noisy:

@@ -12,7 +12,7 @@ from ding_lite.compat.imports import import_all
 from ding_lite.compat.policy_keys import translate_policy
 from ding_lite.config.nesting import copied, flattened, merged
 from ding_lite.utils.notices import notify
-from ding_lite.utils.registry import MODEL_REGISTRY
+from ding_lite.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 
 
 class Translation(NamedTuple):
@@ -32,16 +32,22 @@ def translate(env: Mapping[str, Any], policy: Mapping[str, Any] | None, theirs: 
     idle, make_model = translate_env(new_env, new_policy, theirs), None
     if policy:
         make_model = _take_registered_model(new_policy)
-        idle += translate_policy(new_policy, theirs)
+        idle += translate_policy(new_policy, built_in_base(policy["type"]), theirs)
     if idle:
         notify(f"These keys of DI-engine's change nothing that is learnt, there or here: {', '.join(idle)}.")
     if not (theirs and policy):
         return Translation(new_env, new_policy, make_model)
-    defaults = di_engine_defaults(policy["type"], bool(new_policy.get("multi_agent")))
+    defaults = di_engine_defaults(built_in_base(policy["type"]), bool(new_policy.get("multi_agent")))
     given = flattened({"env": env, "policy": policy})
     load_path = given.get("policy.learn.learner.load_path") or given.get("policy.load_path")
     paths = load_path, given.get("env.replay_path"), given.get("policy.collect.save_path")
     return Translation(merged(defaults["env"], new_env), merged(defaults["policy"], new_policy), make_model, *paths)
+
+
+def built_in_base(policy_type: str) -> str:
+    """The algorithm whose keys and defaults apply: for the user's subclass of one of ours, that one."""
+    homes = (kind.__module__.rpartition(".") for kind in POLICY_REGISTRY.get(policy_type).__mro__)
+    return next((name for package, _, name in homes if package == "ding_lite.algorithms"), policy_type)
 
 
 def _take_registered_model(policy: dict[str, Any]) -> Callable[[], Any] | None:

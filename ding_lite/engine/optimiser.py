@@ -114,7 +114,7 @@ class Optimiser(nn.Module):
         """Raise if a loss or a gradient was not finite. Neither that step nor any later one was applied."""
         if self._healthy:
             return
-        values, steps = {name: term.mean().item() for name, term in self._terms.items()}, int(self._groups[0].steps)
+        values, steps = {name: term.item() for name, term in self._terms.items()}, int(self._groups[0].steps)
         faults = [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]
         what = " and ".join(faults) or f"the gradient of {' + '.join(values) or 'the loss'} is not finite"
         advice = "If rewards or observations are very large, set policy.reward_norm and policy.obs_norm."
@@ -142,7 +142,9 @@ class Optimiser(nn.Module):
 
     @torch.no_grad()
     def _descend(self, total: Tensor, terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        terms = {name: term.detach() for name, term in terms.items()}
+        terms = {
+            name: torch.as_tensor(term, device=total.device).float().mean().detach() for name, term in terms.items()
+        }
         self._terms = {name: term.where(self._healthy, self._terms.get(name, term)) for name, term in terms.items()}
         for group in self._groups:
             self._shard.average_(group.gradient)

@@ -81,7 +81,12 @@ class CopiedNetwork(CustomNetwork):
     """A critic's own copy of the user's encoder. What the user freezes or unfreezes in theirs holds for it too."""
 
     def __init__(self, custom: CustomModule, inputs: View) -> None:
-        super().__init__(copy.deepcopy(custom), inputs)
+        CustomNetwork(custom, inputs)  # its trial also replaces any weights that were computed with a gradient
+        try:
+            copied = copy.deepcopy(custom)
+        except Exception as error:
+            raise ConfigError(f"{custom} cannot be copied for the critic: {type(error).__name__}: {error}") from error
+        super().__init__(copied, inputs)
         self._original = lambda: custom.module  # a function, which neither a state_dict nor a deep copy follows
 
     def train(self, mode: bool = True) -> Self:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise, zip_longest
 
 import torch
 from torch import Tensor, nn
 
+from ding_lite.engine.modes import eval_mode
 from ding_lite.model.settings import ModelConfig
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.resources import require_memory
@@ -25,11 +27,19 @@ def _linear_layers(widths: Sequence[int]) -> nn.ModuleList:
     return nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
 
 
+class BatchNorm(nn.BatchNorm1d):
+    """A single row, as the last of a run may be, has no statistics of its own and uses the running ones."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        with eval_mode(self) if self.training and len(x) == 1 else nullcontext():
+            return super().forward(x)
+
+
 def _activation(cfg: ModelConfig, width: int, of_images: bool = False) -> nn.Module:
     """What follows a hidden layer: any norm, the activation, and any dropout."""
     parts: list[nn.Module] = []
     if cfg.norm_type == "BN":
-        parts.append(nn.BatchNorm2d(width) if of_images else nn.BatchNorm1d(width))
+        parts.append(nn.BatchNorm2d(width) if of_images else BatchNorm(width))
     elif cfg.norm_type == "LN":
         parts.append(nn.GroupNorm(1, width) if of_images else nn.LayerNorm(width))
     parts.append(_ACTIVATIONS[cfg.activation]())

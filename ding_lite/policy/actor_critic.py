@@ -48,10 +48,6 @@ class CriticConfig(PolicyConfig):
     model: QActorCriticConfig = QActorCriticConfig()
     learn: CriticLearnConfig = CriticLearnConfig()
 
-    @property
-    def gamma(self) -> float:
-        return self.learn.discount_factor
-
 
 class OfflineCriticConfig(CriticConfig, OfflineConfig):  # type: ignore[misc]
     nstep: Steps = 1

@@ -20,7 +20,8 @@ from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.notices import notify
 
 Metrics = dict[str, Any]
-"""Numbers or tensors by name, whose means are logged. Under "priority", an update gives each sample's error."""
+"""Numbers, tensors or functions that give them, by name; the means are logged. Under "priority", an update
+ gives each sample's error."""
 
 
 class Spec(Protocol):

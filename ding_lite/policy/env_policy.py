@@ -22,7 +22,7 @@ from ding_lite.model.trunk import Trunk
 from ding_lite.policy.base import BasePolicy, Metrics, in_float32
 from ding_lite.policy.batches import Batch, Preparer
 from ding_lite.policy.data_plan import Replay
-from ding_lite.policy.fit import check_actions, check_sizes, mention_idle_parts
+from ding_lite.policy.fit import check_actions, check_parts, check_sizes
 from ding_lite.policy.players import Players
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import PolicyConfig
@@ -70,7 +70,7 @@ class Policy(BasePolicy):
             self.prepare = Preparer(self.inputs, players, self.reward_scale, self.device)
             self.is_heavy = bool(self.inputs.images)
             self.build(model)
-        mention_idle_parts(self.to(self.device).eval())
+        check_parts(self.to(self.device).eval())
 
     @classmethod
     def for_actions(cls, spec: EnvSpec) -> type["Policy"]:

@@ -45,9 +45,14 @@ def check_actions(algorithm: type[_Algorithm], cfg: PolicyConfig, spec: EnvSpec,
         notify(f"This env looks like a team, but one agent will play all of it. To train a team, set {advice}.")
 
 
-def mention_idle_parts(policy: BasePolicy) -> None:
-    """Weights that no optimiser has, and options that no layer took."""
+def check_parts(policy: BasePolicy) -> None:
+    """Weights that are trained but not saved, or saved but not trained; and options that no layer took."""
     trained = {weight for optimiser in policy.optimisers for weight in optimiser.weights}
+    if trained - {*policy.parameters()} or {*policy.optimisers} - {*policy.modules()}:
+        raise ConfigError(
+            f"{type(policy).__name__} trains something that a checkpoint would lack. Keep each module and optimiser in "
+            "an attribute of its own, or in an nn.ModuleList rather than a list."
+        )
     if idle := [name for name, weight in policy.named_parameters() if weight.requires_grad and weight not in trained]:
         notify(f"These weights are in none of {policy.cfg.type}'s optimisers, and stay as they are: {', '.join(idle)}.")
     skips = [skip for part in policy.modules() if isinstance(part, Dense) for skip in part.skips]

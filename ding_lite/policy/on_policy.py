@@ -73,7 +73,7 @@ class Minibatch:
     real: Tensor | None
     action: Tensors
     live: Tensor | None  # where players come and go: each row's weight in the actor's losses
-    extra: Tensors  # from `extra_columns`
+    extra: dict[str, Any]  # from `extra_columns`
     log_prob: Tensor  # under the weights from before this rollout was learnt from
     advantage: Tensor  # standardised with `adv_norm`, and weighted for any lag or absence
     value: Tensor
@@ -111,8 +111,8 @@ class PolicyGradient(Policy):
         entropy = weighted_mean(distribution.entropy(), batch.live)
         return Evaluated(distribution.log_prob(batch.action), entropy, *columns[1:])
 
-    def extra_columns(self, rollout: Rollout) -> Arrays:
-        """Arrays with an entry for each row, which `loss` then finds in `batch.extra`."""
+    def extra_columns(self, rollout: Rollout) -> dict[str, np.ndarray | Arrays]:
+        """Arrays with an entry for each row, or observations, which `loss` then finds in `batch.extra`."""
         return {}
 
     def advantages(self, rollout: Rollout, lambda_: float, value_norm: bool) -> list[np.ndarray]:
@@ -172,7 +172,11 @@ class PolicyGradient(Policy):
                 first, real = self.tensor(state[unit[:, 0]]), self.tensor(np.flatnonzero(padded >= 0))
             inputs = self.prepared(take(rollout.obs, padded)), first, real, self.tensors(take(action, rows))
             weight = None if live is None else self.tensor(weights[rows])
-            yield Minibatch(*inputs, weight, self.tensors(take(extra, rows)), *self.tensor(table.take(rows, 1)))
+            more = {
+                name: self.prepared(take(column, rows)) if isinstance(column, dict) else self.tensor(column[rows])
+                for name, column in extra.items()
+            }
+            yield Minibatch(*inputs, weight, more, *self.tensor(table.take(rows, 1)))
 
     def takes_whole_model(self) -> bool:
         return not (self.cfg.model.lstm_type or self.players.agents)

@@ -1,6 +1,6 @@
 """What the value-based algorithms share: a Q-network and its target, ε-greedy acting, and the step on a loss."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
@@ -48,10 +48,6 @@ class QConfig(ValueConfig):
     discount_factor: Fraction = 0.99
     """γ."""
 
-    @property
-    def gamma(self) -> float:
-        return self.discount_factor
-
 
 class NoisyQConfig(QConfig):
     noisy_net: bool = False
@@ -64,6 +60,7 @@ class QLearning(Policy):
     Each element of a MultiDiscrete action gets a head of its own, which learns as if it acted alone.
     """
 
+    Config: ClassVar[type[ValueConfig]] = QConfig
     cfg: ValueConfig
     action_kinds = ("discrete",)
     atoms = 0

@@ -106,7 +106,7 @@ class PolicyConfig(Schema):
     @property
     def gamma(self) -> float:
         """The discount factor, which DI-engine's configs keep in a different section for each family."""
-        return 0.99
+        return float((dict(self.collect) | dict(self.learn) | dict(self)).get("discount_factor", 0.99))
 
     @property
     def is_team(self) -> bool:

@@ -27,6 +27,7 @@ _ONLY_CHECKS = (
     "action_shape",
     "action_space",
     "init_log_sigma",
+    "dropout",
 )
 _FREE_TO_CHANGE = (
     "exp_name",

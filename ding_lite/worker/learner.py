@@ -6,7 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
-from torch import Tensor
+import torch
 
 from ding_lite.data.rollout import Rollout
 from ding_lite.envs.manager.base import EnvManager
@@ -79,10 +79,8 @@ class Learner:
 
     def numbers(self, metrics: Metrics) -> dict[str, float]:
         self._check()
-        each = {f"train/{name}": value for name, value in metrics.items()}
-        return {
-            name: float(value.detach().mean() if isinstance(value, Tensor) else value) for name, value in each.items()
-        }
+        each = {f"train/{name}": value() if callable(value) else value for name, value in metrics.items()}
+        return {name: float(x.detach().float().mean() if torch.is_tensor(x) else x) for name, x in each.items()}
 
     def metrics(self) -> dict[str, float]:
         """Means over the latest updates since the last call."""

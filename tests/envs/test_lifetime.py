@@ -169,7 +169,11 @@ def test_workers_load_no_heavy_library():
 def test_workers_run_without_the_calls_that_only_posix_has(monkeypatch):
     for name in ("select.poll", "os.posix_fallocate", "os.killpg", "os.setpgid", "os.sched_getaffinity"):
         monkeypatch.delattr(name)
-    for name in ("process.channel._yield", "envs.manager.worker.STACK_SIGNAL", "envs.manager.process_host.STACK_SIGNAL"):
+    for name in (
+        "process.channel._yield",
+        "envs.manager.worker.STACK_SIGNAL",
+        "envs.manager.process_host.STACK_SIGNAL",
+    ):
         monkeypatch.setattr(f"ding_lite.{name}", None)
     with launched("subprocess", [Counter] * 2) as manager:
         assert manager.step_batch([1, 2]).reward.tolist() == [1, 2]

@@ -11,10 +11,11 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ding_lite import load_policy, serial_pipeline
-from ding_lite.config import ConfigError
+from ding_lite.algorithms.cql import DiscreteCQLPolicy
+from ding_lite.config import ConfigError, compile_config
 from ding_lite.config.nesting import merged
 from ding_lite.entry import parallel_pipeline
-from ding_lite.policy import Policy, PPOPolicy, create_policy
+from ding_lite.policy import Policy, PolicyConfig, PPOPolicy, create_policy
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker import Collector, Learner
 from tests.envs.managers import launched
@@ -41,9 +42,8 @@ class Operations(TorchDispatchMode):
 
 @pytest.mark.parametrize("case", CASES)
 def test_an_update_reads_no_value_back_and_draws_no_noise(case, monkeypatch):
-    kind, operations = POLICY_REGISTRY.get(CASES[case][0]), Operations()
-    kind = kind if case != "cql-discrete" else __import__(kind.__module__, fromlist=["_"]).DiscreteCQLPolicy
-    update = kind.update
+    kind = DiscreteCQLPolicy if case == "cql-discrete" else POLICY_REGISTRY.get(CASES[case][0])
+    update, operations = kind.update, Operations()
 
     def watched(policy, batch):
         stream = policy.rng.bit_generator.state
@@ -166,3 +166,51 @@ def test_a_copy_of_a_policy_learns_by_itself():
         learner.store(Collector(manager, twin).collect(64))
         learner.learn()
     assert same(before, policy.state_dict()) and not np.array_equal(twin.optimiser.flat, policy.optimiser.flat)
+
+
+def test_a_discount_factor_in_a_subclasss_config_is_obeyed():
+    class Config(PolicyConfig):
+        discount_factor: float = 0.5
+
+    POLICY_REGISTRY.register("short_sighted", type("ShortSighted", (RewardWeighted,), dict(Config=Config)))
+    with launched("base", [Guess]) as manager:
+        policy = create_policy(dict(type="short_sighted"), manager)
+        assert {*next(policy.minibatches(Collector(manager, policy).collect(20))).discount.tolist()} == {0, 0.5}
+
+
+def test_weights_that_are_trained_but_would_not_be_saved_are_refused():
+    @POLICY_REGISTRY.register("listed")
+    class Listed(PPOPolicy):
+        def build(self, model):
+            super().build(model)
+            self.heads = [self.optimiser.add(nn.Linear(1, 1))]
+
+    with launched("base", [Guess]) as manager, pytest.raises(ConfigError, match=r"nn\.ModuleList"):
+        create_policy(dict(type="listed"), manager)
+
+
+def test_a_subclass_has_the_di_engine_keys_and_defaults_of_its_base():
+    POLICY_REGISTRY.register("mine", type("Mine", (PPOPolicy,), {}))
+    main = dict(env={}, policy=dict(on_policy=True, learn=dict(grad_clip_type="clip_norm")))
+    pairs = ((main, dict(env=dict(type="cartpole"), policy=dict(type=name))) for name in ("ppo", "mine"))
+    ours, mine = (compile_config(pair).policy for pair in pairs)
+    assert mine == ours | dict(type="mine") and mine.learn.learning_rate == 3e-4
+
+
+def test_terms_and_metrics_of_any_shape_and_kind_are_logged_and_extra_observations_are_prepared():
+    @POLICY_REGISTRY.register("talkative")
+    class Talkative(PPOPolicy):
+        def extra_columns(self, rollout):
+            return {"same": rollout.obs}
+
+        def loss(self, batch, now):
+            assert torch.equal(batch.extra["same"]["obs"], batch.obs["obs"])
+            total, terms = super().loss(batch, now)
+            return total, terms | dict(values=now.value, half=0.5, rows=torch.tensor(len(now.value)))
+
+        def update(self, batch):
+            return super().update(batch) | {"lazy": lambda: torch.tensor([1, 3])}
+
+    serial_pipeline(merged(config(Guess, "ppo", 356), dict(policy=dict(type="talkative"))))
+    assert [metrics()[-1][f"train/{name}"] for name in ("half", "lazy")] == [0.5, 2]
+    assert 50 < metrics()[-1]["train/rows"] < 64

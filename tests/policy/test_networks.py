@@ -128,3 +128,16 @@ def test_di_engines_keys_for_these_are_translated(given, meant):
     main = dict(env={}, policy=policy | dict(collect=dict(data_path="data.npz")))
     policy = compile_config((main, dict(env=dict(type="cartpole"), policy=dict(type="bc")))).policy
     assert (policy.model.norm_type, policy.model.dropout, policy.learn.weight_decay) == ("LN", meant, meant)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_an_encoder_whose_weight_is_computed_can_be_copied_for_the_critics():
+    assert serial_pipeline(case("sac")[1], encoder=nn.utils.weight_norm(nn.Linear(1, 8))).train_iter > 0
+
+
+def test_batch_norm_takes_a_single_row_and_dropout_can_be_added_to_trained_weights():
+    cfg = config(Guess, "a2c", 3, env_keys=dict(collector_env_num=1))
+    cfg = merged(cfg, dict(policy=dict(model=dict(norm_type="BN"), collect=dict(n_sample=1))))
+    assert serial_pipeline(cfg).train_iter == 3
+    more = dict(model=dict(dropout=0.1), learn=dict(learner=dict(hook=dict(load_ckpt_before_run="run"))))
+    assert serial_pipeline(merged(cfg, dict(exp_name="tuned", policy=more))).train_iter == 3
