@@ -4,7 +4,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean, median, variance
 from typing import Any
 
 from benchmarks.parallel_rate import UNTIMED_ROUNDS, WORKLOADS, Frames
@@ -44,13 +44,16 @@ def samples() -> None:
     """Default PPO's mean training return over its first 16 collections of CartPole."""
     config = dict(log_level="warning", max_env_step=16_384, env=dict(env_id="CartPole-v1"), policy=dict(type="ppo"))
     returns: dict[str, list[float]] = {name: [] for name in PIPELINES}
-    for seed in range(10):
+    for seed in range(30):
         for name, pipeline in PIPELINES.items():
             with tempfile.TemporaryDirectory() as folder:
                 lines = read_metrics(pipeline(config | dict(exp_name=folder), seed).run_dir)
             returns[name].append(mean(line["collect/return_mean"] for line in lines if "collect/return_mean" in line))
     serial, parallel = map(mean, returns.values())
-    print(f"serial {serial:.0f}, parallel {parallel:.0f}: {parallel / serial:.0%}")
+    error = sum(variance(each) / len(each) for each in returns.values()) ** 0.5 / serial
+    print(
+        f"serial {serial:.0f}, parallel {parallel:.0f}: {parallel / serial:.0%}, with a standard error of {error:.0%}"
+    )
 
 
 def speedup() -> None:

@@ -1,15 +1,18 @@
 """Installs each peer into a virtual environment of its own under `.peers/`, and runs code in them."""
 
+import io
 import json
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
+RELEASE_1 = "d4e0045"
 _ATARI = ["gymnasium==1.4.0", "ale-py==0.12.1"]
 PACKAGES = {
     "sb3": [
@@ -21,6 +24,7 @@ PACKAGES = {
         "opencv-python-headless",
     ],
     "sbx": ["sbx-rl==0.28.0", "gymnasium==1.4.0"],
+    "rltools": ["rltools[mkl]==2.2.1", "gymnasium==1.4.0"],
     "rllib": ["ray[rllib]==2.61.0"],
     "trl": ["trl==1.20.0", "peft==0.22.0", "transformers==5.27.1"],
     "tianshou": ["tianshou==2.1.0", *_ATARI, "opencv-python-headless"],
@@ -45,6 +49,13 @@ def install(peer: str) -> None:
     stamp.write_text(json.dumps(packages))
 
 
+def unpack_release_1() -> None:
+    """Our own first release, from this repository's history. It runs in our own environment."""
+    archive = subprocess.run(["git", "archive", RELEASE_1], cwd=ROOT, check=True, capture_output=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(ROOT / ".peers" / "release_1", filter="data")
+
+
 def measure(peer: str | None, script: str, *arguments: object) -> Any:
     """Run `benchmarks/<script>.py` in a fresh process and an empty folder. Its last line of output is the result."""
     with tempfile.TemporaryDirectory() as folder:
@@ -60,5 +71,6 @@ def spread(rates: Sequence[float]) -> str:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("sb3", "sbx", "tianshou", "ding"):
+    for name in sys.argv[1:] or ("sb3", "sbx", "tianshou", "ding", "rltools"):
         install(name)
+    unpack_release_1()

@@ -1,20 +1,26 @@
 """One measurement for `train_speed`: `train_rate.py LIBRARY WORKLOAD THREADS SECONDS` prints env steps per second.
 
-Every library gets 8 in-process envs, the same networks, batch sizes and updates per step, and no evaluation. The
-clock starts after the warm-up and the first updates, so compiling is not counted.
+Every library gets 8 in-process envs (or 1,024 batched ones), the same networks, batch sizes and updates per step, and
+no evaluation. The clock starts after the warm-up and the first updates, so compiling is not counted.
 """
 
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 import torch
 
-ENVS, WARM_UP, UNTIMED = 8, 1000, {"ppo": 3072, "dqn": 1400, "sac": 1040}
-ENV_IDS = {"ppo": "CartPole-v1", "dqn": "CartPole-v1", "sac": "Pendulum-v1"}
+ENVS, BATCHED_ENVS, WARM_UP = 8, 1024, 1000
+ROUNDS = {"ppo": 1024, "dqn": ENVS, "sac": ENVS, "sac64": ENVS, "batched": 32 * BATCHED_ENVS}
+UNTIMED = {"ppo": 3072, "dqn": 1400, "sac": 1040, "sac64": 1040, "batched": 3 * ROUNDS["batched"]}
+ENV_IDS = {name: "Pendulum-v1" if name.startswith("sac") else "CartPole-v1" for name in ROUNDS}
+ALGORITHMS = {name: name for name in ROUNDS} | {"sac64": "sac", "batched": "ppo"}
 FOREVER = 10**8
 
 
@@ -25,7 +31,7 @@ class Finished(Exception):
 class Stopwatch:
     def __init__(self, workload: str, seconds: float) -> None:
         self._untimed, self._seconds, self._start = UNTIMED[workload], seconds, (0.0, 0)
-        self._round = 1024 if workload == "ppo" else ENVS
+        self._round = ROUNDS[workload]
         self.rate = 0.0
 
     def __call__(self, steps: int) -> None:
@@ -44,8 +50,10 @@ def ding_lite(workload: str, tick: Callable[[int], None]) -> None:
 
     class Timer(Callback):
         def after_collect(self, run: Any, metrics: Any) -> None:
-            tick(run.env_step)
+            # A batched env's resets are no steps, so its rounds run a little over. The excess is not counted.
+            tick(next(rounds) * ROUNDS[workload] if workload == "batched" else run.env_step)
 
+    rounds, narrow = count(1), dict(actor_head_hidden_size=64, critic_head_hidden_size=64)
     off_policy = dict(random_collect_size=WARM_UP, collect=dict(n_sample=ENVS), nstep=1)
     policies: dict[str, dict[str, Any]] = {
         "ppo": dict(learn=dict(epoch_per_collect=4, batch_size=256), collect=dict(n_sample=1024)),
@@ -53,11 +61,36 @@ def ding_lite(workload: str, tick: Callable[[int], None]) -> None:
             off_policy, model=dict(dueling=False), learn=dict(batch_size=64, update_per_collect=2, double_q=False)
         ),
         "sac": dict(off_policy, learn=dict(batch_size=256, update_per_collect=8)),
+        "sac64": dict(off_policy, model=narrow, learn=dict(batch_size=100, update_per_collect=8)),
+        "batched": dict(learn=dict(epoch_per_collect=1, batch_size=2048), collect=dict(n_sample=ROUNDS["batched"])),
     }
     like_the_peers = dict(obs_norm=False, reward_norm=False, eval=dict(evaluator=dict(eval_freq=FOREVER)))
-    policy = dict(type=workload, num_threads=torch.get_num_threads(), **policies[workload], **like_the_peers)
+    policy = dict(
+        type=ALGORITHMS[workload], num_threads=torch.get_num_threads(), **policies[workload], **like_the_peers
+    )
     env = dict(env_id=ENV_IDS[workload], collector_env_num=ENVS, manager=dict(type="base"))
+    env |= dict(collector_env_num=BATCHED_ENVS, manager=dict(type="gym_vector")) if workload == "batched" else {}
     serial_pipeline(dict(env=env, policy=policy, log_level="error"), max_env_step=FOREVER, callbacks=[Timer()])
+
+
+def release_1(workload: str, tick: Callable[[int], None]) -> None:
+    sys.path.insert(0, str(Path(__file__).parent.parent / ".peers" / "release_1"))
+    ding_lite(workload, tick)
+
+
+def batched_cartpoles() -> Any:
+    """Gymnasium's batched CartPole as an SB3 VecEnv. Its reset steps count as steps, which favours the peer."""
+    from stable_baselines3.common.vec_env import VecEnv
+
+    envs, infos = gymnasium.make_vec("CartPole-v1", BATCHED_ENVS), [dict[str, Any]()] * BATCHED_ENVS
+
+    def step(self: Any, actions: np.ndarray) -> Any:
+        obs, reward, terminated, truncated, _ = envs.step(actions)
+        return obs, reward, terminated | truncated, infos
+
+    methods: dict[str, Any] = dict.fromkeys(VecEnv.__abstractmethods__, lambda *_, **__: [None] * BATCHED_ENVS)
+    batched = type("Batched", (VecEnv,), methods | dict(step=step, reset=lambda self: envs.reset(seed=0)[0]))
+    return batched(BATCHED_ENVS, envs.single_observation_space, envs.single_action_space)
 
 
 def stable_baselines(workload: str, tick: Callable[[int], Any], library: str = "stable_baselines3") -> None:
@@ -69,10 +102,27 @@ def stable_baselines(workload: str, tick: Callable[[int], Any], library: str = "
             batch_size=64, gradient_steps=2, policy_kwargs=dict(net_arch=[128, 128]), exploration_fraction=1e-4
         ),
         "sac": dict(batch_size=256, gradient_steps=8, policy_kwargs=dict(net_arch=[256, 256])),
+        "sac64": dict(batch_size=100, gradient_steps=8, policy_kwargs=dict(net_arch=[64, 64])),
+        "batched": dict(n_steps=32, n_epochs=1, batch_size=2048, policy_kwargs=dict(net_arch=[64, 64])),
     }
-    own = settings[workload] | ({} if workload == "ppo" else dict(learning_starts=WARM_UP, train_freq=1))
-    model = getattr(__import__(library), workload.upper())("MlpPolicy", make_vec_env(ENV_IDS[workload], ENVS), **own)
+    algorithm = ALGORITHMS[workload]
+    options = settings[workload] | ({} if algorithm == "ppo" else dict(learning_starts=WARM_UP, train_freq=1))
+    envs = batched_cartpoles() if workload == "batched" else make_vec_env(ENV_IDS[workload], ENVS)
+    model = getattr(__import__(library), algorithm.upper())("MlpPolicy", envs, **options)
     model.learn(FOREVER, callback=lambda *_: tick(model.num_timesteps) or True)
+
+
+def rltools(workload: str, tick: Callable[[int], None]) -> None:
+    """Its defaults are the small SAC's sizes, with one update for each step of one env. It compiles C++ first."""
+    from rltools import SAC
+
+    def make() -> Any:
+        return gymnasium.wrappers.RescaleAction(gymnasium.make(ENV_IDS[workload]), np.float32(-1), np.float32(1))
+
+    state = SAC(make, enable_evaluation=False, N_WARMUP_STEPS=WARM_UP, STEP_LIMIT=100_000).State(0)
+    for steps in count(1):
+        state.step()
+        tick(steps)
 
 
 def tianshou(workload: str, tick: Callable[[int], None]) -> None:
@@ -162,6 +212,8 @@ def di_engine(workload: str, tick: Callable[[int], None]) -> None:
 
 LIBRARIES: dict[str, Callable[[str, Callable[[int], None]], None]] = {
     "ding_lite": ding_lite,
+    "release 1": release_1,
+    "RLtools": rltools,
     "Stable-Baselines3": stable_baselines,
     "SBX": lambda workload, tick: stable_baselines(workload, tick, "sbx"),
     "Tianshou": tianshou,

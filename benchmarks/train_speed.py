@@ -6,19 +6,23 @@ from statistics import median
 from benchmarks.peers import measure, spread
 
 HOMES = {"ding_lite": None, "Stable-Baselines3": "sb3", "SBX": "sbx", "Tianshou": "tianshou", "DI-engine": "ding"}
+HOMES |= {"RLtools": "rltools", "release 1": None}
+_ALWAYS = ["ding_lite", "release 1", "Stable-Baselines3", "SBX"]
+WORKLOADS = {name: [*_ALWAYS, "Tianshou", "DI-engine"] for name in ("ppo", "dqn", "sac")}
+WORKLOADS |= {"sac64": [*_ALWAYS, "RLtools"], "batched": _ALWAYS}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=["ppo", "dqn", "sac"])
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--libraries", nargs="+", default=list(HOMES))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3.0)
     args = parser.parse_args()
     for workload in args.workloads:
-        # Only SAC's networks are large enough for a second thread to help; every torch library gets it. JAX chooses.
+        # Only the wide SAC's networks gain from a second thread; every torch library gets it. JAX chooses.
         threads = 2 if workload == "sac" else 1
-        rates: dict[str, list[float]] = {library: [] for library in args.libraries}
+        rates: dict[str, list[float]] = {library: [] for library in WORKLOADS[workload] if library in args.libraries}
         for _ in range(args.rounds):
             for library, own in rates.items():
                 own.append(measure(HOMES[library], "train_rate", library, workload, threads, args.seconds))

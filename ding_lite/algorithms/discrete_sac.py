@@ -41,9 +41,11 @@ class DiscreteSACPolicy(OffPolicyActorCritic):
         return self.outputs.distribution(self.actor(obs), obs).mode()
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        with self.acting():
-            logits = self.actor(self.prepared(obs)).cpu().numpy()
+        logits = self.infer(DiscreteSACPolicy._logits, obs)["logits"]
         return epsilon_greedy(self, self.cfg.other.eps, self.outputs.sample(self.rng, logits, obs), obs)
+
+    def _logits(self, obs: Tensors) -> Tensors:
+        return {"logits": self.actor(obs)}
 
     def exploration_metrics(self) -> dict[str, float]:
         return {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}

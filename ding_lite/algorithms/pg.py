@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from ding_lite.config.schema import BatchSize, Count, Fraction, Positive, Schema
 from ding_lite.data.rollout import Rollout
@@ -38,14 +38,20 @@ class PGConfig(GradientConfig):
 class PGPolicy(PolicyGradient):
     Config = PGConfig
     cfg: PGConfig
-    _unfinished: Rollout | None = None
+
+    def build(self, model: nn.Module | None) -> None:
+        super().build(model)
+        self._unfinished: list[Rollout] = []
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
         """The rows of episodes that are still running wait for a later call."""
-        rollout = Rollout.joined([self._unfinished, rollout]) if self._unfinished else rollout
+        rollout = Rollout.joined([*self._unfinished, rollout])
         finished = discounted_sum(rollout.done, 1.0, rollout.successor) > 0
         running = discounted_sum(rollout.is_latest & ~rollout.done, 1.0, rollout.successor) > 0
-        self._unfinished, rollout = rollout.select(np.flatnonzero(running)), rollout.select(np.flatnonzero(finished))
+        self._unfinished[:], rollout = (
+            [rollout.select(np.flatnonzero(running))],
+            rollout.select(np.flatnonzero(finished)),
+        )
         if rollout:
             returns = discounted_sum(self.prepare.scaled(rollout.reward), self.plan.gamma, rollout.successor)
             estimates = [returns, np.zeros_like(returns), returns]  # as if every value were 0

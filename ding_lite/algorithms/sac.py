@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count
-from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.actor_critic import CriticConfig, OffPolicyActorCritic, SoftLearnConfig, Temperature, of_the_live
 from ding_lite.policy.base import Metrics
@@ -46,9 +46,11 @@ class SACPolicy(OffPolicyActorCritic):
         return {"control": self.actor(obs)[:, : self.outputs.controls].tanh()}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        noise = self.noise((len(next(iter(obs.values()))), self.outputs.controls))
-        with self.acting():
-            return {"control": self.sample(self.prepared(obs), noise)[0].cpu().numpy()}
+        noise = self.rng.standard_normal((rows_in(obs), self.outputs.controls), np.float32)
+        return self.infer(SACPolicy._sampled, obs, noise)
+
+    def _sampled(self, obs: Tensors, noise: Tensor) -> Tensors:
+        return {"control": self.sample(obs, noise)[0]}
 
     def sample(self, obs: Tensors, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Controls in the shape of `noise`, (B, D) or (B, tries, D), and their log-probabilities."""

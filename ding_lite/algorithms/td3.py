@@ -94,12 +94,13 @@ class TD3Policy(OffPolicyActorCritic):
             control = (control + noise).clamp(-1, 1)
         next_value = critic.target(batch.next_obs, of_the_live(control, batch.next_live)).amin(0)
         q = critic.network(batch.obs, of_the_live(batch.action["control"], batch.live))
-        return critic.step(q, next_value, batch)
+        metrics = critic.step(q, next_value, batch) | (self.improve_actor(batch) if self.phase() else {})
+        self.target_actor.follow(learn.target_theta)
+        return metrics
 
-    def finish_update(self, batch: Batch, metrics: Metrics) -> None:
-        if self.clock.train_iter % self.cfg.learn.actor_update_freq == 0:
-            metrics |= self.improve_actor(batch)
-        self.target_actor.follow(self.cfg.learn.target_theta)
+    def phase(self) -> bool:
+        """Whether the actor's step is due."""
+        return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0
 
     def improve_actor(self, batch: Batch) -> Metrics:
         control = of_the_live(self.actor(batch.obs).tanh(), batch.live)

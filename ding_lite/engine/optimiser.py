@@ -13,6 +13,7 @@ from ding_lite.utils.errors import ConfigError, DivergenceError, TrainingError
 from ding_lite.utils.resources import require_memory
 
 Network = TypeVar("Network", bound=nn.Module)
+_MOST_TERMS = 16  # that an error can name
 
 
 class _Group:
@@ -66,7 +67,8 @@ class Optimiser(nn.Module):
         self._groups: list[_Group] = []
         self._regroup()
         self._rate, self._healthy = self.flat.new_tensor(learning_rate), self.flat.new_ones((), dtype=torch.bool)
-        self._terms: dict[str, Tensor] = {}  # of the latest step, or of the first that failed
+        self._names: list[str] = []
+        self._terms = self.flat.new_zeros(_MOST_TERMS)  # of the latest step, or of the first that failed
 
     @property
     def flat(self) -> Tensor:
@@ -85,16 +87,22 @@ class Optimiser(nn.Module):
 
     def step(self, total: Tensor, **terms: Tensor) -> dict[str, Tensor]:
         """Descend on `total`, only in this optimiser's parameters. `terms` name its parts, for logs and errors."""
+        self.follow_freezing()
+        learning = [weight for group in self._groups for weight in group.weights if weight.requires_grad]
+        parts = iter(torch.autograd.grad(total, learning, materialize_grads=True) if learning else ())
+        gradients = [
+            torch.cat(
+                [(next(parts) if each.requires_grad else torch.zeros_like(each)).ravel() for each in group.weights]
+            )
+            for group in self._groups
+        ]
+        return self._descend(total, terms, gradients)
+
+    def follow_freezing(self) -> None:
         if [weight.requires_grad for weight in self.weights] != self._learns:
             if self._shard.size > 1:
                 raise TrainingError("Parameters were frozen or unfrozen, which needs parallel.learners=1.")
             self._regroup()
-        learning = [weight for group in self._groups for weight in group.weights if weight.requires_grad]
-        parts = iter(torch.autograd.grad(total, learning, materialize_grads=True) if learning else ())
-        for group in self._groups:
-            each = (next(parts) if weight.requires_grad else torch.zeros_like(weight) for weight in group.weights)
-            torch.cat([part.ravel() for part in each], out=group.gradient)
-        return self._descend(total, terms)
 
     def accumulate(self, loss: Tensor) -> None:
         """Add to the gradient that `apply_accumulated` will use. An optimiser uses either these two, or `step`."""
@@ -106,7 +114,7 @@ class Optimiser(nn.Module):
 
     def apply_accumulated(self, **terms: Tensor) -> dict[str, Tensor]:
         try:
-            return self._descend(torch.stack(list(terms.values())).sum(), terms)
+            return self._descend(torch.stack(list(terms.values())).sum(), terms, [self._groups[0].gradient])
         finally:
             self._groups[0].gradient.zero_()
 
@@ -114,7 +122,7 @@ class Optimiser(nn.Module):
         """Raise if a loss or a gradient was not finite. Neither that step nor any later one was applied."""
         if self._healthy:
             return
-        values, steps = {name: term.item() for name, term in self._terms.items()}, int(self._groups[0].steps)
+        values, steps = dict(zip(self._names, self._terms.tolist())), int(self._groups[0].steps)
         faults = [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]
         what = " and ".join(faults) or f"the gradient of {' + '.join(values) or 'the loss'} is not finite"
         advice = "If rewards or observations are very large, set policy.reward_norm and policy.obs_norm."
@@ -141,27 +149,30 @@ class Optimiser(nn.Module):
                     decay.fill_(self._decay * (weight.requires_grad and weight.ndim > 1))
 
     @torch.no_grad()
-    def _descend(self, total: Tensor, terms: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _descend(self, total: Tensor, terms: Mapping[str, Tensor], gradients: list[Tensor]) -> dict[str, Tensor]:
         terms = {
             name: torch.as_tensor(term, device=total.device).float().mean().detach() for name, term in terms.items()
         }
-        self._terms = {name: term.where(self._healthy, self._terms.get(name, term)) for name, term in terms.items()}
-        for group in self._groups:
-            self._shard.average_(group.gradient)
-        norm = torch.stack([group.gradient.dot(group.gradient) for group in self._groups]).sum().sqrt()
-        self._healthy &= (norm + total).isfinite().all()
-        scale = (self._max_norm / norm).clamp(max=1) if self._max_norm else torch.ones_like(norm)
-        for group in self._groups:
+        self._names, noted = list(terms), [term.view(1) for term in terms.values()][:_MOST_TERMS]
+        latest = torch.cat([*noted, self._terms.new_zeros(_MOST_TERMS - len(noted))])
+        self._terms.copy_(latest.where(self._healthy, self._terms))
+        for gradient in gradients:
+            self._shard.average_(gradient)
+        squares = [gradient.dot(gradient) for gradient in gradients]
+        norm = sum(squares[1:], squares[0]).sqrt()
+        self._healthy &= ((norm + total).abs() < math.inf).all()
+        for group, gradient in zip(self._groups, gradients):
             moved = group.gather_moved()
-            group.gradient.nan_to_num_(0, 0, 0).mul_(scale.where(self._healthy, 0))
-            self._adam(group, self._healthy.float())
+            if self._max_norm:
+                gradient *= (self._max_norm / norm).clamp(max=1)
+            self._adam(group, gradient.masked_fill_(~self._healthy, 0), self._healthy.float())
             for weight, view in moved:
                 weight.copy_(view)
         return terms
 
-    def _adam(self, group: _Group, applied: Tensor) -> None:
-        """`applied` is 1, or 0 to change nothing. The gradient's memory serves as scratch space."""
-        (first, second), scratch, rate = self._betas, group.gradient, self._rate * applied
+    def _adam(self, group: _Group, scratch: Tensor, applied: Tensor) -> None:
+        """`scratch` holds the gradient at first. `applied` is 1, or 0 to change nothing."""
+        (first, second), rate = self._betas, self._rate * applied
         group.steps += self._healthy
         count = group.steps.clamp(min=1).float()
         first_bias, second_bias = (-(count * math.log(beta or 1e-30)).expm1() for beta in self._betas)
@@ -169,8 +180,9 @@ class Optimiser(nn.Module):
         group.square.lerp_(scratch.square_(), applied * (1 - second))
         if self._decay:
             group.flat.addcmul_(torch.mul(group.flat, group.decays, out=scratch), rate, value=-1)
-        deviation = torch.div(group.square, second_bias, out=scratch).sqrt_().add_(self._eps)
-        group.flat.addcmul_(torch.div(group.mean, deviation, out=scratch), rate / first_bias, value=-1)
+        root = second_bias.sqrt()  # applied to ε and the rate, which spares a pass over the weights
+        deviation = torch.sqrt(group.square, out=scratch).add_(self._eps * root)
+        group.flat.addcmul_(torch.div(group.mean, deviation, out=scratch), rate * root / first_bias, value=-1)
 
     def get_extra_state(self) -> Any:
         first, *later = (

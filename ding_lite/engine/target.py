@@ -27,7 +27,8 @@ class Target(nn.Module):
         for weight, source in self._weights:
             weight.lerp_(source, share) if weight.is_floating_point() else weight.copy_(source)
         for layer, source_layer, name in self._statistics:
-            setattr(layer, name, getattr(source_layer, name).clone())
+            buffer, source = getattr(layer, name), getattr(source_layer, name)
+            buffer.copy_(source) if buffer.shape == source.shape else setattr(layer, name, source.clone())
 
     def train(self, mode: bool = True) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""How many threads torch computes with."""
+"""How many threads torch, or a replay, computes with."""
 
 import os
 from collections.abc import Iterator
@@ -22,12 +22,13 @@ _one_blas_thread = SharedContext(lambda: threadpool_limits(1, "blas"))  # NumPy'
 class Threads:
     """Uses up to `most`, but never more than the cores that other programs leave free.
 
-    torch's threads spin while they wait for one another, so one without a core makes all many times slower.
+    Threads spin while they wait for one another, so one without a core makes all many times slower. For the same
+    reason torch gets only one while ONNX Runtime has the others.
     """
 
-    def __init__(self, most: int = 1) -> None:
-        self._most, self._cpus = most, allowed_cpus()
-        self._due = inf
+    def __init__(self, most: int = 1, count: int = 1) -> None:
+        self._most, self._cpus, self.count = most, allowed_cpus(), count
+        self._due, self._for_torch = inf, True
         if most > 1:
             self._mark, self._due = self._reading(), perf_counter() + _WINDOW_SECONDS
 
@@ -37,9 +38,14 @@ class Threads:
             return
         (then, before), (now, after) = self._mark, self._reading()
         self._mark, self._due = (now, after), now + _WINDOW_SECONDS
-        count = min(self._most, max(1, int((after - before) / (now - then) + 1 - _NEARLY_FREE)))
-        if count != torch.get_num_threads():
-            torch.set_num_threads(count)
+        self.count = min(self._most, max(1, int((after - before) / (now - then) + 1 - _NEARLY_FREE)))
+        if self._for_torch and self.count != torch.get_num_threads():
+            torch.set_num_threads(self.count)
+
+    def use_for_torch(self, wanted: bool) -> None:
+        if wanted != self._for_torch and max(self._most, self.count) > 1:
+            self._for_torch = wanted
+            torch.set_num_threads(self.count if wanted else 1)
 
     def _reading(self) -> tuple[float, float]:
         """The time, and the CPU seconds that no other process has used."""
@@ -57,6 +63,6 @@ def torch_threads(count: int | None, is_heavy: bool = False) -> Iterator[Threads
     torch.set_num_threads(count or 1)  # until the machine has been seen to have room
     try:
         with _one_blas_thread:
-            yield Threads(most)
+            yield Threads(most, count or 1)
     finally:
         torch.set_num_threads(before)

@@ -15,7 +15,7 @@ from ding_lite.config.reading import ConfigSource
 from ding_lite.data.dataset import as_columns
 from ding_lite.data.dataset_files import write_dataset
 from ding_lite.entry.evaluation import opened
-from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.custom import custom_module
 from ding_lite.policy.env_policy import Policy
 from ding_lite.run.env_section import EnvSetting
@@ -68,7 +68,7 @@ def collect_demo_data(
 
         def choose(obs: Arrays, state: np.ndarray | None) -> Arrays:
             action, at_random = policy.act(obs, state), policy.outputs.random(rng, obs)
-            tosses = rng.random((len(next(iter(obs.values()))), 1)) < epsilon
+            tosses = rng.random((rows_in(obs), 1)) < epsilon
             return action | {key: np.where(tosses, value, action[key]) for key, value in at_random.items()}
 
         collector = Collector(manager, policy, choose=choose)

@@ -77,6 +77,7 @@ class TextPolicy(BasePolicy):
 
     def __init__(self, cfg: TextConfig, seed: int, clock: Clock | None = None) -> None:
         super().__init__(cfg, seed, clock)
+        self.compiler.stay_eager("a language model's batches differ in length, and its time goes to large products")
         with in_float32():
             self.pretrained = self.load()
             self.spec = TextSpec(self.pretrained.fingerprint)

@@ -18,13 +18,14 @@ IMAGE_WIDTHS = (32, 64, 64, 512)
 _ACTIVATIONS = dict(relu=nn.ReLU, tanh=nn.Tanh, elu=nn.ELU, gelu=nn.GELU, silu=nn.SiLU, leakyrelu=nn.LeakyReLU)
 
 
-def _linear_layers(widths: Sequence[int]) -> nn.ModuleList:
+def _linear_layers(widths: Sequence[int], unbiased: int = 0) -> nn.ModuleList:
+    """The first `unbiased` layers have no bias."""
     size = 4 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
     # Its weights, their gradient, Adam's two means and a target's copy.
     require_memory(
         5 * size, f"A network with layers of {brief(list(widths))}", "Make those under policy.model smaller."
     )
-    return nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+    return nn.ModuleList(nn.Linear(*pair, bias=place >= unbiased) for place, pair in enumerate(pairwise(widths)))
 
 
 class BatchNorm(nn.BatchNorm1d):
@@ -56,6 +57,8 @@ class Dense(nn.Module):
         hidden = list(pairwise(widths if activate_last else widths[:-1]))
         self.activations = nn.ModuleList(_activation(cfg, outputs) for _, outputs in hidden)
         self.skips, self.width = [cfg.residual and inputs == outputs for inputs, outputs in hidden], widths[-1]
+        # Batch norm cancels a bias, whose gradient would then be mere rounding, of which Adam makes whole steps.
+        self.batch_normed = len(hidden) if cfg.norm_type == "BN" else 0
 
     def through(self, layers: Iterable[Callable[[Tensor], Tensor]], x: Tensor) -> Tensor:
         for layer, activation, skip in zip_longest(layers, self.activations, self.skips):
@@ -69,7 +72,7 @@ class MLP(Dense):
 
     def __init__(self, widths: Sequence[int], cfg: ModelConfig, activate_last: bool = False) -> None:
         super().__init__(widths, cfg, activate_last)
-        self.layers = _linear_layers(widths)
+        self.layers = _linear_layers(widths, self.batch_normed)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.through(self.layers, x)
@@ -80,7 +83,7 @@ class NoisyMLP(Dense):
 
     def __init__(self, widths: Sequence[int], cfg: ModelConfig, first_sigma: float = 0.4) -> None:
         super().__init__(widths, cfg)
-        self.means, self.sigmas = _linear_layers(widths), _linear_layers(widths)
+        self.means, self.sigmas = _linear_layers(widths, self.batch_normed), _linear_layers(widths)
         for inputs, layer in zip(widths, self.sigmas):
             for parameter in layer.parameters():
                 nn.init.constant_(parameter, first_sigma / math.sqrt(inputs))

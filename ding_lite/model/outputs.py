@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
 from ding_lite.rl_utils.distributions import ILLEGAL
 from ding_lite.rl_utils.policy_gradient import ActionDistribution
 from ding_lite.utils.errors import ConfigError
@@ -102,7 +102,7 @@ class Outputs(nn.Module):
 
     def random(self, rng: np.random.Generator, obs: Arrays) -> Arrays:
         """Uniformly random legal actions."""
-        rows, action = len(next(iter(obs.values()))), {}
+        rows, action = rows_in(obs), {}
         if self.sizes:
             action["choice"] = (rng.random((rows, *self._column.shape)) + self._legal(obs)).argmax(-1)
         if self.controls:

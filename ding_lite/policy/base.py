@@ -1,7 +1,7 @@
 """What the learner and the run ask of any algorithm, whether it plays in envs or writes text."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Protocol, Self
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.data.rollout import Rollout
+from ding_lite.engine.compiler import Compiler
 from ding_lite.engine.modes import training_mode
 from ding_lite.engine.optimiser import Network, Optimiser
 from ding_lite.engine.shard import Shard
@@ -51,13 +52,22 @@ class BasePolicy(nn.Module):
             notify("policy.cuda is True, but torch finds no GPU, so this runs on the CPU.")
         self.device = torch.device("cuda" if cfg.cuda and torch.cuda.is_available() else "cpu")
         self.optimisers, self.reward_module = list[Optimiser](), None
+        self.compiler = Compiler(cfg.compile)
+        if self.device.type != "cpu":
+            self.compiler.stay_eager("it waits for the GPU at every step", ("acting",))
+            if not cfg.compile:
+                self.compiler.stay_eager("CUDA graphs need policy.compile=True")
 
     def update(self, batch: Any) -> Metrics:
         """One gradient step. It reads no tensor's value and draws no noise, so it does the same on every call."""
         raise NotImplementedError
 
+    def phase(self) -> Hashable:
+        """The one thing that `update` may branch on, such as whether a delayed step is due."""
+        return None
+
     def finish_update(self, batch: Any, metrics: Metrics) -> None:
-        """What is done only at every n-th step, such as copying to a target. It may change `metrics`."""
+        """Plain Python after each update, such as a rare copy to a target. It may change `metrics`."""
 
     def minibatches(self, rollout: Rollout) -> Iterator[Any]:
         """Without a replay buffer: the batches that `update` should get for this rollout."""
@@ -84,10 +94,15 @@ class BasePolicy(nn.Module):
         if schedule := self.cfg.learn.lr_scheduler:
             for optimiser in self.optimisers:
                 optimiser.schedule(schedule.share_at(self.clock))
-        with training_mode(self):
-            metrics = self.update(batch)
-            self.finish_update(batch, metrics)
+        if self.shard.size > 1:
+            self.compiler.stay_eager("several learners share each gradient", ("updates",))
+        metrics: Metrics = self.compiler.update(self, self._update_in_training_mode, batch, self.phase(), self.threads)
+        self.finish_update(batch, metrics)
         return metrics
+
+    def _update_in_training_mode(self, batch: Any) -> Metrics:
+        with training_mode(self):
+            return self.update(batch)
 
     def acting_state(self) -> Tensors:
         """The live tensors that acting may read."""

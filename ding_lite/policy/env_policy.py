@@ -1,8 +1,8 @@
 """`Policy`: the base of every algorithm that plays in envs."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from ding_lite.data.replay import Transitions
 from ding_lite.data.rollout import Rollout
 from ding_lite.engine.modes import eval_mode
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
@@ -122,7 +122,7 @@ class Policy(BasePolicy):
         """Nothing else changes the normalisers."""
         self.players.observe(rollout := super().observe(rollout))
         rows, source = self.players.rows_of(rollout), self.plan.source
-        if len(next(iter((obs := self.players.live_only(rows.obs)).values()))):
+        if rows_in(obs := self.players.live_only(rows.obs)):
             self.inputs.observe(with_goals_pooled(obs) if isinstance(source, Replay) and source.hindsight else obs)
         if self.reward_scale and len(rows):
             self.reward_scale.observe(rows)
@@ -130,14 +130,18 @@ class Policy(BasePolicy):
 
     def act(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """`greedy` for raw observations, in NumPy."""
-        with self.acting():
-            action = self.greedy(self.prepared(obs), None if state is None else self.tensor(state))
-        return {key: tensor.cpu().numpy() for key, tensor in action.items()}
+        return self.infer(type(self).greedy, obs, state)
 
-    def acting(self) -> AbstractContextManager[Any]:
-        """Not inference mode: a tensor that a layer kept from that could never be learnt with."""
+    def infer(self, method: Callable[..., Tensors], obs: Arrays, *columns: np.ndarray | None) -> Arrays:
+        """`method(self, prepared observations, *columns as tensors)`, from NumPy to NumPy, with one row for each."""
         self.threads.adapt()
-        return torch.no_grad()
+        results = self.compiler.act(self, _on_raw, [method, obs, *columns], self.threads)
+        return results or self.infer_eagerly(method, obs, *columns)
+
+    @torch.no_grad()  # not inference mode: a tensor that a layer kept from that could never be learnt with
+    def infer_eagerly(self, method: Callable[..., Tensors], obs: Arrays, *columns: np.ndarray | None) -> Arrays:
+        tensors = (None if column is None else self.tensor(column) for column in columns)
+        return {key: x.cpu().numpy() for key, x in method(self, self.prepared(obs), *tensors).items()}
 
     @contextmanager
     def not_learning(self) -> Iterator[None]:
@@ -160,3 +164,7 @@ class Policy(BasePolicy):
     def set_extra_state(self, state: Any) -> None:
         super().set_extra_state(state)
         self.players.absence_matters |= "absence_matters" in json.loads(state)
+
+
+def _on_raw(policy: Policy, method: Callable[..., Tensors], obs: Tensors, *columns: Tensor | None) -> Tensors:
+    return method(policy, policy.inputs(obs), *columns)

@@ -1,5 +1,6 @@
 """What the policy-gradient algorithms share: the network, sampling from it, advantages and minibatches."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -10,10 +11,11 @@ from torch import Tensor, nn
 
 from ding_lite.config.schema import Decay, Fraction, NonNegative, Positive, Steps
 from ding_lite.data.rollout import Rollout, take
-from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
 from ding_lite.model.actor_critic import ActorConfig, ActorCritic, Prediction
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import Metrics
+from ding_lite.policy.data_plan import Rollouts
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import CollectConfig, LearnConfig, PolicyConfig
 from ding_lite.rl_utils.losses import presence_weights, weighted_mean
@@ -187,7 +189,9 @@ class PolicyGradient(Policy):
         memory = self.network.memory if self.cfg.model.lstm_type else None
         self.state_size = memory.state_size if memory else 0
         self.optimiser = self.adam(self.network.parameters(), learn.learning_rate, betas=learn.betas, eps=learn.eps)
-        self.returns = RunningMoments()
+        self.returns, collection = RunningMoments(), self.plan.collection
+        if isinstance(self.plan.source, Rollouts) and (memory or (collection and collection.episodes < math.inf)):
+            self.compiler.stay_eager("the episodes' lengths change the shape of each batch", ("updates",))
 
     def make_network(self, model: nn.Module | None) -> ActorCritic:
         return ActorCritic(self.trunk, self.outputs, self.cfg.model, model)
@@ -198,11 +202,12 @@ class PolicyGradient(Policy):
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """Notes the network's output, from which the log-probabilities are later computed in one pass."""
-        with self.acting():
-            now = self.network(self.prepared(obs), None if state is None else self.tensor(state), with_value=False)
-        output = now.output.cpu().numpy()
-        action = self.outputs.sample(self.rng, output, obs) | {"output": output}
-        return action if state is None else action | {"next_state": now.next_state.cpu().numpy()}
+        noted = self.infer(PolicyGradient._actor_output, obs, state)
+        return self.outputs.sample(self.rng, noted["output"], obs) | noted
+
+    def _actor_output(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        output, _, _, state = self.network(obs, state, with_value=False)
+        return {"output": output} | ({} if state is None else {"next_state": state})
 
     def noted_sizes(self) -> dict[str, int]:
         return {"output": self.outputs.choices + 2 * self.outputs.controls}
@@ -215,7 +220,7 @@ class PolicyGradient(Policy):
     def _predictions(self, obs: Arrays, state: np.ndarray | None) -> list[Any]:
         """The network's outputs, values and next states for many rows, of which few are prepared at a time."""
         step, pieces = max(1, _MOST_PREPARED_BYTES // self.inputs.row_bytes), []
-        for start in range(0, len(next(iter(obs.values()))), step):
+        for start in range(0, rows_in(obs), step):
             rows = slice(start, start + step)
             part = self.prepared({key: array[rows] for key, array in obs.items()})
             now: Prediction = self.network(part, None if state is None else self.tensor(state[rows]))

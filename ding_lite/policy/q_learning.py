@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ding_lite.config.schema import Count, Fraction, Positive, Steps
 from ding_lite.engine.target import Target
-from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.custom import CustomModule, CustomNetwork
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_network import QModelConfig, QNetwork
@@ -100,12 +100,14 @@ class QLearning(Policy):
         return {"choice": self.best(self.table(self.q, obs), obs)}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        if not self._noisy:
-            return epsilon_greedy(self, self.cfg.other.eps, self.act(obs, state), obs)
-        with self.acting():
-            prepared, noise = self.prepared(obs), self._weight_noise(len(next(iter(obs.values()))))
-            choice = self.best(self.table(self.q, prepared, noise), prepared)
-        return epsilon_greedy(self, self.cfg.other.eps, {"choice": choice.cpu().numpy()}, obs)
+        if self._noisy:
+            action = self.infer(QLearning._noisy_greedy, obs, self._weight_noise(rows_in(obs)).cpu().numpy())
+        else:
+            action = self.act(obs, state)
+        return epsilon_greedy(self, self.cfg.other.eps, action, obs)
+
+    def _noisy_greedy(self, obs: Tensors, noise: Tensor) -> Tensors:
+        return {"choice": self.best(self.table(self.q, obs, noise), obs)}
 
     def exploration_metrics(self) -> dict[str, float]:
         return {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}

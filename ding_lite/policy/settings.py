@@ -86,8 +86,11 @@ class PolicyConfig(Schema):
     cuda: bool = False
     """Use a GPU if there is one."""
     num_threads: Annotated[int, Field(ge=1, le=256)] | None = None
-    """torch's threads. By default 1, which is fastest for small networks. Images and wide critics get up to 4, or
+    """Threads for the networks. By default 1, which is fastest for small ones. Images and wide critics get up to 4, or
     `OMP_NUM_THREADS`, while other programs leave that many cores free."""
+    compile: bool | None = None
+    """Record updates and acting once, and replay them, which is several times as fast. By default only code that is
+    known to do the same on each call. `True` promises that of your own code too, and turns on CUDA graphs."""
     obs_norm: bool = True
     """Standardise observations by their running mean and deviation. Images and Discrete values are exempt."""
     reward_norm: bool = False

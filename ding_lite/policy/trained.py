@@ -1,13 +1,14 @@
 """A trained policy as users hold it: raw observations in, the env's actions out."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.envs.contract.layout import MASK, Arrays, nest
+from ding_lite.envs.contract.layout import MASK, Arrays, nest, rows_in
 from ding_lite.envs.contract.masks import mask_field, read_mask
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, obs_writer
 from ding_lite.policy.actor import Actor
@@ -51,12 +52,13 @@ class TrainedPolicy:
             self._add_mask(arrays, action_mask, single)
         except ContractViolation as violation:
             raise ValueError(f"predict: {violation}".replace("earlier observations", "those in training")) from None
-        rows = len(next(iter(arrays.values())))
+        rows = rows_in(arrays)
         if self._state is None:
             self._state = actor.first_state(rows)
         if self._state is not None and len(self._state) != rows:
             raise ValueError(f"predict: the memory is for {len(self._state)} envs, not {rows}. Call reset() first.")
-        action = actor.choose(policy.act, arrays, self._state)
+        # Not replayed: that would cost a second at the first call, and two threads could not share the policy.
+        action = actor.choose(partial(policy.infer_eagerly, type(policy).greedy), arrays, self._state)
         self._state = action.get("next_state")
         layout = policy.spec.action
         columns = {key: array.astype(layout.fields[key].dtype) for key, array in policy.players.decode(action).items()}
@@ -110,7 +112,7 @@ class TrainedPolicy:
                 notify(
                     "This policy was trained with an action mask. Without action_mask=, predict may pick any action."
                 )
-            label, rows = "action_mask", len(next(iter(arrays.values())))
+            label, rows = "action_mask", rows_in(arrays)
             arrays[MASK] = read_mask(mask, label, field, () if single else (rows,)).reshape(rows, *field.shape)
         if MASK in arrays and policy.players.has_no_choice(arrays).any():
             raise ContractViolation(f"{label} allows no action.")

@@ -41,6 +41,7 @@ _FREE_TO_CHANGE = (
     "env.collector_env_num",
     "env.manager.",
     "policy.import_names",
+    "policy.compile",
     "policy.cuda",
     "policy.num_threads",
     "policy.eval.evaluator.eval_freq",

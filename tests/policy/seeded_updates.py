@@ -76,7 +76,11 @@ class _WithoutImage:
         return {key: value for key, value in obs.items() if key != "image"}, *rest
 
 
-def _keys(name):
+def env_of(case):
+    return partial(_WithoutImage, CASES[case][1]) if case.endswith(("heads", "hybrid")) else CASES[case][1]
+
+
+def small_keys(name):
     keys = dict(type=name, learn=dict(batch_size=8), model=dict(encoder_hidden_size_list=[6]))
     if name in ("pg", "a2c", "ppo"):
         return merged(keys, dict(learn=dict(batch_size=24) | (dict(epoch_per_collect=2) if name == "ppo" else {})))
@@ -105,10 +109,9 @@ def weights_of(state):
 
 def updated(case, record=None):
     """The first state, the data, and the weights afterwards. Those of `record` take the place of new ones."""
-    name, env, keys = CASES[case]
-    env = partial(_WithoutImage, env) if case.endswith(("heads", "hybrid")) else env
-    with launched("base", [env] * 4) as manager:
-        policy = create_policy(merged(_keys(name), keys), manager, seed=1)
+    name, _, keys = CASES[case]
+    with launched("base", [env_of(case)] * 4) as manager:
+        policy = create_policy(merged(small_keys(name), keys), manager, seed=1)
         if record is None:
             actor = create_policy(dict(type="ppo"), manager) if name in OFFLINE else copy.deepcopy(policy)
             collector = Collector(manager, actor)

@@ -24,6 +24,7 @@ from tests.toy_envs import Aim, BitFlip, Guess
 # Options that choose where and how long a run goes, or how the env is checked and read. Other tests cover them.
 NOT_ABOUT_LEARNING = {
     *("type", "import_names", "cuda", "num_threads", "action_space", "eval", "learn.learner", "learn.resume_training"),
+    "compile",
     *("model.obs_shape", "model.action_shape", "model.action_space", "other.replay_buffer.type", "collect.unroll_len"),
     *("model.agent_num", "model.agent_obs_shape", "model.global_obs_shape", "multi_agent", "model.float_images"),
 }
@@ -101,10 +102,11 @@ def flipped(cfg, path):
 
 
 def weights_after_updates(manager, keys):
+    """In eager torch, since recording each of hundreds of policies would take minutes. The engine's tests compare."""
     manager.seed(0)
     manager.reset()
     torch.manual_seed(0)
-    cfg = policy_config(keys)
+    cfg = policy_config(keys | dict(compile=False))
     policy = POLICY_REGISTRY.get(cfg.type)(cfg, manager.spec, 0, clock=Clock(3000, collects=1, max_env_step=10_000))
     for parameter in policy.target.parameters() if cfg.type in [*VALUE_BASED, "qmix"] else ():
         parameter.neg_()  # a fresh copy would choose as the online network does, and hide double_q

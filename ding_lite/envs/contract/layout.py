@@ -14,6 +14,10 @@ Tree = Any
 MASK = "action_mask"
 
 
+def rows_in(arrays: Arrays) -> int:
+    return len(next(iter(arrays.values())))
+
+
 def nest(tree: Tree, leaf: Callable[[str], Any]) -> Any:
     """A value of `tree`'s structure, with `leaf(key)` at each leaf."""
     if type(tree) is str:

@@ -1,0 +1,139 @@
+"""Values of an ONNX graph under construction, with arithmetic on them. Each knows its shape and dtype."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Shape = tuple[int, ...]
+Operand: TypeAlias = "Value | float"
+ELEMENT_TYPES = dict(float32=1, uint8=2, int8=3, int16=5, int32=6, int64=7, bool=9, float64=11)  # ONNX's numbers
+_PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+
+
+class Unsupported(Exception):
+    """Why something cannot be replayed, in words that follow "because"."""
+
+
+@dataclass(eq=False)
+class Value:
+    """The result of the ONNX operator `op`; or an "input", read from `array` at each run; or a "constant".
+
+    Reshaping, transposing and broadcasting cancel or merge where they can, since each node costs a microsecond.
+    """
+
+    op: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    inputs: Sequence["Value"] = ()
+    attributes: dict[str, Any] = field(default_factory=dict)
+    array: Any = None
+
+    def apply(self, op: str, shape: Sequence[int], *others: "Value", **attributes: Any) -> "Value":
+        return Value(op, tuple(shape), self.dtype, (self, *others), attributes)
+
+    def cast(self, dtype: Any) -> "Value":
+        if self.dtype == dtype or self.op == "constant":
+            return self if self.dtype == dtype else constant(self.array, dtype)
+        if self.op == "Expand":
+            return self.inputs[0].cast(dtype).expand(self.shape)
+        return Value("Cast", self.shape, np.dtype(dtype), (self,), {"to": ELEMENT_TYPES[np.dtype(dtype).name]})
+
+    def reshape(self, shape: Sequence[int]) -> "Value":
+        if (shape := tuple(shape)) == self.shape:
+            return self
+        if self.array is not None:
+            return leaf(self.op, self.array.reshape(shape))
+        if self.op == "Expand" and math.prod(self.inputs[0].shape) == 1:
+            return self.inputs[0].reshape(()).expand(shape)
+        return self.inputs[0].reshape(shape) if self.op == "Reshape" else self.apply("Reshape", shape, integers(shape))
+
+    def transpose(self, order: Sequence[int]) -> "Value":
+        if self.op == "Transpose":
+            return self.inputs[0].transpose([self.attributes["perm"][axis] for axis in order])
+        shape, moved = [self.shape[axis] for axis in order], [axis for axis in order if self.shape[axis] > 1]
+        return self.reshape(shape) if moved == sorted(moved) else self.apply("Transpose", shape, perm=list(order))
+
+    def expand(self, shape: Sequence[int]) -> "Value":
+        if math.prod(shape) == math.prod(self.shape):
+            return self.reshape(shape)
+        return (self.inputs[0] if self.op == "Expand" else self).apply("Expand", shape, integers(shape))
+
+    def slice(self, starts: Sequence[int], sizes: Sequence[int]) -> "Value":
+        if tuple(sizes) == self.shape:
+            return self
+        if self.array is not None and len(sizes) == 1:
+            return leaf(self.op, self.array[starts[0] : starts[0] + sizes[0]])
+        return self.apply("Slice", sizes, integers(starts), integers(np.add(starts, sizes)))
+
+    def reduce(self, op: str, axes: int | Sequence[int] | None = None) -> "Value":
+        """The axes are kept, with size 1. None, or no axes, means all."""
+        rank = len(self.shape)
+        named = {axis % (rank or 1) for axis in ([axes] if isinstance(axes, int) else axes or range(rank))}
+        long = [axis for axis, size in enumerate(self.shape) if axis in named and size > 1]
+        shape = [1 if axis in long else size for axis, size in enumerate(self.shape)]
+        return self.apply(f"Reduce{op}", shape, integers(long)) if long else self
+
+    def __add__(self, other: Operand) -> "Value":
+        return elementwise("Add", self, other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return elementwise("Sub", self, other)
+
+    def __rsub__(self, other: Operand) -> "Value":
+        return elementwise("Sub", other, self)
+
+    def __mul__(self, other: Operand) -> "Value":
+        return self if type(other) is int and other == 1 else elementwise("Mul", self, other)
+
+    def __truediv__(self, other: Operand) -> "Value":
+        return elementwise("Div", self.real, other)
+
+    def __rtruediv__(self, other: Operand) -> "Value":
+        return elementwise("Div", other, self.real)
+
+    def __gt__(self, other: Operand) -> "Value":
+        return elementwise("Greater", self, other)
+
+    def __lt__(self, other: Operand) -> "Value":
+        return elementwise("Less", self, other)
+
+    @property
+    def real(self) -> "Value":
+        return self if self.dtype.kind == "f" else self.cast(np.float32)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def leaf(op: str, array: np.ndarray) -> Value:
+    return Value(op, array.shape, array.dtype, array=array)
+
+
+def constant(values: Any, dtype: Any = None) -> Value:
+    """A copy. Where all elements are equal only one is kept."""
+    array = np.array(values, dtype, order="C")
+    if array.size > 1 and (array == array.flat[0]).all():
+        return constant(array.flat[0]).expand(array.shape)
+    return leaf("constant", array)
+
+
+def integers(values: Any) -> Value:
+    return leaf("constant", np.array(values, np.int64))
+
+
+def elementwise(op: str, *operands: Operand, **attributes: Any) -> Value:
+    """With torch's broadcasting and promotion. The first operand of "Where" is its condition."""
+    condition, operands = (operands[:1], operands[1:]) if op == "Where" else ((), operands)
+    dtypes = [each.dtype for each in operands if isinstance(each, Value)]
+    numbers = [each for each in operands if not isinstance(each, Value)]
+    reals = [dtype for dtype in dtypes if dtype.kind == "f"] or [np.float32 for x in numbers if isinstance(x, float)]
+    dtype = np.result_type(*reals) if reals else np.result_type(*dtypes, *numbers)
+    if dtype.kind == "b" and op not in ("And", "Or", "Not"):  # the others take only numbers
+        dtype = np.dtype(np.int32)
+    values: Any = [*condition, *(x.cast(dtype) if isinstance(x, Value) else constant(x, dtype) for x in operands)]
+    narrow = [value.inputs[0] if value.op == "Expand" else value for value in values]
+    dtype = np.dtype(bool) if op in _PREDICATES else dtype
+    result = Value(op, np.broadcast_shapes(*(value.shape for value in narrow)), dtype, narrow, attributes)
+    return result.expand(np.broadcast_shapes(*(value.shape for value in values)))

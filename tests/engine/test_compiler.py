@@ -1,0 +1,237 @@
+"""What is replayed and what is not, and that no change to a network goes unseen."""
+
+import contextlib
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ding_lite import Callback, serial_pipeline
+from ding_lite.engine import lowering, recording
+from ding_lite.engine.recorder import Recorder
+from ding_lite.engine.replay import OnnxReplay
+from ding_lite.policy import create_policy
+from ding_lite.utils.errors import DivergenceError
+from ding_lite.utils.notices import DingLiteWarning
+from ding_lite.worker import Collector, Learner
+from tests.envs.managers import launched
+from tests.running import ENVIRON, checkpoint, config, same
+from tests.toy_envs import Guess
+
+KEYS = dict(type="dqn", random_collect_size=0, learn=dict(batch_size=16, update_per_collect=4))
+
+
+class Doubling(nn.Linear):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Counting(nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) * (1 + self.calls % 3)
+
+
+class ThroughNumPy(nn.Linear):
+    def forward(self, x):
+        return super().forward(torch.from_numpy(np.tanh(x.numpy())))
+
+
+class Branching(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * (2 if x[0, 0] > 0 else 1)
+
+
+class Sorting(nn.Linear):
+    def forward(self, x):
+        return super().forward(x).sort(1).values
+
+
+class Noisy(nn.Linear):
+    def forward(self, x):
+        return super().forward(x + torch.randn_like(x))
+
+
+def stock_layers():
+    attention = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.1, batch_first=True)
+    return nn.Sequential(nn.Linear(3, 12), nn.Unflatten(1, (3, 4)), attention, nn.Flatten(), nn.Dropout(0.1))
+
+
+def learnt(make_encoder, compile, between_rounds=lambda policy, encoder: None):
+    """The policy after three rounds on the same data."""
+    torch.manual_seed(0)
+    with launched("base", [Guess] * 4) as manager:
+        policy = create_policy(KEYS | dict(compile=compile), manager, encoder=(encoder := make_encoder()))
+        policy.optimiser._eps = 1e-4  # or Adam would make whole steps of a gradient that is 0 but for rounding
+        collector, learner = Collector(manager, policy), Learner(policy, manager)
+        for round_ in range(3):
+            if round_ == 2:
+                between_rounds(policy, encoder)
+            learner.store(collector.collect(32, random=True))
+            learner.learn()
+    return policy
+
+
+def assert_as_if_eager(make_encoder, compile, **options):
+    policy, eager = learnt(make_encoder, compile, **options), learnt(make_encoder, False, **options)
+    torch.testing.assert_close(dict(policy.named_parameters()), dict(eager.named_parameters()), rtol=0, atol=2e-5)
+    return policy.compiler.obstacles.get("updates")
+
+
+def test_stock_layers_with_attention_and_dropout_are_replayed_unasked():
+    assert assert_as_if_eager(stock_layers, None) is None
+    policy, obs = learnt(stock_layers, None), {"obs": np.float32(np.random.default_rng(0).normal(1000, 50, (99, 3)))}
+    assert (policy.act(obs, None)["choice"] == policy.infer_eagerly(type(policy).greedy, obs, None)["choice"]).all()
+    assert policy.compiler.obstacles == {}
+
+
+def test_the_users_own_forward_is_replayed_only_when_they_ask():
+    assert "Doubling.forward" in assert_as_if_eager(lambda: Doubling(3, 8), None)
+    assert assert_as_if_eager(lambda: Doubling(3, 8), True) is None
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        (Counting, "attribute"),
+        (ThroughNumPy, "same operations"),
+        (Sorting, "sort"),
+        (Noisy, "noise"),
+        (Branching, "same"),
+    ],
+)
+def test_code_that_cannot_be_replayed_runs_eagerly_with_a_warning_even_when_asked(layer, reason):
+    with pytest.warns(DingLiteWarning, match=f"Updates .*in eager torch, because .*{reason}"):
+        assert_as_if_eager(lambda: layer(3, 8), True)
+
+
+def test_a_branch_that_goes_the_other_way_later_is_taken_eagerly():
+    x, total = torch.ones(2), torch.zeros(())
+    replayed = recording.Recording(lambda: {"total": total.add_(1 if x.sum() > 0 else -10).clone()}, [x])
+    totals = [float(replayed(1)["total"]) for sign in (1, 1, 1, -1, 1) if x.fill_(sign).any()]
+    assert (totals, replayed.obstacle) == ([1, 2, 3, -7, -6], None)
+
+
+@pytest.mark.parametrize("name", ["threshold_backward", "sum", "lerp", "addcmul"])
+def test_a_wrong_lowering_is_caught_and_leaves_no_trace(name, monkeypatch):
+    right = lowering.LOWERINGS[name]
+    monkeypatch.setitem(lowering.LOWERINGS, name, lambda *args, **kwargs: right(*args, **kwargs) * 1.2)
+    assert assert_as_if_eager(stock_layers, None) == "its replay gave other numbers than torch"
+
+
+CHANGES = {
+    "a hook": lambda policy, encoder: policy.q.head.register_forward_hook(lambda module, inputs, output: 2 * output),
+    "a gradient's hook": lambda policy, encoder: encoder[0].weight.register_hook(lambda gradient: -gradient),
+    "a swapped layer": lambda policy, encoder: policy.q.encoder.model.__setitem__(1, nn.Sigmoid()),
+    "an option": lambda policy, encoder: setattr(encoder[2], "p", 0.5),
+    "a new forward": lambda policy, encoder: setattr(encoder[1], "forward", torch.sin),
+    "freezing": lambda policy, encoder: encoder.requires_grad_(False),
+    "moved weights": lambda policy, encoder: setattr(encoder[0].weight, "data", encoder[0].weight.data * 2),
+    "loaded weights": lambda policy, encoder: policy.target.network.load_state_dict(policy.q.state_dict()),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_after_the_recording_is_obeyed(change):
+    def make():
+        return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Dropout(0.1))
+
+    obstacle = assert_as_if_eager(make, None, between_rounds=CHANGES[change])
+    assert (obstacle is not None) == ("hook" in change)
+    assert not same(learnt(make, False).state_dict(), learnt(make, False, CHANGES[change]).state_dict())
+
+
+def test_a_copy_of_a_policy_acts_by_its_own_weights():
+    policy, obs = learnt(stock_layers, None), {"obs": np.zeros((5, 3), np.float32)}
+    before, other = policy.act(obs, None)["choice"], copy.deepcopy(policy)
+    other.q.head.advantage.layers[-1].bias.data[(before[0, 0] + 1) % 3] = 100
+    assert (other.act(obs, None)["choice"] != before).all() and (policy.act(obs, None)["choice"] == before).all()
+
+
+def test_the_guard_against_nan_holds_within_a_replay():
+    with launched("base", [Guess] * 4) as manager:
+        policy = create_policy(KEYS, manager)
+        learner = Learner(policy, manager)
+        learner.store(rollout := Collector(manager, policy).collect(32))
+        learner.learn()
+        before = policy.optimiser.flat.clone()
+        learner.store(rollout)
+        learner.source.buffer.reward[:] = np.inf
+        with pytest.raises(DivergenceError, match="At gradient step 5, q_loss is"):
+            learner.learn()
+    assert policy.compiler.obstacles == {} and torch.equal(before, policy.optimiser.flat)
+
+
+@pytest.mark.parametrize(
+    ("keys", "line"),
+    [
+        ({}, "Updates and acting run on ONNX Runtime, as recorded."),
+        (dict(compile=False), "Updates and acting run in eager torch, because policy.compile is False."),
+        (
+            dict(model=dict(lstm_type="gru")),
+            "because the episodes' lengths change the shape of each batch. Acting runs on",
+        ),
+    ],
+)
+def test_a_run_says_in_one_line_which_it_got(keys, line, capsys):
+    serial_pipeline(config(policy="ppo", policy_keys=keys, log_level="info"))
+    (said,) = (each for each in capsys.readouterr().out.splitlines() if each.startswith("Updates "))
+    assert line in said
+
+
+def test_each_updates_metrics_are_its_own_and_a_run_resumes_without_the_engine():
+    losses = []
+
+    class Noting(Callback):
+        def after_update(self, run, metrics):
+            losses.append(metrics["train/q_loss"])
+
+    serial_pipeline(config(), callbacks=[Noting()])
+    assert len(set(losses)) == len(losses) > 20
+    serial_pipeline(config(steps=500, policy_keys=dict(compile=False)), resume=True)
+    assert checkpoint()["clock"]["train_iter"] > len(losses)
+
+
+def test_a_cuda_graph_is_checked_and_undone_like_any_replay(monkeypatch):
+    """With no GPU, ONNX Runtime stands in for the graph: capturing it changes nothing, and replaying it does."""
+
+    class Graph:
+        def replay(self):
+            self.total.copy_(torch.from_numpy(self.onnx(1)["total"]))
+
+    @contextlib.contextmanager
+    def capturing(graph):
+        with Recorder() as recorder:
+            yield
+        graph.onnx, graph.total = OnnxReplay(recorder, results), results["total"]
+        for storage, before in recorder.state.values():
+            storage.copy_(before)
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "graph", capturing)
+    monkeypatch.setattr(recording, "_generator_of", lambda tensor: torch.default_generator)
+    x, total, results, calls = torch.ones(2), torch.zeros(()), {}, []
+
+    def function():
+        calls.append(results.update(total=total.add_(x.sum()).clone()))
+        return dict(results)
+
+    replayed = recording.Recording(function, [x])
+    replayed._on_cpu = False
+    totals = [float(replayed(1)["total"]) for step in range(5) if x.fill_(step + 1).any()]
+    assert (totals, replayed.obstacle, len(calls)) == ([2, 6, 12, 20, 30], None, 3)
+
+
+def test_recording_imports_neither_torchs_compiler_nor_the_whole_of_onnx():
+    program = (
+        "import sys, ding_lite, tests.running as r; ding_lite.serial_pipeline(r.config());"
+        "assert 'onnxruntime' in sys.modules and not {'torch._dynamo', 'ml_dtypes'} & set(sys.modules);"
+        "import onnx; onnx.helper.make_model(onnx.helper.make_graph([], 'still usable', [], []))"
+    )
+    assert subprocess.run([sys.executable, "-c", program], env=ENVIRON).returncode == 0
