@@ -30,6 +30,7 @@ bench: .venv/.all
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.env_speed
 	$(BIN)/python -m benchmarks.train_speed
+	$(BIN)/python -m benchmarks.update_time
 
 .venv/.core: setup.cfg constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

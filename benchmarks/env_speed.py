@@ -6,7 +6,15 @@ from statistics import median
 from benchmarks.peers import measure, spread
 
 HOMES = {"Stable-Baselines3": "sb3", "EnvPool": "sb3", "Tianshou": "tianshou", "DI-engine": "ding"}
-OTHERS = ["ding_lite base", "Gymnasium sync", "Gymnasium", "Stable-Baselines3", "Tianshou", "DI-engine"]
+OTHERS = [
+    "ding_lite base",
+    "ding_lite auto",
+    "Gymnasium sync",
+    "Gymnasium",
+    "Stable-Baselines3",
+    "Tianshou",
+    "DI-engine",
+]
 WORKLOADS = {
     "cartpole8": ("cartpole", 8, ["ding_lite", *OTHERS]),
     "cartpole64": ("cartpole", 64, ["ding_lite", *OTHERS]),

@@ -138,6 +138,7 @@ MANAGERS: dict[str, Callable[[str, int], Stepper]] = {
     "ding_lite": ding_lite,
     "ding_lite async": partial(ding_lite, kind="async_subprocess"),
     "ding_lite base": partial(ding_lite, kind="base"),
+    "ding_lite auto": partial(ding_lite, kind="auto"),
     "Gymnasium": gymnasium_async,
     "Gymnasium sync": gymnasium_sync,
     "Stable-Baselines3": sb3,

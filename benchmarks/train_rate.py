@@ -14,7 +14,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import torch
 
 ENVS, BATCHED_ENVS, WARM_UP = 8, 1024, 1000
 ROUNDS = {"ppo": 1024, "dqn": ENVS, "sac": ENVS, "sac64": ENVS, "batched": 32 * BATCHED_ENVS}
@@ -45,15 +44,13 @@ class Stopwatch:
             raise Finished
 
 
-def ding_lite(workload: str, tick: Callable[[int], None]) -> None:
-    from ding_lite import Callback, serial_pipeline
+def threads_for(workload: str) -> int:
+    """Only the wide SAC's networks gain from a second thread; every torch library gets it. JAX chooses."""
+    return 2 if workload == "sac" else 1
 
-    class Timer(Callback):
-        def after_collect(self, run: Any, metrics: Any) -> None:
-            # A batched env's resets are no steps, so its rounds run a little over. The excess is not counted.
-            tick(next(rounds) * ROUNDS[workload] if workload == "batched" else run.env_step)
 
-    rounds, narrow = count(1), dict(actor_head_hidden_size=64, critic_head_hidden_size=64)
+def config_for(workload: str, threads: int) -> dict[str, Any]:
+    narrow = dict(actor_head_hidden_size=64, critic_head_hidden_size=64)
     off_policy = dict(random_collect_size=WARM_UP, collect=dict(n_sample=ENVS), nstep=1)
     policies: dict[str, dict[str, Any]] = {
         "ppo": dict(learn=dict(epoch_per_collect=4, batch_size=256), collect=dict(n_sample=1024)),
@@ -65,12 +62,24 @@ def ding_lite(workload: str, tick: Callable[[int], None]) -> None:
         "batched": dict(learn=dict(epoch_per_collect=1, batch_size=2048), collect=dict(n_sample=ROUNDS["batched"])),
     }
     like_the_peers = dict(obs_norm=False, reward_norm=False, eval=dict(evaluator=dict(eval_freq=FOREVER)))
-    policy = dict(
-        type=ALGORITHMS[workload], num_threads=torch.get_num_threads(), **policies[workload], **like_the_peers
-    )
+    policy = dict(type=ALGORITHMS[workload], num_threads=threads, **policies[workload], **like_the_peers)
     env = dict(env_id=ENV_IDS[workload], collector_env_num=ENVS, manager=dict(type="base"))
     env |= dict(collector_env_num=BATCHED_ENVS, manager=dict(type="gym_vector")) if workload == "batched" else {}
-    serial_pipeline(dict(env=env, policy=policy, log_level="error"), max_env_step=FOREVER, callbacks=[Timer()])
+    return dict(env=env, policy=policy, log_level="error")
+
+
+def ding_lite(workload: str, tick: Callable[[int], None]) -> None:
+    import torch
+
+    from ding_lite import Callback, serial_pipeline
+
+    class Timer(Callback):
+        def after_collect(self, run: Any, metrics: Any) -> None:
+            # A batched env's resets are no steps, so its rounds run a little over. The excess is not counted.
+            tick(next(rounds) * ROUNDS[workload] if workload == "batched" else run.env_step)
+
+    rounds = count(1)
+    serial_pipeline(config_for(workload, torch.get_num_threads()), max_env_step=FOREVER, callbacks=[Timer()])
 
 
 def release_1(workload: str, tick: Callable[[int], None]) -> None:
@@ -126,6 +135,7 @@ def rltools(workload: str, tick: Callable[[int], None]) -> None:
 
 
 def tianshou(workload: str, tick: Callable[[int], None]) -> None:
+    import torch
     from tianshou import algorithm as algorithms
     from tianshou.algorithm.modelfree import dqn, reinforce, sac
     from tianshou.algorithm.optim import AdamOptimizerFactory
@@ -221,7 +231,10 @@ LIBRARIES: dict[str, Callable[[str, Callable[[int], None]], None]] = {
 }
 
 if __name__ == "__main__":
-    torch.set_num_threads(int(sys.argv[3]))
+    if sys.argv[1] != "RLtools":  # whose MKL clashes with torch's
+        import torch
+
+        torch.set_num_threads(int(sys.argv[3]))
     stopwatch = Stopwatch(sys.argv[2], float(sys.argv[4]))
     with suppress(Finished):
         LIBRARIES[sys.argv[1]](sys.argv[2], stopwatch)

@@ -4,6 +4,7 @@ import argparse
 from statistics import median
 
 from benchmarks.peers import measure, spread
+from benchmarks.train_rate import threads_for
 
 HOMES = {"ding_lite": None, "Stable-Baselines3": "sb3", "SBX": "sbx", "Tianshou": "tianshou", "DI-engine": "ding"}
 HOMES |= {"RLtools": "rltools", "release 1": None}
@@ -20,8 +21,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3.0)
     args = parser.parse_args()
     for workload in args.workloads:
-        # Only the wide SAC's networks gain from a second thread; every torch library gets it. JAX chooses.
-        threads = 2 if workload == "sac" else 1
+        threads = threads_for(workload)
         rates: dict[str, list[float]] = {library: [] for library in WORKLOADS[workload] if library in args.libraries}
         for _ in range(args.rounds):
             for library, own in rates.items():

@@ -52,6 +52,8 @@ def same(first, second):
     """Deep equality of nested dicts of tensors and plain values."""
     if isinstance(first, dict):
         return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
+    if isinstance(first, list):
+        return len(first) == len(second) and all(map(same, first, second))
     return bool((first == second).all()) if hasattr(first, "shape") else first == second
 
 

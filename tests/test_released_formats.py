@@ -12,7 +12,6 @@ from ding_lite.config.nesting import flattened, merged
 from ding_lite.entry import eval
 from dizoo.trading.__main__ import main as trading_main
 from tests.entry.test_resume import assert_in_order, buffer
-from tests.policy.algorithms import ALL, OFFLINE
 from tests.released_runs import RUNS
 from tests.running import ROOT, checkpoint, config, metrics, result
 
@@ -36,9 +35,7 @@ def numbers_in(action):
     return np.ravel(action).tolist() if parts is None else [own for part in parts for own in numbers_in(part)]
 
 
-@pytest.mark.parametrize(
-    "name", [*ALL, *OFFLINE, "qmix", "ppo_team", "sac_team", "ppo_recurrent", "ppo_hybrid", "sac_image"]
-)
+@pytest.mark.parametrize("name", sorted(path.stem for path in POLICIES.glob("*.json")))
 def test_a_format_1_checkpoint_gives_the_actions_that_it_gave(name):
     policy = load_policy(POLICIES / f"{name}.pth.tar")
     for obs, action in json.loads((POLICIES / f"{name}.json").read_text()):

@@ -38,9 +38,9 @@ class IQNPolicy(QLearning):
         self._midpoints = midpoints(sizes.num_quantiles, self.device)[None]
         return ImplicitQuantileNetwork(self.trunk, self.outputs.choices, sizes, sizes.quantile_embedding_size)
 
-    def table(self, network: nn.Module, obs: Tensors, noise: Tensor | None = None) -> Tensor:
-        """`noise` is the fractions."""
-        return self.outputs.by_head(network(obs, self._midpoints if noise is None else noise))
+    def table(self, network: nn.Module, obs: Tensors, noisy: bool | Tensor | None = True) -> Tensor:
+        """A tensor for `noisy` is the fractions."""
+        return self.outputs.by_head(network(obs, noisy if isinstance(noisy, Tensor) else self._midpoints))
 
     def expected(self, table: Tensor) -> Tensor:
         return table.mean(-1)

@@ -68,5 +68,7 @@ class PPOPolicy(PolicyGradient):
         policy_loss = clipped_surrogate(ratio, batch.advantage, learn.clip_ratio).mean()
         value_clip = learn.clip_ratio if learn.value_clip else None
         value_loss = clipped_value_error(now.value, batch.value, batch.value_target, value_clip)
-        total = policy_loss + learn.value_weight * value_loss - learn.entropy_weight * now.entropy
+        total = policy_loss + learn.value_weight * value_loss
+        if learn.entropy_weight:  # else its backward pass would be for nothing
+            total = total - learn.entropy_weight * now.entropy
         return total, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=now.entropy)

@@ -117,11 +117,9 @@ class ReplayBuffer:
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Slots that start a transition, uniformly and with replacement."""
-        used, found = self.used, np.empty(0, np.int64)
-        while len(found) < count:
-            slots = rng.integers(used, size=count * used // self._transitions + 16)
-            found = np.concatenate([found, slots[self.starts[slots]]])
-        return found[:count]
+        slots = rng.integers(self.used, size=count * self.used // self._transitions + 16)
+        found = slots[self.starts[slots]]
+        return found[:count] if len(found) >= count else np.concatenate([found, self.draw(rng, count - len(found))])
 
     def retire(self, slots: np.ndarray) -> None:
         """These distinct slots are drawn no more, though the steps before them still lead through them."""

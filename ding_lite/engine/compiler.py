@@ -14,6 +14,7 @@ from ding_lite.engine.threads import Threads
 from ding_lite.engine.watch import Watch, obstacle_in
 from ding_lite.utils.notices import current_sink, inform, notify
 
+_ARRAYS = (Tensor, np.ndarray)
 _MOST_RECORDINGS, _MOST_CHANGES = 24, 20
 _SIGHTINGS = 50  # of a batch of another shape than the first, before recording it pays
 
@@ -27,6 +28,7 @@ class Compiler:
         self._recordings: dict[Hashable, Recording] = {}
         self._shapes: Counter[Hashable] = Counter()
         self._watch: Watch | None = None
+        self.is_private = False  # no user's code can reach the networks, so they need no watching
         self._said: str | None = None
         if compile is False:
             self.stay_eager("policy.compile is False")
@@ -43,7 +45,7 @@ class Compiler:
         """`function(batch)`, which may depend on `phase` too."""
         tensors, recording = list[Tensor](), None
         if self._may_replay(policy, "updates"):
-            layout = _layout(batch, tensors)
+            layout = _layout([batch] if torch.is_tensor(batch) else batch, tensors)
             if not (recording := self._recordings.get((layout, phase))):
                 self._shapes[layout] += 1 if self._shapes else _SIGHTINGS
                 if self._shapes[layout] >= _SIGHTINGS and tensors:
@@ -55,32 +57,34 @@ class Compiler:
                 buffer.copy_(tensor)
             results = {name: _own_tensor(x) for name, x in self._call(recording, "updates", threads).items()}
         else:
-            results = function(batch)
+            results = {name: x.detach() if isinstance(x, Tensor) else x for name, x in function(batch).items()}
         if self._said is None:
             self._report(policy)
         return results
 
-    def act(self, policy: nn.Module, function: Callable[..., Any], arguments: list[Any], threads: Threads) -> Any:
-        """Arrays from `function(policy, *arguments)`, where it gets tensors for arrays. None if it must be eager.
+    def act(
+        self, policy: nn.Module, function: Callable[..., Any], method: Any, columns: dict[Any, Any], threads: Threads
+    ) -> Any:
+        """Arrays from `function(policy, method, columns as tensors)`, or None if it must run eagerly.
 
         Rows are independent, so one recording serves any number of them up to its own.
         """
         if not self._may_replay(policy, "acting"):
             return None
         arrays: list[np.ndarray] = []
-        layout = _layout(arguments, arrays, from_axis=1)
-        room = rounded_up(max(rows := len(arrays[0]), 8), 2)
-        key = function, layout, room
+        layout = _layout(columns, arrays, from_axis=1)
+        room = rounded_up(max(rows := len(arrays[0]), 8), bits=1)
+        key = method, layout, room
         if not (recording := self._recordings.get(key)):
             buffers = [torch.from_numpy(np.resize(array, (room, *array.shape[1:]))) for array in arrays]
-            if not (recording := self._add(key, torch.no_grad()(function), [policy, *arguments], buffers)):
+            if not (recording := self._add(key, torch.no_grad()(function), [policy, method, columns], buffers)):
                 return None
         for buffer, array in zip(recording.arrays, arrays):
             buffer[:rows] = array
         return {name: np.asarray(x)[:rows].copy() for name, x in self._call(recording, "acting", threads).items()}
 
     def _may_replay(self, policy: nn.Module, job: str) -> bool:
-        if job not in self.obstacles and (self._watch is None or self._watch.sees_a_change()):
+        if job not in self.obstacles and (not self._watch or (not self.is_private and self._watch.sees_a_change())):
             self._start_over(policy)
         return job not in self.obstacles
 
@@ -139,21 +143,22 @@ def _own_tensor(result: Any) -> Any:
 
 def _layout(item: Any, found: list[Any], from_axis: int = 0) -> Hashable:
     """What must be the same for a recording to serve. The tensors and arrays within are appended to `found`."""
-    if isinstance(item, Tensor | np.ndarray):
-        found.append(item)
-        return item.dtype, item.shape[from_axis:]
-    if item is None:
-        return None
-    if isinstance(item, list | tuple):
-        return tuple([_layout(each, found, from_axis) for each in item])
-    if isinstance(item, dict) or is_dataclass(item):
-        parts = item if isinstance(item, dict) else vars(item)
-        return tuple(parts), *[_layout(each, found, from_axis) for each in parts.values()]
-    return item if isinstance(item, Hashable) else object()
+    is_dict = isinstance(item, dict)
+    if not (is_dict or isinstance(item, list | tuple) or is_dataclass(item)):
+        return item if isinstance(item, Hashable) else object()
+    parts = item if is_dict else dict(enumerate(item)) if isinstance(item, list | tuple) else vars(item)
+    layout: list[Any] = [*parts]
+    for part in parts.values():
+        if isinstance(part, _ARRAYS):
+            found.append(part)
+            layout += part.dtype, part.shape[from_axis:] if from_axis else part.shape
+        else:
+            layout.append(part if part is None else _layout(part, found, from_axis))
+    return tuple(layout)
 
 
 def _refilled(item: Any, buffers: Iterator[Tensor]) -> Any:
-    if isinstance(item, Tensor | np.ndarray):
+    if isinstance(item, _ARRAYS):
         return next(buffers)
     if isinstance(item, list | tuple):
         return getattr(item, "_make", type(item))([_refilled(each, buffers) for each in item])

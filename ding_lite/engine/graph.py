@@ -74,7 +74,24 @@ class Value:
         named = {axis % (rank or 1) for axis in ([axes] if isinstance(axes, int) else axes or range(rank))}
         long = [axis for axis, size in enumerate(self.shape) if axis in named and size > 1]
         shape = [1 if axis in long else size for axis, size in enumerate(self.shape)]
-        return self.apply(f"Reduce{op}", shape, integers(long)) if long else self
+        if not long:
+            return self
+        before, count = math.prod(self.shape[: long[0]]), math.prod(self.shape[axis] for axis in long)
+        after = math.prod(self.shape[long[-1] + 1 :])
+        is_matrix = (before == 1) != (after == 1) and before * count * after == math.prod(self.shape)
+        if not (is_matrix and op in ("Sum", "Mean") and self.dtype == np.float32):
+            return self.apply(f"Reduce{op}", shape, integers(long))
+        # A product with a vector is up to nine times as fast as ONNX Runtime's reduction.
+        weights = leaf("constant", np.full(count, 1 if op == "Sum" else 1 / count, np.float32))
+        if before == 1:
+            return (weights.reshape((1, count)) @ self.reshape((count, after))).reshape(shape)
+        return (weights.reshape((1, count)) @ self.reshape((before, count)).transpose([1, 0])).reshape(shape)
+
+    def __matmul__(self, other: "Value", *bias: "Value") -> "Value":
+        """Of two matrices. Gemm reads a transposed one where it lies."""
+        shape, flips = (self.shape[0], other.shape[1]), [each.op == "Transpose" for each in (self, other)]
+        x, y = (each.inputs[0] if flip else each for each, flip in zip((self, other), flips))
+        return x.apply("Gemm", shape, y, *bias, transA=int(flips[0]), transB=int(flips[1]))
 
     def __add__(self, other: Operand) -> "Value":
         return elementwise("Add", self, other)
@@ -134,6 +151,9 @@ def elementwise(op: str, *operands: Operand, **attributes: Any) -> Value:
         dtype = np.dtype(np.int32)
     values: Any = [*condition, *(x.cast(dtype) if isinstance(x, Value) else constant(x, dtype) for x in operands)]
     narrow = [value.inputs[0] if value.op == "Expand" else value for value in values]
-    dtype = np.dtype(bool) if op in _PREDICATES else dtype
-    result = Value(op, np.broadcast_shapes(*(value.shape for value in narrow)), dtype, narrow, attributes)
+    dtype, shape = np.dtype(bool) if op in _PREDICATES else dtype, np.broadcast_shapes(*(x.shape for x in narrow))
+    long = [axis - len(shape) for axis, size in enumerate(shape) if size > 1]
+    if len(long) < len(shape):  # an axis of size 1 would make ONNX Runtime loop over tiny spans
+        narrow = [x.reshape([x.shape[axis] for axis in long if -axis <= len(x.shape)]) for x in narrow]
+    result = Value(op, tuple(shape[axis] for axis in long), dtype, narrow, attributes).reshape(shape)
     return result.expand(np.broadcast_shapes(*(value.shape for value in values)))

@@ -39,11 +39,14 @@ def _div(x: Value, y: Operand, rounding_mode: str | None = None) -> Value:
     return elementwise("Div", x - elementwise("Mod", x, y), y)
 
 
-def _pow(x: Value, power: Operand) -> Value:
+def _pow(x: Any, power: Operand) -> Any:
     return x if power == 1 else x * x if power == 2 else elementwise("Pow", x, power)
 
 
 def _clamp(x: Value, low: "Operand | None" = None, high: "Operand | None" = None) -> Value:
+    if x.dtype.kind == "f" and not any(isinstance(bound, Value) for bound in (low, high)):
+        bounds = -math.inf if low is None else low, math.inf if high is None else high
+        return x.apply("Clip", x.shape, *(constant(bound, x.dtype) for bound in bounds))
     x = x if low is None else elementwise("Max", x, low)
     return x if high is None else elementwise("Min", x, high)
 
@@ -102,13 +105,9 @@ def _argmax(x: Value, axis: int | None = None, keepdim: bool = False) -> Value:
     return Value("ArgMax", _resized(x.shape, axis, 1), np.dtype(np.int64), [x], {"axis": axis})
 
 
-def _mm(x: Value, y: Value, *bias: Value) -> Value:
-    """Gemm reads a transposed matrix where it lies."""
-    shape, flips = (x.shape[0], y.shape[1]), [each.op == "Transpose" for each in (x, y)]
-    if x.shape[1] == 1 and not bias:
-        return x * y
-    x, y = (each.inputs[0] if flip else each for each, flip in zip((x, y), flips))
-    return x.apply("Gemm", shape, y, *bias, transA=int(flips[0]), transB=int(flips[1]))
+def _threshold_backward(grad: Value, x: Value, threshold: float) -> Value:
+    """So steep a ramp is a step, in one pass rather than two."""
+    return grad * _real("HardSigmoid", x - threshold if threshold else x, alpha=3e38, beta=0.0)
 
 
 def _bmm(x: Value, y: Value) -> Value:
@@ -255,7 +254,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "smooth_l1_loss": _smooth_l1,
     "smooth_l1_loss_backward": _smooth_l1_backward,
     # Activations
-    "threshold_backward": lambda grad, x, threshold: grad * (x > threshold),
+    "threshold_backward": _threshold_backward,
     "tanh_backward": lambda grad, y: grad * (1 - y * y),
     "sigmoid_backward": lambda grad, y: grad * y * (1 - y),
     "softplus": lambda x, beta=1, threshold=20: _real("Softplus", x * beta) * (1 if beta == 1 else 1 / beta),
@@ -279,10 +278,10 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "native_batch_norm": _batch_norm,
     "native_batch_norm_backward": _batch_norm_backward,
     # Products
-    "mm": _mm,
-    "addmm": lambda bias, x, y: _mm(x, y, bias),
-    "mv": lambda x, y: _mm(x, y.reshape((*y.shape, 1))),
-    "dot": lambda x, y: (x * y).reduce("Sum"),
+    "mm": lambda x, y: x @ y,
+    "addmm": lambda bias, x, y: x.__matmul__(y, bias),
+    "mv": lambda x, y: x @ y.reshape((*y.shape, 1)),
+    "dot": lambda x, y: x.reduce("SumSquare") if x is y and x.shape[0] > 1 else (x * y).reduce("Sum"),
     "bmm": _bmm,
     "baddbmm": lambda bias, x, y: _bmm(x, y) + bias,
     # Joining and picking

@@ -22,38 +22,64 @@ def _messages() -> Any:
     return module
 
 
-def serialised(outputs: Sequence[Value]) -> tuple[bytes, dict[str, np.ndarray]]:
-    """The model whose outputs are "out0", "out1", ..., and the memory that each of its inputs reads.
+class Model:
+    """The model that computes `outputs`. What they do not need is left out, and equal values are computed once.
 
-    What the outputs do not need is left out, and equal values are computed once.
+    ONNX Runtime's own optimiser is not used: it is slow to start, and has broken a valid graph with attention.
     """
-    model = _messages().ModelProto(ir_version=9, opset_import=[dict(version=20)], graph=dict(name="recording"))
-    graph, names, by_content, inputs = model.graph, dict[Value, str](), dict[Any, str](), dict[str, np.ndarray]()
-    waiting = list(outputs)
-    while waiting:  # depth first, without recursion: an unrolled sequence is thousands of nodes deep
-        if missing := [each for each in waiting[-1].inputs if each not in names]:
-            waiting += missing
-            continue
-        value = waiting.pop()
-        sources, array = [names[each] for each in value.inputs], value.array
+
+    def __init__(self, outputs: Sequence[Value]) -> None:
+        model = _messages().ModelProto(ir_version=9, opset_import=[dict(version=20)], graph=dict(name="recording"))
+        self._graph, self._names, self._by_content = model.graph, dict[Value, str](), dict[Any, str]()
+        self.inputs: dict[str, np.ndarray] = {}  # the memory that each reads
+        self.outputs: dict[str, Value] = {}
+        self._sources: dict[str, list[str]] = {}  # of each node, in order
+        for output in outputs:
+            output = output.inputs[0] if output.op == "Reshape" else output
+            while output.array is not None or self._name(output) in self.outputs:
+                output = output.apply("Identity", output.shape)
+            self.outputs[self._name(output)] = output
+            self._graph.output.add(**_described(self._name(output), output))
+        self.serialised: bytes = model.SerializeToString()
+
+    def may_overwrite(self, output: str, memory: np.ndarray) -> bool:
+        """Whether all that reads this memory is sure to be done before the output is computed, or reads it in step."""
+        earlier = {output}
+        for name, sources in reversed(self._sources.items()):
+            earlier.update(sources if name in earlier else ())
+        inputs = {name for name, array in self.inputs.items() if np.may_share_memory(array, memory)}
+        if self.outputs[output].op not in ("Add", "Sub", "Mul", "And") or any(
+            self.inputs[name].size != memory.size for name in inputs.intersection(self._sources[output])
+        ):
+            earlier.remove(output)
+        return all(name in earlier for name, sources in self._sources.items() if not inputs.isdisjoint(sources))
+
+    def _name(self, last: Value) -> str:
+        waiting = [last]
+        while waiting:  # depth first, without recursion: an unrolled sequence is thousands of nodes deep
+            if missing := [each for each in waiting[-1].inputs if each not in self._names]:
+                waiting += missing
+            elif (value := waiting.pop()) not in self._names:
+                self._names[value] = self._add(value, [self._names[each] for each in value.inputs])
+        return self._names[last]
+
+    def _add(self, value: Value, sources: list[str]) -> str:
+        array = value.array
         data = None if array is None else array.tobytes() if value.op == "constant" else array.ctypes.data
         content = value.op, value.shape, value.dtype, data, repr(value.attributes), *sources
-        if content not in by_content:
-            name = by_content[content] = f"v{len(by_content)}"
-            if value.op == "input":
-                inputs[name] = array
-                graph.input.add(**_described(name, value))
-            elif value.op == "constant":
-                kind = ELEMENT_TYPES[value.dtype.name]
-                graph.initializer.add(name=name, data_type=kind, dims=value.shape, raw_data=data)
-            else:
-                attributes = [_attribute(*pair) for pair in value.attributes.items()]
-                graph.node.add(op_type=value.op, input=sources, output=[name], attribute=attributes)
-        names[value] = by_content[content]
-    for place, value in enumerate(outputs):
-        graph.node.add(op_type="Identity", input=[names[value]], output=[f"out{place}"])
-        graph.output.add(**_described(f"out{place}", value))
-    return model.SerializeToString(), inputs
+        if content in self._by_content:
+            return self._by_content[content]
+        name = self._by_content[content] = f"v{len(self._by_content)}"
+        if value.op == "input":
+            self.inputs[name] = array
+            self._graph.input.add(**_described(name, value))
+        elif value.op == "constant":
+            kind = ELEMENT_TYPES[value.dtype.name]
+            self._graph.initializer.add(name=name, data_type=kind, dims=value.shape, raw_data=data)
+        else:
+            attributes, self._sources[name] = [_attribute(*pair) for pair in value.attributes.items()], sources
+            self._graph.node.add(op_type=value.op, input=sources, output=[name], attribute=attributes)
+        return name
 
 
 def _described(name: str, value: Value) -> dict[str, Any]:

@@ -175,7 +175,7 @@ class Optimiser(nn.Module):
         (first, second), rate = self._betas, self._rate * applied
         group.steps += self._healthy
         count = group.steps.clamp(min=1).float()
-        first_bias, second_bias = (-(count * math.log(beta or 1e-30)).expm1() for beta in self._betas)
+        first_bias, second_bias = 1 - first**count, 1 - second**count
         group.mean.lerp_(scratch, applied * (1 - first))
         group.square.lerp_(scratch.square_(), applied * (1 - second))
         if self._decay:

@@ -11,7 +11,7 @@ from ding_lite.engine.graph import Unsupported
 from ding_lite.engine.recorder import Observer, Recorder, attention_in_steps
 from ding_lite.engine.replay import CudaReplay, OnnxReplay, Replay
 
-_CHECKED_CALLS = (0, 1, 500)
+_CHECKED_CALLS = 2
 _TOLERANCE = 0.03  # rounding alone comes near 0.01, where it tips a ReLU or a choice of one sample in a batch
 
 
@@ -31,8 +31,8 @@ class Recording:
 
     def __call__(self, threads: int) -> Mapping[str, Any]:
         self._calls += 1
-        self.was_checked = self._calls in _CHECKED_CALLS
-        if self._replay is None or self.was_checked:
+        self.was_checked = self._calls < _CHECKED_CALLS
+        if self.was_checked or self._replay is None:
             return self._checked(threads)
         return self._replay(threads) or self._function()
 

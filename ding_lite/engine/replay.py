@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ding_lite.engine.onnx_model import serialised
+from ding_lite.engine.onnx_model import Model
 from ding_lite.engine.recorder import Recorder
 
 
@@ -21,20 +21,25 @@ class Replay(Protocol):
 class OnnxReplay:
     """Inputs are bound once to the tensors' own memory. Results are NumPy arrays.
 
-    New state goes to spare arrays, and is copied over only if every `if` on a tensor went as it was recorded.
+    New state is written in place where that is safe. The rest goes to spare arrays and is copied over afterwards, as
+    is all of it where an `if` on a tensor might not go as it was recorded.
     """
 
     def __init__(self, recorder: Recorder, results: Mapping[str, Tensor]) -> None:
         written, assumed = recorder.written(), recorder.assumed
         values = [*map(recorder.value_of, results.values()), *(new for _, new in written), *(x for x, _ in assumed)]
-        self._model, self._inputs = serialised(values)
-        self._outputs = [np.empty(value.shape, value.dtype) for value in values]
-        arrays = iter(self._outputs)
-        self._results = dict(zip(results, arrays))
-        self._changes = [(storage.numpy(), next(arrays)) for storage, _ in written]
-        self._assumed = [(next(arrays), outcome) for _, outcome in assumed]
+        self._model = model = Model(values)
+        self._outputs = {name: np.empty(value.shape, value.dtype) for name, value in zip(model.outputs, values)}
+        names, self._changes = iter(model.outputs), []
+        self._results = {key: self._outputs[next(names)] for key in results}
+        for (storage, _), name in zip(written, names):
+            if not assumed and model.may_overwrite(name, storage.numpy()):
+                self._outputs[name] = storage.numpy()
+            else:
+                self._changes.append((storage.numpy(), self._outputs[name]))
+        self._assumed = [(self._outputs[next(names)], outcome) for _, outcome in assumed]
         self._draws, self._sessions = recorder.draws, dict[int, tuple[Any, Any]]()
-        self.identity = self._model, list(results), list(recorder.state), [outcome for _, outcome in assumed]
+        self.identity = model.serialised, list(results), list(recorder.state), [outcome for _, outcome in assumed]
 
     def __call__(self, threads: int) -> Mapping[str, Any] | None:
         session, binding = self._sessions.get(threads) or self._open(threads)
@@ -52,14 +57,14 @@ class OnnxReplay:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads leave the cores to envs
-        session = onnxruntime.InferenceSession(self._model, options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(self._model.serialised, options, ["CPUExecutionProvider"])
         binding = session.io_binding()
-        for name, array in self._inputs.items():
+        for name, array in self._model.inputs.items():
             binding.bind_input(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
-        for place, array in enumerate(self._outputs):
-            binding.bind_output(f"out{place}", "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+        for name, array in self._outputs.items():
+            binding.bind_output(name, "cpu", 0, array.dtype.type, self._model.outputs[name].shape, array.ctypes.data)
         return self._sessions.setdefault(threads, (session, binding))
 
 

@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from ding_lite.compat.ding_env import DingEnvWrapper
     from ding_lite.compat.wrappers import FrameStackWrapper, ObsNormWrapper, ObsPlusPrevActRewWrapper, RewardNormWrapper
     from ding_lite.envs.contract.checker import check_env
+    from ding_lite.envs.manager.auto import create_env_manager
     from ding_lite.envs.manager.kinds import (
         AsyncSubprocessEnvManager,
         BaseEnvManager,
         SubprocessEnvManager,
-        create_env_manager,
     )
     from ding_lite.envs.manager.kinds import SubprocessEnvManager as SyncSubprocessEnvManager
     from ding_lite.run.env_section import get_vec_env_setting
@@ -48,6 +48,6 @@ __getattr__ = lazy_names(
     SubprocessEnvManager="ding_lite.envs.manager.kinds",
     SyncSubprocessEnvManager="ding_lite.envs.manager.kinds:SubprocessEnvManager",
     check_env="ding_lite.envs.contract.checker",
-    create_env_manager="ding_lite.envs.manager.kinds",
+    create_env_manager="ding_lite.envs.manager.auto",
     get_vec_env_setting="ding_lite.run.env_section",
 )

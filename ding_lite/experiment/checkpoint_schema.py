@@ -49,6 +49,7 @@ class _History(_Record):
     totals: dict[str, float]
     eval_is_blank: bool = False
     best_is_blank: bool = False
+    eval_steps: NonNegativeInt = 0
 
 
 class _Random(_Part):

@@ -81,7 +81,7 @@ class Inputs(nn.Module):
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
         """A mask from outside the observation passes through, though it is not in `shapes`."""
-        prepared = {key: stage(obs[key]) for key, stage in zip(self.layout.fields, self.stages)}
+        prepared = {key: stage.forward(obs[key]) for key, stage in zip(self.layout.fields, self.stages)}
         if MASK in obs and MASK not in prepared:
             prepared[MASK] = obs[MASK]
         return prepared

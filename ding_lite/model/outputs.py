@@ -89,8 +89,9 @@ class Outputs(nn.Module):
         """A draw from `distribution(output)`, in NumPy. Choices use the Gumbel-max trick."""
         action, rows, choices = {}, len(output), self.choices
         if choices:
-            scores = (output[:, :choices] + rng.gumbel(size=(rows, choices)))[:, self._column]
-            action["choice"] = np.where(self._legal(obs), scores, -np.inf).argmax(2)
+            scores = (output[:, :choices] + rng.gumbel(size=(rows, choices))).take(self._column, 1)
+            is_free = self._even and MASK not in obs
+            action["choice"] = (scores if is_free else np.where(self._legal(obs), scores, -np.inf)).argmax(2)
         if controls := self.controls:
             noise = rng.standard_normal((rows, controls), np.float32)
             action["control"] = output[:, choices:-controls] + np.exp(output[:, -controls:]) * noise

@@ -20,6 +20,7 @@ from ding_lite.policy.settings import PolicyConfig
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.notices import notify
 
+_CPU = torch.device("cpu")
 Metrics = dict[str, Any]
 """Numbers, tensors or functions that give them, by name; the means are logged. Under "priority", an update
  gives each sample's error."""
@@ -123,7 +124,7 @@ class BasePolicy(nn.Module):
         return network.to(self.device)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return on_device(array, self.device)
 
     def tensors(self, arrays: Mapping[str, np.ndarray]) -> Tensors:
         return {key: self.tensor(array) for key, array in arrays.items()}
@@ -133,6 +134,10 @@ class BasePolicy(nn.Module):
 
     def set_extra_state(self, state: Any) -> None:
         self.rng.bit_generator.state = json.loads(state)
+
+
+def on_device(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array) if device == _CPU else torch.from_numpy(array).to(device)
 
 
 @contextmanager

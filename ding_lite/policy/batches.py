@@ -11,6 +11,7 @@ from ding_lite.data.replay import Transitions
 from ding_lite.data.sequences import Sequences
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Inputs, Tensors
+from ding_lite.policy.base import on_device
 from ding_lite.policy.players import Players
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.rl_utils.losses import presence_weights
@@ -61,27 +62,25 @@ class Preparer:
     def scaled(self, reward: np.ndarray) -> np.ndarray:
         return reward * self.reward_scale.factor if self.reward_scale else reward
 
-    def transitions(self, read: Transitions, count: int = 1, weight: Tensor | None = None) -> Iterator[Batch]:
-        """`count` equal batches. Preparing several small ones together costs little more than one."""
+    def transitions(self, read: Transitions, count: int = 1, weight: np.ndarray | None = None) -> Iterator[Batch]:
+        """`count` equal batches. Reading several small ones together costs little more than one."""
         players = self.players
         obs, next_obs = players.split(read.obs), players.split(read.next_obs)
-        reward, discount = (
-            self._tensor(self.scaled(read.reward).ravel()),
-            self._tensor(read.discount.repeat(players.count)),
-        )
-        weight = None if weight is None else weight.repeat_interleave(players.count)
+        reward, discount = self.scaled(read.reward).ravel(), read.discount.repeat(players.count)
+        weight = None if weight is None else weight.repeat(players.count)
         live = next_live = None
         if (now := players.live(obs)) is not None:
-            live = self._tensor(presence_weights(now.reshape(count, -1)).ravel())
-            next_live = self._tensor(np.asarray(players.live(next_obs), np.float32))
+            live = presence_weights(now.reshape(count, -1)).ravel()
+            next_live = np.asarray(players.live(next_obs), np.float32)
             if not players.absence_matters:  # then leaving is an ending, for critics too
                 discount, weight = discount * next_live, live if weight is None else weight * live
-        parts = _chunks(self._obs(obs), count), _chunks(self._tensors(players.rows(read.action)), count)
-        optional = ([None] * count if column is None else column.chunk(count) for column in (weight, live, next_live))
-        outcomes = reward.chunk(count), discount.chunk(count), _chunks(self._obs(next_obs), count)
-        return map(Batch, *parts, *outcomes, *optional)
+        action, size = players.rows(read.action), len(reward) // count
+        for rows in (slice(start, start + size) for start in range(0, len(reward), size)):
+            outcome = self._tensor(reward[rows]), self._tensor(discount[rows]), self._obs(next_obs, rows)
+            optional = (None if each is None else self._tensor(each[rows]) for each in (weight, live, next_live))
+            yield Batch(self._obs(obs, rows), self._tensors(action, rows), *outcome, *optional)
 
-    def sequences(self, read: Sequences, gamma: float, nstep: int, weight: Tensor | None) -> SequenceBatch:
+    def sequences(self, read: Sequences, gamma: float, nstep: int, weight: np.ndarray | None) -> SequenceBatch:
         players, steps = self.players, np.arange(len(read.reward))
         obs, action = players.split(read.obs), players.rows(read.action)
         reward, discount, last = nstep_return(
@@ -95,17 +94,14 @@ class Preparer:
             burn_in = self._obs(read.lead_in), self._tensor(read.lead_in_state), self._tensor(read.has_lead_in)
         real, rewards, discounts, following = (self._tensor(column).view(read.count, -1) for column in columns)
         rows = self._obs(obs), self._tensors(action), None if live is None else self._tensor(live)
-        return SequenceBatch(*rows, state, real, rewards, discounts, following, weight, burn_in)
+        weights = None if weight is None else self._tensor(weight)
+        return SequenceBatch(*rows, state, real, rewards, discounts, following, weights, burn_in)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return on_device(array, self.device)
 
-    def _tensors(self, arrays: Arrays) -> Tensors:
-        return {key: self._tensor(array) for key, array in arrays.items()}
+    def _tensors(self, arrays: Arrays, rows: slice = slice(None)) -> Tensors:
+        return {key: on_device(array[rows], self.device) for key, array in arrays.items()}
 
-    def _obs(self, obs: Arrays) -> Tensors:
-        return self.inputs(self._tensors(obs))
-
-
-def _chunks(tensors: Tensors, count: int) -> list[Tensors]:
-    return [dict(zip(tensors, parts)) for parts in zip(*(tensor.chunk(count) for tensor in tensors.values()))]
+    def _obs(self, obs: Arrays, rows: slice = slice(None)) -> Tensors:
+        return self.inputs.forward(self._tensors(obs, rows))

@@ -135,7 +135,7 @@ class Policy(BasePolicy):
     def infer(self, method: Callable[..., Tensors], obs: Arrays, *columns: np.ndarray | None) -> Arrays:
         """`method(self, prepared observations, *columns as tensors)`, from NumPy to NumPy, with one row for each."""
         self.threads.adapt()
-        results = self.compiler.act(self, _on_raw, [method, obs, *columns], self.threads)
+        results = self.compiler.act(self, _on_raw, method, dict(enumerate(columns)) | obs, self.threads)
         return results or self.infer_eagerly(method, obs, *columns)
 
     @torch.no_grad()  # not inference mode: a tensor that a layer kept from that could never be learnt with
@@ -166,5 +166,6 @@ class Policy(BasePolicy):
         self.players.absence_matters |= "absence_matters" in json.loads(state)
 
 
-def _on_raw(policy: Policy, method: Callable[..., Tensors], obs: Tensors, *columns: Tensor | None) -> Tensors:
-    return method(policy, policy.inputs(obs), *columns)
+def _on_raw(policy: Policy, method: Callable[..., Tensors], columns: dict[Any, Any]) -> Tensors:
+    """An observation's fields have their names as keys, and the other columns have numbers."""
+    return method(policy, policy.inputs(columns), *(column for key, column in columns.items() if type(key) is int))

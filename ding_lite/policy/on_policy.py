@@ -1,18 +1,18 @@
 """What the policy-gradient algorithms share: the network, sampling from it, advantages and minibatches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Decay, Fraction, NonNegative, Positive, Steps
-from ding_lite.data.rollout import Rollout, take
+from ding_lite.data.rollout import Rollout, concatenate, take
+from ding_lite.engine.compiler import rounded_up
 from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
-from ding_lite.model.actor_critic import ActorConfig, ActorCritic, Prediction
+from ding_lite.model.actor_critic import ActorConfig, ActorCritic
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.data_plan import Rollouts
@@ -22,7 +22,7 @@ from ding_lite.rl_utils.losses import presence_weights, weighted_mean
 from ding_lite.rl_utils.moments import RunningMoments, standardised
 from ding_lite.rl_utils.policy_gradient import gae, lag_weights
 
-_MOST_PREPARED_BYTES = 1 << 23
+_MOST_PREPARED_BYTES, _MOST_ROWS = 1 << 23, 512
 
 
 class GradientLearnConfig(LearnConfig):
@@ -120,11 +120,12 @@ class PolicyGradient(Policy):
     def advantages(self, rollout: Rollout, lambda_: float, value_norm: bool) -> list[np.ndarray]:
         """GAE's advantages, the values and their targets, on the critic's own scale."""
         ends, scale = np.flatnonzero(rollout.successor < 0), self.returns.root_mean_square
-        _, values, after = self._predictions(rollout.obs, rollout.action.get("state"))
-        _, last_values, _ = self._predictions(take(rollout.next_obs, ends), None if after is None else after[ends])
-        value = values * scale
+        now = self._in_pieces(PolicyGradient._value, rollout.obs, rollout.action.get("state"))
+        after = now["next_state"][ends] if self.state_size else None
+        last = self._in_pieces(PolicyGradient._value, take(rollout.next_obs, ends), after)
+        value = now["value"] * scale
         next_value = value[rollout.successor]
-        next_value[ends] = last_values * scale
+        next_value[ends] = last["value"] * scale
         reward, discount = self.prepare.scaled(rollout.reward), self.plan.gamma * ~rollout.terminated
         advantage = gae(reward, value, next_value, discount, rollout.successor, lambda_)
         if value_norm:
@@ -146,39 +147,51 @@ class PolicyGradient(Policy):
         acted = under(rollout.action["output"])
         if not self.data_lags:
             return acted, 1.0
-        now = under(self._predictions(rollout.obs, rollout.action.get("state"))[0])
+        now = under(self._in_pieces(PolicyGradient._actor_output, rollout.obs, rollout.action.get("state"))["output"])
         return now, lag_weights(now, acted)
 
     def one_pass(
         self, rollout: Rollout, log_probs: tuple[np.ndarray, Any], estimates: list[np.ndarray], sequence_len: int
     ) -> Iterator[Minibatch]:
-        """The rollout once, shuffled, in nearly equal batches. `estimates` are as `advantages` gives them."""
+        """The rollout once, shuffled, in batches. `estimates` are as `advantages` gives them."""
         action = {key: array for key, array in rollout.action.items() if key not in ("output", "state")}
         state, live, extra = rollout.action.get("state"), self.players.live(rollout.obs), self.extra_columns(rollout)
-        table, weights = np.stack([log_probs[0], *estimates], dtype=np.float32), np.ones(len(rollout), np.float32)
-        advantage, lag = table[1], np.broadcast_to(log_probs[1], len(rollout))
-        units = self.rng.permutation(rollout.sequences(sequence_len if self.state_size else 1))
-        batches = -(-len(rollout) // (self.plan.batch_size * self.players.count))
-        for unit in np.array_split(units, min(len(units), batches)):
-            whole = unit[unit >= 0]  # the batch, of which this learner may get a part
+        table = np.stack([log_probs[0], *estimates, np.broadcast_to(log_probs[1], len(rollout))], dtype=np.float32)
+        for units in self._shuffled(rollout, sequence_len if self.state_size else 1):
+            whole = units[units >= 0]  # the batch, of which this learner may get a part
+            columns, counted = table.take(whole, 1), slice(None) if live is None else live[whole]
             if self.cfg.learn.adv_norm:
-                counted = whole if live is None else whole[live[whole]]
-                advantage[counted] = standardised(advantage[counted])
+                columns[1, counted] = standardised(columns[1, counted])
+            columns[1] *= columns[-1]
             if live is not None:
-                weights[whole] = presence_weights(live[whole])
-            advantage[whole] *= weights[whole] * lag[whole]
-            unit = self.shard.part(unit)
-            padded, first, real = unit.ravel(), None, None
+                columns[-1] = presence_weights(live[whole])
+                columns[1] *= columns[-1]
+            if self.shard.size > 1:
+                places = self.shard.part((units >= 0).cumsum().reshape(units.shape) - 1)
+                columns = columns[:, places[(units := self.shard.part(units)) >= 0]]
+            padded, first, real = units.ravel(), None, None
             rows = padded[padded >= 0]
             if state is not None:
-                first, real = self.tensor(state[unit[:, 0]]), self.tensor(np.flatnonzero(padded >= 0))
+                first, real = self.tensor(state[units[:, 0]]), self.tensor(np.flatnonzero(padded >= 0))
             inputs = self.prepared(take(rollout.obs, padded)), first, real, self.tensors(take(action, rows))
-            weight = None if live is None else self.tensor(weights[rows])
             more = {
                 name: self.prepared(take(column, rows)) if isinstance(column, dict) else self.tensor(column[rows])
                 for name, column in extra.items()
             }
-            yield Minibatch(*inputs, weight, more, *self.tensor(table.take(rows, 1)))
+            *numbers, weight = map(self.tensor, columns)
+            yield Minibatch(*inputs, None if live is None else weight, more, *numbers)
+
+    def _shuffled(self, rollout: Rollout, sequence_len: int) -> list[np.ndarray]:
+        """Nearly equal batches of sequences of rows.
+
+        Large batches of single rows are made equal, and of a round size, by using up to an eighth of the rows twice.
+        One recording then serves every rollout, though their lengths differ.
+        """
+        units, most = self.rng.permutation(rollout.sequences(sequence_len)), self.plan.batch_size * self.players.count
+        count = min(len(units), -(-len(rollout) // most))
+        if sequence_len == 1 and count > 1 and (size := -(-len(units) // count)) >= 32:
+            units = np.resize(units, (count * min(most, rounded_up(size, bits=4)), 1))
+        return np.array_split(units, count)
 
     def takes_whole_model(self) -> bool:
         return not (self.cfg.model.lstm_type or self.players.agents)
@@ -209,6 +222,10 @@ class PolicyGradient(Policy):
         output, _, _, state = self.network(obs, state, with_value=False)
         return {"output": output} | ({} if state is None else {"next_state": state})
 
+    def _value(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        _, value, _, state = self.network(obs, state)
+        return {"value": value} | ({} if state is None else {"next_state": state})
+
     def noted_sizes(self) -> dict[str, int]:
         return {"output": self.outputs.choices + 2 * self.outputs.controls}
 
@@ -216,13 +233,11 @@ class PolicyGradient(Policy):
         """The gradient needs the chance that each action had."""
         return self.explore(obs, state)
 
-    @torch.no_grad()
-    def _predictions(self, obs: Arrays, state: np.ndarray | None) -> list[Any]:
-        """The network's outputs, values and next states for many rows, of which few are prepared at a time."""
-        step, pieces = max(1, _MOST_PREPARED_BYTES // self.inputs.row_bytes), []
+    def _in_pieces(self, method: Callable[..., Tensors], obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """`infer` for many rows, few enough at a time to stay in the processor's cache."""
+        step, pieces = min(_MOST_ROWS, max(1, _MOST_PREPARED_BYTES // self.inputs.row_bytes)), []
         for start in range(0, rows_in(obs), step):
             rows = slice(start, start + step)
-            part = self.prepared({key: array[rows] for key, array in obs.items()})
-            now: Prediction = self.network(part, None if state is None else self.tensor(state[rows]))
-            pieces.append((now.output, now.value, now.next_state))
-        return [None if parts[0] is None else torch.cat(parts).cpu().numpy() for parts in zip(*pieces)]
+            part = {key: array[rows] for key, array in obs.items()}
+            pieces.append(self.infer(method, part, None if state is None else state[rows]))
+        return concatenate(pieces)

@@ -32,9 +32,13 @@ class Players:
 
     def rows(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         """Actions and states, stored as (B, count·width), as (B·count, width)."""
+        if self.count == 1:
+            return dict(columns)
         return {key: x.reshape(-1, x.shape[1] // self.count) for key, x in columns.items()}
 
     def joined(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        if self.count == 1:
+            return dict(columns)
         return {key: x.reshape(-1, x.shape[1] * self.count) for key, x in columns.items()}
 
     def rows_of(self, rollout: Rollout) -> Rollout:

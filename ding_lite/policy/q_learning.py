@@ -86,9 +86,11 @@ class QLearning(Policy):
     def only_for_learning(self) -> list[nn.Module]:
         return [self.target]
 
-    def table(self, network: nn.Module, obs: Tensors, noise: Tensor | None = None) -> Tensor:
-        """(B, K, N), or (B, K, N, atoms). `noise` is for noisy layers."""
-        return self.outputs.by_head(network(obs) if noise is None else network(obs, noise))
+    def table(self, network: nn.Module, obs: Tensors, noisy: bool | Tensor | None = True) -> Tensor:
+        """(B, K, N), or (B, K, N, atoms). Noisy layers get the noise given, or with True new noise."""
+        is_drawn = noisy is True and self._noisy
+        noise = self._weight_noise(len(next(iter(obs.values())))) if is_drawn else noisy
+        return self.outputs.by_head(network(obs, noise) if isinstance(noise, Tensor) else network(obs))
 
     def expected(self, table: Tensor) -> Tensor:
         return table
@@ -97,7 +99,7 @@ class QLearning(Policy):
         return self.outputs.legal(self.expected(table), obs).argmax(2)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
-        return {"choice": self.best(self.table(self.q, obs), obs)}
+        return {"choice": self.best(self.table(self.q, obs, False), obs)}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         if self._noisy:

@@ -61,7 +61,7 @@ class CollectConfig(Schema):
 class EvaluatorConfig(Schema):
     eval_freq: Count | None = None
     """Gradient steps between evaluations. By default: every tenth of the run or 5,000 env steps, whichever is
-    less, and later each time the run has grown by 5%."""
+    less, and later each time the run has grown by 5%. Long evaluations [come less often](runs.md#evaluation)."""
     max_episode_steps: Count | None = None
     """Where an evaluation episode is cut off: by default after 10,000 steps, or the env's own limit if longer."""
 

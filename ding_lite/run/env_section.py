@@ -1,6 +1,7 @@
 """The config's `env` section: its schema, and the factories and managers that it describes."""
 
 import inspect
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,9 +18,9 @@ from ding_lite.config.schema import EnvCount, Schema, validate
 from ding_lite.envs.contract.adapter import follows_gymnasium
 from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.factories import ClassFactory, GymFactory, gym_spec
+from ding_lite.envs.manager.auto import create_env_manager, manager_for
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.env_slice import EnvFactory
-from ding_lite.envs.manager.kinds import create_env_manager
 from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.utils.errors import ConfigError, brief, nearest
 from ding_lite.utils.notices import notify
@@ -157,10 +158,10 @@ class EnvSection:
     def records_itself(self) -> bool:
         return hasattr(self.cls, "enable_save_replay") and not self._takes_arguments
 
-    def collector_manager(self, share: slice = slice(None)) -> EnvManager:
+    def collector_manager(self, share: slice = slice(None), env_steps: float = math.inf) -> EnvManager:
         manager = self.cfg.manager
         options = dict(manager) | {"info_keys": manager.info_keys or [], "copy_on_get": True}
-        return create_env_manager(options, self.factories("collector")[share])
+        return manager_for(options, self.factories("collector")[share], env_steps)
 
     def evaluator_manager(
         self, like: EnvManager | None = None, most: int | None = None, **arguments: Any

@@ -1,5 +1,6 @@
 """The task of a run that learns from envs."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -91,7 +92,8 @@ class EnvTask(Task):
             # A resumed run must not replay its first episodes, so the step count goes into the seed.
             stream = opening.clock.env_step * opening.dynamic_seed, *share.stream
             self._seeding = derive_seed(opening.seed, Stream.COLLECTOR, *stream), opening.dynamic_seed
-            manager = self.envs.collector_manager(share.envs)
+            steps_left = (opening.clock.max_env_step or math.inf) - opening.clock.env_step
+            manager = self.envs.collector_manager(share.envs, steps_left)
             manager.mask_search = self._mask_search or "reset"
             self._launch(manager, self._seeding, stack)
         if opening.evaluators != 0:

@@ -155,6 +155,7 @@ class Training:
         policy = self._task.policy(self._custom)
         for name, hooks in hooks_of(self._task.diagnose(policy, self._experiment.given)).items():
             self._hooks[name] += hooks
+        policy.compiler.is_private = not (self._custom or cfg.compile)
         policy.threads = self._stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
         if weights and is_new_run:
             check_custom(weights, path, self._custom)

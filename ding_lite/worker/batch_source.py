@@ -58,6 +58,6 @@ class RolloutSource(BatchSource):
 
 
 def batches_per_read(policy: Policy) -> int:
-    """Reading and preparing several small batches together costs little more than one."""
+    """Reading several small batches together costs little more than one."""
     row_bytes = max(sum(array.nbytes for array in policy.spec.obs.zeros(1).values()), policy.inputs.row_bytes // 16)
     return max(1, _READ_AHEAD_BYTES // (policy.plan.batch_size * policy.players.count * row_bytes))

@@ -83,6 +83,7 @@ class Checkpointer:
         with self._held:
             history.eval_value, history.eval_is_blank = evaluation.mean, evaluation.is_blank
             history.eval_env_step, history.eval_train_iter = when["env_step"], when["train_iter"]
+            history.eval_steps = sum(evaluation.lengths)
             steps = {f"eval/{key}": when[key] for key in ("env_step", "train_iter") if earlier}
             line, best = self._logger.log(evaluation.metrics() | steps), history.best_eval_value
             if best is None or (not evaluation.is_blank, evaluation.mean) >= (not history.best_is_blank, best):

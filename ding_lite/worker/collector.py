@@ -127,21 +127,20 @@ class Collector(Collecting):
         return [key for key in self._info_keys if self.env_seconds and key not in self._seen_keys]
 
     def _note_endings(self, batch: StepBatch) -> int:
-        infos = dict(zip(batch.env_id.tolist(), batch.info)) if batch.episodes else {}
+        infos = batch.infos_by_env() if batch.episodes else {}
         for env_id, score, length in batch.episodes:
             self._earlier_steps[env_id] += length
-            if not infos[env_id].get("partial_episode"):
+            if not (env_id in infos and infos[env_id].get("partial_episode")):
                 self.means.add("collect/return_mean", score)
                 self.means.add("collect/length_mean", int(self._earlier_steps[env_id]))
                 self._earlier_steps[env_id] = 0
         self.episodes += len(batch.episodes)
         if self._state is not None:
             self._state[batch.env_id[batch.terminated | batch.truncated | ~batch.valid]] = 0
-        if batch.episodes:
-            for info in infos.values():
-                if isinstance(summary := info.get("episode_info"), Mapping):
-                    for key, value in summary.items():
-                        self._sample(f"episode_info/{key}", value)
+        for info in infos.values():
+            if isinstance(summary := info.get("episode_info"), Mapping):
+                for key, value in summary.items():
+                    self._sample(f"episode_info/{key}", value)
         return int(np.count_nonzero(batch.valid))
 
     def _note_infos(self, batch: StepBatch) -> None:

@@ -80,7 +80,7 @@ class Learner:
     def numbers(self, metrics: Metrics) -> dict[str, float]:
         self._check()
         each = {f"train/{name}": value() if callable(value) else value for name, value in metrics.items()}
-        return {name: float(x.detach().float().mean() if torch.is_tensor(x) else x) for name, x in each.items()}
+        return {name: float(x.float().mean() if torch.is_tensor(x) and x.ndim else x) for name, x in each.items()}
 
     def metrics(self) -> dict[str, float]:
         """Means over the latest updates since the last call."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from math import inf
 from typing import Any
 
 from ding_lite.policy.data_plan import Collection
@@ -13,6 +14,8 @@ from ding_lite.worker.placement import Workers
 from ding_lite.worker.run_logger import RunLogger
 
 _WARM_UP_CHUNK = 2000
+_EVALUATION_SHARE = 0.1  # of the training between two evaluations
+_STEPS_FOR_AN_UPDATE = 10  # env steps that cost about as much as a gradient step
 
 
 class Loop:
@@ -69,7 +72,7 @@ class Loop:
     def _collect(self, collector: Collecting, collection: Collection) -> None:
         clock, warming_up = self._clock, self._clock.env_step < collection.warm_up
         size = min(collection.warm_up - clock.env_step, _WARM_UP_CHUNK) if warming_up else collection.steps
-        left = (clock.max_env_step or float("inf")) - clock.env_step
+        left = (clock.max_env_step or inf) - clock.env_step
         # A small remainder joins the collection before it: many epochs on a sliver of data would harm the policy.
         size = int(left) if left < size * (1 if warming_up else 1.5) else size
         self._learner.store(rollout := collector.collect(size, warming_up, collection.episodes))
@@ -87,14 +90,20 @@ class Loop:
                     break
 
     def _evaluation_is_due(self) -> bool:
+        """By counts, never by time, so that one seed gives one run."""
         clock, history, every = self._clock, self._history, self._policy.cfg.eval.evaluator.eval_freq
-        if every or clock.train_iter == history.eval_train_iter:
-            return clock.train_iter - history.eval_train_iter >= (every or 1)
-        if not self._collector:
-            gap = max(min(1000, (clock.max_train_iter or float("inf")) / 10), clock.train_iter / 20)
-            return clock.train_iter - history.eval_train_iter >= gap
-        gap = max(min(5000, (clock.max_env_step or float("inf")) / 10), clock.env_step / 20)
-        return clock.env_step - history.eval_env_step >= gap
+        steps, updates = clock.env_step - history.eval_env_step, clock.train_iter - history.eval_train_iter
+        if every or not updates:
+            return updates >= (every or 1)
+        step_limit, update_limit = clock.max_env_step or inf, clock.max_train_iter or inf
+        if self._collector:
+            is_due = steps >= max(min(5000, step_limit / 10), clock.env_step / 20)
+        else:
+            is_due = updates >= max(min(1000, update_limit / 10), clock.train_iter / 20)
+        # With a stop value, to evaluate later would be to stop later.
+        may_wait = self._stop_value is None and steps < step_limit / 10 and updates < update_limit / 10
+        is_costly = history.eval_steps > _EVALUATION_SHARE * (steps + _STEPS_FOR_AN_UPDATE * updates)
+        return is_due and not (may_wait and is_costly)
 
     def _evaluate(self, begin: bool, wait: bool) -> None:
         """Begin an evaluation unless one is under way, and record the one that has ended."""

@@ -89,7 +89,7 @@ class ReplaySource(BatchSource):
         if self._priorities:
             self._priorities.retire(worn)
 
-    def _draw(self, count: int) -> Tensor | None:
+    def _draw(self, count: int) -> np.ndarray | None:
         """Choose the slots, and return their importance weights if there are any."""
         if not self._priorities:
             self._slots = self.buffer.draw(self._rng, count)
@@ -98,9 +98,9 @@ class ReplaySource(BatchSource):
         if options and options.beta is not None:
             beta = options.beta + (1 - options.beta) * min(1.0, policy.clock.train_iter / options.anneal_step)
         self._slots, weights = self._priorities.draw(self._rng, count, beta)
-        return policy.tensor(policy.shard.part(weights)) if beta else None
+        return policy.shard.part(weights) if beta else None
 
-    def _transitions(self, count: int, weight: Tensor | None) -> Iterator[Batch]:
+    def _transitions(self, count: int, weight: np.ndarray | None) -> Iterator[Batch]:
         plan, shard = self._policy.plan, self._policy.shard
         read = self.buffer.read(self._slots, plan.gamma, plan.nstep)
         if self._hindsight:

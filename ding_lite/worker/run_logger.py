@@ -22,6 +22,7 @@ class History:
     totals: dict[str, float] = field(default_factory=dict)  # the running sums among the metrics
     eval_is_blank: bool = False  # see `Evaluation.is_blank`
     best_is_blank: bool = False
+    eval_steps: int = 0  # that the latest evaluation played
 
 
 class RunLogger:

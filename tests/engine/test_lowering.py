@@ -38,7 +38,7 @@ def attention(x, y, index):
 CASES = {
     "signs": lambda x, y, index: -x.abs() + y.sign() * y.floor() + x.detach().copysign(y.detach()),
     "arithmetic": lambda x, y, index: (1 - x.add(y, alpha=2).sub(y[0], alpha=3)) / (y * y + 1) * index,
-    "powers": lambda x, y, index: (x.abs() + 1) ** 1.5 + y**2 + y**3 + (y.square() + 1).rsqrt() + 2 / x.exp(),
+    "powers": lambda x, y, index: (x.abs() + 1) ** 1.5 + 0.9**y + y**2 + y**3 + (y.square() + 1).rsqrt() + 2 / x.exp(),
     "roots and logs": lambda x, y, index: (x.abs() + 1).sqrt().log() + (index + 1).log() + (1e-6 * y).expm1() * 1e6,
     "waves": lambda x, y, index: x.sin() * y.cos(),
     "extremes": lambda x, y, index: torch.minimum(x, y) * torch.maximum(x, y[0]) + x.amax(0) + y.amin(1, True),
@@ -75,7 +75,9 @@ CASES = {
     "batch norm": batch_norm(training=True),
     "bare batch norm": batch_norm(training=True, weight=False),
     "batch norm at rest": batch_norm(training=False),
-    "linear": lambda x, y, index: functional.linear(x, y, y[:, 0]) + x[:, :1] @ y[:, :1].T + x @ y[0] + x[0].dot(y[1]),
+    "linear": lambda x, y, index: (
+        functional.linear(x, y, y[:, 0]) + x[:, :1] @ y[:, :1].T + x @ y[0] + x[0].dot(y[1]) + (row := x[1]).dot(row)
+    ),
     "batched": lambda x, y, index: torch.baddbmm(y[0, :3], x.view(2, 3, 4), y.view(2, 4, 3)) @ y.view(2, 3, 4),
     "attention": attention,
     "joining": lambda x, y, index: torch.stack([torch.cat([x, index, y[:, :0]], -1), torch.cat([y, x], 1)], 1),

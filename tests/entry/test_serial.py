@@ -243,3 +243,21 @@ def test_evaluation_envs_must_match_the_training_envs():
         EnvError, match=r"training envs have obs float32 \(2,\).*evaluation envs have obs float32 \(3,\)"
     ):
         serial_pipeline(config(Wide), env_setting=(Wide, [dict(length=2)], [dict(length=3)]))
+
+
+@pytest.mark.parametrize(
+    ("episodes", "stop_value", "gap"), [(1, None, 5120), (4, None, 6144), (20, None, 8192), (20, 0, 5120)]
+)
+def test_long_evaluations_come_less_often_unless_they_may_end_the_run(episodes, stop_value, gap):
+    """A round is 1,024 steps and 40 updates, and an episode is 200 steps. A tenth of the run is 8 rounds."""
+
+    class Stop(Callback):
+        def after_evaluation(self, run, metrics):
+            if run.env_step:
+                run.stop()
+
+    learn = dict(batch_size=256, epoch_per_collect=10)
+    keys = dict(collect=dict(n_sample=1024), learn=learn, eval=dict(evaluator=dict(eval_freq=None)))
+    env = dict(n_evaluator_episode=episodes, stop_value=stop_value, collector_env_num=16)
+    serial_pipeline(config("Pendulum-v1", "ppo", 80_000, env_keys=env, policy_keys=keys), callbacks=[Stop()])
+    assert [line["env_step"] for line in metrics() if "eval/return_mean" in line] == [0, gap]

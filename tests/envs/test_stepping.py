@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from ding_lite.config import ConfigError
 from ding_lite.envs import BaseEnvManager, EnvError, SubprocessEnvManager, create_env_manager
+from ding_lite.envs.manager.auto import manager_for
 from ding_lite.process import channel
 from tests.envs.managers import every_kind, launched, play
 from tests.toy_envs import Counter, Faulty
@@ -207,6 +208,12 @@ def test_auto_keeps_cheap_envs_here_and_sends_slow_ones_to_workers():
     assert "base manager (auto: a step takes" in str(chosen({}))
     assert "subprocess manager on 2 workers (auto: a step takes" in str(chosen(dict(sleep=0.005)))
     assert chosen({}, step_timeout=1).kind == chosen({}, on_error="restart").kind == "subprocess"
+
+
+@pytest.mark.parametrize(("steps", "kind"), [(100, "base"), (10**6, "subprocess")])
+def test_auto_counts_the_workers_start_up_against_the_runs_length(steps, kind):
+    manager = manager_for(dict(num_workers=2), [partial(Counter, dict(sleep=0.005))] * 2, steps)
+    assert manager.kind == kind and ("too short" in str(manager)) == (kind == "base")
 
 
 class Stalling(Counter):

@@ -173,8 +173,8 @@ class Headed(nn.Module):
 @pytest.mark.parametrize("name", ALL)
 def test_it_trains_a_users_network_and_reloads_it(name):
     def network():
-        shapes = dict(dqn=(3,), c51=(3, 51), rainbow=(3, 51), qrdqn=(3, 16)) | dict.fromkeys(GRADIENT, (3,))
-        return Headed(shapes.get(name, (12,)), with_value=name in ("a2c", "ppo", "impala"))
+        shapes = dict(c51=(3, 51), rainbow=(3, 51), qrdqn=(3, 16))  # where it is not one number for each action
+        return Headed(shapes.get(name, (3,)), with_value=name in ("a2c", "ppo", "impala"))
 
     env, model = Aim if name in CONTINUOUS_ONLY else Guess, network()
     before = model.body.weight.clone()

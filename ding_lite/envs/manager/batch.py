@@ -86,11 +86,16 @@ class StepBatch:
     def info(self) -> list[dict[Any, Any]]:
         """Each row's info, unpickled when first read."""
         if self._info is None:
-            infos: Infos = {}
-            for packed in self._packed_infos:
-                infos |= unpack_infos(packed)
+            infos = self.infos_by_env()
             self._info = [infos.get(env_id) or {} for env_id in self.env_id.tolist()]
         return self._info
+
+    def infos_by_env(self) -> Infos:
+        """Only of the envs that gave any."""
+        infos: Infos = {}
+        for packed in self._packed_infos:
+            infos |= unpack_infos(packed)
+        return infos
 
     def timesteps(self) -> dict[int, BaseEnvTimestep]:
         """The dict view: an ended env's timestep holds its last observation, and its score in the info."""

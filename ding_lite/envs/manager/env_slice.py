@@ -108,7 +108,9 @@ class EnvSlice:
         self._spec, self._arrays = spec, arrays
         self._write, self._write_final = obs_writer(spec.obs, arrays.obs), obs_writer(spec.obs, arrays.final_obs)
         self._rewards: Any = arrays.reward.data  # a memoryview takes one number faster than an array does
-        self._agents = spec.obs.agents
+        self._agents, plain = spec.obs.agents, arrays.obs[spec.obs.tree] if type(spec.obs.tree) is str else None
+        is_plain = plain is not None and not spec.obs.fields[spec.obs.tree].sizes
+        self._plain: Any = (plain, plain.dtype, plain.shape[1:]) if plain is not None and is_plain else (None,) * 3
         self._mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
         self._may_miss_a_mask = self._options.gives_hints and bool(spec.action.choices) and MASK not in spec.obs.fields
         self._floats = [array[self._rows].reshape(-1) for array in arrays.obs.values() if array.dtype.kind == "f"]
@@ -138,6 +140,7 @@ class EnvSlice:
         members = self._members.values() if env_ids is None else [self._members[env_id] for env_id in env_ids]
         status, write, rewards, agents = self._status, self._write, self._rewards, self._agents
         info_keys, lowest, highest = self._options.info_keys, -FLOAT32_MAX, FLOAT32_MAX
+        (plain, dtype, shape), ndarray = self._plain, np.ndarray
         extras = self._mask is not None or self._diagnostics is not None
         if agents:
             own_rewards = self._arrays.has_agent_reward
@@ -163,7 +166,11 @@ class EnvSlice:
                 if terminated or truncated:
                     self._end(member, self._ending(member, obs, terminated, truncated, info), endings)
                     continue
-                write(obs, env_id)
+                # `write`'s own first test, without the cost of calling it.
+                if type(obs) is ndarray and obs.dtype is dtype and obs.shape == shape:
+                    plain[env_id] = obs
+                else:
+                    write(obs, env_id)
                 if extras or (info and MASK in info):
                     self._write_extras(member, obs, info)
                 if info_keys:

@@ -1,29 +1,17 @@
-"""The kinds of env manager, and the choice between them."""
+"""The kinds of env manager."""
 
-import logging
 import time
-from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
-import numpy as np
-
-from ding_lite.config.schema import validate
-from ding_lite.envs.contract.errors import EnvError
-from ding_lite.envs.contract.layout import MASK
 from ding_lite.envs.manager.base import EnvManager
-from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice
+from ding_lite.envs.manager.env_slice import EnvSlice
 from ding_lite.envs.manager.host import Host
 from ding_lite.envs.manager.native import VectorSlice, are_alike, has_batched_version
-from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.envs.manager.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.resources import require_memory, usable_cores
-from ding_lite.utils.seeding import shared_generators_preserved
 
-_PROBE_SECONDS, _PROBE_STEPS, _PROBE_ROUNDS = 0.1, 200, 3
 _WORKER_BYTES = 20 * 10**6  # the least that one takes
-_WORKER_COST_SECONDS = 200e-6  # of a round trip to workers that had gone to sleep, with a margin
 
 
 class BaseEnvManager(EnvManager):
@@ -101,76 +89,10 @@ class PoolEnvManager(GymVectorEnvManager):
     kind = "env_pool"
 
 
-_KINDS = {
+KINDS = {
     cls.kind: cls
     for cls in (BaseEnvManager, SubprocessEnvManager, AsyncSubprocessEnvManager, GymVectorEnvManager, PoolEnvManager)
 }
-
-
-def create_env_manager(
-    manager_cfg: Mapping[str, Any] | ManagerConfig | None, env_fn: Sequence[EnvFactory]
-) -> EnvManager:
-    """The manager that `manager_cfg["type"]` names. `print(manager)` tells what `auto` chose, and why."""
-    config = validate(ManagerConfig, manager_cfg or {}, "env.manager", "an env manager")
-    if config.type != "auto":
-        return _KINDS[config.type](env_fn, config)
-    kind, reason = _choose(SubprocessEnvManager(env_fn, config)._worker_count(), config, env_fn)
-    manager = _KINDS[kind](env_fn, config)
-    manager._reason = f" (auto: {reason})"
-    logging.getLogger("ding_lite").debug("%s", manager)
-    return manager
-
-
-def _choose(workers: int, config: ManagerConfig, factories: Sequence[EnvFactory]) -> tuple[str, str]:
-    if config.timeouts or config.on_error == "restart":
-        return "subprocess", "a timeout or restart needs workers"
-    if workers == 1:
-        return "base", "one worker would gain nothing"
-    if (seconds := _time_one_step(factories[0])) is None:
-        return "base", "the env could not be timed"
-    reason = f"a step takes {seconds * 1e6:,.0f} microseconds"
-    if seconds * len(factories) * (1 - 1 / workers) < _WORKER_COST_SECONDS:
-        return "base", reason
-    try:
-        with SubprocessEnvManager(factories[:1], config) as trial:
-            trial.gives_hints = False
-            trial.launch()
-    except (ConfigError, EnvError):
-        return "base", "the env works only in this process"
-    return "subprocess", reason
-
-
-def _time_one_step(factory: EnvFactory) -> float | None:
-    """The mean cost of a throwaway env's step, resets included, in the quickest of a few rounds."""
-    rng, means = np.random.default_rng(0), list[float]()
-    with shared_generators_preserved(), BaseEnvManager([factory], dict(info_keys=[])) as probe:
-        probe.mask_search, probe.gives_hints = "always", False
-        probe.seed(0)
-        probe.launch()
-        is_team = probe.spec.action.is_one_members
-        for _ in range(_PROBE_ROUNDS):
-            try:
-                costs = _time_steps(probe, rng)
-            except EnvError:
-                if is_team:  # it may only look like one; if it is at fault, the run itself will say so
-                    return None
-                raise
-            means.append(float(np.mean(costs)))
-            # A few slow steps may be the env's resets, which recur, or a pause of this process, which does not.
-            if means[-1] < 2 * np.median(costs):
-                break
-    return min(means)
-
-
-def _time_steps(probe: EnvManager, rng: np.random.Generator) -> list[float]:
-    """The seconds that each step of a short round takes, after the first."""
-    costs, obs, stop = list[float](), probe.ready_arrays(), time.perf_counter() + _PROBE_SECONDS
-    while len(costs) < 3 or (len(costs) < _PROBE_STEPS and time.perf_counter() < stop):
-        actions = probe.spec.action.sample(rng, 1, obs.get(MASK))
-        start = time.perf_counter()
-        obs = probe.step_batch(actions).flat_obs
-        costs.append(time.perf_counter() - start)
-    return costs[1:]
 
 
 def _refuse(options: list[str], kind: str, why: str) -> None:
