@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -35,17 +36,11 @@ class Products(TorchDispatchMode):
 
 def policy_and_batch(workload: str) -> tuple[BasePolicy, Any]:
     """From the last update of a short run."""
-    latest, step = list[Any](), BasePolicy.step
-
-    def noting(policy: BasePolicy, batch: Any) -> Any:
-        latest[:] = policy, batch
-        return step(policy, batch)
-
-    BasePolicy.step = noting  # type: ignore[method-assign, assignment]
-    with tempfile.TemporaryDirectory() as folder:
+    spy = patch.object(Compiler, "update", autospec=True, side_effect=Compiler.update)
+    with spy as update, tempfile.TemporaryDirectory() as folder:
         serial_pipeline(config_for(workload, 1) | dict(exp_name=folder), max_env_step=UNTIMED[workload])
-    BasePolicy.step = step  # type: ignore[method-assign]
-    return latest[0], latest[1]
+    _, policy, _, batch, *_ = update.call_args.args
+    return policy, batch
 
 
 def microseconds(call: Callable[[], Any], seconds: float) -> float:
@@ -67,7 +62,7 @@ def times(workload: str, rounds: int) -> str:
         calls = partial(eager.step, batch), partial(policy.step, batch), partial(products, count)
         for call in calls * 60:
             call()
-        assert not (products.obstacle or policy.compiler.obstacles)
+        assert not (obstacle := products.obstacle or policy.compiler.obstacles), obstacle
         results = []
         for _ in range(rounds):
             torch.set_num_threads(count)

@@ -28,6 +28,15 @@ def with_one_thread(request, monkeypatch):
         monkeypatch.setattr("ding_lite.engine.threads._MOST_THREADS", 1)
 
 
+@pytest.fixture(autouse=True)
+def with_seeded_networks(request):
+    """A network that a test builds starts from the same weights, whichever tests ran before."""
+    if request.path.parent.name != "envs":
+        import torch
+
+        torch.manual_seed(0)
+
+
 @pytest.fixture
 def with_reports():
     pass

@@ -145,7 +145,8 @@ def elementwise(op: str, *operands: Operand, **attributes: Any) -> Value:
     condition, operands = (operands[:1], operands[1:]) if op == "Where" else ((), operands)
     dtypes = [each.dtype for each in operands if isinstance(each, Value)]
     numbers = [each for each in operands if not isinstance(each, Value)]
-    reals = [dtype for dtype in dtypes if dtype.kind == "f"] or [np.float32 for x in numbers if isinstance(x, float)]
+    reals = [dtype for dtype in dtypes if dtype.kind == "f"]
+    reals = reals or [np.dtype(np.float32) for number in numbers if isinstance(number, float)]
     dtype = np.result_type(*reals) if reals else np.result_type(*dtypes, *numbers)
     if dtype.kind == "b" and op not in ("And", "Or", "Not"):  # the others take only numbers
         dtype = np.dtype(np.int32)

@@ -10,6 +10,8 @@ from torch import Tensor
 from ding_lite.engine.onnx_model import Model
 from ding_lite.engine.recorder import Recorder
 
+_DENORMAL = 5e-324
+
 
 class Replay(Protocol):
     identity: Any  # equal for two recordings of the same operations on the same memory
@@ -42,10 +44,16 @@ class OnnxReplay:
         self.identity = model.serialised, list(results), list(recorder.state), [outcome for _, outcome in assumed]
 
     def __call__(self, threads: int) -> Mapping[str, Any] | None:
-        session, binding = self._sessions.get(threads) or self._open(threads)
         for draw in self._draws:
             draw()
-        session.run_with_iobinding(binding)
+        # Adam's means for a dead unit decay into denormals, which halve the speed of an update on Intel processors.
+        was_flushing = _DENORMAL * 1.0 == 0
+        torch.set_flush_denormal(True)
+        try:
+            session, binding = self._sessions.get(threads) or self._open(threads)
+            session.run_with_iobinding(binding)
+        finally:
+            torch.set_flush_denormal(was_flushing)
         if self._assumed and any(array != outcome for array, outcome in self._assumed):
             return None
         for storage, array in self._changes:
@@ -59,6 +67,7 @@ class OnnxReplay:
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads leave the cores to envs
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
         session = onnxruntime.InferenceSession(self._model.serialised, options, ["CPUExecutionProvider"])
         binding = session.io_binding()
         for name, array in self._model.inputs.items():

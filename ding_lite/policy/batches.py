@@ -77,8 +77,8 @@ class Preparer:
         action, size = players.rows(read.action), len(reward) // count
         for rows in (slice(start, start + size) for start in range(0, len(reward), size)):
             outcome = self._tensor(reward[rows]), self._tensor(discount[rows]), self._obs(next_obs, rows)
-            optional = (None if each is None else self._tensor(each[rows]) for each in (weight, live, next_live))
-            yield Batch(self._obs(obs, rows), self._tensors(action, rows), *outcome, *optional)
+            weights, here, still_here = (x if x is None else self._tensor(x[rows]) for x in (weight, live, next_live))
+            yield Batch(self._obs(obs, rows), self._tensors(action, rows), *outcome, weights, here, still_here)
 
     def sequences(self, read: Sequences, gamma: float, nstep: int, weight: np.ndarray | None) -> SequenceBatch:
         players, steps = self.players, np.arange(len(read.reward))

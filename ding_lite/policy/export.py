@@ -36,7 +36,8 @@ class _Graph(nn.Module):
 
 def to_onnx(policy: Policy) -> tuple[bytes, str]:
     """The model, checked with onnxruntime against the policy itself, and a description of its inputs and outputs."""
-    runtime = import_extra("onnxruntime", "onnx", "Export")
+    import onnxruntime
+
     import_extra("onnxscript", "onnx", "Export")
     feeds = _examples(policy, CHECKED_ROWS)
     actions = [key if key == "action" else f"action/{key}" for key in policy.spec.action.fields]
@@ -60,7 +61,7 @@ def to_onnx(policy: Policy) -> tuple[bytes, str]:
     assert program is not None
     program.model.metadata_props["ding_lite.spec"] = json.dumps(policy.spec.to_plain())
     model = program.model_proto.SerializeToString()
-    session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     for count in (1, CHECKED_ROWS):
         with torch.no_grad():
             expected = graph(*(tensor[:count] for tensor in tensors))

@@ -235,7 +235,8 @@ class PolicyGradient(Policy):
 
     def _in_pieces(self, method: Callable[..., Tensors], obs: Arrays, state: np.ndarray | None) -> Arrays:
         """`infer` for many rows, few enough at a time to stay in the processor's cache."""
-        step, pieces = min(_MOST_ROWS, max(1, _MOST_PREPARED_BYTES // self.inputs.row_bytes)), []
+        most, pieces = min(_MOST_ROWS, _MOST_PREPARED_BYTES // self.inputs.row_bytes), []
+        step = rounded_up(most // 2 + 1, bits=1)  # a power of two, which fills its recording exactly
         for start in range(0, rows_in(obs), step):
             rows = slice(start, start + step)
             part = {key: array[rows] for key, array in obs.items()}

@@ -167,12 +167,13 @@ class EnvSection:
         self, like: EnvManager | None = None, most: int | None = None, **arguments: Any
     ) -> EnvManager:
         """Always synchronous and of single envs, since each episode gets a seed of its own."""
-        kind = like.kind if like else self.cfg.manager.type
+        factories = self.factories("evaluator", **arguments)[: most or self.cfg.n_evaluator_episode]
+        kind: str = self.cfg.manager.type
+        if like and (kind != "auto" or len(factories) > 1):  # `auto` keeps a single env here, unless it needs timeouts
+            kind = like.kind
         kind = {"async_subprocess": "subprocess", "gym_vector": "base", "env_pool": "base"}.get(kind, kind)
         options = dict(self.cfg.manager) | {"type": kind, "info_keys": [], "auto_reset": False}
-        return create_env_manager(
-            options, self.factories("evaluator", **arguments)[: most or self.cfg.n_evaluator_episode]
-        )
+        return create_env_manager(options, factories)
 
     def accepts(self, argument: str) -> bool:
         """Whether the env's constructor takes this keyword."""

@@ -10,7 +10,6 @@ main_config = dict(
         # The validation period is one fixed path, so one episode tells all that there is to know.
         evaluator_env_num=1,
         n_evaluator_episode=1,
-        manager=dict(type="subprocess"),
     ),
     policy=dict(
         type="dqn",

@@ -235,3 +235,18 @@ def test_recording_imports_neither_torchs_compiler_nor_the_whole_of_onnx():
         "import onnx; onnx.helper.make_model(onnx.helper.make_graph([], 'still usable', [], []))"
     )
     assert subprocess.run([sys.executable, "-c", program], env=ENVIRON).returncode == 0
+
+
+@pytest.mark.parametrize("callers_choice", [False, True])
+def test_a_replay_leaves_no_denormals_in_adams_means_and_the_callers_arithmetic_as_it_was(callers_choice):
+    def kill_a_unit(policy, encoder):
+        encoder[0].bias.data[0] = -1e3
+        policy.optimiser._groups[0].mean.fill_(1.3e-38)
+
+    torch.set_flush_denormal(callers_choice)
+    try:
+        policy = learnt(lambda: nn.Sequential(nn.Linear(3, 4), nn.ReLU()), None, kill_a_unit)
+        assert (np.float32(1e-38) * np.float32(0.5) == 0) == callers_choice
+    finally:
+        torch.set_flush_denormal(False)
+    assert not policy.compiler.obstacles and not 0 < policy.optimiser._groups[0].mean[0] < 2.0**-126

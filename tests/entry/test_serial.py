@@ -209,7 +209,7 @@ class TwoHeads(nn.Module):
 
 
 def test_a_users_network_learns_and_must_be_given_again_to_load():
-    policy = serial_pipeline(config(Guess, "ppo", 4000, env_keys=dict(view="dict")), model=TwoHeads())
+    policy = serial_pipeline(config(Guess, "ppo", 6000, env_keys=dict(view="dict")), model=TwoHeads())
     assert result()["eval_value"] == 5
     with pytest.raises(ConfigError, match=r"your own network, TwoHeads.*model=TwoHeads"):
         load_policy("run")

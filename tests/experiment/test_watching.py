@@ -61,7 +61,7 @@ def test_logging_is_left_as_it_was_and_log_files_get_every_record():
 
 
 def test_log_level_decides_what_is_printed_but_not_what_is_logged(capsys):
-    for level, printed in (("warning", 0), ("info", 5), ("DEBUG", 6)):
+    for level, printed in (("warning", 0), ("info", 6), ("DEBUG", 7)):
         serial_pipeline(config(exp_name=level, log_level=level))
         lines = [line for line in capsys.readouterr().out.splitlines() if "steps/s" not in line]
         assert len(lines) == printed and "Training dqn" in Path(level, "log/run.log").read_text()

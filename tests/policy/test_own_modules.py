@@ -52,7 +52,7 @@ def test_a_layer_that_rebinds_its_weight_learns_exactly_as_one_that_does_not():
     states = []
     for kind in nn.Linear, MaxNorm:
         torch.manual_seed(0)
-        keys = dict(learn=dict(target_update_freq=5))
+        keys = dict(compile=False, learn=dict(target_update_freq=5))  # or only the stock layer would be replayed
         run = serial_pipeline(config(policy_keys=keys), model=nn.Sequential(kind(4, 8), nn.Linear(8, 2))).run_dir
         states.append(checkpoint(run)["policy"])
     assert same(*states)

@@ -10,16 +10,19 @@ import numpy as np
 
 from ding_lite.config.schema import validate
 from ding_lite.envs.contract.errors import EnvError
-from ding_lite.envs.contract.layout import MASK
+from ding_lite.envs.contract.layout import MASK, Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.kinds import KINDS, BaseEnvManager, SubprocessEnvManager
+from ding_lite.envs.manager.protocol import Request
 from ding_lite.envs.manager.settings import ManagerConfig
+from ding_lite.envs.manager.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.seeding import shared_generators_preserved
 
 _PROBE_SECONDS, _PROBE_STEPS, _PROBE_ROUNDS = 0.1, 200, 3
-_ROUND_TRIP_SECONDS = 200e-6  # to workers that had gone to sleep, with a margin
+# A round trip to workers that had gone to sleep: so many seconds, or on a slow machine so many steps of no env.
+_ROUND_TRIP_SECONDS, _ROUND_TRIP_STEPS = 200e-6, 16
 _LEAST_START_SECONDS = 0.25  # for a worker's Python and NumPy
 
 
@@ -49,10 +52,11 @@ def _choose(config: ManagerConfig, factories: Sequence[EnvFactory], env_steps: f
         return "subprocess", "a timeout or restart needs workers"
     if (workers := SubprocessEnvManager(factories, config)._worker_count()) == 1:
         return "base", "one worker would gain nothing"
-    if (seconds := _time_one_step(factories[0])) is None:
+    if (timing := _time_one_step(factories[0])) is None:
         return "base", "the env could not be timed"
+    seconds, round_trip = timing
     reason = f"a step takes {seconds * 1e6:,.0f} microseconds"
-    if (gain := seconds * (1 - 1 / workers) - _ROUND_TRIP_SECONDS / len(factories)) <= 0:
+    if (gain := seconds * (1 - 1 / workers) - round_trip / len(factories)) <= 0:
         return "base", reason
     start = _LEAST_START_SECONDS
     if gain * env_steps > 3 * start:  # a trial's worker, the training envs' and the evaluation envs'
@@ -69,16 +73,20 @@ def _choose(config: ManagerConfig, factories: Sequence[EnvFactory], env_steps: f
 
 
 class _Probe(BaseEnvManager):
-    seconds = 0.0  # of the part of the last step that a worker would do
+    seconds = 0.0  # of the part of the last step that workers would share out
+    fixed_seconds: tuple[float, ...] = ()  # of the rest of each step
 
-    def _send_steps(self, *arguments: Any) -> None:
+    def _send_steps(self, supervisor: Supervisor, columns: Arrays, env_ids: list[int]) -> None:
         started = time.perf_counter()
-        super()._send_steps(*arguments)
-        self.seconds = time.perf_counter() - started
+        supervisor.hosts[0].send(Request.STEP, ([], columns))  # a step of no env: what every slice costs anyway
+        middle = time.perf_counter()
+        super()._send_steps(supervisor, columns, env_ids)
+        self.seconds = max(0.0, time.perf_counter() - middle - (middle - started))
+        self.fixed_seconds += (middle - started,)
 
 
-def _time_one_step(factory: EnvFactory) -> float | None:
-    """The mean cost of a throwaway env's step, resets included, in the quickest of a few rounds."""
+def _time_one_step(factory: EnvFactory) -> tuple[float, float] | None:
+    """The mean cost of a throwaway env's step, resets included, in the quickest of a few rounds; and a round trip's."""
     rng, means = np.random.default_rng(0), list[float]()
     with shared_generators_preserved(), _Probe([factory], dict(info_keys=[])) as probe:
         probe.mask_search, probe.gives_hints = "always", False
@@ -96,7 +104,7 @@ def _time_one_step(factory: EnvFactory) -> float | None:
             # A few slow steps may be the env's resets, which recur, or a pause of this process, which does not.
             if means[-1] < 2 * np.median(costs):
                 break
-    return min(means)
+    return min(means), max(_ROUND_TRIP_SECONDS, _ROUND_TRIP_STEPS * min(probe.fixed_seconds))
 
 
 def _time_steps(probe: _Probe, rng: np.random.Generator) -> list[float]:
