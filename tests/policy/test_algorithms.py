@@ -1,4 +1,6 @@
+import copy
 import pickle
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -11,7 +13,10 @@ from ding_lite import load_policy, serial_pipeline
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged
 from ding_lite.entry import eval
+from ding_lite.policy import create_policy
 from ding_lite.utils import POLICY_REGISTRY
+from ding_lite.worker import Collector, Learner
+from tests.envs.managers import launched
 from tests.policy.algorithms import (
     ALL,
     CONTINUOUS,
@@ -21,6 +26,7 @@ from tests.policy.algorithms import (
     LANGUAGE,
     MOSTLY_SLOW,
     OFFLINE,
+    VALUE_BASED,
     quick,
 )
 from tests.policy.test_deploying import LAST, Everything
@@ -248,3 +254,17 @@ def test_gymnasiums_frame_stack_is_stored_once():
 
     train(Stacked, "dqn", 200)
     assert np.load("run/ckpt/replay_buffer.npz")["obs/obs"].shape[1:] == (12, 12)
+
+
+@pytest.mark.parametrize("name", [name for name in [*VALUE_BASED, "discrete_sac"] if name != "r2d2"])
+def test_a_target_depends_on_which_next_action_is_legal(name):
+    with launched("base", [partial(Guess, masked=True)] * 2) as manager:
+        keys = dict(type=name, compile=False, random_collect_size=0, nstep=1, learn=dict(batch_size=16))
+        policy = create_policy(keys, manager)
+        learner = Learner(policy, manager)
+        learner.store(Collector(manager, policy).collect(256, random=True))
+    batch, errors = next(learner.source.batches()), []
+    for legal in 0, 1:
+        batch.next_obs["action_mask"].zero_()[:, legal] = 1
+        errors.append(copy.deepcopy(policy).step(batch)["priority"])
+    assert not torch.equal(*errors)

@@ -4,6 +4,7 @@ The seed fixes the first rollout, so a learning option meets the very same batch
 """
 
 from functools import partial
+from typing import Literal, get_args, get_origin
 
 import pytest
 import torch
@@ -84,7 +85,16 @@ def options_of(name):
     leaves = [path for path in paths if not any(other.startswith(f"{path}.") for other in paths)]
     leaves = [path for path in leaves if not any(f"{path}.".startswith(f"{own}.") for own in NOT_ABOUT_LEARNING)]
     refused = {"pg": "ignore_done", "r2d2": ".her.", "qmix": ".her."}.get(name, "nothing")
-    return [path for path in leaves if refused not in path]
+    return [path for path in leaves if refused not in path and not is_pinned(POLICY_REGISTRY.get(name).Config, path)]
+
+
+def is_pinned(schema, path):
+    """Whether its type is a Literal of one value."""
+    for part in path.split("."):
+        if (field := getattr(schema, "model_fields", {}).get(part)) is None:
+            return False
+        schema = field.annotation
+    return get_origin(schema) is Literal and len(get_args(schema)) == 1
 
 
 def flipped(cfg, path):
@@ -155,4 +165,4 @@ def test_every_option_changes_what_is_learnt(name):
         changed = with_assignment(keys, f"{path}={flipped(policy_config(keys), path)!r}")
         if torch.equal(unflipped[repr(keys)], weights_after_updates(manager, changed)):
             idle.append(path)
-    assert idle == []
+    assert idle == [], "flipping these changed no weight; make each matter, or pin it with a Literal"
