@@ -153,7 +153,7 @@ def elementwise(op: str, *operands: Operand, **attributes: Any) -> Value:
     values: Any = [*condition, *(x.cast(dtype) if isinstance(x, Value) else constant(x, dtype) for x in operands)]
     narrow = [value.inputs[0] if value.op == "Expand" else value for value in values]
     dtype, shape = np.dtype(bool) if op in _PREDICATES else dtype, np.broadcast_shapes(*(x.shape for x in narrow))
-    long = [axis - len(shape) for axis, size in enumerate(shape) if size > 1]
+    long = [axis - len(shape) for axis, size in enumerate(shape) if size != 1]
     if len(long) < len(shape):  # an axis of size 1 would make ONNX Runtime loop over tiny spans
         narrow = [x.reshape([x.shape[axis] for axis in long if -axis <= len(x.shape)]) for x in narrow]
     result = Value(op, tuple(shape[axis] for axis in long), dtype, narrow, attributes).reshape(shape)

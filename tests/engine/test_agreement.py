@@ -31,6 +31,7 @@ LEFT_OUT = (
 )
 QUICK = [
     "dqn-discrete",
+    "ppo-continuous",
     "rainbow-discrete",
     "ppo-hybrid",
     "sac-absences",

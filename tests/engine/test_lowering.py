@@ -80,6 +80,7 @@ CASES = {
     ),
     "batched": lambda x, y, index: torch.baddbmm(y[0, :3], x.view(2, 3, 4), y.view(2, 4, 3)) @ y.view(2, 3, 4),
     "attention": attention,
+    "joining after nothing": lambda x, y, index: torch.cat([y[:, :0], x], 1),
     "joining": lambda x, y, index: torch.stack([torch.cat([x, index, y[:, :0]], -1), torch.cat([y, x], 1)], 1),
     "slices": lambda x, y, index: x[1:4, -3:-1] * y[-1, 2:] + x[2, 1],
     "gather": lambda x, y, index: x.gather(1, index[:, :3]),
