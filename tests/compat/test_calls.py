@@ -27,6 +27,7 @@ def saved(cfg):
     return "their_config.py"
 
 
+@pytest.mark.slow
 def test_their_calls_train_evaluate_record_and_clone(capsys):
     best = "run/ckpt/ckpt_best.pth.tar"
     keys = dict(discount_factor=0.1, collect=dict(save_path="expert.pkl"), learn=dict(learner=dict(load_path=best)))
@@ -145,6 +146,7 @@ def test_a_users_env_may_take_a_built_in_name_and_is_not_mistaken_for_it_later(m
         eval(load_path="run")
 
 
+@pytest.mark.slow
 def test_another_dizoo_is_named():
     Path("dizoo").mkdir()
     Path("dizoo/__init__.py").touch()

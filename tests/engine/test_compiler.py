@@ -228,6 +228,7 @@ def test_a_cuda_graph_is_checked_and_undone_like_any_replay(monkeypatch):
     assert (totals, replayed.obstacle, len(calls)) == ([2, 6, 12, 20, 30], None, 3)
 
 
+@pytest.mark.slow
 def test_recording_imports_neither_torchs_compiler_nor_the_whole_of_onnx():
     program = (
         "import sys, ding_lite, tests.running as r; ding_lite.serial_pipeline(r.config());"

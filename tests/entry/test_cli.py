@@ -54,6 +54,7 @@ def test_a_flag_that_makes_no_sense_is_refused(arguments):
         main(arguments)
 
 
+@pytest.mark.slow
 def test_a_config_finds_the_env_beside_it_and_its_fault_exits_with_1():
     Path("project").mkdir()
     Path("project/my_env.py").write_text(USER_ENV)
@@ -86,6 +87,7 @@ def test_e_and_p_pick_the_tuned_config_and_flags_win(capsys):
     )
 
 
+@pytest.mark.slow
 def test_eval_mode_gives_exactly_the_logged_score(capsys):
     keys = write_config(env="Pendulum-v1", policy="ppo", policy_keys=dict(eval=dict(evaluator=dict(eval_freq=4))))
     assert main([*keys, "-s", "3"]) == 0

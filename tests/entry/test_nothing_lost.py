@@ -121,6 +121,7 @@ def test_a_signal_in_the_report_leaves_it_and_a_command_for_that_very_run(capsys
     assert (result()["env_step"], result(sibling)["env_step"]) == (16, 8)
 
 
+@pytest.mark.slow
 def test_an_interrupted_fold_prints_the_command_for_the_whole_study(capsys, monkeypatch):
     frame(walk()).to_csv("p.csv")
     keys = dict(type="trading", data="p.csv", folds=2, evaluator_env_num=1, n_evaluator_episode=1)

@@ -216,6 +216,7 @@ def test_a_run_killed_at_20_random_moments_resumes_from_a_whole_checkpoint_each_
     assert_in_order(metrics())
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_previous_checkpoint_whole():
     serial_pipeline(config(steps=200))
     before = {path.name: path.read_bytes() for path in Path("run/ckpt").glob("ckpt_*")}

@@ -78,6 +78,7 @@ def test_cloning_resumes_exactly():
     assert same(checkpoint("whole")["policy"], checkpoint()["policy"])
 
 
+@pytest.mark.slow
 def test_a_recorded_teacher_is_cloned_from_the_command_line(with_reports):
     serial_pipeline(config("CartPole-v1", "ppo", 2000, exp_name="teacher"))
     assert main(["-m", "collect", "--load-path", "teacher", "--env-step", "1501", "-o", "data.npz"]) == 0

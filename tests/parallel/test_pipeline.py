@@ -30,6 +30,7 @@ def marked(name="dqn", steps=3000, parallel=None, **keys):
     return config(Marked, name, steps, env_keys=env_keys, parallel=dict(collectors=2) | (parallel or {}))
 
 
+@pytest.mark.slow
 def test_it_learns_keeps_the_serial_update_ratio_and_the_best_checkpoint_earned_its_score():
     class Witness(Callback):
         def after_evaluation(self, run, line):

@@ -61,6 +61,7 @@ def test_a_portfolio_of_weights_trains_and_a_symbol_stays_text():
     assert set(pd.read_csv("run/trades.csv")["symbol"]) == {"'=1+1", "B"}
 
 
+@pytest.mark.slow
 def test_folds_and_seeds_get_runs_and_files_of_their_own(capsys):
     train(frame(walk()), folds=2, seeds=2)
     folds = load("run/folds.json")

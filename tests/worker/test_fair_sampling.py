@@ -37,6 +37,7 @@ def test_sequence_replay_learns_from_each_step_of_an_episode_equally_often(keys)
     assert len(counts) == 25 and counts.min() > 0.9 * counts.max()
 
 
+@pytest.mark.slow
 def test_long_sequences_soon_all_have_priorities_of_their_own():
     keys = dict(type="r2d2", burnin_step=20, learn_unroll_len=80, random_collect_size=0, collect=dict(n_sample=32))
     _, learner = filled(keys | dict(learn=dict(batch_size=64, update_per_collect=2)), length=200, steps=3200)
