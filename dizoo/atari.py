@@ -89,6 +89,42 @@ class AtariEnv(BaseEnv):
     def check_config(cls, cfg: Any) -> None:
         _checked_id(cfg)
 
+    @classmethod
+    def _make_env_pool(cls, cfg: Any, num_envs: int, seed: int) -> "_GameScores":
+        """The same preprocessing in EnvPool's C++, for training under `env.manager.type="env_pool"`."""
+        try:
+            import envpool
+        except ImportError:
+            raise ConfigError(
+                'env_pool needs EnvPool. In the ding_lite folder, run: pip install ".[envpool]"'
+            ) from None
+        own, registered = AtariConfig.within(cfg), gymnasium.spec(_checked_id(cfg)).kwargs
+        options = dict(stack_num=own.frame_stack, episodic_life=own.episodic_life, reward_clip=own.clip_reward)
+        options["repeat_action_probability"] = registered["repeat_action_probability"]
+        game = registered["game"].title().replace("_", "")
+        return _GameScores(envpool.make_gymnasium(f"{game}-v5", num_envs=num_envs, seed=seed, **options), num_envs)
+
+
+class _GameScores:
+    """Scores a pool's episodes as `AtariEnv` does: by whole games, and in the game's own points."""
+
+    def __init__(self, pool: Any, num_envs: int) -> None:
+        self.unwrapped, self.reset, self.close, self._score = pool, pool.reset, pool.close, np.zeros(num_envs)
+        self.observation_space, self.action_space = pool.observation_space, pool.action_space
+
+    def step(self, action: np.ndarray) -> tuple[Any, ...]:
+        obs, reward, terminated, truncated, info = self.unwrapped.step(action)
+        score, over = self._score + info["reward"], (info["terminated"] != 0) | truncated
+        self._score = np.where(over, 0.0, score)
+        summary = {"eval_episode_return": score, "partial_episode": ~over}
+        return (
+            obs,
+            reward,
+            terminated,
+            truncated,
+            summary | {"episode_info": {"game_score": score}, "_episode_info": over},
+        )
+
 
 def _checked_id(cfg: Mapping[str, Any]) -> str:
     try:

@@ -2,12 +2,14 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ding_lite.algorithms.sac import SACPolicy, SoftConfig
 from ding_lite.config.schema import BatchSize, NonNegative, Width
 from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import Critics
 from ding_lite.policy.actor_critic import CriticLearner, OfflineCriticConfig, SoftLearnConfig
@@ -72,6 +74,12 @@ class DiscreteCQLPolicy(Policy):
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         return {"choice": self.outputs.legal(self.outputs.by_head(self.critic.network(obs).sum(0)), obs).argmax(2)}
+
+    def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        return self.act(obs, state)
+
+    def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        return self.outputs.greedy_values(self.outputs.by_head(self.critic.network(obs).mean(0)), obs)
 
     def update(self, batch: Batch) -> Metrics:
         outputs, critic = self.outputs, self.critic

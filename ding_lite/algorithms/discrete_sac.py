@@ -44,6 +44,11 @@ class DiscreteSACPolicy(OffPolicyActorCritic):
         logits = self.infer(DiscreteSACPolicy._logits, obs)["logits"]
         return epsilon_greedy(self, self.cfg.other.eps, self.outputs.sample(self.rng, logits, obs), obs)
 
+    def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        probs = self.outputs.distribution(self.actor(obs), obs).parameters()["probs"]
+        q = self.outputs.by_head(self.critic.network(obs).amin(0))
+        return {"probs": probs, "q": q, "value": (probs * q).sum(2).mean(1)}
+
     def _logits(self, obs: Tensors) -> Tensors:
         return {"logits": self.actor(obs)}
 

@@ -10,7 +10,8 @@ from ding_lite.policy.batches import SequenceBatch
 from ding_lite.policy.data_plan import Collection, DataPlan, Replay
 from ding_lite.policy.on_policy import GradientConfig, GradientLearnConfig, PolicyGradient
 from ding_lite.policy.settings import CollectConfig, OffPolicyLearnConfig, ReplayConfig
-from ding_lite.rl_utils.policy_gradient import vtrace
+from ding_lite.rl_utils.moments import explained_variance
+from ding_lite.rl_utils.policy_gradient import approx_kl, vtrace
 
 
 class IMPALALearnConfig(GradientLearnConfig, OffPolicyLearnConfig):
@@ -66,7 +67,8 @@ class IMPALAPolicy(PolicyGradient):
         log_prob = distribution.log_prob(batch.action).view_as(real).where(real, 0)
         with torch.no_grad():
             acted = self.outputs.distribution(batch.action["output"], batch.obs).log_prob(batch.action)
-            ratio = (log_prob - acted.view_as(real)).exp().where(real, 0)
+            log_ratio = (log_prob - acted.view_as(real)).where(real, 0)
+            ratio = log_ratio.exp().where(real, 0)
             clips = learn.rho_clip_ratio, learn.c_clip_ratio, learn.rho_pg_clip_ratio
             next_value = now.value[batch.following]
             target, advantage = vtrace(batch.reward, value, next_value, batch.discount, ratio, learn.lambda_, clips)
@@ -77,4 +79,10 @@ class IMPALAPolicy(PolicyGradient):
         policy_loss, value_loss = -mean(log_prob * advantage), 0.5 * mean((value - target).square())
         entropy = mean(distribution.entropy())
         total = policy_loss + learn.value_weight * value_loss - learn.entropy_weight * entropy
-        return self.optimiser.step(total, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
+        metrics = self.optimiser.step(total, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
+        return metrics | {"values": value, "targets": target, "approx_kl": mean(approx_kl(log_ratio))}
+
+    def finish_update(self, batch: SequenceBatch, metrics: Metrics) -> None:
+        if "targets" in metrics:
+            value, target, real = metrics.pop("values"), metrics.pop("targets"), batch.real
+            metrics["explained_variance"] = lambda: explained_variance(value[real], target[real])

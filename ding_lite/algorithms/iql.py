@@ -6,6 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Positive
+from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import Critics
 from ding_lite.policy.actor_critic import CriticLearnConfig, OfflineCriticConfig, OffPolicyActorCritic
 from ding_lite.policy.base import Metrics
@@ -44,6 +45,12 @@ class IQLPolicy(Imitation, OffPolicyActorCritic):
         self.value_optimiser = self.adam(self.value.parameters(), learn.learning_rate_q)
         rates = learn.learning_rate_q, learn.learning_rate_policy
         self.build_parts(self.outputs.choices + self.outputs.controls, rates)
+
+    def inspect(self, obs: Tensors, state: Tensor | None = None) -> Tensors:
+        found, critics = super().inspect(obs, state) | {"value": self.value(obs).view(-1)}, self.critic.network
+        if self.outputs.controls:
+            return found | {"q": critics.min_q(obs, found["mean"])}
+        return found | ({"q": self.outputs.by_head(critics(obs).amin(0))} if len(self.outputs.sizes) == 1 else {})
 
     def update(self, batch: Batch) -> Metrics:
         learn, critic = self.cfg.learn, self.critic

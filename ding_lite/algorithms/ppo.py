@@ -10,6 +10,7 @@ from ding_lite.config.schema import BatchSize, Count, Positive
 from ding_lite.data.rollout import Rollout
 from ding_lite.model.actor_critic import ActorCritic, ActorCriticConfig
 from ding_lite.model.inputs import Tensors
+from ding_lite.policy.base import Metrics
 from ding_lite.policy.on_policy import (
     AdvantageCollectConfig,
     AdvantageLearnConfig,
@@ -19,7 +20,9 @@ from ding_lite.policy.on_policy import (
     PolicyGradient,
 )
 from ding_lite.policy.settings import TeamOption
-from ding_lite.rl_utils.policy_gradient import clipped_surrogate, clipped_value_error
+from ding_lite.rl_utils.losses import weighted_mean
+from ding_lite.rl_utils.policy_gradient import approx_kl, clipped_surrogate, clipped_value_error
+from ding_lite.utils.errors import ConfigError
 
 
 class PPOLearnConfig(AdvantageLearnConfig):
@@ -28,6 +31,8 @@ class PPOLearnConfig(AdvantageLearnConfig):
     batch_size: BatchSize = 128
     clip_ratio: Positive = 0.2
     """How far the probability ratio may move from 1 and still earn."""
+    target_kl: Positive | None = None
+    """Stop learning from a rollout once a batch's `approx_kl` is above 1.5 times this, as Stable-Baselines3 does."""
     value_clip: bool = False
     """Clip the value's change by `clip_ratio` too."""
     ppo_param_init: bool = True
@@ -52,6 +57,10 @@ class PPOPolicy(PolicyGradient):
     Config = PPOConfig
     cfg: PPOConfig
 
+    def build(self, model: nn.Module | None) -> None:
+        super().build(model)
+        self._last_ratios: list[tuple[Tensor, Tensor | None]] = []
+
     def make_network(self, model: nn.Module | None) -> ActorCritic:
         return ActorCritic(self.trunk, self.outputs, self.cfg.model, model, self.cfg.learn.ppo_param_init)
 
@@ -60,7 +69,31 @@ class PPOPolicy(PolicyGradient):
         for epoch in range(learn.epoch_per_collect):
             if epoch == 0 or self.cfg.recompute_adv:
                 estimates = self.advantages(rollout, self.cfg.collect.gae_lambda, learn.value_norm)
-            yield from self.one_pass(rollout, log_probs, estimates, learn.sequence_len)
+            for batch in self.one_pass(rollout, log_probs, estimates, learn.sequence_len):
+                yield batch
+                if learn.target_kl and self._latest_kl() > 1.5 * learn.target_kl:
+                    return
+
+    def update(self, batch: Minibatch) -> Metrics:
+        now = self.evaluate_actions(batch)
+        return self._descend(batch, now) | {"log_ratio": now.log_prob - batch.log_prob}
+
+    def finish_update(self, batch: Minibatch, metrics: Metrics) -> None:
+        """These are computed only for the updates that are logged."""
+        super().finish_update(batch, metrics)
+        if (log_ratio := metrics.pop("log_ratio", None)) is not None:
+            clip, live = self.cfg.learn.clip_ratio, batch.live
+            metrics["clip_fraction"] = lambda: weighted_mean((log_ratio.expm1().abs() > clip).float(), live)
+            metrics["approx_kl"] = lambda: weighted_mean(approx_kl(log_ratio), live)
+            self._last_ratios[:] = [(log_ratio.detach(), live)] if self.cfg.learn.target_kl else []
+
+    def _latest_kl(self) -> float:
+        """Several learners must stop at the same batch."""
+        if not self._last_ratios:
+            raise ConfigError(f"policy.learn.target_kl needs PPOPolicy.update, which {type(self).__name__} replaces.")
+        ((log_ratio, live),) = self._last_ratios
+        self.shard.average_(kl := weighted_mean(approx_kl(log_ratio), live))
+        return float(kl)
 
     def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
         learn = self.cfg.learn

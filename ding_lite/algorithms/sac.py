@@ -49,6 +49,16 @@ class SACPolicy(OffPolicyActorCritic):
         noise = self.rng.standard_normal((rows_in(obs), self.outputs.controls), np.float32)
         return self.infer(SACPolicy._sampled, obs, noise)
 
+    def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        """The deviation after the tanh is by Gauss-Hermite quadrature."""
+        mean, (points, weights) = self.greedy(obs, state)["control"], np.polynomial.hermite_e.hermegauss(32)
+        noise, share = (
+            self.tensor(np.asarray(x, np.float32))[None, :, None] for x in (points, weights / weights.sum())
+        )
+        controls = self.sample(obs, noise)[0]
+        variance = (share * (controls - (share * controls).sum(1, keepdim=True)).square()).sum(1)
+        return {"mean": mean, "std": variance.sqrt(), "q": self.critic.network.min_q(obs, mean)}
+
     def _sampled(self, obs: Tensors, noise: Tensor) -> Tensors:
         return {"control": self.sample(obs, noise)[0]}
 

@@ -83,6 +83,10 @@ class TD3Policy(OffPolicyActorCritic):
         sigma = collect.noise_sigma if isinstance(collect, TD3CollectConfig) else 0.0
         return {"control": (control + sigma * self.rng.standard_normal(control.shape, np.float32)).clip(-1, 1)}
 
+    def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        control = self.greedy(obs, state)["control"]
+        return {"mean": control, "q": self.critic.network.min_q(obs, control)}
+
     def draw_noise(self, rows: int) -> Tensors:
         return {"target": self.noise((rows, self.outputs.controls))} if self.cfg.learn.noise else {}
 

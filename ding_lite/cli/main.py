@@ -18,6 +18,7 @@ _TRAINING_FLAGS = (
     "exp_name",
     "env_step",
     "train_iter",
+    "seconds",
     "resume",
     "load_path",
     "profile",
@@ -93,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--exp-name", metavar="DIR", help="the run folder")
     add("--env-step", type=_count, metavar="N", help="stop after this many env steps; 1e6 is accepted")
     add("--train-iter", type=_count, metavar="N", help="stop after this many gradient steps")
+    add("--seconds", type=float, metavar="S", help="stop training after this many seconds")
     add("--set", action="append", metavar="KEY=VALUE", help="override one option; may be repeated")
     add(
         "--resume",

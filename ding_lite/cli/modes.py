@@ -50,7 +50,9 @@ def train(args: Namespace) -> None:
         config = merged(
             config, dict(policy=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=args.load_path)))))
         )
-    flags = dict(max_env_step=args.env_step, max_train_iter=args.train_iter, exp_name=args.exp_name)
+    flags = dict(
+        max_env_step=args.env_step, max_train_iter=args.train_iter, max_seconds=args.seconds, exp_name=args.exp_name
+    )
     config |= {key: value for key, value in flags.items() if value is not None}
     experiment, *others = (compile_experiment(config, seed=seed) for seed in dict.fromkeys(args.seed or [None]))
     in_parallel = args.mode == "parallel"
@@ -88,7 +90,7 @@ def collect(args: Namespace) -> None:
 
 def check_env(args: Namespace) -> None:
     from ding_lite.compat.translating import translate
-    from ding_lite.envs.contract import checker
+    from ding_lite.envs.manager import checking
     from ding_lite.run.env_section import EnvSection
 
     config, steps = _config(args), args.env_step or 1000
@@ -97,7 +99,7 @@ def check_env(args: Namespace) -> None:
         theirs = config.get("defaults") == "di-engine"
         section = translate(section, None, theirs).env if isinstance(section, dict) else section
         setup = EnvSection.from_section(section, None, theirs)
-        checker.check_env(setup.factories("collector")[0], steps)
+        checking.check_env(setup.factories("collector")[0], steps)
     console.say(f"{setup.name} kept the env contract through {steps:,} random steps.")
 
 
@@ -205,6 +207,7 @@ def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
         ("-m", None if args.mode == "serial" else args.mode),
         *single.items(),
         ("--train-iter", args.train_iter),
+        ("--seconds", args.seconds),
     ]
     pairs += [("--load-path", args.load_path if len(set(args.seed or ())) > 1 else None)]  # for seeds yet to start
     pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]

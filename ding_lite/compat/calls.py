@@ -25,9 +25,9 @@ def with_input_cfg(function: Callable[P, R]) -> Callable[P, R]:
 class PolicyAndStop(TrainedPolicy):
     """The policy, which also unpacks as `policy, stop`: whether it reached `env.stop_value`."""
 
-    def __init__(self, policy: TrainedPolicy, stop: bool) -> None:
+    def __init__(self, policy: TrainedPolicy) -> None:
         super().__init__(policy._policy, policy.run_dir)
-        self._stop = stop
+        self._stop = bool(self.result and self.result["stop"])
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self, self._stop))

@@ -68,12 +68,21 @@ class Optimiser(nn.Module):
         self._regroup()
         self._rate, self._healthy = self.flat.new_tensor(learning_rate), self.flat.new_ones((), dtype=torch.bool)
         self._names: list[str] = []
-        self._terms = self.flat.new_zeros(_MOST_TERMS)  # of the latest step, or of the first that failed
+        self._terms = self.flat.new_zeros(_MOST_TERMS + 1)  # of the latest step, or the first that failed; and its norm
 
     @property
     def flat(self) -> Tensor:
         """The weights that have learnt from the start."""
         return self._groups[0].flat
+
+    @property
+    def learning_rate(self) -> float:
+        return float(f"{float(self._rate):.7g}")
+
+    @property
+    def gradient_norm(self) -> float:
+        """Of the latest step, before clipping."""
+        return float(self._terms[-1])
 
     def add(self, network: Network) -> Network:
         """Train this module too. It is moved to the device of the others, and returned."""
@@ -122,7 +131,7 @@ class Optimiser(nn.Module):
         """Raise if a loss or a gradient was not finite. Neither that step nor any later one was applied."""
         if self._healthy:
             return
-        values, steps = dict(zip(self._names, self._terms.tolist())), int(self._groups[0].steps)
+        values, steps = dict(zip(self._names, self._terms[:-1].tolist())), int(self._groups[0].steps)
         faults = [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]
         what = " and ".join(faults) or f"the gradient of {' + '.join(values) or 'the loss'} is not finite"
         advice = "If rewards or observations are very large, set policy.reward_norm and policy.obs_norm."
@@ -154,12 +163,12 @@ class Optimiser(nn.Module):
             name: torch.as_tensor(term, device=total.device).float().mean().detach() for name, term in terms.items()
         }
         self._names, noted = list(terms), [term.view(1) for term in terms.values()][:_MOST_TERMS]
-        latest = torch.cat([*noted, self._terms.new_zeros(_MOST_TERMS - len(noted))])
-        self._terms.copy_(latest.where(self._healthy, self._terms))
         for gradient in gradients:
             self._shard.average_(gradient)
         squares = [gradient.dot(gradient) for gradient in gradients]
         norm = sum(squares[1:], squares[0]).sqrt()
+        latest = torch.cat([*noted, self._terms.new_zeros(_MOST_TERMS - len(noted)), norm.float().view(1)])
+        self._terms.copy_(latest.where(self._healthy, self._terms))
         self._healthy &= ((norm + total).abs() < math.inf).all()
         for group, gradient in zip(self._groups, gradients):
             moved = group.gather_moved()

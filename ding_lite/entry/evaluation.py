@@ -13,8 +13,10 @@ from ding_lite.config.reading import ConfigSource
 from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
+from ding_lite.experiment.report import evaluation_sections
 from ding_lite.model.custom import CustomModule, custom_module
 from ding_lite.policy.base import BasePolicy
+from ding_lite.run.env_dressing import wrapper_entries
 from ding_lite.run.env_section import EnvSetting
 from ding_lite.run.experiment import Experiment, compile_experiment
 from ding_lite.run.loading import check_env_fits, policy_from
@@ -23,6 +25,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
 from ding_lite.utils.seeding import shared_generators_preserved
+from ding_lite.worker.evaluator import Evaluator
 from ding_lite.worker.task import Opening
 
 
@@ -55,12 +58,17 @@ def eval(
         check_env_fits(checkpoint, path, task.spec)
         if seed is None and len(task.eval_seeds) == len(checkpoint["eval_seeds"]):
             task.eval_seeds = checkpoint["eval_seeds"]
-        evaluation = task.evaluator(policy).evaluate()
+        evaluator = task.evaluator(policy)
+        if isinstance(evaluator, Evaluator) and not experiment.run.evaluation.baselines:
+            evaluator.rules = None
+        evaluation = evaluator.evaluate()
     scores = evaluation.scores
     console.say(
         f"{path}: mean return {evaluation.mean!r} over {len(scores)} episode{'s' * (len(scores) > 1)}, "
         f"from {min(scores):.6g} to {max(scores):.6g}."
     )
+    for section in evaluation_sections(evaluation.metrics()):
+        console.say(f"\n{section.as_text()}")
     return evaluation.mean
 
 
@@ -95,17 +103,30 @@ def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting
     """The checkpoint's own config, without the keys that would have it import modules."""
     config = dict(checkpoint["config"])
     env, policy = ({**config[name], "import_names": []} for name in ("env", "policy"))
-    env = {"type": None, "env_id": None} | env
-    if env["type"]:  # a built-in env must not stand in for the user's own of the same name
-        known = env["type"] in ENV_REGISTRY and ENV_REGISTRY.is_built_in(env["type"]) == checkpoint["env"].get(
-            "built_in"
+    env, held_out = {"type": None, "env_id": None} | env, dict(config.get("evaluation", {}).get("env", {}))
+    held_out.pop("import_names", None)
+    for name, section in ({} if env_setting else {"env": env, "evaluation.env": env | held_out}).items():
+        if key := checkpoint["env"]["unplain_key"] or _importing_key(section, checkpoint["env"].get("built_in")):
+            name, section = ("evaluation.env", held_out) if key in held_out else (name, section)
+            raise ConfigError(
+                f"{path} cannot rebuild its env by itself ({name}.{key} is {section.get(key)}). "
+                "Give the config with -c."
+            )
+    return config | {"env": env, "policy": policy, "evaluation": {"env": held_out}, "trackers": []}
+
+
+def _importing_key(env: Mapping[str, Any], was_built_in: bool | None) -> str | None:
+    kind, wrappers = env["type"], env.get("wrappers") or []
+    # A built-in env must not stand in for the user's own of the same name.
+    if kind and not (kind in ENV_REGISTRY and ENV_REGISTRY.is_built_in(kind) == was_built_in):
+        return "type"
+    if not kind and ":" in str(env["env_id"]):
+        return "env_id"
+    return (
+        None
+        if all(
+            str(entry.get("type") if isinstance(entry, Mapping) else entry).isidentifier()
+            for entry in wrapper_entries(wrappers)
         )
-    else:
-        known = ":" not in str(env["env_id"])
-    if env_setting is None and (
-        key := checkpoint["env"]["unplain_key"] or (None if known else "type" if env["type"] else "env_id")
-    ):
-        raise ConfigError(
-            f"{path} cannot rebuild its env by itself (env.{key} is {env.get(key)}). Give the config with -c."
-        )
-    return config | {"env": env, "policy": policy}
+        else "wrappers"
+    )

@@ -1,10 +1,8 @@
 """The pipelines, as users call them."""
 
-import json
 import os
 import signal
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -77,7 +75,7 @@ def serial_pipeline_offline(
     policy = _train(
         "serial_pipeline_offline", experiment, resume, False, custom_module(model, encoder), True, callbacks
     )
-    return PolicyAndStop(policy, json.loads(Path(str(policy.run_dir), "result.json").read_text())["stop"])
+    return PolicyAndStop(policy)
 
 
 @with_input_cfg

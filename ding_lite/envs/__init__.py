@@ -9,8 +9,8 @@ from ding_lite.utils.lazy import lazy_names
 if TYPE_CHECKING:
     from ding_lite.compat.ding_env import DingEnvWrapper
     from ding_lite.compat.wrappers import FrameStackWrapper, ObsNormWrapper, ObsPlusPrevActRewWrapper, RewardNormWrapper
-    from ding_lite.envs.contract.checker import check_env
     from ding_lite.envs.manager.auto import create_env_manager
+    from ding_lite.envs.manager.checking import check_env
     from ding_lite.envs.manager.kinds import (
         AsyncSubprocessEnvManager,
         BaseEnvManager,
@@ -47,7 +47,7 @@ __getattr__ = lazy_names(
     RewardNormWrapper="ding_lite.compat.wrappers",
     SubprocessEnvManager="ding_lite.envs.manager.kinds",
     SyncSubprocessEnvManager="ding_lite.envs.manager.kinds:SubprocessEnvManager",
-    check_env="ding_lite.envs.contract.checker",
+    check_env="ding_lite.envs.manager.checking",
     create_env_manager="ding_lite.envs.manager.auto",
     get_vec_env_setting="ding_lite.run.env_section",
 )

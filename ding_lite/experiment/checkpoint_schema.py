@@ -50,6 +50,7 @@ class _History(_Record):
     eval_is_blank: bool = False
     best_is_blank: bool = False
     eval_steps: NonNegativeInt = 0
+    rewards: dict[str, float] = {}
 
 
 class _Random(_Part):

@@ -33,20 +33,27 @@ def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
 def compare(folders: Sequence[Path], output: Path) -> ReportSection:
     """Each folder is one group: a run, or a folder of runs such as repeating `-s` makes. Returns the table."""
     groups = {str(folder): _curves(folder) for folder in folders}
-    table = [["group", "runs", "final return", "95% interval", "each run"]]
+    table = [["group", "runs", "final return", "95% interval", "each run", "best return", "95% interval"]]
     for name, curves in groups.items():
-        finals = np.array([scores[-1] for _, scores in curves])
-        interval = "{:.5g} to {:.5g}".format(*bootstrap_interval(finals)) if len(finals) > 1 else "needs 2 runs"
+        finals, bests = np.array([(scores[-1], scores.max()) for _, scores in curves]).T
         each = ", ".join(f"{score:.5g}" for score in finals)
-        table.append([name, str(len(finals)), f"{interquartile_mean(finals):.5g}", interval, each])
-    text = "Interquartile means of each run's last evaluation, with bootstrap intervals over runs."
+        table.append([name, str(len(finals)), *_with_interval(finals), each, *_with_interval(bests)])
+    text = (
+        "Interquartile means, with bootstrap intervals over runs. Final is each run's last evaluation (ckpt_last). "
+        "Best is its highest (ckpt_best), which luck flatters."
+    )
     if any(1 < len(curves) < 10 for curves in groups.values()):
         text += " With fewer than 10 runs, such intervals are too narrow."
-    summary = ReportSection("Final scores", text, table)
+    summary = ReportSection("Final and best scores", text, table)
     with chart_style():
         held = "A run that stopped early is drawn on at its last score."
         write_page(output, "Comparison", [summary, ReportSection("Evaluation returns", held, figure=_figure(groups))])
     return summary
+
+
+def _with_interval(scores: np.ndarray) -> tuple[str, str]:
+    interval = "{:.5g} to {:.5g}".format(*bootstrap_interval(scores)) if len(scores) > 1 else "needs 2 runs"
+    return f"{interquartile_mean(scores):.5g}", interval
 
 
 def _curves(folder: Path) -> list[Curve]:

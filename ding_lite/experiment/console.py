@@ -20,6 +20,7 @@ from ding_lite.utils.printing import show
 PIPE_SECONDS = 5.0
 _TERMINAL_SECONDS = 0.25
 _REPEATS_SHOWN = 10
+_WARNINGS_KEPT = 50
 
 
 class Status(NamedTuple):
@@ -39,6 +40,7 @@ class Console:
         self._log: Path | None = None
         self._unlogged: list[str] = []
         self._lock = threading.RLock()
+        self.warnings: list[str] = []  # each once, for the report
 
     def log_to(self, path: Path) -> None:
         self._log = path
@@ -100,6 +102,8 @@ class Console:
 
     def _show(self, notice: Notice) -> None:
         place = f" ({notice.site})" if notice.site and notice.site not in notice.text else ""
+        if notice.level >= logging.WARNING and len(self.warnings) < _WARNINGS_KEPT:
+            self.warnings.append(notice.text + place)
         if not notice.formatted:
             return self.say(f"{'Warning: ' * (notice.level >= logging.WARNING)}{notice.text}{place}", notice.level)
         self.record(notice.text + place, notice.level)

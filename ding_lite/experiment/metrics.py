@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify
 
 Line = dict[str, Any]
+_POSITION = ("env_step", "train_iter", "wall_seconds")
 
 
 def read_metrics(run_dir: Path) -> list[Line]:
@@ -28,7 +29,7 @@ def _ours(text: bytes) -> Line | None:
     """None for a line that is blank, was torn by a kill, or was written by someone else."""
     try:
         line = json.loads(text)
-        is_ours = all(type(line[key]) in (int, float) for key in ("env_step", "train_iter", "wall_seconds"))
+        is_ours = all(type(line[key]) in (int, float) for key in _POSITION)
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
     return line if is_ours else None
@@ -51,6 +52,7 @@ class MetricsLog:
         self._last: Line = {}
         self._last_offset = 0
         self._board: Any = None
+        self.listeners: list[Callable[[int, Line], None]] = []  # each gets a step, and the values that are new at it
         with _reported("metrics.jsonl"):
             self._rewind(resumed_at or (-1, -1))
         with _reported("TensorBoard"):
@@ -74,11 +76,14 @@ class MetricsLog:
             file.write(tail + json.dumps(self._last).encode() + b"\n")
             file.truncate()
             self._last_offset += len(tail)
+        fresh = {name: value for name, value in new.items() if name not in (*_POSITION, *logged)}
         if self._board:
             with _reported("TensorBoard"):
-                for name in (name for name in new if "/" in name and name not in logged):
-                    self._emit(step=step_of(line), summary=summary.scalar(name, new[name]))
+                for name, value in fresh.items():
+                    self._emit(step=step_of(line), summary=summary.scalar(name, value))
                 self._board.flush()
+        for listener in self.listeners:
+            listener(step_of(line), fresh)
         return self._last
 
     def close(self) -> None:

@@ -11,24 +11,76 @@ from ding_lite.config.nesting import flattened
 from ding_lite.experiment.console import duration
 from ding_lite.experiment.metrics import Line, read_metrics, step_of
 from ding_lite.experiment.page import chart_style, write_page
-from ding_lite.experiment.section import ReportSection
+from ding_lite.experiment.section import Finding, ReportSection
 
-_MOST_PANELS = 12
+_MOST_PANELS = 12  # in each figure
+_TRAINING = ("rewards/", "train/", "info/", "episode_info/")
+_EVALUATION = ("eval/success_rate", "eval/episode_info/")
+_BASELINE = "eval/baseline/"
+_RUNS_OWN = ("eval/", "collect/", "time/", "env/", "parallel/", "env_step", "train_iter", "wall_seconds")
 
 
-def write_report(run_dir: Path, config: Mapping[str, Any], ending: str, extra: Sequence[ReportSection]) -> None:
+def write_report(
+    run_dir: Path,
+    config: Mapping[str, Any],
+    ending: str,
+    extra: Sequence[ReportSection],
+    findings: Sequence[Finding] | None,
+    warnings: Sequence[str],
+) -> None:
     lines = read_metrics(run_dir)
     options = [[key, json.dumps(value, ensure_ascii=False)] for key, value in flattened(config).items()]
+    names, summary = _names(lines), _summary(lines)
+    if summary and (findings or warnings):
+        summary.append(
+            ["To read", f"findings: {len(findings or ())}, warnings: {len(warnings)}, at the end of the page"]
+        )
+    panels = {
+        "Evaluation figures": [name for name in names if name.startswith(_EVALUATION)],
+        "Training": [name for name in names if name.startswith(_TRAINING)],
+        "Logged by callbacks": [name for name in names if not name.startswith(_TRAINING + _RUNS_OWN)],
+    }
     with chart_style():
-        sections = [ReportSection("Summary", ending, _summary(lines)), *extra]
+        sections = [ReportSection("Summary", ending, summary), *extra]
         if lines:
             sections.append(ReportSection("Returns", figure=_returns(lines)))
-        if names := [
-            name for name in _names(lines) if name.startswith(("rewards/", "train/", "info/", "episode_info/"))
-        ]:
-            sections.append(ReportSection("Training", figure=_panels(lines, names[:_MOST_PANELS])))
+        sections += evaluation_sections(last_evaluation(lines))
+        for title, shown in panels.items():
+            if shown := [name for name in shown if len(curve(lines, name)[0])]:
+                left_out = f"metrics.jsonl has {len(shown) - _MOST_PANELS} more." * (len(shown) > _MOST_PANELS)
+                sections.append(ReportSection(title, left_out, figure=_panels(lines, shown[:_MOST_PANELS])))
         sections.append(ReportSection("Config", table=[["option", "value"], *options]))
+        sections += [ReportSection("Warnings", "\n\n".join(warnings))] if warnings else []
+        sections += [] if findings is None else [findings_section(findings)]
         write_page(run_dir / "report.html", run_dir.name, sections)
+
+
+def last_evaluation(lines: Sequence[Line]) -> Line:
+    return next((line for line in reversed(lines) if "eval/return_mean" in line), {})
+
+
+def evaluation_sections(evaluation: Line, with_baselines: bool = True) -> list[ReportSection]:
+    """The policy beside its baselines, and what the envs told of its episodes."""
+    compared = [
+        ["", "mean return", "policy's lead", "95% interval"],
+        ["policy", f"{evaluation.get('eval/return_mean', 0):.6g}", "", ""],
+    ]
+    for name, score in _baselines(evaluation).items() if with_baselines else ():
+        lead, margin = (evaluation.get(f"eval/{kind}/{name}") for kind in ("lead", "lead_margin"))
+        interval = (
+            "needs 2 episodes" if lead is None or margin is None else f"{lead - margin:+.4g} to {lead + margin:+.4g}"
+        )
+        compared.append([name, f"{score:.6g}", f"{lead or 0:+.4g}", interval])
+    told = [[name.removeprefix("eval/"), f"{x:.6g}"] for name, x in evaluation.items() if name.startswith(_EVALUATION)]
+    text = "All played the same episodes. The lead is the mean of the policy's return less the baseline's in each."
+    return [ReportSection("Against the baselines", text, compared)] * (len(compared) > 2) + [
+        ReportSection("Evaluation episodes", table=[["figure", "mean"], *told])
+    ] * bool(told)
+
+
+def findings_section(findings: Sequence[Finding]) -> ReportSection:
+    text = "\n\n".join(f"{finding.evidence}\nTo try: {finding.advice}".strip() for finding in findings)
+    return ReportSection("Findings", text or "None of the usual faults showed in this run.")
 
 
 def time_shares(line: Line) -> str:
@@ -39,7 +91,7 @@ def time_shares(line: Line) -> str:
 
 def curve(lines: Sequence[Line], name: str) -> tuple[np.ndarray, np.ndarray]:
     """The steps at which `name` was logged, and its values."""
-    having = [line for line in lines if name in line]
+    having = [line for line in lines if isinstance(line.get(name), int | float)]
     return np.array([step_of(line) for line in having]), np.array([line[name] for line in having], float)
 
 
@@ -58,6 +110,10 @@ def returns_axes(unit: str) -> Any:
 
 def _names(lines: Sequence[Line]) -> list[str]:
     return list(dict.fromkeys(name for line in lines for name in line))
+
+
+def _baselines(evaluation: Line) -> dict[str, float]:
+    return {name.removeprefix(_BASELINE): score for name, score in evaluation.items() if name.startswith(_BASELINE)}
 
 
 def _summary(lines: Sequence[Line]) -> list[list[str]]:
@@ -82,6 +138,8 @@ def _returns(lines: Sequence[Line]) -> Any:
     (steps, mean), deviation = curve(lines, "eval/return_mean"), curve(lines, "eval/return_std")[1]
     axes.plot(steps, mean, marker="o", markersize=3, label="evaluation, ± one standard deviation")
     axes.fill_between(steps, mean - deviation, mean + deviation, alpha=0.15, linewidth=0)
+    for index, (name, score) in enumerate(_baselines(last_evaluation(lines)).items(), 1):
+        axes.axhline(score, color=f"C{index}", linewidth=1, linestyle="--", label=f"baseline: {name}")
     axes.legend()
     return axes.figure
 

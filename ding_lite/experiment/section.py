@@ -2,7 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Finding(NamedTuple):
+    """Something that seems wrong with a run. `name` stands for it in `result.json`."""
+
+    name: str
+    evidence: str
+    advice: str
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,9 @@ class TrainedTextPolicy(TrainedPolicy):
         answers = policy.answers(read_rows([{"prompt": text} for text in ([obs] if single else obs)], "predict", False))
         return answers[0] if single else answers
 
+    def inspect(self, obs: Any) -> dict[str, Any]:  # type: ignore[override]
+        raise ConfigError("inspect is for policies that play in envs. For a language model, use predict.")
+
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
         """Write a new folder that `from_pretrained` opens. A folder is never overwritten."""
         if (folder := Path(path)).exists():

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from ding_lite.config.schema import Depth, Width
 from ding_lite.model.custom import CustomModule, CustomNetwork
-from ding_lite.model.layers import MLP, initialise_orthogonally
+from ding_lite.model.layers import initialise_orthogonally
 from ding_lite.model.memory import Memory, MemoryType
 from ding_lite.model.outputs import Outputs
+from ding_lite.model.sets import WithItems
 from ding_lite.model.settings import Activation, ModelConfig
-from ding_lite.model.trunk import Encoder, Trunk
+from ding_lite.model.trunk import Trunk
 from ding_lite.utils.errors import ConfigError
 
 _WIDTHS = (64, 64)
@@ -79,7 +80,9 @@ class ActorCritic(nn.Module):
         if self.custom is not None:
             return
         self.encoder = trunk.for_actor(_WIDTHS)
-        self.actor = MLP([self.width, *[cfg.actor_head_hidden_size] * cfg.actor_head_layer_num, size], cfg)
+        self.actor = trunk.head([self.width, *[cfg.actor_head_hidden_size] * cfg.actor_head_layer_num, size], cfg, 1)
+        if cfg.lstm_type:
+            trunk.refuse_picking("policy.model.lstm_type")
         self.memory = Memory(self.width, cfg.lstm_type, skip=True) if cfg.lstm_type else None
         self.critic_encoder = self.critic = None
         if critic:
@@ -87,11 +90,11 @@ class ActorCritic(nn.Module):
             if inputs.agents or not shared:
                 self.critic_encoder = trunk.for_critic(_WIDTHS)
             hidden = [critic.critic_head_hidden_size] * critic.critic_head_layer_num
-            self.critic = MLP([(self.critic_encoder or self.encoder).width, *hidden, 1], cfg)
+            self.critic = trunk.head([(self.critic_encoder or self.encoder).width, *hidden, 1], cfg, 0)
         # A last gain of 0.01 makes the first policy nearly uniform.
         gains = (self.encoder, None), (self.critic_encoder, None), (self.actor, 0.01), (self.critic, 1.0)
         for part, last_gain in gains if orthogonal else ():
-            if isinstance(part, Encoder | MLP):
+            if not isinstance(part, CustomNetwork | None):
                 initialise_orthogonally(part, last_gain)
 
     @property
@@ -108,7 +111,8 @@ class ActorCritic(nn.Module):
         features = self.encoder(obs)
         if self.memory is not None:
             features, state = self.memory(features, state)
-        prediction = Prediction(self.actor(features), features=features, next_state=state)
+        whole = features.whole if isinstance(features, WithItems) else features
+        prediction = Prediction(self.actor(features), features=whole, next_state=state)
         if with_value and self.critic is not None:
             value = self.critic(features if self.critic_encoder is None else self.critic_encoder(obs))
             prediction = prediction._replace(value=value.squeeze(1))

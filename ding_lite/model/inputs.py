@@ -1,5 +1,6 @@
 """From stored observations to what networks read: float32 tensors, scaled, with Discrete values one-hot."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ Tensors = dict[str, Tensor]
 _SMALLEST_IMAGE = 12
 _MOST_CHANNELS = 16
 _CLIP = 10.0  # standard deviations
+_NOTABLY_CLIPPED = 0.1
 MOST_ONE_HOT = 10_000  # values; a larger Discrete is written in digits, each of them one-hot
 _DIGIT = 256
 _CODES_BELOW = 32  # an "image" that never reaches this holds codes, not brightnesses
@@ -43,6 +45,7 @@ class Inputs(nn.Module):
     """Prepares each field. `shapes` gives what comes out, and `images` says which of those are (C, H, W) images.
 
     For a team, the layout is one agent's, and `critics_only` lists the fields that `for_actor` leaves out.
+    All the slots of a sequence share one stage, which never learns from padding.
     With `as_given`, images and Discrete values only become float32. `one_hot_always` is for a user's own network,
     which expects that even of a Discrete space too large for it.
     """
@@ -59,8 +62,12 @@ class Inputs(nn.Module):
     ) -> None:
         super().__init__()
         self.agents, self.layout = agents, layout.observed
+        self._present = {key: each.present for each in self.layout.sequences for key in each.items}
         stages = {
-            key: _stage_for(field, normalise, float_images, one_hot_always) for key, field in self.layout.fields.items()
+            key: _stage_for(field.one_row, normalise, False, one_hot_always)
+            if key in self._present
+            else _stage_for(field, normalise, float_images, one_hot_always)
+            for key, field in self.layout.fields.items()
         }
         self.images = [key for key, stage in stages.items() if isinstance(stage, _Image)]
         stages |= {key: _Float() for key, stage in stages.items() if as_given and isinstance(stage, _Image | _OneHot)}
@@ -81,7 +88,12 @@ class Inputs(nn.Module):
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
         """A mask from outside the observation passes through, though it is not in `shapes`."""
-        prepared = {key: stage.forward(obs[key]) for key, stage in zip(self.layout.fields, self.stages)}
+        prepared = {
+            key: _each_item(stage, obs[key], obs[self._present[key]])
+            if key in self._present
+            else stage.forward(obs[key])
+            for key, stage in zip(self.layout.fields, self.stages)
+        }
         if MASK in obs and MASK not in prepared:
             prepared[MASK] = obs[MASK]
         return prepared
@@ -89,7 +101,35 @@ class Inputs(nn.Module):
     def observe(self, obs: Arrays) -> None:
         """Let the normalisers learn from a batch. Nothing else changes them, so evaluation finds them frozen."""
         for key, stage in self._observers.items():
-            stage.observe(obs[key])
+            if len(rows := self.real_rows(obs, key)):
+                stage.observe(rows)
+
+    def real_rows(self, obs: Arrays, key: str) -> np.ndarray:
+        """A field of a batch; of a sequence, one row for each item that is there."""
+        return obs[key][obs[self._present[key]]] if key in self._present else obs[key]
+
+    def most_clipped(self, obs: Arrays) -> dict[str, float]:
+        """The element that standardising clips in the largest share of these observations, if that is a tenth."""
+        shares = {}
+        for key, stage in self.normalisers.items() if obs else ():
+            mean, scale, rows = stage.mean.cpu().numpy(), stage.scale.cpu().numpy(), self.real_rows(obs, key)
+            if len(rows) and (mean.any() or (scale != 1).any()):  # it has seen data
+                clipped = (np.abs((rows - mean) * scale) >= _CLIP).mean(0)
+                shares[self.label_of(key, int(clipped.argmax()))] = float(clipped.max())
+        worst = max(shares, key=shares.__getitem__, default="")
+        return {worst: shares[worst]} if shares.get(worst, 0) >= _NOTABLY_CLIPPED else {}
+
+    def label_of(self, key: str, element: int) -> str:
+        """Such as "obs['book'][2, 0]", for an index into the flattened field, or into one item of it."""
+        field = self.layout.fields[key].one_row if key in self._present else self.layout.fields[key]
+        index = [int(each) for each in np.unravel_index(element, field.shape)] if field.shape else []
+        return f"{field.label}{[*index[:-1], field.names[index[-1]]] if field.names else index or ''}"
+
+
+def _each_item(stage: nn.Module, items: Tensor, present: Tensor) -> Tensor:
+    """(B, limit, ...) → (B, limit, width), with zeros as padding."""
+    prepared = stage.forward(items.flatten(0, 1))
+    return prepared.reshape(-1, items.shape[1], math.prod(prepared.shape[1:])) * present.unsqueeze(2)
 
 
 def _stage_for(field: Field, normalise: bool, float_images: bool, one_hot_always: bool) -> nn.Module:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import pairwise, zip_longest
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +37,7 @@ class BatchNorm(nn.BatchNorm1d):
             return super().forward(x)
 
 
-def _activation(cfg: ModelConfig, width: int, of_images: bool = False) -> nn.Module:
+def activation_for(cfg: ModelConfig, width: int, of_images: bool = False) -> nn.Module:
     """What follows a hidden layer: any norm, the activation, and any dropout."""
     parts: list[nn.Module] = []
     if cfg.norm_type == "BN":
@@ -55,7 +56,7 @@ class Dense(nn.Module):
     def __init__(self, widths: Sequence[int], cfg: ModelConfig, activate_last: bool = False) -> None:
         super().__init__()
         hidden = list(pairwise(widths if activate_last else widths[:-1]))
-        self.activations = nn.ModuleList(_activation(cfg, outputs) for _, outputs in hidden)
+        self.activations = nn.ModuleList(activation_for(cfg, outputs) for _, outputs in hidden)
         self.skips, self.width = [cfg.residual and inputs == outputs for inputs, outputs in hidden], widths[-1]
         # Batch norm cancels a bias, whose gradient would then be mere rounding, of which Adam makes whole steps.
         self.batch_normed = len(hidden) if cfg.norm_type == "BN" else 0
@@ -73,6 +74,10 @@ class MLP(Dense):
     def __init__(self, widths: Sequence[int], cfg: ModelConfig, activate_last: bool = False) -> None:
         super().__init__(widths, cfg, activate_last)
         self.layers = _linear_layers(widths, self.batch_normed)
+
+    @property
+    def last_layers(self) -> list[nn.Module]:
+        return [self.layers[-1]]
 
     def forward(self, x: Tensor) -> Tensor:
         return self.through(self.layers, x)
@@ -114,7 +119,7 @@ class CNN(nn.Module):
         channels, height, width = shape
         windows = ((8, 4), (4, 2), (3, 1)) if min(height, width) >= 36 else ((3, 1), (3, 2), (3, 1))
         self.convolutions = nn.ModuleList()
-        self.activations = nn.ModuleList(_activation(cfg, outputs, of_images=True) for outputs in widths[:3])
+        self.activations = nn.ModuleList(activation_for(cfg, outputs, of_images=True) for outputs in widths[:3])
         for outputs, (kernel, stride) in zip(widths, windows):
             self.convolutions.append(nn.Conv2d(channels, outputs, kernel, stride))
             channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
@@ -126,10 +131,10 @@ class CNN(nn.Module):
         return self.mlp(x.flatten(1))
 
 
-def initialise_orthogonally(module: nn.Module, last_gain: float | None = None) -> None:
-    """Gain √2 and zero biases throughout, with `last_gain` for the last layer if given."""
+def initialise_orthogonally(module: Any, last_gain: float | None = None) -> None:
+    """Gain √2 and zero biases throughout, with `last_gain` for a head's last layers if given."""
     layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     for layer in layers:
-        nn.init.orthogonal_(layer.weight, last_gain if last_gain and layer is layers[-1] else math.sqrt(2))
+        nn.init.orthogonal_(layer.weight, last_gain if last_gain and layer in module.last_layers else math.sqrt(2))
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)

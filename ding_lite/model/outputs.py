@@ -55,8 +55,11 @@ class Outputs(nn.Module):
         self._even = bool(self._real.all())
         self.register_buffer("column", torch.from_numpy(self._column), persistent=False)
         self.register_buffer("padding", torch.from_numpy(~self._real), persistent=False)
-        self.masked = MASK in spec.obs.fields
-        if self.masked and np.prod(spec.obs.fields[MASK].shape) != self.choices:
+        self._spec, self._picked = spec, spec.obs.picked
+        self.mask_keys = [MASK, *([self._picked.present] if self._picked else [])]
+        """The fields that may rule choices out."""
+        self.masked = MASK in spec.obs.fields or self._picked is not None
+        if MASK in spec.obs.fields and np.prod(spec.obs.fields[MASK].shape) != self.choices:
             raise ConfigError(
                 f"obs['action_mask'] has shape {spec.obs.fields[MASK].shape}, but the env takes {spec.action}. "
                 f"A mask needs one entry for each of the {self.choices} discrete choices."
@@ -76,7 +79,15 @@ class Outputs(nn.Module):
         """A table (B, K, N) in which masked and padding entries can never win."""
         if MASK in obs:
             table = table.masked_fill(self.by_head(obs[MASK].flatten(1)) == 0, ILLEGAL)
+        if self._picked:
+            present, others = obs[self._picked.present], self.choices - self._picked.limit
+            absent = torch.cat([1 - present.float(), table.new_zeros(present.shape[0], others)], 1)
+            table = table.masked_fill(self.by_head(absent) > 0, ILLEGAL)
         return table if self._even else table.masked_fill(self.padding, 2 * ILLEGAL)
+
+    def greedy_values(self, q: Tensor, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """For `inspect`, from a table (B, K, N). Each head estimates the whole return, so the heads are averaged."""
+        return {"q": q, "value": self.legal(q, obs).amax(2).mean(1)}
 
     def distribution(self, output: Tensor, obs: Mapping[str, Tensor]) -> ActionDistribution:
         """`output` is (B, choices + 2·controls): logits, then means, then log deviations."""
@@ -90,40 +101,47 @@ class Outputs(nn.Module):
         action, rows, choices = {}, len(output), self.choices
         if choices:
             scores = (output[:, :choices] + rng.gumbel(size=(rows, choices))).take(self._column, 1)
-            is_free = self._even and MASK not in obs
-            action["choice"] = (scores if is_free else np.where(self._legal(obs), scores, -np.inf)).argmax(2)
+            is_free = self._even and MASK not in obs and not self._picked
+            action["choice"] = (scores if is_free else np.where(self.legal_choices(obs), scores, -np.inf)).argmax(2)
         if controls := self.controls:
             noise = rng.standard_normal((rows, controls), np.float32)
             action["control"] = output[:, choices:-controls] + np.exp(output[:, -controls:]) * noise
         return action
 
-    def _legal(self, obs: Arrays) -> np.ndarray:
+    def legal_choices(self, obs: Arrays) -> np.ndarray:
         """Broadcasts to (B, K, N)."""
-        return obs[MASK].reshape(len(obs[MASK]), -1)[:, self._column] & self._real if MASK in obs else self._real
+        legal = self._spec.legal(obs)
+        return self._real if legal is None else legal.reshape(len(legal), -1)[:, self._column] & self._real
 
     def random(self, rng: np.random.Generator, obs: Arrays) -> Arrays:
         """Uniformly random legal actions."""
         rows, action = rows_in(obs), {}
         if self.sizes:
-            action["choice"] = (rng.random((rows, *self._column.shape)) + self._legal(obs)).argmax(-1)
+            action["choice"] = (rng.random((rows, *self._column.shape)) + self.legal_choices(obs)).argmax(-1)
         if self.controls:
             action["control"] = rng.uniform(-1, 1, (rows, self.controls)).astype(np.float32)
         return action
 
     def has_no_choice(self, obs: Arrays) -> np.ndarray:
         """The rows whose mask leaves some head nothing to choose."""
-        return np.asarray(~self._legal(obs).any(-1).all(-1))
+        return np.asarray(~self.legal_choices(obs).any(-1).all(-1))
 
     def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
-        """Each field of the env's action, within its bounds. For tensors, pass `constant=torch.tensor`."""
+        """Each field of the env's action, within its bounds. For tensors, pass `constant=torch.tensor`.
+
+        Fields whose part is not in `action` are left out. "spread" in place of "control" is only scaled.
+        """
         fields = {}
         for key, (part, columns, constants) in self._decoders.items():
-            values = action[part][:, columns]
-            if part == "choice":
-                values = values + constant(constants[0])
+            if part == "control" and "spread" in action:
+                values = action["spread"][:, columns] * constants[1]
+            elif part not in action:
+                continue
+            elif part == "choice":
+                values = action[part][:, columns] + constant(constants[0])
             else:
                 centre, radius, low, high = map(constant, constants)
-                values = (values * radius + centre).clip(low, high)
+                values = (action[part][:, columns] * radius + centre).clip(low, high)
             fields[key] = values.reshape(-1, *self.layout.fields[key].shape)
         return fields
 
@@ -139,5 +157,4 @@ class Outputs(nn.Module):
 
     def is_masked_out(self, choice: np.ndarray, obs: Arrays) -> np.ndarray:
         """The rows whose choices their masks forbid."""
-        columns = self._column[np.arange(len(self.sizes)), choice]
-        return np.asarray(~np.take_along_axis(obs[MASK].reshape(len(choice), -1), columns, 1).all(1))
+        return np.asarray(~np.take_along_axis(self.legal_choices(obs), choice[:, :, None], 2).all((1, 2)))

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from ding_lite.config.schema import Depth, Width
 from ding_lite.engine.modes import eval_mode
-from ding_lite.model.layers import MLP
 from ding_lite.model.settings import ModelConfig
 from ding_lite.model.trunk import Trunk
 
@@ -37,8 +36,8 @@ class ActorNetwork(nn.Module):
         super().__init__()
         self.encoder = trunk.for_actor(())
         hidden = [cfg.actor_head_hidden_size] * (cfg.actor_head_layer_num + 1)
-        self.mlp = MLP([self.encoder.width, *hidden, outputs], cfg)
-        for parameter in self.mlp.layers[-1].parameters():
+        self.mlp = trunk.head([self.encoder.width, *hidden, outputs], cfg, 1)
+        for parameter in nn.ModuleList(self.mlp.last_layers).parameters():
             nn.init.uniform_(parameter, -_LAST_LAYER_BOUND, _LAST_LAYER_BOUND)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
@@ -60,7 +59,7 @@ class Critics(nn.Module):
         self.register_buffer("teammates", (1 - torch.eye(agents)).repeat_interleave(controls, 1), persistent=False)
         hidden = [cfg.critic_head_hidden_size] * (cfg.critic_head_layer_num + 1)
         widths = [self.encoder.width + controls * (1 + agents), *hidden, choices or 1]
-        self.members = nn.ModuleList(MLP(widths, cfg) for _ in range(1 + cfg.twin_critic))
+        self.members = nn.ModuleList(trunk.head(widths, cfg, int(choices > 1)) for _ in range(1 + cfg.twin_critic))
 
     def forward(self, obs: Mapping[str, Tensor], control: Tensor | None = None) -> Tensor:
         """Several controls for each row, (B, N, D), give (critics, B, N)."""

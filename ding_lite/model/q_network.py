@@ -27,11 +27,25 @@ class QModelConfig(ModelConfig):
 class QHead(nn.Module):
     """Features (B, width) → (B, choices), or (B, choices, atoms)."""
 
-    def __init__(self, width: int, choices: int, cfg: QModelConfig, atoms: int = 0, noisy: bool = False) -> None:
+    def __init__(
+        self,
+        width: int,
+        choices: int,
+        cfg: QModelConfig,
+        atoms: int = 0,
+        noisy: bool = False,
+        trunk: Trunk | None = None,
+    ) -> None:
         super().__init__()
-        hidden, layers = [width] + [cfg.head_hidden_size or width] * cfg.head_layer_num, NoisyMLP if noisy else MLP
-        self.advantage = layers([*hidden, choices * (atoms or 1)], cfg)
-        self.value = layers([*hidden, atoms or 1], cfg) if cfg.dueling else None
+        hidden = [width] + [cfg.head_hidden_size or width] * cfg.head_layer_num
+
+        def stream(outputs: int, per_choice: int) -> nn.Module:
+            if noisy or trunk is None:
+                return (NoisyMLP if noisy else MLP)([*hidden, outputs], cfg)
+            return trunk.head([*hidden, outputs], cfg, per_choice)
+
+        self.advantage = stream(choices * (atoms or 1), atoms or 1)
+        self.value = stream(atoms or 1, 0) if cfg.dueling else None
         self._atoms, streams = atoms, [self.advantage, self.value]
         self.noise_sizes = [stream.noise_sizes for stream in streams if isinstance(stream, NoisyMLP)]
 
@@ -52,7 +66,9 @@ class QNetwork(nn.Module):
     def __init__(self, trunk: Trunk, choices: int, cfg: QModelConfig, atoms: int, noisy: bool) -> None:
         super().__init__()
         self.encoder = trunk.for_actor(_WIDTHS)
-        self.head = QHead(self.encoder.width, choices, cfg, atoms, noisy)
+        if noisy:
+            trunk.refuse_picking("policy.noisy_net")
+        self.head = QHead(self.encoder.width, choices, cfg, atoms, noisy, trunk)
 
     def forward(self, obs: Mapping[str, Tensor], noise: Tensor | None = None) -> Tensor:
         return self.head(self.encoder(obs), noise)
@@ -66,6 +82,7 @@ class ImplicitQuantileNetwork(nn.Module):
     def __init__(self, trunk: Trunk, choices: int, cfg: QModelConfig, cosines: int) -> None:
         super().__init__()
         self.encoder = trunk.for_actor(_WIDTHS)
+        trunk.refuse_picking("iqn")
         self.embedding = nn.Linear(cosines, self.encoder.width)
         self.head = QHead(self.encoder.width, choices, cfg)
         self.register_buffer("frequencies", math.pi * torch.arange(cosines), persistent=False)
@@ -89,6 +106,7 @@ class RecurrentQNetwork(nn.Module):
     def __init__(self, trunk: Trunk, choices: int, cfg: RecurrentQConfig) -> None:
         super().__init__()
         self.encoder = trunk.for_actor((64, 64))
+        trunk.refuse_picking("r2d2")
         self.memory = Memory(self.encoder.width, cfg.lstm_type, cfg.res_link, trunk.inputs.agents or 1)
         self.head = QHead(self.encoder.width, choices, cfg)
 

@@ -3,39 +3,59 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ding_lite.envs.contract.layout import MASK, PaddedSequence
 from ding_lite.model.custom import CopiedNetwork, CustomModule, CustomNetwork
 from ding_lite.model.inputs import Inputs, View
 from ding_lite.model.layers import CNN, IMAGE_WIDTHS, MLP
+from ding_lite.model.sets import PickingHead, SetEncoder, WithItems
 from ding_lite.model.settings import ModelConfig
+from ding_lite.utils.errors import ConfigError
 
 
 class Encoder(nn.Module):
-    """A CNN for each image, and one MLP over all the other fields. `width` is the size of their joined features."""
+    """A CNN for each image, attention over each sequence, and one MLP over those results and all the other fields.
+
+    `width` is the size of their joined features. Where the action picks an item, they come `WithItems`.
+    """
 
     def __init__(self, inputs: View, cfg: ModelConfig, default_widths: Sequence[int]) -> None:
         super().__init__()
-        self._images, widths = list(inputs.images), cfg.encoder_hidden_size_list
-        self._vectors = [key for key in inputs.shapes if key not in inputs.images]
-        image_widths = widths if widths is not None and not self._vectors else IMAGE_WIDTHS
+        self._images, self._sequences, widths = (
+            list(inputs.images),
+            inputs.layout.sequences,
+            cfg.encoder_hidden_size_list,
+        )
+        apart = {*self._images, *(key for each in self._sequences for key in (*each.items, each.present))}
+        apart |= {MASK} if inputs.layout.picked else set()  # whose entries are in the items' order
+        self._vectors = [key for key in inputs.shapes if key not in apart]
+        image_widths = widths if widths is not None and not (self._vectors or self._sequences) else IMAGE_WIDTHS
         self.cnns = nn.ModuleList(CNN(inputs.shapes[key], image_widths, cfg) for key in self._images)
         size = sum(math.prod(inputs.shapes[key]) for key in self._vectors)
-        vector_widths = [size, *(default_widths if widths is None else widths)] if self._vectors else [0]
+        item_sizes = [sum(inputs.shapes[key][1] for key in each.items) for each in self._sequences]
+        self.sets = nn.ModuleList(sets := [SetEncoder(item_size, size, cfg) for item_size in item_sizes])
+        size += sum(each.width for each in sets)
+        vector_widths = [size, *(default_widths if widths is None else widths)] if self._vectors or sets else [0]
         self.mlp = MLP(vector_widths, cfg, activate_last=True)
         self.width: int = self.mlp.width + sum(image_widths[-1] for _ in self._images)
 
-    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+    def forward(self, obs: Mapping[str, Tensor]) -> Any:
         features = [cnn(obs[key]) for key, cnn in zip(self._images, self.cnns)]
-        if self._vectors:
-            features.append(self.mlp(_joined([obs[key].unsqueeze(-1).flatten(1) for key in self._vectors])))
-        return _joined(features)
+        vectors, pooled, picked = [obs[key].unsqueeze(-1).flatten(1) for key in self._vectors], list[Tensor](), None
+        for sequence, encoder in zip(self._sequences, self.sets):
+            whole, items = encoder(_joined([obs[key] for key in sequence.items]), obs[sequence.present], vectors)
+            pooled, picked = [*pooled, whole], items if sequence.picked else picked
+        if vectors or pooled:
+            features.append(self.mlp(_joined([*vectors, *pooled])))
+        return _joined(features) if picked is None else WithItems(_joined(features), picked)
 
 
 def _joined(parts: list[Tensor]) -> Tensor:
-    return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+    return torch.cat(parts, parts[0].ndim - 1) if len(parts) > 1 else parts[0]
 
 
 @dataclass(frozen=True)
@@ -45,6 +65,21 @@ class Trunk:
     cfg: ModelConfig
     inputs: Inputs
     custom: CustomModule | None = None
+
+    def head(self, widths: Sequence[int], cfg: ModelConfig, per_choice: int) -> MLP | PickingHead:
+        """An MLP on an encoder's features, whose outputs begin with `per_choice` for each discrete choice."""
+        return PickingHead(widths, cfg, self._picked.limit, per_choice) if self._picked else MLP(widths, cfg)
+
+    def refuse_picking(self, what: str) -> None:
+        if self._picked:
+            raise ConfigError(
+                f"An action that picks from {self._picked.label} does not work with {what}. "
+                "It works with ppo, a2c, pg, impala, dqn, c51, qrdqn, discrete_sac, bc, cql and iql."
+            )
+
+    @property
+    def _picked(self) -> PaddedSequence | None:
+        return self.inputs.layout.picked if self.custom is None else None
 
     def for_actor(self, default_widths: Sequence[int]) -> Encoder | CustomNetwork:
         """For the network that acts. The user's encoder is trained in place here."""

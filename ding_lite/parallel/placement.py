@@ -34,11 +34,15 @@ class ParallelPlacement(Placement):
 
     def __init__(self, task: Task, custom: CustomModule | None, stack: ExitStack, parallel: ParallelConfig) -> None:
         super().__init__(task, custom, stack)
+        if task.lends_envs:
+            raise ConfigError(
+                "env.evaluator_env_num=0 needs the serial pipeline: here the evaluator has envs of its own."
+            )
         self._parallel, self._plan = parallel, plan_for(parallel, task.cfg, task.env_num)
 
     def open(self, opening: Opening) -> None:
         self._opening = opening
-        self._task.open(replace(opening, evaluators=1), self._stack)
+        self._task.open(replace(opening, envs="layout"), self._stack)
 
     def workers(self, policy: BasePolicy, learner: Learner) -> Workers:
         cfg, plan, task, stack, on_gpu = (

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
@@ -13,7 +13,7 @@ from ding_lite.data.rollout import Rollout, previous_row
 from ding_lite.engine.shard import LostLearner
 from ding_lite.parallel.settings import Plan
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
-from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights
+from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, decode_values, encode_values
 from ding_lite.policy.base import BasePolicy, Metrics
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.means import Means, means_of
@@ -61,6 +61,7 @@ class RemoteCollectors(Collecting):
         self._waited = 0.0
         self._left_at, self._credit_due = inf, inf
         self._work_seconds: dict[Role, tuple[float, float]] = {}  # in all, and on its latest rollout
+        self._results: dict[Role, list[Any]] = {}
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         started, pieces, episodes = time.perf_counter(), list[Rollout](), 0
@@ -89,13 +90,26 @@ class RemoteCollectors(Collecting):
         self.rows = 0
         return Rollout.joined(pieces)
 
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """A collector answers after the rollouts that it has been asked for. One that replaces it is asked again."""
+        frames, self._results = [encode_values([args, kwargs], f"run.envs.call({name!r}) was given")], {}
+        while waiting := [role for role in self.roles if role in self._supervisor.roles and role not in self._results]:
+            for role in waiting:
+                if role.ready and None not in role.tickets.values():
+                    self._supervisor.ask(role, None, frames, kind="call", text=name)
+            self._supervisor.pump(inf)
+        return [result for role in self.roles for result in self._results.get(role, ())]
+
     def meanwhile(self) -> None:
         if time.perf_counter() >= self._credit_due:
             self._credit_due, self._frames = inf, []
             self._give_credit()
 
     def receive(self, role: Role, header: Header, frames: list[Any]) -> None:
-        if header.kind != "rollout":
+        if header.kind == "results" and role.tickets[header.ticket] is None:
+            self._results[role] = decode_values(frames)
+            return
+        if header.kind != "rollout" or role.tickets[header.ticket] is None:
             raise Malformed(f"it is a {header.kind} message, not a rollout")
         index = self.roles.index(role)
         envs = self._plan.envs[index]

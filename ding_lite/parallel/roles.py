@@ -20,14 +20,23 @@ from ding_lite.envs.contract.errors import EnvError
 from ding_lite.model.custom import CustomModule
 from ding_lite.parallel.rendezvous import Rendezvous
 from ding_lite.parallel.sockets import Invitation
-from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, rollout_layout
+from ding_lite.parallel.wire import (
+    SCORES,
+    Header,
+    Layout,
+    Malformed,
+    Weights,
+    decode_values,
+    encode_values,
+    rollout_layout,
+)
 from ding_lite.policy.base import BasePolicy
 from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script, unpickled
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import Notice, captured
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.task import Opening, Share, Task
+from ding_lite.worker.task import Envs, Opening, Share, Task
 
 PULSE = "+"  # ends the name of a role's second socket
 _MOST_NOTICES, _LONGEST_NOTICE, _LONGEST_TRACEBACK = 20, 2000, 50_000
@@ -122,11 +131,11 @@ class Kit:
     opening: Opening
     cuda: bool = False
 
-    def policy(self, stack: ExitStack, training: Share | None = None, evaluators: int | None = None) -> BasePolicy:
+    def policy(self, stack: ExitStack, training: Share | None = None, envs: Envs = "evaluation") -> BasePolicy:
         task, clock = self.task, self.opening.clock
         POLICY_REGISTRY.register(task.cfg.type, self.policy_class, force_overwrite=True)
         task.cfg = task.cfg.model_copy(update={"cuda": self.cuda})
-        task.open(replace(self.opening, training=training, evaluators=evaluators), stack)
+        task.open(replace(self.opening, training=training, envs=envs), stack)
         stack.enter_context(torch_threads(task.cfg.num_threads))
         policy = task.policy(self.custom, (*training.stream, clock.env_step) if training else ())
         policy.data_lags = True
@@ -135,11 +144,21 @@ class Kit:
 
 def collecting(index: int, envs: slice, kit: Kit, generation: int, link: Link, stack: ExitStack) -> None:
     """Each request is the credit for one rollout, and brings the newest weights."""
-    policy, answered = kit.policy(stack, Share(envs, (index, generation)), evaluators=0), 0
+    policy, answered = kit.policy(stack, Share(envs, (index, generation)), envs=None), 0
     collector, weights = kit.task.collector(policy), Weights(policy)
     layout = rollout_layout(kit.task, policy, envs.stop - envs.start)
     link.progress = lambda: (answered, collector.progress)
-    for request, _ in link.requests(policy, lambda _, frames: weights.load(frames)):
+
+    def totals() -> dict[str, float]:
+        return collector.totals() | {"parallel/collector_wait": link.waited}
+
+    for request, given in link.requests(
+        policy, lambda header, frames: decode_values(frames) if header.kind == "call" else weights.load(frames)
+    ):
+        if request.kind == "call":
+            results = encode_values(collector.call(request.text, *given), f"{request.text}() returned")
+            link.send([np.frombuffer(results, np.uint8)], kind="results", ticket=request.ticket, totals=totals())
+            continue
         policy.clock.env_step, policy.clock.train_iter = request.env_step, request.train_iter
         episodes = collector.episodes
         rollout = collector.collect(request.rows, request.random, request.episodes or inf)
@@ -151,7 +170,7 @@ def collecting(index: int, envs: slice, kit: Kit, generation: int, link: Link, s
             rows=len(rollout),
             episodes=collector.episodes - episodes,
             samples=collector.means.take_sums(),
-            totals=collector.totals() | {"parallel/collector_wait": link.waited},
+            totals=totals(),
             unseen=collector.unseen_info_keys(),
         )
 
@@ -183,7 +202,7 @@ def learning(
     """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
     if kit.cuda and torch.cuda.is_available():
         torch.cuda.set_device(rank % torch.cuda.device_count())  # under Ray, each sees only its own
-    policy = kit.policy(stack, evaluators=1)
+    policy = kit.policy(stack, envs="layout")
     policy.load_state_dict(state)
     learner, layout = Learner(policy, kit.task.batch_source(policy)), rollout_layout(kit.task, policy, kit.task.env_num)
     learner.source.restore(data)

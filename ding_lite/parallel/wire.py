@@ -1,5 +1,6 @@
 """What travels between roles: a JSON header, and then one raw frame for each array. Nothing is ever unpickled."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -9,9 +10,11 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, Validat
 
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.policy.base import BasePolicy
+from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.worker.task import Task
 
 MOST_HEADER_BYTES = 1 << 20
+_ARRAY = "__array__"
 SCORES: Arrays = {"score": np.zeros(1), "length": np.zeros(1, np.int64)}
 
 
@@ -22,7 +25,20 @@ class Malformed(ValueError):
 class Header(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
-    kind: Literal["collect", "evaluate", "learn", "stop", "ready", "alive", "rollout", "scores", "refused", "failed"]
+    kind: Literal[
+        "collect",
+        "call",
+        "evaluate",
+        "learn",
+        "stop",
+        "ready",
+        "alive",
+        "rollout",
+        "results",
+        "scores",
+        "refused",
+        "failed",
+    ]
     ticket: NonNegativeInt = 0  # a request's number, which its answer repeats
     rows: NonNegativeInt = 0
     episodes: NonNegativeInt = 0
@@ -82,6 +98,40 @@ class Layout:
             if name in self._limits and ((array < self._limits[name][0]) | (array >= self._limits[name][1])).any():
                 raise Malformed(f"{name} is out of range")
         return arrays
+
+
+def encode_values(values: Any, what: str) -> bytes:
+    """The arguments or results of an env's method, as JSON."""
+
+    def as_plain(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            return {_ARRAY: [value.tolist(), value.dtype.name, value.shape]}
+        raise ConfigError(
+            f"{what} {brief(value)}, but between the parallel pipeline's processes only numbers, text, arrays, and "
+            "lists and dicts of them can travel."
+        )
+
+    def check_keys(value: Any) -> None:
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            raise ConfigError(f"{what} {brief(value)}, but in the parallel pipeline a dict's keys must be text.")
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
+            check_keys(item)
+
+    check_keys(values)
+    return json.dumps(values, default=as_plain).encode()
+
+
+def decode_values(frames: Sequence[Any]) -> list[Any]:
+    def revived(entry: dict[str, Any]) -> Any:
+        return np.array(*entry[_ARRAY][:2]).reshape(entry[_ARRAY][2]) if _ARRAY in entry else entry
+
+    try:
+        (frame,) = frames
+        return list(json.loads(bytes(frame), object_hook=revived))
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
+        raise Malformed(f"its values cannot be read ({str(error)[:200]})") from None
 
 
 def rollout_layout(task: Task, policy: BasePolicy, envs: int) -> Layout:

@@ -7,11 +7,17 @@ import numpy as np
 
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.contract.errors import EnvError
-from ding_lite.envs.contract.layout import MASK, Arrays, nest
+from ding_lite.envs.contract.layout import MASK, Arrays, ObsLayout, nest
 from ding_lite.policy.env_policy import Policy
 
 Choose = Callable[[Arrays, np.ndarray | None], Arrays]
 """A policy's `act`, `explore` or `random`."""
+
+
+def mask_label(layout: ObsLayout) -> str:
+    """What rules this env's choices out."""
+    labels = [layout.picked.label] if layout.picked else []
+    return " with ".join(labels + ([layout.fields[MASK].label] if MASK in layout.fields else []))
 
 
 class Actor:
@@ -33,7 +39,7 @@ class Actor:
     def check_masks(self, env_name: str, env_ids: np.ndarray, obs: Arrays, over: Any = False) -> None:
         """Every observation must leave a choice, except an episode's last: the rows `over`."""
         if self._policy.outputs.masked and (stuck := self._players.has_no_choice(obs) & ~np.asarray(over)).any():
-            env_id, label = int(env_ids[stuck][0]), self._policy.spec.obs.fields[MASK].label
+            env_id, label = int(env_ids[stuck][0]), mask_label(self._policy.spec.obs)
             raise EnvError(
                 f"env {env_id} ({env_name}): {label} allows no action, though the episode is not over.", env_id
             )

@@ -93,6 +93,13 @@ class Policy(BasePolicy):
         """An action to learn from, for raw observations."""
         raise NotImplementedError
 
+    def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        """Whichever it has of "probs" (B, K, N), the controls' "mean" and "std" (B, D), "value" (B,), and "q".
+
+        That is (B, K, N) for choices, or (B,) for the greedy controls. Values are in units of the scaled rewards.
+        """
+        return {}
+
     def noted_sizes(self) -> dict[str, int]:
         """The width of each further float32 array that `explore` returns, to be stored with the action."""
         return {}

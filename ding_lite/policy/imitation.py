@@ -1,7 +1,9 @@
 """What the algorithms that imitate recorded actions share."""
 
+import numpy as np
 from torch import Tensor
 
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import ActorNetwork
 from ding_lite.policy.batches import Batch
@@ -16,6 +18,19 @@ class Imitation(Policy):
         outputs, output = self.outputs, self.actor(obs)
         action = {"control": output[:, outputs.choices :]} if outputs.controls else {}
         return action | ({"choice": self._logits(output, obs).argmax(2)} if outputs.choices else {})
+
+    def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        """Choices are drawn, and controls have no spread to draw from."""
+        action = self.act(obs, state)
+        if self.outputs.choices:
+            probs = self.infer(Imitation.inspect, obs)["probs"]
+            action["choice"] = (probs / self.rng.exponential(size=probs.shape)).argmax(2)
+        return action
+
+    def inspect(self, obs: Tensors, state: Tensor | None = None) -> Tensors:
+        outputs, output = self.outputs, self.actor(obs)
+        found = {"mean": output[:, outputs.choices :]} if outputs.controls else {}
+        return found | ({"probs": self._logits(output, obs).softmax(2)} if outputs.choices else {})
 
     def mismatch(self, batch: Batch, power: int) -> Tensor:
         """For each row: the cross-entropy of its choices, plus Σ|error|^power of its controls."""

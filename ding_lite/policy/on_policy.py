@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ding_lite.config.schema import Decay, Fraction, NonNegative, Positive, Steps
 from ding_lite.data.rollout import Rollout, concatenate, take
 from ding_lite.engine.compiler import rounded_up
-from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
+from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.actor_critic import ActorConfig, ActorCritic
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import Metrics
@@ -19,7 +19,7 @@ from ding_lite.policy.data_plan import Rollouts
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import CollectConfig, LearnConfig, PolicyConfig
 from ding_lite.rl_utils.losses import presence_weights, weighted_mean
-from ding_lite.rl_utils.moments import RunningMoments, standardised
+from ding_lite.rl_utils.moments import RunningMoments, explained_variance, standardised
 from ding_lite.rl_utils.policy_gradient import gae, lag_weights
 
 _MOST_PREPARED_BYTES, _MOST_ROWS = 1 << 23, 512
@@ -101,13 +101,19 @@ class PolicyGradient(Policy):
         raise NotImplementedError
 
     def update(self, batch: Any) -> Metrics:
-        total, terms = self.loss(batch, self.evaluate_actions(batch))
+        return self._descend(batch, self.evaluate_actions(batch))
+
+    def _descend(self, batch: Minibatch, now: Evaluated) -> Metrics:
+        total, terms = self.loss(batch, now)
         return self.optimiser.step(total, **terms)
+
+    def finish_update(self, batch: Any, metrics: Metrics) -> None:
+        metrics |= self._of_the_rollout
 
     def evaluate_actions(self, batch: Minibatch) -> Evaluated:
         obs, columns = batch.obs, self.network(batch.obs, batch.state)[:3]
         if batch.real is not None:
-            obs = {MASK: obs[MASK][batch.real]} if MASK in obs else {}
+            obs = {key: obs[key][batch.real] for key in self.outputs.mask_keys if key in obs}
             columns = [column[batch.real] if len(column) else column for column in columns]
         distribution = self.outputs.distribution(columns[0], obs)
         entropy = weighted_mean(distribution.entropy(), batch.live)
@@ -128,6 +134,7 @@ class PolicyGradient(Policy):
         next_value[ends] = last["value"] * scale
         reward, discount = self.prepare.scaled(rollout.reward), self.plan.gamma * ~rollout.terminated
         advantage = gae(reward, value, next_value, discount, rollout.successor, lambda_)
+        self._of_the_rollout.update(explained_variance=explained_variance(value, value + advantage))
         if value_norm:
             self.returns.update(value + advantage)
         return [column / self.returns.root_mean_square for column in (advantage, value, value + advantage)]
@@ -139,7 +146,7 @@ class PolicyGradient(Policy):
         is centred on the learner's, and the weights make up for the difference (Hilton et al. 2021).
         """
         action = self.tensors({key: rollout.action[key] for key in ("choice", "control") if key in rollout.action})
-        masks = {MASK: self.tensor(rollout.obs[MASK])} if self.outputs.masked else {}
+        masks = {key: self.tensor(rollout.obs[key]) for key in self.outputs.mask_keys if key in rollout.obs}
 
         def under(output: np.ndarray) -> np.ndarray:
             return self.outputs.distribution(self.tensor(output), masks).log_prob(action).cpu().numpy()
@@ -202,6 +209,7 @@ class PolicyGradient(Policy):
         memory = self.network.memory if self.cfg.model.lstm_type else None
         self.state_size = memory.state_size if memory else 0
         self.optimiser = self.adam(self.network.parameters(), learn.learning_rate, betas=learn.betas, eps=learn.eps)
+        self._of_the_rollout: Metrics = {}
         self.returns, collection = RunningMoments(), self.plan.collection
         if isinstance(self.plan.source, Rollouts) and (memory or (collection and collection.episodes < math.inf)):
             self.compiler.stay_eager("the episodes' lengths change the shape of each batch", ("updates",))
@@ -217,6 +225,11 @@ class PolicyGradient(Policy):
         """Notes the network's output, from which the log-probabilities are later computed in one pass."""
         noted = self.infer(PolicyGradient._actor_output, obs, state)
         return self.outputs.sample(self.rng, noted["output"], obs) | noted
+
+    def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        output, value, _, _ = self.network(obs, state)
+        found = self.outputs.distribution(output, obs).parameters()
+        return found | ({"value": value * self.returns.root_mean_square} if len(value) else {})
 
     def _actor_output(self, obs: Tensors, state: Tensor | None) -> Tensors:
         output, _, _, state = self.network(obs, state, with_value=False)

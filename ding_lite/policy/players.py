@@ -7,7 +7,7 @@ import numpy as np
 
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.outputs import Outputs
 
 Constant = Callable[[np.ndarray], Any]
@@ -58,7 +58,8 @@ class Players:
 
     def has_no_choice(self, obs: Arrays) -> np.ndarray:
         """The envs in which a mask leaves some player nothing to choose."""
-        each = self._outputs.has_no_choice({MASK: obs[MASK].reshape(len(obs[MASK]) * self.count, -1)})
+        masks = {key: obs[key].reshape(len(obs[key]) * self.count, -1) for key in self._outputs.mask_keys if key in obs}
+        each = self._outputs.has_no_choice(masks)
         return np.asarray(each.reshape(-1, self.count).any(1))
 
     def decode(self, action: Mapping[str, Any], constant: Constant = np.asarray) -> dict[str, Any]:

@@ -108,6 +108,9 @@ class QLearning(Policy):
             action = self.act(obs, state)
         return epsilon_greedy(self, self.cfg.other.eps, action, obs)
 
+    def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        return self.outputs.greedy_values(self.expected(self.table(self.q, obs, False)), obs)
+
     def _noisy_greedy(self, obs: Tensors, noise: Tensor) -> Tensors:
         return {"choice": self.best(self.table(self.q, obs, noise), obs)}
 

@@ -45,6 +45,12 @@ class RecurrentQLearning(QLearning):
         q, next_state = self.q(obs, state)
         return {"choice": self.best(self.outputs.by_head(q), obs), "next_state": next_state}
 
+    def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        if self.cfg.pools_rewards:  # an agent's own numbers only rank its actions, and have no unit
+            return {}
+        q = self.outputs.by_head(self.q(obs, state)[0])
+        return self.outputs.greedy_values(unsquashed_value(q) if self.cfg.learn.value_rescale else q, obs)
+
     def update(self, batch: SequenceBatch) -> Metrics:
         learn, q = self.cfg.learn, self._unrolled(self.q, batch)
         with torch.no_grad():

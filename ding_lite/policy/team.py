@@ -30,6 +30,8 @@ class Team(Players):
             raise ConfigError(
                 f"A team's observation is a dict with {OWN!r} of shape (agents, ...), but this env has {spec.obs}."
             )
+        if spec.obs.sequences:
+            raise ConfigError(f"{spec.obs.sequences[0].label} is a Sequence, which a team's networks cannot read.")
         self.count = self.agents = agents
         self.reward_shape = () if cfg.pools_rewards else (agents,)
         self._separate = {key for key, field in fields.items() if len(field.shape) > 1 and field.shape[0] == agents}
@@ -38,7 +40,7 @@ class Team(Players):
                 f"obs['action_mask'] has shape {fields[MASK].shape}, but a team's needs one row for each of its "
                 f"{agents} agents."
             )
-        seen = {key: _of_one(field) if key in self._separate else field for key, field in fields.items()}
+        seen = {key: field.one_row if key in self._separate else field for key, field in fields.items()}
         self.critics_only = [key for key in fields if key.partition("/")[0] == GLOBAL]
         self._pools_states = not self.critics_only and image_axes(seen[OWN], cfg.model.float_images) is None
         if self._pools_states:
@@ -108,11 +110,6 @@ class Team(Players):
             return self._whole.decode(action, constant)
         fields = super().decode(self.rows(action), constant)
         return {key: x.reshape(-1, self.agents, *x.shape[1:]) for key, x in fields.items()}
-
-
-def _of_one(field: Field) -> Field:
-    size = math.prod(field.shape[1:])
-    return replace(field, shape=field.shape[1:], sizes=field.sizes[:size], starts=field.starts[:size])
 
 
 def _action_of_one(layout: ActionLayout, agents: int) -> ActionLayout:

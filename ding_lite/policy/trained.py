@@ -1,26 +1,36 @@
 """A trained policy as users hold it: raw observations in, the env's actions out."""
 
+import copy
+import json
 import os
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ding_lite.engine.compiler import Compiler
+from ding_lite.engine.shard import Shard
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Arrays, nest, rows_in
 from ding_lite.envs.contract.masks import mask_field, read_mask
-from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, obs_writer
-from ding_lite.policy.actor import Actor
+from ding_lite.envs.contract.sequences import padded, padding_writer
+from ding_lite.envs.contract.validator import non_finite_rows, numeric_array
+from ding_lite.policy.actor import Actor, mask_label
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.export import CHECKED_ROWS, to_onnx
+from ding_lite.policy.inspection import as_the_env_has_it, inspected
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify
 
 
 class TrainedPolicy:
-    """What `load_policy` and the pipelines return. `run_dir` is the folder of the run that trained it."""
+    """What `load_policy` and the pipelines return. `run_dir` is the folder of the run that trained it.
+
+    `result` is that run's `result.json`, or None if it has not finished.
+    """
 
     _export_suffix = ".onnx"
     _export_check = f"onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n"
@@ -29,6 +39,9 @@ class TrainedPolicy:
         self._policy, self.run_dir = policy, run_dir
         self._state: np.ndarray | None = None
         self._mentioned_mask = False
+        self.result: dict[str, Any] | None = None
+        with suppress(OSError, ValueError):
+            self.result = json.loads(Path(run_dir, "result.json").read_bytes()) if run_dir else None
 
     @property
     def train_iter(self) -> int:
@@ -40,29 +53,30 @@ class TrainedPolicy:
         """Whether it was trained with `model=` or `encoder=`."""
         return bool(self._policy.custom_argument)
 
-    def predict(self, obs: Any, *, action_mask: Any = None) -> Any:
+    def predict(self, obs: Any, *, action_mask: Any = None, deterministic: bool = True) -> Any:
         """The best legal action for one observation, as `env.step` takes it.
 
         For a batch (arrays with one more leading axis, or a list of observations) it returns a batch.
         `action_mask` is for a mask that the env gives outside its observation: 1 for each legal choice.
+        With `deterministic=False` the action is drawn as in training.
         """
-        policy, actor = self._policy, Actor(self._policy)
-        try:
-            arrays, single = self._read(obs)
-            self._add_mask(arrays, action_mask, single)
-        except ContractViolation as violation:
-            raise ValueError(f"predict: {violation}".replace("earlier observations", "those in training")) from None
-        rows = rows_in(arrays)
-        if self._state is None:
-            self._state = actor.first_state(rows)
-        if self._state is not None and len(self._state) != rows:
-            raise ValueError(f"predict: the memory is for {len(self._state)} envs, not {rows}. Call reset() first.")
+        policy, (arrays, single) = self._policy, self._checked("predict", obs, action_mask)
         # Not replayed: that would cost a second at the first call, and two threads could not share the policy.
-        action = actor.choose(partial(policy.infer_eagerly, type(policy).greedy), arrays, self._state)
+        choose = partial(policy.infer_eagerly, type(policy).greedy) if deterministic else self._explorer.explore
+        action = Actor(policy).choose(choose, arrays, self._state_for("predict", arrays))
         self._state = action.get("next_state")
         layout = policy.spec.action
         columns = {key: array.astype(layout.fields[key].dtype) for key, array in policy.players.decode(action).items()}
         return layout.per_env(columns)[0] if single else nest(layout.tree, columns.__getitem__)
+
+    def inspect(self, obs: Any, *, action_mask: Any = None) -> dict[str, Any]:
+        """Whichever of `probs`, `mean`, `std`, `value` and `q` the policy has, in the env's units.
+
+        It takes what `predict` takes, and leaves a recurrent policy's memory as it is.
+        """
+        policy, (arrays, single) = self._policy, self._checked("inspect", obs, action_mask)
+        found = as_the_env_has_it(policy, arrays, inspected(policy, arrays, self._state_for("inspect", arrays)))
+        return {name: _first_row(value) for name, value in found.items()} if single else found
 
     def reset(self, rows: Any = None) -> None:
         """Forget the episode so far: in these rows of a batch, or altogether. Only recurrent policies remember."""
@@ -84,17 +98,41 @@ class TrainedPolicy:
             file.write(model)
         return signature
 
+    @cached_property
+    def _explorer(self) -> Policy:
+        """The same weights with a generator of their own, so that a draw in a callback does not change the run."""
+        twin = copy.copy(self._policy)
+        twin.rng, twin.compiler = np.random.default_rng(np.random.randint(2**31)), Compiler(False)
+        twin.shard = Shard()
+        return twin
+
+    def _checked(self, method: str, obs: Any, action_mask: Any) -> tuple[Arrays, bool]:
+        try:
+            arrays, single = self._read(obs)
+            self._add_mask(arrays, action_mask, single)
+        except ContractViolation as violation:
+            raise ValueError(f"{method}: {violation}".replace("earlier observations", "those in training")) from None
+        return arrays, single
+
+    def _state_for(self, method: str, arrays: Arrays) -> np.ndarray | None:
+        rows = rows_in(arrays)
+        if self._state is not None and len(self._state) != rows:
+            raise ValueError(f"{method}: the memory is for {len(self._state)} envs, not {rows}. Call reset() first.")
+        return Actor(self._policy).first_state(rows) if self._state is None else self._state
+
     def _read(self, obs: Any) -> tuple[Arrays, bool]:
         layout = self._policy.spec.obs.observed
         is_list = type(obs) is list and type(layout.tree) is not str and bool(obs) and type(obs[0]) is type(layout.tree)
-        rows = len(obs) if is_list else self._batch_size(obs)
+        if layout.sequences and not layout.sequences[0].path:  # a list is then one observation's items
+            is_list = False
+        rows = len(obs) if is_list else self._batch_size(padded(layout, obs))
         arrays = layout.zeros(1 if rows is None else rows)
         if is_list or rows is None:
-            write = obs_writer(layout, arrays)
+            write = padding_writer(layout, arrays)
             for row, one in enumerate(obs if is_list else [obs]):
                 write(one, row)
         else:
-            obs_writer(layout, arrays, rows=(rows,))(obs, slice(None))
+            padding_writer(layout, arrays, rows=(rows,))(obs, slice(None))
         for _, violation in non_finite_rows(layout, arrays):
             raise violation
         return arrays, rows is None
@@ -114,8 +152,8 @@ class TrainedPolicy:
                 )
             label, rows = "action_mask", rows_in(arrays)
             arrays[MASK] = read_mask(mask, label, field, () if single else (rows,)).reshape(rows, *field.shape)
-        if MASK in arrays and policy.players.has_no_choice(arrays).any():
-            raise ContractViolation(f"{label} allows no action.")
+        if (MASK in arrays or spec.obs.picked) and policy.players.has_no_choice(arrays).any():
+            raise ContractViolation(f"{mask_label(spec.obs) if spec.obs.picked else label} allows no action.")
 
     def _batch_size(self, obs: Any) -> int | None:
         """None for a single observation, and for whatever the validator is about to refuse."""
@@ -126,3 +164,9 @@ class TrainedPolicy:
         except (KeyError, IndexError, TypeError):
             return None
         return shape[0] if len(shape) == len(field.shape) + 1 else None
+
+
+def _first_row(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _first_row(array) for key, array in value.items()}
+    return value[0] if value.ndim > 1 else float(value[0])

@@ -1,5 +1,6 @@
 """Means and variances, running and of one batch."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 _MOST_AT_ONCE = 1 << 20  # numbers, of which an update makes two float64 copies
+_FIRST_T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
 
 
 class RunningMoments(nn.Module):
@@ -60,3 +62,17 @@ def standardised(values: np.ndarray) -> np.ndarray:
         return values
     centred = values - values.sum() / len(values)
     return centred / (np.sqrt(centred.dot(centred) / (len(values) - 1)) + 1e-8)
+
+
+def explained_variance(predicted: Any, actual: Any) -> float:
+    """1 for a perfect prediction, and 0 or less for one no better than a constant. NaN if `actual` never varies."""
+    variance = float(actual.var()) if len(actual) > 1 else 0.0
+    return 1 - float((actual - predicted).var()) / variance if variance else math.nan
+
+
+def margin_of_the_mean(values: np.ndarray) -> float:
+    """Half the width of Student's 95% interval. Its quantile is from Abramowitz and Stegun, formula 26.7.5."""
+    z, freedom = 1.959964, len(values) - 1
+    terms = z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
+    quantile = _FIRST_T_QUANTILES.get(freedom) or sum(term / freedom**power for power, term in enumerate(terms))
+    return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))

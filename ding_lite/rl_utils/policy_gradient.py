@@ -48,6 +48,10 @@ class ActionDistribution:
             parts.append((self.gaussian[1] + (0.5 + HALF_LOG_TWO_PI)).sum(-1))
         return sum(parts[1:], parts[0])
 
+    def parameters(self) -> dict[str, Tensor]:
+        found = {} if self.logits is None else {"probs": self.logits.softmax(-1)}
+        return found | ({"mean": self.gaussian[0], "std": self.gaussian[1].exp()} if self.gaussian else {})
+
     def mode(self) -> dict[str, Tensor]:
         action = {} if self.logits is None else {"choice": self.logits.argmax(-1)}
         return action | ({"control": self.gaussian[0]} if self.gaussian else {})
@@ -63,6 +67,11 @@ def gae(
 ) -> np.ndarray:
     """A = δ + γλ·A′ with δ = r + γ·V(s′) − V(s), all of shape (rows,). Schulman et al. 2016, eq. 16."""
     return discounted_sum(reward + discount * next_value - value, discount * lambda_, successor)
+
+
+def approx_kl(log_ratio: Tensor) -> Tensor:
+    """For each sample of an old policy, ρ − 1 − log ρ, whose mean estimates KL(old ‖ new). Schulman 2020."""
+    return log_ratio.expm1() - log_ratio
 
 
 def lag_weights(log_prob: np.ndarray, acted: np.ndarray) -> np.ndarray:

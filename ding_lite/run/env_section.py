@@ -3,13 +3,13 @@
 import inspect
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 from easydict import EasyDict
-from pydantic import BaseModel, ConfigDict, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from ding_lite.compat.actions import recast_space
 from ding_lite.compat.translating import translate
@@ -17,11 +17,20 @@ from ding_lite.config.nesting import copied, merged
 from ding_lite.config.schema import EnvCount, Schema, validate
 from ding_lite.envs.contract.adapter import follows_gymnasium
 from ding_lite.envs.contract.base_env import BaseEnv
-from ding_lite.envs.contract.factories import ClassFactory, GymFactory, gym_spec
+from ding_lite.envs.contract.factories import (
+    BatchFactory,
+    ClassFactory,
+    GymFactory,
+    batched_version,
+    gym_spec,
+    pool_version,
+)
 from ding_lite.envs.manager.auto import create_env_manager, manager_for
 from ding_lite.envs.manager.base import EnvManager
+from ding_lite.envs.manager.checking import makes_a_batch
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.settings import ManagerConfig
+from ding_lite.run.env_dressing import DRESSING_KEYS, WRAPPERS, dressing_of, named_function, reads_key, takes_argument
 from ding_lite.utils.errors import ConfigError, brief, nearest
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
@@ -35,15 +44,15 @@ class EnvConfig(Schema):
     model_config = ConfigDict(extra="allow")
 
     type: Any = None
-    """A registered name, or a `BaseEnv` or Gymnasium class."""
+    """A registered name; a `BaseEnv`, Gymnasium or `VectorEnv` class; a function that makes one; or `module:name`."""
     env_id: str | int | None = None
     """Without `type`: the Gymnasium env to make."""
     import_names: list[str] = []  # noqa: RUF012
     """Modules to import first, for an env that one of them registers."""
     collector_env_num: EnvCount = 8
     """Training envs."""
-    evaluator_env_num: EnvCount = 5
-    """Evaluation envs; never more than the episodes."""
+    evaluator_env_num: Annotated[int, Field(ge=0, le=100_000)] = 5
+    """Evaluation envs; never more than the episodes. With 0, evaluation borrows the training envs."""
     n_evaluator_episode: EnvCount = 10
     """Episodes in each evaluation. By default at least one for each evaluation env."""
     stop_value: float | None = None
@@ -60,6 +69,8 @@ class EnvSection:
     setting: EnvSetting | None = None
     made: Mapping[str, list[EnvFactory]] | None = None  # by role, in a setup that was shipped
     theirs: bool = False  # it comes from a DI-engine config
+    dressing: Mapping[str, Any] = field(default_factory=dict)  # those of `DRESSING_KEYS` that are ours here
+    unbatched: bool = False  # a batched class is made once for each env, as in runs of format 1
 
     @classmethod
     def from_section(cls, section: Any, setting: EnvSetting | None = None, theirs: bool = False) -> "EnvSection":
@@ -73,24 +84,42 @@ class EnvSection:
             section = {**section, "collector_env_num": len(setting[1]), "evaluator_env_num": len(setting[2])}
         env_class = setting[0] if setting else _class_of(loose)
         draft = cls(loose, env_class, setting)
-        derived = merged(draft._defaults(), derived)
+        derived, dressing = merged(draft._defaults(), derived), draft._dressing_keys()
+        if draft._takes_arguments or draft._schema:
+            section = {key: section[key] for key in section if key not in dressing}
+        if draft.is_batched and isinstance(rows := section.get("num_envs"), int) and rows > 1:
+            derived["collector_env_num"] = rows
         schema: Any = EnvConfig
-        if isinstance(declared := getattr(draft._owner, "config_schema", None), type) and issubclass(
-            declared, BaseModel
-        ):
-            schema = create_model("EnvConfig", __base__=(EnvConfig, declared), __cls_kwargs__={"extra": "forbid"})
-        name = getattr(env_class, "__name__", loose.env_id)
-        setup = cls(validate(schema, merged(derived, section), "env", str(name)), env_class, setting, theirs=theirs)
+        if draft._schema:
+            schema = create_model("EnvConfig", __base__=(EnvConfig, draft._schema), __cls_kwargs__={"extra": "forbid"})
+        cfg = validate(schema, merged(derived, section), "env", draft.name)
+        setup = cls(cfg, env_class, setting, theirs=theirs, dressing=dressing)
         if not setup.cfg.manager.auto_reset:
             raise ConfigError("env.manager.auto_reset=False is for direct use of a manager; a pipeline needs True.")
         setup._check_own_keys()
+        setup._check_manager()
         if setting is None and (check := setup.hook("check_config")):
             check(setup._for_the_env())
         return setup
 
     @property
     def name(self) -> str:
-        return getattr(self.cls, "__name__", str(self.cfg.env_id))
+        maker = getattr(self.cls, "func", self.cls) if isinstance(self.cls, partial) else self.cls
+        return str(self.cfg.env_id) if maker is None else getattr(maker, "__name__", type(maker).__name__)
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether there are no single envs, so that evaluation is of a batch too."""
+        if self.made:
+            return isinstance(self.made["evaluator"][0], BatchFactory)
+        if self.cls is None:
+            return self._spec is None or not self._spec.entry_point
+        return makes_a_batch(self.cls) and not (self.unbatched or self.setting)
+
+    @property
+    def lends_envs(self) -> bool:
+        """Whether evaluation plays in the training envs."""
+        return not self.cfg.evaluator_env_num
 
     @property
     def built_in(self) -> str | None:
@@ -117,7 +146,7 @@ class EnvSection:
 
     def section(self) -> dict[str, Any]:
         """The whole section with its defaults filled in. Live objects are the user's own, not copies."""
-        return {key: value.model_dump() if isinstance(value, Schema) else copied(value) for key, value in self.cfg}
+        return self._own_section() | copied(self.dressing)
 
     def shipped(self, workers: int) -> "EnvSection":
         """For another process: with finished factories, it needs neither this one's registries nor its files."""
@@ -128,6 +157,9 @@ class EnvSection:
             EnvConfig(**keys), None, None, {role: self.factories(role) for role in ("collector", "evaluator")}
         )
 
+    def as_in_format_1(self) -> "EnvSection":
+        return replace(self, unbatched=True) if self.cls and self.is_batched else self
+
     def factories(self, role: str, **arguments: Any) -> list[EnvFactory]:
         """For the role "collector" or "evaluator". `arguments` are for a Gymnasium env's constructor.
 
@@ -135,11 +167,24 @@ class EnvSection:
         """
         if self.made:
             return self.made[role]
-        replay_path = arguments.pop("replay_path", None)
+        bare = self._bare_factories("collector" if self.lends_envs else role, arguments)
+        dressing = dressing_of(
+            {key: value for key, value in self.dressing.items() if self._takes_arguments or key != WRAPPERS}
+        )
+        dressed = {key: dressing.around(factory) for key, factory in {id(each): each for each in bare}.items()}
+        return [dressed[id(factory)] for factory in bare]
+
+    def _bare_factories(self, role: str, arguments: dict[str, Any]) -> list[EnvFactory]:
+        replay_path, count = arguments.pop("replay_path", None), getattr(self.cfg, f"{role}_env_num")
+        if role == "collector" and self.cfg.manager.type == "env_pool" and (make := self.hook("_make_env_pool")):
+            return [BatchFactory(partial(make, dict(self._for_the_env())), {}, is_pool=True)] * count
+        if role == "evaluator" and self.is_batched:  # a row for each episode
+            hooked = self.configs(role)[0] if self.hook("create_evaluator_env_cfg") else self._own_section()
+            return [self._gymnasium_factory(hooked, arguments)] * self.cfg.n_evaluator_episode
         if self._takes_arguments and self.hook(f"create_{role}_env_cfg"):
             return [self._gymnasium_factory(each, arguments) for each in self.configs(role)]
         if self._takes_arguments:
-            return [self._gymnasium_factory(self.section(), arguments)] * getattr(self.cfg, f"{role}_env_num")
+            return [self._gymnasium_factory(self._own_section(), arguments)] * count
         recast = recast_space if self.written_for_di_engine else None
         return [ClassFactory(self.cls, copied(each), False, replay_path, recast) for each in self.configs(role)]
 
@@ -166,13 +211,17 @@ class EnvSection:
     def evaluator_manager(
         self, like: EnvManager | None = None, most: int | None = None, **arguments: Any
     ) -> EnvManager:
-        """Always synchronous and of single envs, since each episode gets a seed of its own."""
-        factories = self.factories("evaluator", **arguments)[: most or self.cfg.n_evaluator_episode]
+        """Always synchronous, and of single envs if there are any, since each episode then gets a seed of its own."""
+        factories = self.factories("evaluator", **arguments)[
+            : most or (None if self.lends_envs else self.cfg.n_evaluator_episode)
+        ]
         kind: str = self.cfg.manager.type
-        if like and (kind != "auto" or len(factories) > 1):  # `auto` keeps a single env here, unless it needs timeouts
+        if like and kind == "auto" and len(factories) > 1:  # `auto` keeps a single env here, unless it needs timeouts
             kind = like.kind
         kind = {"async_subprocess": "subprocess", "gym_vector": "base", "env_pool": "base"}.get(kind, kind)
         options = dict(self.cfg.manager) | {"type": kind, "info_keys": [], "auto_reset": False}
+        if isinstance(factories[0], BatchFactory):  # in one piece, so that the scenarios do not depend on the manager
+            options |= {"auto_reset": True, "num_workers": 1}
         return create_env_manager(options, factories)
 
     def accepts(self, argument: str) -> bool:
@@ -182,17 +231,71 @@ class EnvSection:
 
     @property
     def _takes_arguments(self) -> bool:
-        return self.cls is None or (follows_gymnasium(self.cls) and not self.setting)
+        if not isinstance(self.cls, type):
+            return not self.setting
+        return follows_gymnasium(self.cls) and not self.setting
+
+    @cached_property
+    def _spec(self) -> Any:
+        """Gymnasium's, for an id that is not EnvPool's alone."""
+        if self.cls or self.made:
+            return None
+        try:
+            return gym_spec(self.name)
+        except ConfigError:
+            if self.cfg.manager.type != "env_pool" or self.name in import_module("gymnasium").registry:
+                raise
+        pool_version(self.name, {})
+        return None
+
+    @property
+    def _maker(self) -> Any:
+        """The class or function that takes the section's keys, if that is known."""
+        return self.cls or (self._spec and (self._spec.entry_point or self._spec.vector_entry_point))
+
+    @property
+    def _schema(self) -> Any:
+        declared = getattr(self._owner, "config_schema", None)
+        return declared if isinstance(declared, type) and issubclass(declared, BaseModel) else None
+
+    def _own_section(self) -> dict[str, Any]:
+        return {key: value.model_dump() if isinstance(value, Schema) else copied(value) for key, value in self.cfg}
+
+    def _dressing_keys(self) -> dict[str, Any]:
+        given = {key: value for key, value in self._arguments().items() if key in DRESSING_KEYS}
+        takes = takes_argument if self._takes_arguments else reads_key
+        declared = getattr(self._schema, "model_fields", ())
+        ours = {key: value for key, value in given.items() if key not in declared and not takes(self._maker, key)}
+        if self._takes_arguments:
+            dressing_of(ours)
+            return ours
+        if WRAPPERS in ours:
+            notify(
+                f"env.wrappers is for Gymnasium envs, so it wraps nothing. It only goes to {self.name}, in its config."
+            )
+        return {key: value for key, value in ours.items() if key != WRAPPERS}
+
+    def _check_manager(self) -> None:
+        kind = self.cfg.manager.type
+        if self.dressing.get(WRAPPERS) and kind in ("gym_vector", "env_pool") and not self.is_batched:
+            raise ConfigError(f"env.wrappers wrap single envs, which the {kind} manager does not make. Use 'auto'.")
+        if self.lends_envs and kind == "async_subprocess":
+            raise ConfigError("env.evaluator_env_num=0 needs envs that step together. Use the manager 'subprocess'.")
+        rows = self._arguments().get("num_envs", 1) if self.is_batched else 1
+        if rows not in (1, self.cfg.collector_env_num):
+            raise ConfigError(
+                f"env.num_envs is {brief(rows)}, but env.collector_env_num is {self.cfg.collector_env_num}. "
+                "Give only the second."
+            )
 
     @cached_property
     def _owner(self) -> Any:
         """The class whose hooks count: for a Gymnasium id, the one that it is registered with."""
-        entry_point = self.cls or self.made or gym_spec(self.name).entry_point
-        return entry_point if isinstance(entry_point, type) else None
+        return self._maker if isinstance(self._maker, type) else None
 
     @property
     def _registered_arguments(self) -> dict[str, Any]:
-        return {} if self.cls or self.made else dict(gym_spec(self.name).kwargs)
+        return dict(self._spec.kwargs) if self._spec else {}
 
     def _defaults(self) -> dict[str, Any]:
         """A Gymnasium env may mean something else by `default_config`, as highway-env's do."""
@@ -216,6 +319,11 @@ class EnvSection:
             raise ConfigError(
                 f"env.{key} is not an argument of {self.name}. It takes: {', '.join(accepted or ['none'])}."
             )
+        if self.is_batched:
+            arguments = {key: value for key, value in (arguments | dict(more)).items() if key != "num_envs"}
+            if self.cls:
+                return BatchFactory(self.cls, arguments)
+            return batched_version(self._spec, arguments) if self._spec else pool_version(self.name, arguments)
         if self.cls:
             return ClassFactory(self.cls, arguments | dict(more), as_arguments=True)
         if env_id != self.name:
@@ -228,14 +336,14 @@ class EnvSection:
 
     def _for_the_env(self) -> EasyDict:
         """Without an `env_id` that no one gave, so that `cfg.get("env_id", default)` finds the env's default."""
-        section = self._registered_arguments | self.section()
+        section = self._registered_arguments | self._own_section()
         return EasyDict({key: value for key, value in section.items() if key != "env_id" or value is not None})
 
     def _arguments(self) -> dict[str, Any]:
         return copied(self.cfg.model_extra or {})
 
     def _check_own_keys(self) -> None:
-        ours = {name: f"env.{name}" for name in EnvConfig.model_fields}
+        ours = {name: f"env.{name}" for name in (*EnvConfig.model_fields, *DRESSING_KEYS)}
         ours |= {name: f"env.manager.{name}" for name in ManagerConfig.model_fields if name not in ours}
         ours |= {name: f"{name}, at the config's top level" for name in ("max_env_step", "max_train_iter", "exp_name")}
         accepted = self._accepted_arguments() if self._takes_arguments else None
@@ -247,16 +355,19 @@ class EnvSection:
                 match = nearest(key, known)
                 hint = f"Did you mean {known[match]}?" if match else f"It takes: {', '.join(accepted) or 'none'}."
                 raise ConfigError(f"env.{key} is neither one of our options nor an argument of {self.name}. {hint}")
-            if accepted is None and (match := nearest(key, ours, 0.82)):
+            if accepted is None and key not in DRESSING_KEYS and (match := nearest(key, ours, 0.82)):
                 notify(f"env.{key} goes to {self.name} and means nothing to ding_lite. Did you mean {ours[match]}?")
 
     def _accepted_arguments(self) -> list[str] | None:
         """None if the constructor takes any keyword."""
-        parameters: Iterable[inspect.Parameter]
-        parameters = inspect.signature(self.cls or gym_spec(self.name).entry_point).parameters.values()
-        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        parameters: Iterable[inspect.Parameter] = (
+            inspect.signature(self._maker).parameters.values() if self._maker else ()
+        )
+        if not self._maker or any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             return None
-        return [parameter.name for parameter in parameters] + list(() if self.cls else _MAKE_ARGUMENTS)
+        return [parameter.name for parameter in parameters] + list(
+            () if self.cls or self.is_batched else _MAKE_ARGUMENTS
+        )
 
 
 def get_vec_env_setting(cfg: Mapping[str, Any], collect: bool = True, eval_: bool = True) -> tuple[Any, Any, Any]:
@@ -281,14 +392,11 @@ def _class_of(cfg: EnvConfig) -> Any:
         if cfg.type not in ENV_REGISTRY and cfg.type in import_module("gymnasium").registry:
             raise ConfigError(f"env.type is {cfg.type!r}, which is a Gymnasium id. Give it as env.env_id.")
         if cfg.type not in ENV_REGISTRY and ":" in cfg.type:
-            raise ConfigError(
-                f"env.type is {cfg.type!r}, but as text it must be a registered name. Put "
-                f"@ENV_REGISTRY.register('name') on the class, and {cfg.type.partition(':')[0]!r} in env.import_names."
-            )
+            return named_function(cfg.type, "env.type")
         return ENV_REGISTRY.get(cfg.type)
-    if not isinstance(cfg.type, type):
-        advice = " Give a function that makes envs to gymnasium.register, and its id as env.env_id." * callable(
-            cfg.type
+    if not callable(cfg.type) or (hasattr(cfg.type, "step") and not isinstance(cfg.type, type)):
+        advice = " Several copies are needed, so give what makes one." * hasattr(cfg.type, "step")
+        raise ConfigError(
+            f"env.type is {brief(cfg.type)}, but it must be a class, a function or a registered name.{advice}"
         )
-        raise ConfigError(f"env.type is {brief(cfg.type)}, but it must be a class or a registered name.{advice}")
     return cfg.type

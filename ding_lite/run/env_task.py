@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,41 +16,59 @@ from ding_lite.config.nesting import first_unplain_key
 from ding_lite.data.rollout import Rollout
 from ding_lite.engine.threads import torch_threads
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.errors import EnvError
+from ding_lite.envs.contract.errors import Call, EnvError
 from ding_lite.envs.contract.layout import MASK, flatten
 from ding_lite.envs.manager.base import EnvManager
+from ding_lite.experiment.metrics import Line
 from ding_lite.experiment.page import chart_style
-from ding_lite.experiment.section import ReportSection
+from ding_lite.experiment.section import Finding, ReportSection
 from ding_lite.experiment.video import Recorder
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.actor import Actor
+from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.diagnostics import diagnose
 from ding_lite.run.env_section import EnvSection
+from ding_lite.run.findings import findings_of
+from ding_lite.run.held_out import held_out_section, rules_of
 from ding_lite.utils.errors import ConfigError, TrainingError, brief
 from ding_lite.utils.notices import inform, notify
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
+from ding_lite.worker.baselines import EvaluationConfig, Rules
 from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
+from ding_lite.worker.evidence import Evidence
 from ding_lite.worker.learner import batch_source
-from ding_lite.worker.task import Opening, Task
+from ding_lite.worker.task import Opening, Share, Task
+
+_ONLY_ONE = "If this env cannot be open twice at once, set env.collector_env_num=1 and env.evaluator_env_num=0."
+_LENDINGS_BEFORE_A_NOTICE = 3
 
 
 class EnvTask(Task):
     spec: EnvSpec
     _recorder: Recorder | None = None
+    _lendings = 0
 
-    def __init__(self, envs: EnvSection, cfg: PolicyConfig) -> None:
-        self.envs, self.cfg, self.name, self.stop_value = envs, cfg, envs.name, envs.cfg.stop_value
-        self.env_num, self.most_scores = envs.cfg.collector_env_num, envs.cfg.n_evaluator_episode
+    def __init__(
+        self, envs: EnvSection, cfg: PolicyConfig, held_out: EnvSection | None = None, rules: Rules | None = None
+    ) -> None:
+        self.envs, self.cfg, self.name, self.rules = envs, cfg, envs.name, rules or {}
+        self._held_out, evaluated = held_out, held_out or envs
+        self.env_num, self.most_scores = envs.cfg.collector_env_num, evaluated.cfg.n_evaluator_episode
+        self.stop_value, self.lends_envs = evaluated.cfg.stop_value, evaluated.lends_envs
 
     @classmethod
     def from_section(cls, section: Mapping[str, Any], policy: PolicyConfig, setting: Any, theirs: bool) -> Self:
         return cls(EnvSection.from_section(section, setting, theirs), policy)
+
+    def with_evaluation(self, section: Mapping[str, Any], evaluation: EvaluationConfig) -> Self:
+        held_out = held_out_section(self.envs, section, evaluation.env) if evaluation.env else None
+        return type(self)(self.envs, self.cfg, held_out, rules_of(evaluation.baselines))
 
     @classmethod
     def read_spec(cls, plain: Mapping[str, Any]) -> EnvSpec:
@@ -72,60 +91,78 @@ class EnvTask(Task):
 
     def identity(self) -> dict[str, Any]:
         fingerprint = self.envs.hook("data_fingerprint")
+        unplain = (
+            first_unplain_key({key: value for key, value in envs.section().items() if key != "stop_value"})
+            for envs in filter(None, (self.envs, self._held_out))
+        )
         return {
-            "unplain_key": first_unplain_key(
-                {key: value for key, value in self.section().items() if key != "stop_value"}
-            ),
+            "unplain_key": next(filter(None, unplain), None),
             "built_in": bool(self.envs.built_in),
             "data": fingerprint and str(fingerprint(EasyDict(self.section()))),
         }
 
     def shipped(self, workers: int) -> Self:
-        return type(self)(self.envs.shipped(workers), self.cfg)
+        held_out = self._held_out and self._held_out.shipped(workers)
+        return type(self)(self.envs.shipped(workers), self.cfg, held_out, self.rules)
 
     def open(self, opening: Opening, stack: ExitStack) -> None:
-        self._opening, self._managers = opening, list[EnvManager]()
-        self._known = opening.known if isinstance(opening.known, EnvSpec) else None
-        self._mask_search = self._known.mask_search if self._known and not opening.is_new_run else None
+        self._opening, self._stack, self._managers = opening, stack, list[EnvManager]()
+        self._known = known = opening.known if isinstance(opening.known, EnvSpec) else None
+        self._mask_search = known.mask_search if known and not opening.is_new_run else None
+        if known and any(field.legacy for field in known.obs.fields.values()):
+            self.envs = self.envs.as_in_format_1()
         self.eval_seeds = evaluation_seeds(opening.seed, self.most_scores)
         if share := opening.training:
-            # A resumed run must not replay its first episodes, so the step count goes into the seed.
-            stream = opening.clock.env_step * opening.dynamic_seed, *share.stream
-            self._seeding = derive_seed(opening.seed, Stream.COLLECTOR, *stream), opening.dynamic_seed
             steps_left = (opening.clock.max_env_step or math.inf) - opening.clock.env_step
             manager = self.envs.collector_manager(share.envs, steps_left)
-            manager.mask_search = self._mask_search or "reset"
-            self._launch(manager, self._seeding, stack)
-        if opening.evaluators != 0:
-            self._open_evaluation(opening, stack)
-        self.spec = self._managers[0].spec
+            manager.mask_search = self._mask_search or ("step" if self.lends_envs else "reset")
+            self._launch(manager, self._training_seed(share))
+        if opening.envs == "layout":
+            self._open_idle(self.envs, most=1)
+        elif opening.envs and not (share and self.lends_envs):
+            self._open_idle(self._held_out or self.envs)
+        self.spec, self._evaluated = self._managers[0].spec, self._managers[-1]
 
-    def _open_evaluation(self, opening: Opening, stack: ExitStack) -> None:
-        training, video, arguments = next(iter(self._managers), None), opening.replay_path, {}
-        if video and self.envs.records_itself:
+    def _training_seed(self, share: Share) -> tuple[int, bool]:
+        """A resumed run must not replay its first episodes, so the step count goes into the seed."""
+        opening = self._opening
+        stream = opening.clock.env_step * opening.dynamic_seed, *share.stream
+        return derive_seed(opening.seed, Stream.COLLECTOR, *stream), opening.dynamic_seed
+
+    def _open_idle(self, envs: EnvSection, most: int | None = None) -> None:
+        """Envs that no collector steps."""
+        opening, arguments = self._opening, {}
+        training, video = self._managers[0] if opening.training else None, opening.replay_path
+        if video and envs.records_itself:
             arguments, video = {"replay_path": video}, None
-        elif video and self.envs.accepts("render_mode"):
+        elif video and envs.accepts("render_mode"):
             arguments = {"render_mode": "rgb_array"}
-        manager = self.envs.evaluator_manager(training, opening.evaluators, **arguments)
+        manager = envs.evaluator_manager(training, most, **arguments)
         has_mask = training is not None and training.spec.obs.has_outside_mask
         manager.mask_search = self._mask_search or ("always" if has_mask else "step")
         manager.gives_hints = training is None and self._known is None
-        self._launch(manager, (derive_seed(opening.seed, Stream.EVALUATOR), True), stack)
-        if training is not None and manager.spec.obs.has_outside_mask and not has_mask:  # only a step showed it
-            training.close()
+        self._launch(manager, (derive_seed(opening.seed, Stream.EVALUATOR), True))
+        if training is not None and opening.training and manager.spec.obs.has_outside_mask and not has_mask:
+            training.close()  # only a step showed the mask
             training.mask_search = "always"
-            training.seed(*self._seeding)
+            training.seed(*self._training_seed(opening.training))
             training.launch()
         if training is not None and training.spec != manager.spec:
             raise EnvError(f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}.", 0)
         if video:
-            self._recorder = stack.enter_context(Recorder(manager, Path(video)))
+            self._recorder = self._stack.enter_context(Recorder(manager, Path(video)))
             inform(f"Videos: {self._recorder.folder}")
 
-    def _launch(self, manager: EnvManager, seeding: tuple[int, bool], stack: ExitStack) -> None:
+    def _launch(self, manager: EnvManager, seeding: tuple[int, bool]) -> None:
         manager.seed(*seeding)
-        stack.callback(_close_or_warn, manager)
-        manager.launch()
+        self._stack.callback(_close_or_warn, manager)
+        try:
+            manager.launch()
+        except EnvError as error:
+            is_second = bool(self._managers or error.env_id or (manager.env_num > 1 and manager.kind != "base"))
+            if is_second and f"{Call.BUILD.phrase()}: raised" in str(error):
+                error.args = (f"{error}\n\n{_ONLY_ONE}",)
+            raise
         self._managers.append(manager)
 
     def policy(self, custom: CustomModule | None, stream: tuple[int, ...] = ()) -> Policy:
@@ -139,15 +176,32 @@ class EnvTask(Task):
             return self.new_policy(self.cfg, spec, seed, custom, self._opening.clock, self.envs.built_in)
 
     def batch_source(self, policy: Policy) -> BatchSource:
+        source = policy.plan.source
+        if self._held_out and self._opening.envs == "evaluation" and isinstance(source, Replay) and source.hindsight:
+            self._open_idle(self.envs, most=1)  # goals are relabelled with the training envs' rewards
         return batch_source(policy, derive_seed(self._opening.seed, Stream.BUFFER), self._managers[-1])
 
     def collector(self, policy: Policy) -> Collector:
-        return Collector(self._managers[0], policy, self.envs.cfg.manager.info_keys or ())
+        self._collector = Collector(self._managers[0], policy, self.envs.cfg.manager.info_keys or ())
+        return self._collector
 
     def evaluator(self, policy: Policy) -> Evaluator:
-        evaluator = Evaluator(self._managers[-1], policy, self.eval_seeds, self.cfg.eval.evaluator.max_episode_steps)
-        evaluator.watch = self._recorder.capture if self._recorder else None
+        evaluator = Evaluator(self._evaluated, policy, self.eval_seeds, self.cfg.eval.evaluator.max_episode_steps)
+        evaluator.watch, evaluator.rules = self._recorder.capture if self._recorder else None, self.rules
+        if self.lends_envs and self._opening.training:
+            evaluator.afterwards = partial(self._take_envs_back, self._opening.training)
         return evaluator
+
+    def _take_envs_back(self, share: Share) -> None:
+        self._evaluated.seed(*self._training_seed(share))
+        self._evaluated.reset()
+        self._collector.start_over()
+        self._lendings += 1
+        if self._lendings == _LENDINGS_BEFORE_A_NOTICE and not self._collector.episodes:
+            notify(
+                "No training episode has reached its end, since each evaluation borrows the envs and resets them. "
+                "Evaluate less often: raise policy.eval.evaluator.eval_freq."
+            )
 
     def example_rollout(self, policy: Policy) -> tuple[Rollout, dict[str, Any]]:
         limits = {"action/choice": (0, np.tile(policy.outputs.sizes, policy.players.count))}
@@ -155,6 +209,9 @@ class EnvTask(Task):
 
     def diagnose(self, policy: Policy, given: Mapping[str, Any]) -> Sequence[Any]:
         return diagnose(self.envs, policy, given)
+
+    def findings(self, policy: Policy, evidence: Evidence, lines: Sequence[Line], solved: bool) -> Sequence[Finding]:
+        return findings_of(policy, evidence, lines, solved)
 
     def further_runs(self, cfg: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
         runs = hook(EasyDict(cfg)) if (hook := self.envs.hook("further_runs")) else {}

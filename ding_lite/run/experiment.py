@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike, fspath
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from easydict import EasyDict
 from pydantic import Field, field_validator
 
 from ding_lite.compat.imports import import_all
 from ding_lite.compat.translating import Translation, translate
-from ding_lite.config.nesting import merged
+from ding_lite.config.nesting import copied, merged
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Schema, validate
 from ding_lite.model.custom import CustomModule, custom_module
@@ -21,6 +21,7 @@ from ding_lite.run.env_section import EnvSetting
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.registry import POLICY_REGISTRY, TASK_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
+from ding_lite.worker.baselines import EvaluationConfig
 from ding_lite.worker.task import Task
 
 
@@ -33,13 +34,25 @@ class RunConfig(Schema):
     """Stop after this many env steps. With no limit and no `env.stop_value`, 100,000."""
     max_train_iter: Count | None = None
     """Stop after this many gradient steps."""
+    max_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Stop training after this many seconds. A resumed run gets as many again."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """What is printed. `--quiet` means `warning`."""
     defaults: Literal["ding_lite", "di-engine"] = "ding_lite"
     """Whose default values fill the keys that are left out. A `create_config` implies `di-engine`."""
+    trackers: list[Any] = []  # noqa: RUF012
+    """Where metrics go as well: `"mlflow"`, `"wandb"`, or dicts with one of those as `type`, and its arguments."""
+    evaluation: EvaluationConfig = EvaluationConfig()
     parallel: ParallelConfig = ParallelConfig()
     env: dict[str, Any]
     policy: dict[str, Any]
+
+    @field_validator("trackers", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        if isinstance(value, str):  # a shell takes the quotes out of ["mlflow", "wandb"]
+            return [name.strip() for name in value.strip("[] ").split(",") if name.strip()]
+        return [] if value is None else [value] if isinstance(value, Mapping) else value
 
     @field_validator("exp_name", "log_level", mode="before")
     @classmethod
@@ -75,7 +88,11 @@ class Experiment:
 
     def resolved(self) -> dict[str, Any]:
         sections = {"env": self.task.section(), "policy": self.policy.model_dump()}
-        return dict(self.run) | {"parallel": self.run.parallel.model_dump()} | sections
+        return (
+            dict(self.run)
+            | {"evaluation": copied(dict(self.run.evaluation)), "parallel": self.run.parallel.model_dump()}
+            | sections
+        )
 
 
 def compile_config(
@@ -111,6 +128,7 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
     translation = translate(run.env, run.policy, theirs := run.defaults == "di-engine")
     policy = policy_config(translation.policy)
     task = task_class(policy).from_section(translation.env, policy, env_setting, theirs)
+    task = task.with_evaluation(translation.env, run.evaluation)
     if policy.offline and run.max_env_step:
         raise ConfigError(f"{policy.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
     return Experiment(run, task, given, translation)

@@ -8,8 +8,15 @@ from pathlib import Path
 
 from ding_lite.config.nesting import plain
 from ding_lite.experiment.console import Console, duration
-from ding_lite.experiment.report import time_shares, write_report
-from ding_lite.experiment.section import ReportSection
+from ding_lite.experiment.metrics import read_metrics
+from ding_lite.experiment.report import (
+    evaluation_sections,
+    findings_section,
+    last_evaluation,
+    time_shares,
+    write_report,
+)
+from ding_lite.experiment.section import Finding, ReportSection
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import Experiment
 from ding_lite.utils.errors import TrainingError
@@ -22,6 +29,7 @@ _REASONS = {
     "stop_value": "Reached env.stop_value",
     "max_env_step": "Reached the limit of env steps",
     "max_train_iter": "Reached the limit of gradient steps",
+    "max_seconds": "Reached the time limit",
     "callback": "Stopped by a callback",
 }
 _finishing = ContextVar("finishing", default=False)
@@ -32,7 +40,9 @@ def is_part_of_a_run() -> bool:
     return _finishing.get()
 
 
-def write_result(run_dir: Path, loop: Loop, clock: Clock, reason: str, console: Console) -> str:
+def write_result(
+    run_dir: Path, loop: Loop, clock: Clock, reason: str, findings: Sequence[Finding] | None, console: Console
+) -> str:
     """Returns the sentence that tells of it."""
     history, totals = loop.logger.history, loop.logger.totals()
     result = {
@@ -43,6 +53,7 @@ def write_result(run_dir: Path, loop: Loop, clock: Clock, reason: str, console: 
         "eval_value": history.eval_value,
         "best_eval_value": history.best_eval_value,
         "wall_seconds": totals["wall_seconds"],
+        "findings": [finding.name for finding in findings or ()],
     }
     write_json(run_dir / "result.json", result)
     ending = (
@@ -59,6 +70,7 @@ def conclude(
     run_dir: Path,
     experiment: Experiment,
     ending: str,
+    findings: Sequence[Finding] | None,
     after_run: Callable[[], Sequence[ReportSection]],
     console: Console,
     interrupts: Interrupts,
@@ -72,15 +84,24 @@ def conclude(
     finally:
         _finishing.reset(token)
         with suppress(KeyboardInterrupt) if sys.exception() else nullcontext(), interrupts.held:
-            report_quietly(run_dir, experiment, ending, sections)
-    for section in sections:
+            report_quietly(run_dir, experiment, ending, sections, findings, console)
+    compared = evaluation_sections(last_evaluation(read_metrics(run_dir)), bool(experiment.run.evaluation.baselines))
+    for section in [*compared, *sections, *([findings_section(findings)] if findings else [])]:
         if section.text or section.table:
             console.say(f"\n{section.as_text()}\n")
     console.say(f"Report: {run_dir / 'report.html'}")
 
 
-def report_quietly(run_dir: Path, experiment: Experiment, ending: str, sections: Sequence[ReportSection]) -> None:
+def report_quietly(
+    run_dir: Path,
+    experiment: Experiment,
+    ending: str,
+    sections: Sequence[ReportSection],
+    findings: Sequence[Finding] | None,
+    console: Console,
+) -> None:
+    """`findings` is None for a run that was not checked."""
     try:
-        write_report(run_dir, plain(experiment.resolved()), ending, sections)
+        write_report(run_dir, plain(experiment.resolved()), ending, sections, findings, console.warnings)
     except Exception as error:
         notify(f"report.html could not be written: {type(error).__name__}: {error}")

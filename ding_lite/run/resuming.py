@@ -33,7 +33,13 @@ _FREE_TO_CHANGE = (
     "exp_name",
     "max_env_step",
     "max_train_iter",
+    "max_seconds",
     "log_level",
+    "trackers",
+    "evaluation.baselines",
+    "evaluation.baselines.",
+    "evaluation.env.stop_value",
+    "evaluation.env.manager.",
     "defaults",
     "parallel.",
     "env.import_names",
@@ -76,10 +82,10 @@ def refuse_to_start_over(folder: RunFolder) -> None:
 
 def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path) -> Experiment:
     """`experiment` with the run's own seed and limits where it gives none. Any other difference is refused."""
-    saved, given = dict(checkpoint["config"]), experiment.given
+    saved, given = {"max_seconds": None, "evaluation": {"env": {}}} | checkpoint["config"], experiment.given
     inherited = [] if "seed" in given else ["seed"]
     if experiment.run.max_env_step is None and experiment.run.max_train_iter is None:
-        inherited += ["max_env_step", "max_train_iter"]
+        inherited += ["max_env_step", "max_train_iter"] + ["max_seconds"] * (experiment.run.max_seconds is None)
     experiment = replace(experiment, run=experiment.run.model_copy(update={key: saved[key] for key in inherited}))
     _keep_former_defaults(experiment, saved["policy"])
     saved["policy"] = policy_config(saved["policy"]).model_dump()  # with any options that are newer than the run

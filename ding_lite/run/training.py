@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
+from math import inf
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -16,9 +17,10 @@ from ding_lite.config.reading import refuse_while_reading
 from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
-from ding_lite.experiment.metrics import MetricsLog
+from ding_lite.experiment.metrics import MetricsLog, read_metrics
 from ding_lite.experiment.run_folder import RunFolder, new_folder, runs_named
-from ding_lite.experiment.section import ReportSection
+from ding_lite.experiment.section import Finding, ReportSection
+from ding_lite.experiment.trackers import Trackers
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.trained import TrainedPolicy
@@ -34,6 +36,7 @@ from ding_lite.utils.resources import explaining_lack_of_memory
 from ding_lite.utils.seeding import shared_generators_preserved
 from ding_lite.worker.callbacks import Callback, Run, hooks_of
 from ding_lite.worker.checkpointer import Checkpointer, resumed
+from ding_lite.worker.evidence import Evidence
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.loop import Loop
@@ -72,6 +75,7 @@ class Training:
             self._interrupts = self._stack.enter_context(Interrupts())
             self._stack.enter_context(self._console.saying_each_notice_once())
             self._stack.enter_context(shared_generators_preserved())
+            self._trackers = self._stack.enter_context(Trackers(self._experiment.run.trackers))
             if self._resume:
                 self._reopen()
             clock, further = self._clock(), self._task.further_runs(self._experiment.resolved())
@@ -89,9 +93,10 @@ class Training:
                     self._rescue(error, loop.checkpointer, run_dir)
                     raise
             try:
-                ending = write_result(run_dir, loop, clock, reason, self._console)
+                findings = self._findings(policy, run_dir, loop.reached_stop_value)
+                ending = write_result(run_dir, loop, clock, reason, findings, self._console)
                 after_run = partial(self._after_run, run_dir, further, untrained)
-                conclude(run_dir, self._experiment, ending, after_run, self._console, self._interrupts)
+                conclude(run_dir, self._experiment, ending, findings, after_run, self._console, self._interrupts)
             except BaseException as error:
                 self._say_how_to_resume(error, "The training is complete and saved")
                 raise
@@ -125,7 +130,7 @@ class Training:
             else ("max_env_step", DEFAULT_ENV_STEPS, "env steps", "--env-step")
         )
         if not (run.max_env_step or run.max_train_iter or experiment.policy.data_plan().epochs):
-            if self._task.stop_value is None:
+            if self._task.stop_value is None and run.max_seconds is None:
                 run = run.model_copy(update={key: limit})
                 self._experiment = replace(experiment, run=run)
                 self._console.say(
@@ -151,7 +156,11 @@ class Training:
         if is_new_run := bool(weights is None and (source := cfg.learn.learner.hook.load_ckpt_before_run)):
             weights = read_checkpoint(path := checkpoint_path(source))
         known = spec_in(weights, path) if weights else None
-        placement.open(Opening(self._experiment.run.seed, clock, None, None, known, is_new_run, self._dynamic_seed))
+        placement.open(
+            Opening(
+                self._experiment.run.seed, clock, known=known, is_new_run=is_new_run, dynamic_seed=self._dynamic_seed
+            )
+        )
         policy = self._task.policy(self._custom)
         for name, hooks in hooks_of(self._task.diagnose(policy, self._experiment.given)).items():
             self._hooks[name] += hooks
@@ -191,6 +200,8 @@ class Training:
         )
         position = (clock.env_step, clock.train_iter) if self._checkpoint else None
         metrics = self._stack.enter_context(closing(MetricsLog(folder.path, config, position)))
+        self._trackers.start(folder.path, config, resumes=position is not None)
+        metrics.listeners.append(self._trackers.log)
         folder.write_config(config)
         (folder.path / "result.json").unlink(missing_ok=True)
         self._console.log_to(folder.log / "run.log")
@@ -198,11 +209,19 @@ class Training:
         self._console.say(f"Run folder: {folder.path}")
         self._console.say(f"The env has {policy.spec}.", logging.DEBUG)
         logger = RunLogger(metrics, policy, workers, history, self._started, task.log_gap)
-        checkpointer, run = (
-            Checkpointer(folder, identity, workers.learner, logger),
-            Run(policy, folder.path, task.trained),
-        )
-        return Loop(workers, logger, checkpointer, task.stop_value, self._hooks, run), folder.path
+        logger.deadline = self._started + (experiment.run.max_seconds or inf)
+        checkpointer = Checkpointer(folder, identity, workers.learner, logger)
+        run = Run(policy, folder.path, task.trained, workers.collector, logger.users_values)
+        self._evidence = Evidence(history.rewards, learner.source.recorded)
+        return Loop(workers, logger, checkpointer, task.stop_value, self._hooks, run, self._evidence.see), folder.path
+
+    def _findings(self, policy: BasePolicy, run_dir: Path, solved: bool) -> Sequence[Finding] | None:
+        """A finished run is not lost to them."""
+        try:
+            return self._task.findings(policy, self._evidence, read_metrics(run_dir), solved)
+        except Exception as error:
+            notify(f"The run could not be checked for common faults: {type(error).__name__}: {error}")
+            return None
 
     def _after_run(self, run_dir: Path, further: Any, untrained: CustomModule | None) -> Sequence[ReportSection]:
         def train(experiment: Experiment, resume: bool) -> None:
@@ -233,7 +252,7 @@ class Training:
             self._envs.close()
             self._say_how_to_resume(error, "The run is saved" if saving else "The previous checkpoint is kept")
             cause = "" if isinstance(error, KeyboardInterrupt) else f"\n{error}"
-            report_quietly(run_dir, self._experiment, _ending(error) + cause, [])
+            report_quietly(run_dir, self._experiment, _ending(error) + cause, [], None, self._console)
 
     def _say_how_to_resume(self, error: BaseException, state: str) -> None:
         """A part of another run, such as a trading fold, leaves that to the whole."""

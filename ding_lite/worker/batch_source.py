@@ -18,6 +18,7 @@ class BatchSource:
     """The defaults are for one that keeps nothing."""
 
     samples = 0  # in one pass over recorded data
+    recorded: Rollout | None = None  # that data, if it is of env steps
     wants_errors = False
 
     @property

@@ -7,16 +7,40 @@ from typing import Any
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError, brief, nearest
+from ding_lite.utils.means import Means
+from ding_lite.worker.collector import NO_TRAINING_ENVS, Collecting, add_number
 
 _HOOKS = ("after_collect", "after_update", "after_evaluation")
+_RESERVED = ("env_step", "train_iter", "wall_seconds", "eval/return_mean", "eval/return_std", "eval/env_step")
+
+
+class TrainingEnvs:
+    """A run's training envs, in whichever processes they are."""
+
+    def __init__(self, collector: Collecting | None) -> None:
+        self._collector = collector
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call this method of each env, and return the results. A batched env's is called once."""
+        if self._collector is None:
+            raise ConfigError(NO_TRAINING_ENVS)
+        return self._collector.call(name, args, kwargs)
 
 
 class Run:
     """What a callback sees of the run. `policy` predicts with the current weights."""
 
-    def __init__(self, policy: Any, run_dir: Path, trained: type[TrainedPolicy] = TrainedPolicy) -> None:
-        self.policy, self.run_dir = trained(policy, run_dir), run_dir
+    def __init__(
+        self,
+        policy: Any,
+        run_dir: Path,
+        trained: type[TrainedPolicy] = TrainedPolicy,
+        collector: Collecting | None = None,
+        logged: dict[str, float] | None = None,
+    ) -> None:
+        self.policy, self.run_dir, self.envs = trained(policy, run_dir), run_dir, TrainingEnvs(collector)
         self._clock: Clock = policy.clock
+        self._logged = {} if logged is None else logged
         self.stopping = False
 
     @property
@@ -26,6 +50,14 @@ class Run:
     @property
     def train_iter(self) -> int:
         return self._clock.train_iter
+
+    def log(self, /, **values: Any) -> None:
+        """Put each number's latest value in the next line of metrics, and so in the report and the trackers."""
+        for name, value in values.items():
+            if name in _RESERVED:
+                raise ConfigError(f"run.log cannot log {name}, which is one of the run's own metrics.")
+            add_number(means := Means(), name, value)
+            self._logged |= means.take()
 
     def stop(self) -> None:
         """End the run in good order, with a last evaluation and checkpoint."""

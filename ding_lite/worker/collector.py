@@ -15,12 +15,13 @@ from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.policy.actor import Actor, Choose
 from ding_lite.policy.env_policy import Policy
-from ding_lite.utils.errors import brief
+from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.utils.resources import require_memory
 
 _MOST_DISCARDED_IN_A_ROW = 1000
+NO_TRAINING_ENVS = "run.envs.call reaches the training envs, and this run has none."
 _FIRST_ROOM = 1024  # rows, where a collection's length is not known
 _Sent = tuple[np.ndarray, Arrays]  # env ids, and the actions sent for them
 
@@ -32,8 +33,14 @@ class Collecting(Protocol):
     """Of the collection under way."""
     episodes: int
     means: Means
+    deadline: float = inf
+    """The `perf_counter` time from which a collection may stop short."""
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout: ...
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Call a method of each training env, and return the results."""
+        raise ConfigError(NO_TRAINING_ENVS)
 
     def meanwhile(self) -> None:
         """Called after each update, for a collector that works while the learner does."""
@@ -61,17 +68,25 @@ class Collector(Collecting):
     ) -> None:
         self._choose, self._actor = choose or policy.explore, Actor(policy)
         self._manager, self._policy, self._info_keys = manager, policy, info_keys
+        self.start_over()
+        self._row_bytes = sum(array.nbytes for array in manager.spec.obs.zeros(1).values())
+        self.means = Means()
+        self._seen_keys: set[str] = set()
+        self.rows = self.episodes = 0
+        self.acting_seconds = self.env_seconds = 0.0
+
+    def start_over(self) -> None:
+        """For envs that have all just been reset. The episodes that were in flight end as at a time limit."""
+        manager = self._manager
         self._env_id, self._obs = np.array(manager.ready_obs_id), manager.ready_arrays()
         self._actor.check_masks(manager.description.name, self._env_id, self._obs)
         self._state = self._actor.first_state(manager.env_num)
         self._starts_episode = np.ones(manager.env_num, bool)
         self._unanswered: tuple[_Sent, Arrays] | None = None  # with their observations: an async manager's debts
-        self._row_bytes = sum(array.nbytes for array in manager.spec.obs.zeros(1).values())
         self._earlier_steps = np.zeros(manager.env_num, np.int64)  # in the parts of an episode that goes on
-        self.means = Means()
-        self._seen_keys: set[str] = set()
-        self.rows = self.episodes = 0
-        self.acting_seconds = self.env_seconds = 0.0
+
+    def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        return self._manager.call_with(name, args, kwargs)
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         """Whole steps of the envs, until there are `n_sample` transitions or `n_episode` episodes have ended."""
@@ -87,7 +102,8 @@ class Collector(Collecting):
             obs.append(self._unanswered[1], len(sent[0][0]))
         last_episode = self.episodes + n_episode
         while self.rows < n_sample and self.episodes < last_episode:
-            started = perf_counter()
+            if (started := perf_counter()) > self.deadline and self.rows:
+                break
             state = None if self._state is None else self._state[self._env_id]
             action = actor.choose(choose, self._obs, state)
             if self._state is not None and state is not None:
@@ -138,9 +154,7 @@ class Collector(Collecting):
         if self._state is not None:
             self._state[batch.env_id[batch.terminated | batch.truncated | ~batch.valid]] = 0
         for info in infos.values():
-            if isinstance(summary := info.get("episode_info"), Mapping):
-                for key, value in summary.items():
-                    self._sample(f"episode_info/{key}", value)
+            add_episode_info(self.means, "", info)
         return int(np.count_nonzero(batch.valid))
 
     def _note_infos(self, batch: StepBatch) -> None:
@@ -148,14 +162,7 @@ class Collector(Collecting):
             for key in self._info_keys:
                 if valid and key in info:
                     self._seen_keys.add(key)
-                    self._sample(f"info/{key}", info[key])
-
-    def _sample(self, name: str, value: Any) -> None:
-        try:
-            number = read_number(value, name)
-        except ContractViolation:
-            return notify(f"{name} is left out of the metrics when it is not one finite number ({brief(type(value))}).")
-        self.means.add(name, number)
+                    add_number(self.means, f"info/{key}", info[key])
 
     def _assemble(self, sent: list[_Sent], seen: RowStore, got: Arrays, led_to: RowStore) -> Rollout:
         """Pair each row received with the observation and action that were sent for it."""
@@ -183,6 +190,19 @@ class Collector(Collecting):
             got["first"],
             got["terminated"] | got["truncated"],
         )
+
+
+def add_episode_info(means: Means, prefix: str, info: Mapping[Any, Any]) -> None:
+    if isinstance(summary := info.get("episode_info"), Mapping):
+        for key, value in summary.items():
+            add_number(means, f"{prefix}episode_info/{key}", value)
+
+
+def add_number(means: Means, name: str, value: Any) -> None:
+    try:
+        means.add(name, read_number(value, name))
+    except ContractViolation:
+        notify(f"{name} is left out of the metrics when it is not one finite number ({brief(type(value))}).")
 
 
 def _columns(batch: StepBatch, reward_shape: tuple[int, ...]) -> Arrays:

@@ -34,7 +34,7 @@ class DatasetSource(BatchSource):
 
     def __init__(self, policy: Policy, dataset: Dataset, seed: int, envs: EnvManager) -> None:
         self._policy, self._rng, self._source = policy, np.random.default_rng(seed), dataset.path
-        self._data = data = self._read(dataset.needs_rewards)
+        self._data = self.recorded = data = self._read(dataset.needs_rewards)
         self.samples, self._checksum, self._round_start = len(data), 0, policy.clock.train_iter
         for array in data.columns().values():
             self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)

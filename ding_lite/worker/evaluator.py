@@ -1,24 +1,31 @@
 """Scores the greedy policy on the same scenarios every time."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
+from ding_lite.data.even_sample import EvenSample
 from ding_lite.envs.contract.errors import EnvError
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
+from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
-from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
+from ding_lite.utils.seeding import Stream, derive_seed
+from ding_lite.worker.baselines import Rules, comparison, players_of
+from ding_lite.worker.collector import add_episode_info, add_number
+from ding_lite.worker.episodes import Episodes, Outcome, Player
 from ding_lite.worker.scenarios import Trace
 
 _DEFAULT_STEP_LIMIT = 10_000
-_ATTEMPTS = 3
+_SUCCESS_KEYS = ("is_success", "success")  # the second is that of Gymnasium-Robotics' mazes
+_KEPT_OBSERVATIONS = 32  # batches of them, spread over an evaluation
 
 
 def evaluation_seeds(seed: int, episodes: int) -> list[int]:
@@ -83,93 +90,68 @@ class EvalRunner:
 
 
 class Evaluator:
-    """Plays one episode for each seed. Of N envs, env i plays episodes i, i + N, ..., so short episodes cannot
-    crowd out long ones. It resets the envs, so `manager` must be its own."""
+    """Plays one episode for each seed. It resets the envs, so `manager` must be its own."""
 
     def __init__(
         self, manager: EnvManager, policy: Policy, seeds: Sequence[int] = range(10), step_limit: int | None = None
     ) -> None:
-        if manager.kind not in ("base", "subprocess"):
+        if manager.kind == "async_subprocess":
             raise ConfigError(f"An evaluator seeds each episode, which a {manager.kind} manager cannot do.")
-        self._manager, self._policy, self.seeds = manager, policy, list(seeds)
-        self._limit = step_limit or max(_DEFAULT_STEP_LIMIT, manager.description.time_limit)
-        self.progress = 0  # steps so far
+        self._manager, self._policy = manager, policy
+        self._episodes = Episodes(
+            manager, seeds, step_limit or max(_DEFAULT_STEP_LIMIT, manager.description.time_limit)
+        )
+        self.seeds = self._episodes.seeds
         self._first_trace: Trace | None = None
         self._repeats = True
+        self._success_key: str | None = None
+        self._baselines: dict[str, dict[int, Outcome]] | None = None
+        self.rules: Rules | None = None  # to compare with, beside random play; each plays once
         self.watch: Callable[[int, int], None] | None = None  # for every evaluation
+        self.afterwards: Callable[[], None] = lambda: None
 
     @property
     def restarts(self) -> int:
         return self._manager.restarts
 
+    @property
+    def progress(self) -> int:
+        return self._episodes.steps
+
     def evaluate(self, watch: Callable[[int, int], None] | None = None) -> Evaluation:
         """`watch(env_id, episode)` is called before every step."""
-        with shared_generators_preserved():
-            seed_shared_generators(self.seeds[0])
-            results = self._play(watch or self.watch)
-        if not results:
+        player, self._episodes.seeds = _Greedy(self._policy, self._manager), list(self.seeds)
+        outcomes = self._episodes.play(player, watch or self.watch)
+        if not outcomes:
             raise EnvError("No evaluation episode reached its end: each was abnormal or failed, every time.", 0)
-        scores, lengths = zip(*(results[episode] for episode in sorted(results)))
-        return Evaluation(list(scores), list(lengths))
+        if not self._episodes.was_disturbed:
+            self._compare(player.trace)
+        if any(outcome.info is None for outcome in outcomes.values()):
+            notify(
+                f"An evaluation episode was cut off after {self._episodes.step_limit:,} steps and scored by its "
+                "rewards so far. policy.eval.evaluator.max_episode_steps sets this limit."
+            )
+        more = self._from_infos([outcome.info or {} for outcome in outcomes.values()]) | player.clipped_inputs()
+        for name, baseline in self._played_baselines().items():
+            more |= comparison(name, outcomes, baseline)
+        self.afterwards()
+        return Evaluation([each.score for each in outcomes.values()], [each.length for each in outcomes.values()], more)
 
-    def _reset(self, seeds: dict[int, int]) -> None:
-        """A restart gives an env a fresh seed, which is another scenario, so then it is reset again."""
-        restarts = None
-        while restarts != self._manager.restarts:
-            restarts = self._manager.restarts
-            self._manager.seed(seeds, dynamic_seed=False)
-            self._manager.reset(seeds)
+    def _played_baselines(self) -> dict[str, dict[int, Outcome]]:
+        if self._baselines is None:
+            players = {} if self.rules is None else players_of(self.rules, self._manager.spec, self.seeds[0])
+            self._baselines = {name: self._episodes.play(player) for name, player in players.items()}
+        return self._baselines
 
-    def _play(self, watch: Callable[[int, int], None] | None) -> dict[int, tuple[float, int]]:
-        manager, actor, envs = self._manager, Actor(self._policy), self._manager.env_num
-        playing = {env_id: env_id for env_id in range(min(envs, len(self.seeds)))}
-        state = np.zeros((envs, actor.state_size), np.float32)
-        total, length = np.zeros(envs), np.zeros(envs, np.int64)
-        results: dict[int, tuple[float, int]] = {}
-        failures: Counter[int] = Counter()
-        due, trace, restarts = list(playing), Trace(), manager.restarts
-        while playing:
-            if due:
-                self._reset({env_id: self.seeds[playing[env_id]] for env_id in due if env_id in playing})
-                state[due] = total[due] = length[due] = 0
-                env_ids = np.array(list(playing))
-                obs = manager.ready_arrays(env_ids.tolist())
-                for row, (env_id, episode) in enumerate(playing.items()):
-                    if env_id in due:
-                        trace.start(episode, obs, row)
-            for env_id, episode in playing.items() if watch else ():
-                watch(env_id, episode)  # type: ignore[misc]
-            actor.check_masks(manager.description.name, env_ids, obs)
-            action = actor.choose(self._policy.act, obs, state[env_ids] if actor.state_size else None)
-            batch = manager.step_batch(actor.for_envs(action), env_ids)
-            trace.step(action, batch)
-            if actor.state_size:
-                state[env_ids] = action["next_state"]
-            obs, self.progress = batch.flat_obs, self.progress + 1
-            total[env_ids] += batch.reward
-            length[env_ids] += 1
-            scores = {episode.env_id: episode.score for episode in batch.episodes}
-            due = env_ids[batch.terminated | batch.truncated | ~batch.valid | (length[env_ids] >= self._limit)].tolist()
-            for env_id in due:
-                episode = playing[env_id]
-                if env_id in batch.env_id[~batch.valid]:
-                    failures[episode] += 1
-                    if failures[episode] < _ATTEMPTS:
-                        continue
-                    notify(f"An evaluation episode was abnormal or failed {_ATTEMPTS} times, and is left unscored.")
-                else:
-                    if env_id not in scores:
-                        notify(
-                            f"An evaluation episode was cut off after {self._limit:,} steps and scored by its "
-                            "rewards so far. policy.eval.evaluator.max_episode_steps sets this limit."
-                        )
-                    results[episode] = scores.get(env_id, float(total[env_id])), int(length[env_id])
-                playing[env_id] += envs
-                if playing[env_id] >= len(self.seeds):
-                    del playing[env_id]
-        if not failures and restarts == manager.restarts:
-            self._compare(trace)
-        return results
+    def _from_infos(self, infos: list[dict[Any, Any]]) -> dict[str, float]:
+        """Some envs mention success only when it comes, so an episode that does not has failed."""
+        means, told = Means(), (key for key in _SUCCESS_KEYS if any(key in info for info in infos))
+        self._success_key = key = self._success_key or next(told, None)
+        for info in infos:
+            add_episode_info(means, "eval/", info)
+            if key:
+                add_number(means, "eval/success_rate", info.get(key, False))
+        return means.take()
 
     def _compare(self, trace: Trace) -> None:
         self._first_trace = self._first_trace or trace
@@ -182,3 +164,30 @@ class Evaluator:
                 "self.np_random in a Gymnasium env), or give each evaluation env one in create_evaluator_env_cfg. "
                 "Otherwise, seed all its generators."
             )
+
+
+class _Greedy(Player):
+    def __init__(self, policy: Policy, manager: EnvManager) -> None:
+        self._policy, self._actor, self._env_name, self.trace = policy, Actor(policy), manager.description.name, Trace()
+        self._state, self._seen = self._actor.first_state(manager.env_num), EvenSample(_KEPT_OBSERVATIONS)
+
+    def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
+        self.trace.start(episode, obs, row)
+        if self._state is not None:
+            self._state[env_id] = 0
+
+    def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
+        self._actor.check_masks(self._env_name, env_ids, obs, episodes < 0)
+        self._action = self._actor.choose(self._policy.act, obs, None if self._state is None else self._state[env_ids])
+        if self._state is not None:
+            self._state[env_ids] = self._action["next_state"]
+        return self._actor.for_envs(self._action)
+
+    def see(self, batch: StepBatch) -> None:
+        self.trace.step(self._action, batch)
+        if self._policy.inputs.normalisers and self._seen.is_due():
+            self._seen.add(batch.flat_final_obs)
+
+    def clipped_inputs(self) -> dict[str, float]:
+        obs = self._policy.players.split(kept) if (kept := self._seen.rows()) else {}
+        return {f"eval/clipped/{label}": share for label, share in self._policy.inputs.most_clipped(obs).items()}

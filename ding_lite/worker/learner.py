@@ -1,8 +1,10 @@
 """Turns rollouts into gradient steps."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Container, Generator
 from dataclasses import replace
+from statistics import fmean
 from time import perf_counter
 
 import numpy as np
@@ -78,17 +80,35 @@ class Learner:
         """No more updates will come."""
 
     def numbers(self, metrics: Metrics) -> dict[str, float]:
+        """Of the update that has just been made."""
         self._check()
-        each = {f"train/{name}": value() if callable(value) else value for name, value in metrics.items()}
-        return {name: float(x.float().mean() if torch.is_tensor(x) and x.ndim else x) for name, x in each.items()}
+        numbers = _numbers(metrics)
+        return numbers | self._of_the_optimisers(numbers)
 
     def metrics(self) -> dict[str, float]:
         """Means over the latest updates since the last call."""
-        updates = [self.numbers(metrics) for metrics in self._recent]
+        if not self._recent:
+            return {}
+        self._check()
+        updates = [_numbers(metrics) for metrics in self._recent]
         self._recent.clear()
         names = dict.fromkeys(name for update in updates for name in update)
-        return {name: float(np.mean([update[name] for update in updates if name in update])) for name in names}
+        means = {name: fmean(update[name] for update in updates if name in update) for name in names}
+        return means | self._of_the_optimisers(means)
+
+    def _of_the_optimisers(self, taken: Container[str]) -> dict[str, float]:
+        """At their latest steps: the norm of all their gradients before clipping, and the first one's rate."""
+        if not (optimisers := self.policy.optimisers):
+            return {}
+        norm = math.hypot(*(optimiser.gradient_norm for optimiser in optimisers))
+        figures = {"train/grad_norm": norm, "train/learning_rate": optimisers[0].learning_rate}
+        return {name: value for name, value in figures.items() if name not in taken}
 
     def _check(self) -> None:
         for optimiser in self.policy.optimisers:
             optimiser.check()
+
+
+def _numbers(metrics: Metrics) -> dict[str, float]:
+    each = {f"train/{name}": value() if callable(value) else value for name, value in metrics.items()}
+    return {name: float(x.float().mean() if torch.is_tensor(x) and x.ndim else x) for name, x in each.items()}

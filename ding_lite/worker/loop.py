@@ -1,10 +1,12 @@
 """The one loop: collect, store, learn, evaluate."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from math import inf
+from time import perf_counter
 from typing import Any
 
+from ding_lite.data.rollout import Rollout
 from ding_lite.policy.data_plan import Collection
 from ding_lite.utils.notices import notify
 from ding_lite.worker.callbacks import Hook, Run
@@ -27,11 +29,15 @@ class Loop:
         stop_value: float | None,
         hooks: Mapping[str, list[Hook]],
         run: Run,
+        see_rollout: Callable[[Rollout], None],
     ) -> None:
         self._collector, self._learner, self._eval_runner = workers
         self._policy, self._clock, self._history = workers.learner.policy, workers.learner.policy.clock, logger.history
         self.logger, self.checkpointer = logger, checkpointer
         self._stop_value, self._hooks, self._run, self._evaluating = stop_value, hooks, run, False
+        self._see_rollout, self._deadline = see_rollout, logger.deadline
+        if self._collector:
+            self._collector.deadline = self._deadline
         self._evaluated: dict[str, Any] | None = None  # the snapshot that a lagging evaluator has, or had last
 
     def run(self) -> str:
@@ -42,7 +48,7 @@ class Loop:
         while not (reason := self._reason_to_stop()):
             if self._collector and self._policy.plan.collection:
                 self._collect(self._collector, self._policy.plan.collection)
-            if not self._run.stopping:
+            if not self._is_ending():
                 self._learn()
             self._evaluate(begin=self._evaluation_is_due(), wait=False)
             self.logger.log_if_due()
@@ -67,7 +73,10 @@ class Loop:
             return "max_env_step"
         if clock.max_train_iter is not None and clock.train_iter >= clock.max_train_iter:
             return "max_train_iter"
-        return None
+        return "max_seconds" if perf_counter() >= self._deadline else None
+
+    def _is_ending(self) -> bool:
+        return self._run.stopping or perf_counter() >= self._deadline
 
     def _collect(self, collector: Collecting, collection: Collection) -> None:
         clock, warming_up = self._clock, self._clock.env_step < collection.warm_up
@@ -76,6 +85,7 @@ class Loop:
         # A small remainder joins the collection before it: many epochs on a sliver of data would harm the policy.
         size = int(left) if left < size * (1 if warming_up else 1.5) else size
         self._learner.store(rollout := collector.collect(size, warming_up, collection.episodes))
+        self._see_rollout(rollout)
         for hook in self._hooks["after_collect"]:
             hook(self._run, {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())})
 
@@ -86,7 +96,7 @@ class Loop:
                     self._collector.meanwhile()
                 for hook in self._hooks["after_update"]:
                     hook(self._run, self._learner.numbers(metrics))
-                if self._run.stopping or self._clock.train_iter == self._clock.max_train_iter:
+                if self._is_ending() or self._clock.train_iter == self._clock.max_train_iter:
                     break
 
     def _evaluation_is_due(self) -> bool:
@@ -116,6 +126,8 @@ class Loop:
             for hook in self._hooks["after_evaluation"]:
                 with self.checkpointer.showing(self._evaluated):
                     hook(self._run, dict(line))
+            if self.logger.users_values:
+                self.logger.log({})  # which joins the evaluation's line
 
     def _evaluate_the_final_weights(self) -> None:
         self._evaluate(begin=False, wait=True)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -23,6 +24,7 @@ class History:
     eval_is_blank: bool = False  # see `Evaluation.is_blank`
     best_is_blank: bool = False
     eval_steps: int = 0  # that the latest evaluation played
+    rewards: dict[str, float] = field(default_factory=dict)  # see `Evidence`
 
 
 class RunLogger:
@@ -35,10 +37,13 @@ class RunLogger:
         self._collector, self._learner, self._eval_runner = workers
         self.history, self._totals_before, self._logged_step = history, dict(history.totals), policy.clock.steps
         self.checkpoint_seconds = 0.0
+        self.users_values: dict[str, float] = {}  # from `run.log`, for the next line
+        self.deadline = inf  # of the run, in `perf_counter` time
         self._collect_return: float | None = None
 
     def log_if_due(self, final: bool = False) -> None:
-        if self._clock.steps - self._logged_step >= (1 if final else max(self._gap, self._clock.steps // 100)):
+        gap = int(not self.users_values) if final else max(self._gap, self._clock.steps // 100)
+        if self._clock.steps - self._logged_step >= gap:
             self.log({})
 
     def log(self, evaluation: dict[str, float]) -> dict[str, float]:
@@ -47,6 +52,7 @@ class RunLogger:
         line: dict[str, float] = {"env_step": clock.env_step, "train_iter": clock.train_iter}
         collected = self._collector.means.take() if self._collector else {}
         line |= self.totals() | evaluation | collected | exploration | self._learner.metrics()
+        line |= {name: self.users_values.pop(name) for name in list(self.users_values)}
         self._collect_return, self._logged_step = line.get("collect/return_mean", self._collect_return), clock.steps
         with self._learner.interrupts.held:
             return self._metrics.write(line)
@@ -63,4 +69,6 @@ class RunLogger:
         clock, history = self._clock, self.history
         done = clock.env_step + self._collector.rows if self._collector else clock.train_iter
         limit = clock.max_env_step if self._collector else clock.max_train_iter
-        return Status(done, limit, clock.fraction, self._collect_return, history.eval_value, history.best_eval_value)
+        by_time = (perf_counter() - self._started) / (self.deadline - self._started)
+        fraction = min(1.0, max(clock.fraction or 0.0, by_time)) if by_time else clock.fraction
+        return Status(done, limit, fraction, self._collect_return, history.eval_value, history.best_eval_value)

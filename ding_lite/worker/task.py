@@ -5,18 +5,25 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from ding_lite.data.rollout import Rollout
-from ding_lite.experiment.section import ReportSection
+from ding_lite.experiment.metrics import Line
+from ding_lite.experiment.section import Finding, ReportSection
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy, Spec
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.errors import ConfigError
+from ding_lite.worker.baselines import EvaluationConfig
 from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import Evaluating
+from ding_lite.worker.evidence import Evidence
+
+Envs = Literal["evaluation", "layout"] | None
+"""What a process opens beside any training envs. A learner opens one idle training env, to learn its layout."""
 
 
 class Share(NamedTuple):
@@ -33,7 +40,7 @@ class Opening:
     seed: int
     clock: Clock
     training: Share | None = None
-    evaluators: int | None = None  # the most; a learner opens one, to learn the env's layout
+    envs: Envs = "evaluation"
     known: Spec | None = None  # weights are only right for observations that are read as they were in training
     is_new_run: bool = False  # from those weights, and so free to gain or lose a mask
     dynamic_seed: bool = True
@@ -52,11 +59,18 @@ class Task(ABC):
     most_scores: int  # in one evaluation
     eval_seeds: Sequence[int] = ()
     spec: Spec | None = None  # of what was opened, if that is known without a policy
+    lends_envs = False  # evaluation plays in the training envs
 
     @classmethod
     @abstractmethod
     def from_section(cls, section: Mapping[str, Any], policy: PolicyConfig, setting: Any, theirs: bool) -> Self:
         """`setting` is the call's `env_setting`, and `theirs` says that the config was written for DI-engine."""
+
+    def with_evaluation(self, section: Mapping[str, Any], evaluation: EvaluationConfig) -> Self:
+        """`section` is the one that this task was made from."""
+        if evaluation.env or evaluation.baselines:
+            raise ConfigError(f"The config's evaluation section is for envs, and {self.cfg.type} has none.")
+        return self
 
     @classmethod
     @abstractmethod
@@ -104,6 +118,10 @@ class Task(ABC):
 
     def diagnose(self, policy: Any, given: Mapping[str, Any]) -> Sequence[Any]:
         """Say how the config was read, where the user may have meant otherwise. Returns callbacks that watch on."""
+        return ()
+
+    def findings(self, policy: Any, evidence: Evidence, lines: Sequence[Line], solved: bool) -> Sequence[Finding]:
+        """What seems wrong with the run that has just ended. `solved` says that it reached its stop value."""
         return ()
 
     def further_runs(self, cfg: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:

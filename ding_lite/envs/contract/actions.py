@@ -9,9 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.envs.contract.layout import Arrays, Tree, flatten, leaf_names, nest
+from ding_lite.envs.contract.layout import Arrays, Tree, leaf_names, nest
 from ding_lite.envs.contract.spaces import choices_of, space_kind
-from ding_lite.envs.contract.validator import check_structure, numeric_array
+from ding_lite.envs.contract.validator import checked_leaves, numeric_array
 from ding_lite.utils.errors import brief
 
 _STANDS_FOR_INFINITY = 1e18  # such as the largest float32 or int64; a square of it overflows
@@ -105,6 +105,11 @@ class ActionLayout:
         """Summed over all the discrete elements."""
         return sum(sum(field.sizes) for field in self.fields.values() if field.kind == "discrete")
 
+    @property
+    def first_size(self) -> int:
+        """The number of choices of the first discrete element, or 0."""
+        return next((field.sizes[0] for field in self.fields.values() if field.kind == "discrete"), 0)
+
     def check(self, actions: Any, env_ids: Sequence[int]) -> Arrays:
         """Flat arrays from a batch: arrays in the space's structure, or a list with one action for each env."""
         if type(self.tree) is str:
@@ -112,18 +117,11 @@ class ActionLayout:
                 actions = [np.squeeze(action) for action in actions]
             return {self.tree: self.fields[self.tree].check(actions, env_ids, self.agents)}
         if type(actions) is list:
-            each = [self._leaves(self.tree, action, "action") for action in actions]
+            each = [checked_leaves(self.tree, action, "action") for action in actions]
             leaves = {key: [action[key] for action in each] for key in self.fields}
         else:
-            leaves = self._leaves(self.tree, actions, "action")
+            leaves = checked_leaves(self.tree, actions, "action")
         return {key: field.check(leaves[key], env_ids, self.agents) for key, field in self.fields.items()}
-
-    def _leaves(self, tree: Tree, value: Any, label: str) -> dict[str, Any]:
-        if type(tree) is not str:
-            check_structure(value, tree, label)
-            for name, branch in tree.items() if type(tree) is dict else enumerate(tree):
-                self._leaves(branch, value[name], f"{label}[{name!r}]")
-        return flatten(tree, value)
 
     def per_env(self, columns: Mapping[str, Any]) -> Sequence[Any]:
         """Each env's own action, in its convention. A column is an array, or a list of ints."""

@@ -12,9 +12,10 @@ from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.inference import infer_layout
-from ding_lite.envs.contract.layout import MASK, Field, ObsLayout
+from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
 from ding_lite.envs.contract.masks import MaskSearch, given_mask, mask_field, mask_method, read_mask, wrapped_attribute
-from ding_lite.envs.contract.spaces import space_kind
+from ding_lite.envs.contract.sequences import padding_of
+from ding_lite.envs.contract.spaces import is_batched, space_kind
 from ding_lite.envs.contract.validator import read_flag, read_info
 from ding_lite.utils.errors import brief
 from ding_lite.utils.notices import notify
@@ -41,6 +42,19 @@ class EnvSpec:
         """For the envs of a policy that was made for this spec."""
         return "always" if self.obs.has_outside_mask else "never"
 
+    def legal(self, obs: Arrays) -> np.ndarray | None:
+        """For a batch: the env's mask, less the choices that would pick padding. None if every choice is legal."""
+        if (picked := self.obs.picked) is None:
+            return obs.get(MASK)
+        present = obs[picked.present]
+        legal = (
+            obs[MASK].reshape(len(present), -1).copy()
+            if MASK in obs
+            else np.ones((len(present), self.action.choices), bool)
+        )
+        legal[:, : picked.limit] &= present
+        return legal
+
     def to_plain(self) -> dict[str, Any]:
         return {"obs": self.obs.to_plain(), "action": self.action.to_plain()}
 
@@ -58,6 +72,12 @@ class Adapter:
             raise ContractViolation(
                 "it is a PettingZoo env. Give it as env=dict(type='petting_zoo', parallel_env=...)."
             )
+        if is_batched(env) and getattr(env, "num_envs", 1) > 1:
+            raise ContractViolation(
+                "it is a batched env. As env.type, give its class, or a function that takes num_envs and returns it."
+            )
+        if hasattr(env, "env_is_wrapped") and hasattr(env, "step_async"):
+            raise ContractViolation("it is a Stable-Baselines3 VecEnv. Give one env, and set env.collector_env_num.")
         self.env = env
         self.name = type(getattr(env, "unwrapped", env)).__name__
         self._is_base_env = isinstance(env, BaseEnv)
@@ -185,7 +205,8 @@ class Adapter:
         return read_action_space(space, boxed=self._boxed, rescales=rescales, agents=agents)
 
     def layout(self, first_obs: Any) -> ObsLayout:
-        layout, departures = infer_layout(first_obs, self.declared("observation_space"))
+        padding = padding_of(self.env, self.declared("action_space"))
+        layout, departures = infer_layout(first_obs, self.declared("observation_space"), padding)
         if departures:
             notify(f"{self.name} departs from its observation_space: {'; '.join(departures)}. The observation wins.")
         return layout

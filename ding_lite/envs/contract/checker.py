@@ -1,4 +1,4 @@
-"""`check_env`: play an env at random, and report every way in which it breaks the contract."""
+"""Playing one env at random, to report every way in which it breaks the contract."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -14,8 +14,9 @@ from ding_lite.envs.contract.adapter import Adapter, EnvSpec, malformed
 from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
-from ding_lite.envs.contract.factories import ClassFactory, GymFactory, gym_spec
+from ding_lite.envs.contract.factories import ClassFactory
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, Tree, leaf_names
+from ding_lite.envs.contract.sequences import padded
 from ding_lite.envs.contract.validator import (
     check_structure,
     conform,
@@ -33,14 +34,8 @@ _REPLAYED_STEPS = 20
 _PATIENCE = 20  # times the steps asked for, to see one episode end
 
 
-def check_env(env: Any, steps: int = 1000) -> None:
-    """Take `steps` random legal actions in `env`: an env, a function that returns one, or a Gymnasium id.
-
-    Raises one `EnvError` that lists all the problems found. What is legal but suspect comes as a warning.
-    An env that is made here is also closed here.
-    """
-    if isinstance(env, str):
-        env = GymFactory(env, {}, gym_spec(env))
+def check_single_env(env: Any, steps: int) -> None:
+    """`env` is an env, its class, or a function that returns one."""
     check, callers_stream = _Check(), get_bit_generator()
     try:
         with shared_generators_preserved():
@@ -104,9 +99,18 @@ class _Check:
             obs = self._reset() if obs is None else obs
             if obs is None or self._action is None:
                 break
+            is_whole = self._layout is not None and obs.keys() >= self._layout.fields.keys()
+            legal = EnvSpec(self._layout, self._action).legal(obs) if self._layout and is_whole else obs.get(MASK)
+            if legal is not None and not legal.any() and self._layout and self._layout.picked:
+                self._note(
+                    ContractViolation(
+                        f"{self._layout.picked.label} leaves nothing to pick, though the episode goes on."
+                    )
+                )
+                break
             if len(seen) < _REPLAYED_STEPS:
                 seen.append({key: array.tobytes() for key, array in obs.items() if key != MASK})
-            actions = self._action.check(self._action.sample(rng, 1, obs.get(MASK)), [0])
+            actions = self._action.check(self._action.sample(rng, 1, legal), [0])
             obs = self._step(self._action.per_env(actions)[0])
             if until_an_ending and obs is None:
                 break
@@ -183,7 +187,8 @@ class _Check:
         if layout is None:
             self._read_without_layout(obs, ())
             return arrays
-        visit(layout.tree, obs, ())
+        with self._noted():
+            visit(layout.tree, padded(layout, obs), ())
         for _, violation in non_finite_rows(layout, arrays):
             self._note(violation)
         if MASK in arrays and not (final or arrays[MASK].any()):
@@ -227,4 +232,6 @@ class _Check:
 
     def _note(self, error: BaseException) -> None:
         text = explain(error)
+        if isinstance(error, ContractViolation) and self._layout and self._layout.caveat and text.startswith("obs"):
+            text = f"{text} {self._layout.caveat}"
         self.problems.setdefault(without_numbers(text.partition("\n")[0]), f"{self._call}: {text}")

@@ -1,13 +1,14 @@
 """What is legal in an env's first steps, but probably not what its author meant."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.envs.contract.layout import MASK, Arrays, Tree
+from ding_lite.envs.contract.sequences import padded
 from ding_lite.envs.contract.validator import numeric_array
 from ding_lite.utils.notices import notify
 
@@ -18,13 +19,17 @@ _ATTRIBUTE_LIKE_A_MASK = re.compile(rf"(action|move|legal|valid).*mask|mask.*(ac
 
 
 class EnvDiagnostics:
-    """Points out what looks like an action mask but is not obeyed, and readings that float32 cannot tell apart."""
+    """Points out text that is left out, what looks like a mask but is not obeyed, and readings that float32 loses."""
 
-    def __init__(self, spec: EnvSpec, name: str, env: Any, reset_info: Mapping[Any, Any]) -> None:
-        self._spec, self._name = spec, name
-        self._seeks_mask = bool(spec.action.choices) and MASK not in spec.obs.fields
+    def __init__(
+        self, spec: EnvSpec, name: str, env: Any, reset_info: Mapping[Any, Any], is_batched: bool = False
+    ) -> None:
+        self._spec, self._name, self._is_batched = spec, name, is_batched
+        self._seeks_mask = bool(spec.action.choices) and MASK not in spec.obs.fields and not spec.obs.picked
         self._spans: dict[str, Span] = {}
         self.left = WATCHED_OBSERVATIONS
+        if spec.obs.caveat:
+            notify(f"{name}'s observations must keep their first shape: {spec.obs.caveat}")
         if self._seeks_mask:
             sizes = (spec.action.choices, spec.action.choices * spec.obs.agents)
             fields = [field for field in spec.obs.fields.values() if field.shape and np.prod(field.shape) in sizes]
@@ -38,6 +43,9 @@ class EnvDiagnostics:
     def see(self, obs: Any, info: Mapping[Any, Any]) -> None:
         """`obs` has passed the validator. It may be one observation or a batch."""
         self._see_info(info)
+        obs = padded(self._spec.obs, obs, self._is_batched)
+        if self.left == WATCHED_OBSERVATIONS and (texts := list(_left_out(self._spec.obs.tree, obs, "obs"))):
+            notify(f"{self._name}'s text is left out, so the policy does not see it: {', '.join(texts)}.")
         for key, value in self._spec.obs.flatten(obs).items():
             field = self._spec.obs.fields[key]
             if not field.sizes and may_lose_precision(array := numeric_array(value, field.label)):
@@ -59,6 +67,13 @@ class EnvDiagnostics:
                 "entry for each choice (1 is legal) as obs['action_mask'], as info['action_mask'], or from a method "
                 "action_masks()."
             )
+
+
+def _left_out(tree: Tree, value: Any, label: str) -> Iterator[str]:
+    if type(tree) is dict:
+        yield from (f"{label}[{name!r}]" for name in value if name not in tree)
+    for name, branch in () if type(tree) is str else tree.items() if type(tree) is dict else enumerate(tree):
+        yield from _left_out(branch, value[name], f"{label}[{name!r}]")
 
 
 def may_lose_precision(array: np.ndarray) -> bool:

@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -12,15 +12,16 @@ from easydict import EasyDict
 
 from ding_lite.config.nesting import copied
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.utils.errors import ConfigError, did_you_mean
-from ding_lite.utils.lazy import how_to_install
+from ding_lite.envs.contract.sequences import FROM_THE_CONFIG
+from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+from ding_lite.utils.lazy import how_to_install, import_extra
 
 _EXTRA_OF = {"box2d": "box2d", "mujoco": "mujoco"}
 
 
 @dataclass(frozen=True)
 class ClassFactory:
-    """Makes a `BaseEnv` with a config of its own, or a Gymnasium env with the config's keys as arguments."""
+    """Makes a `BaseEnv` with a config of its own, or calls a Gymnasium class or a function with the config's keys."""
 
     cls: Any
     cfg: Mapping[str, Any]
@@ -70,6 +71,69 @@ class GymFactory:
         return gymnasium.make(self.spec, **{"disable_env_checker": True, **self.arguments})  # ours checks every step
 
 
+@dataclass(frozen=True)
+class BatchFactory:
+    """Stands for each row of one batched env, which `make(num_envs=, **arguments)` returns."""
+
+    make: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    is_pool: bool = False  # EnvPool takes its seed as it is made, and ignores `reset(seed=)`
+    dressing: "Dressing | None" = None
+
+    def __call__(self, num_envs: int = 1, seed: int = 0) -> Any:
+        env = self.make(num_envs=num_envs, **copied(self.arguments), **{"seed": seed // 2} if self.is_pool else {})
+        return self.dressing(env) if self.dressing else env
+
+
+def batched_version(spec: Any, arguments: Mapping[str, Any]) -> BatchFactory:
+    import gymnasium
+
+    return BatchFactory(partial(gymnasium.make_vec, spec), arguments)
+
+
+def pool_version(env_id: Any, arguments: Mapping[str, Any]) -> BatchFactory:
+    if env_id not in (known := pool_ids()):
+        hint = (
+            " For an Atari game, set env.type='atari'."
+            if _named_as_atari(str(env_id))
+            else did_you_mean(str(env_id), known)
+        )
+        raise ConfigError(f"env.manager.type='env_pool' needs an env.env_id that EnvPool knows, not {env_id!r}.{hint}")
+    return BatchFactory(partial(_make_pool, env_id), arguments, is_pool=True)
+
+
+def pool_ids() -> list[str]:
+    return list(import_extra("envpool", "envpool", "env.manager.type='env_pool'").list_all_envs())
+
+
+def _make_pool(env_id: str, **arguments: Any) -> Any:
+    return import_module("envpool").make_gymnasium(env_id, **arguments)
+
+
+@dataclass(frozen=True)
+class Dressing:
+    """What the config adds to a new env: wrappers, innermost first, and how to pad its sequences."""
+
+    wrappers: Sequence[tuple[Callable[..., Any], Mapping[str, Any]]]
+    sequence_keys: Mapping[str, Any]
+
+    def __call__(self, env: Any) -> Any:
+        for index, (wrapper, arguments) in enumerate(self.wrappers):
+            if not hasattr(env := wrapper(env, **copied(arguments)), "step"):
+                raise ContractViolation(f"env.wrappers[{index}] returned {brief(env)}, not an env.")
+        if self.sequence_keys:
+            setattr(env, FROM_THE_CONFIG, dict(self.sequence_keys))
+        return env
+
+    def around(self, factory: Callable[[], Any]) -> Callable[[], Any]:
+        if not (self.wrappers or self.sequence_keys):
+            return factory
+        return replace(factory, dressing=self) if isinstance(factory, BatchFactory) else partial(self._dressed, factory)
+
+    def _dressed(self, factory: Callable[[], Any]) -> Any:
+        return self(factory())
+
+
 def gym_spec(env_id: str) -> Any:
     """Gymnasium's spec of `env_id`, with its class imported."""
     import gymnasium
@@ -82,11 +146,12 @@ def gym_spec(env_id: str) -> Any:
     except gymnasium.error.Error as error:
         hint = did_you_mean(name, gymnasium.registry) or f" {error}"
         raise ConfigError(f"env.env_id is {env_id!r}, which Gymnasium does not know.{hint}") from None
-    if not isinstance(spec.entry_point, str):
+    door = "entry_point" if spec.entry_point else "vector_entry_point"
+    if not isinstance(path := getattr(spec, door), str):
         return spec
-    home = spec.entry_point.partition(":")[0]
+    home = path.partition(":")[0]
     _import(home, env_id, next((extra for part, extra in _EXTRA_OF.items() if f".{part}" in home), ""))
-    return replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point))
+    return replace(spec, **{door: pkgutil.resolve_name(path)})
 
 
 def is_atari(env_id: str) -> bool:

@@ -7,29 +7,49 @@ from typing import Any
 import numpy as np
 
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.envs.contract.layout import MASK, Field, ObsLayout, Tree, leaf_names
-from ding_lite.envs.contract.spaces import choices_of, space_kind
-from ding_lite.envs.contract.validator import conform, numeric_array, pandas_names
+from ding_lite.envs.contract.layout import MASK, Field, ObsLayout, PaddedSequence, Tree, leaf_names
+from ding_lite.envs.contract.sequences import Padding, sequence_layout
+from ding_lite.envs.contract.spaces import choices_of, space_kind, varying_kind
+from ding_lite.envs.contract.validator import conform, is_text, numeric_array, pandas_names
 from ding_lite.utils.errors import brief
 
+_NO_PADDING = Padding()
+_CAVEATS = {
+    "Sequence": "It is padded only to a limit that you state, as in env.max_sequence_length=20. If action i picks "
+    "item i, set env.action_picks_from too.",
+    "Graph": "ding_lite has no graph network. Give the nodes as a Sequence, or as a Box.",
+    "OneOf": "ding_lite reads only values of one shape. Use a Dict with a field for each alternative.",
+    "Text": "ding_lite reads no text from envs. Encode it as numbers in a wrapper.",
+}
 
-def infer_layout(obs: Any, space: Any) -> tuple[ObsLayout, list[str]]:
+
+def infer_layout(obs: Any, space: Any, padding: Padding = _NO_PADDING) -> tuple[ObsLayout, list[str]]:
     """The layout of `obs`, and the ways in which it departs from the declared `space` (which may be None)."""
     fields: dict[str, Field] = {}
-    departures: list[str] = []
+    departures, caveats, sequences = list[str](), list[str](), list[PaddedSequence]()
 
     def visit(value: Any, space: Any, path: tuple[Any, ...]) -> Tree:
         key, label = leaf_names("obs", path)
-        kind = space_kind(space)
+        kind, varying = space_kind(space), varying_kind(space)
+        if varying == "Sequence" and padding.limit_of(key):
+            return sequence_layout(space, path, padding, fields, sequences)
+        if varying:
+            caveats.append(f"{label} is a {varying} space. {_CAVEATS[varying]}")
         if isinstance(value, Mapping):
-            if not value or not all(isinstance(name, str | int) for name in value):
-                raise ContractViolation(
-                    f"{label} is {brief(value)}; a dict must hold at least one key, and only str or int keys."
-                )
             declared = dict(space.spaces) if kind == "Dict" else {}
+            kept = [
+                name
+                for name in value
+                if space_kind(declared.get(name)) or not _is_left_out(value[name], declared.get(name))
+            ]
+            if not kept or not all(isinstance(name, str | int) for name in value):
+                raise ContractViolation(
+                    f"{label} is {brief(value)}; a dict must hold at least one key with numbers, "
+                    "and only str or int keys."
+                )
             if kind and set(declared) != set(value):
                 departures.append(f"{label} has the keys {list(value)}, but is declared as {brief(space)}")
-            names = sorted((str(name) if isinstance(name, str) else int(name) for name in value), key=str)
+            names = sorted((str(name) if isinstance(name, str) else int(name) for name in kept), key=str)
             return {name: visit(value[name], declared.get(name), (*path, name)) for name in names}
         if kind == "Tuple" and isinstance(value, tuple | list) and len(value) == len(space.spaces):
             return tuple(visit(item, space.spaces[i], (*path, i)) for i, item in enumerate(value))
@@ -44,7 +64,17 @@ def infer_layout(obs: Any, space: Any) -> tuple[ObsLayout, list[str]]:
             departures.append(f"{label} is {array.dtype} of shape {array.shape}, but is declared as {brief(space)}")
         return key
 
-    return ObsLayout(visit(obs, space, ()), fields), departures
+    try:
+        tree = visit(obs, space, ())
+    except ContractViolation as violation:
+        raise ContractViolation(" ".join([str(violation), *caveats])) from None
+    padding.check_used(sequences)
+    return ObsLayout(tree, fields, tuple(sequences), " ".join(caveats)), departures
+
+
+def _is_left_out(value: Any, space: Any) -> bool:
+    """An empty list is not known to be text."""
+    return is_text(value) and (isinstance(value, str) or np.size(value) > 0 or varying_kind(space) == "Text")
 
 
 def _is_one_array(items: tuple[Any, ...]) -> bool:

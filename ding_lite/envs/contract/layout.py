@@ -1,7 +1,8 @@
 """The keys, shapes and dtypes of an env's observations, and the move between nested values and flat dicts."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ Tree = Any
 """Nested dicts and tuples, like the env's own value, with the key of a flat dict at each leaf."""
 
 MASK = "action_mask"
+ITEMS, PRESENT = "items", "present"
 
 
 def rows_in(arrays: Arrays) -> int:
@@ -56,11 +58,39 @@ class Field:
     high: Any = field(default=None, compare=False)  # integers' declared upper bounds, as lists that broadcast
     legacy: bool = field(default=False, compare=False)  # format 1: uint8 images over 255, any Discrete one-hot
 
+    @cached_property
+    def one_row(self) -> "Field":
+        """Without the first axis: one agent of a team, or one item of a sequence."""
+        size = math.prod(self.shape[1:])
+        return replace(self, shape=self.shape[1:], sizes=self.sizes[:size], starts=self.starts[:size])
+
+
+@dataclass(frozen=True)
+class PaddedSequence:
+    """A Sequence space. In the tree it is {"items": its fields, each of `limit` rows, "present": which are real}."""
+
+    path: tuple[str | int, ...]
+    limit: int
+    items: tuple[str, ...]  # keys of fields, as is `present`
+    present: str
+    stacked: bool  # the env gives arrays with a row for each item, not a tuple of items
+    picked: bool  # choice i of the action's first discrete element picks item i
+
+    @property
+    def label(self) -> str:
+        return leaf_names("obs", self.path)[1]
+
 
 @dataclass(frozen=True)
 class ObsLayout:
     tree: Tree
     fields: dict[str, Field]
+    sequences: tuple[PaddedSequence, ...] = ()
+    caveat: str = field(default="", compare=False)  # why later observations may not fit, and what to do then
+
+    @cached_property
+    def picked(self) -> PaddedSequence | None:
+        return next((sequence for sequence in self.sequences if sequence.picked), None)
 
     @property
     def agents(self) -> int:
@@ -77,10 +107,10 @@ class ObsLayout:
     def observed(self) -> "ObsLayout":
         """Without such a mask."""
         fields = {key: field for key, field in self.fields.items() if key != MASK}
-        return ObsLayout(self.tree, fields) if self.has_outside_mask else self
+        return replace(self, fields=fields) if self.has_outside_mask else self
 
     def with_mask(self, mask: Field | None) -> "ObsLayout":
-        return self if mask is None else ObsLayout(self.tree, self.fields | {MASK: mask})
+        return self if mask is None else replace(self, fields=self.fields | {MASK: mask})
 
     def nest(self, flat: Mapping[str, Any]) -> Any:
         return nest(self.tree, flat.__getitem__)

@@ -5,11 +5,22 @@ from typing import Any
 import numpy as np
 
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+_VARYING_KINDS = ("Sequence", "Graph", "OneOf", "Text")
 
 
 def space_kind(space: Any) -> str | None:
     """The standard class that `space` is an instance of, or None."""
     return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in _KINDS), None)
+
+
+def varying_kind(space: Any) -> str | None:
+    """The same, among the spaces whose values have no fixed shape."""
+    return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in _VARYING_KINDS), None)
+
+
+def is_batched(env: Any) -> bool:
+    """Whether this env, or this class, is a Gymnasium VectorEnv."""
+    return any(cls.__name__ == "VectorEnv" for cls in (env if isinstance(env, type) else type(env)).__mro__)
 
 
 def choices_of(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:

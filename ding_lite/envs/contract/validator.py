@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.envs.contract.layout import Arrays, Field, ObsLayout, Tree, leaf_names
+from ding_lite.envs.contract.layout import Arrays, Field, ObsLayout, Tree, flatten, leaf_names
 from ding_lite.utils.errors import brief
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -35,6 +35,13 @@ def numeric_array(value: Any, label: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise ContractViolation(f"{label} is {brief(value)}; it must be a number or an array of numbers.")
     return array
+
+
+def is_text(value: Any) -> bool:
+    """A string, or a batch of them."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "USO" and all(map(is_text, value.flat))
+    return isinstance(value, str) or (isinstance(value, tuple | list) and all(isinstance(x, str) for x in value))
 
 
 def pandas_names(value: Any) -> tuple[str, ...]:
@@ -97,7 +104,7 @@ def obs_writer(layout: ObsLayout, out: Arrays, rows: tuple[int, ...] = ()) -> Wr
 
 
 def check_structure(value: Any, tree: Tree, label: str) -> None:
-    """Check one level of a dict or tuple against `tree`."""
+    """Check one level of a dict or tuple against `tree`, which lacks a dict's text."""
     if type(tree) is tuple:
         if not isinstance(value, tuple | list) or len(value) != len(tree):
             raise ContractViolation(f"{label} is {brief(value)}; it must be a tuple of {len(tree)} items.")
@@ -105,8 +112,18 @@ def check_structure(value: Any, tree: Tree, label: str) -> None:
         raise ContractViolation(f"{label} is {brief(value)}; it must be a dict with the keys {list(tree)}.")
     elif value.keys() != tree.keys():
         faults = [f"{label}[{key!r}] is missing" for key in tree if key not in value]
-        faults += [f"{label}[{key!r}] is an extra key" for key in value if key not in tree]
-        raise ContractViolation(f"{' and '.join(faults)}; the keys must be {list(tree)}.")
+        faults += [f"{label}[{key!r}] is an extra key" for key in value if not (key in tree or is_text(value[key]))]
+        if faults:
+            raise ContractViolation(f"{' and '.join(faults)}; the keys must be {list(tree)}.")
+
+
+def checked_leaves(tree: Tree, value: Any, label: str) -> dict[str, Any]:
+    """`flatten`, once every level of `value` has passed `check_structure`."""
+    if type(tree) is not str:
+        check_structure(value, tree, label)
+        for name, branch in tree.items() if type(tree) is dict else enumerate(tree):
+            checked_leaves(branch, value[name], f"{label}[{name!r}]")
+    return flatten(tree, value)
 
 
 def _leaf_writer(field: Field, out: np.ndarray, rows: tuple[int, ...]) -> Writer:

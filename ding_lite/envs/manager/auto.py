@@ -10,7 +10,8 @@ import numpy as np
 
 from ding_lite.config.schema import validate
 from ding_lite.envs.contract.errors import EnvError
-from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.envs.contract.factories import BatchFactory
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.kinds import KINDS, BaseEnvManager, SubprocessEnvManager
@@ -50,6 +51,8 @@ def manager_for(
 def _choose(config: ManagerConfig, factories: Sequence[EnvFactory], env_steps: float) -> tuple[str, str]:
     if config.timeouts or config.on_error == "restart":
         return "subprocess", "a timeout or restart needs workers"
+    if isinstance(factories[0], BatchFactory):
+        return "base", "the env is batched"
     if (workers := SubprocessEnvManager(factories, config)._worker_count()) == 1:
         return "base", "one worker would gain nothing"
     if (timing := _time_one_step(factories[0])) is None:
@@ -111,7 +114,7 @@ def _time_steps(probe: _Probe, rng: np.random.Generator) -> list[float]:
     """The seconds that each step of a short round takes, after the first."""
     costs, obs, stop = list[float](), probe.ready_arrays(), time.perf_counter() + _PROBE_SECONDS
     while len(costs) < 3 or (len(costs) < _PROBE_STEPS and time.perf_counter() < stop):
-        actions = probe.spec.action.sample(rng, 1, obs.get(MASK))
+        actions = probe.spec.action.sample(rng, 1, probe.spec.legal(obs))
         obs = probe.step_batch(actions).flat_obs
         costs.append(probe.seconds)
     return costs[1:]

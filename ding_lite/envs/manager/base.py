@@ -10,17 +10,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from easydict import EasyDict
 
+from ding_lite.config.nesting import plain
 from ding_lite.config.schema import validate
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.base_env import BaseEnvTimestep
 from ding_lite.envs.contract.errors import ContractViolation, EnvError
+from ding_lite.envs.contract.factories import BatchFactory
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.contract.masks import MaskSearch
 from ding_lite.envs.manager.batch import StepBatch, row_of
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
 from ding_lite.envs.manager.infos import unpack_infos
-from ding_lite.envs.manager.protocol import Arguments, Description, Ending, Request
+from ding_lite.envs.manager.protocol import Arguments, Description, Ending, Request, SliceOptions
 from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.envs.manager.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError, brief
@@ -33,7 +35,6 @@ class EnvManager:
     """Steps many envs as one, and validates all that they return. Use it in a `with` block, or call `close`."""
 
     kind: ClassVar[str]
-    resets_late = False  # an ended env's `obs` is its last observation, and it resets in the following step
     # A pipeline sets these before the launch. "step" is only for envs that are reset again before they are used.
     mask_search: MaskSearch = "reset"
     gives_hints = True
@@ -42,9 +43,12 @@ class EnvManager:
         """`env_fn` holds one function for each env, which takes no arguments and returns a new env."""
         if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
             raise ConfigError(f"A manager takes a list of functions that each return an env, not {brief(env_fn)}.")
-        self._factories = list(env_fn)
         self._config = validate(ManagerConfig, cfg or {}, "env.manager", "an env manager")
         self._check_config()
+        self._factories = self._as_run(list(env_fn))
+        self._batch = self._factories[0] if isinstance(self._factories[0], BatchFactory) else None
+        if self._batch:
+            self._check_batch()
         self.env_num = len(env_fn)
         self._seeds: dict[int, int] = {}
         self._dynamic = True
@@ -79,7 +83,7 @@ class EnvManager:
         if self._running:
             raise RuntimeError("This manager is already launched. Call reset() to start new episodes.")
         seeds = [self._seeds.pop(env_id, secrets.randbits(31)) for env_id in self._all]
-        self._running = supervisor = Supervisor(self._config, seeds, self._dynamic, self.mask_search, self.gives_hints)
+        self._running = supervisor = Supervisor(self._config, seeds, self._dynamic, self._slice_options())
         self._failure, self._finished, self._in_flight = None, set(), {}
         self._finalizer = weakref.finalize(self, supervisor.abandon)
         with self._closing_on_failure():
@@ -145,6 +149,10 @@ class EnvManager:
         """Call a method of each env, and return the results."""
         return self._reach(name, (args, kwargs), env_id)
 
+    def call_with(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """`call` for every env, with keywords of any name."""
+        return self._reach(name, (tuple(args), dict(kwargs)), None)
+
     def call_for_each(self, name: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         """Call the first env's method once for each tuple of arguments, in one trip to its worker."""
         return self._reach(name, arguments, [0])[0]
@@ -170,6 +178,10 @@ class EnvManager:
         return self._supervisor.description
 
     @property
+    def resets_late(self) -> bool:
+        return self.description.resets_late
+
+    @property
     def spec(self) -> EnvSpec:
         return self._supervisor.description.spec
 
@@ -190,10 +202,33 @@ class EnvManager:
 
     def __str__(self) -> str:
         workers = f" on {self._worker_count()} worker{'s' * (self._worker_count() > 1)}" if self._worker_count() else ""
-        return f"{self.env_num} env{'s' * (self.env_num > 1)}, {self.kind} manager{workers}{self._reason}"
+        envs = f"{self.env_num} {'batched ' * bool(self._batch)}env{'s' * (self.env_num > 1)}"
+        return f"{envs}, {self.kind} manager{workers}{self._reason}"
 
     def _check_config(self) -> None:
         """Refuse options that this kind of manager cannot honour."""
+
+    def _as_run(self, factories: list[EnvFactory]) -> list[EnvFactory]:
+        """A kind of manager may run another version of the envs."""
+        return factories
+
+    def _check_batch(self) -> None:
+        if self._config.on_error == "restart" or not self._config.auto_reset:
+            key = "on_error" if self._config.auto_reset else "auto_reset"
+            raise ConfigError(
+                f"env.manager.{key} does not work with a batched env, which is one object that resets itself."
+            )
+        distinct: Any = {id(factory): factory for factory in self._factories}.values()
+        if len(distinct) > 1 and len({repr(plain(factory.arguments)) for factory in distinct}) > 1:
+            raise ConfigError("These envs are made as one batch, but their configs differ.")
+
+    def _slice_options(self) -> SliceOptions:
+        config, batch = self._config, self._batch
+        info_keys = None if config.info_keys is None else tuple(config.info_keys)
+        kind: Any = batch and ("pool" if batch.is_pool else "vector")
+        return SliceOptions(
+            config.auto_reset, config.on_error == "restart", info_keys, self.mask_search, self.gives_hints, kind
+        )
 
     def _add_hosts(self, supervisor: Supervisor) -> None:
         raise NotImplementedError

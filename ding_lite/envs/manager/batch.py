@@ -7,6 +7,7 @@ import numpy as np
 
 from ding_lite.envs.contract.base_env import BaseEnvTimestep
 from ding_lite.envs.contract.layout import Arrays, ObsLayout, nest
+from ding_lite.envs.contract.sequences import unpadded
 from ding_lite.envs.manager.infos import Infos, unpack_infos
 from ding_lite.envs.manager.protocol import Ending, StepArrays
 
@@ -118,4 +119,4 @@ class StepBatch:
 
 def row_of(layout: ObsLayout, arrays: Arrays, row: int) -> Any:
     """One env's observation, in its own structure."""
-    return nest(layout.tree, lambda key: arrays[key][row])
+    return unpadded(layout, nest(layout.tree, lambda key: arrays[key][row]))

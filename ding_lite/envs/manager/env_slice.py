@@ -14,10 +14,10 @@ from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
 from ding_lite.envs.contract.layout import MASK, Field
 from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field, names_a_mask
+from ding_lite.envs.contract.sequences import padding_writer
 from ding_lite.envs.contract.validator import (
     FLOAT32_MAX,
     non_finite_rows,
-    obs_writer,
     read_number,
     read_reward,
     surely_finite,
@@ -106,7 +106,7 @@ class EnvSlice:
     def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:
         """Check the newly built envs against `spec`, and write their first observations."""
         self._spec, self._arrays = spec, arrays
-        self._write, self._write_final = obs_writer(spec.obs, arrays.obs), obs_writer(spec.obs, arrays.final_obs)
+        self._write, self._write_final = (padding_writer(spec.obs, each) for each in (arrays.obs, arrays.final_obs))
         self._rewards: Any = arrays.reward.data  # a memoryview takes one number faster than an array does
         self._agents, plain = spec.obs.agents, arrays.obs[spec.obs.tree] if type(spec.obs.tree) is str else None
         is_plain = plain is not None and not spec.obs.fields[spec.obs.tree].sizes

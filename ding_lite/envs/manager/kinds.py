@@ -1,12 +1,11 @@
 """The kinds of env manager."""
 
 import time
-from functools import partial
 
+from ding_lite.envs.contract.factories import BatchFactory, GymFactory, batched_version, pool_version
 from ding_lite.envs.manager.base import EnvManager
-from ding_lite.envs.manager.env_slice import EnvSlice
+from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
-from ding_lite.envs.manager.native import VectorSlice, are_alike, has_batched_version
 from ding_lite.envs.manager.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.resources import require_memory, usable_cores
@@ -23,7 +22,7 @@ class BaseEnvManager(EnvManager):
         _refuse(self._config.timeouts, "base", "an env in this process cannot be stopped")
 
     def _add_hosts(self, supervisor: Supervisor) -> None:
-        supervisor.add_local_host(partial(EnvSlice, self._factories))
+        supervisor.add_local_host(self._factories)
 
 
 class SubprocessEnvManager(EnvManager):
@@ -58,8 +57,8 @@ class AsyncSubprocessEnvManager(SubprocessEnvManager):
             supervisor.pump(patience) if rows >= wanted else supervisor.pump()
 
 
-class GymVectorEnvManager(EnvManager):
-    """Runs one natively batched Gymnasium env. Its reset steps come as rows with `valid=False`.
+class GymVectorEnvManager(BaseEnvManager):
+    """Runs the batched version that a Gymnasium id registers.
 
     An env that registers no batched version runs as under `BaseEnvManager`: Gymnasium's own loop over single envs
     would cast their values before the validator saw them.
@@ -72,21 +71,33 @@ class GymVectorEnvManager(EnvManager):
         options += ["auto_reset"] * (not self._config.auto_reset)
         _refuse(options, self.kind, "its envs are one object, which resets them itself")
 
-    def _add_hosts(self, supervisor: Supervisor) -> None:
-        is_pool = self.kind == "env_pool"
-        self.resets_late = is_pool or has_batched_version(self._factories[0])
-        if self.resets_late and not are_alike(self._factories):
+    def _as_run(self, factories: list[EnvFactory]) -> list[EnvFactory]:
+        versions = {id(factory): factory for factory in factories}
+        versions = {key: self._batched(factory) for key, factory in versions.items()}
+        is_batch = isinstance(versions[id(factories[0])], BatchFactory)
+        if is_batch and len({getattr(factory, "env_id", None) for factory in factories}) > 1:
             raise ConfigError(f"The {self.kind} manager makes one batched env, but these envs' configs differ.")
-        slices = (
-            partial(VectorSlice, self._factories, is_pool) if self.resets_late else partial(EnvSlice, self._factories)
-        )
-        supervisor.add_local_host(slices)
+        return [versions[id(factory)] for factory in factories]
+
+    def _batched(self, factory: EnvFactory) -> EnvFactory:
+        if isinstance(factory, GymFactory) and factory.spec.vector_entry_point:
+            return batched_version(factory.spec, factory.arguments)
+        return factory
 
 
 class PoolEnvManager(GymVectorEnvManager):
     """Runs EnvPool's C++ version of an env."""
 
     kind = "env_pool"
+
+    def _batched(self, factory: EnvFactory) -> EnvFactory:
+        if isinstance(factory, BatchFactory) and factory.is_pool:
+            return factory
+        if not isinstance(factory, GymFactory):
+            raise ConfigError(
+                "env.manager.type='env_pool' needs an env.env_id that EnvPool knows, not an env of your own."
+            )
+        return pool_version(factory.env_id, factory.arguments)
 
 
 KINDS = {

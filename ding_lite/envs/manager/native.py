@@ -1,86 +1,56 @@
 """Natively batched envs (Gymnasium's vector envs, EnvPool) behind a slice's interface and the same validator."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.random import MT19937
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from ding_lite.config.nesting import plain
-from ding_lite.envs.contract.actions import read_action_space
+from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.batches import RowViolation, autoreset_mode, device_of, info_row, read_column, row_of
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
-from ding_lite.envs.contract.factories import GymFactory
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, nest
 from ding_lite.envs.contract.masks import LATE_MASK, given_mask, mask_field, mask_method, read_mask
-from ding_lite.envs.contract.validator import (
-    FLOAT32_MAX,
-    non_finite_rows,
-    numeric_array,
-    obs_writer,
-    read_flag,
-    read_number,
-)
-from ding_lite.envs.manager.env_slice import EnvFactory
+from ding_lite.envs.contract.sequences import padding_of, padding_writer
+from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
+from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
 from ding_lite.envs.manager.protocol import Arguments, Description, Ending, Reply, Request, SliceOptions, StepArrays
 from ding_lite.utils.errors import ConfigError, brief
-from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import notify
+from ding_lite.utils.seeding import seed_shared_generators
+
+_FINAL_OBS, _FINAL_INFO = ("final_obs", "final_observation"), "final_info"
+_DECLARE = "metadata = {'autoreset_mode': gymnasium.vector.AutoresetMode.%s}"
 
 
-def has_batched_version(factory: EnvFactory) -> bool:
-    return isinstance(factory, GymFactory) and bool(factory.spec.vector_entry_point)
-
-
-def are_alike(factories: Sequence[Any]) -> bool:
-    distinct = {id(factory): factory for factory in factories if isinstance(factory, GymFactory)}.values()
-    return len(distinct) < 2 or len({repr((factory.env_id, plain(factory.arguments))) for factory in distinct}) == 1
-
-
-def _make_gym_vector(factories: Sequence[Any], seed: int) -> Any:
-    import gymnasium
-
-    return gymnasium.make_vec(factories[0].spec, len(factories), **factories[0].arguments)
-
-
-def _make_env_pool(factories: Sequence[EnvFactory], seed: int) -> Any:
-    """EnvPool ignores `reset(seed=)`, so the seed goes to its constructor."""
-    envpool = import_extra("envpool", "envpool", "env.manager.type='env_pool'")
-    first = factories[0]
-    if not isinstance(first, GymFactory) or first.env_id not in envpool.list_all_envs():
-        raise ConfigError("env.manager.type='env_pool' needs an env.env_id that both EnvPool and Gymnasium know.")
-    return envpool.make_gymnasium(first.env_id, num_envs=len(factories), seed=seed // 2, **first.arguments)
-
-
-class _RowViolation(ContractViolation):
-    def __init__(self, row: int, violation: ContractViolation) -> None:
-        super().__init__(str(violation))
-        self.row = row
+def make_slice(
+    factories: Sequence[EnvFactory], env_ids: range, status: memoryview, options: SliceOptions
+) -> "EnvSlice | VectorSlice":
+    return (VectorSlice if options.batch else EnvSlice)(factories, env_ids, status, options)
 
 
 class VectorSlice:
-    """These envs reset on the step after an ending. That step is no transition, and is reported as discarded."""
+    """Where the env resets on the step after an ending, that step is no transition, and is reported as discarded."""
 
-    def __init__(
-        self, factories: Sequence[EnvFactory], is_pool: bool, env_ids: range, status: memoryview, options: SliceOptions
-    ) -> None:
-        self._make = partial(_make_env_pool if is_pool else _make_gym_vector, factories)
-        self._is_pool, self._count, self._status, self._options = is_pool, len(env_ids), status, options
+    def __init__(self, factories: Sequence[Any], env_ids: range, status: memoryview, options: SliceOptions) -> None:
+        self._make, self._is_pool = factories[0], options.batch == "pool"
+        self._first_id, self._count, self._status, self._options = env_ids.start, len(env_ids), status, options
         self._env: Any = None
         self._name = ""
         self._stream = MT19937(0)
         self._packer, self._logs = InfoPacker(), EnvLogs(status)
         self._steps = 0
-        self._resetting: list[int] = []  # the rows that ended in the last step
 
     def serve(self, request: Request, arguments: tuple[Any, ...]) -> Reply:
-        callers_stream = get_bit_generator()
+        callers_stream, self._status[0] = get_bit_generator(), self._first_id
         set_bit_generator(self._stream)
         self._logs.before_call(request is Request.STEP)
         try:
@@ -88,10 +58,10 @@ class VectorSlice:
         except ConfigError:
             raise
         except Exception as error:
-            row = error.row if isinstance(error, _RowViolation) else None
-            who = f"envs 0 to {self._count - 1}" if row is None else f"env {row}"
+            env_id = self._first_id + error.row if isinstance(error, RowViolation) else None
+            who = f"envs {self._first_id} to {self._first_id + self._count - 1}" if env_id is None else f"env {env_id}"
             call = Call(self._status[1]).phrase(self._status[2])
-            return Reply(None, (EnvError(f"{who} ({self._name or 'batched'}), {call}: {explain(error)}", row),))
+            return Reply(None, (EnvError(f"{who} ({self._name or 'batched'}), {call}: {explain(error)}", env_id),))
         finally:
             self._status[1] = Call.NONE
             if request is Request.CLOSE:
@@ -101,135 +71,238 @@ class VectorSlice:
     def build(self, seeds: Mapping[int, int], dynamic: bool, describe: bool) -> Description:
         if not dynamic:
             raise ConfigError("dynamic_seed=False does not work with natively batched envs, which reset themselves.")
-        self._status[1], self._status[2] = Call.BUILD, 0
-        self._stream.state = MT19937(seeds[0]).state
-        env = self._env = self._make(seeds[0])
+        self._status[1], self._status[2], seed = Call.BUILD, 0, seeds[self._first_id]
+        self._seed(seed)
+        env = self._env = self._make(self._count, seed)
         self._name = type(getattr(env, "unwrapped", env)).__name__
-        mode = (getattr(env, "metadata", None) or {}).get("autoreset_mode", "NextStep")
-        if getattr(mode, "value", mode) != "NextStep":
-            raise ConfigError(f"{self._name} has autoreset mode {mode}; gym_vector needs the default, NEXT_STEP.")
-        spaces = {
-            name: getattr(env, f"single_{name}", None) or getattr(env, name)
-            for name in ("observation_space", "action_space")
-        }
-        self._status[1] = Call.RESET
-        self._first = env.reset() if self._is_pool else env.reset(seed=seeds[0])
-        layout, _ = infer_layout(_row(self._first[0], 0), spaces["observation_space"])
-        action = read_action_space(spaces["action_space"], boxed=False, rescales=False, agents=layout.agents)
-        self._mask_method, search = mask_method(env), self._options.mask_search
-        masks, label = given_mask(self._first[1] or {}, self._mask_method)
+        self._mode, self._mode_is_declared = autoreset_mode(env)
+        self._first = self._reset({} if self._is_pool else {"seed": seed})
+        self._device, spaces = device_of(self._first[0]), self._spaces()
+        padding = padding_of(env, spaces["action_space"])
+        layout, _ = infer_layout(
+            row_of(self._first[0], 0, spaces["observation_space"]), spaces["observation_space"], padding
+        )
+        self._taken = read_action_space(spaces["action_space"], boxed=False, rescales=False, agents=layout.agents)
+        action = _in_float32(self._taken) if self._is_pool else self._taken
+        self._mask_method, search = (
+            mask_method(env) or mask_method(getattr(env, "unwrapped", env)),
+            self._options.mask_search,
+        )
+        masks, label = given_mask(self._first[1], self._mask_method)
         if MASK not in layout.fields and search != "never" and (masks is not None or search == "always"):
-            layout = layout.with_mask(
-                mask_field(action, layout.agents, None if masks is None else (_row(masks, 0), label))
-            )
+            example = None if masks is None else (row_of(masks, 0), label)
+            layout = layout.with_mask(mask_field(action, layout.agents, example))
         self._may_miss_a_mask = masks is None and MASK not in layout.fields and search != "never"
-        return Description(EnvSpec(layout, action), self._name, 0, 1, self._packer.pack({0: spaces}))
+        facts = getattr(getattr(env, "unwrapped", env), "config", {}) if self._is_pool else {}
+        limit = facts.get("max_episode_steps") or getattr(env, "max_episode_steps", 0)
+        frames = facts.get("stack_num") or getattr(env, "frame_stack", 1)
+        limit, frames = (size if isinstance(size, int) else usual for size, usual in ((limit, 0), (frames, 1)))
+        return Description(
+            EnvSpec(layout, action),
+            self._name,
+            limit,
+            frames,
+            self._packer.pack({0: spaces}),
+            True,
+            self._mode == "NextStep",
+        )
 
     def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:
-        self._spec, self._arrays = spec, arrays
-        self._write_all = obs_writer(spec.obs, arrays.obs, rows=(self._count,))
-        self._diagnostics = EnvDiagnostics(spec, self._name, self._env, {}) if self._options.gives_hints else None
+        rows = slice(self._first_id, self._first_id + self._count)
+        self._spec, self._reward = spec, arrays.reward[rows]
+        self._obs, self._final = ({key: x[rows] for key, x in each.items()} for each in (arrays.obs, arrays.final_obs))
+        self._write_all = padding_writer(spec.obs, self._obs, rows=(self._count,))
+        self._write_final = padding_writer(spec.obs, self._final)
+        gives_hints = self._options.gives_hints and not self._first_id
+        self._diagnostics = EnvDiagnostics(spec, self._name, self._env, {}, is_batched=True) if gives_hints else None
         self._start(*self._first)
 
     def reset(self, seeds: Mapping[int, int | None], dynamic: bool) -> None:
         self._refuse_subset(len(seeds))
-        self._status[1], self._status[2] = Call.RESET, 0
-        if seeds[0] is not None and self._is_pool:
-            self.close()
-            self._env = self._make(seeds[0])
-        self._start(*(self._env.reset() if self._is_pool else self._env.reset(seed=seeds[0])))
+        if (seed := seeds[self._first_id]) is not None:
+            self._seed(seed)
+            if self._is_pool:
+                self.close()
+                self._env = self._make(self._count, seed)
+        self._start(*self._reset({} if self._is_pool else {"seed": seed}))
 
     def step(self, env_ids: list[int] | None, columns: Mapping[str, Any]) -> tuple[list[Ending], bytes | None]:
         self._refuse_subset(self._count if env_ids is None else len(env_ids))
         self._steps += 1
         self._status[1], self._status[2] = Call.STEP, self._steps
-        order = slice(None) if env_ids is None else np.argsort(env_ids)
-        result = self._env.step(nest(self._spec.action.tree, lambda key: np.asarray(columns[key])[order]))
+        order, fields = slice(None) if env_ids is None else np.argsort(env_ids), self._taken.fields
+        result = self._env.step(
+            nest(self._taken.tree, lambda key: self._given(np.asarray(columns[key], fields[key].dtype)[order]))
+        )
         if not isinstance(result, tuple) or len(result) != 5:
             raise ContractViolation(
                 f"returned {brief(result)}; it must return (obs, reward, terminated, truncated, info)."
             )
-        if np.any(abnormal := (result[4] or {}).get("abnormal", False)):
-            raise _RowViolation(
-                int(np.argmax(abnormal)),
-                ContractViolation("info['abnormal'] is set, but one batched env cannot be reset."),
-            )
-        self._write(result[0], result[4] or {})
-        reward = self._column(result[1], "reward", read_number)
-        terminated = self._column(result[2], "terminated", read_flag)
-        done = terminated | self._column(result[3], "truncated", read_flag)
-        self._arrays.reward[:] = reward
+        info = _read_info(result[4])
+        if "abnormal" in info and (abnormal := numeric_array(info["abnormal"], "info['abnormal']")).any():
+            raise RowViolation(int(abnormal.argmax()), "info['abnormal'] is set, but one batched env cannot be reset.")
+        reward = read_column(result[1], self._count, "reward", read_number)
+        terminated = read_column(result[2], self._count, "terminated", read_flag)
+        done = terminated | read_column(result[3], self._count, "truncated", read_flag)
+        self._reward[:] = reward
         self._score += reward
         self._length += 1
-        endings: list[Ending] = [(row, False, False, None, 0, None) for row in self._resetting]
-        self._score[self._resetting] = self._length[self._resetting] = 0
-        self._resetting = np.flatnonzero(done).tolist()
-        infos = self._infos(result[4] or {})
-        for row in self._resetting:
-            for key, array in self._arrays.final_obs.items():
-                array[row] = self._arrays.obs[key][row]
-            score = read_number(infos.get(row, {}).get("eval_episode_return", self._score[row]), "the episode's score")
-            endings.append((row, bool(terminated[row]), not terminated[row], score, int(self._length[row]), None))
+        endings, ended = self._discard_reset_steps(reward, done), np.flatnonzero(done)
+        infos = self._infos(info, ended.tolist())
+        self._observe(result[0], info, ended, terminated)
+        for row, is_true, score, length in zip(
+            *(x.tolist() for x in (ended, terminated[ended], self._score[ended], self._length[ended]))
+        ):
+            env_id = self._first_id + row
+            if env_id in infos and "eval_episode_return" in infos[env_id]:
+                score = read_number(infos[env_id]["eval_episode_return"], "info['eval_episode_return']")
+            endings.append((env_id, is_true, not is_true, score, length, None))
+        self._score[ended] = self._length[ended] = 0
         return endings, self._packer.pack(infos) if infos else None
 
     def call(self, env_ids: list[int], name: str, arguments: Arguments) -> list[Any]:
+        """An env that is made of single ones passes the call on. Any other is called once, for all its rows."""
         self._status[1], self._status[2] = Call.METHOD, 0
-        if isinstance(arguments, list) or not hasattr(self._env, "call"):
-            raise ContractViolation("a natively batched env has no single envs to call or read.")
-        values = self._env.call(name, *arguments[0], **arguments[1]) if arguments else self._env.get_attr(name)
-        return [values[env_id] for env_id in env_ids]
+        holder = self._env
+        while not hasattr(holder, name) and hasattr(holder, "env"):
+            holder = holder.env
+        if not hasattr(holder, name) and hasattr(holder, "call") and not isinstance(arguments, list):
+            values = holder.call(name, *arguments[0], **arguments[1]) if arguments else holder.get_attr(name)
+            return [values[env_id - self._first_id] for env_id in env_ids]
+        value = getattr(holder, name)
+        if isinstance(arguments, list):
+            return [[value(*each) for each in arguments]] * len(env_ids)
+        return [value(*arguments[0], **arguments[1]) if arguments else value] * len(env_ids)
 
     def close(self) -> None:
         self._status[1], self._status[2] = Call.CLOSE, 0
-        if self._env is not None:
-            self._env.close()
+        if close := getattr(self._env, "close", None):
+            close()
 
-    def _start(self, obs: Any, info: Mapping[str, Any] | None) -> None:
+    def _seed(self, seed: int) -> None:
+        self._stream.state = MT19937(seed).state
+        seed_shared_generators(seed)
+
+    def _spaces(self) -> dict[str, Any]:
+        """Of one env. EnvPool's have no prefix."""
+        names = ("observation_space", "action_space")
+        spaces = {name: getattr(self._env, f"single_{name}", None) for name in names}
+        if self._is_pool:
+            return {name: getattr(self._env, name) if space is None else space for name, space in spaces.items()}
+        if spaces["action_space"] is None:
+            raise ContractViolation("a batched env needs single_action_space, the action space of one of its envs.")
+        return spaces
+
+    def _given(self, array: np.ndarray) -> Any:
+        """An env that returns tensors gets tensors."""
+        return array if self._device is None else sys.modules["torch"].as_tensor(array, device=self._device)
+
+    def _reset(self, arguments: dict[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+        self._status[1], self._status[2] = Call.RESET, 0
+        result = self._env.reset(**arguments)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise ContractViolation(f"returned {brief(result)}; a Gymnasium env's reset returns (obs, info).")
+        return result[0], _read_info(result[1])
+
+    def _start(self, obs: Any, info: Mapping[str, Any]) -> None:
         self._status[1] = Call.RESET
-        self._write(obs, info or {})
+        self._write(obs, info)
         self._score, self._length = np.zeros(self._count), np.zeros(self._count, np.int64)
-        self._resetting = []
+        self._resetting = np.zeros(0, np.int64)  # the rows whose next step only resets them
+
+    def _discard_reset_steps(self, reward: np.ndarray, done: np.ndarray) -> list[Ending]:
+        if not len(rows := self._resetting):
+            return []
+        if done[rows].any():
+            raise RowViolation(
+                int(rows[done[rows]][0]),
+                "its episode ended again in the step that should only have reset it. If it resets within the step that "
+                f"ends an episode, declare {_DECLARE % 'SAME_STEP'}; if it waits for reset(), DISABLED.",
+            )
+        if not self._mode_is_declared and reward[rows].any():
+            self._mode_is_declared = True
+            notify(
+                f"{self._name} pays a reward in the step after an ending, which is taken for a reset and discarded. "
+                f"If it resets within the step that ends an episode, declare {_DECLARE % 'SAME_STEP'}."
+            )
+        self._score[rows] = self._length[rows] = 0
+        return [(self._first_id + row, False, False, None, 0, None) for row in rows.tolist()]
+
+    def _observe(self, obs: Any, info: Mapping[str, Any], ended: np.ndarray, terminated: np.ndarray) -> None:
+        """Write what to act on next, and the last observations of the rows that ended."""
+        if self._mode == "SameStep" and len(ended):
+            self._read_final(info, ended, terminated)
+        self._write(obs, info)
+        if self._mode != "SameStep":
+            self._keep_as_final(ended)
+        if self._mode == "NextStep":
+            self._resetting = ended
+        elif self._mode == "Disabled" and len(ended):
+            self._reset_rows(np.isin(np.arange(self._count), ended))
+
+    def _keep_as_final(self, rows: np.ndarray) -> None:
+        for key, array in self._final.items() if len(rows) else ():
+            array[rows] = self._obs[key][rows]
+
+    def _read_final(self, info: Mapping[str, Any], ended: np.ndarray, terminated: np.ndarray) -> None:
+        self._keep_as_final(ended)  # the observations before this step, which stand in where the env gives none
+        if (key := next((key for key in _FINAL_OBS if key in info), None)) is None:
+            if not terminated[ended].all():
+                notify(
+                    f"{self._name} gives no info['final_obs'], so a time limit is valued by the observation before it."
+                )
+            return
+        for row in ended.tolist():
+            self._write_final(row_of(info[key], row), row)
+        if self._spec.obs.has_outside_mask:
+            field = self._spec.obs.fields[MASK]
+            for row in ended.tolist():
+                self._final[MASK][row] = read_mask(self._final_info(info, row).get(MASK), "final_info's mask", field)
+        for row, violation in non_finite_rows(self._spec.obs, {key: x[ended] for key, x in self._final.items()}):
+            raise RowViolation(int(ended[row]), f"in info['final_obs'], {violation}")
+
+    def _reset_rows(self, mask: np.ndarray) -> None:
+        kept = {key: array[~mask] for key, array in self._obs.items()}
+        self._write(*self._reset({"options": {"reset_mask": self._given(mask)}}))
+        if any(not np.array_equal(self._obs[key][~mask], array) for key, array in kept.items() if key != MASK):
+            notify(
+                f"{self._name}'s reset changed the observations of envs outside options['reset_mask']. If it restarted "
+                "those too, learning will be wrong: reset only the rows that the mask names."
+            )
+        for key, array in kept.items():
+            self._obs[key][~mask] = array
 
     def _write(self, obs: Any, info: Mapping[str, Any]) -> None:
         self._write_all(obs, slice(None))
-        for row, violation in non_finite_rows(self._spec.obs, self._arrays.obs):
-            raise _RowViolation(row, violation)
+        for row, violation in non_finite_rows(self._spec.obs, self._obs):
+            raise RowViolation(row, violation)
         if self._spec.obs.has_outside_mask:
             masks = read_mask(*given_mask(info, self._mask_method), self._spec.obs.fields[MASK], (self._count,))
-            self._arrays.obs[MASK][:] = masks
-            self._arrays.obs[MASK][~np.asarray(info.get(f"_{MASK}", np.ones(self._count, bool)))] = True
+            self._obs[MASK][:] = masks
+            self._obs[MASK][~np.asarray(info.get(f"_{MASK}", np.ones(self._count, bool)))] = True
         elif self._may_miss_a_mask and MASK in info:
             self._may_miss_a_mask = False
             notify(LATE_MASK.format(self._name))
         if self._diagnostics and self._diagnostics.left:
             self._diagnostics.see(obs, info)
 
-    def _column(self, values: Any, label: str, read_one: Callable[[Any, str], Any]) -> np.ndarray:
-        array = numeric_array(values, label)
-        if array.shape not in ((self._count,), (self._count, 1)):
-            raise ContractViolation(
-                f"{label} has shape {array.shape}; it must hold one value for each of {self._count} envs."
-            )
-        array = array.reshape(self._count)
-        if array.dtype == bool or (read_one is read_number and np.abs(array).max() <= FLOAT32_MAX):
-            return array
-        column = []
-        for row, value in enumerate(array):
-            try:
-                column.append(read_one(value, label))
-            except ContractViolation as violation:
-                raise _RowViolation(row, violation) from None
-        return np.array(column)
+    def _final_info(self, info: Mapping[str, Any], row: int) -> dict[str, Any]:
+        if (final := info.get(_FINAL_INFO)) is None:
+            return info_row(info, row, [key for key in info if key not in (*_FINAL_OBS, MASK)])
+        return info_row(final, row, final) if isinstance(final, Mapping) else dict(final[row] or {})
 
-    def _infos(self, info: Mapping[str, Any]) -> Infos:
-        """Each env's info, from Gymnasium's columns and their `_key` masks."""
-        wanted, infos = self._options.info_keys, dict[int, dict[Any, Any]]()
-        for row in self._resetting if wanted == () else range(self._count):
-            keys = info if wanted is None or row in self._resetting else [key for key in wanted if key in info]
-            present = [key for key in keys if key[:1] != "_" and (f"_{key}" not in info or info[f"_{key}"][row])]
-            if present:
-                infos[row] = {key: _row(info[key], row) for key in present}
-        return infos
+    def _infos(self, info: Mapping[str, Any], ended: list[int]) -> Infos:
+        """By env id: all of it at an episode's end, and otherwise the keys that are asked for."""
+        wanted: Iterable[str] | None = self._options.info_keys
+        keys = [
+            key for key in (info if wanted is None else wanted) if key in info and key not in (*_FINAL_OBS, _FINAL_INFO)
+        ]
+        infos = {row: info_row(info, row, keys) for row in range(self._count if keys else 0)}
+        last: Callable[..., Any] = (
+            self._final_info if self._mode == "SameStep" else lambda info, row: info_row(info, row, info)
+        )
+        infos |= {row: last(info, row) for row in (ended if info else ())}
+        return {self._first_id + row: each for row, each in infos.items() if each}
 
     def _refuse_subset(self, count: int) -> None:
         if count != self._count:
@@ -238,9 +311,18 @@ class VectorSlice:
             )
 
 
-def _row(value: Any, row: int) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _row(item, row) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return tuple(_row(item, row) for item in value)
-    return value[row] if isinstance(value, np.ndarray | list) and np.shape(value)[:1] else value
+def _read_info(info: Any) -> Mapping[str, Any]:
+    if not isinstance(info, Mapping | None):
+        raise ContractViolation(f"info is {brief(info)}; it must be one dict, with an array for each key.")
+    return info or {}
+
+
+def _in_float32(action: ActionLayout) -> ActionLayout:
+    """EnvPool's MuJoCo envs take float64, where Gymnasium's, which evaluate, take float32."""
+
+    def narrowed(bound: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(np.array(bound, np.float32).tolist())
+
+    wide = {key: field for key, field in action.fields.items() if field.dtype == "float64"}
+    narrow = {key: replace(x, dtype="float32", low=narrowed(x.low), high=narrowed(x.high)) for key, x in wide.items()}
+    return replace(action, fields=action.fields | narrow)

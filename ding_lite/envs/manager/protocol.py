@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class SliceOptions:
     info_keys: tuple[str, ...] | None
     mask_search: MaskSearch
     gives_hints: bool  # about what is legal but suspect
+    batch: Literal["vector", "pool"] | None  # the kind of the factories, if they are `BatchFactory`s
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Description:
     time_limit: int
     frame_stack: int
     spaces: bytes  # packed like an info, so that the manager imports their library only when asked for them
+    is_batched: bool = False  # a slice's envs are one object, and step and reset all together
+    resets_late: bool = False  # an ended env's `obs` is its last observation, and it resets in the following step
 
 
 Arguments = tuple[Any, Any] | list[tuple[Any, ...]] | None

@@ -6,15 +6,15 @@ import multiprocessing.util  # noqa: F401  (its exit handler must be registered 
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ding_lite.envs.contract.errors import EnvError
-from ding_lite.envs.contract.masks import MaskSearch
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host, LocalHost
+from ding_lite.envs.manager.native import make_slice
 from ding_lite.envs.manager.process_host import ProcessHost
 from ding_lite.envs.manager.protocol import STATUS_SIZE, Description, Reply, Request, SliceOptions, StepArrays
 from ding_lite.envs.manager.settings import ManagerConfig
@@ -30,16 +30,12 @@ _HURRIED_CLOSE_SECONDS = 3.0  # after an error, or at exit
 
 
 class Supervisor:
-    def __init__(
-        self, config: ManagerConfig, seeds: Sequence[int], dynamic: bool, mask_search: MaskSearch, gives_hints: bool
-    ) -> None:
+    def __init__(self, config: ManagerConfig, seeds: Sequence[int], dynamic: bool, options: SliceOptions) -> None:
         self.hosts: list[Host] = []
         self.restarts = 0
         self.interrupted: set[int] = set()  # envs rebuilt in mid-episode, whose user has yet to be told
         self._config, self._env_num, self._seeds, self._dynamic = config, len(seeds), seeds, dynamic
-        self._keep_going = config.on_error == "restart"
-        info_keys = None if config.info_keys is None else tuple(config.info_keys)
-        self._options = SliceOptions(config.auto_reset, self._keep_going, info_keys, mask_search, gives_hints)
+        self._options, self._keep_going = options, options.keep_going
         self._workers: list[ProcessHost] = []
         self._by_fd: dict[int, ProcessHost] = {}
         self._blocks: list[SharedBlock] = []
@@ -50,9 +46,9 @@ class Supervisor:
         self._pid = os.getpid()
         atexit.register(self.abandon)
 
-    def add_local_host(self, make_slice: Callable[[range, memoryview, SliceOptions], Any]) -> None:
+    def add_local_host(self, factories: Sequence[EnvFactory]) -> None:
         env_ids = range(self._env_num)
-        self.hosts.append(LocalHost(env_ids, lambda status: make_slice(env_ids, status, self._options)))
+        self.hosts.append(LocalHost(env_ids, lambda status: make_slice(factories, env_ids, status, self._options)))
 
     def add_workers(self, factories: Sequence[EnvFactory], count: int, in_lockstep: bool) -> None:
         cores = sorted(os.sched_getaffinity(0)) if in_lockstep and hasattr(os, "sched_getaffinity") else []

@@ -15,7 +15,8 @@ from typing import Any
 import cloudpickle
 
 from ding_lite.envs.contract.errors import env_error
-from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice
+from ding_lite.envs.manager.env_slice import EnvFactory
+from ding_lite.envs.manager.native import make_slice
 from ding_lite.envs.manager.protocol import NOTHING, STATUS_SIZE, Reply, Request, SliceOptions, StepArrays
 from ding_lite.process.channel import Channel, Message, Poller
 from ding_lite.process.lifetime import die_with_children, stand_alone
@@ -119,9 +120,9 @@ class _Server:
         """The first request brings the factories along. Returns its own arguments."""
         job, (arguments, unpickle) = self._assignment, from_pieces(first_message)
         load = cache(unpickle)  # inside the first constructor, which then reports a failure
-        factories = job.factories or [partial(lambda i: load()[i](), i) for i in range(len(job.env_ids))]
+        factories = job.factories or [partial(lambda i, *given: load()[i](*given), i) for i in range(len(job.env_ids))]
         status = status_row(job.status.map(8 * STATUS_SIZE * (job.index + 1)), job.index)
-        self._slice = EnvSlice(factories, job.env_ids, status, job.options)
+        self._slice = make_slice(factories, job.env_ids, status, job.options)
         return arguments
 
     def _prepare(self, request: Request, arguments: tuple[Any, ...]) -> tuple[Any, ...]:

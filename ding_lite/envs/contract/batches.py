@@ -1,0 +1,81 @@
+"""Reading what a natively batched env returns: columns with one row for each of its envs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.spaces import space_kind, varying_kind
+from ding_lite.envs.contract.validator import FLOAT32_MAX, is_text, numeric_array, read_number
+from ding_lite.utils.errors import brief
+
+_MODES = {"nextstep": "NextStep", "samestep": "SameStep", "disabled": "Disabled"}
+
+
+class RowViolation(ContractViolation):
+    def __init__(self, row: int, violation: ContractViolation | str) -> None:
+        super().__init__(str(violation))
+        self.row = row
+
+
+def autoreset_mode(env: Any) -> tuple[str, bool]:
+    """The value of its Gymnasium `AutoresetMode`, and whether the env declares that."""
+    declared = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
+    name = str(getattr(declared, "value", declared or "NextStep")).replace("_", "").lower()
+    if name not in _MODES:
+        raise ContractViolation(f"its autoreset_mode is {brief(declared)}, not a gymnasium.vector.AutoresetMode.")
+    return _MODES[name], declared is not None
+
+
+def device_of(obs: Any) -> Any:
+    """That of the first torch tensor in `obs`, or None."""
+    if isinstance(obs, Mapping | tuple):
+        devices = map(device_of, obs.values() if isinstance(obs, Mapping) else obs)
+        return next((device for device in devices if device is not None), None)
+    return obs.device if hasattr(obs, "detach") else None
+
+
+def read_column(values: Any, count: int, label: str, read_one: Callable[[Any, str], Any]) -> np.ndarray:
+    """`read_one` is `read_number` or `read_flag`."""
+    array = numeric_array(values, label)
+    if array.shape not in ((count,), (count, 1)):
+        raise ContractViolation(f"{label} has shape {array.shape}; it must hold one value for each of {count} envs.")
+    array = array.reshape(count)
+    if array.dtype == bool or (read_one is read_number and np.abs(array).max() <= FLOAT32_MAX):
+        return array
+    if ((array == 0) | (array == 1)).all():
+        return array != 0
+    for row, value in enumerate(array):
+        try:
+            read_one(value, label)
+        except ContractViolation as violation:
+            raise RowViolation(row, violation) from None
+    return array
+
+
+def row_of(value: Any, row: int, space: Any = None) -> Any:
+    """One env's part of a batch. What has no rows belongs to every env. `space` is one env's."""
+    if varying_kind(space) or (isinstance(value, tuple) and value and is_text(value)):
+        return value[row]
+    parts = space.spaces if space_kind(space) in ("Dict", "Tuple") else None
+    if isinstance(value, Mapping):
+        return {
+            key: row_of(item, row, parts.get(key) if isinstance(parts, Mapping) else None)
+            for key, item in value.items()
+        }
+    if isinstance(value, tuple):
+        declared = parts if isinstance(parts, tuple) and len(parts) == len(value) else [None] * len(value)
+        return tuple(row_of(item, row, part) for item, part in zip(value, declared))
+    value = numeric_array(value, "a tensor") if hasattr(value, "detach") else value
+    has_rows = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return value[row] if has_rows and row < len(value) else value
+
+
+def info_row(info: Mapping[str, Any], row: int, keys: Iterable[str]) -> dict[str, Any]:
+    """From Gymnasium's columns, whose `_key` says which envs gave `key`."""
+    given = (key for key in keys if str(key)[:1] != "_" and (f"_{key}" not in info or info[f"_{key}"][row]))
+    return {
+        key: info_row(info[key], row, info[key]) if isinstance(info[key], Mapping) else row_of(info[key], row)
+        for key in given
+    }

@@ -1,0 +1,213 @@
+"""Observations with a varying number of items, which are stored padded to a limit."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from numbers import Integral
+from operator import getitem
+from typing import Any
+
+import numpy as np
+
+from ding_lite.envs.contract.actions import read_action_space
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.layout import (
+    ITEMS,
+    PRESENT,
+    Arrays,
+    Field,
+    ObsLayout,
+    PaddedSequence,
+    Tree,
+    flatten,
+    leaf_names,
+    nest,
+)
+from ding_lite.envs.contract.masks import wrapped_attribute
+from ding_lite.envs.contract.spaces import choices_of, space_kind, varying_kind
+from ding_lite.envs.contract.validator import Writer, checked_leaves, conform, obs_writer
+from ding_lite.utils.errors import brief
+from ding_lite.utils.notices import notify
+
+SEQUENCE_KEYS = LIMIT, PICKS = "max_sequence_length", "action_picks_from"
+FROM_THE_CONFIG = "_ding_lite_sequence_keys"
+"""The attribute under which a factory leaves those keys on an env."""
+_MOST_ITEMS = 100_000
+_FEW_MORE_CHOICES = 2  # beside one for each item, such as waiting
+
+
+@dataclass(frozen=True)
+class Padding:
+    """What an env, or its config, says about its sequences."""
+
+    limit: Any = None  # one number, or one for each sequence by its key
+    picks_from: Any = None  # a sequence's key; True for the only one; False for none
+    action_space: Any = None
+    configured: tuple[str, ...] = ()  # the keys that came from the config
+
+    def limit_of(self, key: str) -> int | None:
+        limit = self.limit.get(key) if isinstance(self.limit, Mapping) else self.limit
+        if limit is None:
+            return self._choices if self.picks(key) else None
+        if isinstance(limit, bool) or not (isinstance(limit, Integral) and 1 <= int(limit) <= _MOST_ITEMS):
+            raise ContractViolation(f"{LIMIT} is {brief(limit)}; it must be a whole number from 1 to {_MOST_ITEMS:,}.")
+        return int(limit)
+
+    def picks(self, key: str) -> bool:
+        if not (self.picks_from is True or self.picks_from == key):
+            return False
+        if not self._choices:
+            raise ContractViolation(f"{PICKS} needs a discrete action, but action_space is {brief(self.action_space)}.")
+        return True
+
+    def check_used(self, sequences: list[PaddedSequence]) -> None:
+        picked, keys = [each for each in sequences if each.picked], [_key_of(each.path) for each in sequences]
+        if not sequences:
+            for key in self.configured:
+                notify(f"env.{key} changes nothing, because it fits no Sequence in the env's observation_space.")
+        elif self.picks_from and len(picked) != 1:
+            raise ContractViolation(f"{PICKS} is {brief(self.picks_from)}, but it must be one of {keys}.")
+        elif picked and picked[0].limit > self._choices:
+            raise ContractViolation(
+                f"{picked[0].label} may have {picked[0].limit} items ({LIMIT}), but the action's first discrete "
+                f"element, which picks one, has only {self._choices} choices."
+            )
+        elif self.picks_from is None and 0 <= self._choices - sequences[0].limit <= _FEW_MORE_CHOICES:
+            notify(
+                f"The network ignores the order of {sequences[0].label}. If action i picks item i, it can learn that "
+                f"only with env.{PICKS}={keys[0]!r}. Otherwise set that to False."
+            )
+
+    @property
+    def _choices(self) -> int:
+        return read_action_space(self.action_space, boxed=False, rescales=False, agents=0).first_size
+
+
+def padding_of(env: Any, action_space: Any) -> Padding:
+    """The config's keys win over the env's attributes of the same names."""
+    given = getattr(env, "__dict__", {}).get(FROM_THE_CONFIG, {})
+    holders = env, getattr(env, "unwrapped", env)
+    found = {key: [given.get(key), *(wrapped_attribute(each, key) for each in holders)] for key in SEQUENCE_KEYS}
+    limit, picks_from = (next((value for value in each if value is not None), None) for each in found.values())
+    return Padding(limit, picks_from, action_space, tuple(given))
+
+
+def sequence_layout(
+    space: Any, path: tuple[Any, ...], padding: Padding, fields: dict[str, Field], sequences: list[PaddedSequence]
+) -> Tree:
+    """Adds to `fields` and `sequences`. The space decides, since the first observation may have no item."""
+    name, label = leaf_names("obs", path)
+    limit = padding.limit_of(name) or 0
+
+    def visit(part: Any, below: tuple[Any, ...]) -> Tree:
+        kind, part_label = space_kind(part), leaf_names(f"{label}[:]", below)[1]
+        if kind == "Dict":
+            names = sorted((name for name, each in part.spaces.items() if varying_kind(each) != "Text"), key=str)
+            return {name: visit(part.spaces[name], (*below, name)) for name in names}
+        if kind == "Tuple":
+            return tuple(visit(each, (*below, index)) for index, each in enumerate(part.spaces))
+        if kind is None:
+            raise ContractViolation(
+                f"{part_label} is a {type(part).__name__} space. A Sequence's items must be a Box, Discrete, "
+                "MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
+            )
+        sizes, starts = choices_of(part) if kind in ("Discrete", "MultiDiscrete") else ((), ())
+        key, dtype = _key_of((*path, ITEMS, *below)), "int64" if sizes else "float32"
+        fields[key] = Field(part_label, (limit, *part.shape), dtype, sizes * limit, starts * limit)
+        return key
+
+    items, present = visit(space.feature_space, ()), _key_of((*path, PRESENT))
+    if not (keys := tuple(flatten(items, items))):
+        raise ContractViolation(f"{label}'s items hold no numbers.")
+    fields[present] = Field(f"the length of {label}", (limit,), "bool")
+    sequences.append(PaddedSequence(path, limit, keys, present, getattr(space, "stack", False), padding.picks(name)))
+    return {ITEMS: items, PRESENT: present}
+
+
+def padding_writer(layout: ObsLayout, out: Arrays, rows: tuple[int, ...] = ()) -> Writer:
+    """`obs_writer`, for observations as the env gives them."""
+    write = obs_writer(layout, out, rows)
+
+    def pad_and_write(obs: Any, row: Any) -> None:
+        try:
+            write(padded(layout, obs, bool(rows)), row)
+        except ContractViolation as violation:
+            raise ContractViolation(f"{violation} {layout.caveat}".rstrip()) from None
+
+    return pad_and_write if layout.sequences or layout.caveat else write
+
+
+def padded(layout: ObsLayout, obs: Any, is_batch: bool = False) -> Any:
+    """`obs` in the structure of the layout's tree. A batch has one sequence for each env."""
+    for sequence in layout.sequences:
+        obs = _changed(obs, sequence.path, partial(_pad, layout, sequence, is_batch))
+    return obs
+
+
+def unpadded(layout: ObsLayout, obs: Any) -> Any:
+    """The inverse, for one observation."""
+    for sequence in layout.sequences:
+        obs = _changed(obs, sequence.path, partial(_unpad, _item_tree(layout, sequence), sequence))
+    return obs
+
+
+def _key_of(path: tuple[Any, ...]) -> str:
+    return leaf_names("obs", path)[0]
+
+
+def _item_tree(layout: ObsLayout, sequence: PaddedSequence) -> Tree:
+    return reduce(getitem, (*sequence.path, ITEMS), layout.tree)
+
+
+def _changed(value: Any, path: tuple[Any, ...], change: Callable[[Any], Any]) -> Any:
+    """A value that lacks the path is left for the validator."""
+    if not path:
+        return change(value)
+    name, below = path[0], path[1:]
+    if isinstance(value, Mapping) and name in value:
+        return {**value, name: _changed(value[name], below, change)}
+    if isinstance(value, tuple | list) and isinstance(name, int) and name < len(value):
+        return (*value[:name], _changed(value[name], below, change), *value[name + 1 :])
+    return value
+
+
+def _pad(layout: ObsLayout, sequence: PaddedSequence, is_batch: bool, value: Any) -> Any:
+    if isinstance(value, Mapping) and value.keys() == {ITEMS, PRESENT}:
+        return value
+    tree, each = _item_tree(layout, sequence), list(value) if is_batch else [value]
+    arrays = {key: np.zeros((len(each), *layout.fields[key].shape), layout.fields[key].dtype) for key in sequence.items}
+    present = np.zeros((len(each), sequence.limit), bool)
+    for key, field in ((key, layout.fields[key]) for key in sequence.items if layout.fields[key].sizes):
+        arrays[key][:] = np.reshape(field.starts, field.shape)
+    for row, one in enumerate(each):
+        columns, count = _columns(tree, sequence, one)
+        present[row, :count] = True
+        for key, column in columns.items() if count else ():
+            with np.errstate(over="ignore"):  # what float32 cannot hold is then refused as not finite
+                arrays[key][row, :count] = conform(column, layout.fields[key].one_row, (count,))
+    rows = slice(None) if is_batch else 0
+    return {ITEMS: nest(tree, lambda key: arrays[key][rows]), PRESENT: present[rows]}
+
+
+def _columns(tree: Tree, sequence: PaddedSequence, value: Any) -> tuple[dict[str, Any], int]:
+    """Each field's values for all the items, and their number."""
+    label = sequence.label
+    try:
+        if type(tree) is str or isinstance(value, Mapping) or (sequence.stacked and type(tree) is tuple):
+            columns = checked_leaves(tree, value, label)
+        else:
+            items = [checked_leaves(tree, item, f"{label}[{index}]") for index, item in enumerate(value)]
+            columns = {key: [item[key] for item in items] for key in sequence.items}
+        count = max(map(len, columns.values()))
+    except TypeError:
+        raise ContractViolation(f"{label} is {brief(value)}; it must hold a row or an entry for each item.") from None
+    if count > sequence.limit:
+        raise ContractViolation(f"{label} has {count:,} items, above the limit of {sequence.limit:,} ({LIMIT}).")
+    return columns, count
+
+
+def _unpad(tree: Tree, sequence: PaddedSequence, value: Any) -> Any:
+    columns = {key: column[value[PRESENT]] for key, column in flatten(tree, value[ITEMS]).items()}
+    if sequence.stacked:
+        return nest(tree, columns.__getitem__)
+    return tuple(nest(tree, dict(zip(columns, item)).__getitem__) for item in zip(*columns.values()))

@@ -1,0 +1,259 @@
+"""The usual reasons why a run does not learn, each found from the run's own figures. See docs/diagnosing.md."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ding_lite.algorithms.bc import BCConfig
+from ding_lite.config.nesting import flattened
+from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
+from ding_lite.experiment.metrics import Line, step_of
+from ding_lite.experiment.report import curve, last_evaluation
+from ding_lite.experiment.section import Finding
+from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.inspection import inspected
+from ding_lite.worker.evidence import Evidence
+
+_FEWEST_LINES = 3  # of a metric, for its course to mean anything
+_FEWEST_ROWS = 50  # of sampled observations
+_LARGE_KL, _LARGE_CLIP_FRACTION = 0.1, 0.5
+_COLLAPSED = 0.05  # of the uniform policy's entropy, or of the first standard deviation
+_NOTHING_EXPLAINED = 0.02
+_AT_A_BOUND = 0.99  # of the way from the middle
+_STUCK_SHARE = 0.95
+_LOST_SHARE = 0.5  # of the best policy's lead over random play
+
+
+@dataclass(frozen=True)
+class _Run:
+    policy: Policy
+    lines: Sequence[Line]
+    rewards: dict[str, float]
+    obs: Arrays  # players' rows, from all through the run; empty if there are too few
+    thoughts: Arrays  # what the final policy makes of them
+
+    def late(self, name: str) -> float:
+        """The median over the second half of the run; NaN, which fails every comparison, with too few values."""
+        values = curve(self.lines, name)[1]
+        return float(np.median(values[len(values) // 2 :])) if len(values) >= _FEWEST_LINES else np.nan
+
+    def options(self, *wanted: tuple[str, str]) -> str:
+        """Advice such as "Lower policy.x (now 3)", from (verb, key) pairs, for the keys that this algorithm has."""
+        now = {f"policy.{key}": value for key, value in flattened(self.policy.cfg.model_dump()).items()}
+        advice = ", or ".join(f"{verb} {key} (now {now[key]})" for verb, key in wanted if key in now)
+        return f"{advice[:1].upper()}{advice[1:]}." if advice else ""
+
+    @property
+    def slower(self) -> list[tuple[str, str]]:
+        return [("lower", f"policy.learn.learning_rate{which}") for which in ("", "_q", "_critic")]
+
+    @property
+    def explore(self) -> list[tuple[str, str]]:
+        return [
+            ("raise", f"policy.{key}") for key in ("learn.entropy_weight", "other.eps.decay", "collect.noise_sigma")
+        ]
+
+
+def findings_of(policy: Policy, evidence: Evidence, lines: Sequence[Line], solved: bool) -> list[Finding]:
+    """Causes come before their symptoms. A run that reached its stop value is not second-guessed."""
+    if solved or not policy.clock.train_iter:
+        return []
+    obs = evidence.observations.rows()
+    obs = obs if obs and rows_in(obs) >= _FEWEST_ROWS else {}
+    state = np.zeros((rows_in(obs), policy.players.count * policy.state_size), np.float32) if obs else None
+    thoughts = inspected(policy, obs, state if policy.state_size else None) if obs else {}
+    rows = policy.players.split(obs) if obs else {}
+    if rows and (live := policy.players.live(rows)) is not None:
+        rows, thoughts = ({key: array[live] for key, array in each.items()} for each in (rows, thoughts))
+    run = _Run(policy, lines, evidence.rewards, rows, thoughts)
+    return [Finding(check.__name__.strip("_"), *found) for check in _CHECKS if (found := check(run))]
+
+
+Found = tuple[str, str] | None
+"""The evidence, and what to try."""
+
+
+def _no_reward(run: _Run) -> Found:
+    low, high = run.rewards.get("low", 0), run.rewards.get("high", 1)
+    if low != high or (low and run.rewards["ended"]) or isinstance(run.policy.cfg, BCConfig):
+        return None
+    ending = ", and no episode ended before its time limit" * bool(low)
+    return (
+        f"No reward was ever seen: every training step gave {low:g}{ending}. So no action looked better than another.",
+        "Check that the env pays a reward. If it is only rare, reward progress too, or start from an easier setting.",
+    )
+
+
+def _constant_inputs(run: _Run) -> Found:
+    """Many sound envs have a few idle elements, so those count only if the run has got nowhere."""
+    inputs, constant, total = run.policy.inputs, list[str](), 0
+    padding = {each.present for each in inputs.layout.sequences}
+    for key in (key for key in inputs.layout.fields if run.obs and key != MASK and key not in padding):
+        if len(rows := inputs.real_rows(run.obs, key)) < _FEWEST_ROWS:
+            continue
+        same = (rows == rows[0]).all(0).ravel()
+        if key in inputs.images:
+            same = same.all(keepdims=True)
+        total += len(same)
+        whole = (same.all() and len(same) > 1) or key in inputs.images
+        labels = [inputs.layout.fields[key].label] * len(same) if whole else None
+        constant += [labels[i] if labels else inputs.label_of(key, i) for i in np.flatnonzero(same).tolist()]
+    if not constant or (len(constant) < total and not _no_better_than_random(run)):
+        return None
+    names = list(dict.fromkeys(constant))
+    listed = ", ".join(names[:4]) + f" and {len(names) - 4:,} more" * (len(names) > 4)
+    return (
+        f"Some inputs are constant: {listed} never changed in {rows_in(run.obs):,} sampled observations.",
+        "If they should vary, check that the env fills them in. A policy cannot react to what it cannot see.",
+    )
+
+
+def _clipped_inputs(run: _Run) -> Found:
+    for name, share in last_evaluation(run.lines).items():
+        if name.startswith("eval/clipped/"):
+            return (
+                f"An input is at the clip: {name.removeprefix('eval/clipped/')} was over 10 standard deviations from "
+                f"its training mean in {share:.0%} of the last evaluation's steps.",
+                "Give the policy a quantity that keeps its range, such as a change or a ratio instead of a level, or "
+                "train on the range that you evaluate on.",
+            )
+    return None
+
+
+def _steps_too_large(run: _Run) -> Found:
+    kl, clipped = run.late("train/approx_kl"), run.late("train/clip_fraction")
+    if not (kl > _LARGE_KL or clipped > _LARGE_CLIP_FRACTION):
+        return None
+    return (
+        f"The policy's steps are too large: late in the run, its KL divergence from the collecting policy was "
+        f"{kl:.2g}, and {clipped:.0%} of the samples were clipped. About 0.02 and 20% are usual.",
+        run.options(*run.slower, ("set", "policy.learn.target_kl"), ("lower", "policy.learn.epoch_per_collect")),
+    )
+
+
+def _entropy_collapsed(run: _Run) -> Found:
+    """A policy that has mastered its task is certain too, so the collapse must be early, and the score flat after."""
+    outputs, (steps, entropy) = run.policy.outputs, curve(run.lines, "train/entropy")
+    if len(entropy) < _FEWEST_LINES or outputs.kind == "hybrid":
+        return None
+    left = (
+        np.exp((entropy - entropy[0]) / outputs.controls)
+        if outputs.controls
+        else entropy / max(np.log(outputs.sizes).sum(), 1e-9)
+    )
+    early = steps <= max(steps[-1] / 4, steps[0])
+    if not (np.median(left[~early]) < _COLLAPSED and left[early].min() < _COLLAPSED):
+        return None
+    since, (times, scores) = steps[(left < _COLLAPSED).argmax()], curve(run.lines, "eval/return_mean")
+    after, noise = scores[times >= since], last_evaluation(run.lines).get("eval/lead_margin/random", 0)
+    if after[-1] - after[0] > noise:
+        return None
+    return (
+        f"Entropy collapsed: it was down to {entropy[steps == since][-1]:.2g} by step {since:,}, so the policy stopped "
+        "trying other actions, and its score has not risen since.",
+        f"If a better score is possible: {run.options(*run.explore, *run.slower) or 'explore more.'}",
+    )
+
+
+def _critic_explains_nothing(run: _Run) -> Found:
+    if not (explained := run.late("train/explained_variance")) < _NOTHING_EXPLAINED:
+        return None
+    if np.ptp(curve(run.lines, "eval/return_mean")[1][-2:]) == 0 and _is_clearly_ahead(last_evaluation(run.lines)):
+        return None  # a policy that always gets the same return leaves nothing to explain
+    return (
+        f"The critic explains nothing: its explained variance was {explained:.2f} late in the run, where 1 is perfect.",
+        "Put what the reward depends on into the observation, or reduce the reward's noise. "
+        + run.options(("raise", "policy.learn.value_weight"), ("lower", "policy.collect.discount_factor")),
+    )
+
+
+def _impossible_values(run: _Run) -> Found:
+    gamma, values = run.policy.plan.gamma, run.thoughts.get("value", run.thoughts.get("q"))
+    if values is None or gamma >= 1 or not run.rewards:
+        return None
+    rewards = np.array([min(run.rewards["low"], 0), max(run.rewards["high"], 0)])
+    unit = 1 / run.policy.reward_scale.factor if run.policy.reward_scale else 1.0
+    bonus = np.nan_to_num(run.late("train/alpha") * max(abs(run.late("train/entropy")), 1)) * unit
+    (low, high), typical = rewards / (1 - gamma), float(np.median(values))
+    slack = 0.5 * (high - low) + unit + 2 * bonus / (1 - gamma)
+    if typical <= high + slack and (typical >= low - slack or run.policy.cfg.offline):  # those are wary on purpose
+        return None
+    return (
+        f"Values are beyond what the rewards allow: the critic typically expects {typical:.4g}, but rewards from "
+        f"{run.rewards['low']:.4g} to {run.rewards['high']:.4g}, discounted by {gamma:g}, sum to between "
+        f"{low:.4g} and {high:.4g}.",
+        run.options(*run.slower, ("lower", "policy.learn.target_theta"), ("raise", "policy.learn.target_update_freq")),
+    )
+
+
+def _actions_at_bounds(run: _Run) -> Found:
+    """Swinging from one bound to the other is often the best control, so only one bound counts."""
+    if "mean" not in run.thoughts or not run.policy.outputs.bounded:
+        return None
+    shares = np.stack([(sign * run.thoughts["mean"] >= _AT_A_BOUND).mean(0) for sign in (-1, 1)])
+    if not len(stuck := np.flatnonzero(shares.max(0) >= _STUCK_SHARE)):
+        return None
+    side, more = ("lower", "upper")[shares[:, stuck[0]].argmax()], f" So are {len(stuck) - 1} more." * (len(stuck) > 1)
+    return (
+        f"An action is stuck at its bound: continuous element {stuck[0]} is at its {side} bound in "
+        f"{shares[:, stuck[0]].max():.0%} of the sampled observations.{more}",
+        "If the best action lies beyond, widen the action space. Otherwise the actor has saturated. "
+        + run.options(
+            *run.slower[:1],
+            ("lower", "policy.learn.learning_rate_actor"),
+            ("lower", "policy.learn.learning_rate_policy"),
+        ),
+    )
+
+
+def _final_below_best(run: _Run) -> Found:
+    last = last_evaluation(run.lines)
+    if "eval/lead_margin/random" not in last:
+        return None
+    best = max((line for line in run.lines if "eval/return_mean" in line), key=lambda line: line["eval/return_mean"])
+    lost, margins = (
+        best["eval/return_mean"] - last["eval/return_mean"],
+        [line.get("eval/lead_margin/random", 0) for line in (best, last)],
+    )
+    if not (
+        _is_clearly_ahead(best)
+        and best["train_iter"]
+        and lost > max(_LOST_SHARE * best["eval/lead/random"], np.hypot(*margins))
+    ):
+        return None
+    return (
+        f"The final policy is far below the best: it scores {last['eval/return_mean']:.5g}, and the one at step "
+        f"{best.get('eval/env_step') or step_of(best):,.0f} scored {best['eval/return_mean']:.5g}.",
+        "Use ckpt_best. " + run.options(*run.slower, ("set", "policy.learn.lr_scheduler")),
+    )
+
+
+def _no_better_than_random(run: _Run) -> Found:
+    last = last_evaluation(run.lines)
+    if (margin := last.get("eval/lead_margin/random")) is None or last["eval/lead/random"] > margin / 4:
+        return None
+    return (
+        f"The policy is no better than random play: it scores {last['eval/return_mean']:.5g}, and random actions "
+        f"{last['eval/baseline/random']:.5g} on the same episodes "
+        f"(difference {last['eval/lead/random']:+.3g} ± {margin:.3g}).",
+        "Train for longer, and see any finding above. Check that the action changes the reward.",
+    )
+
+
+def _is_clearly_ahead(evaluation: Line) -> bool:
+    return bool(evaluation.get("eval/lead/random", 0) > evaluation.get("eval/lead_margin/random", 0))
+
+
+_CHECKS: Sequence[Callable[[_Run], Found]] = (
+    _no_reward,
+    _constant_inputs,
+    _clipped_inputs,
+    _steps_too_large,
+    _entropy_collapsed,
+    _critic_explains_nothing,
+    _impossible_values,
+    _actions_at_bounds,
+    _final_below_best,
+    _no_better_than_random,
+)

@@ -1,0 +1,81 @@
+"""What a policy is compared with: random play and the user's own rules, on the policy's own seeds."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ding_lite.config.schema import Schema
+from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.errors import explain
+from ding_lite.envs.contract.layout import MASK, Arrays, nest
+from ding_lite.envs.manager.batch import row_of
+from ding_lite.model.outputs import Outputs
+from ding_lite.rl_utils.moments import margin_of_the_mean
+from ding_lite.utils.errors import ConfigError
+from ding_lite.worker.episodes import Outcome, Player
+
+RANDOM = "random"
+Rule = Callable[..., Any]
+Rules = Mapping[str, Rule | None]
+
+
+class EvaluationConfig(Schema):
+    env: dict[str, Any] = {}  # noqa: RUF012
+    """Keys laid over `env` for evaluation alone, such as held-out data or a larger problem."""
+    baselines: dict[str, Any] = {}  # noqa: RUF012
+    """`{name: function(obs) -> action}`, scored on the policy's seeds. `random=None` leaves out random play."""
+
+
+class RandomPlayer(Player):
+    def __init__(self, spec: EnvSpec, seed: int) -> None:
+        self._spec, self._rng = spec, np.random.default_rng(seed)
+
+    def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
+        return self._spec.action.sample(self._rng, len(env_ids), self._spec.legal(obs))
+
+
+class RulePlayer(RandomPlayer):
+    """`rule(obs)` gets one env's observation, and any mask from outside that if it takes `action_mask`."""
+
+    def __init__(self, spec: EnvSpec, seed: int, name: str, rule: Rule) -> None:
+        super().__init__(spec, seed)
+        self._name, self._rule = f"evaluation.baselines[{name!r}]", rule
+        self._wants_mask = spec.obs.has_outside_mask and MASK in inspect.signature(rule).parameters
+        self._outputs = None if spec.obs.agents else Outputs(spec)
+
+    def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
+        layout, ids = self._spec.action, env_ids.tolist()
+        columns = {key: x.copy() for key, x in layout.check(super().choose(obs, env_ids, episodes), ids).items()}
+        for row in np.flatnonzero(episodes >= 0).tolist():
+            try:
+                given = row_of(self._spec.obs, {key: array[row : row + 1].copy() for key, array in obs.items()}, 0)
+                action = self._rule(given, **{MASK: obs[MASK][row].copy()} if self._wants_mask else {})
+                for key, column in layout.check([action], [ids[row]]).items():
+                    columns[key][row] = column[0]
+            except Exception as error:
+                raise ConfigError(f"{self._name}, in episode {episodes[row]}: {explain(error)}") from None
+        if self._outputs and self._outputs.masked:
+            illegal = self._outputs.is_masked_out(self._outputs.encode(columns)["choice"], obs) & (episodes >= 0)
+            if illegal.any():
+                advice = " Give it a parameter action_mask to see the mask." * self._spec.obs.has_outside_mask
+                taken = nest(layout.tree, lambda key: columns[key][illegal.argmax()].tolist())
+                raise ConfigError(f"{self._name} chose {taken}, which was not legal then.{advice}")
+        return nest(layout.tree, columns.__getitem__)
+
+
+def players_of(rules: Rules, spec: EnvSpec, seed: int) -> dict[str, Player]:
+    """Random play is among them unless its name is given something else, or None."""
+    named = {name: RulePlayer(spec, seed, name, rule) for name, rule in rules.items() if rule}
+    return dict(named) | ({} if RANDOM in rules else {RANDOM: RandomPlayer(spec, seed)})
+
+
+def comparison(name: str, policy: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> dict[str, float]:
+    """The baseline's mean, and the policy's lead over it in the same episodes, with the margin of a 95% interval."""
+    if not (shared := [episode for episode in policy if episode in baseline]):
+        return {}
+    leads = np.array([policy[episode].score - baseline[episode].score for episode in shared])
+    metrics = {"baseline": np.mean([baseline[episode].score for episode in shared]), "lead": leads.mean()}
+    metrics |= {"lead_margin": margin_of_the_mean(leads)} if len(leads) > 1 else {}
+    return {f"eval/{kind}/{name}": float(value) for kind, value in metrics.items()}

@@ -1,0 +1,29 @@
+"""What a run notes of its training data, so that it can say at the end what seems wrong."""
+
+from math import inf
+
+from ding_lite.data.even_sample import EvenSample
+from ding_lite.data.rollout import Rollout
+
+_KEPT_BATCHES = 64
+_RECORDED_ROWS = 512
+
+
+class Evidence:
+    """`rewards` is kept in checkpoints: the `low`est and `high`est reward, and whether an episode truly `ended`."""
+
+    def __init__(self, rewards: dict[str, float], recorded: Rollout | None) -> None:
+        self.rewards = rewards
+        self.observations = EvenSample(_KEPT_BATCHES, _RECORDED_ROWS if recorded else 16)
+        if recorded:
+            self.see(recorded)
+
+    def see(self, rollout: Rollout) -> None:
+        if not len(rollout):
+            return
+        rewards = self.rewards
+        rewards["low"] = min(rewards.get("low", inf), float(rollout.reward.min()))
+        rewards["high"] = max(rewards.get("high", -inf), float(rollout.reward.max()))
+        rewards["ended"] = rewards.get("ended") or float(rollout.terminated.any())
+        if self.observations.is_due():
+            self.observations.add(rollout.obs)
