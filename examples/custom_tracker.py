@@ -1,4 +1,4 @@
-"""Feed another tracker from a callback. Here the tracker is a CSV file; `wandb.log` or MLflow fit in its place."""
+"""Feed a tracker of your own from a callback: here, a CSV file. For MLflow and Weights & Biases, set `trackers`."""
 
 import csv
 

@@ -8,7 +8,7 @@ from ding_lite.config.schema import Positive
 from ding_lite.model.q_actor_critic import ActorNetwork, ActorSizes
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
-from ding_lite.policy.data_plan import DataPlan, Dataset
+from ding_lite.policy.data_plan import DataPlan
 from ding_lite.policy.imitation import Imitation
 from ding_lite.policy.settings import OfflineConfig, OfflineLearnConfig
 
@@ -28,7 +28,7 @@ class BCConfig(OfflineConfig):
     learn: BCLearnConfig = BCLearnConfig()
 
     def data_plan(self) -> DataPlan:
-        return self._plan(Dataset(self.collect.data_path, self.learn.train_epoch, needs_rewards=False), None)
+        return self._plan(self.collect.dataset(self.learn.train_epoch, needs_rewards=False), None)
 
 
 class BCPolicy(Imitation):

@@ -1,5 +1,7 @@
 """Recorded transitions, checked against an env as strictly as that env's own steps are."""
 
+from typing import Any
+
 import numpy as np
 
 from ding_lite.data.rollout import Rollout, take
@@ -15,6 +17,16 @@ _BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
 
 def column_name(root: str, key: str, is_only: bool) -> str:
     return root if is_only and key != MASK else f"{root}/{key}"
+
+
+def column_shapes(spec: EnvSpec) -> dict[str, tuple[int, ...]]:
+    """One row's shape, for each array of observations or actions."""
+    parts: Any = {"obs": spec.obs, "next_obs": spec.obs, "action": spec.action}
+    return {
+        column_name(root, key, type(part.tree) is str): field.shape
+        for root, part in parts.items()
+        for key, field in part.fields.items()
+    }
 
 
 def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:

@@ -8,7 +8,9 @@ import math
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -28,7 +30,7 @@ _SPELLINGS = {
     **dict(dones="done", terminals="terminated", terminations="terminated"),
 }
 _USED = ("obs", "next_obs", "action", "reward", "terminated", "truncated", "done", "format_version")
-_HDF5, _ZIP = b"\x89HDF", b"PK"
+_HDF5, _ZIP, _PARQUET = b"\x89HDF", b"PK", b"PAR1"
 _MOST_UNWRITTEN_BYTES = 100_000_000  # a writer may leave out flags or rewards that are all zero, but not this much
 _ADVICE = "A dataset is held in memory whole, so save a part of it."
 
@@ -37,24 +39,49 @@ def write_dataset(file: BinaryIO, columns: Mapping[str, Any]) -> None:
     np.savez_compressed(file, format_version=np.array(FORMAT_VERSION), **columns)
 
 
-def read_dataset(source: str) -> Arrays:
-    """The kind of file is told by its content."""
+def read_dataset(
+    source: Any, named: Mapping[str, Any] | None = None, shapes: Mapping[str, Any] | None = None
+) -> Arrays:
+    """`source` is a path or a DataFrame. `named` and `shapes` are for a table: see `table_arrays`."""
+    read = _read(path := _found(source)) if isinstance(source, str) else source
+    if not isinstance(read, list):
+        return _tables().table_arrays(read, named or {}, shapes or {}, _SPELLINGS)
+    if named:
+        raise ConfigError(f"policy.collect.columns is for a table, but {path} holds arrays, which go by their names.")
+    return _by_our_names(path, read)
+
+
+def _tables() -> ModuleType:
+    return import_module("ding_lite.data.dataset_tables")  # which loads pandas
+
+
+def _found(source: str) -> Path:
     path = usable_path(source, "policy.collect.data_path")
     if not path.exists() and os.path.isdir(installed := _minari_home() / source):
         path = installed
     if not path.exists():
         hint = did_you_mean(str(path), map(str, path.parent.glob("*.*")))
         raise ConfigError(f"policy.collect.data_path is {source!r}, but there is no such file or Minari dataset.{hint}")
+    return path
+
+
+def _read(path: Path) -> Any:
+    """A DataFrame, or a list of arrays with the file's own names for them: None for one that has no meaning here."""
     try:
-        entries = list(_entries(path))
+        return _by_kind(path)
     except ConfigError:
         raise
     except MemoryError as error:
         raise ConfigError(f"{path} does not fit in the memory that is available. {error} {_ADVICE}") from None
+    except UnicodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except Exception as error:  # each library has errors of its own for a damaged file
         raise ConfigError(
             f"{path} cannot be read; it may be cut short or damaged ({type(error).__name__}: {error})."
         ) from None
+
+
+def _by_our_names(path: Path, entries: list[tuple[str, Any]]) -> Arrays:
     columns: Arrays = {}
     for name, array in sorted(entries, key=lambda entry: entry[0].partition("/")[0] in _USED):  # our spelling wins
         if array is not None:
@@ -82,20 +109,25 @@ def _is_used(name: str) -> bool:
     return _ours(name).partition("/")[0] in _USED
 
 
-def _entries(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each array by the file's own name for it; None for one that has no meaning here."""
+def _by_kind(path: Path) -> Any:
+    """A CSV file is told by its name, and the others by their content."""
     folder = path if path.is_dir() else path.parent if path.name in ("main_data.hdf5", "metadata.json") else None
     if folder is not None:
-        return _minari(folder)
+        return list(_minari(folder))
     with path.open("rb") as file:
         start = file.read(4)
     if start == _HDF5:
-        return _hdf5(path)
+        return list(_hdf5(path))
+    if start == _PARQUET:
+        return _tables().read_parquet(path)
     if start.startswith(_ZIP) and all(name.endswith(".npy") for name in zipfile.ZipFile(path).namelist()):
-        return _npz(path)
+        return list(_npz(path))
+    if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
+        return _tables().read_csv(path)
     raise ConfigError(
-        f"{path} is neither a .npz nor an HDF5 file. A pickle is never opened, since that would run code from it; "
-        "save its arrays with numpy.savez(path, obs=..., action=..., reward=..., terminated=..., next_obs=...)."
+        f"{path} is not a .npz, HDF5, Parquet or .csv file. A pickle is never opened, since that would run code "
+        "from it; save its arrays with "
+        "numpy.savez(path, obs=..., action=..., reward=..., terminated=..., next_obs=...)."
     )
 
 

@@ -5,31 +5,17 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
 from pathlib import Path
-from typing import NamedTuple
 
-from rich.console import Console as Terminal
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
-
+from ding_lite.experiment.progress import Meter, Status, live_display
 from ding_lite.utils.notices import Notice, Tally, captured
 from ding_lite.utils.printing import show
 
 PIPE_SECONDS = 5.0
-_TERMINAL_SECONDS = 0.25
+_LIVE_SECONDS = 0.25
 _REPEATS_SHOWN = 10
 _WARNINGS_KEPT = 50
-
-
-class Status(NamedTuple):
-    env_step: int
-    max_env_step: int | None
-    fraction: float | None
-    collect_return: float | None
-    eval_return: float | None
-    best_return: float | None
 
 
 class Console:
@@ -77,22 +63,22 @@ class Console:
 
     @contextlib.contextmanager
     def showing_progress(self, status: Callable[[], Status]) -> Iterator[None]:
-        """One live display on a terminal; elsewhere a plain line every few seconds. A thread keeps either going."""
-        terminal, done, meter = Terminal(force_jupyter=False), threading.Event(), _Meter(status)
-        interactive = terminal.is_terminal and not terminal.is_dumb_terminal and self._level <= logging.INFO
-        live = Live(console=terminal, auto_refresh=False, transient=True) if interactive else None
+        """One display that updates in place, where that can be; elsewhere a plain line every few seconds."""
+        done, meter = threading.Event(), Meter(status)
 
-        def keep_showing() -> None:
+        def keep_showing(refresh: Callable[[], None] | None) -> None:
             logged_at = time.monotonic()
-            while not done.wait(_TERMINAL_SECONDS if live else PIPE_SECONDS):
-                if live:
-                    live.update(meter.display(), refresh=True)
-                if not live or time.monotonic() - logged_at >= PIPE_SECONDS:
-                    (self.record if live else self.say)(" | ".join(meter.phrases()))
+            while not done.wait(_LIVE_SECONDS if refresh else PIPE_SECONDS):
+                if refresh:
+                    refresh()
+                if not refresh or time.monotonic() - logged_at >= PIPE_SECONDS:
+                    (self.record if refresh else self.say)(" | ".join(meter.phrases()))
                     logged_at = time.monotonic()
 
-        thread = threading.Thread(target=keep_showing, name="ding_lite progress", daemon=True)
-        with live or contextlib.nullcontext():
+        with live_display(meter) if self._level <= logging.INFO else contextlib.nullcontext() as refresh:
+            # A notebook knows by a context variable which cell is speaking.
+            work = (keep_showing, refresh)
+            thread = threading.Thread(target=copy_context().run, args=work, name="ding_lite progress", daemon=True)
             thread.start()
             try:
                 yield
@@ -113,32 +99,3 @@ class Console:
     def _print(self, text: str, to_stderr: bool) -> None:
         with self._lock:
             show(text, to_stderr)
-
-
-class _Meter:
-    def __init__(self, status: Callable[[], Status]) -> None:
-        self._status, self._first, self._started = status, status(), time.monotonic()
-
-    def phrases(self) -> list[str]:
-        now, seconds = self._status(), max(time.monotonic() - self._started, 1e-9)
-        phrases = [f"{now.env_step:,}{f' / {now.max_env_step:,}' if now.max_env_step else ''} steps"]
-        phrases.append(f"{(now.env_step - self._first.env_step) / seconds:,.0f} steps/s")
-        if now.fraction and now.fraction > (self._first.fraction or 0):
-            left = seconds * (1 - now.fraction) / (now.fraction - (self._first.fraction or 0))
-            phrases.append(f"{duration(left)} left")
-        returns = {"training return": now.collect_return, "evaluation": now.eval_return, "best": now.best_return}
-        return phrases + [f"{name} {value:.5g}" for name, value in returns.items() if value is not None]
-
-    def display(self) -> Table:
-        phrases, grid = self.phrases(), Table.grid(padding=(0, 1))
-        fraction = self._status().fraction
-        pace = [phrase for phrase in phrases if phrase[0].isdigit()]
-        grid.add_row(ProgressBar(None if fraction is None else 1.0, fraction or 0.0, width=20), Text(" | ".join(pace)))
-        grid.add_row("", Text(" | ".join(phrases[len(pace) :])))
-        return grid
-
-
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {rest:02} s" if minutes else f"{rest} s"

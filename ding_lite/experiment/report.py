@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ding_lite.config.nesting import flattened
-from ding_lite.experiment.console import duration
 from ding_lite.experiment.metrics import Line, read_metrics, step_of
 from ding_lite.experiment.page import chart_style, write_page
+from ding_lite.experiment.progress import duration
 from ding_lite.experiment.section import Finding, ReportSection
 
 _MOST_PANELS = 12  # in each figure

@@ -1,8 +1,9 @@
 """What an algorithm learns from, as its config's `data_plan` states it. The workers read this, never the config."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import inf
-from typing import Literal
+from typing import Any, Literal
 
 LONGEST_COLLECTION = 50_000  # steps, for an algorithm that counts episodes, in case they do not end
 
@@ -59,7 +60,8 @@ class Replay:
 
 @dataclass(frozen=True)
 class Dataset:
-    path: str = ""  # empty where the task has the data
+    source: Any = ""  # a path or a DataFrame; empty where the task has the data
+    columns: Mapping[str, Any] = field(default_factory=dict)  # of a table
     epochs: int | None = None
     needs_rewards: bool = True
 

@@ -1,6 +1,7 @@
 """The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
 
 import os
+from importlib import import_module
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -9,6 +10,7 @@ from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNega
 from ding_lite.model.settings import ModelConfig
 from ding_lite.policy.data_plan import Collection, DataPlan, Dataset, Prioritised, Relabelling, Replay, Rollouts
 from ding_lite.rl_utils.schedules import Clock, annealed
+from ding_lite.utils.errors import brief
 
 
 class HookConfig(Schema):
@@ -199,13 +201,21 @@ class OffPolicyConfig(PolicyConfig):
 
 
 class DatasetConfig(Schema):
-    data_path: str = Field(min_length=1)
-    """The recorded data: a `.npz` or HDF5 file, or a Minari dataset's folder or id."""
+    data_path: Any
+    """The recorded data: a `.npz`, HDF5, CSV or Parquet file, a Minari dataset's folder or id, or a DataFrame."""
+    columns: dict[str, Any] = {}  # noqa: RUF012
+    """For a table: which columns hold `obs`, `action`, `reward`, `terminated`, `episode` and so on."""
 
-    @field_validator("data_path", mode="before")
+    @field_validator("data_path")
     @classmethod
     def _as_text(cls, value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if bool(value) if isinstance(value, str) else isinstance(value, import_module("pandas").DataFrame):
+            return value
+        raise ValueError(f"it must be a path or a pandas DataFrame, not {brief(value)}")
+
+    def dataset(self, epochs: int | None, needs_rewards: bool = True) -> Dataset:
+        return Dataset(self.data_path, self.columns, epochs, needs_rewards)
 
 
 class OfflineLearnConfig(LearnConfig):
@@ -220,4 +230,4 @@ class OfflineConfig(PolicyConfig):
     collect: DatasetConfig = Field({}, validate_default=True)  # type: ignore[assignment]
 
     def data_plan(self) -> DataPlan:
-        return self._plan(Dataset(self.collect.data_path, self.learn.train_epoch), None)
+        return self._plan(self.collect.dataset(self.learn.train_epoch), None)

@@ -7,8 +7,9 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ding_lite.config.nesting import plain
-from ding_lite.experiment.console import Console, duration
+from ding_lite.experiment.console import Console
 from ding_lite.experiment.metrics import read_metrics
+from ding_lite.experiment.progress import duration
 from ding_lite.experiment.report import (
     evaluation_sections,
     findings_section,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.data.dataset import as_rollout
+from ding_lite.data.dataset import as_rollout, column_shapes
 from ding_lite.data.dataset_files import read_dataset
 from ding_lite.data.replay import Transitions
 from ding_lite.data.rollout import Rollout, take
@@ -33,8 +33,9 @@ class DatasetSource(BatchSource):
     """Samples uniformly, with replacement. A new run's normalisers are fitted to the whole of the data."""
 
     def __init__(self, policy: Policy, dataset: Dataset, seed: int, envs: EnvManager) -> None:
-        self._policy, self._rng, self._source = policy, np.random.default_rng(seed), dataset.path
-        self._data = self.recorded = data = self._read(dataset.needs_rewards)
+        self._policy, self._rng = policy, np.random.default_rng(seed)
+        self._source = dataset.source if isinstance(dataset.source, str) else "The DataFrame"
+        self._data = self.recorded = data = self._read(dataset)
         self.samples, self._checksum, self._round_start = len(data), 0, policy.clock.train_iter
         for array in data.columns().values():
             self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
@@ -100,12 +101,11 @@ class DatasetSource(BatchSource):
         if policy.plan.nstep > 1:
             notify(f"Most rows of {self._source} do not continue the one before, so policy.nstep has little effect.")
 
-    def _read(self, needs_rewards: bool) -> Rollout:
+    def _read(self, dataset: Dataset) -> Rollout:
         policy, outputs = self._policy, self._policy.outputs
         try:
-            data, whole = as_rollout(
-                read_dataset(self._source), policy.spec, needs_rewards, policy.plan.ignores_endings
-            )
+            columns = read_dataset(dataset.source, dataset.columns, column_shapes(policy.spec))
+            data, whole = as_rollout(columns, policy.spec, dataset.needs_rewards, policy.plan.ignores_endings)
             action = outputs.encode(data.action)
             if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
                 raise ContractViolation(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")

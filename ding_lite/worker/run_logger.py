@@ -6,8 +6,8 @@ from math import inf
 from time import perf_counter
 from typing import Any
 
-from ding_lite.experiment.console import Status
 from ding_lite.experiment.metrics import MetricsLog
+from ding_lite.experiment.progress import Status
 from ding_lite.policy.base import BasePolicy
 from ding_lite.worker.placement import Workers
 

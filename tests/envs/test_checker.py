@@ -48,8 +48,8 @@ def test_an_env_that_ignores_its_seed_or_never_ends_gets_a_warning():
 
 
 def test_every_bad_field_of_a_first_observation_is_reported():
-    with pytest.raises(EnvError, match=r"(?s)obs\['day'\] is 'Monday'.*obs\['price'\] has NaN"):
-        check_env(partial(Faulty, "reset", 1, lambda obs: {"day": "Monday", "price": [np.nan]}))
+    with pytest.raises(EnvError, match=r"(?s)obs\['day'\] is None.*obs\['price'\] has NaN"):
+        check_env(partial(Faulty, "reset", 1, lambda obs: {"day": None, "price": [np.nan]}))
 
 
 def test_a_long_episode_is_played_to_its_end_and_a_class_gets_a_config():

@@ -58,6 +58,7 @@ FLIPPED = {
     **dict(replay_buffer_size=16, random_collect_size=10**6, burnin_step=1, learn_unroll_len=4, unroll_len=2, end=0.9),
     **dict(
         kappa=1.0,
+        target_kl=1e-9,
         loss_type="mse_loss",
         betas=(0.5, 0.9),
         eps=0.1,

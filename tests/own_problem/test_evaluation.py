@@ -1,0 +1,142 @@
+"""Held-out envs, baselines, and what evaluation tells of its episodes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ding_lite import serial_pipeline
+from ding_lite.cli.main import main
+from ding_lite.entry import eval as evaluate
+from ding_lite.entry import parallel_pipeline
+from ding_lite.utils.errors import CheckpointError, ConfigError
+from ding_lite.worker.baselines import comparison
+from ding_lite.worker.episodes import Outcome
+from tests.own_problem.envs import Pay, always_one
+from tests.running import config, metrics, result
+from tests.toy_envs import BitFlip, Guess
+
+HELD_OUT = dict(env=dict(rate=10.0, length=6), baselines={"one": always_one, "zero": lambda obs: 0})
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "manager"),
+    [
+        (serial_pipeline, "base"),
+        (serial_pipeline, "async_subprocess"),
+        pytest.param(parallel_pipeline, "base", marks=pytest.mark.slow),
+    ],
+)
+def test_only_evaluation_gets_the_held_out_keys_and_the_baselines_play_there(pipeline, manager):
+    pipeline(cfg := config(Pay, env_keys=dict(manager=dict(type=manager)), evaluation=HELD_OUT))
+    last = metrics()[-1]
+    assert (last["eval/length_mean"], last["eval/baseline/one"], last["eval/baseline/zero"]) == (6, 60, 0)
+    assert last["eval/lead/one"] == last["eval/return_mean"] - 60 and 0 < last["eval/baseline/random"] < 60
+    assert {line["collect/length_mean"] for line in metrics() if "collect/length_mean" in line} == {4}
+    assert evaluate(cfg, load_path="run/ckpt/ckpt_last.pth.tar") == last["eval/return_mean"]
+
+
+def test_a_baseline_plays_the_policys_own_scenarios():
+    class Lottery(Pay):
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            return obs, 100 * float(obs[1]), *rest
+
+    serial_pipeline(config(Lottery, evaluation=dict(baselines=dict(one=always_one))))
+    last = metrics()[-1]
+    assert last["eval/return_std"] > 10
+    assert [last[f"eval/{kind}/{name}"] for kind in ("lead", "lead_margin") for name in ("one", "random")] == [0] * 4
+
+
+def test_the_interval_is_students_on_the_paired_differences():
+    policy, rule = ({i: Outcome(x, 1, {}) for i, x in enumerate(each)} for each in ([11, 22, 33], [10, 20, 30]))
+    expected = {"eval/baseline/rule": 20, "eval/lead/rule": 2, "eval/lead_margin/rule": 4.3027 / np.sqrt(3)}
+    assert comparison("rule", policy, rule) == pytest.approx(expected, rel=0.005)
+
+
+def test_the_report_and_the_console_show_the_comparison_as_text(with_reports, capsys):
+    serial_pipeline(config(Pay, log_level="info", evaluation=dict(baselines={"<b>$x$": always_one})))
+    page = Path("run/report.html").read_text()
+    assert "Against the baselines" in page and "&lt;b&gt;$x$" in page and "<b>" not in page
+    assert "95% interval" in capsys.readouterr().out
+
+
+def test_success_and_episode_info_are_averaged_over_the_evaluation():
+    serial_pipeline(config(Pay, "ppo", 1000, policy_keys=dict(learn=dict(learning_rate=0.01))))
+    assert (metrics()[-1]["eval/success_rate"], metrics()[-1]["eval/episode_info/paid"]) == (1, 4)
+    serial_pipeline(
+        config(
+            Pay,
+            "ppo",
+            1000,
+            exp_name="fined",
+            env_keys=dict(rate=-1.0),
+            policy_keys=dict(learn=dict(learning_rate=0.01)),
+        )
+    )
+    assert (metrics("fined")[-1]["eval/success_rate"], metrics("fined")[-1]["eval/episode_info/paid"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("evaluation", "words"),
+    [
+        (dict(env=dict(rat=1)), "evaluation.env.*Did you mean env.rate"),
+        (dict(env=dict(evaluator_env_num=0)), "needs envs of its own"),
+        (dict(env=dict(collector_env_num=2)), "means nothing"),
+        (dict(baseline={}), "Did you mean evaluation.baselines"),
+        (dict(baselines=dict(rule=3)), "must be a function"),
+        (dict(baselines=dict(rule=lambda: 3)), "takes no argument"),
+        (dict(baselines=dict(rule=lambda obs: 7)), r"baselines\['rule'\].*7"),
+        (dict(baselines=dict(rule=lambda obs: obs["price"])), r"baselines\['rule'\].*IndexError"),
+    ],
+)
+def test_a_wrong_evaluation_section_is_explained(evaluation, words):
+    with pytest.raises(ConfigError, match=words):
+        serial_pipeline(config(Pay, evaluation=evaluation))
+
+
+def test_a_baseline_may_not_break_the_mask():
+    with pytest.raises(ConfigError, match="not legal"):
+        serial_pipeline(config(Guess, env_keys=dict(masked=True), evaluation=dict(baselines=dict(rule=always_one))))
+
+
+def test_a_run_resumes_with_other_baselines_but_not_with_another_held_out_env():
+    serial_pipeline(config(Pay, evaluation=dict(env=dict(rate=2.0))))
+    serial_pipeline(
+        config(Pay, steps=500, evaluation=dict(env=dict(rate=2.0), baselines=dict(one=always_one))), resume=True
+    )
+    assert metrics()[-1]["eval/baseline/one"] == 8
+    for evaluation in {}, dict(env=dict(rate=3.0)):
+        with pytest.raises(CheckpointError, match=r"evaluation\.env\.rate"):
+            serial_pipeline(config(Pay, steps=600, evaluation=evaluation), resume=True)
+
+
+def test_a_checkpoint_alone_is_scored_on_its_held_out_env():
+    serial_pipeline(config(evaluation=dict(env=dict(max_episode_steps=3), baselines=dict(one=always_one))))
+    assert evaluate(load_path="run") == 3
+
+
+def test_hindsight_relabels_with_the_training_envs_reward():
+    class Goals(BitFlip):
+        def __init__(self, held_out=False):
+            super().__init__(3)
+            self.held_out = held_out
+
+        def compute_reward(self, achieved, desired, info):
+            assert not (self.held_out and np.ndim(achieved) > 1)
+            return super().compute_reward(achieved, desired, info)
+
+    her = dict(other=dict(replay_buffer=dict(her={})), nstep=1)
+    serial_pipeline(config(Goals, evaluation=dict(env=dict(held_out=True)), policy_keys=her))
+    assert result()["train_iter"]
+
+
+def test_compare_shows_final_and_best_scores(capsys):
+    for seed, scores in enumerate([(0, 9, 1), (0, 7, 3)]):
+        Path(f"runs/seed{seed}").mkdir(parents=True)
+        line = '{{"env_step": {}, "train_iter": 1, "wall_seconds": 1, "eval/return_mean": {}}}\n'
+        Path(f"runs/seed{seed}/metrics.jsonl").write_text("".join(line.format(*each) for each in enumerate(scores)))
+    assert main(["-m", "compare", "runs"]) == 0
+    headings, row = capsys.readouterr().out.splitlines()[1:3]
+    assert headings.index("final return") < headings.index("best return")
+    assert row.split() == ["runs", "2", "2", "1", "to", "3", "1,", "3", "8", "7", "to", "9"]
