@@ -121,7 +121,8 @@ class EnvTask(Task):
             self._open_idle(self.envs, most=1)
         elif opening.envs and not (share and self.lends_envs):
             self._open_idle(self._held_out or self.envs)
-        self.spec, self._evaluated = self._managers[0].spec, self._managers[-1]
+        self._evaluated = self._managers[-1]
+        self.spec = self._managers[0].spec.boxed_like(self._evaluated.spec)
 
     def _training_seed(self, share: Share) -> tuple[int, bool]:
         """A resumed run must not replay its first episodes, so the step count goes into the seed."""
@@ -147,7 +148,7 @@ class EnvTask(Task):
             training.mask_search = "always"
             training.seed(*self._training_seed(opening.training))
             training.launch()
-        if training is not None and training.spec != manager.spec:
+        if training is not None and training.spec.boxed_like(manager.spec) != manager.spec:
             raise EnvError(f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}.", 0)
         if video:
             self._recorder = self._stack.enter_context(Recorder(manager, Path(video)))
@@ -167,7 +168,9 @@ class EnvTask(Task):
 
     def policy(self, custom: CustomModule | None, stream: tuple[int, ...] = ()) -> Policy:
         spec, known, root = self.spec, self._known, self._opening.seed
-        if known and known.fits(spec):  # a misfit is explained where the weights are loaded
+        if known and known.fits(
+            spec if self._opening.envs else spec.boxed_like(known)
+        ):  # a misfit is explained where the weights are loaded
             mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
             spec = EnvSpec(known.obs.observed.with_mask(mask), known.action)
         seed_shared_generators(derive_seed(root, Stream.GLOBAL, *stream))

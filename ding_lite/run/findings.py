@@ -18,10 +18,11 @@ from ding_lite.worker.evidence import Evidence
 _FEWEST_LINES = 3  # of a metric, for its course to mean anything
 _FEWEST_ROWS = 50  # of sampled observations
 _LARGE_KL, _LARGE_CLIP_FRACTION = 0.1, 0.5
-_COLLAPSED = 0.05  # of the uniform policy's entropy, or of the first standard deviation
+_COLLAPSED = 0.03  # of the uniform policy's entropy, or of half the action's range
 _NOTHING_EXPLAINED = 0.02
 _AT_A_BOUND = 0.99  # of the way from the middle
 _STUCK_SHARE = 0.95
+_FAR_BEYOND = 100  # times; a value of the past was logged at a scale that is known only roughly
 _LOST_SHARE = 0.5  # of the best policy's lead over random play
 
 
@@ -123,7 +124,7 @@ def _clipped_inputs(run: _Run) -> Found:
 
 def _steps_too_large(run: _Run) -> Found:
     kl, clipped = run.late("train/approx_kl"), run.late("train/clip_fraction")
-    if not (kl > _LARGE_KL or clipped > _LARGE_CLIP_FRACTION):
+    if np.isnan(clipped) or not (kl > _LARGE_KL or clipped > _LARGE_CLIP_FRACTION):  # IMPALA's KL is from old data
         return None
     return (
         f"The policy's steps are too large: late in the run, its KL divergence from the collecting policy was "
@@ -137,12 +138,11 @@ def _entropy_collapsed(run: _Run) -> Found:
     outputs, (steps, entropy) = run.policy.outputs, curve(run.lines, "train/entropy")
     if len(entropy) < _FEWEST_LINES or outputs.kind == "hybrid":
         return None
-    left = (
-        np.exp((entropy - entropy[0]) / outputs.controls)
-        if outputs.controls
-        else entropy / max(np.log(outputs.sizes).sum(), 1e-9)
-    )
-    early = steps <= max(steps[-1] / 4, steps[0])
+    if outputs.controls:  # a Gaussian's deviation, where 1 is half the action's range
+        left = np.exp(entropy / outputs.controls) / np.sqrt(2 * np.pi * np.e)
+    else:
+        left = entropy / max(np.log(outputs.sizes).sum(), 1e-9)
+    early = steps <= max(steps[-1] / 3, steps[1])
     if not (np.median(left[~early]) < _COLLAPSED and left[early].min() < _COLLAPSED):
         return None
     since, (times, scores) = steps[(left < _COLLAPSED).argmax()], curve(run.lines, "eval/return_mean")
@@ -157,10 +157,11 @@ def _entropy_collapsed(run: _Run) -> Found:
 
 
 def _critic_explains_nothing(run: _Run) -> Found:
+    """Once a policy does well, what still varies in its returns may be all chance."""
     if not (explained := run.late("train/explained_variance")) < _NOTHING_EXPLAINED:
         return None
-    if np.ptp(curve(run.lines, "eval/return_mean")[1][-2:]) == 0 and _is_clearly_ahead(last_evaluation(run.lines)):
-        return None  # a policy that always gets the same return leaves nothing to explain
+    if "eval/lead_margin/random" not in (last := last_evaluation(run.lines)) or _is_clearly_ahead(last):
+        return None
     return (
         f"The critic explains nothing: its explained variance was {explained:.2f} late in the run, where 1 is perfect.",
         "Put what the reward depends on into the observation, or reduce the reward's noise. "
@@ -177,10 +178,16 @@ def _impossible_values(run: _Run) -> Found:
     bonus = np.nan_to_num(run.late("train/alpha") * max(abs(run.late("train/entropy")), 1)) * unit
     (low, high), typical = rewards / (1 - gamma), float(np.median(values))
     slack = 0.5 * (high - low) + unit + 2 * bonus / (1 - gamma)
+    peak, said = (
+        unit * max(curve(run.lines, "train/target_q")[1], key=abs, default=0),
+        f"typically expects {typical:.4g}",
+    )
     if typical <= high + slack and (typical >= low - slack or run.policy.cfg.offline):  # those are wary on purpose
-        return None
+        if abs(peak) <= _FAR_BEYOND * (high - low + slack):
+            return None
+        said = f"expected about {peak:.2g} at one time"
     return (
-        f"Values are beyond what the rewards allow: the critic typically expects {typical:.4g}, but rewards from "
+        f"Values are beyond what the rewards allow: the critic {said}, but rewards from "
         f"{run.rewards['low']:.4g} to {run.rewards['high']:.4g}, discounted by {gamma:g}, sum to between "
         f"{low:.4g} and {high:.4g}.",
         run.options(*run.slower, ("lower", "policy.learn.target_theta"), ("raise", "policy.learn.target_update_freq")),

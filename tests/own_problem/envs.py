@@ -1,8 +1,9 @@
 """Envs of the kinds that users bring."""
 
+from importlib import import_module
+
 import gymnasium
 import numpy as np
-import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -68,7 +69,7 @@ class Signs(VectorEnv):
         self.signs = np.zeros(num_envs, int)
 
     def given(self, array):
-        return torch.as_tensor(array) if self.tensors else array
+        return import_module("torch").as_tensor(array) if self.tensors else array
 
     def obs(self):
         return self.given(np.stack([self.signs, self.steps], 1).astype(np.float32))

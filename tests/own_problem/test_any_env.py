@@ -125,7 +125,7 @@ def test_a_batched_env_is_validated_and_checked():
         serial_pipeline(config(Signs, env_keys=dict(nan_at=7, collector_env_num=4)))
     check_env(Signs)
     with pytest.raises(EnvError, match="NaN"):
-        check_env(lambda: Signs(4, nan_at=30))
+        check_env(lambda num_envs: Signs(num_envs, nan_at=30))
 
 
 @pytest.mark.parametrize("manager", ["base", "subprocess", "auto"])

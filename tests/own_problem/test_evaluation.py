@@ -137,6 +137,6 @@ def test_compare_shows_final_and_best_scores(capsys):
         line = '{{"env_step": {}, "train_iter": 1, "wall_seconds": 1, "eval/return_mean": {}}}\n'
         Path(f"runs/seed{seed}/metrics.jsonl").write_text("".join(line.format(*each) for each in enumerate(scores)))
     assert main(["-m", "compare", "runs"]) == 0
-    headings, row = capsys.readouterr().out.splitlines()[1:3]
+    headings, row = capsys.readouterr().out.splitlines()[2:4]
     assert headings.index("final return") < headings.index("best return")
     assert row.split() == ["runs", "2", "2", "1", "to", "3", "1,", "3", "8", "7", "to", "9"]

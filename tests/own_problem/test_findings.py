@@ -14,6 +14,13 @@ from tests.own_problem.envs import Pay
 from tests.running import config, metrics, result
 from tests.toy_envs import Aim, Guess
 
+SMALL_TD3 = dict(
+    random_collect_size=200,
+    model=dict(actor_head_hidden_size=32, critic_head_hidden_size=32),
+    collect=dict(n_sample=8),
+    learn=dict(update_per_collect=3, batch_size=64),
+)
+
 
 def findings(env, policy="ppo", steps=4000, callbacks=(), **sections):
     usual = dict(env_keys=dict(n_evaluator_episode=20), policy_keys=dict(eval=dict(evaluator=dict(eval_freq=20))))
@@ -59,12 +66,8 @@ class Endless(Pay):
 
 @pytest.mark.parametrize(("env", "name"), [(Guess, "ppo"), (Guess, "dqn"), (Aim, "ppo"), (Aim, "td3")])
 def test_a_healthy_run_has_no_findings(env, name):
-    keys = (
-        dict(random_collect_size=200, collect=dict(n_sample=8), learn=dict(update_per_collect=2))
-        if name == "td3"
-        else {}
-    )
-    assert findings(env, name, policy_keys=keys) == []
+    keys = SMALL_TD3 if name == "td3" else learn(epoch_per_collect=10) if name == "ppo" else {}
+    assert findings(env, name, policy_keys=keys) == [] and result()["eval_value"] > 4.5
 
 
 @pytest.mark.parametrize(("env", "keys"), [(Pay, dict(rate=0.0)), (Endless, {})])
@@ -88,10 +91,10 @@ def test_an_input_at_the_clip(capsys):
 
 
 def test_steps_too_large_and_target_kl_reins_them_in(capsys):
-    hasty = dict(learning_rate=0.01, epoch_per_collect=20)
-    assert "steps_too_large" in findings(Noise, log_level="info", policy_keys=learn(**hasty))
-    assert "policy.learn.learning_rate (now 0.01), or set policy.learn.target_kl" in capsys.readouterr().out
-    findings(Noise, exp_name="reined", policy_keys=learn(**hasty, target_kl=0.01))
+    hasty = dict(learning_rate=0.03, epoch_per_collect=20)
+    assert "steps_too_large" in findings("CartPole-v1", log_level="info", policy_keys=learn(**hasty))
+    assert "policy.learn.learning_rate (now 0.03), or set policy.learn.target_kl" in capsys.readouterr().out
+    findings("CartPole-v1", exp_name="reined", policy_keys=learn(**hasty, target_kl=0.01))
     assert result("reined")["train_iter"] < result()["train_iter"] / 2
     assert "steps_too_large" not in result("reined")["findings"]
 
@@ -105,15 +108,12 @@ def test_a_critic_that_explains_nothing():
 
 
 def test_values_beyond_the_rewards():
-    unstable = dict(
-        discount_factor=0.9, reward_norm=False, learn=dict(learning_rate=1.0, target_update_freq=1, double_q=False)
-    )
-    assert "impossible_values" in findings(Endless, "dqn", 1500, policy_keys=unstable)
+    unstable = learn(learning_rate=1.0, target_update_freq=1, double_q=False)
+    assert "impossible_values" in findings("CartPole-v1", "dqn", 1500, policy_keys=unstable)
 
 
 def test_actions_stuck_at_a_bound(capsys):
-    keys = dict(random_collect_size=200, collect=dict(n_sample=8), learn=dict(update_per_collect=2))
-    assert findings(Further, "td3", log_level="info", policy_keys=keys) == ["actions_at_bounds"]
+    assert findings(Further, "td3", log_level="info", policy_keys=SMALL_TD3) == ["actions_at_bounds"]
     assert "element 1 is at its upper bound" in capsys.readouterr().out
 
 

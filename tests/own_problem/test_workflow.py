@@ -60,10 +60,10 @@ def test_a_time_limit_cuts_a_long_collection_short():
 
 
 def test_a_resumed_run_gets_its_seconds_again():
-    command = ["-e", "Acrobot-v1", "-p", "ppo", "--exp-name", "run", "--set", "env.n_evaluator_episode=1"]
-    assert main([*command, "--seconds", "2"]) == 0
+    Path("c.json").write_text(json.dumps(config(steps=None)))
+    assert main(["-c", "c.json", "--seconds", "1"]) == 0
     steps = result()["env_step"]
-    assert main([*command, "--resume"]) == 0
+    assert main(["-c", "c.json", "--resume"]) == 0
     assert result()["reason"] == "max_seconds" and result()["env_step"] > steps
 
 

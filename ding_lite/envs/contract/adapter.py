@@ -37,6 +37,10 @@ class EnvSpec:
 
         return core(self) == core(other)
 
+    def boxed_like(self, other: "EnvSpec") -> "EnvSpec":
+        """Each manager hands its envs a choice as they want it, so that may differ between a pool and a `BaseEnv`."""
+        return replace(self, action=replace(self.action, boxed=other.action.boxed))
+
     @property
     def mask_search(self) -> MaskSearch:
         """For the envs of a policy that was made for this spec."""
