@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 SPREAD := -n 2 --dist worksteal
-ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,mpe,pistonball,offline,ray,lm,mlflow,wandb,trials
+ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb,trials
 
 .PHONY: run test test-all lint format bench
 
@@ -29,6 +29,7 @@ format: .venv/.dev
 bench: .venv/.all
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.env_speed
+	$(BIN)/python -m benchmarks.env_turns
 	$(BIN)/python -m benchmarks.train_speed
 	$(BIN)/python -m benchmarks.update_time
 

@@ -15,7 +15,7 @@ _LOWEST_REWARD = -10.0
 
 
 class GymTaskConfig(Schema):
-    arguments: dict[str, Any] = {}  # noqa: RUF012
+    arguments: dict[str, Any] = {}
     """Keyword arguments for `gymnasium.make`."""
     rew_clip: bool = False
     """Learn from no reward below -10. Scores are the env's own."""

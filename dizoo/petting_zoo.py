@@ -14,7 +14,7 @@ from ding_lite.envs import BaseEnv, BaseEnvTimestep
 class PettingZooConfig(Schema):
     parallel_env: Any
     """What makes the env: a class or function, or a module's name such as `"mpe2.simple_spread_v4"`."""
-    arguments: dict[str, Any] = {}  # noqa: RUF012
+    arguments: dict[str, Any] = {}
     """Its keyword arguments."""
     team_reward: bool = False
     """Give every agent the sum of the rewards, instead of its own."""

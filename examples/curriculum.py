@@ -16,7 +16,7 @@ from ding_lite.worker import Run
 LONGEST = 40
 
 
-class Corridor(gymnasium.Env[np.ndarray, int]):
+class Corridor(gymnasium.Env):
     """Only arriving pays. From 40 steps away, chance all but never arrives in time."""
 
     def __init__(self, distance: int = LONGEST) -> None:

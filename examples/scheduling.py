@@ -12,7 +12,7 @@ from ding_lite import serial_pipeline
 MOST_JOBS = 20
 
 
-class Machine(gymnasium.Env[np.ndarray, int]):
+class Machine(gymnasium.Env):
     """Each waiting job is a row: its duration and its weight. The return is minus the weighted completion time."""
 
     max_sequence_length = MOST_JOBS

@@ -4,7 +4,7 @@ from typing import Literal
 
 from torch import nn
 
-from ding_lite.config.schema import Positive
+from ding_lite.config.schema import LEARNING_RATES, Positive
 from ding_lite.model.q_actor_critic import ActorNetwork, ActorSizes
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
@@ -14,6 +14,7 @@ from ding_lite.policy.settings import OfflineConfig, OfflineLearnConfig
 
 
 class BCLearnConfig(OfflineLearnConfig):
+    search_space = dict(learning_rate=LEARNING_RATES, batch_size=[64, 128, 256], weight_decay=[0.0, 0.01, 0.1])
     learning_rate: Positive = 1e-3
     """Adam's step size."""
     ignore_done: Literal[False] = False

@@ -22,6 +22,7 @@ from ding_lite.rl_utils.losses import conservative_gap
 
 
 class CQLLearnConfig(SoftLearnConfig, OfflineLearnConfig):
+    search_space = dict(min_q_weight=(0.05, 10.0))
     batch_size: BatchSize = 128
     min_q_weight: NonNegative = 0.01
     """The weight of the penalty. The default suits `reward_norm=True`; the paper's 1 to 5 are for raw rewards."""

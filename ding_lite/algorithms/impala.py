@@ -3,7 +3,17 @@
 import torch
 from torch import Tensor
 
-from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
+from ding_lite.config.schema import (
+    DISCOUNT_FACTORS,
+    BatchSize,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Schema,
+    Steps,
+)
 from ding_lite.model.actor_critic import ActorCriticConfig
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import SequenceBatch
@@ -15,6 +25,7 @@ from ding_lite.rl_utils.policy_gradient import approx_kl, vtrace
 
 
 class IMPALALearnConfig(GradientLearnConfig, OffPolicyLearnConfig):
+    search_space = dict(discount_factor=DISCOUNT_FACTORS)
     batch_size: BatchSize = 16
     update_per_collect: Count = 2
     entropy_weight: NonNegative = 0.01

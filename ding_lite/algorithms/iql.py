@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Positive
+from ding_lite.config.schema import LEARNING_RATES, Positive
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import Critics
 from ding_lite.policy.actor_critic import CriticLearnConfig, OfflineCriticConfig, OffPolicyActorCritic
@@ -20,6 +20,9 @@ _MOST_WEIGHT = 100.0
 
 
 class IQLLearnConfig(CriticLearnConfig, OfflineLearnConfig):
+    search_space = dict(
+        learning_rate_q=LEARNING_RATES, learning_rate_policy=LEARNING_RATES, tau=(0.6, 0.95), beta=(0.5, 10.0)
+    )
     learning_rate_q: Positive = 1e-3
     """Adam's step size for the critics."""
     learning_rate_policy: Positive = 1e-3

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from torch import Tensor, nn
 
-from ding_lite.config.schema import BatchSize, Count, Fraction, Positive, Schema
+from ding_lite.config.schema import DISCOUNT_FACTORS, BatchSize, Count, Fraction, Positive, Schema
 from ding_lite.data.rollout import Rollout
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.data_plan import Collection, DataPlan, Rollouts
@@ -21,6 +21,7 @@ class PGLearnConfig(OnPolicyLearnConfig):
 
 
 class PGCollectConfig(Schema):
+    search_space = dict(discount_factor=DISCOUNT_FACTORS)
     n_episode: Count = 8
     """Episodes finished in one collection."""
     discount_factor: Fraction = 0.99

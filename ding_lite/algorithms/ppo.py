@@ -26,6 +26,7 @@ from ding_lite.utils.errors import ConfigError
 
 
 class PPOLearnConfig(AdvantageLearnConfig):
+    search_space = dict(epoch_per_collect=[3, 5, 10, 20], batch_size=[64, 128, 256, 512], clip_ratio=[0.1, 0.2, 0.3])
     epoch_per_collect: Count = 10
     """Passes over each rollout."""
     batch_size: BatchSize = 128

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Fraction, Steps
+from ding_lite.config.schema import DISCOUNT_FACTORS, Count, Fraction, Steps
 from ding_lite.model.mixer import QMixModelConfig, QMixNetwork
 from ding_lite.policy.batches import SequenceBatch
 from ding_lite.policy.data_plan import DataPlan
@@ -14,6 +14,7 @@ from ding_lite.policy.settings import CollectConfig, PrioritisedReplayConfig, Te
 
 
 class QMIXLearnConfig(SequenceLearnConfig):
+    search_space = dict(discount_factor=DISCOUNT_FACTORS)
     discount_factor: Fraction = 0.99
     """γ."""
     value_rescale: bool = False

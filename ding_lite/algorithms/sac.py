@@ -19,6 +19,7 @@ _LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class SACLearnConfig(SoftLearnConfig, OffPolicyLearnConfig):
+    search_space = dict(update_per_collect=[4, 8, 16])
     update_per_collect: Count = 8
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, NonNegative, Positive, Schema
+from ding_lite.config.schema import LEARNING_RATES, Count, NonNegative, Positive, Schema
 from ding_lite.engine.target import Target
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Tensors
@@ -29,6 +29,7 @@ class NoiseRange(Schema):
 
 
 class DelayedLearnConfig(CriticLearnConfig):
+    search_space = dict(learning_rate_actor=LEARNING_RATES, learning_rate_critic=LEARNING_RATES)
     learning_rate_actor: Positive = 1e-3
     """Adam's step size for the actor."""
     learning_rate_critic: Positive = 1e-3
@@ -47,6 +48,7 @@ class TD3LearnConfig(DelayedLearnConfig, OffPolicyLearnConfig):
 
 
 class TD3CollectConfig(CollectConfig):
+    search_space = dict(noise_sigma=(0.03, 0.5))
     n_sample: Count = 16
     noise_sigma: NonNegative = 0.1
     """The deviation of the exploration noise."""

@@ -10,6 +10,7 @@ from ding_lite.policy.settings import OfflineLearnConfig
 
 
 class TD3BCLearnConfig(DelayedLearnConfig, OfflineLearnConfig):
+    search_space = dict(alpha=(0.5, 20.0))
     alpha: Positive = 2.5
     """The weight of the value, in units of its mean size, against staying near the data."""
 

@@ -28,6 +28,7 @@ _FLAGS_OF_MODE = {
     "serial_onpolicy": _TRAINING_FLAGS,
     "serial_offline": _TRAINING_FLAGS,
     "parallel": _TRAINING_FLAGS,
+    "tune": (*(flag for flag in _TRAINING_FLAGS if flag != "profile"), "trials"),
     "eval": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "replay_path"),
     "collect": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "env_step", "output"),
     "check_env": (*_CONFIG_FLAGS, "env_step"),
@@ -39,6 +40,7 @@ _EXAMPLES = """examples:
   %(prog)s -c dizoo/trading/config.py
   %(prog)s -e CartPole-v1 -p ppo -s 0 -s 1 --set policy.learn.batch_size=128
   %(prog)s -m parallel -c dizoo/trading/config.py --set parallel.collectors=2
+  %(prog)s -m tune -c my_config.py --trials 30
   %(prog)s -m eval --load-path runs/trading
   %(prog)s -m collect --load-path runs/trading --env-step 1e4 -o demos.npz
   %(prog)s -m check_env -c my_config.py
@@ -75,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ding-lite" if sys.argv[0].endswith("ding-lite") else "python -m ding_lite.entry",
         usage="%(prog)s (-c CONFIG | -e ENV -p POLICY) [-m MODE] [options]",
-        description="Train, evaluate, export and compare reinforcement learning agents.",
+        description="Train, tune, evaluate, export and compare reinforcement learning agents.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -94,7 +96,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--exp-name", metavar="DIR", help="the run folder")
     add("--env-step", type=_count, metavar="N", help="stop after this many env steps; 1e6 is accepted")
     add("--train-iter", type=_count, metavar="N", help="stop after this many gradient steps")
-    add("--seconds", type=float, metavar="S", help="stop training after this many seconds")
+    add(
+        "--seconds",
+        type=float,
+        metavar="S",
+        help="stop training after this many seconds; tune: the time for the whole study",
+    )
+    add("--trials", type=_count, metavar="N", help="tune: how many configs to try")
     add("--set", action="append", metavar="KEY=VALUE", help="override one option; may be repeated")
     add(
         "--resume",

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ding_lite.cli.ready_made import ready_made
-from ding_lite.config.nesting import merged, with_assignment
-from ding_lite.config.reading import load_config
+from ding_lite.config.nesting import flattened, merged, with_assignment
+from ding_lite.config.reading import load_config, python_file_of
+from ding_lite.config.schema import validate
 from ding_lite.config.shipped import shipped_configs
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.run_folder import new_folder
@@ -25,7 +26,9 @@ from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 
 def run(args: Namespace) -> None:
     """DI-engine's modes `serial_onpolicy` and `serial_offline` are `serial`, which reads that from the policy."""
-    modes = dict(eval=eval, collect=collect, check_env=check_env, export=export, compare=compare, list=list_all)
+    modes = dict(
+        tune=tune, eval=eval, collect=collect, check_env=check_env, export=export, compare=compare, list=list_all
+    )
     mode = modes.get(args.mode, train)
     if not args.profile:
         return mode(args)
@@ -43,17 +46,9 @@ def train(args: Namespace) -> None:
     from ding_lite.run.resuming import folder_to_resume
     from ding_lite.run.training import Training
 
-    config = _config(args)
+    config = _config_with_flags(args) | ({} if args.seconds is None else {"max_seconds": args.seconds})
     if args.load_path and args.resume and len(set(args.seed or ())) < 2:
         raise ConfigError("--resume continues a run and --load-path starts a new one. Give only one of them.")
-    if args.load_path:
-        config = merged(
-            config, dict(policy=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=args.load_path)))))
-        )
-    flags = dict(
-        max_env_step=args.env_step, max_train_iter=args.train_iter, max_seconds=args.seconds, exp_name=args.exp_name
-    )
-    config |= {key: value for key, value in flags.items() if value is not None}
     experiment, *others = (compile_experiment(config, seed=seed) for seed in dict.fromkeys(args.seed or [None]))
     in_parallel = args.mode == "parallel"
     if not others:
@@ -67,11 +62,31 @@ def train(args: Namespace) -> None:
     _compare([parent], parent / "compare.html", args.quiet)
 
 
+def tune(args: Namespace) -> None:
+    from ding_lite.run.experiment import compile_experiment
+    from ding_lite.tuning.study import Study
+
+    if len(args.seed or ()) > 1:
+        raise ConfigError("A study takes one seed. tune.seeds says on how many others its finalists are retrained.")
+    limits = {key: value for key, value in dict(trials=args.trials, seconds=args.seconds).items() if value is not None}
+    config = merged(_config_with_flags(args), {"tune": limits})
+    experiment, source = (
+        compile_experiment(config, seed=(args.seed or [None])[0]),
+        args.config and python_file_of(args.config),
+    )
+    tuning = Study(experiment, args.resume, partial(_command_that_resumes, args), source).run()
+    if args.quiet:
+        show(tuning.result["verdict"])
+
+
 def eval(args: Namespace) -> None:
     from ding_lite.entry import evaluation
 
     path = None if args.config and not args.load_path else _checkpoint(args)  # a DI-engine config may name it
     config = _config_or_the_checkpoints(args, path) if path else _config(args)
+    held_out = flattened({"env": (config.get("evaluation") or {}).get("env") or {}})
+    for key in (key for key in (each.partition("=")[0].strip() for each in args.set or ()) if key in held_out):
+        raise ConfigError(f"--set {key} would change nothing, since evaluation.{key} lies over it. Set that one.")
     for seed in args.seed or [None]:
         score = evaluation.eval(config, seed, load_path=path, replay_path=args.replay_path)
         if args.quiet:
@@ -92,6 +107,8 @@ def check_env(args: Namespace) -> None:
     from ding_lite.compat.translating import translate
     from ding_lite.envs.manager import checking
     from ding_lite.run.env_section import EnvSection
+    from ding_lite.run.held_out import held_out_section
+    from ding_lite.worker.baselines import EvaluationConfig
 
     config, steps = _config(args), args.env_step or 1000
     console, section = Console("warning" if args.quiet else "info"), config.get("env", {})
@@ -100,6 +117,9 @@ def check_env(args: Namespace) -> None:
         section = translate(section, None, theirs).env if isinstance(section, dict) else section
         setup = EnvSection.from_section(section, None, theirs)
         checking.check_env(setup.factories("collector")[0], steps)
+        if keys := validate(EvaluationConfig, config.get("evaluation", {}), "evaluation", "the config").env:
+            console.say(f"{setup.name} passed as it trains. Now with evaluation.env.")
+            checking.check_env(held_out_section(setup, section, keys).factories("evaluator")[0], steps)
     console.say(f"{setup.name} kept the env contract through {steps:,} random steps.")
 
 
@@ -174,6 +194,18 @@ def _config(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[st
     return config | ({"log_level": "warning"} if args.quiet else {})
 
 
+def _config_with_flags(args: Namespace) -> dict[str, Any]:
+    config, flags = (
+        _config(args),
+        dict(max_env_step=args.env_step, max_train_iter=args.train_iter, exp_name=args.exp_name),
+    )
+    if args.load_path:
+        config = merged(
+            config, dict(policy=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=args.load_path)))))
+        )
+    return config | {key: value for key, value in flags.items() if value is not None}
+
+
 def _config_or_the_checkpoints(args: Namespace, path: Path) -> dict[str, Any]:
     from ding_lite.entry.evaluation import config_in
     from ding_lite.experiment.checkpoint import read_checkpoint
@@ -208,8 +240,11 @@ def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
         *single.items(),
         ("--train-iter", args.train_iter),
         ("--seconds", args.seconds),
+        ("--trials", args.trials),
     ]
-    pairs += [("--load-path", args.load_path if len(set(args.seed or ())) > 1 else None)]  # for seeds yet to start
+    pairs += [
+        ("--load-path", args.load_path if len(set(args.seed or ())) > 1 or args.mode == "tune" else None)
+    ]  # for runs yet to start
     pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]
     words += [str(word) for pair in pairs if pair[1] is not None for word in pair]
     return shlex.join([*words, "--resume", str(run_dir)])

@@ -21,6 +21,8 @@ from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | None]
 
+EXTENDS = "extends"
+"""In a file of data: the Python config that its keys are laid over."""
 MAX_FILE_BYTES = 10_000_000
 NOT_UTF8 = "holds bytes that are not UTF-8, so save this file as UTF-8"
 UNDECODED = re.compile("[\udc80-\udcff]")
@@ -58,6 +60,15 @@ def read_config(path: str | os.PathLike[str]) -> tuple[EasyDict, EasyDict | None
     return EasyDict(main), None if create is None else EasyDict(create)
 
 
+def python_file_of(given: str | os.PathLike[str]) -> Path | None:
+    """The Python file that a config file is, or extends."""
+    path = _found(given)
+    if path.suffix.lower() == ".py":
+        return path.resolve()
+    base = PARSERS[path.suffix.lower()](decoded(path)).get(EXTENDS)
+    return None if base is None else (path.parent / base).resolve()
+
+
 def _combine(main: Mapping[str, Any], create: Any) -> dict[str, Any]:
     if not isinstance(create, Mapping):
         raise ConfigError(f"create_config is {brief(create)}, but it must be a dict.")
@@ -72,15 +83,21 @@ def _combine(main: Mapping[str, Any], create: Any) -> dict[str, Any]:
     return merged(config, main)
 
 
-def _read_file(given: str | os.PathLike[str]) -> Any:
+def _found(given: str | os.PathLike[str]) -> Path:
     path = usable_path(given, "The config file")
-    suffix, installed = path.suffix.lower(), installed_copy(path)
+    installed = installed_copy(path)
     if installed and installed.is_file() and not path.exists():
         path = installed
     if not path.is_file():
         folders = [path.parent, *([installed.parent] if installed else [])]
         neighbours = [str(path.with_name(other.name)) for folder in folders for other in folder.glob("*.*")]
         raise ConfigError(f"There is no config file {path}.{did_you_mean(str(path), neighbours)}")
+    return path
+
+
+def _read_file(given: str | os.PathLike[str]) -> Any:
+    path = _found(given)
+    suffix = path.suffix.lower()
     if suffix != ".py" and suffix not in PARSERS:
         raise ConfigError(f"{path} is not a config file: its name must end in .py, {', '.join(PARSERS)}.")
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -106,7 +123,11 @@ def _read_file(given: str | os.PathLike[str]) -> Any:
         for key, value in flattened(content).items():
             if UNDECODED.search(key + json.dumps(plain(value), ensure_ascii=False)):
                 raise ConfigError(f"{path}: {_printable(key)} {NOT_UTF8}.")
-    return content
+    if (base := content.pop(EXTENDS, None)) is None:
+        return content
+    if not (isinstance(base, str) and base.lower().endswith(".py")):
+        raise ConfigError(f"{path}: {EXTENDS} is {brief(base)}, but it must be the path of a Python config.")
+    return merged(load_config(path.parent / base), content)
 
 
 def decoded(path: Path) -> str:

@@ -1,7 +1,7 @@
 """The base of every config schema, and the wording of what is wrong with a config."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
@@ -21,6 +21,8 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
+LEARNING_RATES = (5e-5, 5e-3)
+DISCOUNT_FACTORS = dict(low=0.9, high=0.999, scale="near_one")
 
 
 class Schema(BaseModel):
@@ -29,6 +31,9 @@ class Schema(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, arbitrary_types_allowed=True, defer_build=True, coerce_numbers_to_str=True
     )
+
+    search_space: ClassVar[Mapping[str, Any]] = {}
+    """The options that tuning varies, in the form of `tune.space`. It lies over those of the schema's bases."""
 
     @field_validator("*", mode="before")
     @classmethod

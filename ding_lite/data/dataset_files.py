@@ -112,6 +112,8 @@ def _is_used(name: str) -> bool:
 def _by_kind(path: Path) -> Any:
     """A CSV file is told by its name, and the others by their content."""
     folder = path if path.is_dir() else path.parent if path.name in ("main_data.hdf5", "metadata.json") else None
+    if path.is_dir() and not any(path.rglob("metadata.json")) and any(path.rglob("*.parquet")):
+        return _tables().read_parquet(path)
     if folder is not None:
         return list(_minari(folder))
     with path.open("rb") as file:

@@ -18,9 +18,12 @@ from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform
 from ding_lite.utils.resources import require_memory
 
-_EPISODE = "episode"
+_EPISODE, _STEP = "episode", "step"
+_SPELLINGS = {"timelimit.truncated": "truncated", **dict.fromkeys(("t", "timestep", "time_step"), _STEP)}
+_SPELLINGS |= dict.fromkeys(("episode_id", "episode_index", "ep", "ep_id", "trajectory", "traj_id"), _EPISODE)
 _FLAGS = ("terminated", "truncated", "done")
 _WORDS = {"true": "1", "false": "0"}
+_NUMBERED = r"(.+?)[ _.\[]?(\d+)\]?"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _CSV_MEMORY = 12  # times the file's size
 _ADVICE = "A dataset is held in memory whole, so save a part of it."
@@ -36,8 +39,9 @@ def read_csv(path: Path) -> pd.DataFrame:
 
 
 def read_parquet(path: Path) -> pd.DataFrame:
-    about = import_extra("pyarrow.parquet", "parquet", "A Parquet dataset").read_metadata(path)
-    require_memory(8 * about.num_rows * about.num_columns, f"Reading {path}", _ADVICE)
+    """One file, or a folder of them."""
+    about = import_extra("pyarrow.dataset", "parquet", "A Parquet dataset").dataset(path)
+    require_memory(8 * about.count_rows() * len(about.schema), f"Reading {path}", _ADVICE)
     return pd.read_parquet(path)
 
 
@@ -45,9 +49,11 @@ def table_arrays(
     frame: pd.DataFrame, named: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], spellings: Mapping[str, str]
 ) -> Arrays:
     """`named` is `policy.collect.columns`, and `shapes` the env's shape for each array of observations or actions."""
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True).dropna(how="all")
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True).dropna(how="all")
     frame = frame.rename(columns=lambda heading: str(heading).strip())
-    shapes = {**shapes, **dict.fromkeys(("reward", *_FLAGS, _EPISODE), ())}
+    shapes = {**shapes, **dict.fromkeys(("reward", *_FLAGS, _EPISODE, _STEP), ())}
+    spellings = {**spellings, **_SPELLINGS}
     headings, given = list(frame.columns), _flat(named)
     for role in given.keys() - shapes.keys():
         raise ContractViolation(
@@ -61,14 +67,22 @@ def table_arrays(
             raise ContractViolation(
                 f"say which columns hold {role}, in policy.collect.columns. It has: {brief(headings)}."
             )
+    if _STEP not in given and _EPISODE not in chosen:  # it may count from 0 again and again
+        chosen.pop(_STEP, None)
     used = [name for names in chosen.values() for name in names]
     for name in (name for name in used if headings.count(name) > 1 or f"{name}.1" in set(headings) - set(used)):
         raise ContractViolation(f"it has two columns named {name!r}.")
     if unused := [heading for heading in headings if heading not in used]:
         inform(f"These columns are not read: {brief(unused)}. policy.collect.columns says which are.")
-    episode = chosen.pop(_EPISODE, None)
+    if not any(role.startswith("next_obs") for role in (*chosen, *given)):
+        for name in (name for name in unused if "next" in name.lower()):
+            raise ContractViolation(
+                f"its column {name!r} is not read. Give the next observation's columns as next_obs in "
+                "policy.collect.columns, or next_obs=None if it has none."
+            )
+    episode, step = (chosen.pop(role, []) for role in (_EPISODE, _STEP))
     arrays = {role: _array(frame, role, names, shapes[role]) for role, names in chosen.items()}
-    return _by_episode(arrays, frame[episode]) if episode and len(frame) else arrays
+    return _in_order(arrays, frame[episode], frame[step]) if episode or step else arrays
 
 
 def _flat(named: Mapping[str, Any], path: str = "") -> dict[str, Any]:
@@ -79,7 +93,7 @@ def _flat(named: Mapping[str, Any], path: str = "") -> dict[str, Any]:
 
 
 def _named(role: str, given: Any, headings: list[str]) -> list[str]:
-    """A name that is no heading may be a pattern, such as "price_*", which takes columns in the table's order."""
+    """A name that is no heading may be a pattern, such as "price_*", whose columns go by their numbers, if any."""
     names = []
     for name in map(str, given if isinstance(given, list | tuple | pd.Index) else [given]):
         if not (found := [name] if name in headings else [each for each in headings if fnmatchcase(each, name)]):
@@ -87,7 +101,9 @@ def _named(role: str, given: Any, headings: list[str]) -> list[str]:
             raise ContractViolation(
                 f"policy.collect.columns names {name!r} for {role}, but it has no such column.{hint}"
             )
-        names += found
+        numbered = [match for each in found if (match := re.fullmatch(_NUMBERED, each))]
+        is_series = len(numbered) == len(found) and len({match[1] for match in numbered}) == 1
+        names += [match[0] for match in sorted(numbered, key=lambda match: int(match[2]))] if is_series else found
     return names
 
 
@@ -100,7 +116,7 @@ def _usual(role: str, headings: list[str], spellings: Mapping[str, str]) -> list
 
     if exact := [heading for heading in headings if means_it(heading)]:
         return [role] if role in exact else exact[:1]
-    numbered = (re.fullmatch(r"(.+?)[ _.\[]?(\d+)\]?", heading) for heading in headings)
+    numbered = (re.fullmatch(_NUMBERED, heading) for heading in headings)
     return [match[0] for match in sorted((m for m in numbered if m and means_it(m[1])), key=lambda m: int(m[2]))]
 
 
@@ -124,6 +140,11 @@ def _numbers(column: "pd.Series[Any]") -> np.ndarray:
             raise ContractViolation(f"column {column.name!r} {held} in row {rows[0]:,}, counted from 0{why}.")
 
     refuse(column.isna(), "")
+    if isinstance(column.iloc[0], str) and column.iloc[0].lstrip().startswith("["):  # an array, as `to_csv` prints it
+        parts = (np.array(re.findall(r"[^][,\s]+", str(cell)), object) for cell in column)
+        arrays = [np.asarray(pd.to_numeric(each, errors="coerce"), float) for each in parts]
+        refuse([np.isnan(each).any() for each in arrays], ", which is not a whole list of numbers")
+        column = pd.Series(arrays, name=column.name)
     if isinstance(column.iloc[0], list | tuple | np.ndarray):
         cells = [np.concatenate([np.ravel(part) for part in cell] or [np.zeros(0)]) for cell in column]
         refuse([len(cell) != len(cells[0]) for cell in cells], f", but row 0 holds {len(cells[0])} numbers")
@@ -138,16 +159,23 @@ def _numbers(column: "pd.Series[Any]") -> np.ndarray:
     return numbers.to_numpy()
 
 
-def _by_episode(arrays: Arrays, keys: pd.DataFrame) -> Arrays:
-    """Each episode's rows are put together, in their order, and its last one ends it."""
-    episode = keys.groupby(list(keys.columns), sort=False, dropna=False).ngroup().to_numpy()
-    if (np.diff(episode) < 0).any():
-        inform("The episodes' rows are mixed, so each episode's are put together, in the order that they have.")
-        order = episode.argsort(kind="stable")
+def _in_order(arrays: Arrays, episodes: pd.DataFrame, steps: pd.DataFrame) -> Arrays:
+    """Each episode's rows are put together, by their steps, and its last one ends it."""
+    for name, column in (*episodes.items(), *steps.items()):
+        if (rows := np.flatnonzero(column.isna())).size:
+            raise ContractViolation(f"column {name!r} is empty in row {rows[0]:,}, counted from 0.")
+    episode = (
+        episodes.groupby(list(episodes), sort=False).ngroup().to_numpy() if episodes.size else np.zeros(len(steps))
+    )
+    times = [column.rank().to_numpy() for _, column in reversed(list(steps.items()))]
+    if (np.diff(order := np.lexsort([*times, episode])) < 0).any():
+        inform(f"The rows are sorted by {brief([*episodes, *steps])}. From here on, row numbers count in that order.")
         arrays, episode = {role: array[order] for role, array in arrays.items()}, episode[order]
+    if not episodes.size:
+        return arrays
     last = np.append(np.diff(episode) != 0, True)
     ended = [arrays[flag] != 0 for flag in ("terminated", "done") if flag in arrays]
     if not ended:
-        inform("No column says how an episode ended, so each is taken to end truly, and not at a time limit.")
+        inform("No column says which episodes truly ended, so all that are not marked as truncated are taken to.")
         return arrays | {"done": last}
     return arrays | {"truncated": np.where(last & ~np.any(ended, 0), True, arrays.get("truncated", False))}

@@ -5,11 +5,13 @@ import numpy as np
 from ding_lite.data.rollout import concatenate, take
 from ding_lite.envs.contract.layout import Arrays, rows_in
 
+_BATCH_BYTES = 1 << 19
+
 
 class EvenSample:
-    """Keeps under `most` batches of `rows` rows. Whenever it is full it drops every other, and takes half as often."""
+    """Keeps under `most` batches of a few rows. Whenever it is full it drops every other, and takes half as often."""
 
-    def __init__(self, most: int, rows: int = 8) -> None:
+    def __init__(self, most: int, rows: int) -> None:
         self._most, self._rows, self._offered, self._stride, self._kept = most, rows, 0, 1, list[Arrays]()
         self._rng = np.random.default_rng(0)
 
@@ -19,7 +21,8 @@ class EvenSample:
         return self._offered % self._stride == 0
 
     def add(self, batch: Arrays) -> None:
-        self._kept.append(take(batch, self._rng.permutation(rows_in(batch))[: self._rows]))
+        fitting = _BATCH_BYTES // sum(array[:1].nbytes for array in batch.values())
+        self._kept.append(take(batch, self._rng.permutation(rows_in(batch))[: min(self._rows, max(fitting, 8))]))
         if len(self._kept) == self._most:
             self._kept, self._stride = self._kept[1::2], 2 * self._stride
 

@@ -1,4 +1,4 @@
-"""The public calls: pipelines, evaluation and recording."""
+"""The public calls: pipelines, tuning, evaluation and recording."""
 
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         serial_pipeline_onpolicy,
     )
     from ding_lite.entry.recording import collect_demo_data
+    from ding_lite.entry.tuning import tune
 
 __all__ = [
     "collect_demo_data",
@@ -23,9 +24,12 @@ __all__ = [
     "serial_pipeline_bc",
     "serial_pipeline_offline",
     "serial_pipeline_onpolicy",
+    "tune",
 ]
 __getattr__ = lazy_names(
     __name__,
     **dict.fromkeys(__all__, "ding_lite.entry.pipelines")
-    | dict(collect_demo_data="ding_lite.entry.recording", eval="ding_lite.entry.evaluation"),
+    | dict(
+        collect_demo_data="ding_lite.entry.recording", eval="ding_lite.entry.evaluation", tune="ding_lite.entry.tuning"
+    ),
 )

@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from ding_lite.compat.calls import with_input_cfg
+from ding_lite.config.nesting import plain
 from ding_lite.config.reading import ConfigSource
 from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
@@ -94,6 +95,9 @@ def opened(
     stack.enter_context(shared_generators_preserved())
     if ignored := network_differences(experiment.policy, checkpoint):
         notify("\n".join(["The policy is the checkpoint's, so these options are not used:", *ignored]))
+    before, now = (plain(env.get("wrappers") or []) for env in (checkpoint["config"]["env"], experiment.task.section()))
+    if before != now:
+        notify(f"The policy was trained with env.wrappers={before}, and now has {now}.")
     policy = policy_from(checkpoint, path, experiment.custom_or(custom), experiment.policy.cuda)
     policy.threads = stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
     return experiment, checkpoint, path, policy, console

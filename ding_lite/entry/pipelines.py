@@ -35,17 +35,18 @@ def serial_pipeline(
     *,
     resume: Resume = False,
     encoder: nn.Module | None = None,
+    max_seconds: float | None = None,
 ) -> TrainedPolicy:
     """Train, and return the policy with its final weights.
 
     `cfg` is a path, a dict or a `(main_config, create_config)` pair, and is not changed. `seed` (by default the
-    config's, or 0) and the two limits win over the config's. `model` is your own network, and `encoder` your own
+    config's, or 0) and the three limits win over the config's. `model` is your own network, and `encoder` your own
     module from observations to features, under our heads; either is trained in place.
     With `dynamic_seed=False` each training env replays one seed. `resume=True` continues the newest run in
     `exp_name`, and `resume=folder` that very run.
     """
     experiment = compile_experiment(
-        cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step
+        cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step, max_seconds=max_seconds
     )
     return _train("serial_pipeline", experiment, resume, False, custom_module(model, encoder), dynamic_seed, callbacks)
 
@@ -64,9 +65,10 @@ def serial_pipeline_offline(
     *,
     resume: Resume = False,
     encoder: nn.Module | None = None,
+    max_seconds: float | None = None,
 ) -> PolicyAndStop:
     """`serial_pipeline` for the algorithms that learn from `policy.collect.data_path`. The env only evaluates."""
-    experiment = compile_experiment(cfg, env_setting, seed=seed, max_train_iter=max_train_iter)
+    experiment = compile_experiment(cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_seconds=max_seconds)
     if not experiment.policy.offline:
         raise ConfigError(
             f"{experiment.policy.type} learns from an env, so call serial_pipeline. "
@@ -106,10 +108,11 @@ def parallel_pipeline(
     callbacks: Iterable[Callback] = (),
     resume: Resume = False,
     encoder: nn.Module | None = None,
+    max_seconds: float | None = None,
 ) -> TrainedPolicy:
     """As `serial_pipeline`, but collecting, learning and evaluating at the same time. See the config's `parallel`."""
     experiment = compile_experiment(
-        cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step
+        cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step, max_seconds=max_seconds
     )
     return _train("parallel_pipeline", experiment, resume, True, custom_module(model, encoder), dynamic_seed, callbacks)
 

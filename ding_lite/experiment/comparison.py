@@ -44,6 +44,8 @@ def compare(folders: Sequence[Path], output: Path) -> ReportSection:
     )
     if any(1 < len(curves) < 10 for curves in groups.values()):
         text += " With fewer than 10 runs, such intervals are too narrow."
+    if unfinished := [str(run) for folder in folders for run in _runs(folder) if not (run / "result.json").exists()]:
+        text += f"\nThese runs have not finished, and count at their latest score: {', '.join(unfinished)}."
     summary = ReportSection("Final and best scores", text, table)
     with chart_style():
         held = "A run that stopped early is drawn on at its last score."
@@ -56,11 +58,14 @@ def _with_interval(scores: np.ndarray) -> tuple[str, str]:
     return f"{interquartile_mean(scores):.5g}", interval
 
 
+def _runs(folder: Path) -> list[Path]:
+    is_run = (folder / "metrics.jsonl").exists()  # which may hold further seeds of itself
+    return [folder] * is_run + sorted(log.parent for log in folder.glob(f"{'seed' * is_run}*/metrics.jsonl"))
+
+
 def _curves(folder: Path) -> list[Curve]:
     mention_newer_sibling(folder)
-    is_run = (folder / "metrics.jsonl").exists()  # which may hold further seeds of itself
-    runs = [folder] * is_run + sorted(log.parent for log in folder.glob(f"{'seed' * is_run}*/metrics.jsonl"))
-    curves = [points for run in runs if len((points := curve(read_metrics(run), "eval/return_mean"))[0])]
+    curves = [points for run in _runs(folder) if len((points := curve(read_metrics(run), "eval/return_mean"))[0])]
     if not curves:
         raise ConfigError(f"{folder} is neither a run folder with an evaluation in it nor a folder of such runs.")
     return curves

@@ -51,7 +51,7 @@ def write_report(
                 sections.append(ReportSection(title, left_out, figure=_panels(lines, shown[:_MOST_PANELS])))
         sections.append(ReportSection("Config", table=[["option", "value"], *options]))
         sections += [ReportSection("Warnings", "\n\n".join(warnings))] if warnings else []
-        sections += [] if findings is None else [findings_section(findings)]
+        sections += [] if findings is None else [findings_section(findings, last_evaluation(lines))]
         write_page(run_dir / "report.html", run_dir.name, sections)
 
 
@@ -78,9 +78,11 @@ def evaluation_sections(evaluation: Line, with_baselines: bool = True) -> list[R
     ] * bool(told)
 
 
-def findings_section(findings: Sequence[Finding]) -> ReportSection:
+def findings_section(findings: Sequence[Finding], evaluation: Line) -> ReportSection:
     text = "\n\n".join(f"{finding.evidence}\nTo try: {finding.advice}".strip() for finding in findings)
-    return ReportSection("Findings", text or "None of the usual faults showed in this run.")
+    unchecked = "\n\nThe score was not judged: that needs two evaluation episodes, and random play as a baseline."
+    text = (text or "None of the usual faults showed.") + unchecked * ("eval/lead_margin/random" not in evaluation)
+    return ReportSection("Findings", text)
 
 
 def time_shares(line: Line) -> str:

@@ -23,19 +23,16 @@ _LOCK = ".lock"
 _SUFFIX = re.compile(r"(?:_(\d{6})_(\d{6})(?:_(\d+))?)?")
 
 
-class RunFolder:
-    """Holds the folder's lock until `close`, or until the process ends in any way."""
+class FolderLock:
+    """Holds the folder's lock until the block ends, or the process does in any way. It makes the `subfolders`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *subfolders: Path) -> None:
         _resolved(str(path))
-        self.path = path
-        self.best, self.last = path / "ckpt" / "ckpt_best.pth.tar", path / "ckpt" / "ckpt_last.pth.tar"
-        self.buffer, self.log = path / "ckpt" / "replay_buffer.npz", path / "log"
         self._lock = FileLock(path / _LOCK, timeout=0)
         try:
             self._lock.acquire()
-            self.best.parent.mkdir(exist_ok=True)
-            self.log.mkdir(exist_ok=True)
+            for subfolder in subfolders:
+                subfolder.mkdir(exist_ok=True)
         except Timeout:
             raise ConfigError(
                 f"Another run is writing to {path} now. Stop it first, or use another exp_name."
@@ -44,6 +41,20 @@ class RunFolder:
             self._lock.release()
             raise ConfigError(f"{error.filename or path} cannot be written to: {error.strerror}.") from None
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+class RunFolder(FolderLock):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.best, self.last = path / "ckpt" / "ckpt_best.pth.tar", path / "ckpt" / "ckpt_last.pth.tar"
+        self.buffer, self.log = path / "ckpt" / "replay_buffer.npz", path / "log"
+        super().__init__(path, self.best.parent, self.log)
+
     def iteration(self, train_iter: int) -> Path:
         return self.best.with_name(f"iteration_{train_iter}.pth.tar")
 
@@ -51,12 +62,6 @@ class RunFolder:
         packages = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium")}
         versions = {"ding_lite": __version__, "python": python_version(), **packages}
         write_json(self.path / "config.json", config | {"versions": versions})
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
 
 
 def new_folder(exp_name: str) -> Path:

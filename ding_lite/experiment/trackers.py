@@ -45,27 +45,39 @@ class _MLflow:
     ) -> None:
         self._mlflow: Any = import_extra("mlflow", "mlflow", "The tracker mlflow")
         self._uri = os.fspath(tracking_uri) if tracking_uri else self._mlflow.get_tracking_uri()
-        self._parent = None if tracking_uri or experiment_name else self._mlflow.active_run()
-        self._experiment = experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME", "ding_lite")
+        self._parent = self._mlflow.active_run() if self._uri == self._mlflow.get_tracking_uri() else None
+        self._experiment = experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        is_the_users_store = self._uri == self._mlflow.get_tracking_uri()
+        self._chosen = os.environ.get("MLFLOW_EXPERIMENT_ID") if is_the_users_store else None  # by `set_experiment`
         self._name, self._tags = run_name, {key: str(value) for key, value in (tags or {}).items()}
 
     def start(self, run_dir: Path, config: Mapping[str, Any], earlier_id: str | None) -> str:
         client = self._client = self._mlflow.MlflowClient(self._uri)
-        if earlier_id:
+        if earlier_id and self._reopens(earlier_id):
             self._id = earlier_id
-            client.update_run(earlier_id, status="RUNNING")
             return earlier_id
+        experiment = None if self._experiment else self._parent.info.experiment_id if self._parent else self._chosen
+        if experiment is None:
+            found = client.get_experiment_by_name(name := self._experiment or "ding_lite")
+            experiment = found.experiment_id if found else client.create_experiment(name)
         if self._parent:
-            experiment, self._tags["mlflow.parentRunId"] = self._parent.info.experiment_id, self._parent.info.run_id
-        else:
-            found = client.get_experiment_by_name(self._experiment)
-            experiment = found.experiment_id if found else client.create_experiment(self._experiment)
+            self._tags["mlflow.parentRunId"] = self._parent.info.run_id
         self._id = client.create_run(experiment, tags=self._tags, run_name=self._name or _name_of(run_dir)).info.run_id
         params = {_mlflow_name(key): str(value)[:_MLFLOW_LONGEST_PARAM] for key, value in flattened(config).items()}
         entries = [self._mlflow.entities.Param(*pair) for pair in params.items()]
         for first in range(0, len(entries), _MLFLOW_PARAMS_AT_ONCE):
             client.log_batch(self._id, params=entries[first : first + _MLFLOW_PARAMS_AT_ONCE])
         return str(self._id)
+
+    def _reopens(self, run_id: str) -> bool:
+        """False if it has been deleted, or is in another store."""
+        try:
+            self._client.update_run(run_id, status="RUNNING")
+        except self._mlflow.exceptions.MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "INVALID_STATE"):
+                raise
+            return False
+        return True
 
     def log(self, step: int, values: Values) -> None:
         metric, now = self._mlflow.entities.Metric, round(1000 * time.time())

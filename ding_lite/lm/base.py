@@ -21,6 +21,7 @@ from ding_lite.utils.errors import ConfigError
 
 
 class TextLearnConfig(LearnConfig):
+    search_space = dict(learning_rate=(1e-6, 1e-3))
     micro_batch_size: BatchSize = 16
     """Rows in one pass through the model. A batch's gradient is summed over its passes, and does not depend on this."""
     learning_rate: Positive | None = None

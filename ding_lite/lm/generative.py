@@ -36,7 +36,7 @@ class SamplingConfig(CollectConfig):
     """Tokens. A longer prompt is refused at the start."""
     max_completion_len: Steps = 128
     """Tokens."""
-    stop_tokens: list[str] = []  # noqa: RUF012
+    stop_tokens: list[str] = []
     """Single tokens that end a completion, beside all those that the model and its tokenizer name."""
     max_refills: Natural = 0
     """Dynamic sampling: how often to sample anew in place of the groups whose rewards are all equal."""

@@ -34,7 +34,7 @@ class PretrainedConfig(Schema):
     """`dict()` trains low-rank adapters instead of every weight."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """Of the frozen weights under LoRA. What is trained is always float32."""
-    chat_template_kwargs: dict[str, Any] = {}  # noqa: RUF012
+    chat_template_kwargs: dict[str, Any] = {}
     """Options of the model's chat template, such as `enable_thinking`."""
 
     @field_validator("name", mode="before")

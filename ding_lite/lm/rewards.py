@@ -37,7 +37,7 @@ class RewardConfig(Schema):
     """Its weight in the score."""
     name: str | None = None
     """Its name in the metrics; by default the function's."""
-    arguments: dict[str, Any] = {}  # noqa: RUF012
+    arguments: dict[str, Any] = {}
     """Further keywords for it: `pattern` for `format`, and `path` for `reward_model`."""
 
     @model_validator(mode="before")

@@ -43,7 +43,7 @@ class TextEnvConfig(Schema):
     """The held-out rows. By default they are taken out of `data`."""
     n_evaluator_episode: Count = 100
     """The most held-out rows to use. No more than a fifth of `data`'s prompts are taken."""
-    rewards: list[RewardConfig] = []  # noqa: RUF012
+    rewards: list[RewardConfig] = []
     """What scores a completion: each entry is a `function` alone, or a dict."""
     stop_value: float | None = None
     """Stop once the held-out score reaches this."""

@@ -20,20 +20,24 @@ class _Role:
         serve(job)
 
 
-class RayLauncher:
+def connect_to_ray(cfg: ParallelConfig, stack: ExitStack) -> Any:
     """If the caller has run `ray.init` already, that connection and its runtime environment are used."""
+    ray = import_extra("ray", "ray", "parallel.launcher='ray'")
+    if not ray.is_initialized():
+        runtime_env = cfg.runtime_env | {"py_modules": [*_users_modules(), *cfg.runtime_env.get("py_modules", ())]}
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(cfg.address or "auto", runtime_env=runtime_env, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise ConfigError(
+                f"Ray cannot join the cluster at parallel.address, {cfg.address or 'auto'}: {error}"
+            ) from None
+    return ray
 
+
+class RayLauncher:
     def __init__(self, cfg: ParallelConfig, stack: ExitStack) -> None:
-        ray = self._ray = import_extra("ray", "ray", "parallel.launcher='ray'")
-        if not ray.is_initialized():
-            runtime_env = cfg.runtime_env | {"py_modules": [*_users_modules(), *cfg.runtime_env.get("py_modules", ())]}
-            stack.callback(ray.shutdown)
-            try:
-                ray.init(cfg.address or "auto", runtime_env=runtime_env, logging_level=logging.ERROR)
-            except (ConnectionError, ValueError, RuntimeError) as error:
-                raise ConfigError(
-                    f"Ray cannot join the cluster at parallel.address, {cfg.address or 'auto'}: {error}"
-                ) from None
+        ray = self._ray = connect_to_ray(cfg, stack)
         self.host: str | None = cfg.host or ray.util.get_node_ip_address()
         self._actor = ray.remote(_Role)
 

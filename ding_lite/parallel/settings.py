@@ -20,7 +20,7 @@ class Request(Schema):
     """`ray`: the CPUs that each such role reserves."""
     gpus: NonNegative | None = None
     """Its GPUs. With `policy.cuda`, a role that has some runs on them. By default 1 for such a learner, else 0."""
-    resources: dict[str, Positive] = {}  # noqa: RUF012
+    resources: dict[str, Positive] = {}
     """`ray`: custom resources, which choose its kind of node."""
 
 
@@ -33,7 +33,7 @@ class ParallelConfig(Schema):
     """Where the other roles run: in processes on this machine, or as Ray actors."""
     address: str | None = None
     """`ray`: the cluster, as `ray.init` takes it. By default the one that this machine belongs to."""
-    runtime_env: dict[str, Any] = {}  # noqa: RUF012
+    runtime_env: dict[str, Any] = {}
     """`ray`: a runtime environment for the roles. Your imported modules are added to it."""
     host: str | None = None
     """The IP address at which the roles reach this process. By default a private IPC socket, or under `ray` this

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_lite.config.schema import BatchSize, Fraction, Positive, Steps
+from ding_lite.config.schema import DISCOUNT_FACTORS, LEARNING_RATES, BatchSize, Fraction, Positive, Steps
 from ding_lite.engine.target import Target
 from ding_lite.model.q_actor_critic import ActorNetwork, Critics, QActorCriticConfig
 from ding_lite.policy.base import Metrics
@@ -20,6 +20,7 @@ from ding_lite.rl_utils.losses import td_target, weighted_mean
 
 
 class CriticLearnConfig(LearnConfig):
+    search_space = dict(discount_factor=DISCOUNT_FACTORS, target_theta=(0.002, 0.05), batch_size=[64, 128, 256])
     batch_size: BatchSize = 256
     discount_factor: Fraction = 0.99
     """γ."""
@@ -28,6 +29,7 @@ class CriticLearnConfig(LearnConfig):
 
 
 class SoftLearnConfig(CriticLearnConfig):
+    search_space = dict(learning_rate_q=LEARNING_RATES, learning_rate_policy=LEARNING_RATES)
     learning_rate_q: Positive = 1e-3
     """Adam's step size for the critics."""
     learning_rate_policy: Positive = 1e-3

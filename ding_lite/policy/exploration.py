@@ -12,6 +12,7 @@ from ding_lite.rl_utils.schedules import annealed
 
 
 class EpsConfig(Schema):
+    search_space = dict(decay=(2000, 200_000), end=[0.01, 0.02, 0.05, 0.1])
     type: Literal["linear", "exp"] = "linear"
     """The shape of ε's decay."""
     start: Fraction = 1.0

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Decay, Fraction, NonNegative, Positive, Steps
+from ding_lite.config.schema import DISCOUNT_FACTORS, LEARNING_RATES, Decay, Fraction, NonNegative, Positive, Steps
 from ding_lite.data.rollout import Rollout, concatenate, take
 from ding_lite.engine.compiler import rounded_up
 from ding_lite.envs.contract.layout import Arrays, rows_in
@@ -26,6 +26,7 @@ _MOST_PREPARED_BYTES, _MOST_ROWS = 1 << 23, 512
 
 
 class GradientLearnConfig(LearnConfig):
+    search_space = dict(learning_rate=LEARNING_RATES, entropy_weight=[0.0, 0.001, 0.003, 0.01, 0.03])
     learning_rate: Positive = 1e-3
     """Adam's step size."""
     betas: tuple[Decay, Decay] = (0.9, 0.999)
@@ -52,6 +53,11 @@ class AdvantageLearnConfig(OnPolicyLearnConfig):
 
 
 class AdvantageCollectConfig(CollectConfig):
+    search_space = dict(
+        discount_factor=DISCOUNT_FACTORS,
+        gae_lambda=dict(low=0.8, high=0.99, scale="near_one"),
+        n_sample=[256, 512, 1024, 2048, 4096],
+    )
     discount_factor: Fraction = 0.99
     """γ."""
     gae_lambda: Fraction = 0.95

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count, Fraction, Positive, Steps
+from ding_lite.config.schema import DISCOUNT_FACTORS, LEARNING_RATES, Count, Fraction, Positive, Steps
 from ding_lite.engine.target import Target
 from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.custom import CustomModule, CustomNetwork
@@ -24,6 +24,9 @@ from ding_lite.utils.errors import ConfigError
 
 
 class QLearnConfig(OffPolicyLearnConfig):
+    search_space = dict(
+        learning_rate=LEARNING_RATES, update_per_collect=[2, 4, 8, 16], target_update_freq=[30, 100, 300, 1000]
+    )
     update_per_collect: Count = 8
     learning_rate: Positive = 5e-4
     """Adam's step size."""
@@ -36,6 +39,7 @@ class QLearnConfig(OffPolicyLearnConfig):
 
 
 class ValueConfig(OffPolicyConfig):
+    search_space = dict(nstep=[1, 3, 5])
     nstep: Steps = 3
     reward_norm: bool = True
     model: QModelConfig = QModelConfig()
@@ -45,11 +49,13 @@ class ValueConfig(OffPolicyConfig):
 
 
 class QConfig(ValueConfig):
+    search_space = dict(discount_factor=DISCOUNT_FACTORS)
     discount_factor: Fraction = 0.99
     """γ."""
 
 
 class NoisyQConfig(QConfig):
+    search_space = {"learn.batch_size": [32, 64, 128, 256]}
     noisy_net: bool = False
     """Explore through learnt noise on the head's weights, as well as by ε."""
 

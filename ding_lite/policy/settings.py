@@ -40,6 +40,7 @@ class LrSchedulerConfig(Schema):
 
 
 class LearnConfig(Schema):
+    search_space = dict(lr_scheduler=[None, dict(type="linear")])
     batch_size: BatchSize = 64
     """Samples in one gradient step. A sample is a transition, or for `r2d2`, `impala` and `qmix` a sequence."""
     lr_scheduler: LrSchedulerConfig | None = None
@@ -83,7 +84,7 @@ class PolicyConfig(Schema):
     pools_rewards: ClassVar[bool] = False  # a team learns from the sum, where each agent has its own
     type: str
     """The algorithm."""
-    import_names: list[str] = []  # noqa: RUF012
+    import_names: list[str] = []
     """Modules to import first, for a policy that one of them registers."""
     cuda: bool = False
     """Use a GPU if there is one."""
@@ -203,7 +204,7 @@ class OffPolicyConfig(PolicyConfig):
 class DatasetConfig(Schema):
     data_path: Any
     """The recorded data: a `.npz`, HDF5, CSV or Parquet file, a Minari dataset's folder or id, or a DataFrame."""
-    columns: dict[str, Any] = {}  # noqa: RUF012
+    columns: dict[str, Any] = {}
     """For a table: which columns hold `obs`, `action`, `reward`, `terminated`, `episode` and so on."""
 
     @field_validator("data_path")

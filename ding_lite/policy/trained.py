@@ -61,6 +61,8 @@ class TrainedPolicy:
         With `deterministic=False` the action is drawn as in training.
         """
         policy, (arrays, single) = self._policy, self._checked("predict", obs, action_mask)
+        if not deterministic and policy.cfg.offline and not {"probs", "std"} & inspected(policy, arrays, None).keys():
+            notify(f"A {policy.cfg.type} policy has no distribution for these actions, so predict gives the best one.")
         # Not replayed: that would cost a second at the first call, and two threads could not share the policy.
         choose = partial(policy.infer_eagerly, type(policy).greedy) if deterministic else self._explorer.explore
         action = Actor(policy).choose(choose, arrays, self._state_for("predict", arrays))

@@ -25,7 +25,7 @@ _ALIGNMENT = 64
 class _Pickler(cloudpickle.Pickler):
     """cloudpickle replaces the file name of code that it sends, which would leave tracebacks without their source."""
 
-    dispatch_table = ChainMap(  # noqa: RUF012
+    dispatch_table = ChainMap(
         {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}, cloudpickle.Pickler.dispatch_table
     )
 

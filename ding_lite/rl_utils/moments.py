@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 _MOST_AT_ONCE = 1 << 20  # numbers, of which an update makes two float64 copies
-_FIRST_T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
 
 
 class RunningMoments(nn.Module):
@@ -70,9 +69,9 @@ def explained_variance(predicted: Any, actual: Any) -> float:
     return 1 - float((actual - predicted).var()) / variance if variance else math.nan
 
 
-def margin_of_the_mean(values: np.ndarray) -> float:
-    """Half the width of Student's 95% interval. Its quantile is from Abramowitz and Stegun, formula 26.7.5."""
-    z, freedom = 1.959964, len(values) - 1
-    terms = z, (z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384
-    quantile = _FIRST_T_QUANTILES.get(freedom) or sum(term / freedom**power for power, term in enumerate(terms))
+def margin_of_the_mean(values: np.ndarray, level: float = 0.95) -> float:
+    """Half the width of Student's interval. With t = √ν·tan θ, the density of θ is proportional to cos^(ν−1) θ."""
+    freedom, edges = len(values) - 1, np.linspace(0, np.pi / 2, 20_001)
+    mass = np.append(0, (np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)).cumsum())
+    quantile = np.sqrt(freedom) * np.tan(np.interp(level * mass[-1], mass, edges))
     return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))

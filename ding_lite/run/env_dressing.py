@@ -9,9 +9,14 @@ from typing import Any
 from ding_lite.envs.contract.factories import Dressing
 from ding_lite.envs.contract.sequences import SEQUENCE_KEYS
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+from ding_lite.utils.notices import notify
 
 WRAPPERS = "wrappers"
 DRESSING_KEYS = (WRAPPERS, *SEQUENCE_KEYS)
+_NORMALISING = {
+    "NormalizeObservation": "policy.obs_norm, which is on by default",
+    "NormalizeReward": "policy.reward_norm",
+}
 _FORMS = "a class, a function, 'module:Name', or dict(type=one of those, **arguments)"
 
 
@@ -35,11 +40,21 @@ def reads_key(cls: type, key: str) -> bool:
     return any(key in (*code.co_names, *code.co_consts) for code in codes)
 
 
-def dressing_of(keys: Mapping[str, Any]) -> Dressing:
+def dressing_of(keys: Mapping[str, Any], is_batched: bool) -> Dressing:
     wrappers = [
-        _wrapper(entry, f"env.wrappers[{index}]") for index, entry in enumerate(wrapper_entries(keys.get(WRAPPERS)))
+        _wrapper(entry, f"env.wrappers[{index}]", is_batched)
+        for index, entry in enumerate(wrapper_entries(keys.get(WRAPPERS)))
     ]
     return Dressing(wrappers, {key: keys[key] for key in SEQUENCE_KEYS if keys.get(key) is not None})
+
+
+def mention_normalising(dressing: Dressing) -> None:
+    for name in (getattr(wrapper, "__name__", "") for wrapper, _ in dressing.wrappers):
+        if name in _NORMALISING:
+            notify(
+                f"env.wrappers has {name}, whose statistics are each env's own and are not saved, so evaluations and "
+                f"the trained policy will be wrong. Leave it out, and use {_NORMALISING[name]}."
+            )
 
 
 def named_function(name: str, where: str) -> Any:
@@ -64,11 +79,13 @@ def wrapper_entries(given: Any) -> Iterator[Any]:
         yield from given if isinstance(given, list | tuple) else [given]
 
 
-def _wrapper(entry: Any, where: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _wrapper(entry: Any, where: str, is_batched: bool) -> tuple[Callable[..., Any], dict[str, Any]]:
     arguments = dict(entry) if isinstance(entry, Mapping) else {"type": entry}
     wrapper = arguments.pop("type", None)
     if isinstance(wrapper, str):
-        wrapper = named_function(f"gymnasium.wrappers:{wrapper}" if wrapper.isidentifier() else wrapper, where)
+        wrapper = named_function(
+            f"gymnasium.wrappers{'.vector' * is_batched}:{wrapper}" if wrapper.isidentifier() else wrapper, where
+        )
     if not callable(wrapper) or isinstance(wrapper, import_module("gymnasium").Env):
         raise ConfigError(f"{where} is {brief(entry)}, but it must be {_FORMS}.")
     try:

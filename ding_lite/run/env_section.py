@@ -30,7 +30,15 @@ from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.checking import makes_a_batch
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.settings import ManagerConfig
-from ding_lite.run.env_dressing import DRESSING_KEYS, WRAPPERS, dressing_of, named_function, reads_key, takes_argument
+from ding_lite.run.env_dressing import (
+    DRESSING_KEYS,
+    WRAPPERS,
+    dressing_of,
+    mention_normalising,
+    named_function,
+    reads_key,
+    takes_argument,
+)
 from ding_lite.utils.errors import ConfigError, brief, nearest
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
@@ -47,7 +55,7 @@ class EnvConfig(Schema):
     """A registered name; a `BaseEnv`, Gymnasium or `VectorEnv` class; a function that makes one; or `module:name`."""
     env_id: str | int | None = None
     """Without `type`: the Gymnasium env to make."""
-    import_names: list[str] = []  # noqa: RUF012
+    import_names: list[str] = []
     """Modules to import first, for an env that one of them registers."""
     collector_env_num: EnvCount = 8
     """Training envs."""
@@ -97,7 +105,7 @@ class EnvSection:
         if not setup.cfg.manager.auto_reset:
             raise ConfigError("env.manager.auto_reset=False is for direct use of a manager; a pipeline needs True.")
         setup._check_own_keys()
-        setup._check_manager()
+        setup._check_agreement()
         if setting is None and (check := setup.hook("check_config")):
             check(setup._for_the_env())
         return setup
@@ -169,7 +177,8 @@ class EnvSection:
             return self.made[role]
         bare = self._bare_factories("collector" if self.lends_envs else role, arguments)
         dressing = dressing_of(
-            {key: value for key, value in self.dressing.items() if self._takes_arguments or key != WRAPPERS}
+            {key: value for key, value in self.dressing.items() if self._takes_arguments or key != WRAPPERS},
+            self.is_batched,
         )
         dressed = {key: dressing.around(factory) for key, factory in {id(each): each for each in bare}.items()}
         return [dressed[id(factory)] for factory in bare]
@@ -267,7 +276,7 @@ class EnvSection:
         declared = getattr(self._schema, "model_fields", ())
         ours = {key: value for key, value in given.items() if key not in declared and not takes(self._maker, key)}
         if self._takes_arguments:
-            dressing_of(ours)
+            mention_normalising(dressing_of(ours, self.is_batched))
             return ours
         if WRAPPERS in ours:
             notify(
@@ -275,8 +284,10 @@ class EnvSection:
             )
         return {key: value for key, value in ours.items() if key != WRAPPERS}
 
-    def _check_manager(self) -> None:
+    def _check_agreement(self) -> None:
         kind = self.cfg.manager.type
+        if self.cls and not isinstance(self.cls, type) and self.cfg.env_id is not None and not self._takes_env_id:
+            raise ConfigError(f"env.type is {self.name}, which takes no env_id, so env.env_id would be ignored.")
         if self.dressing.get(WRAPPERS) and kind in ("gym_vector", "env_pool") and not self.is_batched:
             raise ConfigError(f"env.wrappers wrap single envs, which the {kind} manager does not make. Use 'auto'.")
         if self.lends_envs and kind == "async_subprocess":
@@ -319,6 +330,8 @@ class EnvSection:
             raise ConfigError(
                 f"env.{key} is not an argument of {self.name}. It takes: {', '.join(accepted or ['none'])}."
             )
+        if self.cls and cfg.get("env_id") is not None and self._takes_env_id:
+            arguments["env_id"] = cfg["env_id"]
         if self.is_batched:
             arguments = {key: value for key, value in (arguments | dict(more)).items() if key != "num_envs"}
             if self.cls:
@@ -333,6 +346,11 @@ class EnvSection:
                 if key in self._arguments() or key not in self._registered_arguments
             }
         return GymFactory(env_id, arguments | dict(more), gym_spec(env_id))
+
+    @property
+    def _takes_env_id(self) -> bool:
+        is_function_of_any_keys = not isinstance(self.cls, type) and self._accepted_arguments() is None
+        return is_function_of_any_keys or takes_argument(self.cls, "env_id")
 
     def _for_the_env(self) -> EasyDict:
         """Without an `env_id` that no one gave, so that `cfg.get("env_id", default)` finds the env's default."""

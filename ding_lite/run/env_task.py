@@ -160,8 +160,8 @@ class EnvTask(Task):
         try:
             manager.launch()
         except EnvError as error:
-            is_second = bool(self._managers or error.env_id or (manager.env_num > 1 and manager.kind != "base"))
-            if is_second and f"{Call.BUILD.phrase()}: raised" in str(error):
+            is_second = bool(self._managers or error.env_id or (manager.env_num > 1 and "subprocess" in manager.kind))
+            if is_second and f"{Call.BUILD.phrase()}: raised" in str(error) and "raised TypeError" not in str(error):
                 error.args = (f"{error}\n\n{_ONLY_ONE}",)
             raise
         self._managers.append(manager)
@@ -213,7 +213,9 @@ class EnvTask(Task):
     def diagnose(self, policy: Policy, given: Mapping[str, Any]) -> Sequence[Any]:
         return diagnose(self.envs, policy, given)
 
-    def findings(self, policy: Policy, evidence: Evidence, lines: Sequence[Line], solved: bool) -> Sequence[Finding]:
+    def findings(
+        self, policy: Policy, evidence: Evidence, lines: Sequence[Line], solved: bool
+    ) -> Sequence[Finding] | None:
         return findings_of(policy, evidence, lines, solved)
 
     def further_runs(self, cfg: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:

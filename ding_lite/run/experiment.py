@@ -12,7 +12,7 @@ from ding_lite.compat.imports import import_all
 from ding_lite.compat.translating import Translation, translate
 from ding_lite.config.nesting import copied, merged
 from ding_lite.config.reading import ConfigSource, load_config
-from ding_lite.config.schema import Count, Natural, Schema, validate
+from ding_lite.config.schema import Count, Natural, Positive, Processes, Schema, validate
 from ding_lite.model.custom import CustomModule, custom_module
 from ding_lite.parallel.settings import ParallelConfig
 from ding_lite.policy.base import BasePolicy
@@ -25,6 +25,19 @@ from ding_lite.worker.baselines import EvaluationConfig
 from ding_lite.worker.task import Task
 
 
+class TuneConfig(Schema):
+    space: dict[str, Any] = {}
+    """Laid over the algorithm's own [space](tuning.md#the-space): choices or a range, by each option's whole path."""
+    trials: Annotated[int, Field(ge=2)] | None = None
+    """Trials in a study, the config as given among them. By default 30, or as many as `seconds` allows."""
+    seconds: Positive | None = None
+    """The time for the whole study, with the retraining at its end."""
+    seeds: Annotated[int, Field(ge=2, le=1000)] = 5
+    """Fresh seeds on which the original and the best three trials are retrained."""
+    workers: Processes | None = None
+    """Trials at a time. By default one for each core, or a single one with `policy.cuda` or `evaluator_env_num=0`."""
+
+
 class RunConfig(Schema):
     exp_name: str = Field("runs/default", min_length=1)
     """The run's folder. If it exists, a sibling with a time suffix is used."""
@@ -34,15 +47,16 @@ class RunConfig(Schema):
     """Stop after this many env steps. With no limit and no `env.stop_value`, 100,000."""
     max_train_iter: Count | None = None
     """Stop after this many gradient steps."""
-    max_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    max_seconds: Positive | None = None
     """Stop training after this many seconds. A resumed run gets as many again."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """What is printed. `--quiet` means `warning`."""
     defaults: Literal["ding_lite", "di-engine"] = "ding_lite"
     """Whose default values fill the keys that are left out. A `create_config` implies `di-engine`."""
-    trackers: list[Any] = []  # noqa: RUF012
+    trackers: list[Any] = []
     """Where metrics go as well: `"mlflow"`, `"wandb"`, or dicts with one of those as `type`, and its arguments."""
     evaluation: EvaluationConfig = EvaluationConfig()
+    tune: TuneConfig = TuneConfig()
     parallel: ParallelConfig = ParallelConfig()
     env: dict[str, Any]
     policy: dict[str, Any]
@@ -90,7 +104,11 @@ class Experiment:
         sections = {"env": self.task.section(), "policy": self.policy.model_dump()}
         return (
             dict(self.run)
-            | {"evaluation": copied(dict(self.run.evaluation)), "parallel": self.run.parallel.model_dump()}
+            | {
+                "evaluation": copied(dict(self.run.evaluation)),
+                "tune": copied(dict(self.run.tune)),
+                "parallel": self.run.parallel.model_dump(),
+            }
             | sections
         )
 

@@ -56,10 +56,10 @@ class _Run:
         ]
 
 
-def findings_of(policy: Policy, evidence: Evidence, lines: Sequence[Line], solved: bool) -> list[Finding]:
-    """Causes come before their symptoms. A run that reached its stop value is not second-guessed."""
+def findings_of(policy: Policy, evidence: Evidence, lines: Sequence[Line], solved: bool) -> list[Finding] | None:
+    """Causes come before their symptoms. A run that reached its stop value is not checked."""
     if solved or not policy.clock.train_iter:
-        return []
+        return None
     obs = evidence.observations.rows()
     obs = obs if obs and rows_in(obs) >= _FEWEST_ROWS else {}
     state = np.zeros((rows_in(obs), policy.players.count * policy.state_size), np.float32) if obs else None
@@ -88,31 +88,37 @@ def _no_reward(run: _Run) -> Found:
 
 def _constant_inputs(run: _Run) -> Found:
     """Many sound envs have a few idle elements, so those count only if the run has got nowhere."""
-    inputs, constant, total = run.policy.inputs, list[str](), 0
+    inputs, names, is_all = run.policy.inputs, list[str](), True
     padding = {each.present for each in inputs.layout.sequences}
-    for key in (key for key in inputs.layout.fields if run.obs and key != MASK and key not in padding):
-        if len(rows := inputs.real_rows(run.obs, key)) < _FEWEST_ROWS:
+    for key, field in inputs.layout.fields.items():
+        if key == MASK or key in padding:
             continue
-        same = (rows == rows[0]).all(0).ravel()
-        if key in inputs.images:
-            same = same.all(keepdims=True)
-        total += len(same)
-        whole = (same.all() and len(same) > 1) or key in inputs.images
-        labels = [inputs.layout.fields[key].label] * len(same) if whole else None
-        constant += [labels[i] if labels else inputs.label_of(key, i) for i in np.flatnonzero(same).tolist()]
-    if not constant or (len(constant) < total and not _no_better_than_random(run)):
+        if key in inputs.normalisers:  # it has seen all the data
+            moments = inputs.normalisers[key].moments
+            same = np.sqrt(moments.variance) <= 1e-9 * np.abs(moments.mean)
+        else:
+            rows = inputs.real_rows(run.obs, key) if run.obs else np.zeros(0)
+            same = (rows == rows[0]).all(0) if len(rows) >= _FEWEST_ROWS else np.zeros(1, bool)
+        is_all &= bool(same.all())
+        if same.all():
+            names.append(field.label)
+        elif field.dtype == "float32" and key in inputs.normalisers:
+            names += [inputs.label_of(key, element) for element in np.flatnonzero(same).tolist()]
+    if not names or not (is_all or _no_better_than_random(run)):
         return None
-    names = list(dict.fromkeys(constant))
     listed = ", ".join(names[:4]) + f" and {len(names) - 4:,} more" * (len(names) > 4)
     return (
-        f"Some inputs are constant: {listed} never changed in {rows_in(run.obs):,} sampled observations.",
+        f"Some inputs are constant: {listed} never changed, as far as training has seen.",
         "If they should vary, check that the env fills them in. A policy cannot react to what it cannot see.",
     )
 
 
 def _clipped_inputs(run: _Run) -> Found:
-    for name, share in last_evaluation(run.lines).items():
-        if name.startswith("eval/clipped/"):
+    """A policy that has just improved may reach states that training has not. Its score shows that to be harmless."""
+    last, training = last_evaluation(run.lines), curve(run.lines, "collect/return_mean")[1]
+    is_harmless = _is_clearly_ahead(last) and len(training) and last["eval/return_mean"] >= training[-1]
+    for name, share in last.items():
+        if name.startswith("eval/clipped/") and (share >= _STUCK_SHARE or not is_harmless):
             return (
                 f"An input is at the clip: {name.removeprefix('eval/clipped/')} was over 10 standard deviations from "
                 f"its training mean in {share:.0%} of the last evaluation's steps.",
@@ -124,7 +130,7 @@ def _clipped_inputs(run: _Run) -> Found:
 
 def _steps_too_large(run: _Run) -> Found:
     kl, clipped = run.late("train/approx_kl"), run.late("train/clip_fraction")
-    if np.isnan(clipped) or not (kl > _LARGE_KL or clipped > _LARGE_CLIP_FRACTION):  # IMPALA's KL is from old data
+    if np.isnan(clipped) or not kl > _LARGE_KL / (1 + (clipped > _LARGE_CLIP_FRACTION)):  # IMPALA's KL is from lag
         return None
     return (
         f"The policy's steps are too large: late in the run, its KL divergence from the collecting policy was "
@@ -165,7 +171,11 @@ def _critic_explains_nothing(run: _Run) -> Found:
     return (
         f"The critic explains nothing: its explained variance was {explained:.2f} late in the run, where 1 is perfect.",
         "Put what the reward depends on into the observation, or reduce the reward's noise. "
-        + run.options(("raise", "policy.learn.value_weight"), ("lower", "policy.collect.discount_factor")),
+        + run.options(
+            *run.slower[: explained < -0.5],
+            ("raise", "policy.learn.value_weight"),
+            ("lower", "policy.collect.discount_factor"),
+        ),
     )
 
 
@@ -240,11 +250,17 @@ def _no_better_than_random(run: _Run) -> Found:
     last = last_evaluation(run.lines)
     if (margin := last.get("eval/lead_margin/random")) is None or last["eval/lead/random"] > margin / 4:
         return None
+    outputs = [run.thoughts[name] for name in ("probs", "mean", "q") if name in run.thoughts]
+    is_blind = bool(outputs) and all(np.allclose(each, each[0], 1e-4, 1e-6) for each in outputs)
+    advice = "Train for longer, and check that the action changes the reward. If the score fell: "
     return (
         f"The policy is no better than random play: it scores {last['eval/return_mean']:.5g}, and random actions "
         f"{last['eval/baseline/random']:.5g} on the same episodes "
-        f"(difference {last['eval/lead/random']:+.3g} ± {margin:.3g}).",
-        "Train for longer, and see any finding above. Check that the action changes the reward.",
+        f"(difference {last['eval/lead/random']:+.3g} ± {margin:.3g})."
+        + " Its outputs are the same for every observation."
+        * is_blind,
+        ("If the inputs vary, large steps have silenced the network. " if is_blind else advice)
+        + run.options(*run.slower),
     )
 
 

@@ -86,8 +86,10 @@ def conclude(
         _finishing.reset(token)
         with suppress(KeyboardInterrupt) if sys.exception() else nullcontext(), interrupts.held:
             report_quietly(run_dir, experiment, ending, sections, findings, console)
-    compared = evaluation_sections(last_evaluation(read_metrics(run_dir)), bool(experiment.run.evaluation.baselines))
-    for section in [*compared, *sections, *([findings_section(findings)] if findings else [])]:
+    compared = evaluation_sections(
+        last := last_evaluation(read_metrics(run_dir)), bool(experiment.run.evaluation.baselines)
+    )
+    for section in [*compared, *sections, *([findings_section(findings, last)] if findings else [])]:
         if section.text or section.table:
             console.say(f"\n{section.as_text()}\n")
     console.say(f"Report: {run_dir / 'report.html'}")

@@ -42,6 +42,7 @@ _FREE_TO_CHANGE = (
     "evaluation.env.manager.",
     "defaults",
     "parallel.",
+    "tune.",
     "env.import_names",
     "env.stop_value",
     "env.collector_env_num",
@@ -91,12 +92,10 @@ def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path
     saved["policy"] = policy_config(saved["policy"]).model_dump()  # with any options that are newer than the run
     before, now = saved | {"env data": checkpoint["env"]["data"]}, experiment.resolved()
     data = before["env data"] and experiment.task.identity()["data"]  # release 1 did not ask a Gymnasium id's class
-    differences = _differences(before, now | {"env data": data}, _FREE_TO_CHANGE)
-    if differences:
+    changes = differences(before, now | {"env data": data}, _FREE_TO_CHANGE)
+    if changes:
         advice = "Put them back, or start a new run from these weights with --load-path."
-        raise CheckpointError(
-            "\n".join([f"The config no longer fits {path}. These keys differ:", *differences, advice])
-        )
+        raise CheckpointError("\n".join([f"The config no longer fits {path}. These keys differ:", *changes, advice]))
     start, started = (config["policy"]["learn"]["learner"]["hook"]["load_ckpt_before_run"] for config in (now, saved))
     if start and start != started and Path(start).expanduser().resolve() != path.resolve():
         notify(f"A run resumes from {path}, so {start} is not loaded. To start from that one, do not resume.")
@@ -121,10 +120,10 @@ def network_differences(cfg: PolicyConfig, checkpoint: Mapping[str, Any]) -> lis
         for one in (policy_config(checkpoint["config"]["policy"]), cfg)
     )
     before, now = ({"policy": section} for section in networks)
-    return _differences(before, now, [f"policy.model.{key}" for key in _ONLY_CHECKS])
+    return differences(before, now, [f"policy.model.{key}" for key in _ONLY_CHECKS])
 
 
-def _differences(saved: Mapping[str, Any], current: Mapping[str, Any], free: Sequence[str]) -> list[str]:
+def differences(saved: Mapping[str, Any], current: Mapping[str, Any], free: Sequence[str]) -> list[str]:
     before, now = flattened(plain(saved)), flattened(plain(current))
     return [
         f"  {key}: {brief(before.get(key))} in the checkpoint, {brief(now.get(key))} now"

@@ -48,6 +48,16 @@ DEFAULT_ENV_STEPS = 100_000
 DEFAULT_OFFLINE_UPDATES = 20_000
 
 
+def default_limit(experiment: Experiment, must_end: bool = False) -> dict[str, int]:
+    """For a run with no other limit. A stop value will do for one, unless the run `must_end`."""
+    run, policy = experiment.run, experiment.policy
+    if run.max_env_step or run.max_train_iter or run.max_seconds or policy.data_plan().epochs:
+        return {}
+    if experiment.task.stop_value is not None and not must_end:
+        return {}
+    return {"max_train_iter": DEFAULT_OFFLINE_UPDATES} if policy.offline else {"max_env_step": DEFAULT_ENV_STEPS}
+
+
 class Training:
     """Nothing is written until the config, the envs and the policy have all proved usable."""
 
@@ -78,8 +88,8 @@ class Training:
             self._trackers = self._stack.enter_context(Trackers(self._experiment.run.trackers))
             if self._resume:
                 self._reopen()
-            clock, further = self._clock(), self._task.further_runs(self._experiment.resolved())
-            untrained = copy.deepcopy(self._custom) if further else None
+            clock, self._further = self._clock(), self._task.further_runs(self._experiment.resolved())
+            self._untrained = copy.deepcopy(self._custom) if self._further else None
             with ExitStack() as self._envs:
                 placement = self._placement()
                 policy: Any = self._policy(placement, clock)
@@ -92,21 +102,26 @@ class Training:
                 except BaseException as error:
                     self._rescue(error, loop.checkpointer, run_dir)
                     raise
-            try:
-                findings = self._findings(policy, run_dir, loop.reached_stop_value)
-                ending = write_result(run_dir, loop, clock, reason, findings, self._console)
-                after_run = partial(self._after_run, run_dir, further, untrained)
-                conclude(run_dir, self._experiment, ending, findings, after_run, self._console, self._interrupts)
-            except BaseException as error:
-                self._say_how_to_resume(error, "The training is complete and saved")
-                raise
+            self._conclude(loop, policy, reason, run_dir)
             return self._task.trained(policy, run_dir)
+
+    def _conclude(self, loop: Loop, policy: BasePolicy, reason: str, run_dir: Path) -> None:
+        try:
+            findings = self._findings(policy, run_dir, loop.reached_stop_value)
+            ending = write_result(run_dir, loop, policy.clock, reason, findings, self._console)
+            after_run = partial(self._after_run, run_dir, self._further, self._untrained)
+            conclude(run_dir, self._experiment, ending, findings, after_run, self._console, self._interrupts)
+        except BaseException as error:
+            self._say_how_to_resume(error, "The training is complete and saved")
+            raise
 
     def _reopen(self) -> None:
         path = folder_to_resume(self._resume, self._experiment.run.exp_name)
         seeds = sorted(run.name.removeprefix("seed") for run in path.glob("seed[0-9]*") if run.is_dir())
         if seeds and not (path / "config.json").exists():
             raise ConfigError(f"{path} holds several seeds' runs. Resume them with: -s {' -s '.join(seeds)} --resume")
+        if (path / "study.db").exists():
+            raise ConfigError(f"{path} holds a study, not a run. Resume it with -m tune.")
         folder = self._folder = self._stack.enter_context(RunFolder(path))
         if not folder.last.exists():
             refuse_to_start_over(folder)
@@ -124,21 +139,20 @@ class Training:
     def _clock(self) -> Clock:
         experiment, run = self._experiment, self._experiment.run
         schedule = experiment.policy.learn.lr_scheduler
-        key, limit, unit, flag = (
-            ("max_train_iter", DEFAULT_OFFLINE_UPDATES, "gradient steps", "--train-iter")
-            if experiment.policy.offline
-            else ("max_env_step", DEFAULT_ENV_STEPS, "env steps", "--env-step")
-        )
-        if not (run.max_env_step or run.max_train_iter or experiment.policy.data_plan().epochs):
-            if self._task.stop_value is None and run.max_seconds is None:
-                run = run.model_copy(update={key: limit})
-                self._experiment = replace(experiment, run=run)
-                self._console.say(
-                    f"No limit is set, so this run stops at {limit:,} {unit}. "
-                    f"Set {key} ({flag}) or env.stop_value to change that."
-                )
-            elif schedule and not schedule.epoch_num:
-                raise ConfigError(f"policy.learn.lr_scheduler needs an end: set {key}, or its epoch_num.")
+        for key, limit in default_limit(experiment).items():
+            unit, flag = (
+                ("gradient steps", "--train-iter") if experiment.policy.offline else ("env steps", "--env-step")
+            )
+            run = run.model_copy(update={key: limit})
+            self._experiment = replace(experiment, run=run)
+            self._console.say(
+                f"No limit is set, so this run stops at {limit:,} {unit}. "
+                f"Set {key} ({flag}) or env.stop_value to change that."
+            )
+        has_end = run.max_env_step or run.max_train_iter or experiment.policy.data_plan().epochs
+        if schedule and not (schedule.epoch_num or has_end):
+            key = "max_train_iter" if experiment.policy.offline else "max_env_step"
+            raise ConfigError(f"policy.learn.lr_scheduler needs an end: set {key}, or its epoch_num.")
         limits = {"max_env_step": run.max_env_step, "max_train_iter": run.max_train_iter}
         return Clock(**(self._checkpoint["clock"] if self._checkpoint else {}) | limits)
 

@@ -1,5 +1,6 @@
 """What a policy is compared with: random play and the user's own rules, on the policy's own seeds."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from ding_lite.envs.manager.batch import row_of
 from ding_lite.model.outputs import Outputs
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import notify
 from ding_lite.worker.episodes import Outcome, Player
 
 RANDOM = "random"
@@ -22,9 +24,9 @@ Rules = Mapping[str, Rule | None]
 
 
 class EvaluationConfig(Schema):
-    env: dict[str, Any] = {}  # noqa: RUF012
+    env: dict[str, Any] = {}
     """Keys laid over `env` for evaluation alone, such as held-out data or a larger problem."""
-    baselines: dict[str, Any] = {}  # noqa: RUF012
+    baselines: dict[str, Any] = {}
     """`{name: function(obs) -> action}`, scored on the policy's seeds. `random=None` leaves out random play."""
 
 
@@ -44,6 +46,15 @@ class RulePlayer(RandomPlayer):
         self._name, self._rule = f"evaluation.baselines[{name!r}]", rule
         self._wants_mask = spec.obs.has_outside_mask and MASK in inspect.signature(rule).parameters
         self._outputs = None if spec.obs.agents else Outputs(spec)
+        self._copies: dict[int, Rule] = {}
+
+    def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
+        """Episodes take turns, so an object with a memory needs a copy for each. A function's copy is itself."""
+        try:
+            self._copies[env_id] = copy.deepcopy(self._rule)
+        except Exception as error:
+            self._copies[env_id] = self._rule
+            notify(f"{self._name} cannot be copied ({error}), so all episodes share it. It must keep no memory.")
 
     def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
         layout, ids = self._spec.action, env_ids.tolist()
@@ -51,7 +62,7 @@ class RulePlayer(RandomPlayer):
         for row in np.flatnonzero(episodes >= 0).tolist():
             try:
                 given = row_of(self._spec.obs, {key: array[row : row + 1].copy() for key, array in obs.items()}, 0)
-                action = self._rule(given, **{MASK: obs[MASK][row].copy()} if self._wants_mask else {})
+                action = self._copies[ids[row]](given, **{MASK: obs[MASK][row].copy()} if self._wants_mask else {})
                 for key, column in layout.check([action], [ids[row]]).items():
                     columns[key][row] = column[0]
             except Exception as error:

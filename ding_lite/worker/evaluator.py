@@ -169,7 +169,7 @@ class Evaluator:
 class _Greedy(Player):
     def __init__(self, policy: Policy, manager: EnvManager) -> None:
         self._policy, self._actor, self._env_name, self.trace = policy, Actor(policy), manager.description.name, Trace()
-        self._state, self._seen = self._actor.first_state(manager.env_num), EvenSample(_KEPT_OBSERVATIONS)
+        self._state, self._seen = self._actor.first_state(manager.env_num), EvenSample(_KEPT_OBSERVATIONS, 8)
 
     def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
         self.trace.start(episode, obs, row)

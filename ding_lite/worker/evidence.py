@@ -5,8 +5,7 @@ from math import inf
 from ding_lite.data.even_sample import EvenSample
 from ding_lite.data.rollout import Rollout
 
-_KEPT_BATCHES = 64
-_RECORDED_ROWS = 512
+_KEPT_BATCHES, _ROWS = 32, 64
 
 
 class Evidence:
@@ -14,7 +13,7 @@ class Evidence:
 
     def __init__(self, rewards: dict[str, float], recorded: Rollout | None) -> None:
         self.rewards = rewards
-        self.observations = EvenSample(_KEPT_BATCHES, _RECORDED_ROWS if recorded else 16)
+        self.observations = EvenSample(_KEPT_BATCHES, _KEPT_BATCHES * _ROWS if recorded else _ROWS)
         if recorded:
             self.see(recorded)
 

@@ -120,9 +120,14 @@ class Task(ABC):
         """Say how the config was read, where the user may have meant otherwise. Returns callbacks that watch on."""
         return ()
 
-    def findings(self, policy: Any, evidence: Evidence, lines: Sequence[Line], solved: bool) -> Sequence[Finding]:
-        """What seems wrong with the run that has just ended. `solved` says that it reached its stop value."""
-        return ()
+    def findings(
+        self, policy: Any, evidence: Evidence, lines: Sequence[Line], solved: bool
+    ) -> Sequence[Finding] | None:
+        """What seems wrong with the run that has just ended, or None if it is not checked.
+
+        `solved` says that it reached its stop value.
+        """
+        return None
 
     def further_runs(self, cfg: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
         """Subfolders to train once this run has ended, each with the keys to lay over its config."""

@@ -20,7 +20,7 @@ class TradingConfig(Schema):
     """Whether 01/02/2024 is in February, where the file leaves that in doubt."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where the file leaves it in doubt."""
-    extra_columns: list[str] = []  # noqa: RUF012
+    extra_columns: list[str] = []
     """Columns of your own to observe. Each value must be known by its bar's close."""
     features: Any = None
     """A function, or `"module:function"`, from one symbol's frame of prices to more features, a row for each bar."""

@@ -57,7 +57,7 @@ class Signs(VectorEnv):
     """Each row shows a sign and its step, and pays 1 for naming the sign. Row i's episodes last 3 + i % 3 steps."""
 
     single_observation_space, single_action_space = spaces.Box(0, 9, (2,)), spaces.Discrete(2)
-    built = []  # noqa: RUF012
+    built = []
 
     def __init__(self, num_envs, mode="NextStep", tensors=False, nan_at=None):
         Signs.built.append(num_envs)

@@ -11,6 +11,7 @@ from ding_lite.entry import eval as evaluate
 from ding_lite.entry import parallel_pipeline
 from ding_lite.envs import EnvError, check_env
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import DingLiteWarning
 from tests.own_problem.envs import Bonus, Largest, Pay, Rig, Signs, make_pay
 from tests.running import config, metrics, result
 
@@ -179,3 +180,57 @@ def test_too_many_things_and_no_limit_are_explained():
 def test_each_kind_of_env_trains_in_the_parallel_pipeline(env, keys, name):
     parallel_pipeline(config(env, name, 600, env_keys=keys))
     assert result()["env_step"] >= 600 and result()["train_iter"] and "eval/baseline/random" in metrics()[-1]
+
+
+@pytest.mark.parametrize(
+    "maker", [lambda: gymnasium.make("Blackjack-v1"), lambda num_envs: gymnasium.make_vec("Blackjack-v1", num_envs)]
+)
+def test_a_tuple_space_is_no_sequence(maker, capsys):
+    serial_pipeline(config(maker))
+    assert capsys.readouterr().err == ""
+
+
+class Fussy(Pay):
+    def action_masks(self):
+        return np.arange(2) == self.steps % 2
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        return super().step(action)
+
+
+def test_the_masks_of_a_batchs_single_envs_are_obeyed():
+    serial_pipeline(
+        config(
+            lambda num_envs: gymnasium.vector.SyncVectorEnv([Fussy] * num_envs),
+            env_keys=dict(wrappers=["RecordEpisodeStatistics"]),
+        )
+    )
+    assert result()["eval_value"] == metrics()[-1]["eval/baseline/random"] == 2
+
+
+def test_a_function_gets_the_env_id_or_it_is_refused():
+    policy = serial_pipeline(
+        config(lambda env_id="Acrobot-v1": gymnasium.make(env_id), env_keys=dict(env_id="CartPole-v1"))
+    )
+    assert policy.predict(np.zeros(4)) in (0, 1)
+    with pytest.raises(ConfigError, match="takes no env_id"):
+        serial_pipeline(config(make_pay, env_keys=dict(env_id="CartPole-v1")))
+
+
+def test_a_normalising_wrapper_and_a_wrapper_left_out_later_are_mentioned(capsys):
+    with pytest.warns(DingLiteWarning, match="use policy.obs_norm"):
+        serial_pipeline(config(env_keys=dict(wrappers=["NormalizeObservation"])))
+    evaluate(config(), load_path="run")
+    assert "was trained with env.wrappers=['NormalizeObservation'], and now has []" in capsys.readouterr().err
+
+
+def test_it_is_said_which_of_several_fields_picks(capsys):
+    class Crane(Largest):
+        action_space = spaces.Dict({"job": spaces.Discrete(8), "crane": spaces.Discrete(8)})
+
+        def step(self, action):
+            return super().step(action["crane"])
+
+    serial_pipeline(config(Crane, "ppo", env_keys=PICKING))
+    assert "action['crane'] picks the item" in capsys.readouterr().err

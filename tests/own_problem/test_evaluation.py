@@ -1,5 +1,6 @@
 """Held-out envs, baselines, and what evaluation tells of its episodes."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,28 @@ def test_compare_shows_final_and_best_scores(capsys):
         line = '{{"env_step": {}, "train_iter": 1, "wall_seconds": 1, "eval/return_mean": {}}}\n'
         Path(f"runs/seed{seed}/metrics.jsonl").write_text("".join(line.format(*each) for each in enumerate(scores)))
     assert main(["-m", "compare", "runs"]) == 0
-    headings, row = capsys.readouterr().out.splitlines()[2:4]
+    headings, row, _, unfinished = capsys.readouterr().out.splitlines()[2:6]
+    assert unfinished.startswith("These runs have not finished") and "seed1" in unfinished
     assert headings.index("final return") < headings.index("best return")
     assert row.split() == ["runs", "2", "2", "1", "to", "3", "1,", "3", "8", "7", "to", "9"]
+
+
+def test_a_rule_with_a_memory_starts_each_episode_afresh():
+    class Once:
+        used = False
+
+        def __call__(self, obs):
+            was_used, self.used = self.used, True
+            return int(not was_used)
+
+    serial_pipeline(config(Pay, evaluation=dict(baselines=dict(once=Once()))))
+    assert metrics()[-1]["eval/baseline/once"] == 1
+
+
+def test_the_command_line_minds_the_held_out_env(capsys):
+    cfg = config(Pay, evaluation=dict(env=dict(rate=2.0))) | dict(env=dict(type="tests.own_problem.envs:Pay"))
+    Path("c.json").write_text(json.dumps(cfg))
+    assert main(["-c", "c.json"]) == main(["-m", "check_env", "-c", "c.json"]) == 0
+    assert main(["-m", "eval", "-c", "c.json", "--load-path", "run", "--set", "env.rate=5"]) == 2
+    assert "evaluation.env.rate lies over it" in capsys.readouterr().err
+    assert main(["-m", "check_env", "-c", "c.json", "--set", "evaluation.env.offset=inf"]) == 1

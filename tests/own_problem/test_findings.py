@@ -67,7 +67,8 @@ class Endless(Pay):
 @pytest.mark.parametrize(("env", "name"), [(Guess, "ppo"), (Guess, "dqn"), (Aim, "ppo"), (Aim, "td3")])
 def test_a_healthy_run_has_no_findings(env, name):
     keys = SMALL_TD3 if name == "td3" else learn(epoch_per_collect=10) if name == "ppo" else {}
-    assert findings(env, name, policy_keys=keys) == [] and result()["eval_value"] > 4.5
+    assert findings(env, name, policy_keys=keys) == []
+    assert metrics()[-1]["eval/lead/random"] > metrics()[-1]["eval/lead_margin/random"]
 
 
 @pytest.mark.parametrize(("env", "keys"), [(Pay, dict(rate=0.0)), (Endless, {})])
@@ -174,3 +175,14 @@ def test_probabilities_are_those_of_sampling_and_obey_a_mask():
     probs = policy.inspect(obs, action_mask=[1, 0, 1])["probs"]
     drawn = policy.predict(np.tile(obs, (4000, 1)), action_mask=np.tile([1, 0, 1], (4000, 1)), deterministic=False)
     assert probs[1] == 0 and np.bincount(drawn) / 4000 == pytest.approx(probs, abs=0.04)
+
+
+def test_constant_inputs_are_known_after_a_short_run_and_after_a_resume():
+    serial_pipeline(config(Blind, "ppo", 128))
+    assert "constant_inputs" in result()["findings"]
+    assert "constant_inputs" in serial_pipeline(config(Blind, "ppo", 128), resume=True).result["findings"]
+
+
+def test_a_report_says_when_the_score_could_not_be_judged(with_reports):
+    serial_pipeline(config(Guess, env_keys=dict(n_evaluator_episode=1)))
+    assert "The score was not judged" in Path("run/report.html").read_text()

@@ -47,10 +47,15 @@ def test_the_usual_headings_need_no_naming_and_numbers_order_them():
     assert read(text, {}) == expected
 
 
+def test_shuffled_rows_are_sorted_and_printed_arrays_are_read():
+    text = 'episode_id,t,obs,action,done,TimeLimit.truncated\n5,1,[3 4],0,1,1\n6,0,"[5, 6]",0,1,0\n5,0,[ 1. 2.],1,0,0\n'
+    assert read(text, {}) == dict(obs=[[1, 2], [3, 4], [5, 6]], action=[1, 0, 0], done=[0, 1, 1], truncated=[0, 1, 0])
+
+
 def test_patterns_fields_and_shapes():
     shapes = {"obs/book": (2, 2), "obs/cash": (), "action": (1,)}
     named = dict(obs=dict(book="b*", cash="money"), action="a")
-    assert read("b1,b2,b3,b4,money,a\n1,2,3,4,5,6\n", named, shapes=shapes) == {
+    assert read("b1,b10,b2,b3,money,a\n1,4,2,3,5,6\n", named, shapes=shapes) == {
         "obs/book": [[[1, 2], [3, 4]]],
         "obs/cash": [5],
         "action": [[6]],
@@ -71,6 +76,9 @@ def test_patterns_fields_and_shapes():
         (CLEAN.replace("-2", "-2,7"), NAMED, "cannot be read"),
         (CLEAN.encode("cp1252"), NAMED, "Save it as CSV UTF-8"),
         (CLEAN.splitlines()[0], NAMED, "no rows"),
+        (CLEAN.replace("day", "next_step"), NAMED | dict(episode=None), "'next_step' is not read"),
+        (CLEAN.replace("mon,1", ",1"), NAMED, "'day' is empty in row 1"),
+        ("obs,action\n[1 ... 2],0\n", {}, "not a whole list of numbers"),
     ],
 )
 def test_a_table_that_cannot_be_read_says_why(text, named, words):

@@ -48,7 +48,7 @@ def test_a_method_that_the_envs_lack_is_named():
 
 
 def test_a_time_limit_ends_the_run_and_its_result_is_on_the_policy():
-    policy = serial_pipeline(config(Counter, steps=None, max_seconds=1.5, env_keys=dict(sleep=0.001)))
+    policy = serial_pipeline(config(Counter, steps=None, env_keys=dict(sleep=0.001)), max_seconds=1.5)
     assert policy.result == result() == load_policy("run").result
     assert result()["reason"] == "max_seconds" and result()["wall_seconds"] >= 1.5
 

@@ -1,5 +1,6 @@
 """A real cluster of two nodes, on loopback."""
 
+import json
 import os
 from pathlib import Path
 
@@ -23,14 +24,14 @@ class Local(Guess):
         Path(folder, f"made by {os.getpid()}").write_text(__file__)
 """
 PROGRAM = """
-import os, sys, threading
+import os, sys, tempfile, threading
 from pathlib import Path
 
 from ray.cluster_utils import Cluster
 
 from ding_lite import Callback
 from ding_lite.config import ConfigError
-from ding_lite.entry import parallel_pipeline
+from ding_lite.entry import parallel_pipeline, tune
 from tests.lm import tiny
 from tests.running import config
 
@@ -63,6 +64,9 @@ try:
     except ConfigError as error:
         print(error)
     parallel_pipeline(cfg, callbacks=[Outage()])
+    study = config(Local, exp_name="study", tune=dict(seeds=2, workers=2))
+    study["env"]["folder"] = tempfile.mkdtemp(dir=os.getcwd())
+    tune(study | dict(parallel=dict(launcher="ray", address=cluster.address)), trials=3)
     language = tiny.config(steps=5, lora={}) | dict(exp_name="language")
     parallel_pipeline(language | dict(parallel=ray | dict(collectors=1, learners=1)))
 finally:
@@ -81,3 +85,5 @@ def test_a_run_ships_its_env_and_outlives_its_collectors_node_and_a_misfit_is_re
     assert result("language")["train_iter"] == 5
     sources = [path.read_text() for path in Path().glob("made by *") if path.name != f"made by {run.pid}"]
     assert len(sources) == 6 and not any(source.startswith(("mine", f"{os.getcwd()}/mine")) for source in sources)
+    trials = json.loads(Path("study/tuning.json").read_text())["trials"]
+    assert [trial["state"] for trial in trials] == ["finished"] * 3 and not Path("study/trials").exists()

@@ -45,6 +45,16 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
     return found if found is None or callable(found) else lambda: wrapped_attribute(env, METHOD)
 
 
+def batch_mask_method(env: Any) -> Callable[[], Any] | None:
+    """A batched env's own, or else those of the single envs that it is made of."""
+    inner = getattr(env, "unwrapped", env)
+    if own := mask_method(env) or mask_method(inner):
+        return own
+    if hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", METHOD)):
+        return lambda: np.stack(inner.call(METHOD))
+    return None
+
+
 def names_a_mask(env: Any) -> bool:
     """Whether the key is in the code of the env or of one that it wraps. No other env is given a trial step."""
     members = (member for cls in type(env).__mro__ for member in vars(cls).values())

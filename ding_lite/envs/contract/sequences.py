@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.envs.contract.actions import read_action_space
+from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import (
     ITEMS,
@@ -72,6 +72,11 @@ class Padding:
                 f"{picked[0].label} may have {picked[0].limit} items ({LIMIT}), but the action's first discrete "
                 f"element, which picks one, has only {self._choices} choices."
             )
+        elif picked and len(heads := self._discrete_fields) > 1:
+            notify(
+                f"{heads[0]} picks the item of {picked[0].label}, as the action's first discrete field. If another "
+                "should, put that one first in the action space. Gymnasium sorts a plain dict's keys."
+            )
         elif self.picks_from is None and 0 <= self._choices - sequences[0].limit <= _FEW_MORE_CHOICES:
             notify(
                 f"The network ignores the order of {sequences[0].label}. If action i picks item i, it can learn that "
@@ -79,8 +84,16 @@ class Padding:
             )
 
     @property
+    def _action(self) -> ActionLayout:
+        return read_action_space(self.action_space, boxed=False, rescales=False, agents=0)
+
+    @property
     def _choices(self) -> int:
-        return read_action_space(self.action_space, boxed=False, rescales=False, agents=0).first_size
+        return self._action.first_size
+
+    @property
+    def _discrete_fields(self) -> list[str]:
+        return [field.label for field in self._action.fields.values() if field.kind == "discrete"]
 
 
 def padding_of(env: Any, action_space: Any) -> Padding:

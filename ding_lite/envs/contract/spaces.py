@@ -14,8 +14,9 @@ def space_kind(space: Any) -> str | None:
 
 
 def varying_kind(space: Any) -> str | None:
-    """The same, among the spaces whose values have no fixed shape."""
-    return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in _VARYING_KINDS), None)
+    """The same, among the spaces whose values have no fixed shape. A Tuple space inherits Python's own Sequence."""
+    bases = () if space_kind(space) else type(space).__mro__
+    return next((cls.__name__ for cls in bases if cls.__name__ in _VARYING_KINDS), None)
 
 
 def is_batched(env: Any) -> bool:

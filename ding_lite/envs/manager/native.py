@@ -16,7 +16,7 @@ from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, nest
-from ding_lite.envs.contract.masks import LATE_MASK, given_mask, mask_field, mask_method, read_mask
+from ding_lite.envs.contract.masks import LATE_MASK, batch_mask_method, given_mask, mask_field, read_mask
 from ding_lite.envs.contract.sequences import padding_of, padding_writer
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
 from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice
@@ -84,10 +84,7 @@ class VectorSlice:
         )
         self._taken = read_action_space(spaces["action_space"], boxed=False, rescales=False, agents=layout.agents)
         action = _in_float32(self._taken) if self._is_pool else self._taken
-        self._mask_method, search = (
-            mask_method(env) or mask_method(getattr(env, "unwrapped", env)),
-            self._options.mask_search,
-        )
+        self._mask_method, search = batch_mask_method(env), self._options.mask_search
         masks, label = given_mask(self._first[1], self._mask_method)
         if MASK not in layout.fields and search != "never" and (masks is not None or search == "always"):
             example = None if masks is None else (row_of(masks, 0), label)

@@ -1,0 +1,77 @@
+"""How near the scheduling example comes to the optimal rule, and what share of a run its diagnostics take."""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks.peers import ROOT
+from ding_lite import load_policy, serial_pipeline
+from ding_lite.config.nesting import merged
+from ding_lite.config.reading import load_config
+from examples import scheduling as example
+
+_EPISODES = 500
+_DIAGNOSTICS = {  # `Learner.metrics` averages the losses too
+    "ding_lite.worker.learner.Learner.metrics": "training figures",
+    "ding_lite.policy.on_policy.explained_variance": "training figures",
+    "ding_lite.worker.evidence.Evidence.see": "findings",
+    "ding_lite.worker.evaluator._Greedy.clipped_inputs": "findings",
+    "ding_lite.run.env_task.findings_of": "findings",
+    "ding_lite.worker.evaluator.Evaluator._played_baselines": "random play",
+}
+_RUNS = ("configs/pendulum_ppo.py", "configs/acrobot_dqn.py", "configs/pendulum_sac.py", "dizoo/trading/config.py")
+
+
+def cost(choose: Callable[[Any], Any], jobs: int) -> float:
+    env, total = example.Machine(jobs), 0.0
+    for seed in range(_EPISODES):
+        obs, done = env.reset(seed=10**6 + seed)[0], False
+        while not done:
+            obs, reward, done, _, _ = env.step(choose(obs))
+            total -= reward
+    return total
+
+
+def scheduling(folder: str) -> None:
+    for seed in 1, 2, 3:
+        run_dir = serial_pipeline(example.config | dict(exp_name=f"{folder}/{seed}", log_level="error"), seed).run_dir
+        policy = load_policy(f"{run_dir}/ckpt/ckpt_last.pth.tar")
+        excess = {
+            jobs: cost(policy.predict, jobs) / cost(example.weighted_shortest_first, jobs) - 1 for jobs in (10, 20)
+        }
+        print(
+            f"Seed {seed}:", ", ".join(f"{share:.2%} over the optimum on {jobs} jobs" for jobs, share in excess.items())
+        )
+
+
+def diagnostics(folder: str) -> None:
+    def timed(target: str, part: str) -> Any:
+        def wrapper(*arguments: Any) -> Any:
+            started, result = time.perf_counter(), original(*arguments)
+            seconds[part] += time.perf_counter() - started
+            return result
+
+        original = (patcher := patch(target, wrapper)).get_original()[0]
+        return patcher
+
+    for path in _RUNS:
+        seconds: Any = Counter()
+        with ExitStack() as stack:
+            for target, part in _DIAGNOSTICS.items():
+                stack.enter_context(timed(target, part))
+            own = dict(exp_name=f"{folder}/run", log_level="error", policy=dict(num_threads=1))
+            whole = (serial_pipeline(merged(load_config(ROOT / path), own)).result or {})["wall_seconds"]
+        parts = ", ".join(f"{part} {each / whole:.1%}" for part, each in seconds.items())
+        print(f"{path}: {seconds.total() / whole:.1%} of {whole:.0f} s ({parts})", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["scheduling", "diagnostics"])
+    with tempfile.TemporaryDirectory() as scratch:
+        {"scheduling": scheduling, "diagnostics": diagnostics}[parser.parse_args().part](scratch)

@@ -1,0 +1,1 @@
+"""Searching for better options, and testing whether they are better."""

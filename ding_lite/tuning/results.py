@@ -1,0 +1,158 @@
+"""What a study leaves in its folder: `best.yaml`, `tuning.json` and `report.html`."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ding_lite.config.nesting import first_unplain_key, plain
+from ding_lite.config.reading import EXTENDS
+from ding_lite.experiment.page import chart_style, write_page
+from ding_lite.experiment.report import returns_axes
+from ding_lite.experiment.section import ReportSection
+from ding_lite.tuning.search import Trial
+from ding_lite.tuning.space import Space, value_in, with_values
+from ding_lite.tuning.verdict import Finalist, Verdict
+from ding_lite.utils.files import replacing
+from ding_lite.utils.notices import notify
+
+
+def write_best(path: Path, config: Mapping[str, Any], tuned: Mapping[str, Any], source: Path | None) -> None:
+    """YAML holds no class or array. Those come from `source`, the Python file of the config, which it extends."""
+    kept = with_values(_plain_part(config), tuned) if source else config
+    content = ({EXTENDS: _from(path.parent, source)} if source else {}) | plain(kept)
+    if live := _live_keys(kept):
+        notify(
+            f"{path} cannot hold {', '.join(live)}, so fill that in before you run it. The returned config is whole."
+        )
+    with replacing(path) as file:
+        file.write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())
+
+
+def _from(folder: Path, source: Path) -> str:
+    return os.path.relpath(source, folder) if source.drive == folder.drive else str(source)
+
+
+def _plain_part(section: Mapping[str, Any]) -> dict[str, Any]:
+    parts = {key: _plain_part(value) if isinstance(value, Mapping) else value for key, value in section.items()}
+    return {key: value for key, value in parts.items() if not first_unplain_key({key: value})}
+
+
+def _live_keys(section: Mapping[str, Any], path: str = "") -> list[str]:
+    def is_live(value: Any) -> bool:
+        if isinstance(value, list | tuple | Mapping):
+            return any(map(is_live, value.values() if isinstance(value, Mapping) else value))
+        return isinstance(plain(value), str) and not isinstance(value, str | float | os.PathLike)
+
+    nested = [
+        _live_keys(x, f"{path}{key}.") if isinstance(x, Mapping) else [f"{path}{key}"] * is_live(x)
+        for key, x in section.items()
+    ]
+    return [key for keys in nested for key in keys]
+
+
+def summary_of(
+    verdict: Verdict, trials: Sequence[Trial], seeds: Sequence[int], importances: Mapping[str, float]
+) -> dict[str, Any]:
+    """The content of `tuning.json`."""
+
+    def finalist(each: Finalist) -> dict[str, Any]:
+        interval = (
+            None if each.gain is None or each.margin is None else [each.gain - each.margin, each.gain + each.margin]
+        )
+        figures = {"scores": each.scores, "mean": each.mean, "gain": each.gain, "interval": interval}
+        return {"trial": each.trial.number, "values": each.trial.values} | figures
+
+    searched = [
+        {"trial": each.number, "values": each.values, "state": each.outcome.state, "search_score": each.outcome.score}
+        | {"seconds": round(each.outcome.seconds, 2), "error": each.outcome.error or None}
+        for each in trials
+    ]
+    whole = {"helped": verdict.helped, "verdict": verdict.sentence(), "seeds": seeds, "best": finalist(verdict.winner)}
+    whole |= {"original": finalist(verdict.original), "finalists": list(map(finalist, verdict.rivals))}
+    return dict(plain(whole | {"importances": importances, "trials": searched}))
+
+
+def verdict_sections(verdict: Verdict, original: Mapping[str, Any]) -> list[ReportSection]:
+    """`original` is the config as given, with its defaults."""
+    scores = [["config", "mean return", "gain", "95% interval", "each seed"]]
+    for each in verdict.original, *verdict.rivals:
+        name = "original" if each is verdict.original else f"trial {each.trial.number}"
+        gain = ["", ""]
+        if each.gain is not None and each.margin is not None:
+            gain = [f"{each.gain:+.4g}", f"{each.gain - each.margin:+.4g} to {each.gain + each.margin:+.4g}"]
+        seeds = ", ".join(_score(score) for score in each.scores)
+        scores.append([name + " (best.yaml)" * (each is verdict.winner), _score(each.mean), *gain, seeds])
+    changes = [
+        [key, _text(value_in(original, key)), _text(value)] for key, value in verdict.winner.trial.values.items()
+    ]
+    sections = [ReportSection("Retrained on fresh seeds", verdict.sentence(), scores)]
+    return [ReportSection("Tuned options", table=[["option", "original", "tuned"], *changes])] * bool(
+        changes
+    ) + sections
+
+
+def write_study_report(
+    folder: Path,
+    sections: Sequence[ReportSection],
+    trials: Sequence[Trial],
+    space: Space,
+    importances: Mapping[str, float],
+) -> None:
+    states = ", ".join(f"{count} {state}" for state, count in Counter(each.outcome.state for each in trials).items())
+    progress = f"Of {len(trials)} trials, {states}. These scores chose the finalists, so luck flatters the highest."
+    mattered = [
+        [key, f"{importances[key]:.0%}" if key in importances else "", str(space[key])]
+        for key in {**importances, **space}
+    ]
+    caveat = "How much each option sets the best quarter of the trials apart. With few trials it is rough."
+    rows = [
+        [each.number, each.outcome.state, _score(each.outcome.score, ""), f"{each.outcome.seconds:.0f}"]
+        + [_text(each.values[key]) if each.values else "as given" for key in space]
+        + [each.outcome.error.partition("\n")[0]]
+        for each in trials
+    ]
+    with chart_style():
+        more = [
+            ReportSection("The search", progress, figure=_progress(trials)),
+            ReportSection(
+                "Which options mattered",
+                caveat if importances else "There are too few trials to tell.",
+                [["option", "importance", "searched"], *mattered],
+            ),
+            ReportSection(
+                "Trials",
+                table=[
+                    ["trial", "state", "score", "seconds", *(key.partition(".")[2] for key in space), "error"],
+                    *rows,
+                ],
+            ),
+        ]
+        write_page(folder / "report.html", f"Tuning {folder.name}", [*reversed(sections), *more])
+
+
+def _progress(trials: Sequence[Trial]) -> Any:
+    axes = returns_axes("trial")
+    finished = [(each.number, each.outcome.score) for each in trials if each.outcome.score is not None]
+    pruned = [(each.number, each.outcome.rungs[-1]) for each in trials if each.outcome.state == "pruned"]
+    if pruned:
+        axes.plot(*zip(*pruned), "x", color="0.6", label="pruned, at its last score")
+    if finished:
+        axes.plot(*zip(*finished), "o", label="finished")
+        best = [max(score for _, score in finished[: index + 1]) for index in range(len(finished))]
+        axes.step([number for number, _ in finished], best, where="post", linewidth=1, label="best so far")
+        axes.legend()
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    return axes.figure
+
+
+def _score(score: float | None, otherwise: str = "broke") -> str:
+    return otherwise if score is None else f"{score:.5g}"
+
+
+def _text(value: Any) -> str:
+    return json.dumps(plain(value), ensure_ascii=False)

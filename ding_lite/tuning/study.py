@@ -1,0 +1,268 @@
+"""A study from start to end: search, retrain the best few and the original on fresh seeds, and say what came of it."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from ding_lite.config.nesting import merged, plain
+from ding_lite.config.reading import refuse_while_reading
+from ding_lite.experiment.console import Console
+from ding_lite.experiment.progress import duration
+from ding_lite.experiment.run_folder import FolderLock, new_folder
+from ding_lite.model.custom import CustomModule
+from ding_lite.process.pickling import pickled
+from ding_lite.run.experiment import Experiment, compile_experiment
+from ding_lite.run.resuming import Resume, differences, folder_to_resume
+from ding_lite.run.training import default_limit
+from ding_lite.tuning.pool import LocalPool, Pool, RayPool
+from ding_lite.tuning.results import summary_of, verdict_sections, write_best, write_study_report
+from ding_lite.tuning.search import Search, Trial, load_optuna
+from ding_lite.tuning.space import Values, space_for, value_in, with_values
+from ding_lite.tuning.trial import Job, Outcome, registered_here
+from ding_lite.tuning.verdict import verdict_of
+from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError
+from ding_lite.utils.files import write_json
+from ding_lite.utils.notices import captured, notify
+from ding_lite.utils.resources import usable_cores
+from ding_lite.worker.callbacks import Callback, hooks_of
+from ding_lite.worker.interrupts import Interrupts
+
+_DEFAULT_TRIALS = 30
+_FINALISTS = 3
+_FREE_TO_CHANGE = ("exp_name", "log_level", "trackers", "parallel.", "tune.", "policy.num_threads", "env.manager.")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`config` is the one in `best.yaml`, for `serial_pipeline`, and `result` is the content of `tuning.json`."""
+
+    config: dict[str, Any]
+    result: dict[str, Any]
+    run_dir: Path
+
+
+class Study:
+    """`source` is the Python file that the config came from, if any."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        resume: Resume,
+        how_to_resume: Callable[[Path], str],
+        source: Path | None = None,
+        custom: CustomModule | None = None,
+        callbacks: Iterable[Callback] | Callback = (),
+    ) -> None:
+        refuse_while_reading()
+        load_optuna()
+        self._experiment, self._resume, self._how_to_resume, self._source = experiment, resume, how_to_resume, source
+        self._cfg, self._console, self._started = experiment.run.tune, Console(experiment.run.log_level), perf_counter()
+        self._config = {key: value for key, value in experiment.given.items() if key != "tune"} | default_limit(
+            experiment, True
+        )
+        self._space = space_for(experiment.policy, self._cfg.space, self._compiled)
+        self._original = self._compiled({}).resolved()
+        self._seeds = [experiment.run.seed + 1 + index for index in range(self._cfg.seeds)]
+        hooks_of(callbacks := list(callbacks) if isinstance(callbacks, Iterable) else [callbacks])
+        env_ids = [value_in(self._config, f"{section}.env_id") for section in ("env", "evaluation.env")]
+        self._job = Job(self._config, None, custom=custom, callbacks=callbacks, registered=registered_here(env_ids))
+        self._packed(self._job)
+
+    def run(self) -> Tuning:
+        with ExitStack() as stack:
+            self._interrupts = stack.enter_context(Interrupts())
+            stack.enter_context(self._console.saying_each_notice_once())
+            self._pool, self._workers = self._open_pool(stack)
+            exp_name = self._experiment.run.exp_name
+            folder = self._folder = folder_to_resume(self._resume, exp_name) if self._resume else new_folder(exp_name)
+            if self._resume and not (folder / "study.db").exists():
+                raise CheckpointError(f"{folder} holds no study. Give the study's folder to --resume.")
+            stack.enter_context(FolderLock(folder))
+            self._search = stack.enter_context(closing(Search(folder, self._space, self._experiment.run.seed)))
+            self._begin()
+            try:
+                self._try_values()
+                return self._conclude(self._retrain())
+            except KeyboardInterrupt:
+                kept = f"{len(self._search.trials())} trials are kept"
+                self._console.say(f"Interrupted. {kept}. To resume:\n  {self._how_to_resume(folder)}", logging.ERROR)
+                raise
+
+    def _compiled(self, values: Values) -> Experiment:
+        with captured(lambda *_: None):
+            return compile_experiment(with_values(self._config, values))
+
+    def _open_pool(self, stack: ExitStack) -> tuple[Pool, int]:
+        parallel, task = self._experiment.run.parallel, self._experiment.task
+        if parallel.launcher == "local":
+            is_alone = task.lends_envs or task.cfg.cuda
+            return LocalPool(stack), self._cfg.workers or (1 if is_alone else usable_cores())
+        if not (pool := RayPool(parallel, task.cfg.cuda, stack)).slots:
+            raise ConfigError("No node of the Ray cluster has what a trial needs, which is parallel.learner.")
+        return pool, self._cfg.workers or (1 if task.lends_envs else pool.slots)
+
+    def _begin(self) -> None:
+        searched = {key: str(each) for key, each in self._space.items()}
+        identity = plain(self._original | {"searched": searched})
+        if changes := differences(self._search.notes.get("identity", identity), identity, _FREE_TO_CHANGE):
+            advice = "Put them back, or start a new study."
+            raise CheckpointError(
+                "\n".join([f"The config no longer fits the study in {self._folder}:", *changes, advice])
+            )
+        self._search.note("identity", identity)
+        self._console.log_to(self._folder / "tuning.log")
+        experiment, done = self._experiment, len(self._search.trials())
+        limits = {key: self._original[key] for key in ("max_env_step", "max_train_iter", "max_seconds")}
+        each = " and ".join(f"{key}={limit:,}" for key, limit in limits.items() if limit) or "its epochs"
+        self._console.say(f"Tuning {experiment.policy.type} on {experiment.task.name}, {self._workers} at a time.")
+        self._console.say(f"Each trial has {each}, and draws these options:")
+        self._console.say("\n".join(f"  {key}: {text}" for key, text in searched.items()))
+        self._console.say(f"Study folder: {self._folder}{f', with {done} trials so far' * bool(done)}")
+        if shared := [
+            key
+            for key in self._space
+            if key.startswith("env.")
+            and key != "env.collector_env_num"
+            and value_in(self._config, f"evaluation.{key}") is None
+        ]:
+            notify(
+                f"Evaluation gets each trial's {', '.join(shared)} too. If that changes the rewards or the "
+                "difficulty, fix it under evaluation.env."
+            )
+
+    def _try_values(self) -> None:
+        search, pool = self._search, self._pool
+        while True:
+            trials = search.trials()
+            if not any(not trial.values for trial in trials) and {} not in (values for _, values in pool.busy.values()):
+                self._start(search.ask_as_given(self._original), {})
+            elif len(pool.busy) < self._workers and self._wants_more(trials):
+                self._start(*search.ask())
+            elif pool.busy:
+                (handle, values), outcome = pool.next_outcome()
+                self._record(handle, values, outcome)
+            else:
+                return
+
+    def _start(self, handle: Any, values: Values) -> None:
+        folder = self._folder / "trials" / str(handle.number) if isinstance(self._pool, LocalPool) else None
+        job = replace(
+            self._job, config=self._for_a_trial(values), folder=folder, bars=self._search.bars() if values else ()
+        )
+        self._pool.submit((handle, values), self._packed(job))
+
+    def _record(self, handle: Any, values: Values, outcome: Outcome) -> None:
+        if not values and outcome.state == "failed":
+            raise (ConfigError if outcome.is_bad_config else TrainingError)(
+                f"The config as given fails: {outcome.error}"
+            )
+        with self._interrupts.held:
+            self._search.tell(handle, outcome)
+        for warning in () if values else outcome.warnings:
+            notify(warning)
+        if outcome.state == "failed":
+            notify(f"A trial failed, and counts as poor: {outcome.error}")
+        elif outcome.score is not None:
+            name, count = f"Trial {handle.number}{', as given,' * (not values)}", len(self._search.trials())
+            self._console.say(
+                f"{name} ended at {outcome.score:.5g} ({count} tried in {duration(perf_counter() - self._started)})."
+            )
+
+    def _wants_more(self, trials: Sequence[Trial]) -> bool:
+        """With a time limit, only while there is time for one more whole trial and for the retraining."""
+        cfg, begun = self._cfg, len(trials) + len(self._pool.busy)
+        if begun >= (cfg.trials or (math.inf if cfg.seconds else _DEFAULT_TRIALS)):
+            return False
+        if cfg.seconds is None or begun < 2:
+            return True
+        original, rivals = _finalists(trials)
+        times = [trial.outcome.seconds for trial in filter(None, (original, *rivals))]
+        times += [max(times, default=0.0)] * (1 + _FINALISTS - len(times))
+        retraining = sum(times) * cfg.seeds / min(self._workers, len(times) * cfg.seeds)
+        return perf_counter() - self._started + 1.5 * max(times) + retraining < cfg.seconds
+
+    def _retrain(self) -> dict[int, list[float | None]]:
+        original, rivals = _finalists(self._search.trials())
+        finalists, pool = [*filter(None, [original]), *rivals], self._pool
+        scores = self._search.notes.get("retrained", {})
+        runs = {f"{trial.number}/{seed}": (trial, seed) for trial in finalists for seed in self._seeds}
+        waiting = sorted((name for name in runs if name not in scores), key=lambda name: runs[name][0].outcome.seconds)
+        if waiting:
+            self._console.say(
+                f"Retraining the original and the best {len(rivals)} on {len(self._seeds)} fresh seeds each."
+            )
+        while waiting or pool.busy:
+            if waiting and len(pool.busy) < self._workers:
+                trial, seed = runs[name := waiting.pop()]
+                job = replace(self._job, config=self._for_a_trial(trial.values) | {"seed": seed}, rescore=True)
+                pool.submit(name, self._packed(job))
+                continue
+            name, outcome = pool.next_outcome()
+            if outcome.state == "failed":  # unlike divergence, that says nothing of how well a config learns
+                if runs[name][0] is original:
+                    raise TrainingError(f"The config as given fails with seed {runs[name][1]}: {outcome.error}")
+                notify(f"A finalist failed on a fresh seed: {outcome.error}")
+            scores[name] = outcome.score
+            with self._interrupts.held:
+                self._search.note("retrained", scores)
+        return {trial.number: [scores[f"{trial.number}/{seed}"] for seed in self._seeds] for trial in finalists}
+
+    def _conclude(self, scores: Mapping[int, Sequence[float | None]]) -> Tuning:
+        trials, folder = self._search.trials(), self._folder
+        original, rivals = _finalists(trials)
+        assert original is not None
+        verdict, importances = verdict_of(original, rivals, scores), self._search.importances()
+        tuned = verdict.winner.trial.values
+        best = with_values(self._config, tuned) | {"exp_name": str(folder / "best")}
+        result, sections = (
+            summary_of(verdict, trials, self._seeds, importances),
+            verdict_sections(verdict, self._original),
+        )
+        with self._interrupts.held:
+            write_best(folder / "best.yaml", best, tuned, self._source)
+            write_json(folder / "tuning.json", result)
+            write_study_report(folder, sections, trials, self._space, importances)
+        if self._cfg.seconds and (seconds := perf_counter() - self._started) > 1.1 * self._cfg.seconds:
+            notify(
+                f"The study took {duration(seconds)}, over its limit, to retrain its finalists. "
+                "Shorter trials would fit."
+            )
+        for section in sections:
+            self._console.say(f"\n{section.as_text()}")
+        self._console.say(f"\nConfig: {folder / 'best.yaml'}\nReport: {folder / 'report.html'}")
+        return Tuning(best, result, folder)
+
+    def _for_a_trial(self, values: Values) -> dict[str, Any]:
+        """Side by side, each trial keeps to one core."""
+        quiet = dict(log_level="error", trackers=[], policy=dict(learn=dict(resume_training=False)))
+        config = merged(with_values(self._config, values), quiet)
+        if self._experiment.policy.task == "env":
+            config = with_values(config, {"evaluation.baselines": {"random": None}})
+        if self._workers > 1:
+            config["policy"]["num_threads"] = config["policy"].get("num_threads") or 1
+            manager = value_in(self._original, "env.manager") or {}
+            needs_workers = manager.get("on_error") == "restart" or any(
+                manager[key] for key in manager if "timeout" in key
+            )
+            if manager.get("type") == "auto" and not needs_workers:
+                config = with_values(config, {"env.manager.type": "base"})
+        return config
+
+    @staticmethod
+    def _packed(job: Job) -> bytes:
+        return pickled(job, "The config, network or callback", "")
+
+
+def _finalists(trials: Sequence[Trial]) -> tuple[Trial | None, list[Trial]]:
+    """The config as given, and the best few others that finished, without repeats."""
+    finished = sorted(
+        (each for each in trials if each.values and each.outcome.score is not None), key=lambda each: each.rank
+    )
+    distinct = {repr(plain(each.values)): each for each in finished}
+    rivals = sorted(distinct.values(), key=lambda each: each.rank, reverse=True)[:_FINALISTS]
+    return next((each for each in trials if not each.values), None), rivals

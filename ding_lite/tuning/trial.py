@@ -1,0 +1,154 @@
+"""One training run of a study, in a worker: silent, and stopped early if it lags behind the others."""
+
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from statistics import fmean
+from time import perf_counter
+from typing import Any, Literal
+
+from ding_lite.model.custom import CustomModule
+from ding_lite.policy.base import BasePolicy
+from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script, unpickled
+from ding_lite.run.experiment import compile_experiment
+from ding_lite.run.training import Training
+from ding_lite.utils.errors import ConfigError, DingLiteError, DivergenceError
+from ding_lite.utils.notices import captured
+from ding_lite.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
+from ding_lite.utils.seeding import Stream, derive_seed
+from ding_lite.worker.callbacks import Callback, Run
+from ding_lite.worker.checkpointer import Checkpointer
+from ding_lite.worker.loop import Loop
+from ding_lite.worker.task import Opening
+
+RUNGS = (0.2, 0.4, 0.7)
+"""The shares of its budget at which a trial is compared with the others."""
+_REGISTRIES = ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
+
+
+@dataclass(frozen=True)
+class Job:
+    config: dict[str, Any]
+    folder: Path | None  # None keeps nothing
+    bars: Sequence[float | None] = ()  # for each rung, the score below which it is pruned
+    rescore: bool = False  # score the final weights on episodes that the run never played
+    custom: CustomModule | None = None
+    callbacks: Sequence[Callback] = ()
+    registered: Sequence[Mapping[str, Any]] = ()  # see `registered_here`
+
+
+@dataclass
+class Outcome:
+    state: Literal["finished", "pruned", "diverged", "failed"]
+    score: float | None = None  # if it finished
+    rungs: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+    error: str = ""
+    is_bad_config: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+def registered_here(env_ids: Sequence[Any]) -> list[dict[str, Any]]:
+    """What the user's script or config has registered, which a worker would lack. The last is Gymnasium's."""
+    own = [{name: each.get(name) for name in each if not each.is_built_in(name)} for each in _REGISTRIES]
+    specs = import_module("gymnasium").registry
+    return [*own, {env_id: specs[env_id] for env_id in map(str, env_ids) if env_id in specs}]
+
+
+def run_trial(packed: bytes) -> Outcome:
+    """`packed` is a pickled `Job`. Whatever goes wrong is told in the outcome."""
+    started, pruner = perf_counter(), _Pruner()
+    with ExitStack() as stack:
+        for redirect in redirect_stdout, redirect_stderr:
+            stack.enter_context(redirect(_Discarding()))
+        stack.enter_context(captured(lambda *_: None))
+        try:
+            job = unpickled(packed)
+            folder = job.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            outcome = _train(job, folder, pruner)
+        except _Pruned:
+            outcome = Outcome("pruned")
+        except DivergenceError as error:
+            outcome = Outcome("diverged", error=str(error))
+        except Exception as error:
+            text = str(error) if isinstance(error, DingLiteError) else f"{type(error).__name__}: {error}"
+            hint = SCRIPT_HINT.partition(", or set")[0] + "." if lacks_the_script(error) else ""
+            outcome = Outcome("failed", error=text + hint, is_bad_config=isinstance(error, ConfigError))
+    outcome.seconds, outcome.rungs = perf_counter() - started, pruner.rungs
+    return outcome
+
+
+def _train(job: Job, folder: Path, pruner: "_Pruner") -> Outcome:
+    for registry, entries in zip(_REGISTRIES, job.registered):
+        for name, entry in entries.items():
+            registry.register(name, entry, force_overwrite=True)
+    import_module("gymnasium").registry.update(job.registered[-1] if job.registered else {})
+    shutil.rmtree(folder, ignore_errors=True)  # of a trial that was interrupted
+    experiment = compile_experiment(job.config, exp_name=folder)
+    pruner.bars, pruner.limits = job.bars, experiment.run
+    training = _Silent(experiment, False, str, custom=job.custom, callbacks=[*job.callbacks, pruner])
+    try:
+        training.run()
+    except BaseException:
+        shutil.rmtree(folder / "ckpt", ignore_errors=True)
+        raise
+    (folder / "ckpt" / "replay_buffer.npz").unlink(missing_ok=True)
+    pruner.rungs += [pruner.scores[-1]] * (len(RUNGS) - len(pruner.rungs))  # it reached its stop value early
+    score = _on_fresh_episodes(job.config, training.policy) if job.rescore else pruner.scores[-1]
+    return Outcome("finished", score, warnings=training.warnings)
+
+
+def _on_fresh_episodes(config: Mapping[str, Any], policy: BasePolicy) -> float:
+    """A run that stops at its stop value ends on a lucky evaluation."""
+    experiment = compile_experiment(config)
+    with ExitStack() as stack:
+        seed = derive_seed(experiment.run.seed, Stream.EVALUATOR, sys.maxsize)
+        experiment.task.open(Opening(seed, policy.clock, known=policy.spec), stack)
+        return experiment.task.evaluator(policy).evaluate().mean
+
+
+class _Silent(Training):
+    """It writes no report, and never calls the env's `after_run`, which may look at test data."""
+
+    def _conclude(self, loop: Loop, policy: BasePolicy, reason: str, run_dir: Path) -> None:
+        self.policy, self.warnings = policy, self._console.warnings
+
+    def _rescue(self, error: BaseException, checkpointer: Checkpointer, run_dir: Path) -> None:
+        pass
+
+
+class _Pruned(Exception):
+    pass
+
+
+class _Pruner(Callback):
+    """A rung's score is the mean of the latest two evaluations after the first, which is of the untrained policy."""
+
+    def __init__(self) -> None:
+        self.bars: Sequence[float | None] = ()
+        self.limits: Any = None
+        self.scores, self.rungs = list[float](), list[float]()
+
+    def after_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
+        self.scores.append(metrics["eval/return_mean"])
+        limits = self.limits.max_env_step, self.limits.max_train_iter, self.limits.max_seconds
+        progress = max(
+            (x / limit for x, limit in zip((run.env_step, run.train_iter, metrics["wall_seconds"]), limits) if limit),
+            default=0,
+        )
+        while len(self.scores) > 1 and (rung := len(self.rungs)) < len(RUNGS) and progress >= RUNGS[rung]:
+            self.rungs.append(fmean(self.scores[1:][-2:]))
+            bar = self.bars[rung] if self.bars and progress < 1 else None
+            if bar is not None and max(self.rungs[-1], self.scores[-1]) < bar:
+                raise _Pruned
+
+
+class _Discarding(io.TextIOBase):
+    def write(self, text: str) -> int:
+        return len(text)

@@ -1,0 +1,124 @@
+"""Whole studies, with real workers."""
+
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+from ding_lite import serial_pipeline
+from ding_lite.cli.main import main
+from ding_lite.entry import tune
+from ding_lite.utils.errors import CheckpointError, TrainingError
+from tests.own_problem.envs import Pay
+from tests.running import CLI, ENVIRON, config, is_running, result, wait_until
+
+pytestmark = pytest.mark.slow
+ONLY = {"policy.learn": None, "policy.collect": None}
+CONFIG = """
+from ding_lite.utils import ENV_REGISTRY
+from tests.running import config
+from tests.toy_envs import Aim
+
+@ENV_REGISTRY.register("mine")
+class Mine(Aim):
+    def step(self, action):
+        print("chatter")
+        return super().step(action)
+
+    @classmethod
+    def after_run(cls, cfg, policy, run_dir):
+        open("after_run", "w").close()
+
+slow = dict(compile=False, learn=dict(learning_rate=1e-7), eval=dict(evaluator=dict(eval_freq=4)))
+main_config = config(Mine, "ppo", 1280, env_keys=dict(type="mine", n_evaluator_episode=30), policy_keys=slow)
+main_config |= dict(log_level="info", tune=dict(workers=1, space={
+    "policy.learn": None, "policy.collect": None,
+    "policy.learn.learning_rate": (1e-6, 1e-1), "policy.learn.eps": [1e-8, 1e-7],
+}))
+"""
+
+
+def study():
+    return json.loads(Path("run/tuning.json").read_text())
+
+
+def test_a_study_mends_a_bad_config_and_its_best_yaml_runs(capfd):
+    Path("mine.py").write_text(CONFIG)
+    assert main(["-m", "tune", "-c", "mine.py", "--trials", "16"]) == 0
+    (printed, warned), found = capfd.readouterr(), study()
+    assert found["helped"] and found["verdict"] in printed and found["best"]["interval"][0] > 0 and not warned
+    assert found["trials"][0]["values"] == {} and len(found["trials"]) == 16 and found["seeds"] == [1, 2, 3, 4, 5]
+    assert next(iter(found["importances"])) == "policy.learn.learning_rate"
+    pruned = [trial["trial"] for trial in found["trials"] if trial["state"] == "pruned"]
+    assert pruned and not any(
+        f"Trial {number} " in printed or Path(f"run/trials/{number}/ckpt").exists() for number in pruned
+    )
+    assert "chatter" not in printed and not Path("after_run").exists()
+    assert "Which options mattered" in Path("run/report.html").read_text()
+    assert main(["-c", "run/best.yaml", "--quiet"]) == 0 and result("run/best")["eval_value"] > 4
+
+
+def test_an_interrupted_study_keeps_its_trials_and_leaves_no_process():
+    def ended():
+        with closing(sqlite3.connect("run/study.db")) as store:
+            rows = store.execute("select trial_id, value_json from trial_user_attributes where key = 'outcome'")
+            return dict(rows.fetchall())
+
+    Path("mine.py").write_text(CONFIG)
+    command = ["-m", "tune", "-c", "mine.py", "--trials", "12", "--set", "tune.seeds=2", "--set", "tune.workers=2"]
+    run = subprocess.Popen([*CLI, *command], env=ENVIRON, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: Path("run/trials/4").exists(), 120)
+    workers = psutil.Process(run.pid).children()
+    run.send_signal(signal.SIGINT)
+    assert "-m tune -c mine.py --trials 12" in run.communicate()[1] and run.returncode == 130
+    wait_until(lambda: not any(is_running(worker.pid) for worker in workers))
+    before = ended()
+    assert main([*command, "--resume", "--set", "env.n_evaluator_episode=3"]) == 2
+    assert main([*command, "--resume"]) == 0
+    assert 3 <= len(before) < 12 == len(study()["trials"]) and before.items() <= ended().items()
+
+
+class Fragile(Pay):
+    def __init__(self, fault=""):
+        super().__init__()
+        self.fault = fault
+
+    def step(self, action):
+        if self.fault == "dies":
+            os._exit(3)
+        obs, reward, *rest = super().step(action)
+        return obs, {"diverges": 3e38, "raises": None}.get(self.fault, reward), *rest
+
+
+@pytest.mark.parametrize(
+    ("fault", "state", "words"),
+    [("diverges", "diverged", "inf"), ("raises", "failed", "reward is None"), ("dies", "failed", "exited with code 3")],
+)
+def test_a_trial_that_breaks_counts_as_poor(fault, state, words):
+    space = ONLY | {"env.fault": [fault]}
+    keys = dict(compile=False, learn=dict(value_norm=False, adv_norm=False))
+    cfg = config(
+        Fragile,
+        "ppo",
+        policy_keys=keys,
+        evaluation=dict(env=dict(fault="")),
+        tune=dict(space=space, seeds=2, workers=1),
+    )
+    tuning = tune(cfg, trials=2)
+    given, broken = tuning.result["trials"]
+    assert (given["state"], broken["state"]) == ("finished", state) and words in broken["error"]
+    assert not tuning.result["helped"]
+    assert serial_pipeline(tuning.config).run_dir == tuning.run_dir / "best"
+
+
+def test_a_config_that_fails_as_given_ends_the_study():
+    with pytest.raises(TrainingError, match=r"The config as given fails: env 0 \(Fragile\)"):
+        tune(config(Fragile, env_keys=dict(fault="raises"), tune=dict(workers=1)))
+    with pytest.raises(CheckpointError, match="no run to resume"):
+        tune(config(Fragile, exp_name="other"), resume=True)
