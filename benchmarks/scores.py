@@ -16,7 +16,6 @@ from benchmarks.peers import ROOT
 from benchmarks.spread import baselines
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
-from ding_lite.experiment.metrics import read_metrics
 
 GOALS = {"cartpole": 475, "pendulum": -200, "acrobot": -100, "lunarlander": 200, "hopper": 2400}
 FRESH_SEED = 1000
@@ -43,8 +42,8 @@ def train_and_score(name: str, seed: int, run_dir: Path) -> dict[str, Any]:
     # In one process and one thread, so that a second copy of this benchmark can have the other core.
     own = dict(exp_name=run_dir, log_level="warning", env=dict(manager=dict(type="base")), policy=dict(num_threads=1))
     config = merged(load_config(ROOT / "configs" / f"{name}.py"), own)
-    serial_pipeline(config, seed, resume=run_dir.exists())
-    return {"score": final_score(config, seed, run_dir), "env_step": read_metrics(run_dir)[-1]["env_step"]}
+    result = serial_pipeline(config, seed, resume=run_dir.exists()).result or {}
+    return {"score": final_score(config, seed, run_dir)} | {key: result[key] for key in ("env_step", "findings")}
 
 
 def table(names: list[str], folder: Path) -> str:

@@ -1,6 +1,6 @@
 """PPO (Schulman et al. 2017) with generalised advantage estimation. For a team it is MAPPO (Yu et al. 2022)."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 from pydantic import model_validator
@@ -60,7 +60,7 @@ class PPOPolicy(PolicyGradient):
 
     def build(self, model: nn.Module | None) -> None:
         super().build(model)
-        self._last_ratios: list[tuple[Tensor, Tensor | None]] = []
+        self._latest_kl: list[Callable[[], Tensor] | None] = [None]
 
     def make_network(self, model: nn.Module | None) -> ActorCritic:
         return ActorCritic(self.trunk, self.outputs, self.cfg.model, model, self.cfg.learn.ppo_param_init)
@@ -72,29 +72,28 @@ class PPOPolicy(PolicyGradient):
                 estimates = self.advantages(rollout, self.cfg.collect.gae_lambda, learn.value_norm)
             for batch in self.one_pass(rollout, log_probs, estimates, learn.sequence_len):
                 yield batch
-                if learn.target_kl and self._latest_kl() > 1.5 * learn.target_kl:
+                if learn.target_kl and self._has_moved_too_far(learn.target_kl):
                     return
 
     def update(self, batch: Minibatch) -> Metrics:
         now = self.evaluate_actions(batch)
-        return self._descend(batch, now) | {"log_ratio": now.log_prob - batch.log_prob}
+        # Not the ratio: in a first batch that is all rounding, which a replay would be blamed for.
+        return self._descend(batch, now) | {"log_prob": now.log_prob}
 
     def finish_update(self, batch: Minibatch, metrics: Metrics) -> None:
         """These are computed only for the updates that are logged."""
         super().finish_update(batch, metrics)
-        if (log_ratio := metrics.pop("log_ratio", None)) is not None:
-            clip, live = self.cfg.learn.clip_ratio, batch.live
+        if (now := metrics.pop("log_prob", None)) is not None:
+            clip, live, log_ratio = self.cfg.learn.clip_ratio, batch.live, now.detach() - batch.log_prob
             metrics["clip_fraction"] = lambda: weighted_mean((log_ratio.expm1().abs() > clip).float(), live)
-            metrics["approx_kl"] = lambda: weighted_mean(approx_kl(log_ratio), live)
-            self._last_ratios[:] = [(log_ratio.detach(), live)] if self.cfg.learn.target_kl else []
+            metrics["approx_kl"] = self._latest_kl[0] = lambda: weighted_mean(approx_kl(log_ratio), live)
 
-    def _latest_kl(self) -> float:
+    def _has_moved_too_far(self, target_kl: float) -> bool:
         """Several learners must stop at the same batch."""
-        if not self._last_ratios:
+        if (latest_kl := self._latest_kl[0]) is None:
             raise ConfigError(f"policy.learn.target_kl needs PPOPolicy.update, which {type(self).__name__} replaces.")
-        ((log_ratio, live),) = self._last_ratios
-        self.shard.average_(kl := weighted_mean(approx_kl(log_ratio), live))
-        return float(kl)
+        self.shard.average_(kl := latest_kl())
+        return float(kl) > 1.5 * target_kl
 
     def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
         learn = self.cfg.learn
