@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.parallel_rate import UNTIMED_ROUNDS, WORKLOADS, Frames
 from benchmarks.peers import ROOT, install, measure, spread
-from benchmarks.scores import GOALS, final_score
+from benchmarks.scores import GOALS, score_of
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 from ding_lite.entry import parallel_pipeline, serial_pipeline
@@ -110,7 +110,7 @@ def scores() -> None:
                 own = dict(exp_name=folder, log_level="warning", parallel=dict(collectors=2))
                 config = merged(load_config(ROOT / "configs" / f"{name}.py"), own)
                 parallel_pipeline(config, seed)
-                each.append(final_score(config, seed, Path(folder)))
+                each.append(score_of(config, seed, Path(folder)))
         print(name, *(f"{score:.0f}" for score in each), flush=True)
 
 

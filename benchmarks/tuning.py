@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from benchmarks.scores import final_score
+from benchmarks.scores import score_of
 from ding_lite import serial_pipeline
 from ding_lite.entry import tune
 
@@ -44,7 +44,7 @@ def lander(folder: str) -> None:
     minutes, seed = (time.perf_counter() - started) / 60, 100
     run_dir = serial_pipeline(tuning.config | {"log_level": "warning"}, seed).run_dir
     assert run_dir is not None
-    score = final_score(tuning.config | {"log_level": "warning"}, seed, run_dir)
+    score = score_of(tuning.config | {"log_level": "warning"}, seed, run_dir)
     print(
         f"{len(tuning.result['trials'])} trials in {minutes:.1f} minutes. "
         f"Trained once more, the best scores {score:.0f}."

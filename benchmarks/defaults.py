@@ -1,0 +1,101 @@
+"""The defaults of `ppo`, `dqn` and `sac` on unlike tasks that nobody here wrote, beside Stable-Baselines3's defaults.
+
+Stop it at any time and start it again. Two copies may run at once. To try other options, give `--set` with other
+`--seeds` and another `--folder`. The mode `tune` runs a study on each task, with seeds that are never published.
+"""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.peers import ROOT, measure
+from benchmarks.resumable import Result, measure_missing, measured
+from benchmarks.scores import ON_ONE_CORE, score_of
+from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.experiment.metrics import read_metrics
+
+SUITE = {  # the name ends in the algorithm
+    "halfcheetah_ppo": ("HalfCheetah-v5", 1_000_000),
+    "hopper_ppo": ("Hopper-v5", 1_000_000),
+    "walker2d_ppo": ("Walker2d-v5", 1_000_000),
+    "lunarlander_ppo": ("LunarLander-v3", 300_000),
+    "doorkey_ppo": ("minigrid:MiniGrid-DoorKey-5x5-v0", 100_000),
+    "higherlower_ppo": ("popgym:popgym-HigherLowerEasy-v0", 100_000),
+    "acrobot_dqn": ("Acrobot-v1", 100_000),
+    "taxi_dqn": ("Taxi-v4", 100_000),
+    "highway_dqn": ("highway_env:highway-fast-v0", 10_000),
+    "halfcheetah_sac": ("HalfCheetah-v5", 100_000),
+}
+OUTSIDE = {  # no default was chosen on these
+    "bipedalwalker_ppo": ("BipedalWalker-v3", 500_000),
+    "doublependulum_ppo": ("InvertedDoublePendulum-v5", 200_000),
+    "reacher_ppo": ("Reacher-v5", 200_000),
+    "cartpole_dqn": ("CartPole-v1", 100_000),
+    "frozenlake_dqn": ("FrozenLake-v1", 100_000),
+}
+TASKS = SUITE | OUTSIDE
+_EPISODES = 30
+_TUNING_SEED = 100
+
+
+def config_of(task: str, assignments: Sequence[str]) -> dict[str, Any]:
+    env_id, steps = TASKS[task]
+    config = dict(max_env_step=steps, env=dict(env_id=env_id), policy=dict(type=task.rpartition("_")[2]))
+    return reduce(with_assignment, assignments, merged(config, ON_ONE_CORE))
+
+
+def ours(config: dict[str, Any], seed: int, run_dir: Path) -> Result:
+    from ding_lite.entry import serial_pipeline
+
+    result = serial_pipeline(config | dict(exp_name=run_dir), seed, resume=run_dir.exists()).result or {}
+    final, best = (score_of(config, seed, run_dir, weights, _EPISODES) for weights in ("last", "best"))
+    untrained = next(line["eval/return_mean"] for line in read_metrics(run_dir) if "eval/return_mean" in line)
+    kept = (final - untrained) / (best - untrained) if best > max(final, untrained) else 1.0
+    return dict(score=final, kept=kept, seconds=result["wall_seconds"], findings=result["findings"])
+
+
+def theirs(task: str, _: Path) -> Result:
+    return measure("sb3", "defaults_sb3", task.rpartition("_")[2], *TASKS[task], _EPISODES)
+
+
+def table(tasks: Sequence[str], seeds: Sequence[int], folder: Path) -> str:
+    rows = ["| Task | Steps | Median | Each seed | Kept | Seconds | SB3 | Its seconds |", "|---" * 8 + "|"]
+    for task in tasks:
+        if runs := measured(folder, (f"{task}_{seed}" for seed in seeds)):
+            score, kept, seconds = (median(run[key] for run in runs) for key in ("score", "kept", "seconds"))
+            peer = [f"{run['score']:.4g} | {run['seconds']:.0f}" for run in measured(folder, [f"{task}_sb3"])]
+            each = ", ".join(f"{run['score']:.4g}" for run in runs)
+            cells = f"{TASKS[task][1] // 1000:,}k | {score:.4g} | {each} | {kept:.0%} | {seconds:.0f}"
+            rows.append(f"| `{task}` | {cells} | {''.join(peer) or '|'} |")
+    return "\n".join(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mode", choices=["score", "sb3", "table", "tune"])
+    parser.add_argument("tasks", nargs="*", default=list(SUITE))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--folder", type=Path, default=ROOT / "runs" / "defaults")
+    args = parser.parse_args()
+    jobs: dict[str, Callable[[Path], Result]] = {}
+    for task in args.tasks:
+        config = config_of(task, args.set)
+        if args.mode == "score":
+            jobs |= {f"{task}_{seed}": partial(ours, config, seed) for seed in args.seeds}
+        elif args.mode == "sb3":
+            jobs[f"{task}_sb3"] = partial(theirs, task)
+        elif args.mode == "tune":
+            from ding_lite.entry import tune
+
+            study = args.folder / f"{task}_study"
+            tune(config | dict(exp_name=study, seed=_TUNING_SEED, log_level="info"), resume=study.exists())
+    measure_missing(args.folder, jobs)
+    print(table(args.tasks, args.seeds, args.folder))
+
+
+if __name__ == "__main__":
+    main()
