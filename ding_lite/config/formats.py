@@ -12,6 +12,7 @@ import yaml
 from ding_lite.config.nesting import MAX_DEPTH, TOO_DEEP
 
 MAX_ALIASED_CHARACTERS = 1_000_000
+TUPLE_TAG = "tag:yaml.org,2002:python/tuple"
 _TOML_NAME = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _DEEP_TOML_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{_TOML_NAME}[ \t]*+\.){{{MAX_DEPTH}}}", re.MULTILINE)
 
@@ -68,6 +69,7 @@ class _YamlLoader(yaml.SafeLoader):
 _YamlLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
+_YamlLoader.add_constructor(TUPLE_TAG, lambda loader, node: tuple(loader.construct_sequence(node, deep=True)))
 
 
 def _toml(text: str) -> dict[str, Any]:

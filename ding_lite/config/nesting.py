@@ -6,6 +6,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,20 @@ def flattened(section: Mapping[Any, Any], path: str = "") -> dict[str, Any]:
         else:
             flat[f"{path}{key}"] = value
     return flat
+
+
+def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """`config` with `values`, which are by dotted path, `merged` on top."""
+    result = copied(config)
+    for key, value in values.items():
+        result = merged(result, reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
+    return dict(result)
+
+
+def value_in(config: Any, key: str) -> Any:
+    for part in key.split("."):
+        config = config.get(part) if isinstance(config, Mapping) else None
+    return config
 
 
 def plain(value: Any) -> Any:

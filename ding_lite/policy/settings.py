@@ -118,6 +118,10 @@ class PolicyConfig(Schema):
     def is_team(self) -> bool:
         return isinstance(self, TeamOption) and self.multi_agent
 
+    def defaults_for(self, env_steps: int, envs: int) -> dict[str, Any]:
+        """Other defaults for a run of this length on this many envs, by dotted path. None may change the network."""
+        return {}
+
     def data_plan(self) -> DataPlan:
         return self._plan(Rollouts(), Collection(self.collect.n_sample))
 

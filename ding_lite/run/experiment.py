@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 
 from ding_lite.compat.imports import import_all
 from ding_lite.compat.translating import Translation, translate
-from ding_lite.config.nesting import copied, merged
+from ding_lite.config.nesting import copied, flattened, merged, value_in, with_values
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Positive, Processes, Schema, validate
 from ding_lite.model.custom import CustomModule, custom_module
@@ -100,6 +100,23 @@ class Experiment:
             except TypeError as error:
                 raise ConfigError(f"policy.model's keys do not fit the class that its type names: {error}.") from error
 
+    def leaves_out(self, key: str) -> bool:
+        """Whether the config says nothing of this dotted path under `policy`."""
+        return not any(f"{given}.".startswith(f"{key}.") for given in flattened(self.translation.policy))
+
+    def fill_in(self, defaults: Mapping[str, Any]) -> None:
+        """Give these values to those of the policy's options that the config leaves out."""
+        if values := {key: value for key, value in defaults.items() if self.leaves_out(key)}:
+            self.task.cfg = policy_config(with_values(self.policy.model_dump(), values))
+
+    def follow_the_budget(self) -> None:
+        """Apply the algorithm's `defaults_for`, except where the schema of a user's subclass has its own default."""
+        if self.run.max_env_step and self.run.defaults == "ding_lite":
+            author = next(base for base in type(self.policy).__mro__ if "defaults_for" in vars(base))
+            usual, now = author.model_construct().model_dump(), self.policy.model_dump()  # type: ignore[attr-defined]
+            wanted = self.policy.defaults_for(self.run.max_env_step, self.task.env_num)
+            self.fill_in({key: wanted[key] for key in wanted if value_in(now, key) == value_in(usual, key)})
+
     def resolved(self) -> dict[str, Any]:
         sections = {"env": self.task.section(), "policy": self.policy.model_dump()}
         return (
@@ -149,7 +166,9 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
     task = task.with_evaluation(translation.env, run.evaluation)
     if policy.offline and run.max_env_step:
         raise ConfigError(f"{policy.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
-    return Experiment(run, task, given, translation)
+    experiment = Experiment(run, task, given, translation)
+    experiment.follow_the_budget()
+    return experiment
 
 
 def task_class(cfg: PolicyConfig) -> type[Task]:

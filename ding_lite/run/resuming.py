@@ -1,13 +1,13 @@
 """Whether a config may continue a checkpoint's run."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ding_lite.compat.tables import put
-from ding_lite.config.nesting import flattened, plain
+from ding_lite.config.nesting import flattened, plain, value_in
 from ding_lite.experiment.checkpoint import read_checkpoint
 from ding_lite.experiment.metrics import read_metrics, step_of
 from ding_lite.experiment.migration import FORMER_DEFAULTS
@@ -88,8 +88,10 @@ def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path
     if experiment.run.max_env_step is None and experiment.run.max_train_iter is None:
         inherited += ["max_env_step", "max_train_iter"] + ["max_seconds"] * (experiment.run.max_seconds is None)
     experiment = replace(experiment, run=experiment.run.model_copy(update={key: saved[key] for key in inherited}))
-    _keep_former_defaults(experiment, saved["policy"])
     saved["policy"] = policy_config(saved["policy"]).model_dump()  # with any options that are newer than the run
+    if saved["policy"]["type"] == experiment.policy.type:
+        experiment.follow_the_budget()
+        _keep_its_defaults(experiment, saved["policy"])
     before, now = saved | {"env data": checkpoint["env"]["data"]}, experiment.resolved()
     data = before["env data"] and experiment.task.identity()["data"]  # release 1 did not ask a Gymnasium id's class
     changes = differences(before, now | {"env data": data}, _FREE_TO_CHANGE)
@@ -105,12 +107,14 @@ def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path
     return experiment
 
 
-def _keep_former_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> None:
-    section, given = experiment.policy.model_dump(), flattened(experiment.given["policy"])
-    for key, former in FORMER_DEFAULTS.get(experiment.policy.type, {}).items():
-        if key not in given and flattened(saved).get(key) == former:
-            put(section, key, former)
-            experiment.task.cfg = policy_config(section)
+def _keep_its_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> None:
+    """Those of an earlier release, or of the budget that the run began with."""
+    now, formerly = experiment.policy.model_dump(), FORMER_DEFAULTS.get(experiment.policy.type, {})
+    keys = [key for key, former in formerly.items() if value_in(saved, key) == former]
+    keys += experiment.policy.defaults_for(sys.maxsize, 1)
+    if changed := [key for key in keys if experiment.leaves_out(key) and value_in(saved, key) != value_in(now, key)]:
+        experiment.fill_in(kept := {key: value_in(saved, key) for key in changed})
+        inform(f"The run keeps what it began with: {', '.join(f'policy.{key}={kept[key]}' for key in kept)}.")
 
 
 def network_differences(cfg: PolicyConfig, checkpoint: Mapping[str, Any]) -> list[str]:
@@ -123,10 +127,12 @@ def network_differences(cfg: PolicyConfig, checkpoint: Mapping[str, Any]) -> lis
     return differences(before, now, [f"policy.model.{key}" for key in _ONLY_CHECKS])
 
 
-def differences(saved: Mapping[str, Any], current: Mapping[str, Any], free: Sequence[str]) -> list[str]:
+def differences(
+    saved: Mapping[str, Any], current: Mapping[str, Any], free: Sequence[str], where: str = "checkpoint"
+) -> list[str]:
     before, now = flattened(plain(saved)), flattened(plain(current))
     return [
-        f"  {key}: {brief(before.get(key))} in the checkpoint, {brief(now.get(key))} now"
+        f"  {key}: {brief(before.get(key))} in the {where}, {brief(now.get(key))} now"
         for key in before | now
         if before.get(key) != now.get(key)
         and not any(key == path or (path.endswith(".") and key.startswith(path)) for path in free)

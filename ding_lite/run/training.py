@@ -145,6 +145,8 @@ class Training:
             )
             run = run.model_copy(update={key: limit})
             self._experiment = replace(experiment, run=run)
+            if not self._checkpoint:
+                self._experiment.follow_the_budget()
             self._console.say(
                 f"No limit is set, so this run stops at {limit:,} {unit}. "
                 f"Set {key} ({flag}) or env.stop_value to change that."

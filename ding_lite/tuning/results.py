@@ -1,58 +1,18 @@
-"""What a study leaves in its folder: `best.yaml`, `tuning.json` and `report.html`."""
+"""What a study leaves in its folder: `tuning.json` and `report.html`."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from ding_lite.config.nesting import first_unplain_key, plain
-from ding_lite.config.reading import EXTENDS
+from ding_lite.config.nesting import plain, value_in
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.report import returns_axes
 from ding_lite.experiment.section import ReportSection
 from ding_lite.tuning.search import Trial
-from ding_lite.tuning.space import Space, value_in, with_values
+from ding_lite.tuning.space import Space
 from ding_lite.tuning.verdict import Finalist, Verdict
-from ding_lite.utils.files import replacing
-from ding_lite.utils.notices import notify
-
-
-def write_best(path: Path, config: Mapping[str, Any], tuned: Mapping[str, Any], source: Path | None) -> None:
-    """YAML holds no class or array. Those come from `source`, the Python file of the config, which it extends."""
-    kept = with_values(_plain_part(config), tuned) if source else config
-    content = ({EXTENDS: _from(path.parent, source)} if source else {}) | plain(kept)
-    if live := _live_keys(kept):
-        notify(
-            f"{path} cannot hold {', '.join(live)}, so fill that in before you run it. The returned config is whole."
-        )
-    with replacing(path) as file:
-        file.write(yaml.safe_dump(content, sort_keys=False, allow_unicode=True).encode())
-
-
-def _from(folder: Path, source: Path) -> str:
-    return os.path.relpath(source, folder) if source.drive == folder.drive else str(source)
-
-
-def _plain_part(section: Mapping[str, Any]) -> dict[str, Any]:
-    parts = {key: _plain_part(value) if isinstance(value, Mapping) else value for key, value in section.items()}
-    return {key: value for key, value in parts.items() if not first_unplain_key({key: value})}
-
-
-def _live_keys(section: Mapping[str, Any], path: str = "") -> list[str]:
-    def is_live(value: Any) -> bool:
-        if isinstance(value, list | tuple | Mapping):
-            return any(map(is_live, value.values() if isinstance(value, Mapping) else value))
-        return isinstance(plain(value), str) and not isinstance(value, str | float | os.PathLike)
-
-    nested = [
-        _live_keys(x, f"{path}{key}.") if isinstance(x, Mapping) else [f"{path}{key}"] * is_live(x)
-        for key, x in section.items()
-    ]
-    return [key for keys in nested for key in keys]
 
 
 def summary_of(
@@ -104,7 +64,9 @@ def write_study_report(
     importances: Mapping[str, float],
 ) -> None:
     states = ", ".join(f"{count} {state}" for state, count in Counter(each.outcome.state for each in trials).items())
-    progress = f"Of {len(trials)} trials, {states}. These scores chose the finalists, so luck flatters the highest."
+    progress = (
+        f"Of {len(trials)} trials, {states}. The highest scores here are partly luck, so they are not the verdict."
+    )
     mattered = [
         [key, f"{importances[key]:.0%}" if key in importances else "", str(space[key])]
         for key in {**importances, **space}

@@ -6,7 +6,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ding_lite.tuning.space import Space, Values, value_in
+from ding_lite.config.nesting import value_in
+from ding_lite.tuning.space import Space, Values
 from ding_lite.tuning.trial import RUNGS, Outcome
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.seeding import Stream, derive_seed

@@ -8,15 +8,20 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from ding_lite.config.nesting import copied, plain
+import numpy as np
+
+from ding_lite.config.nesting import plain, value_in
 from ding_lite.config.schema import Schema
 from ding_lite.utils.errors import ConfigError, brief
 
-_SCALES = ("linear", "log", "near_one")
+_SCALES = {"linear": "linear scale", "log": "log scale", "near_one": "log scale of the distance from 1"}
+_RANGE_KEYS = {"low", "high", "scale"}
 _SECTIONS = ("policy", "env")
 _FORMS = "a list of choices, dict(low=..., high=...), or None to leave the option as it is"
 Values = dict[str, Any]
 """By dotted key."""
+Resolve = Callable[[Values], Mapping[str, Any]]
+"""Gives the config with these values and every default, or raises a `ConfigError`."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,9 @@ class Choices:
         return next((index for index, each in enumerate(self.values) if plain(each) == plain(value)), None)
 
     def __str__(self) -> str:
-        return f"one of {json.dumps(plain(self.values), ensure_ascii=False)}"
+        like_a_range = len(self.values) == 2 and all(isinstance(each, float) for each in self.values)
+        hint = " (only these two; a range is a dict with low and high)" * like_a_range
+        return f"one of {json.dumps(plain(self.values), ensure_ascii=False)}{hint}"
 
 
 @dataclass(frozen=True)
@@ -79,46 +86,33 @@ class Range:
         return 1 - value if self.scale == "near_one" else value
 
     def __str__(self) -> str:
-        return f"{self.low:g} to {self.high:g}{', whole numbers' * self._is_whole}, {self.scale} scale"
+        return f"{self.low:g} to {self.high:g}{', whole numbers' * self._is_whole}, {_SCALES[self.scale]}"
 
 
 Space = dict[str, Choices | Range]
 
 
-def space_for(policy: Schema, given: Mapping[str, Any], check: Callable[[Values], object]) -> Space:
-    """`check` raises a `ConfigError` for values that the config cannot take. A built-in entry then gives way."""
-    space, ours, theirs = Space(), dict(_built_in(policy, "policy.")), dict(_entries(given))
+def space_for(policy: Schema, given: Mapping[str, Any], resolve: Resolve) -> Space:
+    """A built-in entry gives way where the config cannot take its values."""
+    space, ours, config = Space(), dict(_built_in(policy, "policy.")), resolve({})
+    theirs, named = dict[str, Any](), list(ours)
+    for key, entry in _entries(given):
+        if entry is None:
+            if not any(_overlap(key, other) for other in named):
+                raise ConfigError(f"tune.space has None for {key}, which is not among the keys: {', '.join(named)}.")
+        elif isinstance(entry, Mapping) and not {"low", "high"} <= entry.keys():  # a change to part of a range
+            before = _as_range(theirs.get(key, ours.get(key)))
+            entry = {**before, **entry} if isinstance(before, Mapping) else entry
+        theirs[key] = entry
+        named.append(key)
     for key, entry in ours.items():
         if not any(_overlap(key, other) for other in theirs):
             with suppress(ConfigError):
-                space[key] = _checked(key, entry, check)
-    for key, entry in theirs.items():
-        if entry is not None:
-            space[key] = _checked(key, entry, check)
-        elif not any(_overlap(key, other) for other in ours):
-            raise ConfigError(
-                f"tune.space has None for {key}, which is not among the built-in keys: {', '.join(ours)}."
-            )
+                space[key] = _checked(key, entry, config, resolve)
+    space |= {key: _checked(key, entry, config, resolve) for key, entry in theirs.items() if entry is not None}
     if not space:
         raise ConfigError("There is nothing to tune. Give tune.space, as in {'policy.learn.batch_size': [64, 256]}.")
     return space
-
-
-def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    result = copied(config)
-    for key, value in values.items():
-        section, (*path, name) = result, key.split(".")
-        for part in path:
-            section[part] = dict(section.get(part) or {})
-            section = section[part]
-        section[name] = copied(value)
-    return dict(result)
-
-
-def value_in(config: Any, key: str) -> Any:
-    for part in key.split("."):
-        config = config.get(part) if isinstance(config, Mapping) else None
-    return config
 
 
 def _overlap(key: str, other: str) -> bool:
@@ -139,42 +133,59 @@ def _built_in(section: Schema, path: str) -> Iterator[tuple[str, Any]]:
 def _entries(given: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
     """Keys may be dotted or nested, as `--set` nests them."""
     for key, entry in given.items():
-        if isinstance(entry, Mapping) and entry and not {"low", "high"} & entry.keys():
+        if isinstance(entry, Mapping) and entry and not _is_meant_as_a_range(entry):
             yield from _entries(entry, f"{path}{key}.")
         else:
             yield f"{path}{key}", entry
 
 
-def _checked(key: str, entry: Any, check: Callable[[Values], object]) -> Choices | Range:
-    where = f"tune.space[{key!r}]"
+def _is_meant_as_a_range(entry: Mapping[str, Any]) -> bool:
+    """An env may have an option named `scale`, which holds a list or a range."""
+    bounds = any(_is_number(entry.get(key)) for key in ("min", "max"))
+    return bounds or bool({"low", "high"} & entry.keys()) or isinstance(entry.get("scale"), str)
+
+
+def _checked(key: str, entry: Any, config: Mapping[str, Any], resolve: Resolve) -> Choices | Range:
+    where, parent = f"tune.space[{key!r}]", key.rpartition(".")[0]
     if key.partition(".")[0] not in _SECTIONS or "." not in key or key == "policy.type":
         raise ConfigError(
             f"{where} cannot be tuned. Give an option's whole path under policy or env, other than policy.type."
         )
-    dimension = _dimension(entry, where)
+    if not isinstance(section := value_in(config, parent), Mapping | None):
+        raise ConfigError(f"{where} cannot be tuned: {parent} is {brief(section)}, not a section.")
+    dimension = _dimension(_as_range(entry), where, value_in(config, key))
     for value in dimension.examples:
         try:
-            check({key: value})
+            resolve({key: value})
         except (ConfigError, TypeError, ValueError) as error:
-            raise ConfigError(f"{where} includes {brief(value)}, which cannot be used: {error}") from None
+            raise ConfigError(f"{error}\nThat comes from {where}, which includes {brief(value)}.") from None
     return dimension
 
 
-def _dimension(entry: Any, where: str) -> Choices | Range:
-    if isinstance(entry, tuple) and len(entry) == 2 and all(map(_is_number, entry)):
-        entry = {"low": entry[0], "high": entry[1]}
+def _as_range(entry: Any) -> Any:
+    is_pair = isinstance(entry, tuple) and len(entry) == 2 and all(map(_is_number, entry))
+    return {"low": entry[0], "high": entry[1]} if is_pair else entry
+
+
+def _dimension(entry: Any, where: str, current: Any) -> Choices | Range:
+    """The option's `current` value says whether a range is of whole numbers. If it has none, the bounds do."""
+    entry = entry.tolist() if isinstance(entry, np.ndarray) else entry
     if isinstance(entry, list | tuple | range) and len(entry):
         return Choices(sorted(entry) if all(map(_is_number, entry)) else list(entry))
-    if not (isinstance(entry, Mapping) and {"low", "high"} <= entry.keys() <= {"low", "high", "scale"}):
+    if not (isinstance(entry, Mapping) and {"low", "high"} <= entry.keys() <= _RANGE_KEYS):
         raise ConfigError(f"{where} is {brief(entry)}, but it must be {_FORMS}. A range may have a scale.")
     low, high = entry["low"], entry["high"]
     if not (_is_number(low) and _is_number(high) and -math.inf < low < high < math.inf):
         raise ConfigError(f"{where} goes from {brief(low)} to {brief(high)}; these must be numbers, the lower first.")
     scale = entry.get("scale", "log" if 0 < 10 * low <= high else "linear")
-    if scale not in _SCALES or (scale == "log" and low <= 0) or (scale == "near_one" and high >= 1):
+    if str(scale) not in _SCALES or (scale == "log" and low <= 0) or (scale == "near_one" and high >= 1):
         raise ConfigError(
             f"{where} cannot have the scale {brief(scale)}. Use linear, log above 0, or near_one below 1."
         )
+    if isinstance(current, float):
+        low, high = float(low), float(high)
+    elif isinstance(current, int) and high - low > 1 and not (low % 1 or high % 1):
+        low, high = int(low), int(high)
     return Range(low, high, scale)
 
 

@@ -2,14 +2,16 @@
 
 import logging
 import math
+import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from hashlib import file_digest
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from ding_lite.config.nesting import merged, plain
+from ding_lite.config.nesting import merged, plain, value_in, with_values
 from ding_lite.config.reading import refuse_while_reading
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.progress import duration
@@ -19,15 +21,16 @@ from ding_lite.process.pickling import pickled
 from ding_lite.run.experiment import Experiment, compile_experiment
 from ding_lite.run.resuming import Resume, differences, folder_to_resume
 from ding_lite.run.training import default_limit
+from ding_lite.tuning.best_config import write_best
 from ding_lite.tuning.pool import LocalPool, Pool, RayPool
-from ding_lite.tuning.results import summary_of, verdict_sections, write_best, write_study_report
+from ding_lite.tuning.results import summary_of, verdict_sections, write_study_report
 from ding_lite.tuning.search import Search, Trial, load_optuna
-from ding_lite.tuning.space import Values, space_for, value_in, with_values
+from ding_lite.tuning.space import Values, space_for
 from ding_lite.tuning.trial import Job, Outcome, registered_here
 from ding_lite.tuning.verdict import verdict_of
 from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError
 from ding_lite.utils.files import write_json
-from ding_lite.utils.notices import captured, notify
+from ding_lite.utils.notices import captured, notify, without_numbers
 from ding_lite.utils.resources import usable_cores
 from ding_lite.worker.callbacks import Callback, hooks_of
 from ding_lite.worker.interrupts import Interrupts
@@ -65,8 +68,11 @@ class Study:
         self._config = {key: value for key, value in experiment.given.items() if key != "tune"} | default_limit(
             experiment, True
         )
-        self._space = space_for(experiment.policy, self._cfg.space, self._compiled)
-        self._original = self._compiled({}).resolved()
+        self._notices: list[str] = []  # from compiling configs
+        self._original, usual = self._resolved({}), set(self._notices)
+        self._space = space_for(experiment.policy, self._cfg.space, self._resolved)
+        self._notices = [text for text in dict.fromkeys(self._notices) if text not in usual]
+        self._warned = {without_numbers(text) for text in (*usual, *self._notices)}
         self._seeds = [experiment.run.seed + 1 + index for index in range(self._cfg.seeds)]
         hooks_of(callbacks := list(callbacks) if isinstance(callbacks, Iterable) else [callbacks])
         env_ids = [value_in(self._config, f"{section}.env_id") for section in ("env", "evaluation.env")]
@@ -77,7 +83,7 @@ class Study:
         with ExitStack() as stack:
             self._interrupts = stack.enter_context(Interrupts())
             stack.enter_context(self._console.saying_each_notice_once())
-            self._pool, self._workers = self._open_pool(stack)
+            self._pool, self._workers = self._open_pool(workers := stack.enter_context(ExitStack()))
             exp_name = self._experiment.run.exp_name
             folder = self._folder = folder_to_resume(self._resume, exp_name) if self._resume else new_folder(exp_name)
             if self._resume and not (folder / "study.db").exists():
@@ -85,6 +91,8 @@ class Study:
             stack.enter_context(FolderLock(folder))
             self._search = stack.enter_context(closing(Search(folder, self._space, self._experiment.run.seed)))
             self._begin()
+            stack.callback(self._remove_unfinished_runs)
+            stack.callback(workers.close)
             try:
                 self._try_values()
                 return self._conclude(self._retrain())
@@ -93,9 +101,9 @@ class Study:
                 self._console.say(f"Interrupted. {kept}. To resume:\n  {self._how_to_resume(folder)}", logging.ERROR)
                 raise
 
-    def _compiled(self, values: Values) -> Experiment:
-        with captured(lambda *_: None):
-            return compile_experiment(with_values(self._config, values))
+    def _resolved(self, values: Values) -> dict[str, Any]:
+        with captured(lambda notice, _: self._notices.extend([notice.text] * (notice.level >= logging.WARNING))):
+            return compile_experiment(with_values(self._config, values)).resolved()
 
     def _open_pool(self, stack: ExitStack) -> tuple[Pool, int]:
         parallel, task = self._experiment.run.parallel, self._experiment.task
@@ -106,23 +114,48 @@ class Study:
             raise ConfigError("No node of the Ray cluster has what a trial needs, which is parallel.learner.")
         return pool, self._cfg.workers or (1 if task.lends_envs else pool.slots)
 
+    def _remove_unfinished_runs(self) -> None:
+        ended = {str(trial.number) for trial in self._search.trials()}
+        for run in self._folder.glob("trials/*"):
+            if run.name not in ended:
+                shutil.rmtree(run, ignore_errors=True)
+
+    def _folder_of(self, name: object) -> Path | None:
+        return self._folder / "trials" / str(name) if isinstance(self._pool, LocalPool) else None
+
+    def _inputs(self) -> dict[str, Any]:
+        """What the scores depend on, outside the config."""
+        custom, path = self._job.custom, value_in(self._original, "policy.collect.data_path")
+        network = custom and f"{custom.argument}={type(custom.module).__name__}"
+        inputs = {"env data": self._experiment.task.identity()["data"], "your network": network}
+        if custom:
+            inputs["its weights"] = sum(each.numel() for each in custom.module.parameters())
+        if isinstance(path, str) and (data := Path(path).expanduser()).is_file():
+            with data.open("rb") as file:
+                inputs["recorded data"] = file_digest(file, "sha256").hexdigest()[:12]
+        return inputs
+
     def _begin(self) -> None:
         searched = {key: str(each) for key, each in self._space.items()}
-        identity = plain(self._original | {"searched": searched})
-        if changes := differences(self._search.notes.get("identity", identity), identity, _FREE_TO_CHANGE):
+        identity = plain(self._original | {"searched": searched} | self._inputs())
+        if changes := differences(self._search.notes.get("identity", identity), identity, _FREE_TO_CHANGE, "study"):
             advice = "Put them back, or start a new study."
             raise CheckpointError(
                 "\n".join([f"The config no longer fits the study in {self._folder}:", *changes, advice])
             )
         self._search.note("identity", identity)
+        self._remove_unfinished_runs()
         self._console.log_to(self._folder / "tuning.log")
         experiment, done = self._experiment, len(self._search.trials())
         limits = {key: self._original[key] for key in ("max_env_step", "max_train_iter", "max_seconds")}
-        each = " and ".join(f"{key}={limit:,}" for key, limit in limits.items() if limit) or "its epochs"
+        each = " and ".join(f"{key}={limit:,}" for key, limit in limits.items() if limit)
+        each = each or f"train_epoch={experiment.policy.data_plan().epochs}"
         self._console.say(f"Tuning {experiment.policy.type} on {experiment.task.name}, {self._workers} at a time.")
         self._console.say(f"Each trial has {each}, and draws these options:")
         self._console.say("\n".join(f"  {key}: {text}" for key, text in searched.items()))
         self._console.say(f"Study folder: {self._folder}{f', with {done} trials so far' * bool(done)}")
+        for text in self._notices:
+            notify(text)
         if shared := [
             key
             for key in self._space
@@ -132,7 +165,7 @@ class Study:
         ]:
             notify(
                 f"Evaluation gets each trial's {', '.join(shared)} too. If that changes the rewards or the "
-                "difficulty, fix it under evaluation.env."
+                "difficulty, give it one value for all trials under evaluation.env."
             )
 
     def _try_values(self) -> None:
@@ -150,7 +183,7 @@ class Study:
                 return
 
     def _start(self, handle: Any, values: Values) -> None:
-        folder = self._folder / "trials" / str(handle.number) if isinstance(self._pool, LocalPool) else None
+        folder = self._folder_of(handle.number)
         job = replace(
             self._job, config=self._for_a_trial(values), folder=folder, bars=self._search.bars() if values else ()
         )
@@ -163,14 +196,16 @@ class Study:
             )
         with self._interrupts.held:
             self._search.tell(handle, outcome)
-        for warning in () if values else outcome.warnings:
-            notify(warning)
+        for warning in outcome.warnings:
+            if (gist := without_numbers(warning)) not in self._warned:
+                self._warned.add(gist)
+                notify(f"Trial {handle.number}: {warning}")
         if outcome.state == "failed":
             notify(f"A trial failed, and counts as poor: {outcome.error}")
         elif outcome.score is not None:
             name, count = f"Trial {handle.number}{', as given,' * (not values)}", len(self._search.trials())
             self._console.say(
-                f"{name} ended at {outcome.score:.5g} ({count} tried in {duration(perf_counter() - self._started)})."
+                f"{name} scored {outcome.score:.5g} ({count} tried in {duration(perf_counter() - self._started)})."
             )
 
     def _wants_more(self, trials: Sequence[Trial]) -> bool:
@@ -193,14 +228,16 @@ class Study:
         runs = {f"{trial.number}/{seed}": (trial, seed) for trial in finalists for seed in self._seeds}
         waiting = sorted((name for name in runs if name not in scores), key=lambda name: runs[name][0].outcome.seconds)
         if waiting:
-            self._console.say(
-                f"Retraining the original and the best {len(rivals)} on {len(self._seeds)} fresh seeds each."
-            )
+            numbers = ", ".join(str(trial.number) for trial in finalists)
+            self._console.say(f"Retraining trials {numbers} on {len(self._seeds)} fresh seeds each.")
         while waiting or pool.busy:
             if waiting and len(pool.busy) < self._workers:
                 trial, seed = runs[name := waiting.pop()]
-                job = replace(self._job, config=self._for_a_trial(trial.values) | {"seed": seed}, rescore=True)
-                pool.submit(name, self._packed(job))
+                config, folder = (
+                    self._for_a_trial(trial.values) | {"seed": seed},
+                    self._folder_of(f"{trial.number}_{seed}"),
+                )
+                pool.submit(name, self._packed(replace(self._job, config=config, folder=folder, rescore=True)))
                 continue
             name, outcome = pool.next_outcome()
             if outcome.state == "failed":  # unlike divergence, that says nothing of how well a config learns
@@ -227,6 +264,9 @@ class Study:
             write_best(folder / "best.yaml", best, tuned, self._source)
             write_json(folder / "tuning.json", result)
             write_study_report(folder, sections, trials, self._space, importances)
+        arguments = [self._job.custom.argument] if self._job.custom else []
+        if arguments := arguments + ["callbacks"] * bool(self._job.callbacks):
+            notify(f"A config holds no {' or '.join(arguments)}, so pass yours again when you train on the best one.")
         if self._cfg.seconds and (seconds := perf_counter() - self._started) > 1.1 * self._cfg.seconds:
             notify(
                 f"The study took {duration(seconds)}, over its limit, to retrain its finalists. "

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from importlib import import_module
+from math import inf
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
@@ -89,9 +90,8 @@ def _train(job: Job, folder: Path, pruner: "_Pruner") -> Outcome:
         for name, entry in entries.items():
             registry.register(name, entry, force_overwrite=True)
     import_module("gymnasium").registry.update(job.registered[-1] if job.registered else {})
-    shutil.rmtree(folder, ignore_errors=True)  # of a trial that was interrupted
     experiment = compile_experiment(job.config, exp_name=folder)
-    pruner.bars, pruner.limits = job.bars, experiment.run
+    pruner.bars, pruner.seconds = job.bars, experiment.run.max_seconds
     training = _Silent(experiment, False, str, custom=job.custom, callbacks=[*job.callbacks, pruner])
     try:
         training.run()
@@ -132,16 +132,12 @@ class _Pruner(Callback):
 
     def __init__(self) -> None:
         self.bars: Sequence[float | None] = ()
-        self.limits: Any = None
+        self.seconds: float | None = None
         self.scores, self.rungs = list[float](), list[float]()
 
     def after_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
         self.scores.append(metrics["eval/return_mean"])
-        limits = self.limits.max_env_step, self.limits.max_train_iter, self.limits.max_seconds
-        progress = max(
-            (x / limit for x, limit in zip((run.env_step, run.train_iter, metrics["wall_seconds"]), limits) if limit),
-            default=0,
-        )
+        progress = max(run._clock.fraction or 0.0, metrics["wall_seconds"] / (self.seconds or inf))
         while len(self.scores) > 1 and (rung := len(self.rungs)) < len(RUNGS) and progress >= RUNGS[rung]:
             self.rungs.append(fmean(self.scores[1:][-2:]))
             bar = self.bars[rung] if self.bars and progress < 1 else None

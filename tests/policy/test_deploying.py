@@ -27,6 +27,8 @@ class Everything(gymnasium.Env):
     )
 
     def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
         self.obs = self.observation_space.sample()
         self.obs["action_mask"][[0, 3, 7]] = 1
         return self.obs, {}
@@ -34,7 +36,7 @@ class Everything(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action), action
         assert self.obs["action_mask"][[action["kind"] - 5, 3 + action["more"][0], 5 + action["more"][1]]].all()
-        return self.reset()[0], float(action["size"][0]), np.random.rand() < 0.2, False, {}
+        return self.reset()[0], float(action["size"][0]), self.np_random.random() < 0.2, False, {}
 
 
 def test_predict_takes_one_observation_or_a_batch_and_its_actions_are_legal():

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ding_lite.config.nesting import with_assignment
+from ding_lite.config.nesting import with_assignment, with_values
 from ding_lite.config.reading import load_config
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.tuning import space as spaces
-from ding_lite.tuning.results import write_best
+from ding_lite.tuning.best_config import write_best
 from ding_lite.tuning.search import Trial
-from ding_lite.tuning.space import Choices, Range, space_for, with_values
+from ding_lite.tuning.space import Choices, Range, space_for
 from ding_lite.tuning.trial import Outcome
 from ding_lite.tuning.verdict import verdict_of
 from ding_lite.utils import POLICY_REGISTRY
@@ -25,14 +25,20 @@ from tests.running import config
 
 def space_of(given, cfg=None):
     cfg = cfg or config(Pay, "ppo")
-    return space_for(compile_experiment(cfg).policy, given, lambda values: compile_experiment(with_values(cfg, values)))
+    return space_for(
+        compile_experiment(cfg).policy, given, lambda values: compile_experiment(with_values(cfg, values)).resolved()
+    )
 
 
 @pytest.mark.parametrize("name", sorted({*VALUE_BASED, *GRADIENT, *CONTINUOUS_ONLY, *OFFLINE, "qmix"}))
 def test_each_algorithm_takes_every_value_of_its_own_space(name):
     keys = dict(type=name, **dict(collect=dict(data_path="x")) if POLICY_REGISTRY.get(name).Config.offline else {})
     cfg = policy_config(keys)
-    space = space_for(cfg, {}, lambda values: policy_config(with_values(dict(policy=keys), values)["policy"]))
+    space = space_for(
+        cfg,
+        {},
+        lambda values: dict(policy=policy_config(with_values(dict(policy=keys), values)["policy"]).model_dump()),
+    )
     assert space.keys() == dict(spaces._built_in(cfg, "policy.")).keys() and len(space) >= 3
     assert any("learning_rate" in key for key in space)
 
@@ -45,6 +51,22 @@ def test_the_users_space_replaces_adds_and_removes():
     assert not any(key.startswith("policy.collect") for key in space)
 
 
+def test_set_changes_part_of_a_range_and_takes_out_an_entry():
+    given = {"policy.learn.eps": (1e-8, 1e-4), "env.rate": [1, 2]}
+    for assignment in "policy.learn.eps.high=0.1", "env.rate=None", "policy.learn.learning_rate.scale=linear":
+        given = with_assignment(given, assignment)
+    space = space_of(given)
+    assert space["policy.learn.eps"] == Range(1e-8, 0.1, "log") and "env.rate" not in space
+    assert space["policy.learn.learning_rate"] == Range(5e-5, 5e-3, "linear")
+
+
+def test_the_option_says_whether_a_range_is_of_whole_numbers():
+    given = dict(entropy_weight=(0, 1), batch_size=(32, 1e3), eps=np.logspace(-4, -2, 3))
+    space = {key.rpartition(".")[2]: each for key, each in space_of(dict(policy=dict(learn=given))).items()}
+    assert space["entropy_weight"].decoded(0.25) == 0.25 and "whole" not in str(space["entropy_weight"])
+    assert "whole numbers" in str(space["batch_size"]) and space["eps"].values == pytest.approx([1e-4, 1e-3, 1e-2])
+
+
 def test_a_built_in_entry_that_the_config_rules_out_gives_way():
     her = dict(nstep=1, other=dict(replay_buffer=dict(her={})))
     assert "policy.nstep" in space_of({}, config()).keys() - space_of({}, config(policy_keys=her)).keys()
@@ -54,7 +76,9 @@ def test_a_built_in_entry_that_the_config_rules_out_gives_way():
     ("given", "words"),
     [
         ({"policy.learn.lerning_rate": [1e-3]}, "Did you mean policy.learn.learning_rate"),
-        ({"policy.learn.lerning_rate": None}, "not among the built-in keys"),
+        ({"policy.learn.lerning_rate": None}, "not among the keys"),
+        ({"policy.learn.eps": dict(min=1e-8, max=1e-4)}, r"\['policy.learn.eps'\] is .* dict\(low="),
+        ({"policy.learn.eps.x": [1]}, "policy.learn.eps is 1e-05, not a section"),
         ({"learning_rate": [1e-3]}, "whole path"),
         ({"policy.learn.batch_size": [0, 8]}, "includes 0"),
         ({"policy.learn.batch_size": 8}, "a list of choices"),
@@ -96,8 +120,17 @@ def test_the_best_of_three_equal_configs_is_rarely_called_a_gain():
         ([[0, 1, 2], [10, 12, 14]], 1, "Tuning helped: on 3 fresh seeds the tuned config scores 12 and the original 1"),
         ([[0, 1, 2], [10, 12, 14]], 1, "a gain of 11 (95% interval 8.516 to 13.48)"),
         ([[0, 1, 2], [3, 0, 2]], 1, "cannot be told from luck"),
-        ([[0, 1, 2], [0, 1, 2], [9, 9, None]], 0, "did not help"),
-        ([[9, None, 9], [0, 1, 2]], 1, "the original broke on 1 of them"),
+        ([[0, 1, 2], [0, 1, 2]], 0, "did not help"),
+        ([[0, 1, 2], [9, 9, None]], 1, "from luck: on 3 fresh seeds the tuned config scores 6 and"),
+        ([[500, None, 500], [9, 9, 9]], 0, "1 of the original's runs broke"),
+        (
+            [[None, None], [1, 2]],
+            1,
+            "Tuning helped: on 2 fresh seeds the tuned config scores 1.5, and the original broke",
+        ),
+        ([[None, None], [1, None]], 1, "did not help"),
+        ([[None, None]], 0, "did not help"),
+        ([[0, 1, 2], [10, 11, 12.1], [60, -20, 5]], 1, "Tuning helped"),
         ([[0, 1, 2]], 0, "no other trial finished"),
     ],
 )
@@ -118,8 +151,27 @@ def test_best_yaml_extends_a_python_config_for_what_it_cannot_hold():
     assert best["policy"] == dict(learn=dict(learning_rate=1e-05))
 
 
-def test_without_such_a_file_it_says_what_is_missing():
+@pytest.mark.parametrize("assignment", ["env.span=(3, 4)", "env.stop_value=inf", "env.sizes={1: [(2,)]}"])
+def test_best_yaml_is_the_config_that_was_scored(assignment):
+    schedule = dict(learn=dict(lr_scheduler=dict(type="cosine", epoch_num=1)))
+    Path("mine.py").write_text(f"main_config = dict(env=dict(span=(1, 2)), policy={schedule})")
+    tuned = {"policy.learn.lr_scheduler": dict(type="linear")}
+    scored = with_values(with_assignment(load_config("mine.py"), assignment), tuned)
+    write_best(Path("best.yaml"), scored, tuned, Path("mine.py").resolve())
+    assert load_config("best.yaml") == scored
+
+
+def test_it_says_when_the_python_file_adds_keys_that_set_took_out():
+    Path("mine.py").write_text("main_config = dict(env=dict(keys=dict(a=1)), policy={})")
+    scored = with_assignment(load_config("mine.py"), "env.keys=dict(b=2)")
+    with pytest.warns(DingLiteWarning, match="gets env.keys.a from mine.py"):
+        write_best(Path("best.yaml"), scored, {}, Path("mine.py").resolve())
+
+
+def test_without_such_a_file_it_names_a_class_that_can_be_imported_and_else_says_what_is_missing():
+    write_best(Path("best.yaml"), config(Pay), {}, None)
+    assert compile_experiment("best.yaml").task.envs.cls is Pay
     with pytest.warns(DingLiteWarning, match="cannot hold env.type"):
-        write_best(Path("best.yaml"), config(Pay), {}, None)
-    with pytest.raises(ConfigError, match="<Pay>"):
+        write_best(Path("best.yaml"), config(type("Local", (Pay,), {})), {}, None)
+    with pytest.raises(ConfigError, match="<Local>"):
         compile_experiment("best.yaml")

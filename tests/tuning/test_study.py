@@ -6,17 +6,21 @@ import signal
 import sqlite3
 import subprocess
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 from ding_lite import serial_pipeline
 from ding_lite.cli.main import main
-from ding_lite.entry import tune
+from ding_lite.entry import collect_demo_data, tune
+from ding_lite.tuning.search import Search
 from ding_lite.utils.errors import CheckpointError, TrainingError
 from tests.own_problem.envs import Pay
 from tests.running import CLI, ENVIRON, config, is_running, result, wait_until
+from tests.toy_envs import Aim, Counter
 
 pytestmark = pytest.mark.slow
 ONLY = {"policy.learn": None, "policy.collect": None}
@@ -79,6 +83,7 @@ def test_an_interrupted_study_keeps_its_trials_and_leaves_no_process():
     assert "-m tune -c mine.py --trials 12" in run.communicate()[1] and run.returncode == 130
     wait_until(lambda: not any(is_running(worker.pid) for worker in workers))
     before = ended()
+    assert len(list(Path("run/trials").iterdir())) == len(before)
     assert main([*command, "--resume", "--set", "env.n_evaluator_episode=3"]) == 2
     assert main([*command, "--resume"]) == 0
     assert 3 <= len(before) < 12 == len(study()["trials"]) and before.items() <= ended().items()
@@ -115,6 +120,32 @@ def test_a_trial_that_breaks_counts_as_poor(fault, state, words):
     assert (given["state"], broken["state"]) == ("finished", state) and words in broken["error"]
     assert not tuning.result["helped"]
     assert serial_pipeline(tuning.config).run_dir == tuning.run_dir / "best"
+
+
+def test_a_study_on_recorded_data_is_pruned_by_its_epochs_and_resumes_only_on_the_same_inputs():
+    teacher = serial_pipeline(config(Aim, "ppo", 2000, exp_name="teacher")).run_dir
+    record = partial(collect_demo_data, config(Aim, "ppo"), collect_count=400, expert_data_path="data.npz")
+    record(seed=0, state_dict_path=teacher)
+    policy = dict(type="bc", compile=False, collect=dict(data_path="data.npz"), eval=dict(evaluator=dict(eval_freq=5)))
+    space = {"policy.learn": None, "policy.learn.learning_rate": [1e-9, 1e-8]}
+    cfg = dict(exp_name="run", env=dict(type=Aim), tune=dict(workers=1, seeds=2, space=space))
+    cfg["policy"] = policy | dict(learn=dict(train_epoch=100, batch_size=64, learning_rate=1e-2))
+    tune(cfg, trials=2)
+    with closing(Search(Path("run"), {}, 0)) as search:
+        outcomes = [each.user_attrs["outcome"] for each in search._study.trials]
+    assert len(set(outcomes[0]["rungs"])) == 3
+    with pytest.raises(CheckpointError, match="your network: None in the study, 'encoder=Flatten' now"):
+        tune(cfg, trials=3, resume=True, encoder=torch.nn.Flatten())
+    record(seed=1, state_dict_path=teacher, expert_data_path="other.npz")
+    Path("other.npz").replace("data.npz")
+    with pytest.raises(CheckpointError, match="recorded data"):
+        tune(cfg, trials=3, resume=True)
+
+
+def test_a_key_of_the_space_that_may_be_misspelt_is_questioned(capsys):
+    space = ONLY | {"env.colector_env_num": [2, 4]}
+    tune(config(Counter, "ppo", 64, tune=dict(space=space, seeds=2, workers=1)), trials=2)
+    assert capsys.readouterr().err.count("env.collector_env_num?") == 1
 
 
 def test_a_config_that_fails_as_given_ends_the_study():

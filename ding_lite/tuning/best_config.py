@@ -1,0 +1,78 @@
+"""`best.yaml`: the config that a study chose, in a form that `-c` runs."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from ding_lite.config.formats import TUPLE_TAG
+from ding_lite.config.nesting import flattened, plain, with_values
+from ding_lite.config.reading import EXTENDS, load_config
+from ding_lite.utils.files import replacing
+from ding_lite.utils.notices import notify
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(TUPLE_TAG, items, flow_style=True))
+
+
+def write_best(path: Path, config: Mapping[str, Any], tuned: Mapping[str, Any], source: Path | None) -> None:
+    """YAML holds no class or array. Those come from `source`, the Python file of the config, which it extends."""
+    lacking: list[str] = []
+    if source:
+        base = os.path.relpath(source, path.parent) if source.drive == path.drive else str(source)
+        content = {EXTENDS: base} | _as_data(with_values(_data_in(config), tuned), "", lacking)
+    else:
+        content = _as_data(config, "", lacking)
+    with replacing(path) as file:
+        file.write(yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True).encode())
+    if lacking:
+        notify(
+            f"{path} cannot hold {', '.join(lacking)}, so it will not run. Use the config that tune returns, or put "
+            "yours in a Python file and give tune that file's path."
+        )
+    elif source and (extra := flattened(plain(load_config(path))).keys() - flattened(plain(config)).keys()):
+        notify(f"{path} gets {', '.join(sorted(extra))} from {source.name}, which the study did not have.")
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(map(_is_data, [*value, *(value[key] for key in value)]))
+    if type(value) in (list, tuple, set):
+        return all(map(_is_data, value))
+    return value is None or type(value) in (bool, int, float, str, bytes)
+
+
+def _data_in(section: Mapping[str, Any]) -> dict[str, Any]:
+    parts = {key: _data_in(section[key]) if isinstance(section[key], Mapping) else section[key] for key in section}
+    return {key: value for key, value in parts.items() if _is_data({key: value})}
+
+
+def _as_data(value: Any, key: str, lacking: list[str]) -> Any:
+    """The keys of what can only be described are appended to `lacking`."""
+    if isinstance(value, Mapping):
+        return {
+            name if _is_data(name) else plain(name): _as_data(value[name], f"{key}.{name}".lstrip("."), lacking)
+            for name in value
+        }
+    if type(value) in (list, tuple):
+        return type(value)(_as_data(item, key, lacking) for item in value)
+    if _is_data(value):
+        return value
+    if key in ("env.type", "env.wrappers", "env.wrappers.type") and (name := _import_name(value)):
+        return name
+    if not isinstance(value, np.generic | os.PathLike) and key not in lacking:
+        lacking.append(key)
+    return plain(value)
+
+
+def _import_name(value: Any) -> str | None:
+    home, name = getattr(value, "__module__", "__main__"), getattr(value, "__qualname__", "")
+    return f"{home}:{name}" if home != "__main__" and getattr(sys.modules.get(home), name, None) is value else None
