@@ -29,7 +29,7 @@ def test_it_gets_through_updates_and_evaluations(path):
         assert np.load("run/ckpt/replay_buffer.npz")["obs/obs"].shape[1:] == (84, 84)
 
 
-@pytest.mark.parametrize("name", ["cartpole_ppo", "cartpole_a2c", "cartpole_dqn", "acrobot_ppo", "pendulum_ddpg"])
+@pytest.mark.parametrize("name", ["cartpole_ppo", "cartpole_a2c", "cartpole_dqn"])
 def test_a_whole_healthy_run_gets_no_findings(name):
     """`benchmarks.scores` lists the findings of all the others."""
     serial_pipeline(load_config(ROOT / f"configs/{name}.py") | dict(exp_name="run"))

@@ -28,6 +28,7 @@ LEFT_OUT = (
     "max_use",
     "data_path",
     "epoch",
+    "target_kl",
 )
 QUICK = [
     "dqn-discrete",

@@ -64,7 +64,13 @@ class Endless(Pay):
         return self.obs(), -1.0, False, self.np_random.random() < 0.2, {}
 
 
-@pytest.mark.parametrize(("env", "name"), [(Guess, "ppo"), (Guess, "dqn"), (Aim, "ppo"), (Aim, "td3")])
+@pytest.mark.parametrize(
+    ("env", "name"),
+    [
+        (Guess, "dqn"),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [(Guess, "ppo"), (Aim, "ppo"), (Aim, "td3")]),
+    ],
+)
 def test_a_healthy_run_has_no_findings(env, name):
     keys = SMALL_TD3 if name == "td3" else learn(epoch_per_collect=10) if name == "ppo" else {}
     assert findings(env, name, policy_keys=keys) == []
@@ -91,9 +97,11 @@ def test_an_input_at_the_clip(capsys):
     assert "obs[1] was over 10 standard deviations from its training mean in 100%" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_steps_too_large_and_target_kl_reins_them_in(capsys):
     hasty = dict(learning_rate=0.03, epoch_per_collect=20)
-    assert "steps_too_large" in findings("CartPole-v1", log_level="info", policy_keys=learn(**hasty))
+    rarely = dict(eval=dict(evaluator=dict(eval_freq=200)))
+    assert "steps_too_large" in findings("CartPole-v1", log_level="info", policy_keys=learn(**hasty) | rarely)
     assert "policy.learn.learning_rate (now 0.03), or set policy.learn.target_kl" in capsys.readouterr().out
     findings("CartPole-v1", exp_name="reined", policy_keys=learn(**hasty, target_kl=0.01))
     assert result("reined")["train_iter"] < result()["train_iter"] / 2
@@ -113,6 +121,7 @@ def test_values_beyond_the_rewards():
     assert "impossible_values" in findings("CartPole-v1", "dqn", 1500, policy_keys=unstable)
 
 
+@pytest.mark.slow
 def test_actions_stuck_at_a_bound(capsys):
     assert findings(Further, "td3", log_level="info", policy_keys=SMALL_TD3) == ["actions_at_bounds"]
     assert "element 1 is at its upper bound" in capsys.readouterr().out

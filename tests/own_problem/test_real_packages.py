@@ -32,8 +32,9 @@ def test_highway_env_takes_its_config_and_a_held_out_one():
 def test_a_point_maze_trains_with_hindsight_and_reports_success():
     small = dict(actor_head_hidden_size=64, critic_head_hidden_size=64)
     keys = dict(random_collect_size=600, model=small, other=dict(replay_buffer=dict(her={})))
-    env = dict(continuing_task=False, max_episode_steps=100, n_evaluator_episode=20)
-    serial_pipeline(config("gymnasium_robotics:PointMaze_Open-v3", "sac", 10_000, env_keys=env, policy_keys=keys))
+    keys["learn"] = dict(discount_factor=0.95, batch_size=128)
+    env = dict(continuing_task=False, max_episode_steps=100, n_evaluator_episode=50)
+    serial_pipeline(config("gymnasium_robotics:PointMaze_Open-v3", "sac", 20_000, env_keys=env, policy_keys=keys))
     assert metrics()[-1]["eval/success_rate"] >= 0.7
 
 
