@@ -215,14 +215,30 @@ class Study:
             return False
         if cfg.seconds is None or begun < 2:
             return True
-        original, rivals = _finalists(trials)
-        times = [trial.outcome.seconds for trial in filter(None, (original, *rivals))]
-        times += [max(times, default=0.0)] * (1 + _FINALISTS - len(times))
-        retraining = sum(times) * cfg.seeds / min(self._workers, len(times) * cfg.seeds)
-        return perf_counter() - self._started + 1.5 * max(times) + retraining < cfg.seconds
+        original, rivals = self._finalists(trials)
+        slowest = max((trial.outcome.seconds for trial in filter(None, (original, *rivals))), default=0.0)
+        retraining = self._retraining_seconds([original, *rivals] if rivals else [original, original])
+        return perf_counter() - self._started + 1.5 * slowest + retraining < cfg.seconds
+
+    def _finalists(self, trials: Sequence[Trial]) -> tuple[Trial | None, list[Trial]]:
+        """The config as given, and the best few others that finished, without repeats.
+
+        A time limit leaves fewer of them, down to one, so that half of it remains for the search.
+        """
+        finished = (each for each in trials if each.values and each.outcome.score is not None)
+        distinct = {repr(plain(each.values)): each for each in sorted(finished, key=lambda each: each.rank)}
+        rivals = sorted(distinct.values(), key=lambda each: each.rank, reverse=True)[:_FINALISTS]
+        original = next((each for each in trials if not each.values), None)
+        while len(rivals) > 1 and self._retraining_seconds([original, *rivals]) > (self._cfg.seconds or math.inf) / 2:
+            rivals.pop()
+        return original, rivals
+
+    def _retraining_seconds(self, finalists: Sequence[Trial | None]) -> float:
+        times = [trial.outcome.seconds for trial in finalists if trial] * self._cfg.seeds
+        return max([sum(times) / self._workers, *times])
 
     def _retrain(self) -> dict[int, list[float | None]]:
-        original, rivals = _finalists(self._search.trials())
+        original, rivals = self._finalists(self._search.trials())
         finalists, pool = [*filter(None, [original]), *rivals], self._pool
         scores = self._search.notes.get("retrained", {})
         runs = {f"{trial.number}/{seed}": (trial, seed) for trial in finalists for seed in self._seeds}
@@ -251,7 +267,7 @@ class Study:
 
     def _conclude(self, scores: Mapping[int, Sequence[float | None]]) -> Tuning:
         trials, folder = self._search.trials(), self._folder
-        original, rivals = _finalists(trials)
+        original, rivals = self._finalists(trials)
         assert original is not None
         verdict, importances = verdict_of(original, rivals, scores), self._search.importances()
         tuned = verdict.winner.trial.values
@@ -296,13 +312,3 @@ class Study:
     @staticmethod
     def _packed(job: Job) -> bytes:
         return pickled(job, "The config, network or callback", "")
-
-
-def _finalists(trials: Sequence[Trial]) -> tuple[Trial | None, list[Trial]]:
-    """The config as given, and the best few others that finished, without repeats."""
-    finished = sorted(
-        (each for each in trials if each.values and each.outcome.score is not None), key=lambda each: each.rank
-    )
-    distinct = {repr(plain(each.values)): each for each in finished}
-    rivals = sorted(distinct.values(), key=lambda each: each.rank, reverse=True)[:_FINALISTS]
-    return next((each for each in trials if not each.values), None), rivals

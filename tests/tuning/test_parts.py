@@ -8,11 +8,12 @@ import pytest
 from ding_lite.config.nesting import with_assignment, with_values
 from ding_lite.config.reading import load_config
 from ding_lite.rl_utils.moments import margin_of_the_mean
-from ding_lite.run.experiment import compile_experiment, policy_config
+from ding_lite.run.experiment import TuneConfig, compile_experiment, policy_config
 from ding_lite.tuning import space as spaces
 from ding_lite.tuning.best_config import write_best
 from ding_lite.tuning.search import Trial
 from ding_lite.tuning.space import Choices, Range, space_for
+from ding_lite.tuning.study import Study
 from ding_lite.tuning.trial import Outcome
 from ding_lite.tuning.verdict import verdict_of
 from ding_lite.utils import POLICY_REGISTRY
@@ -137,6 +138,14 @@ def test_the_best_of_three_equal_configs_is_rarely_called_a_gain():
 def test_the_verdict(scores, winner, words):
     verdict = judged(*scores)
     assert verdict.winner.trial.number == winner and words in verdict.sentence()
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(None, [4, 3, 2]), (200, [4, 3, 2]), (150, [4, 3]), (10, [4])])
+def test_a_time_limit_leaves_as_many_finalists_as_can_be_retrained_in_half_of_it(seconds, expected):
+    study = Study.__new__(Study)
+    study._cfg, study._workers = TuneConfig(seconds=seconds), 2
+    trials = [Trial(n, {"key": n} if n else {}, Outcome("finished", n, seconds=10)) for n in range(5)]
+    assert [trial.number for trial in study._finalists(trials)[1]] == expected
 
 
 def test_best_yaml_extends_a_python_config_for_what_it_cannot_hold():
