@@ -53,7 +53,7 @@ def ours(config: dict[str, Any], seed: int, run_dir: Path) -> Result:
     result = serial_pipeline(config | dict(exp_name=run_dir), seed, resume=run_dir.exists()).result or {}
     final, best = (score_of(config, seed, run_dir, weights, _EPISODES) for weights in ("last", "best"))
     untrained = next(line["eval/return_mean"] for line in read_metrics(run_dir) if "eval/return_mean" in line)
-    kept = (final - untrained) / (best - untrained) if best > max(final, untrained) else 1.0
+    kept = (final - untrained) / (max(best, final) - untrained) if max(best, final) > untrained else 0.0
     return dict(score=final, kept=kept, seconds=result["wall_seconds"], findings=result["findings"])
 
 

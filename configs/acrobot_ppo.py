@@ -2,5 +2,5 @@ main_config = dict(
     exp_name="runs/acrobot_ppo",
     max_env_step=200_000,
     env=dict(env_id="Acrobot-v1", stop_value=-85, evaluator_env_num=10, n_evaluator_episode=20),
-    policy=dict(type="ppo", learn=dict(batch_size=256)),
+    policy=dict(type="ppo"),
 )

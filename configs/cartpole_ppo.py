@@ -2,5 +2,5 @@ main_config = dict(
     exp_name="runs/cartpole_ppo",
     max_env_step=100_000,
     env=dict(env_id="CartPole-v1", stop_value=500, evaluator_env_num=10, n_evaluator_episode=20),
-    policy=dict(type="ppo", learn=dict(batch_size=256)),
+    policy=dict(type="ppo"),
 )

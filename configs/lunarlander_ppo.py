@@ -6,7 +6,7 @@ main_config = dict(
     ),
     policy=dict(
         type="ppo",
-        learn=dict(batch_size=256, entropy_weight=0.01, lr_scheduler=dict(type="linear")),
+        learn=dict(batch_size=256, learning_rate=1e-3, entropy_weight=0.01, lr_scheduler=dict(type="linear")),
         collect=dict(n_sample=4096, discount_factor=0.999, gae_lambda=0.98),
     ),
 )

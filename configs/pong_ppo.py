@@ -14,6 +14,7 @@ main_config = dict(
             entropy_weight=0.01,
             lr_scheduler=dict(type="linear"),
         ),
+        collect=dict(n_sample=1024),
         eval=dict(evaluator=dict(eval_freq=2000)),
     ),
 )

@@ -1,7 +1,7 @@
 """PPO (Schulman et al. 2017) with generalised advantage estimation. For a team it is MAPPO (Yu et al. 2022)."""
 
 from collections.abc import Callable, Iterator
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 from torch import Tensor, nn
@@ -52,6 +52,12 @@ class PPOConfig(GradientConfig, TeamOption):
         if self.multi_agent and self.model.share_encoder:
             raise ValueError("a team's critic reads more than its actors, so model.share_encoder cannot be True")
         return self
+
+    def defaults_for(self, env_steps: int) -> dict[str, Any]:
+        """With a constant rate, a long run goes on taking large steps, and loses what it has learnt."""
+        medium = {"learn.lr_scheduler": dict(type="linear"), "learn.batch_size": 256}
+        long = medium | {"learn.learning_rate": 5e-4, "collect.n_sample": 2048}
+        return long if env_steps >= 500_000 else medium if env_steps >= 100_000 else {}
 
 
 class PPOPolicy(PolicyGradient):

@@ -118,8 +118,11 @@ class PolicyConfig(Schema):
     def is_team(self) -> bool:
         return isinstance(self, TeamOption) and self.multi_agent
 
-    def defaults_for(self, env_steps: int, envs: int) -> dict[str, Any]:
-        """Other defaults for a run of this length on this many envs, by dotted path. None may change the network."""
+    def defaults_for(self, env_steps: int) -> dict[str, Any]:
+        """Other defaults for a run of this length, by dotted path.
+
+        They leave the network alone, so that weights carry over between runs. The longest run's name every key.
+        """
         return {}
 
     def data_plan(self) -> DataPlan:

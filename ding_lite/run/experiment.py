@@ -114,7 +114,7 @@ class Experiment:
         if self.run.max_env_step and self.run.defaults == "ding_lite":
             author = next(base for base in type(self.policy).__mro__ if "defaults_for" in vars(base))
             usual, now = author.model_construct().model_dump(), self.policy.model_dump()  # type: ignore[attr-defined]
-            wanted = self.policy.defaults_for(self.run.max_env_step, self.task.env_num)
+            wanted = self.policy.defaults_for(self.run.max_env_step)
             self.fill_in({key: wanted[key] for key in wanted if value_in(now, key) == value_in(usual, key)})
 
     def resolved(self) -> dict[str, Any]:

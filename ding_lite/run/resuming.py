@@ -111,7 +111,7 @@ def _keep_its_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> None
     """Those of an earlier release, or of the budget that the run began with."""
     now, formerly = experiment.policy.model_dump(), FORMER_DEFAULTS.get(experiment.policy.type, {})
     keys = [key for key, former in formerly.items() if value_in(saved, key) == former]
-    keys += experiment.policy.defaults_for(sys.maxsize, 1)
+    keys += experiment.policy.defaults_for(sys.maxsize)
     if changed := [key for key in keys if experiment.leaves_out(key) and value_in(saved, key) != value_in(now, key)]:
         experiment.fill_in(kept := {key: value_in(saved, key) for key in changed})
         inform(f"The run keeps what it began with: {', '.join(f'policy.{key}={kept[key]}' for key in kept)}.")
