@@ -58,6 +58,9 @@ class _YamlLoader(yaml.SafeLoader):
         _without_repeats([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
         return node
 
+    def construct_tuple(self, node: Any) -> tuple[Any, ...]:
+        return tuple(self.construct_sequence(node, deep=True))
+
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
             return super().construct_object(node, deep)
@@ -69,7 +72,7 @@ class _YamlLoader(yaml.SafeLoader):
 _YamlLoader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
-_YamlLoader.add_constructor(TUPLE_TAG, lambda loader, node: tuple(loader.construct_sequence(node, deep=True)))
+_YamlLoader.add_constructor(TUPLE_TAG, _YamlLoader.construct_tuple)
 
 
 def _toml(text: str) -> dict[str, Any]:

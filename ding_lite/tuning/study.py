@@ -280,7 +280,7 @@ class Study:
             write_best(folder / "best.yaml", best, tuned, self._source)
             write_json(folder / "tuning.json", result)
             write_study_report(folder, sections, trials, self._space, importances)
-        arguments = [self._job.custom.argument] if self._job.custom else []
+        arguments: list[str] = [self._job.custom.argument] if self._job.custom else []
         if arguments := arguments + ["callbacks"] * bool(self._job.callbacks):
             notify(f"A config holds no {' or '.join(arguments)}, so pass yours again when you train on the best one.")
         if self._cfg.seconds and (seconds := perf_counter() - self._started) > 1.1 * self._cfg.seconds:
