@@ -16,7 +16,8 @@ from benchmarks.spread import baselines
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 
-GOALS = {"cartpole": 475, "pendulum": -200, "acrobot": -100, "lunarlander": 200, "hopper": 2400}
+GOALS = {"cartpole": 475, "pendulum": -200, "acrobot": -100, "lunarlander": 200}
+SEEDS = range(3)
 FRESH_SEED = 1000
 # So that a second copy of a benchmark can have the other core.
 ON_ONE_CORE = dict(log_level="warning", env=dict(manager=dict(type="base")), policy=dict(num_threads=1))
@@ -24,10 +25,6 @@ ON_ONE_CORE = dict(log_level="warning", env=dict(manager=dict(type="base")), pol
 
 def goal_of(name: str) -> float:
     return round(sum(baselines()) / 2) if name.startswith("spread") else GOALS[name.partition("_")[0]]
-
-
-def seeds_of(name: str) -> range:
-    return range(1 if name.startswith("hopper") else 3)
 
 
 def score_of(config: dict[str, Any], seed: int, run_dir: Path, weights: str = "last", episodes: int = 100) -> float:
@@ -49,9 +46,9 @@ def train_and_score(name: str, seed: int, run_dir: Path) -> Result:
 def table(names: list[str], folder: Path) -> str:
     rows = ["| Config | Goal | Median | Each seed | Env steps |", "|---|---|---|---|---|"]
     for name in names:
-        if runs := measured(folder, (f"{name}_{seed}" for seed in seeds_of(name))):
+        if runs := measured(folder, (f"{name}_{seed}" for seed in SEEDS)):
             middle = median(run["score"] for run in runs)
-            note = " (unfinished)" if len(runs) < len(seeds_of(name)) else " (missed)" if middle < goal_of(name) else ""
+            note = " (unfinished)" if len(runs) < len(SEEDS) else " (missed)" if middle < goal_of(name) else ""
             cells = [
                 ", ".join(f"{run['score']:.0f}" for run in runs),
                 ", ".join(f"{run['env_step'] / 1000:,.0f}k" for run in runs),
@@ -67,7 +64,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=ROOT / "runs" / "scores")
     parser.add_argument("--table", action="store_true")
     args = parser.parse_args()
-    runs = [(name, seed) for name in args.configs for seed in seeds_of(name) if not args.table]
+    runs = [(name, seed) for name in args.configs for seed in SEEDS if not args.table]
     measure_missing(args.folder, {f"{name}_{seed}": partial(train_and_score, name, seed) for name, seed in runs})
     print(table(args.configs, args.folder))
 

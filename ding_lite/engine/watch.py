@@ -38,6 +38,8 @@ def _unknown_functions(modules: list[nn.Module]) -> Iterator[str]:
     classes = dict.fromkeys(base for module in modules for base in type(module).__mro__)
     for owner in (*classes, *modules):
         for name, item in vars(owner).items():
+            if owner is nn.Module and not name.startswith(("_", "forward")):
+                continue  # no call goes through what a library adds there, as transformers does
             function = getattr(item, "fget", None) or getattr(item, "__func__", item)
             is_code = name != "__init__" and (isfunction(function) or ismethod(function))
             if is_code and not (function.__module__ or "").startswith(_KNOWN_CODE):

@@ -38,8 +38,12 @@ def write_best(path: Path, config: Mapping[str, Any], tuned: Mapping[str, Any], 
             f"{path} cannot hold {', '.join(lacking)}, so it will not run. Use the config that tune returns, or put "
             "yours in a Python file and give tune that file's path."
         )
-    elif source and (extra := flattened(plain(load_config(path))).keys() - flattened(plain(config)).keys()):
+    elif source and (extra := _keys_of_a_run(load_config(path)) - _keys_of_a_run(config)):
         notify(f"{path} gets {', '.join(sorted(extra))} from {source.name}, which the study did not have.")
+
+
+def _keys_of_a_run(config: Mapping[str, Any]) -> set[str]:
+    return set(flattened(plain({key: config[key] for key in config if key != "tune"})))
 
 
 def _is_data(value: Any) -> bool:

@@ -14,6 +14,7 @@ from ding_lite import Callback, serial_pipeline
 from ding_lite.engine import lowering, recording
 from ding_lite.engine.recorder import Recorder
 from ding_lite.engine.replay import OnnxReplay
+from ding_lite.engine.watch import obstacle_in
 from ding_lite.policy import create_policy
 from ding_lite.utils.errors import DivergenceError
 from ding_lite.utils.notices import DingLiteWarning
@@ -196,6 +197,13 @@ def test_each_updates_metrics_are_its_own_and_a_run_resumes_without_the_engine()
     assert len(set(losses)) == len(losses) > 20
     serial_pipeline(config(steps=500, policy_keys=dict(compile=False)), resume=True)
     assert checkpoint()["clock"]["train_iter"] > len(losses)
+
+
+def test_a_method_that_a_library_adds_to_every_module_is_no_obstacle_but_a_changed_call_is(monkeypatch):
+    monkeypatch.setattr(nn.Module, "smart_apply", lambda self: None, raising=False)
+    assert obstacle_in(nn.Linear(1, 1), trusts_all_code=False) is None
+    monkeypatch.setattr(nn.Module, "__call__", lambda self: None)
+    assert "Module.__call__" in obstacle_in(nn.Linear(1, 1), trusts_all_code=False)
 
 
 def test_a_cuda_graph_is_checked_and_undone_like_any_replay(monkeypatch):

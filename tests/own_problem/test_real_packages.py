@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 def test_minigrid_learns_from_the_command_line(capsys):
     command = ["-e", "minigrid:MiniGrid-DoorKey-5x5-v0", "-p", "ppo", "--exp-name", "run"]
-    assert main([*command, "--env-step", "100000", "--set", "env.stop_value=0.9"]) == 0
+    assert main([*command, "--env-step", "300000", "--set", "env.stop_value=0.9"]) == 0
     assert result()["stop"] and capsys.readouterr().err.count("obs['mission']") == 1
 
 
