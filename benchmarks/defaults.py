@@ -5,6 +5,8 @@ Stop it at any time and start it again. Two copies may run at once. To try other
 """
 
 import argparse
+import shutil
+import time
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from pathlib import Path
@@ -48,13 +50,17 @@ def config_of(task: str, assignments: Sequence[str]) -> dict[str, Any]:
 
 
 def ours(config: dict[str, Any], seed: int, run_dir: Path) -> Result:
+    """Both sides count CPU seconds, which other programs hardly affect. So a run that was stopped starts over."""
     from ding_lite.entry import serial_pipeline
 
-    result = serial_pipeline(config | dict(exp_name=run_dir), seed, resume=run_dir.exists()).result or {}
+    shutil.rmtree(run_dir, ignore_errors=True)
+    started = time.process_time()
+    result = serial_pipeline(config | dict(exp_name=run_dir), seed).result or {}
+    seconds = time.process_time() - started
     final, best = (score_of(config, seed, run_dir, weights, _EPISODES) for weights in ("last", "best"))
     untrained = next(line["eval/return_mean"] for line in read_metrics(run_dir) if "eval/return_mean" in line)
     kept = (final - untrained) / (max(best, final) - untrained) if max(best, final) > untrained else 0.0
-    return dict(score=final, kept=kept, seconds=result["wall_seconds"], findings=result["findings"])
+    return dict(score=final, kept=kept, seconds=seconds, findings=result["findings"])
 
 
 def theirs(task: str, _: Path) -> Result:

@@ -22,8 +22,8 @@ if __name__ == "__main__":
     algorithm, env_id, steps, episodes = sys.argv[1:]
     torch.set_num_threads(1)
     model = getattr(stable_baselines3, algorithm.upper())("MlpPolicy", make(env_id), seed=0)
-    started = time.perf_counter()
+    started = time.process_time()
     model.learn(int(steps))
-    seconds, fresh = time.perf_counter() - started, make(env_id)
+    seconds, fresh = time.process_time() - started, make(env_id)
     fresh.reset(seed=1000)
     print(json.dumps(dict(score=float(evaluate_policy(model, fresh, int(episodes))[0]), seconds=seconds)))
