@@ -167,6 +167,22 @@ class Corridor(gymnasium.Env):
         return [self.place], 1.0 if self.place >= 6 else -0.05, self.place >= 6, self.t == 40, {}
 
 
+class Lock(gymnasium.Env):
+    """Twelve right keys in a row pay 1, and a wrong one ends the episode. Chance opens it once in 17 million tries."""
+
+    CODE = (2, 0, 3, 3, 1, 0, 2, 1, 1, 3, 0, 2)
+    action_space, observation_space = spaces.Discrete(4), spaces.Discrete(13)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return 0, {}
+
+    def step(self, action):
+        is_right = bool(action == self.CODE[self.place])
+        self.place += is_right
+        return self.place, float(self.place == 12), self.place == 12 or not is_right, False, {}
+
+
 class BitFlip(gymnasium.Env):
     """A goal env: flip bits until they match. With many bits, chance never finds the reward."""
 

@@ -54,7 +54,7 @@ class C51Policy(QLearning):
         following = self.following(batch).softmax(-1)
         target = project_onto_atoms(following, moved, self.cfg.model.v_min, self.cfg.model.v_max)
         cross_entropy = -(target * self.taken(batch).log_softmax(-1)).sum(-1)
-        metrics = self.descend(cross_entropy, batch.weight, priority=cross_entropy)
+        metrics = self.descend(cross_entropy, batch.weight, cross_entropy, self.margin_loss(batch))
         return metrics | {"target_q": (following * moved).sum(-1)}
 
     def finish_update(self, batch: Batch, metrics: Metrics) -> None:

@@ -11,7 +11,7 @@ from ding_lite.policy.actor_critic import OffPolicyActorCritic, Temperature
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig, epsilon_greedy
-from ding_lite.policy.settings import CollectConfig
+from ding_lite.policy.settings import OffPolicyCollectConfig
 from ding_lite.rl_utils.distributions import ILLEGAL, pick
 from ding_lite.rl_utils.losses import weighted_mean
 
@@ -21,7 +21,7 @@ _ENTROPY_SHARE = 0.3
 class DiscreteSACConfig(SACConfig):
     model: QActorCriticConfig = QActorCriticConfig(actor_head_hidden_size=64, critic_head_hidden_size=128)
     learn: SACLearnConfig = SACLearnConfig(batch_size=128, target_theta=0.01)
-    collect: CollectConfig = CollectConfig(n_sample=32)
+    collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=32)
     other: EpsOtherConfig = EpsOtherConfig(eps=EpsConfig(start=0.2, end=0.02))
 
 

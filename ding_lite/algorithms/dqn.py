@@ -12,4 +12,4 @@ class DQNPolicy(QLearning):
     def update(self, batch: Batch) -> Metrics:
         target = td_target(batch.reward[:, None], batch.discount[:, None], self.following(batch))
         error = self.taken(batch) - target
-        return self.descend(error.square(), batch.weight, priority=error) | {"target_q": target}
+        return self.descend(error.square(), batch.weight, error, self.margin_loss(batch)) | {"target_q": target}

@@ -55,4 +55,4 @@ class IQNPolicy(QLearning):
             following = pick(self.table(self.target, batch.next_obs, batch.noise["target"]), choice)
         targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], following)
         losses = quantile_huber(self.taken(batch), targets, batch.noise["now"][:, None], learn.kappa)
-        return self.descend(losses, batch.weight, priority=losses)
+        return self.descend(losses, batch.weight, losses, self.margin_loss(batch))

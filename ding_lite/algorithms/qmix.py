@@ -18,6 +18,7 @@ class QMIXLearnConfig(SequenceLearnConfig):
     discount_factor: Fraction = 0.99
     """γ."""
     value_rescale: bool = False
+    demo_margin: Literal[False] = False
 
 
 class QMIXCollectConfig(CollectConfig):
@@ -31,7 +32,7 @@ class QMIXConfig(SequenceConfig, TeamOption):
     multi_agent: Literal[True] = True
     model: QMixModelConfig = QMixModelConfig()
     learn: QMIXLearnConfig = QMIXLearnConfig()
-    collect: QMIXCollectConfig = QMIXCollectConfig()
+    collect: QMIXCollectConfig = QMIXCollectConfig()  # type: ignore[assignment]
     other: EpsOtherConfig = EpsOtherConfig(
         eps=EpsConfig(decay=20_000), replay_buffer=PrioritisedReplayConfig(replay_buffer_size=10_000)
     )

@@ -47,4 +47,4 @@ class QRDQNPolicy(QLearning):
     def update(self, batch: Batch) -> Metrics:
         targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.following(batch))
         losses = quantile_huber(self.taken(batch), targets, self._fractions, self.cfg.learn.kappa)
-        return self.descend(losses, batch.weight, priority=losses)
+        return self.descend(losses, batch.weight, losses, self.margin_loss(batch))

@@ -11,7 +11,7 @@ from ding_lite.policy.data_plan import DataPlan
 from ding_lite.policy.exploration import EpsOtherConfig
 from ding_lite.policy.q_learning import QConfig
 from ding_lite.policy.recurrent_q import RecurrentQLearning, SequenceConfig
-from ding_lite.policy.settings import CollectConfig, PrioritisedReplayConfig
+from ding_lite.policy.settings import OffPolicyCollectConfig, PrioritisedReplayConfig
 
 
 class R2D2Config(SequenceConfig, QConfig):
@@ -22,7 +22,7 @@ class R2D2Config(SequenceConfig, QConfig):
     priority: bool = True
     priority_IS_weight: bool = True
     model: RecurrentQConfig = RecurrentQConfig()
-    collect: CollectConfig = CollectConfig(n_sample=4)
+    collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=4)
     other: EpsOtherConfig = EpsOtherConfig(replay_buffer=PrioritisedReplayConfig(replay_buffer_size=5000))
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from ding_lite.model.inputs import Tensors
 from ding_lite.policy.actor_critic import CriticConfig, OffPolicyActorCritic, SoftLearnConfig, Temperature, of_the_live
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
-from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
+from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
 from ding_lite.rl_utils.distributions import squashed_gaussian
 from ding_lite.rl_utils.losses import weighted_mean
 
@@ -29,7 +29,7 @@ class SoftConfig(CriticConfig):
 
 class SACConfig(SoftConfig, OffPolicyConfig, TeamOption):
     learn: SACLearnConfig = SACLearnConfig()
-    collect: CollectConfig = CollectConfig(n_sample=16)
+    collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=16)
 
 
 class SACPolicy(OffPolicyActorCritic):

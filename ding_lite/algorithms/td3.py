@@ -17,7 +17,7 @@ from ding_lite.policy.actor_critic import (
 )
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
-from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
+from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
 from ding_lite.rl_utils.losses import weighted_mean
 
 
@@ -47,7 +47,7 @@ class TD3LearnConfig(DelayedLearnConfig, OffPolicyLearnConfig):
     update_per_collect: Count = 8
 
 
-class TD3CollectConfig(CollectConfig):
+class TD3CollectConfig(OffPolicyCollectConfig):
     search_space = dict(noise_sigma=(0.03, 0.5))
     n_sample: Count = 16
     noise_sigma: NonNegative = 0.1

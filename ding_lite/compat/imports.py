@@ -15,7 +15,10 @@ _BUILT_IN = re.compile(
     re.VERBOSE,
 )
 _LOOP = "Call serial_pipeline, or write the loop with Collector, Learner and Evaluator from ding_lite.worker"
+_DEMONSTRATIONS = "with policy.collect.demo_path, a file that collect_demo_data can record from the expert"
+_POLICIES_INSTEAD = dict(dqfd="dqn", sql="dqn", sqil_sac="sac", r2d3="r2d2")
 _INSTEAD = {
+    r"entry\.serial_pipeline_(dqfd|sqil|r2d3)": f"Call serial_pipeline {_DEMONSTRATIONS}",
     r"worker\.(BaseLearner|\w+(Collector|Evaluator|ReplayBuffer|Commander))": _LOOP,
     r"rl_utils\.get_epsilon_greedy_fn": "A policy follows policy.other.eps by itself",
     r"policy\.[A-Z]\w*Policy": "Name the algorithm in policy.type, or call ding_lite.policy.create_policy",
@@ -39,6 +42,12 @@ def import_all(names: Any, key: str) -> None:
             theirs = (error.name or "").partition(".")[0] in ("ding", "dizoo")
             advice = " Of DI-engine's modules, only those in docs/migrating.md exist here." if theirs else ""
             raise ConfigError(f"{key} has {name!r}, which cannot be imported: {error}.{advice}") from None
+
+
+def refuse_absent_policy(name: str) -> None:
+    """For DI-engine's algorithms that learn from an expert. `sql` is the one in its SQIL configs."""
+    if name in _POLICIES_INSTEAD:
+        raise ConfigError(f"DI-engine's {name} is not here. Use {_POLICIES_INSTEAD[name]} {_DEMONSTRATIONS}.")
 
 
 def refuse_absent(package: str, name: str) -> None:

@@ -40,10 +40,13 @@ def write_dataset(file: BinaryIO, columns: Mapping[str, Any]) -> None:
 
 
 def read_dataset(
-    source: Any, named: Mapping[str, Any] | None = None, shapes: Mapping[str, Any] | None = None
+    source: Any,
+    named: Mapping[str, Any] | None = None,
+    shapes: Mapping[str, Any] | None = None,
+    option: str = "policy.collect.data_path",
 ) -> Arrays:
-    """`source` is a path or a DataFrame. `named` and `shapes` are for a table: see `table_arrays`."""
-    read = _read(path := _found(source)) if isinstance(source, str) else source
+    """`source` is a path or a DataFrame, given as `option`. `named` and `shapes` are as in `table_arrays`."""
+    read = _read(path := _found(source, option)) if isinstance(source, str) else source
     if not isinstance(read, list):
         return _tables().table_arrays(read, named or {}, shapes or {}, _SPELLINGS)
     if named:
@@ -55,13 +58,13 @@ def _tables() -> ModuleType:
     return import_module("ding_lite.data.dataset_tables")  # which loads pandas
 
 
-def _found(source: str) -> Path:
-    path = usable_path(source, "policy.collect.data_path")
+def _found(source: str, option: str) -> Path:
+    path = usable_path(source, option)
     if not path.exists() and os.path.isdir(installed := _minari_home() / source):
         path = installed
     if not path.exists():
         hint = did_you_mean(str(path), map(str, path.parent.glob("*.*")))
-        raise ConfigError(f"policy.collect.data_path is {source!r}, but there is no such file or Minari dataset.{hint}")
+        raise ConfigError(f"{option} is {source!r}, but there is no such file or Minari dataset.{hint}")
     return path
 
 

@@ -17,7 +17,8 @@ from ding_lite.rl_utils.returns import nstep_return
 from ding_lite.utils.errors import ConfigError, TrainingError, byte_size
 from ding_lite.utils.resources import available_memory
 
-_COLUMNS = ("reward", "terminated", "starts", "earlier", "later", "successor")
+_LINKS = ("earlier", "later", "successor")
+_COLUMNS = ("reward", "terminated", "starts", *_LINKS)
 
 
 @dataclass
@@ -44,10 +45,12 @@ class ReplayBuffer:
         frame_stack: int = 1,
         reward_shape: tuple[int, ...] = (),
         sample_steps: int = 1,
+        kept: Rollout | None = None,
     ) -> None:
         """Room for `size` samples of `sample_steps` transitions each.
 
         `obs` and `action` are example batches. A uint8 field with `frame_stack` frames first is a stack.
+        The transitions of `kept` get the slots `self.kept`, past the ring, where `draw` and `state` do not reach.
         """
         self.capacity = capacity = size * sample_steps
         self._stacked = [
@@ -59,6 +62,7 @@ class ReplayBuffer:
         obs = self._newest(obs)
         bytes_per_slot = sum(array[0].nbytes for array in (*obs.values(), *action.values())) + 30
         _refuse_if_too_large(size, sample_steps, bytes_per_slot * sample_steps)
+        capacity += 0 if kept is None else len(kept) + self._depth * int(np.count_nonzero(kept.predecessor < 0))
         self.obs = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in obs.items()}
         self.action = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in action.items()}
         self.reward = np.zeros((capacity, *reward_shape), np.float32)
@@ -70,6 +74,7 @@ class ReplayBuffer:
         self._written = 0  # slots ever used; a slot's serial number modulo the capacity is its place
         self._transitions = 0
         self._open = np.full(0, -1)  # for each env, the serial number of its latest observation's slot
+        self.kept = np.full(0, -1) if kept is None else self._keep(kept, frame_stack)
 
     def __len__(self) -> int:
         return self._transitions
@@ -157,7 +162,17 @@ class ReplayBuffer:
         self._written = int(state["written"])
         for name, array in self._columns().items():
             array[: self.used] = state[name]
-        self._transitions = int(np.count_nonzero(self.starts))
+        self._transitions = int(np.count_nonzero(self.starts[: self.capacity]))
+
+    def _keep(self, rollout: Rollout, frame_stack: int) -> np.ndarray:
+        """Chain `rollout` in a buffer of its own, and copy that to the slots past the ring."""
+        apart = ReplayBuffer(len(self.reward) - self.capacity, rollout.obs, rollout.action, frame_stack)
+        slots, own = apart.add(rollout)[1], self._columns()
+        for name, array in apart._columns().items():
+            array = array[: apart.capacity]
+            moved = np.where(array < 0, -1, array + self.capacity) if name in _LINKS else array
+            own[name][self.capacity : self.capacity + apart.capacity] = moved
+        return slots + self.capacity
 
     def _release(self, written: int) -> np.ndarray:
         """Free the oldest slots. The transitions whose stacks reach back into them go too."""
@@ -192,8 +207,10 @@ class ReplayBuffer:
         return obs | {key: obs[key][:, -1] for key in self._stacked}
 
     def _check_stacks(self, rollout: Rollout) -> None:
+        """What follows a true ending is never valued, and recorded data may not have it."""
         for key in self._stacked:
-            if not np.array_equal(rollout.obs[key][:, 1:], rollout.next_obs[key][:, :-1]):
+            moved = (rollout.obs[key][:, 1:] != rollout.next_obs[key][:, :-1]).reshape(len(rollout), -1).any(1)
+            if (moved & ~rollout.terminated).any():
                 raise TrainingError(
                     f"The env declares a stack of {self._depth} frames, but a step did not shift {key!r} by one frame, "
                     "with the newest last. Give the env the attribute frame_stack = 1 to store whole observations."

@@ -43,7 +43,7 @@ class SequenceIndex:
 
     def __init__(self, buffer: ReplayBuffer, length: int, burn_in: int) -> None:
         self._buffer, self._length, self._burn_in = buffer, length, burn_in
-        self.place = np.zeros(buffer.capacity + 1, np.int32)  # a head is followed by `length` − 1 − its place steps
+        self.place = np.zeros(len(buffer.starts), np.int32)  # a head is followed by `length` − 1 − its place steps
 
     def add(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Take in new transitions. Returns the heads of the sequences that they begin or lengthen."""

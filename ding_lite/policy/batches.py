@@ -32,6 +32,7 @@ class Batch:
     live: Tensor | None = None
     next_live: Tensor | None = None
     noise: Tensors = field(default_factory=dict)  # from the policy's `draw_noise`
+    demo: Tensor | None = None  # with demonstrations: the weights that make a mean over all rows a mean over them
 
 
 @dataclass
@@ -48,6 +49,7 @@ class SequenceBatch:
     following: Tensor  # the step, out of B·L, whose value `discount` weighs
     weight: Tensor | None  # (B,)
     burn_in: tuple[Tensors, Tensor, Tensor] | None  # observations before the sequences, their state, and who has any
+    demo: Tensor | None = None  # (B,), as in `Batch`
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class Preparer:
     def scaled(self, reward: np.ndarray) -> np.ndarray:
         return reward * self.reward_scale.factor if self.reward_scale else reward
 
-    def transitions(self, read: Transitions, count: int = 1, weight: np.ndarray | None = None) -> Iterator[Batch]:
+    def transitions(
+        self, read: Transitions, count: int = 1, weight: np.ndarray | None = None, demo: np.ndarray | None = None
+    ) -> Iterator[Batch]:
         """`count` equal batches. Reading several small ones together costs little more than one."""
         players = self.players
         obs, next_obs = players.split(read.obs), players.split(read.next_obs)
@@ -77,10 +81,14 @@ class Preparer:
         action, size = players.rows(read.action), len(reward) // count
         for rows in (slice(start, start + size) for start in range(0, len(reward), size)):
             outcome = self._tensor(reward[rows]), self._tensor(discount[rows]), self._obs(next_obs, rows)
-            weights, here, still_here = (x if x is None else self._tensor(x[rows]) for x in (weight, live, next_live))
-            yield Batch(self._obs(obs, rows), self._tensors(action, rows), *outcome, weights, here, still_here)
+            optional = (x if x is None else self._tensor(x[rows]) for x in (weight, live, next_live, demo))
+            weights, here, still_here, shown = optional
+            seen = self._obs(obs, rows), self._tensors(action, rows)
+            yield Batch(*seen, *outcome, weights, here, still_here, demo=shown)
 
-    def sequences(self, read: Sequences, gamma: float, nstep: int, weight: np.ndarray | None) -> SequenceBatch:
+    def sequences(
+        self, read: Sequences, gamma: float, nstep: int, weight: np.ndarray | None, demo: np.ndarray | None = None
+    ) -> SequenceBatch:
         players, steps = self.players, np.arange(len(read.reward))
         obs, action = players.split(read.obs), players.rows(read.action)
         reward, discount, last = nstep_return(
@@ -94,8 +102,8 @@ class Preparer:
             burn_in = self._obs(read.lead_in), self._tensor(read.lead_in_state), self._tensor(read.has_lead_in)
         real, rewards, discounts, following = (self._tensor(column).view(read.count, -1) for column in columns)
         rows = self._obs(obs), self._tensors(action), None if live is None else self._tensor(live)
-        weights = None if weight is None else self._tensor(weight)
-        return SequenceBatch(*rows, state, real, rewards, discounts, following, weights, burn_in)
+        weights, shown = (x if x is None else self._tensor(x) for x in (weight, demo))
+        return SequenceBatch(*rows, state, real, rewards, discounts, following, weights, burn_in, shown)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return on_device(array, self.device)

@@ -46,6 +46,21 @@ class Relabelling:
 
 
 @dataclass(frozen=True)
+class Dataset:
+    source: Any = ""  # a path or a DataFrame; empty where the task has the data
+    columns: Mapping[str, Any] = field(default_factory=dict)  # of a table
+    epochs: int | None = None
+    needs_rewards: bool = True
+    option: str = "policy.collect.data_path"  # where the config gives `source`
+
+
+@dataclass(frozen=True)
+class Demonstrations:
+    dataset: Dataset
+    per_batch: int
+
+
+@dataclass(frozen=True)
 class Replay:
     """`updates` batches from a buffer of `size` samples, for each collection."""
 
@@ -56,14 +71,7 @@ class Replay:
     hindsight: Relabelling | None = None
     sequences: bool = False  # `update` then gets a `SequenceBatch`
     burn_in: int = 0
-
-
-@dataclass(frozen=True)
-class Dataset:
-    source: Any = ""  # a path or a DataFrame; empty where the task has the data
-    columns: Mapping[str, Any] = field(default_factory=dict)  # of a table
-    epochs: int | None = None
-    needs_rewards: bool = True
+    demonstrations: Demonstrations | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,13 @@ class DataPlan:
     @property
     def warm_up(self) -> int:
         return self.collection.warm_up if self.collection else 0
+
+    @property
+    def dataset(self) -> Dataset | None:
+        """Any recorded data that is learnt from."""
+        if isinstance(self.source, Replay) and self.source.demonstrations:
+            return self.source.demonstrations.dataset
+        return self.source if isinstance(self.source, Dataset) else None
 
     @property
     def epochs(self) -> int | None:

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from ding_lite.config.schema import DISCOUNT_FACTORS, LEARNING_RATES, Count, Fraction, Positive, Steps
+from ding_lite.config.schema import DISCOUNT_FACTORS, LEARNING_RATES, Count, Fraction, NonNegative, Positive, Steps
 from ding_lite.engine.target import Target
 from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.custom import CustomModule, CustomNetwork
@@ -17,10 +17,11 @@ from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.exploration import EpsOtherConfig, epsilon_greedy
-from ding_lite.policy.settings import CollectConfig, OffPolicyConfig, OffPolicyLearnConfig
+from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig, OffPolicyLearnConfig
 from ding_lite.rl_utils.distributions import pick
-from ding_lite.rl_utils.losses import weighted_mean
+from ding_lite.rl_utils.losses import large_margin_loss, weighted_mean
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import notify
 
 
 class QLearnConfig(OffPolicyLearnConfig):
@@ -36,6 +37,8 @@ class QLearnConfig(OffPolicyLearnConfig):
     """Instead of copying, move the target this share of the way at every step."""
     double_q: bool = True
     """Choose the next action with the online network, and value it with the target (van Hasselt et al. 2016)."""
+    demo_margin: NonNegative = 0.1
+    """How far a demonstrated action's value is pushed above the others', where returns are about 1. 0 is no push."""
 
 
 class ValueConfig(OffPolicyConfig):
@@ -44,7 +47,7 @@ class ValueConfig(OffPolicyConfig):
     reward_norm: bool = True
     model: QModelConfig = QModelConfig()
     learn: QLearnConfig = QLearnConfig()
-    collect: CollectConfig = CollectConfig(n_sample=32)
+    collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=32)
     other: EpsOtherConfig = EpsOtherConfig()
 
 
@@ -142,10 +145,22 @@ class QLearning(Policy):
                 ranking = self.table(self.q, batch.next_obs, batch.noise.get("next"))
             return pick(table, self.best(ranking, batch.next_obs))
 
-    def descend(self, losses: Tensor, weight: Tensor | None, priority: Tensor) -> Metrics:
+    def margin_loss(self, batch: Batch) -> Tensor | None:
+        """DQfD's loss on the batch's demonstrations, if it has any."""
+        if batch.demo is None or not (margin := self.cfg.learn.demo_margin):
+            return None
+        q = self.outputs.legal(self.expected(self.table(self.q, batch.obs, False)), batch.obs)
+        return weighted_mean(large_margin_loss(q, batch.action["choice"], margin), batch.demo)
+
+    def descend(self, losses: Tensor, weight: Tensor | None, priority: Tensor, margin: Tensor | None = None) -> Metrics:
         """`losses` are each sample's, (B, ...), or already their mean."""
         loss = weighted_mean(losses, weight) if losses.ndim else losses
-        metrics = self.optimiser.step(loss, q_loss=loss)
+        if margin is None:
+            if self.plan.dataset and self.cfg.learn.demo_margin:
+                notify(f"{self.cfg.type} does not pass margin_loss(batch) to descend, so demo_margin has no effect.")
+            metrics = self.optimiser.step(loss, q_loss=loss)
+        else:
+            metrics = self.optimiser.step(loss + margin, q_loss=loss, margin_loss=margin)
         if theta := self.cfg.learn.target_update_theta:
             self.target.follow(theta)
         return metrics | {"priority": priority.detach()}

@@ -9,7 +9,7 @@ from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import SequenceBatch
 from ding_lite.policy.q_learning import QLearnConfig, QLearning, ValueConfig
 from ding_lite.rl_utils.distributions import pick
-from ding_lite.rl_utils.losses import squashed_value, td_target, unsquashed_value
+from ding_lite.rl_utils.losses import large_margin_loss, squashed_value, td_target, unsquashed_value, weighted_mean
 
 _WORST_STEP_SHARE = 0.9  # of a sequence's priority; the rest is its mean error
 
@@ -63,7 +63,13 @@ class RecurrentQLearning(QLearning):
         error = (taken - (squashed_value(target) if learn.value_rescale else target)).where(batch.real[..., None], 0)
         sizes = error.detach().abs().mean(2)
         priority = (sizes.sum(1) / batch.real.sum(1)).lerp(sizes.amax(1), _WORST_STEP_SHARE)
-        return self.descend(error.square() / batch.real.float().mean(), batch.weight, priority)
+        return self.descend(error.square() / batch.real.float().mean(), batch.weight, priority, self._margin(q, batch))
+
+    def _margin(self, q: Tensor, batch: SequenceBatch) -> Tensor | None:
+        if batch.demo is None or not (margin := self.cfg.learn.demo_margin):
+            return None
+        losses = large_margin_loss(self.outputs.legal(q, batch.obs), batch.action["choice"], margin).mean(1)
+        return weighted_mean(losses.view_as(batch.real) * batch.real / batch.real.float().mean(), batch.demo)
 
     def _unrolled(self, network: nn.Module, batch: SequenceBatch) -> Tensor:
         state = batch.state

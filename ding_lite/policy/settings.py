@@ -4,13 +4,32 @@ import os
 from importlib import import_module
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
 from ding_lite.model.settings import ModelConfig
-from ding_lite.policy.data_plan import Collection, DataPlan, Dataset, Prioritised, Relabelling, Replay, Rollouts
+from ding_lite.policy.data_plan import (
+    Collection,
+    DataPlan,
+    Dataset,
+    Demonstrations,
+    Prioritised,
+    Relabelling,
+    Replay,
+    Rollouts,
+)
 from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.errors import brief
+
+
+def _path_or_table(value: Any) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if bool(value) if isinstance(value, str) else isinstance(value, import_module("pandas").DataFrame):
+        return value
+    raise ValueError(f"it must be a path or a pandas DataFrame, not {brief(value)}")
+
+
+DataSource = Annotated[Any, AfterValidator(_path_or_table)]
 
 
 class HookConfig(Schema):
@@ -137,6 +156,27 @@ class OffPolicyLearnConfig(LearnConfig):
     """Gradient steps for each `n_sample` samples."""
 
 
+class OffPolicyCollectConfig(CollectConfig):
+    demo_path: DataSource | None = None
+    """[Demonstrations](offline.md#demonstrations) to mix into every batch, in any form that `data_path` takes."""
+    demo_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """Their share of a batch."""
+    columns: dict[str, Any] = {}
+    """For a table: which columns hold `obs`, `action`, `reward`, `terminated`, `episode` and so on."""
+
+    @model_validator(mode="after")
+    def _columns_have_a_table(self) -> Self:
+        if self.columns and self.demo_path is None:
+            raise ValueError("columns describes a table, but demo_path gives none")
+        return self
+
+    def demonstrations(self, batch_size: int) -> Demonstrations | None:
+        if self.demo_path is None:
+            return None
+        dataset = Dataset(self.demo_path, self.columns, option="policy.collect.demo_path")
+        return Demonstrations(dataset, round(self.demo_ratio * batch_size))
+
+
 class ReplayConfig(Schema):
     type: Literal["advanced", "naive", "deque"] = "advanced"
     """DI-engine's names, all for the same buffer here; `policy.priority` turns on priorities."""
@@ -178,7 +218,14 @@ class OffPolicyConfig(PolicyConfig):
     priority_IS_weight: bool = False
     """Correct the bias of priorities with importance weights."""
     learn: OffPolicyLearnConfig = OffPolicyLearnConfig()
+    collect: OffPolicyCollectConfig = OffPolicyCollectConfig()
     other: OtherConfig = OtherConfig()
+
+    @property
+    def demonstrations(self) -> Demonstrations | None:
+        """A user's subclass may have a `collect` section without them."""
+        collect = self.collect
+        return collect.demonstrations(self.learn.batch_size) if isinstance(collect, OffPolicyCollectConfig) else None
 
     def data_plan(self) -> DataPlan:
         return self._replay_plan(1)
@@ -188,7 +235,7 @@ class OffPolicyConfig(PolicyConfig):
         priorities = Prioritised(buffer.alpha, buffer.beta if self.priority_IS_weight else None, buffer.anneal_step)
         extras = priorities if self.priority else None, Relabelling(her.ratio, her.horizon) if her else None
         sizes = buffer.replay_buffer_size, self.learn.update_per_collect, buffer.max_use
-        replay = Replay(*sizes, *extras, sequences, burn_in)
+        replay = Replay(*sizes, *extras, sequences, burn_in, self.demonstrations)
         return self._plan(replay, Collection(self.collect.n_sample, sample_steps, self.random_collect_size), self.nstep)
 
     @model_validator(mode="before")
@@ -205,22 +252,21 @@ class OffPolicyConfig(PolicyConfig):
             raise ValueError("other.replay_buffer.her does not work for a team")
         if self.other.replay_buffer.her and self.nstep > 1:
             raise ValueError(f"other.replay_buffer.her relabels single steps, so nstep must be 1, not {self.nstep}")
+        if self.demonstrations and self.is_team:
+            raise ValueError("collect.demo_path does not work for a team, since recorded data is of a single agent")
+        if self.demonstrations and not 0 < (rows := self.demonstrations.per_batch) < self.learn.batch_size:
+            raise ValueError(
+                f"collect.demo_ratio gives demonstrations {rows} of the {self.learn.batch_size} samples in a batch, "
+                "but both they and the run's own steps need at least one"
+            )
         return self
 
 
 class DatasetConfig(Schema):
-    data_path: Any
+    data_path: DataSource
     """The recorded data: a `.npz`, HDF5, CSV or Parquet file, a Minari dataset's folder or id, or a DataFrame."""
     columns: dict[str, Any] = {}
     """For a table: which columns hold `obs`, `action`, `reward`, `terminated`, `episode` and so on."""
-
-    @field_validator("data_path")
-    @classmethod
-    def _as_text(cls, value: Any) -> Any:
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        if bool(value) if isinstance(value, str) else isinstance(value, import_module("pandas").DataFrame):
-            return value
-        raise ValueError(f"it must be a path or a pandas DataFrame, not {brief(value)}")
 
     def dataset(self, epochs: int | None, needs_rewards: bool = True) -> Dataset:
         return Dataset(self.data_path, self.columns, epochs, needs_rewards)

@@ -15,6 +15,13 @@ def weighted_mean(loss: Tensor, weight: Tensor | None) -> Tensor:
     return loss.mean() if weight is None else (loss.reshape(len(weight), -1).mean(1) * weight).mean()
 
 
+def large_margin_loss(q: Tensor, shown: Tensor, margin: float) -> Tensor:
+    """maxₐ(Q(a) + margin·1[a ≠ shown]) − Q(shown), for `q` (..., N) and `shown` (...). Hester et al. 2018, eq. 2."""
+    index = shown.unsqueeze(-1)
+    handicap = torch.full_like(q, margin).scatter(-1, index, 0.0)
+    return (q + handicap).amax(-1) - q.gather(-1, index).squeeze(-1)
+
+
 def presence_weights(present: np.ndarray) -> np.ndarray:
     """Weights that make a mean over all rows the mean over those that are present, along the last axis."""
     return np.asarray(present * (present.shape[-1] / np.maximum(present.sum(-1, keepdims=True), 1)), np.float32)

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from easydict import EasyDict
 from pydantic import Field, field_validator
 
-from ding_lite.compat.imports import import_all
+from ding_lite.compat.imports import import_all, refuse_absent_policy
 from ding_lite.compat.translating import Translation, translate
 from ding_lite.config.nesting import copied, flattened, merged, value_in, with_values
 from ding_lite.config.reading import ConfigSource, load_config
-from ding_lite.config.schema import Count, Natural, Positive, Processes, Schema, validate
+from ding_lite.config.schema import Count, Natural, Positive, Processes, Schema, option_paths, validate
 from ding_lite.model.custom import CustomModule, custom_module
 from ding_lite.parallel.settings import ParallelConfig
 from ding_lite.policy.base import BasePolicy
@@ -179,6 +179,7 @@ def policy_class(section: Mapping[str, Any]) -> type[BasePolicy]:
     import_all(section.get("import_names"), "policy.import_names")
     name, known = section.get("type"), POLICY_REGISTRY.query()
     if name not in known:
+        refuse_absent_policy(str(name))
         found = "is missing;" if name is None else f"is {brief(name)}, but"
         raise ConfigError(f"policy.type {found} it must be one of: {', '.join(known)}.{did_you_mean(str(name), known)}")
     return POLICY_REGISTRY.get(name)
@@ -186,9 +187,17 @@ def policy_class(section: Mapping[str, Any]) -> type[BasePolicy]:
 
 def policy_config(section: Mapping[str, Any]) -> PolicyConfig:
     schema = POLICY_REGISTRY.get(section["type"]).Config
-    if section.get("multi_agent") and "multi_agent" not in schema.model_fields:
-        able = [
-            name for name in POLICY_REGISTRY.query() if "multi_agent" in POLICY_REGISTRY.get(name).Config.model_fields
-        ]
-        raise ConfigError(f"{section['type']} cannot train a team. These algorithms can: {', '.join(able)}.")
+    if section.get("multi_agent"):
+        _require_option(section["type"], "multi_agent", "train a team")
+    if value_in(section, "collect.demo_path") is not None:
+        _require_option(section["type"], "collect.demo_path", "mix demonstrations into its batches")
     return validate(schema, section, "policy", section["type"])
+
+
+def _require_option(algorithm: str, path: str, purpose: str) -> None:
+    def has_it(name: str) -> bool:
+        return path in option_paths(POLICY_REGISTRY.get(name).Config)
+
+    if not has_it(algorithm):
+        able = filter(has_it, POLICY_REGISTRY.query())
+        raise ConfigError(f"{algorithm} cannot {purpose}. These algorithms can: {', '.join(able)}.")

@@ -125,12 +125,12 @@ class Study:
 
     def _inputs(self) -> dict[str, Any]:
         """What the scores depend on, outside the config."""
-        custom, path = self._job.custom, value_in(self._original, "policy.collect.data_path")
+        custom, dataset = self._job.custom, self._experiment.policy.data_plan().dataset
         network = custom and f"{custom.argument}={type(custom.module).__name__}"
         inputs = {"env data": self._experiment.task.identity()["data"], "your network": network}
         if custom:
             inputs["its weights"] = sum(each.numel() for each in custom.module.parameters())
-        if isinstance(path, str) and (data := Path(path).expanduser()).is_file():
+        if dataset and isinstance(dataset.source, str) and (data := Path(dataset.source).expanduser()).is_file():
             with data.open("rb") as file:
                 inputs["recorded data"] = file_digest(file, "sha256").hexdigest()[:12]
         return inputs

@@ -18,7 +18,7 @@ class BatchSource:
     """The defaults are for one that keeps nothing."""
 
     samples = 0  # in one pass over recorded data
-    recorded: Rollout | None = None  # that data, if it is of env steps
+    recorded: Rollout | None = None  # that data or any demonstrations, if they are env steps
     wants_errors = False
 
     @property

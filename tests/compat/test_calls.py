@@ -107,6 +107,7 @@ def test_their_modes_and_flags():
         ("policy.DQNPolicy", "create_policy"),
         ("model.VAC", "policy.model"),
         ("entry.serial_pipeline_gail", "Only serial_pipeline"),
+        ("entry.serial_pipeline_dqfd", "policy.collect.demo_path"),
         ("envs.WarpFrameWrapper", "gymnasium.wrappers"),
     ],
 )

@@ -1,0 +1,98 @@
+"""`dqn` on MiniGrid's DoorKey-8x8, with ten demonstrations by a planner and without. The score is the share of
+100 fresh episodes in which the final weights reach the goal.
+
+Stop it at any time and start it again. To try other options, give `--set` with other `--seeds` and another `--folder`.
+"""
+
+import argparse
+from collections import deque
+from collections.abc import Iterator
+from functools import partial, reduce
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from benchmarks.peers import ROOT
+from benchmarks.resumable import Result, measure_missing, measured
+from benchmarks.scores import FRESH_SEED, ON_ONE_CORE
+from ding_lite import load_policy, serial_pipeline
+from ding_lite.config.nesting import merged, with_assignment
+
+ENV_ID, STEPS, DEMONSTRATIONS, EPISODES = "minigrid:MiniGrid-DoorKey-8x8-v0", 100_000, 10, 100
+LEFT, RIGHT, FORWARD, PICK_UP, TOGGLE = 0, 1, 2, 3, 5
+_HEADINGS = (1, 0), (0, 1), (-1, 0), (0, -1)
+
+
+def way_to(world: Any, thing: str) -> list[int]:
+    """The fewest moves after which the agent faces `thing`."""
+    start = (*map(int, world.agent_pos), int(world.agent_dir))
+    ways, waiting = {start: list[int]()}, deque([start])
+    while True:
+        x, y, heading = state = waiting.popleft()
+        ahead = x + _HEADINGS[heading][0], y + _HEADINGS[heading][1]
+        if (cell := world.grid.get(*ahead)) is not None and cell.type == thing:
+            return ways[state]
+        moves = {LEFT: (x, y, (heading - 1) % 4), RIGHT: (x, y, (heading + 1) % 4)}
+        moves |= {FORWARD: (*ahead, heading)} if cell is None or cell.can_overlap() else {}
+        for move, reached in moves.items():
+            if reached not in ways:
+                ways[reached] = [*ways[state], move]
+                waiting.append(reached)
+
+
+def planned(world: Any) -> Iterator[int]:
+    for thing, last_move in ("key", PICK_UP), ("door", TOGGLE), ("goal", FORWARD):
+        yield from [*way_to(world, thing), last_move]
+
+
+def record(path: Path, seed: int) -> None:
+    env, rows = gymnasium.make(ENV_ID), []
+    for episode in range(DEMONSTRATIONS):
+        obs, _ = env.reset(seed=DEMONSTRATIONS * seed + episode)
+        for action in planned(env.unwrapped):
+            after, reward, terminated, _, _ = env.step(action)
+            row = dict(action=action, reward=reward, terminated=terminated)
+            rows.append(row | {f"obs/{key}": obs[key] for key in ("image", "direction")})
+            obs = after
+    np.savez(path, allow_pickle=False, **{key: np.array([row[key] for row in rows]) for key in rows[0]})
+
+
+def success_rate(run_dir: Path) -> float:
+    policy, env, successes = load_policy(run_dir / "ckpt" / "ckpt_last.pth.tar"), gymnasium.make(ENV_ID), 0
+    for episode in range(EPISODES):
+        obs, terminated, truncated = env.reset(seed=FRESH_SEED + episode)[0], False, False
+        while not (terminated or truncated):
+            obs, _, terminated, truncated, _ = env.step(policy.predict(obs))
+        successes += terminated
+    return successes / EPISODES
+
+
+def run(config: dict[str, Any], is_shown: bool, seed: int, run_dir: Path) -> Result:
+    if is_shown:
+        record(path := run_dir.with_suffix(".npz"), seed)
+        config = merged(config, dict(policy=dict(collect=dict(demo_path=path))))
+    result = serial_pipeline(config | dict(exp_name=run_dir), seed, resume=run_dir.exists()).result or {}
+    return dict(success=success_rate(run_dir), seconds=result["wall_seconds"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sides", nargs="*", default=["shown", "alone"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--folder", type=Path, default=ROOT / "runs" / "demonstrations")
+    args = parser.parse_args()
+    config = merged(dict(max_env_step=STEPS, env=dict(env_id=ENV_ID), policy=dict(type="dqn")), ON_ONE_CORE)
+    config = reduce(with_assignment, args.set, config)
+    for side in args.sides:
+        jobs = {f"{side}_{seed}": partial(run, config, side == "shown", seed) for seed in args.seeds}
+        measure_missing(args.folder, jobs)
+        rates = [each["success"] for each in measured(args.folder, jobs)]
+        print(f"| {side} | {median(rates or [np.nan]):.0%} | {', '.join(f'{rate:.0%}' for rate in rates)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Recorded transitions as a policy learns from them: an offline algorithm's data, or demonstrations."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ding_lite.data.dataset import as_rollout, column_shapes
+from ding_lite.data.dataset_files import read_dataset
+from ding_lite.data.rollout import Rollout
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.layout import Arrays
+from ding_lite.policy.data_plan import Dataset
+from ding_lite.policy.env_policy import Policy
+from ding_lite.utils.errors import CheckpointError, ConfigError
+from ding_lite.utils.notices import inform, notify
+
+_LEAST_LINKED = 0.9  # of the rows, for returns to be summed along them
+
+
+class RecordedData:
+    """`rollout` has actions in the policy's encoding. A new run's normalisers are fitted to the whole of it."""
+
+    def __init__(self, policy: Policy, dataset: Dataset) -> None:
+        self._policy, self._checksum = policy, 0
+        self.name = dataset.source if isinstance(dataset.source, str) else "The DataFrame"
+        self.rollout = data = self._read(dataset)
+        for array in data.columns().values():
+            self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
+        if not (policy.clock.train_iter or policy.clock.env_step):
+            self._fit_normalisers()
+        inform(f"{self.name}: {len(data):,} transitions, with a mean reward of {data.reward.mean():.4g}.")
+
+    def state(self) -> Arrays:
+        return {"checksum": np.array(self._checksum)}
+
+    def check_unchanged(self, state: Mapping[str, np.ndarray]) -> None:
+        if state["checksum"] != self._checksum:
+            raise CheckpointError(
+                f"{self.name} has changed since this run started. Start a new run from its weights with --load-path."
+            )
+
+    def _fit_normalisers(self) -> None:
+        policy, data = self._policy, self.rollout
+        if (data.done | (data.successor >= 0)).mean() >= _LEAST_LINKED:
+            policy.observe(data)
+            return
+        policy.inputs.observe(data.obs)
+        if policy.reward_scale:
+            policy.reward_scale.observe_unordered(data)
+        if policy.plan.nstep > 1:
+            notify(f"Most rows of {self.name} do not continue the one before, so policy.nstep has little effect.")
+
+    def _read(self, dataset: Dataset) -> Rollout:
+        policy, outputs = self._policy, self._policy.outputs
+        try:
+            columns = read_dataset(dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option)
+            data, whole = as_rollout(columns, policy.spec, dataset.needs_rewards, policy.plan.ignores_endings)
+            action = outputs.encode(data.action)
+            if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
+                raise ContractViolation(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")
+        except ContractViolation as violation:
+            raise ConfigError(f"{self.name} cannot be learnt from: {violation}") from None
+        data = replace(data, action=action)
+        return data if whole.all() else data.select(np.flatnonzero(whole))
