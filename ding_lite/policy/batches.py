@@ -83,8 +83,8 @@ class Preparer:
             outcome = self._tensor(reward[rows]), self._tensor(discount[rows]), self._obs(next_obs, rows)
             optional = (x if x is None else self._tensor(x[rows]) for x in (weight, live, next_live, demo))
             weights, here, still_here, shown = optional
-            seen = self._obs(obs, rows), self._tensors(action, rows)
-            yield Batch(*seen, *outcome, weights, here, still_here, demo=shown)
+            seen, taken = self._obs(obs, rows), self._tensors(action, rows)
+            yield Batch(seen, taken, *outcome, weights, here, still_here, demo=shown)
 
     def sequences(
         self, read: Sequences, gamma: float, nstep: int, weight: np.ndarray | None, demo: np.ndarray | None = None
