@@ -1,10 +1,10 @@
 """What the value-based algorithms share: a Q-network and its target, ε-greedy acting, and the step on a loss."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from ding_lite.config.schema import DISCOUNT_FACTORS, LEARNING_RATES, Count, Fraction, NonNegative, Positive, Steps
@@ -37,8 +37,9 @@ class QLearnConfig(OffPolicyLearnConfig):
     """Instead of copying, move the target this share of the way at every step."""
     double_q: bool = True
     """Choose the next action with the online network, and value it with the target (van Hasselt et al. 2016)."""
-    demo_margin: NonNegative = 0.1
-    """How far a demonstrated action's value is pushed above the others', where returns are about 1. 0 is no push."""
+    demo_margin: NonNegative | None = None
+    """How far a demonstrated action's value is pushed above the others': by default 0.1, and 0 for no push. With
+    `reward_norm`, values are about 1."""
 
 
 class ValueConfig(OffPolicyConfig):
@@ -49,6 +50,18 @@ class ValueConfig(OffPolicyConfig):
     learn: QLearnConfig = QLearnConfig()
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=32)
     other: EpsOtherConfig = EpsOtherConfig()
+
+    @property
+    def margin(self) -> float:
+        """DQfD's, or 0 if there are no demonstrations."""
+        given = self.learn.demo_margin
+        return 0.0 if self.demonstrations is None else 0.1 if given is None else given
+
+    @model_validator(mode="after")
+    def _a_margin_has_demonstrations(self) -> Self:
+        if self.learn.demo_margin and self.demonstrations is None:
+            raise ValueError("learn.demo_margin is for demonstrations, but collect.demo_path gives none")
+        return self
 
 
 class QConfig(ValueConfig):
@@ -147,7 +160,7 @@ class QLearning(Policy):
 
     def margin_loss(self, batch: Batch) -> Tensor | None:
         """DQfD's loss on the batch's demonstrations, if it has any."""
-        if batch.demo is None or not (margin := self.cfg.learn.demo_margin):
+        if batch.demo is None or not (margin := self.cfg.margin):
             return None
         q = self.outputs.legal(self.expected(self.table(self.q, batch.obs, False)), batch.obs)
         return weighted_mean(large_margin_loss(q, batch.action["choice"], margin), batch.demo)
@@ -156,7 +169,7 @@ class QLearning(Policy):
         """`losses` are each sample's, (B, ...), or already their mean."""
         loss = weighted_mean(losses, weight) if losses.ndim else losses
         if margin is None:
-            if self.plan.dataset and self.cfg.learn.demo_margin:
+            if self.cfg.margin:
                 notify(f"{self.cfg.type} does not pass margin_loss(batch) to descend, so demo_margin has no effect.")
             metrics = self.optimiser.step(loss, q_loss=loss)
         else:

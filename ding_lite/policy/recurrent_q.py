@@ -66,7 +66,7 @@ class RecurrentQLearning(QLearning):
         return self.descend(error.square() / batch.real.float().mean(), batch.weight, priority, self._margin(q, batch))
 
     def _margin(self, q: Tensor, batch: SequenceBatch) -> Tensor | None:
-        if batch.demo is None or not (margin := self.cfg.learn.demo_margin):
+        if batch.demo is None or not (margin := self.cfg.margin):
             return None
         losses = large_margin_loss(self.outputs.legal(q, batch.obs), batch.action["choice"], margin).mean(1)
         return weighted_mean(losses.view_as(batch.real) * batch.real / batch.real.float().mean(), batch.demo)

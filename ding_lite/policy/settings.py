@@ -159,22 +159,22 @@ class OffPolicyLearnConfig(LearnConfig):
 class OffPolicyCollectConfig(CollectConfig):
     demo_path: DataSource | None = None
     """[Demonstrations](offline.md#demonstrations) to mix into every batch, in any form that `data_path` takes."""
-    demo_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    """Their share of a batch."""
+    demo_ratio: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Their share of a batch; by default half."""
     columns: dict[str, Any] = {}
     """For a table: which columns hold `obs`, `action`, `reward`, `terminated`, `episode` and so on."""
 
     @model_validator(mode="after")
-    def _columns_have_a_table(self) -> Self:
-        if self.columns and self.demo_path is None:
-            raise ValueError("columns describes a table, but demo_path gives none")
+    def _has_the_demonstrations(self) -> Self:
+        if (self.columns or self.demo_ratio) and self.demo_path is None:
+            raise ValueError("columns and demo_ratio are for demonstrations, but demo_path gives none")
         return self
 
     def demonstrations(self, batch_size: int) -> Demonstrations | None:
         if self.demo_path is None:
             return None
         dataset = Dataset(self.demo_path, self.columns, option="policy.collect.demo_path")
-        return Demonstrations(dataset, round(self.demo_ratio * batch_size))
+        return Demonstrations(dataset, round((self.demo_ratio or 0.5) * batch_size))
 
 
 class ReplayConfig(Schema):

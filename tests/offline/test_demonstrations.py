@@ -216,6 +216,8 @@ def test_they_reach_the_learners_of_a_parallel_run(learners):
         (Guess, "dqn", {}, "demos.npz cannot be learnt from: each row of obs has shape"),
         (Lock, "dqn", dict(collect=dict(demo_ratio=0.001)), "gives demonstrations 0 of the 64 samples"),
         (Lock, "dqn", dict(path=None, collect=dict(columns=dict(obs="x"))), "but demo_path gives none"),
+        (Lock, "dqn", dict(path=None, collect=dict(demo_ratio=0.2)), "but demo_path gives none"),
+        (Lock, "dqn", dict(path=None, learn=dict(demo_margin=0.8)), "but collect.demo_path gives none"),
         (Seats, "discrete_sac", dict(multi_agent=True), "does not work for a team"),
         (Lock, "ppo", {}, "ppo cannot mix demonstrations into its batches. These algorithms can: c51, ddpg"),
         (Lock, "dqfd", {}, "DI-engine's dqfd is not here. Use dqn with policy.collect.demo_path"),
