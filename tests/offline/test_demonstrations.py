@@ -146,7 +146,8 @@ def test_stacked_frames_come_back_as_they_were_recorded(with_next_obs):
 )
 def test_five_demonstrations_open_a_lock_that_chance_never_would(name):
     np.savez("demos.npz", **openings())
-    cfg = shown(Lock, name, 5000, learn=dict(update_per_collect=4))
+    updates = 16 if name == "discrete_sac" else 4  # with no margin, the reward must be carried back step by step
+    cfg = shown(Lock, name, 5000, learn=dict(update_per_collect=updates))
     serial_pipeline(cfg)
     assert result()["eval_value"] == 1 and not result()["findings"]
     assert ("train/margin_loss" in {key for line in metrics() for key in line}) == (name != "discrete_sac")
