@@ -85,7 +85,9 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--folder", type=Path, default=ROOT / "runs" / "demonstrations")
     args = parser.parse_args()
-    config = merged(dict(max_env_step=STEPS, env=dict(env_id=ENV_ID), policy=dict(type="dqn")), ON_ONE_CORE)
+    # With γ 0.99 a wasted move costs too little to show in the values, and the greedy policy goes in circles.
+    policy = dict(type="dqn", discount_factor=0.9)
+    config = merged(dict(max_env_step=STEPS, env=dict(env_id=ENV_ID), policy=policy), ON_ONE_CORE)
     config = reduce(with_assignment, args.set, config)
     for side in args.sides:
         jobs = {f"{side}_{seed}": partial(run, config, side == "shown", seed) for seed in args.seeds}

@@ -1,34 +1,19 @@
 """C51 (Bellemare et al. 2017): learn the chance of each of a fixed set of returns."""
 
-from typing import Self
-
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from ding_lite.model.q_network import QModelConfig
+from ding_lite.model.settings import AtomsConfig
+from ding_lite.policy.atoms import warn_of_clipped_returns
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.q_learning import NoisyQConfig, QLearning
 from ding_lite.rl_utils.losses import project_onto_atoms, td_target
-from ding_lite.utils.notices import notify
-
-_UPDATES_BETWEEN_CHECKS = 20
 
 
-class C51ModelConfig(QModelConfig):
-    n_atom: int = Field(default=51, ge=2, le=65_536)
-    """The number of values that a return may take."""
-    v_min: float = -5.0
-    """The lowest of them. With `reward_norm`, returns are about 1 in size."""
-    v_max: float = 5.0
-    """The highest."""
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        if self.v_min >= self.v_max:
-            raise ValueError("v_min must be less than v_max")
-        return self
+class C51ModelConfig(AtomsConfig, QModelConfig):
+    pass
 
 
 class C51Config(NoisyQConfig):
@@ -59,11 +44,4 @@ class C51Policy(QLearning):
 
     def finish_update(self, batch: Batch, metrics: Metrics) -> None:
         super().finish_update(batch, metrics)
-        low, high, values = self.cfg.model.v_min, self.cfg.model.v_max, metrics["target_q"]
-        slack, is_due = (high - low) / (self.atoms - 1), self.clock.train_iter % _UPDATES_BETWEEN_CHECKS == 0
-        if is_due and (values.max() > high + slack or values.min() < low - slack):
-            otherwise = "" if self.cfg.reward_norm else ", or set policy.reward_norm=True"
-            notify(
-                f"Some returns lie outside policy.model.v_min to v_max ({low:g} to {high:g}) and are clipped, so a "
-                f"better action can look no better. Widen that range{otherwise}."
-            )
+        warn_of_clipped_returns(self, self.cfg.model, metrics["target_q"])

@@ -53,7 +53,7 @@ class DiscreteSACPolicy(OffPolicyActorCritic):
         return {"logits": self.actor(obs)}
 
     def exploration_metrics(self) -> dict[str, float]:
-        return {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}
+        return super().exploration_metrics() | {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}
 
     def update(self, batch: Batch) -> Metrics:
         critic, alpha, by_head = self.critic, self.temperature.alpha, self.outputs.by_head

@@ -37,6 +37,7 @@ class SACPolicy(OffPolicyActorCritic):
     cfg: SoftConfig
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     needs_bounds = True
+    entropy_per_control: ClassVar[float] = -1.0  # the default target
 
     def build(self, model: nn.Module | None) -> None:
         learn = self.cfg.learn
@@ -94,4 +95,5 @@ class SACPolicy(OffPolicyActorCritic):
         actor_loss = weighted_mean(self.temperature.alpha * log_prob - q, batch.live)
         metrics, wanted = self.actor_optimiser.step(actor_loss, actor_loss=actor_loss), self.cfg.learn.target_entropy
         entropy = -weighted_mean(log_prob.detach(), batch.live)
-        return metrics | self.temperature.step(entropy, -self.outputs.controls if wanted is None else wanted)
+        wanted = self.entropy_per_control * self.outputs.controls if wanted is None else wanted
+        return metrics | self.temperature.step(entropy, wanted)

@@ -15,15 +15,15 @@ _BUILT_IN = re.compile(
     re.VERBOSE,
 )
 _LOOP = "Call serial_pipeline, or write the loop with Collector, Learner and Evaluator from ding_lite.worker"
-_DEMONSTRATIONS = "with policy.collect.demo_path, a file that collect_demo_data can record from the expert"
+DEMONSTRATIONS = "with policy.collect.demo_path, a file that collect_demo_data can record from the expert"
 _POLICIES_INSTEAD = dict(dqfd="dqn", sql="dqn", sqil_sac="sac", r2d3="r2d2")
 _INSTEAD = {
-    r"entry\.serial_pipeline_(dqfd|sqil|r2d3)": f"Call serial_pipeline {_DEMONSTRATIONS}",
+    r"entry\.serial_pipeline_(dqfd|sqil|r2d3)": f"Call serial_pipeline {DEMONSTRATIONS}",
     r"worker\.(BaseLearner|\w+(Collector|Evaluator|ReplayBuffer|Commander))": _LOOP,
     r"rl_utils\.get_epsilon_greedy_fn": "A policy follows policy.other.eps by itself",
     r"policy\.[A-Z]\w*Policy": "Name the algorithm in policy.type, or call ding_lite.policy.create_policy",
     r"model\.[A-Z]\w+": "Describe the network under policy.model, or pass an nn.Module of your own as model=",
-    r"entry\.serial_pipeline_\w+": "Only serial_pipeline, with _onpolicy, _offline and _bc, exists",
+    r"entry\.serial_pipeline_\w+": "Only serial_pipeline, with _onpolicy, _offline, _bc and _reward_model_*, exists",
     r"envs\.\w+ManagerV2": "Leave out the V2; step_batch takes and returns stacked arrays",
     r"envs\.\w+Wrapper": "Use one of gymnasium.wrappers. For Atari, env.type='atari' does the usual preprocessing",
 }
@@ -45,9 +45,11 @@ def import_all(names: Any, key: str) -> None:
 
 
 def refuse_absent_policy(name: str) -> None:
-    """For DI-engine's algorithms that learn from an expert. `sql` is the one in its SQIL configs."""
+    """For those of DI-engine's algorithms that another stands in for. `sql` is the one in its SQIL configs."""
+    if name == "ppo_offpolicy":
+        raise ConfigError("DI-engine's ppo_offpolicy is not here. Use ppo, or impala to learn from a replay buffer.")
     if name in _POLICIES_INSTEAD:
-        raise ConfigError(f"DI-engine's {name} is not here. Use {_POLICIES_INSTEAD[name]} {_DEMONSTRATIONS}.")
+        raise ConfigError(f"DI-engine's {name} is not here. Use {_POLICIES_INSTEAD[name]} {DEMONSTRATIONS}.")
 
 
 def refuse_absent(package: str, name: str) -> None:

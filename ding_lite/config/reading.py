@@ -33,6 +33,7 @@ _CREATE_SECTIONS = {
     "env_manager": ("env", "manager"),
     "policy": ("policy",),
     "replay_buffer": ("policy", "other", "replay_buffer"),
+    "reward_model": ("reward_model",),
     "collector": ("policy", "collect", "collector"),
     "learner": ("policy", "learn", "learner"),
     "evaluator": ("policy", "eval", "evaluator"),

@@ -22,8 +22,8 @@ _SIGHTINGS = 50  # of a batch of another shape than the first, before recording 
 class Compiler:
     """`compile` is `policy.compile`. A copy starts with no recordings, since those are bound to one policy's memory."""
 
-    def __init__(self, compile: bool | None) -> None:
-        self._compile, self._changes = compile, 0
+    def __init__(self, compile: bool | None, quiet: bool = False) -> None:
+        self._compile, self._changes, self._quiet = compile, 0, quiet
         self.obstacles: dict[str, str] = {}  # why "updates" or "acting" is eager
         self._recordings: dict[Hashable, Recording] = {}
         self._shapes: Counter[Hashable] = Counter()
@@ -34,7 +34,13 @@ class Compiler:
             self.stay_eager("policy.compile is False")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiler, (self._compile,), {"obstacles": self.obstacles}
+        return Compiler, (self._compile, self._quiet), {"obstacles": self.obstacles}
+
+    def sibling(self) -> "Compiler":
+        """One with the same obstacles but its own recordings, for a side job. It says nothing."""
+        other = Compiler(self._compile, quiet=True)
+        other.obstacles = dict(self.obstacles)
+        return other
 
     def stay_eager(self, reason: str, jobs: tuple[str, ...] = ("updates", "acting")) -> None:
         self.obstacles = dict.fromkeys(jobs, reason) | self.obstacles
@@ -58,7 +64,7 @@ class Compiler:
             results = {name: _own_tensor(x) for name, x in self._call(recording, "updates", threads).items()}
         else:
             results = {name: x.detach() if isinstance(x, Tensor) else x for name, x in function(batch).items()}
-        if self._said is None:
+        if self._said is None and not self._quiet:
             self._report(policy)
         return results
 

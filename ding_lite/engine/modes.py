@@ -1,7 +1,7 @@
 """Train and eval modes. A policy is in eval mode, except in the passes of an update that are learnt from."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from torch import nn
 
@@ -35,14 +35,24 @@ def training_mode(policy: nn.Module) -> Iterator[None]:
         policy.eval()
 
 
-@contextmanager
-def eval_mode(network: nn.Module) -> Iterator[None]:
+def eval_mode(network: nn.Module) -> AbstractContextManager[None]:
     """For a pass within an update that must drop nothing, and leave batch norm's statistics alone."""
-    learning = [vars(part) for part in network.modules() if part.training]
-    for attributes in learning:
-        attributes["training"] = False
+    return _switched(network.modules(), False)
+
+
+def batch_statistics(network: nn.Module) -> AbstractContextManager[None]:
+    """For a pass of a target network whose batch norms must use the batch's own statistics."""
+    norms = (part for part in network.modules() if isinstance(part, nn.BatchNorm1d | nn.BatchNorm2d))
+    return _switched((norm for norm in norms if not vars(norm).get(STAYS_IN_EVAL)), True)
+
+
+@contextmanager
+def _switched(parts: Iterable[nn.Module], training: bool) -> Iterator[None]:
+    others = [vars(part) for part in parts if part.training != training]
+    for attributes in others:
+        attributes["training"] = training
     try:
         yield
     finally:
-        for attributes in learning:
-            attributes["training"] = True
+        for attributes in others:
+            attributes["training"] = not training

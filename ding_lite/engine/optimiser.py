@@ -65,6 +65,7 @@ class Optimiser(nn.Module):
         self._first_rate, self._max_norm, self._shard = learning_rate, max_norm, shard or Shard()
         self._decay, self._betas, self._eps = weight_decay, betas, eps
         self._groups: list[_Group] = []
+        self._unit_norm: set[Tensor] = set()
         self._regroup()
         self._rate, self._healthy = self.flat.new_tensor(learning_rate), self.flat.new_ones((), dtype=torch.bool)
         self._names: list[str] = []
@@ -106,6 +107,17 @@ class Optimiser(nn.Module):
             for group in self._groups
         ]
         return self._descend(total, terms, gradients)
+
+    def keep_unit_norm(self, module: nn.Module) -> None:
+        """Now and after each step, rescale each unit's incoming weights to length 1 in this module's linear layers."""
+        self._unit_norm.update(layer.weight for layer in module.modules() if isinstance(layer, nn.Linear))
+        self._project()
+
+    def forget_gradients(self) -> None:
+        """Start Adam's means anew, for a loss of another size."""
+        for group in self._groups:
+            for state in group.mean, group.square, group.steps:
+                state.zero_()
 
     def follow_freezing(self) -> None:
         if [weight.requires_grad for weight in self.weights] != self._learns:
@@ -177,7 +189,14 @@ class Optimiser(nn.Module):
             self._adam(group, gradient.masked_fill_(~self._healthy, 0), self._healthy.float())
             for weight, view in moved:
                 weight.copy_(view)
+        self._project()
         return terms
+
+    @torch.no_grad()
+    def _project(self) -> None:
+        """In one write, which a replay makes much faster than one for each layer."""
+        for group in self._groups if self._unit_norm else ():
+            group.flat.copy_(torch.cat([(_unit_rows(x) if x in self._unit_norm else x).ravel() for x in group.weights]))
 
     def _adam(self, group: _Group, scratch: Tensor, applied: Tensor) -> None:
         """`scratch` holds the gradient at first. `applied` is 1, or 0 to change nothing."""
@@ -210,6 +229,10 @@ class Optimiser(nn.Module):
             group.mean.copy_(each["mean"])
             group.square.copy_(each["square"])
         self._regroup()
+
+
+def _unit_rows(weight: Tensor) -> Tensor:
+    return weight * (weight.square().sum(1, keepdim=True) + 1e-12).rsqrt()
 
 
 def _zeros_like(flat: Tensor) -> Tensor:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
         serial_pipeline_bc,
         serial_pipeline_offline,
         serial_pipeline_onpolicy,
+        serial_pipeline_reward_model_offpolicy,
+        serial_pipeline_reward_model_onpolicy,
     )
     from ding_lite.entry.recording import collect_demo_data
     from ding_lite.entry.tuning import tune
@@ -24,6 +26,8 @@ __all__ = [
     "serial_pipeline_bc",
     "serial_pipeline_offline",
     "serial_pipeline_onpolicy",
+    "serial_pipeline_reward_model_offpolicy",
+    "serial_pipeline_reward_model_onpolicy",
     "tune",
 ]
 __getattr__ = lazy_names(

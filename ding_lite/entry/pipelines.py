@@ -52,6 +52,7 @@ def serial_pipeline(
 
 
 serial_pipeline_onpolicy = serial_pipeline
+serial_pipeline_reward_model_onpolicy = serial_pipeline_reward_model_offpolicy = serial_pipeline
 
 
 @with_input_cfg

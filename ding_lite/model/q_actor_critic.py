@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Depth, Width
 from ding_lite.engine.modes import eval_mode
-from ding_lite.model.settings import ModelConfig
+from ding_lite.model.settings import AtomsConfig, ModelConfig
 from ding_lite.model.trunk import Trunk
 
 _LAST_LAYER_BOUND = 3e-3  # so that the first actions sit near the centre, where tanh still has a gradient
@@ -27,6 +28,10 @@ class QActorCriticConfig(ActorSizes):
     """Their number, not counting the first."""
     twin_critic: bool = True
     """Two critics, of which targets believe the lower."""
+
+
+class CategoricalCriticsConfig(AtomsConfig, QActorCriticConfig):
+    n_atom: int = Field(default=101, ge=2, le=65_536)
 
 
 class ActorNetwork(nn.Module):
@@ -76,8 +81,11 @@ class Critics(nn.Module):
             with torch.no_grad():
                 features = self.encoder(obs)
             x = self._joined(features, control)
-            values = [member(x) for member in list(self.members)[: 1 if first_only else None]]
+            values = [self._value(member(x)) for member in list(self.members)[: 1 if first_only else None]]
         return (torch.minimum(*values) if len(values) > 1 else values[0]).squeeze(1)
+
+    def _value(self, output: Tensor) -> Tensor:
+        return output
 
     def _joined(self, features: Tensor, control: Tensor) -> Tensor:
         if not self._agents:
@@ -85,3 +93,20 @@ class Critics(nn.Module):
         # Detached, so that an agent's reward moves only its own action.
         others = control.detach().reshape(-1, 1, self.teammates.shape[1]) * self.teammates
         return torch.cat([features, control, others.flatten(0, 1)], 1)
+
+
+class CategoricalCritics(Critics):
+    """obs and controls → (critics, B, atoms): the logits of the returns in `support`."""
+
+    support: Tensor
+
+    def __init__(self, trunk: Trunk, controls: int, cfg: CategoricalCriticsConfig) -> None:
+        super().__init__(trunk, controls, cfg.n_atom, cfg)
+        self.register_buffer("support", torch.linspace(cfg.v_min, cfg.v_max, cfg.n_atom), persistent=False)
+
+    def forward(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:  # type: ignore[override]
+        x = self._joined(self.encoder(obs), control)
+        return torch.stack([member(x) for member in self.members])
+
+    def _value(self, output: Tensor) -> Tensor:
+        return output.softmax(1) @ self.support[:, None]

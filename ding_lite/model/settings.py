@@ -1,9 +1,9 @@
 """The options under `policy.model` that all networks share."""
 
 import inspect
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 from torch import nn
 
 from ding_lite.config.schema import Count, Decay, Schema, Width
@@ -47,6 +47,21 @@ class ModelConfig(Schema):
                 raise ValueError("an activation's own arguments cannot be set; use model= for that")
             value = type(value)
         return value.__name__.lower() if isinstance(value, type) else value.lower() if isinstance(value, str) else value
+
+
+class AtomsConfig(Schema):
+    n_atom: int = Field(default=51, ge=2, le=65_536)
+    """The number of values that a return may take."""
+    v_min: float = -5.0
+    """The lowest of them. With `reward_norm`, returns are about 1 in size."""
+    v_max: float = 5.0
+    """The highest."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.v_min >= self.v_max:
+            raise ValueError("v_min must be less than v_max")
+        return self
 
 
 def _arguments(kind: type) -> dict[str, Any]:

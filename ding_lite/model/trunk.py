@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -65,6 +65,7 @@ class Trunk:
     cfg: ModelConfig
     inputs: Inputs
     custom: CustomModule | None = None
+    acting: list[nn.Module] = field(default_factory=list)  # what `for_actor` has made
 
     def head(self, widths: Sequence[int], cfg: ModelConfig, per_choice: int) -> MLP | PickingHead:
         """An MLP on an encoder's features, whose outputs begin with `per_choice` for each discrete choice."""
@@ -83,9 +84,10 @@ class Trunk:
 
     def for_actor(self, default_widths: Sequence[int]) -> Encoder | CustomNetwork:
         """For the network that acts. The user's encoder is trained in place here."""
-        if self.custom is None:
-            return Encoder(self.inputs.for_actor, self.cfg, default_widths)
-        return CustomNetwork(self.custom, self.inputs.for_actor)
+        view = self.inputs.for_actor
+        encoder = Encoder(view, self.cfg, default_widths) if self.custom is None else CustomNetwork(self.custom, view)
+        self.acting.append(encoder)
+        return encoder
 
     def for_critic(self, default_widths: Sequence[int]) -> Encoder | CustomNetwork:
         """A copy of the user's encoder, unless the critic is a team's, which reads more than the actors do."""

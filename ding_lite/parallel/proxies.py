@@ -226,11 +226,11 @@ class FirstLearner(Learner):
         for role in others:
             supervisor.send(role, Header(kind="learn"))
 
-    def store(self, rollout: Rollout) -> None:
+    def store(self, rollout: Rollout) -> Rollout:
         frames = self._layout.encode(rollout.columns())
         for role in self._others:
             self._supervisor.send(role, Header(kind="learn", rows=len(rollout)), frames)
-        super().store(rollout)
+        return super().store(rollout)
 
     def finish(self) -> None:
         """The others may be waiting in the middle of an update that will not be made."""

@@ -41,8 +41,8 @@ class SoftLearnConfig(CriticLearnConfig):
     auto_alpha: bool = True
     """Tune the temperature."""
     target_entropy: float | None = None
-    """What it is tuned for. By default -1 for each continuous element, or 30% of the most that the legal choices
-    allow."""
+    """What it is tuned for. By default -1 for each continuous element (-0.5 in `xqc`), or 30% of the most that the
+    legal choices allow."""
 
 
 class CriticConfig(PolicyConfig):

@@ -1,7 +1,7 @@
 """What the learner and the run ask of any algorithm, whether it plays in envs or writes text."""
 
 import json
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Protocol, Self
 
@@ -76,6 +76,10 @@ class BasePolicy(nn.Module):
 
     def observe(self, rollout: Rollout) -> Rollout:
         """See new data, and return it as it is to be learnt from."""
+        return rollout
+
+    def rewarded(self, rollout: Rollout) -> Rollout:
+        """A collection with the rewards to learn from. Recorded data keeps its own."""
         return rollout if self.reward_module is None else rollout.with_reward(self.reward_module(rollout))
 
     def steps_in(self, rollout: Rollout) -> int:
@@ -95,11 +99,17 @@ class BasePolicy(nn.Module):
         if schedule := self.cfg.learn.lr_scheduler:
             for optimiser in self.optimisers:
                 optimiser.schedule(schedule.share_at(self.clock))
-        if self.shard.size > 1:
-            self.compiler.stay_eager("several learners share each gradient", ("updates",))
-        metrics: Metrics = self.compiler.update(self, self._update_in_training_mode, batch, self.phase(), self.threads)
+        metrics = self.run_update(self.compiler, self, self._update_in_training_mode, batch, self.phase())
         self.finish_update(batch, metrics)
         return metrics
+
+    def run_update(
+        self, compiler: Compiler, part: nn.Module, update: Callable[[Any], Metrics], batch: Any, phase: Hashable = None
+    ) -> Metrics:
+        """`update(batch)` of this policy or of a `part` of it, replayed where it can be."""
+        if self.shard.size > 1:
+            compiler.stay_eager("several learners share each gradient", ("updates",))
+        return compiler.update(part, update, batch, phase, self.threads)
 
     def _update_in_training_mode(self, batch: Any) -> Metrics:
         with training_mode(self):

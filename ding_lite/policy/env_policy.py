@@ -21,11 +21,12 @@ from ding_lite.model.outputs import Outputs
 from ding_lite.model.trunk import Trunk
 from ding_lite.policy.base import BasePolicy, Metrics, in_float32
 from ding_lite.policy.batches import Batch, Preparer
+from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.fit import check_actions, check_parts, check_sizes
 from ding_lite.policy.players import Players
 from ding_lite.policy.reward_scale import RewardScale
-from ding_lite.policy.settings import PolicyConfig
+from ding_lite.policy.settings import CuriosityOption, PolicyConfig
 from ding_lite.policy.team import Team
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError
@@ -70,6 +71,10 @@ class Policy(BasePolicy):
             self.prepare = Preparer(self.inputs, players, self.reward_scale, self.device)
             self.is_heavy = bool(self.inputs.images)
             self.build(model)
+            if isinstance(cfg, CuriosityOption) and cfg.curiosity:
+                if self.reward_module is not None:
+                    raise ConfigError(f"{cfg.type} has a reward module of its own, so it cannot take policy.curiosity.")
+                self.reward_module = Curiosity(cfg.curiosity, self, spec.obs)
         check_parts(self.to(self.device).eval())
 
     @classmethod
@@ -127,13 +132,16 @@ class Policy(BasePolicy):
 
     def observe(self, rollout: Rollout) -> Rollout:
         """Nothing else changes the normalisers."""
-        self.players.observe(rollout := super().observe(rollout))
+        self.players.observe(rollout)
         rows, source = self.players.rows_of(rollout), self.plan.source
         if rows_in(obs := self.players.live_only(rows.obs)):
             self.inputs.observe(with_goals_pooled(obs) if isinstance(source, Replay) and source.hindsight else obs)
         if self.reward_scale and len(rows):
             self.reward_scale.observe(rows)
         return rollout
+
+    def exploration_metrics(self) -> dict[str, float]:
+        return dict(self.reward_module.metrics) if isinstance(self.reward_module, Curiosity) else {}
 
     def act(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """`greedy` for raw observations, in NumPy."""

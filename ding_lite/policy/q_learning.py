@@ -137,7 +137,7 @@ class QLearning(Policy):
         return {"choice": self.best(self.table(self.q, obs, noise), obs)}
 
     def exploration_metrics(self) -> dict[str, float]:
-        return {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}
+        return super().exploration_metrics() | {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}
 
     def draw_noise(self, rows: int) -> Tensors:
         passes = ["target", *["next"] * self.cfg.learn.double_q, "now"] if self._noisy else []

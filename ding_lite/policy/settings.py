@@ -35,6 +35,9 @@ DataSource = Annotated[Any, AfterValidator(_path_or_table)]
 class HookConfig(Schema):
     load_ckpt_before_run: str = ""
     """A checkpoint whose policy a new run starts from. `--load-path` sets it."""
+    handover_steps: Count | None = None
+    """If that policy is [another algorithm's](offline.md#from-one-algorithm-to-another): the env steps spent on
+    learning to act like it. By default a fifth of the run, and at most 10,000."""
     save_ckpt_after_seconds: Positive = 60.0
     """The time between writes of `ckpt_last.pth.tar`."""
     save_ckpt_after_iter: Count | None = None
@@ -95,6 +98,23 @@ class EvalConfig(Schema):
 class TeamOption(Schema):
     multi_agent: bool = False
     """Train a team whose agents each act on their own observation. A sample is then one step of the whole team."""
+
+
+class CuriosityConfig(Schema):
+    type: Literal["noveld", "rnd"] = "noveld"
+    """`rnd` pays for every novel observation. `noveld` pays for a rise in novelty, once in an episode for each
+    observation."""
+    weight: Positive = 1.0
+    """Multiplies the bonus, which is otherwise [scaled to the env's rewards](algorithms.md#curiosity)."""
+    learning_rate: Positive = 1e-3
+    """Adam's step size for the network whose error is the novelty."""
+    decay: bool = True
+    """Let the bonus fall to 0 over a run with a limit of steps, so that the last weights serve the env's reward."""
+
+
+class CuriosityOption(Schema):
+    curiosity: CuriosityConfig | None = None
+    """An [exploration bonus](algorithms.md#curiosity), for rewards that are hard to find; `dict()` turns it on."""
 
 
 class PolicyConfig(Schema):
@@ -208,7 +228,7 @@ class OtherConfig(Schema):
     replay_buffer: PrioritisedReplayConfig = PrioritisedReplayConfig()
 
 
-class OffPolicyConfig(PolicyConfig):
+class OffPolicyConfig(PolicyConfig, CuriosityOption):
     random_collect_size: Natural = 1000
     """Env steps with uniformly random legal actions before learning starts."""
     nstep: Steps = 1

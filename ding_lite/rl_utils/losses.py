@@ -22,6 +22,15 @@ def large_margin_loss(q: Tensor, shown: Tensor, margin: float) -> Tensor:
     return (q + handicap).amax(-1) - q.gather(-1, index).squeeze(-1)
 
 
+def smoothed_cross_entropy(probs: Tensor, shown: Tensor, even: Tensor, smoothing: float) -> Tensor:
+    """−Σₐ p(a)·log probs(a), where p has `smoothing` spread as `even` is, and the rest on `shown`.
+
+    `probs` and `even` are (..., N), and `shown` is (...).
+    """
+    wanted = (even * smoothing).scatter_add(-1, shown.unsqueeze(-1), torch.full_like(even[..., :1], 1 - smoothing))
+    return -(wanted * (probs + 1e-10).log()).sum(-1)
+
+
 def presence_weights(present: np.ndarray) -> np.ndarray:
     """Weights that make a mean over all rows the mean over those that are present, along the last axis."""
     return np.asarray(present * (present.shape[-1] / np.maximum(present.sum(-1, keepdims=True), 1)), np.float32)
@@ -70,6 +79,12 @@ def project_onto_atoms(probability: Tensor, position: Tensor, v_min: float, v_ma
     upper_mass, index = probability * (place - lower), lower.long()
     projected = torch.zeros_like(probability).scatter_add_(-1, index, probability - upper_mass)
     return projected.scatter_add_(-1, index + 1, upper_mass)
+
+
+def least_by_mean(probability: Tensor, support: Tensor) -> Tensor:
+    """Of one or two critics' distributions over `support`, (critics, B, N), each row's with the lower mean: (B, N)."""
+    mean = (probability * support).sum(-1, keepdim=True)
+    return torch.where(mean[0] <= mean[-1], probability[0], probability[-1])
 
 
 def quantile_huber(quantiles: Tensor, targets: Tensor, fractions: Tensor, kappa: float) -> Tensor:

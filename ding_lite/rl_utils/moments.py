@@ -11,10 +11,14 @@ _MOST_AT_ONCE = 1 << 20  # numbers, of which an update makes two float64 copies
 
 
 class RunningMoments(nn.Module):
-    """Merges batches exactly (Chan et al. 1979). It is a module only so that checkpoints include it."""
+    """Merges batches exactly (Chan et al. 1979). It is a module only so that checkpoints include it.
 
-    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+    With `memory`, all the earlier rows together count for no more than that many.
+    """
+
+    def __init__(self, shape: tuple[int, ...] = (), memory: float = math.inf) -> None:
         super().__init__()
+        self._memory = memory
         self._moments = np.zeros((3, *shape))  # count, mean, variance
 
     @property
@@ -40,7 +44,7 @@ class RunningMoments(nn.Module):
                 self.update(half)
             return
         moments, rows = self._moments, len(batch)
-        share = rows / (moments.flat[0] + rows)
+        share = rows / (min(moments.flat[0], self._memory) + rows)
         offsets = batch - moments[1]
         shift = offsets.sum(0) / rows
         offsets -= shift

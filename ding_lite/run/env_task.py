@@ -1,8 +1,8 @@
 """The task of a run that learns from envs."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -187,6 +187,21 @@ class EnvTask(Task):
     def collector(self, policy: Policy) -> Collector:
         self._collector = Collector(self._managers[0], policy, self.envs.cfg.manager.info_keys or ())
         return self._collector
+
+    @contextmanager
+    def training_envs(self, spec: EnvSpec) -> Iterator[EnvManager]:
+        """For use before the collectors start. A parallel run's learner has none, and opens some for the while."""
+        seeding = partial(self._training_seed, Share())
+        if self._opening.training:
+            yield (envs := self._managers[0])
+            envs.seed(*seeding())
+            envs.reset()
+            return
+        with self.envs.collector_manager() as envs:
+            envs.mask_search, envs.gives_hints = spec.mask_search, False
+            envs.seed(*seeding())
+            envs.launch()
+            yield envs
 
     def evaluator(self, policy: Policy) -> Evaluator:
         evaluator = Evaluator(self._evaluated, policy, self.eval_seeds, self.cfg.eval.evaluator.max_episode_steps)

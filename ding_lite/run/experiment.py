@@ -9,6 +9,7 @@ from easydict import EasyDict
 from pydantic import Field, field_validator
 
 from ding_lite.compat.imports import import_all, refuse_absent_policy
+from ding_lite.compat.reward_model import with_reward_model_translated
 from ding_lite.compat.translating import Translation, translate
 from ding_lite.config.nesting import copied, flattened, merged, value_in, with_values
 from ding_lite.config.reading import ConfigSource, load_config
@@ -158,6 +159,7 @@ def compile_config(
 def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = None, **overrides: Any) -> Experiment:
     """`overrides` are top-level keys, which win over the config's unless they are None."""
     given = merged(load_config(source), {key: value for key, value in overrides.items() if value is not None})
+    given = with_reward_model_translated(given)
     run = validate(RunConfig, {"env": {}, "policy": {}} | given, "", "a config's top level")
     policy_class(run.policy)
     translation = translate(run.env, run.policy, theirs := run.defaults == "di-engine")
@@ -189,6 +191,8 @@ def policy_config(section: Mapping[str, Any]) -> PolicyConfig:
     schema = POLICY_REGISTRY.get(section["type"]).Config
     if section.get("multi_agent"):
         _require_option(section["type"], "multi_agent", "train a team")
+    if section.get("curiosity") is not None:
+        _require_option(section["type"], "curiosity", "add an exploration bonus")
     if value_in(section, "collect.demo_path") is not None:
         _require_option(section["type"], "collect.demo_path", "mix demonstrations into its batches")
     return validate(schema, section, "policy", section["type"])

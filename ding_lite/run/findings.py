@@ -82,7 +82,8 @@ def _no_reward(run: _Run) -> Found:
     ending = ", and no episode ended before its time limit" * bool(low)
     return (
         f"No reward was ever seen: every training step gave {low:g}{ending}. So no action looked better than another.",
-        "Check that the env pays a reward. If it is only rare, reward progress too, or start from an easier setting.",
+        "Check that the env pays a reward. If it is only rare, reward progress too, or start from an easier setting. "
+        + run.options(("set", "policy.curiosity"), ("set", "policy.collect.demo_path")),
     )
 
 
@@ -181,7 +182,7 @@ def _critic_explains_nothing(run: _Run) -> Found:
 
 def _impossible_values(run: _Run) -> Found:
     gamma, values = run.policy.plan.gamma, run.thoughts.get("value", run.thoughts.get("q"))
-    if values is None or gamma >= 1 or not run.rewards:
+    if values is None or gamma >= 1 or not run.rewards or run.policy.reward_module:
         return None
     rewards = np.array([min(run.rewards["low"], 0), max(run.rewards["high"], 0)])
     unit = 1 / run.policy.reward_scale.factor if run.policy.reward_scale else 1.0

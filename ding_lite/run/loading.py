@@ -5,6 +5,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.experiment.checkpoint import blaming, read_checkpoint
 from ding_lite.model.custom import CustomModule
@@ -59,17 +61,20 @@ def check_env_fits(checkpoint: Mapping[str, Any], path: Path, spec: Spec | None)
 
 def restore_policy(policy: BasePolicy, checkpoint: Mapping[str, Any], path: Path) -> None:
     check_env_fits(checkpoint, path, policy.spec)
-    built, saved = _shapes(policy.state_dict()), _shapes(checkpoint["policy"])
-    misfits = [
-        f"{name}: {saved.get(name, 'absent')} there, {built.get(name, 'absent')} here"
-        for name in built | saved
-        if built.get(name, "absent") != saved.get(name, "absent")
-    ]
-    if misfits:
+    if misfits := misfits_of(policy, checkpoint["policy"]):
         more = f"; and {len(misfits) - 3} more" if len(misfits) > 3 else ""
         raise CheckpointError(f"The weights in {path} do not fit this network. {'; '.join(misfits[:3])}{more}.")
     with blaming(path, "policy"):
         policy.load_state_dict(checkpoint["policy"])
+
+
+def misfits_of(network: nn.Module, state: Mapping[str, Any]) -> list[str]:
+    built, saved = _shapes(network.state_dict()), _shapes(state)
+    return [
+        f"{name}: {saved.get(name, 'absent')} there, {built.get(name, 'absent')} here"
+        for name in built | saved
+        if built.get(name, "absent") != saved.get(name, "absent")
+    ]
 
 
 def _shapes(state: Mapping[str, Any]) -> dict[str, Any]:

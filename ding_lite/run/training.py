@@ -23,13 +23,15 @@ from ding_lite.experiment.section import Finding, ReportSection
 from ding_lite.experiment.trackers import Trackers
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy
+from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import Experiment
 from ding_lite.run.loading import check_custom, load_trained, restore_policy, spec_in
 from ding_lite.run.many import train_many
 from ding_lite.run.results import conclude, is_part_of_a_run, report_quietly, write_result
-from ding_lite.run.resuming import Resume, continuing, folder_to_resume, network_differences, refuse_to_start_over
+from ding_lite.run.resuming import Resume, continuing, folder_to_resume, refuse_to_start_over
+from ding_lite.run.warm_start import hand_over, warm_start
 from ding_lite.utils.errors import CheckpointError, ConfigError, DivergenceError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.resources import explaining_lack_of_memory
@@ -79,6 +81,7 @@ class Training:
         self._console, self._started = Console(experiment.run.log_level), perf_counter()
         self._folder: RunFolder | None = None
         self._checkpoint: dict[str, Any] | None = None  # the one that is resumed
+        self._teacher: Policy | None = None  # another algorithm's policy, which a new run starts from
 
     def run(self) -> TrainedPolicy:
         with ExitStack() as self._stack, explaining_lack_of_memory():
@@ -183,13 +186,7 @@ class Training:
         policy.compiler.is_private = not (self._custom or cfg.compile)
         policy.threads = self._stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
         if weights and is_new_run:
-            check_custom(weights, path, self._custom)
-            if misfits := network_differences(cfg, weights):
-                raise ConfigError("\n".join([f"The weights in {path} are for another network:", *misfits]))
-            stream = policy.rng.bit_generator.state
-            restore_policy(policy, weights, path)
-            policy.rng.bit_generator.state = stream
-            self._console.say(f"Starting from the policy in {path}.")
+            self._teacher = warm_start(policy, weights, path, self._custom)
         elif weights:
             restore_policy(policy, weights, path)
         return policy
@@ -198,6 +195,10 @@ class Training:
         experiment, task, clock = self._experiment, self._task, policy.clock
         learner = Learner(policy, task.batch_source(policy), self._interrupts)
         history = resumed(self._checkpoint, self._folder, learner) if self._checkpoint and self._folder else History()
+        self._evidence = Evidence(history.rewards, learner.source.recorded)
+        deadline = self._started + (experiment.run.max_seconds or inf)
+        if self._teacher:
+            hand_over(self._teacher, learner, experiment, deadline, self._evidence.see)
         workers = placement.workers(policy, learner)
         if epochs := policy.plan.epochs:
             steps = -(-epochs * learner.source.samples // policy.plan.batch_size)
@@ -225,10 +226,9 @@ class Training:
         self._console.say(f"Run folder: {folder.path}")
         self._console.say(f"The env has {policy.spec}.", logging.DEBUG)
         logger = RunLogger(metrics, policy, workers, history, self._started, task.log_gap)
-        logger.deadline = self._started + (experiment.run.max_seconds or inf)
+        logger.deadline = deadline
         checkpointer = Checkpointer(folder, identity, workers.learner, logger)
         run = Run(policy, folder.path, task.trained, workers.collector, logger.users_values)
-        self._evidence = Evidence(history.rewards, learner.source.recorded)
         return Loop(workers, logger, checkpointer, task.stop_value, self._hooks, run, self._evidence.see), folder.path
 
     def _findings(self, policy: BasePolicy, run_dir: Path, solved: bool) -> Sequence[Finding] | None:

@@ -33,6 +33,9 @@ class BatchSource:
         """Those that are due now."""
         raise NotImplementedError
 
+    def after_update(self) -> None:
+        """Called after the update on each batch."""
+
     def report(self, errors: Tensor) -> None:
         """With `wants_errors`: each sample's error in the batch just given."""
 

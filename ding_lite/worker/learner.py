@@ -43,14 +43,16 @@ class Learner:
         self.policy, self.source, self.interrupts, self.seconds = policy, source, interrupts or Interrupts(), 0.0
         self._recent: deque[Metrics] = deque(maxlen=_AVERAGED_UPDATES)
 
-    def store(self, rollout: Rollout) -> None:
+    def store(self, rollout: Rollout) -> Rollout:
+        """Returns it as it is learnt from."""
         started, policy = perf_counter(), self.policy
         if policy.plan.ignores_endings:
             rollout = replace(rollout, terminated=np.zeros_like(rollout.terminated))
         with self.interrupts.held:
-            self.source.add(policy.observe(rollout))
+            self.source.add(learnt := policy.observe(policy.rewarded(rollout)))
             policy.clock.env_step += policy.steps_in(rollout)
         self.seconds += perf_counter() - started
+        return learnt
 
     def learn(self) -> dict[str, float]:
         """Make the updates that the stored data calls for, and return the means of their losses."""
@@ -64,6 +66,7 @@ class Learner:
             for batch in self.source.batches():
                 with self.interrupts.held:
                     metrics = self.policy.step(batch)
+                    self.source.after_update()
                     clock.train_iter += 1
                     if (errors := metrics.pop("priority", None)) is not None and self.source.wants_errors:
                         self._check()

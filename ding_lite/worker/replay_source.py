@@ -17,6 +17,7 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.data_plan import Replay
+from ding_lite.policy.distillation import Reminders
 from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.losses import presence_weights
 from ding_lite.utils.errors import ConfigError
@@ -61,6 +62,7 @@ class ReplaySource(BatchSource):
         if replay.priorities or replay.sequences:  # sequences are always drawn through these, so that only heads are
             self._priorities = Priorities(self.buffer.capacity, replay.priorities.alpha if replay.priorities else 0.0)
         self._hindsight = Hindsight(envs, her.ratio, her.horizon) if her else None
+        self.reminders: Reminders | None = None  # of the policy that the run was started from
         self._credit = 0  # env steps not yet learnt from, times `replay.updates`
         self._uses = np.zeros(self.buffer.capacity * bool(replay.max_use), np.int32)
         self._read_ahead = 1 if self._priorities or replay.max_use else batches_per_read(policy)
@@ -74,6 +76,10 @@ class ReplaySource(BatchSource):
                 self._uses[added] = 0
         if self._policy.clock.env_step >= self._round.warm_up:
             self._credit += len(rollout) * self._replay.updates
+
+    def make_due(self, updates: int) -> None:
+        """So many batches come next, whatever has been added."""
+        self._credit = updates * self._round.steps
 
     def batches(self) -> Iterator[Any]:
         policy, plan = self._policy, self._policy.plan
@@ -129,6 +135,10 @@ class ReplaySource(BatchSource):
             self._hindsight.relabel(read, self.buffer, slots, plan.gamma, self._rng)
         return read.select(shard.part(np.arange(len(slots)))) if shard.size > 1 else read
 
+    def after_update(self) -> None:
+        if self.reminders:
+            self.reminders.after_update()
+
     def report(self, errors: Tensor) -> None:
         assert self._priorities
         each = errors.abs().reshape(self._policy.plan.batch_size // self._policy.shard.size, -1).mean(1)
@@ -140,6 +150,7 @@ class ReplaySource(BatchSource):
         state |= {"uses": self._uses[:used]} if self._replay.max_use else {}
         state |= {"place": self._sequences.place[:used]} if self._sequences else {}
         state |= self._demos.state() if self._demos else {}
+        state |= self.reminders.state() if self.reminders else {}
         return state | self.buffer.state() | (self._priorities.state(used) if self._priorities else {})
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
@@ -147,6 +158,7 @@ class ReplaySource(BatchSource):
             self._demos.check_unchanged(state)
         self._rng.bit_generator.state, self._credit = json.loads(str(state["rng"])), int(state["credit"])
         self.buffer.restore(state)
+        self.reminders = Reminders.restored(self._policy, state)
         if self._replay.max_use:
             self._uses[: len(state["uses"])] = state["uses"]
         if self._priorities and "priority" in state:

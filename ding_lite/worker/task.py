@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -110,6 +110,10 @@ class Task(ABC):
 
     def collector(self, policy: Any) -> Collecting:
         """Only if the policy's data plan collects."""
+        raise NotImplementedError
+
+    def training_envs(self, spec: Any) -> AbstractContextManager[Any]:
+        """A manager of them, for use before the collectors start. Only if the task has envs."""
         raise NotImplementedError
 
     def example_rollout(self, policy: Any) -> tuple[Rollout, dict[str, Any]]:

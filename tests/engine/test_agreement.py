@@ -47,6 +47,7 @@ def with_random_options(keys, seed):
     paths = [path for path in options_of(keys["type"]) if not any(word in path for word in LEFT_OUT)]
     layers = dict(activation=rng.choice(["relu", "tanh", "elu", "gelu", "silu", "leakyrelu"]))
     layers |= dict(norm_type=rng.choice([None, "LN", "BN"]), dropout=rng.choice([0, 0.2]))
+    layers |= dict(norm_type="BN") if keys["type"] == "xqc" else {}
     for path in rng.sample(paths, min(len(paths), 8)):
         changed = keys
         try:

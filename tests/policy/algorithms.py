@@ -4,7 +4,7 @@ import pytest
 
 VALUE_BASED = ["dqn", "c51", "rainbow", "qrdqn", "iqn", "r2d2"]
 GRADIENT = ["pg", "a2c", "ppo", "impala"]
-CONTINUOUS_ONLY = ["ddpg", "td3", "sac"]
+CONTINUOUS_ONLY = ["ddpg", "td3", "sac", "xqc"]
 DISCRETE = [*VALUE_BASED, *GRADIENT, "discrete_sac"]
 CONTINUOUS = GRADIENT + CONTINUOUS_ONLY
 ALL = DISCRETE + CONTINUOUS_ONLY

@@ -95,7 +95,7 @@ def small_keys(name):
     )
     keys = merged(keys, dict(random_collect_size=0, learn=dict(update_per_collect=4)))
     keys = merged(keys, dict(learn=dict(target_update_freq=3)) if name in [*VALUE_BASED, "qmix"] else {})
-    keys = merged(keys, dict(model=dict(n_atom=7)) if name in ("c51", "rainbow") else {})
+    keys = merged(keys, dict(model=dict(n_atom=7)) if name in ("c51", "rainbow", "xqc") else {})
     return merged(merged(keys, dict(collect=dict(n_sample=_ROWS // (4 if name in sizes else 1)))), sizes.get(name, {}))
 
 

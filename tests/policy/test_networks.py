@@ -93,14 +93,15 @@ def test_batch_norm_and_dropout_act_only_in_the_passes_that_are_learnt_from(name
     policy, obs = serial_pipeline(cfg), observations(env)
     counts = {key: int(value) for key, value in checkpoint()["policy"].items() if key.endswith("num_batches_tracked")}
     online = {count for key, count in counts.items() if not key.startswith("target.")}
-    assert online == ({policy.train_iter, -(-policy.train_iter // 2)} if "td3" in name else {policy.train_iter})
+    delay = dict(td3=2, td3_bc=2, xqc=3).get(name, 1)
+    assert online == {policy.train_iter, -(-policy.train_iter // delay)}
     together, one_by_one = load_policy(LAST).predict(obs), [load_policy(LAST).predict(one) for one in obs[:2]]
     assert np.array_equal(together, policy.predict(obs)) and np.allclose(together[:2], one_by_one, atol=1e-4)
 
 
 @slow
 @pytest.mark.parametrize("norm", ["LN", "BN"])
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", [name for name in ALL if name != "xqc"])  # which has its own norm, and no decay
 def test_it_learns_with_a_norm_dropout_residual_layers_and_weight_decay(name, norm):
     keys = merged(REGULARISED, dict(model=dict(norm_type=norm), learn=dict(weight_decay=0.01)))
     if norm == "BN" and name in CONTINUOUS_ONLY:  # a batch-normed critic bootstraps poorly, as docs/configs.md warns

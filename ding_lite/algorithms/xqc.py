@@ -1,0 +1,94 @@
+"""XQC (Palenicek et al. 2025): SAC whose critics are batch-normalised, of unit norm, and categorical."""
+
+from typing import Any, Literal, cast
+
+import torch
+from torch import nn
+
+from ding_lite.algorithms.sac import SACLearnConfig, SACPolicy, SoftConfig
+from ding_lite.config.schema import Count, Depth, Natural, Positive, Width
+from ding_lite.engine.modes import batch_statistics
+from ding_lite.model.layers import BatchNorm
+from ding_lite.model.q_actor_critic import ActorNetwork, CategoricalCritics, CategoricalCriticsConfig, Critics
+from ding_lite.policy.atoms import warn_of_clipped_returns
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.batches import Batch
+from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig
+from ding_lite.rl_utils.losses import least_by_mean, project_onto_atoms, td_target, weighted_mean
+
+_MOMENTUM, _EPS = 0.01, 1e-3  # of every batch norm
+
+
+class XQCModelConfig(CategoricalCriticsConfig):
+    norm_type: Literal["BN"] = "BN"
+    actor_head_hidden_size: Width = 128
+    actor_head_layer_num: Depth = 2
+    critic_head_layer_num: Depth = 2
+
+
+class XQCLearnConfig(SACLearnConfig):
+    search_space = dict(update_per_collect=[8, 16, 32])
+    update_per_collect: Count = 16
+    learning_rate_q: Positive = 3e-4
+    learning_rate_policy: Positive = 3e-4
+    learning_rate_alpha: Positive = 3e-4
+    actor_update_freq: Count = 3
+    """Critic steps for each step of the actor."""
+    weight_decay: Literal[0] = 0
+
+
+class XQCConfig(SoftConfig, OffPolicyConfig):
+    random_collect_size: Natural = 5000
+    model: XQCModelConfig = XQCModelConfig()
+    learn: XQCLearnConfig = XQCLearnConfig()
+    collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=16)
+
+    def defaults_for(self, env_steps: int) -> dict[str, Any]:
+        """Weights of a fixed length do not slow their own learning by growing, so the rate has to fall."""
+        return {"learn.lr_scheduler": dict(type="linear", min_lr_lambda=0.1)}
+
+
+class XQCPolicy(SACPolicy):
+    Config = XQCConfig
+    cfg: XQCConfig
+    entropy_per_control = -0.5
+
+    def build(self, model: nn.Module | None) -> None:
+        super().build(model)
+        self.critic.optimiser.keep_unit_norm(self.critic.network.members)
+        self.actor_optimiser.keep_unit_norm(self.actor.mlp)
+        self.critic.target.follow()
+
+    def make_networks(self, actor_outputs: int, model: nn.Module | None) -> tuple[Critics, ActorNetwork]:
+        critics = CategoricalCritics(self.trunk, self.outputs.controls, self.cfg.model)
+        actor = ActorNetwork(self.trunk, actor_outputs, self.cfg.model)
+        for layer in (*critics.modules(), *actor.modules()):
+            if isinstance(layer, BatchNorm):
+                layer.momentum, layer.eps = _MOMENTUM, _EPS
+        return critics, actor
+
+    def update(self, batch: Batch) -> Metrics:
+        """Now and next pass as one batch, through the target too, so that both are normalised alike."""
+        critic, sizes, rows = self.critic, self.cfg.model, len(batch.reward)
+        support = cast(CategoricalCritics, critic.network).support
+        with self.not_learning(), batch_statistics(critic.target):
+            next_control, log_prob = self.sample(batch.next_obs, batch.noise["next"])
+            obs = {key: torch.cat([now, batch.next_obs[key]]) for key, now in batch.obs.items()}
+            control = torch.cat([batch.action["control"], next_control])
+            following = least_by_mean(critic.target(obs, control)[:, rows:].softmax(-1), support)
+            soft_values = support - self.temperature.alpha * log_prob[:, None]
+            moved = td_target(batch.reward[:, None], batch.discount[:, None], soft_values)
+            target = project_onto_atoms(following, moved, sizes.v_min, sizes.v_max)
+        cross_entropy = -(target * critic.network(obs, control)[:, :rows].log_softmax(-1)).sum((0, 2))
+        critic_loss = weighted_mean(cross_entropy, batch.weight)
+        metrics = critic.optimiser.step(critic_loss, critic_loss=critic_loss)
+        critic.target.follow(self.cfg.learn.target_theta)
+        metrics |= self.improve_actor(batch) if self.phase() else {}
+        return metrics | {"target_q": (following * moved).sum(-1), "priority": cross_entropy}
+
+    def phase(self) -> bool:
+        """Whether the actor's step is due."""
+        return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0
+
+    def finish_update(self, batch: Batch, metrics: Metrics) -> None:
+        warn_of_clipped_returns(self, self.cfg.model, metrics["target_q"])

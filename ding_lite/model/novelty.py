@@ -1,0 +1,42 @@
+"""Random network distillation (Burda et al. 2019)."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+from ding_lite.envs.contract.layout import ObsLayout
+from ding_lite.model.inputs import Inputs
+from ding_lite.model.layers import initialise_orthogonally
+from ding_lite.model.sets import WithItems
+from ding_lite.model.settings import ModelConfig
+from ding_lite.model.trunk import Encoder
+
+_WIDTHS, _FEATURES = (128, 128), 64
+
+
+class _Embedding(nn.Module):
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.encoder = Encoder(inputs.for_actor, ModelConfig(), _WIDTHS)
+        self.output = nn.Linear(self.encoder.width, _FEATURES)
+        initialise_orthogonally(self)
+
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        features = self.encoder(obs)
+        return self.output(features.whole if isinstance(features, WithItems) else features)
+
+
+class RandomDistillation(nn.Module):
+    """Raw observations → (B,): the error in predicting a fixed random network, which is large where they are new.
+
+    It standardises them itself, whatever the policy does.
+    """
+
+    def __init__(self, layout: ObsLayout, float_images: bool) -> None:
+        super().__init__()
+        self.inputs = Inputs(layout, normalise=True, float_images=float_images)
+        self.target, self.predictor = _Embedding(self.inputs).requires_grad_(False), _Embedding(self.inputs)
+
+    def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
+        prepared = self.inputs(obs)
+        return (self.predictor(prepared) - self.target(prepared)).square().mean(1)

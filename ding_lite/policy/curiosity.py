@@ -1,0 +1,124 @@
+"""Exploration bonuses: RND (Burda et al. 2019), and NovelD (Zhang et al. 2021)."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_lite.data.rollout import Rollout, take
+from ding_lite.envs.contract.layout import Arrays, ObsLayout, rows_in
+from ding_lite.model.inputs import Tensors
+from ding_lite.model.novelty import RandomDistillation
+from ding_lite.policy.base import BasePolicy, Metrics
+from ding_lite.policy.settings import CuriosityConfig
+from ding_lite.rl_utils.moments import RunningMoments
+
+_ROWS = 128  # in one pass through the networks
+_MEMORY = 10_000  # env steps that the running statistics of bonuses and costs remember
+_MOST_VISITS = 10_000  # that an episode remembers
+_PRIZE_SHARE = 0.05
+
+
+def noveld(before: np.ndarray, after: np.ndarray, is_first_visit: np.ndarray) -> np.ndarray:
+    """max(n(s′) − n(s)/2, 0) for novelties n, and 0 where the episode has been in s′ before."""
+    return np.asarray(np.maximum(after - before / 2, 0) * is_first_visit)
+
+
+class Visits:
+    """What each env's episode has seen. No checkpoint has it, since a resumed run begins new episodes."""
+
+    def __init__(self) -> None:
+        self._seen = defaultdict[int, set[int]](set)
+
+    def are_first(self, rollout: Rollout) -> np.ndarray:
+        """Whether each row leads to an observation that is new to its episode."""
+        found, starts = np.empty(len(rollout), bool), iter(_hashes(take(rollout.obs, np.flatnonzero(rollout.first))))
+        steps = zip(rollout.env_id.tolist(), rollout.first.tolist(), _hashes(rollout.next_obs))
+        for row, (env_id, begins, key) in enumerate(steps):
+            seen = self._seen[env_id]
+            if begins or len(seen) >= _MOST_VISITS:
+                seen = self._seen[env_id] = {next(starts)} if begins else set()
+            found[row] = key not in seen
+            seen.add(key)
+        return found
+
+
+def _hashes(obs: Arrays) -> list[int]:
+    return [hash(tuple(field.tobytes() for field in row)) for row in zip(*obs.values())]
+
+
+class BonusSize(nn.Module):
+    """The deviation that a bonus needs, in the env's own units: a share of the prize, plus the spread of the costs.
+
+    The first leaves the prize worth more than exploring. The second outweighs the costs that would stop an agent from
+    moving before it has found the prize. The prize is √(E[r⁴] / E[r²]), which does not shrink with its rarity, and is 1
+    until there has been a reward.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rewards, self.squares = RunningMoments(), RunningMoments()
+        self.costs, self.spread = RunningMoments(memory=_MEMORY), RunningMoments(memory=_MEMORY)
+
+    def forward(self, reward: np.ndarray) -> float:
+        self.rewards.update(reward := reward.ravel().astype(np.float64))
+        self.squares.update(reward * reward)
+        self.costs.update(cost := np.minimum(reward, 0))
+        self.spread.update(np.abs(cost - self.costs.mean))
+        return _PRIZE_SHARE * self.squares.root_mean_square / self.rewards.root_mean_square + float(self.spread.mean)
+
+
+class Curiosity(nn.Module):
+    """A reward module. It adds a bonus of mean 0, so that it pays neither to end an episode nor to draw it out."""
+
+    def __init__(self, cfg: CuriosityConfig, policy: BasePolicy, layout: ObsLayout) -> None:
+        super().__init__()
+        self._cfg, self._owner = cfg, (policy,)  # in a tuple, or it would be a submodule
+        self.network = policy.placed(RandomDistillation(layout, policy.cfg.model.float_images))
+        self.optimiser = policy.adam(self.network.predictor.parameters(), cfg.learning_rate)
+        self.bonuses, self.size = RunningMoments(memory=_MEMORY), BonusSize()
+        self._compiler, self._visits = policy.compiler.sibling(), Visits()
+        self.metrics: dict[str, float] = {}
+
+    def forward(self, rollout: Rollout) -> np.ndarray:
+        if not len(rollout):
+            return rollout.reward
+        self.network.inputs.observe(rollout.next_obs)
+        bonus = novelty = self._novelty(rollout.next_obs)
+        if self._cfg.type == "noveld":
+            before, opens = novelty[rollout.predecessor], np.flatnonzero(rollout.predecessor < 0)
+            before[opens] = self._novelty(take(rollout.obs, opens))
+            bonus = noveld(before, novelty, self._visits.are_first(rollout))
+        self._learn(rollout.next_obs)
+        self.bonuses.update(bonus)
+        left = 1 - (self._owner[0].clock.fraction or 0.0) * self._cfg.decay
+        size = self._cfg.weight * left * self.size(rollout.reward)
+        bonus = (bonus - self.bonuses.mean) * (size / (math.sqrt(self.bonuses.variance) or 1.0))
+        self.metrics.update(novelty=float(novelty.mean()), curiosity_bonus=float(np.abs(bonus).mean()))
+        return np.asarray((rollout.reward.T + bonus).T)
+
+    def _novelty(self, obs: Arrays) -> np.ndarray:
+        policy, parts = self._owner[0], []
+        for start in range(0, rows_in(obs), _ROWS):
+            part = {key: array[start : start + _ROWS] for key, array in obs.items()}
+            replayed = self._compiler.act(self, _errors, None, part, policy.threads)
+            with torch.no_grad():
+                parts.append(replayed["error"] if replayed else self.network(policy.tensors(part)).cpu().numpy())
+        return np.sqrt(np.concatenate(parts))
+
+    def _learn(self, obs: Arrays) -> None:
+        policy, rows = self._owner[0], rows_in(obs)
+        for batch in np.resize(policy.rng.permutation(rows), (-(-rows // _ROWS), _ROWS)):
+            tensors = policy.tensors(take(obs, policy.shard.part(batch)))
+            policy.run_update(self._compiler, self, self._update, tensors)
+
+    def _update(self, obs: Tensors) -> Metrics:
+        loss = self.network(obs).mean()
+        return self.optimiser.step(loss, curiosity_loss=loss)
+
+
+def _errors(curiosity: Curiosity, _: Any, obs: dict[str, Tensor]) -> Tensors:
+    return {"error": curiosity.network(obs)}

@@ -1,0 +1,152 @@
+"""Teaching a policy of any algorithm to act as another does, through what its `inspect` shows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ding_lite.data.rollout import concatenate, take
+from ding_lite.engine.modes import training_mode
+from ding_lite.engine.target import Target
+from ding_lite.envs.contract.layout import Arrays, rows_in
+from ding_lite.model.inputs import Tensors
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.env_policy import Policy
+from ding_lite.rl_utils.losses import large_margin_loss, smoothed_cross_entropy
+
+_ROWS = 256
+_SMOOTHING = 0.3  # a student that is as certain as its teacher would never try anything else
+_MARGIN = 0.1
+_LAST_CHANCE = 0.05  # of a reminder after an update
+
+
+@dataclass
+class _Lesson:
+    obs: Tensors
+    action: Tensors
+
+
+class Distillation:
+    """`spread` is the deviation that the student's controls are to have, or None to leave that alone."""
+
+    def __init__(self, student: Policy, spread: float | None = None) -> None:
+        self._student, self._spread, self._compiler = student, spread, student.compiler.sibling()
+        self._obs: Arrays = {}
+        self._action: Arrays = {}
+        self._optimisers = student.optimisers
+        self.actor_weights, self.critic_weights = set[nn.Parameter](), set[nn.Parameter]()
+
+    def add(self, obs: Arrays, action: Arrays) -> None:
+        """Observations, and what the teacher does in them."""
+        if self._obs:
+            self._obs, self._action = concatenate([self._obs, obs]), concatenate([self._action, action])
+        else:
+            self._obs, self._action = obs, action
+            self._tell_actor_from_critic()
+
+    def step(self) -> None:
+        student = self._student
+        rows = student.shard.part(student.rng.integers(rows_in(self._obs), size=_ROWS))
+        student.run_update(self._compiler, student, self._update, self._lesson(rows))
+
+    def state(self) -> Arrays:
+        parts = dict(obs=self._obs, action=self._action)
+        return {f"{name}/{key}": array for name, arrays in parts.items() for key, array in arrays.items()}
+
+    def update_targets(self) -> None:
+        for target in (part for part in self._student.modules() if isinstance(part, Target)):
+            target.follow()
+
+    def agreement(self) -> str:
+        """In words, over the observations that were learnt from."""
+        own, wanted, parts = actions_of(self._student, self._obs), self._action, []
+        if "choice" in own:
+            parts.append(f"makes {np.mean(own['choice'] == wanted['choice']):.0%} of the same choices")
+        if "control" in own:
+            error, is_bounded = np.abs(own["control"] - wanted["control"]).mean(), self._student.outputs.bounded
+            parts.append(f"acts within {f'{error / 2:.1%} of the range' if is_bounded else f'{error:.2g}'} on average")
+        return " and ".join(parts)
+
+    def _lesson(self, rows: np.ndarray) -> _Lesson:
+        student = self._student
+        return _Lesson(student.prepared(take(self._obs, rows)), student.tensors(take(self._action, rows)))
+
+    def _update(self, lesson: _Lesson) -> Metrics:
+        with training_mode(self._student):
+            for optimiser in self._optimisers:
+                loss = self._loss(self._student.inspect(lesson.obs, None), lesson)
+                metrics = optimiser.step(loss, imitation_loss=loss)
+        return metrics
+
+    def _loss(self, found: Tensors, lesson: _Lesson) -> Tensor:
+        outputs, terms = self._student.outputs, []
+        if outputs.choices and "probs" in found:
+            even = outputs.legal(torch.zeros_like(found["probs"]), lesson.obs).softmax(2)
+            terms.append(smoothed_cross_entropy(found["probs"], lesson.action["choice"], even, _SMOOTHING))
+        elif outputs.choices:
+            terms.append(large_margin_loss(outputs.legal(found["q"], lesson.obs), lesson.action["choice"], _MARGIN))
+        if outputs.controls:
+            terms.append((found["mean"] - lesson.action["control"]).square())
+        if "std" in found and self._spread:
+            terms.append((found["std"] - self._spread).square())
+        return torch.stack([term.mean() for term in terms]).sum()
+
+    def _tell_actor_from_critic(self) -> None:
+        """The actor's weights are those that the actions depend on."""
+        student, lesson = self._student, self._lesson(np.zeros(2, int))
+        found = student.inspect(lesson.obs, None)
+        self.actor_weights = _behind([self._loss(found, lesson)], student)
+        critics = _behind([found[name] for name in ("value", "q") if name in found], student)
+        critics.update(nn.ModuleList(student.only_for_learning()).parameters())
+        self.critic_weights = {weight for weight in critics - self.actor_weights if weight.requires_grad}
+        self._optimisers = [each for each in student.optimisers if not self.actor_weights.isdisjoint(each.weights)]
+
+
+class Reminders:
+    """Imitation among a run's own updates: after each one at env step `start`, ever more rarely until `end`."""
+
+    def __init__(self, student: Policy, lessons: Mapping[str, np.ndarray], start: int, end: int) -> None:
+        self._student, self._span, self._lessons = student, (start, end), Distillation(student)
+        self._lessons.add(_under("obs/", lessons), _under("action/", lessons))
+
+    @classmethod
+    def restored(cls, student: Policy, state: Mapping[str, np.ndarray]) -> "Reminders | None":
+        saved = _under("reminders/", state)
+        return cls(student, saved, *saved["span"].tolist()) if saved else None
+
+    def after_update(self) -> None:
+        (start, end), now = self._span, self._student.clock.env_step
+        if now < end and self._student.rng.random() < _LAST_CHANCE ** ((now - start) / (end - start)):
+            self._lessons.step()
+
+    def state(self) -> Arrays:
+        state = self._lessons.state() | {"span": np.array(self._span)}
+        return {f"reminders/{key}": x for key, x in state.items() if self._student.clock.env_step < self._span[1]}
+
+
+def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
+
+
+def can_be_taught(student: Policy) -> bool:
+    """Whether its `inspect` shows what its actions come from."""
+    found, outputs = student.infer_eagerly(type(student).inspect, student.spec.obs.zeros(2), None), student.outputs
+    return (not outputs.controls or "mean" in found) and (not outputs.choices or "probs" in found or "q" in found)
+
+
+def actions_of(policy: Policy, obs: Arrays) -> Arrays:
+    starts = range(0, rows_in(obs), _ROWS)
+    action = concatenate([policy.act({key: x[i : i + _ROWS] for key, x in obs.items()}, None) for i in starts])
+    return action | (
+        {"control": action["control"].clip(-1, 1)} if policy.outputs.bounded and "control" in action else {}
+    )
+
+
+def _behind(results: Iterable[Tensor], policy: Policy) -> set[nn.Parameter]:
+    """The weights that a gradient of these results reaches."""
+    weights = [weight for weight in policy.parameters() if weight.requires_grad]
+    totals = [result.sum() for result in results if result.requires_grad]
+    gradients = torch.autograd.grad(totals, weights, retain_graph=True, allow_unused=True) if totals else ()
+    return {weight for weight, gradient in zip(weights, gradients) if gradient is not None}

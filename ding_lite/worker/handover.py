@@ -1,0 +1,119 @@
+"""Starting one algorithm from another's policy, whose weights do not fit it. See docs/offline.md."""
+
+import math
+from collections.abc import Callable, Iterator, Set
+from contextlib import contextmanager
+from time import perf_counter
+
+import numpy as np
+from torch import nn
+
+from ding_lite.data.rollout import Rollout
+from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.manager.base import EnvManager
+from ding_lite.policy.base import Metrics
+from ding_lite.policy.distillation import Distillation, Reminders, actions_of
+from ding_lite.policy.env_policy import Policy
+from ding_lite.worker.collector import Collector
+from ding_lite.worker.learner import Learner
+from ding_lite.worker.replay_source import ReplaySource
+
+_MOST_STEPS, _SHARE_OF_THE_RUN = 10_000, 0.2
+_ROUNDS = 4
+_STEPS_FOR_A_LESSON = 5  # env steps for each gradient step of imitation
+_FEWEST_LESSONS = 200  # in a round
+_CRITIC_PASSES = 4  # over on-policy data; each carries the values further back
+_REPLAYED_UPDATES = 2000
+_TARGET_PERIOD = 20  # gradient steps; under a fixed actor, the usual lag would only delay distant rewards
+_REMINDED_UNTIL = 4  # times the steps of the handover
+
+
+def handover_steps(student: Policy) -> int:
+    limit, given = student.clock.max_env_step or np.inf, student.cfg.learn.learner.hook.handover_steps
+    return math.ceil(min(given or min(_MOST_STEPS, _SHARE_OF_THE_RUN * limit), limit))
+
+
+class Handover:
+    """The student's actor imitates the teacher, and then waits while its critic is fitted.
+
+    The teacher plays the first round. The student plays the others, and is told what the teacher would have done, so
+    that it learns to recover from its own mistakes (DAgger, Ross et al. 2011). An off-policy student follows its critic
+    wherever that errs, so it goes on getting `Reminders` for a while.
+    """
+
+    def __init__(
+        self, teacher: Policy, student: Policy, learner: Learner, spread: float | None, deadline: float
+    ) -> None:
+        self._teacher, self._student, self._learner, self._deadline = teacher, student, learner, deadline
+        self._lessons, self._rollouts = Distillation(student, spread), list[Rollout]()
+
+    def run(self, envs: EnvManager, see: Callable[[Rollout], None]) -> str:
+        """Its env steps count towards the run's, and its gradient steps do not. Returns what came of it, in words."""
+        student, clock, usual = self._student, self._student.clock, self._student.compiler
+        student.compiler = usual.sibling()  # whose recordings, of a held actor, must not be used later
+        self._imitate(envs, see)
+        self._fit_the_critic()
+        for optimiser in student.optimisers:
+            optimiser.check()
+            optimiser.forget_gradients()
+        if isinstance(source := self._learner.source, ReplaySource):
+            source.reminders = Reminders(
+                student, self._lessons.state(), clock.env_step, _REMINDED_UNTIL * clock.env_step
+            )
+        fitted = f", and its values were fitted in {clock.train_iter:,} gradient steps" * bool(clock.train_iter)
+        outcome = f"After {clock.env_step:,} env steps, {student.cfg.type} {self._lessons.agreement()}{fitted}."
+        student.compiler, clock.train_iter, clock.collects = usual, 0, 0
+        return outcome
+
+    def _imitate(self, envs: EnvManager, see: Callable[[Rollout], None]) -> None:
+        student, steps = self._student, -(-handover_steps(self._student) // _ROUNDS)
+        collector = Collector(envs, student, choose=self._choose)
+        collector.deadline = self._deadline
+        for _ in range(_ROUNDS):
+            see(rollout := collector.collect(steps))
+            self._rollouts.append(self._learner.store(rollout))
+            self._lessons.add(rollout.obs, actions_of(self._teacher, rollout.obs))
+            for _ in range(max(_FEWEST_LESSONS, steps // _STEPS_FOR_A_LESSON)):
+                if perf_counter() > self._deadline:
+                    return
+                self._lessons.step()
+        self._lessons.update_targets()
+
+    def _choose(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
+        return self._student.explore(obs, state) | ({} if self._rollouts else self._teacher.act(obs, state))
+
+    def _fit_the_critic(self) -> None:
+        """Where the values are the actor, as in Q-learning, each step on them is followed by one of imitation."""
+        lessons, clock = self._lessons, self._student.clock
+        with _only_learning(self._student, lessons.critic_weights or lessons.actor_weights):
+            for _ in self._updates():
+                if not lessons.critic_weights:
+                    lessons.step()
+                elif clock.train_iter % _TARGET_PERIOD == 0:
+                    lessons.update_targets()
+                if perf_counter() > self._deadline:
+                    return
+
+    def _updates(self) -> Iterator[Metrics]:
+        learner, source = self._learner, self._learner.source
+        if isinstance(source, ReplaySource):
+            source.make_due(_REPLAYED_UPDATES)
+            yield from learner.updates()
+            return
+        source.batches()  # which drops what is waiting, since the teacher's round is not the student's to value
+        for _ in range(_CRITIC_PASSES if self._lessons.critic_weights else 0):
+            for rollout in self._rollouts[1:]:
+                source.add(rollout)
+            yield from learner.updates()
+
+
+@contextmanager
+def _only_learning(policy: Policy, weights: Set[nn.Parameter]) -> Iterator[None]:
+    held = [weight for weight in policy.parameters() if weight.requires_grad and weight not in weights]
+    for weight in held:
+        weight.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in held:
+            weight.requires_grad_(True)
