@@ -47,8 +47,6 @@ def train(args: Namespace) -> None:
     from ding_lite.run.training import Training
 
     config = _config_with_flags(args) | ({} if args.seconds is None else {"max_seconds": args.seconds})
-    if args.load_path and args.resume and len(set(args.seed or ())) < 2:
-        raise ConfigError("--resume continues a run and --load-path starts a new one. Give only one of them.")
     experiment, *others = (compile_experiment(config, seed=seed) for seed in dict.fromkeys(args.seed or [None]))
     in_parallel = args.mode == "parallel"
     if not others:

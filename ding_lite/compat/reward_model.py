@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ding_lite.compat.imports import DEMONSTRATIONS
-from ding_lite.config.nesting import merged
+from ding_lite.config.nesting import merged, value_in
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.notices import notify
 
@@ -33,9 +33,10 @@ def with_reward_model_translated(config: Mapping[str, Any]) -> dict[str, Any]:
     curiosity = {key: section[key] for key in ("type", "learning_rate") if key in section}
     if (weight := section.get("intrinsic_reward_weight")) is not None:
         curiosity["weight"] = weight / _USUAL_WEIGHT if isinstance(weight, int | float) else weight
+    config = merged({"policy": {"curiosity": curiosity}}, config)
     unused = ", ".join(key for key in section if key in _REPLACED)
     notify(
-        f"reward_model is read as policy.curiosity={curiosity}, which has its own network and scales its bonus to the "
-        f"env's rewards.{f' So these keys are not used: {unused}.' if unused else ''}"
+        f"reward_model is read as policy.curiosity, now {value_in(config, 'policy.curiosity')}, which has its own "
+        f"network and scales its bonus itself.{f' So these keys are not used: {unused}.' if unused else ''}"
     )
-    return merged({"policy": {"curiosity": curiosity}}, config)
+    return config

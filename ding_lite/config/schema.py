@@ -41,7 +41,9 @@ class Schema(BaseModel):
         if isinstance(value, np.generic):
             value = value.item()
         field = cls.model_fields[str(info.field_name)]
-        if isinstance(value, bool) and not {bool, Any} & set(_leaf_types(field.annotation)):
+        if isinstance(value, bool) and not {bool, Any} & (kinds := set(_leaf_types(field.annotation))):
+            if type(None) in kinds and any(isinstance(kind, type) and issubclass(kind, Schema) for kind in kinds):
+                return {} if value else None  # a section that may be left out, such as `curiosity`
             raise ValueError("it is not a switch, so True and False have no meaning")
         # A section given in part keeps this schema's defaults for the rest, not those of the section's own class.
         if isinstance(field.default, Schema) and isinstance(value, Mapping):

@@ -78,6 +78,10 @@ class BasePolicy(nn.Module):
         """See new data, and return it as it is to be learnt from."""
         return rollout
 
+    def correct_past_rewards(self, rollout: Rollout) -> float:
+        """Returns the factor by which this collection shows all the rewards learnt from so far to have been off."""
+        return 1.0
+
     def rewarded(self, rollout: Rollout) -> Rollout:
         """A collection with the rewards to learn from. Recorded data keeps its own."""
         return rollout if self.reward_module is None else rollout.with_reward(self.reward_module(rollout))

@@ -70,6 +70,13 @@ class BonusSize(nn.Module):
         self.spread.update(np.abs(cost - self.costs.mean))
         return _PRIZE_SHARE * self.squares.root_mean_square / self.rewards.root_mean_square + float(self.spread.mean)
 
+    def correction(self, reward: np.ndarray) -> float:
+        """1, or if these are the first rewards that are not 0, the factor that corrects all the bonuses so far."""
+        if not self.squares.count or self.squares.mean or not reward.any():
+            return 1.0
+        squares = reward.ravel().astype(np.float64) ** 2
+        return math.sqrt(squares.dot(squares) / squares.sum())
+
 
 class Curiosity(nn.Module):
     """A reward module. It adds a bonus of mean 0, so that it pays neither to end an episode nor to draw it out."""

@@ -140,6 +140,15 @@ class Policy(BasePolicy):
             self.reward_scale.observe(rows)
         return rollout
 
+    def correct_past_rewards(self, rollout: Rollout) -> float:
+        """Curiosity has to guess the size of the env's rewards until it sees one."""
+        factor = (
+            self.reward_module.size.correction(rollout.reward) if isinstance(self.reward_module, Curiosity) else 1.0
+        )
+        if self.reward_scale and factor != 1:
+            self.reward_scale.rescale(factor)
+        return factor
+
     def exploration_metrics(self) -> dict[str, float]:
         return dict(self.reward_module.metrics) if isinstance(self.reward_module, Curiosity) else {}
 

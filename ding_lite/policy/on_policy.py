@@ -116,6 +116,11 @@ class PolicyGradient(Policy):
     def finish_update(self, batch: Any, metrics: Metrics) -> None:
         metrics |= self._of_the_rollout
 
+    def correct_past_rewards(self, rollout: Rollout) -> float:
+        factor = super().correct_past_rewards(rollout)
+        self.returns.rescale(1.0 if self.reward_scale else factor)
+        return factor
+
     def evaluate_actions(self, batch: Minibatch) -> Evaluated:
         obs, columns = batch.obs, self.network(batch.obs, batch.state)[:3]
         if batch.real is not None:

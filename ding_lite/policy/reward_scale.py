@@ -47,6 +47,12 @@ class RewardScale(nn.Module):
         square = (reward.mean() / (1 - carried)) ** 2 + reward.var() / (1 - carried**2)
         self._update(np.full(len(rollout), np.sqrt(square)), ((reward - reward.mean()) ** 4).mean() / (1 - carried**4))
 
+    def rescale(self, factor: float) -> None:
+        """As if every reward so far had been multiplied by this."""
+        self.moments.rescale(factor)
+        self._carried *= factor
+        self._fourth = self._fourth and self._fourth * factor**4
+
     def _update(self, returns: np.ndarray, fourth: float) -> None:
         self.moments.update(returns)
         if self._fourth is not None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ding_lite.config.nesting import value_in
 from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
 from ding_lite.model.settings import ModelConfig
 from ding_lite.policy.data_plan import (
@@ -20,6 +21,8 @@ from ding_lite.policy.data_plan import (
 )
 from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.errors import brief
+
+HANDOVER_LOG_SIGMA = -1.2  # of controls whose bounds are -1 and 1
 
 
 def _path_or_table(value: Any) -> Any:
@@ -163,6 +166,13 @@ class PolicyConfig(Schema):
         They leave the network alone, so that weights carry over between runs. The longest run's name every key.
         """
         return {}
+
+    def defaults_after_a_handover(self) -> dict[str, Any]:
+        """Those of a run that starts from another algorithm's policy, and so explores less, by dotted path."""
+        now = self.model_dump()
+        epsilon = max(0.1, value_in(now, "other.eps.end") or 0)
+        wanted = {"other.eps.start": epsilon, "model.init_log_sigma": HANDOVER_LOG_SIGMA, "random_collect_size": 0}
+        return {key: value for key, value in wanted.items() if value_in(now, key) is not None}
 
     def data_plan(self) -> DataPlan:
         return self._plan(Rollouts(), Collection(self.collect.n_sample))

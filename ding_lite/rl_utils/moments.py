@@ -52,6 +52,11 @@ class RunningMoments(nn.Module):
         moments[1] += share * shift
         moments[0] += rows
 
+    def rescale(self, factor: float) -> None:
+        """As if every value so far had been multiplied by this."""
+        self._moments[1] *= factor
+        self._moments[2] *= factor**2
+
     def get_extra_state(self) -> Any:
         return torch.tensor(self._moments)
 

@@ -191,7 +191,7 @@ def policy_config(section: Mapping[str, Any]) -> PolicyConfig:
     schema = POLICY_REGISTRY.get(section["type"]).Config
     if section.get("multi_agent"):
         _require_option(section["type"], "multi_agent", "train a team")
-    if section.get("curiosity") is not None:
+    if section.get("curiosity") not in (None, False):
         _require_option(section["type"], "curiosity", "add an exploration bonus")
     if value_in(section, "collect.demo_path") is not None:
         _require_option(section["type"], "collect.demo_path", "mix demonstrations into its batches")

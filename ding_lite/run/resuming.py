@@ -19,8 +19,6 @@ from ding_lite.utils.notices import inform, notify
 
 Resume = bool | str | os.PathLike[str]
 """True for the newest run of the config's `exp_name`, or one run's folder."""
-FIRST_EPSILON = "other.eps.start"
-"""A run that starts from another algorithm's policy has its own default for this."""
 _ONLY_CHECKS = (
     "obs_shape",
     "agent_num",
@@ -114,7 +112,8 @@ def _keep_its_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> None
     now, formerly = experiment.policy.model_dump(), FORMER_DEFAULTS.get(experiment.policy.type, {})
     keys = [key for key, former in formerly.items() if value_in(saved, key) == former]
     keys += experiment.policy.defaults_for(sys.maxsize)
-    keys += [FIRST_EPSILON] * bool(value_in(saved, "learn.learner.hook.load_ckpt_before_run"))
+    if value_in(saved, "learn.learner.hook.load_ckpt_before_run"):
+        keys += experiment.policy.defaults_after_a_handover()
     if changed := [key for key in keys if experiment.leaves_out(key) and value_in(saved, key) != value_in(now, key)]:
         experiment.fill_in(kept := {key: value_in(saved, key) for key in changed})
         inform(f"The run keeps what it began with: {', '.join(f'policy.{key}={kept[key]}' for key in kept)}.")

@@ -31,7 +31,7 @@ from ding_lite.run.loading import check_custom, load_trained, restore_policy, sp
 from ding_lite.run.many import train_many
 from ding_lite.run.results import conclude, is_part_of_a_run, report_quietly, write_result
 from ding_lite.run.resuming import Resume, continuing, folder_to_resume, refuse_to_start_over
-from ding_lite.run.warm_start import hand_over, warm_start
+from ding_lite.run.warm_start import needs_a_handover, warm_start
 from ding_lite.utils.errors import CheckpointError, ConfigError, DivergenceError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.resources import explaining_lack_of_memory
@@ -39,6 +39,7 @@ from ding_lite.utils.seeding import shared_generators_preserved
 from ding_lite.worker.callbacks import Callback, Run, hooks_of
 from ding_lite.worker.checkpointer import Checkpointer, resumed
 from ding_lite.worker.evidence import Evidence
+from ding_lite.worker.handover import Handover
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.loop import Loop
@@ -181,6 +182,11 @@ class Training:
             )
         )
         policy = self._task.policy(self._custom)
+        if weights and is_new_run and needs_a_handover(policy, weights):
+            self._experiment.fill_in(cfg.defaults_after_a_handover())
+            policy = self._task.policy(self._custom)
+        elif cfg.learn.learner.hook.handover_steps and not self._checkpoint:
+            notify("handover_steps changes nothing, since this run does not start from weights that do not fit it.")
         for name, hooks in hooks_of(self._task.diagnose(policy, self._experiment.given)).items():
             self._hooks[name] += hooks
         policy.compiler.is_private = not (self._custom or cfg.compile)
@@ -198,7 +204,7 @@ class Training:
         self._evidence = Evidence(history.rewards, learner.source.recorded)
         deadline = self._started + (experiment.run.max_seconds or inf)
         if self._teacher:
-            hand_over(self._teacher, learner, experiment, deadline, self._evidence.see)
+            self._hand_over(self._teacher, learner, deadline)
         workers = placement.workers(policy, learner)
         if epochs := policy.plan.epochs:
             steps = -(-epochs * learner.source.samples // policy.plan.batch_size)
@@ -230,6 +236,14 @@ class Training:
         checkpointer = Checkpointer(folder, identity, workers.learner, logger)
         run = Run(policy, folder.path, task.trained, workers.collector, logger.users_values)
         return Loop(workers, logger, checkpointer, task.stop_value, self._hooks, run, self._evidence.see), folder.path
+
+    def _hand_over(self, teacher: Policy, learner: Learner, deadline: float) -> None:
+        try:
+            with self._task.training_envs(learner.policy.spec) as envs:
+                Handover(teacher, learner, deadline).run(envs, self._evidence.see)
+        except KeyboardInterrupt:
+            self._console.say("Interrupted in the handover, so nothing is saved. Start the run again.", logging.ERROR)
+            raise
 
     def _findings(self, policy: BasePolicy, run_dir: Path, solved: bool) -> Sequence[Finding] | None:
         """A finished run is not lost to them."""

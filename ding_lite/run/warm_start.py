@@ -1,66 +1,47 @@
 """What a new run takes from a checkpoint: the whole policy if it fits, and otherwise a teacher."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from ding_lite.config.nesting import value_in
-from ding_lite.data.rollout import Rollout
 from ding_lite.model.custom import CustomModule
 from ding_lite.model.trunk import Encoder
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.distillation import can_be_taught
 from ding_lite.policy.env_policy import Policy
-from ding_lite.run.experiment import Experiment
 from ding_lite.run.loading import check_custom, check_env_fits, misfits_of, policy_from, restore_policy
-from ding_lite.run.resuming import FIRST_EPSILON, network_differences
+from ding_lite.run.resuming import network_differences
 from ding_lite.utils.errors import CheckpointError, ConfigError
-from ding_lite.utils.notices import inform
-from ding_lite.worker.handover import Handover
-from ding_lite.worker.learner import Learner
+from ding_lite.utils.notices import inform, notify
 
 _REWARD_MODULE = "reward_module."
-_EPSILON = 0.1
-_SPREAD = 0.3  # the deviation of controls whose bounds are -1 and 1
+
+
+def needs_a_handover(policy: BasePolicy, checkpoint: Mapping[str, Any]) -> bool:
+    """Whether the checkpoint is of another algorithm, and its weights do not fit."""
+    if checkpoint["config"]["policy"]["type"] == policy.cfg.type or not isinstance(policy, Policy):
+        return False
+    state = _with_fitting_reward_module(policy, checkpoint["policy"])
+    return bool(network_differences(policy.cfg, checkpoint) or misfits_of(policy, state))
 
 
 def warm_start(
     policy: BasePolicy, checkpoint: Mapping[str, Any], path: Path, custom: CustomModule | None
 ) -> Policy | None:
-    """Returns the checkpoint's policy if `policy` is of another algorithm, and has yet to learn to act like it."""
-    whole = {**checkpoint, "policy": _with_fitting_reward_module(policy, checkpoint["policy"])}
-    source, differences = checkpoint["config"]["policy"]["type"], network_differences(policy.cfg, checkpoint)
-    if (
-        source != policy.cfg.type
-        and isinstance(policy, Policy)
-        and (differences or misfits_of(policy, whole["policy"]))
-    ):
+    """Returns the checkpoint's policy if `policy` has yet to learn to act like it."""
+    if isinstance(policy, Policy) and needs_a_handover(policy, checkpoint):
         return _teacher_for(policy, checkpoint, path, custom)
     check_custom(checkpoint, path, custom)
-    if differences:
+    if differences := network_differences(policy.cfg, checkpoint):
         raise ConfigError("\n".join([f"The weights in {path} are for another network:", *differences]))
     stream = policy.rng.bit_generator.state
-    restore_policy(policy, whole, path)
+    restore_policy(policy, {**checkpoint, "policy": _with_fitting_reward_module(policy, checkpoint["policy"])}, path)
     policy.rng.bit_generator.state = stream
     inform(f"Starting from the policy in {path}.")
     return None
-
-
-def hand_over(
-    teacher: Policy, learner: Learner, experiment: Experiment, deadline: float, see: Callable[[Rollout], None]
-) -> None:
-    """Teach the learner's policy, which then explores only a little unless the config says otherwise."""
-    student = learner.policy
-    assert isinstance(student, Policy)
-    if (least := value_in(student.cfg.model_dump(), "other.eps.end")) is not None:
-        experiment.fill_in({FIRST_EPSILON: max(least, _EPSILON)})
-        student.cfg = experiment.policy
-    spread = _SPREAD if experiment.leaves_out("model.init_log_sigma") else None
-    with experiment.task.training_envs(student.spec) as envs:
-        inform(Handover(teacher, student, learner, spread, deadline).run(envs, see))
 
 
 def _with_fitting_reward_module(policy: BasePolicy, saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -75,13 +56,21 @@ def _teacher_for(student: Policy, checkpoint: Mapping[str, Any], path: Path, cus
     its_own = None
     if checkpoint["custom_model"] and custom:
         its_own = CustomModule(copy.deepcopy(custom.module), checkpoint.get("custom_argument") or "model")
-    teacher = policy_from(checkpoint, path, its_own, student.cfg.cuda)
+    try:
+        teacher = policy_from(checkpoint, path, its_own, student.cfg.cuda)
+    except (ConfigError, CheckpointError) as error:
+        if not checkpoint["custom_model"]:
+            raise
+        raise CheckpointError(
+            f"{error} The one module that you pass must serve both the old policy and {student.cfg.type}. "
+            "If it cannot, record the old policy with collect_demo_data, clone that with bc, and start from the clone."
+        ) from None
     assert isinstance(teacher, Policy)  # since its env fits
     source, target = teacher.cfg.type, student.cfg.type
     if obstacle := _obstacle(teacher, student):
         raise CheckpointError(
             f"{path} holds {source}'s weights, which do not fit {target}. Nor can {target} learn to act like it, since "
-            f"{obstacle}"
+            + "\n".join([obstacle, *network_differences(student.cfg, checkpoint)])
         )
     teacher.threads = student.threads
     copied = " and ".join(_copy_what_fits(teacher, student))
@@ -106,7 +95,10 @@ def _obstacle(teacher: Policy, student: Policy) -> str | None:
 def _copy_what_fits(teacher: Policy, student: Policy) -> list[str]:
     """The layers that read observations: an image's encoder is too large to be learnt anew from a short handover."""
     pairs: list[tuple[str, nn.Module, nn.Module]] = [("the observations' scaling", teacher.inputs, student.inputs)]
-    for old, new in zip(teacher.trunk.acting[:1], student.trunk.acting):
+    reads_the_same = not misfits_of(student.inputs, teacher.inputs.state_dict())
+    if not reads_the_same and student.custom_argument and teacher.custom_argument:
+        notify("Your encoder's weights are not copied, since the two runs differ in how they scale observations.")
+    for old, new in zip(teacher.trunk.acting[:1], student.trunk.acting) if reads_the_same else ():
         if isinstance(old, Encoder) and isinstance(new, Encoder):
             pairs += [("the image encoder", old.cnns, new.cnns), ("the sequence encoder", old.sets, new.sets)]
         else:

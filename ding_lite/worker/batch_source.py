@@ -33,6 +33,9 @@ class BatchSource:
         """Those that are due now."""
         raise NotImplementedError
 
+    def rescale_rewards(self, factor: float) -> None:
+        """Multiply those that are kept from earlier collections."""
+
     def after_update(self) -> None:
         """Called after the update on each batch."""
 

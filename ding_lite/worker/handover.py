@@ -14,6 +14,8 @@ from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.distillation import Distillation, Reminders, actions_of
 from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.settings import HANDOVER_LOG_SIGMA
+from ding_lite.utils.notices import inform, notify
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.replay_source import ReplaySource
@@ -41,35 +43,48 @@ class Handover:
     wherever that errs, so it goes on getting `Reminders` for a while.
     """
 
-    def __init__(
-        self, teacher: Policy, student: Policy, learner: Learner, spread: float | None, deadline: float
-    ) -> None:
+    def __init__(self, teacher: Policy, learner: Learner, deadline: float) -> None:
+        student = learner.policy
+        assert isinstance(student, Policy)
         self._teacher, self._student, self._learner, self._deadline = teacher, student, learner, deadline
+        spread = math.exp(dict(student.cfg.model).get("init_log_sigma", HANDOVER_LOG_SIGMA))
         self._lessons, self._rollouts = Distillation(student, spread), list[Rollout]()
 
-    def run(self, envs: EnvManager, see: Callable[[Rollout], None]) -> str:
-        """Its env steps count towards the run's, and its gradient steps do not. Returns what came of it, in words."""
-        student, clock, usual = self._student, self._student.clock, self._student.compiler
+    def run(self, envs: EnvManager, see: Callable[[Rollout], None]) -> None:
+        """Its env steps count towards the run's, and its gradient steps do not."""
+        student, clock = self._student, self._student.clock
+        usual, most_updates = student.compiler, clock.max_train_iter
         student.compiler = usual.sibling()  # whose recordings, of a held actor, must not be used later
+        clock.max_train_iter = None  # or the schedules would follow these updates
         self._imitate(envs, see)
         self._fit_the_critic()
         for optimiser in student.optimisers:
             optimiser.check()
             optimiser.forget_gradients()
         if isinstance(source := self._learner.source, ReplaySource):
-            source.reminders = Reminders(
-                student, self._lessons.state(), clock.env_step, _REMINDED_UNTIL * clock.env_step
-            )
+            source.make_due(0)
+            span = clock.env_step, _REMINDED_UNTIL * clock.env_step
+            source.reminders = Reminders(student, self._lessons.state(), *span)
+        self._report()
+        student.compiler, clock.max_train_iter, clock.train_iter, clock.collects = usual, most_updates, 0, 0
+
+    def _report(self) -> None:
+        clock, name = self._student.clock, self._student.cfg.type
         fitted = f", and its values were fitted in {clock.train_iter:,} gradient steps" * bool(clock.train_iter)
-        outcome = f"After {clock.env_step:,} env steps, {student.cfg.type} {self._lessons.agreement()}{fitted}."
-        student.compiler, clock.train_iter, clock.collects = usual, 0, 0
-        return outcome
+        inform(f"After {clock.env_step:,} env steps, {name} {self._lessons.agreement()}{fitted}.")
+        if perf_counter() > self._deadline:
+            notify("max_seconds cut the handover short, and resuming will not finish it. Start again with more time.")
+        elif isinstance(self._learner.source, ReplaySource) and not clock.train_iter:
+            notify("The handover had fewer steps than one batch, so no values were fitted. Raise handover_steps.")
+        if clock.env_step >= (clock.max_env_step or math.inf):
+            notify("The handover has used all of the run's env steps. Lower handover_steps to go on learning after it.")
 
     def _imitate(self, envs: EnvManager, see: Callable[[Rollout], None]) -> None:
         student, steps = self._student, -(-handover_steps(self._student) // _ROUNDS)
         collector = Collector(envs, student, choose=self._choose)
         collector.deadline = self._deadline
-        for _ in range(_ROUNDS):
+        for done in range(_ROUNDS):
+            inform(f"Handover: imitating, round {done + 1} of {_ROUNDS}.")
             see(rollout := collector.collect(steps))
             self._rollouts.append(self._learner.store(rollout))
             self._lessons.add(rollout.obs, actions_of(self._teacher, rollout.obs))
@@ -85,6 +100,7 @@ class Handover:
     def _fit_the_critic(self) -> None:
         """Where the values are the actor, as in Q-learning, each step on them is followed by one of imitation."""
         lessons, clock = self._lessons, self._student.clock
+        inform("Handover: fitting the values.")
         with _only_learning(self._student, lessons.critic_weights or lessons.actor_weights):
             for _ in self._updates():
                 if not lessons.critic_weights:

@@ -49,6 +49,8 @@ class Learner:
         if policy.plan.ignores_endings:
             rollout = replace(rollout, terminated=np.zeros_like(rollout.terminated))
         with self.interrupts.held:
+            if (factor := policy.correct_past_rewards(rollout)) != 1:
+                self.source.rescale_rewards(factor)
             self.source.add(learnt := policy.observe(policy.rewarded(rollout)))
             policy.clock.env_step += policy.steps_in(rollout)
         self.seconds += perf_counter() - started

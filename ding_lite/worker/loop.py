@@ -38,6 +38,7 @@ class Loop:
         self._see_rollout, self._deadline = see_rollout, logger.deadline
         if self._collector:
             self._collector.deadline = self._deadline
+        self._began_at_its_end = self._clock.fraction == 1
         self._evaluated: dict[str, Any] | None = None  # the snapshot that a lagging evaluator has, or had last
 
     def run(self) -> str:
@@ -138,7 +139,7 @@ class Loop:
             self._evaluate(begin=True, wait=True)
 
     def _mention_what_never_happened(self) -> None:
-        if self._clock.train_iter == 0 and not self._run.stopping:
+        if self._clock.train_iter == 0 and not self._run.stopping and not self._began_at_its_end:
             notify(
                 f"The run ended after {self._clock.env_step:,} env steps with no gradient step. Learning needs "
                 f"{self._policy.plan.warm_up:,} steps of warm-up (policy.random_collect_size), and a whole batch."

@@ -11,6 +11,7 @@ from ding_lite.data.dataset_files import read_dataset
 from ding_lite.data.rollout import Rollout
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
+from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Dataset
 from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import CheckpointError, ConfigError
@@ -43,6 +44,8 @@ class RecordedData:
 
     def _fit_normalisers(self) -> None:
         policy, data = self._policy, self.rollout
+        if isinstance(policy.reward_module, Curiosity):
+            policy.reward_module.size(data.reward)
         if (data.done | (data.successor >= 0)).mean() >= _LEAST_LINKED:
             policy.observe(data)
             return

@@ -77,6 +77,9 @@ class ReplaySource(BatchSource):
         if self._policy.clock.env_step >= self._round.warm_up:
             self._credit += len(rollout) * self._replay.updates
 
+    def rescale_rewards(self, factor: float) -> None:
+        self.buffer.reward[: self.buffer.used] *= factor
+
     def make_due(self, updates: int) -> None:
         """So many batches come next, whatever has been added."""
         self._credit = updates * self._round.steps

@@ -159,7 +159,8 @@ def test_five_demonstrations_open_a_lock_that_chance_never_would(name):
 @pytest.mark.parametrize("name", CONTINUOUS_ONLY)
 def test_the_continuous_algorithms_learn_from_recorded_steps_what_their_own_few_could_not_teach(name):
     np.savez("demos.npz", **at_random(Aim()))
-    keys = dict(random_collect_size=0, learn=dict(update_per_collect=400), collect=dict(demo_ratio=0.9))
+    updates = 1200 if name == "xqc" else 400  # whose actor learns in every third
+    keys = dict(random_collect_size=0, learn=dict(update_per_collect=updates), collect=dict(demo_ratio=0.9))
     serial_pipeline(shown(Aim, name, 64, **keys))
     assert result()["eval_value"] >= 4.2
 

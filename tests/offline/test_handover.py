@@ -1,6 +1,7 @@
 """`--load-path` from one algorithm to another."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch import nn
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.config.nesting import merged
 from ding_lite.entry import parallel_pipeline
+from ding_lite.entry.cli import main
 from ding_lite.rl_utils.losses import smoothed_cross_entropy
 from ding_lite.utils.errors import CheckpointError
 from tests.offline.test_demonstrations import openings
@@ -84,9 +86,11 @@ def test_the_critic_is_fitted_while_the_actor_stays_as_it_was_taught():
 
 def test_a_run_resumes_with_its_original_command_and_its_reminders_after_the_teacher_is_gone():
     teacher(Lock)
-    serial_pipeline(cfg := student(Lock, "dqn", 600, 400))
+    del (cfg := student(Lock, "dqn", 600, 400))["policy"]["random_collect_size"]
+    serial_pipeline(cfg)
     before, saved = checkpoint()["policy"], dict(np.load("run/ckpt/replay_buffer.npz"))
-    assert checkpoint()["config"]["policy"]["other"]["eps"]["start"] == 0.1
+    began_with = checkpoint()["config"]["policy"]
+    assert (began_with["other"]["eps"]["start"], began_with["random_collect_size"]) == (0.1, 0)
     shutil.rmtree("teacher")
     serial_pipeline(cfg, resume=True)
     assert same(before, checkpoint()["policy"]) and saved["reminders/span"].tolist() == [400, 1600]
@@ -103,7 +107,7 @@ def test_the_users_encoder_is_copied_and_is_asked_for_if_it_is_missing(capsys):
 
     teacher(Lock, encoder=(taught := encoder()))
     cfg = student(Lock, "ppo", 400, 400) | dict(log_level="info")
-    with pytest.raises(CheckpointError, match="Pass a new one as encoder="):
+    with pytest.raises(CheckpointError, match=r"Pass a new one as encoder=.*must serve both"):
         serial_pipeline(cfg)
     (fresh := encoder())[0].requires_grad_(False)
     serial_pipeline(cfg, encoder=fresh)
@@ -111,9 +115,21 @@ def test_the_users_encoder_is_copied_and_is_asked_for_if_it_is_missing(capsys):
     assert "Copied as they are: your encoder." in capsys.readouterr().out and scores() == [1]
 
 
-def test_weights_that_fit_another_algorithm_are_loaded_whole():
+def test_the_command_line_resumes_with_its_load_path_and_keeps_the_smaller_deviation():
+    teacher(Aim, steps=10)
+    Path("c.py").write_text(
+        "from tests.running import config\nfrom tests.toy_envs import Aim\nmain_config = config(Aim, 'ppo', 200)"
+    )
+    assert main(command := ["-c", "c.py", "--load-path", "teacher"]) == 0
+    assert main([*command, "--resume", "--env-step", "300"]) == 0 and result()["env_step"] == 300
+    assert checkpoint()["config"]["policy"]["model"]["init_log_sigma"] == -1.2
+    assert checkpoint()["policy"]["network.log_std"].item() == pytest.approx(-1.2, abs=0.05)
+
+
+def test_weights_that_fit_another_algorithm_are_loaded_whole(capsys):
     serial_pipeline(config(Guess, "a2c", 200, exp_name="teacher", policy_keys=dict(compile=False)))
-    serial_pipeline(student(Guess, "ppo", 100, compile=False))
+    serial_pipeline(student(Guess, "ppo", 100, 50, compile=False))
+    assert "handover_steps changes nothing" in capsys.readouterr().err
     assert metrics()[0]["env_step"] == 0 and scores()[0] == result("teacher")["best_eval_value"]
 
 

@@ -133,6 +133,30 @@ def test_it_finds_a_reward_that_the_same_run_without_it_never_sees(name, capsys)
     assert "no_reward" in str(result("plain")["findings"]) and "Set policy.curiosity" in said.out + said.err
 
 
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
+def test_what_is_learnt_does_not_depend_on_the_unit_of_a_reward_that_comes_late(name):
+    class Late(Ladder):
+        def __init__(self, prize):
+            self.prize, self.steps = prize, 0
+
+        def step(self, action):
+            self.steps += 1
+            obs, _, *rest = super().step(action)
+            return obs, self.prize * (self.steps > 70 and action == 0), *rest
+
+    weights = []
+    for prize in 1.0, 2.0**-12:
+        serial_pipeline(curious(Late, name, 512, dict(prize=prize), compile=False) | dict(exp_name=f"run{prize}"))
+        state = checkpoint(f"run{prize}")["policy"]
+        weights.append({key: x for key, x in state.items() if key.startswith(("q.", "network."))})
+    torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("given", "is_on"), [(True, True), (False, False)])
+def test_true_and_false_turn_it_on_and_off(given, is_on):
+    assert bool(compile_config(config(Guess, "ppo", policy_keys=dict(curiosity=given))).policy.curiosity) == is_on
+
+
 def test_it_is_checkpointed_but_not_needed_to_act_and_a_new_run_may_turn_it_on_or_off():
     policy = serial_pipeline(cfg := curious(Guess, "dqn"))
     assert_replayed(policy._policy)

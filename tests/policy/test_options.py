@@ -137,6 +137,7 @@ def base_keys(name):
         return merged(keys, merged(own, dict(learn=dict(epoch_per_collect=2)) if name == "ppo" else {}))
     sequences = name in ("r2d2", "impala", "qmix")
     keys = merged(keys, dict(learn=dict(update_per_collect=12), collect=dict(n_sample=20 if sequences else 80)))
+    keys |= dict(random_collect_size=1000) if name == "xqc" else {}
     if "critic_head_hidden_size" in type(fields["model"].default).model_fields and name not in GRADIENT:
         keys = merged(keys, dict(model=dict(actor_head_hidden_size=8, critic_head_hidden_size=8)))
     return keys
