@@ -38,7 +38,12 @@ OUTSIDE = {  # no default was chosen on these
     "cartpole_dqn": ("CartPole-v1", 100_000),
     "frozenlake_dqn": ("FrozenLake-v1", 100_000),
 }
-TASKS = SUITE | OUTSIDE
+FEW_STEPS = {
+    "halfcheetah_xqc": ("HalfCheetah-v5", 100_000),
+    "walker2d_xqc": ("Walker2d-v5", 100_000),
+    "walker2d_sac": ("Walker2d-v5", 100_000),
+}
+TASKS = SUITE | OUTSIDE | FEW_STEPS
 _EPISODES = 30
 _TUNING_SEED = 100
 
