@@ -20,6 +20,7 @@ _ROWS = 128  # in one pass through the networks
 _MEMORY = 10_000  # env steps that the running statistics of bonuses and costs remember
 _MOST_VISITS = 10_000  # that an episode remembers
 _PRIZE_SHARE = 0.05
+_DENSE = 0.1  # the share of steps with a gain, from which the env's own reward keeps an agent moving
 
 
 def noveld(before: np.ndarray, after: np.ndarray, is_first_visit: np.ndarray) -> np.ndarray:
@@ -54,21 +55,24 @@ class BonusSize(nn.Module):
     """The deviation that a bonus needs, in the env's own units: a share of the prize, plus the spread of the costs.
 
     The first leaves the prize worth more than exploring. The second outweighs the costs that would stop an agent from
-    moving before it has found the prize. The prize is √(E[r⁴] / E[r²]), which does not shrink with its rarity, and is 1
-    until there has been a reward.
+    moving before it has found the prize, and fades as gains become common. The prize is √(E[r⁴] / E[r²]), which does
+    not shrink with its rarity, and is 1 until there has been a reward.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.rewards, self.squares = RunningMoments(), RunningMoments()
         self.costs, self.spread = RunningMoments(memory=_MEMORY), RunningMoments(memory=_MEMORY)
+        self.gains = RunningMoments(memory=_MEMORY)
 
     def forward(self, reward: np.ndarray) -> float:
         self.rewards.update(reward := reward.ravel().astype(np.float64))
         self.squares.update(reward * reward)
         self.costs.update(cost := np.minimum(reward, 0))
         self.spread.update(np.abs(cost - self.costs.mean))
-        return _PRIZE_SHARE * self.squares.root_mean_square / self.rewards.root_mean_square + float(self.spread.mean)
+        self.gains.update((reward > 0).astype(np.float64))
+        prize = self.squares.root_mean_square / self.rewards.root_mean_square
+        return _PRIZE_SHARE * prize + float(self.spread.mean) * max(0.0, 1 - float(self.gains.mean) / _DENSE)
 
     def correction(self, reward: np.ndarray) -> float:
         """1, or if these are the first rewards that are not 0, the factor that corrects all the bonuses so far."""

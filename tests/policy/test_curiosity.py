@@ -92,6 +92,12 @@ def test_the_bonus_is_sized_by_the_prize_however_rare_and_by_the_spread_of_the_c
     assert BonusSize()(np.array(rewards, np.float32)) == pytest.approx(size)
 
 
+@pytest.mark.parametrize(("gains", "share_of_the_spread"), [(0, 1), (1, 0.5), (2, 0), (10, 0)])
+def test_costs_stop_counting_once_a_tenth_of_the_steps_gain(gains, share_of_the_spread):
+    rewards = np.array([-2] * 10 + [2] * gains + [0] * (10 - gains), np.float32)  # a prize of 2, and a spread of 1
+    assert BonusSize()(rewards) == pytest.approx(0.1 + share_of_the_spread)
+
+
 def test_running_moments_with_a_memory_forget():
     moments = RunningMoments(memory=2)
     moments.update(np.zeros(100))
