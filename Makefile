@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 SPREAD := -n 2 --dist worksteal
 ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb,trials
 
-.PHONY: run test test-all lint format bench
+.PHONY: run test test-all test-gpu lint format bench
 
 run: .venv/.core
 	$(BIN)/python -m ding_lite.entry -c dizoo/trading/config.py
@@ -15,6 +15,11 @@ test: .venv/.dev
 # `make test-all ONLY=slow` leaves out what `make test` runs.
 test-all: .venv/.all
 	$(BIN)/python -m pytest -q $(SPREAD) $(if $(ONLY),-m $(ONLY))
+
+# It installs nothing: give it a Python whose torch has CUDA, as in `make test-gpu PYTHON=.venv/bin/python`.
+test-gpu:
+	$(PYTHON) -m pytest -q -n logical --maxprocesses 8 --dist worksteal --gpu tests/devices
+	$(PYTHON) -m benchmarks.devices
 
 lint: .venv/.all
 	$(BIN)/ruff check .

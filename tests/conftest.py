@@ -10,6 +10,14 @@ signal.signal(signal.SIGHUP, signal.SIG_DFL)
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run tests/devices on a real GPU, not the pretend one")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return True if collection_path.name == "test_cuda.py" and not config.getoption("--gpu") else None
+
+
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -44,4 +44,4 @@ class C51Policy(QLearning):
 
     def finish_update(self, batch: Batch, metrics: Metrics) -> None:
         super().finish_update(batch, metrics)
-        warn_of_clipped_returns(self, self.cfg.model, metrics["target_q"])
+        warn_of_clipped_returns(self, self.cfg.model, metrics)

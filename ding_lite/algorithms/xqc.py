@@ -91,4 +91,4 @@ class XQCPolicy(SACPolicy):
         return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0
 
     def finish_update(self, batch: Batch, metrics: Metrics) -> None:
-        warn_of_clipped_returns(self, self.cfg.model, metrics["target_q"])
+        warn_of_clipped_returns(self, self.cfg.model, metrics)

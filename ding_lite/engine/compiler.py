@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_lite.engine.devices import on_device
 from ding_lite.engine.recording import Recording
 from ding_lite.engine.threads import Threads
 from ding_lite.engine.watch import Watch, obstacle_in
@@ -82,12 +83,13 @@ class Compiler:
         room = rounded_up(max(rows := len(arrays[0]), 8), bits=1)
         key = method, layout, room
         if not (recording := self._recordings.get(key)):
-            buffers = [torch.from_numpy(np.resize(array, (room, *array.shape[1:]))) for array in arrays]
+            device = next(policy.parameters()).device
+            buffers = [on_device(np.resize(array, (room, *array.shape[1:])), device) for array in arrays]
             if not (recording := self._add(key, torch.no_grad()(function), [policy, method, columns], buffers)):
                 return None
-        for buffer, array in zip(recording.arrays, arrays):
-            buffer[:rows] = array
-        return {name: np.asarray(x)[:rows].copy() for name, x in self._call(recording, "acting", threads).items()}
+        recording.fill(arrays)
+        results = self._call(recording, "acting", threads).items()
+        return {name: (x if type(x) is np.ndarray else x.numpy(force=True))[:rows].copy() for name, x in results}
 
     def _may_replay(self, policy: nn.Module, job: str) -> bool:
         if job not in self.obstacles and (not self._watch or (not self.is_private and self._watch.sees_a_change())):

@@ -14,6 +14,7 @@ from ding_lite.utils.resources import require_memory
 
 Network = TypeVar("Network", bound=nn.Module)
 _MOST_TERMS = 16  # that an error can name
+_LONGEST_DOT = 2**31 - 1  # BLAS counts elements in 32 bits
 
 
 class _Group:
@@ -67,7 +68,8 @@ class Optimiser(nn.Module):
         self._groups: list[_Group] = []
         self._unit_norm: set[Tensor] = set()
         self._regroup()
-        self._rate, self._healthy = self.flat.new_tensor(learning_rate), self.flat.new_ones((), dtype=torch.bool)
+        self._rate, self.healthy = self.flat.new_full((), learning_rate), self.flat.new_ones((), dtype=torch.bool)
+        self.learning_rate = learning_rate
         self._names: list[str] = []
         self._terms = self.flat.new_zeros(_MOST_TERMS + 1)  # of the latest step, or the first that failed; and its norm
 
@@ -77,13 +79,9 @@ class Optimiser(nn.Module):
         return self._groups[0].flat
 
     @property
-    def learning_rate(self) -> float:
-        return float(f"{float(self._rate):.7g}")
-
-    @property
-    def gradient_norm(self) -> float:
+    def gradient_norm(self) -> Tensor:
         """Of the latest step, before clipping."""
-        return float(self._terms[-1])
+        return self._terms[-1]
 
     def add(self, network: Network) -> Network:
         """Train this module too. It is moved to the device of the others, and returned."""
@@ -93,7 +91,8 @@ class Optimiser(nn.Module):
 
     def schedule(self, share: float) -> None:
         """From now on, learn at this share of the first rate."""
-        self._rate.fill_(self._first_rate * share)
+        self.learning_rate = self._first_rate * share
+        self._rate.fill_(self.learning_rate)
 
     def step(self, total: Tensor, **terms: Tensor) -> dict[str, Tensor]:
         """Descend on `total`, only in this optimiser's parameters. `terms` name its parts, for logs and errors."""
@@ -141,7 +140,7 @@ class Optimiser(nn.Module):
 
     def check(self) -> None:
         """Raise if a loss or a gradient was not finite. Neither that step nor any later one was applied."""
-        if self._healthy:
+        if self.healthy:
             return
         values, steps = dict(zip(self._names, self._terms[:-1].tolist())), int(self._groups[0].steps)
         faults = [f"{name} is {value}" for name, value in values.items() if not math.isfinite(value)]
@@ -177,16 +176,16 @@ class Optimiser(nn.Module):
         self._names, noted = list(terms), [term.view(1) for term in terms.values()][:_MOST_TERMS]
         for gradient in gradients:
             self._shard.average_(gradient)
-        squares = [gradient.dot(gradient) for gradient in gradients]
+        squares = [part.dot(part) for gradient in gradients for part in gradient.split(_LONGEST_DOT)]
         norm = sum(squares[1:], squares[0]).sqrt()
         latest = torch.cat([*noted, self._terms.new_zeros(_MOST_TERMS - len(noted)), norm.float().view(1)])
-        self._terms.copy_(latest.where(self._healthy, self._terms))
-        self._healthy &= ((norm + total).abs() < math.inf).all()
+        self._terms.copy_(latest.where(self.healthy, self._terms))
+        self.healthy &= ((norm + total).abs() < math.inf).all()
         for group, gradient in zip(self._groups, gradients):
             moved = group.gather_moved()
             if self._max_norm:
                 gradient *= (self._max_norm / norm).clamp(max=1)
-            self._adam(group, gradient.masked_fill_(~self._healthy, 0), self._healthy.float())
+            self._adam(group, gradient.masked_fill_(~self.healthy, 0), self.healthy.float())
             for weight, view in moved:
                 weight.copy_(view)
         self._project()
@@ -201,7 +200,7 @@ class Optimiser(nn.Module):
     def _adam(self, group: _Group, scratch: Tensor, applied: Tensor) -> None:
         """`scratch` holds the gradient at first. `applied` is 1, or 0 to change nothing."""
         (first, second), rate = self._betas, self._rate * applied
-        group.steps += self._healthy
+        group.steps += self.healthy
         count = group.steps.clamp(min=1).float()
         first_bias, second_bias = 1 - first**count, 1 - second**count
         group.mean.lerp_(scratch, applied * (1 - first))

@@ -1,15 +1,18 @@
 """One function on arguments of one shape: recorded, checked against eager torch, and replayed."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ding_lite.engine.cuda_graph import CudaObserver, CudaReplay, on_side_stream
 from ding_lite.engine.graph import Unsupported
 from ding_lite.engine.recorder import Observer, Recorder, attention_in_steps
-from ding_lite.engine.replay import CudaReplay, OnnxReplay, Replay
+from ding_lite.engine.replay import OnnxReplay, Replay
 
 _CHECKED_CALLS = 2
 _TOLERANCE = 0.03  # rounding alone comes near 0.01, where it tips a ReLU or a choice of one sample in a batch
@@ -24,8 +27,8 @@ class Recording:
 
     def __init__(self, function: Callable[[], Mapping[str, Any]], buffers: list[Tensor]) -> None:
         self._function, self.buffers, self._calls = function, buffers, -1
-        self._on_cpu = buffers[0].is_cpu
-        self.arrays = [buffer.numpy() for buffer in buffers] if self._on_cpu else []
+        self._device, self._on_cpu = buffers[0].device, buffers[0].is_cpu
+        self._arrays = [buffer.numpy() for buffer in buffers] if self._on_cpu else []
         self._replay: Replay | None = None
         self.obstacle: str | None = None
 
@@ -33,12 +36,21 @@ class Recording:
         self._calls += 1
         self.was_checked = self._calls < _CHECKED_CALLS
         if self.was_checked or self._replay is None:
-            return self._checked(threads)
+            with nullcontext() if self._on_cpu else on_side_stream(self._device):
+                return self._checked(threads)
         return self._replay(threads) or self._function()
 
+    def fill(self, arrays: list[np.ndarray]) -> None:
+        """The first rows of each buffer."""
+        for buffer, view, array in zip_longest(self.buffers, self._arrays, arrays):
+            if view is None:
+                buffer[: len(array)].copy_(torch.from_numpy(array), non_blocking=True)
+            else:
+                view[: len(array)] = array
+
     def _checked(self, threads: int) -> Mapping[str, Any]:
-        observer = Recorder() if self._on_cpu else Observer()
-        generator = torch.default_generator if self._on_cpu else _generator_of(self.buffers[0])
+        observer = Recorder() if self._on_cpu else CudaObserver()
+        generator = torch.default_generator if self._on_cpu else torch.cuda.default_generators[self._device.index]
         first_draw = generator.get_state()
         with attention_in_steps(), observer:
             eager = self._function()
@@ -75,10 +87,6 @@ class Recording:
         return self._replay or replay
 
 
-def _generator_of(tensor: Tensor) -> torch.Generator:
-    return torch.cuda.default_generators[tensor.device.index]
-
-
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
@@ -96,11 +104,11 @@ def _agree(
         _is_close(storage, after[address], before, address in observer.weights)
         for address, (storage, before) in observer.state.items()
     )
-    returned = (_is_close(torch.as_tensor(results[name]), each, torch.zeros(())) for name, each in expected.items())
+    returned = (_is_close(torch.as_tensor(results[name]), each, 0.0) for name, each in expected.items())
     return all(state) and all(returned)
 
 
-def _is_close(found: Tensor, wanted: Tensor, before: Tensor, is_weights: bool = False) -> bool:
+def _is_close(found: Tensor, wanted: Tensor, before: Tensor | float, is_weights: bool = False) -> bool:
     """Whether the error is small beside the change from `before`.
 
     Where a gradient is 0 but for rounding, Adam makes a whole step of that rounding. So weights need agree only for the
@@ -108,7 +116,7 @@ def _is_close(found: Tensor, wanted: Tensor, before: Tensor, is_weights: bool = 
     """
     if torch.equal(found, wanted):
         return True
-    found, wanted, before = found.double(), wanted.double(), before.double()
+    found, wanted = found.double(), wanted.double()
     if not torch.equal(finite := wanted.isfinite(), found.isfinite()):
         return False
     error, change, size = (each.where(finite, 0).abs() for each in (found - wanted, wanted - before, wanted))

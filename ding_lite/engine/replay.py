@@ -1,6 +1,6 @@
-"""Replaying one recording: as an ONNX Runtime graph on the CPU, or as a CUDA graph."""
+"""Replaying one recording on the CPU, as an ONNX Runtime graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -75,18 +75,3 @@ class OnnxReplay:
         for name, array in self._outputs.items():
             binding.bind_output(name, "cpu", 0, array.dtype.type, self._model.outputs[name].shape, array.ctypes.data)
         return self._sessions.setdefault(threads, (session, binding))
-
-
-class CudaReplay:
-    """The function is called once more, which only captures its kernels. Results are tensors."""
-
-    identity = None
-
-    def __init__(self, function: Callable[[], Mapping[str, Tensor]]) -> None:
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph):
-            self._results = {name: result.detach() for name, result in function().items()}
-
-    def __call__(self, threads: int) -> Mapping[str, Any] | None:
-        self._graph.replay()
-        return self._results

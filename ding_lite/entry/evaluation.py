@@ -98,17 +98,18 @@ def opened(
     before, now = (plain(env.get("wrappers") or []) for env in (checkpoint["config"]["env"], experiment.task.section()))
     if before != now:
         notify(f"The policy was trained with env.wrappers={before}, and now has {now}.")
-    policy = policy_from(checkpoint, path, experiment.custom_or(custom), experiment.policy.cuda)
+    policy = policy_from(checkpoint, path, experiment.custom_or(custom), experiment.policy)
     policy.threads = stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
     return experiment, checkpoint, path, policy, console
 
 
 def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting | None = None) -> dict[str, Any]:
-    """The checkpoint's own config, without the keys that would have it import modules."""
+    """The checkpoint's own config, without the keys that would have it import modules or need a certain GPU."""
     config = dict(checkpoint["config"])
     env, policy = ({**config[name], "import_names": []} for name in ("env", "policy"))
     env, held_out = {"type": None, "env_id": None} | env, dict(config.get("evaluation", {}).get("env", {}))
     held_out.pop("import_names", None)
+    policy |= {} if policy.get("device") in (None, "cpu") else {"device": "auto"}
     for name, section in ({} if env_setting else {"env": env, "evaluation.env": env | held_out}).items():
         if key := checkpoint["env"]["unplain_key"] or _importing_key(section, checkpoint["env"].get("built_in")):
             name, section = ("evaluation.env", held_out) if key in held_out else (name, section)

@@ -55,6 +55,8 @@ class _History(_Record):
 
 class _Random(_Part):
     torch: Tensor
+    cuda: Tensor | None = None
+    mps: Tensor | None = None
     python: tuple[int, tuple[int, ...], float | None]
 
 

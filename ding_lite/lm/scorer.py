@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ding_lite.engine.devices import chosen_device
 from ding_lite.lm.pretrained import Pretrained, PretrainedConfig, padded
 from ding_lite.lm.rows import Text, followed_by
 from ding_lite.utils.errors import ConfigError
@@ -49,7 +50,7 @@ class RewardModelScore:
     def __call__(self, prompts: Sequence[Text], completions: Sequence[Text], path: Any, cuda: bool = False) -> Any:
         if self._scorer is None:
             source = Path(path, "model") if Path(path, "ckpt").is_dir() else path
-            self._scorer = Scorer(PretrainedConfig(name=str(source)), torch.device("cuda" if cuda else "cpu"))
+            self._scorer = Scorer(PretrainedConfig(name=str(source)), chosen_device(None, cuda, "The reward model's "))
             if self._scorer.untrained:
                 raise ConfigError(f"{path} is no reward model: it has no {self._scorer.untrained[0]}. Train one first.")
         texts = map(followed_by, prompts, completions)

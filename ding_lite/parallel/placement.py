@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ding_lite.engine.devices import CPU, on_cpu
 from ding_lite.model.custom import CustomModule
 from ding_lite.parallel import roles
 from ding_lite.parallel.launchers import LocalLauncher
@@ -45,22 +46,17 @@ class ParallelPlacement(Placement):
         self._task.open(replace(opening, envs="layout"), self._stack)
 
     def workers(self, policy: BasePolicy, learner: Learner) -> Workers:
-        cfg, plan, task, stack, on_gpu = (
-            self._parallel,
-            self._plan,
-            self._task,
-            self._stack,
-            policy.device.type == "cuda",
-        )
-        if cfg.launcher == "local" and on_gpu and cfg.learners > torch.cuda.device_count():
-            raise ConfigError(f"parallel.learners is {cfg.learners}, but there are {torch.cuda.device_count()} GPUs.")
+        cfg, plan, task, stack = self._parallel, self._plan, self._task, self._stack
+        on_gpu, gpus = policy.device != CPU, gpus_for_roles(cfg, policy.device, self._cfg.device)
         policy.data_lags, layout = True, partial(rollout_layout, task, policy)
         launcher = RayLauncher(cfg, stack) if cfg.launcher == "ray" else LocalLauncher(cfg.host)
         most_bytes = layout(1).widest_row * (plan.rows + task.env_num) + _FRAME_SLACK_BYTES
         supervisor, kit = RoleSupervisor(cfg, launcher, str(policy.spec), most_bytes, stack), self._kit(policy)
 
-        def enlist(name: str, request: Request, program: Callable[..., None], receive: Any) -> Role:
-            placed = replace(kit, cuda=self._cfg.cuda and bool(request.gpus))
+        def enlist(name: str, request: Request, program: Callable[..., None], receive: Any, rank: int = 0) -> Role:
+            """Each learner has a GPU of its own. The other roles take turns, beginning after the learners'."""
+            place = rank or cfg.learners + sum(bool(role.request.gpus) for role in supervisor.roles)
+            placed = replace(kit, device=gpus[place % len(gpus)] if on_gpu and request.gpus else "cpu")
             supervisor.roles.append(Role(name, request, lambda turn: _packed(partial(program, placed, turn)), receive))
             return supervisor.roles[-1]
 
@@ -75,8 +71,9 @@ class ParallelPlacement(Placement):
             return Workers(collectors, learner, eval_runner)
         rendezvous, store = Rendezvous.arrange(cfg.learners, cfg.timeout, launcher.host, stack)
         request = cfg.learner.model_copy(update={"gpus": cfg.learner.gpus or float(on_gpu)})
-        program = partial(roles.learning, rendezvous, policy.state_dict(), learner.source.state())
-        others = [enlist(f"learner {rank}", request, partial(program, rank), None) for rank in range(1, cfg.learners)]
+        program = partial(roles.learning, rendezvous, on_cpu(policy.state_dict()), learner.source.state())
+        ranks = range(1, cfg.learners)
+        others = [enlist(f"learner {rank}", request, partial(program, rank), None, rank) for rank in ranks]
         for role in others:
             role.replaceable = False
         supervisor.start()
@@ -98,6 +95,19 @@ class ParallelPlacement(Placement):
         where = "on Ray" if cfg.launcher == "ray" else "on this machine"
         learners = f" and {cfg.learners} learners" if cfg.learners > 1 else ""
         return f"{collectors} collector{'s' * (collectors > 1)}{learners} {where}"
+
+
+def gpus_for_roles(cfg: ParallelConfig, device: torch.device, option: str | None) -> list[str]:
+    """Their names, with the first learner's `device` first. `option` is `policy.device`, which may name just one."""
+    if device == CPU or cfg.launcher == "ray":  # which shows each role only its own
+        return [device.type]
+    count = torch.cuda.device_count() if device.type == "cuda" and ":" not in (option or "") else 1
+    if cfg.learners > count:
+        raise ConfigError(
+            f"parallel.learners is {cfg.learners}, and each needs a GPU of its own, but "
+            + (f"policy.device is {option!r}." if option not in (None, "auto", "cuda") else f"torch finds {count}.")
+        )
+    return [str(device), *(f"cuda:{(device.index + step) % count}" for step in range(1, count))]
 
 
 def _packed(value: Any, what: str = "The env, its config or a reward function") -> bytes:

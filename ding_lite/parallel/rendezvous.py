@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 import psutil
+import torch
 import torch.distributed as distributed
 
 from ding_lite.policy.base import BasePolicy
@@ -48,6 +49,8 @@ class Rendezvous:
         if (variable := f"{backend.upper()}_SOCKET_IFNAME") not in os.environ and (name := _interface_to(self.host)):
             os.environ[variable] = name
             stack.callback(os.environ.pop, variable, None)
+        if backend == "nccl":
+            stack.enter_context(torch.cuda.device(policy.device))
         distributed.init_process_group(backend, store=store, rank=rank, world_size=self.size, timeout=limit)
         stack.callback(_leave, policy)
         policy.shard.rank, policy.shard.size = rank, self.size

@@ -11,7 +11,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import torch
 import zmq
 
 from ding_lite.data.rollout import Rollout
@@ -129,12 +128,12 @@ class Kit:
     policy_class: type[BasePolicy]
     custom: CustomModule | None
     opening: Opening
-    cuda: bool = False
+    device: str = "cpu"
 
     def policy(self, stack: ExitStack, training: Share | None = None, envs: Envs = "evaluation") -> BasePolicy:
         task, clock = self.task, self.opening.clock
         POLICY_REGISTRY.register(task.cfg.type, self.policy_class, force_overwrite=True)
-        task.cfg = task.cfg.model_copy(update={"cuda": self.cuda})
+        task.cfg = task.cfg.model_copy(update={"device": self.device})
         task.open(replace(self.opening, training=training, envs=envs), stack)
         stack.enter_context(torch_threads(task.cfg.num_threads))
         policy = task.policy(self.custom, (*training.stream, clock.env_step) if training else ())
@@ -200,8 +199,6 @@ def learning(
     rendezvous: Rendezvous, state: Any, data: Any, rank: int, kit: Kit, generation: int, link: Link, stack: ExitStack
 ) -> None:
     """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
-    if kit.cuda and torch.cuda.is_available():
-        torch.cuda.set_device(rank % torch.cuda.device_count())  # under Ray, each sees only its own
     policy = kit.policy(stack, envs="layout")
     policy.load_state_dict(state)
     learner, layout = Learner(policy, kit.task.batch_source(policy)), rollout_layout(kit.task, policy, kit.task.env_num)

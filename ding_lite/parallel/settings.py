@@ -19,7 +19,7 @@ class Request(Schema):
     cpus: NonNegative = 1.0
     """`ray`: the CPUs that each such role reserves."""
     gpus: NonNegative | None = None
-    """Its GPUs. With `policy.cuda`, a role that has some runs on them. By default 1 for such a learner, else 0."""
+    """Its GPUs. If the policy is on a GPU, so is a role that has some. By default 1 for such a learner, else 0."""
     resources: dict[str, Positive] = {}
     """`ray`: custom resources, which choose its kind of node."""
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ding_lite.data.rollout import Rollout
 from ding_lite.engine.compiler import Compiler
+from ding_lite.engine.devices import chosen_device, on_device
 from ding_lite.engine.modes import training_mode
 from ding_lite.engine.optimiser import Network, Optimiser
 from ding_lite.engine.shard import Shard
@@ -18,9 +19,7 @@ from ding_lite.engine.threads import Threads
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.rl_utils.schedules import Clock
-from ding_lite.utils.notices import notify
 
-_CPU = torch.device("cpu")
 Metrics = dict[str, Any]
 """Numbers, tensors or functions that give them, by name; the means are logged. Under "priority", an update
  gives each sample's error."""
@@ -49,15 +48,13 @@ class BasePolicy(nn.Module):
         super().__init__()
         self.cfg, self.plan, self.clock = cfg, cfg.data_plan(), clock or Clock()
         self.shard, self.threads, self.rng = Shard(), Threads(), np.random.default_rng(seed)
-        if cfg.cuda and not torch.cuda.is_available():
-            notify("policy.cuda is True, but torch finds no GPU, so this runs on the CPU.")
-        self.device = torch.device("cuda" if cfg.cuda and torch.cuda.is_available() else "cpu")
+        self.device = chosen_device(cfg.device, cfg.cuda)
         self.optimisers, self.reward_module = list[Optimiser](), None
         self.compiler = Compiler(cfg.compile)
-        if self.device.type != "cpu":
-            self.compiler.stay_eager("it waits for the GPU at every step", ("acting",))
-            if not cfg.compile:
-                self.compiler.stay_eager("CUDA graphs need policy.compile=True")
+        if self.device.type not in ("cpu", "cuda"):
+            self.compiler.stay_eager("only the CPU and CUDA have replays")
+        elif self.device.type == "cuda" and not cfg.compile:
+            self.compiler.stay_eager("CUDA graphs need policy.compile=True")
 
     def update(self, batch: Any) -> Metrics:
         """One gradient step. It reads no tensor's value and draws no noise, so it does the same on every call."""
@@ -148,10 +145,6 @@ class BasePolicy(nn.Module):
 
     def set_extra_state(self, state: Any) -> None:
         self.rng.bit_generator.state = json.loads(state)
-
-
-def on_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(array) if device == _CPU else torch.from_numpy(array).to(device)
 
 
 @contextmanager

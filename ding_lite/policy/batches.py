@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ding_lite.data.replay import Transitions
 from ding_lite.data.sequences import Sequences
+from ding_lite.engine.devices import on_device
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Inputs, Tensors
-from ding_lite.policy.base import on_device
 from ding_lite.policy.players import Players
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.rl_utils.losses import presence_weights

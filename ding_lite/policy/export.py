@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_lite.engine.devices import cpu_copy
 from ding_lite.envs.contract.layout import MASK, Arrays
 from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import TrainingError
@@ -39,6 +40,7 @@ def to_onnx(policy: Policy) -> tuple[bytes, str]:
     import onnxruntime
 
     import_extra("onnxscript", "onnx", "Export")
+    policy = cpu_copy(policy, policy.device)
     feeds = _examples(policy, CHECKED_ROWS)
     actions = [key if key == "action" else f"action/{key}" for key in policy.spec.action.fields]
     outputs = actions + ["next_state"] * bool(policy.state_size)

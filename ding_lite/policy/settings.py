@@ -1,10 +1,11 @@
 """The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
 
 import os
+import re
 from importlib import import_module
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from ding_lite.config.nesting import value_in
 from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
@@ -128,14 +129,17 @@ class PolicyConfig(Schema):
     """The algorithm."""
     import_names: list[str] = []
     """Modules to import first, for a policy that one of them registers."""
+    device: str | None = None
+    """Where the networks run: `"cpu"`, `"cuda"`, one GPU such as `"cuda:1"`, Apple's `"mps"`, or `"auto"` for CUDA if
+    there is such a GPU. It overrides `cuda`. See [GPUs](speed.md#gpus)."""
     cuda: bool = False
-    """Use a GPU if there is one."""
+    """Use a GPU if there is one, and say so if there is none."""
     num_threads: Annotated[int, Field(ge=1, le=256)] | None = None
     """Threads for the networks. By default 1, which is fastest for small ones. Images and wide critics get up to 4, or
     `OMP_NUM_THREADS`, while other programs leave that many cores free."""
     compile: bool | None = None
     """Record updates and acting once, and replay them, which is several times as fast. By default only code that is
-    known to do the same on each call. `True` promises that of your own code too, and turns on CUDA graphs."""
+    known to do the same on each call. `True` promises that of your own code too."""
     obs_norm: bool = True
     """Standardise observations by their running mean and deviation. Images and Discrete values are exempt."""
     reward_norm: bool = False
@@ -144,6 +148,14 @@ class PolicyConfig(Schema):
     learn: LearnConfig = LearnConfig()
     collect: CollectConfig = CollectConfig()
     eval: EvalConfig = EvalConfig()
+
+    @field_validator("device", mode="before")
+    @classmethod
+    def _names_a_device(cls, device: Any) -> Any:
+        """A `torch.device` prints as its name."""
+        if device is not None and not re.fullmatch(r"cpu|auto|mps|cuda(:\d{1,3})?", str(device)):
+            raise ValueError("must be 'cpu', 'cuda', a numbered GPU such as 'cuda:1', 'mps' or 'auto'")
+        return device and str(device)
 
     @model_validator(mode="after")
     def _batches_have_statistics(self) -> Self:
@@ -155,6 +167,10 @@ class PolicyConfig(Schema):
     def gamma(self) -> float:
         """The discount factor, which DI-engine's configs keep in a different section for each family."""
         return float((dict(self.collect) | dict(self.learn) | dict(self)).get("discount_factor", 0.99))
+
+    @property
+    def may_use_gpu(self) -> bool:
+        return self.cuda if self.device is None else self.device != "cpu"
 
     @property
     def is_team(self) -> bool:

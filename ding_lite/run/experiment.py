@@ -36,7 +36,7 @@ class TuneConfig(Schema):
     seeds: Annotated[int, Field(ge=2, le=1000)] = 5
     """Fresh seeds on which the original and the best three trials are retrained."""
     workers: Processes | None = None
-    """Trials at a time. By default one for each core, or a single one with `policy.cuda` or `evaluator_env_num=0`."""
+    """Trials at a time. By default one for each core, or a single one on a GPU or with `evaluator_env_num=0`."""
 
 
 class RunConfig(Schema):

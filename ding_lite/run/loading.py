@@ -11,6 +11,7 @@ from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.experiment.checkpoint import blaming, read_checkpoint
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy, Spec
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import policy_config, task_class
@@ -24,10 +25,12 @@ def load_trained(path: Path, custom: CustomModule | None) -> TrainedPolicy:
 
 
 def policy_from(
-    checkpoint: Mapping[str, Any], path: Path, custom: CustomModule | None, cuda: bool = False
+    checkpoint: Mapping[str, Any], path: Path, custom: CustomModule | None, beside: PolicyConfig | None = None
 ) -> BasePolicy:
+    """It is on the CPU, or on the device that `beside` asks for."""
     check_custom(checkpoint, path, custom)
-    cfg, spec = policy_config({**checkpoint["config"]["policy"], "cuda": cuda}), spec_in(checkpoint, path)
+    place = dict(device=beside.device, cuda=beside.cuda) if beside else dict(device=None, cuda=False)
+    cfg, spec = policy_config({**checkpoint["config"]["policy"], **place}), spec_in(checkpoint, path)
     built_in = checkpoint["config"]["env"].get("type") if checkpoint["env"].get("built_in") else None
     with shared_generators_preserved(), blaming(path, "spec") if custom is None else nullcontext():
         policy = task_class(cfg).new_policy(cfg, spec, 0, custom, Clock(**checkpoint["clock"]), built_in)

@@ -50,6 +50,7 @@ _FREE_TO_CHANGE = (
     "policy.import_names",
     "policy.compile",
     "policy.cuda",
+    "policy.device",
     "policy.num_threads",
     "policy.eval.evaluator.eval_freq",
     "policy.learn.resume_training",

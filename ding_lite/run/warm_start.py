@@ -57,7 +57,7 @@ def _teacher_for(student: Policy, checkpoint: Mapping[str, Any], path: Path, cus
     if checkpoint["custom_model"] and custom:
         its_own = CustomModule(copy.deepcopy(custom.module), checkpoint.get("custom_argument") or "model")
     try:
-        teacher = policy_from(checkpoint, path, its_own, student.cfg.cuda)
+        teacher = policy_from(checkpoint, path, its_own, student.cfg)
     except (ConfigError, CheckpointError) as error:
         if not checkpoint["custom_model"]:
             raise

@@ -108,9 +108,9 @@ class Study:
     def _open_pool(self, stack: ExitStack) -> tuple[Pool, int]:
         parallel, task = self._experiment.run.parallel, self._experiment.task
         if parallel.launcher == "local":
-            is_alone = task.lends_envs or task.cfg.cuda
+            is_alone = task.lends_envs or task.cfg.may_use_gpu
             return LocalPool(stack), self._cfg.workers or (1 if is_alone else usable_cores())
-        if not (pool := RayPool(parallel, task.cfg.cuda, stack)).slots:
+        if not (pool := RayPool(parallel, task.cfg.may_use_gpu, stack)).slots:
             raise ConfigError("No node of the Ray cluster has what a trial needs, which is parallel.learner.")
         return pool, self._cfg.workers or (1 if task.lends_envs else pool.slots)
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -31,19 +32,25 @@ def derive_seed(seed: int, *path: int) -> int:
 def seed_shared_generators(seed: int) -> None:
     """Seed the process-wide generators that are too slow to swap per env: Python's, and torch's if it is loaded."""
     random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
+    for generator in _torch_generators():
+        generator.manual_seed(seed)
 
 
 @contextmanager
 def shared_generators_preserved(python_too: bool = True) -> Iterator[None]:
     """Undo whatever the block does to the generators of `seed_shared_generators`."""
-    torch = sys.modules.get("torch")
-    python_state, torch_state = random.getstate(), torch.get_rng_state() if torch else None
+    python_state, torch_states = random.getstate(), [(each, each.get_state()) for each in _torch_generators()]
     try:
         yield
     finally:
         if python_too:
             random.setstate(python_state)
-        if torch:
-            torch.set_rng_state(torch_state)
+        for generator, state in torch_states:
+            generator.set_state(state)
+
+
+def _torch_generators() -> list[Any]:
+    """The CPU's, and each GPU's once CUDA is in use."""
+    if not (torch := sys.modules.get("torch")):
+        return []
+    return [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ding_lite.engine.devices import generator_states, on_cpu, restore_generator
 from ding_lite.experiment.checkpoint import blaming, read_arrays, read_checkpoint, write_arrays, write_checkpoint
 from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.policy.data_plan import Replay
@@ -39,6 +40,7 @@ def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) 
         notify(f"{folder.buffer} is missing, so the replay buffer starts empty.")
     with blaming(folder.last, "random"):
         torch.set_rng_state(checkpoint["random"]["torch"])
+        restore_generator(learner.policy.device, checkpoint["random"])
         random.setstate(checkpoint["random"]["python"])
     return history
 
@@ -118,15 +120,13 @@ class Checkpointer:
 
     def _checkpoint(self) -> dict[str, Any]:
         self._logger.history.totals = self._logger.totals()
-        state = dict(self._policy.state_dict())
+        state, on_gpu = on_cpu(self._policy.state_dict()), generator_states(self._policy.device)
         for name, value in state.items():
-            if isinstance(value, torch.Tensor):
-                state[name] = value.cpu()
-            elif not isinstance(value, dict | str):
+            if not isinstance(value, torch.Tensor | dict | str):
                 raise CheckpointError(f"The model's state {name} is a {type(value).__name__}, which cannot be saved.")
         return self._identity | {
             "policy": state,
             "clock": asdict(self._clock),
             "history": asdict(self._logger.history),
-            "random": {"torch": torch.get_rng_state(), "python": random.getstate()},
+            "random": {"torch": torch.get_rng_state(), "python": random.getstate(), **on_gpu},
         }

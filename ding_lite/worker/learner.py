@@ -2,15 +2,15 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Container, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import replace
 from statistics import fmean
 from time import perf_counter
 
 import numpy as np
-import torch
 
 from ding_lite.data.rollout import Rollout
+from ding_lite.engine.devices import means_of
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.base import BasePolicy, Metrics
 from ding_lite.policy.data_plan import Dataset, Replay, Rollouts
@@ -86,34 +86,28 @@ class Learner:
 
     def numbers(self, metrics: Metrics) -> dict[str, float]:
         """Of the update that has just been made."""
-        self._check()
-        numbers = _numbers(metrics)
-        return numbers | self._of_the_optimisers(numbers)
+        return self._means([metrics])
 
     def metrics(self) -> dict[str, float]:
         """Means over the latest updates since the last call."""
-        if not self._recent:
-            return {}
-        self._check()
-        updates = [_numbers(metrics) for metrics in self._recent]
+        means = self._means(self._recent) if self._recent else {}
         self._recent.clear()
-        names = dict.fromkeys(name for update in updates for name in update)
-        means = {name: fmean(update[name] for update in updates if name in update) for name in names}
-        return means | self._of_the_optimisers(means)
+        return means
 
-    def _of_the_optimisers(self, taken: Container[str]) -> dict[str, float]:
-        """At their latest steps: the norm of all their gradients before clipping, and the first one's rate."""
-        if not (optimisers := self.policy.optimisers):
-            return {}
-        norm = math.hypot(*(optimiser.gradient_norm for optimiser in optimisers))
-        figures = {"train/grad_norm": norm, "train/learning_rate": optimisers[0].learning_rate}
-        return {name: value for name, value in figures.items() if name not in taken}
+    def _means(self, updates: Iterable[Metrics]) -> dict[str, float]:
+        """With the norm of all the latest gradients before clipping, and the first optimiser's rate."""
+        self._check()
+        optimisers, columns = self.policy.optimisers, dict[str, list[float]]()
+        named = [(name, x() if callable(x) else x) for metrics in updates for name, x in metrics.items()]
+        numbers = means_of([*(x for _, x in named), *(optimiser.gradient_norm for optimiser in optimisers)])
+        for (name, _), number in zip(named, numbers):
+            columns.setdefault(name, []).append(number)
+        if optimisers:
+            columns.setdefault("grad_norm", [math.hypot(*numbers[len(named) :])])
+            columns.setdefault("learning_rate", [float(f"{optimisers[0].learning_rate:.7g}")])
+        return {f"train/{name}": fmean(column) for name, column in columns.items()}
 
     def _check(self) -> None:
-        for optimiser in self.policy.optimisers:
-            optimiser.check()
-
-
-def _numbers(metrics: Metrics) -> dict[str, float]:
-    each = {f"train/{name}": value() if callable(value) else value for name, value in metrics.items()}
-    return {name: float(x.float().mean() if torch.is_tensor(x) and x.ndim else x) for name, x in each.items()}
+        if not all(means_of([optimiser.healthy for optimiser in self.policy.optimisers])):
+            for optimiser in self.policy.optimisers:
+                optimiser.check()

@@ -107,11 +107,11 @@ def weights_of(state):
     return {name: value for name, value in state.items() if getattr(value, "dtype", None) == torch.float32}
 
 
-def updated(case, record=None):
+def updated(case, record=None, **more_keys):
     """The first state, the data, and the weights afterwards. Those of `record` take the place of new ones."""
     name, _, keys = CASES[case]
     with launched("base", [env_of(case)] * 4) as manager:
-        policy = create_policy(merged(small_keys(name), keys), manager, seed=1)
+        policy = create_policy(merged(small_keys(name), keys | more_keys), manager, seed=1)
         if record is None:
             actor = create_policy(dict(type="ppo"), manager) if name in OFFLINE else copy.deepcopy(policy)
             collector = Collector(manager, actor)
@@ -132,9 +132,9 @@ def updated(case, record=None):
     return record | dict(last=weights_of(policy.state_dict()))
 
 
-def language_updated(name):
+def language_updated(name, **more_keys):
     rows = [dict(prompt=f"{first} say {word}", chosen=" a", rejected=f" {first}") for first in "xyz" for word in "abc"]
-    policy = dict(type=name, model=dict(name=str(ROOT / "tests/fixtures/format_1_commands/pretrained")))
+    policy = dict(type=name, model=dict(name=str(ROOT / "tests/fixtures/format_1_commands/pretrained")), **more_keys)
     policy["learn"], env = dict(learning_rate=1e-3), dict(data=rows)
     if name == "reward_model":
         policy["learn"] |= dict(batch_size=2)

@@ -25,7 +25,15 @@ from tests.toy_envs import Aim, BitFlip, Guess
 # Options that choose where and how long a run goes, or how the env is checked and read. Other tests cover them.
 NOT_ABOUT_LEARNING = {
     *("type", "import_names", "cuda", "num_threads", "action_space", "eval", "learn.learner", "learn.resume_training"),
-    *("compile", "curiosity", "collect.columns", "collect.demo_path", "collect.demo_ratio", "learn.demo_margin"),
+    *(
+        "device",
+        "compile",
+        "curiosity",
+        "collect.columns",
+        "collect.demo_path",
+        "collect.demo_ratio",
+        "learn.demo_margin",
+    ),
     *("model.obs_shape", "model.action_shape", "model.action_space", "other.replay_buffer.type", "collect.unroll_len"),
     *("model.agent_num", "model.agent_obs_shape", "model.global_obs_shape", "multi_agent", "model.float_images"),
 }

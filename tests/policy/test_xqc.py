@@ -45,7 +45,7 @@ def test_the_critics_loss_is_the_cross_entropy_to_the_projected_soft_target(monk
     policy.clock.train_iter = 1  # the actor's step is not due
     metrics = policy.step(batch_of([0.0, 1.0], [2.0, 3.0], [0.5, 0.5], [0.5, 0.0]))
     in_bits = [(1.25 + 1.875), (1.5 + 2.0)]
-    assert metrics["target_q"].tolist() == pytest.approx([0, 0.5], abs=1e-6)
+    assert metrics["target_q"]().tolist() == pytest.approx([0, 0.5], abs=1e-6)
     assert (metrics["priority"] / np.log(2)).tolist() == pytest.approx(in_bits)
     assert metrics["critic_loss"].item() / np.log(2) == pytest.approx(np.mean(in_bits))
 
