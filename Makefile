@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 SPREAD := -n 2 --dist worksteal
-ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb,trials
+ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,games,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb,trials
 
 .PHONY: run test test-all test-gpu lint format bench
 

@@ -31,6 +31,7 @@ PACKAGES = {
     "sbx": ["sbx-rl==0.28.0", "gymnasium==1.4.0"],
     "rltools": ["rltools[mkl]==2.2.1", "gymnasium==1.4.0"],
     "rllib": ["ray[rllib]==2.61.0"],
+    "open_spiel": ["open_spiel"],
     "trl": ["trl==1.20.0", "peft==0.22.0", "transformers==5.27.1"],
     "tianshou": ["tianshou==2.1.0", *_ATARI, "opencv-python-headless"],
     "ding": ["DI-engine==0.5.3", *_ATARI, "opencv-python-headless<4.12"],
@@ -49,7 +50,7 @@ def install(peer: str) -> None:
         return
     print(f"Installing {packages[0]}", flush=True)
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    for group in (["torch==2.13.0"], packages):
+    for group in [["torch==2.13.0"], packages][peer == "open_spiel" :]:
         subprocess.run([python_of(peer), "-m", "pip", "install", "--quiet", *group], check=True)
     stamp.write_text(json.dumps(packages))
 

@@ -32,7 +32,10 @@ class PettingZooEnv(BaseEnv):
     def __init__(self, cfg: Mapping[str, Any]) -> None:
         self._env = env = _maker(self.parallel_env or cfg["parallel_env"])(**cfg.get("arguments", {}))
         if hasattr(env, "agent_iter"):
-            raise ConfigError("env.parallel_env made an env whose agents take turns. Give its parallel_env instead.")
+            raise ConfigError(
+                "env.parallel_env made an env whose agents take turns, but a team's agents act at once. To learn it by "
+                "self-play, give it as env=dict(type='game', game=...)."
+            )
         self._team_reward, self._agents = cfg.get("team_reward", False), list(env.possible_agents)
         self._seen = [_without_mask(env.observation_space(agent)) for agent in self._agents]
         self._done_by = [env.action_space(agent) for agent in self._agents]

@@ -1,12 +1,13 @@
 """XQC (Palenicek et al. 2025): SAC whose critics are batch-normalised, of unit norm, and categorical."""
 
-from typing import Any, Literal, cast
+from typing import Annotated, Any, Literal, cast
 
 import torch
+from pydantic import Field
 from torch import nn
 
 from ding_lite.algorithms.sac import SACLearnConfig, SACPolicy, SoftConfig
-from ding_lite.config.schema import Count, Depth, Natural, Positive, Width
+from ding_lite.config.schema import BatchSize, Count, Depth, Natural, Width
 from ding_lite.engine.modes import batch_statistics
 from ding_lite.model.layers import BatchNorm
 from ding_lite.model.q_actor_critic import ActorNetwork, CategoricalCritics, CategoricalCriticsConfig, Critics
@@ -29,16 +30,15 @@ class XQCModelConfig(CategoricalCriticsConfig):
 class XQCLearnConfig(SACLearnConfig):
     search_space = dict(update_per_collect=[8, 16, 32])
     update_per_collect: Count = 16
-    learning_rate_q: Positive = 3e-4
-    learning_rate_policy: Positive = 3e-4
-    learning_rate_alpha: Positive = 3e-4
-    actor_update_freq: Count = 3
+    batch_size: BatchSize = 128
+    target_theta: Annotated[float, Field(gt=0, le=1)] = 0.02
+    actor_update_freq: Count = 2
     """Critic steps for each step of the actor."""
     weight_decay: Literal[0] = 0
 
 
 class XQCConfig(SoftConfig, OffPolicyConfig):
-    random_collect_size: Natural = 5000
+    random_collect_size: Natural = 2000
     model: XQCModelConfig = XQCModelConfig()
     learn: XQCLearnConfig = XQCLearnConfig()
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=16)

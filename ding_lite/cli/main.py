@@ -31,6 +31,7 @@ _FLAGS_OF_MODE = {
     "tune": (*(flag for flag in _TRAINING_FLAGS if flag != "profile"), "trials"),
     "eval": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "replay_path"),
     "collect": (*_CONFIG_FLAGS, "policy", "seed", "load_path", "env_step", "output"),
+    "play": (*_CONFIG_FLAGS, "seed", "load_path"),
     "check_env": (*_CONFIG_FLAGS, "env_step"),
     "export": ("load_path", "output", "overwrite"),
     "compare": ("runs", "output", "overwrite"),
@@ -43,6 +44,7 @@ _EXAMPLES = """examples:
   %(prog)s -m tune -c my_config.py --trials 30
   %(prog)s -m eval --load-path runs/trading
   %(prog)s -m collect --load-path runs/trading --env-step 1e4 -o demos.npz
+  %(prog)s -m play --load-path runs/connect_four_ppo
   %(prog)s -m check_env -c my_config.py
   %(prog)s -m export --load-path runs/trading -o policy.onnx
   %(prog)s -m compare runs/a runs/b
@@ -115,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--load-path",
         metavar="CKPT",
-        help="a checkpoint or run folder to evaluate, record, export or start training from",
+        help="a checkpoint or run folder to evaluate, play, record, export or start training from",
     )
     add("--replay-path", metavar="DIR", help="eval: record a video of each episode")
     add("-o", "--output", metavar="FILE", help="collect, export, compare: the file to write")

@@ -26,10 +26,8 @@ from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 
 def run(args: Namespace) -> None:
     """DI-engine's modes `serial_onpolicy` and `serial_offline` are `serial`, which reads that from the policy."""
-    modes = dict(
-        tune=tune, eval=eval, collect=collect, check_env=check_env, export=export, compare=compare, list=list_all
-    )
-    mode = modes.get(args.mode, train)
+    modes = {mode.__name__: mode for mode in (tune, eval, play, collect, check_env, export, compare)}
+    mode = (modes | {"list": list_all}).get(args.mode, train)
     if not args.profile:
         return mode(args)
     folder, profile = new_folder(args.profile), cProfile.Profile()
@@ -89,6 +87,15 @@ def eval(args: Namespace) -> None:
         score = evaluation.eval(config, seed, load_path=path, replay_path=args.replay_path)
         if args.quiet:
             show(repr(score))
+
+
+def play(args: Namespace) -> None:
+    from ding_lite.cli import playing
+
+    if len(args.seed or ()) > 1:
+        raise ConfigError("The mode play takes at most one seed.")
+    path = _checkpoint(args)
+    playing.play(_config_or_the_checkpoints(args, path), path, (args.seed or [None])[0])
 
 
 def collect(args: Namespace) -> None:

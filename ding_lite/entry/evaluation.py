@@ -1,6 +1,7 @@
 """`eval`: score a checkpoint, and record what it does."""
 
 import os
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,6 +29,8 @@ from ding_lite.utils.registry import ENV_REGISTRY
 from ding_lite.utils.seeding import shared_generators_preserved
 from ding_lite.worker.evaluator import Evaluator
 from ding_lite.worker.task import Opening
+
+_KNOWN_GAME = re.compile(r"(pettingzoo\.\w+|mpe2)\.\w+_v\d+(:(raw_|parallel_)?env)?|\w+/\w+-v\d+|dizoo\.kuhn_poker")
 
 
 @with_input_cfg
@@ -109,6 +112,8 @@ def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting
     env, policy = ({**config[name], "import_names": []} for name in ("env", "policy"))
     env, held_out = {"type": None, "env_id": None} | env, dict(config.get("evaluation", {}).get("env", {}))
     held_out.pop("import_names", None)
+    if (policy.get("self_play") or {}).get("opponents"):
+        policy["self_play"] = policy["self_play"] | {"opponents": {}, "scripted_share": None}
     policy |= {} if policy.get("device") in (None, "cpu") else {"device": "auto"}
     for name, section in ({} if env_setting else {"env": env, "evaluation.env": env | held_out}).items():
         if key := checkpoint["env"]["unplain_key"] or _importing_key(section, checkpoint["env"].get("built_in")):
@@ -125,6 +130,8 @@ def _importing_key(env: Mapping[str, Any], was_built_in: bool | None) -> str | N
     # A built-in env must not stand in for the user's own of the same name.
     if kind and not (kind in ENV_REGISTRY and ENV_REGISTRY.is_built_in(kind) == was_built_in):
         return "type"
+    if kind == "game" and not _KNOWN_GAME.fullmatch(str(env.get("game"))):
+        return "game"
     if not kind and ":" in str(env["env_id"]):
         return "env_id"
     return (

@@ -56,7 +56,8 @@ def collect_demo_data(
             cfg, env_setting, custom_module(model, encoder), state_dict, state_dict_path, stack
         )
         output = _output(expert_data_path or experiment.translation.save_path)
-        if not (isinstance(experiment.task, EnvTask) and isinstance(policy, Policy)) or policy.players.agents:
+        is_alone = isinstance(policy, Policy) and not (policy.players.agents or policy.pool)
+        if not (isinstance(experiment.task, EnvTask) and isinstance(policy, Policy) and is_alone):
             raise ConfigError(f"{path} is not a single agent's policy in an env, which is what can be recorded.")
         manager = stack.enter_context(experiment.task.envs.collector_manager())
         manager.seed(derive_seed(seed, Stream.RECORDING))

@@ -50,6 +50,8 @@ class _History(_Record):
     eval_is_blank: bool = False
     best_is_blank: bool = False
     eval_steps: NonNegativeInt = 0
+    eval_rating: float = 0.0
+    best_rating: float = 0.0
     rewards: dict[str, float] = {}
 
 

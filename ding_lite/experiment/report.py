@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.config.nesting import flattened
+from ding_lite.experiment.game_tables import RATING, game_sections
 from ding_lite.experiment.metrics import Line, read_metrics, step_of
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.progress import duration
@@ -44,6 +45,8 @@ def write_report(
         sections = [ReportSection("Summary", ending, summary), *extra]
         if lines:
             sections.append(ReportSection("Returns", figure=_returns(lines)))
+        if RATING in names:
+            sections.append(ReportSection("Rating", figure=_ratings(lines)))
         sections += evaluation_sections(last_evaluation(lines))
         for title, shown in panels.items():
             if shown := [name for name in shown if len(curve(lines, name)[0])]:
@@ -73,9 +76,9 @@ def evaluation_sections(evaluation: Line, with_baselines: bool = True) -> list[R
         compared.append([name, f"{score:.6g}", f"{lead or 0:+.4g}", interval])
     told = [[name.removeprefix("eval/"), f"{x:.6g}"] for name, x in evaluation.items() if name.startswith(_EVALUATION)]
     text = "All played the same episodes. The lead is the mean of the policy's return less the baseline's in each."
-    return [ReportSection("Against the baselines", text, compared)] * (len(compared) > 2) + [
-        ReportSection("Evaluation episodes", table=[["figure", "mean"], *told])
-    ] * bool(told)
+    sections = [ReportSection("Against the baselines", text, compared)] * (len(compared) > 2)
+    sections += [ReportSection("Evaluation episodes", table=[["figure", "mean"], *told])] * bool(told)
+    return sections + game_sections(evaluation)
 
 
 def findings_section(findings: Sequence[Finding], evaluation: Line) -> ReportSection:
@@ -143,6 +146,13 @@ def _returns(lines: Sequence[Line]) -> Any:
     for index, (name, score) in enumerate(_baselines(last_evaluation(lines)).items(), 1):
         axes.axhline(score, color=f"C{index}", linewidth=1, linestyle="--", label=f"baseline: {name}")
     axes.legend()
+    return axes.figure
+
+
+def _ratings(lines: Sequence[Line]) -> Any:
+    axes = returns_axes(unit_of(lines))
+    axes.plot(*curve(lines, RATING), marker="o", markersize=3)
+    axes.set(ylabel="Elo rating; random play has 0")
     return axes.figure
 
 

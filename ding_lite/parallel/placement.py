@@ -60,7 +60,7 @@ class ParallelPlacement(Placement):
             supervisor.roles.append(Role(name, request, lambda turn: _packed(partial(program, placed, turn)), receive))
             return supervisor.roles[-1]
 
-        collectors = RemoteCollectors(supervisor, policy, plan, layout)
+        collectors = RemoteCollectors(supervisor, policy, plan, layout, task.seats)
         for index, envs in enumerate(plan.envs):
             program = partial(roles.collecting, index, envs)
             collectors.roles.append(enlist(f"collector {index}", cfg.collector, program, collectors.receive))

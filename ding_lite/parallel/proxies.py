@@ -44,7 +44,7 @@ class RemoteCollectors(Collecting):
     """
 
     def __init__(
-        self, supervisor: RoleSupervisor, policy: BasePolicy, plan: Plan, layout: Callable[[int], Layout]
+        self, supervisor: RoleSupervisor, policy: BasePolicy, plan: Plan, layout: Callable[[int], Layout], seats: int
     ) -> None:
         self._supervisor, self._clock, self._plan, self._warm_up = supervisor, policy.clock, plan, policy.plan.warm_up
         self._weights, self._layouts = Weights(policy), [layout(envs.stop - envs.start) for envs in plan.envs]
@@ -52,7 +52,8 @@ class RemoteCollectors(Collecting):
         self._queue: deque[_Piece] = deque()
         self._asked: defaultdict[Role, int] = defaultdict(int)
         self._taken: defaultdict[Role, int] = defaultdict(int)
-        self._after_a_gap = np.zeros(plan.envs[-1].stop, bool)  # for each env
+        self._ids = [slice(envs.start * seats, envs.stop * seats) for envs in plan.envs]  # of each collector's rows
+        self._after_a_gap = np.zeros(self._ids[-1].stop, bool)  # for each of those
         self._stale_in_a_row: defaultdict[Role, int] = defaultdict(int)
         self._frames: list[bytes] = []
         self.means = Means()
@@ -114,7 +115,7 @@ class RemoteCollectors(Collecting):
         index = self.roles.index(role)
         envs = self._plan.envs[index]
         columns = self._layouts[index].decode(frames, header.rows, self._plan.rows + envs.stop - envs.start)
-        columns["env_id"] = columns["env_id"] + envs.start
+        columns["env_id"] = columns["env_id"] + self._ids[index].start
         self._queue.append(_Piece(role, Rollout.from_columns(columns), header.episodes, *role.tickets[header.ticket]))
         worked = sum(seconds for name, seconds in header.totals.items() if name.startswith("time/"))
         self._work_seconds[role] = worked, max(0.0, worked - self._work_seconds.get(role, (0.0,))[0])
@@ -166,7 +167,7 @@ class RemoteCollectors(Collecting):
         """After a rollout that was lost or left out, the episodes must not be linked across the gap."""
         rollout, role = piece.rollout, piece.role
         if piece.ticket_index != self._taken[role] + 1:
-            self._after_a_gap[self._plan.envs[self.roles.index(role)]] = True
+            self._after_a_gap[self._ids[self.roles.index(role)]] = True
         self._taken[role] = piece.ticket_index
         if not (broken := self._after_a_gap[rollout.env_id]).any():
             return rollout

@@ -136,7 +136,7 @@ def decode_values(frames: Sequence[Any]) -> list[Any]:
 
 def rollout_layout(task: Task, policy: BasePolicy, envs: int) -> Layout:
     example, limits = task.example_rollout(policy)
-    return Layout(example.columns(), limits | {"env_id": (0, envs)})
+    return Layout(example.columns(), limits | {"env_id": (0, envs * task.seats)})
 
 
 class Weights:

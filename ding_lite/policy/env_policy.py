@@ -25,8 +25,9 @@ from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.fit import check_actions, check_parts, check_sizes
 from ding_lite.policy.players import Players
+from ding_lite.policy.pool import Pool
 from ding_lite.policy.reward_scale import RewardScale
-from ding_lite.policy.settings import CuriosityOption, PolicyConfig
+from ding_lite.policy.settings import CuriosityOption, PolicyConfig, SelfPlayOption
 from ding_lite.policy.team import Team
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError
@@ -41,6 +42,7 @@ class Policy(BasePolicy):
 
     Config: ClassVar[type[PolicyConfig]] = PolicyConfig
     spec: EnvSpec
+    pool: Pool | None
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous", "hybrid")
     needs_bounds: ClassVar[bool] = False
     obs_as_given: ClassVar[bool] = False  # see `Inputs`
@@ -75,6 +77,8 @@ class Policy(BasePolicy):
                 if self.reward_module is not None:
                     raise ConfigError(f"{cfg.type} has a reward module of its own, so it cannot take policy.curiosity.")
                 self.reward_module = Curiosity(cfg.curiosity, self, spec.obs)
+            plays = cfg.self_play if isinstance(cfg, SelfPlayOption) else None
+            self.pool = Pool(plays, self.acting_state()) if plays else None
         check_parts(self.to(self.device).eval())
 
     @classmethod
@@ -132,6 +136,7 @@ class Policy(BasePolicy):
 
     def observe(self, rollout: Rollout) -> Rollout:
         """Nothing else changes the normalisers."""
+        rollout = self.pool.observe(self, rollout) if self.pool else rollout
         self.players.observe(rollout)
         rows, source = self.players.rows_of(rollout), self.plan.source
         if rows_in(obs := self.players.live_only(rows.obs)):

@@ -121,6 +121,41 @@ class CuriosityOption(Schema):
     """An [exploration bonus](algorithms.md#curiosity), for rewards that are hard to find; `dict()` turns it on."""
 
 
+class SelfPlayConfig(Schema):
+    pool_size: Annotated[int, Field(ge=1, le=1000)] = 10
+    """The most past selves that are kept. The harder one is to beat, the more often it is played."""
+    snapshot_freq: Count = 10_000
+    """Env steps between two snapshots for the pool. In a game, an env step is one move of the policy that learns."""
+    latest_share: Fraction = 0.5
+    """The share of games in which the latest weights have every seat."""
+    opponents: dict[str, Any] = {}
+    """Scripted opponents, as `{name: function(obs) -> action}`. `random="random"` adds random play."""
+    scripted_share: Fraction | None = None
+    """Their share of the games; by default 0.2 if there are any. The pool gets the rest."""
+    deterministic: bool = True
+    """Whether evaluation and `-m play` take the best move. Set `False` for a game that needs bluffs or chance moves."""
+
+    @property
+    def shares(self) -> tuple[float, float, float]:
+        """Of the games: against the latest weights, against scripted opponents, and against the pool."""
+        usual = min(0.2, 1 - self.latest_share) * bool(self.opponents)
+        scripted = usual if self.scripted_share is None else self.scripted_share
+        return self.latest_share, scripted, round(1 - self.latest_share - scripted, 9)
+
+    @model_validator(mode="after")
+    def _shares_add_up(self) -> Self:
+        if self.scripted_share and not self.opponents:
+            raise ValueError("scripted_share is for scripted opponents, but opponents gives none")
+        if self.shares[2] < 0:
+            raise ValueError(f"latest_share ({self.latest_share}) and scripted_share add up to more than 1")
+        return self
+
+
+class SelfPlayOption(Schema):
+    self_play: SelfPlayConfig | None = None
+    """Whom the policy plays against in a [game](games.md). A game has the defaults without it."""
+
+
 class PolicyConfig(Schema):
     offline: ClassVar[bool] = False
     task: ClassVar[str] = "env"  # its name in TASK_REGISTRY
@@ -254,7 +289,7 @@ class OtherConfig(Schema):
     replay_buffer: PrioritisedReplayConfig = PrioritisedReplayConfig()
 
 
-class OffPolicyConfig(PolicyConfig, CuriosityOption):
+class OffPolicyConfig(PolicyConfig, CuriosityOption, SelfPlayOption):
     random_collect_size: Natural = 1000
     """Env steps with uniformly random legal actions before learning starts."""
     nstep: Steps = 1

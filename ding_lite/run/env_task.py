@@ -27,7 +27,7 @@ from ding_lite.model.custom import CustomModule
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.settings import PolicyConfig
+from ding_lite.policy.settings import PolicyConfig, SelfPlayOption
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.diagnostics import diagnose
 from ding_lite.run.env_section import EnvSection
@@ -64,6 +64,8 @@ class EnvTask(Task):
 
     @classmethod
     def from_section(cls, section: Mapping[str, Any], policy: PolicyConfig, setting: Any, theirs: bool) -> Self:
+        if isinstance(policy, SelfPlayOption) and policy.self_play:
+            raise ConfigError("policy.self_play is for a game. Give one as env=dict(type='game', game=...).")
         return cls(EnvSection.from_section(section, setting, theirs), policy)
 
     def with_evaluation(self, section: Mapping[str, Any], evaluation: EvaluationConfig) -> Self:
@@ -121,8 +123,8 @@ class EnvTask(Task):
             self._open_idle(self.envs, most=1)
         elif opening.envs and not (share and self.lends_envs):
             self._open_idle(self._held_out or self.envs)
-        self._evaluated = self._managers[-1]
-        self.spec = self._managers[0].spec.boxed_like(self._evaluated.spec)
+        self.evaluation_envs = self._managers[-1]
+        self.spec = self._managers[0].spec.boxed_like(self.evaluation_envs.spec)
 
     def _training_seed(self, share: Share) -> tuple[int, bool]:
         """A resumed run must not replay its first episodes, so the step count goes into the seed."""
@@ -204,15 +206,20 @@ class EnvTask(Task):
             yield envs
 
     def evaluator(self, policy: Policy) -> Evaluator:
-        evaluator = Evaluator(self._evaluated, policy, self.eval_seeds, self.cfg.eval.evaluator.max_episode_steps)
-        evaluator.watch, evaluator.rules = self._recorder.capture if self._recorder else None, self.rules
+        evaluator = Evaluator(self.evaluation_envs, policy, self.eval_seeds, self.cfg.eval.evaluator.max_episode_steps)
+        evaluator.rules = self.rules
+        return self._attended(evaluator)
+
+    def _attended(self, evaluator: Any) -> Any:
+        """With any video recorded, and any borrowed envs given back."""
+        evaluator.watch = self._recorder.capture if self._recorder else None
         if self.lends_envs and self._opening.training:
             evaluator.afterwards = partial(self._take_envs_back, self._opening.training)
         return evaluator
 
     def _take_envs_back(self, share: Share) -> None:
-        self._evaluated.seed(*self._training_seed(share))
-        self._evaluated.reset()
+        self.evaluation_envs.seed(*self._training_seed(share))
+        self.evaluation_envs.reset()
         self._collector.start_over()
         self._lendings += 1
         if self._lendings == _LENDINGS_BEFORE_A_NOTICE and not self._collector.episodes:

@@ -20,7 +20,7 @@ from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.run.env_section import EnvSetting
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
-from ding_lite.utils.registry import POLICY_REGISTRY, TASK_REGISTRY
+from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY, TASK_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
 from ding_lite.worker.baselines import EvaluationConfig
 from ding_lite.worker.task import Task
@@ -164,11 +164,15 @@ def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = No
     policy_class(run.policy)
     translation = translate(run.env, run.policy, theirs := run.defaults == "di-engine")
     policy = policy_config(translation.policy)
-    task = task_class(policy).from_section(translation.env, policy, env_setting, theirs)
+    is_game = policy.task == "env" and translation.env.get("type") == "game" and ENV_REGISTRY.is_built_in("game")
+    kind = TASK_REGISTRY.get("game") if is_game and not env_setting else task_class(policy)
+    task = kind.from_section(translation.env, policy, env_setting, theirs)
     task = task.with_evaluation(translation.env, run.evaluation)
     if policy.offline and run.max_env_step:
         raise ConfigError(f"{policy.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
     experiment = Experiment(run, task, given, translation)
+    options = option_paths(type(policy)) if task.policy_defaults else ()
+    experiment.fill_in({key: value for key, value in task.policy_defaults.items() if key in options})
     experiment.follow_the_budget()
     return experiment
 

@@ -27,11 +27,12 @@ def held_out_section(training: EnvSection, section: Mapping[str, Any], keys: Map
 
 
 def rules_of(baselines: Mapping[str, Any]) -> Rules:
-    return {name: _rule(name, given) for name, given in baselines.items() if (name, given) != (RANDOM, RANDOM)}
+    named = ((name, given) for name, given in baselines.items() if (name, given) != (RANDOM, RANDOM))
+    return {name: rule_of(f"evaluation.baselines[{name!r}]", given) for name, given in named}
 
 
-def _rule(name: str, given: Any) -> Rule | None:
-    where = f"evaluation.baselines[{name!r}]"
+def rule_of(where: str, given: Any) -> Rule | None:
+    """`where` is its key in the config."""
     rule = named_function(given, where) if isinstance(given, str) else given
     if rule is None:
         return None

@@ -233,7 +233,7 @@ class Training:
         self._console.say(f"The env has {policy.spec}.", logging.DEBUG)
         logger = RunLogger(metrics, policy, workers, history, self._started, task.log_gap)
         logger.deadline = deadline
-        checkpointer = Checkpointer(folder, identity, workers.learner, logger)
+        checkpointer = Checkpointer(folder, identity, workers.learner, logger, task.ranks_by_rating)
         run = Run(policy, folder.path, task.trained, workers.collector, logger.users_values)
         return Loop(workers, logger, checkpointer, task.stop_value, self._hooks, run, self._evidence.see), folder.path
 

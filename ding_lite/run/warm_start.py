@@ -17,14 +17,14 @@ from ding_lite.run.resuming import network_differences
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.notices import inform, notify
 
-_REWARD_MODULE = "reward_module."
+_REWARD_MODULE, _POOL = "reward_module.", "pool."
 
 
 def needs_a_handover(policy: BasePolicy, checkpoint: Mapping[str, Any]) -> bool:
     """Whether the checkpoint is of another algorithm, and its weights do not fit."""
     if checkpoint["config"]["policy"]["type"] == policy.cfg.type or not isinstance(policy, Policy):
         return False
-    state = _with_fitting_reward_module(policy, checkpoint["policy"])
+    state = _for_a_new_run(policy, checkpoint["policy"])
     return bool(network_differences(policy.cfg, checkpoint) or misfits_of(policy, state))
 
 
@@ -38,17 +38,19 @@ def warm_start(
     if differences := network_differences(policy.cfg, checkpoint):
         raise ConfigError("\n".join([f"The weights in {path} are for another network:", *differences]))
     stream = policy.rng.bit_generator.state
-    restore_policy(policy, {**checkpoint, "policy": _with_fitting_reward_module(policy, checkpoint["policy"])}, path)
+    restore_policy(policy, {**checkpoint, "policy": _for_a_new_run(policy, checkpoint["policy"])}, path)
     policy.rng.bit_generator.state = stream
     inform(f"Starting from the policy in {path}.")
     return None
 
 
-def _with_fitting_reward_module(policy: BasePolicy, saved: Mapping[str, Any]) -> dict[str, Any]:
-    """A new run may turn curiosity on or off."""
-    own = {name: value for name, value in policy.state_dict().items() if name.startswith(_REWARD_MODULE)}
-    others = {name: value for name, value in saved.items() if not name.startswith(_REWARD_MODULE)}
-    return dict(saved) if saved.keys() - others.keys() == own.keys() else others | own
+def _for_a_new_run(policy: BasePolicy, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """A new run may turn curiosity on or off, and begins with no past selves."""
+    new = policy.state_dict()
+    theirs, ours = ({name for name in state if name.startswith(_REWARD_MODULE)} for state in (saved, new))
+    renewed = (_POOL,) if theirs == ours else (_POOL, _REWARD_MODULE)
+    kept = {name: value for name, value in saved.items() if not name.startswith(renewed)}
+    return kept | {name: value for name, value in new.items() if name.startswith(renewed)}
 
 
 def _teacher_for(student: Policy, checkpoint: Mapping[str, Any], path: Path, custom: CustomModule | None) -> Policy:

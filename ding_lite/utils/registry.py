@@ -90,6 +90,7 @@ ENV_REGISTRY = Registry(
     bipedalwalker="dizoo.box2d:BipedalWalkerEnv",
     carracing="dizoo.box2d:CarRacingEnv",
     cartpole="dizoo.classic_control:CartPoleEnv",
+    game="ding_lite.envs.contract.game:GameEnv",
     lunarlander="dizoo.box2d:LunarLanderEnv",
     mountain_car="dizoo.classic_control:MountainCarEnv",
     mujoco="dizoo.mujoco:MujocoEnv",
@@ -105,6 +106,7 @@ MODEL_REGISTRY = Registry("model")
 TASK_REGISTRY = Registry(
     "task",
     env="ding_lite.run.env_task:EnvTask",
+    game="ding_lite.run.game_task:GameTask",
     prompts="ding_lite.lm.tasks:PromptTask",
     preferences="ding_lite.lm.tasks:PreferenceTask",
 )

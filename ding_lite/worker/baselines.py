@@ -41,9 +41,9 @@ class RandomPlayer(Player):
 class RulePlayer(RandomPlayer):
     """`rule(obs)` gets one env's observation, and any mask from outside that if it takes `action_mask`."""
 
-    def __init__(self, spec: EnvSpec, seed: int, name: str, rule: Rule) -> None:
+    def __init__(self, spec: EnvSpec, seed: int, key: str, rule: Rule) -> None:
         super().__init__(spec, seed)
-        self._name, self._rule = f"evaluation.baselines[{name!r}]", rule
+        self._name, self._rule = key, rule
         self._wants_mask = spec.obs.has_outside_mask and MASK in inspect.signature(rule).parameters
         self._outputs = None if spec.obs.agents else Outputs(spec)
         self._copies: dict[int, Rule] = {}
@@ -78,7 +78,7 @@ class RulePlayer(RandomPlayer):
 
 def players_of(rules: Rules, spec: EnvSpec, seed: int) -> dict[str, Player]:
     """Random play is among them unless its name is given something else, or None."""
-    named = {name: RulePlayer(spec, seed, name, rule) for name, rule in rules.items() if rule}
+    named = {name: RulePlayer(spec, seed, f"evaluation.baselines[{name!r}]", x) for name, x in rules.items() if x}
     return dict(named) | ({} if RANDOM in rules else {RANDOM: RandomPlayer(spec, seed)})
 
 

@@ -30,6 +30,7 @@ def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) 
         if folder.best.exists():  # ckpt_best may be newer than ckpt_last, so read the best score from it
             best = History(**read_checkpoint(folder.best)["history"])
             history.best_eval_value, history.best_is_blank = best.eval_value, best.eval_is_blank
+            history.best_rating = best.eval_rating
     except CheckpointError as error:
         kept = folder.best.replace(folder.best.with_name(f"{folder.best.name}.damaged"))
         notify(f"{error} It is kept as {kept.name}, and the best checkpoint is chosen anew from here on.")
@@ -48,7 +49,10 @@ def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) 
 class Checkpointer:
     """`identity` is the part of a checkpoint that never changes: the config, the env's layout, the seeds."""
 
-    def __init__(self, folder: RunFolder, identity: dict[str, Any], learner: Learner, logger: RunLogger) -> None:
+    def __init__(
+        self, folder: RunFolder, identity: dict[str, Any], learner: Learner, logger: RunLogger, by_rating: bool = False
+    ) -> None:
+        self._by_rating = by_rating
         self._folder, self._identity, self._source, self._logger = folder, identity, learner.source, logger
         self._policy, self._clock, self._held = learner.policy, learner.policy.clock, learner.interrupts.held
         self._saved_at, self._buffer_due_at, self._kept_iter = perf_counter(), 0.0, self._clock.train_iter
@@ -85,11 +89,14 @@ class Checkpointer:
         with self._held:
             history.eval_value, history.eval_is_blank = evaluation.mean, evaluation.is_blank
             history.eval_env_step, history.eval_train_iter = when["env_step"], when["train_iter"]
-            history.eval_steps = sum(evaluation.lengths)
+            history.eval_steps = int(evaluation.more.get("eval/steps", sum(evaluation.lengths)))
+            history.eval_rating = evaluation.more.get("eval/rating", 0.0)
             steps = {f"eval/{key}": when[key] for key in ("env_step", "train_iter") if earlier}
             line, best = self._logger.log(evaluation.metrics() | steps), history.best_eval_value
-            if best is None or (not evaluation.is_blank, evaluation.mean) >= (not history.best_is_blank, best):
+            rank = not evaluation.is_blank, self._by_rating * history.eval_rating, evaluation.mean
+            if best is None or rank >= (not history.best_is_blank, self._by_rating * history.best_rating, best):
                 history.best_eval_value, history.best_is_blank = evaluation.mean, evaluation.is_blank
+                history.best_rating = history.eval_rating
                 self.save(as_best=True, best=earlier)
         return line
 

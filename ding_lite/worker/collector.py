@@ -72,7 +72,7 @@ class Collector(Collecting):
         self._row_bytes = sum(array.nbytes for array in manager.spec.obs.zeros(1).values())
         self.means = Means()
         self._seen_keys: set[str] = set()
-        self.rows = self.episodes = 0
+        self.rows = self.episodes = self._discarded = 0
         self.acting_seconds = self.env_seconds = 0.0
 
     def start_over(self) -> None:
@@ -96,7 +96,7 @@ class Collector(Collecting):
             2 * room * self._row_bytes, f"A collection of {n_sample:,} steps", "Lower policy.collect.n_sample."
         )
         obs, next_obs = RowStore(self._obs, room), RowStore(self._obs, room)
-        sent, got, fruitless, reward_shape = list[_Sent](), list[Arrays](), 0, policy.players.reward_shape
+        sent, got, reward_shape = list[_Sent](), list[Arrays](), policy.players.reward_shape
         if self._unanswered:
             sent.append(self._unanswered[0])
             obs.append(self._unanswered[1], len(sent[0][0]))
@@ -119,9 +119,7 @@ class Collector(Collecting):
             self._env_id, self._obs = batch.env_id, batch.flat_obs
             rows = self._note_endings(batch) if batch.eventful else len(batch.env_id)
             self.rows += rows
-            fruitless = 0 if rows else fruitless + 1
-            if fruitless == _MOST_DISCARDED_IN_A_ROW:
-                raise EnvError(f"Every env has set info['abnormal'] for {fruitless:,} steps in a row.", 0)
+            self._count_discarded(rows)
             if policy.outputs.masked:
                 over = self._manager.resets_late & (batch.terminated | batch.truncated)
                 actor.check_masks(self._manager.description.name, self._env_id, self._obs, over)
@@ -141,6 +139,11 @@ class Collector(Collecting):
 
     def unseen_info_keys(self) -> list[str]:
         return [key for key in self._info_keys if self.env_seconds and key not in self._seen_keys]
+
+    def _count_discarded(self, valid_rows: int) -> None:
+        self._discarded = 0 if valid_rows else self._discarded + 1
+        if self._discarded == _MOST_DISCARDED_IN_A_ROW:
+            raise EnvError(f"Every env has set info['abnormal'] for {self._discarded:,} steps in a row.", 0)
 
     def _note_endings(self, batch: StepBatch) -> int:
         infos = batch.infos_by_env() if batch.episodes else {}

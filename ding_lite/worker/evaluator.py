@@ -23,7 +23,7 @@ from ding_lite.worker.collector import add_episode_info, add_number
 from ding_lite.worker.episodes import Episodes, Outcome, Player
 from ding_lite.worker.scenarios import Trace
 
-_DEFAULT_STEP_LIMIT = 10_000
+DEFAULT_STEP_LIMIT = 10_000
 _SUCCESS_KEYS = ("is_success", "success")  # the second is that of Gymnasium-Robotics' mazes
 _KEPT_OBSERVATIONS = 32  # batches of them, spread over an evaluation
 
@@ -98,9 +98,7 @@ class Evaluator:
         if manager.kind == "async_subprocess":
             raise ConfigError(f"An evaluator seeds each episode, which a {manager.kind} manager cannot do.")
         self._manager, self._policy = manager, policy
-        self._episodes = Episodes(
-            manager, seeds, step_limit or max(_DEFAULT_STEP_LIMIT, manager.description.time_limit)
-        )
+        self._episodes = Episodes(manager, seeds, step_limit or max(DEFAULT_STEP_LIMIT, manager.description.time_limit))
         self.seeds = self._episodes.seeds
         self._first_trace: Trace | None = None
         self._repeats = True

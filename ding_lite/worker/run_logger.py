@@ -24,6 +24,8 @@ class History:
     eval_is_blank: bool = False  # see `Evaluation.is_blank`
     best_is_blank: bool = False
     eval_steps: int = 0  # that the latest evaluation played
+    eval_rating: float = 0.0  # in a game
+    best_rating: float = 0.0
     rewards: dict[str, float] = field(default_factory=dict)  # see `Evidence`
 
 

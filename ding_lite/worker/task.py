@@ -52,6 +52,7 @@ class Task(ABC):
 
     log_gap: ClassVar[int] = 1000  # the fewest steps between two lines of metrics
     trained: ClassVar[type[TrainedPolicy]] = TrainedPolicy
+    policy_defaults: ClassVar[Mapping[str, Any]] = {}  # by dotted path, for the algorithms that have those options
     cfg: PolicyConfig
     name: str
     stop_value: float | None
@@ -60,6 +61,8 @@ class Task(ABC):
     eval_seeds: Sequence[int] = ()
     spec: Spec | None = None  # of what was opened, if that is known without a policy
     lends_envs = False  # evaluation plays in the training envs
+    seats = 1  # of each env, once opened; each has an `env_id` of its own in rollouts
+    ranks_by_rating = False  # the best checkpoint is that of the highest eval/rating, not the highest return
 
     @classmethod
     @abstractmethod

@@ -74,7 +74,8 @@ class Adapter:
             raise ContractViolation(f"the factory returned {brief(env)}, not an env with reset() and step().")
         if hasattr(env, "possible_agents") and not isinstance(env, BaseEnv):
             raise ContractViolation(
-                "it is a PettingZoo env. Give it as env=dict(type='petting_zoo', parallel_env=...)."
+                "it is a PettingZoo env. To learn it by self-play, give it as env=dict(type='game', game=...)."
+                + " For a team, use type='petting_zoo' and parallel_env=." * (not hasattr(env, "agent_iter"))
             )
         if is_batched(env) and getattr(env, "num_envs", 1) > 1:
             raise ContractViolation(

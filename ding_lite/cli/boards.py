@@ -1,0 +1,28 @@
+"""Boards as text, for PettingZoo's games that draw only pictures. A free place shows the move that takes it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+MARKS = "XO"  # of the first seat and the second
+
+
+def _marks(view: Any, seat: int) -> np.ndarray:
+    """A view has the viewer's pieces in its first plane, and the opponent's in its second."""
+    planes = np.asarray(view["observation"])
+    return np.where(planes[..., 0], MARKS[seat], np.where(planes[..., 1], MARKS[1 - seat], ""))
+
+
+def _tic_tac_toe(view: Any, seat: int) -> str:
+    cells = [mark or str(move) for move, mark in enumerate(_marks(view, seat).ravel())]
+    return "\n---+---+---\n".join(" " + " | ".join(cells[start : start + 3]) for start in (0, 3, 6))
+
+
+def _connect_four(view: Any, seat: int) -> str:
+    rows = [[mark or "." for mark in row] for row in _marks(view, seat)]
+    return "\n".join(" " + " ".join(row) for row in [*rows, list("0123456")])
+
+
+PRINTERS: dict[str, Callable[[Any, int], str]] = {"tictactoe_v3": _tic_tac_toe, "connect_four_v3": _connect_four}
+"""By the name in a game's metadata."""

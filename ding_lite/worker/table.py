@@ -1,0 +1,80 @@
+"""Who sits where in the games of many envs, and getting everyone's move with one pass for each contestant."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ding_lite.data.rollout import take
+from ding_lite.envs.contract.game import TURN, Status, players_spec
+from ding_lite.envs.contract.layout import Arrays, nest
+from ding_lite.envs.manager.base import EnvManager
+from ding_lite.envs.manager.batch import StepBatch
+from ding_lite.policy.actor import Actor, Choose
+from ding_lite.policy.env_policy import Policy
+from ding_lite.worker.episodes import Player
+
+
+class Table:
+    """A lane is one seat of one env: env_id · seats + seat. `players` get lanes where others get env ids."""
+
+    def __init__(self, manager: EnvManager, seats: int, players: Sequence[Player]) -> None:
+        self.seats, self._players, self._layout = seats, players, players_spec(manager.spec).action
+        self.seated = np.zeros(manager.env_num * seats, np.int64)  # in each lane, as an index into `players`
+        self.returns = np.zeros(len(self.seated))  # in the game so far
+        any_moves = self._layout.sample(np.random.default_rng(0), manager.env_num)
+        self._ignored = self._layout.check(any_moves, range(manager.env_num))  # for players that have finished
+
+    def start(self, env_id: int, episode: int, seated: Sequence[int]) -> None:
+        for lane, index in enumerate(seated, env_id * self.seats):
+            self.seated[lane], self.returns[lane] = index, 0
+            self._players[index].start(lane, episode, {}, 0)
+
+    def lanes(self, obs: Arrays, env_ids: np.ndarray) -> np.ndarray:
+        return np.asarray(env_ids * self.seats + obs[TURN][:, 0])
+
+    def moves(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
+        """A batch for `step_batch`."""
+        lanes, views = self.lanes(obs, env_ids), without_turn(obs)
+        movers = np.where(obs[TURN][:, 1] == Status.TO_MOVE, self.seated[lanes], -1)
+        columns = {key: column[: len(lanes)].copy() for key, column in self._ignored.items()}
+        for index in sorted(set(movers.tolist()) - {-1}):
+            rows = np.flatnonzero(movers == index)
+            chosen = self._players[index].choose(take(views, rows), lanes[rows], episodes[rows])
+            for key, column in self._layout.check(chosen, env_ids[rows].tolist()).items():
+                columns[key][rows] = column
+        return nest(self._layout.tree, columns.__getitem__)
+
+    def see(self, batch: StepBatch) -> np.ndarray:
+        """Returns the lanes whose views and rewards these are."""
+        lanes = self.lanes(batch.flat_final_obs, batch.env_id)
+        self.returns[lanes] += batch.reward
+        return lanes
+
+
+class NetworkPlayer(Player):
+    """`way()` gives the method to choose with, after putting the right weights into `policy`."""
+
+    def __init__(self, policy: Policy, way: Callable[[], Choose], manager: EnvManager, seats: int) -> None:
+        self._actor, self._way, self._seats, self._game = Actor(policy), way, seats, manager.description.name
+        self._state = self._actor.first_state(manager.env_num * seats)
+
+    def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
+        if self._state is not None:
+            self._state[env_id] = 0
+
+    def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
+        return self._actor.for_envs(self.noted_action(obs, env_ids))
+
+    def noted_action(self, obs: Arrays, lanes: np.ndarray) -> Arrays:
+        """As a rollout holds it."""
+        self._actor.check_masks(self._game, lanes // self._seats, obs)
+        state = None if self._state is None else self._state[lanes]
+        action = self._actor.choose(self._way(), obs, state)
+        if self._state is not None and state is not None:
+            self._state[lanes], action["state"] = action.pop("next_state"), state
+        return action
+
+
+def without_turn(obs: Arrays) -> Arrays:
+    return {key: array for key, array in obs.items() if key != TURN}
