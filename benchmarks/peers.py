@@ -31,7 +31,7 @@ PACKAGES = {
     "sbx": ["sbx-rl==0.28.0", "gymnasium==1.4.0"],
     "rltools": ["rltools[mkl]==2.2.1", "gymnasium==1.4.0"],
     "rllib": ["ray[rllib]==2.61.0"],
-    "open_spiel": ["open_spiel"],
+    "open_spiel": ["open_spiel==2.0.2"],
     "trl": ["trl==1.20.0", "peft==0.22.0", "transformers==5.27.1"],
     "tianshou": ["tianshou==2.1.0", *_ATARI, "opencv-python-headless"],
     "ding": ["DI-engine==0.5.3", *_ATARI, "opencv-python-headless<4.12"],

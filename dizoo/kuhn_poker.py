@@ -21,12 +21,13 @@ class KuhnPoker(AECEnv):
 
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode, self._rng = render_mode, np.random.default_rng()
+        self._views, self._actions = spaces.Box(0, 1, (9,), np.float32), spaces.Discrete(2)
 
     def observation_space(self, agent: str) -> spaces.Box:
-        return spaces.Box(0, 1, (9,), np.float32)
+        return self._views
 
-    def action_space(self, agent: str) -> spaces.Discrete[Any]:
-        return spaces.Discrete(2)
+    def action_space(self, agent: str) -> spaces.Space:
+        return self._actions
 
     def reset(self, seed: int | None = None, options: Any = None) -> None:
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
@@ -60,6 +61,9 @@ class KuhnPoker(AECEnv):
             return f"player_0 had the {_CARDS[self._cards[0]]}, and player_1 the {_CARDS[self._cards[1]]}."
         card = _CARDS[self._cards[len(self._moves) % 2]]
         return f"You hold the {card}. " + ("0 folds, 1 calls." if BET in self._moves else "0 checks, 1 bets.")
+
+    def close(self) -> None:
+        """PettingZoo asks this of a game that renders."""
 
 
 env = KuhnPoker

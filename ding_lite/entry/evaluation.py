@@ -27,6 +27,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import ENV_REGISTRY
 from ding_lite.utils.seeding import shared_generators_preserved
+from ding_lite.worker.baselines import RANDOM
 from ding_lite.worker.evaluator import Evaluator
 from ding_lite.worker.task import Opening
 
@@ -66,6 +67,8 @@ def eval(
         if isinstance(evaluator, Evaluator) and not experiment.run.evaluation.baselines:
             evaluator.rules = None
         evaluation = evaluator.evaluate()
+        if missing := sorted(_opponents_in(checkpoint["config"]) - _opponents_in(experiment.resolved())):
+            notify(f"This score leaves out {', '.join(missing)}, unlike training's. Give the run's config with -c.")
     scores = evaluation.scores
     console.say(
         f"{path}: mean return {evaluation.mean!r} over {len(scores)} episode{'s' * (len(scores) > 1)}, "
@@ -74,6 +77,12 @@ def eval(
     for section in evaluation_sections(evaluation.metrics()):
         console.say(f"\n{section.as_text()}")
     return evaluation.mean
+
+
+def _opponents_in(config: Mapping[str, Any]) -> set[str]:
+    """The user's, of a game."""
+    self_play = config["policy"].get("self_play")
+    return {*self_play["opponents"], *config["evaluation"].get("baselines", ())} - {RANDOM} if self_play else set()
 
 
 def opened(

@@ -1,0 +1,147 @@
+"""What is collected from a game, and whom it is played against."""
+
+from collections import Counter
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+import torch
+
+from ding_lite.policy.pool import RESULT, Understudy
+from ding_lite.rl_utils.rating import fitted_rating
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.run.experiment import compile_experiment
+from ding_lite.worker.task import Opening, Share
+from tests.games.games import Bids, Nim, ThreeMoves, config
+
+ALONE = dict(collector_env_num=1)
+
+
+@pytest.fixture
+def opened():
+    def open_(cfg):
+        task = compile_experiment(cfg).task
+        task.open(Opening(0, Clock(), Share()), stack)
+        return task, (policy := task.policy(None)), task.collector(policy)
+
+    with ExitStack() as stack:
+        yield open_
+
+
+def rows_of(rollout):
+    columns = rollout.env_id, rollout.obs["obs"], rollout.action["choice"][:, 0], rollout.reward
+    columns += rollout.next_obs["obs"], rollout.first, rollout.terminated, rollout.done
+    return list(zip(*(column.tolist() for column in columns)))
+
+
+def snapshot(policy):
+    policy.clock.train_iter, policy.clock.env_step = 1, policy.clock.env_step + policy.cfg.self_play.snapshot_freq
+    policy.pool._admit(policy.acting_state(), policy.clock.env_step)
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True])
+@pytest.mark.parametrize("order", ["aba", "aab"])
+def test_each_row_runs_to_its_players_next_turn_and_sums_the_rewards_between(order, is_cut_off, opened):
+    """The moves pay (a, b) = (1, 10), (2, 20), (4, -40). What b gets before its first move is no move's reward."""
+    _, policy, collector = opened(
+        config(ThreeMoves, "dqn", arguments=dict(order=order, is_cut_off=is_cut_off), env_keys=ALONE)
+    )
+    policy.explore = lambda obs, state: {"choice": (2 - obs["obs"][:, :1]).astype(np.int64)}  # the moves are 2, 1, 0
+    ends = not is_cut_off
+    game = {  # seat, view, move, reward, next view, first, terminated, done
+        "aba": [
+            (0, [0, 0, -1], 2, 1 + 2, [2, 0, 1], True, False, False),
+            (0, [2, 0, 1], 0, 4, [3, 0, 0], False, ends, True),
+            (1, [1, 1, 2], 1, 20 - 40, [3, 1, 0], True, ends, True),
+        ],
+        "aab": [
+            (0, [0, 0, -1], 2, 1, [1, 0, 2], True, False, False),
+            (1, [2, 1, 1], 0, -40, [3, 1, 0], True, ends, True),
+            (0, [1, 0, 2], 1, 2 + 4, [3, 0, 0], False, ends, True),
+        ],
+    }[order]
+    assert rows_of(collector.collect(2)) + rows_of(collector.collect(4)) == game * 2
+    assert collector.means.take() == {
+        "collect/return_mean": (7 - 10) / 2,
+        "collect/return_against/latest": (7 - 10) / 2,
+        "collect/length_mean": 3,
+    }
+
+
+def test_seats_alternate_and_a_scripted_opponents_moves_are_not_kept(opened):
+    self_play = dict(opponents=dict(ones=lambda obs: 1), latest_share=0, scripted_share=1)
+    _, policy, collector = opened(config(ThreeMoves, "dqn", env_keys=ALONE, self_play=self_play))
+    policy.explore = lambda obs, state: {"choice": np.full((1, 1), 2)}
+    two_games = [
+        (0, [0, 0, -1], 2, 3, [2, 0, 1], True, False, False),
+        (0, [2, 0, 1], 2, 4, [3, 0, 2], False, True, True),
+        (1, [1, 1, 1], 2, -20, [3, 1, 1], True, True, True),
+    ]
+    assert rows_of(collector.collect(6)) == two_games * 2
+
+
+def test_a_past_self_plays_with_its_own_weights_in_one_pass_and_its_moves_are_not_kept(opened, monkeypatch):
+    keys = dict(self_play=dict(latest_share=0), env_keys=dict(collector_env_num=16))
+    task, policy, _ = opened(config(ThreeMoves, **keys))
+    *_, bias = (weight for weight in policy.network.parameters() if weight.shape == (3,))
+    for move in range(3):  # two past selves that always play 0 and 1, and a present one that plays 2
+        bias.data.copy_(50 * torch.eye(3)[move])
+        snapshot(policy) if move < 2 else None
+    collector, passes, become = task.collector(policy), Counter(), Understudy.become
+    monkeypatch.setattr(Understudy, "become", lambda self, slot: passes.update([slot]) or become(self, slot))
+    rollout = collector.collect(24)  # one game in each env
+    assert passes == {0: 3, 1: 3} and (rollout.action["choice"] == 2).all()
+    ended, replies = rollout.select(np.flatnonzero(rollout.done)), rollout.obs["obs"][rollout.done, 2]
+    assert (ended.action[RESULT][:, 0] == replies + 1).all() and set(replies) == {0, 1}
+    assert ended.action[RESULT][:, 1].tolist() == [(7, -10)[lane % 2] for lane in ended.env_id]
+    assert RESULT not in policy.observe(rollout).action and policy.pool.games.sum() == 16
+
+
+def test_in_a_simultaneous_game_neither_sees_the_others_move_before_its_own(opened):
+    _, _, collector = opened(config(Bids, env_keys=ALONE))
+    rollout = collector.collect(40)
+    left, right = (rollout.select(np.flatnonzero(rollout.env_id == seat)) for seat in (0, 1))
+    moves = [each.action["choice"][:, 0] for each in (left, right)]
+    assert (left.next_obs["obs"] == moves[1]).all() and (right.next_obs["obs"] == moves[0]).all()
+    assert not rollout.obs["obs"][rollout.first].any() and left.done.tolist() == [False, True] * 10
+    assert (left.reward == np.sign(moves[0] - moves[1])).all() and (right.reward == -left.reward).all()
+
+
+@pytest.mark.parametrize("manager", ["base", "subprocess", "async_subprocess"])
+def test_with_three_players_every_loser_gets_the_final_reward(manager, opened):
+    _, _, collector = opened(config(Nim, arguments=dict(players=3), env_keys=dict(manager=dict(type=manager))))
+    rollout = collector.collect(400)
+    assert not rollout.reward[~rollout.done].any() and set(rollout.reward[rollout.done]) == {1, -1}
+    linked = np.flatnonzero(rollout.successor >= 0)
+    assert (rollout.next_obs["observation"][linked] == rollout.obs["observation"][rollout.successor[linked]]).all()
+    assert set(rollout.env_id) == set(range(12)) and rollout.next_obs["action_mask"].any(1).all()
+
+
+def test_the_pool_is_bounded_plays_hard_members_most_and_drops_the_easiest(opened):
+    _, policy, _ = opened(config(Nim, self_play=dict(pool_size=3, snapshot_freq=10)))
+    pool = policy.pool
+    assert not pool.chances().any()
+    for _ in range(3):
+        snapshot(policy)
+    pool._tally(np.repeat([1, 2, 3], 3), np.array([-1, -1, -1, 1, 1, 1, 1, -1, 0.0]))
+    weights = (1 - np.array([0.5, 3.5, 2]) / 4) ** 2  # each has one more game, a draw
+    assert pool.chances() == pytest.approx(weights / weights.sum())
+    snapshot(policy)
+    assert pool.number[:3].tolist() == [1, 4, 3] and pool.fixed() == {3: 10, 4: 30}
+
+
+def test_a_rating_is_the_one_at_which_the_scores_are_expected():
+    assert fitted_rating([0], [10 / 11], 10**9) == pytest.approx(400, abs=0.01)
+    assert fitted_rating([0, 800], [10 / 11, 1 / 11], 10**9) == pytest.approx(400, abs=0.01)
+    assert fitted_rating([100], [1], 49.5) == pytest.approx(900, abs=0.01)  # 50 of 50.5 is odds of 100 to 1
+
+
+def test_results_by_seat_are_those_of_the_game(opened):
+    """Seat a always ends with 7, and b with -10."""
+    task, policy, _ = opened(config(ThreeMoves) | dict(evaluation=dict(baselines=dict(ones=lambda obs: 1))))
+    snapshot(policy)
+    found = (evaluator := task.evaluator(policy)).evaluate()
+    assert found.scores == [7, -10] * 6 and set(found.lengths) == {3} and found == evaluator.evaluate()
+    for name in ("random", "ones", "self_10000"):
+        assert found.more[f"eval/against/{name}/a/wins"] == found.more[f"eval/against/{name}/b/losses"] == 1
+        assert found.more[f"eval/cross_play/policy/{name}"] == 0.5 and found.more[f"eval/opponent_rating/{name}"] == 0
