@@ -1,4 +1,4 @@
-"""The shipped self-play configs: their time, and their final weights as `game_judges` finds them.
+"""The shipped self-play configs: their CPU time on one core, and their final weights as `game_judges` finds them.
 
 A run that was stopped starts over. To try other options, give `--set` with other `--seeds` and another `--folder`.
 """
@@ -13,8 +13,9 @@ from typing import Any
 from benchmarks import game_judges
 from benchmarks.peers import ROOT
 from benchmarks.resumable import Result, measure_missing, measured
+from benchmarks.scores import ON_ONE_CORE
 from ding_lite import load_policy, serial_pipeline
-from ding_lite.config.nesting import with_assignment
+from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.reading import load_config
 
 JUDGES = dict(
@@ -24,9 +25,9 @@ JUDGES = dict(
 
 def run(game: str, config: dict[str, Any], seed: int, run_dir: Path) -> Result:
     shutil.rmtree(run_dir, ignore_errors=True)
-    started = time.perf_counter()
-    serial_pipeline(config | dict(exp_name=run_dir, log_level="warning"), seed)
-    seconds = round(time.perf_counter() - started)
+    started = time.process_time()
+    serial_pipeline(merged(config, ON_ONE_CORE) | dict(exp_name=run_dir), seed)
+    seconds = round(time.process_time() - started)
     return JUDGES[game](load_policy(run_dir / "ckpt" / "ckpt_last.pth.tar")) | dict(seconds=seconds)
 
 

@@ -4,9 +4,17 @@ main_config = dict(
     env=dict(type="game", game="dizoo.kuhn_poker", collector_env_num=128, n_evaluator_episode=500),
     policy=dict(
         type="ppo",
-        self_play=dict(deterministic=False, snapshot_freq=20_000),
-        learn=dict(epoch_per_collect=4),
+        self_play=dict(deterministic=False, latest_share=1.0),
+        # Play circles round the equilibrium unless entropy pulls it in. Long steps and momentum widen the circle.
+        learn=dict(
+            entropy_weight=0.15,
+            clip_ratio=0.05,
+            betas=(0.0, 0.999),
+            learning_rate=1e-3,
+            epoch_per_collect=4,
+            batch_size=512,
+        ),
         collect=dict(discount_factor=1.0),
-        eval=dict(evaluator=dict(eval_freq=1500)),
+        eval=dict(evaluator=dict(eval_freq=500)),
     ),
 )

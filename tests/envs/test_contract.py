@@ -179,6 +179,11 @@ def test_the_observation_wins_over_an_untrue_space_with_one_warning(kind):
     assert len(caught) == 1
 
 
+def test_a_mask_of_bytes_must_hold_only_zeros_and_ones():
+    with pytest.raises(EnvError, match=r"has 2 at \[1\], which bool cannot hold"):
+        launched("base", [partial(Fixed, {"action_mask": np.int8([1, 2, 0])}, None)])
+
+
 def test_a_discrete_observation_outside_its_space_is_refused():
     with launched("base", [lambda: Fixed(2, spaces.Discrete(3))]) as manager:
         manager.call("__setattr__", "obs", 3)

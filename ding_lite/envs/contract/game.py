@@ -49,9 +49,9 @@ class GameEnv:
             raise ContractViolation(f"a game needs two or more players, but possible_agents is {self.seats}.")
         view, self.action_space = (self._shared_space(name) for name in ("observation_space", "action_space"))
         self._is_bare = space_kind(view) != "Dict" or list(view) == [_BARE]
-        turn = {TURN: spaces.MultiDiscrete([len(self.seats), len(Status)])}
+        turn = {TURN: spaces.Box(0, len(self.seats), (2,), np.int64)}
         self.observation_space = spaces.Dict(({_BARE: view} if self._is_bare else dict(view)) | turn)
-        self._turns = np.moveaxis(np.indices((len(self.seats), len(Status))), 0, -1)
+        self._turns = np.moveaxis(np.indices((len(self.seats), len(Status)), np.int64), 0, -1)
         self._audits_left = _AUDITED_MOVES
 
     @classmethod

@@ -132,9 +132,11 @@ def _leaf_writer(field: Field, out: np.ndarray, rows: tuple[int, ...]) -> Writer
     wider = np.dtype(np.float64) if field.dtype == "float32" else None
     # A Discrete observation is usually a plain int, which needs no array to be checked.
     values = range(field.starts[0], field.starts[0] + field.sizes[0]) if field.sizes and not shape else range(0)
+    flags = np.dtype(np.int8) if field.dtype == "bool" else None  # as Gymnasium and PettingZoo give masks
 
     def write(value: Any, row: Any) -> None:
-        if type(value) is ndarray and value.shape == shape and (value.dtype is exact or value.dtype is wider):
+        dtype = value.dtype if type(value) is ndarray and value.shape == shape else False
+        if dtype is exact or dtype is wider or (dtype is flags and not value.tobytes().strip(b"\0\1")):
             out[row] = value
         else:
             out[row] = value if type(value) is int and value in values else conform(value, field, rows)
