@@ -46,7 +46,7 @@ def tic_tac_toe(policy: Any) -> dict[str, float]:
         free = [cell for cell in range(9) if not board[cell]]
         moves = [policy.predict(_view(board, (3, 3), 9))] if free and is_policys_turn else free
         assert set(moves) <= set(free)
-        return np.sum([lines(_after(board, cell), not is_policys_turn) for cell in moves] or [[1, 0]], 0)
+        return np.sum([lines(_after(board, cell), not is_policys_turn) for cell in moves] or [np.array([1, 0])], 0)
 
     total, lost = (lines((0,) * 9, True) + lines((0,) * 9, False)).tolist()
     return dict(lines=total, lost=lost)

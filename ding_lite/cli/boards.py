@@ -1,9 +1,11 @@
 """Boards as text, for PettingZoo's games that draw only pictures. A free place shows the move that takes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+
+from ding_lite.envs.contract.adapter import EnvSpec
 
 MARKS = "XO"  # of the first seat and the second
 
@@ -24,5 +26,10 @@ def _connect_four(view: Any, seat: int) -> str:
     return "\n".join(" " + " ".join(row) for row in [*rows, list("0123456")])
 
 
-PRINTERS: dict[str, Callable[[Any, int], str]] = {"tictactoe_v3": _tic_tac_toe, "connect_four_v3": _connect_four}
-"""By the name in a game's metadata."""
+PRINTERS = {("tictactoe_v3", (3, 3, 2)): _tic_tac_toe, ("connect_four_v3", (6, 7, 2)): _connect_four}
+"""By the name in a game's metadata, and its board's shape, since a game adapted from one may keep the name."""
+
+
+def printer_for(metadata: Mapping[str, Any], spec: EnvSpec) -> Callable[[Any, int], str] | None:
+    board = spec.obs.fields.get("observation")
+    return PRINTERS.get((metadata.get("name", ""), board.shape)) if board else None  # type: ignore[arg-type]

@@ -40,7 +40,7 @@ def compare(folders: Sequence[Path], output: Path) -> ReportSection:
         table.append([name, str(len(finals)), *_with_interval(finals), each, *_with_interval(bests)])
     text = (
         "Interquartile means, with bootstrap intervals over runs. Final is each run's last evaluation (ckpt_last). "
-        "Best is its highest (ckpt_best), which luck flatters."
+        "Best is its highest, which luck flatters."
     )
     if any(1 < len(curves) < 10 for curves in groups.values()):
         text += " With fewer than 10 runs, such intervals are too narrow."

@@ -24,4 +24,4 @@ def fitted_rating(opponents: Sequence[float], scores: Sequence[float], games: in
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         low, high = (middle, high) if np.sum(expected_score(middle - ratings)) < earned else (low, middle)
-    return round(float(low + high) / 2, 3)
+    return round(float(low + high) / 2, 3) or 0.0

@@ -19,7 +19,7 @@ from ding_lite.run.env_section import EnvSection
 from ding_lite.run.env_task import EnvTask
 from ding_lite.run.held_out import rule_of
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.notices import inform
+from ding_lite.utils.notices import inform, notify
 from ding_lite.worker.baselines import RANDOM, RandomPlayer, Rule, RulePlayer
 from ding_lite.worker.episodes import Player
 from ding_lite.worker.game_collector import GameCollector
@@ -59,7 +59,7 @@ class GameTask(EnvTask):
         return cls(envs, policy.model_copy(update={"self_play": policy.self_play or SelfPlayConfig()}))
 
     def with_evaluation(self, section: Mapping[str, Any], evaluation: Any) -> Self:
-        if RANDOM in evaluation.baselines and evaluation.baselines[RANDOM] != RANDOM:
+        if evaluation.baselines.get(RANDOM) not in (RANDOM, None):
             raise ConfigError(f"A game's ratings start from random play, so {_BASELINES} cannot change 'random'.")
         return super().with_evaluation(_ENV_DEFAULTS | dict(section), evaluation)
 
@@ -78,7 +78,9 @@ class GameTask(EnvTask):
         super().open(opening, stack)
         self.eval_seeds, self.spec = self.eval_seeds[: self._games], players_spec(self.spec)
         self.seat_names = [name.replace("/", "_") for name in self._managers[0].get_attr("seats", [0])[0]]
-        self.seats = len(self.seat_names)
+        self.seats, evaluated = len(self.seat_names), len(self.evaluation_envs.get_attr("seats", [0])[0])
+        if evaluated != self.seats:
+            raise ConfigError(f"The game has {self.seats} players in training, but {evaluated} with evaluation.env.")
 
     def collector(self, policy: Policy) -> GameCollector:
         seeds = policy.rng.integers(2**31, size=len(self._scripted)).tolist()
@@ -90,7 +92,13 @@ class GameTask(EnvTask):
     def evaluator(self, policy: Policy) -> GameEvaluator:  # type: ignore[override]
         seeds, deterministic = self.eval_seeds, self.self_play.deterministic
         fixed = {name: partial(self._player, policy.spec, name, seeds[0]) for name in self._opponents}
-        return self._attended(GameEvaluator(self.evaluation_envs, policy, seeds, self.seat_names, fixed, deterministic))
+        evaluator = GameEvaluator(self.evaluation_envs, policy, seeds, self.seat_names, fixed, deterministic)
+        evaluator.compares_with_random_play = RANDOM not in self.rules
+        if len(seeds) < self.seats:
+            notify(
+                f"env.n_evaluator_episode is {len(seeds)}, so the policy is not evaluated in all {self.seats} seats."
+            )
+        return self._attended(evaluator)
 
     def _player(self, spec: EnvSpec, name: str, seed: int) -> Player:
         if (rule := self._opponents[name]) is None:

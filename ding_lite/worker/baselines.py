@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import random
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -51,7 +52,12 @@ class RulePlayer(RandomPlayer):
     def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
         """Episodes take turns, so an object with a memory needs a copy for each. A function's copy is itself."""
         try:
-            self._copies[env_id] = copy.deepcopy(self._rule)
+            self._copies[env_id] = copy.deepcopy(self._rule, copied := dict[int, Any]())
+            for part in copied.values():  # or each copy would draw the same numbers
+                if isinstance(part, random.Random | np.random.RandomState):
+                    part.seed(int(self._rng.integers(2**31)))
+                elif isinstance(part, np.random.Generator):
+                    part.bit_generator.state = type(part.bit_generator)(self._rng.integers(2**31)).state
         except Exception as error:
             self._copies[env_id] = self._rule
             notify(f"{self._name} cannot be copied ({error}), so all episodes share it. It must keep no memory.")

@@ -19,7 +19,7 @@ from ding_lite.utils.notices import notify
 from ding_lite.worker.baselines import RANDOM, comparison
 from ding_lite.worker.episodes import Episodes, Outcome, Player
 from ding_lite.worker.evaluator import DEFAULT_STEP_LIMIT, Evaluation
-from ding_lite.worker.table import NetworkPlayer, Table
+from ding_lite.worker.table import NetworkPlayer, Table, margins_of
 
 POLICY = "policy"
 MakePlayer = Callable[[], Player]
@@ -34,10 +34,10 @@ class _Match:
     margins: np.ndarray  # (games, seats − 1): that return less each other seat's
     seat: np.ndarray  # (games,)
 
-    @property
-    def score(self) -> float:
-        """From 0 to 1. A win is 1 and a draw ½; where stakes vary, each game counts by its share of the largest."""
-        return float(0.5 + self.margins.mean() / (np.abs(self.margins).max() or 1) / 2)
+    def score(self, stake: float) -> float:
+        """From 0 to 1: ½ for a mean margin of 0, and 1 for one of `stake`. With no stake, any win counts in full."""
+        lead = self.margins.mean() / stake if stake else np.sign(self.margins).mean()
+        return float(np.clip(0.5 + lead / 2, 0, 1))
 
     def record(self, seat: int) -> dict[str, float]:
         """A win is a return above every other seat's, and a draw a shared first place."""
@@ -89,6 +89,8 @@ class GameEvaluator:
         self._understudy = Understudy(policy, np.random.default_rng())
         self._ratings: dict[str, float] = {}
         self._cross_play: dict[str, float] = {}
+        self._stake = 0.0  # the largest margin between random players, so that one scale serves the whole run
+        self.compares_with_random_play = True
         self._of_random_play: dict[int, Outcome] = {}
         self.watch: Callable[[int, int], None] | None = None  # for the games against random play
         self.afterwards: Callable[[], None] = lambda: None
@@ -107,10 +109,11 @@ class GameEvaluator:
         ours, watches = partial(self._network, None), {RANDOM: self.watch}
         matches = {name: self._match(ours, theirs, watches.get(name)) for name, theirs in opponents.items()}
         outcomes = _joined([matches[name] for name in self._fixed], len(self._episodes.seeds))
-        more = {"eval/rating": self._rating(matches)} | comparison(RANDOM, outcomes, self._of_random_play)
+        more = {"eval/rating": self._rating(matches)}
+        more |= comparison(RANDOM, outcomes, self._of_random_play) if self.compares_with_random_play else {}
         more |= {f"eval/opponent_rating/{name}": rating for name, rating in self._ratings.items()} | self._cross_play
         for name, match in matches.items():
-            more[f"eval/cross_play/{POLICY}/{name}"] = match.score
+            more[f"eval/cross_play/{POLICY}/{name}"] = match.score(self._stake)
             more[f"eval/against/{name}/return"] = float(np.mean([each.score for each in match.outcomes.values()]))
             for index, seat in enumerate(self._seats):
                 more |= {f"eval/against/{name}/{seat}/{kind}": share for kind, share in match.record(index).items()}
@@ -122,13 +125,14 @@ class GameEvaluator:
         if not self._ratings:
             matches = [self._match(self._fixed[RANDOM], theirs) for theirs in self._fixed.values()]
             self._ratings[RANDOM], self._of_random_play = 0.0, _joined(matches, len(self._episodes.seeds))
+            self._stake = float(np.abs(matches[0].margins).max())
         for name in (name for name in opponents if name not in self._ratings):
             played = {rated: self._match(opponents[name], opponents[rated]) for rated in self._ratings}
-            self._cross_play |= {f"eval/cross_play/{name}/{rated}": match.score for rated, match in played.items()}
+            self._cross_play |= {f"eval/cross_play/{name}/{key}": x.score(self._stake) for key, x in played.items()}
             self._ratings[name] = self._rating(played)
 
     def _rating(self, matches: Mapping[str, _Match]) -> float:
-        ratings, scores = [self._ratings[name] for name in matches], [match.score for match in matches.values()]
+        ratings, scores = [self._ratings[name] for name in matches], [x.score(self._stake) for x in matches.values()]
         return fitted_rating(ratings, scores, len(self._episodes.seeds))
 
     def _network(self, slot: int | None) -> Player:
@@ -153,13 +157,11 @@ class GameEvaluator:
                 "so far. policy.eval.evaluator.max_episode_steps sets this limit."
             )
         returns, seat = np.array([referee.returns[episode] for episode in played]), np.array([*played]) % seats
-        is_ours = np.arange(seats) == seat[:, None]
-        margins = returns[is_ours][:, None] - returns[~is_ours].reshape(-1, seats - 1)
         outcomes = {
             episode: Outcome(own, max(1, outcome.length + 1 - seats), outcome.info)
-            for (episode, outcome), own in zip(played.items(), returns[is_ours].tolist())
+            for (episode, outcome), own in zip(played.items(), returns[range(len(seat)), seat].tolist())
         }
-        return _Match(outcomes, margins, seat)
+        return _Match(outcomes, margins_of(returns, seat), seat)
 
 
 def _joined(matches: Sequence[_Match], games: int) -> dict[int, Outcome]:

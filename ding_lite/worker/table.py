@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.data.rollout import take
+from ding_lite.envs.contract.errors import EnvError
 from ding_lite.envs.contract.game import TURN, Status, players_spec
 from ding_lite.envs.contract.layout import Arrays, nest
 from ding_lite.envs.manager.base import EnvManager
@@ -14,12 +15,16 @@ from ding_lite.policy.actor import Actor, Choose
 from ding_lite.policy.env_policy import Policy
 from ding_lite.worker.episodes import Player
 
+_PASS = "End the game, skip that player, or give it a move that passes."
+_ROUNDING = 1e-5  # of the largest return; seats sum the same float32 rewards in different groups
+
 
 class Table:
     """A lane is one seat of one env: env_id · seats + seat. `players` get lanes where others get env ids."""
 
     def __init__(self, manager: EnvManager, seats: int, players: Sequence[Player]) -> None:
-        self.seats, self._players, self._layout = seats, players, players_spec(manager.spec).action
+        self.seats, self._players, self._spec = seats, players, players_spec(manager.spec)
+        self._layout, self._game = self._spec.action, manager.description.name
         self.seated = np.zeros(manager.env_num * seats, np.int64)  # in each lane, as an index into `players`
         self.returns = np.zeros(len(self.seated))  # in the game so far
         any_moves = self._layout.sample(np.random.default_rng(0), manager.env_num)
@@ -37,6 +42,8 @@ class Table:
         """A batch for `step_batch`."""
         lanes, views = self.lanes(obs, env_ids), without_turn(obs)
         movers = np.where(obs[TURN][:, 1] == Status.TO_MOVE, self.seated[lanes], -1)
+        if (legal := self._spec.legal(views)) is not None and len(stuck := env_ids[~legal.any(1) & (movers >= 0)]):
+            raise EnvError(f"env {stuck[0]} ({self._game}): the player to move has no legal move. {_PASS}", stuck[0])
         columns = {key: column[: len(lanes)].copy() for key, column in self._ignored.items()}
         for index in sorted(set(movers.tolist()) - {-1}):
             rows = np.flatnonzero(movers == index)
@@ -74,6 +81,13 @@ class NetworkPlayer(Player):
         if self._state is not None and state is not None:
             self._state[lanes], action["state"] = action.pop("next_state"), state
         return action
+
+
+def margins_of(returns: np.ndarray, seat: np.ndarray) -> np.ndarray:
+    """From (games, seats): in each game, that `seat`'s return less each other's, (games, seats − 1)."""
+    is_ours = np.arange(returns.shape[1]) == seat[:, None]
+    margins = returns[is_ours][:, None] - returns[~is_ours].reshape(len(returns), -1)
+    return np.asarray(margins * (np.abs(margins) > _ROUNDING * np.abs(returns).max()))
 
 
 def without_turn(obs: Arrays) -> Arrays:

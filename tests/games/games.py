@@ -103,7 +103,10 @@ def perfect_nim(obs):
 class Bids(ParallelEnv):
     """Twice, both name a number, and the higher wins a point. A view is the other's last number."""
 
-    possible_agents = ["left", "right"]
+    possible_agents, metadata = ["left", "right"], {"render_modes": ["ansi"], "name": "tictactoe_v3"}
+
+    def render(self):
+        return "The bids"
 
     def observation_space(self, agent):
         return spaces.Discrete(3)

@@ -15,9 +15,9 @@ from tests.games.games import config
 
 @pytest.fixture
 def played(monkeypatch, capsys):
-    def play(game, typed):
+    def play(game, typed, more=None):
         """The game comes from a config file, as a user's own does."""
-        Path("my_config.py").write_text(f"main_config = {(cfg := config(game, steps=10))}")
+        Path("my_config.py").write_text(f"main_config = {(cfg := config(game, steps=10) | (more or {}))}")
         serial_pipeline(cfg)
         monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(typed) + "\n"))
         assert main(["-m", "play", "-c", "my_config.py", "--load-path", "run", "-s", "0"]) == 0
@@ -36,19 +36,21 @@ def test_a_simultaneous_move_is_told_only_after_the_persons_own(played):
     shown = played("tests.games.games:Bids", ["right", "2", "2"])
     turns = shown.split("Your move")
     assert [turn.count("left plays") for turn in turns] == [0, 1, 1] and "You lose" not in shown
+    assert [turn.count("The bids") for turn in turns] == [0, 0, 1]  # its rendering, which waits for the round's end
 
 
 def test_a_game_that_renders_as_text_is_shown_so(played):
-    shown = played("dizoo.kuhn_poker", ["1", "1"])
-    assert shown.count("You hold the") == 1 and "0 checks, 1 bets" in shown and "Returns: player_0" in shown
+    shown = played("dizoo.kuhn_poker", ["1", "1", "2", "1"], dict(evaluation=dict(env=dict(evaluator_env_num=3))))
+    assert "0 checks, 1 bets" in shown and shown.count("player_0 had the") == shown.count("Returns: player_0") > 0
+    assert shown.count("You hold the") == shown.count("Your move")
 
 
 def test_the_boards_show_each_seats_own_mark():
     planes = np.zeros((6, 7, 2), np.int8)
     planes[5, 3, 1] = planes[4, 3, 0] = planes[0, 1, 1] = 1
-    board = PRINTERS["connect_four_v3"](dict(observation=planes), 1).splitlines()
+    board = PRINTERS["connect_four_v3", (6, 7, 2)](dict(observation=planes), 1).splitlines()
     assert board[-3:] == [" . . . O . . .", " . . . X . . .", " 0 1 2 3 4 5 6"]
-    assert PRINTERS["tictactoe_v3"](dict(observation=planes[:3, :3]), 0).splitlines()[0] == " 0 | O | 2"
+    assert PRINTERS["tictactoe_v3", (3, 3, 2)](dict(observation=planes[:3, :3]), 0).splitlines()[0] == " 0 | O | 2"
 
 
 def test_it_is_only_for_games(capsys):

@@ -1,5 +1,6 @@
 """What is collected from a game, and whom it is played against."""
 
+import random
 from collections import Counter
 from contextlib import ExitStack
 
@@ -145,3 +146,67 @@ def test_results_by_seat_are_those_of_the_game(opened):
     for name in ("random", "ones", "self_10000"):
         assert found.more[f"eval/against/{name}/a/wins"] == found.more[f"eval/against/{name}/b/losses"] == 1
         assert found.more[f"eval/cross_play/policy/{name}"] == 0.5 and found.more[f"eval/opponent_rating/{name}"] == 0
+
+
+class Stakes(ThreeMoves):
+    """Each pays itself its move times `unit`, and a 2 is sometimes worth twenty times that. Or both get it all."""
+
+    def __init__(self, unit=1, shared=False):
+        self.order, self.unit, self.shared = "aba", unit, shared
+
+    def move(self, mover, action):
+        won = self.unit * (20 if action == 2 and self.rng.random() < 0.1 else min(action, 1))
+        return [won * (self.shared or agent == mover) for agent in "ab"], super().move(mover, action)[1]
+
+
+def test_a_rare_large_win_raises_a_rating(opened):
+    baselines = dict(zero=lambda obs: 0, one=lambda obs: 1, two=lambda obs: 2)
+    cfg = config(Stakes, env_keys=dict(n_evaluator_episode=40)) | dict(evaluation=dict(baselines=baselines))
+    task, policy, _ = opened(cfg)
+    found = task.evaluator(policy).evaluate().more
+    assert found["eval/opponent_rating/zero"] < found["eval/opponent_rating/one"] < found["eval/opponent_rating/two"]
+
+
+def test_equal_returns_are_a_draw_however_they_were_summed(opened):
+    task, policy, _ = opened(
+        config(Stakes, arguments=dict(unit=0.1, shared=True), env_keys=dict(n_evaluator_episode=40))
+    )
+    found = task.evaluator(policy).evaluate().more
+    assert (
+        found["eval/rating"] == 0 and found["eval/against/random/a/draws"] == found["eval/against/random/b/draws"] == 1
+    )
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_an_opponent_with_a_generator_of_its_own_does_not_repeat_one_game(make, opened):
+    class Dice:
+        def __init__(self):
+            self.parts = dict(rng=make(0))
+
+        def __call__(self, obs):
+            return int(3 * self.parts["rng"].random())
+
+    _, _, collector = opened(
+        config(ThreeMoves, self_play=dict(opponents=dict(dice=Dice()), latest_share=0, scripted_share=1))
+    )
+    obs = collector.collect(60).obs["obs"]
+    assert set(obs[obs[:, 0] == 1, 2]) == {0, 1, 2}
+
+
+def test_a_simultaneous_game_may_leave_out_what_is_empty(opened):
+    class Sparse(Bids):
+        def step(self, actions):
+            views, rewards, *_ = super().step(actions)
+            return views if self.agents else {}, {agent: x for agent, x in rewards.items() if x}, {}, {}, {}
+
+    full, sparse = (opened(config(game))[2].collect(80) for game in (Bids, Sparse))
+    assert (full.reward == sparse.reward).all() and (full.terminated == sparse.terminated).all() and full.reward.any()
+
+
+def test_a_mask_is_obeyed_though_the_space_leaves_it_out(opened):
+    class Undeclared(Nim):
+        def observation_space(self, agent):
+            return super().observation_space(agent)["observation"]
+
+    with pytest.warns(UserWarning, match="departs from its observation_space"):
+        assert opened(config(Undeclared))[2].collect(200).obs["action_mask"].dtype == bool  # Nim checks each move

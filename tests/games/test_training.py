@@ -10,7 +10,7 @@ from gymnasium import spaces
 from ding_lite import Callback, load_policy, serial_pipeline
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged
-from ding_lite.entry import eval, parallel_pipeline
+from ding_lite.entry import eval, parallel_pipeline, tune
 from ding_lite.entry.cli import main
 from ding_lite.envs import EnvError
 from ding_lite.worker.evaluator import Evaluation
@@ -105,6 +105,11 @@ def test_a_new_run_starts_from_the_weights_with_an_empty_pool_of_its_own_size():
         serial_pipeline(config(Nim, "dqn", learn=start))
 
 
+@slow
+def test_a_game_can_be_tuned():
+    assert tune(config(Nim, steps=300) | dict(tune=dict(trials=2, seeds=2, workers=1))).result["verdict"]
+
+
 def test_a_game_gets_more_entropy_unless_the_config_says():
     for learn, weight in [({}, 0.05), (dict(entropy_weight=0.0), 0)]:
         serial_pipeline(config(Nim, steps=10, learn=learn) | dict(exp_name=f"run{weight}"))
@@ -114,6 +119,17 @@ def test_a_game_gets_more_entropy_unless_the_config_says():
 class Unequal(Nim):
     def action_space(self, agent):
         return spaces.Discrete(2 + (agent == "b"))
+
+
+class Stuck(Nim):
+    def leave(self, stones):
+        super().leave(stones)
+        self.mask[:] = 0
+
+
+class OldStyle(Bids):
+    def reset(self, seed=None, options=None):
+        return super().reset()[0]
 
 
 class Vanishing(Nim):
@@ -134,6 +150,9 @@ class Vanishing(Nim):
         (config(dict), "has no possible_agents"),
         (config(Nim, arguments=dict(players=1)), "two or more players"),
         (config(Unequal), r"b's is Discrete\(3\)"),
+        (config(Stuck), "has no legal move"),
+        (config(OldStyle), "must return observations, infos"),
+        (config(Nim) | dict(evaluation=dict(env=dict(arguments=dict(players=3)))), "2 players in training"),
         (config(Vanishing), "_was_dead_step"),
         (config(Nim, "bc", None, collect=dict(data_path="x.npz")), "which bc cannot do"),
         (config(Nim, multi_agent=True), "leave out policy.multi_agent"),

@@ -48,11 +48,12 @@ class GameEnv:
         if len(self.seats) < 2:
             raise ContractViolation(f"a game needs two or more players, but possible_agents is {self.seats}.")
         view, self.action_space = (self._shared_space(name) for name in ("observation_space", "action_space"))
-        self._is_bare = space_kind(view) != "Dict" or list(view) == [_BARE]
+        is_bare = space_kind(view) != "Dict" or list(view) == [_BARE]
         turn = {TURN: spaces.Box(0, len(self.seats), (2,), np.int64)}
-        self.observation_space = spaces.Dict(({_BARE: view} if self._is_bare else dict(view)) | turn)
+        self.observation_space = spaces.Dict(({_BARE: view} if is_bare else dict(view)) | turn)
         self._turns = np.moveaxis(np.indices((len(self.seats), len(Status)), np.int64), 0, -1)
         self._audits_left = _AUDITED_MOVES
+        self._any_view: Any = None
 
     @classmethod
     def check_config(cls, cfg: Mapping[str, Any]) -> None:
@@ -75,6 +76,8 @@ class GameEnv:
         if self._status == Status.TO_MOVE:
             self.game.step(action)
             self._audit()
+        else:
+            self.game.step(None)
         return self._next_view()
 
     def render(self) -> Any:
@@ -88,6 +91,8 @@ class GameEnv:
         self.unwrapped.render_mode = "ansi" if "ansi" in modes else "human"
         try:
             return str(self.game.render() or "")
+        except NotImplementedError:
+            return None
         finally:
             self.unwrapped.render_mode = None  # or a game would render itself after every move, the opponent's too
 
@@ -105,22 +110,20 @@ class GameEnv:
         terminated, truncated = read_flag(terminated, "terminations"), read_flag(truncated, "truncations")
         self._agent, self._status = agent, Status(1 if terminated else 2 if truncated else 0)
         if self._status == Status.TO_MOVE:
-            self._latest[agent] = view
+            self._latest[agent] = self._any_view = view
         else:
             view, info = self._last_view(agent, view, info or {})
-            game.step(None)
-            agents = game.agents
         if gone := [str(other) for other in self._latest if other not in agents]:
             raise ContractViolation(f"{' and '.join(gone)} left agents without being told of the end. {_LEAVING}")
-        obs = {_BARE: view} if self._is_bare or not isinstance(view, Mapping) else dict(view)
+        obs = dict(view) if isinstance(view, Mapping) and list(view) != [_BARE] else {_BARE: view}
         obs[TURN] = self._turns[self._seats[agent], self._status]
-        is_over = not agents
+        is_over = self._status != Status.TO_MOVE and len(agents) == 1
         return obs, reward + self._owed.pop(agent, 0.0), is_over and terminated, is_over and not terminated, info or {}
 
     def _last_view(self, agent: Any, view: Any, info: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
         """Games mask every move of a player that has finished, but after a time limit its value needs one."""
-        earlier = self._latest.pop(agent, None)
-        view = view if view is not None else earlier if earlier is not None else next(iter(self._latest.values()), None)
+        earlier = self._latest.pop(agent, self._any_view)
+        view = earlier if view is None else view
         if isinstance(view, Mapping) and MASK in view and not np.any(view[MASK]):
             view = {**view, MASK: np.ones_like(view[MASK])}
         return view, {key: value for key, value in info.items() if key != MASK}
@@ -183,10 +186,37 @@ def _taking_turns(game: Any) -> Any:
         )
     if hasattr(game, "last"):
         return game
-    for name, default in dict[str, Any](metadata={}, render_mode=None).items():
-        if not hasattr(game, name):
-            setattr(game, name, default)
-    return import_extra("pettingzoo.utils.conversions", "games", "A simultaneous game").parallel_to_aec_wrapper(game)
+    conversions = import_extra("pettingzoo.utils.conversions", "games", "A simultaneous game")
+    return conversions.parallel_to_aec_wrapper(_Completed(game))
+
+
+class _Completed:
+    """A simultaneous game whose results have an entry for every player, as PettingZoo's conversion needs."""
+
+    def __init__(self, game: Any) -> None:
+        self._game, self.metadata, self.render_mode = game, getattr(game, "metadata", {}), None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._game, name)
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, dict[Any, Any]]:
+        views, infos = _results(self._game.reset(seed=seed), "observations", "infos")
+        return views, {agent: infos.get(agent) or {} for agent in self._game.agents}
+
+    def step(self, actions: Mapping[Any, Any]) -> tuple[dict[Any, Any], ...]:
+        """A player that has left `agents` with neither flag set has finished too."""
+        names = "observations", "rewards", "terminations", "truncations", "infos"
+        views, rewards, ended, cut_off, infos = _results(self._game.step(actions), *names)
+        agents = [*actions, *(staying := self._game.agents)]
+        ended = {x: ended.get(x) or not (x in staying or cut_off.get(x)) for x in agents}
+        blanks: Any = zip((views, rewards, ended, cut_off, infos), (None, 0.0, False, False, {}))
+        return tuple({agent: given.get(agent, blank) for agent in agents} for given, blank in blanks)
+
+
+def _results(returned: Any, *names: str) -> tuple[Mapping[Any, Any], ...]:
+    if type(returned) is tuple and len(returned) == len(names) and all(isinstance(x, Mapping) for x in returned):
+        return returned
+    raise ContractViolation(f"returned {brief(returned)}; it must return {', '.join(names)}, each a dict by player.")
 
 
 def players_spec(spec: EnvSpec) -> EnvSpec:
