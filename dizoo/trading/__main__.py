@@ -25,7 +25,7 @@ from dizoo.trading.seen import seen_bars, seen_by
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.stocks import StocksEnv
 
-_READING = ("columns", "dayfirst", "decimal")
+_READING = ("columns", "dayfirst", "decimal", "sheet")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--columns", type=_columns, metavar="JSON", help='as env.columns: {"close": "Last"}; {} for none')
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="as env.dayfirst")
     add("--decimal", choices=[".", ","], help="as env.decimal")
+    add("--sheet", help="as env.sheet")
     add("-c", "--config", metavar="FILE", help="the run's config, if it has env.features or an env class of your own")
     add("--position", type=position, nargs="+", help="signal: long, flat, short or a weight: what you hold now")
     add("-o", "--output", type=_folder, metavar="DIR", help="backtest: a new folder for backtest.json and trades.csv")

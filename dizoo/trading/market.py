@@ -73,7 +73,7 @@ def _prices(cfg: TradingConfig) -> tuple[Any, str]:
     from dizoo.trading.prices import read_prices  # here, since workers get a finished Market and need no pandas
 
     source = ECB_RATES if cfg.data is None else cfg.data
-    options = cfg.columns, cfg.dayfirst, cfg.decimal, cfg.extra_columns
+    options = cfg.columns, cfg.dayfirst, cfg.decimal, cfg.extra_columns, cfg.sheet
     if not (isinstance(source, str | Path) and os.path.exists(file := os.path.expanduser(source))):
         return read_prices(source, *options)
     key = os.path.realpath(file), os.stat(file).st_mtime_ns, os.stat(file).st_size, repr(options)

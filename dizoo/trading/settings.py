@@ -10,7 +10,7 @@ from ding_lite.config import Schema
 
 class TradingConfig(Schema):
     data: Any = None
-    """A CSV, TSV, xlsx or Parquet file, or a DataFrame. By default the ECB's euro reference rates."""
+    """A CSV, TSV, JSON, xlsx or Parquet file, or a DataFrame. By default the ECB's euro reference rates."""
     symbol: str | list[str] | None = None
     """The asset to trade, where the data has several, or a list for a portfolio. For the ECB's rates, USD."""
     columns: dict[str, int | str] | None = None
@@ -20,6 +20,8 @@ class TradingConfig(Schema):
     """Whether 01/02/2024 is in February, where the file leaves that in doubt."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where the file leaves it in doubt."""
+    sheet: str | int | None = None
+    """Of a workbook with prices on several: its name, or its number from 0."""
     extra_columns: list[str] = []
     """Columns of your own to observe. Each value must be known by its bar's close."""
     features: Any = None

@@ -1,6 +1,7 @@
 """The same four bars, written in many ways, must always read the same, or be refused with the reason."""
 
 import gzip
+import json
 import zipfile
 from datetime import datetime
 from pathlib import Path
@@ -285,3 +286,68 @@ def test_a_named_close_brings_the_columns_that_share_its_prefix():
 def test_unknown_headings_are_not_taken_for_symbols(content):
     with pytest.raises(ConfigError, match=r"env\.columns"):
         read(content)
+
+
+TIDY = pd.DataFrame(BARS, index=pd.DatetimeIndex(DAYS, name="date"))
+RECORDS = json.loads(TIDY.reset_index().to_json(orient="records", date_format="iso"))
+AS_WRITTEN = {
+    **{orient: TIDY.to_json(orient=orient, date_format="iso") for orient in ("columns", "index", "split")},
+    "records": json.dumps(RECORDS, indent=2),
+    "lines": "\n".join(map(json.dumps, RECORDS)),
+    "under a key": json.dumps({"status": "OK", "meta": {"zone": "UTC"}, "results": RECORDS}),
+    "rows": json.dumps([[day.value // 10**6, *row] for day, row in zip(TIDY.index, TIDY.to_numpy().tolist())]),
+    "lists": json.dumps({"s": "ok", "t": [day.value // 10**9 for day in TIDY.index]} | {k[0]: BARS[k] for k in BARS}),
+    "printed": TIDY.to_string(),
+    "printed with clocks": TIDY.assign(end=TIDY.index + pd.Timedelta("86399s")).to_string(),
+    "a clock with no heading": text(time=lambda day: f"{day:%Y-%m-%d},00:00:00"),
+    "two languages": text(named("日期Date", "开盘Open", "最高High", "最低Low", "收盘Close", "成交量Volume")),
+    "an idle volume": TIDY.rename(columns=dict(volume="<TICKVOL>")).assign(**{"<VOL>": 0}).to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", AS_WRITTEN)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_and_printed_tables_read_like_a_clean_file(form, encoding):
+    prices = read(AS_WRITTEN[form], encoding)
+    assert prices["time"].tolist() == DAYS and prices[list(BARS)].to_dict("list") == BARS
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (json.dumps(RECORDS)[:-9], "damaged JSON"),
+        (json.dumps(dict(A=RECORDS, B=RECORDS)), "no single table"),
+        ('{"error": "no such symbol"}', "no single table"),
+        ("[" * 100_000, "no single table"),
+        (pd.DataFrame(dict(A=[0.3, -1, -0.2, 2], B=[-1, 1, -1, 1], RF=0.02), DAYS).to_csv(), "look like returns"),
+    ],
+    ids=range(5),
+)
+def test_json_without_a_table_and_a_table_of_returns_are_refused(content, words):
+    with pytest.raises(ConfigError, match=words):
+        read(content)
+
+
+def test_a_daily_bar_stamped_an_hour_early_keeps_its_date():
+    stamps = ["11.03.2024 00:00 GMT+0300", "12.03.2024 00:00 GMT+0300", "12.03.2024 23:00 GMT+0200"]
+    assert read(text(time=lambda day: [*stamps, "14.03.2024 00:00 GMT+0200"][day.day - 11]))["time"].tolist() == DAYS
+
+
+def test_opens_that_a_named_close_leaves_out_are_mentioned(capsys):
+    assert "open" not in read(text(NAMES | dict(close="Loppu")), columns=dict(close="Loppu"))
+    assert "NOT filling at 'Open'" in capsys.readouterr().out
+
+
+def test_a_sheet_is_chosen_by_its_name_or_number():
+    with pd.ExcelWriter("book.xlsx") as book:
+        TIDY.to_excel(book, sheet_name="2024")
+        (TIDY * 2).to_excel(book, sheet_name="Twice")
+    for sheet, factor in [("Twice", 2), (1, 2), (2024, 1)]:
+        assert load_prices("book.xlsx", sheet=sheet)["close"].tolist() == [factor * x for x in BARS["close"]]
+    for source, sheet, words in [
+        ("book.xlsx", None, "name one in env.sheet"),
+        ("book.xlsx", "X", "'Twice'"),
+        (TIDY, 0, "no workbook"),
+    ]:
+        with pytest.raises(ConfigError, match=words):
+            load_prices(source, sheet=sheet)

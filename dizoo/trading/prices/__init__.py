@@ -18,6 +18,8 @@ from dizoo.trading.prices.times import read_times
 Source = str | os.PathLike[str] | pd.DataFrame
 _BAR = ["open", "high", "low"]
 _FOOTER_ROWS = 5
+_NEGATIVE_SHARE = 0.2  # of closes; a few are bad ticks, or oil in 2020
+_SUM = "Compound them into prices, as (1 + returns).cumprod() does."
 _WILD = 1.9  # times a neighbouring close
 _OUTSIDE_SHARE = 0.02  # of closes outside their bar's range; a few are just bad ticks
 
@@ -28,13 +30,14 @@ def load_prices(
     dayfirst: bool | None = None,
     decimal: str | None = None,
     extra_columns: Sequence[str] = (),
+    sheet: str | int | None = None,
 ) -> pd.DataFrame:
     """A frame, oldest first, of `time`, `symbol`, `close`, and `open`, `high`, `low`, `volume` where they exist.
 
-    `source` is a CSV, TSV, xlsx or Parquet file, or a DataFrame. One line says how it was read. The options settle
-    what cannot be told from the data, and an error names the one that is needed.
+    `source` is a CSV, TSV, JSON, xlsx or Parquet file, or a DataFrame. One line says how it was read. The options
+    settle what cannot be told from the data, and an error names the one that is needed.
     """
-    prices, summary = read_prices(source, columns, dayfirst, decimal, extra_columns)
+    prices, summary = read_prices(source, columns, dayfirst, decimal, extra_columns, sheet)
     inform(summary)
     return prices
 
@@ -45,10 +48,13 @@ def read_prices(
     dayfirst: bool | None,
     decimal: str | None,
     extra_columns: Sequence[str],
+    sheet: str | int | None = None,
 ) -> tuple[pd.DataFrame, str]:
     name = "The DataFrame" if isinstance(source, pd.DataFrame) else str(source)
     try:
-        table = read_table(source)
+        table = read_table(source, sheet)
+        if sheet is not None and not table.kind.startswith("sheet"):
+            raise ConfigError(f"env.sheet is {sheet!r}, but this is no workbook.")
         layout = find_layout(table, columns or {}, extra_columns, decimal)
         prices, notes = _tidy(table, layout, dayfirst, decimal)
     except ConfigError as error:
@@ -67,11 +73,14 @@ def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | No
     numeric = [(role, cells[index][timed]) for roles in layout.series.values() for role, index in roles.items()]
     mark = decimal or decimal_mark(numeric, table.commas_separate)
     notes.append("decimal comma" * (mark == ","))
-    parts, dropped = [], 0
+    parts, dropped, signed = [], 0, []
     for symbol, roles in layout.series.items():
         closing = roles["adjusted"] if "adjusted" in roles else roles["close"]
         close = read_numbers(cells[closing], mark, table.label(closing), strict=timed)
         _refuse_untimed(table, layout, close.notna() & ~timed)
+        if (close < 0).sum() > max(1, _NEGATIVE_SHARE * close.count()):
+            signed.append(symbol if len(layout.series) > 1 else table.label(closing))
+            continue
         kept = timed & np.isfinite(close) & (close > 0)
         part = pd.DataFrame(
             {"time": times, "symbol": symbol if layout.symbol is None else _symbols(cells[layout.symbol], times)}
@@ -82,6 +91,9 @@ def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | No
             )
         parts.append(part[kept])
         dropped += int((~kept).sum())
+    if len(signed) >= len(parts):
+        raise ConfigError(f"these look like returns, not prices: {', '.join(signed[:9])} are often negative. {_SUM}")
+    notes.append(f"left out {', '.join(signed)}, whose values are often negative" * bool(signed))
     prices = pd.concat(parts, ignore_index=True)
     if prices.empty:
         raise ConfigError(f"no row has both a time and a positive close ({layout.summary}). env.columns names others.")

@@ -50,6 +50,8 @@ def find_layout(
     unused = [name for name in columns.names if re.search("adj|qfq|hfq|复权", name, re.I)]
     if unused and "adjusted" not in first and not given:
         summary += f", NOT adjusted by {unused[0]!r} (env.columns can name an adjusted close)"
+    if "open" not in first and (opens := [name for name in columns.names if meanings(name).get("open") == 0]):
+        summary += f", NOT filling at {opens[0]!r}, which may be another series (env.columns can name the open)"
     return Layout(time, symbol, series, extra, summary)
 
 
@@ -111,6 +113,7 @@ class _Columns:
             ":" in text and " 00:00:00" not in text and "T00:00:00" not in text for text in self._samples[date]
         ):
             clocks = [index for index in self._free if self._mostly(index, looks_like_clock)]
+            clocks = [x for x in clocks if self.names[x] or x == date + 1 or not any(self.names)]  # not another date's
             clocks += [
                 index
                 for index in self._named("clock")
@@ -180,6 +183,9 @@ class _Columns:
     def _roles(self, indices: list[int], roles: Sequence[str]) -> dict[str, int]:
         found = {}
         for role in roles:
+            if role == "volume":  # MetaTrader's is all zeros for currencies, beside a count of ticks
+                used = [index for index in indices if any(text.strip("0.") for text in self._samples[index])]
+                indices = used if self._named(role, used) else indices
             matches = [index for index in self._named(role, indices) if self._samples[index] or role == "close"]
             if len(matches) > 1 and role in ("close", "adjusted"):
                 raise ConfigError(f"its close could be any of {self._listed(matches)}. {_SETTLE}")

@@ -18,12 +18,13 @@ import numpy as np
 import pandas as pd
 
 from ding_lite.config import ConfigError
+from dizoo.trading.prices.json_tables import STARTS_AS_JSON, frame_in
 from dizoo.trading.prices.numbers import looks_numeric
-from dizoo.trading.prices.times import looks_like_time
+from dizoo.trading.prices.times import looks_like_clock, looks_like_time
 from dizoo.trading.prices.vocabulary import meanings
 
 MAX_BYTES = 500_000_000
-MAX_WORKBOOK_BYTES = 100_000_000
+MAX_WORKBOOK_BYTES = MAX_JSON_BYTES = 100_000_000
 MAX_CELLS, _EXCEL_ROWS = 50_000_000, 1_048_576  # empty cells count too
 MAX_PARQUET_ROWS, MAX_PARQUET_BYTES = 50_000_000, 2_000_000_000  # unpacked
 _HEAD_LINES = 200
@@ -45,7 +46,7 @@ class Table:
         return repr(" ".join(named[-2:])) if named else f"column {index}"
 
 
-def read_table(source: Any) -> Table:
+def read_table(source: Any, sheet: str | int | None = None) -> Table:
     if isinstance(source, pd.DataFrame):
         return _from_frame(source, "asset", "")
     if not isinstance(source, str | os.PathLike):
@@ -60,10 +61,10 @@ def read_table(source: Any) -> Table:
     except Exception as error:  # each kind of compression has errors of its own
         raise ConfigError(f"it cannot be read: {getattr(error, 'strerror', None) or error}.") from None
     stem = Path(path.stem).stem if path.suffix in (".gz", ".zip") else path.stem
+    if data.startswith(b"PK\x03\x04"):
+        return _from_workbook(data, stem, sheet)
     if data.startswith(b"PAR1"):
         return _from_parquet(data, stem)
-    if data.startswith(b"PK\x03\x04"):
-        return _from_workbook(data, stem)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise ConfigError("it is an old or password-protected Excel file. Save it as plain .xlsx or CSV.")
     return _from_text(data, stem)
@@ -123,8 +124,8 @@ def _from_parquet(data: bytes, stem: str) -> Table:
     raise ConfigError(f"it declares {rows:,} rows and {size // 10**6:,} MB unpacked, but the limit is {limit}.")
 
 
-def _from_workbook(data: bytes, stem: str) -> Table:
-    """The one sheet that holds prices."""
+def _from_workbook(data: bytes, stem: str, wanted: str | int | None) -> Table:
+    """The sheet of that name or number, or else the one that holds prices."""
     import openpyxl
 
     if len(data) > MAX_WORKBOOK_BYTES:
@@ -136,12 +137,15 @@ def _from_workbook(data: bytes, stem: str) -> Table:
         raise
     except Exception as error:
         raise ConfigError(f"it is a damaged workbook: {error}") from None
+    if wanted is not None:
+        titles = dict[Any, str](enumerate(book.sheetnames)) | {title: title for title in book.sheetnames}
+        if (title := titles.get(str(wanted), titles.get(wanted))) not in sheets:
+            raise ConfigError(f"env.sheet is {wanted!r}, but the sheets with prices are {list(sheets)}.")
+        sheets = {title: sheets[title]}
     longest = max(map(len, sheets.values()), default=0)
     sheets = {title: rows for title, rows in sheets.items() if len(rows) > longest / 10}
     if len(sheets) != 1:
-        found = (
-            f"prices on the sheets {list(sheets)}; save the one you want by itself" if sheets else "no sheet of prices"
-        )
+        found = f"prices on the sheets {list(sheets)}; name one in env.sheet" if sheets else "no sheet of prices"
         raise ConfigError(f"it has {found}.")
     ((title, rows),) = sheets.items()
     start = _data_start(rows[:_HEAD_LINES])
@@ -176,6 +180,10 @@ def _cell_text(cell: Any) -> str:
 def _from_text(data: bytes, stem: str) -> Table:
     text, encoding = _decode(data)
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a\x00")
+    if STARTS_AS_JSON.match(text):
+        if len(data) > MAX_JSON_BYTES:
+            raise _too_large(MAX_JSON_BYTES)
+        return _from_frame(frame_in(text), stem, "JSON")
     lines = [line for line in text.split("\n", 5 * _HEAD_LINES)[: 5 * _HEAD_LINES] if line.strip()][:_HEAD_LINES]
     heads = {separator: _split(lines, separator) for separator in _SEPARATORS}
     # Spaces come last: they also stand between a date and its time, in files that are separated by something else.
@@ -260,6 +268,14 @@ def _data_start(rows: list[list[str]]) -> int:
     return start
 
 
+def _unheaded(headers: list[list[str]], first_row: list[str], count: int) -> list[int]:
+    """The `count` columns with no heading: an index, as R and pandas print it, and each clock after a date."""
+    timed = sum(bool(meanings(cell).keys() & {"time", "clock"}) for row in headers if len(row) > 1 for cell in row)
+    clocks = [index for index, cell in enumerate(first_row) if timed < 2 and looks_like_clock(cell)]
+    choices = [clocks] if timed else [[0], [0, *clocks]]
+    return next((columns for columns in choices if len(columns) == count), [])
+
+
 def _assemble(above: list[list[str]], grid: pd.DataFrame, stem: str, kind: str, commas_separate: bool) -> Table:
     cells = [grid.iloc[:, index].fillna("").reset_index(drop=True) for index in range(grid.shape[1])]
     filled = [column.to_numpy() != "" for column in cells]
@@ -270,8 +286,10 @@ def _assemble(above: list[list[str]], grid: pd.DataFrame, stem: str, kind: str, 
     )
     usual = widths.most_common(1)[0][0]
     named = max((max(index for index, cell in enumerate(row) if cell) + 1 for row in headers[-3:]), default=0)
-    if headers and named == usual - 1 and not any("time" in meanings(cell) for cell in headers[-1]) and named > 1:
-        headers, named = [["", *row] for row in headers], usual  # R leaves the heading of the row names out
+    if 1 < named < usual:
+        for index in _unheaded(headers[-2:], [column.iloc[rows.argmax()] for column in cells[:usual]], usual - named):
+            headers = [[*row[:index], "", *row[index:]] if sum(map(bool, row)) > 1 else row for row in headers]
+            named += 1
     has_header = any(sum(map(bool, row)) > 1 and any(map(meanings, row)) for row in headers)
     width = named if has_header else max(widths)
     for index in range(width, len(cells)):

@@ -110,8 +110,10 @@ def _from_text(
 
 
 def _settle(local: "pd.Series[Any]", utc: "pd.Series[Any]") -> "tuple[pd.Series[Any], str]":
-    daily = (local.dropna() == local.dropna().dt.normalize()).all()
-    return (local.dt.as_unit("us"), "") if daily else (utc.dt.as_unit("us"), "times moved to UTC")
+    """Where the clocks change, a daily bar may be stamped an hour off midnight."""
+    off = (local - (days := local.dt.round("D"))).dropna().abs() / pd.Timedelta("1h")
+    daily = off.isin([0, 1]).all() and (off == 0).mean() > 0.5
+    return (days.dt.as_unit("us"), "") if daily else (utc.dt.as_unit("us"), "times moved to UTC")
 
 
 def _apart(text: str) -> tuple[str, str]:

@@ -86,8 +86,10 @@ for _role, _tiers in _WORDS.items():
 
 
 def meanings(heading: str) -> dict[str, int]:
-    """The roles that `heading` may have, each with its tier: 0 is sure."""
-    return _MEANINGS.get(plain(heading), {})
+    """The roles that `heading` may have, each with its tier: 0 is sure. It may be bilingual, as "收盘Close" is."""
+    word = plain(heading)
+    halves = [_MEANINGS.get(half, {}) for half in re.findall(r"[a-z]+|[^a-z]+", word)]
+    return _MEANINGS.get(word) or (halves[0] if len(halves) == 2 and halves[0].keys() & halves[1].keys() else {})
 
 
 def split_symbol(heading: str) -> tuple[str, str] | None:
