@@ -1,5 +1,10 @@
-"""The trading job: `speed` of the env and the reader, its share of a planted `cycle`, and false `edges`."""
+"""The trading job: `speed` of the env and the reader, its share of a planted `cycle`, and false `edges`.
 
+For a universe: the time and memory of a large one, its `size`, and the share of cycles in `unseen` symbols.
+`studies` counts the false edges after tuning.
+"""
+
+import contextlib
 import json
 import math
 import sys
@@ -10,15 +15,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 
 from benchmarks.peers import ROOT
 from ding_lite import serial_pipeline
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
+from ding_lite.entry import tune
 from dizoo.trading import TradingEnv, load_prices
 from dizoo.trading.backtest import play
 
 BARS, NOISE = 4000, 0.005
+CONFIG = ROOT / "dizoo/trading/config.py"
 
 
 def prices(log_close: np.ndarray, spacing: str = "B") -> pd.DataFrame:
@@ -27,11 +35,16 @@ def prices(log_close: np.ndarray, spacing: str = "B") -> pd.DataFrame:
     )
 
 
-def trained_on(data: pd.DataFrame, seed: int, max_env_step: int | None = None) -> dict[str, Any]:
-    """The verdict of the shipped config on `data`. Its envs run in this process, which changes no result."""
+def shipped(folder: str, **env: Any) -> dict[str, Any]:
+    """Its envs run in this process, which changes no result."""
+    own = dict(exp_name=folder, log_level="warning", env=env | dict(manager=dict(type="base")))
+    return merged(load_config(CONFIG), own)
+
+
+def trained_on(data: pd.DataFrame, seed: int, max_env_step: int | None = None, **env: Any) -> dict[str, Any]:
+    """The verdict of the shipped config on `data`."""
     with tempfile.TemporaryDirectory() as folder:
-        own = dict(exp_name=folder, log_level="warning", env=dict(data=data, manager=dict(type="base")))
-        serial_pipeline(merged(load_config(ROOT / "dizoo/trading/config.py"), own), seed, max_env_step=max_env_step)
+        serial_pipeline(shipped(folder, data=data, **env), seed, max_env_step=max_env_step)
         return json.loads(Path(folder, "verdict.json").read_text())
 
 
@@ -46,6 +59,55 @@ def share_of_the_oracle(period: int, seed: int) -> float:
 
 def called_an_edge(seed: int, max_env_step: int | None = None) -> bool:
     return trained_on(prices(np.random.default_rng(seed).normal(0, 0.01, 2000).cumsum()), seed, max_env_step)["edge"]
+
+
+def share_on_unseen_symbols(seed: int) -> float:
+    """Of 25 symbols with cycles of 20 to 80 bars, 5 are only tested. The oracle shares its equity among those alike."""
+    rng, names = np.random.default_rng(seed), [f"S{index:02}" for index in range(25)]
+    periods, phases = rng.uniform(20, 80, (25, 1)), rng.uniform(0, 2 * np.pi, (25, 1))
+    cycles = dict(
+        zip(names, NOISE * periods / (2 * np.pi) * np.sin(2 * np.pi * np.arange(BARS + 2) / periods + phases))
+    )
+    data = pd.concat(
+        prices(x[:BARS] + rng.normal(0, NOISE, BARS).cumsum()).assign(symbol=name) for name, x in cycles.items()
+    )
+
+    def knowing(position: float, bar: Any) -> float:
+        return float(np.sign(cycles[bar.symbol][len(bar.close) + 1] - cycles[bar.symbol][len(bar.close)]))
+
+    keys: dict[str, Any] = dict(symbol="all", test_symbols=names[20:])
+    oracle, agent = trained_on(data, seed, 10, rules=knowing, **keys), trained_on(data, seed, **keys)
+    return math.log1p(agent["total_return"]) / math.log1p(oracle["total_return"])
+
+
+def study_claims_an_edge(seed: int) -> bool:
+    """Either kind, after 8 trials of 6,000 steps on a random walk."""
+    data = prices(np.random.default_rng(seed).normal(0, 0.01, 2000).cumsum())
+    with tempfile.TemporaryDirectory() as folder:
+        short = dict(seed=seed, max_env_step=6000, tune=dict(trials=8, seeds=2, workers=1))
+        study = tune(shipped(f"{folder}/study", data=data) | short)
+        verdict = json.loads((study.run_dir / "best" / "verdict.json").read_text())
+    return verdict["edge"] or verdict["risk_adjusted_edge"]
+
+
+def size() -> None:
+    """The command as a user gives it, on 100 files of 20 years."""
+    with tempfile.TemporaryDirectory() as folder:
+        for index in range(100):
+            bars = prices(np.random.default_rng(index).normal(0, 0.015, 5040).cumsum())
+            bars = bars.assign(
+                open=bars["close"].shift(), high=bars["close"] * 1.1, low=bars["close"] * 0.9, volume=1000
+            )
+            bars.to_csv(f"{folder}/S{index}.csv", index=False, float_format="%.4f")
+        flags = ["--set", f"env.data={folder}", "--set", "env.symbol=all", "--exp-name", f"{folder}/.run", "--quiet"]
+        started, peak = time.perf_counter(), 0
+        run = psutil.Popen([sys.executable, "-m", "ding_lite.entry", "-c", CONFIG, *flags])
+        while run.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (run, *run.children(recursive=True))))
+            time.sleep(0.1)
+    assert run.returncode == 0
+    print(f"100 symbols of 20 years: {time.perf_counter() - started:.0f} s, and at most {peak / 1e9:.2f} GB")
 
 
 def speed() -> None:
@@ -69,9 +131,15 @@ def speed() -> None:
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["speed", "cycle", "edges"]
+    parts = sys.argv[1:] or ["speed", "size", "cycle", "unseen", "edges", "studies"]
     if "speed" in parts:
         speed()
+    if "size" in parts:
+        size()
+    if "unseen" in parts:
+        print("Cycles in unseen symbols:", *(f"{share_on_unseen_symbols(seed):.0%}" for seed in range(3)), flush=True)
+    if "studies" in parts:
+        print(f"{sum(map(study_claims_an_edge, range(20)))} of 20 studies on random walks claim an edge", flush=True)
     for period in (20, 40, 80) if "cycle" in parts else ():
         print(
             f"A cycle of {period} bars:", *(f"{share_of_the_oracle(period, seed):.0%}" for seed in range(3)), flush=True

@@ -53,7 +53,7 @@ def test_a_format_1_trading_run_gives_its_backtest_again():
     shutil.copytree(FIXTURES / "format_1_trading", ".", dirs_exist_ok=True)
     assert trading_main(["signal", "run"]) == trading_main(["backtest", "run", "-o", "again"]) == 0
     before, now = (json.loads(Path(own, "backtest.json").read_text())["test"] for own in ("run", "again"))
-    assert now["agent"] == pytest.approx(before["agent"])
+    assert {name: now["agent"][name] for name in before["agent"]} == pytest.approx(before["agent"])
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -42,7 +42,7 @@ def write_report(
         "Logged by callbacks": [name for name in names if not name.startswith(_TRAINING + _RUNS_OWN)],
     }
     with chart_style():
-        sections = [ReportSection("Summary", ending, summary), *extra]
+        sections = [*extra, ReportSection("Summary", ending, summary)]
         if lines:
             sections.append(ReportSection("Returns", figure=_returns(lines)))
         if RATING in names:

@@ -17,14 +17,15 @@ class Finding(NamedTuple):
 class ReportSection:
     """What an env's `after_run` may return, alone or in a list. All of it is shown as text, never as markup.
 
-    The title, table and text are also printed. `table` is rows of cells, the header first; `figure` is a
-    matplotlib Figure.
+    The title, table and text are also printed, unless `printed` is False. `table` is rows of cells, the header first;
+    `figure` is a matplotlib Figure.
     """
 
     title: str
     text: str = ""
     table: Sequence[Sequence[Any]] = ()
     figure: Any = None
+    printed: bool = True
 
     def as_text(self) -> str:
         rows = [[str(cell) for cell in row] for row in self.table]

@@ -102,6 +102,8 @@ class EnvSection:
             schema = create_model("EnvConfig", __base__=(EnvConfig, draft._schema), __cls_kwargs__={"extra": "forbid"})
         cfg = validate(schema, merged(derived, section), "env", draft.name)
         setup = cls(cfg, env_class, setting, theirs=theirs, dressing=dressing)
+        if setting is None and (choose := setup.hook("_variant")) and (variant := choose(setup._for_the_env())):
+            setup = replace(setup, cls=variant[0], cfg=cfg.model_copy(update=variant[1]))
         if not setup.cfg.manager.auto_reset:
             raise ConfigError("env.manager.auto_reset=False is for direct use of a manager; a pipeline needs True.")
         setup._check_own_keys()
@@ -268,7 +270,7 @@ class EnvSection:
         return declared if isinstance(declared, type) and issubclass(declared, BaseModel) else None
 
     def _own_section(self) -> dict[str, Any]:
-        return {key: value.model_dump() if isinstance(value, Schema) else copied(value) for key, value in self.cfg}
+        return {key: _dumped(value) for key, value in self.cfg}
 
     def _dressing_keys(self) -> dict[str, Any]:
         given = {key: value for key, value in self._arguments().items() if key in DRESSING_KEYS}
@@ -397,6 +399,12 @@ def get_vec_env_setting(cfg: Mapping[str, Any], collect: bool = True, eval_: boo
     wanted = {"collector": collect, "evaluator": eval_}
     each = [[EasyDict(copied(config)) for config in setup.configs(role)] if wanted[role] else None for role in wanted]
     return setup.cls, each[0], each[1]
+
+
+def _dumped(value: Any) -> Any:
+    if isinstance(value, Schema):
+        return {key: _dumped(item) for key, item in value}
+    return [_dumped(item) for item in value] if type(value) is list else copied(value)
 
 
 def _class_of(cfg: EnvConfig) -> Any:

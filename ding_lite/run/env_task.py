@@ -246,6 +246,12 @@ class EnvTask(Task):
             raise ConfigError(f"{self.name}.further_runs returned {brief(runs)}; it must return a dict of dicts.")
         return runs
 
+    def keys_for_trials(self, searched: Sequence[str]) -> Mapping[str, Any]:
+        return hook(self.section(), searched) if (hook := self.envs.hook("_keys_for_trials")) else {}
+
+    def keys_for_the_winner(self, trials: int) -> Mapping[str, Any] | None:
+        return hook(self.section(), trials) if (hook := self.envs.hook("_keys_for_the_winner")) else None
+
     def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
         if not (hook := self.envs.hook("after_run")):
             return []

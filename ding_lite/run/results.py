@@ -90,7 +90,7 @@ def conclude(
         last := last_evaluation(read_metrics(run_dir)), bool(experiment.run.evaluation.baselines)
     )
     for section in [*compared, *sections, *([findings_section(findings, last)] if findings else [])]:
-        if section.text or section.table:
+        if section.printed and (section.text or section.table):
             console.say(f"\n{section.as_text()}\n")
     console.say(f"Report: {run_dir / 'report.html'}")
 

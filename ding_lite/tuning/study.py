@@ -1,5 +1,6 @@
 """A study from start to end: search, retrain the best few and the original on fresh seeds, and say what came of it."""
 
+import copy
 import logging
 import math
 import shutil
@@ -20,7 +21,7 @@ from ding_lite.model.custom import CustomModule
 from ding_lite.process.pickling import pickled
 from ding_lite.run.experiment import Experiment, compile_experiment
 from ding_lite.run.resuming import Resume, differences, folder_to_resume
-from ding_lite.run.training import default_limit
+from ding_lite.run.training import Training, default_limit
 from ding_lite.tuning.best_config import write_best
 from ding_lite.tuning.pool import LocalPool, Pool, RayPool
 from ding_lite.tuning.results import summary_of, verdict_sections, write_study_report
@@ -73,6 +74,7 @@ class Study:
         self._space = space_for(experiment.policy, self._cfg.space, self._resolved)
         self._notices = [text for text in dict.fromkeys(self._notices) if text not in usual]
         self._warned = {without_numbers(text) for text in (*usual, *self._notices)}
+        self._for_trials = {"env": experiment.task.keys_for_trials(list(self._space))}
         self._seeds = [experiment.run.seed + 1 + index for index in range(self._cfg.seeds)]
         hooks_of(callbacks := list(callbacks) if isinstance(callbacks, Iterable) else [callbacks])
         env_ids = [value_in(self._config, f"{section}.env_id") for section in ("env", "evaluation.env")]
@@ -95,7 +97,10 @@ class Study:
             stack.callback(workers.close)
             try:
                 self._try_values()
-                return self._conclude(self._retrain())
+                tuning = self._conclude(self._retrain())
+                workers.close()
+                self._test_the_winner(tuning)
+                return tuning
             except KeyboardInterrupt:
                 kept = f"{len(self._search.trials())} trials are kept"
                 self._console.say(f"Interrupted. {kept}. To resume:\n  {self._how_to_resume(folder)}", logging.ERROR)
@@ -272,6 +277,8 @@ class Study:
         verdict, importances = verdict_of(original, rivals, scores), self._search.importances()
         tuned = verdict.winner.trial.values
         best = with_values(self._config, tuned) | {"exp_name": str(folder / "best")}
+        self._for_the_winner = self._experiment.task.keys_for_the_winner(len(trials))
+        best = with_values(best, {f"env.{key}": value for key, value in (self._for_the_winner or {}).items()})
         result, sections = (
             summary_of(verdict, trials, self._seeds, importances),
             verdict_sections(verdict, self._original),
@@ -293,10 +300,20 @@ class Study:
         self._console.say(f"\nConfig: {folder / 'best.yaml'}\nReport: {folder / 'report.html'}")
         return Tuning(best, result, folder)
 
+    def _test_the_winner(self, tuning: Tuning) -> None:
+        """No trial has seen the env's held-out test. This one run does."""
+        if self._for_the_winner:
+            self._console.say("\nTraining the best config, for the one look at the test period.")
+            job, started = copy.deepcopy(self._job.custom), (self._folder / "best").exists()
+            command = self._how_to_resume(self._folder)
+            Training(
+                compile_experiment(tuning.config), started, lambda _: command, custom=job, callbacks=self._job.callbacks
+            ).run()
+
     def _for_a_trial(self, values: Values) -> dict[str, Any]:
         """Side by side, each trial keeps to one core."""
         quiet = dict(log_level="error", trackers=[], policy=dict(learn=dict(resume_training=False)))
-        config = merged(with_values(self._config, values), quiet)
+        config = merged(with_values(self._config, values), quiet | self._for_trials)
         if self._experiment.policy.task == "env":
             config = with_values(config, {"evaluation.baselines": {"random": None}})
         if self._workers > 1:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ding_lite.utils.errors import CheckpointError, ConfigError, DingLiteError, TrainingError
+from ding_lite.utils.files import replacing
 from ding_lite.utils.lazy import lazy_names
 from ding_lite.utils.notices import inform
 from ding_lite.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
@@ -20,6 +21,7 @@ __all__ = [
     "TrainingError",
     "deep_merge_dicts",
     "inform",
+    "replacing",
     "set_pkg_seed",
 ]
 __getattr__ = lazy_names(

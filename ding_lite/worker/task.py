@@ -140,6 +140,14 @@ class Task(ABC):
         """Subfolders to train once this run has ended, each with the keys to lay over its config."""
         return {}
 
+    def keys_for_trials(self, searched: Sequence[str]) -> Mapping[str, Any]:
+        """Laid over `env` in each trial of a study that searches these options."""
+        return {}
+
+    def keys_for_the_winner(self, trials: int) -> Mapping[str, Any] | None:
+        """Laid over `env` in a study's best config. With any, the study then trains it, for its held-out test."""
+        return None
+
     @abstractmethod
     def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
         """`best` loads the best policy."""

@@ -1,114 +1,88 @@
-"""The agent beside cash, buy-and-hold and random trading, all on the same ledger."""
+"""The agent beside the simple strategies and the user's own, all on the same ledger."""
 
-import csv
-import io
-import json
+import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from dizoo.trading.files import write_whole
-from dizoo.trading.ledger import Ledger, Trade
-from dizoo.trading.market import Market
+from ding_lite.config import ConfigError
+from dizoo.trading.account import Record
+from dizoo.trading.baselines import MovingAverage, follow, simple_strategies
+from dizoo.trading.features import function_named
+from dizoo.trading.rules import Sizing
+from dizoo.trading.settings import TradingConfig
+from dizoo.trading.universe import Universe
 
-Strategy = Callable[[np.ndarray], Sequence[float]]
-"""From an observation to the positions wanted."""
-Figures = dict[str, Any]
-
-
-class Tradable(Protocol):
-    """What a backtest needs of a `TradingEnv`."""
-
-    market: Market
-    ledger: Ledger
-    trades: list[Trade]
-    bar: int
-    lowest: int
-    max_episode_steps: int
-
-    def reset(self) -> np.ndarray: ...
-
-    def positions_for(self, action: Any) -> list[float]: ...
-
-    def step_to(self, positions: Sequence[float]) -> Any: ...
+STRATEGIES = ("agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average")
 
 
-@dataclass(frozen=True)
-class Record:
-    """One strategy through one period. `equity` starts with 1, and stays at its floor after ruin."""
-
-    equity: np.ndarray
-    positions: np.ndarray  # (bars, assets), held at each bar's close
-    trades: list[tuple[int, Trade]]  # each with its bar
-    turnover: float
-
-    def figures(self, bars_per_year: float) -> Figures:
-        return figures(self.equity, bars_per_year) | {"turnover": self.turnover, "trades": len(self.trades)}
-
-
-def play(env: Tradable, strategy: Strategy) -> Record:
-    obs, done = env.reset(), False
-    equity, positions, trades = [1.0], [env.ledger.positions], []
-    while not done:
-        obs, _, done, _ = env.step_to(strategy(obs))
-        equity.append(env.ledger.equity)
-        positions.append(env.ledger.positions)
-        trades += [(env.bar, trade) for trade in env.trades]
-    missing = env.max_episode_steps + 1 - len(equity)
-    return Record(
-        np.array(equity + equity[-1:] * missing),
-        np.array(positions + positions[-1:] * missing),
-        trades,
-        env.ledger.turnover,
-    )
-
-
-def contest(env: Tradable, policy: Any) -> dict[str, Record]:
-    """The random trader changes its position, to any other, about as often as the agent does."""
+def contest(
+    make: Callable[..., Any],
+    section: Mapping[str, Any],
+    policy: Any,
+    rules: Mapping[str, Any],
+    average: MovingAverage | None,
+) -> dict[str, Record]:
+    """Each strategy's record. `section` has the market and the period, and `rules` are the user's."""
+    env, cfg = env_for(make, section), TradingConfig.within(section)
     policy.reset()
-    agent = play(env, lambda obs: env.positions_for(policy.predict(obs)))
-    assets, rng = len(env.market.names), np.random.default_rng(0)
-    chance = max(len(agent.trades), assets) / assets / env.max_episode_steps
-
-    def at_random(obs: np.ndarray) -> list[float]:
-        def other(old: float) -> float:
-            return float(rng.choice([level for level in range(env.lowest, 2) if level != old]))
-
-        return [other(old) if rng.random() < chance else old for old in env.ledger.positions]
-
-    cash, held = (play(env, lambda obs, level=level: [level] * assets) for level in (0.0, 1.0))  # type: ignore[misc]
-    return {"agent": agent, "cash": cash, "buy_and_hold": held, "random": play(env, at_random)}
-
-
-def figures(equity: np.ndarray, bars_per_year: float) -> Figures:
-    """The Sharpe ratio is of each bar's simple return, annualised, with no interest on cash."""
-    returns = equity[1:] / equity[:-1] - 1
-    deviation = returns.std(ddof=1) if len(returns) > 1 else 0.0
-    return {
-        "total_return": float(equity[-1] / equity[0] - 1),
-        "sharpe": float(returns.mean() / deviation * np.sqrt(bars_per_year)) if deviation > 0 else None,
-        "max_drawdown": float(drawdown(equity).max()),
-    }
+    is_batched = isinstance(env.market, Universe)
+    agent = (
+        _portfolio(env, cfg, policy.predict) if is_batched else _played(env, lambda obs: env.step(policy.predict(obs)))
+    )
+    records = {"agent": agent} | simple_strategies(env.market, env.period, cfg, len(agent.trades), average)
+    bare = {**section, "rules": None, "max_weight": None}
+    for name, given in rules.items():
+        if given is not None and given != "random":
+            rule = function_named(given, f"evaluation.baselines[{name!r}]")
+            own = _by_rule(env_for(make, bare), TradingConfig.within(bare), rule)
+            records[f"your {name}" if name in STRATEGIES else name] = own
+    return records
 
 
-def drawdown(equity: np.ndarray) -> np.ndarray:
-    return 1 - equity / np.maximum.accumulate(equity)
+def env_for(make: Callable[..., Any], section: Mapping[str, Any]) -> Any:
+    return make(**section) if isinstance(section["market"], Universe) else make(section)
 
 
-def write_json(path: Path, content: Any) -> None:
-    write_whole(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+def play(env: Any, strategy: Callable[[np.ndarray], Sequence[float]]) -> Record:
+    """`strategy` gives positions, which are filled as they are. `env` is a `TradingEnv` with a period."""
+    return _played(env, lambda obs: env._fill(strategy(obs)))
 
 
-def write_trades(path: Path, market: Market, records: Mapping[str, Record]) -> None:
-    """The agent's trades in each split. Amounts are for an account that starts the split with 1."""
-    # A spreadsheet would run a symbol that starts like a formula.
-    names = [f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name for name in market.names]
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(["split", "time", "symbol", *Trade._fields[1:]])
-    for split, record in records.items():
-        writer.writerows([split, market.label(bar), names[trade.asset], *trade[1:]] for bar, trade in record.trades)
-    # A symbol may be a file's name, which need not be valid text.
-    write_whole(path, text.getvalue().encode("utf-8" if "".join(names).isascii() else "utf-8-sig", "replace"))
+def _played(env: Any, step: Callable[[Any], Any]) -> Record:
+    obs, done = env.reset(), False
+    while not done and env.bar < env.period[1]:
+        obs, _, done, _ = step(obs)
+    if not env._journal.bars:
+        raise ConfigError(
+            f"{type(env).__name__}.step cannot be backtested: it never calls TradingEnv's step or step_to."
+        )
+    return env._journal.record()
+
+
+def _by_rule(env: Any, cfg: TradingConfig, rule: Callable[[Any], Any]) -> Record:
+    """A rule with a memory gets a copy for each symbol."""
+    if not isinstance(env.market, Universe):
+        rule = copy.deepcopy(rule)
+        return play(env, lambda obs: env.positions_for(rule(obs)))
+    copies = [copy.deepcopy(rule) for _ in range(env.num_envs)]
+    return _portfolio(env, cfg, lambda rows: [np.ravel(own(obs)) for own, obs in zip(copies, rows)])
+
+
+def _portfolio(env: Any, cfg: TradingConfig, choose: Callable[[np.ndarray], Any]) -> Record:
+    """Each symbol is played in its own account, as in training. One account then follows all their positions."""
+    market, bars = env.market, slice(*env.period)
+    ordered, playing, (obs, _) = np.zeros(len(market.features)), np.ones(env.num_envs, bool), env.reset()
+    while playing.any():
+        actions = choose(obs)
+        ordered[env.bar[playing]] = env.orders_for(actions)[0][playing]
+        obs, _, ruined, out_of_data, _ = env.step(actions)
+        playing &= ~(ruined | out_of_data)
+    sizes = full_weights(market, bars, cfg)
+    return follow(market, env.period, cfg, ordered[market.row[bars]] * sizes, sizes, Sizing.of(cfg, market.unit))
+
+
+def full_weights(market: Universe, bars: slice, cfg: TradingConfig) -> np.ndarray:
+    """(bars, assets): the share of the equity that a symbol's position of 1 asks for."""
+    return market.listed(bars) * cfg.max_weight if cfg.max_weight else market.even_split(bars)

@@ -1,56 +1,57 @@
 """Trading one asset or a portfolio, with costs."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from ding_lite.config import ConfigError
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
-from ding_lite.utils import inform
-from dizoo.trading.ledger import Ledger, Trade
-from dizoo.trading.market import Market, Period, load_market, periods_of
-from dizoo.trading.settings import TradingConfig
+from dizoo.trading.account import Journal, advance, opened
+from dizoo.trading.hooks import TradingHooks
+from dizoo.trading.ledger import Trade
+from dizoo.trading.loading import load_market
+from dizoo.trading.market import Period, periods_of
+from dizoo.trading.rules import Bar, Rules, Sizing
+from dizoo.trading.settings import RulesConfig, TradingConfig
+from dizoo.trading.universe_env import UniverseEnv
 
-_USUAL_FEES = 0.02
 
-
-class TradingEnv(BaseEnv):
+class TradingEnv(TradingHooks, BaseEnv):
     """The agent sees a bar's close, and its order fills in the next bar. An episode's rewards sum to its log return.
 
     A training episode is a random stretch of the training period. With `period` in the config, a name or a pair of
     bars, that period is played whole.
     """
 
-    config_schema = TradingConfig
-
     def __init__(self, cfg: Mapping[str, Any] | None = None) -> None:
         given = cfg or {}
         own = self._own = TradingConfig.within(given)
+        if own.is_universe:
+            raise ConfigError("env.symbol='all' makes a batched env, so give it in a config, with env.type='trading'.")
         market = self.market = given.get("market") or load_market(own)
         period = given.get("period") or "train"
         self.period: Period = periods_of(market, own)[period] if isinstance(period, str) else period
         whole, assets = self.period[1] - self.period[0], len(market.names)
-        self.max_episode_steps = whole if given.get("period") else min(own.episode_length, whole)
-        self._years = np.diff(market.time, prepend=market.time[0]) / np.timedelta64(1, "D") / 365.25
-        self.lowest = 0 if own.long_only else -1
+        self._is_whole = bool(given.get("period"))
+        self.max_episode_steps = whole if self._is_whole else min(own.episode_length, whole)
+        self.lowest, self._rules, self._sizing = own.lowest, None, Sizing.of(own, market.unit)
+        if own.rules or own.max_weight:
+            self._rules = Rules(own.rules or RulesConfig(), market, market.bars_per_year, assets)
         self._continuous, self._size = own.positions == "continuous", market.features.shape[1]
-        if self._continuous:
-            self.action_space = spaces.Box(self.lowest, 1, (assets,), np.float32)
-        else:
-            levels = 2 - self.lowest
-            self.action_space = spaces.Discrete(levels) if assets == 1 else spaces.MultiDiscrete([levels] * assets)
+        self.action_space = own.action_space(assets)
         self.observation_space = spaces.Box(-np.inf, np.inf, (self._size + assets,), np.float32)
 
     def reset(self) -> np.ndarray:
         own, (first, last) = self._own, self.period
         self.bar = first + (np.random.randint(spare + 1) if (spare := last - first - self.max_episode_steps) else 0)
-        self._end = self.bar + self.max_episode_steps
-        self.ledger = Ledger(self.market.close[self.bar].tolist(), own.fee, own.slippage, own.borrow_rate)
+        self._end, self.ledger = self.bar + self.max_episode_steps, opened(self.market, self.bar, own)
         self.trades: list[Trade] = []  # of the latest step
+        self._journal = Journal(self.market, self.period, self.ledger, own.borrow_rate) if self._is_whole else None
+        if self._rules:
+            self._rules.start()
         return self.observe()
 
     def step(self, action: np.ndarray) -> BaseEnvTimestep:
@@ -60,62 +61,52 @@ class TradingEnv(BaseEnv):
         values = np.asarray(action).ravel().tolist()
         if not self._continuous:
             return [value + self.lowest for value in values]
-        least = self._own.min_trade
+        least = 0 if self._rules else self._own.min_trade  # rules first size the position, and then judge the change
         return [old if abs(new - old) < least else new for old, new in zip(self.ledger.positions, values)]
 
     def step_to(self, positions: Sequence[float]) -> BaseEnvTimestep:
-        ledger, market, before = self.ledger, self.market, self.ledger.equity
-        self.bar = bar = self.bar + 1
-        ledger.mark(market.fill[bar].tolist(), self._years.item(bar))
-        self.trades = ledger.trade(positions) if positions != ledger.positions else []
-        ledger.mark(market.close[bar].tolist())
-        out_of_data = bar == self._end and not ledger.ruined
-        info = {"equity": ledger.equity, "TimeLimit.truncated": out_of_data}
-        return BaseEnvTimestep(self.observe(), math.log(ledger.equity / before), out_of_data or ledger.ruined, info)
+        return self._fill(*self._under_the_rules(self._rules, positions)) if self._rules else self._fill(positions)
 
     def observe(self) -> np.ndarray:
         obs = np.empty(self._size + len(self.ledger.positions), np.float32)
         obs[: self._size], obs[self._size :] = self.market.features[self.bar], self.ledger.positions
         return obs
 
-    @classmethod
-    def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:
-        own, market = _loaded(cfg)
-        inform(market.summary)
-        if (fee := TradingConfig.within(cfg).fee) > _USUAL_FEES:
-            warnings.warn(
-                f"env.fee={fee} takes {fee:.0%} of every trade. For {fee}%, give {fee / 100:g}.", stacklevel=2
+    def _fill(self, positions: Sequence[float], moves: list[bool] | None = None) -> BaseEnvTimestep:
+        """What is left of a step without a subclass's changes or any rules."""
+        ledger, before = self.ledger, self.ledger.equity
+        self.bar += 1
+        self.trades = advance(ledger, self.market, self.bar, positions, moves)
+        if self._continuous:
+            ledger.positions = ledger.real_positions()
+        if self._journal:
+            self._journal.note(self.trades)
+        out_of_data = self.bar == self._end and not ledger.ruined
+        info = {"equity": ledger.equity, "TimeLimit.truncated": out_of_data}
+        reward = self._own.reward_for(math.log(ledger.equity / before))
+        return BaseEnvTimestep(self.observe(), reward, out_of_data or ledger.ruined, info)
+
+    def _under_the_rules(self, rules: Rules, wanted: Sequence[float]) -> tuple[list[float], list[bool]]:
+        market, ledger, bar, real = self.market, self.ledger, self.bar, np.array(self.ledger.real_positions())
+
+        def describe(asset: int) -> Bar:
+            return Bar(
+                market.names[asset], market.time[bar], market.close[: bar + 1, asset], real[asset], ledger.equity
             )
-        return [own] * cfg["collector_env_num"]
+
+        target, size = rules.targets(np.array(wanted, float), real, (bar, slice(None)), describe)
+        full = self._own.max_weight / market.unit if self._own.max_weight else 1.0
+        positions, moves = self._sizing.orders(target * full, size * full, np.array(ledger.positions), real)
+        return positions.tolist(), moves.tolist()
 
     @classmethod
-    def create_evaluator_env_cfg(cls, cfg: Any) -> list[Any]:
-        return [_loaded(cfg)[0] | {"period": "validation"}] * cfg["evaluator_env_num"]
-
-    @classmethod
-    def data_fingerprint(cls, cfg: Any) -> str:
-        """Other prices would move the periods, so a run may not be resumed on them."""
-        return load_market(TradingConfig.within(cfg)).fingerprint()
-
-    @classmethod
-    def further_runs(cls, cfg: Any) -> dict[str, dict[str, Any]]:
-        """The run itself is the last fold, so that its checkpoint is the one trained on the latest data."""
-        options, first = TradingConfig.within(cfg["env"]), cfg["seed"]
-        folds, seeds = range(1, 1 if options.fold else options.folds), range(first + 1, first + options.seeds)
-        runs: dict[str, dict[str, Any]] = {f"fold{fold}": dict(env=dict(seeds=1, fold=fold)) for fold in folds}
-        return runs | {f"seed{seed}": dict(seed=seed, env=dict(seeds=1)) for seed in seeds}
-
-    @classmethod
-    def after_run(cls, cfg: Any, policy: Any, run_dir: Path) -> Any:
-        """The one use of the test period."""
-        from dizoo.trading.study import conclude
-
-        return conclude(cls, cfg, policy, run_dir)
-
-
-def _loaded(cfg: Mapping[str, Any]) -> tuple[dict[str, Any], Market]:
-    """The prices are read and the periods checked here, once. The envs get arrays, and so need no pandas."""
-    own = TradingConfig.within(cfg)
-    market = load_market(own)
-    periods_of(market, own)
-    return {**cfg, "data": None, "features": None, "market": market}, market
+    def _variant(cls, cfg: Any) -> tuple[type, dict[str, Any]] | None:
+        """A universe is played by a batched env, whose evaluation has a row for each symbol."""
+        if not (own := TradingConfig.within(cfg)).is_universe:
+            return None
+        if cls is not TradingEnv:
+            raise ConfigError(
+                f"env.symbol='all' needs env.type='trading', not {cls.__name__}. Give a list of symbols instead, or "
+                "put your rules in env.rules."
+            )
+        return UniverseEnv, dict(n_evaluator_episode=UniverseEnv.rows_for(own, "validation"))

@@ -1,12 +1,11 @@
 """What the agent observes of one asset. Row t uses nothing after bar t's close."""
 
 import pkgutil
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ding_lite.config import ConfigError
-from dizoo.trading.settings import TradingConfig
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,45 +13,75 @@ if TYPE_CHECKING:
 HORIZONS = (5, 10, 20, 40, 60)  # bars; the longest is also the volatility's window
 _CUTS = 12
 _TELLTALE_CORRELATION = 0.8  # of ranks; a label that gives only the sign reaches 0.87
+_FEWEST_PAIRS = 30  # with fewer, a rare figure may match by chance
+_DRIFT = 0.02  # of a feature's deviation: a larger change, from losing early bars, is one that the agent may act on
+_STALE_BARS, _STALE_GAPS = 20, 3
+
+
+class UsersFeatures(NamedTuple):
+    """Gaps in `values` are filled from the past, and the first rows may be NaN. See `Market` for the notes."""
+
+    values: np.ndarray
+    stale: list[str]
+    start_dependent: list[str]
+
+
+def moving_mean(series: np.ndarray, length: int) -> np.ndarray:
+    """Along the first axis, of a series that starts at 0."""
+    total = np.cumsum(series, 0)
+    return (total - _lagged(total, length)) / length
+
+
+def _lagged(series: np.ndarray, lag: int) -> np.ndarray:
+    return series[np.maximum(np.arange(len(series)) - lag, 0)]
 
 
 def past_features(close: np.ndarray, window: int) -> np.ndarray:
     """The latest log returns, and the price against its moving averages, in units of the trailing volatility."""
     level = np.log(close / close[0])
-    returns, bars = np.diff(level, prepend=0.0), np.arange(len(close))
-
-    def lagged(series: np.ndarray, lag: int) -> np.ndarray:
-        return series[np.maximum(bars - lag, 0)]
-
-    def moving_mean(series: np.ndarray, length: int) -> np.ndarray:
-        total = np.cumsum(series)
-        return (total - lagged(total, length)) / length
-
+    returns = np.diff(level, prepend=0.0)
     volatility = np.sqrt(moving_mean(returns**2, max(HORIZONS))) + 1e-9
-    columns = [lagged(returns, lag) for lag in range(window)]
+    columns = [_lagged(returns, lag) for lag in range(window)]
     columns += [(level - moving_mean(level, horizon)) / np.sqrt(horizon / 3) for horizon in HORIZONS]
     return np.stack([(column / volatility).clip(-10, 10).astype(np.float32) for column in columns], 1)
 
 
-def users_features(bars: "pd.DataFrame", cfg: TradingConfig) -> np.ndarray:
-    """`env.extra_columns` and `env.features`, with gaps filled from the past. The first rows may be NaN."""
+def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, checks: bool) -> UsersFeatures:
+    """These columns, and what `env.features` makes. With `checks`, it is also tried on parts of the history."""
     import pandas as pd
 
-    frame = bars[cfg.extra_columns]
-    if cfg.features is not None:
-        function = _resolve(cfg.features)
+    frame, start_dependent, stale = bars[columns], [], []
+    if features is not None:
+        function = function_named(features, "env.features")
         whole = _computed(function, bars)
-        _refuse_looking_ahead(function, bars, whole)
+        if checks:
+            _refuse_looking_ahead(function, bars, whole)
+            start_dependent = _start_dependent(function, bars, whole)
         frame = pd.concat([frame, whole], axis=1)
     frame = frame.astype(float).replace([np.inf, -np.inf], np.nan)
     level = np.log(bars["close"])
     for index, name in enumerate(frame.columns):
         column = frame.iloc[:, index]
-        if column.isna().all():
+        if not len(known := np.flatnonzero(column.notna())):
             raise ConfigError(f"The feature {name!r} has no value for any bar of {bars['symbol'].iloc[0]}.")
-        if index < len(cfg.extra_columns) and (bars_ahead := _foretold(column, level)):
+        if index < len(columns) and (bars_ahead := _foretold(column, level)):
             raise ConfigError(f"The column {name!r} all but gives the next {bars_ahead}-bar return, so it looks ahead.")
-    return frame.ffill().to_numpy(np.float32)
+        if len(bars) - known[-1] > max(_STALE_BARS, _STALE_GAPS * np.median(np.diff(known, prepend=0))):
+            since = bars["time"].iloc[known[-1]]
+            stale.append(f"The feature {name!r} has had no value since {since:%Y-%m-%d}, so that one is still used.")
+    return UsersFeatures(frame.ffill().to_numpy(np.float32), stale, start_dependent)
+
+
+def _start_dependent(function: Any, bars: "pd.DataFrame", whole: "pd.DataFrame") -> list[str]:
+    """The features whose latest values change when the first third of the bars is left out, as a running sum's do."""
+    latest = slice(-max(1, len(bars) // 10), None)
+    later = _computed(function, bars.iloc[len(bars) // 3 :].reset_index(drop=True))
+    if later.shape[1] != whole.shape[1]:
+        return ["The number of columns"]
+    change = np.nan_to_num(np.abs(later.to_numpy()[latest] - whole.to_numpy()[latest])).max(0)
+    return [
+        repr(name) for name, x, deviation in zip(whole.columns, change, whole.std()) if x > _DRIFT * deviation + 1e-9
+    ]
 
 
 def _foretold(column: "pd.Series[float]", level: "pd.Series[float]") -> int:
@@ -64,18 +93,21 @@ def _foretold(column: "pd.Series[float]", level: "pd.Series[float]") -> int:
     ]
     for horizon in (1, 2, 3, 5, 10, 20):
         future = (level.shift(-horizon) - level).rank()
-        if len(level) >= 40 * horizon and any(abs(own.corr(future)) > _TELLTALE_CORRELATION for own in forms):
+        if len(level) >= 40 * horizon and any(
+            abs(own.corr(future, min_periods=_FEWEST_PAIRS)) > _TELLTALE_CORRELATION for own in forms
+        ):
             return horizon
     return 0
 
 
-def _resolve(features: Any) -> Any:
+def function_named(given: Any, key: str) -> Any:
+    """`given` is the value of the option `key`."""
     try:
-        function = pkgutil.resolve_name(features) if isinstance(features, str) else features
+        function = pkgutil.resolve_name(given) if isinstance(given, str) else given
     except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"env.features is {features!r}, which cannot be imported: {error}.") from None
+        raise ConfigError(f"{key} is {given!r}, which cannot be imported: {error}.") from None
     if not callable(function):
-        raise ConfigError(f"env.features is {features!r}, but it must be a function or 'module:function'.")
+        raise ConfigError(f"{key} is {given!r}, but it must be a function or 'module:function'.")
     return function
 
 

@@ -16,12 +16,15 @@ class Trade(NamedTuple):
 
 
 class Ledger:
-    """Starts flat, with an equity of 1. A position of 1 in one of n assets is worth 1/n of the equity when it is taken.
+    """Starts flat, with an equity of 1. A position of 1 is worth `unit` of the equity when taken: by default 1/n.
 
     Holding a position keeps its units, not its weight, and is no trade.
     """
 
-    def __init__(self, prices: Sequence[float], fee: float, slippage: float = 0.0, borrow_rate: float = 0.0) -> None:
+    def __init__(
+        self, prices: Sequence[float], fee: float, slippage: float = 0.0, borrow_rate: float = 0.0, unit: float = 0.0
+    ) -> None:
+        self._unit = unit or 1 / len(prices)
         self._prices, self._rate, self._borrow_rate = prices, fee + slippage, borrow_rate
         self.units = [0.0] * len(prices)
         self.positions: Sequence[float] = [0.0] * len(prices)
@@ -35,13 +38,25 @@ class Ledger:
         self._prices = prices
         self._settle(equity)
 
-    def trade(self, positions: Sequence[float]) -> list[Trade]:
-        """At the latest prices, move the assets whose position has changed."""
-        prices, units, rate, share = self._prices, self.units, self._rate, 1 / len(positions)
+    def real_positions(self) -> list[float]:
+        """As they have drifted with the prices."""
+        full = self._unit * self.equity
+        return [units * price / full for units, price in zip(self.units, self._prices)]
+
+    def hold(self, positions: Sequence[float]) -> None:
+        """Take these to be what is held, at no cost."""
+        self.positions = positions
+        self.units = [own * self._unit * self.equity / price for own, price in zip(positions, self._prices)]
+
+    def trade(self, positions: Sequence[float], chosen: Sequence[bool] | None = None) -> list[Trade]:
+        """At the latest prices, move the `chosen` assets: by default those whose position has changed."""
+        prices, units, rate, share = self._prices, self.units, self._rate, self._unit
+        if chosen is not None:
+            positions = [new if moves else old for old, new, moves in zip(self.positions, positions, chosen)]
         moves = [
             (asset, new * share, units[asset] * prices[asset])
             for asset, (old, new) in enumerate(zip(self.positions, positions))
-            if new != old
+            if (new != old if chosen is None else chosen[asset] and (new or units[asset]))
         ]
         if self.ruined or not moves:
             return []

@@ -31,7 +31,7 @@ class PortfolioEnv(TradingEnv):
         market, bar, equity, held = self.market, self.bar, self.ledger.equity, np.array(self.ledger.units)
         timestep = super().step_to(positions)
         before, fill, close = market.close[bar], market.fill[bar + 1], market.close[bar + 1]
-        borrowing = np.minimum(held, 0) * before * self._own.borrow_rate * self._years[bar + 1]
+        borrowing = np.minimum(held, 0) * before * self._own.borrow_rate * market.years_since_the_last_bar[bar + 1]
         profits = held * (fill - before) + borrowing + self.ledger.units * (close - fill)
         for trade in self.trades:
             profits[trade.asset] -= trade.cost

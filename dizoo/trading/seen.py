@@ -21,12 +21,17 @@ class Seen(NamedTuple):
     last: int  # trading from this bar on is new to the agent
     note: str = ""
     known: bool = True
+    overlap: int = 0  # the bars before this one are of times that it has seen, though perhaps in other series
+
+    def is_new_from(self, bar: int) -> bool:
+        return self.known and max(self.last, self.overlap) <= bar
 
 
 def seen_by(run: Path, market: Market) -> Seen:
     each = list(_seen_in_lineage(run, market))
-    notes = [max(each).note, *(own.note for own in each if not own.known)]
-    return Seen(max(each).last, " ".join(dict.fromkeys(filter(None, notes))), all(own.known for own in each))
+    notes = [max(each).note, *(own.note for own in each if not own.known or own.overlap > max(each).last)]
+    note, overlap = " ".join(dict.fromkeys(filter(None, notes))), max(own.overlap for own in each)
+    return Seen(max(each).last, note, all(own.known for own in each), overlap)
 
 
 def seen_bars(run: Path) -> tuple[np.ndarray, np.ndarray] | None:
@@ -80,12 +85,19 @@ def _seen_in(run: Path, market: Market) -> Seen:
         stamps, seen_stamps = (time.astype(f"datetime64[{unit}]") for time in (market.time, seen_time))
         _, ours, theirs = np.intersect1d(stamps, seen_stamps, return_indices=True)
         if len(ours) >= 10:
-            # By ranks, so that a split which only one of the two adjusts for does not hide the likeness.
-            new, old = (
-                np.diff(np.log(x), axis=0).argsort(0).argsort(0) for x in (market.close[ours], seen_close[theirs])
-            )
-            likeness = max(likeness, np.abs(np.corrcoef(new.T, old.T)[: new.shape[1], new.shape[1] :]).max())
-    if likeness < 0.8:
-        return Seen(0, "These prices overlap in time with training's. If the markets are related, they are not unseen.")
+            new, old = _ranked_returns(market.close[ours]), _ranked_returns(seen_close[theirs])
+            likeness = max(likeness, np.abs(new.T @ old).max())
     last = int(market.time.searchsorted(seen_time[-1]).clip(max=len(market.time) - 1))
+    if likeness < 0.8:
+        note = (
+            f"The prices up to {market.label(last)} overlap in time with training's, so they are not taken as unseen."
+        )
+        return Seen(0, note, overlap=last)
     return Seen(last, f"The bars up to {market.label(last)} were used in training or validation by {run}.")
+
+
+def _ranked_returns(close: np.ndarray) -> np.ndarray:
+    """Centred and of length 1. Ranks, so that a split which only one of two sources adjusts for hides no likeness."""
+    returns = np.diff(np.log(close), axis=0)
+    ranks = (returns.argsort(0).argsort(0) - (len(returns) - 1) / 2) * (returns != 0)
+    return np.asarray(ranks / np.linalg.norm(ranks, axis=0).clip(min=1))

@@ -1,18 +1,52 @@
 """The trading env's own keys under `env`."""
 
+from collections.abc import Mapping
 from datetime import date
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, field_validator, model_validator
 
 from ding_lite.config import Schema
 
 
+class RulesConfig(Schema):
+    stop_loss: float | None = Field(default=None, gt=0, lt=1)
+    """Go flat once a close is this fraction worse than the price of entry, until the agent asks for another side."""
+    max_leverage: float | None = Field(default=None, gt=0, le=10)
+    """The limit on gross exposure, as a multiple of the equity. It is checked at each close."""
+    volatility_target: float | None = Field(default=None, gt=0, le=5)
+    """Size each position for this yearly volatility, such as 0.1, by its last 60 bars. It grows past a full one only
+    up to `max_leverage`."""
+    flat_at_session_end: bool | Annotated[str, Field(pattern=r"^([01]?\d|2[0-3]):[0-5]\d$")] = False
+    """Hold nothing overnight. A time such as `"15:30"` orders flat from that bar on."""
+    function: Any = None
+    """Your own rule, `function(position, bar) -> position`, or `"module:function"`. It comes before the others."""
+
+
+class SeriesConfig(Schema):
+    data: Any
+    """A file or a DataFrame with a time, and perhaps a symbol."""
+    columns: list[str] | None = None
+    """Those to observe; by default all that hold numbers."""
+    delay: str | None = None
+    """How long after its time a value becomes known, such as `"45 days"`."""
+    dayfirst: bool | None = None
+    """As for the prices."""
+    decimal: Literal[".", ","] | None = None
+    """As for the prices."""
+
+
 class TradingConfig(Schema):
     data: Any = None
-    """A CSV, TSV, JSON, xlsx or Parquet file, or a DataFrame. By default the ECB's euro reference rates."""
+    """A CSV, TSV, JSON, xlsx or Parquet file, a DataFrame, a folder, a glob, or a list of those. By default the ECB's
+    euro reference rates."""
     symbol: str | list[str] | None = None
-    """The asset to trade, where the data has several, or a list for a portfolio. For the ECB's rates, USD."""
+    """The asset to trade, where the data has several, a list for a portfolio, or `"all"` for a
+    [universe](trading.md#a-universe). For the ECB's rates, USD."""
+    test_symbols: list[str] | Annotated[float, Field(gt=0, lt=1)] | None = None
+    """In a universe: the symbols, or the share of them, that only the test trades."""
     columns: dict[str, int | str] | None = None
     """Headings, or numbers from 0, for any of `time`, `clock`, `symbol`, `open`, `high`, `low`, `close`, `adjusted`
     and `volume`, where the file leaves them in doubt."""
@@ -24,6 +58,8 @@ class TradingConfig(Schema):
     """Of a workbook with prices on several: its name, or its number from 0."""
     extra_columns: list[str] = []
     """Columns of your own to observe. Each value must be known by its bar's close."""
+    series: list[SeriesConfig] | None = None
+    """[Outside series](trading.md#features) to observe: a file, `dict(data=..., columns=..., delay=...)`, or a list."""
     features: Any = None
     """A function, or `"module:function"`, from one symbol's frame of prices to more features, a row for each bar."""
     window: int = Field(default=8, ge=1)
@@ -33,7 +69,14 @@ class TradingConfig(Schema):
     long_only: bool = False
     """Allow no shorts."""
     min_trade: float = Field(default=0.05, ge=0, le=2)
-    """A continuous position that differs from the last one by less than this is a hold."""
+    """A continuous position that differs from the real weight by less than this is a hold."""
+    max_weight: float | None = Field(default=None, gt=0, le=10)
+    """The share of the equity that one full position asks for; by default 1/n. Together they are scaled down to
+    `rules.max_leverage`, or to 1."""
+    rules: RulesConfig | None = None
+    """[Limits](trading.md#rules) on the agent's positions, the same in training, the backtest and the signal."""
+    risk_aversion: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    """λ in the reward r − λ·r²/2, where r is the bar's log return. It makes smaller positions pay, so try 2 to 10."""
     fee: float = Field(default=0.0001, ge=0, lt=0.4)
     """The cost of a unit of turnover: 0.001 takes 0.1% of every amount bought or sold."""
     slippage: float = Field(default=0.0, ge=0, lt=0.4)
@@ -52,6 +95,47 @@ class TradingConfig(Schema):
     """Run only this fold, counted from 1."""
     seeds: int = Field(default=1, ge=1, le=1000)
     """Repeat everything with this many seeds."""
+    tries: int | None = Field(default=None, ge=1, le=10**9)
+    """How many settings were tried before these. The verdict allows for them; a study fills it in."""
+
+    @property
+    def is_universe(self) -> bool:
+        return self.symbol == "all"
+
+    @property
+    def lowest(self) -> int:
+        return 0 if self.long_only else -1
+
+    def action_space(self, assets: int) -> spaces.Space[Any]:
+        if self.positions == "continuous":
+            return spaces.Box(self.lowest, 1, (assets,), np.float32)
+        return spaces.Discrete(2 - self.lowest) if assets == 1 else spaces.MultiDiscrete([2 - self.lowest] * assets)
+
+    def reward_for(self, log_return: Any) -> Any:
+        """To second order, this is the utility of one whose relative risk aversion is 1 + λ."""
+        return log_return - self.risk_aversion / 2 * log_return**2 if self.risk_aversion else log_return
+
+    @field_validator("rules", mode="before")
+    @classmethod
+    def _a_function_is_a_rule(cls, value: Any) -> Any:
+        return dict(function=value) if callable(value) or isinstance(value, str) else value
+
+    @field_validator("test_symbols", mode="before")
+    @classmethod
+    def _one_symbol_is_a_list(cls, value: Any) -> Any:
+        return [name.strip() for name in value.strip("[] ").split(",")] if isinstance(value, str) else value
+
+    @field_validator("series", mode="before")
+    @classmethod
+    def _a_file_is_a_series(cls, value: Any) -> Any:
+        each = [] if value is None else value if isinstance(value, list | tuple) else [value]
+        return [own if isinstance(own, Mapping | SeriesConfig) else dict(data=own) for own in each] or None
+
+    @model_validator(mode="after")
+    def _only_a_universe_holds_symbols_out(self) -> Self:
+        if self.test_symbols and not self.is_universe:
+            raise ValueError("test_symbols needs symbol='all'")
+        return self
 
     @field_validator("validation_start", "test_start", mode="before")
     @classmethod

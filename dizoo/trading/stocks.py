@@ -41,7 +41,14 @@ class StocksEnv(TradingEnv):
     @classmethod
     def check_config(cls, cfg: Any) -> None:
         own = TradingConfig.within(cfg)
-        fixed = dict(positions="discrete", extra_columns=[], features=cls.default_config()["features"])
+        fixed = dict(
+            positions="discrete",
+            extra_columns=[],
+            series=None,
+            rules=None,
+            max_weight=None,
+            features=cls.default_config()["features"],
+        )
         for key in [key for key in fixed if getattr(own, key) != fixed[key]] + ["symbol"] * (type(own.symbol) is list):
             raise ConfigError(f"env.{key} is {getattr(own, key)!r}, which needs env.type='trading', not 'stocks-v0'.")
 

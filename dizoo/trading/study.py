@@ -1,68 +1,83 @@
 """The end of a trading run: its backtest, and what its folds and seeds show together."""
 
-import io
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from ding_lite.experiment import ReportSection
-from dizoo.trading.backtest import Tradable, contest, figures, write_json, write_trades
-from dizoo.trading.files import write_whole
+from ding_lite.utils import replacing
+from dizoo.trading.backtest import contest
+from dizoo.trading.baselines import MovingAverage, best_moving_average
+from dizoo.trading.figures import figures
+from dizoo.trading.files import Split, write_backtest, write_json
+from dizoo.trading.loading import load_market
 from dizoo.trading.luck import Verdict, judge
-from dizoo.trading.market import load_market, periods_of
-from dizoo.trading.sections import contest_section, excess_in_words, in_words
+from dizoo.trading.market import periods_of
+from dizoo.trading.sections import equity_chart, excess_in_words, in_words, tear_sheet, verdict_section
 from dizoo.trading.seen import HISTORY, seen_by
 from dizoo.trading.settings import TradingConfig
 
+_JOINED = ("agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average")
 
-def conclude(env_class: Callable[[Any], Tradable], cfg: Any, policy: Any, run_dir: Path) -> list[ReportSection]:
+
+def verdict_on(split: Split, cfg: TradingConfig, unseen: bool, average: MovingAverage | None) -> Verdict:
+    curves = {name: record.equity for name, record in split.records.items()}
+    verdict = judge(curves["agent"], curves["buy_and_hold"], unseen, cfg.tries or 1, split.market.bars_per_year, curves)
+    return replace(verdict, moving_average=list(average) if average else None)
+
+
+def conclude(env_class: Any, cfg: Any, policy: Any, run_dir: Path) -> list[ReportSection]:
     own = TradingConfig.within(cfg["env"])
-    market = load_market(own)
-    periods = periods_of(market, own)
-    records = {name: contest(env_class({**cfg["env"], "market": market, "period": name}), policy) for name in periods}
-    test, seen = records["test"], slice(periods["validation"][1] + 1)
-    curves: dict[str, Any] = {name: record.equity for name, record in test.items()}
-    np.savez(history := io.BytesIO(), time=market.time[seen], close=market.close[seen], **curves)
-    write_whole(run_dir / HISTORY, history.getvalue())
+    market, splits = load_market(own), dict[str, Split]()
+    periods, trained_on = periods_of(market, own), market.part("validation")
+    average = best_moving_average(trained_on, periods["validation"], own)
+    for name, period in periods.items():
+        section = {**cfg["env"], "market": market, "period": name}
+        splits[name] = Split(
+            market.part(name), period, contest(env_class, section, policy, cfg["evaluation"]["baselines"], average)
+        )
+    test, seen = splits["test"], slice(periods["validation"][1] + 1)
+    curves: dict[str, Any] = {name: test.records[name].equity for name in _JOINED}
+    with replacing(run_dir / HISTORY) as file:
+        np.savez(file, time=market.time[seen], close=trained_on.close[seen], test_time=test.time, **curves)
     past = seen_by(run_dir, market)
-    verdict = judge(curves["agent"], curves["buy_and_hold"], past.known and past.last <= periods["test"][0])
-    results = {
-        split: {name: one.figures(market.bars_per_year) for name, one in all_.items()}
-        for split, all_ in records.items()
-    }
-    write_json(run_dir / "backtest.json", results)
+    verdict = verdict_on(test, own, past.is_new_from(test.period[0]), average)
+    write_backtest(run_dir, splits)
     write_json(run_dir / "verdict.json", asdict(verdict))
-    write_trades(run_dir / "trades.csv", market, {split: all_["agent"] for split, all_ in records.items()})
     steps = policy.train_iter
     chosen = f"after {steps:,} gradient steps" if steps else "before any training, so its trades are arbitrary"
     note = f"The checkpoint that did best on the validation period is from {chosen}."
-    note += "" if verdict.unseen else f" {past.note}"
-    sections = [contest_section(market, periods["test"], test, verdict, "in the test period", note)]
+    note += f" The moving average that did best there is {average}." + ("" if verdict.unseen else f" {past.note}")
+    where = "that it never saw, in the test period" if own.test_symbols else "in the test period"
+    sections = [verdict_section(test, verdict, where, note, own)]
     if own.folds > 1 and own.fold is None:
-        sections.append(_walk_forward(run_dir, own.folds, market.bars_per_year))
+        sections.append(_walk_forward(run_dir, own, market.bars_per_year))
     if own.seeds > 1:
         sections.append(_more_seeds(cfg, run_dir, own.seeds))
-    return sections
+    return sections + tear_sheet(splits)
 
 
-def _walk_forward(run_dir: Path, folds: int, bars_per_year: float) -> ReportSection:
-    folders = [*(run_dir / f"fold{fold}" for fold in range(1, folds)), run_dir]
+def _walk_forward(run_dir: Path, cfg: TradingConfig, bars_per_year: float) -> ReportSection:
+    folders = [*(run_dir / f"fold{fold}" for fold in range(1, cfg.folds)), run_dir]
     each = [json.loads((folder / "backtest.json").read_text())["test"] for folder in folders]
-    joined = {name: np.ones(1) for name in each[0]}
+    joined, times = {name: np.ones(1) for name in _JOINED}, list[np.ndarray]()
     for folder in folders:
         with np.load(folder / HISTORY) as history:
             joined = {name: np.append(curve, curve[-1] * history[name][1:]) for name, curve in joined.items()}
+            times.append(history["test_time"][bool(times) :])
     rows = {f"fold {index}": _verdict_in(folder, "verdict.json") for index, folder in enumerate(folders, 1)}
-    verdict = judge(joined["agent"], joined["buy_and_hold"], all(own.unseen for own in rows.values()))
+    unseen = all(own.unseen for own in rows.values())
+    verdict = judge(joined["agent"], joined["buy_and_hold"], unseen, cfg.tries or 1, bars_per_year, joined)
     together = {name: figures(curve, bars_per_year) for name, curve in joined.items()}
     write_json(run_dir / "folds.json", {"folds": each, "joined": together, "verdict": asdict(verdict)})
-    return ReportSection(
-        "Walking forward", f"Over all the folds, end to end:\n{in_words(verdict)}", _table(rows | {"joined": verdict})
-    )
+    equity_chart((chart := Figure((9.5, 3.4), layout="constrained")).subplots(), np.concatenate(times), joined)
+    text = f"Over all the folds, end to end:\n{in_words(verdict)}"
+    return ReportSection("Walking forward", text, _table(rows | {"joined": verdict}), chart)
 
 
 def _more_seeds(cfg: Any, run_dir: Path, count: int) -> ReportSection:

@@ -1,4 +1,3 @@
-import json
 import math
 from pathlib import Path
 
@@ -16,11 +15,7 @@ from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main as trading_main
 from dizoo.trading.luck import block_interval, judge
 from tests.running import ROOT, config, result
-from tests.trading.series import frame, walk
-
-
-def load(path):
-    return json.loads(Path(path).read_text())
+from tests.trading.series import frame, load, walk
 
 
 def train(data, steps=300, policy="dqn", resume=False, **env):
@@ -39,8 +34,9 @@ def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(caps
     )
     results = load("run/backtest.json")
     assert list(results) == ["train", "validation", "test"]
-    assert all(list(own) == ["agent", "cash", "buy_and_hold", "random"] for own in results.values())
-    assert results["test"]["cash"] == dict(total_return=0, sharpe=None, max_drawdown=0, turnover=0, trades=0)
+    strategies = ["agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average"]
+    assert all(list(own) == strategies for own in results.values())
+    assert results["test"]["cash"]["sharpe"] is None and not any(results["test"]["cash"].values())
     assert math.log1p(results["validation"]["agent"]["total_return"]) == pytest.approx(result()["best_eval_value"])
     assert pd.read_csv("run/trades.csv").groupby("split").size().to_dict() == {
         split: own["agent"]["trades"] for split, own in results.items() if own["agent"]["trades"]

@@ -21,7 +21,7 @@ from ding_lite.config import ConfigError, compile_config
 from ding_lite.utils import TrainingError
 from dizoo.trading import TradingEnv, load_prices
 from dizoo.trading.__main__ import main
-from dizoo.trading.backtest import write_json, write_trades
+from dizoo.trading.files import write_csv, write_json
 from dizoo.trading.market import Market
 from dizoo.trading.seen import seen_by
 from tests.running import ROOT
@@ -164,8 +164,7 @@ def files_of_at_most(size):
 
 def test_a_write_that_fails_leaves_the_old_file():
     Path("old").write_text("whole")
-    market = Market(["A"], *[np.zeros(0)] * 4, 0, "")
-    for write in (lambda path: write_json(path, "x" * 50), lambda path: write_trades(path, market, {})):
+    for write in (lambda path: write_json(path, "x" * 50), lambda path: write_csv(path, ["x" * 50], [])):
         with pytest.raises(TrainingError, match="old could not be written"), files_of_at_most(10):
             write(Path("old"))
     assert os.listdir() == ["old"] and Path("old").read_text() == "whole"
@@ -199,7 +198,7 @@ def test_a_closed_pipe_is_no_error_and_the_files_are_still_written(run, monkeypa
     with open(writing, "w") as pipe, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", pipe)
         assert main(["backtest", "run", "-o", "out"]) == 0
-    assert sorted(os.listdir("out")) == ["backtest.json", "trades.csv", "verdict.json"]
+    assert sorted(os.listdir("out")) == ["backtest.json", "equity.csv", "trades.csv", "verdict.json"]
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,11 @@ import pytest
 from ding_lite.config import ConfigError
 from ding_lite.envs import check_env
 from dizoo.trading import TradingEnv
-from dizoo.trading.backtest import figures, play
+from dizoo.trading.backtest import play
+from dizoo.trading.figures import figures
 from dizoo.trading.ledger import RUIN, Ledger
-from dizoo.trading.market import load_market, periods_of
+from dizoo.trading.loading import load_market
+from dizoo.trading.market import periods_of
 from dizoo.trading.portfolio import PortfolioEnv
 from dizoo.trading.settings import TradingConfig
 from tests.trading.series import frame, walk
@@ -154,7 +156,10 @@ def test_periods_by_share_by_date_and_by_fold():
 
 def test_figures_by_hand_and_years_by_the_datas_own_spacing():
     got = figures(np.array([1, 1.5, 0.75, 1.125]), bars_per_year=12)
-    assert got == pytest.approx({"total_return": 0.125, "sharpe": 1.0, "max_drawdown": 0.5})
+    assert got == pytest.approx(
+        dict(total_return=0.125, sharpe=1.0, max_drawdown=0.5, cagr=1.125**4 - 1, volatility=2, sortino=2)
+        | dict(calmar=(1.125**4 - 1) / 0.5)
+    )
     assert figures(np.ones(5), 12)["sharpe"] is None
     hourly = frame(WALK).assign(date=pd.date_range("2024-01-01", periods=500, freq="h"))
     assert [round(load_market(TradingConfig(data=data)).bars_per_year) for data in (frame(WALK), hourly)] == [261, 8766]

@@ -12,7 +12,7 @@ import pytest
 
 from ding_lite.config import ConfigError
 from dizoo.trading import load_prices
-from dizoo.trading.market import ECB_RATES
+from dizoo.trading.loading import ECB_RATES
 
 DAYS = [datetime(2024, 3, day) for day in (11, 12, 13, 14)]
 BARS = dict(

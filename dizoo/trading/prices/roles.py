@@ -55,6 +55,18 @@ def find_layout(
     return Layout(time, symbol, series, extra, summary)
 
 
+def find_series(
+    table: Table, names: Sequence[str] | None, decimal: str | None
+) -> tuple[list[int], int | None, dict[str, int]]:
+    """Of outside series: the time's columns, any symbol's, and those `names` or else all that hold numbers."""
+    columns = _Columns(table, decimal)
+    named = {name: columns.take(columns.position(name, "its columns")) for name in names or ()}
+    symbol = columns.symbol(time := columns.time(None, None))
+    if not (named := named or {columns.names[index] or f"{table.stem} {index}": index for index in columns.numeric()}):
+        raise ConfigError("it has no column of numbers beside its time.")
+    return time, symbol, named
+
+
 class _Columns:
     def __init__(self, table: Table, decimal: str | None) -> None:
         self._decimal = decimal
@@ -146,9 +158,11 @@ class _Columns:
         ranked = sure or ((named or worded) if times_repeat else [])
         return self.take(ranked[0]) if ranked else None
 
+    def numeric(self) -> list[int]:
+        return [index for index in self._free if self._mostly(index, looks_numeric)]
+
     def series(self, chosen: dict[str, int]) -> dict[str, dict[str, int]]:
-        stem = self._table.stem
-        numeric = [index for index in self._free if self._mostly(index, looks_numeric)]
+        stem, numeric = self._table.stem, self.numeric()
         if chosen.keys() & {"close", "adjusted"}:
             # The user's close may be another series than the file's open, high and low, which then do not go with it.
             index = chosen.get("close", chosen.get("adjusted", 0))

@@ -1,0 +1,57 @@
+"""A tear sheet's figures. Ratios are of each bar's simple return, annualised, with no interest on cash."""
+
+from typing import Any
+
+import numpy as np
+
+from dizoo.trading.account import Record
+
+Figures = dict[str, Any]
+
+
+def figures(equity: np.ndarray, bars_per_year: float) -> Figures:
+    """One that would divide by 0 is None."""
+    returns, root, fall = returns_of(equity), np.sqrt(bars_per_year), float(drawdown(equity).max())
+    deviation, downside = returns.std(ddof=1) if len(returns) > 1 else 0.0, np.sqrt((returns.clip(max=0) ** 2).mean())
+    cagr = float(np.expm1(min(np.log(equity[-1] / equity[0]) * bars_per_year / len(returns), 600)))
+    return {
+        "total_return": float(equity[-1] / equity[0] - 1),
+        "sharpe": _ratio(returns.mean() * root, deviation),
+        "max_drawdown": fall,
+        "cagr": cagr,
+        "volatility": float(deviation * root),
+        "sortino": _ratio(returns.mean() * root, downside),
+        "calmar": _ratio(cagr, fall),
+    }
+
+
+def figures_of(record: Record, held: Record, bars_per_year: float) -> Figures:
+    """`held` is buy-and-hold, which beta is measured against."""
+    ours, theirs, gross = returns_of(record.equity), returns_of(held.equity), np.abs(record.weights[1:]).sum(1)
+    return figures(record.equity, bars_per_year) | {
+        "beta": _ratio((ours * (theirs - theirs.mean())).mean(), theirs.var()),
+        "exposure": float(gross.mean()),
+        "max_exposure": float(gross.max()),
+        "costs": record.costs,
+        "turnover": record.turnover,
+        "trades": len(record.trades),
+    }
+
+
+def returns_of(equity: np.ndarray) -> np.ndarray:
+    return equity[1:] / equity[:-1] - 1
+
+
+def drawdown(equity: np.ndarray) -> np.ndarray:
+    return 1 - equity / np.maximum.accumulate(equity)
+
+
+def returns_by(unit: str, time: np.ndarray, equity: np.ndarray) -> dict[np.datetime64, float]:
+    """In each month ("M") or year ("Y"). The first bar only gives the starting equity."""
+    spans = time[1:].astype(f"datetime64[{unit}]")
+    ends = np.flatnonzero(np.append(spans[1:] != spans[:-1], True))
+    return dict(zip(spans[ends], returns_of(equity[[0, *(ends + 1)]]).tolist()))
+
+
+def _ratio(top: float, bottom: float) -> float | None:
+    return float(top / bottom) if bottom > 1e-18 else None

@@ -1,0 +1,72 @@
+"""What a run asks of a trading env's class, whether it plays one account or a batch."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ding_lite.config import ConfigError
+from ding_lite.utils import inform
+from dizoo.trading.loading import load_market
+from dizoo.trading.market import Market, periods_of
+from dizoo.trading.settings import TradingConfig
+
+_USUAL_FEES = 0.02
+_PERIOD_KEYS = ("data", "validation_start", "test_start", "test_symbols", "folds", "fold")
+
+
+class TradingHooks:
+    config_schema = TradingConfig
+
+    @classmethod
+    def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:
+        own, market = _loaded(cfg)
+        inform(market.summary)
+        if (fee := TradingConfig.within(cfg).fee) > _USUAL_FEES:
+            warnings.warn(
+                f"env.fee={fee} takes {fee:.0%} of every trade. For {fee}%, give {fee / 100:g}.", stacklevel=2
+            )
+        return [own] * cfg["collector_env_num"]
+
+    @classmethod
+    def create_evaluator_env_cfg(cls, cfg: Any) -> list[Any]:
+        return [_loaded(cfg)[0] | {"period": "validation"}] * cfg["evaluator_env_num"]
+
+    @classmethod
+    def data_fingerprint(cls, cfg: Any) -> str:
+        """Other prices would move the periods, so a run may not be resumed on them."""
+        return load_market(TradingConfig.within(cfg)).fingerprint()
+
+    @classmethod
+    def further_runs(cls, cfg: Any) -> dict[str, dict[str, Any]]:
+        """The run itself is the last fold, so that its checkpoint is the one trained on the latest data."""
+        options, first = TradingConfig.within(cfg["env"]), cfg["seed"]
+        folds, seeds = range(1, 1 if options.fold else options.folds), range(first + 1, first + options.seeds)
+        runs: dict[str, dict[str, Any]] = {f"fold{fold}": dict(env=dict(seeds=1, fold=fold)) for fold in folds}
+        return runs | {f"seed{seed}": dict(seed=seed, env=dict(seeds=1)) for seed in seeds}
+
+    @classmethod
+    def after_run(cls, cfg: Any, policy: Any, run_dir: Path) -> Any:
+        """The one use of the test period."""
+        from dizoo.trading.study import conclude
+
+        return conclude(cls, cfg, policy, run_dir)
+
+    @classmethod
+    def _keys_for_trials(cls, cfg: Any, searched: list[str]) -> dict[str, Any]:
+        """A later fold's validation period is an earlier one's test, so a study uses the first."""
+        for key in (key for key in _PERIOD_KEYS if f"env.{key}" in searched):
+            raise ConfigError(f"env.{key} cannot be tuned, since trials would then be scored on the test period.")
+        return dict(fold=1) if TradingConfig.within(cfg).folds > 1 and cfg["fold"] is None else {}
+
+    @classmethod
+    def _keys_for_the_winner(cls, cfg: Any, trials: int) -> dict[str, Any]:
+        return dict(tries=trials * (cfg["tries"] or 1))
+
+
+def _loaded(cfg: Mapping[str, Any]) -> tuple[dict[str, Any], Market]:
+    """The prices are read and the periods checked here, once. The envs get arrays, and so need no pandas."""
+    own = TradingConfig.within(cfg)
+    market = load_market(own)
+    periods_of(market, own)
+    return {**cfg, "data": None, "features": None, "series": None, "market": market}, market

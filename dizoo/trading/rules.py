@@ -1,0 +1,108 @@
+"""`env.rules`: what becomes of the positions that an agent wants, before they are ordered."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ding_lite.config import ConfigError
+from dizoo.trading.features import function_named
+from dizoo.trading.market import Market
+from dizoo.trading.settings import RulesConfig, TradingConfig
+
+_ROUNDING = 1e-6
+
+
+class Bar(NamedTuple):
+    """What `env.rules.function` knows of one symbol, at one close."""
+
+    symbol: str
+    time: np.datetime64
+    close: np.ndarray  # every close so far, the latest last
+    position: float  # what is held now, as the agent counts positions
+    equity: float  # of an account that began the episode with 1
+
+
+class Rules:
+    """For `count` lines: the assets of one account, or one asset in each of many accounts."""
+
+    def __init__(self, cfg: RulesConfig, market: Market, bars_per_year: float, count: int) -> None:
+        self._cfg, self._market, self._bars_per_year = cfg, market, bars_per_year
+        self._function = None if cfg.function is None else function_named(cfg.function, "env.rules.function")
+        self._closing = _closing_bars(market.time, cfg.flat_at_session_end) if cfg.flat_at_session_end else None
+        self._side, self._stopped, self._entry = np.zeros(count), np.zeros(count), np.ones(count)
+
+    def start(self, lines: Any = slice(None)) -> None:
+        self._side[lines] = self._stopped[lines] = 0
+
+    def targets(
+        self, wanted: np.ndarray, held: np.ndarray, at: tuple[Any, Any], describe: Callable[[int], Bar]
+    ) -> tuple[np.ndarray, Any]:
+        """The positions to have, and the size of a full one. `at` is each line's bar and asset in the market."""
+        cfg, size = self._cfg, 1.0
+        if self._function:
+            wanted = np.array([self._by_the_user(position, describe(line)) for line, position in enumerate(wanted)])
+        if cfg.stop_loss:
+            wanted = self._after_stops(wanted, np.sign(held), at, cfg.stop_loss)
+        if cfg.volatility_target:
+            yearly = self._market.volatility[at] * math.sqrt(self._bars_per_year)
+            size = np.minimum(cfg.volatility_target / yearly, max(cfg.max_leverage or 1, 1))
+        return wanted * size * (1 if self._closing is None else ~self._closing[at[0]]) + 0.0, size
+
+    def _after_stops(self, wanted: np.ndarray, side: np.ndarray, at: tuple[Any, Any], limit: float) -> np.ndarray:
+        """A side that was stopped out stays shut until the agent has asked for something else."""
+        self._entry, self._side = np.where(side != self._side, self._market.fill[at], self._entry), side
+        stopped = np.where(side * (self._market.close[at] / self._entry - 1) <= -limit, side, self._stopped)
+        self._stopped = np.where(np.sign(wanted) == stopped, stopped, 0.0)
+        return np.where(self._stopped != 0, 0.0, wanted)
+
+    def _by_the_user(self, position: float, bar: Bar) -> float:
+        assert self._function
+        if not isinstance(found := self._function(float(position), bar), int | float | np.number) or not np.isfinite(
+            found
+        ):
+            raise ConfigError(f"env.rules.function returned {found!r} for {bar.symbol}, but it must return a position.")
+        return float(found)
+
+
+def _closing_bars(time: np.ndarray, start: bool | str) -> np.ndarray:
+    """Those whose order must be flat: a day's last two, since an order fills a bar later, or all from a clock time."""
+    clock = time - (day := time.astype("datetime64[D]"))
+    is_last = np.append(day[1:] != day[:-1], False)
+    if not len(usual := clock[:-1][is_last[1:] & ~is_last[:-1]]):
+        raise ConfigError("env.rules.flat_at_session_end needs several bars in a day, but these bars are a day apart.")
+    if isinstance(start, str):
+        hours, minutes = map(int, start.split(":"))
+        return np.asarray(clock >= np.timedelta64(60 * hours + minutes, "m")) | is_last | np.roll(is_last, -1)
+    # The data may end in the middle of its last day, which is taken to close when the day before did.
+    return np.asarray((day == day[-1]) & (clock >= usual[-1])) | is_last | np.roll(is_last, -1)
+
+
+class Sizing(NamedTuple):
+    """When a target is worth a trade, under a limit on gross exposure."""
+
+    band: float  # of a full position; a smaller change is a hold
+    follows_drift: bool  # a change is counted from the real weight, not from the last order
+    most_gross: float | None
+    unit: float | None  # of the equity, for a position of 1; None where each line is an account of its own
+
+    @classmethod
+    def of(cls, cfg: TradingConfig, unit: float | None) -> "Sizing":
+        is_continuous, most = cfg.positions == "continuous", cfg.rules and cfg.rules.max_leverage
+        most = most or (1.0 if cfg.max_weight and unit else None)
+        return cls(cfg.min_trade if is_continuous else min(cfg.min_trade, 0.5), is_continuous, most, unit)
+
+    def orders(self, target: np.ndarray, size: Any, ordered: np.ndarray, real: np.ndarray) -> tuple[Any, Any]:
+        """The positions to order, and which of them are trades."""
+        if self.most_gross:
+            room = self.most_gross / np.maximum(self._gross(target), self.most_gross)
+            target, size = target * room, size * room
+        change = np.abs(target - (real if self.follows_drift else ordered))
+        moves = ((change >= self.band * size) & ((change > 0) | self.follows_drift)) | ((target == 0) & (real != 0))
+        if self.most_gross:
+            moves |= self._gross(np.where(moves, target, real)) > self.most_gross * (1 + _ROUNDING)
+        return np.where(moves, target, ordered), moves
+
+    def _gross(self, positions: np.ndarray) -> Any:
+        return np.abs(positions) if self.unit is None else np.abs(positions).sum() * self.unit
