@@ -1,6 +1,6 @@
 main_config = dict(
     exp_name="runs/kuhn_poker_ppo",
-    max_env_step=600_000,
+    max_env_step=800_000,
     env=dict(type="game", game="dizoo.kuhn_poker", collector_env_num=128, n_evaluator_episode=500),
     policy=dict(
         type="ppo",

@@ -1,13 +1,13 @@
 main_config = dict(
     exp_name="runs/tictactoe_ppo",
-    max_env_step=300_000,
+    max_env_step=400_000,
     env=dict(type="game", game="pettingzoo.classic.tictactoe_v3:raw_env", collector_env_num=128),
     policy=dict(
         type="ppo",
         # Good players reach few of the positions. Random play shows the policy all the others.
         self_play=dict(opponents=dict(random="random"), scripted_share=0.3, latest_share=0.5),
         model=dict(encoder_hidden_size_list=[128, 128], activation="relu"),
-        learn=dict(learning_rate=2e-3, entropy_weight=0.2, epoch_per_collect=4),
+        learn=dict(learning_rate=2e-3, entropy_weight=0.2, epoch_per_collect=6),
         collect=dict(n_sample=2048),
         eval=dict(evaluator=dict(eval_freq=1000)),
     ),

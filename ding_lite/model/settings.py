@@ -11,6 +11,13 @@ from ding_lite.config.schema import Count, Decay, Schema, Width
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leakyrelu"]
 
 
+class BoardConfig(Schema):
+    filters: Width = 64
+    """Patterns that are looked for at every place."""
+    window: Count = 3
+    """The side of the square of cells that each sees."""
+
+
 class ModelConfig(Schema):
     encoder_hidden_size_list: Annotated[list[Width], Field(max_length=1000)] | None = None
     """Widths of the encoder's layers; by default the algorithm's own choice. Where the whole observation is an
@@ -26,6 +33,9 @@ class ModelConfig(Schema):
     float_images: bool = True
     """False reads an array of floats as a table of numbers even if it has an image's shape, as bars × assets ×
     features may. It is then standardised and goes through the MLP. uint8 images are unaffected."""
+    board: BoardConfig | None = None
+    """Read a small array of (rows, columns, planes) as a game's board, through one convolution before the other
+    layers; `dict()` turns it on."""
     obs_shape: Count | list[Count] | None = None
     """Not needed, since sizes come from the env. If given, it is checked against the env."""
     action_shape: Count | list[Count] | None = None

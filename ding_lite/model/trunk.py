@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.envs.contract.layout import MASK, PaddedSequence
+from ding_lite.model.board import BoardEncoder
 from ding_lite.model.custom import CopiedNetwork, CustomModule, CustomNetwork
 from ding_lite.model.inputs import Inputs, View
 from ding_lite.model.layers import CNN, IMAGE_WIDTHS, MLP
@@ -35,17 +36,26 @@ class Encoder(nn.Module):
         self._vectors = [key for key in inputs.shapes if key not in apart]
         image_widths = widths if widths is not None and not (self._vectors or self._sequences) else IMAGE_WIDTHS
         self.cnns = nn.ModuleList(CNN(inputs.shapes[key], image_widths, cfg) for key in self._images)
-        size = sum(math.prod(inputs.shapes[key]) for key in self._vectors)
+        self._boards = [key for key in self._vectors if cfg.board and len(inputs.shapes[key]) == 3]
+        if cfg.board and not self._boards:
+            raise ConfigError(
+                "policy.model.board needs an array of (rows, columns, planes) that is too small to be an image, but "
+                f"the env has {inputs.layout}."
+            )
+        boards = [BoardEncoder(inputs.shapes[key], cfg.board, cfg) for key in self._boards if cfg.board]
+        self._vectors, self.boards = [key for key in self._vectors if key not in self._boards], nn.ModuleList(boards)
+        size = sum(math.prod(inputs.shapes[key]) for key in self._vectors) + sum(each.width for each in boards)
         item_sizes = [sum(inputs.shapes[key][1] for key in each.items) for each in self._sequences]
         self.sets = nn.ModuleList(sets := [SetEncoder(item_size, size, cfg) for item_size in item_sizes])
         size += sum(each.width for each in sets)
-        vector_widths = [size, *(default_widths if widths is None else widths)] if self._vectors or sets else [0]
+        vector_widths = [size, *(default_widths if widths is None else widths)] if size else [0]
         self.mlp = MLP(vector_widths, cfg, activate_last=True)
         self.width: int = self.mlp.width + sum(image_widths[-1] for _ in self._images)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Any:
         features = [cnn(obs[key]) for key, cnn in zip(self._images, self.cnns)]
         vectors, pooled, picked = [obs[key].unsqueeze(-1).flatten(1) for key in self._vectors], list[Tensor](), None
+        vectors += [board(obs[key]) for key, board in zip(self._boards, self.boards)]
         for sequence, encoder in zip(self._sequences, self.sets):
             whole, items = encoder(_joined([obs[key] for key in sequence.items]), obs[sequence.present], vectors)
             pooled, picked = [*pooled, whole], items if sequence.picked else picked

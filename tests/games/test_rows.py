@@ -7,11 +7,15 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
+from ding_lite.config import ConfigError
+from ding_lite.model.board import BoardEncoder
 from ding_lite.policy.pool import RESULT, Understudy
 from ding_lite.rl_utils.rating import fitted_rating
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import compile_experiment
+from ding_lite.worker import Learner
 from ding_lite.worker.task import Opening, Share
 from tests.games.games import Bids, Nim, ThreeMoves, config
 
@@ -210,3 +214,22 @@ def test_a_mask_is_obeyed_though_the_space_leaves_it_out(opened):
 
     with pytest.warns(UserWarning, match="departs from its observation_space"):
         assert opened(config(Undeclared))[2].collect(200).obs["action_mask"].dtype == bool  # Nim checks each move
+
+
+def test_a_board_is_read_by_a_convolution_and_replayed(opened):
+    class Grid(ThreeMoves):
+        def observation_space(self, agent):
+            return spaces.Box(0, 1, (4, 5, 2))
+
+        def observe(self, agent):
+            return self.rng.random((4, 5, 2), np.float32)
+
+    task, policy, collector = opened(config(Grid, model=dict(board=dict(filters=6))))
+    board, x = next(part for part in policy.modules() if isinstance(part, BoardEncoder)), torch.rand(7, 4, 5, 2)
+    weight, bias = board.filters.parameters()
+    convolved = torch.conv2d(x.permute(0, 3, 1, 2), weight.view(6, 2, 3, 3), bias, padding=1)
+    torch.testing.assert_close(board(x), board.filters.activations[0](convolved).permute(0, 2, 3, 1).flatten(1))
+    (learner := Learner(policy, task.batch_source(policy))).store(collector.collect(128))
+    assert learner.learn() and not policy.compiler.obstacles
+    with pytest.raises(ConfigError, match="board needs an array"):
+        opened(config(Nim, model=dict(board={})))

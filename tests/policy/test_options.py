@@ -36,6 +36,7 @@ NOT_ABOUT_LEARNING = {
     ),
     *("model.obs_shape", "model.action_shape", "model.action_space", "other.replay_buffer.type", "collect.unroll_len"),
     *("model.agent_num", "model.agent_obs_shape", "model.global_obs_shape", "multi_agent", "model.float_images"),
+    *("model.board", "self_play"),
 }
 PRIORITY, SCHEDULE = ["priority=true", "priority_IS_weight=true"], ["learn.lr_scheduler={}"]
 HER = ["nstep=1", "other.replay_buffer.her={}"]
