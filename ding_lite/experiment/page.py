@@ -20,7 +20,7 @@ p { white-space: pre-line; }
 img { max-width: 100%; }
 .table { overflow-x: auto; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .2rem 1.4rem .2rem 0; text-align: left; border-bottom: 1px solid #eaeef2; }
+th, td { padding: .2rem 1rem .2rem 0; text-align: left; border-bottom: 1px solid #eaeef2; }
 """
 _CHART_STYLE: Any = {
     "text.parse_math": False,

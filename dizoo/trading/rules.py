@@ -69,14 +69,16 @@ class Rules:
 def _closing_bars(time: np.ndarray, start: bool | str) -> np.ndarray:
     """Those whose order must be flat: a day's last two, since an order fills a bar later, or all from a clock time."""
     clock = time - (day := time.astype("datetime64[D]"))
-    is_last = np.append(day[1:] != day[:-1], False)
-    if not len(usual := clock[:-1][is_last[1:] & ~is_last[:-1]]):
+    is_last = np.append(day[1:] > day[:-1], False)  # where time runs back, a universe's next symbol begins
+    is_next_to_last = np.append(is_last[1:], False) & ~is_last
+    if not len(usual := clock[is_next_to_last]):
         raise ConfigError("env.rules.flat_at_session_end needs several bars in a day, but these bars are a day apart.")
     if isinstance(start, str):
         hours, minutes = map(int, start.split(":"))
-        return np.asarray(clock >= np.timedelta64(60 * hours + minutes, "m")) | is_last | np.roll(is_last, -1)
-    # The data may end in the middle of its last day, which is taken to close when the day before did.
-    return np.asarray((day == day[-1]) & (clock >= usual[-1])) | is_last | np.roll(is_last, -1)
+        is_late = clock >= np.timedelta64(60 * hours + minutes, "m")
+    else:  # the data may end in the middle of its last day, which is taken to close when the day before did
+        is_late = (day == day.max()) & (clock >= usual[-1])
+    return np.asarray(is_late | is_last | is_next_to_last)
 
 
 class Sizing(NamedTuple):

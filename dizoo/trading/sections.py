@@ -109,15 +109,12 @@ def _shown(split: Split) -> list[str]:
 
 
 def _against_the_rules(verdict: Verdict, shown: list[str]) -> str:
-    rules = [name for name in shown if name not in ("agent", "cash", "buy_and_hold", "random")]
-    beaten, lost = [], []
-    for name in rules if verdict.unseen else ():
-        beaten += [_LABELS.get(name, name)] * (verdict.leads[name][1] > 0)
-        lost += [_LABELS.get(name, name)] * (verdict.leads[name][2] < 0)
-    clauses = [f"{verb} {' and '.join(names)}" for verb, names in (("beat", beaten), ("lost to", lost)) if names]
-    if not clauses:
-        return "It cannot be told from the simple rules." * bool(rules and verdict.unseen)
-    return f"By more than luck, it {', and '.join(clauses)}."
+    told: dict[str, list[str]] = {"clearly beat": [], "cannot be told from": [], "clearly lost to": []}
+    for name in (name for name in shown if name not in ("agent", "cash", "buy_and_hold", "random")):
+        _, low, high = verdict.leads[name]
+        list(told.values())[0 if low > 0 else 2 if high < 0 else 1].append(_LABELS.get(name, name))
+    clauses = [f"{verb} {' and '.join(names)}" for verb, names in told.items() if names]
+    return f"Of the simple rules, it {', and '.join(clauses)}." * bool(clauses and verdict.unseen)
 
 
 def _cell(key: str, figures: Mapping[str, Any]) -> str:

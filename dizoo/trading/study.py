@@ -75,7 +75,9 @@ def _walk_forward(run_dir: Path, cfg: TradingConfig, bars_per_year: float) -> Re
     verdict = judge(joined["agent"], joined["buy_and_hold"], unseen, cfg.tries or 1, bars_per_year, joined)
     together = {name: figures(curve, bars_per_year) for name, curve in joined.items()}
     write_json(run_dir / "folds.json", {"folds": each, "joined": together, "verdict": asdict(verdict)})
-    equity_chart((chart := Figure((9.5, 3.4), layout="constrained")).subplots(), np.concatenate(times), joined)
+    is_alone = np.array_equal(joined["equal_weight"], joined["buy_and_hold"])
+    shown = {name: curve for name, curve in joined.items() if not (is_alone and name == "equal_weight")}
+    equity_chart((chart := Figure((9.5, 3.4), layout="constrained")).subplots(), np.concatenate(times), shown)
     text = f"Over all the folds, end to end:\n{in_words(verdict)}"
     return ReportSection("Walking forward", text, _table(rows | {"joined": verdict}), chart)
 

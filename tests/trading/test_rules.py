@@ -127,3 +127,20 @@ def test_a_subclass_that_takes_two_bars_for_a_step_is_recorded_bar_by_bar():
 def test_leverage_that_has_drifted_far_is_mentioned(capsys):
     train(frame(100 * 1.004 ** np.arange(500)), 40, kind=ShortByStep)
     assert "exposure drifted to 2.9 times its equity" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("symbol", ["A", "all"])
+def test_a_signal_is_flat_only_near_the_sessions_end(symbol, capsys):
+    times = pd.bdate_range("2024-01-01", periods=100).repeat(5) + pd.to_timedelta(np.tile(range(10, 15), 100), unit="h")
+    data = pd.concat(frame(walk(), symbol=name).assign(date=times) for name in "AB")
+    rules = f"dict(flat_at_session_end=True, function='{__name__}:always_long')"
+    Path("own.py").write_text(f"main_config = dict(env=dict(type='trading', rules={rules}), policy=dict(type='dqn'))")
+    train(data, 40, symbol=symbol, rules=dict(flat_at_session_end=True, function=always_long))
+    for last, word in {-3: "long", -2: "flat"}.items():
+        data[data["date"] <= times[last]].to_csv("today.csv", index=False)
+        assert main(["signal", "run", "-c", "own.py", "--data", "today.csv"]) == 0
+        assert f"A: {word}," in capsys.readouterr().out
+
+
+def always_long(position, bar):
+    return 1
