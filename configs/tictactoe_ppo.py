@@ -1,6 +1,6 @@
 main_config = dict(
     exp_name="runs/tictactoe_ppo",
-    max_env_step=400_000,
+    max_env_step=360_000,
     env=dict(type="game", game="pettingzoo.classic.tictactoe_v3:raw_env", collector_env_num=128),
     policy=dict(
         type="ppo",
