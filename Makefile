@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 SPREAD := -n 2 --dist worksteal
+# Tests start hundreds of Pythons, and where those may not write bytecode, each would compile the project again.
+PRECOMPILE := $(BIN)/python -m compileall -q ding_lite dizoo
 ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,games,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb,trials
 
 .PHONY: run test test-all test-gpu lint format bench
@@ -10,10 +12,12 @@ run: .venv/.core
 	$(BIN)/python -m ding_lite.entry -c dizoo/trading/config.py
 
 test: .venv/.dev
+	$(PRECOMPILE)
 	$(BIN)/python -m pytest -q $(SPREAD) -m "not slow"
 
 # `make test-all ONLY=slow` leaves out what `make test` runs.
 test-all: .venv/.all
+	$(PRECOMPILE)
 	$(BIN)/python -m pytest -q $(SPREAD) $(if $(ONLY),-m $(ONLY))
 
 # It installs nothing: give it a Python whose torch has CUDA, as in `make test-gpu PYTHON=.venv/bin/python`.

@@ -103,7 +103,7 @@ def _amount(text: str) -> float:
 
 
 def signal(run: SavedRun, args: argparse.Namespace) -> None:
-    market, signals, warnings = run.market, signals_of(run, args.position), warnings_for(run)
+    market, signals, warnings = run.market, signals_of(run, args.position), warnings_for(run, bool(args.position))
     fill = "close" if np.array_equal(market.fill, market.close) else "open"
     lines, entries = [f"After the bar of {market.label(-1)}, to fill at the next {fill}:"], {}
     for name, old, new, share, price in signals:

@@ -72,7 +72,7 @@ def _by_rule(env: Any, cfg: TradingConfig, rule: Callable[[Any], Any]) -> Record
 
 def _portfolio(env: Any, cfg: TradingConfig, choose: Callable[[np.ndarray], Any]) -> Record:
     """Each symbol is played in its own account, as in training. One account then follows all their positions."""
-    market, bars = env.market, slice(*env.period)
+    market, bars, env.outlives_ruin = env.market, slice(*env.period), True
     ordered, playing, (obs, _) = np.zeros(len(market.features)), np.ones(env.num_envs, bool), env.reset()
     while playing.any():
         actions = choose(obs)

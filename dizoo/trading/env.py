@@ -15,7 +15,7 @@ from dizoo.trading.ledger import Trade
 from dizoo.trading.loading import load_market
 from dizoo.trading.market import Period, periods_of
 from dizoo.trading.rules import Bar, Rules, Sizing
-from dizoo.trading.settings import RulesConfig, TradingConfig
+from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe_env import UniverseEnv
 
 
@@ -39,7 +39,7 @@ class TradingEnv(TradingHooks, BaseEnv):
         self.max_episode_steps = whole if self._is_whole else min(own.episode_length, whole)
         self.lowest, self._rules, self._sizing = own.lowest, None, Sizing.of(own, market.unit)
         if own.rules or own.max_weight:
-            self._rules = Rules(own.rules or RulesConfig(), market, market.bars_per_year, assets)
+            self._rules = Rules(own, market, assets)
         self._continuous, self._size = own.positions == "continuous", market.features.shape[1]
         self.action_space = own.action_space(assets)
         self.observation_space = spaces.Box(-np.inf, np.inf, (self._size + assets,), np.float32)
@@ -106,7 +106,7 @@ class TradingEnv(TradingHooks, BaseEnv):
             return None
         if cls is not TradingEnv:
             raise ConfigError(
-                f"env.symbol='all' needs env.type='trading', not {cls.__name__}. Give a list of symbols instead, or "
-                "put your rules in env.rules."
+                f"env.symbol='all' needs env.type='trading', not {cls.__name__}. With that type, your own rules "
+                "go in env.rules."
             )
         return UniverseEnv, dict(n_evaluator_episode=UniverseEnv.rows_for(own, "validation"))

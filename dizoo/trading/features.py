@@ -18,6 +18,10 @@ _DRIFT = 0.02  # of a feature's deviation: a larger change, from losing early ba
 _STALE_BARS, _STALE_GAPS = 20, 3
 
 
+class NoValue(ConfigError):
+    """A feature is missing in all of a symbol's bars."""
+
+
 class UsersFeatures(NamedTuple):
     """Gaps in `values` are filled from the past, and the first rows may be NaN. See `Market` for the notes."""
 
@@ -63,7 +67,7 @@ def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, chec
     for index, name in enumerate(frame.columns):
         column = frame.iloc[:, index]
         if not len(known := np.flatnonzero(column.notna())):
-            raise ConfigError(f"The feature {name!r} has no value for any bar of {bars['symbol'].iloc[0]}.")
+            raise NoValue(f"The feature {name!r} has no value for any bar of {bars['symbol'].iloc[0]}.")
         if index < len(columns) and (bars_ahead := _foretold(column, level)):
             raise ConfigError(f"The column {name!r} all but gives the next {bars_ahead}-bar return, so it looks ahead.")
         if len(bars) - known[-1] > max(_STALE_BARS, _STALE_GAPS * np.median(np.diff(known, prepend=0))):

@@ -1,5 +1,6 @@
 """From the env's options to its `Market`."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import numpy as np
 import psutil
 
 from ding_lite.config import ConfigError
-from dizoo.trading.features import HORIZONS, past_features, users_features
+from dizoo.trading.features import HORIZONS, NoValue, past_features, users_features
 from dizoo.trading.market import LEAST_BARS, Market
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
@@ -44,8 +45,11 @@ def _load(cfg: TradingConfig) -> Market:
     summary, by_symbol = summary.replace(str(ECB_RATES), "The ECB's euro reference rates"), prices.groupby("symbol")
     symbols = _chosen(cfg, sorted(map(str, by_symbol.groups)))
     frames, observed = [by_symbol.get_group(symbol).reset_index(drop=True) for symbol in symbols], cfg.extra_columns
+    in_utc = any(re.search(r"(moved to|as) UTC", text) for text in (summary, *details))
+    if in_utc and cfg.rules and cfg.rules.flat_at_session_end:
+        summary += " The days and the clock of env.rules.flat_at_session_end are therefore UTC's."
     for each in cfg.series or ():
-        series = Series(each, bars_are_daily=bool((prices["time"] == prices["time"].dt.normalize()).all()))
+        series = Series(each, bool((prices["time"] == prices["time"].dt.normalize()).all()), in_utc)
         frames, observed = [series.joined_to(bars) for bars in frames], [*observed, *series.names]
         summary += f" {series.summary}"
     market = _universe(cfg, frames, observed) if cfg.is_universe else _market(cfg, frames, observed)
@@ -90,9 +94,17 @@ def _universe(cfg: TradingConfig, frames: "list[pd.DataFrame]", observed: list[s
     _require_memory(2 * 4 * int(lengths.sum()) * (cfg.window + len(HORIZONS)))
     _require_memory(_PANEL_BYTES * len(frames) * len(np.unique(np.concatenate([bars["time"] for bars in frames]))))
     checked, least = np.argsort(-lengths)[:_CHECKED_SYMBOLS], min(_least_bars(cfg) + LEAST_BARS, lengths.max())
-    each = [_market(cfg, [x], observed, index in checked) for index, x in enumerate(frames) if len(x) >= least]
-    short = [bars["symbol"].iloc[0] for bars in frames if len(bars) < least]
+    each, short, lacking = list[Market](), list[str](), list[NoValue]()
+    for index, bars in enumerate(frames):
+        try:
+            each += [_market(cfg, [bars], observed, index in checked)] if len(bars) >= least else []
+            short += [bars["symbol"].iloc[0]] * (len(bars) < least)
+        except NoValue as error:
+            lacking.append(error)
+    if not each:
+        raise lacking[0]
     summary = f" Left out, with under {least} bars: {_listed(short)}." * bool(short)
+    summary += f" Left out for a feature: {len(lacking)} of the symbols. {lacking[0]}" if lacking else ""
     held_out = _held_out(cfg, [own.names[0] for own in each])
     universe = Universe.of(each, held_out, summary="", **_notes(each))
     if delisted := [name for name, bar in zip(universe.names, universe.gone) if bar < len(universe.time)]:

@@ -3,6 +3,7 @@
 import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -31,6 +32,7 @@ class Market:
     details: tuple[str, ...] = ()  # further notes on how the data was read
     stale: tuple[str, ...] = ()  # a sentence for each feature that has long had no new value
     start_dependent: tuple[str, ...] = ()  # the features whose values depend on where the history starts
+    joins: tuple[int, ...] = ()  # where several symbols' bars lie end to end: the first bar of each later one
 
     @property
     def unit(self) -> float:
@@ -63,9 +65,11 @@ class Market:
 
     @cached_property
     def volatility(self) -> np.ndarray:
-        """(bars, assets): the root mean square of the latest 60 log returns."""
+        """(bars, assets): the root mean square of the latest 60 log returns, for a year of that symbol's own bars."""
         returns = np.diff(np.log(self.close), axis=0, prepend=np.log(self.close[:1]))
-        return np.sqrt(moving_mean(returns**2, max(HORIZONS)).clip(min=0)) + 1e-9
+        spans = list(pairwise([0, *self.joins, len(self.time)]))
+        bars_per_year = np.repeat([(b - a - 1) / self.years(a, b - 1) for a, b in spans], [b - a for a, b in spans])
+        return np.sqrt(moving_mean(returns**2, max(HORIZONS)).clip(min=0) * bars_per_year[:, None]) + 1e-9
 
     def with_one_more_bar(self) -> Self:
         """In which nothing moves, so that an order after the real last bar can be played."""

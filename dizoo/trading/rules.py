@@ -1,6 +1,5 @@
 """`env.rules`: what becomes of the positions that an agent wants, before they are ordered."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,10 +26,13 @@ class Bar(NamedTuple):
 class Rules:
     """For `count` lines: the assets of one account, or one asset in each of many accounts."""
 
-    def __init__(self, cfg: RulesConfig, market: Market, bars_per_year: float, count: int) -> None:
-        self._cfg, self._market, self._bars_per_year = cfg, market, bars_per_year
+    def __init__(self, options: TradingConfig, market: Market, count: int) -> None:
+        self._cfg = cfg = options.rules or RulesConfig()
+        self._market, self._long_only = market, options.long_only
         self._function = None if cfg.function is None else function_named(cfg.function, "env.rules.function")
-        self._closing = _closing_bars(market.time, cfg.flat_at_session_end) if cfg.flat_at_session_end else None
+        self._closing = None
+        if start := cfg.flat_at_session_end:
+            self._closing = np.concatenate([_closing_bars(time, start) for time in np.split(market.time, market.joins)])
         self._side, self._stopped, self._entry = np.zeros(count), np.zeros(count), np.ones(count)
 
     def start(self, lines: Any = slice(None)) -> None:
@@ -46,8 +48,7 @@ class Rules:
         if cfg.stop_loss:
             wanted = self._after_stops(wanted, np.sign(held), at, cfg.stop_loss)
         if cfg.volatility_target:
-            yearly = self._market.volatility[at] * math.sqrt(self._bars_per_year)
-            size = np.minimum(cfg.volatility_target / yearly, max(cfg.max_leverage or 1, 1))
+            size = np.minimum(cfg.volatility_target / self._market.volatility[at], max(cfg.max_leverage or 1, 1))
         return wanted * size * (1 if self._closing is None else ~self._closing[at[0]]) + 0.0, size
 
     def _after_stops(self, wanted: np.ndarray, side: np.ndarray, at: tuple[Any, Any], limit: float) -> np.ndarray:
@@ -63,21 +64,23 @@ class Rules:
             found
         ):
             raise ConfigError(f"env.rules.function returned {found!r} for {bar.symbol}, but it must return a position.")
+        if found < 0 and self._long_only:
+            raise ConfigError(f"env.rules.function returned {found!r} for {bar.symbol}, but env.long_only is set.")
         return float(found)
 
 
 def _closing_bars(time: np.ndarray, start: bool | str) -> np.ndarray:
     """Those whose order must be flat: a day's last two, since an order fills a bar later, or all from a clock time."""
     clock = time - (day := time.astype("datetime64[D]"))
-    is_last = np.append(day[1:] > day[:-1], False)  # where time runs back, a universe's next symbol begins
+    is_last = np.append(day[1:] > day[:-1], False)
     is_next_to_last = np.append(is_last[1:], False) & ~is_last
     if not len(usual := clock[is_next_to_last]):
         raise ConfigError("env.rules.flat_at_session_end needs several bars in a day, but these bars are a day apart.")
     if isinstance(start, str):
         hours, minutes = map(int, start.split(":"))
         is_late = clock >= np.timedelta64(60 * hours + minutes, "m")
-    else:  # the data may end in the middle of its last day, which is taken to close when the day before did
-        is_late = (day == day.max()) & (clock >= usual[-1])
+    else:  # the data may end in the middle of its last day, which is taken to close when the latest days mostly did
+        is_late = (day == day[-1]) & (clock >= np.median(usual[-5:]))
     return np.asarray(is_late | is_last | is_next_to_last)
 
 
@@ -92,7 +95,8 @@ class Sizing(NamedTuple):
     @classmethod
     def of(cls, cfg: TradingConfig, unit: float | None) -> "Sizing":
         is_continuous, most = cfg.positions == "continuous", cfg.rules and cfg.rules.max_leverage
-        most = most or (1.0 if cfg.max_weight and unit else None)
+        if cfg.max_weight:  # a symbol's own account then knows nothing of the portfolio's exposure
+            most = unit and (most or 1.0)
         return cls(cfg.min_trade if is_continuous else min(cfg.min_trade, 0.5), is_continuous, most, unit)
 
     def orders(self, target: np.ndarray, size: Any, ordered: np.ndarray, real: np.ndarray) -> tuple[Any, Any]:

@@ -13,14 +13,20 @@ from dizoo.trading.settings import SeriesConfig
 class Series:
     """`frame` has the `time` from which each row is known, any `symbol`, and a column for each of `names`."""
 
-    def __init__(self, cfg: SeriesConfig, bars_are_daily: bool) -> None:
+    def __init__(self, cfg: SeriesConfig, bars_are_daily: bool, bars_are_in_utc: bool) -> None:
         source = "The DataFrame" if isinstance(cfg.data, pd.DataFrame) else str(cfg.data)
         try:
-            frame, delay = _read(cfg), _duration(cfg.delay)
+            (frame, in_utc), delay = _read(cfg), _duration(cfg.delay)
+            has_clock = (frame["time"] != frame["time"].dt.normalize()).any()
+            if has_clock and not bars_are_daily and in_utc != bars_are_in_utc and cfg.delay is None:
+                raise ConfigError(
+                    "only one of it and the prices has a time zone, so a value could be seen hours "
+                    "early. Give both a zone, or make up the difference with its delay, which may be '0h'."
+                )
         except ConfigError as error:
             raise ConfigError(f"env.series, {source}: {error}") from None
         self.names = [str(name) for name in frame if name not in ("time", "symbol")]
-        is_dated = (frame["time"] == frame["time"].dt.normalize()).all() and not bars_are_daily
+        is_dated = not (has_clock or bars_are_daily)
         known = frame["time"] + delay + pd.Timedelta(days=int(is_dated))  # a day's figure is not known in its morning
         self.frame = frame.assign(time=known.dt.as_unit("us")).sort_values("time", kind="stable")
         when = f"{cfg.delay} after " * bool(delay) + ("the end of its day" if is_dated else "its time")
@@ -35,17 +41,18 @@ class Series:
         return bars.join(values)
 
 
-def _read(cfg: SeriesConfig) -> pd.DataFrame:
+def _read(cfg: SeriesConfig) -> tuple[pd.DataFrame, bool]:
+    """And whether its times are known to be UTC."""
     table = read_table(cfg.data)
     time, symbol, columns = find_series(table, cfg.columns, cfg.decimal)
-    times = read_times([table.cells[index] for index in time], cfg.dayfirst)[0]
+    times, note = read_times([table.cells[index] for index in time], cfg.dayfirst)
     timed = times.notna()
     mark = cfg.decimal or decimal_mark(
         [("close", table.cells[x][timed]) for x in columns.values()], table.commas_separate
     )
     values = {name: read_numbers(table.cells[x], mark, table.label(x), strict=timed) for name, x in columns.items()}
     symbols = {} if symbol is None else {"symbol": table.cells[symbol].astype(str).str.strip()}
-    return pd.DataFrame({"time": times, **symbols, **values})[timed]
+    return pd.DataFrame({"time": times, **symbols, **values})[timed], "UTC" in note
 
 
 def _duration(delay: str | None) -> pd.Timedelta:

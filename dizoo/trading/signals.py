@@ -34,25 +34,37 @@ def signals_of(run: SavedRun, held: Sequence[float] | None) -> list[Signal]:
             f"would depend on the file's length. Give a file that starts where training's did{start}."
         )
     last = len(market.time) - 1
-    period = max(market.first, last - cfg.episode_length), last
+    period = max(market.first, _start_of_the_replay(run, cfg)[0]), last
     if isinstance(market, Universe):
         return _of_a_universe(run, market, cfg, period, held)
-    env = run.env((period[0], last + 1), market.with_one_more_bar())
+    full = cfg.max_weight / market.unit if cfg.max_weight else 1.0  # the ledger's count for a full position
+    env, holding = run.env((period[0], last + 1), market.with_one_more_bar()), None
     obs, done = env.reset(), False
     while env.bar < last and not done:
         obs, _, done, _ = env.step(run.policy.predict(obs))
-    if done:  # the replayed account has ended, so a new one is opened
-        env = run.env((last, last + 1), market.with_one_more_bar())
+    if done:  # by ruin, or by a subclass's long steps
+        env, holding = run.env((last, last + 1), market.with_one_more_bar()), list(env.ledger.positions)
         obs = env.reset()
-    if held:
-        env.ledger.hold(_checked(held, market.names, cfg))
+    if holding := [full * position for position in _checked(held, market.names, cfg)] if held else holding:
+        env.ledger.hold(holding)
         obs = env.observe()
-    before, ledger = list(env.ledger.positions), env.ledger
+    before = np.array(env.ledger.positions, float)
     env.step(run.policy.predict(obs))
-    shares = np.array(ledger.real_positions()) * market.unit
-    is_held = [asset not in {trade.asset for trade in env.trades} for asset in range(len(before))]
-    positions = np.where(is_held, before, ledger.positions)
-    return list(map(Signal, market.names, before, positions.tolist(), shares.tolist(), market.close[last].tolist()))
+    positions = np.where(
+        np.isin(range(len(before)), [trade.asset for trade in env.trades]), env.ledger.positions, before
+    )
+    columns = before / full, positions / full, positions * market.unit, market.close[last]
+    return list(map(Signal, market.names, *(column.tolist() for column in columns)))
+
+
+def _start_of_the_replay(run: SavedRun, cfg: TradingConfig) -> tuple[int, bool]:
+    """And whether a stop-loss then stands as in the backtest. It remembers every entry since the test period began."""
+    time, seen = run.market.time, seen_bars(run.path)
+    if not (cfg.rules and cfg.rules.stop_loss):
+        return len(time) - 1 - cfg.episode_length, True
+    start = int(time.searchsorted(seen[0][-1])) if seen else 0
+    is_covered = bool(seen) and run.market.first <= start < len(time)
+    return start if is_covered else 0, is_covered
 
 
 def _of_a_universe(run: SavedRun, market: Universe, cfg: TradingConfig, period: Any, held: Any) -> list[Signal]:
@@ -62,7 +74,7 @@ def _of_a_universe(run: SavedRun, market: Universe, cfg: TradingConfig, period: 
     obs, ends = env.reset()[0], env.market.row[-1, env.symbol] - 1
     listed, (before, positions) = np.flatnonzero(sizes), np.zeros((2, len(market.names)))
     given = dict(zip(listed, _checked(held, [market.names[x] for x in listed], cfg))) if held else {}
-    playing = np.ones(env.num_envs, bool)
+    playing, env.outlives_ruin = np.ones(env.num_envs, bool), True
     while playing.any():
         due = playing & (env.bar == ends)
         if given and due.any():
@@ -84,10 +96,16 @@ def _checked(held: Sequence[float], names: list[str], cfg: TradingConfig) -> lis
     return list(held)
 
 
-def warnings_for(run: SavedRun) -> list[str]:
+def warnings_for(run: SavedRun, is_holding_given: bool) -> list[str]:
     market, warnings = run.market, list(run.market.stale)
     if not run.policy.train_iter:
         warnings.append("The run's best checkpoint is from before any training, so this signal is arbitrary.")
+    cfg = TradingConfig.within(run.section)
+    if cfg.rules and cfg.rules.stop_loss and (is_holding_given or not _start_of_the_replay(run, cfg)[1]):
+        warnings.append(
+            "The stop-loss counts from the entries of a replay of these bars, which may not be yours. The replay is "
+            "the backtest's if the file reaches back to the validation period and --position is left out."
+        )
     age, day = np.datetime64("now") - market.time[-1], np.timedelta64(1, "D")
     if age > max(_OLD_DAYS * day, _OLD_BARS * np.median(np.diff(market.time))):
         warnings.append(
@@ -96,4 +114,6 @@ def warnings_for(run: SavedRun) -> list[str]:
     if isinstance(market, Universe):
         late = np.flatnonzero(~market.has_bar[-1] & (market.gone == len(market.time)))
         warnings += [f"{market.names[index]} has no bar at the last time, so its signal is older." for index in late]
+        gone = np.flatnonzero((market.gone < len(market.time)) & (market.gone >= len(market.time) - cfg.episode_length))
+        warnings += [f"{market.names[index]} is taken as delisted, and gets no signal." for index in gone]
     return warnings

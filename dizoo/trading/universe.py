@@ -9,7 +9,7 @@ import numpy as np
 from ding_lite.config import ConfigError
 from dizoo.trading.market import Market, Period
 
-_HALTED_BARS = 5  # a symbol that ends no earlier than this before the data does is late, not delisted
+_HALTED = 5  # bars or days; a symbol that ends no earlier than this before the data does is late, not delisted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +29,8 @@ class Universe(Market):
         names, time = [own.names[0] for own in each], np.unique(np.concatenate([own.time for own in each]))
         keys = ("time", "close", "fill", "features")
         joined: Any = {key: np.concatenate([getattr(own, key) for own in each]) for key in keys}
-        lines = Market([], first=0, summary="", **joined)
         starts = np.cumsum([0, *(len(own.time) for own in each[:-1])])
+        lines = Market([], first=0, summary="", joins=tuple(starts[1:].tolist()), **joined)
         row = starts + np.stack([(own.time.searchsorted(time, "right") - 1).clip(min=0) for own in each], 1)
         close, ready = lines.close[row, 0], starts + [own.first for own in each]
         fill = np.where(lines.time[row] == time[:, None], lines.fill[row, 0], close)
@@ -49,8 +49,9 @@ class Universe(Market):
     @cached_property
     def gone(self) -> np.ndarray:
         """(assets,): the bar after a delisted symbol's last. For the others it is past the end."""
-        after = self.time.searchsorted(self.lines.time[self.row[-1]]) + 1
-        return np.where(after + _HALTED_BARS < len(self.time), after, len(self.time))
+        after = self.time.searchsorted(last := self.lines.time[self.row[-1]]) + 1
+        is_gone = (after + _HALTED < len(self.time)) & (self.time[-1] - last > np.timedelta64(_HALTED, "D"))
+        return np.where(is_gone, after, len(self.time))
 
     def listed(self, bars: slice) -> np.ndarray:
         return np.asarray((self.row[bars] >= self.ready) & (np.arange(len(self.time))[bars, None] < self.gone))
@@ -79,6 +80,7 @@ class Universe(Market):
         close, features = lines.close[picked], lines.features[picked]
         fill = np.where(is_new[:, None], close, lines.fill[picked])
         lines = replace(lines, time=lines.time[picked] + is_new, close=close, fill=fill, features=features)
+        lines = replace(lines, joins=tuple(bar + count for count, bar in enumerate(lines.joins, 1)))
         row, time = np.vstack([self.row, ends + 1]) + earlier, np.append(self.time, self.time[-1] + 1)
         prices: Any = {key: np.vstack([getattr(self, key), self.close[-1:]]) for key in ("close", "fill")}
         return replace(self, time=time, features=features, lines=lines, row=row, ready=self.ready + earlier, **prices)

@@ -21,6 +21,7 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
     """
 
     metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP}
+    outlives_ruin = False  # for a portfolio, which a symbol's own account being wiped out does not end
 
     def __init__(self, num_envs: int | None = None, market: Any = None, period: Any = None, **keys: Any) -> None:
         own = self._own = TradingConfig.within(keys)
@@ -31,7 +32,7 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
         self.num_envs, self._is_whole, lines = num_envs or len(self._symbols), bool(period), self.market.lines
         longest = int((self._last - self._first).max())
         self.max_episode_steps = longest if self._is_whole else min(own.episode_length, longest)
-        self._rules = Rules(own.rules, lines, market.bars_per_year, self.num_envs) if own.rules else None
+        self._rules = Rules(own, lines, self.num_envs) if own.rules else None
         self._sizing, self.single_action_space = Sizing.of(own, None), own.action_space(1)
         self.single_observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (lines.features.shape[1] + 1,))
         self.symbol, self.bar, self._end = np.zeros((3, self.num_envs), np.int64)  # the bars are those of `lines`
@@ -46,8 +47,11 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
         return self.observe(), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        before = self._equity
-        self._fill(*self.orders_for(actions))
+        before, (positions, moves) = self._equity, self.orders_for(actions)
+        self._fill(positions, moves)
+        if self.outlives_ruin and (ruined := self._equity <= RUIN).any():
+            self._equity[ruined] = 1
+            self.hold(ruined, positions[ruined])
         reward, ruined = self._own.reward_for(np.log(self._equity / before)), self._equity <= RUIN
         out_of_data, info = (self.bar == self._end) & ~ruined, {}
         if len(ended := np.flatnonzero(ruined | out_of_data)):

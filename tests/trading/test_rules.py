@@ -1,5 +1,6 @@
 """Real weights, `env.rules`, and a subclass's own rules."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -144,3 +145,32 @@ def test_a_signal_is_flat_only_near_the_sessions_end(symbol, capsys):
 
 def always_long(position, bar):
     return 1
+
+
+def signal_after(capsys, close, function, *flags, **keys):
+    frame(close).to_csv("p.csv", index=False)
+    rules = keys.pop("rules", {}) | dict(function=f"{__name__}:{function.__name__}")
+    Path("own.py").write_text(f"main_config = dict(env=dict(type='trading', rules={rules}), policy=dict(type='dqn'))")
+    train("p.csv", 40, rules=rules, episode_length=20, **keys)
+    capsys.readouterr()
+    assert main(["signal", "run", "-c", "own.py", "--json", *flags]) == 0
+    return json.loads(capsys.readouterr().out)["symbols"]["p"]
+
+
+def test_a_signal_remembers_a_stop_from_long_ago(capsys):
+    close = np.where(np.arange(500) < 420, 100.0, 85.0)
+    assert signal_after(capsys, close, always_long, rules=dict(stop_loss=0.05))["position"] == 0
+
+
+def test_a_signals_share_is_the_one_to_order_not_the_one_that_a_replay_drifted_to(capsys):
+    assert signal_after(capsys, RISING, always_short)["share_of_equity"] == -0.25
+
+
+def test_under_max_weight_a_full_position_is_still_called_1(capsys):
+    found = signal_after(capsys, walk(), always_long, "--position", "long", max_weight=0.2)
+    assert (found["position"], found["previous_position"], found["share_of_equity"]) == (1, 1, 0.2)
+
+
+def test_a_users_rule_may_not_short_where_only_longs_are_allowed():
+    with pytest.raises(ConfigError, match="long_only is set"):
+        positions(frame(walk()), [0], rules=always_short, long_only=True)

@@ -76,9 +76,6 @@ def test_each_row_of_the_batched_env_is_the_single_env_on_that_symbol(keys):
         TradingEnv(dict(data=bars, period=(100 if symbol != "S1" else 60, len(bars) - 1)) | COSTS | keys)
         for symbol, bars in DATA.groupby("symbol")
     ]
-    if "volatility_target" in keys.get("rules", ()):  # a year has the calendar's bars, not a halted symbol's
-        for env in singles:
-            env._rules._bars_per_year = batch.market.bars_per_year
     assert np.array_equal(batch.reset()[0], [env.reset() for env in singles])
     batch.single_action_space.seed(0)
     playing = dict(enumerate(singles))
@@ -207,3 +204,41 @@ def test_a_series_with_symbols_gives_each_its_own():
     moods = DATA[["date", "symbol"]].assign(mood=DATA["symbol"].str[1].astype(float))
     market = market_of(data=DATA, symbol="all", series=moods)
     assert market.features[market.row[-1], -1].tolist() == [0, 1, 2, 3]
+
+
+def test_a_short_that_doubles_stays_in_a_portfolio_that_can_bear_it():
+    soaring = DATA.assign(close=DATA["close"] * np.where((DATA["symbol"] == "S0") & (DATA["date"] > DAYS[420]), 3, 1))
+    train(soaring.drop(columns="open"), 40, symbol="all", rules=lambda position, bar: -1, max_weight=0.2)
+    assert pd.read_csv("run/trades.csv").query("split == 'test' and symbol == 'S0'")["position"].max() < 0
+
+
+def test_a_gross_limit_is_shared_among_the_symbols_once():
+    train(DATA, 40, symbol="all", max_weight=0.2, rules=dict(max_leverage=0.5, function=lambda position, bar: 1))
+    assert pd.read_csv("run/trades.csv").query("split == 'test'")["position"].iloc[0] == pytest.approx(0.5 / 4)
+
+
+def test_symbols_on_other_clocks_change_no_volatility_and_delist_nobody():
+    hourly = frame(walk(), symbol="late").assign(
+        date=pd.date_range(end=DAYS[499] + pd.Timedelta("20h"), periods=500, freq="h")
+    )
+    alone, mixed = (
+        market_of(data=frame(walk())),
+        market_of(data=pd.concat([frame(walk(), symbol="A"), hourly]), symbol="all"),
+    )
+    assert mixed.lines.volatility[60:500] == pytest.approx(alone.volatility[60:]) and "delisted" not in mixed.summary
+
+
+def test_a_listing_too_recent_for_a_feature_is_left_out():
+    market = market_of(data=DATA, symbol="all", features=lambda bars: bars["close"].rolling(400).mean())
+    assert market.names == ["S0", "S2", "S3"] and "no value for any bar of S1" in market.summary
+
+
+def test_a_series_without_the_prices_zone_is_refused_until_a_delay_settles_it():
+    hours = pd.date_range("2024-01-01", periods=500, freq="h")
+    data, moods = (
+        frame(walk()).assign(date=hours.tz_localize("America/New_York")),
+        pd.DataFrame(dict(time=hours, mood=range(500))),
+    )
+    with pytest.raises(ConfigError, match="could be seen hours early"):
+        market_of(data=data, series=moods)
+    assert market_of(data=data, series=dict(data=moods, delay="5h")).features[:, -1].tolist() == list(range(500))

@@ -33,5 +33,6 @@ def _table(node: Any) -> pd.DataFrame:
     if nested:
         (only,) = nested
         return _table(only)
-    frame = pd.DataFrame(node)
-    return frame.T if looks_like_time(str(frame.columns[0] if frame.size else "")) else frame
+    if (frame := pd.DataFrame(node)).empty:
+        raise ValueError
+    return frame.T if looks_like_time(str(frame.columns[0])) else frame
