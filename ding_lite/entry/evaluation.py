@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from ding_lite.compat.calls import with_input_cfg
-from ding_lite.config.nesting import plain
+from ding_lite.config.nesting import plain, value_in
 from ding_lite.config.reading import ConfigSource
 from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
@@ -31,6 +31,7 @@ from ding_lite.worker.baselines import RANDOM
 from ding_lite.worker.evaluator import Evaluator
 from ding_lite.worker.task import Opening
 
+_MAKER_KEYS = dict(game="game", petting_zoo="parallel_env")  # what they name is called with env.arguments
 _KNOWN_GAME = re.compile(r"(pettingzoo\.\w+|mpe2)\.\w+_v\d+(:(raw_|parallel_)?env)?|\w+/\w+-v\d+|dizoo\.kuhn_poker")
 
 
@@ -139,8 +140,10 @@ def _importing_key(env: Mapping[str, Any], was_built_in: bool | None) -> str | N
     # A built-in env must not stand in for the user's own of the same name.
     if kind and not (kind in ENV_REGISTRY and ENV_REGISTRY.is_built_in(kind) == was_built_in):
         return "type"
-    if kind == "game" and not _KNOWN_GAME.fullmatch(str(env.get("game"))):
-        return "game"
+    if (key := _MAKER_KEYS.get(kind)) and not _KNOWN_GAME.fullmatch(str(env.get(key))):
+        return key
+    if kind and value_in(env, "rules.function"):
+        return "rules"
     if not kind and ":" in str(env["env_id"]):
         return "env_id"
     return (

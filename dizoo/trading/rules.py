@@ -94,7 +94,7 @@ class Sizing(NamedTuple):
 
     @classmethod
     def of(cls, cfg: TradingConfig, unit: float | None) -> "Sizing":
-        is_continuous, most = cfg.positions == "continuous", cfg.rules and cfg.rules.max_leverage
+        is_continuous, most = cfg.positions == "continuous", cfg.rules.max_leverage if cfg.rules else None
         if cfg.max_weight:  # a symbol's own account then knows nothing of the portfolio's exposure
             most = unit and (most or 1.0)
         return cls(cfg.min_trade if is_continuous else min(cfg.min_trade, 0.5), is_continuous, most, unit)

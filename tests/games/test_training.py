@@ -189,11 +189,14 @@ def test_a_checkpoint_cannot_name_a_function_to_call(capsys):
     serial_pipeline(config("dizoo.kuhn_poker", steps=10, self_play=dict(opponents=dict(calls=lambda obs: 1))))
     assert main(["-m", "eval", "--load-path", LAST]) == 0 and "leaves out calls" in capsys.readouterr().err
     assert main(["-m", "collect", "--load-path", LAST, "--env-step", "5", "-o", "games.npz"]) == 2
-    saved = checkpoint()
-    saved["config"]["env"] |= dict(game="os:mkdir", arguments=dict(path="made"))
-    torch.save(saved, LAST)
-    assert main(["-m", "eval", "--load-path", LAST]) == 2
-    assert "env.game is os:mkdir" in capsys.readouterr().err and not Path("made").exists()
+    saved, mkdir = checkpoint(), "os:mkdir"
+    for kind, keys in dict(
+        game=dict(game=mkdir), petting_zoo=dict(parallel_env=mkdir), trading=dict(rules=dict(function=mkdir))
+    ).items():
+        saved["config"]["env"] = dict(type=kind, arguments=dict(path="made")) | keys
+        torch.save(saved, LAST)
+        assert main(["-m", "eval", "--load-path", LAST]) == 2
+        assert "cannot rebuild its env by itself" in capsys.readouterr().err and not Path("made").exists()
 
 
 @slow
