@@ -17,7 +17,7 @@ from ding_lite.config.nesting import merged
 WAYS: dict[str, dict[str, Any]] = {
     "CPU": dict(device="cpu"),
     "GPU, eager": dict(device="cuda", compile=False),
-    "GPU, CUDA graphs": dict(device="cuda"),
+    "GPU, CUDA graphs": dict(device="cuda", compile=True),
 }
 
 

@@ -23,7 +23,7 @@ from tests.running import checkpoint, config, metrics, result, same
 from tests.toy_envs import Aim, Guess
 
 pytestmark = pytest.mark.usefixtures("gpu")
-CUDA = dict(device="cuda")
+CUDA = dict(device="cuda", compile=True)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -42,12 +42,12 @@ def test_it_learns(name):
     assert result()["eval_value"] >= goal
 
 
-@pytest.mark.parametrize("compile", [None, False])
+@pytest.mark.parametrize("compile", [True, False])
 def test_a_seed_fixes_the_dropout_and_a_resumed_run_continues_it_and_the_callers_generator_is_left_alone(compile):
     rng = np.random.default_rng(0)
     np.savez("data.npz", obs=rng.random((200, 4), np.float32), action=rng.integers(2, size=200))
     keys = dict(model=dict(dropout=0.5), collect=dict(data_path="data.npz"), learn=dict(batch_size=20), compile=compile)
-    cfg = partial(config, "CartPole-v1", "bc", None, policy_keys=keys | CUDA)
+    cfg = partial(config, "CartPole-v1", "bc", None, policy_keys=CUDA | keys)
     torch.cuda.manual_seed(1)
     before = torch.cuda.get_rng_state()
     serial_pipeline(cfg(exp_name="whole"), max_train_iter=20)

@@ -1,5 +1,6 @@
 """What is replayed and what is not, and that no change to a network goes unseen."""
 
+import contextlib
 import copy
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from torch import nn
 
 from ding_lite import Callback, serial_pipeline
 from ding_lite.engine import lowering, recording
+from ding_lite.engine.recorder import Observer, Recorder
+from ding_lite.engine.replay import OnnxReplay
 from ding_lite.engine.watch import obstacle_in
 from ding_lite.policy import create_policy
 from ding_lite.utils.errors import DivergenceError
@@ -201,6 +204,38 @@ def test_a_method_that_a_library_adds_to_every_module_is_no_obstacle_but_a_chang
     assert obstacle_in(nn.Linear(1, 1), trusts_all_code=False) is None
     monkeypatch.setattr(nn.Module, "__call__", lambda self: None)
     assert "Module.__call__" in obstacle_in(nn.Linear(1, 1), trusts_all_code=False)
+
+
+def test_a_cuda_graph_is_checked_and_undone_like_any_replay(monkeypatch):
+    """With no GPU, ONNX Runtime stands in for the graph: capturing it changes nothing, and replaying it does."""
+
+    class Graph:
+        def replay(self):
+            self.total.copy_(torch.from_numpy(self.onnx(1)["total"]))
+
+    @contextlib.contextmanager
+    def capturing(graph):
+        with Recorder() as recorder:
+            yield
+        graph.onnx, graph.total = OnnxReplay(recorder, results), results["total"]
+        for storage, before in recorder.state.values():
+            storage.copy_(before)
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "default_generators", {None: torch.default_generator})
+    monkeypatch.setattr("ding_lite.engine.cuda_graph._capturing", capturing)
+    monkeypatch.setattr(recording, "on_side_stream", contextlib.nullcontext)
+    monkeypatch.setattr(recording, "CudaObserver", Observer)
+    x, total, results, calls = torch.ones(2), torch.zeros(()), {}, []
+
+    def function():
+        calls.append(results.update(total=total.add_(x.sum()).clone()))
+        return dict(results)
+
+    replayed = recording.Recording(function, [x])
+    replayed._on_cpu = False
+    totals = [float(replayed(1)["total"]) for step in range(5) if x.fill_(step + 1).any()]
+    assert (totals, replayed.obstacle, len(calls)) == ([2, 6, 12, 20, 30], None, 3)
 
 
 @pytest.mark.slow
