@@ -44,7 +44,12 @@ class RemoteCollectors(Collecting):
     """
 
     def __init__(
-        self, supervisor: RoleSupervisor, policy: BasePolicy, plan: Plan, layout: Callable[[int], Layout], seats: int
+        self,
+        supervisor: RoleSupervisor,
+        policy: BasePolicy,
+        plan: Plan,
+        layout: Callable[[int], Layout],
+        seats: int = 1,
     ) -> None:
         self._supervisor, self._clock, self._plan, self._warm_up = supervisor, policy.clock, plan, policy.plan.warm_up
         self._weights, self._layouts = Weights(policy), [layout(envs.stop - envs.start) for envs in plan.envs]

@@ -1,20 +1,15 @@
 """A policy's past selves: a pool to train against, and a few fixed snapshots to be rated against."""
 
-import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ding_lite.data.rollout import Rollout
+from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.settings import SelfPlayConfig
-from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.resources import require_memory
-
-if TYPE_CHECKING:
-    from ding_lite.policy.env_policy import Policy
 
 RESULT = "result"
 """A game's rollouts note this beside each action. On the last row of a game against a past self it holds that self's
@@ -57,7 +52,7 @@ class Pool(nn.Module):
         weights = np.maximum((1 - self._win_rates()) ** 2, _LEAST_WEIGHT) * self._is_filled()
         return np.asarray(weights / (weights.sum() or 1))
 
-    def observe(self, policy: "Policy", rollout: Rollout) -> Rollout:
+    def observe(self, policy: BasePolicy, rollout: Rollout) -> Rollout:
         """Tallies its results, takes a snapshot if one is due, and returns it without `RESULT`."""
         action = dict(rollout.action)
         if (results := action.pop(RESULT, None)) is not None and results[:, 0].any():
@@ -94,27 +89,3 @@ class Pool(nn.Module):
             for name, stored in self.weights_in(slot).items():
                 stored.copy_(weights[name])
             self.number[slot], self.env_step[slot], self.mean_return[slot], self.games[slot] = number, env_step, 0, 0
-
-
-class Understudy:
-    """One copy of the policy, which takes each past self's weights in turn, so that all share its recordings.
-
-    It explores as at the end of a run, so a snapshot plays alike whenever it is asked.
-    """
-
-    def __init__(self, policy: "Policy", rng: np.random.Generator) -> None:
-        assert policy.pool
-        self._source, self._pool = policy, policy.pool
-        shared: dict[int, Any] = {id(part): None for part in (policy.pool, policy.reward_module, *policy.optimisers)}
-        shared |= {id(policy.rng): rng, id(policy.clock): Clock(env_step=2**62), id(policy.threads): policy.threads}
-        self.policy = copy.deepcopy(policy, shared)
-        self.policy.compiler.is_private = policy.compiler.is_private
-        self._weights = self.policy.state_dict(keep_vars=True)
-
-    @torch.no_grad()
-    def become(self, slot: int | None) -> "Policy":
-        """With None, the policy as it is now."""
-        for name, value in (self._source.acting_state() if slot is None else self._pool.weights_in(slot)).items():
-            if name in self._weights:
-                self._weights[name].copy_(value)
-        return self.policy

@@ -14,8 +14,9 @@ from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.policy.actor import Actor, Choose
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.pool import RESULT, Understudy
+from ding_lite.policy.pool import RESULT
 from ding_lite.policy.settings import SelfPlayConfig
+from ding_lite.policy.understudy import Understudy
 from ding_lite.worker.collector import Collector, add_episode_info
 from ding_lite.worker.episodes import Player
 from ding_lite.worker.table import NetworkPlayer, Table, without_turn

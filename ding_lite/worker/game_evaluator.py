@@ -13,7 +13,7 @@ from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.policy.actor import Choose
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.pool import Understudy
+from ding_lite.policy.understudy import Understudy
 from ding_lite.rl_utils.rating import fitted_rating
 from ding_lite.utils.notices import notify
 from ding_lite.worker.baselines import RANDOM, comparison

@@ -11,7 +11,8 @@ from gymnasium import spaces
 
 from ding_lite.config import ConfigError
 from ding_lite.model.board import BoardEncoder
-from ding_lite.policy.pool import RESULT, Understudy
+from ding_lite.policy.pool import RESULT
+from ding_lite.policy.understudy import Understudy
 from ding_lite.rl_utils.rating import fitted_rating
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import compile_experiment

@@ -34,7 +34,8 @@ def plays_nim_perfectly(policy):
     return policy.predict(views).tolist() == [stones % 3 for stones in WINNING]
 
 
-@pytest.mark.parametrize("name", ["ppo", pytest.param("dqn", marks=slow)])
+@slow
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_it_learns_nim_resumes_with_its_pool_and_reports_its_rating(name, with_reports):
     keys = dict(eval=dict(evaluator=dict(eval_freq=60)), self_play=OFTEN, learn=dict(learning_rate=3e-3))
     keys["learn"] |= dict(target_update_freq=20) if name == "dqn" else {}  # its 600 updates must carry a win back
