@@ -5,7 +5,8 @@ import pytest
 
 # Under nohup, or in a shell's background, these are ignored, and the programs that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-signal.signal(signal.SIGHUP, signal.SIG_DFL)
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # Tests run on every core at once, where torch's threads would spend their time waiting for one another.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 
@@ -16,6 +17,11 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     return True if collection_path.name == "test_cuda.py" and not config.getoption("--gpu") else None
+
+
+def pytest_runtest_setup(item):
+    if os.name == "nt" and item.get_closest_marker("posix"):
+        pytest.skip("Windows has no such thing")
 
 
 @pytest.fixture(autouse=True)

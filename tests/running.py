@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import time
@@ -14,6 +16,8 @@ from ding_lite.config.nesting import merged
 ROOT = Path(__file__).parent.parent
 ENVIRON = {**os.environ, "PYTHONPATH": str(ROOT)}
 CLI = [sys.executable, "-m", "ding_lite.entry"]
+WINDOWS = os.name == "nt"
+KILLED = "exited with code 9" if WINDOWS else "killed by SIGKILL"  # after os.kill(pid, 9)
 _SMALL = {
     "dqn": dict(random_collect_size=100, collect=dict(n_sample=16), learn=dict(update_per_collect=2)),
     "ppo": dict(collect=dict(n_sample=128), learn=dict(batch_size=64, epoch_per_collect=2)),
@@ -61,6 +65,14 @@ def script(source, **options):
     Path("script.py").write_text(source)
     pipes = dict(stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=ENVIRON)
     return subprocess.Popen([sys.executable, "script.py"], **pipes | options)
+
+
+def words_of(command):
+    """Of a command that the product printed."""
+    if not WINDOWS:
+        return shlex.split(command)
+    words = re.findall(r"'((?:[^']|'')*)'|(\S+)", command.strip().removeprefix("& "))
+    return [plain or quoted.replace("''", "'") for quoted, plain in words]
 
 
 def wait_until(condition, seconds=60):

@@ -1,8 +1,7 @@
 """Small envs for tests. This module loads no torch, since workers import it."""
 
-import ctypes
+import faulthandler
 import os
-import signal
 import sys
 import time
 from functools import partial
@@ -46,12 +45,16 @@ def boom():
     raise ValueError("the market is closed")
 
 
+def crash_in_here():
+    faulthandler._sigsegv()
+
+
 DISASTERS = {
     "raise": boom,
     "sys.exit": partial(sys.exit, 3),
     "exit": partial(os._exit, 7),
-    "segfault": partial(ctypes.string_at, 0),
-    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "segfault": crash_in_here,
+    "kill": lambda: os.kill(os.getpid(), 9),
     "hang": stuck_in_here,
 }
 

@@ -1,7 +1,6 @@
 """What each mode of the command line does. Each imports only what it needs."""
 
 import cProfile
-import shlex
 import sys
 import textwrap
 from argparse import Namespace
@@ -20,7 +19,7 @@ from ding_lite.experiment.console import Console
 from ding_lite.experiment.run_folder import new_folder
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import captured
-from ding_lite.utils.printing import show
+from ding_lite.utils.printing import shell_command, show
 from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 
 
@@ -35,7 +34,7 @@ def run(args: Namespace) -> None:
         profile.runcall(mode, args)
     finally:
         profile.dump_stats(folder / "profile.pstats")
-        show(f"Profile: python -m pstats {shlex.quote(str(folder / 'profile.pstats'))}")
+        show(f"Profile: {shell_command(['python', '-m', 'pstats', str(folder / 'profile.pstats')])}")
 
 
 def train(args: Namespace) -> None:
@@ -252,4 +251,4 @@ def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
     ]  # for runs yet to start
     pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]
     words += [str(word) for pair in pairs if pair[1] is not None for word in pair]
-    return shlex.join([*words, "--resume", str(run_dir)])
+    return shell_command([*words, "--resume", str(run_dir)])

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from ding_lite.parallel.roles import Job, serve
 from ding_lite.parallel.settings import Request
-from ding_lite.process.lifetime import ending_of, stand_alone
+from ding_lite.process.lifetime import ending_of, kill_with_children, stand_alone
 from ding_lite.process.starting import start_process
 
 GRACE_SECONDS = 3.0
@@ -52,14 +52,11 @@ class LocalLauncher:
         deadline = started + GRACE_SECONDS * gently
         for process in handles if gently else ():  # an idle one leaves by itself, having been told to stop
             process.join(max(0.0, started + GRACE_SECONDS / 3 - time.monotonic()))
-            process.terminate()
+            if os.name != "nt":  # where it would kill at once, before the envs are closed
+                process.terminate()
         for process in handles:
             process.join(max(0.0, deadline - time.monotonic()))
-            if hasattr(os, "killpg"):
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            process.join()
+            kill_with_children(process)
 
 
 def _serve_here(job: Job, from_main_thread: bool) -> None:

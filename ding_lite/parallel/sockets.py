@@ -2,13 +2,14 @@
 
 import hmac
 import tempfile
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import zmq
-from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils import z85
 
 from ding_lite.utils.errors import ConfigError
 
@@ -29,19 +30,12 @@ class Invitation:
         return socket
 
 
-class _OnlyKey:
-    def __init__(self, key: bytes) -> None:
-        self._key = key
-
-    def callback(self, domain: str, key: bytes) -> bool:
-        return hmac.compare_digest(key, self._key)
-
-
 def listen(host: str | None, most_frame_bytes: int, stack: ExitStack) -> tuple[Any, Invitation]:
     """The learner's socket. A peer that sends a frame above the limit is cut off before it is held in memory."""
     context = zmq.Context()
-    stack.callback(context.destroy, linger=0)
+    stack.callback(context.term)
     socket: Any = context.socket(zmq.ROUTER)
+    stack.callback(socket.close, linger=0)
     socket.sndhwm, socket.maxmsgsize = 0, most_frame_bytes  # credit bounds what is sent, so none need be dropped
     if host is None and zmq.has("ipc"):
         path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ding_lite"))) / "learner"
@@ -52,13 +46,29 @@ def listen(host: str | None, most_frame_bytes: int, stack: ExitStack) -> tuple[A
         raise ConfigError("This pyzmq was built without CURVE, which TCP needs here. Install pyzmq's own wheel.")
     (public, socket.curve_secretkey), roles = zmq.curve_keypair(), zmq.curve_keypair()
     socket.curve_server = True
-    # CURVE alone would admit anyone who knows the learner's public key.
-    guard = ThreadAuthenticator(context)
-    guard.start()
-    stack.callback(guard.stop)
-    guard.configure_curve_callback("*", _OnlyKey(roles[0]))
+    _admit_only(roles[0], context)
     try:
         socket.bind(f"tcp://{host or '127.0.0.1'}:*")
     except zmq.ZMQError as error:
         raise ConfigError(f"parallel.host is {host!r}, where this machine cannot listen: {error}.") from None
     return socket, Invitation(socket.last_endpoint.decode(), (public, *roles))
+
+
+def _admit_only(public_key: bytes, context: Any) -> None:
+    """CURVE alone would admit anyone who knows the learner's public key.
+
+    This answers ZeroMQ's authentication requests (RFC 27) until the context ends. pyzmq's own authenticator needs an
+    event loop that Windows lacks.
+    """
+    key, requests = z85.decode(public_key), context.socket(zmq.REP)
+    requests.linger = 0
+    requests.bind("inproc://zeromq.zap.01")
+
+    def answer() -> None:
+        with requests, suppress(zmq.ContextTerminated):
+            while True:
+                version, number, *_, offered = requests.recv_multipart()
+                status = b"200" if hmac.compare_digest(offered, key) else b"400"
+                requests.send_multipart([version, number, status, b"", b"", b""])
+
+    threading.Thread(target=answer, daemon=True).start()

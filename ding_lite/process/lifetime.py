@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 _ORPHAN_GRACE_SECONDS = 2.0
+_WINDOWS_FAULTS = {0xC000_0005: "an access violation", 0xC000_00FD: "a stack overflow", 0xC000_0409: "an abort"}
 
 
 def stand_alone(start_method: str | None, from_main_thread: bool) -> None:
@@ -41,15 +42,35 @@ def _watch_parent(parent_pid: int) -> None:
 
 
 def die_with_children() -> None:
+    _kill_family(os.getpid())
+    os._exit(1)
+
+
+def kill_with_children(process: Any) -> None:
+    """For a `multiprocessing` process that called `stand_alone`. Returns once it has ended."""
+    _kill_family(process.pid)
+    process.kill()
+    process.join()
+
+
+def _kill_family(pid: int) -> None:
     if hasattr(os, "killpg"):
         with contextlib.suppress(OSError):
-            os.killpg(os.getpid(), signal.SIGKILL)
-    os._exit(1)
+            os.killpg(pid, signal.SIGKILL)
+        return
+    import psutil  # Windows has no process groups
+
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
 
 
 def ending_of(exit_code: int | None) -> str:
     if exit_code is None:
         return "closed its connection"
+    if exit_code >= 0xC000_0000:
+        return f"crashed with {_WINDOWS_FAULTS.get(exit_code, 'a fault')} (Windows status 0x{exit_code:X})"
     if exit_code >= 0:
         return f"exited with code {exit_code}"
     name = next((member.name for member in signal.Signals if member == -exit_code), "a signal")

@@ -1,8 +1,6 @@
 """Where trials run: in processes on this machine, or as Ray tasks."""
 
 import multiprocessing
-import os
-import signal
 import threading
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import wait
@@ -10,7 +8,7 @@ from typing import Any, Protocol
 
 from ding_lite.parallel.ray_launcher import connect_to_ray
 from ding_lite.parallel.settings import ParallelConfig
-from ding_lite.process.lifetime import ending_of, stand_alone
+from ding_lite.process.lifetime import ending_of, kill_with_children, stand_alone
 from ding_lite.process.starting import start_process
 from ding_lite.tuning.trial import Outcome, run_trial
 
@@ -55,11 +53,7 @@ class LocalPool:
     def _end(self, pipe: Any) -> int | None:
         process = self._processes.pop(pipe)
         pipe.close()
-        if hasattr(os, "killpg"):
-            with suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.join()
+        kill_with_children(process)
         return process.exitcode
 
     def _close(self) -> None:

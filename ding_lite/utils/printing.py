@@ -1,7 +1,10 @@
-"""Printing that cannot fail."""
+"""Printing that cannot fail, and commands to print."""
 
 import os
+import re
+import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 
@@ -15,3 +18,15 @@ def show(text: str, to_stderr: bool = False) -> None:
         except BrokenPipeError:
             with open(os.devnull, "wb") as nowhere:  # or Python's last flush would fail, and change the exit status
                 os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def shell_command(words: Sequence[str]) -> str:
+    """A line to paste into this system's shell, which on Windows is PowerShell."""
+    return _powershell_command(words) if os.name == "nt" else shlex.join(words)
+
+
+def _powershell_command(words: Sequence[str]) -> str:
+    """Within single quotes nothing expands, and a quote is doubled. PowerShell takes curly quotes for straight ones."""
+    plain = re.compile(r"--?[a-z][a-z-]*|[\w.\\/][\w.\\/:=-]*")
+    line = " ".join(word if plain.fullmatch(word) else "'" + re.sub("(['‘’‚‛])", r"\1\1", word) + "'" for word in words)
+    return f"& {line}" if line.startswith("'") else line

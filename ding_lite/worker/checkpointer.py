@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -15,6 +16,7 @@ from ding_lite.experiment.checkpoint import blaming, read_arrays, read_checkpoin
 from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.policy.data_plan import Replay
 from ding_lite.utils.errors import CheckpointError, TrainingError
+from ding_lite.utils.files import FileInUse
 from ding_lite.utils.notices import notify
 from ding_lite.worker.evaluator import Evaluation
 from ding_lite.worker.learner import Learner
@@ -56,6 +58,7 @@ class Checkpointer:
         self._folder, self._identity, self._source, self._logger = folder, identity, learner.source, logger
         self._policy, self._clock, self._held = learner.policy, learner.policy.clock, learner.interrupts.held
         self._saved_at, self._buffer_due_at, self._kept_iter = perf_counter(), 0.0, self._clock.train_iter
+        self._unwritten: dict[Path, dict[str, Any]] = {}
 
     def save_if_due(self) -> None:
         clock, hook = self._clock, self._policy.cfg.learn.learner.hook
@@ -108,12 +111,28 @@ class Checkpointer:
                 self._logger.log_if_due(final=True)
             checkpoint = self._checkpoint()
             if as_best:
-                write_checkpoint(self._folder.best, (best or checkpoint) | {"history": checkpoint["history"]})
-            write_checkpoint(self._folder.last, checkpoint)
+                self._unwritten[self._folder.best] = (best or checkpoint) | {"history": checkpoint["history"]}
+            self._unwritten[self._folder.last] = checkpoint
+            refusal = self._write_checkpoints()
             if final or started >= self._buffer_due_at:
                 self._save_buffer()
             self._saved_at = perf_counter()
             self._logger.checkpoint_seconds += self._saved_at - started
+            if refusal and final:
+                raise refusal
+            if refusal:
+                notify(f"{refusal} Training goes on, and the next save tries again.")
+
+    def _write_checkpoints(self) -> FileInUse | None:
+        """One whose file is open in another program is kept for the next save."""
+        refusal = None
+        for path in sorted(self._unwritten):  # ckpt_best first
+            checkpoint = self._unwritten.pop(path)
+            try:
+                write_checkpoint(path, checkpoint)
+            except FileInUse as error:
+                self._unwritten[path], refusal = copy.deepcopy(checkpoint), error
+        return refusal
 
     def _save_buffer(self) -> None:
         """After the weights, which are worth more. A run can go on, and resume, without it."""

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 import signal
 from pathlib import Path
@@ -15,7 +14,7 @@ from ding_lite.entry.cli import main
 from ding_lite.run import results
 from ding_lite.utils import CheckpointError, ConfigError, TrainingError
 from dizoo.trading.env import TradingEnv
-from tests.running import ROOT, checkpoint, config, metrics, result, same
+from tests.running import ROOT, checkpoint, config, metrics, result, same, words_of
 from tests.toy_envs import Counter
 from tests.trading.series import frame, walk
 
@@ -96,7 +95,7 @@ def test_a_run_resumes_without_its_best_checkpoint_and_gets_a_new_one(spoil, ste
 def printed_command(capsys):
     error = capsys.readouterr().err
     assert error.count("To resume it:") == 1
-    return shlex.split(error.partition("To resume it:")[2].splitlines()[1])[3:]
+    return words_of(error.partition("To resume it:")[2].splitlines()[1])[3:]
 
 
 def interrupt_the_report(monkeypatch, of="run"):

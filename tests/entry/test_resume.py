@@ -15,7 +15,7 @@ from ding_lite.entry.cli import main
 from ding_lite.envs import EnvError
 from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.utils import CheckpointError, ConfigError, TrainingError
-from tests.running import CLI, ENVIRON, checkpoint, config, metrics, result, same, script, wait_until
+from tests.running import CLI, ENVIRON, WINDOWS, checkpoint, config, metrics, result, same, script, wait_until
 from tests.toy_envs import Counter
 
 PRIORITISED = dict(priority=True, priority_IS_weight=True, learn=dict(lr_scheduler=dict(epoch_num=100)))
@@ -147,7 +147,7 @@ def test_a_signal_in_mid_update_waits_for_the_update():
     class Signalling(torch.nn.Linear):
         def forward(self, obs):
             if self.training:
-                os.kill(os.getpid(), signal.SIGINT)
+                signal.raise_signal(signal.SIGINT)
             return super().forward(obs)
 
     handler = signal.getsignal(signal.SIGINT)
@@ -179,13 +179,12 @@ def logged_steps():
     return int(steps[-1]) if steps else -1
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGINT, *(pytest.param(own, marks=pytest.mark.slow) for own in (signal.SIGTERM, signal.SIGHUP))]
-)
-def test_a_signal_leaves_a_checkpoint_and_prints_a_command_that_resumes(number):
+@pytest.mark.posix
+@pytest.mark.parametrize("name", ["SIGINT", *(pytest.param(x, marks=pytest.mark.slow) for x in ("SIGTERM", "SIGHUP"))])
+def test_a_signal_leaves_a_checkpoint_and_prints_a_command_that_resumes(name):
     run = start_cli("-s", "5", "--set", "env.manager.type=subprocess")
     wait_until(lambda: logged_steps() > 0)
-    os.killpg(run.pid, number)
+    os.killpg(run.pid, getattr(signal, name))
     errors = run.communicate(timeout=60)[1]
     assert run.returncode == 130 and "Traceback" not in errors
     stopped_at = checkpoint()["clock"]["env_step"]
@@ -207,7 +206,7 @@ def test_a_run_killed_at_20_random_moments_resumes_from_a_whole_checkpoint_each_
         wait_until(lambda: run.poll() is not None or (last.exists() and last.stat().st_mtime_ns > written))  # noqa: B023
         time.sleep(rng.uniform(0, 0.5))
         run.kill()
-        assert run.communicate()[1] == "" and run.returncode == -signal.SIGKILL
+        assert run.communicate()[1] == "" and run.returncode == (1 if WINDOWS else -signal.SIGKILL)
         assert load_policy(last).predict(np.zeros(4)) in (0, 1)
         assert checkpoint()["clock"]["env_step"] >= reached and checkpoint(name="best")["history"]["eval_value"] >= best
         reached, best = checkpoint()["clock"]["env_step"], checkpoint(name="best")["history"]["eval_value"]
@@ -217,6 +216,7 @@ def test_a_run_killed_at_20_random_moments_resumes_from_a_whole_checkpoint_each_
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_full_disk_leaves_the_previous_checkpoint_whole():
     serial_pipeline(config(steps=200))
     before = {path.name: path.read_bytes() for path in Path("run/ckpt").glob("ckpt_*")}

@@ -13,6 +13,7 @@ from ding_lite.config import ConfigError
 from ding_lite.entry import serial_pipeline_onpolicy
 from ding_lite.envs import EnvError
 from ding_lite.experiment import ReportSection
+from tests.envs.managers import QUICKEST
 from tests.running import checkpoint, config, metrics, result, same
 from tests.toy_envs import Aim, Counter, Guess
 
@@ -133,7 +134,7 @@ def test_a_run_too_short_to_learn_says_so(capsys):
 @both
 @pytest.mark.parametrize("manager", ["async_subprocess", "gym_vector"])
 def test_the_other_managers_train(policy, manager):
-    serial_pipeline(config(policy=policy, env_keys=dict(manager=dict(type=manager, context="fork"))))
+    serial_pipeline(config(policy=policy, env_keys=dict(manager=dict(type=manager, context=QUICKEST))))
     assert result()["env_step"] >= 400 and result()["train_iter"] > 0
 
 

@@ -1,15 +1,18 @@
 """The managers that each test runs under. Forking is only the quickest way to many real workers."""
 
+import os
+
 import numpy as np
 import pytest
 
 from ding_lite.envs import create_env_manager
 
+QUICKEST = "spawn" if os.name == "nt" else "fork"
 KINDS = {
     "base": dict(type="base"),
-    "subprocess": dict(type="subprocess", num_workers=2, context="fork"),
-    "pipes": dict(type="subprocess", num_workers=2, context="fork", shared_memory=False),
-    "async": dict(type="async_subprocess", num_workers=2, context="fork"),
+    "subprocess": dict(type="subprocess", num_workers=2, context=QUICKEST),
+    "pipes": dict(type="subprocess", num_workers=2, context=QUICKEST, shared_memory=False),
+    "async": dict(type="async_subprocess", num_workers=2, context=QUICKEST),
 }
 every_kind = pytest.mark.parametrize("kind", KINDS)
 with_workers = pytest.mark.parametrize("kind", ["subprocess", "pipes", "async"])

@@ -1,6 +1,6 @@
 import multiprocessing
 import os
-import signal
+import re
 import time
 from functools import partial
 from pathlib import Path
@@ -11,8 +11,10 @@ from gymnasium import spaces
 
 from ding_lite.envs import BaseEnvTimestep, EnvError, SubprocessEnvManager
 from tests.envs.managers import every_kind, launched, play, with_workers
+from tests.running import KILLED, WINDOWS
 from tests.toy_envs import DISASTERS, Counter, Faulty, one_faulty
 
+needs_forking = pytest.mark.posix  # a spawned worker takes longer than these limits to import its env
 CALLS = {
     "constructor": (1, "constructor"),
     "reset": (2, "reset() call 2"),
@@ -50,16 +52,23 @@ def test_sys_exit_in_an_env_is_its_fault_not_ours(kind):
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize(
     ("disaster", "words"),
-    [("exit", "exited with code 7"), ("kill", "killed by SIGKILL"), ("segfault", "killed by SIGSEGV")],
+    [
+        ("exit", "exited with code 7"),
+        ("kill", KILLED),
+        ("segfault", "(exited|crashed) with" if WINDOWS else "killed by SIGSEGV"),
+    ],
 )
 def test_a_dead_worker_is_traced_to_its_env_and_call(kind, call, disaster, words):
     message = error_from(kind, call, disaster)
-    assert words in message
-    assert disaster != "segfault" or "in string_at" in message
+    assert re.search(words, message)
+    assert disaster != "segfault" or message.endswith("in crash_in_here")
 
 
 @with_workers
-@pytest.mark.parametrize(("call", "option"), [("step", "step"), ("reset", "reset"), ("constructor", "connect")])
+@pytest.mark.parametrize(
+    ("call", "option"),
+    [("step", "step"), ("reset", "reset"), pytest.param("constructor", "connect", marks=needs_forking)],
+)
 def test_a_timeout_shows_where_the_env_stuck(kind, call, option):
     message = error_from(kind, call, "hang", **{f"{option}_timeout": 0.3})
     assert f"env.manager.{option}_timeout, 0.3 s" in message
@@ -72,6 +81,7 @@ def test_a_timeout_is_for_each_env_not_for_its_whole_worker():
 
 
 @every_kind
+@needs_forking
 def test_a_long_wait_without_a_timeout_is_mentioned_once(kind, monkeypatch):
     monkeypatch.setattr("ding_lite.envs.manager.host.PATIENCE_SECONDS", 0.2)
     with pytest.warns(UserWarning, match=r"waiting for env 1, step\(\) call 1") as caught:  # noqa: SIM117
@@ -82,14 +92,17 @@ def test_a_long_wait_without_a_timeout_is_mentioned_once(kind, monkeypatch):
 
 def test_a_worker_killed_between_steps_is_reported_at_the_next():
     with launched("subprocess", [Counter] * 4) as manager:
-        os.kill(max(child.pid for child in multiprocessing.active_children()), signal.SIGKILL)
+        os.kill(max(child.pid for child in multiprocessing.active_children()), 9)
         time.sleep(0.1)
-        with pytest.raises(EnvError, match=r"env 2 \(Counter\), step\(\).*SIGKILL.*between calls, taking envs 2 to 3"):
+        with pytest.raises(
+            EnvError, match=rf"env 2 \(Counter\), step\(\).*{KILLED}.*between calls, taking envs 2 to 3"
+        ):
             manager.step_batch([0] * 4)
-        with pytest.raises(EnvError, match=r"closed by an earlier error.*SIGKILL"):
+        with pytest.raises(EnvError, match=f"closed by an earlier error.*{KILLED}"):
             manager.step_batch([0] * 4)
 
 
+@pytest.mark.posix
 def test_a_death_is_noticed_though_the_envs_child_lives_on():
     def fork_and_die(step):
         if os.fork() == 0:

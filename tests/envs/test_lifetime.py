@@ -2,7 +2,6 @@
 
 import gc
 import multiprocessing
-import os
 import signal
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import pytest
 
 from ding_lite.config import ConfigError
 from tests.envs.managers import launched
-from tests.running import ENVIRON, is_running, script, wait_until
+from tests.running import ENVIRON, WINDOWS, is_running, script, wait_until
 from tests.toy_envs import Counter
 
 PROGRAM = """
@@ -51,13 +50,13 @@ ENDINGS = {
     "raises": ("1 / 0", None),
     "SIGINT while an env hangs": ("manager.step_batch([0, 1])", signal.SIGINT),
     "SIGTERM while idle": ("pathlib.Path('stuck').touch(); time.sleep(600)", signal.SIGTERM),
-    "SIGKILL while an env hangs": ("manager.step_batch([0, 1])", signal.SIGKILL),
+    "SIGKILL while an env hangs": ("manager.step_batch([0, 1])", 9),
 }
 
 
 def assert_nothing_is_left(ending, signal_number, context):
-    segments = set(os.listdir("/dev/shm"))
-    with script(PROGRAM.format(ending=ending, context=context), stdout=Path("out").open("w"), stderr=None) as program:
+    segments = set(Path("/dev/shm").glob("*"))
+    with script(PROGRAM.format(ending=ending, context=context), stderr=None) as program:
         wait_until(Path("ready").exists)
         family = psutil.Process(program.pid).children(recursive=True)
         assert len(family) >= 4
@@ -66,13 +65,13 @@ def assert_nothing_is_left(ending, signal_number, context):
             if signal_number:
                 wait_until(Path("stuck").exists)
                 time.sleep(0.05)
-                program.send_signal(signal_number)
+                program.kill() if WINDOWS else program.send_signal(signal_number)
             wait_until(lambda: program.poll() is not None and not any(is_running(p.pid) for p in family), seconds=5)
         finally:
             for process in [*family, program]:
                 if is_running(process.pid):
                     process.kill()
-    assert set(os.listdir("/dev/shm")) <= segments
+    assert set(Path("/dev/shm").glob("*")) <= segments
 
 
 @pytest.mark.parametrize("name", ENDINGS)
@@ -81,6 +80,7 @@ def test_no_worker_child_or_segment_outlives_the_trainer(name):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 @pytest.mark.parametrize("context", ["fork", "forkserver"])
 @pytest.mark.parametrize("name", ENDINGS)
 def test_nor_with_the_other_start_methods(name, context):
@@ -88,13 +88,14 @@ def test_nor_with_the_other_start_methods(name, context):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_worker_stuck_with_the_gil_still_dies_with_the_trainer():
     ending = "manager.step_batch([0, 2])"
     assert_nothing_is_left(ending, signal.SIGKILL, "spawn")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("context", ["spawn", "forkserver"])
+@pytest.mark.parametrize("context", ["spawn", pytest.param("forkserver", marks=pytest.mark.posix)])
 def test_a_script_needs_no_main_guard_and_may_have_no_file_at_all(context):
     Path("go").touch()
     source = PROGRAM.format(ending="manager.close()", context=context)
@@ -122,6 +123,7 @@ def test_a_manager_outlives_the_thread_that_launched_it():
 
 
 @pytest.mark.parametrize("workers", [None, pytest.param(256, marks=pytest.mark.slow)])
+@pytest.mark.posix
 def test_256_envs_fit_under_a_limit_of_1024_open_files(workers):
     program = script(f"""
 import resource
@@ -136,6 +138,7 @@ with SubprocessEnvManager([Counter] * 256, options) as manager:
     assert program.communicate(timeout=120) == ("512.0\n", "")
 
 
+@pytest.mark.posix
 def test_too_little_shared_memory_is_reported_with_the_size_needed():
     program = script("""
 import resource, numpy
@@ -166,15 +169,11 @@ def test_workers_load_no_heavy_library():
         assert manager.call("modules") == [set()]
 
 
+@pytest.mark.posix
 def test_workers_run_without_the_calls_that_only_posix_has(monkeypatch):
     for name in ("select.poll", "os.posix_fallocate", "os.killpg", "os.setpgid", "os.sched_getaffinity"):
         monkeypatch.delattr(name)
-    for name in (
-        "process.channel._yield",
-        "envs.manager.worker.STACK_SIGNAL",
-        "envs.manager.process_host.STACK_SIGNAL",
-    ):
-        monkeypatch.setattr(f"ding_lite.{name}", None)
+    monkeypatch.setattr("ding_lite.process.channel._yield", None)
     with launched("subprocess", [Counter] * 2) as manager:
         assert manager.step_batch([1, 2]).reward.tolist() == [1, 2]
 

@@ -1,7 +1,6 @@
 import json
 import logging
 import os
-import pty
 import subprocess
 import warnings
 from contextlib import suppress
@@ -75,9 +74,10 @@ def test_a_pipe_gets_plain_lines_on_a_timer(capsys, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.posix
 def test_a_terminal_gets_one_live_display():
     Path("c.py").write_text(f"main_config = {config(steps=6000, log_level='info')}")
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     run = subprocess.Popen([*CLI, "-c", "c.py"], stdout=theirs, stderr=theirs, env=ENVIRON | {"TERM": "xterm"})
     os.close(theirs)
     screen = b""

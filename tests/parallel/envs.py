@@ -2,7 +2,6 @@
 
 import os
 import random
-import signal
 import time
 from pathlib import Path
 
@@ -34,7 +33,7 @@ class Marked(Guess):
                 return super().step(action)
             if self.fate == "raise":
                 raise ValueError("the market is closed")
-            os.kill(os.getpid(), signal.SIGKILL) if self.fate == "die" else time.sleep(600)
+            os.kill(os.getpid(), 9) if self.fate == "die" else time.sleep(600)
         return super().step(action)
 
 

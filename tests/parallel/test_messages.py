@@ -166,6 +166,7 @@ def test_over_tcp_a_peer_without_the_runs_keys_gets_no_hearing_and_no_weights(st
     assert invitation.keys[2].decode() not in repr(invitation)
 
 
+@pytest.mark.posix
 def test_a_local_socket_is_private(stack):
     folder = Path(listen(None, 1000, stack)[1].endpoint.removeprefix("ipc://")).parent
     assert folder.stat().st_mode & 0o077 == 0

@@ -17,7 +17,7 @@ from ding_lite.envs import EnvError
 from ding_lite.utils import TrainingError
 from tests.parallel.envs import Marked, pids
 from tests.policy.algorithms import ALL, CONTINUOUS_ONLY, quick
-from tests.running import CLI, ENVIRON, ROOT, checkpoint, config, is_running, metrics, result, wait_until
+from tests.running import CLI, ENVIRON, KILLED, ROOT, checkpoint, config, is_running, metrics, result, wait_until
 from tests.teams.games import Seats
 from tests.toy_envs import Aim, Guess
 
@@ -73,7 +73,7 @@ def test_every_online_algorithm_learns_in_parallel(name):
 
 
 @slow
-@pytest.mark.parametrize(("fate", "words"), [("die", "killed by SIGKILL"), ("hang", "no progress for 3 s")])
+@pytest.mark.parametrize(("fate", "words"), [("die", KILLED), ("hang", "no progress for 3 s")])
 def test_a_lost_collector_is_replaced_and_training_goes_on(fate, words, capsys):
     class UntilReplaced(Callback):
         def after_collect(self, run, _):
@@ -97,7 +97,7 @@ def test_a_lost_evaluator_is_replaced_and_asked_again():
     [
         (dict(fate="no start"), EnvError, r"(?s)could not start: env 0.*no licence.*Traceback"),
         (dict(fate="raise"), EnvError, r"(?s)collector \d: env \d \(Marked\), step\(\) call 300.*raise ValueError"),
-        (dict(fate="die", always=True), TrainingError, r"After 1 replacements .*collector \d was killed by SIGKILL"),
+        (dict(fate="die", always=True), TrainingError, rf"After 1 replacements .*collector \d .*{KILLED}"),
     ],
 )
 def test_a_role_that_cannot_go_on_ends_the_job_with_its_name(keys, error, words):
@@ -158,7 +158,8 @@ def test_two_learners_make_one_learners_updates_on_the_same_data(name, env, keys
 
 
 @slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.posix
+@pytest.mark.parametrize("number", [signal.SIGINT, 9])
 def test_a_stopped_run_leaves_nothing_running_and_resumes(number):
     cfg = marked(steps=10**7) | dict(log_level="info")
     cfg["env"] |= dict(type=None, manager=dict(type="subprocess"))

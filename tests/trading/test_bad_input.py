@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import resource
 import shutil
 import sys
 import tracemalloc
@@ -154,6 +153,7 @@ def run():
 
 @contextmanager
 def files_of_at_most(size):
+    resource = pytest.importorskip("resource")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:

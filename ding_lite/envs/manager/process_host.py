@@ -2,10 +2,8 @@
 
 import contextlib
 import multiprocessing
-import os
 import pickle
 import re
-import signal
 import socket
 import threading
 from collections.abc import Sequence
@@ -19,10 +17,11 @@ from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
 from ding_lite.envs.manager.protocol import NOTHING, Reply, Request
 from ding_lite.envs.manager.settings import ManagerConfig
-from ding_lite.envs.manager.worker import STACK_SIGNAL, Assignment, run_worker
+from ding_lite.envs.manager.worker import Assignment, run_worker
 from ding_lite.process.channel import Channel, Poller
-from ding_lite.process.lifetime import ending_of
+from ding_lite.process.lifetime import ending_of, kill_with_children
 from ding_lite.process.pickling import SCRIPT_HINT, in_pieces
+from ding_lite.process.stack_dumps import stack_dumps
 from ding_lite.process.starting import start_process
 from ding_lite.utils.notices import Sink
 
@@ -66,8 +65,9 @@ class ProcessHost(Host):
             start_method=multiprocessing.get_start_method(allow_none=True),
             from_main_thread=threading.current_thread() is threading.main_thread(),
         )
+        self._dumps = stack_dumps()
         with theirs:
-            self._process = start_process(self._config.context, run_worker, theirs, assignment)
+            self._process = start_process(self._config.context, run_worker, theirs, self._dumps, assignment)
         self.channel, self._fresh, self._death = Channel(ours), True, ""
         self._poller.add(self.channel.fd)
 
@@ -134,10 +134,8 @@ class ProcessHost(Host):
     def give_up(self, problem: str) -> None:
         """Kill a worker that is stuck, and make that the reply."""
         status, stack = self.status[:3].tolist(), ""
-        if STACK_SIGNAL and status[1] != Call.NONE:
-            with contextlib.suppress(OSError):
-                os.kill(self._process.pid, STACK_SIGNAL)
-            stack = _stack_in(self.channel.leftovers(0.3))
+        if status[1] != Call.NONE:
+            stack = _stack_in(self._dumps.of_stuck(self.channel, self._process.pid))
         self.stop()
         self.status[0], self.status[1], self.status[2] = status
         self._fail(f"{problem} Its worker was stopped.{stack}")
@@ -150,15 +148,12 @@ class ProcessHost(Host):
         if self._process is None:
             return
         process, self._process = self._process, None
-        if hasattr(os, "killpg"):
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.join()
+        kill_with_children(process)
         with contextlib.suppress(ValueError):  # raised if something else has reaped it
             process.close()
         self._poller.remove(self.channel.fd)
         self.channel.close()
+        self._dumps.close()
 
     @property
     def alive(self) -> bool:
@@ -166,7 +161,7 @@ class ProcessHost(Host):
 
     def _died(self) -> None:
         self._process.join(2.0)
-        how, stack = ending_of(self._process.exitcode), _stack_in(self.channel.leftovers(0.01))
+        how, stack = ending_of(self._process.exitcode), _stack_in(self._dumps.of_dead(self.channel))
         self.stop()
         if self.status[1] == Call.NONE:
             first, last = self.env_ids[0], self.env_ids[-1]

@@ -1,10 +1,8 @@
 """The program of a worker process: serve requests for one slice of envs, and never outlive the manager."""
 
 import contextlib
-import faulthandler
 import os
 import pickle
-import signal
 import socket
 from collections import Counter
 from collections.abc import Sequence
@@ -22,9 +20,8 @@ from ding_lite.process.channel import Channel, Message, Poller
 from ding_lite.process.lifetime import die_with_children, stand_alone
 from ding_lite.process.pickling import from_pieces
 from ding_lite.process.shared_block import SharedBlock
+from ding_lite.process.stack_dumps import StackDumps
 from ding_lite.utils.notices import Notice, captured
-
-STACK_SIGNAL = getattr(signal, "SIGUSR1", None)
 
 
 @dataclass(frozen=True)
@@ -47,9 +44,10 @@ def status_row(memory: Any, index: int) -> memoryview:
     return memoryview(memory).cast("q")[index * STATUS_SIZE : (index + 1) * STATUS_SIZE]
 
 
-def run_worker(end: socket.socket, assignment: Assignment) -> None:
+def run_worker(end: socket.socket, dumps: StackDumps, assignment: Assignment) -> None:
     stand_alone(assignment.start_method, assignment.from_main_thread)
-    _report_crashes_to(end)
+    end.set_inheritable(False)
+    dumps.start_in_worker(end)
     notices: Counter[Notice] = Counter()
     with captured(lambda notice, count: notices.update({notice: count})):
         _Server(Channel(end), assignment, notices).run()
@@ -144,17 +142,3 @@ def _pickled_results(reply: Reply, env_ids: list[int], name: str) -> Reply:
         except Exception as error:
             return Reply(None, (env_error(env_id, "", name, f"its value cannot be pickled ({error})."),))
     return reply._replace(value=results)
-
-
-def _report_crashes_to(end: socket.socket) -> None:
-    end.set_inheritable(False)
-    if STACK_SIGNAL:
-        # The dumps go down the channel: the manager reads them there after a crash or a timeout.
-        faulthandler.enable(end.fileno(), all_threads=False)
-        faulthandler.register(STACK_SIGNAL, end.fileno(), all_threads=False)
-        os.register_at_fork(after_in_child=partial(_forget_channel, end))
-
-
-def _forget_channel(end: socket.socket) -> None:
-    faulthandler.disable()
-    end.close()
