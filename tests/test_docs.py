@@ -12,20 +12,20 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 PROGRAMS = {
     f"{page.name}:{index}": code
     for page in PAGES
-    for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-} | {path.name: path.read_text() for path in ROOT.glob("examples/*.py")}
+    for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+} | {path.name: path.read_text("utf-8") for path in ROOT.glob("examples/*.py")}
 
 
 def test_the_option_reference_is_current():
-    assert make_options.PAGE.read_text() == make_options.page()
+    assert make_options.PAGE.read_text("utf-8") == make_options.page()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
         target = page.parent / name if name else page
         assert target.exists()
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
 
 

@@ -16,6 +16,11 @@ PORTFOLIO = ROOT / "dizoo/trading/portfolio_config.py"
 @pytest.mark.parametrize("path", [*sorted(ROOT.glob("configs/*.py")), PORTFOLIO], ids=lambda path: path.stem)
 def test_it_gets_through_updates_and_evaluations(path):
     cfg = load_config(path)
+    if path.stem.startswith("lm_sentiment"):
+        cfg["env"] |= dict(data=[dict(prompt=f"{word} say", chosen=" a", rejected=" b") for word in "abcxyz"])
+    if path.stem == "lm_sentiment_ppo":
+        judge = load_config(path.with_stem("lm_sentiment_reward_model")) | dict(env=dict(data=cfg["env"]["data"]))
+        serial_pipeline(merged(judge, dict(policy=dict(model=dict(name=tiny("llama", 128))))), max_train_iter=2)
     if path.stem.startswith("lm_"):  # the tiny model has its own words, so this checks the config and its rewards
         own = dict(model=dict(name=tiny("llama", 128)), collect=dict(n_sample=16))
         serial_pipeline(merged(cfg, dict(exp_name="run", policy=own)), max_train_iter=2)

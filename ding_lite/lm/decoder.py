@@ -6,6 +6,7 @@ token's id, so a pad token that is also the end of text does no harm.
 
 import copy
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from torch import Tensor
 
 from ding_lite.lm.pretrained import Pretrained, PretrainedConfig, padded
 from ding_lite.utils.errors import ConfigError
+
+_TRIAL = [[1, 2, 3, 4], [2, 1], [1, 2, 3, 4]], [[3, 1], [4, 2, 3], [2]]  # prompts, and their completions
 
 
 @dataclass
@@ -44,6 +47,7 @@ class Decoder(Pretrained):
         self.model.generation_config.eos_token_id = sorted(set(self._stops)) or None  # so that a saved copy stops alike
         self._frozen = copy.deepcopy(self.model).requires_grad_(False) if reference and not self.has_lora else None
         self.vocabulary = len(self.model.get_input_embeddings().weight)
+        self._scores_from_cache = self._cache_carries_gradients()
         self.width = self._check(as_reference=False)
         if reference:
             self._check(as_reference=True)
@@ -91,36 +95,52 @@ class Decoder(Pretrained):
         as_reference: bool = False,
     ) -> tuple[Tensor, Tensor]:
         """The log-probability of every completion token, row after row, and the hidden state that predicted it."""
-        places: dict[tuple[int, ...], int] = {}
-        owner = np.array([places.setdefault(tuple(prompt), len(places)) for prompt in prompts])
-        width = max(map(len, completions))
-        tokens = padded(completions, width, False).to(self._device)
-        real = padded([[1] * len(row) for row in completions], width, False).to(self._device)
         model = self._frozen if as_reference and self._frozen is not None else self.model
+        run = self._run_from_cache if self._scores_from_cache else self._run_whole_texts
         with self.model.disable_adapter() if as_reference and self.has_lora else nullcontext():
-            cache, mask, last = self._read(model, list(places), owner)
-            inputs, mask = torch.cat([last, tokens[:, :-1]], 1), torch.cat([mask[:, :-1], real], 1)
-            output, hidden = self._run(model, inputs, mask, cache, real.bool())
+            output, hidden = run(model, prompts, completions)
+        tokens = torch.tensor([token for row in completions for token in row], device=self._device)
         logits = output.logits[0].float() / temperature
-        return -torch.nn.functional.cross_entropy(logits, tokens[real.bool()], reduction="none"), hidden.float()
+        return -torch.nn.functional.cross_entropy(logits, tokens, reduction="none"), hidden.float()
 
     def texts(self, completions: Completions) -> list[str]:
         ids = [row[:-1] if stopped else row for row, stopped in zip(completions.ids(), completions.stopped)]
         return [self.tokenizer.decode(row, skip_special_tokens=True) for row in ids]
 
+    def _run_from_cache(
+        self, model: Any, prompts: Sequence[list[int]], completions: Sequence[list[int]]
+    ) -> tuple[Any, Tensor]:
+        places: dict[tuple[int, ...], int] = {}
+        owner = np.array([places.setdefault(tuple(prompt), len(places)) for prompt in prompts])
+        cache, mask, last = self._read(model, list(places), owner)
+        tokens, real = self._padded(completions, False), self._padded([[1] * len(row) for row in completions], False)
+        inputs, mask = torch.cat([last, tokens[:, :-1]], 1), torch.cat([mask[:, :-1], real], 1)
+        return self._run(model, inputs, mask, cache, real.bool())
+
+    def _run_whole_texts(
+        self, model: Any, prompts: Sequence[list[int]], completions: Sequence[list[int]]
+    ) -> tuple[Any, Tensor]:
+        """Slower, since a prompt is read again for each of its completions."""
+        texts = [prompt + completion[:-1] for prompt, completion in zip(prompts, completions)]
+        wanted = [[0] * (len(prompt) - 1) + [1] * len(completion) for prompt, completion in zip(prompts, completions)]
+        tokens, mask = self._padded(texts, False), self._padded([[1] * len(row) for row in texts], False)
+        return self._run(model, tokens, mask, None, self._padded(wanted, False).bool(), use_cache=False)
+
+    def _padded(self, rows: Sequence[Sequence[int]], left: bool) -> Tensor:
+        return padded(rows, max(map(len, rows)), left).to(self._device)
+
     def _read(self, model: Any, prompts: Sequence[Sequence[int]], owner: np.ndarray) -> tuple[Any, Tensor, Tensor]:
         """For each row of `owner`: the cache of its prompt but for the last token, the whole mask, and that token."""
-        width, rows = max(map(len, prompts)), torch.from_numpy(owner).to(self._device)
-        tokens = padded(prompts, width, True).to(self._device)
-        mask, cache = padded([[1] * len(row) for row in prompts], width, True).to(self._device), None
-        if width > 1:
+        tokens, mask = self._padded(prompts, True), self._padded([[1] * len(row) for row in prompts], True)
+        rows, cache = torch.from_numpy(owner).to(self._device), None
+        if tokens.shape[1] > 1:
             none = torch.zeros_like(mask[:, 1:], dtype=torch.bool)
             cache = self._run(model, tokens[:, :-1], mask[:, :-1], None, none)[0][self._cache_name]
             cache.reorder_cache(rows)
         return cache, mask[rows], tokens[rows, -1:]
 
     def _run(
-        self, model: Any, tokens: Tensor, mask: Tensor, cache: Any, wanted: Tensor | None = None
+        self, model: Any, tokens: Tensor, mask: Tensor, cache: Any, wanted: Tensor | None = None, use_cache: bool = True
     ) -> tuple[Any, Tensor]:
         """Logits, (1, wanted, vocabulary), are computed only where they are wanted."""
         self.passes += 1
@@ -130,7 +150,7 @@ class Decoder(Pretrained):
                 input_ids=tokens,
                 attention_mask=mask,
                 position_ids=positions,
-                use_cache=True,
+                use_cache=use_cache,
                 **{self._cache_name: cache},
             )
         return output, hidden[0]
@@ -154,30 +174,53 @@ class Decoder(Pretrained):
             stops += ids
         return stops
 
+    def _cache_carries_gradients(self) -> bool:
+        """One that is changed in place, as under linear attention, fails or loses the prompt's part of the gradient."""
+        norms, weights = [], list(self.trainable().values())
+        for self._scores_from_cache in (True, False):
+            try:
+                with torch.enable_grad():
+                    total = self.score(*_TRIAL, 1.0, False)[0].sum()
+                    gradients = torch.autograd.grad(total, weights, materialize_grads=True)
+            except Exception as error:
+                if self._scores_from_cache:
+                    norms.append(math.nan)
+                    continue
+                raise ConfigError(
+                    f"{self.name} gives no gradient to learn from: {type(error).__name__}: {error}"
+                ) from error
+            norms.append(float(torch.stack([gradient.norm() for gradient in gradients]).norm()))
+            del gradients
+        return math.isclose(*norms, rel_tol=1e-3 if self.model.dtype == torch.float32 else 0.2)
+
     @torch.no_grad()
     def _check(self, as_reference: bool) -> int:
-        """Padding and the shared cache must give what the model says of each text alone. Returns the hidden width."""
-        who = f"{'The reference copy of ' * as_reference}{self.name}"
-        prompts, completions = [[1, 2, 3, 4], [2, 1], [1, 2, 3, 4]], [[3, 1], [4, 2, 3], [2]]
+        """Padding and the cache must give what the model says of each text alone. Returns the hidden width."""
+        who, (prompts, completions) = f"{'The reference copy of ' * as_reference}{self.name}", _TRIAL
         try:
-            with torch.set_grad_enabled(not as_reference):
-                ours, hidden = self.score(prompts, completions, 1.0, as_reference)
-                if not as_reference:  # a cache that is changed in place fails only here
-                    torch.autograd.grad(ours.sum(), next(iter(self.trainable().values())), allow_unused=True)
-            alone = []
-            for prompt, completion in zip(prompts, completions):
-                logits = self.model(input_ids=torch.tensor([prompt + completion], device=self._device)).logits
-                alone.append(logits[0, len(prompt) - 1 : -1].float().log_softmax(1)[range(len(completion)), completion])
+            scored, hidden = self.score(prompts, completions, 1.0, as_reference)
+            gaps = [scored.cpu() - self._one_by_one(prompts, completions)]
+            if not as_reference:
+                sampled = self.sample(prompts, 1, 3, 1.0, None)
+                drawn = sampled.log_prob[np.arange(3) < sampled.length[:, None]]
+                gaps.append(torch.from_numpy(drawn) - self._one_by_one(prompts, sampled.ids()))
         except Exception as error:
             raise ConfigError(
-                f"{who} gives no log-probabilities to learn from through its cache: {type(error).__name__}: {error}"
+                f"{who} gives no log-probabilities to learn from: {type(error).__name__}: {error}"
             ) from error
-        gap = (ours - torch.cat(alone)).abs().max().item()
+        gap = torch.cat(gaps).abs().max().item()
         if not gap < (0.01 if self.model.dtype == torch.float32 else 1.0):
             raise ConfigError(
                 f"{who} cannot be trained here: padding and caching change its log-probabilities by {gap:.3g}."
             )
         return int(hidden.shape[1])
+
+    def _one_by_one(self, prompts: Sequence[list[int]], completions: Sequence[list[int]]) -> Tensor:
+        each = []
+        for prompt, completion in zip(prompts, completions):
+            logits = self.model(input_ids=torch.tensor([prompt + completion], device=self._device)).logits
+            each.append(logits[0, len(prompt) - 1 : -1].float().log_softmax(1)[range(len(completion)), completion])
+        return torch.cat(each).cpu()
 
 
 @contextmanager

@@ -104,6 +104,10 @@ def text_of(text: Text) -> str:
     return text if isinstance(text, str) else str(text[-1]["content"])
 
 
+def forms_of(texts: Iterable[Text]) -> set[str]:
+    return {"plain text" if isinstance(text, str) else "chats" for text in texts}
+
+
 def followed_by(prompt: Text, reply: Text) -> Text:
     if isinstance(prompt, str) and isinstance(reply, str):
         return prompt + reply

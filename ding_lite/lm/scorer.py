@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ding_lite.engine.devices import chosen_device
 from ding_lite.lm.pretrained import Pretrained, PretrainedConfig, padded
-from ding_lite.lm.rows import Text, followed_by
+from ding_lite.lm.rows import Text, followed_by, forms_of
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import notify
 
 _ROWS_AT_ONCE = 16
 
@@ -25,6 +26,15 @@ class Scorer(Pretrained):
         head = next((part for name, part in self.model.named_modules() if name.rpartition(".")[2] == "score"), None)
         if head is not None and cfg.dtype != "float32":  # it is trained, and so in float32
             head.float().register_forward_pre_hook(lambda _, arguments: arguments[0].float())
+
+    @property
+    def trained_on(self) -> list[str]:
+        """The `forms_of` its pairs, kept in the model's config. It is empty for a model from elsewhere."""
+        return getattr(self.model.config, "ding_lite_trained_on", [])
+
+    @trained_on.setter
+    def trained_on(self, forms: list[str]) -> None:
+        self.model.config.ding_lite_trained_on = forms
 
     def scores(self, rows: Sequence[Sequence[int]]) -> Tensor:
         """Texts longer than the model can read lose their beginning."""
@@ -53,5 +63,10 @@ class RewardModelScore:
             self._scorer = Scorer(PretrainedConfig(name=str(source)), chosen_device(None, cuda, "The reward model's "))
             if self._scorer.untrained:
                 raise ConfigError(f"{path} is no reward model: it has no {self._scorer.untrained[0]}. Train one first.")
-        texts = map(followed_by, prompts, completions)
+        texts, taught = list(map(followed_by, prompts, completions)), self._scorer.trained_on
+        if taught and (given := forms_of(texts) - set(taught)):
+            notify(
+                f"The reward model at {path} was trained on {taught[0]}, but is given {given.pop()}, so its scores may "
+                "mean little. Write its pairs in the same form as the prompts."
+            )
         return self._scorer.numbers([self._scorer.tokens_of(text, "A completion", False) for text in texts])

@@ -19,7 +19,7 @@ from ding_lite.lm.decoder import Completions
 from ding_lite.lm.generative import Generative, GenerativeConfig
 from ding_lite.lm.reward_model import Accuracy, PairSource, RewardModelPolicy
 from ding_lite.lm.rewards import RewardConfig, Rewards
-from ding_lite.lm.rows import Row, read_rows, text_of
+from ding_lite.lm.rows import Row, followed_by, forms_of, read_rows, text_of
 from ding_lite.lm.workers import HeldOut, Sampler
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy
@@ -135,13 +135,14 @@ class TextTask(Task):
     def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
         policy = best()
         try:
-            return self._samples(policy)
+            return self._finish(policy)
         finally:
             policy._policy.pretrained.save(run_dir / "model", last_use=True)
             inform(f"The best model, for from_pretrained: {run_dir / 'model'}")
 
-    def _samples(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
-        return []
+    def _finish(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
+        """Called with the best model, before it is saved."""
+        raise NotImplementedError
 
     def __str__(self) -> str:
         return f"{self.cfg.model.name}, {len(self._training):,} rows and {len(self._held_out):,} held out"
@@ -153,6 +154,11 @@ class PreferenceTask(TextTask):
 
     def evaluator(self, policy: RewardModelPolicy) -> Accuracy:
         return Accuracy(policy, self._held_out)
+
+    def _finish(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
+        texts = (followed_by(row.prompt, row.columns["chosen"]) for row in self._training)
+        policy._policy.pretrained.trained_on = sorted(forms_of(texts))  # type: ignore[union-attr]
+        return []
 
 
 class PromptTask(TextTask):
@@ -187,7 +193,7 @@ class PromptTask(TextTask):
         limits = {name: (1, count + 1) for name, count in most.items()} | {"obs/prompt": words, "action/tokens": words}
         return policy.rollout_of([[0]], completion, np.zeros(1)), limits
 
-    def _samples(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
+    def _finish(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
         rows = self._held_out[:_SAMPLES_SHOWN]
         pairs = zip((text_of(row.prompt) for row in rows), policy.predict([row.prompt for row in rows]))
         lines = (f"{prompt[-_LONGEST_SHOWN:]!r}\n  -> {reply[:_LONGEST_SHOWN]!r}" for prompt, reply in pairs)

@@ -36,7 +36,10 @@ class Rendezvous:
             return cls(size, seconds, os.path.join(folder, "learners")), None
         listener = socket.create_server((host, 0))  # left to itself, the store would listen on every address
         port, limit = listener.getsockname()[1], timedelta(seconds=seconds)
-        store = _tcp_store(host, port, size, True, limit, False, master_listen_fd=listener.detach())
+        # torch for Windows lacks libuv, and in torch 2.6 a libuv store cannot take over a listening socket.
+        store = distributed.TCPStore(
+            host, port, size, True, limit, False, master_listen_fd=listener.detach(), use_libuv=False
+        )
         return cls(size, seconds, "", host, port), store
 
     def join(self, policy: BasePolicy, rank: int, stack: ExitStack, store: Any = None) -> None:
@@ -44,7 +47,7 @@ class Rendezvous:
         if self.file:
             store = distributed.FileStore(self.file, self.size)
         elif store is None:
-            store = _tcp_store(self.host, self.port, self.size, False, limit)
+            store = distributed.TCPStore(self.host, self.port, self.size, False, limit, use_libuv=False)
         backend = "nccl" if policy.device.type == "cuda" and distributed.is_nccl_available() else "gloo"
         if (variable := f"{backend.upper()}_SOCKET_IFNAME") not in os.environ and (name := _interface_to(self.host)):
             os.environ[variable] = name
@@ -54,11 +57,6 @@ class Rendezvous:
         distributed.init_process_group(backend, store=store, rank=rank, world_size=self.size, timeout=limit)
         stack.callback(_leave, policy)
         policy.shard.rank, policy.shard.size = rank, self.size
-
-
-def _tcp_store(*arguments: Any, **options: Any) -> Any:
-    """Without libuv, which torch for Windows lacks, and which in torch 2.6 cannot take over a listening socket."""
-    return distributed.TCPStore(*arguments, **options | {"use_libuv": False})
 
 
 def _leave(policy: BasePolicy) -> None:

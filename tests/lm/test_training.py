@@ -12,6 +12,7 @@ from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.lm.decoder import Decoder
 from ding_lite.lm.generative import Sampled
+from ding_lite.lm.scorer import RewardModelScore
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.worker.interrupts import Interrupts
@@ -204,6 +205,34 @@ def test_a_reward_model_learns_from_pairs_and_then_teaches_a_policy(dtype):
     assert serial_pipeline(config(steps=25, env=dict(rewards=reward))).predict("say c").endswith("a")
     with pytest.raises(ConfigError, match="is no reward model"):
         serial_pipeline(config(env=dict(rewards=reward | dict(arguments=dict(path=tiny("gpt2"))))))
+
+
+@pytest.mark.parametrize("chats", [False, True])
+def test_a_reward_model_warns_of_a_form_that_it_was_not_trained_on(chats):
+    forms = ["say a", [dict(role="user", content="say a")]]
+    rows = [dict(prompt=[f"{x} say", [dict(role="user", content=x)]][chats], chosen=" a", rejected=" b") for x in "xyz"]
+    policy = dict(type="reward_model", model=dict(name=tiny("gpt2"), lora={}))
+    serial_pipeline(dict(exp_name="judge", env=dict(data=rows), policy=policy, log_level="warning"))
+    score, names = RewardModelScore(), ["plain text", "chats"]
+    with warnings.catch_warnings(action="error"):
+        score([forms[chats]], [" a"], "judge")
+    with pytest.warns(UserWarning, match=f"trained on {names[chats]}, but is given {names[not chats]}"):
+        score([forms[not chats]], [" a"], "judge")
+
+
+@pytest.mark.parametrize(("name", "lora"), [("grpo", {}), ("lm_ppo", None)])
+def test_a_model_whose_cache_changes_in_place_is_scored_without_it_and_learns(name, lora):
+    trained = serial_pipeline(config(name, "qwen3.5", 60, lora))
+    sampled = [line["rewards/says_it_first"] for line in metrics()[1:]]
+    assert not trained._policy.pretrained._scores_from_cache
+    assert np.mean(sampled[-10:]) > np.mean(sampled[:4]) + 0.15
+    assert name != "grpo" or max(line.get("train/ratio_error", 0) for line in metrics()) < 1e-4
+
+
+def test_a_cache_is_used_for_scoring_only_if_it_carries_the_prompts_gradient(monkeypatch):
+    assert serial_pipeline(config(lora={}))._policy.pretrained._scores_from_cache
+    monkeypatch.setattr(Decoder, "_read", torch.no_grad()(Decoder._read))
+    assert not serial_pipeline(config(lora={}) | dict(exp_name="cut"))._policy.pretrained._scores_from_cache
 
 
 def test_a_reference_without_log_probabilities_and_a_long_prompt_are_refused_at_the_start(monkeypatch):

@@ -28,6 +28,10 @@ def tiny(kind, positions=32):
     sizes = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=4, max_position_embeddings=positions)
     if kind == "gpt2":
         config = transformers.GPT2Config(**common, **sizes, resid_pdrop=0.5, attn_pdrop=0.5)
+    elif kind == "qwen3.5":  # its linear attention changes the cache in place
+        linear = dict(linear_key_head_dim=8, linear_value_head_dim=8, linear_num_key_heads=2, linear_num_value_heads=2)
+        layers = dict(layer_types=["linear_attention", "full_attention"], num_key_value_heads=2, head_dim=8)
+        config = transformers.Qwen3_5TextConfig(**common, **sizes, **linear, **layers, intermediate_size=64)
     else:
         config = transformers.LlamaConfig(
             **common, **sizes, intermediate_size=64, num_key_value_heads=2, attention_dropout=0.5
