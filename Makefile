@@ -6,7 +6,7 @@ SPREAD := -n 2 --dist worksteal
 PRECOMPILE := $(BIN)/python -m compileall -q ding_lite dizoo
 ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,games,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb,trials
 
-.PHONY: run test test-all test-gpu lint format bench
+.PHONY: run test test-all test-gpu test-windows lint format bench
 
 run: .venv/.core
 	$(BIN)/python -m ding_lite.entry -c dizoo/trading/config.py
@@ -24,6 +24,10 @@ test-all: .venv/.all
 test-gpu:
 	$(PYTHON) -m pytest -q -n logical --maxprocesses 8 --dist worksteal --gpu tests/devices
 	$(PYTHON) -m benchmarks.devices
+
+# On Windows Python under Wine. `.ci/wine` says what that needs.
+test-windows:
+	.ci/wine -m pytest -q $(SPREAD) @tests/windows.txt
 
 lint: .venv/.all
 	$(BIN)/ruff check .

@@ -26,3 +26,27 @@ jobs:
       - run: make test
       - run: make lint
       - run: make test-all ONLY=slow
+
+  elsewhere:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: ubuntu-latest, python: "3.13", tests: '-m "not slow"' }
+          - { os: macos-latest, python: "3.11", tests: '-m "not slow"' }
+          - { os: windows-latest, python: "3.11", tests: "@tests/windows.txt" }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 45
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - run: git config --global core.autocrlf false # the fixtures are compared byte for byte
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - run: python -m pip install -c constraints.txt -e ".[dev,onnx,tune]"
+      - run: python -m pytest -q -n 2 --dist worksteal ${{ matrix.tests }}
