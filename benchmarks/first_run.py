@@ -11,7 +11,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.peers import ROOT
+from benchmarks.peers import ROOT, unpack_release_1
 from ding_lite.experiment.metrics import read_metrics
 
 SUBPROCESS = ["--set", "env.manager.type=subprocess"]
@@ -45,6 +45,7 @@ def one_run(root: Path, flags: list[str]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
+    unpack_release_1()
     rounds = [{name: one_run(*each) for name, each in VERSIONS.items()} for _ in range(parser.parse_args().rounds)]
     for name in VERSIONS:
         medians = (f"{figure} {median(each[name][figure] for each in rounds):.1f}" for figure in rounds[0][name])

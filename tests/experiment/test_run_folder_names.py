@@ -17,6 +17,7 @@ NAMES = {
 
 @pytest.mark.parametrize("use", [new_folder, runs_named, newest_folder, lambda name: RunFolder(Path(name))])
 @pytest.mark.parametrize(("name", "words"), NAMES.values(), ids=NAMES)
+@pytest.mark.posix
 def test_a_name_that_no_folder_can_have_is_refused_with_the_reason(use, name, words):
     Path("loop").symlink_to("loop")
     with pytest.raises(ConfigError, match=f"The run folder .{{,90}} cannot be used: .*{words}"):
@@ -46,6 +47,7 @@ def test_a_file_in_the_place_of_the_checkpoints_is_named_and_the_lock_is_given_b
         assert (path / "ckpt").is_dir()
 
 
+@pytest.mark.posix
 def test_a_working_folder_that_was_deleted_is_explained(monkeypatch):
     Path("gone").mkdir()
     monkeypatch.chdir("gone")
