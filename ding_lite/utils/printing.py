@@ -1,5 +1,6 @@
 """Printing that cannot fail, and commands to print."""
 
+import errno
 import os
 import re
 import shlex
@@ -15,7 +16,9 @@ def show(text: str, to_stderr: bool = False) -> None:
     with suppress(OSError, ValueError):
         try:
             print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second for a closed pipe
+                raise
             with open(os.devnull, "wb") as nowhere:  # or Python's last flush would fail, and change the exit status
                 os.dup2(nowhere.fileno(), stream.fileno())
 

@@ -1,6 +1,7 @@
 """Use a trained trading agent: `signal` prints its position for the next bar, and `backtest` tries it on new data."""
 
 import argparse
+import errno
 import json
 import math
 import os
@@ -70,7 +71,7 @@ def _say(text: str) -> None:
     except OSError as error:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())  # or Python would fail again as it exits
-        if not isinstance(error, BrokenPipeError):
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second for a closed pipe
             raise TrainingError(f"The output could not be written: {error.strerror}.") from None
 
 

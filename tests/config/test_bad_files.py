@@ -9,7 +9,6 @@ from ding_lite.config import ConfigError, read_config
 from ding_lite.config.nesting import with_assignment
 from ding_lite.config.reading import load_config
 from ding_lite.lm.rows import read_rows
-from tests.running import WINDOWS
 
 
 def load(name, content):
@@ -121,10 +120,10 @@ def test_a_line_that_cannot_be_parsed_is_shown_with_its_invisible_characters(nam
 
 
 @pytest.mark.parametrize("name", ["~nosuchuser/c.yaml", "x" * 300 + ".yaml", "a\0/c.yaml"], ids=["~", "long", "NUL"])
+@pytest.mark.posix
 def test_a_name_that_no_file_can_have_is_refused(name):
-    words = r"cannot be used|does not exist|There is no" if WINDOWS else "cannot be used"
     for read in (load_config, read_config, lambda own: read_rows(own, "env.data", False)):
-        with pytest.raises(ConfigError, match=words):
+        with pytest.raises(ConfigError, match="cannot be used"):
             read(name)
 
 

@@ -109,6 +109,7 @@ def test_replay_path_records_each_episode():
     assert len(frames) == 4 and np.mean(frames) == result()["best_eval_value"]
 
 
+@pytest.mark.posix
 def test_several_seeds_get_a_folder_each_a_comparison_and_one_resume(capsys):
     keys = [*write_config(), "--exp-name", "<b>"]
     assert main([*keys, "-s", "0", "-s", "1"]) == 0

@@ -1,6 +1,7 @@
 import copy
 import json
 import re
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ def test_a_run_writes_its_folder_and_leaves_the_config_alone(with_reports):
         p.name for p in Path("run").iterdir()
     }
     written = json.loads(Path("run/config.json").read_text())
-    assert written["policy"]["learn"]["batch_size"] == 64 and written["versions"]["torch"] == torch.__version__
+    assert written["policy"]["learn"]["batch_size"] == 64 and written["versions"]["torch"] == version("torch")
     assert all({"env_step", "train_iter", "wall_seconds"} <= line.keys() for line in metrics())
     assert result()["eval_value"] == metrics()[-1]["eval/return_mean"] and result()["env_step"] == 400
     assert checkpoint(name="best")["format_version"] == 2 and len(set(checkpoint()["eval_seeds"])) == 4
@@ -185,6 +186,7 @@ def test_a_callback_that_would_never_be_called_is_refused():
         serial_pipeline(config(), callbacks=[print])
 
 
+@pytest.mark.posix
 def test_after_run_gets_the_best_policy_and_its_text_stays_text(with_reports):
     class Reporting(Counter):
         @classmethod

@@ -33,6 +33,7 @@ def test_a_new_run_needs_a_name(name):
 
 
 @pytest.mark.parametrize("name", ["a b/[é]*", ".hidden"])
+@pytest.mark.posix
 def test_an_unusual_name_is_found_again(name):
     folders = [new_folder(name), new_folder(name)]
     assert runs_named(name) == folders

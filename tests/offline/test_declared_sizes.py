@@ -33,6 +33,7 @@ def test_an_npz_that_declares_more_than_it_holds_is_refused():
 
 
 @pytest.mark.parametrize("name", ["~nosuchuser/d.npz", "x" * 300, "a\0/d.npz"], ids=["~", "long", "NUL"])
+@pytest.mark.posix
 def test_a_name_that_no_dataset_can_have_is_refused(name):
     with pytest.raises(ConfigError, match=r"policy\.collect\.data_path .* cannot be used"):
         read_dataset(name)

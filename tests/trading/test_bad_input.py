@@ -185,6 +185,7 @@ def test_a_full_disk_exits_with_1_and_leaves_no_folder(run, capsys):
         (["--columns", "[1]"], "must be JSON such as"),
     ],
 )
+@pytest.mark.posix
 def test_a_flag_that_cannot_be_used_exits_with_2(run, capsys, flags, words):
     Path("dangling").symlink_to("nowhere")
     with pytest.raises(SystemExit, match="2"):
