@@ -67,6 +67,7 @@ def pairs() -> list[dict[str, Any]]:
     """Written once, and kept."""
     if not PAIRS.exists():
         prompts = [opening.format(thing) for opening, thing in itertools.product(OPENINGS, THINGS.split())]
+        print(f"Writing and labelling pairs for {PAIRS}. This takes some minutes, once.", flush=True)
         PAIRS.parent.mkdir(exist_ok=True)
         PAIRS.write_text(json.dumps(labelled_pairs(prompts * 4), indent=1))
     return json.loads(PAIRS.read_text())

@@ -48,5 +48,5 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: constraints.txt
-      - run: python -m pip install -c constraints.txt -e ".[dev,onnx,tune]"
+      - run: python -m pip install -c constraints.txt -e ".[dev,onnx,parquet,tune,video]"
       - run: python -m pytest -q -n 2 --dist worksteal ${{ matrix.tests }}

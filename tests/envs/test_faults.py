@@ -91,8 +91,8 @@ def test_a_long_wait_without_a_timeout_is_mentioned_once(kind, monkeypatch):
 
 
 def test_a_worker_killed_between_steps_is_reported_at_the_next():
-    with launched("subprocess", [Counter] * 4) as manager:
-        os.kill(max(child.pid for child in multiprocessing.active_children()), 9)
+    with launched("subprocess", [type("Counter", (Counter,), dict(pid=lambda self: os.getpid()))] * 4) as manager:
+        os.kill(manager.call("pid")[2], 9)
         time.sleep(0.1)
         with pytest.raises(
             EnvError, match=rf"env 2 \(Counter\), step\(\).*{KILLED}.*between calls, taking envs 2 to 3"
