@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ding_lite.compat.imports import import_all
+from ding_lite.compat.imports import DEMONSTRATIONS, import_all
 from ding_lite.compat.tables import ABSENT, Keys, pop, put
 from ding_lite.utils.errors import ConfigError, brief
 
@@ -27,6 +27,7 @@ _AS_IT_IS_HERE: list[tuple[str, list[Any], str]] = [
     ("transition_with_policy_data", [True, False], f"ppo {_SOFT}"),  # True is their default; see docs/migrating.md
     ("transition_with_policy_data", [True], "impala"),
     ("random_collect_size", [0], "pg a2c ppo"),
+    ("expert_random_collect_size", [0], ""),
     ("nstep_return", [False], "ppo"),
     ("on_policy", [True], "pg a2c ppo"),
     ("on_policy", [False], f"{_Q} r2d2 impala qmix {_SOFT} {_DELAYED} bc iql"),
@@ -116,6 +117,7 @@ _OURS_ONLY = [
     ("learn.target_update_freq", 100, "r2d2"),
 ]
 _ADVICE = [
+    ("expert_random_collect_size", f"DI-engine's SQIL is not here. Call serial_pipeline {DEMONSTRATIONS}."),
     ("model.encoder", "Pass your module to the pipeline as encoder=."),
     ("multi_gpu learn.multi_gpu", "For several learners, set parallel.learners and use the parallel pipeline."),
     ("eval.evaluator.render.render_freq", "For a video, evaluate a checkpoint with replay_path."),

@@ -223,6 +223,7 @@ def test_they_reach_the_learners_of_a_parallel_run(learners):
         (Seats, "discrete_sac", dict(multi_agent=True), "does not work for a team"),
         (Lock, "ppo", {}, "ppo cannot mix demonstrations into its batches. These algorithms can: c51, ddpg"),
         (Lock, "dqfd", {}, "DI-engine's dqfd is not here. Use dqn with policy.collect.demo_path"),
+        (Lock, "dqn", dict(expert_random_collect_size=9), "DI-engine's SQIL is not here. Call serial_pipeline with"),
         (Lock, "sqil_sac", {}, "DI-engine's sqil_sac is not here. Use sac with policy.collect.demo_path"),
     ],
 )
