@@ -81,5 +81,5 @@ def test_set_reads_lists_and_dicts_whose_quotes_the_shell_took(text, value):
 
 def test_a_folder_of_seeds_names_one_of_its_runs():
     serial_pipeline(config(steps=8, exp_name="all/seed0"))
-    with pytest.raises(ConfigError, match="such as all.seed0"):
+    with pytest.raises(ConfigError, match=r"such as all[/\\]seed0"):
         load_policy("all")
