@@ -39,11 +39,12 @@ class _Run:
         values = curve(self.lines, name)[1]
         return float(np.median(values[len(values) // 2 :])) if len(values) >= _FEWEST_LINES else np.nan
 
-    def options(self, *wanted: tuple[str, str]) -> str:
+    def options(self, *wanted: tuple[str, str], condition: str = "") -> str:
         """Advice such as "Lower policy.x (now 3)", from (verb, key) pairs, for the keys that this algorithm has."""
         now = {f"policy.{key}": value for key, value in flattened(self.policy.cfg.model_dump()).items()}
         advice = ", or ".join(f"{verb} {key} (now {now[key]})" for verb, key in wanted if key in now)
-        return f"{advice[:1].upper()}{advice[1:]}." if advice else ""
+        sentence = f"{condition}, {advice}." if condition else f"{advice[:1].upper()}{advice[1:]}."
+        return sentence if advice else ""
 
     @property
     def slower(self) -> list[tuple[str, str]]:
@@ -159,7 +160,7 @@ def _entropy_collapsed(run: _Run) -> Found:
     return (
         f"Entropy collapsed: it was down to {entropy[steps == since][-1]:.2g} by step {since:,}, so the policy stopped "
         "trying other actions, and its score has not risen since.",
-        f"If a better score is possible: {run.options(*run.explore, *run.slower) or 'explore more.'}",
+        run.options(*run.explore, *run.slower, condition="If a better score is possible"),
     )
 
 
@@ -253,15 +254,16 @@ def _no_better_than_random(run: _Run) -> Found:
         return None
     outputs = [run.thoughts[name] for name in ("probs", "mean", "q") if name in run.thoughts]
     is_blind = bool(outputs) and all(np.allclose(each, each[0], 1e-4, 1e-6) for each in outputs)
-    advice = "Train for longer, and check that the action changes the reward. If the score fell: "
     return (
         f"The policy is no better than random play: it scores {last['eval/return_mean']:.5g}, and random actions "
         f"{last['eval/baseline/random']:.5g} on the same episodes "
         f"(difference {last['eval/lead/random']:+.3g} ± {margin:.3g})."
         + " Its outputs are the same for every observation."
         * is_blind,
-        ("If the inputs vary, large steps have silenced the network. " if is_blind else advice)
-        + run.options(*run.slower),
+        "If the inputs vary, large steps have silenced the network. " + run.options(*run.slower)
+        if is_blind
+        else "Train for longer, and check that the action changes the reward. "
+        + run.options(*run.slower, condition="If the score fell"),
     )
 
 

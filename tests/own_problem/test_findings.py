@@ -108,8 +108,10 @@ def test_steps_too_large_and_target_kl_reins_them_in(capsys):
     assert "steps_too_large" not in result("reined")["findings"]
 
 
-def test_entropy_collapsed():
-    assert "entropy_collapsed" in findings("CartPole-v1", "a2c", 8000, policy_keys=learn(learning_rate=1.0))
+def test_entropy_collapsed(capsys):
+    hasty = learn(learning_rate=1.0)
+    assert "entropy_collapsed" in findings("CartPole-v1", "a2c", 8000, log_level="info", policy_keys=hasty)
+    assert "To try: If a better score is possible, raise policy.learn.entropy_weight" in capsys.readouterr().out
 
 
 def test_a_critic_that_explains_nothing():
