@@ -22,8 +22,9 @@ def test_it_gets_through_updates_and_evaluations(path):
         judge = load_config(path.with_stem("lm_sentiment_reward_model")) | dict(env=dict(data=cfg["env"]["data"]))
         serial_pipeline(merged(judge, dict(policy=dict(model=dict(name=tiny("llama", 128))))), max_train_iter=2)
     if path.stem.startswith("lm_"):  # the tiny model has its own words, so this checks the config and its rewards
-        own = dict(model=dict(name=tiny("llama", 128)), collect=dict(n_sample=16))
-        serial_pipeline(merged(cfg, dict(exp_name="run", policy=own)), max_train_iter=2)
+        policy = dict(model=dict(name=tiny("llama", 128)))
+        policy |= dict(collect=dict(n_sample=16)) if "collect" in cfg["policy"] else {}
+        serial_pipeline(merged(cfg, dict(exp_name="run", policy=policy)), max_train_iter=2)
         assert result()["train_iter"] == 2
         return
     policy = dict(eval=dict(evaluator=dict(max_episode_steps=50)), cuda=False)

@@ -105,7 +105,7 @@ def _suggest(key: str, options: list[str]) -> str:
     for candidates, cutoff in ((beside, 0.85), (anywhere, 0.85), (beside, 0.6), (anywhere, 0.7)):
         if match := nearest(name, candidates, cutoff):
             return f"Did you mean {candidates[match]}?"
-    return f"The options there are: {', '.join(beside)}."
+    return f"The options there are: {', '.join(beside)}." if beside else f"Leave {section} out."
 
 
 def _key_in(values: Any, location: tuple[int | str, ...], is_missing: bool) -> str:

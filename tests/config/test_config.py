@@ -10,6 +10,7 @@ from easydict import EasyDict
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.reading import load_config
+from ding_lite.config.schema import Schema, validate
 from ding_lite.utils import ENV_REGISTRY
 from tests.policy.algorithms import ALL
 from tests.toy_envs import Counter
@@ -139,3 +140,11 @@ def test_a_registered_name_is_taken_only_by_its_own_class():
     assert compile_config(dict(env=dict(type="counter"), policy=dict(type="dqn"))).env.type == "counter"
     with pytest.raises(ConfigError, match="already belongs to"):
         ENV_REGISTRY.register("counter", dict)
+
+
+def test_a_key_in_a_section_without_options_is_told_to_leave_it_out():
+    class Idle(Schema):
+        collect: Schema = Schema()
+
+    with pytest.raises(ConfigError, match=r"n_sample is not an option of idle\. Leave policy\.collect out\.$"):
+        validate(Idle, dict(collect=dict(n_sample=1)), "policy", "idle")

@@ -93,7 +93,7 @@ def test_batch_norm_and_dropout_act_only_in_the_passes_that_are_learnt_from(name
     policy, obs = serial_pipeline(cfg), observations(env)
     counts = {key: int(value) for key, value in checkpoint()["policy"].items() if key.endswith("num_batches_tracked")}
     online = {count for key, count in counts.items() if not key.startswith("target.")}
-    delay = dict(td3=2, td3_bc=2, xqc=3).get(name, 1)
+    delay = dict(td3=2, td3_bc=2, xqc=2).get(name, 1)
     assert online == {policy.train_iter, -(-policy.train_iter // delay)}
     together, one_by_one = load_policy(LAST).predict(obs), [load_policy(LAST).predict(one) for one in obs[:2]]
     assert np.array_equal(together, policy.predict(obs)) and np.allclose(together[:2], one_by_one, atol=1e-4)
