@@ -17,7 +17,7 @@ PORTFOLIO = ROOT / "dizoo/trading/portfolio_config.py"
 def test_it_gets_through_updates_and_evaluations(path):
     cfg = load_config(path)
     if path.stem.startswith("lm_sentiment"):
-        cfg["env"] |= dict(data=[dict(prompt=f"{word} say", chosen=" a", rejected=" b") for word in "abcxyz"])
+        cfg["env"] |= dict(data=[dict(prompt=f"{word} say", chosen=" a", rejected=" b") for word in "abcxyz" * 8])
     if path.stem == "lm_sentiment_ppo":
         judge = load_config(path.with_stem("lm_sentiment_reward_model")) | dict(env=dict(data=cfg["env"]["data"]))
         serial_pipeline(merged(judge, dict(policy=dict(model=dict(name=tiny("llama", 128))))), max_train_iter=2)
