@@ -1,6 +1,7 @@
 """The managers that each test runs under. Forking is only the quickest way to many real workers."""
 
 import os
+import warnings
 
 import numpy as np
 import pytest
@@ -21,7 +22,9 @@ with_workers = pytest.mark.parametrize("kind", ["subprocess", "pipes", "async"])
 def launched(kind, factories, seed=0, **options):
     manager = create_env_manager(KINDS.get(kind, dict(type=kind)) | options, factories)
     manager.seed(seed)
-    manager.launch()
+    with warnings.catch_warnings():  # from 3.12 on, Python warns of a fork beside pytest's threads
+        warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
+        manager.launch()
     return manager
 
 
