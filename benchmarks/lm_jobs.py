@@ -86,7 +86,8 @@ def for_half_an_hour(name: str, algorithm: str, seed: int, folder: Path) -> Resu
                 run.stop()
 
     shutil.rmtree(folder, ignore_errors=True)
-    trained = serial_pipeline(config_of(name, type=algorithm) | dict(exp_name=folder), seed, callbacks=[Limit()])
+    config = config_of(name, type=algorithm) | dict(exp_name=folder, max_train_iter=1000)  # so that the time ends it
+    trained = serial_pipeline(config, seed, callbacks=[Limit()])
     return dict(seconds=round(time.process_time() - started), updates=trained.train_iter, scores=evaluations(folder))
 
 
