@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from ding_lite.config import Schema
 from ding_lite.lm.tasks import TextEnvConfig
-from ding_lite.run.env_section import EnvConfig
+from ding_lite.run.env_config import EnvConfig
 from ding_lite.run.experiment import RunConfig
 from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
 from dizoo.atari import AtariConfig

@@ -92,7 +92,7 @@ class EnvTask(Task):
         return self.envs.section()
 
     def identity(self) -> dict[str, Any]:
-        fingerprint = self.envs.hook("data_fingerprint")
+        fingerprint = self.envs.maker.hook("data_fingerprint")
         unplain = (
             first_unplain_key({key: value for key, value in envs.section().items() if key != "stop_value"})
             for envs in filter(None, (self.envs, self._held_out))
@@ -136,9 +136,9 @@ class EnvTask(Task):
         """Envs that no collector steps."""
         opening, arguments = self._opening, {}
         training, video = self._managers[0] if opening.training else None, opening.replay_path
-        if video and envs.records_itself:
+        if video and envs.maker.records_itself:
             arguments, video = {"replay_path": video}, None
-        elif video and envs.accepts("render_mode"):
+        elif video and envs.maker.accepts("render_mode"):
             arguments = {"render_mode": "rgb_array"}
         manager = envs.evaluator_manager(training, most, **arguments)
         has_mask = training is not None and training.spec.obs.has_outside_mask
@@ -241,19 +241,19 @@ class EnvTask(Task):
         return findings_of(policy, evidence, lines, solved)
 
     def further_runs(self, cfg: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
-        runs = hook(EasyDict(cfg)) if (hook := self.envs.hook("further_runs")) else {}
+        runs = hook(EasyDict(cfg)) if (hook := self.envs.maker.hook("further_runs")) else {}
         if not (isinstance(runs, Mapping) and all(isinstance(keys, Mapping) for keys in runs.values())):
             raise ConfigError(f"{self.name}.further_runs returned {brief(runs)}; it must return a dict of dicts.")
         return runs
 
     def keys_for_trials(self, searched: Sequence[str]) -> Mapping[str, Any]:
-        return hook(self.section(), searched) if (hook := self.envs.hook("_keys_for_trials")) else {}
+        return hook(self.section(), searched) if (hook := self.envs.maker.hook("_keys_for_trials")) else {}
 
     def keys_for_the_winner(self, trials: int) -> Mapping[str, Any] | None:
-        return hook(self.section(), trials) if (hook := self.envs.hook("_keys_for_the_winner")) else None
+        return hook(self.section(), trials) if (hook := self.envs.maker.hook("_keys_for_the_winner")) else None
 
     def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
-        if not (hook := self.envs.hook("after_run")):
+        if not (hook := self.envs.maker.hook("after_run")):
             return []
         with chart_style():
             returned = hook(EasyDict(cfg), best(), run_dir)
