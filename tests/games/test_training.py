@@ -148,6 +148,8 @@ class Vanishing(Nim):
         (config(None), "env.game must give"),
         (config(Nim()), "give its class"),
         (config("no_such.game"), "cannot be imported"),
+        (config("tictactoe_v3"), "A game is a PettingZoo class"),
+        (config("CartPole-v1"), "A game is a PettingZoo class"),
         (config(dict), "has no possible_agents"),
         (config(Nim, arguments=dict(players=1)), "two or more players"),
         (config(Unequal), r"b's is Discrete\(3\)"),

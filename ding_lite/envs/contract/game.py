@@ -170,8 +170,12 @@ def maker_of(game: Any) -> Any:
             found = pkgutil.resolve_name(game) if isinstance(game, str) else game
     except (ImportError, AttributeError, ValueError) as error:
         is_ours = getattr(error, "name", None) in ("pettingzoo", "pygame")
-        advice = ' In the ding_lite folder, run: pip install ".[games]"' * is_ours
-        raise ConfigError(f"env.game is {game!r}, which cannot be imported: {error}.{advice}") from None
+        advice = (
+            'In the ding_lite folder, run: pip install ".[games]"'
+            if is_ours
+            else "A game is a PettingZoo class, a function, or a module's name, like 'pettingzoo.classic.tictactoe_v3'."
+        )
+        raise ConfigError(f"env.game is {game!r}, which cannot be imported: {error}. {advice}") from None
     if hasattr(found, "step") and not isinstance(found, type):
         raise ConfigError(f"env.game is {brief(game)}. Several copies are needed, so give its class, or a function.")
     if not callable(maker := found if callable(found) else getattr(found, "env", getattr(found, "parallel_env", None))):
