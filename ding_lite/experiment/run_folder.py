@@ -19,6 +19,7 @@ from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
 from ding_lite.utils.version import __version__
 
+STUDY_FILE = "study.db"
 _LOCK = ".lock"
 _SUFFIX = re.compile(r"(?:_(\d{6})_(\d{6})(?:_(\d+))?)?")
 
@@ -112,7 +113,7 @@ def runs_named(exp_name: str) -> list[Path]:
     # Unlike Path's methods, `glob` and `os.path` pass over what cannot be opened.
     for path in map(Path, glob.glob(f"{glob.escape(str(base))}*")):
         suffix = _SUFFIX.fullmatch(path.name.removeprefix(base.name))
-        if suffix and any(os.path.exists(path / name) for name in (_LOCK, "config.json")):
+        if suffix and any(os.path.exists(path / name) for name in (_LOCK, "config.json", STUDY_FILE)):
             runs[tuple(int(part or 0) for part in suffix.groups())] = path
     return [runs[key] for key in sorted(runs)]
 

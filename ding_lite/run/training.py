@@ -18,7 +18,7 @@ from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.metrics import MetricsLog, read_metrics
-from ding_lite.experiment.run_folder import RunFolder, new_folder, runs_named
+from ding_lite.experiment.run_folder import STUDY_FILE, RunFolder, new_folder, runs_named
 from ding_lite.experiment.section import Finding, ReportSection
 from ding_lite.experiment.trackers import Trackers
 from ding_lite.model.custom import CustomModule
@@ -124,7 +124,7 @@ class Training:
         seeds = sorted(run.name.removeprefix("seed") for run in path.glob("seed[0-9]*") if run.is_dir())
         if seeds and not (path / "config.json").exists():
             raise ConfigError(f"{path} holds several seeds' runs. Resume them with: -s {' -s '.join(seeds)} --resume")
-        if (path / "study.db").exists():
+        if (path / STUDY_FILE).exists():
             raise ConfigError(f"{path} holds a study, not a run. Resume it with -m tune.")
         folder = self._folder = self._stack.enter_context(RunFolder(path))
         if not folder.last.exists():

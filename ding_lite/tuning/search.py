@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 from ding_lite.config.nesting import value_in
+from ding_lite.experiment.run_folder import STUDY_FILE
 from ding_lite.tuning.space import Space, Values
 from ding_lite.tuning.trial import RUNGS, Outcome
 from ding_lite.utils.lazy import import_extra
@@ -45,7 +46,7 @@ class Search:
         optuna = self._optuna = load_optuna()
         self._verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        url = import_extra("sqlalchemy", "tune", "Tuning").URL.create("sqlite", database=str(folder / "study.db"))
+        url = import_extra("sqlalchemy", "tune", "Tuning").URL.create("sqlite", database=str(folder / STUDY_FILE))
         self._storage = optuna.storages.RDBStorage(url.render_as_string())
         self._study = optuna.create_study(
             storage=self._storage, study_name="tuning", direction="maximize", load_if_exists=True

@@ -16,7 +16,7 @@ from ding_lite.config.nesting import merged, plain, value_in, with_values
 from ding_lite.config.reading import refuse_while_reading
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.progress import duration
-from ding_lite.experiment.run_folder import FolderLock, new_folder
+from ding_lite.experiment.run_folder import STUDY_FILE, FolderLock, new_folder
 from ding_lite.model.custom import CustomModule
 from ding_lite.process.pickling import pickled
 from ding_lite.run.experiment import Experiment, compile_experiment
@@ -88,7 +88,7 @@ class Study:
             self._pool, self._workers = self._open_pool(workers := stack.enter_context(ExitStack()))
             exp_name = self._experiment.run.exp_name
             folder = self._folder = folder_to_resume(self._resume, exp_name) if self._resume else new_folder(exp_name)
-            if self._resume and not (folder / "study.db").exists():
+            if self._resume and not (folder / STUDY_FILE).exists():
                 raise CheckpointError(f"{folder} holds no study. Give the study's folder to --resume.")
             stack.enter_context(FolderLock(folder))
             self._search = stack.enter_context(closing(Search(folder, self._space, self._experiment.run.seed)))
