@@ -95,9 +95,7 @@ class GameTask(EnvTask):
         evaluator = GameEvaluator(self.evaluation_envs, policy, seeds, self.seat_names, fixed, deterministic)
         evaluator.compares_with_random_play = RANDOM not in self.rules
         if len(seeds) < self.seats:
-            notify(
-                f"env.n_evaluator_episode is {len(seeds)}, so the policy is not evaluated in all {self.seats} seats."
-            )
+            notify(f"env.n_evaluator_episode is {len(seeds)}, so evaluation plays only some of the {self.seats} seats.")
         return self._attended(evaluator)
 
     def _player(self, spec: EnvSpec, name: str, seed: int) -> Player:
