@@ -13,8 +13,12 @@ from ding_lite.utils import POLICY_REGISTRY
 
 # The members of these classes that the docs describe. Their others are internal.
 DOCUMENTED = {
-    "QLearning": "Config build update table best taken following descend expected atoms",
-    "QConfig": "",
+    "QLearning": "Config build update table best taken following descend expected atoms margin_loss",
+    "Policy": "build greedy explore update act infer placed adam not_learning draw_noise noise phase finish_update "
+    "only_for_learning",
+    "PPOPolicy": "build loss",
+    "SACPolicy": "sample target_q next_value improve_actor",
+    **dict.fromkeys(["QConfig", "PolicyConfig", "PPOConfig", "SACConfig"], ""),
     "Schema": "within",
     "Learner": "store learn",
     "Collector": "collect",
