@@ -31,7 +31,8 @@ class Meter:
     def phrases(self) -> list[str]:
         now, seconds = self._status(), max(time.monotonic() - self._started, 1e-9)
         phrases = [f"{now.env_step:,}{f' / {now.max_env_step:,}' if now.max_env_step else ''} steps"]
-        phrases.append(f"{(now.env_step - self._first.env_step) / seconds:,.0f} steps/s")
+        rate = (now.env_step - self._first.env_step) / seconds
+        phrases.append(f"{rate:{'.2g' if rate < 10 else ',.0f'}} steps/s")
         if now.fraction and now.fraction > (self._first.fraction or 0):
             left = seconds * (1 - now.fraction) / (now.fraction - (self._first.fraction or 0))
             phrases.append(f"{duration(left)} left")
