@@ -1,6 +1,6 @@
 """A reward model that prefers positive text, for `lm_sentiment_ppo.py` (extra `lm`).
 
-Its pairs are model-labelled: distilgpt2 continues each prompt twice, and a classifier picks the more positive text.
+Its pairs are model-labelled: distilgpt2 continues each prompt four times, and a classifier ranks the texts.
 """
 
 import itertools
@@ -49,17 +49,19 @@ def labelled_pairs(prompts: list[str]) -> list[dict[str, Any]]:
 
     writer, labeller = pipeline("text-generation", WRITER), pipeline("text-classification", LABELLER, top_k=None)
     writer.tokenizer.padding_side, writer.tokenizer.pad_token = "left", writer.tokenizer.eos_token  # type: ignore[union-attr]
-    sampling = dict(do_sample=True, temperature=1.0, top_k=0, max_new_tokens=20, num_return_sequences=2)
+    sampling = dict(do_sample=True, temperature=1.0, top_k=0, max_new_tokens=20, num_return_sequences=4)
     rows = []
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        written = writer(prompts, batch_size=32, return_full_text=False, **sampling)
-    for prompt, pair in zip(prompts, written):
-        texts = [each["generated_text"] for each in pair]
-        labels: Any = labeller([prompt + text for text in texts], batch_size=2)
-        first, second = (next(x["score"] for x in scores if x["label"] == "POSITIVE") for scores in labels)
-        if abs(first - second) > 0.2 and all(map(str.strip, texts)):
-            rows.append(dict(prompt=prompt, chosen=texts[first < second], rejected=texts[first > second]))
+        written = writer(prompts, batch_size=16, return_full_text=False, **sampling)
+    for prompt, group in zip(prompts, written):
+        texts = [each["generated_text"] for each in group]
+        labels: Any = labeller([prompt + text for text in texts], batch_size=4)
+        positive = [next(x["score"] for x in scores if x["label"] == "POSITIVE") for scores in labels]
+        ranked = sorted((score, text) for score, text in zip(positive, texts) if text.strip())
+        for (low, rejected), (high, chosen) in zip(ranked[:2], reversed(ranked)):
+            if high - low > 0.2:
+                rows.append(dict(prompt=prompt, chosen=chosen, rejected=rejected))
     return rows
 
 
@@ -69,7 +71,7 @@ def pairs() -> list[dict[str, Any]]:
         prompts = [opening.format(thing) for opening, thing in itertools.product(OPENINGS, THINGS.split())]
         print(f"Writing and labelling pairs for {PAIRS}. This takes some minutes, once.", flush=True)
         PAIRS.parent.mkdir(exist_ok=True)
-        PAIRS.write_text(json.dumps(labelled_pairs(prompts * 4), indent=1))
+        PAIRS.write_text(json.dumps(labelled_pairs(prompts), indent=1))
     return json.loads(PAIRS.read_text())
 
 
@@ -80,5 +82,6 @@ main_config = dict(
         type="reward_model",
         model=dict(name=WRITER, lora=dict()),
         learn=dict(learning_rate=5e-4, train_epoch=2),
+        eval=dict(evaluator=dict(eval_freq=25)),
     ),
 )
