@@ -1,4 +1,4 @@
-"""GRPO on the Countdown game with three numbers (extra `lm`)."""
+"""GRPO on the Countdown game with three numbers (extra `lm`). A model this small learns little of it."""
 
 import random
 from typing import Any

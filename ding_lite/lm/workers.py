@@ -41,7 +41,9 @@ class Sampler(Collecting):
         if self._flat_rounds == _FLAT_ROUNDS_TO_MENTION:
             notify(
                 f"For {self._flat_rounds} collections, each group's completions all had the same reward, which teaches "
-                "nothing. The task is too hard or too easy for this model, or the reward cannot tell answers apart."
+                "nothing. The task is too hard or too easy for this model, or the reward cannot tell answers apart. "
+                "If collect/surprise has fallen to about 0, the model has settled on one answer: raise "
+                "policy.collect.temperature or policy.learn.kl_weight, or lower policy.learn.learning_rate."
             )
         groups = np.sort(np.argsort(~varied, kind="stable")[:wanted])
         kept = Rollout.joined(rollouts).select((groups[:, None] * size + np.arange(size)).ravel())
