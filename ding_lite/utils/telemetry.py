@@ -1,0 +1,17 @@
+"""Keeping the libraries that ding_lite loads from reporting to their makers."""
+
+import os
+
+SWITCHES = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "WANDB_ERROR_REPORTING": "false",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+
+
+def switch_off_telemetry() -> None:
+    """Call this before the libraries are imported, which is when they read their switches. The user's values stay."""
+    for name, value in SWITCHES.items():
+        os.environ.setdefault(name, value)
