@@ -13,10 +13,11 @@ from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
-from ding_lite.envs.contract.masks import MaskSearch, given_mask, mask_field, mask_method, read_mask, wrapped_attribute
+from ding_lite.envs.contract.masks import MaskSearch, given_mask, mask_field, mask_method, read_mask
 from ding_lite.envs.contract.sequences import padding_of
 from ding_lite.envs.contract.spaces import is_batched, space_kind
 from ding_lite.envs.contract.validator import read_flag, read_info
+from ding_lite.envs.contract.wrapping import layers_of, time_limit_of
 from ding_lite.utils.errors import brief
 from ding_lite.utils.notices import notify
 
@@ -192,9 +193,7 @@ class Adapter:
 
     def time_limit(self) -> int:
         """The longest episode that the env says it has, or 0."""
-        registered = getattr(self.declared("spec"), "max_episode_steps", None)
-        limit = self.declared("max_episode_steps") or registered or wrapped_attribute(self.env, "max_episode_steps")
-        return limit if isinstance(limit, int) else 0
+        return time_limit_of(layers_of(self.env))
 
     def frame_stack(self) -> int:
         """How many frames the env says that it stacks: by its attribute, or by ending in Gymnasium's wrapper."""

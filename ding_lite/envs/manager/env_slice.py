@@ -22,6 +22,7 @@ from ding_lite.envs.contract.validator import (
     read_reward,
     surely_finite,
 )
+from ding_lite.envs.contract.wrapping import layers_of, wrapper_names
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
 from ding_lite.envs.manager.protocol import (
@@ -226,7 +227,12 @@ class EnvSlice:
         spec = EnvSpec(layout, member.env.action_layout(layout.agents))
         spec = EnvSpec(layout.with_mask(self._find_mask(member, spec)), spec.action)
         return Description(
-            spec, member.name, member.env.time_limit(), member.env.frame_stack(), self._packer.pack({0: spaces})
+            spec,
+            member.name,
+            member.env.time_limit(),
+            member.env.frame_stack(),
+            self._packer.pack({0: spaces}),
+            wrappers=wrapper_names(layers_of(member.env.env)),
         )
 
     def _find_mask(self, member: _Member, spec: EnvSpec) -> Field | None:

@@ -19,6 +19,7 @@ from ding_lite.envs.contract.layout import MASK, nest
 from ding_lite.envs.contract.masks import LATE_MASK, batch_mask_method, given_mask, mask_field, read_mask
 from ding_lite.envs.contract.sequences import padding_of, padding_writer
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
+from ding_lite.envs.contract.wrapping import batch_layers_of, time_limit_of, wrapper_names
 from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
@@ -91,7 +92,8 @@ class VectorSlice:
             layout = layout.with_mask(mask_field(action, layout.agents, example))
         self._may_miss_a_mask = masks is None and MASK not in layout.fields and search != "never"
         facts = getattr(getattr(env, "unwrapped", env), "config", {}) if self._is_pool else {}
-        limit = facts.get("max_episode_steps") or getattr(env, "max_episode_steps", 0)
+        with batch_layers_of(env) as layers:
+            limit, wrappers = facts.get("max_episode_steps") or time_limit_of(layers), wrapper_names(layers)
         frames = facts.get("stack_num") or getattr(env, "frame_stack", 1)
         limit, frames = (size if isinstance(size, int) else usual for size, usual in ((limit, 0), (frames, 1)))
         return Description(
@@ -102,6 +104,7 @@ class VectorSlice:
             self._packer.pack({0: spaces}),
             True,
             self._mode == "NextStep",
+            wrappers,
         )
 
     def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:

@@ -53,11 +53,12 @@ class Description:
 
     spec: EnvSpec
     name: str
-    time_limit: int
+    time_limit: int  # the most steps in an episode, or 0 if the env does not say
     frame_stack: int
     spaces: bytes  # packed like an info, so that the manager imports their library only when asked for them
     is_batched: bool = False  # a slice's envs are one object, and step and reset all together
     resets_late: bool = False  # an ended env's `obs` is its last observation, and it resets in the following step
+    wrappers: tuple[str, ...] = ()  # class names, outermost last, without passive ones such as TimeLimit
 
 
 Arguments = tuple[Any, Any] | list[tuple[Any, ...]] | None
