@@ -28,8 +28,6 @@ def diagnose(envs: EnvSection, policy: Policy, given: Mapping[str, Any]) -> list
         )
     if envs.written_for_di_engine and "act_scale" not in given["env"]:
         mention_scaling(envs.name, policy.spec.action)
-    if not envs.theirs and "float_images" not in keys and not policy.obs_as_given:
-        _mention_float_images(policy)
     # Gymnasium's `make` enforces `max_episode_steps`, so users expect that of a class of their own too.
     limit = dict(envs.cfg).get("max_episode_steps")
     return [_LimitWatch(envs.name, limit)] if isinstance(limit, int) else []
@@ -44,15 +42,6 @@ def _mention_replaced_layers(policy: Policy, keys: list[str]) -> None:
     if idle := [key for key in keys if any(part in key for part in replaced)]:
         what = f"{policy.custom_argument}= takes the place of the layers that these policy.model keys describe"
         notify(f"{what}: {', '.join(idle)}.")
-
-
-def _mention_float_images(policy: Policy) -> None:
-    for field in (policy.inputs.layout.fields[key] for key in policy.inputs.images):
-        if field.dtype == "float32":
-            notify(
-                f"{field.label} has shape {field.shape}, so it is read as an image, and is not standardised. If it is "
-                "a table of numbers, set policy.model.float_images=False; True confirms that it is an image."
-            )
 
 
 class _LimitWatch(Callback):

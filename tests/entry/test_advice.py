@@ -11,7 +11,7 @@ from ding_lite.config import ConfigError
 from ding_lite.config.nesting import with_assignment
 from ding_lite.entry.cli import main
 from ding_lite.envs import BaseEnv, BaseEnvTimestep, EnvError
-from tests.running import config, result
+from tests.running import config
 
 
 class Table(BaseEnv):
@@ -30,15 +30,6 @@ class Table(BaseEnv):
     def step(self, action):
         self.steps, reward = self.steps + 1, float(action[0] == self.right)
         return BaseEnvTimestep(self.draw(), reward, self.steps == 8, {})
-
-
-def test_a_table_in_an_images_shape_is_mentioned_and_can_be_read_as_numbers(capsys):
-    serial_pipeline(config(Table, steps=8))
-    assert "policy.model.float_images=False" in capsys.readouterr().err
-    keys = dict(model=dict(float_images=False), discount_factor=0.1)
-    serial_pipeline(config(Table, steps=800, exp_name="table", policy_keys=keys))
-    assert result("table")["eval_value"] == 8 and not capsys.readouterr().err
-    assert load_policy("table").predict(np.full((12, 12, 3), 30_001.0)) == [1]
 
 
 @pytest.mark.parametrize(("limit", "mentioned"), [(5, True), (8, False)])

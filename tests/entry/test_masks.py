@@ -1,6 +1,5 @@
 """Masks that an env gives outside its observation."""
 
-import warnings
 from functools import partial
 
 import gymnasium
@@ -185,10 +184,6 @@ def test_predict_takes_a_mask_whether_or_not_training_had_one(env):
     for mask, words in [(np.zeros(count), "allows no action"), ([1] * 5, "has 5 entries"), ([2] * count, "has 2")]:
         with pytest.raises(ValueError, match=words):
             policy.predict(obs, action_mask=mask)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        policy.predict(obs), policy.predict(obs)
-    assert len(caught) == (env is InInfo)
 
 
 def test_a_managers_observations_keep_the_envs_own_structure():

@@ -60,6 +60,8 @@ def infer_layout(obs: Any, space: Any, padding: Padding = _NO_PADDING) -> tuple[
         array = numeric_array(value, label)
         fields[key], followed = _field_of(array, space, label, is_mask=key == MASK)
         fields[key] = replace(fields[key], names=pandas_names(value))
+        if fields[key].dtype == "float32" and array.ndim >= 3:
+            fields[key] = replace(fields[key], pixel_range=_pixel_range(array, space))
         if not followed:
             departures.append(f"{label} is {array.dtype} of shape {array.shape}, but is declared as {brief(space)}")
         return key
@@ -105,6 +107,16 @@ def _field_of(array: np.ndarray, space: Any, label: str, is_mask: bool) -> tuple
     except ContractViolation:
         return undeclared, False
     return declared, True
+
+
+def _pixel_range(array: np.ndarray, space: Any) -> bool | None:
+    """True for the bounds that float images have, False for values beyond any pixel's, and otherwise None."""
+    if space_kind(space) != "Box":
+        return False if np.abs(array).max(initial=0) > 255 else None
+    low, high = float(space.low.min()), float(space.high.max())
+    if low < -255 or high > 255:
+        return False
+    return True if low in (-1, 0) and high in (1, 255) else None
 
 
 def _compact(bounds: np.ndarray) -> Any:

@@ -54,9 +54,10 @@ class Field:
     sizes: tuple[int, ...] = ()  # for Discrete and MultiDiscrete: the number of values of each element
     starts: tuple[int, ...] = ()  # and the lowest of them
     names: tuple[str, ...] = ()  # of a pandas row's entries, or a frame's columns
-    # These two say how a network reads the field, so they belong to a policy, and two envs are alike without them.
+    # These three say how a network reads the field, so they belong to a policy, and two envs are alike without them.
     high: Any = field(default=None, compare=False)  # integers' declared upper bounds, as lists that broadcast
     legacy: bool = field(default=False, compare=False)  # format 1: uint8 images over 255, any Discrete one-hot
+    pixel_range: bool | None = field(default=None, compare=False)  # whether floats span what pixels do; None if unclear
 
     @cached_property
     def one_row(self) -> "Field":
