@@ -1,5 +1,6 @@
 """Recorded transitions, checked against an env as strictly as that env's own steps are."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,23 @@ from ding_lite.envs.contract.layout import MASK, Arrays, Field
 from ding_lite.utils.notices import inform
 
 _BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
+
+Headings = dict[str, tuple[str, ...]]
+"""The columns of a table that each array is read from, in order."""
+
+
+@dataclass(frozen=True)
+class DatasetContent:
+    """What was read from a file or a DataFrame."""
+
+    arrays: Arrays
+    given: frozenset[str]  # the source's own arrays and columns, by our names; other flags were derived from these
+    headings: Headings  # empty unless the source is a table
+
+    def observation_columns(self, spec: EnvSpec) -> Headings:
+        """By the key of each field of the observation."""
+        names = {key: column_name("obs", key, type(spec.obs.tree) is str) for key in spec.obs.fields}
+        return {key: self.headings[name] for key, name in names.items() if name in self.headings}
 
 
 def column_name(root: str, key: str, is_only: bool) -> str:

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ding_lite.config.paths import usable_path
+from ding_lite.data.dataset import DatasetContent
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.utils.errors import ConfigError, brief, byte_size, did_you_mean
 from ding_lite.utils.lazy import import_extra
@@ -44,14 +45,15 @@ def read_dataset(
     named: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Any] | None = None,
     option: str = "policy.collect.data_path",
-) -> Arrays:
+) -> DatasetContent:
     """`source` is a path or a DataFrame, given as `option`. `named` and `shapes` are as in `table_arrays`."""
     read = _read(path := _found(source, option)) if isinstance(source, str) else source
     if not isinstance(read, list):
         return _tables().table_arrays(read, named or {}, shapes or {}, _SPELLINGS)
     if named:
         raise ConfigError(f"policy.collect.columns is for a table, but {path} holds arrays, which go by their names.")
-    return _by_our_names(path, read)
+    arrays = _by_our_names(path, read)
+    return DatasetContent(arrays, frozenset(arrays), {})
 
 
 def _tables() -> ModuleType:

@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ding_lite.data.dataset import DatasetContent
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.utils.errors import brief, did_you_mean
@@ -45,13 +46,18 @@ def read_parquet(path: Path) -> pd.DataFrame:
     return pd.read_parquet(path)
 
 
+def with_plain_headings(frame: pd.DataFrame) -> pd.DataFrame:
+    """With text for each heading, and the named levels of the index as columns."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True)
+    return frame.rename(columns=lambda heading: str(heading).strip())
+
+
 def table_arrays(
     frame: pd.DataFrame, named: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], spellings: Mapping[str, str]
-) -> Arrays:
+) -> DatasetContent:
     """`named` is `policy.collect.columns`, and `shapes` the env's shape for each array of observations or actions."""
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = (frame.reset_index(levels) if levels else frame).reset_index(drop=True).dropna(how="all")
-    frame = frame.rename(columns=lambda heading: str(heading).strip())
+    frame = with_plain_headings(frame).dropna(how="all")
     shapes = {**shapes, **dict.fromkeys(("reward", *_FLAGS, _EPISODE, _STEP), ())}
     spellings = {**spellings, **_SPELLINGS}
     headings, given = list(frame.columns), _flat(named)
@@ -80,9 +86,12 @@ def table_arrays(
                 f"its column {name!r} is not read. Give the next observation's columns as next_obs in "
                 "policy.collect.columns, or next_obs=None if it has none."
             )
+    roles = frozenset(chosen)
     episode, step = (chosen.pop(role, []) for role in (_EPISODE, _STEP))
-    arrays = {role: _array(frame, role, names, shapes[role]) for role, names in chosen.items()}
-    return _in_order(arrays, frame[episode], frame[step]) if episode or step else arrays
+    arrays = {role: table_array(frame, role, names, shapes[role]) for role, names in chosen.items()}
+    if episode or step:
+        arrays = _in_order(arrays, frame[episode], frame[step])
+    return DatasetContent(arrays, roles, {role: tuple(names) for role, names in chosen.items()})
 
 
 def _flat(named: Mapping[str, Any], path: str = "") -> dict[str, Any]:
@@ -120,7 +129,10 @@ def _usual(role: str, headings: list[str], spellings: Mapping[str, str]) -> list
     return [match[0] for match in sorted((m for m in numbered if m and means_it(m[1])), key=lambda m: int(m[2]))]
 
 
-def _array(frame: pd.DataFrame, role: str, names: list[str], shape: tuple[int, ...]) -> np.ndarray:
+def table_array(frame: pd.DataFrame, role: str, names: Sequence[str], shape: tuple[int, ...]) -> np.ndarray:
+    """(rows, *shape): the numbers in these columns. `role` names the array in errors."""
+    if repeated := set(names) & set(frame.columns[frame.columns.duplicated()]):
+        raise ContractViolation(f"it has two columns named {min(repeated)!r}.")
     if not names or not len(frame):
         raise ContractViolation(
             f"policy.collect.columns names nothing for {role}." if len(frame) else "it has no rows."
@@ -128,7 +140,8 @@ def _array(frame: pd.DataFrame, role: str, names: list[str], shape: tuple[int, .
     array = np.concatenate([_numbers(frame[name]).reshape(len(frame), -1) for name in names], 1)
     if array.shape[1] != math.prod(shape):
         raise ContractViolation(
-            f"{role} is read from {brief(names)}: {array.shape[1]} numbers a row, but it must have {math.prod(shape)}."
+            f"{role} is read from {brief(list(names))}: {array.shape[1]} numbers a row, "
+            f"but it must have {math.prod(shape)}."
         )
     return array.reshape(len(frame), *shape)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_lite.data.dataset import Headings
 from ding_lite.data.hindsight import with_goals_pooled
 from ding_lite.data.replay import Transitions
 from ding_lite.data.rollout import Rollout
@@ -60,6 +61,7 @@ class Policy(BasePolicy):
             raise ConfigError("A policy is not made directly. Name it in policy.type, or call create_policy.")
         super().__init__(cfg, seed, clock)
         self.spec, self.custom_argument = spec, custom and custom.argument
+        self.obs_columns: Headings = {}  # by field, if it has learnt from a table
         with in_float32():
             self.players = players = Team(spec, cfg) if cfg.is_team else Players(spec)
             forms = self.obs_as_given, cfg.model.float_images, custom is not None
@@ -187,12 +189,16 @@ class Policy(BasePolicy):
         return self.tensor(self.shard.part(draw((shape[0] * self.shard.size, *shape[1:]), np.float32)))
 
     def get_extra_state(self) -> Any:
-        learnt = {"absence_matters": True} if self.players.absence_matters else {}
+        learnt: dict[str, Any] = {"absence_matters": True} if self.players.absence_matters else {}
+        if self.obs_columns:
+            learnt["obs_columns"] = self.obs_columns
         return json.dumps({**self.rng.bit_generator.state, **learnt})
 
     def set_extra_state(self, state: Any) -> None:
         super().set_extra_state(state)
-        self.players.absence_matters |= "absence_matters" in json.loads(state)
+        learnt = json.loads(state)
+        self.players.absence_matters |= "absence_matters" in learnt
+        self.obs_columns |= {key: tuple(names) for key, names in learnt.get("obs_columns", {}).items()}
 
 
 def _on_raw(policy: Policy, method: Callable[..., Tensors], columns: dict[Any, Any]) -> Tensors:

@@ -21,9 +21,9 @@ from ding_lite.policy.actor import Actor, mask_label
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.export import CHECKED_ROWS, to_onnx
 from ding_lite.policy.inspection import as_the_env_has_it, inspected
+from ding_lite.policy.named_columns import mask_in_columns, matched_by_name
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.files import replacing
-from ding_lite.utils.notices import notify
 
 
 class TrainedPolicy:
@@ -38,7 +38,6 @@ class TrainedPolicy:
     def __init__(self, policy: Policy, run_dir: Path | None = None) -> None:
         self._policy, self.run_dir = policy, run_dir
         self._state: np.ndarray | None = None
-        self._mentioned_mask = False
         self.result: dict[str, Any] | None = None
         with suppress(OSError, ValueError):
             self.result = json.loads(Path(run_dir, "result.json").read_bytes()) if run_dir else None
@@ -57,12 +56,17 @@ class TrainedPolicy:
         """The best legal action for one observation, as `env.step` takes it.
 
         For a batch (arrays with one more leading axis, or a list of observations) it returns a batch.
+        A DataFrame, Series or dict is read by the names of the columns that the policy learnt from, if it had any.
         `action_mask` is for a mask that the env gives outside its observation: 1 for each legal choice.
+        A policy that was trained with one needs it.
         With `deterministic=False` the action is drawn as in training.
         """
         policy, (arrays, single) = self._policy, self._checked("predict", obs, action_mask)
         if not deterministic and policy.cfg.offline and not {"probs", "std"} & inspected(policy, arrays, None).keys():
-            notify(f"A {policy.cfg.type} policy has no distribution for these actions, so predict gives the best one.")
+            raise ValueError(
+                f"predict: a {policy.cfg.type} policy has no distribution of these actions to draw from. "
+                "Leave out deterministic=False."
+            )
         # Not replayed: that would cost a second at the first call, and two threads could not share the policy.
         choose = partial(policy.infer_eagerly, type(policy).greedy) if deterministic else self._explorer.explore
         action = Actor(policy).choose(choose, arrays, self._state_for("predict", arrays))
@@ -109,8 +113,11 @@ class TrainedPolicy:
         return twin
 
     def _checked(self, method: str, obs: Any, action_mask: Any) -> tuple[Arrays, bool]:
+        layout, columns = self._policy.spec.obs, self._policy.obs_columns
         try:
-            arrays, single = self._read(obs)
+            arrays, single = self._read(matched_by_name(obs, layout, columns))
+            if action_mask is None:
+                action_mask = mask_in_columns(obs, layout, columns)
             self._add_mask(arrays, action_mask, single)
         except ContractViolation as violation:
             raise ValueError(f"{method}: {violation}".replace("earlier observations", "those in training")) from None
@@ -147,10 +154,10 @@ class TrainedPolicy:
             field = spec.obs.fields.get(MASK) or mask_field(spec.action, policy.players.agents)
             if field is None:
                 raise ContractViolation(f"action_mask is for discrete choices, but the env takes {spec.action}.")
-            if mask is None and not self._mentioned_mask:
-                self._mentioned_mask = True
-                notify(
-                    "This policy was trained with an action mask. Without action_mask=, predict may pick any action."
+            if mask is None:
+                raise ContractViolation(
+                    "this policy was trained with an action mask, and could pick a forbidden action without one. "
+                    "Pass the env's mask as action_mask=, or all ones if every action is legal."
                 )
             label, rows = "action_mask", rows_in(arrays)
             arrays[MASK] = read_mask(mask, label, field, () if single else (rows,)).reshape(rows, *field.shape)

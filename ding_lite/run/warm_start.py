@@ -75,6 +75,7 @@ def _teacher_for(student: Policy, checkpoint: Mapping[str, Any], path: Path, cus
             + "\n".join([obstacle, *network_differences(student.cfg, checkpoint)])
         )
     teacher.threads = student.threads
+    student.obs_columns = dict(teacher.obs_columns)
     copied = " and ".join(_copy_what_fits(teacher, student))
     inform(
         f"Starting from the {source} policy in {path}. Its weights do not fit {target}, which first learns to act like "

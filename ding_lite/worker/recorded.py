@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ding_lite.data.dataset import as_rollout, column_shapes
+from ding_lite.data.dataset import Headings, as_rollout, column_shapes
 from ding_lite.data.dataset_files import read_dataset
 from ding_lite.data.rollout import Rollout
 from ding_lite.envs.contract.errors import ContractViolation
@@ -14,6 +14,7 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Dataset
 from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.named_columns import check_same_places
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.notices import inform, notify
 
@@ -55,11 +56,20 @@ class RecordedData:
         if policy.plan.nstep > 1:
             notify(f"Most rows of {self.name} do not continue the one before, so policy.nstep has little effect.")
 
+    def _remember_columns(self, columns: Headings) -> None:
+        """So that `predict` can read a table by name."""
+        policy = self._policy
+        from_env = {key: field.names for key, field in policy.spec.obs.fields.items() if len(field.shape) == 1}
+        check_same_places(columns, from_env, "in the env's observation")
+        check_same_places(columns, policy.obs_columns, "in the policy that this run starts from")
+        policy.obs_columns |= columns
+
     def _read(self, dataset: Dataset) -> Rollout:
         policy, outputs = self._policy, self._policy.outputs
         try:
-            columns = read_dataset(dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option)
-            data, whole = as_rollout(columns, policy.spec, dataset.needs_rewards, policy.plan.ignores_endings)
+            content = read_dataset(dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option)
+            self._remember_columns(content.observation_columns(policy.spec))
+            data, whole = as_rollout(content.arrays, policy.spec, dataset.needs_rewards, policy.plan.ignores_endings)
             action = outputs.encode(data.action)
             if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
                 raise ContractViolation(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")

@@ -22,7 +22,7 @@ def test_an_npz_that_unpacks_to_more_than_the_memory_is_refused_unless_that_arra
     with pytest.raises(ConfigError, match=r"d\.npz needs 24 MB, but 20 MB of memory"):
         read_dataset("d.npz")
     np.savez_compressed("d.npz", obs=[1.0], infos=np.zeros(3_000_000))
-    assert read_dataset("d.npz")["obs"] == [1.0]
+    assert read_dataset("d.npz").arrays["obs"] == [1.0]
 
 
 def test_an_npz_that_declares_more_than_it_holds_is_refused():
@@ -63,7 +63,7 @@ def test_hdf5_flags_that_were_left_at_zero_and_virtual_arrays_are_read(monkeypat
         file.create_virtual_dataset("obs", layout)
         file.create_dataset("timeouts", (50,), bool)
         file.create_dataset("infos/unused", (10**10,), "f8")
-    data = read_dataset("d.h5")
+    data = read_dataset("d.h5").arrays
     assert data["obs"].tolist() == list(range(50)) and data["truncated"].tolist() == [False] * 50
 
 

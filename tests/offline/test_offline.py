@@ -98,7 +98,7 @@ def test_a_recorded_teacher_is_cloned_from_the_command_line(with_reports):
 def test_structured_observations_masks_and_hybrid_actions_survive_recording():
     teacher = serial_pipeline(cfg := config(Everything, "ppo", 128, exp_name="teacher"))
     collect_demo_data(cfg, 0, 200, "data.npz", state_dict_path="teacher", epsilon=0.5)
-    outputs, (rollout, _) = teacher._policy.outputs, as_rollout(read_dataset("data.npz"), teacher._policy.spec)
+    outputs, (rollout, _) = teacher._policy.outputs, as_rollout(read_dataset("data.npz").arrays, teacher._policy.spec)
     again = outputs.decode(outputs.encode(rollout.action))
     assert all(np.allclose(again[key], rollout.action[key], atol=1e-6) for key in again)
     serial_pipeline_offline(offline(Everything, "bc", 5))
@@ -212,7 +212,7 @@ def test_di_engines_hdf5_layout_loads():
         for name in ("obs", "action", "next_obs"):
             file.create_dataset(name, data=data[name], compression="gzip")
         file["reward"], file["done"] = data["reward"][:, None], data["terminated"]
-    rollout, _ = as_rollout(read_dataset("expert_demos.hdf5"), launched("base", [Aim]).spec)
+    rollout, _ = as_rollout(read_dataset("expert_demos.hdf5").arrays, launched("base", [Aim]).spec)
     assert np.allclose(rollout.reward, data["reward"]) and np.array_equal(rollout.terminated, data["terminated"])
     serial_pipeline_offline(offline(Aim, "td3_bc", 5, "expert_demos.hdf5"))
 
@@ -234,7 +234,7 @@ def test_a_dataset_that_minari_wrote_loads_by_id_or_folder(env_id, storage, monk
         episodes.append(EpisodeBuffer(observations=tuple(seen.T) if "jack" in env_id else seen, **named))
     minari.create_dataset_from_buffers("toy/random-v0", episodes, env, data_format=storage)
     for path in ("toy/random-v0", "store/toy/random-v0"):
-        rollout, _ = as_rollout(read_dataset(path), launched("base", [lambda: gymnasium.make(env_id)]).spec)
+        rollout, _ = as_rollout(read_dataset(path).arrays, launched("base", [lambda: gymnasium.make(env_id)]).spec)
         assert np.allclose(np.column_stack(list(rollout.next_obs.values())), data["next_obs"])
         assert np.array_equal(rollout.terminated, data["terminated"]) and rollout.done[-1]
     serial_pipeline_offline(offline(env_id, "iql", 5, "toy/random-v0"))
@@ -253,7 +253,7 @@ def test_other_libraries_endings_and_names_are_read_as_they_mean_them():
 
     def read(ignore_done=False, **more):
         np.savez("data.npz", **base, **more)
-        rollout, whole = as_rollout(read_dataset("data.npz"), spec, ignore_done=ignore_done)
+        rollout, whole = as_rollout(read_dataset("data.npz").arrays, spec, ignore_done=ignore_done)
         return rollout.terminated.nonzero()[0].tolist(), whole.nonzero()[0].tolist()
 
     assert read(dones=[0, 1, 0, 1], timeouts=[0, 1, 0, 0]) == ([3], [0, 2, 3])

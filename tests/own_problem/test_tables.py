@@ -21,7 +21,7 @@ READ = dict(obs=[[0, 0.5], [1, 0.25], [0, 0.75]], action=[1, 0, 1], reward=[1.5,
 
 def read(text, named=NAMED, name="log.csv", shapes=SHAPES):
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return {key: array.tolist() for key, array in read_dataset(name, named, shapes).items()}
+    return {key: array.tolist() for key, array in read_dataset(name, named, shapes).arrays.items()}
 
 
 @pytest.mark.parametrize(
