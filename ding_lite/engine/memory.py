@@ -5,13 +5,9 @@ import math
 import numpy as np
 from torch import Tensor
 
-from ding_lite.engine.graph import Shape, Value, integers
+from ding_lite.engine.graph import Shape, Unsupported, Value, integers
 
 _View = tuple[int, Shape, Shape]  # offset, shape and strides, in elements
-
-
-def _view_of(tensor: Tensor) -> _View:
-    return int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
 
 
 def _places(view: _View) -> np.ndarray:
@@ -36,13 +32,13 @@ class Memory:
         return self._flat
 
     def read(self, tensor: Tensor) -> Value:
-        if (view := _view_of(tensor)) not in self._known:
+        if (view := self._view_of(tensor)) not in self._known:
             is_stale = any(np.isin(_places(view), _places(part)).any() for part in self._parts)
             self._known[view] = _viewed(self.whole() if is_stale else self._flat, view)
         return self._known[view]
 
     def write(self, tensor: Tensor, value: Value) -> None:
-        view, self.was_written = _view_of(tensor), True
+        view, self.was_written = self._view_of(tensor), True
         if tensor.numel() == self._flat.shape[0]:
             order = sorted(range(tensor.ndim), key=lambda axis: -view[2][axis])
             self._flat, self._parts, self._known = value.transpose(order).reshape(self._flat.shape), {}, {}
@@ -52,6 +48,11 @@ class Memory:
             self._parts.pop(view, None)
             self._parts[view] = value
         self._known[view] = value
+
+    def _view_of(self, tensor: Tensor) -> _View:
+        if tensor.detach().numpy().dtype != self._flat.dtype:
+            raise Unsupported("it views a tensor's bits as another dtype")
+        return int(tensor.storage_offset()), tuple(tensor.shape), tensor.stride()
 
 
 def _viewed(flat: Value, view: _View) -> Value:

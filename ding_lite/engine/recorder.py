@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ding_lite.engine.arguments import call_lowering
 from ding_lite.engine.graph import Unsupported, Value, constant, leaf
 from ding_lite.engine.lowering import LOWERINGS
 from ding_lite.engine.memory import Memory
@@ -27,6 +28,10 @@ def _address(tensor: Tensor) -> int:
 def _tensors(items: Sequence[Any]) -> list[Tensor]:
     flat = (each for item in items for each in (item if isinstance(item, list | tuple) else [item]))
     return [each for each in flat if isinstance(each, Tensor) and each.numel()]
+
+
+def _numpy_dtype(tensor: Tensor) -> np.dtype[Any]:
+    return tensor.detach().numpy().dtype
 
 
 def _storage_of(tensor: Tensor) -> Tensor:
@@ -139,7 +144,9 @@ class Recorder(Observer):
             arrays = [each.detach().numpy() if isinstance(each, Tensor) else None for each in results]
             values = [constant(np.zeros_like(array) if name in _UNSET else array) for array in arrays]
         elif name in LOWERINGS:
-            values = LOWERINGS[name](*self.value_of(args), **{key: self.value_of(x) for key, x in kwargs.items()})
+            named = {key: self.value_of(item) for key, item in kwargs.items()}
+            dtype = next(_numpy_dtype(each) for each in results if each is not None)
+            values = call_lowering(LOWERINGS[name], func, self.value_of(args), named, dtype)
             values = [values] if isinstance(values, Value) else values
             results += args[3:5] if name == "native_batch_norm" else ()  # which its schema does not own up to
         else:
@@ -150,7 +157,7 @@ class Recorder(Observer):
                 self._write(tensor, value, is_fixed)
 
     def _write(self, tensor: Tensor, value: Value, is_fixed: bool) -> None:
-        dtype, size = tensor.detach().numpy().dtype, tensor.untyped_storage().nbytes() // tensor.element_size()
+        dtype, size = _numpy_dtype(tensor), tensor.untyped_storage().nbytes() // tensor.element_size()
         memory = self._memories.setdefault(_address(tensor), Memory(constant(0, dtype).expand([size]), True))
         memory.write(tensor, value.cast(dtype).reshape(tensor.shape))
         memory.is_constant &= is_fixed

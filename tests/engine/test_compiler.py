@@ -4,6 +4,7 @@ import contextlib
 import copy
 import subprocess
 import sys
+from functools import partial, wraps
 
 import numpy as np
 import pytest
@@ -122,7 +123,7 @@ def test_a_branch_that_goes_the_other_way_later_is_taken_eagerly():
 @pytest.mark.parametrize("name", ["threshold_backward", "sum", "lerp", "addcmul"])
 def test_a_wrong_lowering_is_caught_and_leaves_no_trace(name, monkeypatch):
     right = lowering.LOWERINGS[name]
-    monkeypatch.setitem(lowering.LOWERINGS, name, lambda *args, **kwargs: right(*args, **kwargs) * 1.2)
+    monkeypatch.setitem(lowering.LOWERINGS, name, wraps(right)(lambda *args, **kwargs: right(*args, **kwargs) * 1.2))
     assert assert_as_if_eager(stock_layers, None) == "its replay gave other numbers than torch"
 
 

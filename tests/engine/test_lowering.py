@@ -1,7 +1,10 @@
 """Each lowered operation against torch: recorded on one set of numbers, and replayed on another."""
 
+import ast
+import inspect
 import math
 import random
+from functools import wraps
 
 import pytest
 import torch
@@ -62,6 +65,22 @@ CASES = {
         for name in ("relu", "tanh", "sigmoid", "softplus", "leaky_relu", "elu", "selu", "gelu", "silu")
     },
     "steep softplus": lambda x, y, index: functional.softplus(40 * x, beta=3),
+    "softplus that turns linear early": lambda x, y, index: functional.softplus(x, beta=2, threshold=0.5),
+    "sloped and scaled": lambda x, y, index: (
+        functional.leaky_relu(x, -0.3)
+        + torch.ops.aten.elu(y, 0.5, 2, 3)
+        + functional.gelu(y.detach(), approximate="tanh")
+    ),
+    "leaky relu in place": in_place(lambda x, y, index: functional.leaky_relu(x, 0.3, inplace=True)),
+    "sums in another dtype": lambda x, y, index: (
+        index.mean(0, dtype=torch.float32) + (3 * x.detach()).sum(0, dtype=torch.int32) + y.sum(dtype=torch.float64)
+    ),
+    "a sum into integers": lambda x, y, index: torch.sum(3 * x.detach(), 0, out=index[0].clone()),
+    "all along no axis": lambda x, y, index: (x > 0).all(dim=()),
+    "a real power of bytes": lambda x, y, index: (index * 50).to(torch.uint8) ** 2.0,
+    "filling large integers": lambda x, y, index: (index + 2**40).masked_fill(x > 0, 2.5) - 2**40 * (x <= 0),
+    "the sign of infinity": lambda x, y, index: x.detach().copysign(y.detach() * math.inf),
+    "layer norm of one row": lambda x, y, index: functional.layer_norm(x[0], (4,), y[0], y[1]),
     "elu in place": in_place(lambda x, y, index: functional.elu(x, 0.5, inplace=True)),
     "softmax": lambda x, y, index: x.softmax(0) * y + x.masked_fill(index == 0, -1e30).log_softmax(-1).exp(),
     **{
@@ -126,10 +145,51 @@ def test_those_cases_cover_every_lowering(monkeypatch):
     used = set()
     for name, lower in lowering.LOWERINGS.items():
         spy = lambda *args, name=name, lower=lower, **kwargs: used.add(name) or lower(*args, **kwargs)  # noqa: E731
-        monkeypatch.setitem(lowering.LOWERINGS, name, spy)
+        monkeypatch.setitem(lowering.LOWERINGS, name, wraps(lower)(spy))
     for function in CASES.values():
         replayed(function, ())
     assert sorted(lowering.LOWERINGS.keys() - used) == []
+
+
+def obstacle_to(function):
+    inputs = drawn(0)
+    with Recorder() as recorder:
+        function(*inputs)
+    return recorder.obstacle
+
+
+@pytest.mark.filterwarnings("ignore:The reduce argument")
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x, y, index: torch.addmm(x[:, :1], x, y.T, beta=2), "sets beta in addmm"),
+        (lambda x, y, index: torch.baddbmm(x[0, 0], x[None], y.T[None], alpha=2), "sets alpha in baddbmm"),
+        (lambda x, y, index: x.scatter(1, index, y, reduce="multiply"), "sets reduce in scatter"),
+        (lambda x, y, index: x.gather(1, index, sparse_grad=True), "sets sparse_grad in gather"),
+        (lambda x, y, index: index.div(2, rounding_mode="trunc"), "rounds a quotient"),
+        (lambda x, y, index: index // 1.5, "rounds a quotient"),
+        (lambda x, y, index: x.view(torch.int32) + 1, "bits as another dtype"),
+        (lambda x, y, index: x.to("meta"), "_to_copy"),
+    ],
+)
+def test_an_argument_that_is_not_lowered_is_refused(function, words):
+    assert words in obstacle_to(function)
+
+
+def test_a_lowering_cannot_swallow_an_argument(monkeypatch):
+    monkeypatch.setitem(lowering.LOWERINGS, "softplus", lambda x, beta, *rest, **others: x * beta)
+    assert obstacle_to(lambda x, y, index: functional.softplus(x, 2)) is None
+    assert "sets threshold in softplus" in obstacle_to(lambda x, y, index: functional.softplus(x, 2, 1))
+
+
+def test_every_lowering_reads_every_parameter_that_it_takes():
+    unread = []
+    for node in ast.walk(ast.parse(inspect.getsource(lowering))):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            read = {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)}
+            parameters = [each for each in ast.walk(node.args) if isinstance(each, ast.arg)]
+            unread += [f"{each.arg}, line {each.lineno}" for each in parameters if each.arg not in read]
+    assert unread == []
 
 
 @pytest.mark.parametrize(
@@ -147,6 +207,7 @@ def test_those_cases_cover_every_lowering(monkeypatch):
         lambda x: x.minimum(x[:1] * 0),
         lambda x: x.amin(0),
         lambda x: x.amax(1),
+        lambda x: torch.ops.aten._safe_softmax(x[:, 2:3] * x, 1),
     ],
 )
 def test_nan_is_passed_on_so_that_the_optimisers_guard_sees_it(function):
