@@ -1,20 +1,21 @@
-"""Whether a policy's code is known to do the same on each call, and whether anything has changed since."""
+"""Whether a policy may be recorded, and whether anything in it has changed since it was."""
 
-from collections.abc import Iterator
-from inspect import isfunction, ismethod
+from copy import copy
+from inspect import ismodule, isroutine
 from itertools import chain
 from operator import attrgetter, is_
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, is_tensor, nn
 
 from ding_lite.engine.modes import training_mode
 from ding_lite.engine.optimiser import Optimiser
+from ding_lite.engine.trust import untrusted_parts
 
-_KNOWN_CODE = ("ding_lite.", "torch.nn.", "typing")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = [vars(nn.modules.module)[f"_global{name}"] for name in _HOOKS]
 _WITHOUT_OPTIONS = (nn.Linear, nn.ReLU, nn.Tanh, nn.ModuleList, nn.Sequential)
+_MODULE_ATTRIBUTES = set(vars(nn.Module()))
 _MOST_WEIGHTS = 5_000_000
 _gradient_facts = attrgetter("requires_grad", "_backward_hooks")
 
@@ -29,21 +30,9 @@ def obstacle_in(policy: nn.Module, trusts_all_code: bool) -> str | None:
         return "convolutions gain nothing from being replayed"
     if weights[0].is_cpu and sum(weight.numel() for weight in weights) > _MOST_WEIGHTS:
         return "the networks are too large to gain from being replayed"
-    if not trusts_all_code and (name := next(_unknown_functions(modules), None)):
+    if not trusts_all_code and (name := next(untrusted_parts(modules), None)):
         return f"{name} may not do the same on each call. If it does, set policy.compile=True"
     return None
-
-
-def _unknown_functions(modules: list[nn.Module]) -> Iterator[str]:
-    classes = dict.fromkeys(base for module in modules for base in type(module).__mro__)
-    for owner in (*classes, *modules):
-        for name, item in vars(owner).items():
-            if owner is nn.Module and not name.startswith(("_", "forward")):
-                continue  # no call goes through what a library adds there, as transformers does
-            function = getattr(item, "fget", None) or getattr(item, "__func__", item)
-            is_code = name != "__init__" and (isfunction(function) or ismethod(function))
-            if is_code and not (function.__module__ or "").startswith(_KNOWN_CODE):
-                yield f"{(owner if isinstance(owner, type) else type(owner)).__name__}.{name}"
 
 
 class Watch:
@@ -59,9 +48,14 @@ class Watch:
         self._unused = [*_GLOBAL_HOOKS, *(each[name] for each in attributes for name in _HOOKS)]
         self._unused += [part for part in parts if not part]
         self._attributes, self._parts = attributes, [part.values() for part in parts if part]
-        self._options = [vars(module) for module in modules if module is policy or _has_options(module)]
-        self._weights, self._tensors = list(policy.parameters()), [*policy.parameters(), *policy.buffers()]
-        self._members, self._seen_options = list(chain(*self._parts)), [dict(each) for each in self._options]
+        layers = [vars(module) for module in modules if _has_options(module)]
+        held = [item for layer in layers for name, item in layer.items() if name not in _MODULE_ATTRIBUTES]
+        self._options = [vars(policy), *layers, *(each for each in map(_contents, held) if each is not None)]
+        self._members, self._seen_options = list(chain(*self._parts)), [copy(each) for each in self._options]
+        # A replay is bound to a tensor's memory, so another of equal value is a change too.
+        self._tensor_attributes = [(layer, name) for layer in layers for name in layer if is_tensor(layer[name])]
+        self._weights = list(policy.parameters())
+        self._tensors = [*self._weights, *policy.buffers(), *filter(is_tensor, held)]
         self._seen = self._facts()
 
     def sees_a_change(self) -> bool:
@@ -74,7 +68,17 @@ class Watch:
 
     def _facts(self) -> list[Any]:
         sizes = sum(map(len, self._attributes)), sum(map(len, self._parts))
-        return [sizes, *map(Tensor.data_ptr, self._tensors), *map(_gradient_facts, self._weights)]
+        identities = [id(layer.get(name)) for layer, name in self._tensor_attributes]
+        return [sizes, identities, *map(Tensor.data_ptr, self._tensors), *map(_gradient_facts, self._weights)]
+
+
+def _contents(item: Any) -> Any:
+    """What can change within a layer's attribute: its items, or an object's own attributes. None if nothing can."""
+    if isinstance(item, list | dict | set):
+        return item
+    if isinstance(item, type | Tensor) or isroutine(item) or ismodule(item):
+        return None
+    return getattr(item, "__dict__", None)
 
 
 def _has_options(module: nn.Module) -> bool:
