@@ -1,7 +1,10 @@
 """Replaying one recording on the CPU, as an ONNX Runtime graph."""
 
+import os
+import sys
 from collections.abc import Mapping
 from typing import Any, Protocol
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -11,6 +14,7 @@ from ding_lite.engine.onnx_model import Model
 from ding_lite.engine.recorder import Recorder
 
 _DENORMAL = 5e-324
+_with_threads: "WeakSet[OnnxReplay]" = WeakSet()
 
 
 class Replay(Protocol):
@@ -74,4 +78,16 @@ class OnnxReplay:
             binding.bind_input(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
         for name, array in self._outputs.items():
             binding.bind_output(name, "cpu", 0, array.dtype.type, self._model.outputs[name].shape, array.ctypes.data)
+        if threads > 1:
+            _with_threads.add(self)
         return self._sessions.setdefault(threads, (session, binding))
+
+
+def _close_threaded_sessions() -> None:
+    """A forked child has none of a session's threads, and would wait for them for ever. The next call reopens it."""
+    while _with_threads:
+        _with_threads.pop()._sessions.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(before=_close_threaded_sessions)
