@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ding_lite.engine.checks import deferring_checks, run_checks
 from ding_lite.engine.graph import Unsupported
 from ding_lite.engine.recorder import Observer
 
@@ -22,17 +23,21 @@ class CudaObserver(Observer):
 
 
 class CudaReplay:
-    """Make it `on_side_stream`. The function is called once more, which only captures its kernels."""
+    """Make it `on_side_stream`. The function is called once more, which only captures its kernels.
+
+    The function's checks hold on to the graph's own tensors, so after a replay they see that replay's numbers.
+    """
 
     identity = None
 
     def __init__(self, function: Callable[[], Mapping[str, Tensor]]) -> None:
         self._graph = torch.cuda.CUDAGraph()
-        with _capturing(self._graph):
+        with _capturing(self._graph), deferring_checks() as self._checks:
             self._results = {name: result.detach() for name, result in function().items()}
 
     def __call__(self, threads: int) -> Mapping[str, Any] | None:
         self._graph.replay()
+        run_checks(self._checks)
         return self._results
 
 

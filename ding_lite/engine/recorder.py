@@ -1,9 +1,9 @@
 """Watches the aten operations of a function, its backward pass and its optimiser, while they run as usual."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ding_lite.engine.arguments import call_lowering
+from ding_lite.engine.checks import Check, deferring_checks, run_checks
 from ding_lite.engine.graph import Unsupported, Value, constant, leaf
 from ding_lite.engine.lowering import LOWERINGS
 from ding_lite.engine.memory import Memory
@@ -44,13 +45,28 @@ class Observer(TorchDispatchMode):
     The function always runs to its end. `obstacle` then says if it cannot be replayed, and why.
     """
 
+    defers_checks = True  # to the function's end, as a CUDA graph must
+
     def __init__(self) -> None:
         super().__init__()
+        self._checks: list[Check] = []
+        self._deferring = ExitStack()
         self.state: dict[int, tuple[Tensor, Tensor]] = {}  # by address: the storage, and its earlier contents
         self.weights: set[int] = set()  # the addresses of parameters
         self.obstacle: str | None = None
         self._made: dict[int, Tensor] = {}  # kept alive, so that no address is used twice
         self._bytes = self._operations = 0
+
+    def __enter__(self) -> Self:
+        if self.defers_checks:
+            self._checks = self._deferring.enter_context(deferring_checks())
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._deferring.close()
+        if error[0] is None:
+            run_checks(self._checks)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -103,6 +119,8 @@ class Observer(TorchDispatchMode):
 
 class Recorder(Observer):
     """Also builds the graph. Its inputs are the state's own memory, and the masks of dropout."""
+
+    defers_checks = False  # a check is one more `if` on a tensor
 
     def __init__(self) -> None:
         super().__init__()

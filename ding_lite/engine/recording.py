@@ -13,6 +13,7 @@ from ding_lite.engine.cuda_graph import CudaObserver, CudaReplay, on_side_stream
 from ding_lite.engine.graph import Unsupported
 from ding_lite.engine.recorder import Observer, Recorder, attention_in_steps
 from ding_lite.engine.replay import OnnxReplay, Replay
+from ding_lite.utils.errors import DingLiteError
 
 _CHECKED_CALLS = 2
 _TOLERANCE = 0.03  # rounding alone comes near 0.01, where it tips a ReLU or a choice of one sample in a batch
@@ -91,7 +92,7 @@ class Recording:
 def _explained() -> Iterator[None]:
     try:
         yield
-    except Unsupported:
+    except (Unsupported, DingLiteError):  # the latter from one of the function's own checks
         raise
     except Exception as error:
         raise Unsupported(f"its replay failed with {type(error).__name__}: {str(error)[:200]}") from error

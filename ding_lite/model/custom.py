@@ -2,11 +2,14 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
+from math import inf
 from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from ding_lite.engine.checks import check
 from ding_lite.engine.modes import STAYS_IN_EVAL, note_parts_in_eval
 from ding_lite.model.inputs import View
 from ding_lite.utils.errors import ConfigError, DivergenceError, brief
@@ -101,10 +104,16 @@ def refuse_nan(
     name: str, model: nn.Module, obs: Mapping[str, Tensor], result: Tensor, is_features: bool = False
 ) -> None:
     """A score of -inf may be the network's own way to rule an action out."""
-    if type(result) is not Tensor or torch.compiler.is_compiling() or result.detach().sum().isfinite():
+    if type(result) is not Tensor or torch.compiler.is_compiling():
         return
+    result = result.detach()
+    total = result.sum().abs() if is_features else result.sum()
+    check(total < inf, partial(_raise_for_nan, name, model, obs, result, is_features))
+
+
+def _raise_for_nan(name: str, model: nn.Module, obs: Mapping[str, Tensor], result: Tensor, is_features: bool) -> None:
     wrong = ~result.isfinite() if is_features else result.isnan() | result.isposinf()
-    if not wrong.any():
+    if not wrong.any():  # only their sum overflowed
         return
     row = int(wrong.reshape(len(wrong), -1).any(1).nonzero()[0])
     what = f"{name} returned {result[wrong][0].item()}"

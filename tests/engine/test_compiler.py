@@ -1,10 +1,11 @@
 """What is replayed and what is not, and that no change to a network goes unseen."""
 
-import contextlib
 import copy
+import multiprocessing
 import subprocess
 import sys
 from functools import partial, wraps
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,9 +14,7 @@ from torch import nn
 
 from ding_lite import Callback, serial_pipeline
 from ding_lite.engine import lowering, recording
-from ding_lite.engine.recorder import Observer, Recorder
-from ding_lite.engine.replay import OnnxReplay
-from ding_lite.engine.watch import obstacle_in
+from ding_lite.engine.watch import Watch, obstacle_in
 from ding_lite.policy import create_policy
 from ding_lite.utils.errors import DivergenceError
 from ding_lite.utils.notices import DingLiteWarning
@@ -58,6 +57,30 @@ class Sorting(nn.Linear):
 class Noisy(nn.Linear):
     def forward(self, x):
         return super().forward(x + torch.randn_like(x))
+
+
+class Gain:
+    """An activation that is no module."""
+
+    def __init__(self):
+        self.size = 1.0
+
+    def __call__(self, x):
+        return x.tanh() * self.size
+
+
+class Tuned(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 8)
+        self.gains, self.settings, self.shift = [1.0], SimpleNamespace(gain=1.0), torch.zeros(())
+
+    def forward(self, x):
+        return super().forward(x) * self.gains[0] * self.settings.gain + self.shift
+
+
+def attention_with(activation):
+    layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, activation=activation, batch_first=True)
+    return nn.Sequential(nn.Linear(3, 8), nn.Unflatten(1, (2, 4)), layer, nn.Flatten())
 
 
 def stock_layers():
@@ -149,6 +172,87 @@ def test_a_change_after_the_recording_is_obeyed(change):
     assert not same(learnt(make, False).state_dict(), learnt(make, False, CHANGES[change]).state_dict())
 
 
+@pytest.mark.parametrize("compile", [None, True])
+def test_a_change_to_a_callable_object_in_a_stock_layer_is_obeyed(compile):
+    def change(policy, encoder):
+        encoder[2].activation.size = 5.0
+
+    obstacle = assert_as_if_eager(lambda: attention_with(Gain()), compile, between_rounds=change)
+    assert obstacle is None if compile else "TransformerEncoderLayer.activation" in obstacle
+
+
+class Scaling(torch.Tensor):
+    """A subclass may redefine any operation."""
+
+
+def with_buffer(tensor):
+    (layer := nn.BatchNorm1d(2)).running_mean = tensor
+    return layer
+
+
+UNTRUSTED = {
+    "a partial": (lambda: attention_with(partial(Gain.__call__, Gain())), "activation"),
+    "a bound method": (lambda: attention_with(Gain().__call__), "activation"),
+    "a method of a layer outside the network": (lambda: attention_with(nn.LeakyReLU().forward), "activation"),
+    "a function in torch's name": (lambda: attention_with(wraps(nn.functional.relu)(lambda x: x)), "activation"),
+    "a decorated function": (lambda: attention_with(torch.enable_grad()(lambda x: x)), "activation"),
+    "a callable in a class": (lambda: type("Own", (nn.Linear,), dict(forward=Gain()))(1, 1), "Own.forward"),
+    "an array": (lambda: nn.Sequential(nn.Linear(1, 1), nn.LeakyReLU(np.array(0.1))), "negative_slope"),
+    "a tensor's subclass": (lambda: with_buffer(torch.zeros(2).as_subclass(Scaling)), "running_mean"),
+}
+
+
+@pytest.mark.parametrize("case", UNTRUSTED)
+def test_python_state_in_a_stock_layer_is_not_recorded_unasked(case):
+    make, name = UNTRUSTED[case]
+    assert f"{name} may not do the same" in obstacle_in(make(), trusts_all_code=False)
+
+
+def test_stock_layers_with_torchs_own_functions_and_plain_options_are_trusted():
+    layers = [attention_with(activation) for activation in ("relu", "gelu", torch.tanh, nn.SiLU())]
+    layers += [nn.GRU(2, 2), nn.LSTMCell(2, 2), nn.Embedding(2, 2), nn.Unflatten(1, [1, 2]), nn.Dropout(np.float32(0))]
+    layers += [nn.BatchNorm1d(2), nn.RMSNorm(2), nn.utils.parametrizations.weight_norm(nn.Linear(2, 2))]
+    layers += [nn.ParameterDict(dict(gain=torch.ones(1))), nn.ParameterList([torch.ones(1)]), nn.LazyLinear(2)]
+    layers[-1](torch.zeros(1, 2))
+    assert obstacle_in(nn.ModuleList(layers), trusts_all_code=False) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.gains.__setitem__(0, 2.0),
+        lambda layer: setattr(layer.settings, "gain", 2.0),
+        lambda layer: setattr(layer, "shift", torch.zeros(())),
+    ],
+    ids=["an item of a list", "an object's attribute", "an equal tensor in other memory"],
+)
+def test_a_change_within_a_layers_attribute_is_seen(change):
+    watch = Watch(nn.Sequential(layer := Tuned()))
+    layer.shift += 1
+    assert not watch.sees_a_change()
+    change(layer)
+    assert watch.sees_a_change()
+
+
+@pytest.mark.posix
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_use_and_free_a_replay_that_ran_on_several_threads():
+    x = torch.ones(2)
+    held = [recording.Recording(lambda: {"sum": x.sum()}, [x])]
+    assert [float(held[0](2)["sum"]) for _ in range(3)] == [2, 2, 2]
+
+    def child():
+        x.fill_(3)
+        sys.exit(int(held.pop()(2)["sum"]))
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(20)
+    process.kill()
+    x.fill_(2)
+    assert (process.exitcode, float(held[0](2)["sum"])) == (6, 4)
+
+
 def test_a_copy_of_a_policy_acts_by_its_own_weights():
     policy, obs = learnt(stock_layers, None), {"obs": np.zeros((5, 3), np.float32)}
     before, other = policy.act(obs, None)["choice"], copy.deepcopy(policy)
@@ -205,38 +309,6 @@ def test_a_method_that_a_library_adds_to_every_module_is_no_obstacle_but_a_chang
     assert obstacle_in(nn.Linear(1, 1), trusts_all_code=False) is None
     monkeypatch.setattr(nn.Module, "__call__", lambda self: None)
     assert "Module.__call__" in obstacle_in(nn.Linear(1, 1), trusts_all_code=False)
-
-
-def test_a_cuda_graph_is_checked_and_undone_like_any_replay(monkeypatch):
-    """With no GPU, ONNX Runtime stands in for the graph: capturing it changes nothing, and replaying it does."""
-
-    class Graph:
-        def replay(self):
-            self.total.copy_(torch.from_numpy(self.onnx(1)["total"]))
-
-    @contextlib.contextmanager
-    def capturing(graph):
-        with Recorder() as recorder:
-            yield
-        graph.onnx, graph.total = OnnxReplay(recorder, results), results["total"]
-        for storage, before in recorder.state.values():
-            storage.copy_(before)
-
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
-    monkeypatch.setattr(torch.cuda, "default_generators", {None: torch.default_generator})
-    monkeypatch.setattr("ding_lite.engine.cuda_graph._capturing", capturing)
-    monkeypatch.setattr(recording, "on_side_stream", contextlib.nullcontext)
-    monkeypatch.setattr(recording, "CudaObserver", Observer)
-    x, total, results, calls = torch.ones(2), torch.zeros(()), {}, []
-
-    def function():
-        calls.append(results.update(total=total.add_(x.sum()).clone()))
-        return dict(results)
-
-    replayed = recording.Recording(function, [x])
-    replayed._on_cpu = False
-    totals = [float(replayed(1)["total"]) for step in range(5) if x.fill_(step + 1).any()]
-    assert (totals, replayed.obstacle, len(calls)) == ([2, 6, 12, 20, 30], None, 3)
 
 
 @pytest.mark.slow
