@@ -21,6 +21,7 @@ from dizoo.trading.backtest import contest
 from dizoo.trading.baselines import MovingAverage
 from dizoo.trading.files import Split, write_backtest, write_json
 from dizoo.trading.market import LEAST_BARS
+from dizoo.trading.printable import printable
 from dizoo.trading.saved_run import SavedRun
 from dizoo.trading.sections import verdict_section
 from dizoo.trading.seen import seen_by
@@ -42,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="as env.dayfirst")
     add("--decimal", choices=[".", ","], help="as env.decimal")
     add("--sheet", help="as env.sheet")
+    add("--splits", type=_splits, metavar="JSON", help='more of env.splits: {"2020-08-31": 4}; {} for none')
+    add("--real-moves", type=_move, nargs="+", metavar="MOVE", help="more of env.real_moves: 2020-03-16, or all")
     add("-c", "--config", metavar="FILE", help="the run's config, if it has functions or an env class of your own")
     add("--position", type=position, nargs="+", help="signal: long, flat, short or a weight: what you hold now")
     add("--json", action="store_true", help="signal: print only JSON")
@@ -50,13 +53,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     for flag in (flag for flag, command in _ONLY_FOR.items() if getattr(args, flag) and command != args.command):
         parser.error(f"--{flag} is for {_ONLY_FOR[flag]}, not {args.command}")
+    if args.real_moves and "all" in args.real_moves:
+        args.real_moves = "all"
     try:
         run = SavedRun.load(args)
         if not args.json:
-            _say(f"The agent in {args.run} was trained on {run.source}.\n{run.market.summary}")
+            _say(f"The agent in {args.run} was trained on {printable(run.source)}.\n{run.market.summary}")
         (signal if args.command == "signal" else backtest)(run, args)
     except DingLiteError as error:
-        print(f"{type(error).__name__}: {error}", file=sys.stderr)
+        print(*map(printable, f"{type(error).__name__}: {error}".split("\n")), sep="\n", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 130
@@ -91,6 +96,21 @@ def _columns(text: str) -> Any:
         return TradingConfig(columns=json.loads(text)).columns
     except (ValueError, RecursionError):
         raise argparse.ArgumentTypeError('it must be JSON such as {"close": "Last"}') from None
+
+
+def _splits(text: str) -> Any:
+    try:
+        return TradingConfig(splits=json.loads(text)).splits
+    except (ValueError, RecursionError):
+        raise argparse.ArgumentTypeError('it must be JSON such as {"AAPL 2020-08-31": 4}') from None
+
+
+def _move(text: str) -> str:
+    try:
+        TradingConfig(real_moves=[text])
+    except ValueError:
+        raise argparse.ArgumentTypeError('it must be all, a date, or a symbol and a date: "AAPL 2000-09-29"') from None
+    return text
 
 
 def position(text: str) -> float:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dizoo.trading.ledger import Ledger, Trade
+from dizoo.trading.ledger import RUIN, Ledger, Trade
 from dizoo.trading.market import Market, Period
 from dizoo.trading.settings import TradingConfig
 
 
 def opened(market: Market, bar: int, cfg: TradingConfig) -> Ledger:
-    return Ledger(market.close[bar].tolist(), cfg.fee, cfg.slippage, cfg.borrow_rate, market.unit)
+    return Ledger(market.close[bar].tolist(), cfg.fee, cfg.slippage, cfg.borrow_rate, market.unit, cfg.may_borrow)
 
 
 def advance(
@@ -62,11 +62,15 @@ class Journal:
         bars, units = slice(first, first + self.bars + 1), np.array(self._units)
         close, fill, before = market.close[bars], market.fill[bars][1:], units[:-1]
         years = market.years_since_the_last_bar[bars][1:, None]
-        costs = -(before.clip(max=0) * close[:-1] * years).sum(0) * self._borrow_rate
+        equity, values = np.array(self._equity), before * close[:-1]
+        # Borrowed cash is put down to the longs, by their values.
+        loans, longs = (values.sum(1) - equity[:-1]).clip(min=0)[:, None], values.clip(min=0)
+        borrowed = loans * longs / longs.sum(1, keepdims=True).clip(min=RUIN) - values.clip(max=0)
+        costs = (borrowed * years).sum(0) * self._borrow_rate
         for _, trade in self._trades:
             costs[trade.asset] += trade.cost
         profits = (before * (fill - close[:-1]) + units[1:] * (close[1:] - fill)).sum(0) - costs
-        equity, missing = np.array(self._equity), (0, last - first - self.bars)
+        missing = 0, last - first - self.bars
         weights = np.pad(units * close / equity[:, None], (missing, (0, 0)))
         turnover = self._ledger.turnover
         return Record(np.pad(equity, missing, "edge"), weights, profits, self._trades, turnover, float(costs.sum()))

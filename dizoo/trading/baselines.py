@@ -51,7 +51,7 @@ def follow(
     is_due: Any = is_new | bool(sizing.follows_drift or sizing.most_gross or isinstance(market, Universe))
     for step, due in enumerate(is_due.tolist()):
         positions, moves = ledger.positions, None
-        if due:
+        if due or ledger.lacked_cash:
             now = np.array(ledger.positions), np.array(ledger.real_positions())
             positions, moves = (each.tolist() for each in sizing.orders(targets[step], sizes[step], *now))
         journal.note(advance(ledger, market, period[0] + step + 1, positions, moves))
@@ -63,10 +63,11 @@ def simple_strategies(
 ) -> dict[str, Record]:
     """The random trader changes a position, to any other, about as often as the agent does."""
     even, rng, levels = market.even_split(slice(*period)), np.random.default_rng(0), 2 - cfg.lowest
+    cash_account = cfg.model_copy(update={"rules": None, "long_only": True})  # none of them buys with a loan
     held = Sizing(min(cfg.min_trade, 0.5), False, None, market.unit)
 
     def played(targets: np.ndarray, sizing: Sizing = held) -> Record:
-        return follow(market, period, cfg, targets, even, sizing)
+        return follow(market, period, cash_account, targets, even, sizing)
 
     changes = rng.random(even.shape) < max(agents_trades, len(market.names)) / max(int(np.count_nonzero(even)), 1)
     at_random = ((changes * rng.integers(1, levels, even.shape)).cumsum(0) - cfg.lowest) % levels + cfg.lowest

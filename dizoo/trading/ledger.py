@@ -1,9 +1,11 @@
 """The account from which both the rewards and the backtest's figures come."""
 
 from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
 RUIN = 1e-6
+_ROUNDING = 1e-9  # of the equity
 
 
 class Trade(NamedTuple):
@@ -18,21 +20,36 @@ class Trade(NamedTuple):
 class Ledger:
     """Starts flat, with an equity of 1. A position of 1 is worth `unit` of the equity when taken: by default 1/n.
 
-    Holding a position keeps its units, not its weight, and is no trade.
+    Holding a position keeps its units, not its weight, and is no trade. Unless the account `may_borrow`, a purchase is
+    cut to the cash that there is, and its position is then the part that was filled.
     """
 
     def __init__(
-        self, prices: Sequence[float], fee: float, slippage: float = 0.0, borrow_rate: float = 0.0, unit: float = 0.0
+        self,
+        prices: Sequence[float],
+        fee: float,
+        slippage: float = 0.0,
+        borrow_rate: float = 0.0,
+        unit: float = 0.0,
+        may_borrow: bool = False,
     ) -> None:
-        self._unit = unit or 1 / len(prices)
+        self._unit, self._may_borrow = unit or 1 / len(prices), may_borrow
         self._prices, self._rate, self._borrow_rate = prices, fee + slippage, borrow_rate
         self.units = [0.0] * len(prices)
         self.positions: Sequence[float] = [0.0] * len(prices)
         self.equity, self.turnover, self.ruined = 1.0, 0.0, False
+        self.lacked_cash = False  # for all of the latest order
+
+    @property
+    def cash(self) -> float:
+        """With what shorts were sold for. It is negative in an account that has borrowed."""
+        return self.equity - sum(map(mul, self.units, self._prices))
 
     def mark(self, prices: Sequence[float], years: float = 0.0) -> None:
-        """Value the account at new prices. Shorts pay for being borrowed for `years`, on their value before."""
+        """Value the account at new prices. Borrowed cash and shorts pay for `years`, on their value before."""
         equity = self.equity
+        if years and self._borrow_rate:
+            equity += self._borrow_rate * years * min(self.cash, 0.0)
         for units, before, now in zip(self.units, self._prices, prices):
             equity += units * (now - before + (self._borrow_rate * years * before if units < 0 else 0.0))
         self._prices = prices
@@ -71,15 +88,43 @@ class Ledger:
             after = top / bottom
             if after == guess or len(moves) == 1:
                 break
+        targets = {asset: weight * after for asset, weight, _ in moves}
+        cut = [] if self._may_borrow else self._cut_to_the_cash(targets)
+        self.lacked_cash = bool(cut)
+        if cut:
+            after = before - rate * sum(abs(value - units[asset] * prices[asset]) for asset, value in targets.items())
+            positions = list(positions)
+            for asset in cut:
+                positions[asset] = targets[asset] / (share * after) if asset in targets else self.positions[asset]
         trades = []
-        for asset, weight, held in moves:
-            amount, price = weight * after - held, prices[asset]
-            units[asset] = weight * after / price
+        for asset, value in targets.items():
+            amount, price = value - units[asset] * prices[asset], prices[asset]
+            units[asset] = value / price
             self.turnover += abs(amount) / before
             trades.append(Trade(asset, price, amount / price, positions[asset], rate * abs(amount), max(after, RUIN)))
         self.positions = positions
         self._settle(after)
         return trades
+
+    def _cut_to_the_cash(self, targets: dict[int, float]) -> list[int]:
+        """Lower the `targets`, which are values to hold, until no purchase needs a loan. Returns the assets cut.
+
+        All purchases are cut by one share. Closing a short is never cut. An order that is cut to nothing is removed.
+        """
+        left, purchases = self.cash, {}
+        for asset, value in targets.items():
+            held = self.units[asset] * self._prices[asset]
+            left -= value - held + self._rate * abs(value - held)
+            if value > max(held, 0.0):
+                purchases[asset] = value - max(held, 0.0)
+        if left >= -_ROUNDING * self.equity or not purchases:
+            return []
+        unpaid = min(-left / (sum(purchases.values()) * (1 + self._rate)), 1.0)
+        for asset, purchase in purchases.items():
+            targets[asset] -= unpaid * purchase
+            if abs(targets[asset] - self.units[asset] * self._prices[asset]) <= _ROUNDING * self.equity:
+                del targets[asset]
+        return list(purchases)
 
     def _settle(self, equity: float) -> None:
         if equity <= RUIN:

@@ -11,6 +11,7 @@ import psutil
 from ding_lite.config import ConfigError
 from dizoo.trading.features import HORIZONS, NoValue, past_features, users_features
 from dizoo.trading.market import LEAST_BARS, Market
+from dizoo.trading.printable import printable
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ECB_RATES = Path(__file__).with_name("ecb_euro_rates.csv")
-_SUSPECT_MOVE = 0.4  # in log price: a 3-for-2 split, or more
 _CHECKED_SYMBOLS = 3  # of a universe, on which a feature function is tried with parts of the history
 _PANEL_BYTES = 100  # for each symbol at each time, in a universe and its backtest
 
@@ -40,11 +40,14 @@ def load_market(cfg: TradingConfig) -> Market:
 def _load(cfg: TradingConfig) -> Market:
     from dizoo.trading.series import Series  # here, since workers get a finished Market and need no pandas
     from dizoo.trading.sources import prices_in
+    from dizoo.trading.splits import with_splits_settled
 
     prices, summary, details = prices_in(ECB_RATES if cfg.data is None else cfg.data, cfg)
     summary, by_symbol = summary.replace(str(ECB_RATES), "The ECB's euro reference rates"), prices.groupby("symbol")
     symbols = _chosen(cfg, sorted(map(str, by_symbol.groups)))
     frames, observed = [by_symbol.get_group(symbol).reset_index(drop=True) for symbol in symbols], cfg.extra_columns
+    frames, on_splits = with_splits_settled(frames, cfg)
+    summary = " ".join([summary, *on_splits])
     in_utc = any(re.search(r"(moved to|as) UTC", text) for text in (summary, *details))
     if in_utc and cfg.rules and cfg.rules.flat_at_session_end:
         summary += " The days and the clock of env.rules.flat_at_session_end are therefore UTC's."
@@ -58,7 +61,7 @@ def _load(cfg: TradingConfig) -> Market:
             f" {', '.join(market.start_dependent)} of env.features depends on where the history starts, so a signal "
             "needs a file that starts where this one does. A rolling window would not."
         )
-    return replace(market, summary=summary + market.summary + _suspect_move(market), details=details)
+    return replace(market, summary=summary + market.summary, details=details)
 
 
 def _market(cfg: TradingConfig, frames: "list[pd.DataFrame]", observed: list[str], checks: bool = True) -> Market:
@@ -119,7 +122,7 @@ def _held_out(cfg: TradingConfig, names: list[str]) -> list[str]:
     if isinstance(given := cfg.test_symbols, float):
         chosen = sorted(np.random.default_rng(0).permutation(names)[: max(1, round(given * len(names)))].tolist())
     else:
-        chosen = [_name(cfg, symbol) for symbol in given or ()]
+        chosen = [_name(cfg, printable(symbol)) for symbol in given or ()]
     if not set(chosen) < set(names):
         raise ConfigError(f"env.test_symbols is {given!r}, but it must be some, not all, of: {_listed(names, 30)}.")
     return chosen
@@ -129,24 +132,13 @@ def _chosen(cfg: TradingConfig, available: list[str]) -> list[str]:
     if cfg.is_universe:
         return available
     given = cfg.symbol or ("USD" if cfg.data is None else available[0] if len(available) == 1 else None)
-    symbols = given if isinstance(given, list) else [given]
-    if not set(symbols) <= set(available) or len(set(symbols)) < len(symbols):
+    symbols = [printable(name) for name in (given if isinstance(given, list) else [given or ""])]
+    if not given or not set(symbols) <= set(available) or len(set(symbols)) < len(symbols):
         raise UnknownSymbol(
             f"env.symbol is {cfg.symbol!r}; it must be 'all', one of the data's, or a list of them: "
             f"{_listed(available, 30)}."
         )
-    return symbols  # type: ignore[return-value]
-
-
-def _suspect_move(market: Market) -> str:
-    moves = np.diff(np.log(market.close), axis=0)
-    bar, asset = np.unravel_index(np.abs(moves).argmax(), moves.shape)
-    others = int((np.abs(moves).max(0) > _SUSPECT_MOVE).sum()) - 1
-    return (others >= 0) * (
-        f" {market.names[asset]} moves {np.expm1(moves[bar, asset]):+.0%} "
-        f"on {np.datetime_as_string(market.time[bar + 1], 'D')}{f', and {others} more move so far' * bool(others)}; "
-        "if that is a split or a misprint, it will be traded as real."
-    )
+    return symbols
 
 
 def _notes(parts: list[Any]) -> dict[str, Any]:

@@ -20,11 +20,12 @@ from dizoo.trading.market import Market, Period
 from dizoo.trading.portfolio import PortfolioEnv
 from dizoo.trading.seen import seen_bars
 from dizoo.trading.settings import TradingConfig
+from dizoo.trading.splits import LikelySplit
 from dizoo.trading.stocks import StocksEnv
 from dizoo.trading.universe import Universe
 from dizoo.trading.universe_env import UniverseEnv
 
-_READING = ("columns", "dayfirst", "decimal", "sheet")
+_READING = ("columns", "dayfirst", "decimal", "sheet", "splits", "real_moves")
 _OURS = {"trading": TradingEnv, "portfolio": PortfolioEnv, "stocks-v0": StocksEnv}
 _OURS |= {f"<{own.__name__}>": own for own in _OURS.values()}
 
@@ -45,7 +46,11 @@ class SavedRun:
         config = compile_config(args.config) if args.config else None
         source, make = str(section["data"] or "the ECB's euro rates"), _env_class(section["type"], config)
         section = _with_the_flags(_with_its_code(section, config, args), args)
-        market, baselines = _market(section, args), dict(config["evaluation"]["baselines"]) if config else {}
+        try:
+            market = _market(section, args)
+        except LikelySplit as error:
+            raise ConfigError(f"{error}\nHere, give those as --splits JSON and --real-moves MOVE.") from None
+        baselines = dict(config["evaluation"]["baselines"]) if config else {}
         make = UniverseEnv if isinstance(market, Universe) else make
         return cls(args.run, policy, make, section, market, baselines, source)
 
@@ -128,6 +133,10 @@ def _with_the_flags(section: dict[str, Any], args: argparse.Namespace) -> dict[s
         raise ConfigError("--symbol is not for a universe, which is all the symbols of --data. A glob chooses files.")
     if args.data and section["data"] is None:
         section["symbol"] = section["symbol"] or "USD"
+    if args.splits:  # those that the run was told of still hold
+        given["splits"] = (section["splits"] or {}) | args.splits
+    if isinstance(args.real_moves, list) and isinstance(section["real_moves"], list):
+        given["real_moves"] = section["real_moves"] + args.real_moves
     return section | {"test_symbols": None} | {key: value for key, value in given.items() if value is not None}
 
 

@@ -7,6 +7,7 @@ from dizoo.trading.prices.numbers import decimal_mark, read_numbers
 from dizoo.trading.prices.roles import find_series
 from dizoo.trading.prices.tables import read_table
 from dizoo.trading.prices.times import read_times
+from dizoo.trading.printable import printable
 from dizoo.trading.settings import SeriesConfig
 
 
@@ -14,7 +15,7 @@ class Series:
     """`frame` has the `time` from which each row is known, any `symbol`, and a column for each of `names`."""
 
     def __init__(self, cfg: SeriesConfig, bars_are_daily: bool, bars_are_in_utc: bool) -> None:
-        source = "The DataFrame" if isinstance(cfg.data, pd.DataFrame) else str(cfg.data)
+        source = "The DataFrame" if isinstance(cfg.data, pd.DataFrame) else printable(str(cfg.data))
         try:
             (frame, in_utc), delay = _read(cfg), _duration(cfg.delay)
             has_clock = (frame["time"] != frame["time"].dt.normalize()).any()
@@ -51,7 +52,7 @@ def _read(cfg: SeriesConfig) -> tuple[pd.DataFrame, bool]:
         [("close", table.cells[x][timed]) for x in columns.values()], table.commas_separate
     )
     values = {name: read_numbers(table.cells[x], mark, table.label(x), strict=timed) for name, x in columns.items()}
-    symbols = {} if symbol is None else {"symbol": table.cells[symbol].astype(str).str.strip()}
+    symbols = {} if symbol is None else {"symbol": table.cells[symbol].astype(str).str.strip().map(printable, "ignore")}
     return pd.DataFrame({"time": times, **symbols, **values})[timed], "UTC" in note
 
 

@@ -1,7 +1,8 @@
 """The trading env's own keys under `env`."""
 
+import re
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -10,12 +11,28 @@ from pydantic import Field, field_validator, model_validator
 
 from ding_lite.config import Schema
 
+_SYMBOL_AND_TIME = re.compile(r"(?:(.+) )?(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)")
+
+
+def symbol_and_time(key: str) -> tuple[str | None, datetime]:
+    """Of "AAPL 2020-08-31" or "2020-08-31", either of which may have a time of day."""
+    if not (found := _SYMBOL_AND_TIME.fullmatch(key)):
+        raise ValueError(f"{key!r} must be a date, or a symbol and a date, as in 'AAPL 2020-08-31'")
+    return found[1], datetime.fromisoformat(found[2])
+
+
+def _dated(key: Any) -> str:
+    """YAML reads a bare date as one."""
+    symbol_and_time(text := str(key).strip())
+    return text
+
 
 class RulesConfig(Schema):
     stop_loss: float | None = Field(default=None, gt=0, lt=1)
     """Go flat once a close is this fraction worse than the price of entry, until the agent asks for another side."""
     max_leverage: float | None = Field(default=None, gt=0, le=10)
-    """The limit on gross exposure, as a multiple of the equity. It is checked at each close."""
+    """The limit on gross exposure, as a multiple of the equity. It is checked at each close. Only a limit above 1 lets
+    a `long_only` agent borrow."""
     volatility_target: float | None = Field(default=None, gt=0, le=5)
     """Size each position for this yearly volatility, such as 0.1, by its last 60 bars. It grows past a full one only
     up to `max_leverage`."""
@@ -48,14 +65,18 @@ class TradingConfig(Schema):
     test_symbols: list[str] | Annotated[float, Field(gt=0, lt=1)] | None = None
     """In a universe: the symbols, or the share of them, that only the test trades."""
     columns: dict[str, int | str] | None = None
-    """Headings, or numbers from 0, for any of `time`, `clock`, `symbol`, `open`, `high`, `low`, `close`, `adjusted`
-    and `volume`, where the file leaves them in doubt."""
+    """Headings, or numbers from 0, for any of `time`, `clock`, `symbol`, `open`, `high`, `low`, `close`, `adjusted`,
+    `adjustment` and `volume`, where the file leaves them in doubt."""
     dayfirst: bool | None = None
     """Whether 01/02/2024 is in February, where the file leaves that in doubt."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where the file leaves it in doubt."""
     sheet: str | int | None = None
     """Of a workbook with prices on several: its name, or its number from 0."""
+    splits: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] | None = None
+    """[Splits](prices.md#splits) to adjust for, as `{"AAPL 2020-08-31": 4}`: the new shares for each old one."""
+    real_moves: list[str] | Literal["all"] | None = None
+    """Moves that look like splits but are real, as `["AAPL 2000-09-29"]`, or `"all"`."""
     extra_columns: list[str] = []
     """Columns of your own to observe. Each value must be known by its bar's close."""
     series: list[SeriesConfig] | None = None
@@ -67,7 +88,7 @@ class TradingConfig(Schema):
     positions: Literal["discrete", "continuous"] = "discrete"
     """Short, flat or long; or any weight from -1 to 1."""
     long_only: bool = False
-    """Allow no shorts."""
+    """Allow no shorts, and no purchases with borrowed cash."""
     min_trade: float = Field(default=0.05, ge=0, le=2)
     """A continuous position that differs from the real weight by less than this is a hold."""
     max_weight: float | None = Field(default=None, gt=0, le=10)
@@ -82,7 +103,7 @@ class TradingConfig(Schema):
     slippage: float = Field(default=0.0, ge=0, lt=0.4)
     """How much worse than the bar's price an order fills, as a fraction of it."""
     borrow_rate: float = Field(default=0.0, ge=0, allow_inf_nan=False)
-    """The yearly cost of a short, as a fraction of its value."""
+    """The yearly cost of a short or of borrowed cash, as a fraction of its value."""
     episode_length: int = Field(default=256, ge=2)
     """Bars in a training episode, which starts at a random bar of the training period."""
     validation_start: float | str = 0.6
@@ -106,6 +127,11 @@ class TradingConfig(Schema):
     def lowest(self) -> int:
         return 0 if self.long_only else -1
 
+    @property
+    def may_borrow(self) -> bool:
+        """Whether it is a margin account, as one that shorts must be. Any other buys only with its cash."""
+        return not self.long_only or bool(self.rules and (self.rules.max_leverage or 1) > 1)
+
     def action_space(self, assets: int) -> spaces.Space[Any]:
         if self.positions == "continuous":
             return spaces.Box(self.lowest, 1, (assets,), np.float32)
@@ -124,6 +150,20 @@ class TradingConfig(Schema):
     @classmethod
     def _one_symbol_is_a_list(cls, value: Any) -> Any:
         return [name.strip() for name in value.strip("[] ").split(",")] if isinstance(value, str) else value
+
+    @field_validator("splits", mode="before")
+    @classmethod
+    def _splits_have_dates(cls, value: Any) -> Any:
+        return {_dated(key): value[key] for key in value} if isinstance(value, Mapping) else value
+
+    @field_validator("real_moves", mode="before")
+    @classmethod
+    def _real_moves_have_dates(cls, value: Any) -> Any:
+        if value is None or value in ("all", ["all"]):
+            return value and "all"
+        if isinstance(value, str):  # a shell takes the quotes out of ["A 2020-01-02", "B 2021-03-04"]
+            value = value.strip("[] ").split(",")
+        return [_dated(key) for key in (value if isinstance(value, list | tuple) else [value])]
 
     @field_validator("series", mode="before")
     @classmethod

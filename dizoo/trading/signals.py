@@ -85,6 +85,8 @@ def _of_a_universe(run: SavedRun, market: Universe, cfg: TradingConfig, period: 
         obs, _, ruined, out_of_data, _ = env.step(actions)
         playing &= ~(ruined | out_of_data)
     shares = Sizing.of(cfg, market.unit)._replace(band=0).orders(positions * sizes, sizes, 0 * sizes, 0 * sizes)[0]
+    if shares.sum() > 1 and not cfg.may_borrow:  # a rule of the user's asks for more than the cash
+        shares = shares / shares.sum()
     return [Signal(market.names[x], before[x], positions[x], shares[x], market.close[-1, x]) for x in listed.tolist()]
 
 

@@ -9,6 +9,9 @@ import pandas as pd
 
 from ding_lite.config import ConfigError
 from dizoo.trading.prices import read_prices
+from dizoo.trading.prices.factors import with_factors_applied
+from dizoo.trading.prices.rows import clashes_in_words, clashing_closes
+from dizoo.trading.printable import printable
 from dizoo.trading.settings import TradingConfig
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".parquet", ".gz", ".zip")
@@ -31,7 +34,9 @@ def prices_in(data: Any, cfg: TradingConfig) -> Prices:
     if (key := repr((stamps, options))) not in _latest or None in stamps:
         _latest.clear()
         read = [read_prices(source, *options) for source in sources]
-        _latest[key] = Prices(*read[0]) if len(read) == 1 else _joined(sources, read)
+        whole = Prices(*read[0]) if len(read) == 1 else _joined(sources, read)
+        frame, on_factors = with_factors_applied(whole.frame)
+        _latest[key] = Prices(frame, f"{whole.summary} {on_factors}".rstrip(), whole.details)
     prices = _latest[key] if None not in stamps else _latest.pop(key)
     return prices._replace(summary=prices.summary + f" Not read: {', '.join(passed_over[:5])}." * bool(passed_over))
 
@@ -50,7 +55,7 @@ def _expanded(data: Any) -> tuple[list[Any], list[str]]:
         if os.path.isdir(path):
             entries = sorted(entry for entry in Path(path).iterdir() if not entry.name.startswith((".", "~$")))
             found = [str(entry) for entry in entries if entry.suffix.lower() in _SUFFIXES and entry.is_file()]
-            passed_over += [entry.name for entry in entries if str(entry) not in found]
+            passed_over += [printable(entry.name) for entry in entries if str(entry) not in found]
         elif glob.has_magic(path) and not os.path.exists(path):
             found = sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))
         else:
@@ -66,13 +71,16 @@ def _expanded(data: Any) -> tuple[list[Any], list[str]]:
 def _joined(sources: list[Any], read: list[tuple[pd.DataFrame, str]]) -> Prices:
     """Files may hold other symbols, or other years of one."""
     frames, details = [frame for frame, _ in read], tuple(summary for _, summary in read)
-    if len(clashes := _clashes(frames)) and all(frame["symbol"].nunique() == 1 for frame in frames):
+    clashes = clashing_closes(pd.concat(frames))
+    if len(clashes) and all(frame["symbol"].nunique() == 1 for frame in frames):
         # Each file's one heading, such as "Wert", was taken for its symbol.
-        stems = (Path(x).stem if _stamp(x) else frame["symbol"] for x, frame in zip(sources, frames))
-        clashes = _clashes(frames := [frame.assign(symbol=stem) for frame, stem in zip(frames, stems)])
+        stems = (printable(Path(x).stem) if _stamp(x) else frame["symbol"] for x, frame in zip(sources, frames))
+        frames = [frame.assign(symbol=stem) for frame, stem in zip(frames, stems)]
+        clashes = clashing_closes(pd.concat(frames))
     if len(clashes):
-        symbol, time = clashes[["symbol", "time"]].iloc[0]
-        raise ConfigError(f"env.data has two closes for {symbol} at {time}. Give each symbol a name of its own.")
+        raise ConfigError(
+            f"env.data has two closes for {clashes_in_words(clashes)}. Give each symbol a name of its own."
+        )
     frame = pd.concat(frames).drop_duplicates(["time", "symbol"]).sort_values(["time", "symbol"], ignore_index=True)
     ways: dict[str, list[str]] = {}
     for summary in details:
@@ -83,8 +91,3 @@ def _joined(sources: list[Any], read: list[tuple[pd.DataFrame, str]]) -> Prices:
     span = f"{frame['time'].iloc[0]} to {frame['time'].iloc[-1]}".replace(" 00:00:00", "")
     whole = f"{len(sources)} files: {len(frame):,} bars of {frame['symbol'].nunique()} symbols, {span}."
     return Prices(frame, " ".join([whole, *told]), details)
-
-
-def _clashes(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    distinct = pd.concat(frames).drop_duplicates(["time", "symbol", "close"])
-    return distinct[distinct.duplicated(["time", "symbol"])]

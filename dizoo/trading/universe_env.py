@@ -82,8 +82,13 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
         """`Ledger`'s arithmetic, for one asset in each of many accounts."""
         own, lines, bar = self._own, self.market.lines, self.bar + 1
         before, fill, close = lines.close[self.bar, 0], lines.fill[bar, 0], lines.close[bar, 0]
-        borrowing = (self._units < 0) * own.borrow_rate * lines.years_since_the_last_bar[bar] * before
-        equity, held = self._equity + self._units * (fill - before + borrowing), self._units * fill
+        equity, held = self._equity + self._units * (fill - before), self._units * fill
+        if own.borrow_rate:
+            value = self._units * before
+            borrowed = np.maximum(-value, 0) + np.maximum(value - self._equity, 0)
+            equity -= own.borrow_rate * lines.years_since_the_last_bar[bar] * borrowed
+        if self._rules and not own.may_borrow:
+            positions = np.minimum(positions, 1.0)
         is_solvent, rate = equity > RUIN, (own.fee + own.slippage) * np.where(positions * equity > held, 1, -1)
         equity = np.where(moves, (equity + rate * held) / (1 + rate * positions), equity)
         units = np.where(moves, positions * equity / fill, self._units)

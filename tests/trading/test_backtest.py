@@ -97,7 +97,7 @@ def test_signal_and_backtest_use_the_agent_on_a_file(capsys):
     assert trading_main(["backtest", "run", "-o", "again"]) == 0
     assert load("again/backtest.json")["test"] == load(policy.run_dir / "backtest.json")["test"]
     assert trading_main(["backtest", "run", "--data", "longer.csv"]) == 0
-    assert trading_main(["backtest", "run", "--data", "raw.csv"]) == 0
+    assert trading_main(["backtest", "run", "--data", "raw.csv", "--real-moves", "all"]) == 0
     assert capsys.readouterr().out.count("used in training or validation by run. They are left out") == 3
     assert trading_main(["backtest", "run", "--data", "other.csv"]) == 0
     assert "left out" not in capsys.readouterr().out

@@ -38,7 +38,7 @@ def test_equal_weight_rebalances_and_the_users_rule_meets_no_rules(symbol):
 def test_the_moving_average_is_chosen_on_validation_and_pays_the_same_costs():
     trend = np.exp(0.2 * np.sin(np.arange(500) / 12))
     first, second = (
-        train(frame(np.append(trend[:400], rest)), 40, fee=0.001).run_dir for rest in (trend[400:], walk(100))
+        train(frame(np.append(trend[:400], rest)), 40, fee=0.001).run_dir for rest in (trend[400:], walk(100) / 100)
     )
     chosen = load(first / "verdict.json")["moving_average"]
     assert chosen == load(second / "verdict.json")["moving_average"] == [5, -1]

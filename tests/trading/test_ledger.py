@@ -74,7 +74,10 @@ def test_rewards_sum_to_the_log_return_and_higher_costs_never_help(kind):
 
 
 def test_ruin_ends_the_episode_truly():
-    env, done = TradingEnv(dict(data=frame(np.where(np.arange(500) < 450, 1.0, 3.0)), period="test")), False
+    env, done = (
+        TradingEnv(dict(data=frame(np.where(np.arange(500) < 450, 1.0, 3.0)), real_moves="all", period="test")),
+        False,
+    )
     env.reset()
     while not done:
         _, _, done, info = env.step(np.array([0]))
@@ -128,11 +131,6 @@ CLOSE = pd.Series(WALK)
 def test_a_column_that_is_a_label_is_refused(label):
     with pytest.raises(ConfigError, match="'tip' all but gives the next"):
         TradingEnv(dict(data=frame(WALK, tip=label), extra_columns=["tip"]))
-
-
-def test_a_likely_split_is_pointed_out():
-    split = np.where(np.arange(500) < 300, WALK, WALK / 4)
-    assert "if that is a split" in TradingEnv(dict(data=frame(split))).market.summary
 
 
 def periods(**keys):

@@ -192,7 +192,7 @@ def test_opens_on_another_basis_are_ignored_and_that_is_said(capsys):
 
 
 def test_missing_closes_and_repeated_times_are_dropped_and_counted(capsys):
-    rows = zip(["01", "02", "03", "04", "05", "05", "06", "07"], ["null", "1", ".", "0", "2", "3", "#N/A", "4"])
+    rows = zip(["01", "02", "03", "04", "05", "05", "06", "07"], ["null", "1", ".", "0", "3", "3.0", "#N/A", "4"])
     assert read("date,GOLD\n" + "".join(f"2024-01-{day},{close}\n" for day, close in rows))["close"].tolist() == [
         1,
         3,
@@ -262,12 +262,10 @@ def test_the_shipped_rates_start_with_the_euro():
 
 
 def test_an_unused_adjustment_and_a_wild_open_are_mentioned(capsys):
-    prices = read("date,open,close,adj_factor\n2024-01-02,99,100,1\n2024-01-03,0.01,101,1")
+    prices = read("date,open,close,adj_px\n2024-01-02,99,100,1\n2024-01-03,0.01,101,1")
     output = capsys.readouterr().out
     assert (
-        prices["open"].isna().tolist() == [False, True]
-        and "NOT adjusted by 'adj_factor'" in output
-        and "1 opens" in output
+        prices["open"].isna().tolist() == [False, True] and "NOT adjusted by 'adj_px'" in output and "1 opens" in output
     )
 
 
@@ -351,3 +349,54 @@ def test_a_sheet_is_chosen_by_its_name_or_number():
     ]:
         with pytest.raises(ConfigError, match=words):
             load_prices(source, sheet=sheet)
+
+
+def test_two_closes_for_one_bar_are_refused_with_every_such_date():
+    rows = ["2024-03-12,1,1,1,1209.5,7", "2024-03-14,1,1,1,1181,7", "2024-03-11,1,1,1,1000.5,7"]
+    with pytest.raises(ConfigError, match=r"2024-03-12 \(1209.5 and 1211\), p on 2024-03-14 \(1180 and 1181\)\. "):
+        read(text() + "\n".join(rows))
+
+
+QUOTE = ",1181,1185,1170,1172,10\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        text(reverse=True).replace("\n", f"\n13:45{QUOTE}", 1),
+        text() + f"1:45 PM{QUOTE}",
+        text() + f"2024-03-15 13:45:02{QUOTE}",
+        text() + f"2024-03-14 13:45:02{QUOTE}",
+        text(time="%Y-%m-%d 00:00:00-04:00") + f"2024-03-15 13:45:02-04:00{QUOTE}",
+    ],
+    ids=["clock first", "clock last", "next day", "same day", "with a zone"],
+)
+def test_the_quote_of_an_unfinished_day_is_left_out(content, capsys):
+    assert_the_four_bars(read(content))
+    assert "time from 'Date', close from 'Close'; left out the quote of an unfinished day." in capsys.readouterr().out
+
+
+def test_bars_within_a_day_are_not_taken_for_quotes():
+    times = ["2024-03-11 00:00", "2024-03-11 12:00", "2024-03-12 00:00", "2024-03-12 12:00"]
+    for zone in "", "Z":
+        assert len(read("time,close\n" + "".join(f"{time}{zone},7\n" for time in times))) == 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "date,symbol,close\n2024-01-02,A\x1b[2J\x9b\u202e,1\n2024-01-02,B,2",
+        "date,A\x1b[2J\x9b\u202e,B\n2024-01-02,1,2",
+        json.dumps([{"date": f"2024-01-0{day}", "A\x1b[2J\x9b\u202e": 1, "B": 2} for day in (2, 3)]),
+    ],
+    ids=["cell", "heading", "JSON key"],
+)
+def test_control_characters_in_a_symbol_are_spelt_out(content, capsys):
+    assert set(read(content)["symbol"]) == {r"A\x1b[2J\x9b\u202e", "B"}
+    assert capsys.readouterr().out.rstrip().isprintable()
+
+
+@pytest.mark.posix
+def test_control_characters_in_a_files_name_are_spelt_out(capsys):
+    Path("a\x07.csv").write_text(text())
+    assert set(load_prices("a\x07.csv")["symbol"]) == {r"a\x07"} and "\x07" not in capsys.readouterr().out

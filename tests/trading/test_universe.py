@@ -208,7 +208,9 @@ def test_a_series_with_symbols_gives_each_its_own():
 
 def test_a_short_that_doubles_stays_in_a_portfolio_that_can_bear_it():
     soaring = DATA.assign(close=DATA["close"] * np.where((DATA["symbol"] == "S0") & (DATA["date"] > DAYS[420]), 3, 1))
-    train(soaring.drop(columns="open"), 40, symbol="all", rules=lambda position, bar: -1, max_weight=0.2)
+    train(
+        soaring.drop(columns="open"), 40, symbol="all", rules=lambda position, bar: -1, max_weight=0.2, real_moves="all"
+    )
     assert pd.read_csv("run/trades.csv").query("split == 'test' and symbol == 'S0'")["position"].max() < 0
 
 

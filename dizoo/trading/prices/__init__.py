@@ -10,14 +10,17 @@ import pandas as pd
 
 from ding_lite.config import ConfigError
 from ding_lite.utils import inform
+from dizoo.trading.prices.factors import FACTOR, read_factors, with_factors_applied
+from dizoo.trading.prices.jumps import ADJUSTED, jumps_in
 from dizoo.trading.prices.numbers import decimal_mark, read_numbers
 from dizoo.trading.prices.roles import Layout, find_layout
+from dizoo.trading.prices.rows import clock_only_rows, in_order, refuse_untimed, without_live_quotes
 from dizoo.trading.prices.tables import Table, read_table
 from dizoo.trading.prices.times import read_times
+from dizoo.trading.printable import printable
 
 Source = str | os.PathLike[str] | pd.DataFrame
 _BAR = ["open", "high", "low"]
-_FOOTER_ROWS = 5
 _NEGATIVE_SHARE = 0.2  # of closes; a few are bad ticks, or oil in 2020
 _SUM = "Compound them into prices, as (1 + returns).cumprod() does."
 _WILD = 1.9  # times a neighbouring close
@@ -38,8 +41,11 @@ def load_prices(
     settle what cannot be told from the data, and an error names the one that is needed.
     """
     prices, summary = read_prices(source, columns, dayfirst, decimal, extra_columns, sheet)
-    inform(summary)
-    return prices
+    prices, on_factors = with_factors_applied(prices)
+    splits = [str(jump) for _, bars in prices.groupby("symbol") for jump in jumps_in(bars) if jump.is_likely_split]
+    on_splits = f"Likely splits, which are NOT adjusted for: {', '.join(splits)}." if splits else ""
+    inform(" ".join(filter(None, [summary, on_factors, on_splits])))
+    return prices.drop(columns=ADJUSTED, errors="ignore")
 
 
 def read_prices(
@@ -50,7 +56,8 @@ def read_prices(
     extra_columns: Sequence[str],
     sheet: str | int | None = None,
 ) -> tuple[pd.DataFrame, str]:
-    name = "The DataFrame" if isinstance(source, pd.DataFrame) else str(source)
+    """One source's bars, and how it was read. Any `FACTOR` column is still to be applied, since files may be joined."""
+    name = "The DataFrame" if isinstance(source, pd.DataFrame) else printable(str(source))
     try:
         table = read_table(source, sheet)
         if sheet is not None and not table.kind.startswith("sheet"):
@@ -71,13 +78,14 @@ def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | No
     times, note = read_times([cells[index] for index in layout.time], dayfirst)
     timed, notes = times.notna(), [note]
     numeric = [(role, cells[index][timed]) for roles in layout.series.values() for role, index in roles.items()]
+    numeric = [(role, column) for role, column in numeric if role != FACTOR]
     mark = decimal or decimal_mark(numeric, table.commas_separate)
     notes.append("decimal comma" * (mark == ","))
-    parts, dropped, signed = [], 0, []
+    parts, dropped, signed, is_live = [], 0, [], clock_only_rows(table, layout, times)
     for symbol, roles in layout.series.items():
         closing = roles["adjusted"] if "adjusted" in roles else roles["close"]
         close = read_numbers(cells[closing], mark, table.label(closing), strict=timed)
-        _refuse_untimed(table, layout, close.notna() & ~timed)
+        refuse_untimed(table, layout, close.notna() & ~timed & ~is_live)
         if (close < 0).sum() > max(1, _NEGATIVE_SHARE * close.count()):
             signed.append(symbol if len(layout.series) > 1 else table.label(closing))
             continue
@@ -86,30 +94,34 @@ def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | No
             {"time": times, "symbol": symbol if layout.symbol is None else _symbols(cells[layout.symbol], times)}
         )
         for role, index in (roles | layout.extra).items():
-            part[role] = (
-                close if index == closing else read_numbers(cells[index], mark, table.label(index), strict=kept)
-            )
-        parts.append(part[kept])
-        dropped += int((~kept).sum())
+            read = read_factors if role == FACTOR else read_numbers
+            part[role] = close if index == closing else read(cells[index], mark, table.label(index), kept)
+        parts.append(_on_the_adjusted_close(part[kept]))
+        dropped += int((~kept & ~is_live).sum())
     if len(signed) >= len(parts):
         raise ConfigError(f"these look like returns, not prices: {', '.join(signed[:9])} are often negative. {_SUM}")
     notes.append(f"left out {', '.join(signed)}, whose values are often negative" * bool(signed))
     prices = pd.concat(parts, ignore_index=True)
     if prices.empty:
         raise ConfigError(f"no row has both a time and a positive close ({layout.summary}). env.columns names others.")
-    prices, repeats = _in_order(prices)
+    finished = without_live_quotes(prices)
+    if is_live.any() or len(finished) < len(prices):
+        notes.append("left out the quote of an unfinished day")
+    prices = in_order(finished)
+    repeats = len(finished) - len(prices)
     notes += [
         f"dropped {dropped:,} with no positive close" * bool(dropped),
         f"dropped {repeats:,} repeated" * bool(repeats),
     ]
-    notes += [_adjust(prices), _drop_wild_opens(prices)]
-    order = ["time", "symbol", *_BAR, "close", "volume", *layout.extra]
+    notes += [_drop_bars_on_another_basis(prices), _drop_wild_opens(prices)]
+    order = ["time", "symbol", *_BAR, "close", "volume", *layout.extra, FACTOR, ADJUSTED]
     return prices[[name for name in order if name in prices]], notes
 
 
 def _symbols(cells: "pd.Series[Any]", times: "pd.Series[Any]") -> "pd.Series[str]":
     """A symbol may be written on its first row only, and a spreadsheet marks a code as text with an apostrophe."""
     symbols = cells.where(cells.astype(str).str.strip() != "").ffill().astype(str).str.strip().str.lstrip("'")
+    symbols = symbols.map({own: printable(own) for own in symbols.dropna().unique()})
     # Spellings that differ only in case are one symbol, unless they have bars at the same times.
     usual: dict[str, str] = {}
     spelling = {
@@ -122,38 +134,19 @@ def _symbols(cells: "pd.Series[Any]", times: "pd.Series[Any]") -> "pd.Series[str
     return joined if repeats[0] == repeats[1] else symbols
 
 
-def _refuse_untimed(table: Table, layout: Layout, untimed: "pd.Series[bool]") -> None:
-    """A total at the foot is no bar, but a price in the middle must not vanish with its misspelt date."""
-    for row in np.flatnonzero(untimed):
-        time = " ".join(str(table.cells[index].iloc[row]) for index in layout.time)
-        if row < len(untimed) - _FOOTER_ROWS or time[:1].isdigit():
-            raise ConfigError(f"data row {row + 1:,} has a price, but its time, {time!r}, cannot be read.")
+def _on_the_adjusted_close(prices: pd.DataFrame) -> pd.DataFrame:
+    """An adjusted close replaces the close and any factors, and open, high and low are scaled alike."""
+    if "adjusted" not in prices:
+        return prices
+    scale = (prices["adjusted"] / prices["close"].where(prices["close"] > 0)).fillna(1.0) if "close" in prices else 1.0
+    columns = {name: prices[name] * scale for name in _BAR if name in prices}
+    return prices.assign(**columns, close=prices["adjusted"], **{ADJUSTED: True}).drop(columns=FACTOR, errors="ignore")
 
 
-def _in_order(prices: pd.DataFrame) -> tuple[pd.DataFrame, int]:
-    """Of rows with one time and symbol, the one written latest in the file's own order of time stays."""
-    if prices["time"].iloc[0] > prices["time"].iloc[-1]:
-        prices = prices.iloc[::-1]
-    kept = prices.drop_duplicates(["time", "symbol"], keep="last")
-    if len(prices.drop_duplicates(["time", "symbol", "adjusted" if "adjusted" in prices else "close"])) > 1.5 * len(
-        kept
-    ):
-        raise ConfigError(
-            "most of its times occur more than once, with different closes. If it holds several symbols, or a time "
-            "of day, name that column in env.columns, as symbol or clock."
-        )
-    return kept.sort_values(["time", "symbol"], kind="stable", ignore_index=True), len(prices) - len(kept)
-
-
-def _adjust(prices: pd.DataFrame) -> str:
-    """Put open, high and low on the close's basis, or drop them where they prove to be on another."""
+def _drop_bars_on_another_basis(prices: pd.DataFrame) -> str:
+    """Open, high and low are of no use if they are not adjusted as the close is."""
     bar = [name for name in _BAR if name in prices]
     prices[bar] = prices[bar].where(prices[bar] > 0)
-    if "adjusted" in prices:
-        if "close" in prices:
-            factor = (prices["adjusted"] / prices["close"].where(prices["close"] > 0)).fillna(1.0)
-            prices[bar] = prices[bar].mul(factor, axis=0)
-        prices["close"] = prices.pop("adjusted")
     if not {"high", "low"} <= set(bar):
         return ""
     outside = (prices["close"] > prices["high"] * 1.0001) | (prices["close"] < prices["low"] / 1.0001)

@@ -8,12 +8,14 @@ from itertools import permutations
 import numpy as np
 
 from ding_lite.config import ConfigError
+from dizoo.trading.prices.factors import FACTOR, RATIO
 from dizoo.trading.prices.numbers import decimal_mark, looks_numeric, read_numbers, sample_of
 from dizoo.trading.prices.tables import Table
 from dizoo.trading.prices.times import looks_like_clock, looks_like_time, read_times
 from dizoo.trading.prices.vocabulary import meanings, plain, split_symbol
+from dizoo.trading.printable import printable
 
-PRICE_ROLES = ("open", "high", "low", "close", "adjusted", "volume")
+PRICE_ROLES = ("open", "high", "low", "close", "adjusted", FACTOR, "volume")
 _ROLES = ("time", "clock", "symbol", *PRICE_ROLES)
 _SETTLE = "Name it in env.columns, as in dict(close='Heading'), or by its number from 0."
 
@@ -48,8 +50,10 @@ def find_layout(
     close = table.label(first["adjusted"] if "adjusted" in first else first["close"]) + " and so on" * (len(series) > 1)
     summary = f"time from {' + '.join(map(table.label, time))}, close from {close}"
     unused = [name for name in columns.names if re.search("adj|qfq|hfq|复权", name, re.I)]
-    if unused and "adjusted" not in first and not given:
-        summary += f", NOT adjusted by {unused[0]!r} (env.columns can name an adjusted close)"
+    if FACTOR in first and "adjusted" not in first:
+        summary += f", adjustment factors from {table.label(first[FACTOR])}"
+    elif unused and "adjusted" not in first and not given:
+        summary += f", NOT adjusted by {unused[0]!r} (env.columns can name an adjusted close, or an adjustment)"
     if "open" not in first and (opens := [name for name in columns.names if meanings(name).get("open") == 0]):
         summary += f", NOT filling at {opens[0]!r}, which may be another series (env.columns can name the open)"
     return Layout(time, symbol, series, extra, summary)
@@ -86,6 +90,7 @@ class _Columns:
     def position(self, name: str | int, option: str) -> int:
         if isinstance(name, int) and 0 <= name < len(self.names):
             return name
+        name = printable(name) if isinstance(name, str) else name
         matches = [index for index, own in enumerate(self.names) if own == name]
         matches = matches or [index for index, own in enumerate(self.names) if own.casefold() == str(name).casefold()]
         if len(matches) != 1:
@@ -125,6 +130,7 @@ class _Columns:
             ":" in text and " 00:00:00" not in text and "T00:00:00" not in text for text in self._samples[date]
         ):
             clocks = [index for index in self._free if self._mostly(index, looks_like_clock)]
+            clocks = [x for x in clocks if FACTOR not in meanings(self.names[x])]  # "1:10" is a ratio there
             clocks = [x for x in clocks if self.names[x] or x == date + 1 or not any(self.names)]  # not another date's
             clocks += [
                 index
@@ -176,7 +182,9 @@ class _Columns:
                     stem: {role: other for role, other in kin.items() if role not in ("close", "adjusted")} | chosen
                 }
             usual = meanings(self.names[index]).keys() & {"close", "adjusted"} and not self._owners
-            return {stem: (self._roles(self._free, ("open", "high", "low", "volume")) if usual else {}) | chosen}
+            return {
+                stem: (self._roles(self._free, ("open", "high", "low", FACTOR, "volume")) if usual else {}) | chosen
+            }
         if self._owners:
             groups: dict[str, list[int]] = {}
             owner = ""
@@ -197,6 +205,10 @@ class _Columns:
     def _roles(self, indices: list[int], roles: Sequence[str]) -> dict[str, int]:
         found = {}
         for role in roles:
+            if role == FACTOR:
+                if factors := self._named(role, [index for index in indices if self._holds_factors(index)]):
+                    found[role] = factors[0]
+                continue
             if role == "volume":  # MetaTrader's is all zeros for currencies, beside a count of ticks
                 used = [index for index in indices if any(text.strip("0.") for text in self._samples[index])]
                 indices = used if self._named(role, used) else indices
@@ -208,6 +220,13 @@ class _Columns:
         # A lone "C" or "V" among other tickers is a symbol, not a close or a volume.
         initials = [index for index in found.values() if len(self.names[index]) == 1]
         return {role: index for role, index in found.items() if index not in initials or len(initials) > 3}
+
+    def _holds_factors(self, index: int) -> bool:
+        """Such a column may be empty but for one row, and one headed "split" may hold "train" and "test"."""
+        if FACTOR not in meanings(self.names[index]):
+            return False
+        cells = sample_of(self._table.cells[index].drop_duplicates(), 60)
+        return any(looks_numeric(text) or RATIO.fullmatch(text) for text in cells)
 
     def _by_content(self, numeric: list[int], labelled: dict[str, int]) -> dict[str, dict[str, int]]:
         """With no close by name: one column of numbers, an open-high-low-close block, or a column for each symbol."""

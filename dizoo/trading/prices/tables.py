@@ -22,6 +22,7 @@ from dizoo.trading.prices.json_tables import STARTS_AS_JSON, frame_in
 from dizoo.trading.prices.numbers import looks_numeric
 from dizoo.trading.prices.times import looks_like_clock, looks_like_time
 from dizoo.trading.prices.vocabulary import meanings
+from dizoo.trading.printable import printable
 
 MAX_BYTES = 500_000_000
 MAX_WORKBOOK_BYTES = MAX_JSON_BYTES = 100_000_000
@@ -60,7 +61,7 @@ def read_table(source: Any, sheet: str | int | None = None) -> Table:
         raise
     except Exception as error:  # each kind of compression has errors of its own
         raise ConfigError(f"it cannot be read: {getattr(error, 'strerror', None) or error}.") from None
-    stem = Path(path.stem).stem if path.suffix in (".gz", ".zip") else path.stem
+    stem = printable(Path(path.stem).stem if path.suffix in (".gz", ".zip") else path.stem)
     if data.startswith(b"PK\x03\x04"):
         return _from_workbook(data, stem, sheet)
     if data.startswith(b"PAR1"):
@@ -104,7 +105,8 @@ def _from_frame(frame: pd.DataFrame, stem: str, kind: str) -> Table:
             headings.insert(0, (index.names[level] or "",) * depth)
             cells.insert(0, values)
     named = not all(isinstance(column, int) for column in frame.columns)
-    return Table([[str(heading[level]) for heading in headings] for level in range(depth * named)], cells, stem, kind)
+    headers = [[printable(str(heading[level])) for heading in headings] for level in range(depth * named)]
+    return Table(headers, cells, stem, kind)
 
 
 def _from_parquet(data: bytes, stem: str) -> Table:
@@ -263,8 +265,10 @@ def _data_start(rows: list[list[str]]) -> int:
             data = [own for own in data if own > index] if sum(own < index for own in data) < 4 else data
             break
     start = data[0]
-    while start and len(rows[start - 1]) == len(rows[start]) and looks_like_time(rows[start - 1][0]):
-        start -= 1  # a first bar with no prices
+    while start and len(rows[start - 1]) == len(rows[start]):
+        if not (looks_like_time(rows[start - 1][0]) or looks_like_clock(rows[start - 1][0])):
+            break
+        start -= 1  # a first bar with no prices, or the quote of an unfinished day
     return start
 
 
@@ -280,7 +284,7 @@ def _assemble(above: list[list[str]], grid: pd.DataFrame, stem: str, kind: str, 
     cells = [grid.iloc[:, index].fillna("").reset_index(drop=True) for index in range(grid.shape[1])]
     filled = [column.to_numpy() != "" for column in cells]
     rows = np.any(filled, axis=0)
-    headers = [row for row in above if any(row)]
+    headers = [list(map(printable, row)) for row in above if any(row)]
     widths = Counter(
         max(index for index, own in enumerate(filled) if own[row]) + 1 for row in rows.nonzero()[0][:_HEAD_LINES]
     )

@@ -42,6 +42,10 @@ def looks_like_clock(text: str) -> bool:
     return ":" in text and _CLOCK_PARTS.fullmatch(text.strip()) is not None
 
 
+def label_of(time: pd.Timestamp) -> str:
+    return str(time).removesuffix(" 00:00:00")
+
+
 def read_times(columns: "list[pd.Series[Any]]", dayfirst: bool | None) -> "tuple[pd.Series[Any], str]":
     """From one column, a date and a clock, or a year, a month and a day. NaT where a cell is no time."""
     if len(columns) == 1 and pd.api.types.is_datetime64_any_dtype(columns[0]):
@@ -110,10 +114,19 @@ def _from_text(
 
 
 def _settle(local: "pd.Series[Any]", utc: "pd.Series[Any]") -> "tuple[pd.Series[Any], str]":
-    """Where the clocks change, a daily bar may be stamped an hour off midnight."""
-    off = (local - (days := local.dt.round("D"))).dropna().abs() / pd.Timedelta("1h")
-    daily = off.isin([0, 1]).all() and (off == 0).mean() > 0.5
-    return (days.dt.as_unit("us"), "") if daily else (utc.dt.as_unit("us"), "times moved to UTC")
+    """Where the clocks change, a daily bar may be stamped an hour off midnight.
+
+    Daily bars may be followed by one quote of the unfinished day for each symbol, which keeps its time of day.
+    """
+    days = local.dt.round("D")
+    off = (local - days).abs() / pd.Timedelta("1h")
+    is_a_day = off.isin([0, 1])
+    others = local[~is_a_day].dropna()
+    if (off == 0).sum() > is_a_day.sum() / 2:
+        are_quotes = (others > local[is_a_day].max()).all() and len(others) <= days[is_a_day].value_counts().max()
+        if others.empty or (are_quotes and days[is_a_day].nunique() > 1):
+            return days.where(is_a_day, local).dt.as_unit("us"), ""
+    return utc.dt.as_unit("us"), "times moved to UTC"
 
 
 def _apart(text: str) -> tuple[str, str]:

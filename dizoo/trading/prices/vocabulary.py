@@ -47,6 +47,11 @@ _WORDS = {
         "cloture ajustee, chiusura aggiustata, 复权收盘价, 調整後終値, 수정종가",
         "",
     ),
+    "adjustment": (
+        "adj factor, adjust factor, adjustment factor, cum adj factor, cumulative adjustment factor, cfacpr, ajexdi, "
+        "复权因子, 調整係数",
+        "split factor, split ratio, split coefficient, stock split, stock splits, split, splits, factor",
+    ),
     "volume": (
         "volume, vol, volumen, wolumen, hacim, объем, 成交量, 交易量, 出来高, 거래량",
         "v, tickvol, tick volume, shares traded",
