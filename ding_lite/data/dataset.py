@@ -14,6 +14,7 @@ from ding_lite.envs.contract.layout import MASK, Arrays, Field
 from ding_lite.utils.notices import inform
 
 _BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
+_TEXT_KINDS = "USO"  # of dtypes; HDF5 gives strings as objects. Text is left out, as it is of an env's observation
 
 Headings = dict[str, tuple[str, ...]]
 """The columns of a table that each array is read from, in order."""
@@ -110,7 +111,8 @@ class _Checker:
             if root == "obs":
                 inform(f"The data has no {names[MASK]}, so the env's mask is obeyed in acting, but not in learning.")
         arrays = {key: self._observation(names[key], field) for key, field in spec.obs.fields.items()}
-        if extra := [name for name in self._columns if name.partition("/")[0] == root and name not in names.values()]:
+        others = [name for name in self._columns if name.partition("/")[0] == root and name not in names.values()]
+        if extra := [name for name in others if self._get(name).dtype.kind not in _TEXT_KINDS]:
             raise ContractViolation(f"it has {extra[0]}, which the env's observation lacks: that has {spec.obs}.")
         return arrays
 

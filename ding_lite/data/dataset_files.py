@@ -18,6 +18,7 @@ import numpy as np
 from ding_lite.config.paths import usable_path
 from ding_lite.data.dataset import DatasetContent
 from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.validator import is_text
 from ding_lite.utils.errors import ConfigError, brief, byte_size, did_you_mean
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform
@@ -224,6 +225,12 @@ def _opened_minari(data: Path) -> Any:
     """Minari believes its metadata, and says nothing of sizes before it has read an episode."""
     minari = import_extra("minari", "offline", "A Minari dataset")
     metadata, size = json.loads((data / "metadata.json").read_bytes()), 0
+    if missing := [key for key in ("observation_space", "action_space") if key not in metadata]:
+        raise ConfigError(
+            f"{data / 'metadata.json'} lacks {' and '.join(missing)}. Minari would then run the code that the dataset "
+            "names as its env, which is never done. Add your env's spaces to that file, as "
+            "minari.serialization.serialize_space writes them."
+        )
     if metadata["data_format"] == "hdf5":
         with import_extra("h5py", "offline", "A Minari dataset").File(data / "main_data.hdf5", "r") as file:
             episodes, size = len(file), _declared_bytes(data, _arrays_in(file))
@@ -242,7 +249,10 @@ def _opened_minari(data: Path) -> Any:
 
 
 def _leaves(name: str, value: Any) -> Arrays:
+    """A dict's text is left out, as it is of an env's observation."""
     if not isinstance(value, dict | tuple):
         return {name: np.asarray(value)}
+    if isinstance(value, dict):
+        value = {key: branch for key, branch in value.items() if not is_text(branch)}
     branches = value.items() if isinstance(value, dict) else enumerate(value)
     return {key: leaf for part, branch in branches for key, leaf in _leaves(f"{name}/{part}", branch).items()}

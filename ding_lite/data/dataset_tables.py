@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ding_lite.data.dataset import DatasetContent
+from ding_lite.data.table_order import is_text_column, row_order
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.utils.errors import brief, did_you_mean
@@ -26,6 +27,7 @@ _FLAGS = ("terminated", "truncated", "done")
 _WORDS = {"true": "1", "false": "0"}
 _NUMBERED = r"(.+?)[ _.\[]?(\d+)\]?"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+_PLAIN_NUMBER = r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*"
 _CSV_MEMORY = 12  # times the file's size
 _ADVICE = "A dataset is held in memory whole, so save a part of it."
 
@@ -86,6 +88,9 @@ def table_arrays(
                 f"its column {name!r} is not read. Give the next observation's columns as next_obs in "
                 "policy.collect.columns, or next_obs=None if it has none."
             )
+    for role in chosen:
+        if role.startswith("next_obs"):
+            chosen[role] = _in_the_order_of(chosen.get(role.removeprefix("next_"), []), chosen[role])
     roles = frozenset(chosen)
     episode, step = (chosen.pop(role, []) for role in (_EPISODE, _STEP))
     arrays = {role: table_array(frame, role, names, shapes[role]) for role, names in chosen.items()}
@@ -127,6 +132,18 @@ def _usual(role: str, headings: list[str], spellings: Mapping[str, str]) -> list
         return [role] if role in exact else exact[:1]
     numbered = (re.fullmatch(_NUMBERED, heading) for heading in headings)
     return [match[0] for match in sorted((m for m in numbered if m and means_it(m[1])), key=lambda m: int(m[2]))]
+
+
+def _in_the_order_of(obs_names: list[str], next_names: list[str]) -> list[str]:
+    """Columns such as next_x and next_y go in the order of x and y, however the table or the config lists them."""
+
+    def stem(name: str) -> str:
+        return re.sub(r"next|[\W_]", "", name.lower())
+
+    by_stem = {stem(name): name for name in next_names}
+    if len(by_stem) == len(next_names) and sorted(by_stem) == sorted(map(stem, obs_names)):
+        return [by_stem[stem(name)] for name in obs_names]
+    return next_names
 
 
 def table_array(frame: pd.DataFrame, role: str, names: Sequence[str], shape: tuple[int, ...]) -> np.ndarray:
@@ -180,8 +197,10 @@ def _in_order(arrays: Arrays, episodes: pd.DataFrame, steps: pd.DataFrame) -> Ar
     episode = (
         episodes.groupby(list(episodes), sort=False).ngroup().to_numpy() if episodes.size else np.zeros(len(steps))
     )
-    times = [column.rank().to_numpy() for _, column in reversed(list(steps.items()))]
-    if (np.diff(order := np.lexsort([*times, episode])) < 0).any():
+    for name, column in steps.items():
+        if is_text_column(column) and column.astype(str).str.fullmatch(_PLAIN_NUMBER).all():
+            steps = steps.assign(**{str(name): _numbers(column)})
+    if (np.diff(order := row_order(episode, steps)) < 0).any():
         inform(f"The rows are sorted by {brief([*episodes, *steps])}. From here on, row numbers count in that order.")
         arrays, episode = {role: array[order] for role, array in arrays.items()}, episode[order]
     if not episodes.size:
@@ -189,6 +208,6 @@ def _in_order(arrays: Arrays, episodes: pd.DataFrame, steps: pd.DataFrame) -> Ar
     last = np.append(np.diff(episode) != 0, True)
     ended = [arrays[flag] != 0 for flag in ("terminated", "done") if flag in arrays]
     if not ended:
-        inform("No column says which episodes truly ended, so all that are not marked as truncated are taken to.")
+        inform("No column says which episodes truly ended, so all are taken to, unless a time limit cut them off.")
         return arrays | {"done": last}
     return arrays | {"truncated": np.where(last & ~np.any(ended, 0), True, arrays.get("truncated", False))}

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ding_lite.data.dataset import Headings, as_rollout, column_shapes
+from ding_lite.data.dataset import DatasetContent, Headings, as_rollout, column_shapes
 from ding_lite.data.dataset_files import read_dataset
 from ding_lite.data.rollout import Rollout
+from ding_lite.data.time_limits import with_time_limits
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.policy.curiosity import Curiosity
@@ -16,20 +17,31 @@ from ding_lite.policy.data_plan import Dataset
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.named_columns import check_same_places
 from ding_lite.utils.errors import CheckpointError, ConfigError
-from ding_lite.utils.notices import inform, notify
+from ding_lite.utils.notices import inform
 
 _LEAST_LINKED = 0.9  # of the rows, for returns to be summed along them
 
 
 class RecordedData:
-    """`rollout` has actions in the policy's encoding. A new run's normalisers are fitted to the whole of it."""
+    """`rollout` has actions in the policy's encoding. A new run's normalisers are fitted to the whole of it.
 
-    def __init__(self, policy: Policy, dataset: Dataset) -> None:
+    `time_limit` is the env's, in steps, or 0 if it has none.
+    """
+
+    def __init__(self, policy: Policy, dataset: Dataset, time_limit: int) -> None:
         self._policy, self._checksum = policy, 0
         self.name = dataset.source if isinstance(dataset.source, str) else "The DataFrame"
-        self.rollout = data = self._read(dataset)
+        try:
+            content = read_dataset(dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option)
+            self._remember_columns(content.observation_columns(policy.spec))
+            data = self._transitions(content, dataset.needs_rewards)
+        except ContractViolation as violation:
+            raise ConfigError(f"{self.name} cannot be learnt from: {violation}") from None
         for array in data.columns().values():
             self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
+        if dataset.needs_rewards:
+            data = with_time_limits(data, content.given, time_limit)
+        self.rollout = data
         if not (policy.clock.train_iter or policy.clock.env_step):
             self._fit_normalisers()
         inform(f"{self.name}: {len(data):,} transitions, with a mean reward of {data.reward.mean():.4g}.")
@@ -54,7 +66,7 @@ class RecordedData:
         if policy.reward_scale:
             policy.reward_scale.observe_unordered(data)
         if policy.plan.nstep > 1:
-            notify(f"Most rows of {self.name} do not continue the one before, so policy.nstep has little effect.")
+            inform(f"Most rows of {self.name} do not continue the one before, so returns sum fewer than nstep steps.")
 
     def _remember_columns(self, columns: Headings) -> None:
         """So that `predict` can read a table by name."""
@@ -64,16 +76,11 @@ class RecordedData:
         check_same_places(columns, policy.obs_columns, "in the policy that this run starts from")
         policy.obs_columns |= columns
 
-    def _read(self, dataset: Dataset) -> Rollout:
+    def _transitions(self, content: DatasetContent, needs_rewards: bool) -> Rollout:
         policy, outputs = self._policy, self._policy.outputs
-        try:
-            content = read_dataset(dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option)
-            self._remember_columns(content.observation_columns(policy.spec))
-            data, whole = as_rollout(content.arrays, policy.spec, dataset.needs_rewards, policy.plan.ignores_endings)
-            action = outputs.encode(data.action)
-            if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
-                raise ContractViolation(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")
-        except ContractViolation as violation:
-            raise ConfigError(f"{self.name} cannot be learnt from: {violation}") from None
+        data, whole = as_rollout(content.arrays, policy.spec, needs_rewards, policy.plan.ignores_endings)
+        action = outputs.encode(data.action)
+        if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
+            raise ContractViolation(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")
         data = replace(data, action=action)
         return data if whole.all() else data.select(np.flatnonzero(whole))

@@ -31,7 +31,7 @@ _Drawn = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]
 class ReplaySource(BatchSource):
     """`replay.updates` batches for every collection's worth of steps, however the collections are rounded.
 
-    `envs` are idle envs, which tell of frame stacks and score relabelled goals.
+    `envs` are idle envs, which tell of frame stacks and time limits, and score relabelled goals.
     """
 
     def __init__(self, policy: Policy, replay: Replay, seed: int, envs: EnvManager) -> None:
@@ -49,7 +49,8 @@ class ReplaySource(BatchSource):
                 f"{plan.batch_size} it must be at least {least}."
             )
         row, steps = Actor(policy).example_rollout(), plan.collection.sample_steps
-        self._demos = demos = RecordedData(policy, plan.dataset) if plan.dataset else None
+        time_limit = envs.description.time_limit
+        self._demos = demos = RecordedData(policy, plan.dataset, time_limit) if plan.dataset else None
         self.recorded = kept = _with_blank_notes(demos.rollout, row.action) if demos else None
         self.buffer = ReplayBuffer(replay.size, row.obs, row.action, frame_stack, row.reward.shape[1:], steps, kept)
         self._demos_per_batch = replay.demonstrations.per_batch if replay.demonstrations else 0

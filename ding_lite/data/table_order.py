@@ -1,0 +1,143 @@
+"""The order of a table's rows: by episode, and then by step columns, which may hold numbers, times or dates."""
+
+import re
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.utils.errors import brief
+
+_CLOCK = r"(?i)^(?P<hour>\d+):(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:[.,]\d+)?))? ?(?:(?P<half>[ap])\.?m\.?)?$"
+_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:[ T,].*)?|\d{8}[ T].*"
+_YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)([ T,].*|)$"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_MONTH_BY_NAME = rf"(?i)(?=.*\d{{4}}).*{_MONTH}.*|\d\d?[- ]{_MONTH}[- ]\d\d(?: .*)?"  # and with a year
+_DURATION = r"-?\d+ days? \+?\d+:\d\d:\d\d(?:\.\d+)?"
+_NUMBER = r"\d+"
+_DAY = 86_400  # seconds
+_PLACES_OF_YEAR_MONTH_DAY = ((2, 1, 0), (2, 0, 1), (0, 1, 2))
+_ADVICE = "Write its times as 2024-01-31 07:00, or set step=None in policy.collect.columns if the rows are in order."
+
+
+def row_order(episode: np.ndarray, steps: pd.DataFrame) -> np.ndarray:
+    """The rows' indices, sorted by `episode` and then by each column of `steps`. A doubtful order is refused."""
+    readings = {name: _readings(column) for name, column in steps.items()}
+    orders = [np.lexsort([*reversed(keys), episode]) for keys in product(*readings.values())]
+    if any((order != orders[0]).any() for order in orders):
+        name = next(name for name, keys in readings.items() if len(keys) > 1)
+        raise ContractViolation(
+            f"column {name!r} has dates such as {brief(steps[name].iloc[0])}, whose order depends on which number is "
+            f"the day and which the month. {_ADVICE}"
+        )
+    if readings:
+        _refuse_ties(episode, steps, [keys[0] for keys in readings.values()], orders[0])
+    if len(readings) == 1 and is_text_column(column := steps.iloc[:, 0]) and _all_match(_text(column), _CLOCK):
+        _refuse_a_clock_that_wraps(episode, column, readings[column.name][0])
+    return orders[0]
+
+
+def is_text_column(column: "pd.Series[object]") -> bool:
+    """Or of values that are best read as text, such as times of day. Ordered categories have an order of their own."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
+        return False
+    values = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
+    return pd.api.types.infer_dtype(values) in ("string", "mixed", "mixed-integer", "time")
+
+
+def _readings(column: "pd.Series[object]") -> list[np.ndarray]:
+    """A number for each row to sort by: one such array for each way in which the column can be read."""
+    if not is_text_column(column):
+        return [column.rank().to_numpy()]
+    codes, distinct = pd.factorize(_text(column))
+    text = pd.Series(distinct)
+    if _all_match(text, _CLOCK):
+        readings = [_seconds(text)]
+    elif _all_match(text, _DURATION):
+        readings = [pd.to_timedelta(text).rank().to_numpy()]
+    elif _all_match(text, _YEAR_LAST):
+        parts = text.str.extract(_YEAR_LAST)
+        readings = [key for places in _PLACES_OF_YEAR_MONTH_DAY for key in _dates_from_parts(parts, *places)]
+    elif _all_match(text, _YEAR_FIRST) or _all_match(text, _MONTH_BY_NAME):
+        readings = _dates(text)
+    else:
+        readings = _numbered_labels(text)
+    if not readings:
+        raise ContractViolation(
+            f"column {column.name!r} orders the rows, but its values, such as {brief(text[:3].tolist())}, are not all "
+            f"numbers, times or dates of one form. {_ADVICE}"
+        )
+    return [key[codes] for key in readings]
+
+
+def _text(column: "pd.Series[object]") -> "pd.Series[str]":
+    """With plain single spaces."""
+    return column.astype(str).str.split().str.join(" ")
+
+
+def _all_match(text: "pd.Series[str]", pattern: str) -> bool:
+    return all(map(re.compile(pattern).fullmatch, text))
+
+
+def _seconds(text: "pd.Series[str]") -> np.ndarray:
+    parts = text.str.extract(_CLOCK)
+    hour, half = parts["hour"].astype(int), parts["half"].fillna("").str.lower()
+    hour = hour.where(half == "", hour % 12 + 12 * (half == "p"))
+    second = parts["second"].fillna("0").str.replace(",", ".").astype(float)
+    return (3600 * hour + 60 * parts["minute"].astype(int) + second).to_numpy()
+
+
+def _dates_from_parts(parts: pd.DataFrame, year: int, month: int, day: int) -> list[np.ndarray]:
+    """The dates with their numbers in these places, or nothing if some could not be dates then."""
+    numbers = parts[[0, 1, 2]].astype(int)
+    if (numbers[month] > 12).any() or (numbers[day] > 31).any() or (parts[year].str.len() == 1).any():
+        return []
+    century = np.select([numbers[year] < 69, numbers[year] < 100], [2000, 1900], 0)  # as strptime's %y
+    return _dates((numbers[year] + century).astype(str) + "-" + parts[month] + "-" + parts[day] + parts[3])
+
+
+def _dates(text: "pd.Series[str]") -> list[np.ndarray]:
+    times = pd.to_datetime(text, format="mixed", utc=True, errors="coerce")
+    return [] if times.isna().any() else [times.rank().to_numpy()]
+
+
+def _numbered_labels(text: "pd.Series[str]") -> list[np.ndarray]:
+    """Labels that differ in one number, as "step 9" and "step 10" do, or in a year and those after it: "2024-Q1"."""
+    if text.str.replace(_NUMBER, "#", regex=True).nunique() > 1:
+        return []
+    numbers = pd.DataFrame([list(map(int, re.findall(_NUMBER, label))) for label in text])
+    starts_with_a_year = _all_match(text, r"\D*(?:19|20)\d\d\D.*")
+    if numbers.shape[1] == 1 or starts_with_a_year:
+        return [numbers.groupby(list(numbers)).ngroup().to_numpy()]
+    return []
+
+
+def _refuse_ties(episode: np.ndarray, steps: pd.DataFrame, keys: list[np.ndarray], order: np.ndarray) -> None:
+    """Rows with the same step keep the table's order, which says nothing if their episode is out of order."""
+    same_episode = np.diff(episode[order]) == 0
+    out_of_order = episode[order][1:][same_episode & (np.diff(order) < 0)]
+    tied = same_episode & np.all([np.diff(key[order]) == 0 for key in keys], 0)
+    if (places := np.flatnonzero(tied & np.isin(episode[order][1:], out_of_order))).size:
+        one, other = order[places[0] : places[0] + 2]
+        raise ContractViolation(
+            f"rows {one:,} and {other:,}, counted from 0, have the same {brief(list(steps))} in one episode, so their "
+            "order is unknown. In policy.collect.columns, give step and episode the columns that tell them apart."
+        )
+
+
+def _refuse_a_clock_that_wraps(episode: np.ndarray, column: "pd.Series[object]", seconds: np.ndarray) -> None:
+    """Where the time of day goes back, the rows may be shuffled, or have passed midnight or a 12-hour clock's noon."""
+    times = pd.Series(seconds).groupby(episode)
+    falls = (times.diff() < 0).groupby(episode).sum()
+    if not (is_disordered := falls > 0).any():
+        return
+    order = seconds.argsort()
+    longest_gap = pd.Series(seconds[order]).groupby(episode[order]).diff().groupby(episode[order]).max()
+    is_shorter_over_midnight = longest_gap > _DAY - (times.max() - times.min())
+    starts_over_once = (falls == 1) & (times.size() > 2) & (times.last() < times.first())
+    if is_shorter_over_midnight[is_disordered].any() or starts_over_once[is_disordered].all():
+        raise ContractViolation(
+            f"column {column.name!r} has times of day with no date, and an episode seems to pass midnight or noon. "
+            f"{_ADVICE}"
+        )

@@ -1,0 +1,81 @@
+"""Telling time limits from true endings, in recorded data that does not."""
+
+from collections.abc import Set
+from dataclasses import replace
+from hashlib import blake2b
+
+import numpy as np
+
+from ding_lite.data.rollout import Rollout
+from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.utils.notices import inform, notify
+
+
+def with_time_limits(data: Rollout, given: Set[str], limit: int) -> Rollout:
+    """`data`, in which an episode that ends at the env's `limit` of steps is cut off there, and has not truly ended.
+
+    `given` names the source's own arrays. A source that has flags for both kinds of ending is believed.
+    """
+    if not limit or "truncated" in given or {"terminated", "done"} <= given:
+        return data
+    has_next_obs = any(name.partition("/")[0] == "next_obs" for name in given)
+    first = np.append(True, data.done[:-1]) if "episode" in given and has_next_obs else data.first
+    steps = _steps_since(first)
+    if "terminated" in given:
+        _mention_endings_at_the_limit(data.terminated[steps == limit], limit)
+        if has_next_obs or "episode" in given:
+            return data
+        cut_off = (steps % limit == 0) & ~data.terminated  # the next row is a reset, which nothing marks
+    else:
+        cut_off = data.terminated & (steps == limit)
+        if has_next_obs and "episode" not in given:
+            cut_off |= data.terminated & (_steps_of_scattered_rows(data, steps, limit) == limit)
+    if not cut_off.any():
+        return data
+    inform(
+        f"{np.count_nonzero(cut_off):,} episodes of the data stop at the env's time limit of {limit:,} steps, so they "
+        "are read as cut off. If they truly end there, give the data both terminated and truncated."
+    )
+    starts = data.first | np.append(False, cut_off[:-1])
+    data = replace(data, terminated=data.terminated & ~cut_off, done=data.done | cut_off, first=starts)
+    return data if has_next_obs else data.select(np.flatnonzero(~cut_off))  # where such a step led is unknown
+
+
+def _mention_endings_at_the_limit(terminated: np.ndarray, limit: int) -> None:
+    if len(terminated) > 1 and terminated.all():
+        notify(
+            f"Every episode of the data that reaches the env's time limit of {limit:,} steps is marked as terminated, "
+            "and is read as truly ending there. If that flag includes time limits, give it as done instead."
+        )
+
+
+def _steps_since(first: np.ndarray) -> np.ndarray:
+    """Each row's place in its run of consecutive rows, counted from 1."""
+    rows = np.arange(len(first))
+    return rows - np.maximum.accumulate(np.where(first, rows, 0)) + 1
+
+
+def _steps_of_scattered_rows(data: Rollout, steps: np.ndarray, limit: int) -> np.ndarray:
+    """The length of the episode that ends in each row, where several envs took turns or the rows were shuffled.
+
+    A run of rows continues the one unfinished run whose last `next_obs` is its first `obs`. Lengths above `limit` are
+    not counted to their end.
+    """
+    heads = np.flatnonzero(steps == 1)
+    tails = np.append(heads[1:], len(data)) - 1
+    unfinished: dict[bytes, int] = {}
+    for run in np.flatnonzero(~data.done[tails]).tolist():
+        key = _digest(data.next_obs, tails[run])
+        unfinished[key] = -1 if key in unfinished else run
+    run_before = np.array([unfinished.get(_digest(data.obs, head), -1) for head in heads])
+    lengths, ended = steps.copy(), np.flatnonzero(data.done[tails])
+    rows, runs = tails[ended], run_before[ended]
+    while (goes_back := (runs >= 0) & (lengths[rows] <= limit)).any():
+        rows, runs = rows[goes_back], runs[goes_back]
+        lengths[rows] += steps[tails[runs]]
+        runs = run_before[runs]
+    return lengths
+
+
+def _digest(obs: Arrays, row: int) -> bytes:
+    return blake2b(b"".join(array[row].tobytes() for key, array in obs.items() if key != MASK), digest_size=16).digest()
