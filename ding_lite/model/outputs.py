@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.envs.contract.adapter import EnvSpec
+from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
+from ding_lite.envs.contract.mask_parts import mask_part_keys
 from ding_lite.rl_utils.distributions import ILLEGAL
 from ding_lite.rl_utils.policy_gradient import ActionDistribution
 from ding_lite.utils.errors import ConfigError
@@ -56,9 +58,13 @@ class Outputs(nn.Module):
         self.register_buffer("column", torch.from_numpy(self._column), persistent=False)
         self.register_buffer("padding", torch.from_numpy(~self._real), persistent=False)
         self._spec, self._picked = spec, spec.obs.picked
-        self.mask_keys = [MASK, *([self._picked.present] if self._picked else [])]
+        try:
+            self._mask_parts = spec.mask_parts
+        except ContractViolation as violation:
+            raise ConfigError(str(violation)) from None
+        self.mask_keys = [MASK, *mask_part_keys(spec.obs), *([self._picked.present] if self._picked else [])]
         """The fields that may rule choices out."""
-        self.masked = MASK in spec.obs.fields or self._picked is not None
+        self.masked = spec.has_mask or self._picked is not None
         if MASK in spec.obs.fields and np.prod(spec.obs.fields[MASK].shape) != self.choices:
             raise ConfigError(
                 f"obs['action_mask'] has shape {spec.obs.fields[MASK].shape}, but the env takes {spec.action}. "
@@ -77,7 +83,13 @@ class Outputs(nn.Module):
 
     def legal(self, table: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
         """A table (B, K, N) in which masked and padding entries can never win."""
-        if MASK in obs:
+        if self._mask_parts:
+            parts = [
+                table.new_ones(table.shape[0], width) if key is None else obs[key].flatten(1).to(table.dtype)
+                for key, width in self._mask_parts
+            ]
+            table = table.masked_fill(self.by_head(torch.cat(parts, 1)) == 0, ILLEGAL)
+        elif MASK in obs:
             table = table.masked_fill(self.by_head(obs[MASK].flatten(1)) == 0, ILLEGAL)
         if self._picked:
             present, others = obs[self._picked.present], self.choices - self._picked.limit
@@ -101,7 +113,7 @@ class Outputs(nn.Module):
         action, rows, choices = {}, len(output), self.choices
         if choices:
             scores = (output[:, :choices] + rng.gumbel(size=(rows, choices))).take(self._column, 1)
-            is_free = self._even and MASK not in obs and not self._picked
+            is_free = self._even and MASK not in obs and not self.masked
             action["choice"] = (scores if is_free else np.where(self.legal_choices(obs), scores, -np.inf)).argmax(2)
         if controls := self.controls:
             noise = rng.standard_normal((rows, controls), np.float32)

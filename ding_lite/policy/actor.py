@@ -8,6 +8,7 @@ import numpy as np
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.contract.errors import EnvError
 from ding_lite.envs.contract.layout import MASK, Arrays, ObsLayout, nest
+from ding_lite.envs.contract.mask_parts import mask_part_keys
 from ding_lite.policy.env_policy import Policy
 
 Choose = Callable[[Arrays, np.ndarray | None], Arrays]
@@ -17,7 +18,11 @@ Choose = Callable[[Arrays, np.ndarray | None], Arrays]
 def mask_label(layout: ObsLayout) -> str:
     """What rules this env's choices out."""
     labels = [layout.picked.label] if layout.picked else []
-    return " with ".join(labels + ([layout.fields[MASK].label] if MASK in layout.fields else []))
+    if MASK in layout.fields:
+        labels.append(layout.fields[MASK].label)
+    elif mask_part_keys(layout):
+        labels.append(f"obs[{MASK!r}]")
+    return " with ".join(labels)
 
 
 class Actor:

@@ -14,6 +14,7 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, flatten
+from ding_lite.envs.contract.mask_parts import mask_part_keys
 from ding_lite.model.inputs import image_axes
 from ding_lite.model.outputs import Outputs
 from ding_lite.policy.players import Constant, Players
@@ -40,6 +41,13 @@ class Team(Players):
                 f"obs['action_mask'] has shape {fields[MASK].shape}, but a team's needs one row for each of its "
                 f"{agents} agents."
             )
+        if (parts := mask_part_keys(spec.obs)) and not (spec.action.is_one_members and self._separate >= set(parts)):
+            raise ConfigError(
+                f"A team's obs['action_mask'] must be one array with a row for each of its {agents} agents. It may "
+                "have parts only where action_space is one agent's, and each part then has those rows."
+            )
+        if INDEX in fields:
+            raise ConfigError(f"obs[{INDEX!r}] is the name under which each agent is told its index. Rename yours.")
         seen = {key: field.one_row if key in self._separate else field for key, field in fields.items()}
         self.critics_only = [key for key in fields if key.partition("/")[0] == GLOBAL]
         self._pools_states = not self.critics_only and image_axes(seen[OWN], cfg.model.float_images) is None

@@ -9,14 +9,9 @@ from typing import Any
 from ding_lite.envs.contract.factories import Dressing
 from ding_lite.envs.contract.sequences import SEQUENCE_KEYS
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
-from ding_lite.utils.notices import notify
 
 WRAPPERS = "wrappers"
 DRESSING_KEYS = (WRAPPERS, *SEQUENCE_KEYS)
-_NORMALISING = {
-    "NormalizeObservation": "policy.obs_norm, which is on by default",
-    "NormalizeReward": "policy.reward_norm",
-}
 _FORMS = "a class, a function, 'module:Name', or dict(type=one of those, **arguments)"
 
 
@@ -46,15 +41,6 @@ def dressing_of(keys: Mapping[str, Any], is_batched: bool) -> Dressing:
         for index, entry in enumerate(wrapper_entries(keys.get(WRAPPERS)))
     ]
     return Dressing(wrappers, {key: keys[key] for key in SEQUENCE_KEYS if keys.get(key) is not None})
-
-
-def mention_normalising(dressing: Dressing) -> None:
-    for name in (getattr(wrapper, "__name__", "") for wrapper, _ in dressing.wrappers):
-        if name in _NORMALISING:
-            notify(
-                f"env.wrappers has {name}, whose statistics are each env's own and are not saved, so evaluations and "
-                f"the trained policy will be wrong. Leave it out, and use {_NORMALISING[name]}."
-            )
 
 
 def named_function(name: str, where: str) -> Any:

@@ -32,7 +32,6 @@ from ding_lite.run.env_dressing import (
     DRESSING_KEYS,
     WRAPPERS,
     dressing_of,
-    mention_normalising,
     reads_key,
     takes_argument,
 )
@@ -182,7 +181,7 @@ class EnvSection:
     def collector_manager(self, share: slice = slice(None), env_steps: float = math.inf) -> EnvManager:
         manager = self.cfg.manager
         options = dict(manager) | {"info_keys": manager.info_keys or [], "copy_on_get": True}
-        return manager_for(options, self.factories("collector")[share], env_steps)
+        return _for_a_policy(manager_for(options, self.factories("collector")[share], env_steps))
 
     def evaluator_manager(
         self, like: EnvManager | None = None, most: int | None = None, **arguments: Any
@@ -198,7 +197,7 @@ class EnvSection:
         options = dict(self.cfg.manager) | {"type": kind, "info_keys": [], "auto_reset": False}
         if isinstance(factories[0], BatchFactory):  # in one piece, so that the scenarios do not depend on the manager
             options |= {"auto_reset": True, "num_workers": 1}
-        return create_env_manager(options, factories)
+        return _for_a_policy(create_env_manager(options, factories))
 
     def _own_section(self) -> dict[str, Any]:
         return {key: _dumped(value) for key, value in self.cfg}
@@ -211,7 +210,7 @@ class EnvSection:
             key: value for key, value in given.items() if key not in declared and not takes(self.maker.constructor, key)
         }
         if self.maker.takes_arguments:
-            mention_normalising(dressing_of(ours, self.is_batched))
+            dressing_of(ours, self.is_batched)  # refuses a wrong wrapper before anything starts
             return ours
         if WRAPPERS in ours:
             notify(
@@ -300,6 +299,11 @@ def get_vec_env_setting(cfg: Mapping[str, Any], collect: bool = True, eval_: boo
     wanted = {"collector": collect, "evaluator": eval_}
     each = [[EasyDict(copied(config)) for config in setup.configs(role)] if wanted[role] else None for role in wanted]
     return setup.cls, each[0], each[1]
+
+
+def _for_a_policy(manager: EnvManager) -> EnvManager:
+    manager.for_a_policy = True
+    return manager
 
 
 def _dumped(value: Any) -> Any:

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.entry import collect_demo_data, eval, parallel_pipeline
 from ding_lite.envs import BaseEnv, BaseEnvManager, BaseEnvTimestep, DingEnvWrapper, EnvError, check_env
+from tests.envs.test_mask_forms import Desk
 from tests.policy.algorithms import DISCRETE, quick
 from tests.running import config, result
 
@@ -233,11 +234,9 @@ class MaskInObs(Free):
         (MaskInObs, "obs['mask'] looks like an action mask"),
         (with_info({"legal_actions": [0, 1]}), "info['legal_actions'] looks like an action mask"),
         (type("Own", (Free,), {"valid_action_mask": lambda self: self.open}), "self.valid_action_mask looks like"),
-        (type("Own", (Free,), {"action_masks": lambda self: [0, 2]}), "not obeyed: it has 2 entries"),
-        (with_info({"action_mask": [1, 1, 1, 1]}, from_step=3), "not obeyed, because the env gave none at its start"),
     ],
 )
-def test_a_mask_that_cannot_be_obeyed_is_pointed_out_once(env, words, capsys):
+def test_what_only_looks_like_a_mask_is_pointed_out_once(env, words, capsys):
     train(env)
     assert sum(words in line for line in capsys.readouterr().err.splitlines() if line.startswith("Warning")) == 1
 
@@ -247,3 +246,50 @@ def test_a_mask_that_allows_nothing_is_the_envs_fault():
     for attempt in train, check_env:
         with pytest.raises(EnvError, match="allows no action"):
             attempt(stuck)
+
+
+@pytest.mark.parametrize(
+    "env, words",
+    [
+        (type("Own", (Free,), {"action_masks": lambda self: [0, 2]}), "has 2 entries; it must have 4"),
+        (type("Own", (InInfo,), {"deal": lambda self: np.ones(5)}), "has 5 entries; it must have 4"),
+        (with_info({"action_mask": [1, 1, 1, 0]}, from_step=3), "the env gave none at its start"),
+        (type("Own", (ByMethod,), {"action_space": spaces.Box(0, 1, (4,))}), "is for discrete choices"),
+    ],
+)
+def test_a_mask_that_cannot_be_obeyed_is_refused(env, words):
+    for attempt in train, check_env:
+        with pytest.raises(EnvError, match=words):
+            attempt(env)
+
+
+def test_a_mask_that_an_env_gains_is_obeyed_on_resuming():
+    class Changing(InInfo):
+        is_masked = False
+
+        def deal(self):
+            return super().deal() if self.is_masked else np.ones(4, np.int8)
+
+        def reset(self, *, seed=None, options=None):
+            obs, info = super().reset()
+            return obs, info if self.is_masked else {}
+
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, info if self.is_masked else {}
+
+    for name in ["ppo"]:
+        Changing.is_masked = False
+        serial_pipeline(config(Changing, name, 128, exp_name=name, policy_keys=dict(compile=False)))
+        Changing.is_masked = True
+        serial_pipeline(config(Changing, name, 256, exp_name=name, policy_keys=dict(compile=False)), resume=True)
+        assert result(name)["env_step"] >= 256
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+@pytest.mark.parametrize("keys", [dict(place="obs"), dict(place="info"), dict(wrappers=["FlattenObservation"])])
+def test_a_policy_obeys_a_mask_that_is_keyed_like_its_action(keys, name):
+    policy = serial_pipeline(config(Desk, name, 128, env_keys=keys, policy_keys=dict(compile=False)))
+    if keys.get("place") == "obs":
+        obs = dict(cash=[0.0], action_mask=dict(lots=[0, 0, 1], side=[1, 0]))
+        assert policy.predict(obs) == policy.predict(obs, deterministic=False) == dict(side=0, lots=2)

@@ -6,8 +6,9 @@ from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from ding_lite.config import ConfigError
 from ding_lite.envs import EnvError
-from ding_lite.envs.contract.factories import GymFactory, gym_spec
+from ding_lite.envs.contract.factories import BatchFactory, GymFactory, gym_spec
 from tests.envs.managers import launched, play
+from tests.own_problem.envs import Signs
 from tests.toy_envs import Guess, one_faulty
 
 native = pytest.mark.parametrize("kind", ["gym_vector", pytest.param("env_pool", marks=pytest.mark.slow)])
@@ -62,3 +63,56 @@ def test_an_env_with_no_batched_version_is_still_validated_one_by_one():
 def test_timeouts_and_restarts_are_refused():
     with pytest.raises(ConfigError, match="on_error does not work with the gym_vector manager"):
         launched("gym_vector", [Guess], on_error="restart")
+
+
+class Undeclared(Signs):
+    def __init__(self, num_envs, mode, without=(), pays=False):
+        super().__init__(num_envs, mode)
+        self.metadata, self.without, self.pays = {}, without, pays
+
+    def step(self, actions):
+        obs, reward, terminated, truncated, info = super().step(actions)
+        info = {key: value for key, value in info.items() if key not in self.without}
+        return obs, reward * self.pays, terminated, truncated, info
+
+
+def played(cls, steps=40, **arguments):
+    with launched("base", [BatchFactory(cls, arguments)] * 4) as manager:
+        return play(manager, steps)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "sign"),
+    [
+        ({}, r"gives info\['final_obs'\]"),
+        (dict(without=["final_obs"], pays=True), "pays a reward in the step after an ending"),
+        (dict(without=["final_obs"]), "shows what looks like a new episode"),
+    ],
+)
+def test_an_undeclared_reset_within_the_ending_step_is_refused(arguments, sign):
+    with pytest.raises(EnvError, match=f"declares no autoreset mode, and {sign}.*SAME_STEP"):
+        played(Undeclared, mode="SameStep", **arguments)
+
+
+def test_gymnasiums_default_mode_needs_no_declaration():
+    batches = played(Undeclared, 200, mode="NextStep", pays=True)
+    assert {episode.length for batch in batches for episode in batch.episodes} == {3, 4, 5}
+
+
+def test_a_reset_that_ignores_its_mask_is_refused():
+    class Heedless(Signs):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed)
+
+    with pytest.raises(EnvError, match=r"envs outside options\['reset_mask'\]"):
+        played(Heedless, mode="Disabled")
+
+
+def test_a_time_limit_without_its_last_observation_is_refused():
+    class Forgetful(Signs):
+        def step(self, actions):
+            obs, reward, ended, never, _ = super().step(actions)
+            return obs, reward, never, ended, {}
+
+    with pytest.raises(EnvError, match=r"time limit, but gives no info\['final_obs'\]"):
+        played(Forgetful, mode="SameStep")

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 
 from ding_lite.config import ConfigError
+from ding_lite.envs import EnvError
 from ding_lite.model.board import BoardEncoder
 from ding_lite.policy.pool import RESULT
 from ding_lite.policy.understudy import Understudy
@@ -234,3 +235,16 @@ def test_a_board_is_read_by_a_convolution_and_replayed(opened):
     assert learner.learn() and not policy.compiler.obstacles
     with pytest.raises(ConfigError, match="board needs an array"):
         opened(config(Nim, model=dict(board={})))
+
+
+def test_a_game_whose_last_repeats_old_rewards_is_refused(opened):
+    class Hoarding(Stakes):
+        def step(self, action):
+            mover, before = self.agent_selection, self._cumulative_rewards[self.agent_selection]
+            super().step(action)
+            if mover in self.agents:
+                self._cumulative_rewards[mover] += before
+
+    Hoarding.move = lambda self, mover, action: ([1, 1], ThreeMoves.move(self, mover, action)[1])
+    with pytest.raises(EnvError, match="but its rewards since its last turn sum to"):
+        opened(config(Hoarding))[2].collect(40)

@@ -11,7 +11,6 @@ from ding_lite.entry import eval as evaluate
 from ding_lite.entry import parallel_pipeline
 from ding_lite.envs import EnvError, check_env
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.notices import DingLiteWarning
 from tests.own_problem.envs import Bonus, Largest, Pay, Rig, Signs, make_pay
 from tests.running import config, metrics, result
 
@@ -218,11 +217,10 @@ def test_a_function_gets_the_env_id_or_it_is_refused():
         serial_pipeline(config(make_pay, env_keys=dict(env_id="CartPole-v1")))
 
 
-def test_a_normalising_wrapper_and_a_wrapper_left_out_later_are_mentioned(capsys):
-    with pytest.warns(DingLiteWarning, match="use policy.obs_norm"):
-        serial_pipeline(config(env_keys=dict(wrappers=["NormalizeObservation"])))
+def test_a_wrapper_left_out_later_is_mentioned(capsys):
+    serial_pipeline(config(env_keys=dict(wrappers=["FlattenObservation"])))
     evaluate(config(), load_path="run")
-    assert "was trained with env.wrappers=['NormalizeObservation'], and now has []" in capsys.readouterr().err
+    assert "was trained with env.wrappers=['FlattenObservation'], and now has []" in capsys.readouterr().err
 
 
 def test_it_is_said_which_of_several_fields_picks(capsys):

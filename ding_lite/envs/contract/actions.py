@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from dataclasses import field as dataclass_field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -92,6 +93,8 @@ class ActionLayout:
     fields: dict[str, ActionField]
     boxed: bool  # a BaseEnv gets a discrete action as an array of shape (1,); other envs get an int
     agents: int = 0
+    # The keys of a Dict space with one space for each agent, in the order of the stacked action's rows.
+    agent_names: tuple[str, ...] = dataclass_field(default=(), compare=False)
 
     @property
     def is_one_members(self) -> bool:
@@ -99,6 +102,12 @@ class ActionLayout:
         keyed_by_agent = type(self.tree) is not str and len(self.tree) == self.agents
         has_agent_axis = all(field.shape[:1] == (self.agents,) for field in self.fields.values())
         return bool(self.agents) and not (keyed_by_agent or has_agent_axis)
+
+    @property
+    def has_row_for_each_agent(self) -> bool:
+        """Whether each of a team's fields is stacked by agent, rather than being one agent's own."""
+        keyed_by_agent = type(self.tree) is not str and len(self.tree) == self.agents
+        return bool(self.agents) and not keyed_by_agent
 
     @cached_property
     def choices(self) -> int:
@@ -161,7 +170,7 @@ class ActionLayout:
         Empty if the mask does not fit: whoever needs it says so.
         """
         sizes = {key: field.sizes for key, field in self.fields.items() if field.kind == "discrete"}
-        stacked = bool(self.agents) and all(field.shape[:1] == (self.agents,) for field in self.fields.values())
+        stacked = self.has_row_for_each_agent and not self.is_one_members
         if stacked:
             sizes = {key: heads[: len(heads) // self.agents] for key, heads in sizes.items()}
         lead, widths = [len(mask), *[self.agents] * (stacked or self.is_one_members)], sum(sizes.values(), ())
@@ -171,7 +180,10 @@ class ActionLayout:
         return {key: [next(parts) for _ in heads] for key, heads in sizes.items()}
 
     def to_plain(self) -> dict[str, Any]:
-        return asdict(self)
+        plain = asdict(self)
+        if not self.agent_names:
+            del plain["agent_names"]
+        return plain
 
     def __str__(self) -> str:
         if type(self.tree) is str:
@@ -190,6 +202,8 @@ def read_action_space(space: Any, *, boxed: bool, rescales: bool, agents: int) -
         if kind == "Tuple":
             return tuple(visit(branch, (*path, i)) for i, branch in enumerate(space.spaces))
         key, label = leaf_names("action", path)
+        if key in fields:
+            raise ContractViolation(f"{label} and {fields[key].label} would both be stored as {key!r}; rename one.")
         fields[key] = _read_leaf(space, label, rescales)
         return key
 
@@ -198,7 +212,7 @@ def read_action_space(space: Any, *, boxed: bool, rescales: bool, agents: int) -
     if type(tree) is dict and len(tree) == len(fields) == agents and len(members) == 1:
         one = members.pop()  # a Dict keyed by agent: the env takes the agents' actions stacked
         team = replace(one, shape=(agents, *one.shape), low=one.low * agents, high=one.high * agents)
-        return ActionLayout("action", {"action": team}, boxed)
+        return ActionLayout("action", {"action": team}, boxed, agent_names=tuple(map(str, tree)))
     return ActionLayout(tree, fields, boxed, agents)
 
 

@@ -4,6 +4,7 @@ import inspect
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
-from ding_lite.envs.contract.masks import MaskSearch, given_mask, mask_field, mask_method, read_mask
+from ding_lite.envs.contract.mask_parts import MaskPart, joined_mask, mask_part_keys, mask_parts
+from ding_lite.envs.contract.masks import MaskSearch, given_mask, keep_hidden_mask, mask_field, mask_method, read_mask
 from ding_lite.envs.contract.sequences import padding_of
 from ding_lite.envs.contract.spaces import is_batched, space_kind
 from ding_lite.envs.contract.validator import read_flag, read_info
-from ding_lite.envs.contract.wrapping import layers_of, time_limit_of
+from ding_lite.envs.contract.wrapping import SB3_VEC_ENV, is_sb3_vec_env, layers_of, time_limit_of
 from ding_lite.utils.errors import brief
 from ding_lite.utils.notices import notify
 
@@ -45,18 +47,40 @@ class EnvSpec:
     @property
     def mask_search(self) -> MaskSearch:
         """For the envs of a policy that was made for this spec."""
-        return "always" if self.obs.has_outside_mask else "never"
+        if self.obs.has_outside_mask:
+            return "always"
+        return "never" if any(field.legacy for field in self.obs.fields.values()) else "reset"
+
+    @cached_property
+    def mask_parts(self) -> list[MaskPart]:
+        """Empty unless the observation's mask is a dict or tuple."""
+        return mask_parts(self.obs, self.action)
+
+    @property
+    def has_mask(self) -> bool:
+        return MASK in self.obs.fields or bool(mask_part_keys(self.obs))
+
+    def check_mask(self) -> None:
+        """Refuse a mask in the observation that does not fit the actions."""
+        if self.mask_parts or MASK not in self.obs.fields:
+            return
+        field = self.obs.fields[MASK]
+        mask_field(self.action, self.obs.agents, (np.ones(field.shape, bool), field.label))
+
+    def mask(self, obs: Arrays) -> np.ndarray | None:
+        """For a batch: the env's mask as one array, or None."""
+        return joined_mask(self.mask_parts, obs) if self.mask_parts else obs.get(MASK)
 
     def legal(self, obs: Arrays) -> np.ndarray | None:
         """For a batch: the env's mask, less the choices that would pick padding. None if every choice is legal."""
+        mask = self.mask(obs)
         if (picked := self.obs.picked) is None:
-            return obs.get(MASK)
+            return mask
         present = obs[picked.present]
-        legal = (
-            obs[MASK].reshape(len(present), -1).copy()
-            if MASK in obs
-            else np.ones((len(present), self.action.choices), bool)
-        )
+        if mask is None:
+            legal = np.ones((len(present), self.action.choices), bool)
+        else:
+            legal = mask.reshape(len(present), -1).copy()
         legal[:, : picked.limit] &= present
         return legal
 
@@ -82,8 +106,8 @@ class Adapter:
             raise ContractViolation(
                 "it is a batched env. As env.type, give its class, or a function that takes num_envs and returns it."
             )
-        if hasattr(env, "env_is_wrapped") and hasattr(env, "step_async"):
-            raise ContractViolation("it is a Stable-Baselines3 VecEnv. Give one env, and set env.collector_env_num.")
+        if is_sb3_vec_env(env):
+            raise ContractViolation(SB3_VEC_ENV)
         self.env = env
         self.name = type(getattr(env, "unwrapped", env)).__name__
         self._is_base_env = isinstance(env, BaseEnv)
@@ -92,6 +116,7 @@ class Adapter:
         self._seed: int | None = None
         self.reset_info: Mapping[Any, Any] = {}
         self._mask_method: Callable[[], Any] | None = None
+        self._hidden_mask = keep_hidden_mask(env)
         self.step = self._step_five if self.five_values else self._step_four
 
     def seed(self, seed: int, dynamic: bool) -> None:
@@ -121,7 +146,7 @@ class Adapter:
 
     def find_mask_method(self) -> None:
         """After a reset, since a property may need what that sets."""
-        self._mask_method = mask_method(self.env)
+        self._mask_method = mask_method(self.env) or self._hidden_mask
 
     @property
     def gives_mask(self) -> bool:
@@ -133,21 +158,33 @@ class Adapter:
         mask, label = given_mask(info, self._mask_method)
         if mask is None:
             return None
-        if MASK not in spec.obs.fields:
+        if not spec.has_mask:
             return mask_field(spec.action, spec.obs.agents, (mask, label))
-        if not np.array_equal(np.ravel(np.asarray(mask, object)), np.ravel(first_obs[MASK])):
-            notify(f"{self.name}'s {label} differs from its obs['action_mask'], and only the second is obeyed.")
+        self._check_masks_agree(spec, first_obs[MASK], mask, label)
         return None
 
-    def mask(self, info: Mapping[Any, Any], field: Field) -> np.ndarray:
-        return read_mask(*given_mask(info, self._mask_method), field)
+    def mask(self, info: Mapping[Any, Any], field: Field, action: ActionLayout) -> np.ndarray:
+        return read_mask(*given_mask(info, self._mask_method), field, (), action)
 
-    def final_mask(self, info: Mapping[Any, Any], field: Field, terminated: bool) -> np.ndarray:
+    def final_mask(self, info: Mapping[Any, Any], field: Field, action: ActionLayout, terminated: bool) -> np.ndarray:
         """Only after a time limit does it matter, and an env owes no mask once its episode is over."""
         try:
-            return read_mask(None, "", field) if terminated else self.mask(info, field)
+            return np.ones(field.shape, bool) if terminated else self.mask(info, field, action)
         except Exception:
-            return read_mask(None, "", field)
+            return np.ones(field.shape, bool)
+
+    def _check_masks_agree(self, spec: EnvSpec, observed: Any, other: Any, label: str) -> None:
+        """The observation's mask is the one obeyed, so it must forbid whatever the other forbids."""
+        if (field := mask_field(spec.action, spec.obs.agents)) is None:
+            return
+        try:
+            obeyed, ignored = (read_mask(mask, label, field, (), spec.action) for mask in (observed, other))
+        except ContractViolation:
+            return  # a wrapper has changed the actions, and the other mask is for those of the env inside it
+        if (obeyed & ~ignored).any():
+            raise ContractViolation(
+                f"obs['action_mask'] allows actions that {label} forbids. Make the two agree, or give only one."
+            )
 
     def _step_five(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
         result = self.env.step(action)

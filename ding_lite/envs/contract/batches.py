@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.layout import MASK, Arrays
 from ding_lite.envs.contract.spaces import space_kind, varying_kind
 from ding_lite.envs.contract.validator import FLOAT32_MAX, is_text, numeric_array, read_number
 from ding_lite.utils.errors import brief
 
 _MODES = {"nextstep": "NextStep", "samestep": "SameStep", "disabled": "Disabled"}
+_ENDINGS_AS_PROOF = 16
 
 
 class RowViolation(ContractViolation):
@@ -26,6 +28,53 @@ def autoreset_mode(env: Any) -> tuple[str, bool]:
     if name not in _MODES:
         raise ContractViolation(f"its autoreset_mode is {brief(declared)}, not a gymnasium.vector.AutoresetMode.")
     return _MODES[name], declared is not None
+
+
+class ResetWatch:
+    """For an env that declares no mode: finds signs that it resets within the step that ends an episode.
+
+    Such an env shows, at every ending, some value that all its rows began with, such as a clock at 0. A step later,
+    when Gymnasium's default mode would only just have reset it, it never does.
+    """
+
+    def __init__(self, first_obs: Arrays) -> None:
+        rows = _side_by_side(first_obs, slice(None))
+        self._start, self._suspects = rows[0], (rows == rows[0]).all(0)
+        self._endings = 0
+
+    def see(self, obs: Arrays, ended: np.ndarray, resetting: np.ndarray) -> None:
+        """`ended` are the rows whose episodes this step ended, and `resetting` those that the step before did."""
+        if len(ended):
+            self._suspects &= (_side_by_side(obs, ended) == self._start).all(0)
+        if len(resetting):
+            self._suspects &= (_side_by_side(obs, resetting) != self._start).all(0)
+            self._endings += len(resetting)
+
+    @property
+    def is_cleared(self) -> bool:
+        return not self._suspects.any()
+
+    @property
+    def resets_early(self) -> bool:
+        return self._endings >= _ENDINGS_AS_PROOF and not self.is_cleared
+
+
+def _side_by_side(obs: Arrays, rows: slice | np.ndarray) -> np.ndarray:
+    return np.column_stack([array[rows].reshape(len(array[rows]), -1) for array in obs.values()])
+
+
+def mask_columns(info: Mapping[str, Any], key: str = MASK) -> Any:
+    """`info[key]`, in which the rows that Gymnasium's `_key` marks as not given allow everything."""
+    mask = info[key]
+    if isinstance(mask, Mapping):
+        return {name: mask_columns(mask, name) for name in mask if not (str(name)[:1] == "_" and name[1:] in mask)}
+    if f"_{key}" not in info or (given := numeric_array(info[f"_{key}"], f"_{key}").astype(bool)).all():
+        return mask
+    if mask is None or isinstance(mask, tuple) or getattr(mask, "dtype", None) == np.dtype(object):
+        return mask  # a row that is not given holds None
+    filled = numeric_array(mask, key).copy()
+    filled[~given] = 1
+    return filled
 
 
 def device_of(obs: Any) -> Any:

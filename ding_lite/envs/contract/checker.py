@@ -16,6 +16,7 @@ from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
 from ding_lite.envs.contract.factories import ClassFactory
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, Tree, leaf_names
+from ding_lite.envs.contract.masks import LATE_MASK, lost_mask
 from ding_lite.envs.contract.sequences import padded
 from ding_lite.envs.contract.validator import (
     check_structure,
@@ -27,6 +28,7 @@ from ding_lite.envs.contract.validator import (
     read_number,
     read_reward,
 )
+from ding_lite.envs.contract.wrapping import harmful_wrapper, layers_of
 from ding_lite.utils.notices import notify, without_numbers
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
 
@@ -72,6 +74,8 @@ class _Check:
             self.name = self._env.name
         if self.problems:
             return
+        if harm := harmful_wrapper(layers_of(self._env.env)):
+            self._note(ContractViolation(harm))
         first, again = self._play(0, min(steps, _REPLAYED_STEPS)), self._play(0, min(steps, _REPLAYED_STEPS))
         self._play(1, steps)
         if not (self.problems or self._endings):  # an episode's last steps are where indices run out
@@ -100,7 +104,15 @@ class _Check:
             if obs is None or self._action is None:
                 break
             is_whole = self._layout is not None and obs.keys() >= self._layout.fields.keys()
-            legal = EnvSpec(self._layout, self._action).legal(obs) if self._layout and is_whole else obs.get(MASK)
+            legal = obs.get(MASK)
+            if self._layout and is_whole:
+                spec = EnvSpec(self._layout, self._action)
+                try:
+                    spec.check_mask()
+                except ContractViolation as violation:
+                    self._note(violation)
+                    break
+                legal = spec.legal(obs)
             if legal is not None and not legal.any() and self._layout and self._layout.picked:
                 self._note(
                     ContractViolation(
@@ -200,12 +212,17 @@ class _Check:
         if self._layout is None or self._action is None or arrays.keys() != self._layout.fields.keys():
             return
         spec = EnvSpec(self._layout, self._action)
-        if self._mask is None and self._steps < _REPLAYED_STEPS:
+        if self._mask is None and self._steps <= 1:  # as in a run, which looks at one reset and one step
             self._mask = self._env.mask_field(spec, obs, info)
         if self._mask is not None:
-            arrays[MASK] = self._env.mask(info, self._mask)[None]
+            arrays[MASK] = self._env.mask(info, self._mask, self._action)[None]
             if not arrays[MASK].any():
                 raise ContractViolation("the action mask allows no action, though the episode goes on.")
+        elif spec.action.choices and not spec.has_mask:
+            if info.get(MASK) is not None:
+                raise ContractViolation(LATE_MASK)
+            if self._steps == 1 and (lost := lost_mask(layers_of(self._env.env))):
+                raise ContractViolation(lost)
         if self._diagnostics is None and self._steps:  # by now a mask that only steps give has been seen
             self._diagnostics = EnvDiagnostics(
                 EnvSpec(spec.obs.with_mask(self._mask), spec.action), self.name, self._env.env, self._env.reset_info

@@ -25,7 +25,7 @@ class EnvDiagnostics:
         self, spec: EnvSpec, name: str, env: Any, reset_info: Mapping[Any, Any], is_batched: bool = False
     ) -> None:
         self._spec, self._name, self._is_batched = spec, name, is_batched
-        self._seeks_mask = bool(spec.action.choices) and MASK not in spec.obs.fields and not spec.obs.picked
+        self._seeks_mask = bool(spec.action.choices) and not spec.has_mask and not spec.obs.picked
         self._spans: dict[str, Span] = {}
         self.left = WATCHED_OBSERVATIONS
         if spec.obs.caveat:

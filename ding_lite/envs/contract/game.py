@@ -18,7 +18,6 @@ from ding_lite.envs.contract.spaces import space_kind
 from ding_lite.envs.contract.validator import read_flag, read_number
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.lazy import import_extra
-from ding_lite.utils.notices import notify
 
 TURN = "(turn)"
 """The key of each observation's seat and `Status`. No network reads it."""
@@ -105,7 +104,7 @@ class GameEnv:
             raise ContractViolation(f"agent_selection is {agent!r}, but agents is {brief(game.agents)}. {_LEAVING}")
         view, reward, terminated, truncated, info = game.last()
         reward = read_number(reward, f"{agent}'s reward")
-        if self._audits_left:
+        if self._audits_left and hasattr(game, "rewards"):
             self._compare(agent, reward)
         terminated, truncated = read_flag(terminated, "terminations"), read_flag(truncated, "truncations")
         self._agent, self._status = agent, Status(1 if terminated else 2 if truncated else 0)
@@ -124,8 +123,8 @@ class GameEnv:
         """Games mask every move of a player that has finished, but after a time limit its value needs one."""
         earlier = self._latest.pop(agent, self._any_view)
         view = earlier if view is None else view
-        if isinstance(view, Mapping) and MASK in view and not np.any(view[MASK]):
-            view = {**view, MASK: np.ones_like(view[MASK])}
+        if isinstance(view, Mapping) and MASK in view:
+            view = {**view, MASK: _with_a_choice(view[MASK])}
         return view, {key: value for key, value in info.items() if key != MASK}
 
     def _audit(self) -> None:
@@ -137,10 +136,9 @@ class GameEnv:
     def _compare(self, agent: Any, reward: float) -> None:
         expected, self._audited[agent] = self._audited[agent], 0.0
         if not math.isclose(reward, expected, rel_tol=1e-4, abs_tol=1e-6):
-            self._audits_left = 0
-            notify(
-                f"{type(self.unwrapped).__name__}'s last() gave {agent} a reward of {reward:g}, but its rewards since "
-                f"its last turn sum to {expected:g}. The first is learnt from. In step(), set the mover's "
+            raise ContractViolation(
+                f"last() gave {agent} a reward of {reward:g}, but its rewards since "
+                f"its last turn sum to {expected:g}. In step(), set the mover's "
                 "_cumulative_rewards to 0, set every entry of rewards, and then call _accumulate_rewards()."
             )
 
@@ -159,6 +157,15 @@ _LEAVING = (
     "At the end, set each player's terminations or truncations, and leave it in agents. Begin step() by returning "
     "self._was_dead_step(action) if the selected player has finished; that removes it."
 )
+
+
+def _with_a_choice(mask: Any) -> Any:
+    """A mask, or each part of one, that allows nothing becomes one that allows everything."""
+    if isinstance(mask, Mapping):
+        return {name: _with_a_choice(part) for name, part in mask.items()}
+    if isinstance(mask, tuple) and not np.isscalar(mask[0]):
+        return tuple(map(_with_a_choice, mask))
+    return mask if np.any(mask) else np.ones_like(mask)
 
 
 def maker_of(game: Any) -> Any:

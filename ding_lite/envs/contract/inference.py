@@ -8,7 +8,7 @@ import numpy as np
 
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Field, ObsLayout, PaddedSequence, Tree, leaf_names
-from ding_lite.envs.contract.sequences import Padding, sequence_layout
+from ding_lite.envs.contract.sequences import Padding, add_field, sequence_layout
 from ding_lite.envs.contract.spaces import choices_of, space_kind, varying_kind
 from ding_lite.envs.contract.validator import conform, is_text, numeric_array, pandas_names
 from ding_lite.utils.errors import brief
@@ -55,13 +55,10 @@ def infer_layout(obs: Any, space: Any, padding: Padding = _NO_PADDING) -> tuple[
             return tuple(visit(item, space.spaces[i], (*path, i)) for i, item in enumerate(value))
         if isinstance(value, tuple) and not _is_one_array(value):
             return tuple(visit(item, None, (*path, i)) for i, item in enumerate(value))
-        if key in fields:
-            raise ContractViolation(f"{label} and {fields[key].label} would both be stored as {key!r}; rename one.")
         array = numeric_array(value, label)
-        fields[key], followed = _field_of(array, space, label, is_mask=key == MASK)
-        fields[key] = replace(fields[key], names=pandas_names(value))
-        if fields[key].dtype == "float32" and array.ndim >= 3:
-            fields[key] = replace(fields[key], pixel_range=_pixel_range(array, space))
+        field, followed = _field_of(array, space, label, is_mask=path[:1] == (MASK,))
+        pixel_range = _pixel_range(array, space) if field.dtype == "float32" and array.ndim >= 3 else None
+        add_field(fields, key, replace(field, names=pandas_names(value), pixel_range=pixel_range))
         if not followed:
             departures.append(f"{label} is {array.dtype} of shape {array.shape}, but is declared as {brief(space)}")
         return key

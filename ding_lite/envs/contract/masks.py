@@ -3,8 +3,11 @@
 Such a mask is stored beside the observation's fields, but is no part of its structure, and no network reads it.
 """
 
+import copy
 import marshal
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from types import FunctionType
 from typing import Any, Literal
 
@@ -12,9 +15,9 @@ import numpy as np
 
 from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.envs.contract.layout import MASK, Field
+from ding_lite.envs.contract.layout import MASK, Field, Tree, flatten
 from ding_lite.envs.contract.validator import conform, numeric_array
-from ding_lite.utils.notices import notify
+from ding_lite.envs.contract.wrapping import class_names, declares_a_mask, is_wrapper, layers_of, wrapped_attribute
 
 MaskSearch = Literal["reset", "step", "always", "never"]
 """When a manager stores such a mask: if the first reset shows one, if that or one trial step does, or regardless."""
@@ -22,21 +25,64 @@ MaskSearch = Literal["reset", "step", "always", "never"]
 METHOD = "action_masks"
 _IN_INFO, _FROM_METHOD = f"info[{MASK!r}]", f"{METHOD}()"
 LATE_MASK = (
-    "{}'s info['action_mask'] is not obeyed, because the env gave none at its start. Give it from the first reset on, "
+    "info['action_mask'] cannot be obeyed, because the env gave none at its start. Give it from the first reset on, "
     "or from a method action_masks()."
 )
 UNMASKED_RUN = (
-    "{}'s action mask is not obeyed, because this policy's run began without one. A new run obeys a mask that is there "
-    "from the start, and --load-path starts one from these weights."
+    "{}'s action mask is not obeyed, because this run began with a release that did not read such masks. "
+    "--load-path starts a new run from these weights, which obeys it."
 )
 
 
-def wrapped_attribute(env: Any, name: str) -> Any:
-    """An attribute of `env` or of anything that it wraps, or None."""
-    try:
-        return env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
-    except (AttributeError, NotImplementedError):
-        return None
+class MaskKeeper:
+    """Stands inside a wrapper that takes `obs["action_mask"]` away, and keeps the latest one."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self._mask = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):  # asked of a copy that is not filled in yet
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def reset(self, **options: Any) -> Any:
+        result = self.env.reset(**options)
+        self._keep(result[0] if isinstance(result, tuple) else result)
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._keep(result[0])
+        return result
+
+    def latest_mask(self) -> Any:
+        return self._mask
+
+    def _keep(self, obs: Any) -> None:
+        self._mask = copy.deepcopy(obs.get(MASK)) if isinstance(obs, Mapping) else None  # a wrapper may pop or reuse it
+
+
+def keep_hidden_mask(env: Any) -> Callable[[], Any] | None:
+    """Where a wrapper hides the observation's mask, put a `MaskKeeper` inside it, and return what reads the mask."""
+    for outer, inner in pairwise(layers_of(env)):
+        if declares_a_mask(outer) or not (is_wrapper(outer) or "DingEnvWrapper" in class_names(outer)):
+            return None
+        if is_wrapper(outer) and declares_a_mask(inner):
+            outer.env = inner if isinstance(inner, MaskKeeper) else MaskKeeper(inner)
+            return outer.env.latest_mask
+    return None
+
+
+def lost_mask(layers: list[Any]) -> str:
+    """For an env that shows no mask: why it should, and the remedy; or nothing."""
+    for outer, inner in pairwise(layers):
+        if (is_wrapper(outer) or hasattr(outer, "env_fns")) and declares_a_mask(inner):
+            return (
+                "a wrapper takes obs['action_mask'] out of its observations, so illegal actions would be taken. Leave "
+                "the wrapper out, since a Dict observation needs no flattening, or give the mask in info too."
+            )
+    return ""
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
@@ -51,7 +97,7 @@ def batch_mask_method(env: Any) -> Callable[[], Any] | None:
     if own := mask_method(env) or mask_method(inner):
         return own
     if hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", METHOD)):
-        return lambda: np.stack(inner.call(METHOD))
+        return lambda: list(inner.call(METHOD))
     return None
 
 
@@ -72,41 +118,114 @@ def given_mask(info: Mapping[Any, Any], method: Callable[[], Any] | None) -> tup
 
 
 def mask_field(action: ActionLayout, agents: int, example: tuple[Any, str] | None = None) -> Field | None:
-    """How masks are stored for these actions. None if they have no choices, or `example` does not fit them."""
+    """How masks are stored for these actions, or None if they have no choices. An `example` must fit them."""
     whole = action.choices * (agents if action.is_one_members else 1)
-    size = whole if example is None else _flat(*example).size
-    if whole and size == whole and agents and whole % agents == 0:
-        return Field(MASK, (agents, whole // agents), "bool")
-    if action.choices and size == action.choices:
-        return Field(MASK, (size,), "bool")
+    if not whole:
+        if example is None:
+            return None
+        raise ContractViolation(f"{example[1]} is for discrete choices, but the env takes {action}. Leave it out.")
+    flat = Field(MASK, (action.choices,), "bool")
+    field = Field(MASK, (agents, whole // agents), "bool") if agents and whole % agents == 0 else flat
     if example is not None:
-        notify(
-            f"{example[1]} is not obeyed: it has {size} entries, but the env takes {action}. A mask needs one entry "
-            f"for each of the {whole} discrete choices, which is 1 if that choice is legal."
-        )
-    return None
+        if _is_array(example[0]) and _flat(*example).size == action.choices != whole:
+            return flat  # the observation only looks like a team's
+        read_mask(*example, field, (), action)
+    return field
 
 
-def read_mask(mask: Any, label: str, field: Field, rows: tuple[int, ...] = ()) -> np.ndarray:
-    """`mask` in the field's shape, after any leading `rows`. None allows everything."""
+def read_mask(
+    mask: Any, label: str, field: Field, rows: tuple[int, ...] = (), action: ActionLayout | None = None
+) -> np.ndarray:
+    """`mask` in the field's shape, after any leading `rows`. None allows everything.
+
+    It is one array, head after head, or has the structure of `action`, as Gymnasium's `sample` takes it.
+    For a batch it may also be a list with each row's mask.
+    """
     shape = rows + field.shape
     if mask is None:
         return np.ones(shape, bool)
-    array = _flat(mask, label, len(rows))
-    if array.size != np.prod(shape):
-        raise ContractViolation(
-            f"{label} has {array.size} entries; it must have {np.prod(shape)}, one for each discrete choice."
-        )
+    if _is_array(mask) or action is None:
+        array = _flat(mask, label, len(rows))
+    elif rows and isinstance(mask, list | np.ndarray) and len(mask) == rows[0]:
+        array = np.stack([read_mask(each, label, field, (), action) for each in mask])
+    else:
+        array = _in_action_order(mask, label, rows, action)
+    _check_size(array, label, math.prod(shape))
     array = array.reshape(shape)
     return array if array.dtype == bool else conform(array, Field(label, shape, "bool"))
 
 
-def _flat(mask: Any, label: str, leading_axes: int = 0) -> np.ndarray:
-    """Gymnasium spells the mask of a MultiDiscrete or Dict action as one array for each head."""
-    if isinstance(mask, Mapping):
-        mask = tuple(mask.values())
-    if isinstance(mask, tuple | list) and len(mask) and not np.isscalar(mask[0]):
-        parts = [_flat(part, label, leading_axes * isinstance(mask, tuple)) for part in mask]
+def _is_array(mask: Any) -> bool:
+    if isinstance(mask, tuple | list):
+        return all(map(np.isscalar, mask))
+    return not (isinstance(mask, Mapping) or (isinstance(mask, np.ndarray) and mask.dtype.hasobject))
+
+
+def _in_action_order(mask: Any, label: str, rows: tuple[int, ...], action: ActionLayout) -> np.ndarray:
+    """A mask that has parts, as one array in the order of the action's elements; in a team, agent after agent."""
+    if action.agent_names and isinstance(mask, Mapping):
+        by_name = {str(name): part for name, part in mask.items()}
+        _check_keys(by_name, action.agent_names, label)
+        width = action.choices // len(action.agent_names)
+        parts = [_leaf(by_name.get(name), f"{label}[{name!r}]", rows, width) for name in action.agent_names]
         return np.concatenate(parts, -1)
+    if not action.has_row_for_each_agent:
+        return _branch(mask, label, rows, action.tree, {key: _heads(action, key, 1) for key in action.fields})
+    heads = {key: _heads(action, key, 1 if action.is_one_members else action.agents) for key in action.fields}
+    if isinstance(mask, tuple | list) and len(mask) == action.agents:
+        each = [_branch(part, f"{label}[{index}]", rows, action.tree, heads) for index, part in enumerate(mask)]
+        return np.concatenate(each, -1)
+    return _branch(mask, label, (*rows, action.agents), action.tree, heads)
+
+
+def _heads(action: ActionLayout, key: str, agents: int) -> tuple[int, ...]:
+    """The number of choices of each element of a field, for one of the `agents` that share it."""
+    field = action.fields[key]
+    return field.sizes[: len(field.sizes) // agents] if field.kind == "discrete" else ()
+
+
+def _branch(
+    mask: Any, label: str, rows: tuple[int, ...], tree: Tree, heads: Mapping[str, tuple[int, ...]]
+) -> np.ndarray:
+    sizes = [size for key in flatten(tree, tree) for size in heads[key]]
+    has_parts = isinstance(mask, tuple | list) and not _is_array(mask)
+    if rows and isinstance(mask, np.ndarray) and mask.dtype.hasobject:  # as a vector env gathers tuples and Nones
+        return np.stack([_branch(each, label, rows[1:], tree, heads) for each in mask])
+    if isinstance(mask, Mapping):
+        _check_keys(mask, list(tree) if type(tree) is dict else [], label)
+        parts = [_branch(mask.get(name), f"{label}[{name!r}]", rows, tree[name], heads) for name in tree]
+    elif has_parts and type(tree) is tuple and len(mask) == len(tree):
+        parts = [_branch(part, f"{label}[{index}]", rows, tree[index], heads) for index, part in enumerate(mask)]
+    elif has_parts and len(mask) == len(sizes) and (type(mask) is tuple or not rows):
+        parts = [_leaf(part, f"{label}[{index}]", rows, sizes[index]) for index, part in enumerate(mask)]
+    else:
+        return _leaf(mask, label, rows, sum(sizes))
+    return np.concatenate(parts, -1)
+
+
+def _leaf(mask: Any, label: str, rows: tuple[int, ...], width: int) -> np.ndarray:
+    if mask is None:
+        return np.ones((*rows, width), bool)
+    array = _flat(mask, label, len(rows))
+    _check_size(array, label, math.prod(rows) * width)
+    return array.reshape(*rows, width)
+
+
+def _check_keys(mask: Mapping[Any, Any], names: Sequence[Any], label: str) -> None:
+    if not names or any(name not in names for name in mask):
+        raise ContractViolation(f"{label} has the keys {list(mask)}, but the action has {list(names) or 'none'} there.")
+
+
+def _check_size(array: np.ndarray, label: str, size: int) -> None:
+    if array.size != size:
+        raise ContractViolation(
+            f"{label} has {array.size} entries; it must have {size}, one for each discrete choice, with 1 for legal."
+        )
+
+
+def _flat(mask: Any, label: str, leading_axes: int = 0) -> np.ndarray:
+    """Gymnasium spells the mask of a MultiDiscrete action as a tuple, with one array for each element."""
+    if isinstance(mask, tuple | list) and not _is_array(mask) and not (leading_axes and type(mask) is list):
+        return np.concatenate([_flat(part, label, leading_axes) for part in mask], -1)
     array = numeric_array(mask, label)
     return array.reshape(*array.shape[:leading_axes], -1)

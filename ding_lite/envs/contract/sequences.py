@@ -23,9 +23,9 @@ from ding_lite.envs.contract.layout import (
     leaf_names,
     nest,
 )
-from ding_lite.envs.contract.masks import wrapped_attribute
 from ding_lite.envs.contract.spaces import choices_of, space_kind, varying_kind
 from ding_lite.envs.contract.validator import Writer, checked_leaves, conform, obs_writer
+from ding_lite.envs.contract.wrapping import wrapped_attribute
 from ding_lite.utils.errors import brief
 from ding_lite.utils.notices import notify
 
@@ -63,8 +63,11 @@ class Padding:
     def check_used(self, sequences: list[PaddedSequence]) -> None:
         picked, keys = [each for each in sequences if each.picked], [_key_of(each.path) for each in sequences]
         if not sequences:
-            for key in self.configured:
-                notify(f"env.{key} changes nothing, because it fits no Sequence in the env's observation_space.")
+            if self.configured:
+                raise ContractViolation(
+                    f"env.{self.configured[0]} fits no Sequence in the env's observation_space. Declare one, or leave "
+                    "the key out."
+                )
         elif self.picks_from and len(picked) != 1:
             raise ContractViolation(f"{PICKS} is {brief(self.picks_from)}, but it must be one of {keys}.")
         elif picked and picked[0].limit > self._choices:
@@ -102,7 +105,8 @@ def padding_of(env: Any, action_space: Any) -> Padding:
     holders = env, getattr(env, "unwrapped", env)
     found = {key: [given.get(key), *(wrapped_attribute(each, key) for each in holders)] for key in SEQUENCE_KEYS}
     limit, picks_from = (next((value for value in each if value is not None), None) for each in found.values())
-    return Padding(limit, picks_from, action_space, tuple(given))
+    configured = tuple(key for key in SEQUENCE_KEYS if given.get(key))
+    return Padding(limit, picks_from, action_space, configured)
 
 
 def sequence_layout(
@@ -126,15 +130,22 @@ def sequence_layout(
             )
         sizes, starts = choices_of(part) if kind in ("Discrete", "MultiDiscrete") else ((), ())
         key, dtype = _key_of((*path, ITEMS, *below)), "int64" if sizes else "float32"
-        fields[key] = Field(part_label, (limit, *part.shape), dtype, sizes * limit, starts * limit)
+        add_field(fields, key, Field(part_label, (limit, *part.shape), dtype, sizes * limit, starts * limit))
         return key
 
     items, present = visit(space.feature_space, ()), _key_of((*path, PRESENT))
     if not (keys := tuple(flatten(items, items))):
         raise ContractViolation(f"{label}'s items hold no numbers.")
-    fields[present] = Field(f"the length of {label}", (limit,), "bool")
+    add_field(fields, present, Field(f"the length of {label}", (limit,), "bool"))
     sequences.append(PaddedSequence(path, limit, keys, present, getattr(space, "stack", False), padding.picks(name)))
     return {ITEMS: items, PRESENT: present}
+
+
+def add_field(fields: dict[str, Field], key: str, field: Field) -> None:
+    """A name with a slash in it may have the same flat key as a nested one."""
+    if key in fields:
+        raise ContractViolation(f"{field.label} and {fields[key].label} would both be stored as {key!r}; rename one.")
+    fields[key] = field
 
 
 def padding_writer(layout: ObsLayout, out: Arrays, rows: tuple[int, ...] = ()) -> Writer:

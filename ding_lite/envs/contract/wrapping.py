@@ -9,10 +9,13 @@ from numbers import Integral
 from typing import Any
 
 from ding_lite.envs.contract.base_env import BaseEnv
+from ding_lite.envs.contract.layout import MASK
+from ding_lite.envs.contract.spaces import space_kind
 
 _PASSIVE = {
     "Autoreset",
     "HumanRendering",
+    "MaskKeeper",
     "Monitor",
     "OrderEnforcing",
     "OrderEnforcingWrapper",
@@ -23,6 +26,14 @@ _PASSIVE = {
     "TimeLimit",
     "VectorWrapper",
 }
+_NORMALISING = {
+    "NormalizeObservation": "policy.obs_norm, which is on by default",
+    "NormalizeReward": "policy.reward_norm",
+}
+SB3_VEC_ENV = (
+    "it is a Stable-Baselines3 VecEnv. Give one env, and set env.collector_env_num. In place of VecNormalize, use "
+    "policy.obs_norm and policy.reward_norm."
+)
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -56,6 +67,18 @@ def is_wrapper(layer: Any) -> bool:
     return len(layers_of(layer)) > 1 and getattr(layer, "unwrapped", None) is not layer
 
 
+def is_sb3_vec_env(env: Any) -> bool:
+    return hasattr(env, "env_is_wrapped") and hasattr(env, "step_async")
+
+
+def wrapped_attribute(env: Any, name: str) -> Any:
+    """An attribute of `env` or of anything that it wraps, or None."""
+    try:
+        return env.get_wrapper_attr(name) if hasattr(env, "get_wrapper_attr") else getattr(env, name)
+    except (AttributeError, NotImplementedError):
+        return None
+
+
 def class_names(layer: Any) -> set[str]:
     return {cls.__name__ for cls in type(layer).__mro__}
 
@@ -78,6 +101,31 @@ def time_limit_of(layers: list[Any]) -> int:
             break  # an env class may step the env inside it at any pace, and reset it at will
     limits = [limit for limit in enforced if _is_count(limit)] + [limit for limit in declared if _is_count(limit)][:1]
     return int(min(limits, default=0))
+
+
+def harmful_wrapper(layers: list[Any]) -> str:
+    """Why no policy can be trained or scored behind these wrappers, and the remedy; or nothing."""
+    for layer in layers:
+        names, state = class_names(layer), getattr(layer, "__dict__", {})
+        has_statistics = any(type(value).__name__ == "RunningMeanStd" for value in state.values())
+        for name, instead in _NORMALISING.items():
+            if name in names and has_statistics and getattr(layer, "update_running_mean", True):
+                return (
+                    f"it is wrapped in {type(layer).__name__}, whose statistics drift, differ between envs and are not "
+                    f"saved, so scores and the trained policy would be wrong. Leave that out, and use {instead}."
+                )
+        if "AutoResetWrapper" in names:
+            return (
+                "it is wrapped in gym's AutoResetWrapper, which hides each episode's last observation. Leave that "
+                "out: ding_lite resets envs itself."
+            )
+    return ""
+
+
+def declares_a_mask(layer: Any) -> bool:
+    """Whether the layer's observation space has an action mask."""
+    space = _attribute(layer, "observation_space")
+    return space_kind(space) == "Dict" and MASK in space.spaces
 
 
 def _is_count(value: Any) -> bool:

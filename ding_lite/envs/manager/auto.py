@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.config.schema import validate
-from ding_lite.envs.contract.errors import EnvError
+from ding_lite.envs.contract.errors import ContractViolation, EnvError
 from ding_lite.envs.contract.factories import BatchFactory
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
@@ -95,6 +95,10 @@ def _time_one_step(factory: EnvFactory) -> tuple[float, float] | None:
         probe.mask_search, probe.gives_hints = "always", False
         probe.seed(0)
         probe.launch()
+        try:
+            probe.spec.check_mask()
+        except ContractViolation:
+            return None  # no action is known to be legal, and the run itself will say why
         is_team = probe.spec.action.is_one_members
         for _ in range(_PROBE_ROUNDS):
             try:

@@ -38,6 +38,7 @@ class EnvManager:
     # A pipeline sets these before the launch. "step" is only for envs that are reset again before they are used.
     mask_search: MaskSearch = "reset"
     gives_hints = True
+    for_a_policy = False  # refuse envs in which a policy's actions or scores would be wrong
 
     def __init__(self, env_fn: Sequence[EnvFactory], cfg: Mapping[str, Any] | ManagerConfig | None = None) -> None:
         """`env_fn` holds one function for each env, which takes no arguments and returns a new env."""
@@ -89,6 +90,8 @@ class EnvManager:
         with self._closing_on_failure():
             self._add_hosts(supervisor)
             supervisor.launch()
+            if self.for_a_policy and (refusal := supervisor.description.refusal):
+                raise ConfigError(f"{supervisor.description.name} cannot be used: {refusal}")
         self.restarts = supervisor.restarts
 
     def reset(self, env_id: Iterable[int] | None = None) -> None:
@@ -227,7 +230,13 @@ class EnvManager:
         info_keys = None if config.info_keys is None else tuple(config.info_keys)
         kind: Any = batch and ("pool" if batch.is_pool else "vector")
         return SliceOptions(
-            config.auto_reset, config.on_error == "restart", info_keys, self.mask_search, self.gives_hints, kind
+            config.auto_reset,
+            config.on_error == "restart",
+            info_keys,
+            self.mask_search,
+            self.gives_hints,
+            self.for_a_policy,
+            kind,
         )
 
     def _add_hosts(self, supervisor: Supervisor) -> None:

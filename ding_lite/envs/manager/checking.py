@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ding_lite.envs.contract.checker import check_single_env
-from ding_lite.envs.contract.errors import EnvError
+from ding_lite.envs.contract.errors import ContractViolation, EnvError
 from ding_lite.envs.contract.factories import BatchFactory, GymFactory, batched_version, gym_spec
 from ding_lite.envs.contract.spaces import is_batched
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.kinds import BaseEnvManager
+from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
 
@@ -49,8 +50,16 @@ def makes_a_batch(maker: Any) -> bool:
 
 def _check_batch(factories: list[Any], steps: int) -> None:
     with shared_generators_preserved(), BaseEnvManager(factories) as manager:
+        manager.for_a_policy = True
         manager.seed(0)
-        manager.launch()
+        try:
+            manager.launch()
+        except ConfigError as refusal:
+            raise EnvError(str(refusal)) from None
+        try:
+            manager.spec.check_mask()
+        except ContractViolation as violation:
+            raise EnvError(f"{manager.description.name}: {violation}") from None
         first, again = (_play(manager, 0, min(steps, _REPLAYED_STEPS))[0] for _ in range(2))
         episodes, name = _play(manager, 1, steps)[1], manager.description.name
     if first != again:

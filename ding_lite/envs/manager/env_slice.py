@@ -13,7 +13,7 @@ from ding_lite.envs.contract.adapter import Adapter, EnvSpec
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
 from ding_lite.envs.contract.layout import MASK, Field
-from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field, names_a_mask
+from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, lost_mask, mask_field, names_a_mask
 from ding_lite.envs.contract.sequences import padding_writer
 from ding_lite.envs.contract.validator import (
     FLOAT32_MAX,
@@ -22,7 +22,7 @@ from ding_lite.envs.contract.validator import (
     read_reward,
     surely_finite,
 )
-from ding_lite.envs.contract.wrapping import layers_of, wrapper_names
+from ding_lite.envs.contract.wrapping import harmful_wrapper, layers_of, wrapper_names
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
 from ding_lite.envs.manager.protocol import (
@@ -113,7 +113,7 @@ class EnvSlice:
         is_plain = plain is not None and not spec.obs.fields[spec.obs.tree].sizes
         self._plain: Any = (plain, plain.dtype, plain.shape[1:]) if plain is not None and is_plain else (None,) * 3
         self._mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
-        self._may_miss_a_mask = self._options.gives_hints and bool(spec.action.choices) and MASK not in spec.obs.fields
+        self._may_miss_a_mask = bool(spec.action.choices) and not spec.has_mask
         self._floats = [array[self._rows].reshape(-1) for array in arrays.obs.values() if array.dtype.kind == "f"]
         members, self._unwritten = self._unwritten, []
         for member in self._in_turn([member.env_id for member in members]):
@@ -226,21 +226,24 @@ class EnvSlice:
         layout = member.env.layout(member.first_obs)
         spec = EnvSpec(layout, member.env.action_layout(layout.agents))
         spec = EnvSpec(layout.with_mask(self._find_mask(member, spec)), spec.action)
+        layers = layers_of(member.env.env)
+        is_unmasked = bool(spec.action.choices) and not spec.has_mask and self._options.mask_search != "never"
         return Description(
             spec,
             member.name,
             member.env.time_limit(),
             member.env.frame_stack(),
             self._packer.pack({0: spaces}),
-            wrappers=wrapper_names(layers_of(member.env.env)),
+            wrappers=wrapper_names(layers),
+            refusal=harmful_wrapper(layers) or (lost_mask(layers) if is_unmasked else ""),
         )
 
     def _find_mask(self, member: _Member, spec: EnvSpec) -> Field | None:
         search = self._options.mask_search
+        if search == "never":
+            return None
         field = member.env.mask_field(spec, member.first_obs, member.env.reset_info)
-        if search == "never" and field:
-            notify(UNMASKED_RUN.format(member.name))
-        if search == "never" or MASK in spec.obs.fields:
+        if spec.has_mask:
             return None
         if field or search == "reset" or not spec.action.choices or member.env.gives_mask:
             return field
@@ -248,10 +251,15 @@ class EnvSlice:
             return mask_field(spec.action, spec.obs.agents)
         if not names_a_mask(member.env.env):
             return None
+        self._announce(member, Call.RESET, member.resets)
+        obs = spec.obs.zeros(1)
+        padding_writer(spec.obs, obs)(member.first_obs, 0)
+        if (legal := spec.legal(obs)) is not None and not legal.any():
+            return None  # whoever acts will say so
         # A BaseEnv's reset has no info, and others often leave it empty, so only a step can show the mask.
         member.steps += 1
         self._announce(member, Call.STEP, member.steps)
-        first = spec.action.check(spec.action.sample(np.random.default_rng(0), 1), [member.env_id])
+        first = spec.action.check(spec.action.sample(np.random.default_rng(0), 1, legal), [member.env_id])
         return member.env.mask_field(spec, None, member.env.step(spec.action.per_env(first)[0])[4])
 
     def _write_first(self, member: _Member, obs: Any) -> None:
@@ -261,14 +269,17 @@ class EnvSlice:
     def _write_extras(self, member: _Member, obs: Any, info: Mapping[Any, Any]) -> None:
         """What few envs, or only the first steps, need beside the observation."""
         if self._mask is not None:
-            self._arrays.obs[MASK][member.env_id] = member.env.mask(info, self._mask)
-        elif self._may_miss_a_mask and info.get(MASK) is not None:
+            self._arrays.obs[MASK][member.env_id] = member.env.mask(info, self._mask, self._spec.action)
+        elif self._may_miss_a_mask and (info.get(MASK) is not None or member.env.gives_mask):
+            report_unstored_mask(member.name, self._options)
             self._may_miss_a_mask = False
-            if not member.env.gives_mask:  # else the launch has said why it is not obeyed
-                notify((UNMASKED_RUN if self._options.mask_search == "never" else LATE_MASK).format(member.name))
         if self._diagnostics:
-            self._diagnostics.see(obs, info)
-            self._diagnostics = self._diagnostics if self._diagnostics.left else None
+            self._diagnose(self._diagnostics, obs, info)
+
+    def _diagnose(self, diagnostics: EnvDiagnostics, obs: Any, info: Mapping[Any, Any]) -> None:
+        diagnostics.see(obs, info)
+        if not diagnostics.left:
+            self._diagnostics = None
 
     def _reset(self, member: _Member, seed: int | None, dynamic: bool) -> Any:
         if seed is not None:
@@ -289,9 +300,11 @@ class EnvSlice:
         env_id = member.env_id
         self._write_final(obs, env_id)
         if self._mask is not None:
-            self._arrays.final_obs[MASK][env_id] = member.env.final_mask(info, self._mask, terminated)
-        elif self._diagnostics or MASK in info:
-            self._write_extras(member, obs, info)
+            self._arrays.final_obs[MASK][env_id] = member.env.final_mask(
+                info, self._mask, self._spec.action, terminated
+            )
+        elif self._diagnostics:
+            self._diagnose(self._diagnostics, obs, info)
         for _, violation in non_finite_rows(self._spec.obs, self._arrays.final_obs, slice(env_id, env_id + 1)):
             raise violation
         score = member.score
@@ -350,6 +363,16 @@ class EnvSlice:
             raise error
         call = Call(self._status[1]).phrase(self._status[2])
         self._faults[member.env_id] = env_error(member.env_id, member.name, call, error)
+
+
+def report_unstored_mask(env_name: str, options: SliceOptions) -> None:
+    """For a mask that shows after the layout is fixed. Whoever steps a manager by hand still finds it in the info."""
+    if options.mask_search == "never":
+        notify(UNMASKED_RUN.format(env_name))
+    elif options.for_a_policy:
+        raise ContractViolation(LATE_MASK)
+    elif options.gives_hints:
+        notify(f"{env_name}'s {LATE_MASK}")
 
 
 def _snapshot(obs: Any) -> Any:

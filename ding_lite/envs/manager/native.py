@@ -11,21 +11,36 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.batches import RowViolation, autoreset_mode, device_of, info_row, read_column, row_of
+from ding_lite.envs.contract.batches import (
+    ResetWatch,
+    RowViolation,
+    autoreset_mode,
+    device_of,
+    info_row,
+    mask_columns,
+    read_column,
+    row_of,
+)
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, nest
-from ding_lite.envs.contract.masks import LATE_MASK, batch_mask_method, given_mask, mask_field, read_mask
+from ding_lite.envs.contract.masks import batch_mask_method, given_mask, lost_mask, mask_field, read_mask
 from ding_lite.envs.contract.sequences import padding_of, padding_writer
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
-from ding_lite.envs.contract.wrapping import batch_layers_of, time_limit_of, wrapper_names
-from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice
+from ding_lite.envs.contract.wrapping import (
+    SB3_VEC_ENV,
+    batch_layers_of,
+    harmful_wrapper,
+    is_sb3_vec_env,
+    time_limit_of,
+    wrapper_names,
+)
+from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice, report_unstored_mask
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
 from ding_lite.envs.manager.protocol import Arguments, Description, Ending, Reply, Request, SliceOptions, StepArrays
 from ding_lite.utils.errors import ConfigError, brief
-from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import seed_shared_generators
 
 _FINAL_OBS, _FINAL_INFO = ("final_obs", "final_observation"), "final_info"
@@ -76,7 +91,10 @@ class VectorSlice:
         self._seed(seed)
         env = self._env = self._make(self._count, seed)
         self._name = type(getattr(env, "unwrapped", env)).__name__
-        self._mode, self._mode_is_declared = autoreset_mode(env)
+        if is_sb3_vec_env(env):
+            raise ContractViolation(SB3_VEC_ENV)
+        self._mode, is_declared = autoreset_mode(env)
+        self._mode_is_assumed = not (is_declared or self._is_pool)
         self._first = self._reset({} if self._is_pool else {"seed": seed})
         self._device, spaces = device_of(self._first[0]), self._spaces()
         padding = padding_of(env, spaces["action_space"])
@@ -86,18 +104,20 @@ class VectorSlice:
         self._taken = read_action_space(spaces["action_space"], boxed=False, rescales=False, agents=layout.agents)
         action = _in_float32(self._taken) if self._is_pool else self._taken
         self._mask_method, search = batch_mask_method(env), self._options.mask_search
-        masks, label = given_mask(self._first[1], self._mask_method)
-        if MASK not in layout.fields and search != "never" and (masks is not None or search == "always"):
+        spec, (masks, label) = EnvSpec(layout, action), self._given_masks(self._first[1])
+        if not spec.has_mask and search != "never" and (masks is not None or search == "always"):
             example = None if masks is None else (row_of(masks, 0), label)
-            layout = layout.with_mask(mask_field(action, layout.agents, example))
-        self._may_miss_a_mask = masks is None and MASK not in layout.fields and search != "never"
+            spec = EnvSpec(layout.with_mask(mask_field(action, layout.agents, example)), action)
+        self._may_miss_a_mask = bool(action.choices) and not spec.has_mask
         facts = getattr(getattr(env, "unwrapped", env), "config", {}) if self._is_pool else {}
         with batch_layers_of(env) as layers:
             limit, wrappers = facts.get("max_episode_steps") or time_limit_of(layers), wrapper_names(layers)
+            is_unmasked = self._may_miss_a_mask and search != "never"
+            refusal = harmful_wrapper(layers) or (lost_mask(layers) if is_unmasked else "")
         frames = facts.get("stack_num") or getattr(env, "frame_stack", 1)
         limit, frames = (size if isinstance(size, int) else usual for size, usual in ((limit, 0), (frames, 1)))
         return Description(
-            EnvSpec(layout, action),
+            spec,
             self._name,
             limit,
             frames,
@@ -105,6 +125,7 @@ class VectorSlice:
             True,
             self._mode == "NextStep",
             wrappers,
+            refusal,
         )
 
     def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:
@@ -116,6 +137,7 @@ class VectorSlice:
         gives_hints = self._options.gives_hints and not self._first_id
         self._diagnostics = EnvDiagnostics(spec, self._name, self._env, {}, is_batched=True) if gives_hints else None
         self._start(*self._first)
+        self._watch = ResetWatch(self._obs) if self._mode_is_assumed else None
 
     def reset(self, seeds: Mapping[int, int | None], dynamic: bool) -> None:
         self._refuse_subset(len(seeds))
@@ -219,12 +241,8 @@ class VectorSlice:
                 "its episode ended again in the step that should only have reset it. If it resets within the step that "
                 f"ends an episode, declare {_DECLARE % 'SAME_STEP'}; if it waits for reset(), DISABLED.",
             )
-        if not self._mode_is_declared and reward[rows].any():
-            self._mode_is_declared = True
-            notify(
-                f"{self._name} pays a reward in the step after an ending, which is taken for a reset and discarded. "
-                f"If it resets within the step that ends an episode, declare {_DECLARE % 'SAME_STEP'}."
-            )
+        if self._mode_is_assumed and reward[rows].any():
+            raise _undeclared("pays a reward in the step after an ending")
         self._score[rows] = self._length[rows] = 0
         return [(self._first_id + row, False, False, None, 0, None) for row in rows.tolist()]
 
@@ -235,10 +253,22 @@ class VectorSlice:
         self._write(obs, info)
         if self._mode != "SameStep":
             self._keep_as_final(ended)
+        if self._mode_is_assumed:
+            self._check_assumed_mode(info, ended)
         if self._mode == "NextStep":
             self._resetting = ended
         elif self._mode == "Disabled" and len(ended):
             self._reset_rows(np.isin(np.arange(self._count), ended))
+
+    def _check_assumed_mode(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
+        if len(ended) and any(key in info for key in _FINAL_OBS):
+            raise _undeclared("gives info['final_obs']")
+        if self._watch:
+            self._watch.see(self._obs, ended, self._resetting)
+            if self._watch.resets_early:
+                raise _undeclared("shows what looks like a new episode in the step that ends one")
+            if self._watch.is_cleared:
+                self._watch = None
 
     def _keep_as_final(self, rows: np.ndarray) -> None:
         for key, array in self._final.items() if len(rows) else ():
@@ -248,8 +278,9 @@ class VectorSlice:
         self._keep_as_final(ended)  # the observations before this step, which stand in where the env gives none
         if (key := next((key for key in _FINAL_OBS if key in info), None)) is None:
             if not terminated[ended].all():
-                notify(
-                    f"{self._name} gives no info['final_obs'], so a time limit is valued by the observation before it."
+                raise ContractViolation(
+                    "it resets within the step of a time limit, but gives no info['final_obs']. Learning needs the "
+                    "value of that last observation: give it there, with a row for each env."
                 )
             return
         for row in ended.tolist():
@@ -257,7 +288,9 @@ class VectorSlice:
         if self._spec.obs.has_outside_mask:
             field = self._spec.obs.fields[MASK]
             for row in ended.tolist():
-                self._final[MASK][row] = read_mask(self._final_info(info, row).get(MASK), "final_info's mask", field)
+                self._final[MASK][row] = read_mask(
+                    self._final_info(info, row).get(MASK), "final_info's mask", field, (), self._spec.action
+                )
         for row, violation in non_finite_rows(self._spec.obs, {key: x[ended] for key, x in self._final.items()}):
             raise RowViolation(int(ended[row]), f"in info['final_obs'], {violation}")
 
@@ -265,9 +298,9 @@ class VectorSlice:
         kept = {key: array[~mask] for key, array in self._obs.items()}
         self._write(*self._reset({"options": {"reset_mask": self._given(mask)}}))
         if any(not np.array_equal(self._obs[key][~mask], array) for key, array in kept.items() if key != MASK):
-            notify(
-                f"{self._name}'s reset changed the observations of envs outside options['reset_mask']. If it restarted "
-                "those too, learning will be wrong: reset only the rows that the mask names."
+            raise ContractViolation(
+                "it changed the observations of envs outside options['reset_mask']. Reset only the rows that the mask "
+                "names, and return the other rows' observations as they were."
             )
         for key, array in kept.items():
             self._obs[key][~mask] = array
@@ -277,14 +310,16 @@ class VectorSlice:
         for row, violation in non_finite_rows(self._spec.obs, self._obs):
             raise RowViolation(row, violation)
         if self._spec.obs.has_outside_mask:
-            masks = read_mask(*given_mask(info, self._mask_method), self._spec.obs.fields[MASK], (self._count,))
-            self._obs[MASK][:] = masks
-            self._obs[MASK][~np.asarray(info.get(f"_{MASK}", np.ones(self._count, bool)))] = True
-        elif self._may_miss_a_mask and MASK in info:
+            field = self._spec.obs.fields[MASK]
+            self._obs[MASK][:] = read_mask(*self._given_masks(info), field, (self._count,), self._spec.action)
+        elif self._may_miss_a_mask and (info.get(MASK) is not None or self._mask_method):
+            report_unstored_mask(self._name, self._options)
             self._may_miss_a_mask = False
-            notify(LATE_MASK.format(self._name))
         if self._diagnostics and self._diagnostics.left:
             self._diagnostics.see(obs, info)
+
+    def _given_masks(self, info: Mapping[str, Any]) -> tuple[Any, str]:
+        return given_mask({MASK: mask_columns(info)} if MASK in info else {}, self._mask_method)
 
     def _final_info(self, info: Mapping[str, Any], row: int) -> dict[str, Any]:
         if (final := info.get(_FINAL_INFO)) is None:
@@ -309,6 +344,13 @@ class VectorSlice:
             raise ContractViolation(
                 f"natively batched envs move all together, but {count} of {self._count} were asked to."
             )
+
+
+def _undeclared(sign: str) -> ContractViolation:
+    return ContractViolation(
+        f"it declares no autoreset mode, and {sign}. If it resets within the step that ends an episode, declare "
+        f"{_DECLARE % 'SAME_STEP'}; if in the step after, NEXT_STEP."
+    )
 
 
 def _read_info(info: Any) -> Mapping[str, Any]:

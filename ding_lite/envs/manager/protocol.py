@@ -44,6 +44,7 @@ class SliceOptions:
     info_keys: tuple[str, ...] | None
     mask_search: MaskSearch
     gives_hints: bool  # about what is legal but suspect
+    for_a_policy: bool  # a policy will act, so a mask that the manager does not store is a fault
     batch: Literal["vector", "pool"] | None  # the kind of the factories, if they are `BatchFactory`s
 
 
@@ -59,6 +60,7 @@ class Description:
     is_batched: bool = False  # a slice's envs are one object, and step and reset all together
     resets_late: bool = False  # an ended env's `obs` is its last observation, and it resets in the following step
     wrappers: tuple[str, ...] = ()  # class names, outermost last, without passive ones such as TimeLimit
+    refusal: str = ""  # why a policy's results in this env would be wrong, and the remedy
 
 
 Arguments = tuple[Any, Any] | list[tuple[Any, ...]] | None
