@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.utils.redaction import redacted_keys, without_secrets
 
 MAX_DEPTH = 100
 MAX_REPEATED_VALUES = 10_000_000
@@ -95,6 +96,11 @@ def value_in(config: Any, key: str) -> Any:
 
 
 def plain(value: Any) -> Any:
+    """`value` as it may be written or sent: `described`, and without its secrets."""
+    return without_secrets(described(value))
+
+
+def described(value: Any) -> Any:
     """`value` in strict JSON's types. A live object becomes a description that is the same in every process."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -103,11 +109,11 @@ def plain(value: Any) -> Any:
     if value is None or type(value) in (bool, int, str):
         return value
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in _entries(value)}
+        return {str(key): described(item) for key, item in _entries(value)}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [described(item) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted((plain(item) for item in value), key=str)
+        return sorted((described(item) for item in value), key=str)
     if isinstance(value, os.PathLike):
         return str(os.fspath(value))
     if hasattr(value, "__name__"):
@@ -165,7 +171,20 @@ def first_unplain_key(section: Mapping[Any, Any]) -> str | None:
             return all(map(survives, value))
         return value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
 
-    return next((str(key) for key, value in _entries(section) if not survives(value)), None)
+    stored = without_secrets(section)
+    for key, value in _entries(section):
+        if not survives(value) or stored.get(key) != value:
+            return str(key)
+    return None
+
+
+def refuse_redacted(config: Mapping[str, Any]) -> None:
+    """Refuse a config that was stored or printed without its secrets, before an env is given the stand-in for one."""
+    if keys := redacted_keys(config):
+        raise ConfigError(
+            f"A secret was removed from {', '.join(keys)} when this config was stored or printed. "
+            "Give the real value in the config, or with --set."
+        )
 
 
 def with_assignment(config: Mapping[str, Any], assignment: str) -> dict[str, Any]:

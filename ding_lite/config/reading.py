@@ -14,10 +14,11 @@ import yaml
 from easydict import EasyDict
 
 from ding_lite.config.formats import PARSERS
-from ding_lite.config.nesting import TOO_DEEP, check_nesting, copied, flattened, merged, plain
+from ding_lite.config.nesting import TOO_DEEP, check_nesting, copied, described, flattened, merged
 from ding_lite.config.paths import usable_path
 from ding_lite.config.shipped import installed_copy
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+from ding_lite.utils.redaction import remember_secrets
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | None]
 
@@ -42,6 +43,12 @@ _CREATE_SECTIONS = {
 
 def load_config(source: ConfigSource) -> dict[str, Any]:
     """A private copy of the config in a file, a `(main_config, create_config)` pair or a dict."""
+    config = _as_one_dict(source)
+    remember_secrets(config)
+    return config
+
+
+def _as_one_dict(source: ConfigSource) -> dict[str, Any]:
     if isinstance(source, str | os.PathLike):
         source = _read_file(source)
     if isinstance(source, Mapping):
@@ -122,7 +129,7 @@ def _read_file(given: str | os.PathLike[str]) -> Any:
     check_nesting(content, str(path))
     if UNDECODED.search(text):
         for key, value in flattened(content).items():
-            if UNDECODED.search(key + json.dumps(plain(value), ensure_ascii=False)):
+            if UNDECODED.search(key + json.dumps(described(value), ensure_ascii=False)):
                 raise ConfigError(f"{path}: {_printable(key)} {NOT_UTF8}.")
     if (base := content.pop(EXTENDS, None)) is None:
         return content

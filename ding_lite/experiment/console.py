@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ding_lite.experiment.progress import Meter, Status, live_display
 from ding_lite.utils.notices import Notice, Tally, captured
-from ding_lite.utils.printing import show
+from ding_lite.utils.printing import presentable, show
 
 PIPE_SECONDS = 5.0
 _LIVE_SECONDS = 0.25
@@ -38,6 +38,7 @@ class Console:
 
     def record(self, text: str, level: int = logging.INFO) -> None:
         """For the text log alone."""
+        text = presentable(text)
         with self._lock, contextlib.suppress(OSError):
             self._unlogged.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {logging.getLevelName(level)} {text}\n")
             if self._log:
@@ -54,8 +55,9 @@ class Console:
         finally:
             repeats = tally.repeats()
             for index, (notice, count) in enumerate(repeats):
+                first_line = presentable(notice.text).partition("\n")[0]  # a cut could leave a part of a secret
                 report = self.say if index < _REPEATS_SHOWN else self.record
-                report(f"Repeated {count:,} times: {notice.text.splitlines()[0][:200]}", notice.level)
+                report(f"Repeated {count:,} times: {first_line[:200]}", notice.level)
             if len(repeats) > _REPEATS_SHOWN:
                 self.say(
                     f"The text log counts {len(repeats) - _REPEATS_SHOWN} more repeated messages.", logging.WARNING

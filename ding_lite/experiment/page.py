@@ -11,6 +11,7 @@ from typing import Any
 
 from ding_lite.experiment.section import ReportSection
 from ding_lite.utils.files import replacing
+from ding_lite.utils.printing import presentable, printable
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
@@ -47,20 +48,20 @@ def write_page(path: Path, title: str, sections: Sequence[ReportSection]) -> Non
     page = (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style></head>\n"
-        f"<body><h1>{escape(title)}</h1>\n{body}\n</body></html>\n"
+        f"<title>{_as_html(title)}</title><style>{_STYLE}</style></head>\n"
+        f"<body><h1>{_as_html(title)}</h1>\n{body}\n</body></html>\n"
     )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
 
 
 def _section(section: ReportSection) -> str:
-    parts = [f"<h2>{escape(section.title)}</h2>"]
+    parts = [f"<h2>{_as_html(section.title)}</h2>"]
     if section.text:
-        parts.append(f"<p>{escape(section.text)}</p>")
+        parts.append(f"<p>{_as_html(section.text)}</p>")
     if section.table:
         rows = (
-            "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in row)
+            "".join(f"<{tag}>{_as_html(str(cell))}</{tag}>" for cell in row)
             for row, tag in zip(section.table, ["th"] + ["td"] * len(section.table))
         )
         parts.append(f'<div class="table"><table><tr>{"</tr><tr>".join(rows)}</tr></table></div>')
@@ -71,6 +72,10 @@ def _section(section: ReportSection) -> str:
         with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, with its own fonts
             section.figure.savefig(image, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-        data = base64.b64encode(image.getvalue()).decode()
-        parts.append(f'<p><img alt="{escape(section.title)}" src="data:image/svg+xml;base64,{data}"></p>')
+        data = base64.b64encode(printable(image.getvalue().decode()).encode()).decode()
+        parts.append(f'<p><img alt="{_as_html(section.title)}" src="data:image/svg+xml;base64,{data}"></p>')
     return "\n".join(parts)
+
+
+def _as_html(text: str) -> str:
+    return escape(presentable(text))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ding_lite.utils.printing import presentable
+
 
 class Finding(NamedTuple):
     """Something that seems wrong with a run. `name` stands for it in `result.json`."""
@@ -28,7 +30,7 @@ class ReportSection:
     printed: bool = True
 
     def as_text(self) -> str:
-        rows = [[str(cell) for cell in row] for row in self.table]
+        rows = [[presentable(str(cell)).replace("\n", " ").replace("\t", " ") for cell in row] for row in self.table]
         widths = [max(map(len, column)) for column in zip(*rows)]
         lines = [
             "  ".join(

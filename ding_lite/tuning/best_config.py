@@ -10,10 +10,11 @@ import numpy as np
 import yaml
 
 from ding_lite.config.formats import TUPLE_TAG
-from ding_lite.config.nesting import flattened, plain, with_values
+from ding_lite.config.nesting import described, flattened, value_in, with_values
 from ding_lite.config.reading import EXTENDS, load_config
 from ding_lite.utils.files import replacing
-from ding_lite.utils.notices import notify
+from ding_lite.utils.notices import inform, notify
+from ding_lite.utils.redaction import redacted_keys, without_secrets
 
 
 class _Dumper(yaml.SafeDumper):
@@ -31,8 +32,13 @@ def write_best(path: Path, config: Mapping[str, Any], tuned: Mapping[str, Any], 
         content = {EXTENDS: base} | _as_data(with_values(_data_in(config), tuned), "", lacking)
     else:
         content = _as_data(config, "", lacking)
+    content = without_secrets(content)
+    if source:
+        _leave_secrets_to(source, content, config)
     with replacing(path) as file:
         file.write(yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True).encode())
+    if secrets := redacted_keys(content):
+        inform(f"{path} holds no secrets, so give {', '.join(secrets)} with --set when you run it.")
     if lacking:
         notify(
             f"{path} cannot hold {', '.join(lacking)}, so it will not run. Use the config that tune returns, or put "
@@ -42,8 +48,20 @@ def write_best(path: Path, config: Mapping[str, Any], tuned: Mapping[str, Any], 
         notify(f"{path} gets {', '.join(sorted(extra))} from {source.name}, which the study did not have.")
 
 
+def _leave_secrets_to(source: Path, content: dict[str, Any], config: Mapping[str, Any]) -> None:
+    """Take out of `content` each redacted option for which the file that it extends has the real value."""
+    if not (keys := redacted_keys(content)):
+        return
+    extended = load_config(source)
+    for key in keys:
+        value = value_in(config, key)
+        if value is not None and described(value) == described(value_in(extended, key)):
+            section, _, name = key.rpartition(".")
+            del (value_in(content, section) if section else content)[name]
+
+
 def _keys_of_a_run(config: Mapping[str, Any]) -> set[str]:
-    return set(flattened(plain({key: config[key] for key in config if key != "tune"})))
+    return set(flattened(described({key: config[key] for key in config if key != "tune"})))
 
 
 def _is_data(value: Any) -> bool:
@@ -63,7 +81,7 @@ def _as_data(value: Any, key: str, lacking: list[str]) -> Any:
     """The keys of what can only be described are appended to `lacking`."""
     if isinstance(value, Mapping):
         return {
-            name if _is_data(name) else plain(name): _as_data(value[name], f"{key}.{name}".lstrip("."), lacking)
+            name if _is_data(name) else described(name): _as_data(value[name], f"{key}.{name}".lstrip("."), lacking)
             for name in value
         }
     if type(value) in (list, tuple):
@@ -74,7 +92,7 @@ def _as_data(value: Any, key: str, lacking: list[str]) -> Any:
         return name
     if not isinstance(value, np.generic | os.PathLike) and key not in lacking:
         lacking.append(key)
-    return plain(value)
+    return described(value)
 
 
 def _import_name(value: Any) -> str | None:

@@ -4,9 +4,15 @@ import difflib
 import reprlib
 from collections.abc import Iterable
 
+from ding_lite.utils.printing import presentable
+from ding_lite.utils.redaction import masked
+
 
 class DingLiteError(Exception):
     """The base of every error that ding_lite explains: catch this one to catch them all."""
+
+    def __str__(self) -> str:
+        return presentable(super().__str__())
 
 
 class ConfigError(DingLiteError, ValueError):
@@ -38,11 +44,32 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {match}?" if match else ""
 
 
+class _ShortRepr(reprlib.Repr):
+    """Secrets go before the text is cut, which could leave a part of one that no rule would know."""
+
+    def repr_str(self, value: str, level: int) -> str:
+        return super().repr_str(masked(value), level)
+
+    def repr_instance(self, value: object, level: int) -> str:
+        return super().repr_instance(_MaskedRepr(value), level)
+
+
+class _MaskedRepr:
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        try:
+            return masked(repr(self._value))
+        except Exception:
+            return f"<{type(self._value).__name__}>"
+
+
 def brief(value: object) -> str:
     """A one-line repr of bounded length."""
-    short = reprlib.Repr()
+    short = _ShortRepr()
     short.maxstring = short.maxother = 80
-    return " ".join(short.repr(value).split())
+    return masked(" ".join(short.repr(value).split()))
 
 
 def byte_size(count: float) -> str:

@@ -2,9 +2,10 @@
 
 import json
 import os
+import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,11 +20,14 @@ class FileInUse(TrainingError):
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place once it is complete and on disk. A kill or a full disk leaves the old one."""
-    partial = path.with_name(f".{path.name}.partial")
+    """A file that takes `path`'s place once it is complete and on disk. A kill or a full disk leaves the old one.
+
+    It has the old one's permissions from its first byte.
+    """
+    partial = _partial_of(path)
     keep = False
     try:
-        with partial.open("wb") as file:
+        with _open_like(partial, path) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -38,6 +42,34 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         if not keep and partial.exists():
             partial.unlink()
+
+
+def withdraw(path: Path) -> None:
+    """Remove a file that is out of date. When `replacing` writes it again, it gets the permissions that it had."""
+    if path.exists():
+        _open_like(_partial_of(path), path).close()
+        path.unlink()
+
+
+def _partial_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def _open_like(partial: Path, path: Path) -> BinaryIO:
+    """A new file at `partial`, with the mode and group of `path`, or else of what `withdraw` left."""
+    old = next((each.stat() for each in (path, partial) if each.is_file()), None)
+    partial.unlink(missing_ok=True)  # whoever has it open must not see the new content
+    if old is None or os.name == "nt":  # where a file takes its folder's permissions
+        return partial.open("xb")
+    mode = stat.S_IMODE(old.st_mode)
+    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & stat.S_IRWXU)
+    try:
+        os.fchown(descriptor, -1, old.st_gid)
+    except OSError:
+        mode &= ~stat.S_IRWXG  # what the old group might do is not for another group
+    with suppress(OSError):  # some file systems have no modes
+        os.fchmod(descriptor, mode)
+    return os.fdopen(descriptor, "wb")
 
 
 def _replaced(path: Path, partial: Path) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from ding_lite.utils.printing import show
+from ding_lite.utils.printing import presentable, show
 from ding_lite.utils.sharing import SharedContext
 
 _NUMBER = re.compile(r"0x[0-9a-f]+|[-+]?\d[\d.,]*(?:e[-+]?\d+)?")
@@ -34,7 +34,7 @@ class DingLiteWarning(UserWarning):
 
 def notify(text: str) -> None:
     """Warn the user. Inside a run, repeats are counted rather than shown."""
-    warnings.warn(text, DingLiteWarning, stacklevel=2)
+    warnings.warn(presentable(text), DingLiteWarning, stacklevel=2)
 
 
 def without_numbers(text: str) -> str:

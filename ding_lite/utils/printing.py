@@ -1,4 +1,4 @@
-"""Printing that cannot fail, and commands to print."""
+"""Printing that cannot fail, leak a secret or steer the terminal; and commands to print."""
 
 import errno
 import os
@@ -8,6 +8,23 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from ding_lite.utils.redaction import redacted
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# Control characters but for tab and newline, those that reverse the text's direction, and those that XML forbids.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """`text` without colours, and with any other control character spelt out, as in \\x07."""
+    text = _COLOUR.sub("", text).replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def presentable(text: str) -> str:
+    """`text` as it may be shown, logged or reported: `printable`, and with no secret."""
+    return printable(redacted(text))
+
 
 def show(text: str, to_stderr: bool = False) -> None:
     """A character that the stream lacks becomes "?". Once a pipe's reader has gone, the rest is dropped."""
@@ -15,7 +32,7 @@ def show(text: str, to_stderr: bool = False) -> None:
     encoding = getattr(stream, "encoding", None) or "utf-8"
     with suppress(OSError, ValueError):
         try:
-            print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
+            print(presentable(text).encode(encoding, "replace").decode(encoding), file=stream, flush=True)
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second for a closed pipe
                 raise
@@ -24,7 +41,8 @@ def show(text: str, to_stderr: bool = False) -> None:
 
 
 def shell_command(words: Sequence[str]) -> str:
-    """A line to paste into this system's shell, which on Windows is PowerShell."""
+    """A line to paste into this system's shell, which on Windows is PowerShell. Secrets must be typed in again."""
+    words = [redacted(word) for word in words]
     return _powershell_command(words) if os.name == "nt" else shlex.join(words)
 
 

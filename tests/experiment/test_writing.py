@@ -1,0 +1,83 @@
+"""What reaches a terminal, a page or a file."""
+
+import base64
+import os
+import re
+import stat
+from pathlib import Path
+from xml.dom import minidom
+
+import pytest
+from matplotlib.figure import Figure
+
+from ding_lite.experiment.console import Console
+from ding_lite.experiment.page import write_page
+from ding_lite.experiment.section import ReportSection
+from ding_lite.utils import ConfigError, replacing
+from ding_lite.utils.files import withdraw, write_json
+from ding_lite.utils.notices import notify
+from ding_lite.utils.printing import printable
+
+HOSTILE = "A\x1b[2J\x07\r\x9b\u202eB"
+SPELT_OUT = r"A\x1b[2J\x07\r\x9b\u202eB"
+
+
+def test_control_characters_are_spelt_out_wherever_a_message_goes(capsys):
+    console = Console("info")
+    console.log_to(Path("run.log"))
+    console.say(HOSTILE)
+    assert capsys.readouterr().out == f"{SPELT_OUT}\n" and Path("run.log").read_text().endswith(f" {SPELT_OUT}\n")
+    assert str(ConfigError(HOSTILE)) == SPELT_OUT
+    with pytest.warns(UserWarning, match=re.escape(SPELT_OUT)):
+        notify(HOSTILE)
+
+
+def test_colours_are_dropped_and_ordinary_text_stays():
+    assert printable("\x1b[1;33mWARN\x1b[0m:\t日経 ü\r\nnext") == "WARN:\t日経 ü\nnext"
+
+
+def test_a_table_stays_aligned_whatever_its_cells_hold():
+    table = [["symbol", "close"], [HOSTILE, 1], ["two\nlines", 2]]
+    lines = ReportSection("", table=table).as_text().split("\n")
+    assert len(lines) == 3 and len(set(map(len, lines))) == 1
+
+
+def test_a_page_and_its_chart_are_well_formed_whatever_their_labels_hold():
+    figure = Figure()
+    axes = figure.subplots()
+    axes.bar([HOSTILE, "\x00\uffff"], [1, 2], label=HOSTILE)
+    axes.legend()
+    write_page(Path("page.html"), HOSTILE, [ReportSection(HOSTILE, HOSTILE, [[HOSTILE]], figure)])
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert page.count(SPELT_OUT) == 6 and "\x1b" not in page
+    chart = minidom.parseString(base64.b64decode(re.search('base64,([^"]+)', page)[1]))
+    assert [node.firstChild.data for node in chart.getElementsByTagName("text")].count(SPELT_OUT) == 2
+
+
+def mode_of(path):
+    return stat.S_IMODE(os.stat(path).st_mode)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o400])
+def test_a_rewritten_file_has_its_permissions_from_the_first_byte(mode):
+    path = Path("config.json")
+    path.write_text("old")
+    path.chmod(mode)
+    Path(".config.json.partial").write_text("left by a kill")
+    with replacing(path) as file:
+        assert mode_of(file.fileno()) == mode
+        file.write(b"new")
+    assert (path.read_text(), mode_of(path), os.listdir()) == ("new", mode, ["config.json"])
+
+
+@pytest.mark.posix
+def test_a_withdrawn_file_comes_back_with_its_permissions_and_a_new_one_has_the_usual():
+    write_json(Path("result.json"), 1)
+    Path("usual").touch()
+    assert mode_of("result.json") == mode_of("usual")
+    Path("result.json").chmod(0o604)
+    withdraw(Path("result.json"))
+    assert not Path("result.json").exists()
+    write_json(Path("result.json"), 2)
+    assert mode_of("result.json") == 0o604
