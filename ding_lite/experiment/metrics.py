@@ -11,6 +11,7 @@ from typing import Any
 from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
 from ding_lite.config.nesting import flattened, plain
 from ding_lite.utils.files import replacing
@@ -42,6 +43,11 @@ def step_of(line: Line) -> int:
 
 def _position(line: Line) -> tuple[int, int]:
     return line["env_step"], line["train_iter"]
+
+
+def _scalar(name: str, value: float) -> Summary:
+    """tensorboardX's own `scalar` would give "x>0" and "x<0" one tag, though TensorBoard takes any text."""
+    return Summary(value=[Summary.Value(tag=name.encode(errors="backslashreplace").decode(), simple_value=value)])
 
 
 class MetricsLog:
@@ -80,7 +86,7 @@ class MetricsLog:
         if self._board:
             with _reported("TensorBoard"):
                 for name, value in fresh.items():
-                    self._emit(step=step_of(line), summary=summary.scalar(name, value))
+                    self._emit(step=step_of(line), summary=_scalar(name, value))
                 self._board.flush()
         for listener in self.listeners:
             listener(step_of(line), fresh)

@@ -1,0 +1,105 @@
+"""Logging a run to MLflow (extra `mlflow`)."""
+
+import itertools
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ding_lite.config.nesting import flattened, plain
+from ding_lite.experiment.tracker_names import portable_name, prefix_within, run_name
+from ding_lite.utils.lazy import import_extra
+from ding_lite.utils.notices import inform
+
+_PARAMS_AT_ONCE = 100
+_LONGEST_PARAM = 6000
+
+
+class MLflowTracker:
+    """It has a client and a run of its own. The user's active run becomes that run's parent, and gets its metrics."""
+
+    def __init__(
+        self,
+        tracking_uri: str | os.PathLike[str] | None = None,
+        experiment_name: str | None = None,
+        run_name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._mlflow: Any = import_extra("mlflow", "mlflow", "The tracker mlflow")
+        self._uri = os.fspath(tracking_uri) if tracking_uri else self._mlflow.get_tracking_uri()
+        is_the_users_store = self._uri == self._mlflow.get_tracking_uri()
+        self._parent = self._mlflow.active_run() if is_the_users_store else None
+        self._experiment = experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        self._chosen = os.environ.get("MLFLOW_EXPERIMENT_ID") if is_the_users_store else None  # by `set_experiment`
+        self._name, self._tags = run_name, plain({key: str(value) for key, value in (tags or {}).items()})
+        self._id = ""
+
+    def start(self, run_dir: Path, config: Mapping[str, Any], earlier_id: str | None) -> str:
+        client = self._client = self._mlflow.MlflowClient(self._uri)
+        if self._parent:
+            self._tags["mlflow.parentRunId"] = self._parent.info.run_id
+            self._prefix_in_parent = prefix_within(self._parent.info.run_id, run_dir)
+        if earlier_id and self._reopens(earlier_id):
+            self._id = earlier_id
+            return earlier_id
+        if not self._id:  # a start that failed half-way has made one
+            run = client.create_run(self._experiment_id(), tags=self._tags, run_name=self._name or run_name(run_dir))
+            self._id = run.info.run_id
+        params = [
+            self._mlflow.entities.Param(portable_name(key), str(value)[:_LONGEST_PARAM])
+            for key, value in flattened(config).items()
+        ]
+        for first in range(0, len(params), _PARAMS_AT_ONCE):
+            client.log_batch(self._id, params=params[first : first + _PARAMS_AT_ONCE])
+        return self._id
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        self._log_to(self._id, "", step, values)
+        if self._parent:
+            self._log_to(self._parent.info.run_id, self._prefix_in_parent, step, values)
+
+    def finish(self, report: Path | None, ending: BaseException | None) -> None:
+        status = "KILLED" if isinstance(ending, KeyboardInterrupt) else "FAILED" if ending else "FINISHED"
+        self._client.set_terminated(self._id, status)
+        if report:
+            self._client.log_artifact(self._id, str(report))
+
+    def _log_to(self, run_id: str, prefix: str, step: int, values: Mapping[str, float]) -> None:
+        metric, now = self._mlflow.entities.Metric, round(1000 * time.time())
+        self._client.log_batch(
+            run_id, [metric(portable_name(prefix + name), values[name], now, step) for name in values]
+        )
+
+    def _reopens(self, run_id: str) -> bool:
+        """False if it has been deleted, or is in another store."""
+        try:
+            self._client.update_run(run_id, status="RUNNING")
+        except self._mlflow.exceptions.MlflowException as error:
+            if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE", "INVALID_STATE"):
+                raise
+            return False
+        return True
+
+    def _experiment_id(self) -> str:
+        """A deleted experiment keeps its name and takes no runs. Restoring it would bring its old runs back."""
+        chosen = self._parent.info.experiment_id if self._parent else self._chosen
+        if chosen and not self._experiment:
+            wanted = self._client.get_experiment(chosen)
+        else:
+            wanted = self._experiment_named(self._experiment or "ding_lite")
+        experiment, numbers = wanted, itertools.count(2)
+        while experiment.lifecycle_stage == "deleted":
+            experiment = self._experiment_named(f"{wanted.name}-{next(numbers)}")
+        if experiment is not wanted:
+            inform(f"The MLflow experiment {wanted.name} has been deleted, so this run goes to {experiment.name}.")
+        return str(experiment.experiment_id)
+
+    def _experiment_named(self, name: str) -> Any:
+        if self._client.get_experiment_by_name(name) is None:
+            try:
+                self._client.create_experiment(name)
+            except self._mlflow.exceptions.MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # a run that started alongside was quicker
+                    raise
+        return self._client.get_experiment_by_name(name)
