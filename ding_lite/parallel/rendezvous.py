@@ -34,7 +34,8 @@ class Rendezvous:
         if host is None:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ding_lite"))
             return cls(size, seconds, os.path.join(folder, "learners")), None
-        listener = socket.create_server((host, 0))  # left to itself, the store would listen on every address
+        # Left to itself, the store would listen on every address.
+        listener = socket.create_server((host, 0), family=_family_of(host))
         port, limit = listener.getsockname()[1], timedelta(seconds=seconds)
         # torch for Windows lacks libuv, and in torch 2.6 a libuv store cannot take over a listening socket.
         store = distributed.TCPStore(
@@ -65,9 +66,13 @@ def _leave(policy: BasePolicy) -> None:
         distributed.destroy_process_group()
 
 
+def _family_of(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
 def _interface_to(host: str) -> str | None:
     """The network interface through which `host` is reached. Nothing is sent."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+    with socket.socket(_family_of(host), socket.SOCK_DGRAM) as probe:
         probe.connect((host, 9))
         address = probe.getsockname()[0]
     return next(

@@ -1,10 +1,11 @@
 """The options under `parallel`, and every size that follows from them."""
 
 from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from ding_lite.config.schema import Natural, NonNegative, Positive, Processes, Schema, Steps
 from ding_lite.policy.data_plan import Rollouts
@@ -34,10 +35,10 @@ class ParallelConfig(Schema):
     address: str | None = None
     """`ray`: the cluster, as `ray.init` takes it. By default the one that this machine belongs to."""
     runtime_env: dict[str, Any] = {}
-    """`ray`: a runtime environment for the roles. Your imported modules are added to it."""
+    """`ray`: a runtime environment for the roles. The code of your imported modules is added to it."""
     host: str | None = None
-    """The IP address at which the roles reach this process. By default a private IPC socket, or under `ray` this
-    node's address."""
+    """The IPv4 or IPv6 address at which the roles reach this process. By default a private IPC socket, or under
+    `ray` this node's address."""
     queue_len: Steps | None = None
     """Rollouts that a collector may be ahead of the learner. By default 1, or 2 with a replay buffer."""
     timeout: Positive = 120.0
@@ -50,13 +51,28 @@ class ParallelConfig(Schema):
     evaluator: Request = Request()
     learner: Request = Request()
 
+    @field_validator("host")
+    @classmethod
+    def _without_brackets(cls, host: str | None) -> str | None:
+        return host and host.removeprefix("[").removesuffix("]")
+
     @model_validator(mode="after")
     def _options_suit_the_launcher(self) -> Self:
         if self.launcher == "local" and (self.address or self.runtime_env):
             raise ValueError("address and runtime_env are for launcher='ray'")
-        if self.launcher == "local" and not (self.host or "127.").startswith("127."):
+        address = _as_address(self.host or "127.0.0.1")
+        if self.launcher == "local" and not (address and address.is_loopback):
             raise ValueError(f"a local run listens only on loopback, so host cannot be {self.host!r}")
+        if address and address.is_unspecified:
+            raise ValueError(f"host is where the other nodes find this one, so give its own address, not {self.host}")
         return self
+
+
+def _as_address(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(host)
+    except ValueError:
+        return None
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Invitation:
         socket.identity, socket.linger = name.encode(), 2000
         if self.keys:
             socket.curve_serverkey, socket.curve_publickey, socket.curve_secretkey = self.keys
+        socket.ipv6 = self.endpoint.startswith("tcp://[")
         socket.connect(self.endpoint)
         return socket
 
@@ -47,8 +48,10 @@ def listen(host: str | None, most_frame_bytes: int, stack: ExitStack) -> tuple[A
     (public, socket.curve_secretkey), roles = zmq.curve_keypair(), zmq.curve_keypair()
     socket.curve_server = True
     _admit_only(roles[0], context)
+    address = host or "127.0.0.1"
+    socket.ipv6 = ":" in address
     try:
-        socket.bind(f"tcp://{host or '127.0.0.1'}:*")
+        socket.bind(f"tcp://[{address}]:*" if socket.ipv6 else f"tcp://{address}:*")
     except zmq.ZMQError as error:
         raise ConfigError(f"parallel.host is {host!r}, where this machine cannot listen: {error}.") from None
     return socket, Invitation(socket.last_endpoint.decode(), (public, *roles))

@@ -1,6 +1,7 @@
 """The learner's side, against real sockets whose other ends the tests hold."""
 
 import pickle
+import socket as system_socket
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -22,7 +23,7 @@ from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from tests.envs.managers import launched
-from tests.running import config, wait_until
+from tests.running import config, result, wait_until
 from tests.toy_envs import Guess
 
 ROWS = 8
@@ -151,8 +152,20 @@ def test_weights_arrive_whole_and_do_not_change_on_the_way(stack):
     assert np.array_equal(receiver.policy.explore(rollout.obs, None)["output"], expected)
 
 
-def test_over_tcp_a_peer_without_the_runs_keys_gets_no_hearing_and_no_weights(stack):
-    socket, invitation = listen("127.0.0.1", 1000, stack)
+def has_ipv6_loopback():
+    try:
+        system_socket.create_server(("::1", 0), family=system_socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+needs_ipv6 = pytest.mark.skipif(not has_ipv6_loopback(), reason="this machine has no IPv6")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", pytest.param("::1", marks=needs_ipv6)])
+def test_over_tcp_a_peer_without_the_runs_keys_gets_no_hearing_and_no_weights(host, stack):
+    socket, invitation = listen(host, 1000, stack)
     stack.callback((context := zmq.Context()).destroy, linger=0)
     keys = {"plain": None, "own keys": (invitation.keys[0], *zmq.curve_keypair()), "invited": invitation.keys}
     peers = {name: replace(invitation, keys=own).connect(context, name) for name, own in keys.items()}
@@ -164,6 +177,14 @@ def test_over_tcp_a_peer_without_the_runs_keys_gets_no_hearing_and_no_weights(st
         socket.send_multipart([name.encode(), b"weights"])
     assert [name for name, peer in peers.items() if peer.poll(300)] == ["invited"] and not socket.poll(0)
     assert invitation.keys[2].decode() not in repr(invitation)
+
+
+@pytest.mark.slow
+@needs_ipv6
+def test_collectors_and_learners_meet_at_an_ipv6_address():
+    parallel = dict(host="[::1]", collectors=1, learners=2)
+    parallel_pipeline(config(Guess, "ppo", 256, parallel=parallel, policy_keys=dict(compile=False)))
+    assert result()["env_step"] >= 256 and result()["train_iter"] > 0
 
 
 @pytest.mark.posix
@@ -179,6 +200,9 @@ def test_a_local_socket_is_private(stack):
         (dict(learners=3), "batch_size is 64.*first to 63 or 66, or the second to 2 or 4"),
         (dict(collectors=8), "at most 4 collectors, or at least 8 envs"),
         (dict(host="0.0.0.0"), "only on loopback"),
+        (dict(host="::"), "only on loopback"),
+        (dict(host="127.example"), "only on loopback"),
+        (dict(host="0.0.0.0", launcher="ray"), "give its own address"),
         (dict(address="auto"), "are for launcher='ray'"),
     ],
 )

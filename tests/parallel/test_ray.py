@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from tests.running import ENVIRON, metrics, result, script
 
 pytestmark = pytest.mark.slow
 LOOPBACK = dict(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+AUTHENTICATED = dict(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))  # as in the docs' recipe
 
 ENV = """
 import os
@@ -22,6 +24,8 @@ class Local(Guess):
     def __init__(self, folder):
         super().__init__()
         Path(folder, f"made by {os.getpid()}").write_text(__file__)
+        if "mine" not in Path(__file__).parts:
+            assert not Path(__file__).with_name(".env").exists()
 """
 PROGRAM = """
 import os, sys, tempfile, threading
@@ -75,9 +79,10 @@ finally:
 
 
 def test_a_run_ships_its_env_and_outlives_its_collectors_node_and_a_misfit_is_refused():
-    Path("mine").mkdir()
-    Path("mine/my_env.py").write_text(ENV)
-    output, errors = (run := script(PROGRAM, env=ENVIRON | LOOPBACK)).communicate(timeout=300)
+    Path("mine/my_env").mkdir(parents=True)
+    Path("mine/my_env/__init__.py").write_text(ENV)
+    Path("mine/my_env/.env").write_text("which must stay here")
+    output, errors = (run := script(PROGRAM, env=ENVIRON | LOOPBACK | AUTHENTICATED)).communicate(timeout=300)
     assert run.returncode == 0, errors
     assert "cannot fit this run: the evaluator needs {'CPU': 1.0, 'GPU': 1.0}" in output
     assert "collector 0 is being replaced" in errors and "collector 1 is being replaced" in errors
