@@ -4,9 +4,11 @@ INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 SPREAD := -n 2 --dist worksteal
 # Tests start hundreds of Pythons, and where those may not write bytecode, each would compile the project again.
 PRECOMPILE := $(BIN)/python -m compileall -q ding_lite dizoo
-ALL_EXTRAS := dev,envpool,onnx,video,parquet,atari,box2d,mujoco,games,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb,trials
+EXTRAS := gym,envpool,onnx,video,parquet,atari,box2d,mujoco,games,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb
+ALL_EXTRAS := dev,$(EXTRAS),trials
+FLOORS ?= .venv/floors
 
-.PHONY: run test test-all test-gpu test-windows lint format bench
+.PHONY: run test test-all test-floors test-gpu test-windows lint format bench
 
 run: .venv/.core
 	$(BIN)/python -m ding_lite.entry -c dizoo/trading/config.py
@@ -19,6 +21,16 @@ test: .venv/.dev
 test-all: .venv/.all
 	$(PRECOMPILE)
 	$(BIN)/python -m pytest -q $(SPREAD) $(if $(ONLY),-m $(ONLY))
+
+# A few tests for each extra, with the oldest versions that setup.cfg allows. torch stays at its pin, since a newer
+# torch asks more of onnxscript.
+test-floors:
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/python -m pip install --quiet -c constraints.txt torch pytest uv
+	$(FLOORS)/bin/uv pip install --quiet --system-certs --python $(FLOORS)/bin/python --resolution lowest-direct \
+		--editable ".[$(EXTRAS)]"
+	$(FLOORS)/bin/python -m pip install --quiet tensorboard
+	$(FLOORS)/bin/python -m pytest -q @tests/floors.txt
 
 # It installs nothing: give it a Python whose torch has CUDA, as in `make test-gpu PYTHON=.venv/bin/python`.
 test-gpu:

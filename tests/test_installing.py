@@ -53,6 +53,12 @@ def test_the_workflow_makes_the_same_targets_as_ci():
     )
 
 
+def test_the_tests_that_are_listed_for_the_floors_exist():
+    for line in (ROOT / "tests/floors.txt").read_text().split():
+        file, _, name = line.partition("::")
+        assert f"def {name}" in (ROOT / file).read_text(), line
+
+
 @pytest.mark.slow
 def test_the_wheel_is_whole_and_runs_its_configs_from_an_empty_folder(tmp_path):
     for name in SOURCES:
