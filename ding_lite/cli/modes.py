@@ -77,13 +77,18 @@ def tune(args: Namespace) -> None:
 def eval(args: Namespace) -> None:
     from ding_lite.entry import evaluation
 
-    path = None if args.config and not args.load_path else _checkpoint(args)  # a DI-engine config may name it
-    config = _config_or_the_checkpoints(args, path) if path else _config(args)
+    if args.config and not args.load_path:  # a DI-engine config may name the checkpoint
+        config = _config(args)
+    else:
+        with captured(lambda *_: None):  # `eval` finds it again, and says what there is to say
+            path = _checkpoint(args)
+        config = _config_or_the_checkpoints(args, path)
     held_out = flattened({"env": (config.get("evaluation") or {}).get("env") or {}})
     for key in (key for key in (each.partition("=")[0].strip() for each in args.set or ()) if key in held_out):
         raise ConfigError(f"--set {key} would change nothing, since evaluation.{key} lies over it. Set that one.")
     for seed in args.seed or [None]:
-        score = evaluation.eval(config, seed, load_path=path, replay_path=args.replay_path)
+        with Console("info").saying_each_notice_once():
+            score = evaluation.eval(config, seed, load_path=args.load_path, replay_path=args.replay_path)
         if args.quiet:
             show(repr(score))
 
@@ -93,7 +98,7 @@ def play(args: Namespace) -> None:
 
     if len(args.seed or ()) > 1:
         raise ConfigError("The mode play takes at most one seed.")
-    path = _checkpoint(args)
+    path = _announced_checkpoint(args)
     playing.play(_config_or_the_checkpoints(args, path), path, (args.seed or [None])[0])
 
 
@@ -102,7 +107,7 @@ def collect(args: Namespace) -> None:
 
     if not (args.output and args.env_step) or len(args.seed or ()) > 1:
         raise ConfigError("The mode collect needs -o FILE.npz and --env-step N, and takes at most one seed.")
-    path = _checkpoint(args)
+    path = _announced_checkpoint(args)
     config = _config_or_the_checkpoints(args, path)
     collect_demo_data(config, (args.seed or [0])[0], args.env_step, args.output, state_dict_path=path)
 
@@ -130,7 +135,7 @@ def check_env(args: Namespace) -> None:
 def export(args: Namespace) -> None:
     from ding_lite.entry.policies import load_policy
 
-    policy = load_policy(path := _checkpoint(args))
+    policy = load_policy(path := _announced_checkpoint(args))
     output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + policy._export_suffix))
     described = policy.export(_writable(output, policy._export_suffix), overwrite=args.overwrite)
     show(f"Wrote {output}. {policy._export_check}{described}")
@@ -160,8 +165,13 @@ def _compare(folders: list[Path], output: Path, quiet: bool) -> None:
     from ding_lite.experiment import comparison
 
     with Console("info").saying_each_notice_once():
-        summary = comparison.compare(folders, output)
-    Console("warning" if quiet else "info").say(f"\n{summary.as_text()}\nComparison: {output}")
+        tables = "\n\n".join(section.as_text() for section in comparison.compare(folders, output))
+    Console("warning" if quiet else "info").say(f"\n{tables}\nComparison: {output}")
+
+
+def _announced_checkpoint(args: Namespace) -> Path:
+    with Console("info").saying_each_notice_once():
+        return _checkpoint(args)
 
 
 def _checkpoint(args: Namespace) -> Path:
@@ -169,8 +179,7 @@ def _checkpoint(args: Namespace) -> Path:
 
     if not args.load_path:
         raise ConfigError(f"The mode {args.mode} needs --load-path, with a checkpoint or a run folder.")
-    with Console("info").saying_each_notice_once():
-        return checkpoint_path(args.load_path)
+    return checkpoint_path(args.load_path)
 
 
 def _writable(output: Path, suffix: str) -> Path:
@@ -211,8 +220,8 @@ def _config_with_flags(args: Namespace) -> dict[str, Any]:
 
 
 def _config_or_the_checkpoints(args: Namespace, path: Path) -> dict[str, Any]:
-    from ding_lite.entry.evaluation import config_in
     from ding_lite.experiment.checkpoint import read_checkpoint
+    from ding_lite.run.stored_config import config_in
 
     saved = None if args.config or args.env else config_in(read_checkpoint(path), path) | {"log_level": "info"}
     return _config(args, saved)

@@ -75,9 +75,13 @@ class _Terminal(Player):
                     self._tell_of_moves(is_due=True)
                     self._show_board(without_turn(obs), text)
         self._tell_of_moves(is_due=True)
-        lead = margins_of(table.returns[None], np.array([self._seat])).min()
+        margins = margins_of(table.returns[None], np.array([self._seat]))
+        if margins.min() == 0:
+            result = "You share first place" if margins.any() else "It is a draw"
+        else:
+            result = "You win" if margins.min() > 0 else "You lose"
         returns = ", ".join(f"{name} {value:g}" for name, value in zip(self._names, table.returns))
-        show(f"{'You win' if lead > 0 else 'You lose' if lead < 0 else 'It is a draw'}. Returns: {returns}.\n")
+        show(f"{result}. Returns: {returns}.\n")
 
     def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
         self._tell_of_moves(is_due=False)

@@ -26,7 +26,7 @@ class PolicyAndStop(TrainedPolicy):
     """The policy, which also unpacks as `policy, stop`: whether it reached `env.stop_value`."""
 
     def __init__(self, policy: TrainedPolicy) -> None:
-        super().__init__(policy._policy, policy.run_dir)
+        super().__init__(policy._policy, policy.run_dir, policy.checkpoint, policy._wrappers)
         self._stop = bool(self.result and self.result["stop"])
 
     def __iter__(self) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """`eval`: score a checkpoint, and record what it does."""
 
+import logging
 import os
-import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,29 +10,27 @@ from typing import Any
 from torch import nn
 
 from ding_lite.compat.calls import with_input_cfg
-from ding_lite.config.nesting import plain, value_in
+from ding_lite.config.nesting import plain
 from ding_lite.config.reading import ConfigSource
 from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.report import evaluation_sections
+from ding_lite.experiment.run_folder import read_result
 from ding_lite.model.custom import CustomModule, custom_module
 from ding_lite.policy.base import BasePolicy
-from ding_lite.run.env_dressing import wrapper_entries
 from ding_lite.run.env_section import EnvSetting
 from ding_lite.run.experiment import Experiment, compile_experiment
 from ding_lite.run.loading import check_env_fits, policy_from
 from ding_lite.run.resuming import network_differences
+from ding_lite.run.stored_config import config_in
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
-from ding_lite.utils.registry import ENV_REGISTRY
 from ding_lite.utils.seeding import shared_generators_preserved
 from ding_lite.worker.baselines import RANDOM
+from ding_lite.worker.evaluation import FAILED, EvalRequest
 from ding_lite.worker.evaluator import Evaluator
 from ding_lite.worker.task import Opening
-
-_MAKER_KEYS = dict(game="game", petting_zoo="parallel_env")  # what they name is called with env.arguments
-_KNOWN_GAME = re.compile(r"(pettingzoo\.\w+|mpe2)\.\w+_v\d+(:(raw_|parallel_)?env)?|\w+/\w+-v\d+|dizoo\.kuhn_poker")
 
 
 @with_input_cfg
@@ -50,7 +48,8 @@ def eval(
     """The mean return of the checkpoint at `load_path`, or of `state_dict`, a checkpoint already loaded.
 
     The policy is the checkpoint's; `cfg` supplies the env, and may be left out where the checkpoint can name it.
-    Without `seed` the episodes are those of training's evaluations, so the result is the score that was logged.
+    Without `seed` the result is the score that was logged: for a run's folder the verdict's, on the same episodes,
+    and for a checkpoint that of training's evaluation.
     `replay_path` is a folder for one video of each episode.
     """
     custom = custom_module(model, encoder)
@@ -62,19 +61,27 @@ def eval(
             Opening(root, policy.clock, known=policy.spec, replay_path=os.fspath(video) if video else None), stack
         )
         check_env_fits(checkpoint, path, task.spec)
-        if seed is None and len(task.eval_seeds) == len(checkpoint["eval_seeds"]):
+        is_as_logged = seed is None and len(task.eval_seeds) == len(checkpoint["eval_seeds"])
+        if is_as_logged:
             task.eval_seeds = checkpoint["eval_seeds"]
+        request = EvalRequest()
+        is_folder = load_path is not None and Path(load_path).expanduser().is_dir()
+        if is_folder and (chosen := (read_result(path.parent.parent) or {}).get("policy")):
+            request = EvalRequest("score", chosen["rounds"] if is_as_logged else 1)
         evaluator = task.evaluator(policy)
         if isinstance(evaluator, Evaluator) and not experiment.run.evaluation.baselines:
             evaluator.rules = None
-        evaluation = evaluator.evaluate()
+        evaluation = evaluator.play(request)
         if missing := sorted(_opponents_in(checkpoint["config"]) - _opponents_in(experiment.resolved())):
             notify(f"This score leaves out {', '.join(missing)}, unlike training's. Give the run's config with -c.")
-    scores = evaluation.scores
+    scores, episodes = evaluation.scores, "episodes" if len(evaluation.scores) > 1 else "episode"
     console.say(
-        f"{path}: mean return {evaluation.mean!r} over {len(scores)} episode{'s' * (len(scores) > 1)}, "
-        f"from {min(scores):.6g} to {max(scores):.6g}."
+        f"{path}, after {policy.clock.train_iter:,} gradient steps: mean return {evaluation.mean!r} over "
+        f"{len(scores)} {episodes}, from {min(scores):.6g} to {max(scores):.6g}."
     )
+    if failed := evaluation.more.get(FAILED):
+        message = f"The env failed in {failed:.0%} of the episodes. Each counts as no better than the worst other."
+        console.say(message, logging.WARNING)
     for section in evaluation_sections(evaluation.metrics()):
         console.say(f"\n{section.as_text()}")
     return evaluation.mean
@@ -114,43 +121,3 @@ def opened(
     policy = policy_from(checkpoint, path, experiment.custom_or(custom), experiment.policy)
     policy.threads = stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
     return experiment, checkpoint, path, policy, console
-
-
-def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting | None = None) -> dict[str, Any]:
-    """The checkpoint's own config, without the keys that would have it import modules or need a certain GPU."""
-    config = dict(checkpoint["config"])
-    env, policy = ({**config[name], "import_names": []} for name in ("env", "policy"))
-    env, held_out = {"type": None, "env_id": None} | env, dict(config.get("evaluation", {}).get("env", {}))
-    held_out.pop("import_names", None)
-    if (policy.get("self_play") or {}).get("opponents"):
-        policy["self_play"] = policy["self_play"] | {"opponents": {}, "scripted_share": None}
-    policy |= {} if policy.get("device") in (None, "cpu") else {"device": "auto"}
-    for name, section in ({} if env_setting else {"env": env, "evaluation.env": env | held_out}).items():
-        if key := checkpoint["env"]["unplain_key"] or _importing_key(section, checkpoint["env"].get("built_in")):
-            name, section = ("evaluation.env", held_out) if key in held_out else (name, section)
-            raise ConfigError(
-                f"{path} cannot rebuild its env by itself ({name}.{key} is {section.get(key)}). "
-                "Give the config with -c."
-            )
-    return config | {"env": env, "policy": policy, "evaluation": {"env": held_out}, "trackers": []}
-
-
-def _importing_key(env: Mapping[str, Any], was_built_in: bool | None) -> str | None:
-    kind, wrappers = env["type"], env.get("wrappers") or []
-    # A built-in env must not stand in for the user's own of the same name.
-    if kind and not (kind in ENV_REGISTRY and ENV_REGISTRY.is_built_in(kind) == was_built_in):
-        return "type"
-    if (key := _MAKER_KEYS.get(kind)) and not _KNOWN_GAME.fullmatch(str(env.get(key))):
-        return key
-    if kind and value_in(env, "rules.function"):
-        return "rules"
-    if not kind and ":" in str(env["env_id"]):
-        return "env_id"
-    return (
-        None
-        if all(
-            str(entry.get("type") if isinstance(entry, Mapping) else entry).isidentifier()
-            for entry in wrapper_entries(wrappers)
-        )
-        else "wrappers"
-    )

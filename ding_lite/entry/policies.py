@@ -23,7 +23,7 @@ from ding_lite.utils.seeding import seed_shared_generators, shared_generators_pr
 def load_policy(
     path: str | os.PathLike[str], model: nn.Module | None = None, *, encoder: nn.Module | None = None
 ) -> TrainedPolicy:
-    """The policy in a checkpoint, or the best one in a run folder. It needs no config and no env, and runs on the CPU.
+    """The policy in a checkpoint, or the one that a run folder chose. It needs no config or env, and runs on the CPU.
 
     A policy trained with your own `model` or `encoder` needs a new instance of it, which gets the weights.
     """

@@ -14,11 +14,11 @@ from pydantic import ValidationError
 
 from ding_lite.experiment.checkpoint_schema import CheckpointSchema
 from ding_lite.experiment.migration import migrated
-from ding_lite.experiment.run_folder import mention_newer_sibling
+from ding_lite.experiment.run_folder import BEST, LAST, mention_newer_sibling, read_result
 from ding_lite.utils.errors import CheckpointError, DingLiteError, brief
 from ding_lite.utils.files import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEYS = {"config", "spec", "env", "custom_model", "eval_seeds", "policy", "clock", "history", "random"}
 
 
@@ -30,16 +30,38 @@ def write_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def checkpoint_path(path: str | os.PathLike[str]) -> Path:
-    """`path` itself, or a run folder's best checkpoint."""
+    """`path` itself, or the checkpoint of a run folder's policy."""
     path = Path(os.path.expanduser(path))
     if os.path.isdir(path):
         mention_newer_sibling(path)
         if not (path / "ckpt").exists() and (inner := sorted(path.glob("*/ckpt"))):
             raise CheckpointError(f"{path} is a folder of runs. Give one of them, such as {inner[0].parent}.")
-        path = path / "ckpt_best.pth.tar" if path.name == "ckpt" else path / "ckpt" / "ckpt_best.pth.tar"
+        is_inside_a_run = path.name == "ckpt" and not (path / "ckpt").exists()
+        path = run_policy_path(path.parent if is_inside_a_run else path)
     if not os.path.isfile(path):
         raise CheckpointError(f"There is no checkpoint at {path}.")
     return path
+
+
+def run_policy_path(run_dir: Path) -> Path:
+    """The checkpoint that the run chose. One that has made no choice means its best, or else its last."""
+    chosen = (read_result(run_dir) or {}).get("policy")
+    if isinstance(chosen, dict) and chosen.get("checkpoint") in (BEST, LAST):
+        return Path(run_dir, chosen["checkpoint"])
+    saved = [run_dir / name for name in (BEST, LAST) if os.path.isfile(run_dir / name)]
+    if not saved:
+        raise CheckpointError(f"There is no checkpoint at {run_dir / LAST}.")
+    for path in saved:
+        if is_trained(read_checkpoint(path)):
+            return path
+    raise CheckpointError(
+        f"{run_dir} has no policy, since it stopped before its first gradient step. Resume it. "
+        f"For the untrained network, give {saved[-1]}."
+    )
+
+
+def is_trained(checkpoint: Mapping[str, Any]) -> bool:
+    return bool(checkpoint["clock"]["train_iter"] or checkpoint["history"]["began_trained"])
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
@@ -72,14 +94,15 @@ def checked(content: Any, path: Path) -> dict[str, Any]:
         )
     if missing := _KEYS - content.keys():
         raise CheckpointError(f"{path} is damaged: it lacks {', '.join(sorted(missing))}.")
+    with blaming(path, "content"):
+        content = migrated(content)
     try:
         CheckpointSchema.model_validate(content)
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:3]))
         raise CheckpointError(f"{path} is damaged: its {key} is {brief(first['input'])} ({first['msg']}).") from None
-    with blaming(path, "spec"):
-        return migrated(content)
+    return dict(content)
 
 
 @contextmanager

@@ -31,6 +31,7 @@ class _Config(_Part):
 class _Env(_Part):
     unplain_key: str | None
     data: str | None
+    wrappers: list[str]
 
 
 class _Clock(_Record):
@@ -47,12 +48,11 @@ class _History(_Record):
     eval_train_iter: NonNegativeInt
     best_eval_value: float | None
     totals: dict[str, float]
-    eval_is_blank: bool = False
-    best_is_blank: bool = False
-    eval_steps: NonNegativeInt = 0
-    eval_rating: float = 0.0
-    best_rating: float = 0.0
-    rewards: dict[str, float] = {}
+    eval_steps: NonNegativeInt
+    eval_scores: list[float]
+    eval_ranked: dict[str, float]
+    began_trained: bool
+    rewards: dict[str, float]
 
 
 class _Random(_Part):

@@ -1,20 +1,34 @@
-"""Several runs on one page, with interquartile means and bootstrap intervals (Agarwal et al. 2021)."""
+"""Several runs on one page: their policies' scores, their curves, and how their configs differ."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ding_lite.config.nesting import flattened, plain
 from ding_lite.experiment.metrics import read_metrics
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.report import curve, returns_axes
-from ding_lite.experiment.run_folder import mention_newer_sibling
+from ding_lite.experiment.run_folder import BEST, mention_newer_sibling, read_result
 from ding_lite.experiment.section import ReportSection
+from ding_lite.rl_utils.moments import student_quantile
 from ding_lite.utils.errors import ConfigError
 
 _RESAMPLES, _POINTS = 2000, 100
-Curve = tuple[np.ndarray, np.ndarray]
+_NOT_COMPARED = ("exp_name", "seed", "log_level", "trackers")
+_LONGEST_VALUE = 60  # characters
+
+
+@dataclass(frozen=True)
+class _Run:
+    folder: Path
+    steps: np.ndarray  # of its evaluations
+    returns: np.ndarray
+    policy: Mapping[str, Any] | None  # from result.json; None if the run has not chosen one
+    options: Mapping[str, Any]  # by dotted path
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
@@ -24,59 +38,99 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
 
 
 def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
-    """The 95% percentile interval, (2, ...), of the interquartile mean, resampling the last axis."""
+    """The 95% interval, (2, ...), of the interquartile mean along the last axis, which needs two runs.
+
+    It is Student's t times the bootstrap's standard error. Percentiles would never reach past the runs themselves.
+    """
     runs = scores.shape[-1]
     resampled = scores[..., np.random.default_rng(0).integers(runs, size=(_RESAMPLES, runs))]
-    return np.percentile(interquartile_mean(resampled), [2.5, 97.5], axis=-1)
+    error = interquartile_mean(resampled).std(-1) * np.sqrt(runs / (runs - 1))
+    middle, margin = interquartile_mean(scores), student_quantile(runs - 1) * error
+    return np.stack([middle - margin, middle + margin])
 
 
-def compare(folders: Sequence[Path], output: Path) -> ReportSection:
-    """Each folder is one group: a run, or a folder of runs such as repeating `-s` makes. Returns the table."""
-    groups = {str(folder): _curves(folder) for folder in folders}
-    table = [["group", "runs", "final return", "95% interval", "each run", "best return", "95% interval"]]
-    for name, curves in groups.items():
-        finals, bests = np.array([(scores[-1], scores.max()) for _, scores in curves]).T
-        each = ", ".join(f"{score:.5g}" for score in finals)
-        table.append([name, str(len(finals)), *_with_interval(finals), each, *_with_interval(bests)])
-    text = (
-        "Interquartile means, with bootstrap intervals over runs. Final is each run's last evaluation (ckpt_last). "
-        "Best is its highest, which luck flatters."
-    )
-    if any(1 < len(curves) < 10 for curves in groups.values()):
-        text += " With fewer than 10 runs, such intervals are too narrow."
-    if unfinished := [str(run) for folder in folders for run in _runs(folder) if not (run / "result.json").exists()]:
-        text += f"\nThese runs have not finished, and count at their latest score: {', '.join(unfinished)}."
-    summary = ReportSection("Final and best scores", text, table)
+def compare(folders: Sequence[Path], output: Path) -> list[ReportSection]:
+    """Each folder is one group: a run, or a folder of runs such as repeating `-s` makes. Returns the tables."""
+    groups = {str(folder): _runs_in(folder) for folder in folders}
+    tables = [_scores(groups), *_config_differences(groups)]
     with chart_style():
-        held = "A run that stopped early is drawn on at its last score."
-        write_page(output, "Comparison", [summary, ReportSection("Evaluation returns", held, figure=_figure(groups))])
-    return summary
+        held = "These are training's evaluations. A run that stopped early is drawn on at its last score."
+        write_page(output, "Comparison", [*tables, ReportSection("Evaluation returns", held, figure=_figure(groups))])
+    return tables
 
 
-def _with_interval(scores: np.ndarray) -> tuple[str, str]:
-    interval = "{:.5g} to {:.5g}".format(*bootstrap_interval(scores)) if len(scores) > 1 else "needs 2 runs"
-    return f"{interquartile_mean(scores):.5g}", interval
-
-
-def _runs(folder: Path) -> list[Path]:
-    is_run = (folder / "metrics.jsonl").exists()  # which may hold further seeds of itself
-    return [folder] * is_run + sorted(log.parent for log in folder.glob(f"{'seed' * is_run}*/metrics.jsonl"))
-
-
-def _curves(folder: Path) -> list[Curve]:
+def _runs_in(folder: Path) -> list[_Run]:
     mention_newer_sibling(folder)
-    curves = [points for run in _runs(folder) if len((points := curve(read_metrics(run), "eval/return_mean"))[0])]
-    if not curves:
+    is_run = (folder / "metrics.jsonl").exists()  # which may hold further seeds of itself
+    paths = sorted(log.parent for log in folder.glob("seed*/metrics.jsonl" if is_run else "*/metrics.jsonl"))
+    runs = [_read(path) for path in ([folder, *paths] if is_run else paths)]
+    if not any(len(run.returns) for run in runs):
         raise ConfigError(f"{folder} is neither a run folder with an evaluation in it nor a folder of such runs.")
-    return curves
+    return runs
 
 
-def _figure(groups: dict[str, list[Curve]]) -> Any:
+def _read(folder: Path) -> _Run:
+    path = folder / "config.json"
+    try:
+        config = dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (OSError, ValueError, TypeError) as error:
+        raise ConfigError(f"{path} cannot be read: {error}.") from None
+    options = flattened(plain({key: value for key, value in config.items() if key not in _NOT_COMPARED}))
+    steps, returns = curve(read_metrics(folder), "eval/return_mean")
+    return _Run(folder, steps, returns, (read_result(folder) or {}).get("policy"), options)
+
+
+def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
+    table = [["group", "runs", "score", "95% interval", "each run"]]
+    for name, runs in groups.items():
+        policies = [run.policy for run in runs if run.policy]
+        scores = np.array([policy["score"] for policy in policies])
+        middle = f"{interquartile_mean(scores):.5g}" if policies else ""
+        interval = "{:.5g} to {:.5g}".format(*bootstrap_interval(scores)) if len(scores) > 1 else "needs 2 runs"
+        each = [f"{policy['score']:.5g} ({'best' if policy['checkpoint'] == BEST else 'last'})" for policy in policies]
+        table.append([name, str(len(policies)), middle, interval, ", ".join(each)])
+    text = (
+        "A run's score is the one in its verdict, of the policy that it chose: its last weights or its best. "
+        "A group's score is their interquartile mean."
+    )
+    unscored = [run for runs in groups.values() for run in runs if not run.policy]
+    if unscored:
+        text += "\nThese runs have chosen no policy, and are left out of the table. To have one choose, resume it."
+    for run in unscored:
+        latest = f"its latest evaluation is {run.returns[-1]:.5g}" if len(run.returns) else "it has no evaluation"
+        text += f"\n  {run.folder}: {latest}"
+    return ReportSection("The runs' policies", text, table)
+
+
+def _config_differences(groups: Mapping[str, Sequence[_Run]]) -> list[ReportSection]:
+    """Between two algorithms, an option that only one of them has is no difference."""
+    runs = [run for members in groups.values() for run in members if run.options]
+    if len(runs) < 2:
+        return []
+    is_one_algorithm = len({run.options.get("policy.type") for run in runs}) == 1
+    table = [["option", *groups]]
+    for key in dict.fromkeys(key for run in runs for key in run.options):
+        counted = [run for run in runs if key in run.options or is_one_algorithm or not key.startswith("policy.")]
+        if len({json.dumps(run.options.get(key)) for run in counted}) > 1:
+            table.append([key, *(_values_of(key, members) for members in groups.values())])
+    if len(table) == 1:
+        return [ReportSection("How the configs differ", "They differ in nothing but their seeds and folders.")]
+    return [ReportSection("How the configs differ", table=table)]
+
+
+def _values_of(key: str, runs: Sequence[_Run]) -> str:
+    texts = [json.dumps(run.options[key], ensure_ascii=False) if key in run.options else "not set" for run in runs]
+    text = ", ".join(dict.fromkeys(texts))
+    return text if len(text) <= _LONGEST_VALUE else f"...{text[3 - _LONGEST_VALUE :]}"
+
+
+def _figure(groups: Mapping[str, Sequence[_Run]]) -> Any:
     axes, lines = returns_axes("env steps (gradient steps, for a run on recorded data)"), []
-    for curves in groups.values():
-        steps = np.linspace(0, max(times[-1] for times, _ in curves), _POINTS)
-        scores = np.stack([np.interp(steps, *points) for points in curves], -1)
+    for members in groups.values():
+        runs = [run for run in members if len(run.returns)]
+        steps = np.linspace(0, max(run.steps[-1] for run in runs), _POINTS)
+        scores = np.stack([np.interp(steps, run.steps, run.returns) for run in runs], -1)
         lines += axes.plot(steps, interquartile_mean(scores))
-        axes.fill_between(steps, *bootstrap_interval(scores), color=lines[-1].get_color(), alpha=0.18, linewidth=0)
-    axes.legend(lines, list(groups))
+        axes.fill_between(steps, scores.min(-1), scores.max(-1), color=lines[-1].get_color(), alpha=0.18, linewidth=0)
+    axes.legend(lines, list(groups), title="interquartile mean, and the range of the runs")
     return axes.figure

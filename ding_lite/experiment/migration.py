@@ -2,23 +2,43 @@
 
 from typing import Any
 
-FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "qrdqn": {"learn.kappa": 1.0},
-    "iqn": {"learn.kappa": 1.0},
-    "lm_ppo": {"learn.gae_lambda": 0.95},
-}
-"""By algorithm. A run that was started with one of these keeps it, so that its original command resumes it."""
+from ding_lite.config.nesting import value_in, with_values
+
+_DROPPED_IN_FORMAT_3 = ("eval_is_blank", "best_is_blank", "eval_rating", "best_rating")
 
 
 def migrated(content: dict[str, Any]) -> dict[str, Any]:
-    return _from_format_1(content) if content["format_version"] == 1 else content
+    for step in (_from_format_1, _from_format_2)[content["format_version"] - 1 :]:
+        content = step(content)
+    return content
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    spec, policy = dict(content["spec"]), dict(content["policy"])
+    spec, policy, config = dict(content["spec"]), dict(content["policy"]), content["config"]
     if "obs" in spec:
+        config = with_values(config, {"policy.model.float_images": True})
         fields = {key: field | {"legacy": True} for key, field in spec["obs"]["fields"].items()}
         spec["obs"] = spec["obs"] | {"fields": fields}
     if "reward_scale.moments._extra_state" in policy:
         policy["reward_scale._extra_state"] = {"fourth": None}
-    return content | {"format_version": 2, "spec": spec, "policy": policy}
+    return content | {"format_version": 2, "spec": spec, "policy": policy, "config": config}
+
+
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    old = content["history"]
+    ranked = {} if old["eval_value"] is None else {"eval/return_mean": old["eval_value"]}
+    if old.get("eval_is_blank"):
+        ranked["eval/unjudged_share"] = 1.0
+    if value_in(content["config"], "policy.self_play"):
+        ranked["eval/rating"] = old["eval_rating"]
+    history = {"eval_steps": 0, "rewards": {}} | {key: old[key] for key in old if key not in _DROPPED_IN_FORMAT_3}
+    began_trained = bool(value_in(content["config"], "policy.learn.learner.hook.load_ckpt_before_run"))
+    history |= {"eval_scores": [], "eval_ranked": ranked, "began_trained": began_trained}
+    env = content["env"] | {"wrappers": _listed_wrappers(content["config"]["env"].get("wrappers") or [])}
+    return content | {"format_version": 3, "history": history, "env": env}
+
+
+def _listed_wrappers(given: Any) -> list[str]:
+    """Earlier formats know only the wrappers that the config lists."""
+    entries = given if isinstance(given, list) else [given]
+    return [str(entry.get("type") if isinstance(entry, dict) else entry).strip("<>") for entry in entries]

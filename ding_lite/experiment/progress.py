@@ -22,6 +22,7 @@ class Status(NamedTuple):
     collect_return: float | None
     eval_return: float | None
     best_return: float | None
+    evaluating: str | None = None  # how far the evaluation has got, while training waits for one
 
 
 class Meter:
@@ -32,10 +33,13 @@ class Meter:
         now, seconds = self._status(), max(time.monotonic() - self._started, 1e-9)
         phrases = [f"{now.env_step:,}{f' / {now.max_env_step:,}' if now.max_env_step else ''} steps"]
         rate = (now.env_step - self._first.env_step) / seconds
-        phrases.append(f"{rate:{'.2g' if rate < 10 else ',.0f'}} steps/s")
+        if rate or now.evaluating is None:
+            phrases.append(f"{rate:{'.2g' if rate < 10 else ',.0f'}} steps/s")
         if now.fraction and now.fraction > (self._first.fraction or 0):
             left = seconds * (1 - now.fraction) / (now.fraction - (self._first.fraction or 0))
             phrases.append(f"{duration(left)} left")
+        if now.evaluating is not None:
+            phrases.append(f"evaluating: {now.evaluating}" if now.evaluating else "evaluating")
         returns = {"training return": now.collect_return, "evaluation": now.eval_return, "best": now.best_return}
         return phrases + [f"{name} {value:.5g}" for name, value in returns.items() if value is not None]
 

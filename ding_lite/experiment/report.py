@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,45 +17,50 @@ from ding_lite.experiment.section import Finding, ReportSection
 
 _MOST_PANELS = 12  # in each figure
 _TRAINING = ("rewards/", "train/", "info/", "episode_info/")
-_EVALUATION = ("eval/success_rate", "eval/episode_info/")
+_EVALUATION = ("eval/success_rate", "eval/failed_share", "eval/episode_info/")
 _BASELINE = "eval/baseline/"
 _RUNS_OWN = ("eval/", "collect/", "time/", "env/", "parallel/", "env_step", "train_iter", "wall_seconds")
 
 
+@dataclass(frozen=True)
+class Ending:
+    """How a run ended. One that was interrupted has no `evaluation`, and was not checked for `findings`."""
+
+    stop: str  # why and when, as a sentence
+    verdict: str
+    evaluation: Line = field(default_factory=dict)  # the metrics of the run's policy, on fresh episodes
+    policy_iter: int | None = None  # the gradient steps behind that policy
+    findings: Sequence[Finding] | None = None
+
+
 def write_report(
-    run_dir: Path,
-    config: Mapping[str, Any],
-    ending: str,
-    extra: Sequence[ReportSection],
-    findings: Sequence[Finding] | None,
-    warnings: Sequence[str],
+    run_dir: Path, config: Mapping[str, Any], ending: Ending, extra: Sequence[ReportSection], warnings: Sequence[str]
 ) -> None:
     lines = read_metrics(run_dir)
     options = [[key, json.dumps(value, ensure_ascii=False)] for key, value in flattened(config).items()]
-    names, summary = _names(lines), _summary(lines)
-    if summary and (findings or warnings):
-        summary.append(
-            ["To read", f"findings: {len(findings or ())}, warnings: {len(warnings)}, at the end of the page"]
-        )
+    names = _names(lines)
     panels = {
         "Evaluation figures": [name for name in names if name.startswith(_EVALUATION)],
         "Training": [name for name in names if name.startswith(_TRAINING)],
         "Logged by callbacks": [name for name in names if not name.startswith(_TRAINING + _RUNS_OWN)],
     }
     with chart_style():
-        sections = [*extra, ReportSection("Summary", ending, summary)]
+        sections = [ReportSection("Verdict", ending.verdict)]
+        if ending.findings is not None:
+            sections.append(findings_section(ending.findings, ending.evaluation))
+        if warnings:
+            sections.append(ReportSection("Warnings", "\n\n".join(warnings)))
+        sections += [*extra, *evaluation_sections(ending.evaluation)]
+        sections.append(ReportSection("Summary", ending.stop, _summary(lines)))
         if lines:
-            sections.append(ReportSection("Returns", figure=_returns(lines)))
+            sections.append(ReportSection("Returns", figure=_returns(lines, ending)))
         if RATING in names:
             sections.append(ReportSection("Rating", figure=_ratings(lines)))
-        sections += evaluation_sections(last_evaluation(lines))
         for title, shown in panels.items():
             if shown := [name for name in shown if len(curve(lines, name)[0])]:
                 left_out = f"metrics.jsonl has {len(shown) - _MOST_PANELS} more." * (len(shown) > _MOST_PANELS)
                 sections.append(ReportSection(title, left_out, figure=_panels(lines, shown[:_MOST_PANELS])))
         sections.append(ReportSection("Config", table=[["option", "value"], *options]))
-        sections += [ReportSection("Warnings", "\n\n".join(warnings))] if warnings else []
-        sections += [] if findings is None else [findings_section(findings, last_evaluation(lines))]
         write_page(run_dir / "report.html", run_dir.name, sections)
 
 
@@ -68,17 +74,34 @@ def evaluation_sections(evaluation: Line, with_baselines: bool = True) -> list[R
         ["", "mean return", "policy's lead", "95% interval"],
         ["policy", f"{evaluation.get('eval/return_mean', 0):.6g}", "", ""],
     ]
-    for name, score in _baselines(evaluation).items() if with_baselines else ():
+    for name, score in baseline_scores(evaluation).items() if with_baselines else ():
         lead, margin = (evaluation.get(f"eval/{kind}/{name}") for kind in ("lead", "lead_margin"))
         interval = (
             "needs 2 episodes" if lead is None or margin is None else f"{lead - margin:+.4g} to {lead + margin:+.4g}"
         )
         compared.append([name, f"{score:.6g}", f"{lead or 0:+.4g}", interval])
-    told = [[name.removeprefix("eval/"), f"{x:.6g}"] for name, x in evaluation.items() if name.startswith(_EVALUATION)]
-    text = "All played the same episodes. The lead is the mean of the policy's return less the baseline's in each."
-    sections = [ReportSection("Against the baselines", text, compared)] * (len(compared) > 2)
-    sections += [ReportSection("Evaluation episodes", table=[["figure", "mean"], *told])] * bool(told)
+    sections = []
+    if len(compared) > 2:
+        text = "All played the same episodes. The lead is the mean of the policy's return less the baseline's in each."
+        sections.append(ReportSection("Against the baselines", text, compared))
+    if len(told := _told_figures(evaluation)) > 1:
+        sections.append(ReportSection("Evaluation episodes", table=told))
     return sections + game_sections(evaluation)
+
+
+def _told_figures(evaluation: Line) -> list[list[str]]:
+    """The means of what the env told of its episodes, with a column for the policy and for each baseline."""
+    prefixes = {"policy": "eval/"} | {name: f"eval/baseline_info/{name}/" for name in baseline_scores(evaluation)}
+    columns = {}
+    for player, prefix in prefixes.items():
+        under = {name.removeprefix(prefix): mean for name, mean in evaluation.items() if name.startswith(prefix)}
+        if told := {figure: mean for figure, mean in under.items() if f"eval/{figure}".startswith(_EVALUATION)}:
+            columns[player] = told
+    figures = dict.fromkeys(figure for column in columns.values() for figure in column)
+    rows = [
+        [name, *(f"{column[name]:.6g}" if name in column else "" for column in columns.values())] for name in figures
+    ]
+    return [["mean", *columns], *rows]
 
 
 def findings_section(findings: Sequence[Finding], evaluation: Line) -> ReportSection:
@@ -117,7 +140,7 @@ def _names(lines: Sequence[Line]) -> list[str]:
     return list(dict.fromkeys(name for line in lines for name in line))
 
 
-def _baselines(evaluation: Line) -> dict[str, float]:
+def baseline_scores(evaluation: Line) -> dict[str, float]:
     return {name.removeprefix(_BASELINE): score for name, score in evaluation.items() if name.startswith(_BASELINE)}
 
 
@@ -125,26 +148,32 @@ def _summary(lines: Sequence[Line]) -> list[list[str]]:
     steps, scores = curve(lines, "eval/return_mean")
     if not len(scores):
         return []
-    last = lines[-1]
+    last, highest_at = lines[-1], steps[scores == scores.max()][-1]
     return [
         ["figure", "value"],
-        ["Last evaluation", f"{scores[-1]:.6g} at {steps[-1]:,} {unit_of(lines)}"],
-        ["Best evaluation", f"{scores.max():.6g} at {steps[scores == scores.max()][-1]:,} {unit_of(lines)}"],
+        ["Training's last evaluation", f"{scores[-1]:.6g} at {steps[-1]:,} {unit_of(lines)}"],
+        ["Its highest, which luck flatters", f"{scores.max():.6g} at {highest_at:,} {unit_of(lines)}"],
         ["Training", f"{last['env_step']:,} env steps, {last['train_iter']:,} gradient steps"],
         ["Time", f"{duration(last['wall_seconds'])}: {time_shares(last)}"],
         ["Env restarts", f"{last.get('env/restarts', 0):,}"],
     ]
 
 
-def _returns(lines: Sequence[Line]) -> Any:
+def _returns(lines: Sequence[Line], ending: Ending) -> Any:
     axes = returns_axes(unit_of(lines))
     if len((training := curve(lines, "collect/return_mean"))[0]):
         axes.plot(*training, color="0.6", linewidth=1, label="training, while exploring")
     (steps, mean), deviation = curve(lines, "eval/return_mean"), curve(lines, "eval/return_std")[1]
     axes.plot(steps, mean, marker="o", markersize=3, label="evaluation, ± one standard deviation")
     axes.fill_between(steps, mean - deviation, mean + deviation, alpha=0.15, linewidth=0)
-    for index, (name, score) in enumerate(_baselines(last_evaluation(lines)).items(), 1):
+    for index, (name, score) in enumerate(baseline_scores(last_evaluation(lines)).items(), 1):
         axes.axhline(score, color=f"C{index}", linewidth=1, linestyle="--", label=f"baseline: {name}")
+    evaluations = (line for line in reversed(lines) if "eval/return_mean" in line)
+    for line in evaluations:
+        if line.get("eval/train_iter", line["train_iter"]) == ending.policy_iter:
+            score, label = ending.evaluation["eval/return_mean"], "the run's policy, as in the verdict"
+            axes.plot(step_of(line), score, "k*", markersize=11, label=label)
+            break
     axes.legend()
     return axes.figure
 

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import json
 import os
 import re
 import time
@@ -20,6 +21,7 @@ from ding_lite.utils.notices import notify
 from ding_lite.utils.version import __version__
 
 STUDY_FILE = "study.db"
+BEST, LAST = "ckpt/ckpt_best.pth.tar", "ckpt/ckpt_last.pth.tar"
 _LOCK = ".lock"
 _SUFFIX = re.compile(r"(?:_(\d{6})_(\d{6})(?:_(\d+))?)?")
 
@@ -52,7 +54,7 @@ class FolderLock:
 class RunFolder(FolderLock):
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.best, self.last = path / "ckpt" / "ckpt_best.pth.tar", path / "ckpt" / "ckpt_last.pth.tar"
+        self.best, self.last = path / BEST, path / LAST
         self.buffer, self.log = path / "ckpt" / "replay_buffer.npz", path / "log"
         super().__init__(path, self.best.parent, self.log)
 
@@ -63,6 +65,20 @@ class RunFolder(FolderLock):
         packages = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium")}
         versions = {"ding_lite": __version__, "python": python_version(), **packages}
         write_json(self.path / "config.json", config | {"versions": versions})
+
+
+def read_result(run_dir: Path) -> dict[str, Any] | None:
+    """The run's `result.json`, or None if it has not finished."""
+    path = run_dir / "result.json"
+    if not os.path.isfile(path):
+        return None
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise CheckpointError(
+            f"{path}, which names the run's policy, cannot be read ({error}). Resume the run to write it again, or "
+            f"give one of the checkpoints in {run_dir / 'ckpt'}."
+        ) from None
 
 
 def new_folder(exp_name: str) -> Path:

@@ -13,13 +13,14 @@ from ding_lite.data.rollout import Rollout, previous_row
 from ding_lite.engine.shard import LostLearner
 from ding_lite.parallel.settings import Plan
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
-from ding_lite.parallel.wire import SCORES, Header, Layout, Malformed, Weights, decode_values, encode_values
+from ding_lite.parallel.wire import Header, Layout, Malformed, Weights, decode_evaluation, decode_values, encode_values
 from ding_lite.policy.base import BasePolicy, Metrics
 from ding_lite.utils.errors import TrainingError
-from ding_lite.utils.means import Means, means_of
+from ding_lite.utils.means import Means, Sums, means_of
 from ding_lite.utils.notices import notify
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.evaluator import EvalRunner, Evaluation
+from ding_lite.worker.evaluation import EvalRequest, Evaluation
+from ding_lite.worker.evaluator import EvalRunner
 from ding_lite.worker.learner import Learner
 
 _LAST_WORDS_SECONDS = 3.0
@@ -32,6 +33,7 @@ class _Piece:
     role: Role
     rollout: Rollout
     episodes: int
+    samples: Sums
     ticket_index: int  # counts the role's requests, so that a gap shows
     train_iter: int
     round: int
@@ -80,6 +82,7 @@ class RemoteCollectors(Collecting):
                 self._supervisor.pump(inf)
                 continue
             piece = self._queue.popleft()
+            self.means.add_sums(piece.samples)
             if self._is_stale(piece):
                 continue
             self.means.add("parallel/policy_lag", self._clock.train_iter - piece.train_iter)
@@ -121,11 +124,10 @@ class RemoteCollectors(Collecting):
         envs = self._plan.envs[index]
         columns = self._layouts[index].decode(frames, header.rows, self._plan.rows + envs.stop - envs.start)
         columns["env_id"] = columns["env_id"] + self._ids[index].start
-        self._queue.append(_Piece(role, Rollout.from_columns(columns), header.episodes, *role.tickets[header.ticket]))
+        rollout = Rollout.from_columns(columns)
+        self._queue.append(_Piece(role, rollout, header.episodes, header.samples, *role.tickets[header.ticket]))
         worked = sum(seconds for name, seconds in header.totals.items() if name.startswith("time/"))
         self._work_seconds[role] = worked, max(0.0, worked - self._work_seconds.get(role, (0.0,))[0])
-        for name, (total, count) in header.samples.items():
-            self.means.add(name, total, count)
         self._unseen = set(header.unseen) if self._unseen is None else self._unseen & set(header.unseen)
 
     def totals(self) -> dict[str, float]:
@@ -200,24 +202,31 @@ class RemoteEvalRunner(EvalRunner):
         self._frames: list[bytes] = []
         self._evaluation: Evaluation | None = None
 
-    def begin(self) -> None:
-        self._frames, self._evaluation = self._weights.encode(), None
+    @property
+    def activity(self) -> str:
+        return ""
+
+    def begin(self, request: EvalRequest) -> None:
+        self._request, self._frames, self._evaluation = request, self._weights.encode(), None
 
     def result(self, wait: bool) -> Evaluation | None:
+        self.is_waited_for = wait
         while self._evaluation is None:
             if self.role.ready and not self.role.tickets:  # at first, and after a loss
-                self._supervisor.ask(self.role, None, self._frames, kind="evaluate")
+                self._supervisor.ask(self.role, None, self._frames, kind="evaluate", **self._request._asdict())
             if not wait:
                 break  # collecting takes in the messages
             self._supervisor.pump(inf)
+        self.is_waited_for = False
         return self._evaluation
 
     def receive(self, role: Role, header: Header, frames: list[Any]) -> None:
         if header.kind != "scores":
             raise Malformed(f"it is a {header.kind} message, not scores")
-        arrays = Layout(SCORES).decode(frames, header.rows, self._most_scores)
-        more = means_of(header.samples)
-        self._evaluation = Evaluation(arrays["score"].tolist(), arrays["length"].tolist(), more)
+        if self._request.purpose == "untrained" and not header.rows and "eval/steps" in header.samples:
+            self._evaluation = Evaluation([], [], means_of(header.samples))
+        else:
+            self._evaluation = decode_evaluation(header, frames, self._most_scores * self._request.rounds)
 
     def totals(self) -> dict[str, float]:
         return self._supervisor.totals([self.role])

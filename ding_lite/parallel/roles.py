@@ -20,12 +20,11 @@ from ding_lite.model.custom import CustomModule
 from ding_lite.parallel.rendezvous import Rendezvous
 from ding_lite.parallel.sockets import Invitation
 from ding_lite.parallel.wire import (
-    SCORES,
     Header,
-    Layout,
     Malformed,
     Weights,
     decode_values,
+    encode_evaluation,
     encode_values,
     rollout_layout,
 )
@@ -34,6 +33,7 @@ from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script, unpickled
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import Notice, captured
 from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.worker.evaluation import EvalRequest
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.task import Envs, Opening, Share, Task
 
@@ -179,14 +179,14 @@ def evaluating(kit: Kit, generation: int, link: Link, stack: ExitStack) -> None:
     evaluator, weights, seconds = kit.task.evaluator(policy), Weights(policy), 0.0
     link.progress = lambda: evaluator.progress
     for request, _ in link.requests(policy, lambda _, frames: weights.load(frames)):
-        started, evaluation = perf_counter(), evaluator.evaluate()
+        started, evaluation = perf_counter(), evaluator.play(EvalRequest(request.purpose, request.rounds))
         seconds += perf_counter() - started
+        frames, fields = encode_evaluation(evaluation)
         link.send(
-            Layout(SCORES).encode({"score": evaluation.scores, "length": evaluation.lengths}),
+            frames,
             kind="scores",
             ticket=request.ticket,
-            rows=len(evaluation.scores),
-            samples={name: (value, 1) for name, value in evaluation.more.items()},
+            **fields,
             totals={
                 "time/evaluation": seconds,
                 "env/restarts": evaluator.restarts,

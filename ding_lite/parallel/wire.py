@@ -11,11 +11,13 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, Validat
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.policy.base import BasePolicy
 from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.utils.means import means_of
+from ding_lite.worker.evaluation import RETURN, Evaluation, Purpose
 from ding_lite.worker.task import Task
 
 MOST_HEADER_BYTES = 1 << 20
 _ARRAY = "__array__"
-SCORES: Arrays = {"score": np.zeros(1), "length": np.zeros(1, np.int64)}
+_SCORES: Arrays = {"score": np.zeros(1), "length": np.zeros(1, np.int64)}
 
 
 class Malformed(ValueError):
@@ -43,6 +45,9 @@ class Header(BaseModel):
     rows: NonNegativeInt = 0
     episodes: NonNegativeInt = 0
     random: bool = False
+    purpose: Purpose = "training"  # of an evaluation
+    rounds: PositiveInt = 1
+    figures: list[str] = []  # the names of an evaluation's further arrays
     env_step: NonNegativeInt = 0
     train_iter: NonNegativeInt = 0  # the version of the weights that follow
     error: str = ""  # the name of its class
@@ -75,7 +80,7 @@ class Layout:
         """The integers under a key of `limits` must be within its half-open range."""
         self._fields = {name: (array.dtype, array.shape[1:], array.nbytes) for name, array in example.items()}
         self._limits = limits or {}
-        self.widest_row = max(array.nbytes for array in example.values())
+        self.widest_row = max((array.nbytes for array in example.values()), default=0)
 
     def encode(self, arrays: Mapping[str, Any]) -> list[np.ndarray]:
         return [np.ascontiguousarray(arrays[name], dtype) for name, (dtype, _, _) in self._fields.items()]
@@ -98,6 +103,28 @@ class Layout:
             if name in self._limits and ((array < self._limits[name][0]) | (array >= self._limits[name][1])).any():
                 raise Malformed(f"{name} is out of range")
         return arrays
+
+
+def encode_evaluation(evaluation: Evaluation) -> tuple[list[np.ndarray], dict[str, Any]]:
+    """The frames, and the header's fields."""
+    frames = Layout(_SCORES).encode({"score": evaluation.scores, "length": evaluation.lengths})
+    frames += [np.array(values, np.float64) for values in evaluation.figures.values()]
+    return frames, {
+        "rows": len(evaluation.scores),
+        "samples": {name: (value, 1) for name, value in evaluation.more.items()},
+        "figures": list(evaluation.figures),
+        "episodes": len(evaluation.by_episode()[RETURN]),
+    }
+
+
+def decode_evaluation(header: Header, frames: Sequence[Any], most_rows: int) -> Evaluation:
+    """A figure is NaN in an episode that lacks it."""
+    arrays = Layout(_SCORES).decode(frames[: len(_SCORES)], header.rows, most_rows)
+    figures = Layout(dict.fromkeys(header.figures, np.zeros(1))).decode(
+        frames[len(_SCORES) :], header.episodes, most_rows, finite=False
+    )
+    by_episode = {name: values.tolist() for name, values in figures.items()}
+    return Evaluation(arrays["score"].tolist(), arrays["length"].tolist(), means_of(header.samples), by_episode)
 
 
 def encode_values(values: Any, what: str) -> bytes:

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.engine.devices import cpu_copy
-from ding_lite.envs.contract.layout import MASK, Arrays
+from ding_lite.envs.contract.actions import ActionLayout
+from ding_lite.envs.contract.layout import MASK, Arrays, ObsLayout
 from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.lazy import import_extra
@@ -35,14 +36,14 @@ class _Graph(nn.Module):
         return (*fields.values(), *([action["next_state"]] if policy.state_size else []))
 
 
-def to_onnx(policy: Policy) -> tuple[bytes, str]:
+def to_onnx(policy: Policy, doc_string: str) -> tuple[bytes, str]:
     """The model, checked with onnxruntime against the policy itself, and a description of its inputs and outputs."""
     import onnxruntime
 
     import_extra("onnxscript", "onnx", "Export")
     policy = cpu_copy(policy, policy.device)
     feeds = _examples(policy, CHECKED_ROWS)
-    actions = [key if key == "action" else f"action/{key}" for key in policy.spec.action.fields]
+    actions = _names("action", policy.spec.action)
     outputs = actions + ["next_state"] * bool(policy.state_size)
     graph, tensors = _Graph(policy).eval(), tuple(torch.from_numpy(array) for array in feeds.values())
     rows = torch.export.Dim("rows")
@@ -61,6 +62,9 @@ def to_onnx(policy: Policy) -> tuple[bytes, str]:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise TrainingError(f"torch could not export this network to ONNX: {cause}") from error
     assert program is not None
+    # The exporter notes the path and the source line behind each node.
+    import_extra("onnx_ir.passes.common", "onnx", "Export").ClearMetadataAndDocStringPass()(program.model)
+    program.model.doc_string = doc_string
     program.model.metadata_props["ding_lite.spec"] = json.dumps(policy.spec.to_plain())
     model = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
@@ -80,11 +84,16 @@ def to_onnx(policy: Policy) -> tuple[bytes, str]:
     return model, "\n".join(described)
 
 
+def _names(root: str, layout: ObsLayout | ActionLayout) -> list[str]:
+    """A bare array has the root's name. A field has its key under that, also if the key is the root's name."""
+    return [root if key == root == layout.tree else f"{root}/{key}" for key in layout.fields]
+
+
 def _examples(policy: Policy, rows: int) -> Arrays:
     """Random observations, spread as training's were where a normaliser remembers that."""
     rng, feeds = np.random.default_rng(0), {}
     values: np.ndarray
-    for key, field in policy.spec.obs.fields.items():
+    for name, (key, field) in zip(_names("obs", policy.spec.obs), policy.spec.obs.fields.items()):
         shape, normaliser = (rows, *field.shape), policy.inputs.normalisers.get(key)
         if field.sizes:
             values = np.reshape(field.starts, field.shape) + rng.integers(
@@ -97,7 +106,7 @@ def _examples(policy: Policy, rows: int) -> Arrays:
         else:
             values = rng.standard_normal(shape)
         is_outside = key == MASK and policy.spec.obs.has_outside_mask
-        feeds[key if key == "obs" or is_outside else f"obs/{key}"] = values.astype(field.dtype)
+        feeds[key if is_outside else name] = values.astype(field.dtype)
     if policy.state_size:
         feeds["state"] = rng.uniform(-1, 1, (rows, policy.state_size * policy.players.count)).astype(np.float32)
     return feeds

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -29,18 +30,30 @@ from ding_lite.utils.files import replacing
 class TrainedPolicy:
     """What `load_policy` and the pipelines return. `run_dir` is the folder of the run that trained it.
 
-    `result` is that run's `result.json`, or None if it has not finished.
+    `checkpoint` is the file that holds these weights.
+    `result` is the run's `result.json`, or None if it has not finished.
     """
 
     _export_suffix = ".onnx"
     _export_check = f"onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n"
 
-    def __init__(self, policy: Policy, run_dir: Path | None = None) -> None:
-        self._policy, self.run_dir = policy, run_dir
+    def __init__(
+        self, policy: Policy, run_dir: Path | None = None, checkpoint: Path | None = None, wrappers: Sequence[str] = ()
+    ) -> None:
+        self._policy, self.run_dir, self.checkpoint, self._wrappers = policy, run_dir, checkpoint, wrappers
         self._state: np.ndarray | None = None
         self.result: dict[str, Any] | None = None
         with suppress(OSError, ValueError):
             self.result = json.loads(Path(run_dir, "result.json").read_bytes()) if run_dir else None
+
+    def __repr__(self) -> str:
+        return f"<{self._description}>"
+
+    @property
+    def _description(self) -> str:
+        """With no folder's name, so that it may go into a file for others."""
+        source = f" in {self.checkpoint.name}" if self.checkpoint else ""
+        return f"{self._policy.cfg.type} policy{source}, after {self.train_iter:,} gradient steps"
 
     @property
     def train_iter(self) -> int:
@@ -93,16 +106,22 @@ class TrainedPolicy:
             self._state[rows] = 0
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
-        """Write `predict` as an ONNX model that onnxruntime agrees with, and describe its inputs and outputs."""
+        """Write `predict` as an ONNX model that onnxruntime agrees with, and say what it holds and takes."""
         path = Path(path).expanduser()
         if path.exists() and not overwrite:
             raise ConfigError(
                 f"{path} exists already. Give another name, or replace it with --overwrite or overwrite=True."
             )
-        model, signature = to_onnx(self._policy)
+        sentences = [f"This is the {self._description}."]
+        if self._wrappers:
+            sentences.append(
+                f"It was trained behind wrappers that this file does not hold, innermost first: "
+                f"{', '.join(self._wrappers)}. Apply them to its observations and actions as they were in training."
+            )
+        model, signature = to_onnx(self._policy, " ".join(sentences))
         with replacing(path) as file:
             file.write(model)
-        return signature
+        return "\n".join([*sentences, signature])
 
     @cached_property
     def _explorer(self) -> Policy:

@@ -1,6 +1,7 @@
 """Means and variances, running and of one batch."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,13 @@ def explained_variance(predicted: Any, actual: Any) -> float:
 
 
 def margin_of_the_mean(values: np.ndarray, level: float = 0.95) -> float:
-    """Half the width of Student's interval. With t = √ν·tan θ, the density of θ is proportional to cos^(ν−1) θ."""
-    freedom, edges = len(values) - 1, np.linspace(0, np.pi / 2, 20_001)
+    """Half the width of Student's interval."""
+    return float(student_quantile(len(values) - 1, level) * values.std(ddof=1) / np.sqrt(len(values)))
+
+
+@cache
+def student_quantile(freedom: int, level: float = 0.95) -> float:
+    """The t within ± which `level` of the mass lies. With t = √ν·tan θ, θ's density is proportional to cos^(ν−1) θ."""
+    edges = np.linspace(0, np.pi / 2, 20_001)
     mass = np.append(0, (np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)).cumsum())
-    quantile = np.sqrt(freedom) * np.tan(np.interp(level * mass[-1], mass, edges))
-    return float(quantile * values.std(ddof=1) / np.sqrt(len(values)))
+    return float(np.sqrt(freedom) * np.tan(np.interp(level * mass[-1], mass, edges)))

@@ -40,9 +40,11 @@ from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
 from ding_lite.worker.baselines import EvaluationConfig, Rules
 from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collector
-from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
+from ding_lite.worker.evaluation import evaluation_seeds
+from ding_lite.worker.evaluator import Evaluator
 from ding_lite.worker.evidence import Evidence
 from ding_lite.worker.learner import batch_source
+from ding_lite.worker.spec_mismatch import SpecMismatch
 from ding_lite.worker.task import Opening, Share, Task
 
 _ONLY_ONE = "If this env cannot be open twice at once, set env.collector_env_num=1 and env.evaluator_env_num=0."
@@ -53,6 +55,7 @@ class EnvTask(Task):
     spec: EnvSpec
     _recorder: Recorder | None = None
     _lendings = 0
+    has_fresh_episodes = True
 
     def __init__(
         self, envs: EnvSection, cfg: PolicyConfig, held_out: EnvSection | None = None, rules: Rules | None = None
@@ -124,6 +127,7 @@ class EnvTask(Task):
         elif opening.envs and not (share and self.lends_envs):
             self._open_idle(self._held_out or self.envs)
         self.evaluation_envs = self._managers[-1]
+        self.wrappers = self._managers[0].description.wrappers
         self.spec = self._managers[0].spec.boxed_like(self.evaluation_envs.spec)
 
     def _training_seed(self, share: Share) -> tuple[int, bool]:
@@ -151,7 +155,9 @@ class EnvTask(Task):
             training.seed(*self._training_seed(opening.training))
             training.launch()
         if training is not None and training.spec.boxed_like(manager.spec) != manager.spec:
-            raise EnvError(f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}.", 0)
+            raise SpecMismatch(
+                f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}.", 0
+            )
         if video:
             self._recorder = self._stack.enter_context(Recorder(manager, Path(video)))
             inform(f"Videos: {self._recorder.folder}")
@@ -236,9 +242,9 @@ class EnvTask(Task):
         return diagnose(self.envs, policy, given)
 
     def findings(
-        self, policy: Policy, evidence: Evidence, lines: Sequence[Line], solved: bool
+        self, policy: Policy, evidence: Evidence, lines: Sequence[Line], evaluation: Line
     ) -> Sequence[Finding] | None:
-        return findings_of(policy, evidence, lines, solved)
+        return findings_of(policy, evidence, lines, evaluation)
 
     def further_runs(self, cfg: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
         runs = hook(EasyDict(cfg)) if (hook := self.envs.maker.hook("further_runs")) else {}
@@ -252,11 +258,11 @@ class EnvTask(Task):
     def keys_for_the_winner(self, trials: int) -> Mapping[str, Any] | None:
         return hook(self.section(), trials) if (hook := self.envs.maker.hook("_keys_for_the_winner")) else None
 
-    def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
+    def after_run(self, cfg: Mapping[str, Any], chosen: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
         if not (hook := self.envs.maker.hook("after_run")):
             return []
         with chart_style():
-            returned = hook(EasyDict(cfg), best(), run_dir)
+            returned = hook(EasyDict(cfg), chosen(), run_dir)
         sections = [] if returned is None else returned if isinstance(returned, list | tuple) else [returned]
         if not all(isinstance(section, ReportSection) for section in sections):
             raise TrainingError(

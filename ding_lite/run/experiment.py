@@ -29,6 +29,10 @@ from ding_lite.worker.task import Task
 class TuneConfig(Schema):
     space: dict[str, Any] = {}
     """Laid over the algorithm's own [space](tuning.md#the-space): choices or a range, by each option's whole path."""
+    agent_keys: list[str] = []
+    """Searched keys under `env`, such as `"env.window"`, that change how the agent sees or acts but not the task or its
+    rewards. Evaluation gets each trial's value of these, and the config's own value of
+    [any other](tuning.md#keys-under-env)."""
     trials: Annotated[int, Field(ge=2)] | None = None
     """Trials in a study, the config as given among them. By default 30, or as many as `seconds` allows."""
     seconds: Positive | None = None
@@ -103,7 +107,11 @@ class Experiment:
 
     def leaves_out(self, key: str) -> bool:
         """Whether the config says nothing of this dotted path under `policy`."""
-        return not any(f"{given}.".startswith(f"{key}.") for given in flattened(self.translation.policy))
+        for given, value in flattened(self.translation.policy).items():
+            switches_it_off = value in (None, False) if key.startswith(f"{given}.") else False
+            if switches_it_off or f"{given}.".startswith(f"{key}."):
+                return False
+        return True
 
     def fill_in(self, defaults: Mapping[str, Any]) -> None:
         """Give these values to those of the policy's options that the config leaves out."""

@@ -30,9 +30,10 @@ _LOST_SHARE = 0.5  # of the best policy's lead over random play
 class _Run:
     policy: Policy
     lines: Sequence[Line]
+    evaluation: Line  # of the run's policy
     rewards: dict[str, float]
     obs: Arrays  # players' rows, from all through the run; empty if there are too few
-    thoughts: Arrays  # what the final policy makes of them
+    thoughts: Arrays  # what the run's policy makes of them
 
     def late(self, name: str) -> float:
         """The median over the second half of the run; NaN, which fails every comparison, with too few values."""
@@ -57,10 +58,8 @@ class _Run:
         ]
 
 
-def findings_of(policy: Policy, evidence: Evidence, lines: Sequence[Line], solved: bool) -> list[Finding] | None:
-    """Causes come before their symptoms. A run that reached its stop value is not checked."""
-    if solved or not policy.clock.train_iter:
-        return None
+def findings_of(policy: Policy, evidence: Evidence, lines: Sequence[Line], evaluation: Line) -> list[Finding]:
+    """Causes come before their symptoms."""
     obs = evidence.observations.rows()
     obs = obs if obs and rows_in(obs) >= _FEWEST_ROWS else {}
     state = np.zeros((rows_in(obs), policy.players.count * policy.state_size), np.float32) if obs else None
@@ -68,7 +67,7 @@ def findings_of(policy: Policy, evidence: Evidence, lines: Sequence[Line], solve
     rows = policy.players.split(obs) if obs else {}
     if rows and (live := policy.players.live(rows)) is not None:
         rows, thoughts = ({key: array[live] for key, array in each.items()} for each in (rows, thoughts))
-    run = _Run(policy, lines, evidence.rewards, rows, thoughts)
+    run = _Run(policy, lines, evaluation, evidence.rewards, rows, thoughts)
     return [Finding(check.__name__.strip("_"), *found) for check in _CHECKS if (found := check(run))]
 
 
@@ -117,13 +116,13 @@ def _constant_inputs(run: _Run) -> Found:
 
 def _clipped_inputs(run: _Run) -> Found:
     """A policy that has just improved may reach states that training has not. Its score shows that to be harmless."""
-    last, training = last_evaluation(run.lines), curve(run.lines, "collect/return_mean")[1]
+    last, training = run.evaluation, curve(run.lines, "collect/return_mean")[1]
     is_harmless = _is_clearly_ahead(last) and len(training) and last["eval/return_mean"] >= training[-1]
     for name, share in last.items():
         if name.startswith("eval/clipped/") and (share >= _STUCK_SHARE or not is_harmless):
             return (
                 f"An input is at the clip: {name.removeprefix('eval/clipped/')} was over 10 standard deviations from "
-                f"its training mean in {share:.0%} of the last evaluation's steps.",
+                f"its training mean in {share:.0%} of the final evaluation's steps.",
                 "Give the policy a quantity that keeps its range, such as a change or a ratio instead of a level, or "
                 "train on the range that you evaluate on.",
             )
@@ -168,7 +167,7 @@ def _critic_explains_nothing(run: _Run) -> Found:
     """Once a policy does well, what still varies in its returns may be all chance."""
     if not (explained := run.late("train/explained_variance")) < _NOTHING_EXPLAINED:
         return None
-    if "eval/lead_margin/random" not in (last := last_evaluation(run.lines)) or _is_clearly_ahead(last):
+    if "eval/lead_margin/random" not in run.evaluation or _is_clearly_ahead(run.evaluation):
         return None
     return (
         f"The critic explains nothing: its explained variance was {explained:.2f} late in the run, where 1 is perfect.",
@@ -242,14 +241,14 @@ def _final_below_best(run: _Run) -> Found:
     ):
         return None
     return (
-        f"The final policy is far below the best: it scores {last['eval/return_mean']:.5g}, and the one at step "
+        f"Training lost ground: the last weights scored {last['eval/return_mean']:.5g}, and those at step "
         f"{best.get('eval/env_step') or step_of(best):,.0f} scored {best['eval/return_mean']:.5g}.",
-        "Use ckpt_best. " + run.options(*run.slower, ("set", "policy.learn.lr_scheduler")),
+        run.options(*run.slower, ("set", "policy.learn.lr_scheduler")),
     )
 
 
 def _no_better_than_random(run: _Run) -> Found:
-    last = last_evaluation(run.lines)
+    last = run.evaluation
     if (margin := last.get("eval/lead_margin/random")) is None or last["eval/lead/random"] > margin / 4:
         return None
     outputs = [run.thoughts[name] for name in ("probs", "mean", "q") if name in run.thoughts]

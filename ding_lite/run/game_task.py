@@ -11,6 +11,7 @@ import numpy as np
 from ding_lite.data.rollout import Rollout
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.game import players_spec
+from ding_lite.experiment.game_tables import RATING
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.pool import RESULT
 from ding_lite.policy.settings import PolicyConfig, SelfPlayConfig, SelfPlayOption
@@ -37,7 +38,9 @@ class GameTask(EnvTask):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.ranks_by_rating, self._scripted = self.stop_value is None, _scripted(self.self_play)
+        self._scripted = _scripted(self.self_play)
+        if self.stop_value is None:
+            self.best_by = RATING
         for name, rule in self.rules.items():
             _check_name(name, _BASELINES)
             if name in self._scripted and self._scripted[name] is not rule:
@@ -92,7 +95,8 @@ class GameTask(EnvTask):
     def evaluator(self, policy: Policy) -> GameEvaluator:  # type: ignore[override]
         seeds, deterministic = self.eval_seeds, self.self_play.deterministic
         fixed = {name: partial(self._player, policy.spec, name, seeds[0]) for name in self._opponents}
-        evaluator = GameEvaluator(self.evaluation_envs, policy, seeds, self.seat_names, fixed, deterministic)
+        envs, earlier = self.evaluation_envs, self._opening.last_evaluation
+        evaluator = GameEvaluator(envs, policy, seeds, self.seat_names, fixed, deterministic, earlier)
         evaluator.compares_with_random_play = RANDOM not in self.rules
         if len(seeds) < self.seats:
             notify(f"env.n_evaluator_episode is {len(seeds)}, so evaluation plays only some of the {self.seats} seats.")

@@ -20,8 +20,10 @@ from ding_lite.utils.seeding import shared_generators_preserved
 
 
 def load_trained(path: Path, custom: CustomModule | None) -> TrainedPolicy:
-    policy: Any = policy_from(read_checkpoint(path), path, custom)
-    return task_class(policy.cfg).trained(policy, path.resolve().parent.parent if path.parent.name == "ckpt" else None)
+    checkpoint = read_checkpoint(path)
+    policy: Any = policy_from(checkpoint, path, custom)
+    run_dir = path.resolve().parent.parent if path.parent.name == "ckpt" else None
+    return task_class(policy.cfg).trained(policy, run_dir, path, checkpoint["env"]["wrappers"])
 
 
 def policy_from(

@@ -5,24 +5,19 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from ding_lite.config.nesting import plain
 from ding_lite.experiment.console import Console
-from ding_lite.experiment.metrics import read_metrics
 from ding_lite.experiment.progress import duration
-from ding_lite.experiment.report import (
-    evaluation_sections,
-    findings_section,
-    last_evaluation,
-    time_shares,
-    write_report,
-)
-from ding_lite.experiment.section import Finding, ReportSection
+from ding_lite.experiment.report import Ending, evaluation_sections, findings_section, time_shares, write_report
+from ding_lite.experiment.section import ReportSection
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import Experiment
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
+from ding_lite.worker.choosing import Choice
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.loop import Loop
 
@@ -41,41 +36,52 @@ def is_part_of_a_run() -> bool:
     return _finishing.get()
 
 
-def write_result(
-    run_dir: Path, loop: Loop, clock: Clock, reason: str, findings: Sequence[Finding] | None, console: Console
-) -> str:
-    """Returns the sentence that tells of it."""
-    history, totals = loop.logger.history, loop.logger.totals()
+def how_it_stopped(reason: str, clock: Clock, seconds: float) -> str:
+    return (
+        f"{_REASONS[reason]} after {clock.env_step:,} env steps and {clock.train_iter:,} gradient steps, in "
+        f"{duration(seconds)}."
+    )
+
+
+def write_result(run_dir: Path, loop: Loop, clock: Clock, reason: str, choice: Choice | None, ending: Ending) -> None:
+    history = loop.logger.history
     result = {
         "stop": loop.reached_stop_value,
         "reason": reason,
         "env_step": clock.env_step,
         "train_iter": clock.train_iter,
+        "verdict": ending.verdict,
+        "policy": _described(choice, run_dir) if choice else None,
         "eval_value": history.eval_value,
         "best_eval_value": history.best_eval_value,
-        "wall_seconds": totals["wall_seconds"],
-        "findings": [finding.name for finding in findings or ()],
+        "wall_seconds": loop.logger.totals()["wall_seconds"],
+        "findings": [finding.name for finding in ending.findings or ()],
     }
     write_json(run_dir / "result.json", result)
-    ending = (
-        f"{_REASONS[reason]} after {clock.env_step:,} env steps and {clock.train_iter:,} gradient steps, in "
-        f"{duration(totals['wall_seconds'])}. "
-        f"Evaluation return: {history.eval_value:.6g} (best {history.best_eval_value:.6g})."
-    )
-    console.say(ending)
-    console.say(f"Time: {time_shares(totals)}.")
-    return ending
+
+
+def _described(choice: Choice, run_dir: Path) -> dict[str, Any]:
+    return {
+        "checkpoint": choice.path.relative_to(run_dir).as_posix(),
+        "train_iter": choice.train_iter,
+        "score": choice.evaluation.mean,
+        "margin": choice.evaluation.margin,
+        "episodes": len(choice.evaluation.scores),
+        "rounds": choice.rounds,
+        "metrics": choice.evaluation.metrics(),
+    }
 
 
 def conclude(
     run_dir: Path,
     experiment: Experiment,
-    ending: str,
-    findings: Sequence[Finding] | None,
+    ending: Ending,
+    totals: dict[str, float],
     after_run: Callable[[], Sequence[ReportSection]],
     console: Console,
     interrupts: Interrupts,
 ) -> None:
+    console.say(f"{ending.stop}\nTime: {time_shares(totals)}.")
     sections: Sequence[ReportSection] = []
     token = _finishing.set(True)
     try:
@@ -85,26 +91,21 @@ def conclude(
     finally:
         _finishing.reset(token)
         with suppress(KeyboardInterrupt) if sys.exception() else nullcontext(), interrupts.held:
-            report_quietly(run_dir, experiment, ending, sections, findings, console)
-    compared = evaluation_sections(
-        last := last_evaluation(read_metrics(run_dir)), bool(experiment.run.evaluation.baselines)
-    )
-    for section in [*compared, *sections, *([findings_section(findings, last)] if findings else [])]:
+            report_quietly(run_dir, experiment, ending, sections, console)
+    printed = [ReportSection("Verdict", ending.verdict)]
+    if ending.findings:
+        printed.append(findings_section(ending.findings, ending.evaluation))
+    printed += evaluation_sections(ending.evaluation, with_baselines=bool(experiment.run.evaluation.baselines))
+    for section in [*printed, *sections]:
         if section.printed and (section.text or section.table):
-            console.say(f"\n{section.as_text()}\n")
-    console.say(f"Report: {run_dir / 'report.html'}")
+            console.say(f"\n{section.as_text()}")
+    console.say(f"\nReport: {run_dir / 'report.html'}")
 
 
 def report_quietly(
-    run_dir: Path,
-    experiment: Experiment,
-    ending: str,
-    sections: Sequence[ReportSection],
-    findings: Sequence[Finding] | None,
-    console: Console,
+    run_dir: Path, experiment: Experiment, ending: Ending, sections: Sequence[ReportSection], console: Console
 ) -> None:
-    """`findings` is None for a run that was not checked."""
     try:
-        write_report(run_dir, plain(experiment.resolved()), ending, sections, findings, console.warnings)
+        write_report(run_dir, plain(experiment.resolved()), ending, sections, console.warnings)
     except Exception as error:
         notify(f"report.html could not be written: {type(error).__name__}: {error}")

@@ -1,16 +1,15 @@
 """Whether a config may continue a checkpoint's run."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ding_lite.config.nesting import flattened, plain, value_in
+from ding_lite.config.schema import option_paths
 from ding_lite.experiment.checkpoint import read_checkpoint
 from ding_lite.experiment.metrics import read_metrics, step_of
-from ding_lite.experiment.migration import FORMER_DEFAULTS
 from ding_lite.experiment.run_folder import RunFolder, newest_folder, runs_named
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.run.experiment import Experiment, policy_config
@@ -29,6 +28,7 @@ _ONLY_CHECKS = (
     "init_log_sigma",
     "dropout",
 )
+_GIVEN_ANEW = ("collect.data_path", "collect.demo_path")  # a checkpoint may hold only a description of the data
 _FREE_TO_CHANGE = (
     "exp_name",
     "max_env_step",
@@ -47,6 +47,7 @@ _FREE_TO_CHANGE = (
     "env.stop_value",
     "env.collector_env_num",
     "env.manager.",
+    "env.real_moves",
     "policy.import_names",
     "policy.compile",
     "policy.cuda",
@@ -109,13 +110,18 @@ def continuing(experiment: Experiment, checkpoint: Mapping[str, Any], path: Path
 
 
 def _keep_its_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> None:
-    """Those of an earlier release, or of the budget or the policy that the run began with."""
-    now, formerly = experiment.policy.model_dump(), FORMER_DEFAULTS.get(experiment.policy.type, {})
-    keys = [key for key, former in formerly.items() if value_in(saved, key) == former]
-    keys += experiment.policy.defaults_for(sys.maxsize)
-    if value_in(saved, "learn.learner.hook.load_ckpt_before_run"):
-        keys += experiment.policy.defaults_after_a_handover()
-    if changed := [key for key in keys if experiment.leaves_out(key) and value_in(saved, key) != value_in(now, key)]:
+    """An option that the config leaves out has the run's value, whatever today's default is."""
+    now, options = experiment.policy.model_dump(), set(option_paths(type(experiment.policy)))
+    changed = [
+        key
+        for key, value in flattened(saved).items()
+        if key in options
+        and key not in _GIVEN_ANEW
+        and not _is_free(f"policy.{key}", _FREE_TO_CHANGE)
+        and experiment.leaves_out(key)
+        and plain(value) != plain(value_in(now, key))
+    ]
+    if changed:
         experiment.fill_in(kept := {key: value_in(saved, key) for key in changed})
         inform(f"The run keeps what it began with: {', '.join(f'policy.{key}={kept[key]}' for key in kept)}.")
 
@@ -137,6 +143,9 @@ def differences(
     return [
         f"  {key}: {brief(before.get(key))} in the {where}, {brief(now.get(key))} now"
         for key in before | now
-        if before.get(key) != now.get(key)
-        and not any(key == path or (path.endswith(".") and key.startswith(path)) for path in free)
+        if before.get(key) != now.get(key) and not _is_free(key, free)
     ]
+
+
+def _is_free(key: str, free: Sequence[str]) -> bool:
+    return any(key == path or (path.endswith(".") and key.startswith(path)) for path in free)

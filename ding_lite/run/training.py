@@ -15,9 +15,10 @@ from typing import Any
 from ding_lite.config.nesting import merged, plain
 from ding_lite.config.reading import refuse_while_reading
 from ding_lite.engine.threads import torch_threads
-from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
+from ding_lite.experiment.checkpoint import checkpoint_path, is_trained, read_checkpoint
 from ding_lite.experiment.console import Console
-from ding_lite.experiment.metrics import MetricsLog, read_metrics
+from ding_lite.experiment.metrics import Line, MetricsLog, read_metrics
+from ding_lite.experiment.report import Ending, last_evaluation
 from ding_lite.experiment.run_folder import STUDY_FILE, RunFolder, new_folder, runs_named
 from ding_lite.experiment.section import Finding, ReportSection
 from ding_lite.experiment.trackers import Trackers
@@ -29,15 +30,18 @@ from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import Experiment
 from ding_lite.run.loading import check_custom, load_trained, restore_policy, spec_in
 from ding_lite.run.many import train_many
-from ding_lite.run.results import conclude, is_part_of_a_run, report_quietly, write_result
+from ding_lite.run.results import conclude, how_it_stopped, is_part_of_a_run, report_quietly, write_result
 from ding_lite.run.resuming import Resume, continuing, folder_to_resume, refuse_to_start_over
+from ding_lite.run.verdict import NO_POLICY, verdict_on
 from ding_lite.run.warm_start import needs_a_handover, warm_start
 from ding_lite.utils.errors import CheckpointError, ConfigError, DivergenceError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.resources import explaining_lack_of_memory
 from ding_lite.utils.seeding import shared_generators_preserved
 from ding_lite.worker.callbacks import Callback, Run, hooks_of
-from ding_lite.worker.checkpointer import Checkpointer, resumed
+from ding_lite.worker.checkpointer import Checkpointer, Histories, resumed
+from ding_lite.worker.choosing import Choice
+from ding_lite.worker.evaluation import Ranking
 from ding_lite.worker.evidence import Evidence
 from ding_lite.worker.handover import Handover
 from ding_lite.worker.interrupts import Interrupts
@@ -83,6 +87,8 @@ class Training:
         self._folder: RunFolder | None = None
         self._checkpoint: dict[str, Any] | None = None  # the one that is resumed
         self._teacher: Policy | None = None  # another algorithm's policy, which a new run starts from
+        self._began_trained = False
+        self.choice: Choice | None = None  # once training has ended
 
     def run(self) -> TrainedPolicy:
         with ExitStack() as self._stack, explaining_lack_of_memory():
@@ -101,23 +107,40 @@ class Training:
                 try:
                     with self._console.showing_progress(loop.logger.status):
                         reason = loop.run()
-                    loop.checkpointer.save(final=True)
+                        loop.checkpointer.save(final=True)
+                        self.choice = loop.choose()
                     self._envs.close()
                 except BaseException as error:
                     self._rescue(error, loop.checkpointer, run_dir)
                     raise
-            self._conclude(loop, policy, reason, run_dir)
-            return self._task.trained(policy, run_dir)
+            try:
+                self._conclude(loop, policy, self._ending(loop, policy, reason, run_dir), run_dir)
+            except BaseException as error:
+                self._say_how_to_resume(error, "The training is complete and saved")
+                raise
+            return self._task.trained(policy, run_dir, self.choice.path if self.choice else None, self._task.wrappers)
 
-    def _conclude(self, loop: Loop, policy: BasePolicy, reason: str, run_dir: Path) -> None:
-        try:
-            findings = self._findings(policy, run_dir, loop.reached_stop_value)
-            ending = write_result(run_dir, loop, policy.clock, reason, findings, self._console)
-            after_run = partial(self._after_run, run_dir, self._further, self._untrained)
-            conclude(run_dir, self._experiment, ending, findings, after_run, self._console, self._interrupts)
-        except BaseException as error:
-            self._say_how_to_resume(error, "The training is complete and saved")
-            raise
+    def _ending(self, loop: Loop, policy: BasePolicy, reason: str, run_dir: Path) -> Ending:
+        """Gives `policy` the chosen weights, and writes `result.json`."""
+        choice, clock = self.choice, policy.clock
+        ending = Ending(how_it_stopped(reason, clock, loop.logger.totals()["wall_seconds"]), NO_POLICY)
+        if choice:
+            if choice.path != loop.checkpointer.folder.last:
+                chosen = read_checkpoint(choice.path)
+                policy.load_state_dict(chosen["policy"])
+                policy.clock = Clock(**chosen["clock"])
+            algorithm, evaluation = self._experiment.policy.type, choice.evaluation.metrics()
+            verdict = verdict_on(choice, algorithm, loop.checkpointer.ranking, self._task.has_fresh_episodes)
+            is_checked = clock.train_iter > 0 and not loop.reached_stop_value
+            findings = self._findings(policy, run_dir, evaluation) if is_checked else None
+            ending = Ending(ending.stop, verdict, evaluation, choice.train_iter, findings)
+            self._trackers.log(clock.steps, {"policy/score": choice.evaluation.mean})
+        write_result(run_dir, loop, clock, reason, choice, ending)
+        return ending
+
+    def _conclude(self, loop: Loop, policy: BasePolicy, ending: Ending, run_dir: Path) -> None:
+        after_run = partial(self._after_run, run_dir, self._further, self._untrained)
+        conclude(run_dir, self._experiment, ending, loop.logger.totals(), after_run, self._console, self._interrupts)
 
     def _reopen(self) -> None:
         path = folder_to_resume(self._resume, self._experiment.run.exp_name)
@@ -175,10 +198,16 @@ class Training:
         cfg, weights, path = self._experiment.policy, self._checkpoint, self._folder.last if self._folder else Path()
         if is_new_run := bool(weights is None and (source := cfg.learn.learner.hook.load_ckpt_before_run)):
             weights = read_checkpoint(path := checkpoint_path(source))
+            self._began_trained = is_trained(weights)
         known = spec_in(weights, path) if weights else None
         placement.open(
             Opening(
-                self._experiment.run.seed, clock, known=known, is_new_run=is_new_run, dynamic_seed=self._dynamic_seed
+                self._experiment.run.seed,
+                clock,
+                known=known,
+                is_new_run=is_new_run,
+                dynamic_seed=self._dynamic_seed,
+                last_evaluation=self._last_evaluation(clock),
             )
         )
         policy = self._task.policy(self._custom)
@@ -186,7 +215,7 @@ class Training:
             self._experiment.fill_in(cfg.defaults_after_a_handover())
             policy = self._task.policy(self._custom)
         elif cfg.learn.learner.hook.handover_steps and not self._checkpoint:
-            notify("handover_steps changes nothing, since this run does not start from weights that do not fit it.")
+            notify("handover_steps changes nothing, since this run does not start from another algorithm's weights.")
         for name, hooks in hooks_of(self._task.diagnose(policy, self._experiment.given)).items():
             self._hooks[name] += hooks
         policy.compiler.is_private = not (self._custom or cfg.compile)
@@ -197,10 +226,20 @@ class Training:
             restore_policy(policy, weights, path)
         return policy
 
+    def _last_evaluation(self, clock: Clock) -> Line:
+        """Of the run that is resumed. Lines past its checkpoint tell of training that was lost."""
+        lines = read_metrics(self._folder.path) if self._checkpoint and self._folder else []
+        position = clock.env_step, clock.train_iter
+        return last_evaluation([line for line in lines if (line["env_step"], line["train_iter"]) <= position])
+
     def _assemble(self, placement: Placement, policy: BasePolicy) -> tuple[Loop, Path]:
         experiment, task, clock = self._experiment, self._task, policy.clock
         learner = Learner(policy, task.batch_source(policy), self._interrupts)
-        history = resumed(self._checkpoint, self._folder, learner) if self._checkpoint and self._folder else History()
+        if self._checkpoint and self._folder:
+            histories = resumed(self._checkpoint, self._folder, learner)
+        else:
+            histories = Histories(History(began_trained=self._began_trained))
+        history = histories.latest
         self._evidence = Evidence(history.rewards, learner.source.recorded)
         deadline = self._started + (experiment.run.max_seconds or inf)
         if self._teacher:
@@ -209,13 +248,14 @@ class Training:
         if epochs := policy.plan.epochs:
             steps = -(-epochs * learner.source.samples // policy.plan.batch_size)
             clock.max_train_iter = min(steps, clock.max_train_iter or steps)
+        task.before_run(policy, self._folder.path if self._folder else Path(experiment.run.exp_name))
         config = plain(experiment.resolved())
         identity = {
             "config": config,
             "spec": policy.spec.to_plain(),
             "custom_model": self._custom is not None and type(self._custom.module).__name__,
             "custom_argument": policy.custom_argument,
-            "env": task.identity(),
+            "env": task.identity() | {"wrappers": list(task.wrappers)},
             "eval_seeds": list(task.eval_seeds),
         }
         folder = self._folder = self._folder or self._stack.enter_context(
@@ -233,8 +273,12 @@ class Training:
         self._console.say(f"The env has {policy.spec}.", logging.DEBUG)
         logger = RunLogger(metrics, policy, workers, history, self._started, task.log_gap)
         logger.deadline = deadline
-        checkpointer = Checkpointer(folder, identity, workers.learner, logger, task.ranks_by_rating)
-        run = Run(policy, folder.path, task.trained, workers.collector, logger.users_values)
+        ranking = Ranking.named(experiment.run.evaluation.best_by or task.best_by)
+        checkpointer = Checkpointer(
+            folder, identity, workers.learner, logger, histories.best, ranking, task.has_fresh_episodes
+        )
+        trained = task.trained(policy, folder.path, wrappers=task.wrappers)
+        run = Run(trained, folder.path, workers.collector, logger.users_values)
         return Loop(workers, logger, checkpointer, task.stop_value, self._hooks, run, self._evidence.see), folder.path
 
     def _hand_over(self, teacher: Policy, learner: Learner, deadline: float) -> None:
@@ -245,10 +289,10 @@ class Training:
             self._console.say("Interrupted in the handover, so nothing is saved. Start the run again.", logging.ERROR)
             raise
 
-    def _findings(self, policy: BasePolicy, run_dir: Path, solved: bool) -> Sequence[Finding] | None:
-        """A finished run is not lost to them."""
+    def _findings(self, policy: BasePolicy, run_dir: Path, evaluation: Line) -> Sequence[Finding] | None:
+        """If a check fails, warn and keep the finished run."""
         try:
-            return self._task.findings(policy, self._evidence, read_metrics(run_dir), solved)
+            return self._task.findings(policy, self._evidence, read_metrics(run_dir), evaluation)
         except Exception as error:
             notify(f"The run could not be checked for common faults: {type(error).__name__}: {error}")
             return None
@@ -262,10 +306,12 @@ class Training:
                 )
             Training(experiment, resume, self._how_to_resume, custom=copy.deepcopy(untrained)).run()
 
-        cfg, best = self._experiment.resolved(), run_dir / "ckpt" / "ckpt_best.pth.tar"
+        if self.choice is None:
+            return []
+        cfg, chosen = self._experiment.resolved(), self.choice.path
         quiet = dict(log_level="error" if cfg["log_level"] == "error" else "warning")
         train_many(merged(cfg, quiet | dict(policy=dict(learn=dict(resume_training=False)))), further, run_dir, train)
-        return self._task.after_run(cfg, lambda: load_trained(best, copy.deepcopy(self._custom)), run_dir)
+        return self._task.after_run(cfg, lambda: load_trained(chosen, copy.deepcopy(self._custom)), run_dir)
 
     def _rescue(self, error: BaseException, checkpointer: Checkpointer, run_dir: Path) -> None:
         """Keep the last good state, and say how to go on. Nothing here may hide `error`."""
@@ -282,14 +328,15 @@ class Training:
             self._envs.close()
             self._say_how_to_resume(error, "The run is saved" if saving else "The previous checkpoint is kept")
             cause = "" if isinstance(error, KeyboardInterrupt) else f"\n{error}"
-            report_quietly(run_dir, self._experiment, _ending(error) + cause, [], None, self._console)
+            ending = Ending(_stopped_by(error), f"{_stopped_by(error)} This run has yet to choose its policy.{cause}")
+            report_quietly(run_dir, self._experiment, ending, [], self._console)
 
     def _say_how_to_resume(self, error: BaseException, state: str) -> None:
         """A part of another run, such as a trading fold, leaves that to the whole."""
         if self._folder and self._folder.last.exists() and not is_part_of_a_run():
             command = self._how_to_resume(self._folder.path)
-            self._console.say(f"{_ending(error)} {state}. To resume it:\n  {command}", logging.ERROR)
+            self._console.say(f"{_stopped_by(error)} {state}. To resume it:\n  {command}", logging.ERROR)
 
 
-def _ending(error: BaseException) -> str:
+def _stopped_by(error: BaseException) -> str:
     return "Interrupted." if isinstance(error, KeyboardInterrupt) else f"Stopped by {type(error).__name__}."

@@ -14,6 +14,10 @@ class Means:
             before = self._sums.get(name, (0.0, 0))
             self._sums[name] = before[0] + total, before[1] + count
 
+    def add_sums(self, sums: Mapping[str, tuple[float, int]]) -> None:
+        for name, (total, count) in sums.items():
+            self.add(name, total, count)
+
     def take_sums(self) -> Sums:
         """Each name's sum and count, which another process can add to its own. It then starts afresh."""
         sums, self._sums = self._sums, {}

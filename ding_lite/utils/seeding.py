@@ -19,6 +19,9 @@ class Stream(IntEnum):
     BUFFER = 3
     GLOBAL = 4
     RECORDING = 5
+    CHOICE = 6
+    SCORE = 7
+    RANDOM_PLAYER = 8
 
 
 def derive_seed(seed: int, *path: int) -> int:

@@ -16,7 +16,7 @@ from ding_lite.envs.manager.batch import row_of
 from ding_lite.model.outputs import Outputs
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.notices import notify
+from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.episodes import Outcome, Player
 
 RANDOM = "random"
@@ -29,11 +29,15 @@ class EvaluationConfig(Schema):
     """Keys laid over `env` for evaluation alone, such as held-out data or a larger problem."""
     baselines: dict[str, Any] = {}
     """`{name: function(obs) -> action}`, scored on the policy's seeds. `random=None` leaves out random play."""
+    best_by: str | None = None
+    """The `eval/` metric that [chooses the run's policy](runs.md#the-runs-policy), in place of the return. With a `-`
+    in front, lower is better, as in `"-eval/episode_info/wear"`."""
 
 
 class RandomPlayer(Player):
     def __init__(self, spec: EnvSpec, seed: int) -> None:
-        self._spec, self._rng = spec, np.random.default_rng(seed)
+        # An env that seeds its own generator with `seed` would draw the same numbers.
+        self._spec, self._rng = spec, np.random.default_rng(derive_seed(seed, Stream.RANDOM_PLAYER))
 
     def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
         return self._spec.action.sample(self._rng, len(env_ids), self._spec.legal(obs))
@@ -59,8 +63,10 @@ class RulePlayer(RandomPlayer):
                 elif isinstance(part, np.random.Generator):
                     part.bit_generator.state = type(part.bit_generator)(self._rng.integers(2**31)).state
         except Exception as error:
-            self._copies[env_id] = self._rule
-            notify(f"{self._name} cannot be copied ({error}), so all episodes share it. It must keep no memory.")
+            raise ConfigError(
+                f"{self._name} cannot be copied for each episode ({error}). Give its class a __deepcopy__. If it "
+                "keeps no memory between steps, give a function instead, as in: lambda obs: rule(obs)"
+            ) from None
 
     def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
         layout, ids = self._spec.action, env_ids.tolist()
@@ -90,9 +96,7 @@ def players_of(rules: Rules, spec: EnvSpec, seed: int) -> dict[str, Player]:
 
 def comparison(name: str, policy: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> dict[str, float]:
     """The baseline's mean, and the policy's lead over it in the same episodes, with the margin of a 95% interval."""
-    if not (shared := [episode for episode in policy if episode in baseline]):
-        return {}
-    leads = np.array([policy[episode].score - baseline[episode].score for episode in shared])
-    metrics = {"baseline": np.mean([baseline[episode].score for episode in shared]), "lead": leads.mean()}
+    leads = np.array([outcome.score - baseline[episode].score for episode, outcome in policy.items()])
+    metrics = {"baseline": np.mean([outcome.score for outcome in baseline.values()]), "lead": leads.mean()}
     metrics |= {"lead_margin": margin_of_the_mean(leads)} if len(leads) > 1 else {}
     return {f"eval/{kind}/{name}": float(value) for kind, value in metrics.items()}

@@ -32,14 +32,13 @@ class Run:
 
     def __init__(
         self,
-        policy: Any,
+        policy: TrainedPolicy,
         run_dir: Path,
-        trained: type[TrainedPolicy] = TrainedPolicy,
         collector: Collecting | None = None,
         logged: dict[str, float] | None = None,
     ) -> None:
-        self.policy, self.run_dir, self.envs = trained(policy, run_dir), run_dir, TrainingEnvs(collector)
-        self._clock: Clock = policy.clock
+        self.policy, self.run_dir, self.envs = policy, run_dir, TrainingEnvs(collector)
+        self._clock: Clock = policy._policy.clock
         self._logged = {} if logged is None else logged
         self.stopping = False
 
@@ -68,7 +67,8 @@ class Callback:
     """Override any of these, and pass an instance in `serial_pipeline(cfg, callbacks=[...])`."""
 
     def after_collect(self, run: Run, metrics: dict[str, float]) -> None:
-        """`metrics` has `collect/steps` and `collect/reward_mean`, for this collection."""
+        """`metrics` is of this collection: `collect/steps`, `collect/reward_mean` and `info/<key>`, and if an episode
+        ended in it, `collect/return_mean`, `collect/length_mean` and `episode_info/<key>`."""
 
     def after_update(self, run: Run, metrics: dict[str, float]) -> None:
         """`metrics` has this gradient step's losses, as `train/...`."""

@@ -4,7 +4,7 @@ import copy
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -13,26 +13,35 @@ import torch
 
 from ding_lite.engine.devices import generator_states, on_cpu, restore_generator
 from ding_lite.experiment.checkpoint import blaming, read_arrays, read_checkpoint, write_arrays, write_checkpoint
+from ding_lite.experiment.game_tables import RATING
 from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.policy.data_plan import Replay
 from ding_lite.utils.errors import CheckpointError, TrainingError
 from ding_lite.utils.files import FileInUse
 from ding_lite.utils.notices import notify
-from ding_lite.worker.evaluator import Evaluation
+from ding_lite.worker.evaluation import FAILED, RETURN, UNJUDGED, Evaluation, Ranking
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.run_logger import History, RunLogger
 
 _BUFFER_TIME_SHARE = 0.05  # of a run's time, at most, goes to saving the replay buffer along the way
 
 
-def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) -> History:
+@dataclass
+class Histories:
+    """That of the run, and that of `ckpt_best` if there is one."""
+
+    latest: History
+    best: History | None = None
+
+
+def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) -> Histories:
     """Restore all but the policy and the clock."""
-    history = History(**checkpoint["history"] | {"best_eval_value": None})
+    histories = Histories(History(**checkpoint["history"] | {"best_eval_value": None}))
     try:
         if folder.best.exists():  # ckpt_best may be newer than ckpt_last, so read the best score from it
             best = History(**read_checkpoint(folder.best)["history"])
-            history.best_eval_value, history.best_is_blank = best.eval_value, best.eval_is_blank
-            history.best_rating = best.eval_rating
+            if best.is_trained:
+                histories.best, histories.latest.best_eval_value = best, best.eval_value
     except CheckpointError as error:
         kept = folder.best.replace(folder.best.with_name(f"{folder.best.name}.damaged"))
         notify(f"{error} It is kept as {kept.name}, and the best checkpoint is chosen anew from here on.")
@@ -45,26 +54,41 @@ def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) 
         torch.set_rng_state(checkpoint["random"]["torch"])
         restore_generator(learner.policy.device, checkpoint["random"])
         random.setstate(checkpoint["random"]["python"])
-    return history
+    return histories
 
 
 class Checkpointer:
-    """`identity` is the part of a checkpoint that never changes: the config, the env's layout, the seeds."""
+    """`identity` is the part of a checkpoint that never changes: the config, the env's layout, the seeds.
+
+    Without `has_fresh_episodes` only half of an evaluation ranks it, which leaves the other half for the final choice.
+    """
 
     def __init__(
-        self, folder: RunFolder, identity: dict[str, Any], learner: Learner, logger: RunLogger, by_rating: bool = False
+        self,
+        folder: RunFolder,
+        identity: dict[str, Any],
+        learner: Learner,
+        logger: RunLogger,
+        best: History | None,
+        ranking: Ranking,
+        has_fresh_episodes: bool,
     ) -> None:
-        self._by_rating = by_rating
-        self._folder, self._identity, self._source, self._logger = folder, identity, learner.source, logger
+        self.folder, self.ranking, self._has_fresh_episodes = folder, ranking, has_fresh_episodes
+        self._best_rank = ranking.rank(best.eval_ranked) if best else None
+        self._identity, self._source, self._logger = identity, learner.source, logger
         self._policy, self._clock, self._held = learner.policy, learner.policy.clock, learner.interrupts.held
         self._saved_at, self._buffer_due_at, self._kept_iter = perf_counter(), 0.0, self._clock.train_iter
         self._unwritten: dict[Path, dict[str, Any]] = {}
+
+    @property
+    def train_iter(self) -> int:
+        return self._clock.train_iter
 
     def save_if_due(self) -> None:
         clock, hook = self._clock, self._policy.cfg.learn.learner.hook
         if (every := hook.save_ckpt_after_iter) and clock.train_iter // every > self._kept_iter // every:
             self._kept_iter = clock.train_iter
-            write_checkpoint(self._folder.iteration(clock.train_iter), self._checkpoint())
+            write_checkpoint(self.folder.iteration(clock.train_iter), self._checkpoint())
         if perf_counter() - self._saved_at >= hook.save_ckpt_after_seconds:
             self.save()
 
@@ -73,35 +97,44 @@ class Checkpointer:
         return copy.deepcopy(self._checkpoint())
 
     @contextmanager
-    def showing(self, snapshot: dict[str, Any] | None) -> Iterator[None]:
-        """Within the block, the policy has the snapshot's weights."""
-        if snapshot is None:
+    def showing(self, state: Mapping[str, Any] | None) -> Iterator[None]:
+        """Within the block, these tensors of a checkpoint's policy take the place of the policy's own."""
+        if state is None:
             yield
             return
-        with self._held:
-            present = copy.deepcopy(self._policy.state_dict())
-            self._policy.load_state_dict(snapshot["policy"])
-            try:
-                yield
-            finally:
+        present = copy.deepcopy(self._policy.state_dict())
+        try:
+            with self._held:
+                self._policy.load_state_dict({**present, **state})
+            yield
+        finally:
+            with self._held:
                 self._policy.load_state_dict(present)
 
     def record_evaluation(self, evaluation: Evaluation, earlier: dict[str, Any] | None) -> dict[str, float]:
         """Log it, and keep a new best. `earlier` is the snapshot that was evaluated, if not the present weights."""
         history, when = self._logger.history, earlier["clock"] if earlier else vars(self._clock)
+        self.ranking.check(evaluation)
+        ranked = (evaluation if self._has_fresh_episodes else evaluation.half(0)).metrics()
         with self._held:
-            history.eval_value, history.eval_is_blank = evaluation.mean, evaluation.is_blank
+            history.eval_value, history.eval_scores = evaluation.mean, evaluation.scores
             history.eval_env_step, history.eval_train_iter = when["env_step"], when["train_iter"]
             history.eval_steps = int(evaluation.more.get("eval/steps", sum(evaluation.lengths)))
-            history.eval_rating = evaluation.more.get("eval/rating", 0.0)
+            wanted = RETURN, FAILED, UNJUDGED, RATING, self.ranking.metric
+            history.eval_ranked = {name: ranked[name] for name in wanted if name in ranked}
             steps = {f"eval/{key}": when[key] for key in ("env_step", "train_iter") if earlier}
-            line, best = self._logger.log(evaluation.metrics() | steps), history.best_eval_value
-            rank = not evaluation.is_blank, self._by_rating * history.eval_rating, evaluation.mean
-            if best is None or rank >= (not history.best_is_blank, self._by_rating * history.best_rating, best):
-                history.best_eval_value, history.best_is_blank = evaluation.mean, evaluation.is_blank
-                history.best_rating = history.eval_rating
+            line, rank = self._logger.log(evaluation.metrics() | steps), self.ranking.rank(ranked)
+            if not history.is_trained:
+                self.save()
+            elif self._best_rank is None or rank >= self._best_rank:
+                history.best_eval_value, self._best_rank = evaluation.mean, rank
                 self.save(as_best=True, best=earlier)
         return line
+
+    def record_giving_up(self, evaluation: Evaluation) -> None:
+        """It has no score, but what it cost puts off the next one."""
+        self._logger.history.eval_steps = int(evaluation.more["eval/steps"])
+        self.save()
 
     def save(self, as_best: bool = False, best: dict[str, Any] | None = None, final: bool = False) -> None:
         """Write `ckpt_last`. It follows every new best, so that a resumed run's metrics still hold that score."""
@@ -111,8 +144,8 @@ class Checkpointer:
                 self._logger.log_if_due(final=True)
             checkpoint = self._checkpoint()
             if as_best:
-                self._unwritten[self._folder.best] = (best or checkpoint) | {"history": checkpoint["history"]}
-            self._unwritten[self._folder.last] = checkpoint
+                self._unwritten[self.folder.best] = (best or checkpoint) | {"history": checkpoint["history"]}
+            self._unwritten[self.folder.last] = checkpoint
             refusal = self._write_checkpoints()
             if final or started >= self._buffer_due_at:
                 self._save_buffer()
@@ -139,7 +172,7 @@ class Checkpointer:
         started, warm = perf_counter(), self._clock.env_step > self._policy.plan.warm_up
         try:
             if arrays := self._source.state():
-                write_arrays(self._folder.buffer, arrays)
+                write_arrays(self.folder.buffer, arrays)
         except TrainingError as error:
             notify(f"{error} The weights are saved, but resuming would lack the latest of the replay buffer.")
         self._buffer_due_at = started + warm * (perf_counter() - started) / _BUFFER_TIME_SHARE

@@ -1,7 +1,7 @@
-"""Scores the greedy policy on the same scenarios every time."""
+"""Scores the greedy policy, and its baselines on the same episodes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import inf, nan
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -17,42 +17,16 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
-from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.baselines import Rules, comparison, players_of
 from ding_lite.worker.collector import add_episode_info, add_number
-from ding_lite.worker.episodes import Episodes, Outcome, Player
+from ding_lite.worker.episodes import Episodes, EpisodeTooLong, Outcome, Player
+from ding_lite.worker.evaluation import CUT_OFF, FAILED, SUCCESS, EvalRequest, Evaluation, means_of_figures
 from ding_lite.worker.scenarios import Trace
 
 DEFAULT_STEP_LIMIT = 10_000
+UNTRAINED_STEP_LIMIT = 2_000
 _SUCCESS_KEYS = ("is_success", "success")  # the second is that of Gymnasium-Robotics' mazes
 _KEPT_OBSERVATIONS = 32  # batches of them, spread over an evaluation
-
-
-def evaluation_seeds(seed: int, episodes: int) -> list[int]:
-    return [derive_seed(seed, Stream.EVALUATOR, episode) for episode in range(episodes)]
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    scores: list[float]
-    lengths: list[int]
-    more: dict[str, float] = field(default_factory=dict)  # further metrics
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.scores))
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether no reward had an opinion, so that the scores stand for nothing, and rank below any real ones."""
-        return self.more.get("eval/unjudged_share") == 1
-
-    def metrics(self) -> dict[str, float]:
-        return {
-            "eval/return_mean": self.mean,
-            "eval/return_std": float(np.std(self.scores)),
-            "eval/length_mean": float(np.mean(self.lengths)),
-        } | self.more
 
 
 class Evaluating(Protocol):
@@ -65,24 +39,47 @@ class Evaluating(Protocol):
         """Changes with every step."""
         return 0
 
+    @property
+    def activity(self) -> str:
+        """How far the evaluation under way has got, such as "3 of 10 episodes"."""
+        return ""
+
     def evaluate(self) -> Evaluation: ...
+
+    def play(self, request: EvalRequest) -> Evaluation:
+        """With a fixed set of episodes, the second half stands in for fresh ones. The first half picks the best."""
+        evaluation = self.evaluate()
+        return evaluation.half(1) if request.is_fresh else evaluation
 
 
 class EvalRunner:
     """How the loop has its policy evaluated: here and now. A subclass may take its time, while training goes on."""
 
     lags = False
+    is_waited_for = False
 
     def __init__(self, evaluator: Evaluating) -> None:
         self._evaluator, self._seconds = evaluator, 0.0
 
-    def begin(self) -> None:
+    @property
+    def activity(self) -> str:
+        return self._evaluator.activity
+
+    def begin(self, request: EvalRequest) -> None:
         """Evaluate the weights as they are now."""
+        self._request = request
 
     def result(self, wait: bool) -> Evaluation | None:
-        started = perf_counter()
-        evaluation = self._evaluator.evaluate()
+        started, self.is_waited_for = perf_counter(), True
+        evaluation = self._evaluator.play(self._request)
         self._seconds += perf_counter() - started
+        self.is_waited_for = False
+        return evaluation
+
+    def play(self, request: EvalRequest) -> Evaluation:
+        self.begin(request)
+        evaluation = self.result(wait=True)
+        assert evaluation is not None
         return evaluation
 
     def totals(self) -> dict[str, float]:
@@ -99,7 +96,7 @@ class Evaluator:
             raise ConfigError(f"An evaluator seeds each episode, which a {manager.kind} manager cannot do.")
         self._manager, self._policy = manager, policy
         self._episodes = Episodes(manager, seeds, step_limit or max(DEFAULT_STEP_LIMIT, manager.description.time_limit))
-        self.seeds = self._episodes.seeds
+        self.seeds = list(seeds)
         self._first_trace: Trace | None = None
         self._repeats = True
         self._success_key: str | None = None
@@ -116,40 +113,71 @@ class Evaluator:
     def progress(self) -> int:
         return self._episodes.steps
 
+    @property
+    def activity(self) -> str:
+        return self._episodes.activity
+
     def evaluate(self, watch: Callable[[int, int], None] | None = None) -> Evaluation:
         """`watch(env_id, episode)` is called before every step."""
-        player, self._episodes.seeds = _Greedy(self._policy, self._manager), list(self.seeds)
-        outcomes = self._episodes.play(player, watch or self.watch)
-        if not outcomes:
-            raise EnvError("No evaluation episode reached its end: each was abnormal or failed, every time.", 0)
-        if not self._episodes.was_disturbed:
-            self._compare(player.trace)
-        if any(outcome.info is None for outcome in outcomes.values()):
-            notify(
-                f"An evaluation episode was cut off after {self._episodes.step_limit:,} steps and scored by its "
-                "rewards so far. policy.eval.evaluator.max_episode_steps sets this limit."
-            )
-        more = self._from_infos([outcome.info or {} for outcome in outcomes.values()]) | player.clipped_inputs()
-        for name, baseline in self._played_baselines().items():
-            more |= comparison(name, outcomes, baseline)
+        return self.play(EvalRequest(), watch)
+
+    def play(self, request: EvalRequest, watch: Callable[[int, int], None] | None = None) -> Evaluation:
+        episodes, steps_before = self._episodes, self._episodes.steps
+        episodes.seeds = request.seeds(self.seeds)
+        episodes.give_up_after = UNTRAINED_STEP_LIMIT if request.purpose == "untrained" else inf
+        try:
+            evaluation = self._evaluation(request, watch or self.watch)
+        except EpisodeTooLong:
+            evaluation = Evaluation([], [], {"eval/steps": episodes.steps - steps_before})
         self.afterwards()
-        return Evaluation([each.score for each in outcomes.values()], [each.length for each in outcomes.values()], more)
+        return evaluation
 
-    def _played_baselines(self) -> dict[str, dict[int, Outcome]]:
-        if self._baselines is None:
-            players = {} if self.rules is None else players_of(self.rules, self._manager.spec, self.seeds[0])
-            self._baselines = {name: self._episodes.play(player) for name, player in players.items()}
-        return self._baselines
+    def _evaluation(self, request: EvalRequest, watch: Callable[[int, int], None] | None) -> Evaluation:
+        player = _Greedy(self._policy, self._manager)
+        outcomes = self._episodes.play(player, watch)
+        figures = unfinished_figures(outcomes.values(), self._episodes.step_limit)
+        if not (self._episodes.was_disturbed or request.is_fresh):
+            self._compare(player.trace)
+        baselines = self._played_baselines(request)
+        self._look_for_success([outcomes, *baselines.values()])
+        figures |= self._told_figures(outcomes)
+        more = means_of_figures(figures) | player.clipped_inputs()
+        for name, baseline in baselines.items():
+            more |= comparison(name, outcomes, baseline)
+            told = self._told_figures(baseline) | _failures(baseline.values())
+            for metric, mean in means_of_figures(told).items():
+                more[f"eval/baseline_info/{name}/{metric.removeprefix('eval/')}"] = mean
+        scores, lengths = [each.score for each in outcomes.values()], [each.length for each in outcomes.values()]
+        return Evaluation(scores, lengths, more, figures)
 
-    def _from_infos(self, infos: list[dict[Any, Any]]) -> dict[str, float]:
-        """Some envs mention success only when it comes, so an episode that does not has failed."""
-        means, told = Means(), (key for key in _SUCCESS_KEYS if any(key in info for info in infos))
-        self._success_key = key = self._success_key or next(told, None)
-        for info in infos:
-            add_episode_info(means, "eval/", info)
-            if key:
-                add_number(means, "eval/success_rate", info.get(key, False))
-        return means.take()
+    def _played_baselines(self, request: EvalRequest) -> dict[str, dict[int, Outcome]]:
+        """Training's episodes never change, so the baselines play those once."""
+        if self.rules is None or request.purpose == "choice":
+            return {}
+        if self._baselines is not None and not request.is_fresh:
+            return self._baselines
+        players = players_of(self.rules, self._manager.spec, self._episodes.seeds[0])
+        played = {name: self._episodes.play(player) for name, player in players.items()}
+        if not request.is_fresh:
+            self._baselines = played
+        return played
+
+    def _look_for_success(self, plays: Sequence[Mapping[int, Outcome]]) -> None:
+        infos = [outcome.info or {} for outcomes in plays for outcome in outcomes.values()]
+        told = (key for key in _SUCCESS_KEYS if any(key in info for info in infos))
+        self._success_key = self._success_key or next(told, None)
+
+    def _told_figures(self, outcomes: Mapping[int, Outcome]) -> dict[str, list[float]]:
+        """From the episodes' last infos. Some envs mention success only when it comes, so silence is failure."""
+        rows = []
+        for outcome in outcomes.values():
+            numbers, info = Means(), outcome.info or {}
+            add_episode_info(numbers, "eval/", info)
+            if self._success_key:
+                add_number(numbers, SUCCESS, info.get(self._success_key, False))
+            rows.append(numbers.take())
+        names = dict.fromkeys(name for row in rows for name in row)
+        return {name: [row.get(name, nan) for row in rows] for name in names}
 
     def _compare(self, trace: Trace) -> None:
         self._first_trace = self._first_trace or trace
@@ -162,6 +190,26 @@ class Evaluator:
                 "self.np_random in a Gymnasium env), or give each evaluation env one in create_evaluator_env_cfg. "
                 "Otherwise, seed all its generators."
             )
+
+
+def unfinished_figures(outcomes: Iterable[Outcome], step_limit: int) -> dict[str, list[float]]:
+    """Which episodes failed and which were cut off, if any did or were."""
+    outcomes = list(outcomes)
+    if all(outcome.failed for outcome in outcomes):
+        raise EnvError("No evaluation episode reached its end: each was abnormal or failed, every time.", 0)
+    figures = _failures(outcomes)
+    if any(outcome.was_cut_off for outcome in outcomes):
+        figures[CUT_OFF] = [float(outcome.was_cut_off) for outcome in outcomes]
+        notify(
+            f"An evaluation episode was cut off after {step_limit:,} steps and scored by its rewards so far. "
+            "policy.eval.evaluator.max_episode_steps sets this limit."
+        )
+    return figures
+
+
+def _failures(outcomes: Iterable[Outcome]) -> dict[str, list[float]]:
+    failed = [float(outcome.failed) for outcome in outcomes]
+    return {FAILED: failed} if any(failed) else {}
 
 
 class _Greedy(Player):

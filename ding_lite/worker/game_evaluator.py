@@ -7,21 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.envs.contract.errors import EnvError
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.batch import StepBatch
+from ding_lite.experiment.game_tables import RATING
 from ding_lite.policy.actor import Choose
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.understudy import Understudy
 from ding_lite.rl_utils.rating import fitted_rating
-from ding_lite.utils.notices import notify
+from ding_lite.utils.seeding import derive_seed
 from ding_lite.worker.baselines import RANDOM, comparison
-from ding_lite.worker.episodes import Episodes, Outcome, Player
-from ding_lite.worker.evaluator import DEFAULT_STEP_LIMIT, Evaluation
-from ding_lite.worker.table import NetworkPlayer, Table, margins_of
+from ding_lite.worker.episodes import Episodes, Outcome, Player, with_failures_scored
+from ding_lite.worker.evaluation import EvalRequest, Evaluation, means_of_figures
+from ding_lite.worker.evaluator import DEFAULT_STEP_LIMIT, unfinished_figures
+from ding_lite.worker.table import NetworkPlayer, Table, margins_of, partners_in
 
 POLICY = "policy"
+_OPPONENT_RATING, _CROSS_PLAY = "eval/opponent_rating/", "eval/cross_play/"
 MakePlayer = Callable[[], Player]
 """Each match gets a new one, so that its draws do not depend on the matches before."""
 
@@ -31,17 +33,31 @@ class _Match:
     """One side's games, in which an opponent has all the other seats."""
 
     outcomes: dict[int, Outcome]  # by episode, with this side's return
-    margins: np.ndarray  # (games, seats − 1): that return less each other seat's
+    returns: np.ndarray  # (games, seats)
     seat: np.ndarray  # (games,)
+    partners: np.ndarray  # (seats, seats)
+
+    @property
+    def margins(self) -> np.ndarray:
+        """(games, seats − 1): this side's return less each other seat's, or NaN for a partner who shared it."""
+        margins = margins_of(self.returns, self.seat)
+        is_other = np.arange(self.returns.shape[1]) != self.seat[:, None]
+        is_partner = self.partners[self.seat][is_other].reshape(margins.shape)
+        margins[is_partner & (margins == 0)] = np.nan
+        margins[[outcome.failed for outcome in self.outcomes.values()]] = -(np.nanmax(np.abs(margins)) or 1)
+        return margins
+
+    def leads(self, stake: float) -> np.ndarray:
+        """(games,): 1 for a margin of `stake` over the opponents. With no stake, any win counts in full."""
+        return np.asarray(np.nanmean(self.margins / stake if stake else np.sign(self.margins), 1))
 
     def score(self, stake: float) -> float:
-        """From 0 to 1: ½ for a mean margin of 0, and 1 for one of `stake`. With no stake, any win counts in full."""
-        lead = self.margins.mean() / stake if stake else np.sign(self.margins).mean()
-        return float(np.clip(0.5 + lead / 2, 0, 1))
+        """From 0 to 1: ½ for a mean lead of 0."""
+        return float(np.clip(0.5 + self.leads(stake).mean() / 2, 0, 1))
 
     def record(self, seat: int) -> dict[str, float]:
-        """A win is a return above every other seat's, and a draw a shared first place."""
-        lead = self.margins[self.seat == seat].min(1)
+        """A win is a return above every opponent's, and a draw a first place that is shared with one."""
+        lead = np.nanmin(self.margins[self.seat == seat], 1)
         results = dict(wins=lead > 0, draws=lead == 0, losses=lead < 0) if len(lead) else {}
         return {name: float(games.mean()) for name, games in results.items()}
 
@@ -70,6 +86,7 @@ class GameEvaluator:
     """The scores are the returns against `fixed`: random play, which comes first, and the user's opponents.
 
     Those and the pool's fixed snapshots are each rated once, against the ones before. So a rating keeps its meaning.
+    `earlier` is the last evaluation of a run that is resumed, whose ratings stand.
     """
 
     def __init__(
@@ -80,15 +97,17 @@ class GameEvaluator:
         seats: Sequence[str],
         fixed: Mapping[str, MakePlayer],
         deterministic: bool,
+        earlier: Mapping[str, float],
     ) -> None:
         assert policy.pool
         self._manager, self._pool, self._seats, self._fixed = manager, policy.pool, seats, dict(fixed)
-        deals = [seeds[episode - episode % len(seats)] for episode in range(len(seeds))]  # each is played in every seat
         limit = policy.cfg.eval.evaluator.max_episode_steps or DEFAULT_STEP_LIMIT
-        self._episodes, self._deterministic = Episodes(manager, deals, limit), deterministic
+        self._seeds, self._earlier, self._deterministic = list(seeds), earlier, deterministic
+        self._episodes = Episodes(manager, seeds, limit)
+        self._partners = np.eye(len(seats), dtype=bool)
         self._understudy = Understudy(policy, np.random.default_rng())
         self._ratings: dict[str, float] = {}
-        self._cross_play: dict[str, float] = {}
+        self._cross_play: dict[tuple[str, str], float] = {}
         self._stake = 0.0  # the largest margin between random players, so that one scale serves the whole run
         self.compares_with_random_play = True
         self._of_random_play: dict[int, Outcome] = {}
@@ -103,33 +122,73 @@ class GameEvaluator:
     def progress(self) -> int:
         return self._episodes.steps
 
+    @property
+    def activity(self) -> str:
+        return self._episodes.activity
+
     def evaluate(self) -> Evaluation:
+        return self.play(EvalRequest())
+
+    def play(self, request: EvalRequest) -> Evaluation:
         past = {f"self_{step}": partial(self._network, slot) for slot, step in self._pool.fixed().items()}
-        self._rate_newcomers(opponents := self._fixed | past)
+        opponents = self._fixed | past
+        self._deal(EvalRequest())
+        self._rate_newcomers(opponents)
+        self._deal(request)
         ours, watches = partial(self._network, None), {RANDOM: self.watch}
         matches = {name: self._match(ours, theirs, watches.get(name)) for name, theirs in opponents.items()}
-        outcomes = _joined([matches[name] for name in self._fixed], len(self._episodes.seeds))
-        more = {"eval/rating": self._rating(matches)}
-        more |= comparison(RANDOM, outcomes, self._of_random_play) if self.compares_with_random_play else {}
-        more |= {f"eval/opponent_rating/{name}": rating for name, rating in self._ratings.items()} | self._cross_play
-        for name, match in matches.items():
-            more[f"eval/cross_play/{POLICY}/{name}"] = match.score(self._stake)
-            more[f"eval/against/{name}/return"] = float(np.mean([each.score for each in match.outcomes.values()]))
-            for index, seat in enumerate(self._seats):
-                more |= {f"eval/against/{name}/{seat}/{kind}": share for kind, share in match.record(index).items()}
-        more["eval/steps"] = sum(each.length for match in matches.values() for each in match.outcomes.values())
+        outcomes = _joined([matches[name] for name in self._fixed])
+        figures = unfinished_figures(outcomes.values(), self._episodes.step_limit)
+        more = {RATING: self._rating(matches)} | means_of_figures(figures) | self._tables(matches)
+        if self.compares_with_random_play and request.purpose != "choice":
+            random_play = _joined(self._random_matches()) if request.is_fresh else self._of_random_play
+            more |= comparison(RANDOM, outcomes, random_play)
+        # Against the same opponents a rating rises with the mean lead, which stands for it in each game.
+        figures[RATING] = np.mean([match.leads(self._stake) for match in matches.values()], 0).tolist()
         self.afterwards()
-        return Evaluation([each.score for each in outcomes.values()], [each.length for each in outcomes.values()], more)
+        scores, lengths = [each.score for each in outcomes.values()], [each.length for each in outcomes.values()]
+        return Evaluation(scores, lengths, more, figures)
+
+    def _deal(self, request: EvalRequest) -> None:
+        """Each deal is played in every seat."""
+        seeds, seats = request.seeds(self._seeds), len(self._seats)
+        self._episodes.seeds = [seeds[game - game % seats] for game in range(len(seeds))]
+
+    def _tables(self, matches: Mapping[str, _Match]) -> dict[str, float]:
+        metrics = {f"{_OPPONENT_RATING}{name}": rating for name, rating in self._ratings.items() if name in matches}
+        for (name, opponent), score in self._cross_play.items():
+            if name in matches and opponent in matches:
+                metrics[f"{_CROSS_PLAY}{name}/{opponent}"] = score
+        for name, match in matches.items():
+            metrics[f"{_CROSS_PLAY}{POLICY}/{name}"] = match.score(self._stake)
+            metrics[f"eval/against/{name}/return"] = float(np.mean([each.score for each in match.outcomes.values()]))
+            for index, seat in enumerate(self._seats):
+                metrics |= {f"eval/against/{name}/{seat}/{kind}": share for kind, share in match.record(index).items()}
+        metrics["eval/steps"] = sum(each.length for match in matches.values() for each in match.outcomes.values())
+        return metrics
+
+    def _random_matches(self) -> list[_Match]:
+        return [self._match(self._fixed[RANDOM], theirs) for theirs in self._fixed.values()]
 
     def _rate_newcomers(self, opponents: Mapping[str, MakePlayer]) -> None:
         if not self._ratings:
-            matches = [self._match(self._fixed[RANDOM], theirs) for theirs in self._fixed.values()]
-            self._ratings[RANDOM], self._of_random_play = 0.0, _joined(matches, len(self._episodes.seeds))
-            self._stake = float(np.abs(matches[0].margins).max())
-        for name in (name for name in opponents if name not in self._ratings):
+            matches = self._random_matches()
+            self._ratings[RANDOM], self._of_random_play = 0.0, _joined(matches)
+            self._partners = partners_in(matches[0].returns)
+            self._stake = float(np.abs(margins_of(matches[0].returns, matches[0].seat)).max())
+            self._keep_earlier_ratings(opponents)
+        for name in [name for name in opponents if name not in self._ratings]:
             played = {rated: self._match(opponents[name], opponents[rated]) for rated in self._ratings}
-            self._cross_play |= {f"eval/cross_play/{name}/{key}": x.score(self._stake) for key, x in played.items()}
+            self._cross_play |= {(name, rated): match.score(self._stake) for rated, match in played.items()}
             self._ratings[name] = self._rating(played)
+
+    def _keep_earlier_ratings(self, opponents: Mapping[str, MakePlayer]) -> None:
+        for name in opponents:
+            if f"{_OPPONENT_RATING}{name}" in self._earlier:
+                self._ratings[name] = self._earlier[f"{_OPPONENT_RATING}{name}"]
+            for opponent in opponents:
+                if f"{_CROSS_PLAY}{name}/{opponent}" in self._earlier:
+                    self._cross_play[name, opponent] = self._earlier[f"{_CROSS_PLAY}{name}/{opponent}"]
 
     def _rating(self, matches: Mapping[str, _Match]) -> float:
         ratings, scores = [self._ratings[name] for name in matches], [x.score(self._stake) for x in matches.values()]
@@ -137,7 +196,7 @@ class GameEvaluator:
 
     def _network(self, slot: int | None) -> Player:
         """Past selves always explore, or two networks would play the same few games over and over."""
-        understudy, rng = self._understudy, np.random.default_rng([self._episodes.seeds[0], slot or 0])
+        understudy, rng = self._understudy, np.random.default_rng(derive_seed(self._episodes.seeds[0], slot or 0))
 
         def way() -> Choose:
             policy = understudy.become(slot)
@@ -149,21 +208,14 @@ class GameEvaluator:
     def _match(self, ours: MakePlayer, theirs: MakePlayer, watch: Any = None) -> _Match:
         seats, first = len(self._seats), ours()
         referee = _Referee(Table(self._manager, seats, [first, first if theirs is ours else theirs()]))
-        if not (played := self._episodes.play(referee, watch)):
-            raise EnvError("No evaluation game reached its end: each was abnormal or failed, every time.", 0)
-        if any(outcome.info is None for outcome in played.values()):
-            notify(
-                f"An evaluation game was cut off after {self._episodes.step_limit:,} moves and scored by its rewards "
-                "so far. policy.eval.evaluator.max_episode_steps sets this limit."
-            )
+        played = self._episodes.play(referee, watch)
         returns, seat = np.array([referee.returns[episode] for episode in played]), np.array([*played]) % seats
         outcomes = {
-            episode: Outcome(own, max(1, outcome.length + 1 - seats), outcome.info)
+            episode: outcome._replace(score=own, length=max(1, outcome.length + 1 - seats))
             for (episode, outcome), own in zip(played.items(), returns[range(len(seat)), seat].tolist())
         }
-        return _Match(outcomes, margins_of(returns, seat), seat)
+        return _Match(with_failures_scored(outcomes), returns, seat, self._partners)
 
 
-def _joined(matches: Sequence[_Match], games: int) -> dict[int, Outcome]:
-    numbered = enumerate(matches)
-    return {index * games + episode: each for index, match in numbered for episode, each in match.outcomes.items()}
+def _joined(matches: Sequence[_Match]) -> dict[int, Outcome]:
+    return dict(enumerate(outcome for match in matches for outcome in match.outcomes.values()))

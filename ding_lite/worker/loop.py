@@ -8,13 +8,18 @@ from typing import Any
 
 from ding_lite.data.rollout import Rollout
 from ding_lite.policy.data_plan import Collection
-from ding_lite.utils.notices import notify
+from ding_lite.utils.means import means_of
+from ding_lite.utils.notices import inform, notify
 from ding_lite.worker.callbacks import Hook, Run
 from ding_lite.worker.checkpointer import Checkpointer
+from ding_lite.worker.choosing import Choice, Chooser
 from ding_lite.worker.collector import Collecting
+from ding_lite.worker.evaluation import FAILED, EvalRequest, Evaluation, is_blank
+from ding_lite.worker.evaluator import UNTRAINED_STEP_LIMIT
 from ding_lite.worker.placement import Workers
 from ding_lite.worker.run_logger import RunLogger
 
+_TRAINING = EvalRequest()
 _WARM_UP_CHUNK = 2000
 _EVALUATION_SHARE = 0.1  # of the training between two evaluations
 _STEPS_FOR_AN_UPDATE = 10  # env steps that cost about as much as a gradient step
@@ -43,9 +48,7 @@ class Loop:
 
     def run(self) -> str:
         """Train until there is a reason to stop, and return it."""
-        # A resumed run may have lost its best checkpoint, or have been stopped during an evaluation.
-        if self._history.best_eval_value is None or (self._learner.source.ended_a_round and self._evaluation_is_due()):
-            self._evaluate(begin=True, wait=False)
+        self._evaluate_at_the_start()
         while not (reason := self._reason_to_stop()):
             if self._collector and self._policy.plan.collection:
                 self._collect(self._collector, self._policy.plan.collection)
@@ -59,10 +62,18 @@ class Loop:
         self._mention_what_never_happened()
         return "stop_value" if self._evaluated and self.reached_stop_value else reason
 
+    def choose(self) -> Choice | None:
+        """The run's one policy, once `run` has returned and the last weights are saved."""
+        return Chooser(self.checkpointer, self._history, self._eval_runner).choose()
+
     @property
     def reached_stop_value(self) -> bool:
-        value, trained = self._history.eval_value, self._history.eval_train_iter > 0 and not self._history.eval_is_blank
-        return trained and self._stop_value is not None and value is not None and value >= self._stop_value
+        """By weights that this run has trained, in an evaluation with a real score for every episode."""
+        history = self._history
+        if self._stop_value is None or history.eval_value is None or not history.eval_train_iter:
+            return False
+        is_whole = not is_blank(history.eval_ranked) and FAILED not in history.eval_ranked
+        return is_whole and history.eval_value >= self._stop_value
 
     def _reason_to_stop(self) -> str | None:
         clock = self._clock
@@ -85,10 +96,16 @@ class Loop:
         left = (clock.max_env_step or inf) - clock.env_step
         # A small remainder joins the collection before it: many epochs on a sliver of data would harm the policy.
         size = int(left) if left < size * (1 if warming_up else 1.5) else size
-        self._learner.store(rollout := collector.collect(size, warming_up, collection.episodes))
+        since_the_last_line = collector.means.take_sums()
+        rollout = collector.collect(size, warming_up, collection.episodes)
+        of_this_round = collector.means.take_sums()
+        collector.means.add_sums(since_the_last_line)
+        collector.means.add_sums(of_this_round)
+        self._learner.store(rollout)
         self._see_rollout(rollout)
         for hook in self._hooks["after_collect"]:
-            hook(self._run, {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())})
+            sizes = {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())}
+            hook(self._run, sizes | means_of(of_this_round))
 
     def _learn(self) -> None:
         with closing(self._learner.updates()) as updates:
@@ -116,26 +133,43 @@ class Loop:
         is_costly = history.eval_steps > _EVALUATION_SHARE * (steps + _STEPS_FOR_AN_UPDATE * updates)
         return is_due and not (may_wait and is_costly)
 
-    def _evaluate(self, begin: bool, wait: bool) -> None:
+    def _evaluate_at_the_start(self) -> None:
+        history = self._history
+        is_untrained = not (history.is_trained or self._clock.train_iter)
+        lacks_a_best = history.is_trained and history.best_eval_value is None  # loaded weights, or ckpt_best is lost
+        was_stopped_in_one = self._learner.source.ended_a_round and self._evaluation_is_due()
+        if is_untrained and history.eval_value is None and not history.eval_steps:
+            self._evaluate(begin=True, wait=False, request=EvalRequest("untrained"))
+        elif lacks_a_best or was_stopped_in_one:
+            self._evaluate(begin=True, wait=False)
+
+    def _evaluate(self, begin: bool, wait: bool, request: EvalRequest = _TRAINING) -> None:
         """Begin an evaluation unless one is under way, and record the one that has ended."""
         if begin and not self._evaluating:
             self._evaluating, self._evaluated = True, self.checkpointer.snapshot() if self._eval_runner.lags else None
-            self._eval_runner.begin()
+            self._eval_runner.begin(request)
         if self._evaluating and (evaluation := self._eval_runner.result(wait)):
             self._evaluating = False
-            line = self.checkpointer.record_evaluation(evaluation, self._evaluated)
-            for hook in self._hooks["after_evaluation"]:
-                with self.checkpointer.showing(self._evaluated):
-                    hook(self._run, dict(line))
-            if self.logger.users_values:
-                self.logger.log({})  # which joins the evaluation's line
+            self._record(evaluation)
+
+    def _record(self, evaluation: Evaluation) -> None:
+        if not evaluation.scores:
+            inform(f"The untrained policy is not scored, since an episode passed {UNTRAINED_STEP_LIMIT:,} steps.")
+            self.checkpointer.record_giving_up(evaluation)
+            return
+        line = self.checkpointer.record_evaluation(evaluation, self._evaluated)
+        for hook in self._hooks["after_evaluation"]:
+            with self.checkpointer.showing(self._evaluated["policy"] if self._evaluated else None):
+                hook(self._run, dict(line))
+        if self.logger.users_values:
+            self.logger.log({})  # which joins the evaluation's line
 
     def _evaluate_the_final_weights(self) -> None:
         self._evaluate(begin=False, wait=True)
         history, clock = self._history, self._clock
         if self._evaluated and self.reached_stop_value:
             self._policy.load_state_dict(self._evaluated["policy"])  # the run ends with the weights that reached it
-        elif (history.eval_env_step, history.eval_train_iter) != (clock.env_step, clock.train_iter):
+        elif history.eval_value is None or history.position != (clock.env_step, clock.train_iter):
             self._evaluate(begin=True, wait=True)
 
     def _mention_what_never_happened(self) -> None:

@@ -21,12 +21,21 @@ class History:
     eval_train_iter: int = 0
     best_eval_value: float | None = None
     totals: dict[str, float] = field(default_factory=dict)  # the running sums among the metrics
-    eval_is_blank: bool = False  # see `Evaluation.is_blank`
-    best_is_blank: bool = False
     eval_steps: int = 0  # that the latest evaluation played
-    eval_rating: float = 0.0  # in a game
-    best_rating: float = 0.0
+    eval_scores: list[float] = field(default_factory=list)  # of its episodes
+    eval_ranked: dict[str, float] = field(default_factory=dict)  # those of its metrics that `Ranking` may read
+    began_trained: bool = False  # the run started from loaded weights
     rewards: dict[str, float] = field(default_factory=dict)  # see `Evidence`
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """Of the weights that were evaluated last."""
+        return self.eval_env_step, self.eval_train_iter
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether those weights have learnt anything, in this run or before it."""
+        return self.began_trained or self.eval_train_iter > 0
 
 
 class RunLogger:
@@ -73,4 +82,6 @@ class RunLogger:
         limit = clock.max_env_step if self._collector else clock.max_train_iter
         by_time = (perf_counter() - self._started) / (self.deadline - self._started)
         fraction = min(1.0, max(clock.fraction or 0.0, by_time)) if by_time else clock.fraction
-        return Status(done, limit, fraction, self._collect_return, history.eval_value, history.best_eval_value)
+        returns = self._collect_return, history.eval_value, history.best_eval_value
+        evaluating = self._eval_runner.activity if self._eval_runner.is_waited_for else None
+        return Status(done, limit, fraction, *returns, evaluating)

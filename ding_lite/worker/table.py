@@ -90,5 +90,12 @@ def margins_of(returns: np.ndarray, seat: np.ndarray) -> np.ndarray:
     return np.asarray(margins * (np.abs(margins) > _ROUNDING * np.abs(returns).max()))
 
 
+def partners_in(returns: np.ndarray) -> np.ndarray:
+    """From (games, seats): which seats always had the same return, (seats, seats). If all did, none are partners."""
+    gaps = np.abs(returns[:, :, None] - returns[:, None, :]).max(0)
+    partners = gaps <= _ROUNDING * np.abs(returns).max()
+    return np.eye(len(partners), dtype=bool) if partners.all(1).any() else np.asarray(partners)
+
+
 def without_turn(obs: Arrays) -> Arrays:
     return {key: array for key, array in obs.items() if key != TURN}

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -19,6 +19,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.worker.baselines import EvaluationConfig
 from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collecting
+from ding_lite.worker.evaluation import RETURN
 from ding_lite.worker.evaluator import Evaluating
 from ding_lite.worker.evidence import Evidence
 
@@ -45,6 +46,7 @@ class Opening:
     is_new_run: bool = False  # from those weights, and so free to gain or lose a mask
     dynamic_seed: bool = True
     replay_path: str | None = None
+    last_evaluation: Line = field(default_factory=dict)  # of the run that is resumed
 
 
 class Task(ABC):
@@ -61,8 +63,10 @@ class Task(ABC):
     eval_seeds: Sequence[int] = ()
     spec: Spec | None = None  # of what was opened, if that is known without a policy
     lends_envs = False  # evaluation plays in the training envs
+    wrappers: Sequence[str] = ()  # that change what the policy sees or does, innermost first, once opened
     seats = 1  # of each env, once opened; each has an `env_id` of its own in rollouts
-    ranks_by_rating = False  # the best checkpoint is that of the highest eval/rating, not the highest return
+    best_by = RETURN  # unless `evaluation.best_by` says otherwise
+    has_fresh_episodes = False  # its evaluator can play episodes that training's evaluations never did
 
     @classmethod
     @abstractmethod
@@ -128,11 +132,11 @@ class Task(ABC):
         return ()
 
     def findings(
-        self, policy: Any, evidence: Evidence, lines: Sequence[Line], solved: bool
+        self, policy: Any, evidence: Evidence, lines: Sequence[Line], evaluation: Line
     ) -> Sequence[Finding] | None:
         """What seems wrong with the run that has just ended, or None if it is not checked.
 
-        `solved` says that it reached its stop value.
+        `policy` is the run's policy, and `evaluation` has its metrics.
         """
         return None
 
@@ -141,13 +145,16 @@ class Task(ABC):
         return {}
 
     def keys_for_trials(self, searched: Sequence[str]) -> Mapping[str, Any]:
-        """Laid over `env` in each trial of a study that searches these options."""
+        """Laid over the config in each trial of a study that searches these options."""
         return {}
 
     def keys_for_the_winner(self, trials: int) -> Mapping[str, Any] | None:
         """Laid over `env` in a study's best config. With any, the study then trains it, for its held-out test."""
         return None
 
+    def before_run(self, policy: Any, run_dir: Path) -> None:  # noqa: B027
+        """Refuse now what would fail in `after_run`. `run_dir` may not exist yet."""
+
     @abstractmethod
-    def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
-        """`best` loads the best policy."""
+    def after_run(self, cfg: Mapping[str, Any], chosen: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
+        """`chosen` loads the run's policy."""

@@ -106,7 +106,7 @@ def test_replay_path_records_each_episode():
     assert main(write_config()) == 0
     assert main(["-m", "eval", "--load-path", "run", "--replay-path", "videos"]) == 0
     frames = [imageio.get_reader(path).count_frames() for path in Path("videos").glob("*.mp4")]
-    assert len(frames) == 4 and np.mean(frames) == result()["best_eval_value"]
+    assert len(frames) == result()["policy"]["episodes"] and np.mean(frames) == result()["best_eval_value"]
 
 
 @pytest.mark.posix
@@ -122,7 +122,14 @@ def test_several_seeds_get_a_folder_each_a_comparison_and_one_resume(capsys):
 def test_the_interquartile_mean_and_its_interval_by_hand():
     assert interquartile_mean(np.array([100, 1, 2, -50.0])) == 1.5
     assert interquartile_mean(np.array([0, 6, 60.0])) == pytest.approx(0 / 6 + 6 * 4 / 6 + 60 / 6)
-    assert bootstrap_interval(np.array([2.0, 4.0])).tolist() == [2, 4]
+    # Of two runs it is the mean, whose standard error is 1 here. Student's t for one degree of freedom is 12.706.
+    assert bootstrap_interval(np.array([2.0, 4.0])) - 3 == pytest.approx([-12.706, 12.706], rel=0.03)
+
+
+@pytest.mark.parametrize("runs", [2, 3, 5, 10])
+def test_the_interval_over_runs_holds_the_truth_about_19_times_in_20(runs):
+    low, high = bootstrap_interval(np.random.default_rng(0).normal(size=(600, runs)))
+    assert 0.92 < np.mean((low < 0) & (high > 0)) < 0.985
 
 
 def test_a_folder_of_seeds_is_not_resumed_as_one_run(capsys):

@@ -106,9 +106,17 @@ def test_a_failing_env_leaves_its_last_good_state_and_the_way_to_resume(capsys):
     class Failing(Counter):
         steps = 0
 
+        @classmethod
+        def create_evaluator_env_cfg(cls, cfg):
+            return [dict(cfg, is_tireless=True)] * cfg.evaluator_env_num
+
+        def __init__(self, cfg):
+            super().__init__(cfg)
+            self.is_tireless = cfg.get("is_tireless")
+
         def step(self, action):
             self.steps += 1
-            assert self.steps < 70, "tired"
+            assert self.is_tireless or self.steps < 70, "tired"
             return super().step(action)
 
     with pytest.raises(EnvError, match="tired"):
@@ -245,7 +253,7 @@ def test_a_bad_checkpoint_is_explained_and_never_runs_code():
         (lambda: bad.write_bytes(good[:middle] + b"\xff" * 200 + good[middle + 200 :]), "truncated or damaged"),
         (lambda: torch.save({"model": torch.zeros(1)}, bad), "another program wrote it"),
         (lambda: torch.save(checkpoint() | {"config": Payload()}, bad), "never loaded"),
-        (lambda: torch.save(checkpoint() | {"format_version": 3}, bad), "format version 3.*Upgrade"),
+        (lambda: torch.save(checkpoint() | {"format_version": 4}, bad), "format version 4.*Upgrade"),
     ]:
         make()
         with pytest.raises(CheckpointError, match=words):

@@ -37,7 +37,7 @@ def test_a_run_writes_its_folder_and_leaves_the_config_alone(with_reports):
     assert written["policy"]["learn"]["batch_size"] == 64 and written["versions"]["torch"] == version("torch")
     assert all({"env_step", "train_iter", "wall_seconds"} <= line.keys() for line in metrics())
     assert result()["eval_value"] == metrics()[-1]["eval/return_mean"] and result()["env_step"] == 400
-    assert checkpoint(name="best")["format_version"] == 2 and len(set(checkpoint()["eval_seeds"])) == 4
+    assert checkpoint(name="best")["format_version"] == 3 and len(set(checkpoint()["eval_seeds"])) == 4
     assert re.search(r"Time: envs \d+%, acting \d+%, learning \d+%, evaluation", Path("run/log/run.log").read_text())
 
 
@@ -74,7 +74,8 @@ def test_training_and_evaluation_envs_of_two_seeds_all_get_different_seeds():
 
     for seed in (0, 1):
         serial_pipeline(config(Noting, steps=120), seed)
-    assert len(set(seen)) == 2 * (4 + 2 + 4)  # training envs, evaluation envs at launch, evaluation episodes
+    # Training envs, evaluation envs at launch, evaluation episodes, and the fresh episodes of the verdict.
+    assert len(set(seen)) == 2 * (4 + 2 + 4 + 12)
 
 
 @pytest.mark.parametrize(("truncate", "value"), [(True, 2.0), (False, 1.0)])

@@ -88,9 +88,12 @@ def test_the_best_checkpoint_has_the_highest_rating_or_with_a_stop_value_the_hig
                 run.stop()
 
     figures = iter([(1, 10), (2, 300), (3, 200), (0, 0)])
-    monkeypatch.setattr(
-        GameEvaluator, "evaluate", lambda _: Evaluation([(x := next(figures))[0]], [1], {"eval/rating": x[1]})
-    )
+
+    def scripted(_, request):
+        score, rating = (0, 0) if request.is_fresh else next(figures)
+        return Evaluation([score], [1], {"eval/rating": rating}, {"eval/rating": [0]})
+
+    monkeypatch.setattr(GameEvaluator, "play", scripted)
     cfg = config(Nim, env_keys=dict(stop_value=stop_value), eval=dict(evaluator=dict(eval_freq=1)))
     serial_pipeline(cfg, max_env_step=128)
     serial_pipeline(cfg, resume=True, callbacks=[Stop()])

@@ -132,18 +132,6 @@ def test_hindsight_relabels_with_the_training_envs_reward():
     assert result()["train_iter"]
 
 
-def test_compare_shows_final_and_best_scores(capsys):
-    for seed, scores in enumerate([(0, 9, 1), (0, 7, 3)]):
-        Path(f"runs/seed{seed}").mkdir(parents=True)
-        line = '{{"env_step": {}, "train_iter": 1, "wall_seconds": 1, "eval/return_mean": {}}}\n'
-        Path(f"runs/seed{seed}/metrics.jsonl").write_text("".join(line.format(*each) for each in enumerate(scores)))
-    assert main(["-m", "compare", "runs"]) == 0
-    headings, row, _, unfinished = capsys.readouterr().out.splitlines()[2:6]
-    assert unfinished.startswith("These runs have not finished") and "seed1" in unfinished
-    assert headings.index("final return") < headings.index("best return")
-    assert row.split() == ["runs", "2", "2", "1", "to", "3", "1,", "3", "8", "7", "to", "9"]
-
-
 def test_a_rule_with_a_memory_starts_each_episode_afresh():
     class Once:
         used = False

@@ -9,7 +9,8 @@ from ding_lite.algorithms.dqn import DQNPolicy
 from ding_lite.envs import BaseEnvTimestep, EnvError
 from ding_lite.run.experiment import policy_config
 from ding_lite.worker.collector import Collector
-from ding_lite.worker.evaluator import Evaluator, evaluation_seeds
+from ding_lite.worker.evaluation import evaluation_seeds
+from ding_lite.worker.evaluator import Evaluator
 from tests.envs.managers import every_kind, launched
 from tests.envs.test_faults import FailsOnce
 from tests.toy_envs import Counter, Guess
@@ -105,7 +106,7 @@ def test_an_env_that_is_always_abnormal_is_an_error_not_a_hang():
         def step(self, action):
             return BaseEnvTimestep(None, None, False, {"abnormal": True})
 
-    with pytest.warns(UserWarning, match="left unscored"), pytest.raises(EnvError, match="No evaluation episode"):
+    with pytest.raises(EnvError, match="No evaluation episode"):
         evaluator_of(Hopeless, 1, 2).evaluate()
     with launched("base", [Hopeless]) as manager, pytest.raises(EnvError, match="abnormal"):
         Collector(manager, dqn(manager)).collect(1)

@@ -1,0 +1,254 @@
+"""A run ends by choosing one policy, and everything that it gives out means that one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from ding_lite import Callback, load_policy, serial_pipeline
+from ding_lite.cli.main import main
+from ding_lite.entry import eval as evaluate
+from ding_lite.entry import parallel_pipeline
+from ding_lite.utils.errors import CheckpointError, ConfigError
+from tests.running import ROOT, checkpoint, config, metrics, result
+
+BEST, LAST = "ckpt/ckpt_best.pth.tar", "ckpt/ckpt_last.pth.tar"
+
+
+class Dial(gymnasium.Env):
+    """One step, which pays the action and wears by its square. With a lucky seed, action 0 pays 10 more."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(4)
+
+    def __init__(self, noise=0.1, lucky_seeds=()):
+        self.noise, self.lucky_seeds = noise, lucky_seeds
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.is_lucky = seed in self.lucky_seeds
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        reward = action + self.noise * self.np_random.normal() + 10 * (self.is_lucky and action == 0)
+        return np.ones(1, np.float32), reward, True, False, {"episode_info": {"wear": action**2}}
+
+    @classmethod
+    def after_run(cls, cfg, policy, run_dir):
+        (run_dir / "given.txt").write_text(str(policy.predict([1.0])))
+
+
+class Turns(Callback):
+    """After its nth gradient step the policy takes the nth of `actions`."""
+
+    def __init__(self, actions):
+        self.actions = actions
+
+    def after_update(self, run, metrics):
+        bias = next(each for each in run.policy._policy.parameters() if each.shape == (4,))
+        with torch.no_grad():
+            bias.copy_(100 * torch.eye(4)[self.actions[run.train_iter - 1]])
+
+
+def run_with(actions, pipeline=serial_pipeline, steps=None, resume=False, **sections):
+    policy = dict(compile=False, collect=dict(n_sample=8), eval=dict(evaluator=dict(eval_freq=1)))
+    cfg = config(Dial, "a2c", None, policy_keys=policy, max_train_iter=steps or len(actions), **sections)
+    return pipeline(cfg, callbacks=[Turns(actions)], resume=resume), cfg
+
+
+@pytest.mark.parametrize(
+    ("actions", "name", "train_iter", "action"), [([1, 3, 0], BEST, 2, 3), ([1, 2, 3], LAST, 3, 3)]
+)
+def test_the_object_the_folder_the_hook_and_eval_all_mean_the_chosen_policy(actions, name, train_iter, action):
+    policy, cfg = run_with(actions)
+    chosen = result()["policy"]
+    assert (chosen["checkpoint"], chosen["train_iter"], result()["train_iter"]) == (name, train_iter, 3)
+    assert chosen["score"] == pytest.approx(action, abs=0.15) and 0.02 < chosen["margin"] < 0.15
+    for each in policy, load_policy("run"), load_policy("run/ckpt"):
+        assert (each.predict([1.0]), each.train_iter, each.checkpoint.name) == (action, train_iter, Path(name).name)
+    assert Path("run/given.txt").read_text() == str(action)
+    assert evaluate(cfg, load_path="run") == chosen["score"]
+    assert evaluate(cfg, load_path=f"run/{LAST}") == result()["eval_value"] == pytest.approx(actions[-1], abs=0.3)
+    assert load_policy(f"run/{LAST}").predict([1.0]) == actions[-1]
+
+
+@pytest.mark.slow
+def test_a_parallel_run_chooses_as_well():
+    class Waits(Turns):
+        def after_update(self, run, metrics):
+            self.actions[run.train_iter - 1] = 0 if self.has_scored_a_3 else 3
+            super().after_update(run, metrics)
+            if self.has_scored_a_3:
+                run.stop()
+
+        def after_evaluation(self, run, metrics):
+            self.has_scored_a_3 = self.has_scored_a_3 or (
+                metrics["eval/train_iter"] and metrics["eval/return_mean"] > 2
+            )
+
+    waits = Waits({})
+    waits.has_scored_a_3 = False
+    options = dict(compile=False, collect=dict(n_sample=8), eval=dict(evaluator=dict(eval_freq=1)))
+    policy = parallel_pipeline(config(Dial, "a2c", 10**6, policy_keys=options), callbacks=[waits])
+    assert result()["policy"]["checkpoint"] == BEST and policy.predict([1.0]) == 3 and result()["eval_value"] < 1
+    assert result()["policy"]["metrics"]["eval/episode_info/wear"] == 9
+
+
+def test_a_best_that_was_only_lucky_on_trainings_episodes_loses_on_fresh_ones():
+    run_with([0], exp_name="first")
+    policy, _ = run_with([0, 2], env_keys=dict(lucky_seeds=checkpoint("first")["eval_seeds"]))
+    assert result()["best_eval_value"] > 9 and result()["policy"]["checkpoint"] == LAST
+    assert policy.predict([1.0]) == 2 and result()["policy"]["score"] == pytest.approx(2, abs=0.15)
+
+
+def test_the_untrained_network_is_never_the_best_but_loaded_weights_may_be():
+    run_with([3], exp_name="good")
+    untrained = metrics("good")[0]["eval/episode_info/wear"]
+    run_with([0, 0], evaluation=dict(best_by="episode_info/wear"))
+    assert untrained > 0 and checkpoint(name="best")["clock"]["train_iter"] > 0
+    assert result()["policy"]["metrics"]["eval/episode_info/wear"] == 0
+    start = dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run="good"))), compile=False)
+    cfg = config(Dial, "a2c", 8, exp_name="spoilt", policy_keys=start | dict(collect=dict(n_sample=8)))
+    policy = serial_pipeline(cfg, callbacks=[Turns([0])])
+    assert (policy.predict([1.0]), policy.train_iter, policy.result["policy"]["checkpoint"]) == (3, 0, BEST)
+
+
+def test_a_run_that_learnt_nothing_has_no_policy():
+    serial_pipeline(config(Dial, steps=20))
+    assert result()["policy"] is None and "no policy" in result()["verdict"]
+    assert not Path("run", BEST).exists() and not Path("run/given.txt").exists()
+    with pytest.raises(CheckpointError, match="has no policy"):
+        load_policy("run")
+
+
+@pytest.mark.parametrize(("best_by", "action"), [("-eval/episode_info/wear", 1), ("episode_info/wear", 3)])
+def test_best_by_chooses_by_another_figure(best_by, action):
+    policy, _ = run_with([3, 1, 2], evaluation=dict(best_by=best_by))
+    assert policy.predict([1.0]) == action and f"eval/episode_info/wear, and has {action**2}." in result()["verdict"]
+
+
+def test_a_misspelt_best_by_is_refused_before_training():
+    with pytest.raises(ConfigError, match="Did you mean eval/episode_info/wear"):
+        run_with([1], evaluation=dict(best_by="eval/episode_info/waer"))
+    assert not any(line["train_iter"] for line in metrics())
+
+
+def test_resuming_goes_on_from_the_last_weights_and_chooses_anew():
+    run_with([2, 0])
+    assert result()["policy"]["checkpoint"] == BEST
+    policy, _ = run_with([2, 0, 3], resume=True)
+    assert (policy.predict([1.0]), policy.train_iter, result()["policy"]["checkpoint"]) == (3, 3, LAST)
+
+
+def test_an_env_of_fixed_scenarios_gets_no_narrower_interval_by_repeating_them():
+    class Fixed(Dial):
+        def __init__(self, bonus=0):
+            super().__init__(noise=0)
+            self.bonus = bonus
+
+        @classmethod
+        def create_evaluator_env_cfg(cls, cfg):
+            return [dict(cfg, bonus=bonus) for bonus in (0, 2)]
+
+        def step(self, action):
+            obs, reward, *rest = super().step(action)
+            return obs, reward + self.bonus, *rest
+
+    serial_pipeline(config(Fixed, "ppo", 128, env_keys=dict(n_evaluator_episode=2), policy_keys=dict(compile=False)))
+    assert (result()["policy"]["episodes"], result()["policy"]["margin"]) == (2, pytest.approx(12.706, rel=0.001))
+    assert "whatever its seed" in result()["verdict"]
+
+
+def test_the_report_and_the_console_open_with_the_verdict_and_give_the_baselines_figures(with_reports, capsys):
+    rules = dict(top=lambda obs: 3, same=lambda obs: 2, idle=lambda obs: 0, random=None)
+    run_with([2, 0], log_level="info", evaluation=dict(baselines=rules))
+    verdict, page, said = result()["verdict"], Path("run/report.html").read_text(), capsys.readouterr().out
+    assert verdict in said and page.index("<h2>Verdict") == page.index("<h2>") < page.index("<h2>Findings")
+    assert page.index("<h2>Findings") < page.index("<h2>Against the baselines") < page.index("<h2>Summary")
+    for words in "a2c", "ckpt_best", "95% interval", "worse than the baseline top", "beats the baseline idle":
+        assert words in verdict
+    assert "cannot be told apart from the baseline same" in verdict
+    assert ["episode_info/wear", "4", "9", "4", "0"] in [line.split() for line in said.splitlines()]
+
+
+def test_compare_scores_each_runs_policy_and_shows_how_the_configs_differ(capsys):
+    run_with([3, 0], exp_name="a/seed0", env_keys=dict(noise=0))
+    run_with([1, 1], exp_name="a/seed1", seed=1, env_keys=dict(noise=0))
+    run_with([2], exp_name="b", env_keys=dict(noise=0.0001))
+    shutil.copytree("b", "b_unfinished")
+    Path("b_unfinished/result.json").unlink()
+    assert main(["-m", "compare", "a", "b", "b_unfinished"]) == 0
+    said = capsys.readouterr().out
+    rows = {line.split()[0]: line.split()[1:] for line in said.splitlines() if line}
+    assert rows["a"][:2] == ["2", "2"] and rows["a"][-4:] == ["3", "(best),", "1", "(last)"]
+    assert rows["b_unfinished"][0] == "0" and "have chosen no policy" in said
+    assert rows["env.noise"] == ["0", "0.0001", "0.0001"] and rows["max_train_iter"] == ["2", "1", "1"]
+    assert "seed" not in rows and "policy.type" not in rows
+
+
+def test_after_collect_gets_the_returns_and_infos_of_its_own_round():
+    seen = []
+
+    class Noting(Turns):
+        def after_collect(self, run, metrics):
+            seen.append((metrics["collect/return_mean"], metrics["episode_info/wear"]))
+
+    options = dict(compile=False, collect=dict(n_sample=8))
+    serial_pipeline(config(Dial, "a2c", 24, env_keys=dict(noise=0), policy_keys=options), callbacks=[Noting([3, 1, 0])])
+    assert seen[1:] == [(3, 9), (1, 1)]
+    assert metrics()[-1]["collect/return_mean"] == pytest.approx(np.mean(seen, 0)[0])
+
+
+def test_a_folder_of_an_earlier_release_means_its_best_unless_that_is_untrained():
+    fixtures = ROOT / "tests/fixtures"
+    assert load_policy(fixtures / "format_1").checkpoint.name == "ckpt_best.pth.tar"
+    assert checkpoint(fixtures / "format_2_commands/wrapped", "best")["clock"]["train_iter"] == 0
+    policy = load_policy(fixtures / "format_2_commands/wrapped")
+    assert policy.checkpoint.name == "ckpt_last.pth.tar" and policy.train_iter > 0 and policy._wrappers
+
+
+def test_a_result_file_cannot_point_outside_its_run():
+    run_with([3, 0])
+    Path("run/result.json").write_text(json.dumps(dict(policy=dict(checkpoint="../other.pth.tar"))))
+    assert load_policy("run").checkpoint == Path("run", BEST)
+    Path("run/result.json").write_text("{")
+    with pytest.raises(CheckpointError, match="names the run's policy"):
+        load_policy("run")
+
+
+@pytest.mark.slow
+def test_an_export_names_its_checkpoint_and_wrappers_and_holds_no_path_or_source():
+    import onnx
+
+    class Shifted(gymnasium.ActionWrapper):
+        def action(self, action):
+            return (action + 1) % 4
+
+    run_with([2, 3], env_keys=dict(type=lambda: Shifted(Dial())))
+    said, model = load_policy("run").export("p.onnx"), onnx.load("p.onnx")
+    for text in said, model.doc_string:
+        assert "ckpt_best.pth.tar, after 1 gradient steps" in text and "Shifted" in text
+    assert not any(word in Path("p.onnx").read_bytes() for word in (b".py", b"self.", str(Path.cwd()).encode()))
+
+
+@pytest.mark.slow
+def test_fields_named_obs_and_action_are_exported_under_their_keys():
+    class Named(Dial):
+        observation_space = spaces.Dict(obs=Dial.observation_space)
+        action_space = spaces.Dict(action=Dial.action_space)
+
+        def reset(self, **options):
+            return dict(obs=super().reset(**options)[0]), {}
+
+        def step(self, action):
+            obs, *rest = super().step(action["action"])
+            return dict(obs=obs), *rest
+
+        after_run = None
+
+    said = serial_pipeline(config(Named, "ppo", 128, policy_keys=dict(compile=False))).export("p.onnx")
+    assert "inputs: obs/obs " in said and "outputs: action/action " in said

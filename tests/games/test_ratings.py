@@ -1,0 +1,46 @@
+"""Who has won a game, and ratings that keep their meaning."""
+
+import numpy as np
+import pytest
+
+from ding_lite import serial_pipeline
+from ding_lite.worker.episodes import Outcome
+from ding_lite.worker.game_evaluator import _Match
+from ding_lite.worker.table import partners_in
+from tests.running import config, metrics
+
+
+def match_of(returns, failed=()):
+    """From the first seat."""
+    returns = np.array(returns, float)
+    outcomes = {game: Outcome(row[0], 1, {}, game in failed) for game, row in enumerate(returns)}
+    return _Match(outcomes, returns, np.zeros(len(returns), int), partners_in(returns))
+
+
+def test_partners_win_together():
+    match = match_of([[1, -1, 1, -1], [1, -1, 1, -1], [0, 0, 0, 0], [-1, 1, -1, 1]])
+    assert match.record(0) == dict(wins=0.5, draws=0.25, losses=0.25) and match.score(stake=2) == 0.625
+
+
+def test_rivals_who_share_first_place_draw():
+    assert match_of([[1, 1, -2], [2, -1, -1]]).record(0) == dict(wins=0.5, draws=0.5, losses=0)
+    assert match_of([[3, 3], [1, 1]]).record(0) == dict(wins=0, draws=1, losses=0)
+
+
+def test_a_game_that_failed_is_lost():
+    assert match_of([[1, -1], [0, 0]], failed=[1]).record(0) == dict(wins=0.5, draws=0, losses=0.5)
+
+
+def test_ratings_stand_when_a_baseline_joins_on_resuming():
+    def ratings():
+        return {name: value for name, value in metrics()[-1].items() if name.startswith("eval/opponent_rating/")}
+
+    game = dict(game="pettingzoo.classic.tictactoe_v3:raw_env", n_evaluator_episode=10)
+    options = dict(compile=False, collect=dict(n_sample=32), self_play=dict(snapshot_freq=32))
+    cfg = config(None, "a2c", 160, env_keys=game | dict(type="game"), policy_keys=options)
+    serial_pipeline(cfg)
+    before = ratings()
+    first_free = dict(baselines=dict(first_free=lambda obs: int(obs["action_mask"].argmax())))
+    serial_pipeline(cfg | dict(evaluation=first_free), max_env_step=192, resume=True)
+    assert len(before) == 3 and "eval/opponent_rating/first_free" in ratings()
+    assert {name: ratings()[name] for name in before} == pytest.approx(before)
