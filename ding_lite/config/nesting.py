@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import reduce
 from typing import Any
 
@@ -87,6 +87,15 @@ def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
     for key, value in values.items():
         result = merged(result, reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
     return dict(result)
+
+
+def without_keys(section: Mapping[Any, Any], keys: Collection[str], path: str = "") -> dict[Any, Any]:
+    """`section` without the options at these dotted paths."""
+    return {
+        key: without_keys(value, keys, f"{path}{key}.") if isinstance(value, Mapping) else value
+        for key, value in _entries(section)
+        if f"{path}{key}" not in keys
+    }
 
 
 def value_in(config: Any, key: str) -> Any:

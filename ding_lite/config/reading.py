@@ -14,7 +14,7 @@ import yaml
 from easydict import EasyDict
 
 from ding_lite.config.formats import PARSERS
-from ding_lite.config.nesting import TOO_DEEP, check_nesting, copied, described, flattened, merged
+from ding_lite.config.nesting import TOO_DEEP, check_nesting, copied, described, flattened, merged, without_keys
 from ding_lite.config.paths import usable_path
 from ding_lite.config.shipped import installed_copy
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
@@ -24,6 +24,10 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str
 
 EXTENDS = "extends"
 """In a file of data: the Python config that its keys are laid over."""
+OMITS = "omits"
+"""Beside `EXTENDS`: the dotted paths of that config's options that are not taken over."""
+LACKS = "lacks"
+"""In a file that ding_lite wrote: the options that it could only describe. It is refused until they are filled in."""
 MAX_FILE_BYTES = 10_000_000
 NOT_UTF8 = "holds bytes that are not UTF-8, so save this file as UTF-8"
 UNDECODED = re.compile("[\udc80-\udcff]")
@@ -131,11 +135,18 @@ def _read_file(given: str | os.PathLike[str]) -> Any:
         for key, value in flattened(content).items():
             if UNDECODED.search(key + json.dumps(described(value), ensure_ascii=False)):
                 raise ConfigError(f"{path}: {_printable(key)} {NOT_UTF8}.")
+    if lacking := content.get(LACKS):
+        raise ConfigError(
+            f"{path} could not hold these options: {brief(lacking)}. Fill them in, and delete its key {LACKS}."
+        )
     if (base := content.pop(EXTENDS, None)) is None:
         return content
     if not (isinstance(base, str) and base.lower().endswith(".py")):
         raise ConfigError(f"{path}: {EXTENDS} is {brief(base)}, but it must be the path of a Python config.")
-    return merged(load_config(path.parent / base), content)
+    omitted = content.pop(OMITS, [])
+    if not isinstance(omitted, list):
+        raise ConfigError(f"{path}: {OMITS} is {brief(omitted)}, but it must be a list of options' dotted paths.")
+    return merged(without_keys(load_config(path.parent / base), omitted), content)
 
 
 def decoded(path: Path) -> str:

@@ -10,8 +10,8 @@ import numpy as np
 import yaml
 
 from ding_lite.config.formats import TUPLE_TAG
-from ding_lite.config.nesting import described, flattened, value_in, with_values
-from ding_lite.config.reading import EXTENDS, load_config
+from ding_lite.config.nesting import described, plain, value_in, with_values, without_keys
+from ding_lite.config.reading import EXTENDS, LACKS, OMITS, load_config
 from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import inform, notify
 from ding_lite.utils.redaction import redacted_keys, without_secrets
@@ -25,43 +25,48 @@ _Dumper.add_representer(tuple, lambda dumper, items: dumper.represent_sequence(T
 
 
 def write_best(path: Path, config: Mapping[str, Any], tuned: Mapping[str, Any], source: Path | None) -> None:
-    """YAML holds no class or array. Those come from `source`, the Python file of the config, which it extends."""
-    lacking: list[str] = []
+    """YAML holds no class, array or secret. Those come from `source`, the config's Python file, which it extends."""
+    lacking: dict[str, str] = {}
     if source:
-        base = os.path.relpath(source, path.parent) if source.drive == path.drive else str(source)
-        content = {EXTENDS: base} | _as_data(with_values(_data_in(config), tuned), "", lacking)
+        extended = load_config(source)
+        content = without_secrets(_as_data(with_values(_data_in(config), tuned), "", lacking))
+        inherited = [key for key in redacted_keys(content) if _has_the_same(extended, config, key)]
+        header: dict[str, Any] = {
+            EXTENDS: os.path.relpath(source, path.parent) if source.drive == path.drive else str(source)
+        }
+        if omitted := [key for key in _keys_beyond(extended, config) if key != "tune"]:
+            header[OMITS] = omitted
+        content = header | without_keys(content, inherited)
     else:
-        content = _as_data(config, "", lacking)
-    content = without_secrets(content)
-    if source:
-        _leave_secrets_to(source, content, config)
+        content = without_secrets(_as_data(config, "", lacking))
+    secrets = redacted_keys(content)
+    if lacking:
+        content = {LACKS: plain(lacking)} | content
     with replacing(path) as file:
         file.write(yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True).encode())
-    if secrets := redacted_keys(content):
+    if secrets:
         inform(f"{path} holds no secrets, so give {', '.join(secrets)} with --set when you run it.")
     if lacking:
         notify(
             f"{path} cannot hold {', '.join(lacking)}, so it will not run. Use the config that tune returns, or put "
             "yours in a Python file and give tune that file's path."
         )
-    elif source and (extra := _keys_of_a_run(load_config(path)) - _keys_of_a_run(config)):
-        notify(f"{path} gets {', '.join(sorted(extra))} from {source.name}, which the study did not have.")
 
 
-def _leave_secrets_to(source: Path, content: dict[str, Any], config: Mapping[str, Any]) -> None:
-    """Take out of `content` each redacted option for which the file that it extends has the real value."""
-    if not (keys := redacted_keys(content)):
-        return
-    extended = load_config(source)
-    for key in keys:
-        value = value_in(config, key)
-        if value is not None and described(value) == described(value_in(extended, key)):
-            section, _, name = key.rpartition(".")
-            del (value_in(content, section) if section else content)[name]
+def _has_the_same(extended: Mapping[str, Any], config: Mapping[str, Any], key: str) -> bool:
+    value = value_in(config, key)
+    return value is not None and described(value) == described(value_in(extended, key))
 
 
-def _keys_of_a_run(config: Mapping[str, Any]) -> set[str]:
-    return set(flattened(described({key: config[key] for key in config if key != "tune"})))
+def _keys_beyond(extended: Mapping[Any, Any], config: Mapping[Any, Any]) -> list[str]:
+    """The dotted paths of what the Python file has and the study had not, as after a `--set` of a whole section."""
+    keys = []
+    for key in extended:
+        if key not in config:
+            keys.append(str(key))
+        elif isinstance(extended[key], Mapping) and isinstance(config[key], Mapping):
+            keys += [f"{key}.{inner}" for inner in _keys_beyond(extended[key], config[key])]
+    return keys
 
 
 def _is_data(value: Any) -> bool:
@@ -77,8 +82,8 @@ def _data_in(section: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in parts.items() if _is_data({key: value})}
 
 
-def _as_data(value: Any, key: str, lacking: list[str]) -> Any:
-    """The keys of what can only be described are appended to `lacking`."""
+def _as_data(value: Any, key: str, lacking: dict[str, str]) -> Any:
+    """What can only be described is noted, by its key, in `lacking`."""
     if isinstance(value, Mapping):
         return {
             name if _is_data(name) else described(name): _as_data(value[name], f"{key}.{name}".lstrip("."), lacking)
@@ -90,8 +95,8 @@ def _as_data(value: Any, key: str, lacking: list[str]) -> Any:
         return value
     if key in ("env.type", "env.wrappers", "env.wrappers.type") and (name := _import_name(value)):
         return name
-    if not isinstance(value, np.generic | os.PathLike) and key not in lacking:
-        lacking.append(key)
+    if not isinstance(value, np.generic | os.PathLike):
+        lacking.setdefault(key, str(described(value)))
     return described(value)
 
 
