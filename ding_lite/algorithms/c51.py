@@ -5,18 +5,18 @@ from torch import Tensor, nn
 
 from ding_lite.model.q_network import QModelConfig
 from ding_lite.model.settings import AtomsConfig
-from ding_lite.policy.atoms import warn_of_clipped_returns
+from ding_lite.policy.atoms import AtomsOption, projected, warn_of_clipped_returns, widen_support
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.q_learning import NoisyQConfig, QLearning
-from ding_lite.rl_utils.losses import project_onto_atoms, td_target
+from ding_lite.rl_utils.losses import td_target
 
 
 class C51ModelConfig(AtomsConfig, QModelConfig):
     pass
 
 
-class C51Config(NoisyQConfig):
+class C51Config(NoisyQConfig, AtomsOption):
     model: C51ModelConfig = C51ModelConfig()
 
 
@@ -37,11 +37,15 @@ class C51Policy(QLearning):
     def update(self, batch: Batch) -> Metrics:
         moved = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.support)
         following = self.following(batch).softmax(-1)
-        target = project_onto_atoms(following, moved, self.cfg.model.v_min, self.cfg.model.v_max)
+        target_q = (following * moved).sum(-1)
+        if not self.cfg.clip_returns:
+            widen_support(self.support, target_q, self.shard)
+        target = projected(following, moved, self.support)
         cross_entropy = -(target * self.taken(batch).log_softmax(-1)).sum(-1)
         metrics = self.descend(cross_entropy, batch.weight, cross_entropy, self.margin_loss(batch))
-        return metrics | {"target_q": (following * moved).sum(-1)}
+        return metrics | {"target_q": target_q}
 
     def finish_update(self, batch: Batch, metrics: Metrics) -> None:
         super().finish_update(batch, metrics)
-        warn_of_clipped_returns(self, self.cfg.model, metrics)
+        if self.cfg.clip_returns:
+            warn_of_clipped_returns(self.support, metrics)

@@ -20,7 +20,6 @@ class R2D2Config(SequenceConfig, QConfig):
     learn_unroll_len: Steps = 12
     """Steps learnt from in each sequence. A sample is one sequence: these and the burn-in."""
     priority: bool = True
-    priority_IS_weight: bool = True
     model: RecurrentQConfig = RecurrentQConfig()
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=4)
     other: EpsOtherConfig = EpsOtherConfig(replay_buffer=PrioritisedReplayConfig(replay_buffer_size=5000))

@@ -6,7 +6,6 @@ from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
 
 class RainbowConfig(C51Config):
     priority: bool = True
-    priority_IS_weight: bool = True
     noisy_net: bool = True
     other: EpsOtherConfig = EpsOtherConfig(eps=EpsConfig(start=0.5, end=0.01))
 

@@ -1,21 +1,22 @@
 """XQC (Palenicek et al. 2025): SAC whose critics are batch-normalised, of unit norm, and categorical."""
 
+import json
 from typing import Annotated, Any, Literal, cast
 
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from ding_lite.algorithms.sac import SACLearnConfig, SACPolicy, SoftConfig
 from ding_lite.config.schema import BatchSize, Count, Depth, Natural, Width
 from ding_lite.engine.modes import batch_statistics
 from ding_lite.model.layers import BatchNorm
 from ding_lite.model.q_actor_critic import ActorNetwork, CategoricalCritics, CategoricalCriticsConfig, Critics
-from ding_lite.policy.atoms import warn_of_clipped_returns
+from ding_lite.policy.atoms import AtomsOption, projected, warn_of_clipped_returns, widen_support
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig
-from ding_lite.rl_utils.losses import least_by_mean, project_onto_atoms, td_target, weighted_mean
+from ding_lite.rl_utils.losses import least_by_mean, td_target, weighted_mean
 
 _MOMENTUM, _EPS = 0.01, 1e-3  # of every batch norm
 
@@ -37,7 +38,7 @@ class XQCLearnConfig(SACLearnConfig):
     weight_decay: Literal[0] = 0
 
 
-class XQCConfig(SoftConfig, OffPolicyConfig):
+class XQCConfig(SoftConfig, OffPolicyConfig, AtomsOption):
     random_collect_size: Natural = 2000
     model: XQCModelConfig = XQCModelConfig()
     learn: XQCLearnConfig = XQCLearnConfig()
@@ -69,8 +70,7 @@ class XQCPolicy(SACPolicy):
 
     def update(self, batch: Batch) -> Metrics:
         """Now and next pass as one batch, through the target too, so that both are normalised alike."""
-        critic, sizes, rows = self.critic, self.cfg.model, len(batch.reward)
-        support = cast(CategoricalCritics, critic.network).support
+        critic, support, rows = self.critic, self._support, len(batch.reward)
         with self.not_learning(), batch_statistics(critic.target):
             next_control, log_prob = self.sample(batch.next_obs, batch.noise["next"])
             obs = {key: torch.cat([now, batch.next_obs[key]]) for key, now in batch.obs.items()}
@@ -78,17 +78,33 @@ class XQCPolicy(SACPolicy):
             following = least_by_mean(critic.target(obs, control)[:, rows:].softmax(-1), support)
             soft_values = support - self.temperature.alpha * log_prob[:, None]
             moved = td_target(batch.reward[:, None], batch.discount[:, None], soft_values)
-            target = project_onto_atoms(following, moved, sizes.v_min, sizes.v_max)
+            target_q = (following * moved).sum(-1)
+            if not self.cfg.clip_returns:
+                widen_support(support, target_q, self.shard)
+            target = projected(following, moved, support)
         cross_entropy = -(target * critic.network(obs, control)[:, :rows].log_softmax(-1)).sum((0, 2))
         critic_loss = weighted_mean(cross_entropy, batch.weight)
         metrics = critic.optimiser.step(critic_loss, critic_loss=critic_loss)
         critic.target.follow(self.cfg.learn.target_theta)
         metrics |= self.improve_actor(batch) if self.phase() else {}
-        return metrics | {"target_q": (following * moved).sum(-1), "priority": cross_entropy}
+        return metrics | {"target_q": target_q, "priority": cross_entropy}
 
     def phase(self) -> bool:
         """Whether the actor's step is due."""
         return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0
 
     def finish_update(self, batch: Batch, metrics: Metrics) -> None:
-        warn_of_clipped_returns(self, self.cfg.model, metrics)
+        if self.cfg.clip_returns:
+            warn_of_clipped_returns(self._support, metrics)
+
+    def get_extra_state(self) -> Any:
+        return json.dumps(json.loads(super().get_extra_state()) | {"support": self._support.tolist()})
+
+    def set_extra_state(self, state: Any) -> None:
+        super().set_extra_state(state)
+        if support := json.loads(state).get("support"):
+            self._support.copy_(torch.tensor(support))
+
+    @property
+    def _support(self) -> Tensor:
+        return cast(CategoricalCritics, self.critic.network).support

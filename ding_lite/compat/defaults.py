@@ -21,7 +21,7 @@ _DQN = dict(
     other=dict(eps=dict(type="exp", start=0.95, end=0.1, decay=10_000), replay_buffer=dict(replay_buffer_size=10_000)),
 )
 _ACTOR_CRITIC = dict(**_ENCODER, share_encoder=True, actor_head_layer_num=1, critic_head_layer_num=1)
-_C51 = merged(_DQN, dict(model=dict(dueling=False, v_min=-10, v_max=10)))
+_C51 = merged(_DQN, dict(clip_returns=True, model=dict(dueling=False, v_min=-10, v_max=10)))
 _QUANTILES = merged(_DQN, dict(model=dict(dueling=False, num_quantiles=32), learn=dict(kappa=1.0)))
 _CRITICS = dict(
     model=dict(actor_head_hidden_size=64, critic_head_hidden_size=64),
@@ -113,6 +113,7 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
 )
 
 
+_WITHOUT_IMPORTANCE_WEIGHTS = ("dqn", "c51", "qrdqn", "iqn", "ddpg", "td3", "sac", "discrete_sac", "qmix")
 _MAPPO_MODEL = dict(
     encoder_hidden_size_list=[256],
     share_encoder=None,
@@ -124,6 +125,10 @@ _MAPPO_MODEL = dict(
 
 def di_engine_defaults(policy_type: str, multi_agent: bool) -> dict[str, Any]:
     policy = merged(_COMMON, _POLICIES.get(policy_type, {}))
+    if policy_type in _WITHOUT_IMPORTANCE_WEIGHTS:
+        policy = merged(policy, dict(priority_IS_weight=False))
+    if policy_type in (*_POLICIES, "bc", "iql"):  # there, three axes make an image
+        policy = merged(policy, dict(model=dict(float_images=True)))
     policy = merged(policy, dict(learn=dict(eps=1e-8))) if policy_type in ("pg", "a2c", "ppo", "impala") else policy
     policy = merged(policy, dict(model=_MAPPO_MODEL)) if multi_agent and policy_type == "ppo" else policy
     return dict(env=dict(n_evaluator_episode=4), policy=policy)

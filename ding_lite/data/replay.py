@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ding_lite.data.rollout import Rollout, take
-from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.layout import MASK, Arrays
 from ding_lite.rl_utils.returns import nstep_return
 from ding_lite.utils.errors import ConfigError, TrainingError, byte_size
 from ding_lite.utils.resources import available_memory
@@ -161,7 +161,8 @@ class ReplayBuffer:
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self._written = int(state["written"])
         for name, array in self._columns().items():
-            array[: self.used] = state[name]
+            is_new_mask = name == f"obs/{MASK}" and name not in state  # steps from before it allowed everything
+            array[: self.used] = True if is_new_mask else state[name]
         self._transitions = int(np.count_nonzero(self.starts[: self.capacity]))
 
     def _keep(self, rollout: Rollout, frame_stack: int) -> np.ndarray:

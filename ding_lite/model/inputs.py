@@ -14,6 +14,8 @@ from ding_lite.rl_utils.moments import RunningMoments
 Tensors = dict[str, Tensor]
 _SMALLEST_IMAGE = 12
 _MOST_CHANNELS = 16
+_SMALLEST_FRAME = 48
+_CAMERA_CHANNELS = (1, 3, 4)  # grey or depth; colour; colour with depth, or four grey frames
 _CLIP = 10.0  # standard deviations
 _NOTABLY_CLIPPED = 0.1
 MOST_ONE_HOT = 10_000  # values; a larger Discrete is written in digits, each of them one-hot
@@ -21,15 +23,21 @@ _DIGIT = 256
 _CODES_BELOW = 32  # an "image" that never reaches this holds codes, not brightnesses
 
 
-def image_axes(field: Field, float_images: bool) -> tuple[int, ...] | None:
-    """For an image, the order of its axes that puts channels first; () for one with no channel axis."""
+def image_axes(field: Field, float_images: bool | None) -> tuple[int, ...] | None:
+    """For an image, the order of its axes that puts channels first; () for one with no channel axis.
+
+    Where `float_images` is None, floats beyond any pixel's range are a table, unless they have a camera frame's shape.
+    """
     shape = field.shape
-    if field.sizes or len(shape) not in (2, 3) or (field.dtype == "float32" and not float_images):
+    if field.sizes or len(shape) not in (2, 3) or (field.dtype == "float32" and float_images is False):
         return None
     if len(shape) == 2:
         return () if field.dtype == "uint8" and min(shape) >= _SMALLEST_IMAGE else None
     order = (2, 0, 1) if shape[2] < shape[0] else (0, 1, 2)
     channels, height, width = (shape[axis] for axis in order)
+    if field.dtype == "float32" and float_images is None and field.pixel_range is False:
+        short, long = sorted((height, width))
+        return order if channels in _CAMERA_CHANNELS and short >= _SMALLEST_FRAME and long <= 2 * short else None
     return order if channels <= _MOST_CHANNELS and min(height, width) >= _SMALLEST_IMAGE else None
 
 
@@ -57,7 +65,7 @@ class Inputs(nn.Module):
         agents: int = 0,
         critics_only: Collection[str] = (),
         as_given: bool = False,
-        float_images: bool = True,
+        float_images: bool | None = None,
         one_hot_always: bool = False,
     ) -> None:
         super().__init__()
@@ -132,7 +140,7 @@ def _each_item(stage: nn.Module, items: Tensor, present: Tensor) -> Tensor:
     return prepared.reshape(-1, items.shape[1], math.prod(prepared.shape[1:])) * present.unsqueeze(2)
 
 
-def _stage_for(field: Field, normalise: bool, float_images: bool, one_hot_always: bool) -> nn.Module:
+def _stage_for(field: Field, normalise: bool, float_images: bool | None, one_hot_always: bool) -> nn.Module:
     if field.sizes:
         return _OneHot(field, one_hot_always or field.legacy)
     if (axes := image_axes(field, float_images)) is not None:

@@ -32,7 +32,7 @@ class RandomDistillation(nn.Module):
     It standardises them itself, whatever the policy does.
     """
 
-    def __init__(self, layout: ObsLayout, float_images: bool) -> None:
+    def __init__(self, layout: ObsLayout, float_images: bool | None) -> None:
         super().__init__()
         self.inputs = Inputs(layout, normalise=True, float_images=float_images)
         self.target, self.predictor = _Embedding(self.inputs).requires_grad_(False), _Embedding(self.inputs)

@@ -30,9 +30,9 @@ class ModelConfig(Schema):
     """The share of each built-in dense hidden layer's outputs that is dropped in learning, but never in acting."""
     residual: bool = False
     """Each built-in dense hidden layer that is as wide as its input adds that input to its output."""
-    float_images: bool = True
-    """False reads an array of floats as a table of numbers even if it has an image's shape, as bars × assets ×
-    features may. It is then standardised and goes through the MLP. uint8 images are unaffected."""
+    float_images: bool | None = None
+    """Whether an array of floats that has an image's shape is one. If not, it is standardised and goes through the MLP,
+    as bars × assets × features should. By default its [bounds decide](algorithms.md#images-and-tables)."""
     board: BoardConfig | None = None
     """Read a small array of (rows, columns, planes) as a game's board, through one convolution before the other
     layers; `dict()` turns it on."""
@@ -63,7 +63,7 @@ class AtomsConfig(Schema):
     n_atom: int = Field(default=51, ge=2, le=65_536)
     """The number of values that a return may take."""
     v_min: float = -5.0
-    """The lowest of them. With `reward_norm`, returns are about 1 in size."""
+    """The lowest of them, at the start. With `reward_norm`, returns are about 1 in size."""
     v_max: float = 5.0
     """The highest."""
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.envs.contract.layout import MASK, PaddedSequence
+from ding_lite.envs.contract.mask_parts import mask_part_keys
 from ding_lite.model.board import BoardEncoder
 from ding_lite.model.custom import CopiedNetwork, CustomModule, CustomNetwork
 from ding_lite.model.inputs import Inputs, View
@@ -31,8 +32,9 @@ class Encoder(nn.Module):
             inputs.layout.sequences,
             cfg.encoder_hidden_size_list,
         )
+        masks = {MASK, *mask_part_keys(inputs.layout)}
         apart = {*self._images, *(key for each in self._sequences for key in (*each.items, each.present))}
-        apart |= {MASK} if inputs.layout.picked else set()  # whose entries are in the items' order
+        apart |= masks if inputs.layout.picked else set()  # whose entries are in the items' order
         self._vectors = [key for key in inputs.shapes if key not in apart]
         image_widths = widths if widths is not None and not (self._vectors or self._sequences) else IMAGE_WIDTHS
         self.cnns = nn.ModuleList(CNN(inputs.shapes[key], image_widths, cfg) for key in self._images)

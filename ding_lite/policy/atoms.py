@@ -2,25 +2,52 @@
 
 from functools import partial
 
+import torch
 from torch import Tensor
 
-from ding_lite.model.settings import AtomsConfig
-from ding_lite.policy.base import BasePolicy, Metrics
+from ding_lite.config.schema import Schema
+from ding_lite.engine.shard import Shard
+from ding_lite.policy.base import Metrics
+from ding_lite.rl_utils.losses import project_onto_atoms
 from ding_lite.utils.notices import notify
 
+_HEADROOM = 1.5  # of a widened range over the return that widened it
+_DIVERGED = 1e30
 
-def warn_of_clipped_returns(policy: BasePolicy, atoms: AtomsConfig, metrics: Metrics) -> None:
+
+class AtomsOption(Schema):
+    clip_returns: bool = False
+    """Keep to `model.v_min` and `v_max`, and clip any return outside them. Otherwise the range widens to hold it."""
+
+
+def widen_support(support: Tensor, targets: Tensor, shard: Shard) -> None:
+    """Stretch the atoms in place, about their middle, if any of the target distributions' means lies outside them.
+
+    The learnt values stretch too. That cannot feed on itself: a target r + γ·V passes the edge only while the edge is
+    below r / (1 − γ).
+    """
+    middle, half_width = (support[0] + support[-1]) / 2, (support[-1] - support[0]) / 2
+    reach = shard.whole((targets - middle).abs().reshape(1, -1).amax(1)).amax(0) / half_width
+    growth = torch.where((reach > 1) & (reach < _DIVERGED), _HEADROOM * reach - 1, torch.zeros_like(reach))
+    support.add_((support - middle) * growth)
+
+
+def projected(probability: Tensor, position: Tensor, support: Tensor) -> Tensor:
+    """The distribution with `probability` at each `position`, moved onto the atoms. Both are (..., atoms)."""
+    last = len(support) - 1
+    return project_onto_atoms(probability, (position - support[0]) * (last / (support[-1] - support[0])), 0, last)
+
+
+def warn_of_clipped_returns(support: Tensor, metrics: Metrics) -> None:
     """Makes "target_q" check itself if it is logged. It holds the target distributions' means, before projection."""
-    metrics["target_q"] = partial(_checked, policy, atoms, metrics["target_q"])
+    metrics["target_q"] = partial(_checked, support, metrics["target_q"])
 
 
-def _checked(policy: BasePolicy, atoms: AtomsConfig, targets: Tensor) -> Tensor:
-    low, high = atoms.v_min, atoms.v_max
-    slack = (high - low) / (atoms.n_atom - 1)
+def _checked(support: Tensor, targets: Tensor) -> Tensor:
+    low, high, slack = float(support[0]), float(support[-1]), float(support[1] - support[0])
     if ((targets > high + slack) | (targets < low - slack)).any():
-        otherwise = "" if policy.cfg.reward_norm else ", or set policy.reward_norm=True"
         notify(
             f"Some returns lie outside policy.model.v_min to v_max ({low:g} to {high:g}) and are clipped, so a "
-            f"better action can look no better. Widen that range{otherwise}."
+            "better action can look no better. With policy.clip_returns=False, the range widens to hold them."
         )
     return targets

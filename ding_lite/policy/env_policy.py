@@ -24,7 +24,7 @@ from ding_lite.policy.base import BasePolicy, Metrics, in_float32
 from ding_lite.policy.batches import Batch, Preparer
 from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Replay
-from ding_lite.policy.fit import check_actions, check_parts, check_sizes
+from ding_lite.policy.fit import check_actions, check_parts, check_sizes, mention_doubtful_images
 from ding_lite.policy.players import Players
 from ding_lite.policy.pool import Pool
 from ding_lite.policy.reward_scale import RewardScale
@@ -64,12 +64,15 @@ class Policy(BasePolicy):
         self.obs_columns: Headings = {}  # by field, if it has learnt from a table
         with in_float32():
             self.players = players = Team(spec, cfg) if cfg.is_team else Players(spec)
-            forms = self.obs_as_given, cfg.model.float_images, custom is not None
+            float_images = True if self.obs_as_given and cfg.model.float_images is None else cfg.model.float_images
+            forms = self.obs_as_given, float_images, custom is not None
             self.inputs = Inputs(players.member.obs, cfg.obs_norm, players.agents, players.critics_only, *forms)
             self.outputs = Outputs(players.member)
             self.reward_scale = RewardScale(self.plan.gamma) if cfg.reward_norm else None
             check_actions(type(self), cfg, spec, self.outputs)
             check_sizes(cfg, self.inputs, self.outputs, players, custom is not None)
+            if float_images is None and not self.clock.train_iter:
+                mention_doubtful_images(self.inputs)
             model = custom.module if custom and custom.argument == "model" and self.takes_whole_model() else None
             self.trunk = Trunk(cfg.model, self.inputs, custom if model is None else None)
             self.prepare = Preparer(self.inputs, players, self.reward_scale, self.device)

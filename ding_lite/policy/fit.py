@@ -45,6 +45,16 @@ def check_actions(algorithm: type[_Algorithm], cfg: PolicyConfig, spec: EnvSpec,
         notify(f"This env looks like a team, but one agent will play all of it. To train a team, set {advice}.")
 
 
+def mention_doubtful_images(inputs: Inputs) -> None:
+    """Floats that are read as an image for their shape alone."""
+    for field in (inputs.layout.fields[key] for key in inputs.images):
+        if field.dtype == "float32" and not field.pixel_range:
+            notify(
+                f"{field.label} has shape {field.shape}, so it is read as an image, and is not standardised. If it is "
+                "a table of numbers, set policy.model.float_images=False; True confirms that it is an image."
+            )
+
+
 def check_parts(policy: BasePolicy) -> None:
     """Weights that are trained but not saved, or saved but not trained; and options that no layer took."""
     trained = {weight for optimiser in policy.optimisers for weight in optimiser.weights}
@@ -54,7 +64,10 @@ def check_parts(policy: BasePolicy) -> None:
             "an attribute of its own, or in an nn.ModuleList rather than a list."
         )
     if idle := [name for name, weight in policy.named_parameters() if weight.requires_grad and weight not in trained]:
-        notify(f"These weights are in none of {policy.cfg.type}'s optimisers, and stay as they are: {', '.join(idle)}.")
+        notify(
+            f"These weights are in none of {policy.cfg.type}'s optimisers, and stay as they are: {', '.join(idle)}. "
+            "Train them with optimiser.add(module), or confirm it with module.requires_grad_(False)."
+        )
     skips = [skip for part in policy.modules() if isinstance(part, Dense) for skip in part.skips]
     has_layers = bool(skips) or any(isinstance(part, CNN) for part in policy.modules())
     needs = dict(norm_type=(has_layers, ""), dropout=(skips, ""), residual=(any(skips), " as wide as its input"))

@@ -21,7 +21,6 @@ from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig, O
 from ding_lite.rl_utils.distributions import pick
 from ding_lite.rl_utils.losses import large_margin_loss, weighted_mean
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.notices import notify
 
 
 class QLearnConfig(OffPolicyLearnConfig):
@@ -169,8 +168,11 @@ class QLearning(Policy):
         """`losses` are each sample's, (B, ...), or already their mean."""
         loss = weighted_mean(losses, weight) if losses.ndim else losses
         if margin is None:
-            if self.cfg.margin:
-                notify(f"{self.cfg.type} does not pass margin_loss(batch) to descend, so demo_margin has no effect.")
+            if self.cfg.learn.demo_margin:
+                raise ConfigError(
+                    f"policy.learn.demo_margin is set, but {self.cfg.type}'s update does not use it. "
+                    "Pass margin=self.margin_loss(batch) to descend, or leave the key out."
+                )
             metrics = self.optimiser.step(loss, q_loss=loss)
         else:
             metrics = self.optimiser.step(loss + margin, q_loss=loss, margin_loss=margin)

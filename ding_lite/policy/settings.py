@@ -296,8 +296,8 @@ class OffPolicyConfig(PolicyConfig, CuriosityOption, SelfPlayOption):
     """Rewards summed before the target bootstraps."""
     priority: bool = False
     """Draw transitions in proportion to their errors."""
-    priority_IS_weight: bool = False
-    """Correct the bias of priorities with importance weights."""
+    priority_IS_weight: bool = True
+    """With `priority`: correct the bias of priorities with importance weights."""
     learn: OffPolicyLearnConfig = OffPolicyLearnConfig()
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig()
     other: OtherConfig = OtherConfig()
@@ -322,7 +322,7 @@ class OffPolicyConfig(PolicyConfig, CuriosityOption, SelfPlayOption):
     @model_validator(mode="before")
     @classmethod
     def _no_priorities_no_weights(cls, values: Any) -> Any:
-        turned_off = isinstance(values, dict) and values.get("priority") is False
+        turned_off = isinstance(values, dict) and not values.get("priority", cls.model_fields["priority"].default)
         return {"priority_IS_weight": False} | values if turned_off else values
 
     @model_validator(mode="after")

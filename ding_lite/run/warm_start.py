@@ -8,14 +8,16 @@ from typing import Any
 from torch import nn
 
 from ding_lite.model.custom import CustomModule
+from ding_lite.model.inputs import image_axes
 from ding_lite.model.trunk import Encoder
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.distillation import can_be_taught
 from ding_lite.policy.env_policy import Policy
+from ding_lite.run.experiment import policy_config
 from ding_lite.run.loading import check_custom, check_env_fits, misfits_of, policy_from, restore_policy
 from ding_lite.run.resuming import network_differences
 from ding_lite.utils.errors import CheckpointError, ConfigError
-from ding_lite.utils.notices import inform, notify
+from ding_lite.utils.notices import inform
 
 _REWARD_MODULE, _POOL = "reward_module.", "pool."
 
@@ -25,7 +27,7 @@ def needs_a_handover(policy: BasePolicy, checkpoint: Mapping[str, Any]) -> bool:
     if checkpoint["config"]["policy"]["type"] == policy.cfg.type or not isinstance(policy, Policy):
         return False
     state = _for_a_new_run(policy, checkpoint["policy"])
-    return bool(network_differences(policy.cfg, checkpoint) or misfits_of(policy, state))
+    return bool(_differences(policy, checkpoint) or misfits_of(policy, state))
 
 
 def warm_start(
@@ -35,13 +37,24 @@ def warm_start(
     if isinstance(policy, Policy) and needs_a_handover(policy, checkpoint):
         return _teacher_for(policy, checkpoint, path, custom)
     check_custom(checkpoint, path, custom)
-    if differences := network_differences(policy.cfg, checkpoint):
+    if differences := _differences(policy, checkpoint):
         raise ConfigError("\n".join([f"The weights in {path} are for another network:", *differences]))
     stream = policy.rng.bit_generator.state
     restore_policy(policy, {**checkpoint, "policy": _for_a_new_run(policy, checkpoint["policy"])}, path)
     policy.rng.bit_generator.state = stream
     inform(f"Starting from the policy in {path}.")
     return None
+
+
+def _differences(policy: BasePolicy, checkpoint: Mapping[str, Any]) -> list[str]:
+    """Two values of `float_images` are no difference if they make the same fields images."""
+    cfg = policy.cfg
+    if isinstance(policy, Policy):
+        before = dict(policy_config(checkpoint["config"]["policy"]).model).get("float_images")
+        fields = policy.inputs.layout.fields.values()
+        if all(image_axes(field, before) == image_axes(field, cfg.model.float_images) for field in fields):
+            cfg = cfg.model_copy(update={"model": cfg.model.model_copy(update={"float_images": before})})
+    return network_differences(cfg, checkpoint)
 
 
 def _for_a_new_run(policy: BasePolicy, saved: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,7 +85,7 @@ def _teacher_for(student: Policy, checkpoint: Mapping[str, Any], path: Path, cus
     if obstacle := _obstacle(teacher, student):
         raise CheckpointError(
             f"{path} holds {source}'s weights, which do not fit {target}. Nor can {target} learn to act like it, since "
-            + "\n".join([obstacle, *network_differences(student.cfg, checkpoint)])
+            + "\n".join([obstacle, *_differences(student, checkpoint)])
         )
     teacher.threads = student.threads
     student.obs_columns = dict(teacher.obs_columns)
@@ -100,7 +113,7 @@ def _copy_what_fits(teacher: Policy, student: Policy) -> list[str]:
     pairs: list[tuple[str, nn.Module, nn.Module]] = [("the observations' scaling", teacher.inputs, student.inputs)]
     reads_the_same = not misfits_of(student.inputs, teacher.inputs.state_dict())
     if not reads_the_same and student.custom_argument and teacher.custom_argument:
-        notify("Your encoder's weights are not copied, since the two runs differ in how they scale observations.")
+        inform("Your encoder learns anew, since the two runs differ in how they scale observations.")
     for old, new in zip(teacher.trunk.acting[:1], student.trunk.acting) if reads_the_same else ():
         if isinstance(old, Encoder) and isinstance(new, Encoder):
             pairs += [("the image encoder", old.cnns, new.cnns), ("the sequence encoder", old.sets, new.sets)]

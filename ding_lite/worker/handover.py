@@ -12,9 +12,11 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.base import Metrics
+from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.distillation import Distillation, Reminders, actions_of
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import HANDOVER_LOG_SIGMA
+from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import inform, notify
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.learner import Learner
@@ -32,7 +34,14 @@ _REMINDED_UNTIL = 4  # times the steps of the handover
 
 def handover_steps(student: Policy) -> int:
     limit, given = student.clock.max_env_step or np.inf, student.cfg.learn.learner.hook.handover_steps
-    return math.ceil(min(given or min(_MOST_STEPS, _SHARE_OF_THE_RUN * limit), limit))
+    least = student.plan.batch_size if isinstance(student.plan.source, Replay) else 1  # or no values could be fitted
+    if given and given < least:
+        raise ConfigError(
+            f"policy.learn.learner.hook.handover_steps is {given}, but the values are fitted in batches of {least}. "
+            "Give it at least that many."
+        )
+    usual = max(least, min(_MOST_STEPS, _SHARE_OF_THE_RUN * limit))
+    return math.ceil(min(given or usual, limit))
 
 
 class Handover:
@@ -74,10 +83,8 @@ class Handover:
         inform(f"After {clock.env_step:,} env steps, {name} {self._lessons.agreement()}{fitted}.")
         if perf_counter() > self._deadline:
             notify("max_seconds cut the handover short, and resuming will not finish it. Start again with more time.")
-        elif isinstance(self._learner.source, ReplaySource) and not clock.train_iter:
-            notify("The handover had fewer steps than one batch, so no values were fitted. Raise handover_steps.")
         if clock.env_step >= (clock.max_env_step or math.inf):
-            notify("The handover has used all of the run's env steps. Lower handover_steps to go on learning after it.")
+            inform("The handover has used all of the run's env steps. Lower handover_steps to go on learning after it.")
 
     def _imitate(self, envs: EnvManager, see: Callable[[Rollout], None]) -> None:
         student, steps = self._student, -(-handover_steps(self._student) // _ROUNDS)

@@ -231,3 +231,11 @@ def test_what_cannot_work_is_refused_with_the_reason(env, name, keys, message):
     np.savez("demos.npz", **openings())
     with pytest.raises(ConfigError, match=message):
         serial_pipeline(shown(env, name, **keys))
+
+
+def test_a_margin_that_the_algorithm_would_ignore_is_refused(monkeypatch):
+    monkeypatch.setattr("ding_lite.policy.q_learning.QLearning.margin_loss", lambda self, batch: None)
+    np.savez("data.npz", **openings())
+    keys = dict(compile=False, collect=dict(demo_path="data.npz"), learn=dict(demo_margin=0.5))
+    with pytest.raises(ConfigError, match="demo_margin is set, but dqn's update does not use it"):
+        serial_pipeline(config(Lock, "dqn", 200, policy_keys=keys))

@@ -13,7 +13,7 @@ from ding_lite.config.nesting import merged
 from ding_lite.entry import parallel_pipeline
 from ding_lite.entry.cli import main
 from ding_lite.rl_utils.losses import smoothed_cross_entropy
-from ding_lite.utils.errors import CheckpointError
+from ding_lite.utils.errors import CheckpointError, ConfigError
 from tests.offline.test_demonstrations import openings
 from tests.offline.test_offline import offline, play
 from tests.policy.algorithms import quick
@@ -164,3 +164,15 @@ def test_what_cannot_be_handed_over_is_refused_with_advice_that_can_be_followed(
     serial_pipeline(config(Seats, "ppo", 16, exp_name="teacher", policy_keys=team))
     with pytest.raises(CheckpointError, match="does not work for a team"):
         serial_pipeline(student(Seats, "discrete_sac", 100, **team))
+
+
+def test_a_handover_is_long_enough_to_fit_the_values(capsys):
+    teacher(Lock, steps=2)
+    keys = dict(compile=False, learn=dict(batch_size=32))
+    with pytest.raises(ConfigError, match="handover_steps is 8, but the values are fitted in batches of 32"):
+        serial_pipeline(student(Lock, "dqn", 40, handover=8, **keys))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ding_lite.worker.handover._REPLAYED_UPDATES", 3)
+        patch.setattr("ding_lite.worker.handover._FEWEST_LESSONS", 1)
+        serial_pipeline(student(Lock, "dqn", 40, **keys) | dict(log_level="info"))
+    assert "its values were fitted in 3 gradient steps" in "".join(capsys.readouterr())

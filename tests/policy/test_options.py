@@ -42,6 +42,7 @@ PRIORITY, SCHEDULE = ["priority=true", "priority_IS_weight=true"], ["learn.lr_sc
 HER = ["nstep=1", "other.replay_buffer.her={}"]
 NEEDS = {
     "model.residual": ["model.encoder_hidden_size_list=[8,8]"],
+    "clip_returns": ["model.v_min=-0.01", "model.v_max=0.01"],
     "priority_IS_weight": ["priority=true"],
     "other.replay_buffer.alpha": PRIORITY,
     "other.replay_buffer.beta": PRIORITY,

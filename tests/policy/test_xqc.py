@@ -45,7 +45,7 @@ def test_the_critics_loss_is_the_cross_entropy_to_the_projected_soft_target(monk
     policy.clock.train_iter = 1  # the actor's step is not due
     metrics = policy.step(batch_of([0.0, 1.0], [2.0, 3.0], [0.5, 0.5], [0.5, 0.0]))
     in_bits = [(1.25 + 1.875), (1.5 + 2.0)]
-    assert metrics["target_q"]().tolist() == pytest.approx([0, 0.5], abs=1e-6)
+    assert metrics["target_q"].tolist() == pytest.approx([0, 0.5], abs=1e-6)
     assert (metrics["priority"] / np.log(2)).tolist() == pytest.approx(in_bits)
     assert metrics["critic_loss"].item() / np.log(2) == pytest.approx(np.mean(in_bits))
 
@@ -69,8 +69,8 @@ def test_every_unit_keeps_weights_of_length_one_while_they_change():
     assert torch.cat([weight.norm(dim=1) for weight in weights + before]).sub(1).abs().max() < 1e-5
 
 
-def test_returns_beyond_the_atoms_are_pointed_out(capsys):
-    keys = dict(reward_norm=False, compile=False, model=dict(v_min=-0.1, v_max=0.1))
+def test_returns_that_clip_returns_cuts_off_are_pointed_out(capsys):
+    keys = dict(reward_norm=False, compile=False, clip_returns=True, model=dict(v_min=-0.1, v_max=0.1))
     serial_pipeline(config(Aim, "xqc", 120, policy_keys=merged(quick("xqc"), keys)))
     assert "Some returns lie outside policy.model.v_min to v_max (-0.1 to 0.1)" in capsys.readouterr().err
 
