@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ding_lite.compat import wrappers
 from ding_lite.compat.conversions import affine_transform
 from ding_lite.config.nesting import copied
 from ding_lite.envs.contract.base_env import BaseEnv, BaseEnvTimestep
-from ding_lite.envs.contract.factories import GymFactory, gym_spec
+from ding_lite.envs.contract.factories import GymFactory, OldGymSpec, gym_spec
 from ding_lite.envs.contract.masks import METHOD, mask_method
 from ding_lite.envs.contract.spaces import space_kind
 from ding_lite.utils.errors import ConfigError, brief
@@ -119,6 +120,9 @@ def _spec_of(cfg: Mapping[str, Any]) -> Any:
 
 def _made(cfg: Mapping[str, Any]) -> Any:
     spec = _spec_of(cfg)
+    if isinstance(spec, OldGymSpec):  # with gym's own time limit, since no manager need be there to enforce one
+        arguments = {"disable_env_checker": True, **cfg.get("arguments", {})}
+        return import_module("gym").make(cfg["env_id"], **arguments)
     return GymFactory(cfg["env_id"], cfg.get("arguments", {}), spec)()
 
 

@@ -10,7 +10,7 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.run.env_section import EnvSection
 from ding_lite.utils.notices import inform, notify
 from ding_lite.utils.registry import MODEL_REGISTRY
-from ding_lite.worker.callbacks import Callback, Run
+from ding_lite.worker.callbacks import Callback
 
 
 def diagnose(envs: EnvSection, policy: Policy, given: Mapping[str, Any]) -> list[Callback]:
@@ -28,9 +28,7 @@ def diagnose(envs: EnvSection, policy: Policy, given: Mapping[str, Any]) -> list
         )
     if envs.written_for_di_engine and "act_scale" not in given["env"]:
         mention_scaling(envs.name, policy.spec.action)
-    # Gymnasium's `make` enforces `max_episode_steps`, so users expect that of a class of their own too.
-    limit = dict(envs.cfg).get("max_episode_steps")
-    return [_LimitWatch(envs.name, limit)] if isinstance(limit, int) else []
+    return []
 
 
 def _mention_replaced_layers(policy: Policy, keys: list[str]) -> None:
@@ -42,15 +40,3 @@ def _mention_replaced_layers(policy: Policy, keys: list[str]) -> None:
     if idle := [key for key in keys if any(part in key for part in replaced)]:
         what = f"{policy.custom_argument}= takes the place of the layers that these policy.model keys describe"
         notify(f"{what}: {', '.join(idle)}.")
-
-
-class _LimitWatch(Callback):
-    def __init__(self, name: str, limit: int) -> None:
-        self._name, self._limit = name, limit
-
-    def after_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
-        if metrics.get("eval/length_mean", 0) > self._limit:
-            notify(
-                f"env.max_episode_steps is {self._limit:,}, but {self._name}'s episodes are longer. The key only goes "
-                "to the env, which must end its own episodes, with info['TimeLimit.truncated'] = True."
-            )

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ding_lite.envs.contract.adapter import follows_gymnasium
-from ding_lite.envs.contract.factories import gym_spec, pool_version
+from ding_lite.envs.contract.adapter import follows_gymnasium, is_old_gym
+from ding_lite.envs.contract.factories import SECTION_NAMES, gym_spec, pool_version
 from ding_lite.run.env_config import EnvConfig
 from ding_lite.run.env_dressing import named_function, takes_argument
 from ding_lite.utils.errors import ConfigError, brief
@@ -78,9 +78,11 @@ class EnvMaker:
         method = getattr(self._owner, name, None)
         if not (inspect.isfunction(method) and {"self", "cls"} & {*inspect.signature(method).parameters}):
             return method if callable(method) else None
-        if name.startswith("create_"):
-            raise ConfigError(f"{self.name}.{name} is called before any env is made. Put @classmethod on it.")
-        if name in ("after_run", "further_runs", "data_fingerprint"):  # the other names may well be the env's own
+        is_run_hook = name in ("after_run", "further_runs", "data_fingerprint")  # other names may be the env's own
+        takes_the_config = bool({"cls", "cfg"} & {*inspect.signature(method).parameters})
+        if name.startswith("create_") or (is_run_hook and takes_the_config):
+            raise ConfigError(f"{self.name}.{name} is called without an env. Put @classmethod on it.")
+        if is_run_hook:
             notify(f"{self.name}.{name} is not called, because it is not a @classmethod.")
         return None
 
@@ -97,7 +99,15 @@ class EnvMaker:
     def takes_arguments(self) -> bool:
         if not isinstance(self.cls, type):
             return not self.has_setting
-        return follows_gymnasium(self.cls) and not self.has_setting
+        if self.has_setting:
+            return False
+        return follows_gymnasium(self.cls) or (is_old_gym(self.cls) and not self._takes_a_section)
+
+    @property
+    def _takes_a_section(self) -> bool:
+        """Whether the constructor's first parameter is named as a config is, and is not itself one of the keys."""
+        first = next(iter(inspect.signature(self.cls).parameters), None)
+        return first in SECTION_NAMES and first not in (self.cfg.model_extra or {})
 
     @property
     def takes_env_id(self) -> bool:

@@ -212,9 +212,10 @@ class EnvSection:
         if self.maker.takes_arguments:
             dressing_of(ours, self.is_batched)  # refuses a wrong wrapper before anything starts
             return ours
-        if WRAPPERS in ours:
-            notify(
-                f"env.wrappers is for Gymnasium envs, so it wraps nothing. It only goes to {self.name}, in its config."
+        if ours.get(WRAPPERS):
+            raise ConfigError(
+                f"env.wrappers is for Gymnasium envs, and would wrap nothing in {self.name}. Apply the wrappers inside "
+                "that class. If the key is the env's own, declare it in its config_schema."
             )
         return {key: value for key, value in ours.items() if key != WRAPPERS}
 
@@ -273,6 +274,14 @@ class EnvSection:
     def _arguments(self) -> dict[str, Any]:
         return copied(self.cfg.model_extra or {})
 
+    def _mention_shadowed_arguments(self) -> None:
+        for key in self.maker.accepted_arguments() or ():
+            if key in EnvConfig.model_fields and key in self.cfg.model_fields_set and key != "env_id":
+                notify(
+                    f"env.{key} is one of our options, so it does not reach {self.name}'s parameter of that name. To "
+                    f"set that one, give functools.partial({self.name}, {key}=...) as env.type."
+                )
+
     def _check_own_keys(self) -> None:
         ours = {name: f"env.{name}" for name in (*EnvConfig.model_fields, *DRESSING_KEYS)}
         ours |= {name: f"env.manager.{name}" for name in ManagerConfig.model_fields if name not in ours}
@@ -280,6 +289,8 @@ class EnvSection:
         accepted = self.maker.accepted_arguments() if self.maker.takes_arguments else None
         if self.maker.takes_arguments and self.maker.hook("create_collector_env_cfg"):
             accepted = None  # the hooks may take keys of their own, and what they return is checked
+        if self.maker.takes_arguments:
+            self._mention_shadowed_arguments()
         for key in self._arguments():
             if accepted is not None and key not in accepted:
                 known = ours | {name: f"env.{name}" for name in accepted}

@@ -11,7 +11,8 @@ from ding_lite.config import ConfigError
 from ding_lite.config.nesting import with_assignment
 from ding_lite.entry.cli import main
 from ding_lite.envs import BaseEnv, BaseEnvTimestep, EnvError
-from tests.running import config
+from tests.own_problem.envs import Pay
+from tests.running import config, metrics
 
 
 class Table(BaseEnv):
@@ -30,12 +31,6 @@ class Table(BaseEnv):
     def step(self, action):
         self.steps, reward = self.steps + 1, float(action[0] == self.right)
         return BaseEnvTimestep(self.draw(), reward, self.steps == 8, {})
-
-
-@pytest.mark.parametrize(("limit", "mentioned"), [(5, True), (8, False)])
-def test_a_time_limit_that_the_env_does_not_keep_is_mentioned(limit, mentioned, capsys):
-    serial_pipeline(config(Table, steps=8, env_keys=dict(shape=(2,), max_episode_steps=limit)))
-    assert ("must end its own episodes" in capsys.readouterr().err) == mentioned
 
 
 @pytest.mark.parametrize("init", [lambda self: None, lambda self, window=10: None, lambda self, prices, fee: None])
@@ -74,3 +69,18 @@ def test_a_folder_of_seeds_names_one_of_its_runs():
     serial_pipeline(config(steps=8, exp_name="all/seed0"))
     with pytest.raises(ConfigError, match=r"such as all[/\\]seed0"):
         load_policy("all")
+
+
+@pytest.mark.parametrize("name", ["keys", "items", "values", "get", "copy", "model_config"])
+def test_a_key_may_have_the_name_of_a_method(name):
+    class Reading(Table):
+        def draw(self):
+            return np.zeros(1)
+
+        def step(self, action):
+            return BaseEnvTimestep(self.draw(), self.cfg[name], True, {})
+
+    for maker, score in (Reading, 3), (lambda **given: Pay(rate=given[name]), 12):
+        cfg = config(maker, "ppo", 8, env_keys={name: 3.0}, policy_keys=dict(compile=False))
+        policy = serial_pipeline(cfg | dict(evaluation=dict(baselines=dict(one=lambda obs: 1))))
+        assert metrics(policy.run_dir)[-1]["eval/baseline/one"] == score

@@ -15,7 +15,7 @@ from ding_lite.config import ConfigError
 from ding_lite.envs import BaseEnvManager, DingEnvWrapper
 from ding_lite.envs.contract.factories import BatchFactory
 from ding_lite.run.env_section import EnvSection
-from tests.own_problem.envs import Pay
+from tests.own_problem.envs import Bonus, Pay
 
 
 def described(factory):
@@ -75,6 +75,14 @@ def test_a_wrapper_with_running_statistics_is_refused(section, instead):
         with pytest.raises(ConfigError, match=f"wrapped in Normalize.*use policy.{instead}"):
             manager.launch()
         assert manager.closed
+
+
+def test_it_is_said_that_a_reward_wrapper_changes_the_scores(capsys):
+    with EnvSection.from_section(
+        dict(type=Pay, wrappers=[Bonus], manager=dict(type="base"))
+    ).collector_manager() as envs:
+        envs.launch()
+    assert "rewards as changed by Bonus" in "".join(capsys.readouterr())
 
 
 def test_frozen_statistics_are_an_ordinary_wrapper():

@@ -19,9 +19,18 @@ from ding_lite.envs.contract.masks import MaskSearch, given_mask, keep_hidden_ma
 from ding_lite.envs.contract.sequences import padding_of
 from ding_lite.envs.contract.spaces import is_batched, space_kind
 from ding_lite.envs.contract.validator import read_flag, read_info
-from ding_lite.envs.contract.wrapping import SB3_VEC_ENV, is_sb3_vec_env, layers_of, time_limit_of
+from ding_lite.envs.contract.wrapping import (
+    SB3_VEC_ENV,
+    is_sb3_vec_env,
+    is_wrapper,
+    layers_of,
+    step_limit_of,
+    time_limit_of,
+)
 from ding_lite.utils.errors import brief
 from ding_lite.utils.notices import notify
+
+_DEFINE_RESET = "Define it as reset(self, *, seed=None, options=None), and begin it with super().reset(seed=seed)."
 
 
 @dataclass(frozen=True)
@@ -112,12 +121,15 @@ class Adapter:
         self.name = type(getattr(env, "unwrapped", env)).__name__
         self._is_base_env = isinstance(env, BaseEnv)
         self.five_values = follows_gymnasium(type(env))
-        self._boxed = self._is_base_env or not (self.five_values or "gym" in _libraries(type(env)))
+        self._boxed = self._is_base_env or not (self.five_values or is_old_gym(type(env)))
         self._seed: int | None = None
         self.reset_info: Mapping[Any, Any] = {}
         self._mask_method: Callable[[], Any] | None = None
         self._hidden_mask = keep_hidden_mask(env)
-        self.step = self._step_five if self.five_values else self._step_four
+        self._check_reset_takes_a_seed()
+        self._step_limit, self._episode_steps = step_limit_of(layers_of(env)), 0
+        self._step = self._step_five if self.five_values else self._step_four
+        self.step = self._step_within_limit if self._step_limit else self._step
 
     def seed(self, seed: int, dynamic: bool) -> None:
         """Seed the next `reset`."""
@@ -125,9 +137,11 @@ class Adapter:
             self._seed = seed
         elif method := getattr(self.env, "seed", None):
             method(seed, dynamic_seed=dynamic) if _takes(method, "dynamic_seed", by_name=True) else method(seed)
+        elif is_old_gym(type(self.env)):
+            self.env.np_random = np.random.default_rng(seed)
 
     def reset(self) -> Any:
-        seed, self._seed = self._seed, None
+        seed, self._seed, self._episode_steps = self._seed, None, 0
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
         is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
         if self.five_values:
@@ -137,9 +151,7 @@ class Adapter:
             return result[0]
         if is_pair and space_kind(self.declared("observation_space")) != "Tuple":
             if not self._boxed:
-                raise ContractViolation(
-                    "returned (obs, info), but takes no seed; define it as reset(self, *, seed=None, options=None)."
-                )
+                raise ContractViolation(f"returned (obs, info), but takes no seed. {_DEFINE_RESET}")
             raise ContractViolation("returned (obs, info); a BaseEnv's reset returns the observation alone.")
         self.reset_info = self.env._wrapped_reset_info if self._is_base_env else {}
         return result
@@ -185,6 +197,26 @@ class Adapter:
             raise ContractViolation(
                 f"obs['action_mask'] allows actions that {label} forbids. Make the two agree, or give only one."
             )
+
+    def _check_reset_takes_a_seed(self) -> None:
+        """Wrappers pass the seed on, so the env inside them must take it too."""
+        if not self.five_values:
+            return
+        for layer in layers_of(self.env):
+            if not _takes(layer.reset, "seed"):
+                raise ContractViolation(f"{type(layer).__name__}.reset takes no seed. {_DEFINE_RESET}")
+            library = getattr(layer.reset, "__module__", "").partition(".")[0]
+            if not is_wrapper(layer) or library not in ("gym", "gymnasium"):
+                return  # any other code may keep the seed to itself
+
+    def reaches_step_limit(self) -> bool:
+        """Count a step of the episode."""
+        self._episode_steps += 1
+        return self._episode_steps == self._step_limit
+
+    def _step_within_limit(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
+        obs, reward, terminated, truncated, info = self._step(action)
+        return obs, reward, terminated, self.reaches_step_limit() or truncated, info
 
     def _step_five(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
         result = self.env.step(action)
@@ -258,6 +290,11 @@ def follows_gymnasium(cls: Any) -> bool:
     return not issubclass(cls, BaseEnv) and (
         "gymnasium" in _libraries(cls) or _takes(getattr(cls, "reset", None), "seed")
     )
+
+
+def is_old_gym(cls: Any) -> bool:
+    """Whether the class is a gym env with the four-value `step`, and a `reset` that takes no seed."""
+    return "gym" in _libraries(cls) and not (issubclass(cls, BaseEnv) or follows_gymnasium(cls))
 
 
 def _libraries(cls: type) -> set[str]:

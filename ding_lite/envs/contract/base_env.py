@@ -32,7 +32,8 @@ class BaseEnv(ABC):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Noted here because subclasses rarely call our __init__, and managers see only the finished env.
         env = super().__new__(cls)
-        if any(isinstance(cfg, Mapping) and cfg.get("act_scale") for cfg in (*args, *kwargs.values())):
+        sections = [dict(cfg) for cfg in (*args, *kwargs.values()) if isinstance(cfg, Mapping)]  # a key may hide `get`
+        if any(section.get("act_scale") for section in sections):
             env._rescales_actions = True
         return env
 

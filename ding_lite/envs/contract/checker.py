@@ -155,7 +155,7 @@ class _Check:
             if not isinstance(result, tuple) or len(result) != 4 + self._env.five_values:
                 raise malformed(result, self._env.five_values)
             obs, reward, *flags, info = result
-            done = False
+            done = self._env.reaches_step_limit()
             with self._noted():
                 info = read_info(info)
                 if info.get("abnormal"):

@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,9 +14,12 @@ from easydict import EasyDict
 from ding_lite.config.nesting import copied
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.sequences import FROM_THE_CONFIG
+from ding_lite.envs.contract.wrapping import STEP_LIMIT
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.lazy import how_to_install, import_extra
 
+SECTION_NAMES = ("cfg", "config", "env_config")
+"""The names of a parameter that is meant for the whole `env` section."""
 _EXTRA_OF = {"box2d": "box2d", "mujoco": "mujoco"}
 
 
@@ -30,10 +34,14 @@ class ClassFactory:
     recast_space: Any = None  # see `BaseEnv`
 
     def __call__(self) -> Any:
-        if self.as_arguments:
-            return self.cls(**copied(self.cfg))
+        env = self.cls(**copied(self.cfg)) if self.as_arguments else self._with_section()
+        if "max_episode_steps" in self.cfg and hasattr(env, "__dict__"):  # enforced, as Gymnasium's `make` does
+            vars(env)[STEP_LIMIT] = self.cfg["max_episode_steps"]
+        return env
+
+    def _with_section(self) -> Any:
         cfg = EasyDict(copied(self.cfg))
-        env = self.cls(cfg=cfg) if _names_cfg(self.cls) else self.cls(cfg)
+        env = self.cls(cfg=cfg) if _names_cfg(self.cls, cfg) else self.cls(cfg)
         if self.recast_space:
             env._recast_space = self.recast_space
         if self.replay_path:
@@ -41,10 +49,17 @@ class ClassFactory:
         return env
 
 
-def _names_cfg(cls: Any) -> bool:
+def _names_cfg(cls: Any, section: Mapping[str, Any]) -> bool:
     """Whether the constructor takes its config by that name, rather than as its first argument."""
     signature = inspect.signature(partial(cls.__init__, None))
     by_name, first = "cfg" in signature.parameters, next(iter(signature.parameters.values()), None)
+    is_meant_for_it = by_name or first is None or first.default is first.empty or first.name in SECTION_NAMES
+    missed = [name for name in list(signature.parameters)[1:] if name in section]
+    if missed and not is_meant_for_it:
+        raise ContractViolation(
+            f"{cls.__name__}{signature} would get the config's whole env section as its first argument, and "
+            f"{missed[0]} would keep its default. Define __init__(self, cfg), or make the class a gymnasium.Env."
+        )
     try:
         signature.bind(cfg=None) if by_name else signature.bind(None)
         if by_name or first is None or first.default is first.empty or isinstance(first.default, Mapping | None):
@@ -58,6 +73,25 @@ def _names_cfg(cls: Any) -> bool:
 
 
 @dataclass(frozen=True)
+class OldGymSpec:
+    """An id that only gym's registry has, under the names of Gymnasium's `EnvSpec`."""
+
+    entry_point: Callable[..., Any]
+    kwargs: Mapping[str, Any]
+    max_episode_steps: int | None
+    vector_entry_point: None = None
+
+    def make(self, arguments: Mapping[str, Any]) -> Any:
+        """Without gym's own wrappers, which take only the five-value `step`."""
+        given = copied({**self.kwargs, **arguments})
+        limit = given.pop("max_episode_steps", None) or self.max_episode_steps
+        given.pop("disable_env_checker", None)
+        env = self.entry_point(**given)
+        vars(env)[STEP_LIMIT] = limit
+        return env
+
+
+@dataclass(frozen=True)
 class GymFactory:
     """`gymnasium.make`. It carries the env's spec, so that an id registered in the user's script works in workers."""
 
@@ -68,7 +102,12 @@ class GymFactory:
     def __call__(self) -> Any:
         import gymnasium
 
-        return gymnasium.make(self.spec, **{"disable_env_checker": True, **self.arguments})  # ours checks every step
+        if isinstance(self.spec, OldGymSpec):
+            return self.spec.make(self.arguments)
+        spec, arguments = self.spec, {"disable_env_checker": True, **self.arguments}  # ours checks every step
+        if "id" in arguments:  # which is also the name of `make`'s first parameter
+            spec = replace(spec, kwargs=spec.kwargs | {"id": arguments.pop("id")})
+        return gymnasium.make(spec, **arguments)
 
 
 @dataclass(frozen=True)
@@ -135,23 +174,31 @@ class Dressing:
 
 
 def gym_spec(env_id: str) -> Any:
-    """Gymnasium's spec of `env_id`, with its class imported."""
+    """Gymnasium's spec of `env_id`, or else an `OldGymSpec`, with its class imported."""
     import gymnasium
 
     module, _, name = env_id.rpartition(":")
     if module or _named_as_atari(name):
         _import(module or "ale_py", env_id, "" if module else "atari")
+    old_registry = sys.modules["gym"].envs.registry if "gym" in sys.modules else {}  # whatever registers imports it
+    if name not in gymnasium.registry and name in old_registry:
+        old = old_registry[name]
+        return OldGymSpec(_resolved(old.entry_point, env_id), old.kwargs, old.max_episode_steps)
     try:
         spec = gymnasium.spec(name)
     except gymnasium.error.Error as error:
-        hint = did_you_mean(name, gymnasium.registry) or f" {error}"
+        hint = did_you_mean(name, gymnasium.registry) or did_you_mean(name, old_registry) or f" {error}"
         raise ConfigError(f"env.env_id is {env_id!r}, which Gymnasium does not know.{hint}") from None
     door = "entry_point" if spec.entry_point else "vector_entry_point"
-    if not isinstance(path := getattr(spec, door), str):
-        return spec
-    home = path.partition(":")[0]
+    return replace(spec, **{door: _resolved(getattr(spec, door), env_id)})
+
+
+def _resolved(entry_point: Any, env_id: str) -> Any:
+    if not isinstance(entry_point, str):
+        return entry_point
+    home = entry_point.partition(":")[0]
     _import(home, env_id, next((extra for part, extra in _EXTRA_OF.items() if f".{part}" in home), ""))
-    return replace(spec, **{door: pkgutil.resolve_name(path)})
+    return pkgutil.resolve_name(entry_point)
 
 
 def is_atari(env_id: str) -> bool:

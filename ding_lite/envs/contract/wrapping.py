@@ -12,6 +12,8 @@ from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.layout import MASK
 from ding_lite.envs.contract.spaces import space_kind
 
+STEP_LIMIT = "_ding_lite_step_limit"
+"""The attribute under which a factory leaves a time limit on an env, for the manager to enforce."""
 _PASSIVE = {
     "Autoreset",
     "HumanRendering",
@@ -89,9 +91,21 @@ def wrapper_names(layers: list[Any]) -> tuple[str, ...]:
     return tuple(name for name in names if name not in _PASSIVE)
 
 
+def reward_wrapper_names(layers: list[Any]) -> tuple[str, ...]:
+    changing = (layer for layer in layers if class_names(layer) & {"RewardWrapper", "VectorRewardWrapper"})
+    return tuple(type(layer).__name__ for layer in changing)
+
+
+def step_limit_of(layers: list[Any]) -> int:
+    """The limit that a factory left on one of the layers, or 0."""
+    limits = (getattr(layer, "__dict__", {}).get(STEP_LIMIT) for layer in layers)
+    return int(next((limit for limit in limits if _is_count(limit)), 0))
+
+
 def time_limit_of(layers: list[Any]) -> int:
-    """The shortest limit that a `TimeLimit` wrapper enforces, or else the one that the env declares, or 0."""
-    enforced, declared = [], []
+    """The shortest of the limits that are enforced and the one that the env declares, or 0."""
+    enforced: list[Any] = [step_limit_of(layers)]
+    declared = []
     for layer in layers:
         if "TimeLimit" in class_names(layer):
             enforced.append(getattr(layer, "_max_episode_steps", None))
@@ -129,7 +143,7 @@ def declares_a_mask(layer: Any) -> bool:
 
 
 def _is_count(value: Any) -> bool:
-    return isinstance(value, Integral) and int(value) > 0
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
 
 
 def _attribute(layer: Any, name: str) -> Any:

@@ -26,6 +26,7 @@ from ding_lite.envs.manager.protocol import Arguments, Description, Ending, Requ
 from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.envs.manager.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.utils.notices import inform
 from ding_lite.utils.seeding import derive_seed
 
 Seeds = int | Sequence[int] | Mapping[int, int]
@@ -90,8 +91,8 @@ class EnvManager:
         with self._closing_on_failure():
             self._add_hosts(supervisor)
             supervisor.launch()
-            if self.for_a_policy and (refusal := supervisor.description.refusal):
-                raise ConfigError(f"{supervisor.description.name} cannot be used: {refusal}")
+            if self.for_a_policy:
+                self._check_for_a_policy(supervisor.description)
         self.restarts = supervisor.restarts
 
     def reset(self, env_id: Iterable[int] | None = None) -> None:
@@ -224,6 +225,15 @@ class EnvManager:
         distinct: Any = {id(factory): factory for factory in self._factories}.values()
         if len(distinct) > 1 and len({repr(plain(factory.arguments)) for factory in distinct}) > 1:
             raise ConfigError("These envs are made as one batch, but their configs differ.")
+
+    def _check_for_a_policy(self, description: Description) -> None:
+        if description.refusal:
+            raise ConfigError(f"{description.name} cannot be used: {description.refusal}")
+        if self.gives_hints and description.reward_wrappers:
+            inform(
+                f"Scores are of the rewards as changed by {' and '.join(description.reward_wrappers)}, unless "
+                "evaluation.env leaves that out."
+            )
 
     def _slice_options(self) -> SliceOptions:
         config, batch = self._config, self._batch

@@ -22,7 +22,7 @@ from ding_lite.envs.contract.validator import (
     read_reward,
     surely_finite,
 )
-from ding_lite.envs.contract.wrapping import harmful_wrapper, layers_of, wrapper_names
+from ding_lite.envs.contract.wrapping import harmful_wrapper, layers_of, reward_wrapper_names, wrapper_names
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
 from ding_lite.envs.manager.protocol import (
@@ -235,6 +235,7 @@ class EnvSlice:
             member.env.frame_stack(),
             self._packer.pack({0: spaces}),
             wrappers=wrapper_names(layers),
+            reward_wrappers=reward_wrapper_names(layers),
             refusal=harmful_wrapper(layers) or (lost_mask(layers) if is_unmasked else ""),
         )
 

@@ -33,6 +33,7 @@ from ding_lite.envs.contract.wrapping import (
     batch_layers_of,
     harmful_wrapper,
     is_sb3_vec_env,
+    reward_wrapper_names,
     time_limit_of,
     wrapper_names,
 )
@@ -126,6 +127,7 @@ class VectorSlice:
             self._mode == "NextStep",
             wrappers,
             refusal,
+            reward_wrapper_names(layers),
         )
 
     def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:

@@ -61,6 +61,7 @@ class Description:
     resets_late: bool = False  # an ended env's `obs` is its last observation, and it resets in the following step
     wrappers: tuple[str, ...] = ()  # class names, outermost last, without passive ones such as TimeLimit
     refusal: str = ""  # why a policy's results in this env would be wrong, and the remedy
+    reward_wrappers: tuple[str, ...] = ()  # those of `wrappers` that declare that they change rewards
 
 
 Arguments = tuple[Any, Any] | list[tuple[Any, ...]] | None
