@@ -179,7 +179,9 @@ class TrainedPolicy:
                     "Pass the env's mask as action_mask=, or all ones if every action is legal."
                 )
             label, rows = "action_mask", rows_in(arrays)
-            arrays[MASK] = read_mask(mask, label, field, () if single else (rows,)).reshape(rows, *field.shape)
+            arrays[MASK] = read_mask(mask, label, field, () if single else (rows,), spec.action).reshape(
+                rows, *field.shape
+            )
         if (MASK in arrays or spec.obs.picked) and policy.players.has_no_choice(arrays).any():
             raise ContractViolation(f"{mask_label(spec.obs) if spec.obs.picked else label} allows no action.")
 

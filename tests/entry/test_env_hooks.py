@@ -61,13 +61,13 @@ gymnasium.register("Split-v0", Split)
 
 @pytest.mark.parametrize("env", [Split, "Split-v0"])
 def test_a_gymnasium_envs_hooks_are_all_called(env, monkeypatch):
-    serial_pipeline(config(env, steps=40))
+    serial_pipeline(config(env, steps=120))
     assert (result()["eval_value"], metrics()[-1]["collect/return_mean"]) == (15, 2) and Path("run/after").exists()
     with pytest.raises(ConfigError, match="negative"):
         compile_config(config(env, env_keys=dict(pay=-1)))
     monkeypatch.setattr(Split, "fingerprint", "second")
     with pytest.raises(CheckpointError, match="env data"):
-        serial_pipeline(config(env, steps=80), resume=True)
+        serial_pipeline(config(env, steps=160), resume=True)
 
 
 def test_the_keys_of_a_gymnasium_envs_schema_reach_its_constructor():
@@ -94,6 +94,11 @@ def test_a_default_config_that_is_not_the_constructors_arguments_is_the_envs_own
 def test_a_hook_that_cannot_be_obeyed_is_refused(parent, hook, words):
     with pytest.raises(ConfigError, match=words):
         serial_pipeline(config(type("Own", (parent,), dict(create_evaluator_env_cfg=hook))))
+
+
+def test_a_fingerprint_that_would_not_be_called_is_refused():
+    with pytest.raises(ConfigError, match="data_fingerprint is called without an env"):
+        serial_pipeline(config(type("Own", (Pays,), dict(data_fingerprint=lambda self, cfg: "a"))))
 
 
 class Scenarios(Pays):
@@ -132,4 +137,4 @@ def test_further_runs_start_from_the_untrained_network_and_end_before_after_run(
     assert ended == ["same", "run"] and (first == second).all() and result("run/same")["train_iter"] > 0
     Studied.further_runs = classmethod(lambda cls, cfg: {"again": {}})
     with pytest.raises(ConfigError, match="further_runs would never end"):
-        serial_pipeline(config(Studied, steps=100))
+        serial_pipeline(config(Studied, steps=120))

@@ -293,3 +293,5 @@ def test_a_policy_obeys_a_mask_that_is_keyed_like_its_action(keys, name):
     if keys.get("place") == "obs":
         obs = dict(cash=[0.0], action_mask=dict(lots=[0, 0, 1], side=[1, 0]))
         assert policy.predict(obs) == policy.predict(obs, deterministic=False) == dict(side=0, lots=2)
+    elif keys.get("place") == "info":
+        assert policy.predict(dict(cash=[0.0]), action_mask=dict(lots=[0, 0, 1], side=[1, 0])) == dict(side=0, lots=2)

@@ -12,10 +12,11 @@ import numpy as np
 from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.envs.contract.hidden_masks import keep_hidden_mask
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
 from ding_lite.envs.contract.mask_parts import MaskPart, joined_mask, mask_part_keys, mask_parts
-from ding_lite.envs.contract.masks import MaskSearch, given_mask, keep_hidden_mask, mask_field, mask_method, read_mask
+from ding_lite.envs.contract.masks import MaskSearch, given_mask, mask_field, mask_method, read_mask
 from ding_lite.envs.contract.sequences import padding_of
 from ding_lite.envs.contract.spaces import is_batched, space_kind
 from ding_lite.envs.contract.validator import read_flag, read_info

@@ -15,8 +15,9 @@ from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
 from ding_lite.envs.contract.factories import ClassFactory
+from ding_lite.envs.contract.hidden_masks import lost_mask
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, Tree, leaf_names
-from ding_lite.envs.contract.masks import LATE_MASK, lost_mask
+from ding_lite.envs.contract.masks import LATE_MASK
 from ding_lite.envs.contract.sequences import padded
 from ding_lite.envs.contract.validator import (
     check_structure,

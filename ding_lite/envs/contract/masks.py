@@ -3,11 +3,9 @@
 Such a mask is stored beside the observation's fields, but is no part of its structure, and no network reads it.
 """
 
-import copy
 import marshal
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
 from types import FunctionType
 from typing import Any, Literal
 
@@ -17,7 +15,7 @@ from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Field, Tree, flatten
 from ding_lite.envs.contract.validator import conform, numeric_array
-from ding_lite.envs.contract.wrapping import class_names, declares_a_mask, is_wrapper, layers_of, wrapped_attribute
+from ding_lite.envs.contract.wrapping import wrapped_attribute
 
 MaskSearch = Literal["reset", "step", "always", "never"]
 """When a manager stores such a mask: if the first reset shows one, if that or one trial step does, or regardless."""
@@ -32,57 +30,6 @@ UNMASKED_RUN = (
     "{}'s action mask is not obeyed, because this run began with a release that did not read such masks. "
     "--load-path starts a new run from these weights, which obeys it."
 )
-
-
-class MaskKeeper:
-    """Stands inside a wrapper that takes `obs["action_mask"]` away, and keeps the latest one."""
-
-    def __init__(self, env: Any) -> None:
-        self.env = env
-        self._mask = None
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "env" or name.startswith("__"):  # asked of a copy that is not filled in yet
-            raise AttributeError(name)
-        return getattr(self.env, name)
-
-    def reset(self, **options: Any) -> Any:
-        result = self.env.reset(**options)
-        self._keep(result[0] if isinstance(result, tuple) else result)
-        return result
-
-    def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        self._keep(result[0])
-        return result
-
-    def latest_mask(self) -> Any:
-        return self._mask
-
-    def _keep(self, obs: Any) -> None:
-        self._mask = copy.deepcopy(obs.get(MASK)) if isinstance(obs, Mapping) else None  # a wrapper may pop or reuse it
-
-
-def keep_hidden_mask(env: Any) -> Callable[[], Any] | None:
-    """Where a wrapper hides the observation's mask, put a `MaskKeeper` inside it, and return what reads the mask."""
-    for outer, inner in pairwise(layers_of(env)):
-        if declares_a_mask(outer) or not (is_wrapper(outer) or "DingEnvWrapper" in class_names(outer)):
-            return None
-        if is_wrapper(outer) and declares_a_mask(inner):
-            outer.env = inner if isinstance(inner, MaskKeeper) else MaskKeeper(inner)
-            return outer.env.latest_mask
-    return None
-
-
-def lost_mask(layers: list[Any]) -> str:
-    """For an env that shows no mask: why it should, and the remedy; or nothing."""
-    for outer, inner in pairwise(layers):
-        if (is_wrapper(outer) or hasattr(outer, "env_fns")) and declares_a_mask(inner):
-            return (
-                "a wrapper takes obs['action_mask'] out of its observations, so illegal actions would be taken. Leave "
-                "the wrapper out, since a Dict observation needs no flattening, or give the mask in info too."
-            )
-    return ""
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
@@ -133,9 +80,7 @@ def mask_field(action: ActionLayout, agents: int, example: tuple[Any, str] | Non
     return field
 
 
-def read_mask(
-    mask: Any, label: str, field: Field, rows: tuple[int, ...] = (), action: ActionLayout | None = None
-) -> np.ndarray:
+def read_mask(mask: Any, label: str, field: Field, rows: tuple[int, ...], action: ActionLayout) -> np.ndarray:
     """`mask` in the field's shape, after any leading `rows`. None allows everything.
 
     It is one array, head after head, or has the structure of `action`, as Gymnasium's `sample` takes it.
@@ -144,7 +89,7 @@ def read_mask(
     shape = rows + field.shape
     if mask is None:
         return np.ones(shape, bool)
-    if _is_array(mask) or action is None:
+    if _is_array(mask):
         array = _flat(mask, label, len(rows))
     elif rows and isinstance(mask, list | np.ndarray) and len(mask) == rows[0]:
         array = np.stack([read_mask(each, label, field, (), action) for each in mask])

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from easydict import EasyDict
 
-from ding_lite.config.nesting import plain
+from ding_lite.config.nesting import described
 from ding_lite.config.schema import validate
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.base_env import BaseEnvTimestep
@@ -223,7 +223,7 @@ class EnvManager:
                 f"env.manager.{key} does not work with a batched env, which is one object that resets itself."
             )
         distinct: Any = {id(factory): factory for factory in self._factories}.values()
-        if len(distinct) > 1 and len({repr(plain(factory.arguments)) for factory in distinct}) > 1:
+        if len(distinct) > 1 and len({repr(described(factory.arguments)) for factory in distinct}) > 1:
             raise ConfigError("These envs are made as one batch, but their configs differ.")
 
     def _check_for_a_policy(self, description: Description) -> None:

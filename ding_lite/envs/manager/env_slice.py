@@ -12,8 +12,9 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from ding_lite.envs.contract.adapter import Adapter, EnvSpec
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
+from ding_lite.envs.contract.hidden_masks import lost_mask
 from ding_lite.envs.contract.layout import MASK, Field
-from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, lost_mask, mask_field, names_a_mask
+from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field, names_a_mask
 from ding_lite.envs.contract.sequences import padding_writer
 from ding_lite.envs.contract.validator import (
     FLOAT32_MAX,

@@ -23,9 +23,10 @@ from ding_lite.envs.contract.batches import (
 )
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
+from ding_lite.envs.contract.hidden_masks import lost_mask
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, nest
-from ding_lite.envs.contract.masks import batch_mask_method, given_mask, lost_mask, mask_field, read_mask
+from ding_lite.envs.contract.masks import batch_mask_method, given_mask, mask_field, read_mask
 from ding_lite.envs.contract.sequences import padding_of, padding_writer
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
 from ding_lite.envs.contract.wrapping import (
