@@ -68,7 +68,7 @@ class TrainedTextPolicy(TrainedPolicy):
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
         """Write a new folder that `from_pretrained` opens. A folder is never overwritten."""
-        if (folder := Path(path)).exists():
+        if (folder := Path(path).expanduser()).exists():
             raise ConfigError(f"{folder} exists already. A language model is exported to a new folder.")
         self._policy.pretrained.save(folder)  # type: ignore[union-attr, operator]
         return "A folder for from_pretrained, with the tokenizer."

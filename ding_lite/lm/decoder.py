@@ -38,8 +38,6 @@ class Decoder(Pretrained):
         self, cfg: PretrainedConfig, device: torch.device, stop_tokens: Sequence[str], reference: bool
     ) -> None:
         super().__init__(cfg, "AutoModelForCausalLM", device)
-        if self.untrained:
-            raise ConfigError(f"{cfg.name} is not a whole causal language model: it has no {self.untrained[0]}.")
         plain = self.model.get_base_model() if self.has_lora else self.model
         self._cache_name = "cache" if "cache" in inspect.signature(plain.forward).parameters else "past_key_values"
         self.passes = 0  # through the model, so far
@@ -51,6 +49,11 @@ class Decoder(Pretrained):
         self.width = self._check(as_reference=False)
         if reference:
             self._check(as_reference=True)
+
+    def _new_layers(self) -> list[str]:
+        if self.untrained:
+            raise ConfigError(f"{self.name} is not a whole causal language model: it has no {self.untrained[0]}.")
+        return []
 
     @torch.inference_mode()
     def sample(
@@ -196,7 +199,8 @@ class Decoder(Pretrained):
     @torch.no_grad()
     def _check(self, as_reference: bool) -> int:
         """Padding and the cache must give what the model says of each text alone. Returns the hidden width."""
-        who, (prompts, completions) = f"{'The reference copy of ' * as_reference}{self.name}", _TRIAL
+        who = f"The reference copy of {self.name}" if as_reference else self.name
+        prompts, completions = _TRIAL
         try:
             scored, hidden = self.score(prompts, completions, 1.0, as_reference)
             gaps = [scored.cpu() - self._one_by_one(prompts, completions)]

@@ -1,5 +1,6 @@
 """A reward model from preferences (Bradley and Terry 1952): the chosen text should score above the rejected one."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -14,9 +15,11 @@ from ding_lite.policy.base import Metrics
 from ding_lite.policy.data_plan import DataPlan, Dataset
 from ding_lite.rl_utils.losses import preference_loss
 from ding_lite.worker.batch_source import BatchSource
-from ding_lite.worker.evaluator import Evaluating, Evaluation
+from ding_lite.worker.evaluation import Evaluation, means_of_figures
+from ding_lite.worker.evaluator import Evaluating
 
 Pair = tuple[list[int], list[int]]
+_PAIRS_AT_ONCE = 16
 
 
 class PreferenceLearnConfig(TextLearnConfig):
@@ -58,11 +61,24 @@ class Accuracy(Evaluating):
 
     def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row]) -> None:
         self._scorer, self._pairs = policy.pretrained, policy.pairs_of(rows)
+        self._scored = 0
 
     def evaluate(self) -> Evaluation:
-        chosen, rejected = (np.array(self._scorer.numbers(side)) for side in zip(*self._pairs))
-        lengths, more = [len(pair[0]) for pair in self._pairs], {"eval/margin": float((chosen - rejected).mean())}
-        return Evaluation((chosen > rejected).astype(float).tolist(), lengths, more)
+        margins: list[float] = []
+        for start in range(0, len(self._pairs), _PAIRS_AT_ONCE):
+            self._scored = start
+            chosen, rejected = map(self._scorer.numbers, zip(*self._pairs[start : start + _PAIRS_AT_ONCE]))
+            margins += np.subtract(chosen, rejected).tolist()
+        lengths, figures = [len(pair[0]) for pair in self._pairs], {"eval/margin": margins}
+        return Evaluation([float(margin > 0) for margin in margins], lengths, means_of_figures(figures), figures)
+
+    @property
+    def progress(self) -> int:
+        return self._scored
+
+    @property
+    def activity(self) -> str:
+        return f"{self._scored} of {len(self._pairs)} pairs"
 
 
 class RewardModelPolicy(TextPolicy):
@@ -80,6 +96,7 @@ class RewardModelPolicy(TextPolicy):
         return [(tokens(row, "chosen"), tokens(row, "rejected")) for row in rows]
 
     def answers(self, rows: Sequence[Row]) -> list[Any]:
+        self.pretrained.check_forms((row.prompt for row in rows), "This reward model", "Give it the form of its pairs.")
         return self.pretrained.numbers([self.pretrained.tokens_of(row.prompt, row.place, False) for row in rows])
 
     def update(self, batch: list[Pair]) -> Metrics:
@@ -92,3 +109,10 @@ class RewardModelPolicy(TextPolicy):
             self.optimiser.accumulate(loss)
             total, right = total + loss.detach(), right + int((chosen > rejected).sum())
         return self.optimiser.apply_accumulated(preference_loss=total) | {"accuracy": right / len(batch)}
+
+    def get_extra_state(self) -> Any:
+        return json.dumps({**self.rng.bit_generator.state, "trained_on": self.pretrained.trained_on})
+
+    def set_extra_state(self, state: Any) -> None:
+        super().set_extra_state(state)
+        self.pretrained.add_forms(json.loads(state).get("trained_on", ()))

@@ -2,11 +2,13 @@
 
 import asyncio
 import inspect
+import os
 import pkgutil
 import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,7 +19,7 @@ from ding_lite.config.schema import Schema
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.validator import read_number
 from ding_lite.lm import rules
-from ding_lite.lm.rows import Row
+from ding_lite.lm.rows import Row, form_of
 from ding_lite.lm.scorer import RewardModelScore
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError, TrainingError, brief, did_you_mean
@@ -81,7 +83,12 @@ class Rewards:
         self._asked, self._silent = 0, set(self._functions)
 
     def try_on(self, rows: Sequence[Row], clock: Clock) -> None:
-        """Before anything slow: can every function be called, and does it answer in the right form?"""
+        """Before anything slow: can every function be called, and does it answer in the right form?
+
+        They are given the first two rows, and one whose prompt has the other form if there is any.
+        """
+        forms = {form_of(row.prompt) for row in rows[:2]}
+        rows = [*rows[:2], *islice((row for row in rows if form_of(row.prompt) not in forms), 1)]
         try:
             for name in self._functions:
                 self._ask(name, rows, ["The answer is 4."] * len(rows), [[0]] * len(rows), clock)
@@ -148,7 +155,7 @@ class Rewards:
         try:
             values = function(**{key: given[key] for key in keywords} | config.arguments)
             values = (
-                asyncio.run_coroutine_threadsafe(values, _event_loop()).result()
+                asyncio.run_coroutine_threadsafe(values, _event_loop(os.getpid())).result()
                 if inspect.iscoroutine(values)
                 else values
             )
@@ -173,8 +180,11 @@ class Rewards:
 
 
 @cache
-def _event_loop() -> asyncio.AbstractEventLoop:
-    """One for all calls, since a client is tied to its loop, and in a thread, since a notebook runs one already."""
+def _event_loop(process_id: int) -> asyncio.AbstractEventLoop:
+    """One for all calls, since a client is tied to its loop, and in a thread, since a notebook runs one already.
+
+    A forked child lacks that thread, so each process has its own.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop

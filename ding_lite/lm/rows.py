@@ -15,6 +15,7 @@ from ding_lite.utils.resources import require_memory
 
 Text = str | list[dict[str, Any]]
 """Plain text, or a chat's messages."""
+PLAIN, CHATS = "plain text", "chats"  # the forms of a text, as saved reward models name them
 MAX_FILE_BYTES = 1_000_000_000
 _GAP = re.compile(r"[\s,]*")
 
@@ -104,13 +105,14 @@ def text_of(text: Text) -> str:
     return text if isinstance(text, str) else str(text[-1]["content"])
 
 
-def forms_of(texts: Iterable[Text]) -> set[str]:
-    return {"plain text" if isinstance(text, str) else "chats" for text in texts}
+def form_of(text: Text) -> str:
+    return PLAIN if isinstance(text, str) else CHATS
 
 
 def followed_by(prompt: Text, reply: Text) -> Text:
     if isinstance(prompt, str) and isinstance(reply, str):
         return prompt + reply
-    before = [dict(role="user", content=prompt)] * bool(prompt) if isinstance(prompt, str) else prompt
+    if isinstance(prompt, str):
+        prompt = [dict(role="user", content=prompt)] if prompt else []
     after = [dict(role="assistant", content=reply)] if isinstance(reply, str) else reply
-    return after if after[: len(before)] == before else before + after  # some sets repeat the prompt in each reply
+    return after if after[: len(prompt)] == prompt else prompt + after  # some sets repeat the prompt in each reply

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -14,19 +14,20 @@ from pydantic import TypeAdapter, field_validator
 from ding_lite.config.schema import Count, Schema, validate
 from ding_lite.data.rollout import Rollout
 from ding_lite.experiment.section import ReportSection
-from ding_lite.lm.base import TextConfig, TextSpec, TrainedTextPolicy
+from ding_lite.lm.base import TextConfig, TextPolicy, TextSpec, TrainedTextPolicy
 from ding_lite.lm.decoder import Completions
 from ding_lite.lm.generative import Generative, GenerativeConfig
+from ding_lite.lm.pretrained import Pretrained, mention_newer_run
 from ding_lite.lm.reward_model import Accuracy, PairSource, RewardModelPolicy
 from ding_lite.lm.rewards import RewardConfig, Rewards
-from ding_lite.lm.rows import Row, followed_by, forms_of, read_rows, text_of
+from ding_lite.lm.rows import Row, Text, followed_by, form_of, read_rows, text_of
 from ding_lite.lm.workers import HeldOut, Sampler
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.rl_utils.schedules import Clock
-from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.notices import inform, notify
+from ding_lite.utils.errors import ConfigError, TrainingError
+from ding_lite.utils.notices import inform
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
 from ding_lite.worker.batch_source import BatchSource, RolloutSource
@@ -105,7 +106,7 @@ class TextTask(Task):
         if not training:
             raise ConfigError("env.data has no prompt that is not held out for evaluation. Give more rows.")
         if cfg.eval_data is not None and len(training) < len(rows):
-            notify(f"{len(rows) - len(training):,} rows of env.data are in env.eval_data too, and are not trained on.")
+            inform(f"{len(rows) - len(training):,} rows of env.data are in env.eval_data too, and are not trained on.")
         return training, held_out
 
     def section(self) -> dict[str, Any]:
@@ -132,17 +133,20 @@ class TextTask(Task):
         seed_shared_generators(derive_seed(root, Stream.GLOBAL))
         return self.new_policy(self.cfg, None, derive_seed(root, Stream.POLICY, *stream), custom, clock, None)
 
-    def after_run(self, cfg: Mapping[str, Any], best: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
-        policy = best()
-        try:
-            return self._finish(policy)
-        finally:
-            policy._policy.pretrained.save(run_dir / "model", last_use=True)
-            inform(f"The best model, for from_pretrained: {run_dir / 'model'}")
+    def before_run(self, policy: TextPolicy, run_dir: Path) -> None:
+        mention_newer_run(Path(self.cfg.model.name))
+        policy.pretrained.check_can_save(run_dir / "model")
 
-    def _finish(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
-        """Called with the best model, before it is saved."""
-        raise NotImplementedError
+    def after_run(self, cfg: Mapping[str, Any], chosen: Callable[[], Any], run_dir: Path) -> Sequence[ReportSection]:
+        policy = chosen()
+        try:
+            return self._report_on(policy)
+        finally:
+            _save(policy._policy.pretrained, run_dir)
+
+    def _report_on(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
+        """Called with the run's policy, before it is saved."""
+        return []
 
     def __str__(self) -> str:
         return f"{self.cfg.model.name}, {len(self._training):,} rows and {len(self._held_out):,} held out"
@@ -152,13 +156,15 @@ class PreferenceTask(TextTask):
     def batch_source(self, policy: RewardModelPolicy) -> BatchSource:
         return PairSource(policy, self._training, derive_seed(self._opening.seed, Stream.BUFFER))
 
-    def evaluator(self, policy: RewardModelPolicy) -> Accuracy:
-        return Accuracy(policy, self._held_out)
+    def policy(self, custom: CustomModule | None, stream: tuple[int, ...] = ()) -> BasePolicy:
+        policy: Any = super().policy(custom, stream)
+        policy.pretrained.add_forms(map(form_of, _chosen_texts(self._training)))
+        return policy
 
-    def _finish(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
-        texts = (followed_by(row.prompt, row.columns["chosen"]) for row in self._training)
-        policy._policy.pretrained.trained_on = sorted(forms_of(texts))  # type: ignore[union-attr]
-        return []
+    def evaluator(self, policy: RewardModelPolicy) -> Accuracy:
+        remedy = "Write the held-out pairs in the form of the training pairs."
+        policy.pretrained.check_forms(_chosen_texts(self._held_out), "The reward model", remedy)
+        return Accuracy(policy, self._held_out)
 
 
 class PromptTask(TextTask):
@@ -171,7 +177,7 @@ class PromptTask(TextTask):
     def open(self, opening: Opening, stack: ExitStack) -> None:
         super().open(opening, stack)
         self._rewards = Rewards(self._env.rewards, self._training + self._held_out)
-        self._rewards.try_on(self._training[:2], Clock(max_train_iter=opening.clock.max_train_iter))
+        self._rewards.try_on(self._training + self._held_out, Clock(max_train_iter=opening.clock.max_train_iter))
 
     def batch_source(self, policy: Generative) -> BatchSource:
         return RolloutSource(policy)
@@ -193,8 +199,24 @@ class PromptTask(TextTask):
         limits = {name: (1, count + 1) for name, count in most.items()} | {"obs/prompt": words, "action/tokens": words}
         return policy.rollout_of([[0]], completion, np.zeros(1)), limits
 
-    def _finish(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
+    def _report_on(self, policy: TrainedTextPolicy) -> Sequence[ReportSection]:
         rows = self._held_out[:_SAMPLES_SHOWN]
         pairs = zip((text_of(row.prompt) for row in rows), policy.predict([row.prompt for row in rows]))
         lines = (f"{prompt[-_LONGEST_SHOWN:]!r}\n  -> {reply[:_LONGEST_SHOWN]!r}" for prompt, reply in pairs)
-        return [ReportSection("The best model on held-out prompts", "\n".join(lines))]
+        return [ReportSection("The run's policy on held-out prompts", "\n".join(lines))]
+
+
+def _chosen_texts(rows: Sequence[Row]) -> Iterator[Text]:
+    return (followed_by(row.prompt, row.columns["chosen"]) for row in rows)
+
+
+def _save(pretrained: Pretrained, run_dir: Path) -> None:
+    folder = run_dir / "model"
+    try:
+        pretrained.save(folder, last_use=True)
+    except Exception as error:  # safetensors reports a full disk with an error of its own
+        raise TrainingError(
+            f"{folder} could not be written: {type(error).__name__}: {error}. The training is safe in the run's "
+            f"checkpoints, and -m export --load-path {run_dir} writes the model from them."
+        ) from error
+    inform(f"The run's policy, for from_pretrained: {folder}")

@@ -15,7 +15,8 @@ from ding_lite.rl_utils.returns import overlong_penalty
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.evaluator import Evaluating, Evaluation
+from ding_lite.worker.evaluation import LENGTH, RETURN, UNJUDGED, Evaluation, means_of_figures
+from ding_lite.worker.evaluator import Evaluating
 
 _FLAT_ROUNDS_TO_MENTION = 5
 
@@ -99,23 +100,28 @@ class HeldOut(Evaluating):
     def __init__(self, policy: Generative, rows: Sequence[Row], rewards: Rewards) -> None:
         self._policy, self._rows, self._rewards = policy, rows, rewards
         self._prompts = [policy.tokens_of(row.prompt, row.place) for row in rows]
+        self._answered = 0
 
     def evaluate(self) -> Evaluation:
         policy, size, texts, ids = self._policy, self._policy.cfg.collect.n_sample, list[str](), list[list[int]]()
         for start in range(0, len(self._rows), size):
+            self._answered = start
             sampled = policy.sample(self._prompts[start : start + size], greedy=True)
             texts, ids = texts + policy.pretrained.texts(sampled), ids + sampled.ids()
+        self._answered = len(self._rows)
         scores, each = self._rewards.score(self._rows, texts, ids, policy.clock)
-        means = {
-            f"eval/rewards/{name}": float(np.nanmean(given))
-            for name, given in each.items()
-            if not np.isnan(given).all()
-        }
-        unjudged = np.isnan(scores)
-        rows = np.flatnonzero(~unjudged | unjudged.all())
-        means["eval/unjudged_share"] = float(unjudged.mean())
-        return Evaluation(np.nan_to_num(scores[rows]).tolist(), [len(ids[row]) for row in rows], means)
+        lengths, unjudged = np.array([len(row) for row in ids]), np.isnan(scores)
+        figures = {f"eval/rewards/{name}": given.tolist() for name, given in each.items()}
+        figures[UNJUDGED] = unjudged.astype(float).tolist()
+        means = means_of_figures(figures)
+        figures |= {RETURN: scores.tolist(), LENGTH: lengths.tolist()}
+        counted = ~unjudged | unjudged.all()
+        return Evaluation(np.nan_to_num(scores[counted]).tolist(), lengths[counted].tolist(), means, figures)
 
     @property
     def progress(self) -> int:
         return int(self._policy.pretrained.passes)
+
+    @property
+    def activity(self) -> str:
+        return f"{self._answered} of {len(self._rows)} prompts"

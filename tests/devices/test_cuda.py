@@ -187,7 +187,7 @@ def test_a_language_model_learns_resumes_and_is_saved_for_the_cpu(name, lora, dt
     trained = serial_pipeline(cfg, resume=True)
     sampled = [line["rewards/says_it_first"] for line in metrics()[1:]]
     assert np.mean(sampled[-10:]) > np.mean(sampled[:4]) + 0.3
-    assert trained.predict("x say b")[:1] == load_policy("run/ckpt/ckpt_last.pth.tar").predict("x say b")[:1]
+    assert trained.predict("x say b")[:1] == load_policy("run").predict("x say b")[:1]
     assert Path("run/model/config.json").is_file()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import multiprocessing
 import subprocess
 import sys
 from pathlib import Path
@@ -138,6 +139,24 @@ def test_a_reward_that_only_ever_returns_none_is_named():
         assert np.isnan(score(8, mute)[0]).all()
     with pytest.raises(TrainingError, match=r"No reward \(mute\) gave a number"):
         score(32, mute)
+
+
+@pytest.mark.posix
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_async_reward_works_in_a_forked_child_too():
+    async def seven(completions):
+        return [7]
+
+    def score():
+        rows = read_rows(prompts()[:1], "", False)
+        return int(Rewards([RewardConfig(function=seven)], rows).score(rows, [""], [], Clock())[0][0])
+
+    assert score() == 7
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(score()))
+    child.start()
+    child.join(20)
+    child.kill()
+    assert child.exitcode == 7
 
 
 def test_a_rules_columns_are_checked_in_every_row():

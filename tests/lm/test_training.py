@@ -12,7 +12,6 @@ from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.lm.decoder import Decoder
 from ding_lite.lm.generative import Sampled
-from ding_lite.lm.scorer import RewardModelScore
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.worker.interrupts import Interrupts
@@ -24,11 +23,6 @@ from tests.policy.test_options import flipped, options_of
 from tests.running import checkpoint, metrics, result, same
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def without_downloads(monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
 def parts(cfg, clock=None):
@@ -53,14 +47,15 @@ def test_its_reward_rises_and_the_result_resumes_reloads_and_opens_in_transforme
     trained = serial_pipeline(cfg, resume=True)
     sampled = [line["rewards/says_it_first"] for line in metrics()[1:]]
     assert np.mean(sampled[-10:]) > np.mean(sampled[:4]) + 0.3  # six standard errors
-    assert metrics()[0]["eval/return_mean"] < eval(cfg, load_path="run") == result()["best_eval_value"]
+    chosen = result()["best_eval_value" if "best" in result()["policy"]["checkpoint"] else "eval_value"]
+    assert metrics()[0]["eval/return_mean"] < eval(cfg, load_path="run") == chosen
     assert "held-out prompts" in Path("run/report.html").read_text()
     model = transformers.AutoModelForCausalLM.from_pretrained("run/model")
     tokenizer = transformers.AutoTokenizer.from_pretrained("run/model")
     tokens = model.generate(**tokenizer("x say b", return_tensors="pt", return_token_type_ids=False), max_new_tokens=5)
     theirs = tokenizer.decode([token for token in tokens[0, 3:] if token > 1])
     assert theirs == load_policy("run").predict(["a", "x say b"])[1] and tokenizer.chat_template
-    assert trained.predict("x say b") == load_policy("run/ckpt/ckpt_last.pth.tar").predict("x say b")
+    assert trained.predict("x say b") == theirs
 
 
 @pytest.mark.parametrize("lora", [None, {}])
@@ -205,19 +200,6 @@ def test_a_reward_model_learns_from_pairs_and_then_teaches_a_policy(dtype):
     assert serial_pipeline(config(steps=25, env=dict(rewards=reward))).predict("say c").endswith("a")
     with pytest.raises(ConfigError, match="is no reward model"):
         serial_pipeline(config(env=dict(rewards=reward | dict(arguments=dict(path=tiny("gpt2"))))))
-
-
-@pytest.mark.parametrize("chats", [False, True])
-def test_a_reward_model_warns_of_a_form_that_it_was_not_trained_on(chats):
-    forms = ["say a", [dict(role="user", content="say a")]]
-    rows = [dict(prompt=[f"{x} say", [dict(role="user", content=x)]][chats], chosen=" a", rejected=" b") for x in "xyz"]
-    policy = dict(type="reward_model", model=dict(name=tiny("gpt2"), lora={}))
-    serial_pipeline(dict(exp_name="judge", env=dict(data=rows), policy=policy, log_level="warning"))
-    score, names = RewardModelScore(), ["plain text", "chats"]
-    with warnings.catch_warnings(action="error"):
-        score([forms[chats]], [" a"], "judge")
-    with pytest.warns(UserWarning, match=f"trained on {names[chats]}, but is given {names[not chats]}"):
-        score([forms[not chats]], [" a"], "judge")
 
 
 @pytest.mark.parametrize(("name", "lora"), [("grpo", {}), ("lm_ppo", None)])

@@ -44,6 +44,39 @@ def tiny(kind, positions=32):
     return str(folder)
 
 
+@cache
+def encoder(kind, labels=None, tokenizer_limit=None):
+    """It reads 12 tokens: <user>, a text and <end>. Without `labels` it has no head."""
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+    words = Tokenizer(models.WordLevel(dict(zip(WORDS, range(99))), unk_token="z"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    words.post_processor = processors.TemplateProcessing(
+        "<user> $A <end>", special_tokens=[("<user>", 2), ("<end>", 1)]
+    )
+    limit = dict(model_max_length=tokenizer_limit) if tokenizer_limit else {}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<eos>", unk_token="z", **limit)
+    sizes = dict(
+        hidden_size=16, pooler_hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16
+    )
+    config = transformers.AutoConfig.for_model(
+        kind,
+        vocab_size=len(WORDS),
+        max_position_embeddings=13 if kind == "roberta" else 12,
+        pad_token_id=0,
+        num_labels=labels or 2,
+        initializer_range=0.3,
+        **sizes,
+    )
+    torch.manual_seed(0)
+    head = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModelForMaskedLM
+    head.from_config(config).save_pretrained(folder := Path(_FOLDER.name, f"{kind}-{labels}-{tokenizer_limit}"))
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def prompts():
     fillers = ["", *"xyz", *(f"{a} {b}" for a in "xyz" for b in "xyz"), "x y z x"]
     return [dict(prompt=f"{filler} say {word}".strip(), answer=word) for filler in fillers for word in "abc"]
