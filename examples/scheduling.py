@@ -4,7 +4,6 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-import onnxruntime
 from gymnasium import spaces
 
 from ding_lite import serial_pipeline
@@ -63,5 +62,7 @@ if __name__ == "__main__":
     jobs, _ = Machine(jobs=7).reset(seed=1)
     padded = np.pad(jobs, ((0, MOST_JOBS - len(jobs)), (0, 0)))
     inputs = {"obs/items": padded[None], "obs/present": (np.arange(MOST_JOBS) < len(jobs))[None]}
+    import onnxruntime  # after ding_lite, which switches its telemetry off
+
     (action,) = onnxruntime.InferenceSession(model).run(None, inputs)
     print(f"ONNX starts job {action[0]}; the policy {policy.predict(jobs)}; the rule {weighted_shortest_first(jobs)}.")

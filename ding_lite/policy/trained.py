@@ -56,6 +56,11 @@ class TrainedPolicy:
         return f"{self._policy.cfg.type} policy{source}, after {self.train_iter:,} gradient steps"
 
     @property
+    def _plays_by_chance(self) -> bool:
+        self_play = getattr(self._policy.cfg, "self_play", None)
+        return bool(self_play and not self_play.deterministic)
+
+    @property
     def train_iter(self) -> int:
         """The gradient steps behind these weights."""
         return self._policy.clock.train_iter
@@ -65,15 +70,17 @@ class TrainedPolicy:
         """Whether it was trained with `model=` or `encoder=`."""
         return bool(self._policy.custom_argument)
 
-    def predict(self, obs: Any, *, action_mask: Any = None, deterministic: bool = True) -> Any:
+    def predict(self, obs: Any, *, action_mask: Any = None, deterministic: bool | None = None) -> Any:
         """The best legal action for one observation, as `env.step` takes it.
 
         For a batch (arrays with one more leading axis, or a list of observations) it returns a batch.
         A DataFrame, Series or dict is read by the names of the columns that the policy learnt from, if it had any.
         `action_mask` is for a mask that the env gives outside its observation: 1 for each legal choice.
         A policy that was trained with one needs it.
-        With `deterministic=False` the action is drawn as in training.
+        With `deterministic=False` the action is drawn as in training. By default it is chosen as in evaluation.
         """
+        if deterministic is None:
+            deterministic = not self._plays_by_chance
         policy, (arrays, single) = self._policy, self._checked("predict", obs, action_mask)
         if not deterministic and policy.cfg.offline and not {"probs", "std"} & inspected(policy, arrays, None).keys():
             raise ValueError(
@@ -117,6 +124,11 @@ class TrainedPolicy:
             sentences.append(
                 f"It was trained behind wrappers that this file does not hold, innermost first: "
                 f"{', '.join(self._wrappers)}. Apply them to its observations and actions as they were in training."
+            )
+        if self._plays_by_chance:
+            raise ConfigError(
+                "This policy draws its moves by chance (self_play.deterministic=False). An exported model would always "
+                "take the likeliest, which is another policy, and easy to exploit. Play it with predict."
             )
         model, signature = to_onnx(self._policy, " ".join(sentences))
         with replacing(path) as file:

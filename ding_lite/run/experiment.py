@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from ding_lite.compat.imports import import_all, refuse_absent_policy
 from ding_lite.compat.reward_model import with_reward_model_translated
 from ding_lite.compat.translating import Translation, translate
-from ding_lite.config.nesting import copied, flattened, merged, value_in, with_values
+from ding_lite.config.nesting import copied, flattened, merged, refuse_redacted, value_in, with_values
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import Count, Natural, Positive, Processes, Schema, option_paths, validate
 from ding_lite.model.custom import CustomModule, custom_module
@@ -167,6 +167,7 @@ def compile_config(
 def compile_experiment(source: ConfigSource, env_setting: EnvSetting | None = None, **overrides: Any) -> Experiment:
     """`overrides` are top-level keys, which win over the config's unless they are None."""
     given = merged(load_config(source), {key: value for key, value in overrides.items() if value is not None})
+    refuse_redacted(given)
     given = with_reward_model_translated(given)
     run = validate(RunConfig, {"env": {}, "policy": {}} | given, "", "a config's top level")
     policy_class(run.policy)

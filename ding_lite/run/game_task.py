@@ -1,5 +1,6 @@
 """The task of a run that learns a game by playing it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
@@ -20,9 +21,10 @@ from ding_lite.run.env_section import EnvSection
 from ding_lite.run.env_task import EnvTask
 from ding_lite.run.held_out import rule_of
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.notices import inform, notify
+from ding_lite.utils.notices import inform
 from ding_lite.worker.baselines import RANDOM, RandomPlayer, Rule, RulePlayer
 from ding_lite.worker.episodes import Player
+from ding_lite.worker.evaluation import evaluation_seeds
 from ding_lite.worker.game_collector import GameCollector
 from ding_lite.worker.game_evaluator import POLICY, GameEvaluator
 from ding_lite.worker.task import Opening
@@ -41,12 +43,14 @@ class GameTask(EnvTask):
         self._scripted = _scripted(self.self_play)
         if self.stop_value is None:
             self.best_by = RATING
+        # Where the best play needs chance, a high rating may only exploit weak opponents.
+        self.trusts_the_best = self.self_play.deterministic
         for name, rule in self.rules.items():
             _check_name(name, _BASELINES)
             if name in self._scripted and self._scripted[name] is not rule:
                 raise ConfigError(f"{name!r} is in both {_OPPONENTS} and {_BASELINES}, as two different opponents.")
         self._opponents = {RANDOM: None} | self._scripted | {name: rule for name, rule in self.rules.items() if rule}
-        self._games, self.most_scores = self.most_scores, self.most_scores * len(self._opponents)
+        self._games = self.most_scores
         game = dict(self.envs.cfg).get("game")
         self.name = game if isinstance(game, str) else getattr(game, "__name__", "a game")
 
@@ -79,11 +83,13 @@ class GameTask(EnvTask):
 
     def open(self, opening: Opening, stack: ExitStack) -> None:
         super().open(opening, stack)
-        self.eval_seeds, self.spec = self.eval_seeds[: self._games], players_spec(self.spec)
+        self.spec = players_spec(self.spec)
         self.seat_names = [name.replace("/", "_") for name in self._managers[0].get_attr("seats", [0])[0]]
         self.seats, evaluated = len(self.seat_names), len(self.evaluation_envs.get_attr("seats", [0])[0])
         if evaluated != self.seats:
             raise ConfigError(f"The game has {self.seats} players in training, but {evaluated} with evaluation.env.")
+        games = math.ceil(self._games / self.seats) * self.seats  # or the score would favour the first seats
+        self.eval_seeds, self.most_scores = evaluation_seeds(opening.seed, games), games * len(self._opponents)
 
     def collector(self, policy: Policy) -> GameCollector:
         seeds = policy.rng.integers(2**31, size=len(self._scripted)).tolist()
@@ -98,8 +104,6 @@ class GameTask(EnvTask):
         envs, earlier = self.evaluation_envs, self._opening.last_evaluation
         evaluator = GameEvaluator(envs, policy, seeds, self.seat_names, fixed, deterministic, earlier)
         evaluator.compares_with_random_play = RANDOM not in self.rules
-        if len(seeds) < self.seats:
-            notify(f"env.n_evaluator_episode is {len(seeds)}, so evaluation plays only some of the {self.seats} seats.")
         return self._attended(evaluator)
 
     def _player(self, spec: EnvSpec, name: str, seed: int) -> Player:

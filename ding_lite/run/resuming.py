@@ -15,6 +15,7 @@ from ding_lite.policy.settings import PolicyConfig
 from ding_lite.run.experiment import Experiment, policy_config
 from ding_lite.utils.errors import CheckpointError, brief
 from ding_lite.utils.notices import inform, notify
+from ding_lite.utils.redaction import redacted_keys
 
 Resume = bool | str | os.PathLike[str]
 """True for the newest run of the config's `exp_name`, or one run's folder."""
@@ -116,7 +117,7 @@ def _keep_its_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> None
         key
         for key, value in flattened(saved).items()
         if key in options
-        and key not in _GIVEN_ANEW
+        and key not in (*_GIVEN_ANEW, *redacted_keys(saved))
         and not _is_free(f"policy.{key}", _FREE_TO_CHANGE)
         and experiment.leaves_out(key)
         and plain(value) != plain(value_in(now, key))

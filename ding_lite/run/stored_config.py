@@ -6,15 +6,17 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.nesting import merged, value_in
+from ding_lite.config.nesting import merged, value_in, with_values
 from ding_lite.run.env_dressing import wrapper_entries
 from ding_lite.run.env_section import EnvSetting
 from ding_lite.run.experiment import policy_config
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.redaction import redacted_keys
 from ding_lite.utils.registry import ENV_REGISTRY
 
 _KEPT = ("exp_name", "seed", "max_env_step", "max_train_iter", "log_level", "defaults")
 _FUNCTION_KEYS = ("features", "rules.function")  # of the trading envs
+_DATA_KEYS = {"collect.data_path", "collect.demo_path"}  # only training reads these
 _GAME_KEYS = ("game", "parallel_env")  # what they name is called with env.arguments
 _KNOWN_GAME = re.compile(r"(pettingzoo\.\w+|mpe2)\.\w+_v\d+(:(raw_|parallel_)?env)?|\w+/\w+-v\d+|dizoo\.kuhn_poker")
 
@@ -40,7 +42,9 @@ def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting
 
 def _policy_section(stored: Mapping[str, Any]) -> dict[str, Any]:
     policy_config(stored)  # which refuses DI-engine's keys, some of which import
-    policy = {**stored, "import_names": []}
+    policy = with_values(
+        stored, {"import_names": []} | dict.fromkeys(_DATA_KEYS & set(redacted_keys(stored)), "unused")
+    )
     if value_in(policy, "self_play.opponents"):
         policy["self_play"] = policy["self_play"] | {"opponents": {}, "scripted_share": None}
     if policy.get("device") not in (None, "cpu"):

@@ -35,6 +35,7 @@ from ding_lite.run.resuming import Resume, continuing, folder_to_resume, refuse_
 from ding_lite.run.verdict import NO_POLICY, verdict_on
 from ding_lite.run.warm_start import needs_a_handover, warm_start
 from ding_lite.utils.errors import CheckpointError, ConfigError, DivergenceError
+from ding_lite.utils.files import withdraw
 from ding_lite.utils.notices import notify
 from ding_lite.utils.resources import explaining_lack_of_memory
 from ding_lite.utils.seeding import shared_generators_preserved
@@ -108,7 +109,9 @@ class Training:
                     with self._console.showing_progress(loop.logger.status):
                         reason = loop.run()
                         loop.checkpointer.save(final=True)
-                        self.choice = loop.choose()
+                        self.choice = loop.choose(
+                            self._task.trusts_the_best or bool(self._experiment.run.evaluation.best_by)
+                        )
                     self._envs.close()
                 except BaseException as error:
                     self._rescue(error, loop.checkpointer, run_dir)
@@ -266,7 +269,7 @@ class Training:
         self._trackers.start(folder.path, config, resumes=position is not None)
         metrics.listeners.append(self._trackers.log)
         folder.write_config(config)
-        (folder.path / "result.json").unlink(missing_ok=True)
+        withdraw(folder.path / "result.json")
         self._console.log_to(folder.log / "run.log")
         self._console.say(f"Training {experiment.policy.type} on {task.name}: {placement}. Seed {experiment.run.seed}.")
         self._console.say(f"Run folder: {folder.path}")
@@ -279,7 +282,10 @@ class Training:
         )
         trained = task.trained(policy, folder.path, wrappers=task.wrappers)
         run = Run(trained, folder.path, workers.collector, logger.users_values)
-        return Loop(workers, logger, checkpointer, task.stop_value, self._hooks, run, self._evidence.see), folder.path
+        loop = Loop(
+            workers, logger, checkpointer, task.stop_value, self._hooks, run, self._evidence.see, task.lends_envs
+        )
+        return loop, folder.path
 
     def _hand_over(self, teacher: Policy, learner: Learner, deadline: float) -> None:
         try:

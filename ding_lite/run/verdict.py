@@ -2,6 +2,7 @@
 
 from ding_lite.experiment.metrics import Line
 from ding_lite.experiment.report import baseline_scores
+from ding_lite.utils.printing import presentable
 from ding_lite.worker.baselines import RANDOM
 from ding_lite.worker.choosing import Choice
 from ding_lite.worker.evaluation import CUT_OFF, FAILED, RETURN, Ranking, is_blank
@@ -11,6 +12,7 @@ _REASONS = {
     "last_is_best": "its last weights, which were also its best",
     "last_is_no_worse": "its last weights, which its best checkpoint did not clearly beat",
     "best_is_better": "its best checkpoint, which clearly beat its last weights",
+    "best_is_not_trusted": "its last weights, as in every game that is played by chance",
 }
 
 
@@ -22,11 +24,11 @@ def verdict_on(choice: Choice, algorithm: str, ranking: Ranking, has_fresh_episo
         _score(choice, has_fresh_episodes),
         *_unfinished(metrics),
     ]
-    if ranking.metric != RETURN and ranking.metric in metrics:
+    if ranking.metric != RETURN and ranking.metric in metrics and choice.reason != "best_is_not_trusted":
         extreme = "highest" if ranking.sign > 0 else "lowest"
         sentences.append(f"It was chosen for the {extreme} {ranking.metric}, and has {metrics[ranking.metric]:.5g}.")
     sentences += [_against(name, score, metrics) for name, score in baseline_scores(metrics).items()]
-    return "\n".join(sentences)
+    return presentable("\n".join(sentences))
 
 
 def _score(choice: Choice, has_fresh_episodes: bool) -> str:

@@ -15,7 +15,7 @@ from ding_lite.worker.run_logger import History
 # However few episodes training's evaluations have, an interval needs some. Long episodes get the smaller number.
 _EPISODES_WANTED, _FEWEST_EPISODES, _STEPS_ALLOWED = 10, 3, 10_000
 _PAST_SELVES = "pool."
-Reason = Literal["last_is_best", "last_is_no_worse", "best_is_better"]
+Reason = Literal["last_is_best", "last_is_no_worse", "best_is_better", "best_is_not_trusted"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Chooser:
         self._checkpointer, self._last, self._runner = checkpointer, history, runner
         self._rounds = _rounds_for(history)
 
-    def choose(self) -> Choice | None:
+    def choose(self, trusts_the_best: bool) -> Choice | None:
         """None if nothing was learnt."""
         folder, last = self._checkpointer.folder, self._last
         if not last.is_trained:
@@ -47,6 +47,8 @@ class Chooser:
             # A parallel run that reached its stop value has gone back to those weights, but its clock has not.
             is_behind = best is not None and last.eval_train_iter != self._checkpointer.train_iter
             return self._scored(folder.best if is_behind else folder.last, last, "last_is_best")
+        if not trusts_the_best:
+            return self._scored(folder.last, last, "best_is_not_trusted")
         of_the_last = self._play("choice", last)
         with self._checkpointer.showing(_without_past_selves(best["policy"])):
             of_the_best = self._play("choice", last)

@@ -35,6 +35,7 @@ class Loop:
         hooks: Mapping[str, list[Hook]],
         run: Run,
         see_rollout: Callable[[Rollout], None],
+        lends_envs: bool,
     ) -> None:
         self._collector, self._learner, self._eval_runner = workers
         self._policy, self._clock, self._history = workers.learner.policy, workers.learner.policy.clock, logger.history
@@ -43,6 +44,7 @@ class Loop:
         self._see_rollout, self._deadline = see_rollout, logger.deadline
         if self._collector:
             self._collector.deadline = self._deadline
+        self._lends_envs, self._episodes_when_evaluated = lends_envs, 0
         self._began_at_its_end = self._clock.fraction == 1
         self._evaluated: dict[str, Any] | None = None  # the snapshot that a lagging evaluator has, or had last
 
@@ -62,9 +64,9 @@ class Loop:
         self._mention_what_never_happened()
         return "stop_value" if self._evaluated and self.reached_stop_value else reason
 
-    def choose(self) -> Choice | None:
+    def choose(self, trusts_the_best: bool) -> Choice | None:
         """The run's one policy, once `run` has returned and the last weights are saved."""
-        return Chooser(self.checkpointer, self._history, self._eval_runner).choose()
+        return Chooser(self.checkpointer, self._history, self._eval_runner).choose(trusts_the_best)
 
     @property
     def reached_stop_value(self) -> bool:
@@ -123,6 +125,10 @@ class Loop:
         steps, updates = clock.env_step - history.eval_env_step, clock.train_iter - history.eval_train_iter
         if every or not updates:
             return updates >= (every or 1)
+        # An evaluation resets the envs that it borrows, so training must first see an episode to its end.
+        has_ended_one = self._collector is not None and self._collector.episodes > self._episodes_when_evaluated
+        if self._lends_envs and self._collector and not has_ended_one and steps <= 2 * history.eval_steps:
+            return False
         step_limit, update_limit = clock.max_env_step or inf, clock.max_train_iter or inf
         if self._collector:
             is_due = steps >= max(min(5000, step_limit / 10), clock.env_step / 20)
@@ -149,7 +155,7 @@ class Loop:
             self._evaluating, self._evaluated = True, self.checkpointer.snapshot() if self._eval_runner.lags else None
             self._eval_runner.begin(request)
         if self._evaluating and (evaluation := self._eval_runner.result(wait)):
-            self._evaluating = False
+            self._evaluating, self._episodes_when_evaluated = False, self._collector.episodes if self._collector else 0
             self._record(evaluation)
 
     def _record(self, evaluation: Evaluation) -> None:

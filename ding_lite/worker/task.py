@@ -66,6 +66,7 @@ class Task(ABC):
     wrappers: Sequence[str] = ()  # that change what the policy sees or does, innermost first, once opened
     seats = 1  # of each env, once opened; each has an `env_id` of its own in rollouts
     best_by = RETURN  # unless `evaluation.best_by` says otherwise
+    trusts_the_best = True  # otherwise the run's policy is its last weights, unless `evaluation.best_by` is set
     has_fresh_episodes = False  # its evaluator can play episodes that training's evaluations never did
 
     @classmethod

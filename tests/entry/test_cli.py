@@ -106,7 +106,7 @@ def test_replay_path_records_each_episode():
     assert main(write_config()) == 0
     assert main(["-m", "eval", "--load-path", "run", "--replay-path", "videos"]) == 0
     frames = [imageio.get_reader(path).count_frames() for path in Path("videos").glob("*.mp4")]
-    assert len(frames) == result()["policy"]["episodes"] and np.mean(frames) == result()["best_eval_value"]
+    assert (len(frames), np.mean(frames)) == (result()["policy"]["episodes"], result()["policy"]["score"])
 
 
 @pytest.mark.posix

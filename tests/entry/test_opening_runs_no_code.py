@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from ding_lite import load_policy
+from ding_lite import load_policy, serial_pipeline
 from ding_lite.cli.main import main
 from ding_lite.config.nesting import merged
-from ding_lite.utils.errors import DingLiteError
-from tests.running import ROOT
+from ding_lite.utils.errors import ConfigError, DingLiteError
+from ding_lite.utils.redaction import REDACTED
+from tests.running import ROOT, config
+from tests.toy_envs import Counter
 
 NAME = "planted:f"
 PLANTED = {
@@ -53,3 +55,8 @@ def test_no_mode_imports_what_a_checkpoint_names(keys, monkeypatch):
     for mode in ["eval"], ["collect", "--env-step", "1", "-o", "d.npz"]:
         main(["-m", *mode, "--load-path", "c.pth.tar", "--quiet"])
     assert "planted" not in sys.modules
+
+
+def test_a_config_whose_secret_was_redacted_builds_no_env():
+    with pytest.raises(ConfigError, match="was removed"):
+        serial_pipeline(config(Counter, env_keys=dict(api_key=REDACTED)))

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from ding_lite import serial_pipeline
+from ding_lite.utils.errors import ConfigError
 from ding_lite.worker.episodes import Outcome
 from ding_lite.worker.game_evaluator import _Match
 from ding_lite.worker.table import partners_in
-from tests.running import config, metrics
+from tests.running import checkpoint, config, metrics
 
 
 def match_of(returns, failed=()):
@@ -44,3 +45,17 @@ def test_ratings_stand_when_a_baseline_joins_on_resuming():
     serial_pipeline(cfg | dict(evaluation=first_free), max_env_step=192, resume=True)
     assert len(before) == 3 and "eval/opponent_rating/first_free" in ratings()
     assert {name: ratings()[name] for name in before} == pytest.approx(before)
+
+
+def test_a_game_of_chance_gives_its_last_weights_which_draw_their_moves_and_play_each_seat_equally():
+    game = dict(type="game", game="dizoo.kuhn_poker", n_evaluator_episode=3)
+    options = dict(compile=False, collect=dict(n_sample=16), self_play=dict(deterministic=False))
+    options["eval"] = dict(evaluator=dict(eval_freq=1))
+    policy = serial_pipeline(config(None, "a2c", 160, env_keys=game, policy_keys=options))
+    assert policy.checkpoint.name == "ckpt_last.pth.tar" and len(checkpoint()["eval_seeds"]) == 4
+    obs = {key: np.ones(field.shape, field.dtype) for key, field in policy._policy.spec.obs.fields.items()}
+    obs = policy._policy.spec.obs.nest(obs)
+    assert len({policy.predict(obs) for _ in range(40)}) == 2
+    assert len({policy.predict(obs, deterministic=True) for _ in range(40)}) == 1
+    with pytest.raises(ConfigError, match="by chance"):
+        policy.export("p.onnx")

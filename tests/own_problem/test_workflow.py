@@ -12,6 +12,7 @@ from ding_lite.cli.main import main
 from ding_lite.entry import parallel_pipeline
 from ding_lite.envs import EnvError
 from ding_lite.experiment import trackers
+from ding_lite.experiment.tracker_names import portable_name
 from ding_lite.utils.errors import ConfigError
 from tests.own_problem.envs import Bonus, Pay
 from tests.running import ROOT, config, metrics, result
@@ -115,7 +116,7 @@ def test_mlflow_gets_one_run_across_a_resume(with_reports, monkeypatch):
     logged = sorted((each.step, each.value) for each in client.get_metric_history(run.info.run_id, "eval/return_mean"))
     assert logged == [(line["env_step"], line["eval/return_mean"]) for line in metrics() if "eval/return_mean" in line]
     assert (run.info.status, run.data.params["policy.type"]) == ("FINISHED", "dqn") and len(logged) == 3
-    assert run.data.metrics["eval/baseline/1 _one_"] == 4 and run.data.metrics["level"]
+    assert run.data.metrics[portable_name("eval/baseline/1 (one)")] == 4 and run.data.metrics["level"]
     assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["report.html"]
 
 

@@ -130,3 +130,10 @@ def test_random_play_does_not_draw_the_envs_own_numbers():
     serial_pipeline(config(Echo, "ppo", 128, env_keys=dict(n_evaluator_episode=200), policy_keys=EAGER))
     for line in metrics()[-1], result()["policy"]["metrics"]:
         assert line["eval/baseline/random"] == pytest.approx(0.2, abs=0.1)
+
+
+def test_an_evaluation_waits_to_borrow_the_envs_until_a_training_episode_has_ended():
+    one_env = dict(collector_env_num=1, evaluator_env_num=0, n_evaluator_episode=1, length=150, stop_value=1e9)
+    options = EAGER | dict(collect=dict(n_sample=20), eval=dict(evaluator=dict(eval_freq=None)))
+    serial_pipeline(config(Counter, "a2c", 400, env_keys=one_env, policy_keys=options))
+    assert metrics()[-1]["collect/episodes"] == 2
