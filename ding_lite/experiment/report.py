@@ -106,7 +106,7 @@ def _told_figures(evaluation: Line) -> list[list[str]]:
 
 def findings_section(findings: Sequence[Finding], evaluation: Line) -> ReportSection:
     text = "\n\n".join(f"{finding.evidence}\nTo try: {finding.advice}".strip() for finding in findings)
-    unchecked = "\n\nThe score was not judged: that needs two evaluation episodes, and random play as a baseline."
+    unchecked = "\n\nThe score was not judged: that needs random play as a baseline."
     text = (text or "None of the usual faults showed.") + unchecked * ("eval/lead_margin/random" not in evaluation)
     return ReportSection("Findings", text)
 

@@ -79,7 +79,7 @@ def test_blank_and_foreign_lines_cost_no_metrics_and_are_kept(with_reports):
     serial_pipeline(config(), resume=True, callbacks=[Notes()])
     lines = Path("run/metrics.jsonl").read_text().splitlines()
     assert lines[: len(foreign + ours)] == foreign + ours and lines[-1] == '{"mine": 1}'
-    assert json.loads(lines[-2])["env_step"] == 400 and "Last evaluation" in Path("run/report.html").read_text()
+    assert json.loads(lines[-2])["env_step"] == 400 and "last evaluation" in Path("run/report.html").read_text()
 
 
 @pytest.mark.parametrize("steps", [200, 400])
@@ -138,7 +138,7 @@ def test_a_full_disk_after_training_is_explained(capsys):
             raise OSError(28, "No space left on device")
 
     with pytest.raises(TrainingError, match=r"after_run failed.*No space"):
-        serial_pipeline(config(Writes, steps=8))
+        serial_pipeline(config(Writes, steps=120))
     assert "complete and saved" in capsys.readouterr().err
 
 
@@ -161,7 +161,7 @@ def test_an_offline_run_resumes_exactly_wherever_it_is_interrupted(name):
 
 
 def test_export_and_compare_replace_no_file_unasked(capsys):
-    serial_pipeline(config(steps=8))
+    serial_pipeline(config(steps=120))
     for name in "mine.onnx", "mine.html":
         Path(name).write_text("mine")
     assert (
@@ -176,7 +176,7 @@ def test_export_and_compare_replace_no_file_unasked(capsys):
 
 @pytest.mark.slow
 def test_export_and_compare_replace_a_file_when_asked():
-    serial_pipeline(config(steps=8))
+    serial_pipeline(config(steps=120))
     for name in "mine.onnx", "mine.html":
         Path(name).write_text("mine")
     assert main(["-m", "export", "--load-path", "run", "-o", "mine.onnx", "--overwrite"]) == 0

@@ -54,5 +54,5 @@ def test_the_boards_show_each_seats_own_mark():
 
 
 def test_it_is_only_for_games(capsys):
-    serial_pipeline(running.config(steps=10))
+    serial_pipeline(running.config(steps=120))
     assert main(["-m", "play", "--load-path", "run"]) == 2 and "is for a game" in capsys.readouterr().err

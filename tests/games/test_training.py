@@ -178,7 +178,7 @@ def test_a_wrong_config_or_game_is_explained(cfg, words):
         serial_pipeline(cfg)
 
 
-def test_a_game_that_never_clears_its_summed_rewards_is_mentioned(capsys):
+def test_a_game_that_never_clears_its_summed_rewards_is_refused():
     class Forgetful(ThreeMoves):
         def step(self, action):
             owed = self._cumulative_rewards[mover := self.agent_selection]
@@ -186,9 +186,8 @@ def test_a_game_that_never_clears_its_summed_rewards_is_mentioned(capsys):
             if mover in self.agents:
                 self._cumulative_rewards[mover] += owed
 
-    for game, mentions in [(ThreeMoves, 0), (Bids, 0), (Forgetful, 1)]:
-        serial_pipeline(config(game, steps=10))
-        assert min(capsys.readouterr().err.count("_cumulative_rewards"), 1) == mentions
+    with pytest.raises(EnvError, match="_cumulative_rewards"):
+        serial_pipeline(config(Forgetful, steps=10))
 
 
 def test_a_checkpoint_cannot_name_a_function_to_call(capsys):

@@ -88,7 +88,7 @@ def test_a_constant_reward_is_a_signal_where_episodes_end():
 
 def test_constant_inputs_and_no_better_than_random(with_reports):
     assert {"constant_inputs", "no_better_than_random"} <= set(findings(Blind, env_keys=dict(n_evaluator_episode=100)))
-    ending = Path("run/report.html").read_text().rpartition("<h2>")[2]
+    ending = Path("run/report.html").read_text().split("<h2>")[2]
     assert ending.startswith("Findings") and "obs never changed" in ending and "To try: " in ending
 
 
@@ -195,7 +195,7 @@ def test_constant_inputs_are_known_after_a_short_run_and_after_a_resume():
 
 
 def test_a_report_says_when_the_score_could_not_be_judged(with_reports):
-    serial_pipeline(config(Guess, env_keys=dict(n_evaluator_episode=1)))
+    serial_pipeline(config(Guess, evaluation=dict(baselines=dict(random=None))))
     assert "The score was not judged" in Path("run/report.html").read_text()
 
 
