@@ -29,7 +29,8 @@ def check(passed: Tensor, on_failure: Callable[[], None]) -> None:
 @contextmanager
 def deferring_checks() -> Iterator[list[Check]]:
     """The caller must give the list to `run_checks`."""
-    token = _deferred.set(checks := [])
+    checks: list[Check] = []
+    token = _deferred.set(checks)
     try:
         yield checks
     finally:

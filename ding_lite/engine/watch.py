@@ -48,7 +48,7 @@ class Watch:
         self._unused = [*_GLOBAL_HOOKS, *(each[name] for each in attributes for name in _HOOKS)]
         self._unused += [part for part in parts if not part]
         self._attributes, self._parts = attributes, [part.values() for part in parts if part]
-        layers = [vars(module) for module in modules if _has_options(module)]
+        layers = [vars(module) for module in modules if module is not policy and _has_options(module)]
         held = [item for layer in layers for name, item in layer.items() if name not in _MODULE_ATTRIBUTES]
         self._options = [vars(policy), *layers, *(each for each in map(_contents, held) if each is not None)]
         self._members, self._seen_options = list(chain(*self._parts)), [copy(each) for each in self._options]

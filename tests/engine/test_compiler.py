@@ -234,6 +234,14 @@ def test_a_change_within_a_layers_attribute_is_seen(change):
     assert watch.sees_a_change()
 
 
+def test_the_clock_of_a_users_own_algorithm_is_no_change_to_its_network():
+    policy = learnt(lambda: nn.Linear(3, 8), False)
+    policy.__class__ = type("Own", (type(policy),), {"__module__": __name__})
+    watch = Watch(policy)
+    policy.clock.train_iter += 1
+    assert not watch.sees_a_change()
+
+
 @pytest.mark.posix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_can_use_and_free_a_replay_that_ran_on_several_threads():
