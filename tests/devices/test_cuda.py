@@ -124,7 +124,7 @@ def test_convolutions_are_replayed_too(name):
 def test_a_run_moves_between_the_gpu_and_the_cpu():
     for steps, device in [(200, "cuda"), (400, "cpu"), (600, "cuda:0")]:
         serial_pipeline(config(steps=steps, policy_keys=dict(device=device)), resume=steps > 200)
-    assert result()["env_step"] >= 600 and eval(load_path="run") == result()["best_eval_value"]
+    assert result()["env_step"] >= 600 and eval(load_path="run") == result()["policy"]["score"]
 
 
 class Reporting(Guess):

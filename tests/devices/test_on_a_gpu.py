@@ -148,4 +148,4 @@ def test_a_loss_that_is_not_finite_is_named_and_not_applied(gpu):
 def test_a_checkpoint_is_scored_on_a_machine_that_lacks_its_gpu(gpu, monkeypatch):
     serial_pipeline(config("CartPole-v1", steps=120, policy_keys=dict(device="cuda:0")))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert eval(load_path="run") == result()["best_eval_value"]
+    assert eval(load_path="run") == result()["policy"]["score"]

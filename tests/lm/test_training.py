@@ -47,8 +47,7 @@ def test_its_reward_rises_and_the_result_resumes_reloads_and_opens_in_transforme
     trained = serial_pipeline(cfg, resume=True)
     sampled = [line["rewards/says_it_first"] for line in metrics()[1:]]
     assert np.mean(sampled[-10:]) > np.mean(sampled[:4]) + 0.3  # six standard errors
-    chosen = result()["best_eval_value" if "best" in result()["policy"]["checkpoint"] else "eval_value"]
-    assert metrics()[0]["eval/return_mean"] < eval(cfg, load_path="run") == chosen
+    assert metrics()[0]["eval/return_mean"] < eval(cfg, load_path="run") == result()["policy"]["score"]
     assert "held-out prompts" in Path("run/report.html").read_text()
     model = transformers.AutoModelForCausalLM.from_pretrained("run/model")
     tokenizer = transformers.AutoTokenizer.from_pretrained("run/model")
