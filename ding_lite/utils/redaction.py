@@ -135,7 +135,7 @@ def _secret_spans(text: str) -> list[tuple[int, int]]:
 
 
 def _distinctive_secrets(config: Any) -> set[str]:
-    secrets = set()
+    secrets: set[str] = set()
     for names, leaf in _leaves(config, ()):
         if isinstance(leaf, str):
             secrets.update(leaf[start:end] for start, end in _secret_spans(leaf))
