@@ -195,3 +195,5 @@ def test_best_yaml_leaves_secrets_to_the_python_file_or_else_asks_for_them(capsy
     write_best(Path("best.yaml"), cfg, {}, None)
     assert files_with(KEY) == ["c.py"] and "give env.api_key with --set" in capsys.readouterr().out
     assert with_assignment(load_config("best.yaml"), f"env.api_key={KEY}") == cfg
+    with pytest.raises(ConfigError, match=r"removed from env\.api_key"):
+        serial_pipeline("best.yaml")
