@@ -17,9 +17,18 @@ class Pool(Protocol):
     busy: dict[Any, Any]
     """The tags of the trials under way, by the pool's own handles."""
 
-    def submit(self, tag: Any, packed: bytes) -> None: ...
+    @property
+    def has_a_ready_worker(self) -> bool:
+        """Whether the next trial is sure to begin without waiting for a process to start."""
 
-    def next_outcome(self) -> tuple[Any, Outcome]: ...
+    def submit(self, tag: Any, packed: bytes) -> Any:
+        """Start a trial, and return its handle."""
+
+    def next_outcome(self, timeout: float) -> tuple[Any, Outcome] | None:
+        """A trial's tag and outcome, if one ends within `timeout` seconds."""
+
+    def stop(self, handle: Any) -> Any:
+        """End a trial by force, and return its tag."""
 
 
 class LocalPool:
@@ -30,7 +39,11 @@ class LocalPool:
         self._processes: dict[Any, Any] = {}
         stack.callback(self._close)
 
-    def submit(self, tag: Any, packed: bytes) -> None:
+    @property
+    def has_a_ready_worker(self) -> bool:
+        return len(self._processes) > len(self.busy)
+
+    def submit(self, tag: Any, packed: bytes) -> Any:
         if (pipe := next((pipe for pipe in self._processes if pipe not in self.busy), None)) is None:
             pipe, theirs = multiprocessing.Pipe()
             self._processes[pipe] = start_process(
@@ -40,15 +53,22 @@ class LocalPool:
         self.busy[pipe] = tag
         with suppress(OSError):  # a dead worker is found in `next_outcome`
             pipe.send_bytes(packed)
+        return pipe
 
-    def next_outcome(self) -> tuple[Any, Outcome]:
-        pipe: Any = wait(list(self.busy))[0]
+    def next_outcome(self, timeout: float) -> tuple[Any, Outcome] | None:
+        if not (ready := wait(list(self.busy), timeout)):
+            return None
+        pipe: Any = ready[0]
         try:
             outcome = pipe.recv()
         except (EOFError, OSError):
             self._processes[pipe].join(5)
             outcome = Outcome("failed", error=f"Its process {ending_of(self._end(pipe))}.")
         return self.busy.pop(pipe), outcome
+
+    def stop(self, handle: Any) -> Any:
+        self._end(handle)
+        return self.busy.pop(handle)
 
     def _end(self, pipe: Any) -> int | None:
         process = self._processes.pop(pipe)
@@ -71,6 +91,8 @@ def _serve(pipe: Any, from_main_thread: bool) -> None:
 class RayPool:
     """Each trial reserves what `parallel.learner` asks for."""
 
+    has_a_ready_worker = False
+
     def __init__(self, cfg: ParallelConfig, on_gpu: bool, stack: ExitStack) -> None:
         self._ray, request = connect_to_ray(cfg, stack), cfg.learner
         gpus = float(on_gpu) if request.gpus is None else request.gpus
@@ -83,11 +105,20 @@ class RayPool:
         self.busy: dict[Any, Any] = {}
         stack.callback(lambda: [self._ray.cancel(call, force=True) for call in self.busy])
 
-    def submit(self, tag: Any, packed: bytes) -> None:
-        self.busy[self._task.remote(packed)] = tag
+    def submit(self, tag: Any, packed: bytes) -> Any:
+        call = self._task.remote(packed)
+        self.busy[call] = tag
+        return call
 
-    def next_outcome(self) -> tuple[Any, Outcome]:
-        (call,), _ = self._ray.wait(list(self.busy))
+    def stop(self, handle: Any) -> Any:
+        self._ray.cancel(handle, force=True)
+        return self.busy.pop(handle)
+
+    def next_outcome(self, timeout: float) -> tuple[Any, Outcome] | None:
+        ready, _ = self._ray.wait(list(self.busy), timeout=timeout)
+        if not ready:
+            return None
+        call = ready[0]
         try:
             outcome = self._ray.get(call)
         except self._ray.exceptions.RayError as error:

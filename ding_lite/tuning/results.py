@@ -11,7 +11,7 @@ from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.report import returns_axes
 from ding_lite.experiment.section import ReportSection
 from ding_lite.tuning.search import Trial
-from ding_lite.tuning.space import Space
+from ding_lite.tuning.space import Space, in_words
 from ding_lite.tuning.verdict import Finalist, Verdict
 
 
@@ -48,7 +48,8 @@ def verdict_sections(verdict: Verdict, original: Mapping[str, Any]) -> list[Repo
         seeds = ", ".join(_score(score) for score in each.scores)
         scores.append([name + " (best.yaml)" * (each is verdict.winner), _score(each.mean), *gain, seeds])
     changes = [
-        [key, _text(value_in(original, key)), _text(value)] for key, value in verdict.winner.trial.values.items()
+        [key, _text(key, value_in(original, key)), _text(key, value)]
+        for key, value in verdict.winner.trial.values.items()
     ]
     sections = [ReportSection("Retrained on fresh seeds", verdict.sentence(), scores)]
     return [ReportSection("Tuned options", table=[["option", "original", "tuned"], *changes])] * bool(
@@ -67,14 +68,15 @@ def write_study_report(
     progress = (
         f"Of {len(trials)} trials, {states}. The highest scores here are partly luck, so they are not the verdict."
     )
+    searched = in_words(space)
     mattered = [
-        [key, f"{importances[key]:.0%}" if key in importances else "", str(space[key])]
+        [key, f"{importances[key]:.0%}" if key in importances else "", searched[key]]
         for key in {**importances, **space}
     ]
     caveat = "How much each option sets the best quarter of the trials apart. With few trials it is rough."
     rows = [
         [each.number, each.outcome.state, _score(each.outcome.score, ""), f"{each.outcome.seconds:.0f}"]
-        + [_text(each.values[key]) if each.values else "as given" for key in space]
+        + [_text(key, each.values[key]) if each.values else "as given" for key in space]
         + [each.outcome.error.partition("\n")[0]]
         for each in trials
     ]
@@ -116,5 +118,6 @@ def _score(score: float | None, otherwise: str = "broke") -> str:
     return otherwise if score is None else f"{score:.5g}"
 
 
-def _text(value: Any) -> str:
-    return json.dumps(plain(value), ensure_ascii=False)
+def _text(key: str, value: Any) -> str:
+    """The key goes through `plain` too, since it may show that the value is a secret."""
+    return json.dumps(plain({key: value})[key], ensure_ascii=False)

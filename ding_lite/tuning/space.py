@@ -92,13 +92,21 @@ class Range:
 Space = dict[str, Choices | Range]
 
 
+def in_words(space: Space) -> dict[str, str]:
+    """What each key is drawn from. Choices go through `plain` under their key, which may show that they are secret."""
+    return {
+        key: str(Choices(plain({key: each.values})[key]) if isinstance(each, Choices) else each)
+        for key, each in space.items()
+    }
+
+
 def space_for(policy: Schema, given: Mapping[str, Any], resolve: Resolve) -> Space:
     """A built-in entry gives way where the config cannot take its values."""
     space, ours, config = Space(), dict(_built_in(policy, "policy.")), resolve({})
     theirs, named = dict[str, Any](), list(ours)
     for key, entry in _entries(given):
         if entry is None:
-            if not any(_overlap(key, other) for other in named):
+            if not any(overlap(key, other) for other in named):
                 raise ConfigError(f"tune.space has None for {key}, which is not among the keys: {', '.join(named)}.")
         elif isinstance(entry, Mapping) and not {"low", "high"} <= entry.keys():  # a change to part of a range
             before = _as_range(theirs.get(key, ours.get(key)))
@@ -106,7 +114,7 @@ def space_for(policy: Schema, given: Mapping[str, Any], resolve: Resolve) -> Spa
         theirs[key] = entry
         named.append(key)
     for key, entry in ours.items():
-        if not any(_overlap(key, other) for other in theirs):
+        if not any(overlap(key, other) for other in theirs):
             with suppress(ConfigError):
                 space[key] = _checked(key, entry, config, resolve)
     space |= {key: _checked(key, entry, config, resolve) for key, entry in theirs.items() if entry is not None}
@@ -115,7 +123,7 @@ def space_for(policy: Schema, given: Mapping[str, Any], resolve: Resolve) -> Spa
     return space
 
 
-def _overlap(key: str, other: str) -> bool:
+def overlap(key: str, other: str) -> bool:
     """Whether one is the other, or a section that holds it."""
     return f"{key}.".startswith(f"{other}.") or f"{other}.".startswith(f"{key}.")
 

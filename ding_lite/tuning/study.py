@@ -1,13 +1,14 @@
 """A study from start to end: search, retrain the best few and the original on fresh seeds, and say what came of it."""
 
 import copy
+import json
 import logging
 import math
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from hashlib import file_digest
+from itertools import count
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -23,13 +24,16 @@ from ding_lite.run.experiment import Experiment, compile_experiment
 from ding_lite.run.resuming import Resume, differences, folder_to_resume
 from ding_lite.run.training import Training, default_limit
 from ding_lite.tuning.best_config import write_best
+from ding_lite.tuning.evaluation_env import check_agent_keys, evaluation_values, refusal
+from ding_lite.tuning.identity import FREE_TO_CHANGE, check_same_study, inputs_of, kept_options
 from ding_lite.tuning.pool import LocalPool, Pool, RayPool
 from ding_lite.tuning.results import summary_of, verdict_sections, write_study_report
 from ding_lite.tuning.search import Search, Trial, load_optuna
-from ding_lite.tuning.space import Values, space_for
+from ding_lite.tuning.space import Values, in_words, space_for
 from ding_lite.tuning.trial import Job, Outcome, registered_here
 from ding_lite.tuning.verdict import verdict_of
-from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError
+from ding_lite.tuning.watchdog import Watchdog
+from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError, brief
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import captured, notify, without_numbers
 from ding_lite.utils.resources import usable_cores
@@ -38,7 +42,10 @@ from ding_lite.worker.interrupts import Interrupts
 
 _DEFAULT_TRIALS = 30
 _FINALISTS = 3
-_FREE_TO_CHANGE = ("exp_name", "log_level", "trackers", "parallel.", "tune.", "policy.num_threads", "env.manager.")
+_MORE_TIME = (
+    "Resume with a higher tune.seconds (--seconds), or start a study of shorter trials. "
+    "If the env hangs, env.manager.step_timeout shows where."
+)
 
 
 @dataclass(frozen=True)
@@ -69,12 +76,14 @@ class Study:
         self._config = {key: value for key, value in experiment.given.items() if key != "tune"} | default_limit(
             experiment, True
         )
+        self._deadline = self._started + (self._cfg.seconds or math.inf)
         self._notices: list[str] = []  # from compiling configs
         self._original, usual = self._resolved({}), set(self._notices)
         self._space = space_for(experiment.policy, self._cfg.space, self._resolved)
+        self._for_trials = dict(experiment.task.keys_for_trials(list(self._space)))
+        self._evaluation = self._one_env_for_scoring(usual)
         self._notices = [text for text in dict.fromkeys(self._notices) if text not in usual]
         self._warned = {without_numbers(text) for text in (*usual, *self._notices)}
-        self._for_trials = {"env": experiment.task.keys_for_trials(list(self._space))}
         self._seeds = [experiment.run.seed + 1 + index for index in range(self._cfg.seeds)]
         hooks_of(callbacks := list(callbacks) if isinstance(callbacks, Iterable) else [callbacks])
         env_ids = [value_in(self._config, f"{section}.env_id") for section in ("env", "evaluation.env")]
@@ -93,6 +102,8 @@ class Study:
             stack.enter_context(FolderLock(folder))
             self._search = stack.enter_context(closing(Search(folder, self._space, self._experiment.run.seed)))
             self._begin()
+            finished = [each.outcome.seconds for each in self._search.trials() if each.outcome.state == "finished"]
+            self._watchdog = Watchdog(self._pool, max(finished, default=0.0))
             stack.callback(self._remove_unfinished_runs)
             stack.callback(workers.close)
             try:
@@ -109,6 +120,15 @@ class Study:
     def _resolved(self, values: Values) -> dict[str, Any]:
         with captured(lambda notice, _: self._notices.extend([notice.text] * (notice.level >= logging.WARNING))):
             return compile_experiment(with_values(self._config, values)).resolved()
+
+    def _one_env_for_scoring(self, usual_notices: set[str]) -> Values:
+        check_agent_keys(self._cfg.agent_keys, self._space)
+        agent_keys = [*self._cfg.agent_keys, *(value_in(self._for_trials, "tune.agent_keys") or ())]
+        try:
+            return evaluation_values(self._space, agent_keys, self._experiment.task, self._resolved)
+        except ConfigError as error:  # a notice may show that the key is misspelt
+            notices = [text for text in dict.fromkeys(self._notices) if text not in usual_notices]
+            raise ConfigError("\n".join([str(error), *notices])) from None
 
     def _open_pool(self, stack: ExitStack) -> tuple[Pool, int]:
         parallel, task = self._experiment.run.parallel, self._experiment.task
@@ -128,26 +148,14 @@ class Study:
     def _folder_of(self, name: object) -> Path | None:
         return self._folder / "trials" / str(name) if isinstance(self._pool, LocalPool) else None
 
-    def _inputs(self) -> dict[str, Any]:
-        """What the scores depend on, outside the config."""
-        custom, dataset = self._job.custom, self._experiment.policy.data_plan().dataset
-        network = custom and f"{custom.argument}={type(custom.module).__name__}"
-        inputs = {"env data": self._experiment.task.identity()["data"], "your network": network}
-        if custom:
-            inputs["its weights"] = sum(each.numel() for each in custom.module.parameters())
-        if dataset and isinstance(dataset.source, str) and (data := Path(dataset.source).expanduser()).is_file():
-            with data.open("rb") as file:
-                inputs["recorded data"] = file_digest(file, "sha256").hexdigest()[:12]
-        return inputs
-
     def _begin(self) -> None:
-        searched = {key: str(each) for key, each in self._space.items()}
-        identity = plain(self._original | {"searched": searched} | self._inputs())
-        if changes := differences(self._search.notes.get("identity", identity), identity, _FREE_TO_CHANGE, "study"):
-            advice = "Put them back, or start a new study."
-            raise CheckpointError(
-                "\n".join([f"The config no longer fits the study in {self._folder}:", *changes, advice])
-            )
+        stored, searched = self._search.notes.get("identity"), in_words(self._space)
+        if stored and (kept := kept_options(stored, self._experiment)):
+            self._config = with_values(self._config, kept)
+            self._original = self._resolved({})
+        identity = self._original | {"searched": searched, "scored with": self._evaluation or None}
+        identity = plain(identity | inputs_of(self._experiment, self._job.custom))
+        check_same_study(stored or identity, identity, self._experiment, self._folder)
         self._search.note("identity", identity)
         self._remove_unfinished_runs()
         self._console.log_to(self._folder / "tuning.log")
@@ -158,20 +166,12 @@ class Study:
         self._console.say(f"Tuning {experiment.policy.type} on {experiment.task.name}, {self._workers} at a time.")
         self._console.say(f"Each trial has {each}, and draws these options:")
         self._console.say("\n".join(f"  {key}: {text}" for key, text in searched.items()))
+        if self._evaluation:
+            held = (f"{key.removeprefix('evaluation.')}={brief(x)}" for key, x in plain(self._evaluation).items())
+            self._console.say(f"Every trial is scored with {', '.join(held)}.")
         self._console.say(f"Study folder: {self._folder}{f', with {done} trials so far' * bool(done)}")
         for text in self._notices:
             notify(text)
-        if shared := [
-            key
-            for key in self._space
-            if key.startswith("env.")
-            and key != "env.collector_env_num"
-            and value_in(self._config, f"evaluation.{key}") is None
-        ]:
-            notify(
-                f"Evaluation gets each trial's {', '.join(shared)} too. If that changes the rewards or the "
-                "difficulty, give it one value for all trials under evaluation.env."
-            )
 
     def _try_values(self) -> None:
         search, pool = self._search, self._pool
@@ -182,7 +182,9 @@ class Study:
             elif len(pool.busy) < self._workers and self._wants_more(trials):
                 self._start(*search.ask())
             elif pool.busy:
-                (handle, values), outcome = pool.next_outcome()
+                original, rivals = self._finalists(trials)
+                retraining = self._retraining_seconds([original, *rivals]) if original else 0.0
+                (handle, values), outcome = self._watchdog.next_outcome(self._deadline - retraining)
                 self._record(handle, values, outcome)
             else:
                 return
@@ -192,9 +194,13 @@ class Study:
         job = replace(
             self._job, config=self._for_a_trial(values), folder=folder, bars=self._search.bars() if values else ()
         )
-        self._pool.submit((handle, values), self._packed(job))
+        self._watchdog.submit(f"Trial {handle.number}", (handle, values), self._packed(job))
 
     def _record(self, handle: Any, values: Values, outcome: Outcome) -> None:
+        if not values and outcome.is_stopped:
+            raise TrainingError(f"The config as given did not finish. {outcome.error} {_MORE_TIME}")
+        if values and outcome.is_spec_mismatch and self._evaluation:
+            raise refusal(list(self._evaluation), f"{outcome.error} Take the key that does that out of tune.space")
         if not values and outcome.state == "failed":
             raise (ConfigError if outcome.is_bad_config else TrainingError)(
                 f"The config as given fails: {outcome.error}"
@@ -206,11 +212,11 @@ class Study:
                 self._warned.add(gist)
                 notify(f"Trial {handle.number}: {warning}")
         if outcome.state == "failed":
-            notify(f"A trial failed, and counts as poor: {outcome.error}")
+            notify(f"Trial {handle.number} failed, and counts as poor: {outcome.error}")
         elif outcome.score is not None:
-            name, count = f"Trial {handle.number}{', as given,' * (not values)}", len(self._search.trials())
+            name, tried = f"Trial {handle.number}{', as given,' * (not values)}", len(self._search.trials())
             self._console.say(
-                f"{name} scored {outcome.score:.5g} ({count} tried in {duration(perf_counter() - self._started)})."
+                f"{name} scored {outcome.score:.5g} ({tried} tried in {duration(perf_counter() - self._started)})."
             )
 
     def _wants_more(self, trials: Sequence[Trial]) -> bool:
@@ -258,14 +264,20 @@ class Study:
                     self._for_a_trial(trial.values) | {"seed": seed},
                     self._folder_of(f"{trial.number}_{seed}"),
                 )
-                pool.submit(name, self._packed(replace(self._job, config=config, folder=folder, rescore=True)))
+                packed = self._packed(replace(self._job, config=config, folder=folder, rescore=True))
+                self._watchdog.submit(f"Trial {trial.number} on seed {seed}", name, packed)
                 continue
-            name, outcome = pool.next_outcome()
+            name, outcome = self._watchdog.next_outcome(self._deadline)
+            if outcome.is_stopped and runs[name][0] is original:
+                raise TrainingError(f"The config as given was being retrained. {outcome.error} {_MORE_TIME}")
             if outcome.state == "failed":  # unlike divergence, that says nothing of how well a config learns
                 if runs[name][0] is original:
                     raise TrainingError(f"The config as given fails with seed {runs[name][1]}: {outcome.error}")
                 notify(f"A finalist failed on a fresh seed: {outcome.error}")
             scores[name] = outcome.score
+            if outcome.is_stopped:  # its other seeds could hang as long
+                scores |= {other: None for other in waiting if runs[other][0] is runs[name][0]}
+                waiting = [other for other in waiting if other not in scores]
             with self._interrupts.held:
                 self._search.note("retrained", scores)
         return {trial.number: [scores[f"{trial.number}/{seed}"] for seed in self._seeds] for trial in finalists}
@@ -276,6 +288,8 @@ class Study:
         assert original is not None
         verdict, importances = verdict_of(original, rivals, scores), self._search.importances()
         tuned = verdict.winner.trial.values
+        if tuned:
+            tuned = tuned | self._evaluation
         best = with_values(self._config, tuned) | {"exp_name": str(folder / "best")}
         self._for_the_winner = self._experiment.task.keys_for_the_winner(len(trials))
         best = with_values(best, {f"env.{key}": value for key, value in (self._for_the_winner or {}).items()})
@@ -302,18 +316,21 @@ class Study:
 
     def _test_the_winner(self, tuning: Tuning) -> None:
         """No trial has seen the env's held-out test. This one run does."""
-        if self._for_the_winner:
-            self._console.say("\nTraining the best config, for the one look at the test period.")
-            job, started = copy.deepcopy(self._job.custom), (self._folder / "best").exists()
-            command = self._how_to_resume(self._folder)
-            Training(
-                compile_experiment(tuning.config), started, lambda _: command, custom=job, callbacks=self._job.callbacks
-            ).run()
+        if not self._for_the_winner:
+            return
+        experiment, best = compile_experiment(tuning.config), self._folder / "best"
+        if best.exists() and not _is_a_run_of(best, experiment):
+            earlier = next(path for n in count(1) if not (path := best.with_name(f"earlier_best_{n}")).exists())
+            best.rename(earlier)
+            self._console.say(f"\nThe run of the earlier result is kept in {earlier}.")
+        self._console.say("\nTraining the best config, for the one look at the test period.")
+        command, custom = self._how_to_resume(self._folder), copy.deepcopy(self._job.custom)
+        Training(experiment, best.exists(), lambda _: command, custom=custom, callbacks=self._job.callbacks).run()
 
     def _for_a_trial(self, values: Values) -> dict[str, Any]:
         """Side by side, each trial keeps to one core."""
         quiet = dict(log_level="error", trackers=[], policy=dict(learn=dict(resume_training=False)))
-        config = merged(with_values(self._config, values), quiet | self._for_trials)
+        config = merged(with_values(self._config, values | self._evaluation), quiet | self._for_trials)
         if self._experiment.policy.task == "env":
             config = with_values(config, {"evaluation.baselines": {"random": None}})
         if self._workers > 1:
@@ -329,3 +346,11 @@ class Study:
     @staticmethod
     def _packed(job: Job) -> bytes:
         return pickled(job, "The config, network or callback", "")
+
+
+def _is_a_run_of(folder: Path, experiment: Experiment) -> bool:
+    try:
+        stored = dict(json.loads((folder / "config.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return False
+    return not differences(stored, experiment.resolved(), (*FREE_TO_CHANGE, "versions."))

@@ -26,6 +26,7 @@ from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.callbacks import Callback, Run
 from ding_lite.worker.checkpointer import Checkpointer
 from ding_lite.worker.loop import Loop
+from ding_lite.worker.spec_mismatch import SpecMismatch
 from ding_lite.worker.task import Opening
 
 RUNGS = (0.2, 0.4, 0.7)
@@ -52,6 +53,8 @@ class Outcome:
     seconds: float = 0.0
     error: str = ""
     is_bad_config: bool = False
+    is_spec_mismatch: bool = False  # its training envs do not fit the evaluation envs
+    is_stopped: bool = False  # by the study's time limit
     warnings: list[str] = field(default_factory=list)
 
 
@@ -81,6 +84,7 @@ def run_trial(packed: bytes) -> Outcome:
             text = str(error) if isinstance(error, DingLiteError) else f"{type(error).__name__}: {error}"
             hint = SCRIPT_HINT.partition(", or set")[0] + "." if lacks_the_script(error) else ""
             outcome = Outcome("failed", error=text + hint, is_bad_config=isinstance(error, ConfigError))
+            outcome.is_spec_mismatch = isinstance(error, SpecMismatch)
     outcome.seconds, outcome.rungs = perf_counter() - started, pruner.rungs
     return outcome
 

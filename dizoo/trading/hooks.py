@@ -13,6 +13,11 @@ from dizoo.trading.settings import TradingConfig
 
 _USUAL_FEES = 0.02
 _PERIOD_KEYS = ("data", "validation_start", "test_start", "test_symbols", "folds", "fold")
+_PRICE_KEYS = ("symbol", "columns", "dayfirst", "decimal", "sheet", "splits", "real_moves")
+_AGENT_KEYS = (  # they change what the agent sees or orders, and not what an order earns
+    *("window", "features", "extra_columns", "series", "episode_length"),
+    *("positions", "long_only", "min_trade", "max_weight", "rules"),
+)
 
 
 class TradingHooks:
@@ -54,10 +59,16 @@ class TradingHooks:
 
     @classmethod
     def _keys_for_trials(cls, cfg: Any, searched: list[str]) -> dict[str, Any]:
-        """A later fold's validation period is an earlier one's test, so a study uses the first."""
-        for key in (key for key in _PERIOD_KEYS if f"env.{key}" in searched):
-            raise ConfigError(f"env.{key} cannot be tuned, since trials would then be scored on the test period.")
-        return dict(fold=1) if TradingConfig.within(cfg).folds > 1 and cfg["fold"] is None else {}
+        """Laid over each trial's config. A later fold validates on an earlier one's test, so a study uses the first."""
+        for key in searched:
+            section, name, *_ = key.split(".")
+            if section == "env" and name in _PERIOD_KEYS:
+                raise ConfigError(f"{key} cannot be tuned, since trials would then be scored on the test period.")
+            if section == "env" and name in _PRICE_KEYS:
+                raise ConfigError(f"{key} cannot be tuned, since trials would then be scored on other prices.")
+        walks_forward = TradingConfig.within(cfg).folds > 1 and cfg["fold"] is None
+        agent_keys = [f"env.{name}" for name in _AGENT_KEYS]
+        return dict(env=dict(fold=1) if walks_forward else {}, tune=dict(agent_keys=agent_keys))
 
     @classmethod
     def _keys_for_the_winner(cls, cfg: Any, trials: int) -> dict[str, Any]:

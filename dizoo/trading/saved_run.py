@@ -19,13 +19,14 @@ from dizoo.trading.loading import UnknownSymbol, load_market
 from dizoo.trading.market import Market, Period
 from dizoo.trading.portfolio import PortfolioEnv
 from dizoo.trading.seen import seen_bars
-from dizoo.trading.settings import TradingConfig
+from dizoo.trading.settings import TradingConfig, backtest_section
 from dizoo.trading.splits import LikelySplit
 from dizoo.trading.stocks import StocksEnv
 from dizoo.trading.universe import Universe
 from dizoo.trading.universe_env import UniverseEnv
 
 _READING = ("columns", "dayfirst", "decimal", "sheet", "splits", "real_moves")
+_REDACTED = "<redacted-secret>"  # which may stand within a URL
 _OURS = {"trading": TradingEnv, "portfolio": PortfolioEnv, "stocks-v0": StocksEnv}
 _OURS |= {f"<{own.__name__}>": own for own in _OURS.values()}
 
@@ -69,10 +70,10 @@ class SavedRun:
 
 def _saved_section(run: Path) -> dict[str, Any]:
     try:
-        section = dict(json.loads((path := run / "config.json").read_bytes())["env"])
+        section = backtest_section(json.loads((path := run / "config.json").read_bytes()))
     except OSError:
         raise ConfigError(f"{run} is not a run folder: it has no readable config.json.") from None
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ConfigError(f"{path} is damaged: its env section cannot be read ({error}).") from None
     if not {"fee", "episode_length"} <= section.keys():
         raise ConfigError(f"{run} is not a run of the trading env.")
@@ -104,13 +105,15 @@ def _env_class(saved: str, config: Any) -> Any:
 
 
 def _with_its_code(section: dict[str, Any], config: Any, args: argparse.Namespace) -> dict[str, Any]:
-    """The folder only describes functions and DataFrames, and what it names is never imported."""
+    """The folder only describes functions, DataFrames and secrets, and what it names is never imported."""
     lacking = [key for key, value in section.items() if key not in ("type", "data") and _is_described(value)]
     lacking += ["features"] * (section["features"] not in (None, StocksEnv.default_config()["features"]))
     lacking += ["rules"] * bool((section["rules"] or {}).get("function"))
-    for key in (key for key in lacking if config is None or config["env"].get(key) is None):
-        advice = "The config given with -c lacks it." if config else "Give its config with -c."
-        raise ConfigError(f"The run has env.{key}, and a run folder holds no code or tables. {advice}")
+    for key in lacking:
+        given = config["env"].get(key) if config else None
+        if given is None or (key == "rules" and given["function"] is None):
+            advice = "The config given with -c lacks it." if config else "Give its config with -c."
+            raise ConfigError(f"The run has env.{key}, and a run folder holds no code, tables or secrets. {advice}")
     if _is_described(section["data"]) and not args.data:
         raise ConfigError("The run's prices were a DataFrame. Give a file with --data.")
     live = {key: config["env"][key] for key in lacking}
@@ -122,7 +125,7 @@ def _with_its_code(section: dict[str, Any], config: Any, args: argparse.Namespac
 def _is_described(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_is_described, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and value.startswith("<") and (" of shape " in value or value.endswith(">"))
+    return isinstance(value, str) and (_REDACTED in value or (value.startswith("<") and value.endswith(">")))
 
 
 def _with_the_flags(section: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:

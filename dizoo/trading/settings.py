@@ -21,6 +21,12 @@ def symbol_and_time(key: str) -> tuple[str | None, datetime]:
     return found[1], datetime.fromisoformat(found[2])
 
 
+def backtest_section(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's `env`, with any costs that `evaluation.env` gives. Training may use others, but no backtest does."""
+    evaluated = config.get("evaluation", {}).get("env", {})
+    return {**config["env"], **{key: evaluated[key] for key in ("fee", "slippage", "borrow_rate") if key in evaluated}}
+
+
 def _dated(key: Any) -> str:
     """YAML reads a bare date as one."""
     symbol_and_time(text := str(key).strip())

@@ -20,7 +20,7 @@ from dizoo.trading.luck import Verdict, judge
 from dizoo.trading.market import periods_of
 from dizoo.trading.sections import equity_chart, excess_in_words, in_words, tear_sheet, verdict_section
 from dizoo.trading.seen import HISTORY, seen_by
-from dizoo.trading.settings import TradingConfig
+from dizoo.trading.settings import TradingConfig, backtest_section
 
 _JOINED = ("agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average")
 
@@ -32,12 +32,13 @@ def verdict_on(split: Split, cfg: TradingConfig, unseen: bool, average: MovingAv
 
 
 def conclude(env_class: Any, cfg: Any, policy: Any, run_dir: Path) -> list[ReportSection]:
-    own = TradingConfig.within(cfg["env"])
+    keys = backtest_section(cfg)
+    own = TradingConfig.within(keys)
     market, splits = load_market(own), dict[str, Split]()
     periods, trained_on = periods_of(market, own), market.part("validation")
     average = best_moving_average(trained_on, periods["validation"], own)
     for name, period in periods.items():
-        section = {**cfg["env"], "market": market, "period": name}
+        section = {**keys, "market": market, "period": name}
         splits[name] = Split(
             market.part(name), period, contest(env_class, section, policy, cfg["evaluation"]["baselines"], average)
         )

@@ -17,6 +17,7 @@ import pandas as pd
 import pytest
 
 from ding_lite.config import ConfigError, compile_config
+from ding_lite.config.nesting import plain
 from ding_lite.utils import TrainingError
 from dizoo.trading import TradingEnv, load_prices
 from dizoo.trading.__main__ import main
@@ -238,3 +239,40 @@ def test_a_run_whose_origin_cannot_be_read_is_not_taken_to_have_seen_nothing_els
     (run / "config.json").write_text(text)
     seen = seen_by(run, TradingEnv(dict(data="prices.csv")).market)
     assert seen.last and not seen.known and "config.json is damaged" in seen.note
+
+
+def rewrite_env(run, **keys):
+    cfg = json.loads((run / "config.json").read_text())
+    (run / "config.json").write_text(json.dumps(cfg | dict(env=cfg["env"] | keys)))
+
+
+@pytest.mark.parametrize("flags", [[], ["-c", "plain.py"]], ids=["alone", "with a config"])
+@pytest.mark.parametrize(
+    ("keys", "status"),
+    [
+        (dict(type="planted:run"), 2),
+        (dict(features="planted:run"), 2),
+        (dict(rules="planted:run"), 2),
+        (dict(rules=dict(function="planted:run")), 2),
+        (dict(import_names=["planted"], wrappers=["planted:run"], env_id="planted:Run-v0"), 0),
+    ],
+    ids=["type", "features", "rules", "function", "others"],
+)
+def test_what_a_run_folder_names_is_never_imported(run, monkeypatch, keys, status, flags):
+    Path("planted.py").write_text("open('imported', 'w').close()")
+    given = "dict(env=dict(type='trading', rules=dict(stop_loss=0.1)), policy=dict(type='dqn'))"
+    Path("plain.py").write_text(f"main_config = {given}")
+    monkeypatch.syspath_prepend(".")
+    rewrite_env(run, **keys)
+    assert [main([command, "run", *flags]) for command in ("signal", "backtest")] == [status] * 2
+    assert not Path("imported").exists()
+
+
+def test_a_secret_that_the_run_folder_left_out_is_asked_for(run, capsys):
+    rewrite_env(run, **plain(dict(feed="postgres://me:hunter2hunter2@localhost/prices")))
+    assert main(["signal", "run"]) == 2 and "env.feed" in capsys.readouterr().err
+
+
+def test_control_characters_in_a_run_folder_do_not_reach_the_terminal(run, capsys):
+    rewrite_env(run, type="\x1b[2J")
+    assert main(["signal", "run"]) == 2 and r"\x1b[2J" in capsys.readouterr().err

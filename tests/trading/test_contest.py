@@ -9,6 +9,7 @@ import pytest
 
 from ding_lite.config import ConfigError
 from ding_lite.entry import tune
+from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main
 from dizoo.trading.figures import returns_by
 from dizoo.trading.luck import block_interval, judge
@@ -95,6 +96,34 @@ def test_a_study_opens_the_test_period_once_for_its_winner_and_counts_its_tries(
     assert "the best of 3 tries" in capsys.readouterr().out
     with pytest.raises(ConfigError, match=r"env\.test_start cannot be tuned"):
         tune(cfg | dict(tune=dict(space={"env.test_start": [0.8, 0.9]})))
+
+
+@pytest.mark.slow
+def test_an_extended_study_tests_its_winner_again_and_keeps_the_earlier_run():
+    env = dict(type="trading", data=frame(walk()), evaluator_env_num=1, n_evaluator_episode=1)
+    cfg = config(None, steps=200, env_keys=env, tune=dict(seeds=2, workers=1, space={"env.window": [3, 5]}))
+    tune(cfg, trials=2)
+    for _ in range(2):
+        trials = tune(cfg, trials=3, resume=True).result["trials"]
+    assert {trial["state"] for trial in trials} == {"finished"}
+    tries = {path.parent.name: load(path)["tries"] for path in Path("run").glob("*/verdict.json")}
+    assert tries == {"best": 3, "earlier_best_1": 2}
+
+
+@pytest.mark.parametrize("key", ["env.symbol", "env.columns.close"])
+def test_a_study_may_not_choose_its_prices(key):
+    env = dict(type="trading", data=PAIR, symbol="A", n_evaluator_episode=1)
+    with pytest.raises(ConfigError, match="scored on other prices"):
+        TradingEnv._keys_for_trials(env, [key])
+
+
+def test_the_backtest_pays_the_costs_of_evaluation_whatever_training_paid():
+    frame(close := walk()).to_csv("p.csv", index=False)
+    train("p.csv", fee=0, more=dict(evaluation=dict(env=dict(fee=0.01))))
+    assert main(["backtest", "run", "-o", "again"]) == 0
+    for folder in "run", "again":
+        held = load(f"{folder}/backtest.json")["test"]["buy_and_hold"]
+        assert held["total_return"] == pytest.approx(close[-1] / close[400] / 1.01 - 1)
 
 
 def running_sum(bars):

@@ -5,19 +5,22 @@ import os
 import signal
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
+from gymnasium import spaces
 
 from ding_lite import serial_pipeline
 from ding_lite.cli.main import main
 from ding_lite.entry import collect_demo_data, tune
 from ding_lite.tuning.search import Search
-from ding_lite.utils.errors import CheckpointError, TrainingError
+from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError
 from tests.own_problem.envs import Pay
 from tests.running import CLI, ENVIRON, config, is_running, result, wait_until
 from tests.toy_envs import Aim, Counter
@@ -97,6 +100,8 @@ class Fragile(Pay):
     def step(self, action):
         if self.fault == "dies":
             os._exit(3)
+        if self.fault == "hangs":
+            time.sleep(10_000)
         obs, reward, *rest = super().step(action)
         return obs, {"diverges": 3e38, "raises": None}.get(self.fault, reward), *rest
 
@@ -142,10 +147,64 @@ def test_a_study_on_recorded_data_is_pruned_by_its_epochs_and_resumes_only_on_th
         tune(cfg, trials=3, resume=True)
 
 
-def test_a_key_of_the_space_that_may_be_misspelt_is_questioned(capsys):
+def test_a_key_of_the_space_that_may_be_misspelt_is_questioned():
     space = ONLY | {"env.colector_env_num": [2, 4]}
-    tune(config(Counter, "ppo", 64, tune=dict(space=space, seeds=2, workers=1)), trials=2)
-    assert capsys.readouterr().err.count("env.collector_env_num?") == 1
+    with pytest.raises(ConfigError, match=r"Did you mean env\.collector_env_num\?"):
+        tune(config(Counter, "ppo", 64, tune=dict(space=space, seeds=2, workers=1)), trials=2)
+
+
+def small_study(env, space, trials=2, **keys):
+    options = dict(space=ONLY | space, trials=trials, seeds=2, workers=1) | keys.pop("tune", {})
+    return config(env, "ppo", 128, policy_keys=dict(compile=False), tune=options, **keys)
+
+
+class Gift(Pay):
+    """Pays `rate` whatever is done."""
+
+    def __init__(self, rate=1.0, width=2, api_key=""):
+        super().__init__(rate)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (width,))
+        if api_key.startswith("wrong"):
+            raise PermissionError(f"{api_key} was refused")
+
+    def obs(self):
+        return np.zeros(self.observation_space.shape, np.float32)
+
+    def step(self, action):
+        return super().step(1)
+
+
+def test_a_trial_in_a_richer_env_is_scored_in_the_configs_own():
+    tuning = tune(small_study(Gift, {"env.rate": [5.0]}))
+    assert [trial["search_score"] for trial in tuning.result["trials"]] == [4, 4]
+    assert tuning.result["finalists"][0]["scores"] == [4, 4] and not tuning.result["helped"]
+
+
+def test_a_key_that_changes_the_observations_is_refused_until_it_is_called_the_agents():
+    with pytest.raises(ConfigError, match=r"tune\.agent_keys=\['env\.width'\]"):
+        tune(small_study(Gift, {"env.width": [3]}))
+    tuning = tune(small_study(Gift, {"env.width": [3]}, tune=dict(agent_keys=["env.width"])))
+    assert [trial["state"] for trial in tuning.result["trials"]] == ["finished"] * 2
+
+
+def test_no_file_of_a_study_holds_a_secret():
+    space = {"env.api_key": ["wrong-73f1c0a9e2", "other-73f1c0a9e2"]}
+    cfg = small_study(Gift, space, 5, env_keys=dict(api_key="first-73f1c0a9e2"), log_level="info")
+    assert {trial["state"] for trial in tune(cfg).result["trials"]} == {"finished", "failed"}
+    assert [path for path in Path("run").rglob("*") if path.is_file() and b"73f1c0a9e2" in path.read_bytes()] == []
+
+
+def test_a_hung_trial_is_stopped_at_the_time_limit_and_the_study_still_concludes(capsys):
+    tuning = tune(small_study(Fragile, {"env.fault": ["hangs"]}), seconds=1)
+    given, hung = tuning.result["trials"]
+    assert (given["state"], hung["state"]) == ("finished", "failed") and "time limit" in hung["error"]
+    assert "Trial 1 failed" in capsys.readouterr().err and None not in tuning.result["original"]["scores"]
+
+
+def test_a_config_that_hangs_as_given_ends_the_study_with_the_remedy(monkeypatch):
+    monkeypatch.setattr("ding_lite.tuning.watchdog._START_SECONDS", 1)
+    with pytest.raises(TrainingError, match=r"as given did not finish.*step_timeout"):
+        tune(small_study(Fragile, {"env.fault": [""]}, env_keys=dict(fault="hangs")), seconds=1)
 
 
 def test_a_config_that_fails_as_given_ends_the_study():
