@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ding_lite.config.nesting import flattened, merged, plain, value_in, with_values
+from ding_lite.config.nesting import described, flattened, merged, value_in, with_values
 from ding_lite.run.env_task import EnvTask
 from ding_lite.tuning.space import Resolve, Space, Values, overlap
 from ding_lite.utils.errors import ConfigError
@@ -33,7 +33,7 @@ def evaluation_values(space: Space, agent_keys: Sequence[str], task: Task, resol
         if value is _UNKNOWN:
             raise refusal([key], f"The config gives {key} no value to score them with. Give it one")
         evaluated = {"value": value}
-        if any(plain(merged({"value": each}, evaluated)) != plain(evaluated) for each in space[key].examples):
+        if any(described(merged({"value": each}, evaluated)) != described(evaluated) for each in space[key].examples):
             raise refusal([key], f"Some choices have keys that the config's {key} lacks. Give those a value there")
         if _lookup(original, f"evaluation.{key}") is _UNKNOWN or isinstance(value, Mapping):
             values[f"evaluation.{key}"] = value

@@ -13,10 +13,13 @@ from ding_lite.experiment.section import ReportSection
 from ding_lite.tuning.search import Trial
 from ding_lite.tuning.space import Space, in_words
 from ding_lite.tuning.verdict import Finalist, Verdict
+from ding_lite.worker.evaluation import Ranking
+
+_WHOSE_SCORES = "Each score is of the policy that its run chose, the last weights or the best, on fresh episodes."
 
 
 def summary_of(
-    verdict: Verdict, trials: Sequence[Trial], seeds: Sequence[int], importances: Mapping[str, float]
+    verdict: Verdict, trials: Sequence[Trial], seeds: Sequence[int], importances: Mapping[str, float], ranking: Ranking
 ) -> dict[str, Any]:
     """The content of `tuning.json`."""
 
@@ -30,16 +33,17 @@ def summary_of(
     searched = [
         {"trial": each.number, "values": each.values, "state": each.outcome.state, "search_score": each.outcome.score}
         | {"seconds": round(each.outcome.seconds, 2), "error": each.outcome.error or None}
+        | ({"policy": each.outcome.policy} if each.outcome.policy else {})
         for each in trials
     ]
     whole = {"helped": verdict.helped, "verdict": verdict.sentence(), "seeds": seeds, "best": finalist(verdict.winner)}
     whole |= {"original": finalist(verdict.original), "finalists": list(map(finalist, verdict.rivals))}
-    return dict(plain(whole | {"importances": importances, "trials": searched}))
+    return dict(plain(whole | {"scored_by": _signed(ranking), "importances": importances, "trials": searched}))
 
 
-def verdict_sections(verdict: Verdict, original: Mapping[str, Any]) -> list[ReportSection]:
+def verdict_sections(verdict: Verdict, original: Mapping[str, Any], ranking: Ranking) -> list[ReportSection]:
     """`original` is the config as given, with its defaults."""
-    scores = [["config", "mean return", "gain", "95% interval", "each seed"]]
+    scores = [["config", f"mean {_measure(ranking)}", "gain", "95% interval", "each seed"]]
     for each in verdict.original, *verdict.rivals:
         name = "original" if each is verdict.original else f"trial {each.trial.number}"
         gain = ["", ""]
@@ -51,10 +55,10 @@ def verdict_sections(verdict: Verdict, original: Mapping[str, Any]) -> list[Repo
         [key, _text(key, value_in(original, key)), _text(key, value)]
         for key, value in verdict.winner.trial.values.items()
     ]
-    sections = [ReportSection("Retrained on fresh seeds", verdict.sentence(), scores)]
-    return [ReportSection("Tuned options", table=[["option", "original", "tuned"], *changes])] * bool(
-        changes
-    ) + sections
+    retrained = ReportSection("Retrained on fresh seeds", f"{verdict.sentence()}\n{_WHOSE_SCORES}", scores)
+    if not changes:
+        return [retrained]
+    return [ReportSection("Tuned options", table=[["option", "original", "tuned"], *changes]), retrained]
 
 
 def write_study_report(
@@ -63,6 +67,7 @@ def write_study_report(
     trials: Sequence[Trial],
     space: Space,
     importances: Mapping[str, float],
+    ranking: Ranking,
 ) -> None:
     states = ", ".join(f"{count} {state}" for state, count in Counter(each.outcome.state for each in trials).items())
     progress = (
@@ -75,14 +80,20 @@ def write_study_report(
     ]
     caveat = "How much each option sets the best quarter of the trials apart. With few trials it is rough."
     rows = [
-        [each.number, each.outcome.state, _score(each.outcome.score, ""), f"{each.outcome.seconds:.0f}"]
+        [
+            each.number,
+            each.outcome.state,
+            _score(each.outcome.score, ""),
+            each.outcome.policy_in_words,
+            f"{each.outcome.seconds:.0f}",
+        ]
         + [_text(key, each.values[key]) if each.values else "as given" for key in space]
         + [each.outcome.error.partition("\n")[0]]
         for each in trials
     ]
     with chart_style():
         more = [
-            ReportSection("The search", progress, figure=_progress(trials)),
+            ReportSection("The search", progress, figure=_progress(trials, ranking)),
             ReportSection(
                 "Which options mattered",
                 caveat if importances else "There are too few trials to tell.",
@@ -91,7 +102,15 @@ def write_study_report(
             ReportSection(
                 "Trials",
                 table=[
-                    ["trial", "state", "score", "seconds", *(key.partition(".")[2] for key in space), "error"],
+                    [
+                        "trial",
+                        "state",
+                        "score",
+                        "policy",
+                        "seconds",
+                        *(key.partition(".")[2] for key in space),
+                        "error",
+                    ],
                     *rows,
                 ],
             ),
@@ -99,8 +118,9 @@ def write_study_report(
         write_page(folder / "report.html", f"Tuning {folder.name}", [*reversed(sections), *more])
 
 
-def _progress(trials: Sequence[Trial]) -> Any:
+def _progress(trials: Sequence[Trial], ranking: Ranking) -> Any:
     axes = returns_axes("trial")
+    axes.set_ylabel(_measure(ranking))
     finished = [(each.number, each.outcome.score) for each in trials if each.outcome.score is not None]
     pruned = [(each.number, each.outcome.rungs[-1]) for each in trials if each.outcome.state == "pruned"]
     if pruned:
@@ -112,6 +132,14 @@ def _progress(trials: Sequence[Trial]) -> Any:
         axes.legend()
     axes.xaxis.get_major_locator().set_params(integer=True)
     return axes.figure
+
+
+def _signed(ranking: Ranking) -> str:
+    return f"-{ranking.metric}" if ranking.sign < 0 else ranking.metric
+
+
+def _measure(ranking: Ranking) -> str:
+    return "return" if ranking == Ranking() else _signed(ranking)
 
 
 def _score(score: float | None, otherwise: str = "broke") -> str:

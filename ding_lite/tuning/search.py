@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ding_lite.config.nesting import plain, value_in
+from ding_lite.config.nesting import value_in
 from ding_lite.experiment.run_folder import STUDY_FILE
 from ding_lite.tuning.space import Space, Values
 from ding_lite.tuning.trial import RUNGS, Outcome
@@ -93,7 +93,7 @@ class Search:
         return handle
 
     def tell(self, handle: Any, outcome: Outcome) -> None:
-        handle.set_user_attr("outcome", asdict(outcome) | plain({"error": outcome.error, "warnings": outcome.warnings}))
+        handle.set_user_attr("outcome", asdict(outcome))
         for rung, score in enumerate(outcome.rungs if outcome.state in ("finished", "pruned") else ()):
             handle.report(score, rung)
         state = self._states.PRUNED if outcome.score is None else self._states.COMPLETE

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.config.nesting import plain, value_in
+from ding_lite.config.nesting import described, plain, value_in
 from ding_lite.config.schema import Schema
 from ding_lite.utils.errors import ConfigError, brief
 
@@ -44,7 +44,7 @@ class Choices:
 
     def encoded(self, value: Any) -> Any:
         """None for a value that is never drawn."""
-        return next((index for index, each in enumerate(self.values) if plain(each) == plain(value)), None)
+        return next((index for index, each in enumerate(self.values) if described(each) == described(value)), None)
 
     def __str__(self) -> str:
         like_a_range = len(self.values) == 2 and all(isinstance(each, float) for each in self.values)

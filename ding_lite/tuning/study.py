@@ -13,7 +13,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from ding_lite.config.nesting import merged, plain, value_in, with_values
+from ding_lite.config.nesting import described, merged, plain, value_in, with_values
 from ding_lite.config.reading import refuse_while_reading
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.progress import duration
@@ -30,7 +30,7 @@ from ding_lite.tuning.pool import LocalPool, Pool, RayPool
 from ding_lite.tuning.results import summary_of, verdict_sections, write_study_report
 from ding_lite.tuning.search import Search, Trial, load_optuna
 from ding_lite.tuning.space import Values, in_words, space_for
-from ding_lite.tuning.trial import Job, Outcome, registered_here
+from ding_lite.tuning.trial import Job, Outcome, ranking_of, registered_here
 from ding_lite.tuning.verdict import verdict_of
 from ding_lite.tuning.watchdog import Watchdog
 from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError, brief
@@ -215,9 +215,8 @@ class Study:
             notify(f"Trial {handle.number} failed, and counts as poor: {outcome.error}")
         elif outcome.score is not None:
             name, tried = f"Trial {handle.number}{', as given,' * (not values)}", len(self._search.trials())
-            self._console.say(
-                f"{name} scored {outcome.score:.5g} ({tried} tried in {duration(perf_counter() - self._started)})."
-            )
+            pace = f"{tried} tried in {duration(perf_counter() - self._started)}"
+            self._console.say(f"{name} scored {outcome.score:.5g} with {outcome.policy_in_words} ({pace}).")
 
     def _wants_more(self, trials: Sequence[Trial]) -> bool:
         """With a time limit, only while there is time for one more whole trial and for the retraining."""
@@ -237,7 +236,7 @@ class Study:
         A time limit leaves fewer of them, down to one, so that half of it remains for the search.
         """
         finished = (each for each in trials if each.values and each.outcome.score is not None)
-        distinct = {repr(plain(each.values)): each for each in sorted(finished, key=lambda each: each.rank)}
+        distinct = {repr(described(each.values)): each for each in sorted(finished, key=lambda each: each.rank)}
         rivals = sorted(distinct.values(), key=lambda each: each.rank, reverse=True)[:_FINALISTS]
         original = next((each for each in trials if not each.values), None)
         while len(rivals) > 1 and self._retraining_seconds([original, *rivals]) > (self._cfg.seconds or math.inf) / 2:
@@ -251,7 +250,7 @@ class Study:
     def _retrain(self) -> dict[int, list[float | None]]:
         original, rivals = self._finalists(self._search.trials())
         finalists, pool = [*filter(None, [original]), *rivals], self._pool
-        scores = self._search.notes.get("retrained", {})
+        scores = self._search.notes.get("policy scores", {})
         runs = {f"{trial.number}/{seed}": (trial, seed) for trial in finalists for seed in self._seeds}
         waiting = sorted((name for name in runs if name not in scores), key=lambda name: runs[name][0].outcome.seconds)
         if waiting:
@@ -264,7 +263,7 @@ class Study:
                     self._for_a_trial(trial.values) | {"seed": seed},
                     self._folder_of(f"{trial.number}_{seed}"),
                 )
-                packed = self._packed(replace(self._job, config=config, folder=folder, rescore=True))
+                packed = self._packed(replace(self._job, config=config, folder=folder))
                 self._watchdog.submit(f"Trial {trial.number} on seed {seed}", name, packed)
                 continue
             name, outcome = self._watchdog.next_outcome(self._deadline)
@@ -279,7 +278,7 @@ class Study:
                 scores |= {other: None for other in waiting if runs[other][0] is runs[name][0]}
                 waiting = [other for other in waiting if other not in scores]
             with self._interrupts.held:
-                self._search.note("retrained", scores)
+                self._search.note("policy scores", scores)
         return {trial.number: [scores[f"{trial.number}/{seed}"] for seed in self._seeds] for trial in finalists}
 
     def _conclude(self, scores: Mapping[int, Sequence[float | None]]) -> Tuning:
@@ -287,20 +286,20 @@ class Study:
         original, rivals = self._finalists(trials)
         assert original is not None
         verdict, importances = verdict_of(original, rivals, scores), self._search.importances()
-        tuned = verdict.winner.trial.values
+        tuned, ranking = verdict.winner.trial.values, ranking_of(self._experiment)
         if tuned:
             tuned = tuned | self._evaluation
         best = with_values(self._config, tuned) | {"exp_name": str(folder / "best")}
         self._for_the_winner = self._experiment.task.keys_for_the_winner(len(trials))
         best = with_values(best, {f"env.{key}": value for key, value in (self._for_the_winner or {}).items()})
         result, sections = (
-            summary_of(verdict, trials, self._seeds, importances),
-            verdict_sections(verdict, self._original),
+            summary_of(verdict, trials, self._seeds, importances, ranking),
+            verdict_sections(verdict, self._original, ranking),
         )
         with self._interrupts.held:
             write_best(folder / "best.yaml", best, tuned, self._source)
             write_json(folder / "tuning.json", result)
-            write_study_report(folder, sections, trials, self._space, importances)
+            write_study_report(folder, sections, trials, self._space, importances, ranking)
         arguments: list[str] = [self._job.custom.argument] if self._job.custom else []
         if arguments := arguments + ["callbacks"] * bool(self._job.callbacks):
             notify(f"A config holds no {' or '.join(arguments)}, so pass yours again when you train on the best one.")

@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
@@ -14,20 +13,21 @@ from statistics import fmean
 from time import perf_counter
 from typing import Any, Literal
 
+from ding_lite.experiment.report import Ending
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy
 from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script, unpickled
-from ding_lite.run.experiment import compile_experiment
+from ding_lite.run.experiment import Experiment, compile_experiment
 from ding_lite.run.training import Training
-from ding_lite.utils.errors import ConfigError, DingLiteError, DivergenceError
+from ding_lite.utils.errors import ConfigError, DingLiteError, DivergenceError, TrainingError
 from ding_lite.utils.notices import captured
+from ding_lite.utils.printing import presentable
 from ding_lite.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
-from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.callbacks import Callback, Run
 from ding_lite.worker.checkpointer import Checkpointer
+from ding_lite.worker.evaluation import SUCCESS, Ranking, is_blank
 from ding_lite.worker.loop import Loop
 from ding_lite.worker.spec_mismatch import SpecMismatch
-from ding_lite.worker.task import Opening
 
 RUNGS = (0.2, 0.4, 0.7)
 """The shares of its budget at which a trial is compared with the others."""
@@ -39,7 +39,6 @@ class Job:
     config: dict[str, Any]
     folder: Path | None  # None keeps nothing
     bars: Sequence[float | None] = ()  # for each rung, the score below which it is pruned
-    rescore: bool = False  # score the final weights on episodes that the run never played
     custom: CustomModule | None = None
     callbacks: Sequence[Callback] = ()
     registered: Sequence[Mapping[str, Any]] = ()  # see `registered_here`
@@ -48,7 +47,7 @@ class Job:
 @dataclass
 class Outcome:
     state: Literal["finished", "pruned", "diverged", "failed"]
-    score: float | None = None  # if it finished
+    score: float | None = None  # if it finished: that of the run's policy, on fresh episodes
     rungs: list[float] = field(default_factory=list)
     seconds: float = 0.0
     error: str = ""
@@ -56,6 +55,13 @@ class Outcome:
     is_spec_mismatch: bool = False  # its training envs do not fit the evaluation envs
     is_stopped: bool = False  # by the study's time limit
     warnings: list[str] = field(default_factory=list)
+    policy: dict[str, Any] | None = None  # the `checkpoint` that was scored, and its `train_iter`
+
+    @property
+    def policy_in_words(self) -> str:
+        if not self.policy:
+            return ""
+        return f"{Path(self.policy['checkpoint']).name}, after {self.policy['train_iter']:,} gradient steps"
 
 
 def registered_here(env_ids: Sequence[Any]) -> list[dict[str, Any]]:
@@ -83,7 +89,7 @@ def run_trial(packed: bytes) -> Outcome:
         except Exception as error:
             text = str(error) if isinstance(error, DingLiteError) else f"{type(error).__name__}: {error}"
             hint = SCRIPT_HINT.partition(", or set")[0] + "." if lacks_the_script(error) else ""
-            outcome = Outcome("failed", error=text + hint, is_bad_config=isinstance(error, ConfigError))
+            outcome = Outcome("failed", error=presentable(text) + hint, is_bad_config=isinstance(error, ConfigError))
             outcome.is_spec_mismatch = isinstance(error, SpecMismatch)
     outcome.seconds, outcome.rungs = perf_counter() - started, pruner.rungs
     return outcome
@@ -95,7 +101,7 @@ def _train(job: Job, folder: Path, pruner: "_Pruner") -> Outcome:
             registry.register(name, entry, force_overwrite=True)
     import_module("gymnasium").registry.update(job.registered[-1] if job.registered else {})
     experiment = compile_experiment(job.config, exp_name=folder)
-    pruner.bars, pruner.seconds = job.bars, experiment.run.max_seconds
+    pruner.bars, pruner.seconds, pruner.ranking = job.bars, experiment.run.max_seconds, ranking_of(experiment)
     training = _Silent(experiment, False, str, custom=job.custom, callbacks=[*job.callbacks, pruner])
     try:
         training.run()
@@ -103,25 +109,34 @@ def _train(job: Job, folder: Path, pruner: "_Pruner") -> Outcome:
         shutil.rmtree(folder / "ckpt", ignore_errors=True)
         raise
     (folder / "ckpt" / "replay_buffer.npz").unlink(missing_ok=True)
-    pruner.rungs += [pruner.scores[-1]] * (len(RUNGS) - len(pruner.rungs))  # it reached its stop value early
-    score = _on_fresh_episodes(job.config, training.policy) if job.rescore else pruner.scores[-1]
-    return Outcome("finished", score, warnings=training.warnings)
+    choice = training.choice
+    if choice is None:
+        raise ConfigError("It made no gradient step, so it has no policy to score. Raise the budget.")
+    score = score_in(choice.evaluation.metrics(), pruner.ranking)
+    if score is None:
+        raise TrainingError(f"Its policy's evaluation has no {pruner.ranking.metric} to score it by.")
+    pruner.rungs += [score] * (len(RUNGS) - len(pruner.rungs))  # it reached its stop value early
+    policy = {"checkpoint": f"ckpt/{choice.path.name}", "train_iter": choice.train_iter}
+    return Outcome("finished", score, warnings=list(map(presentable, training.warnings)), policy=policy)
 
 
-def _on_fresh_episodes(config: Mapping[str, Any], policy: BasePolicy) -> float:
-    """A run that stops at its stop value ends on a lucky evaluation."""
-    experiment = compile_experiment(config)
-    with ExitStack() as stack:
-        seed = derive_seed(experiment.run.seed, Stream.EVALUATOR, sys.maxsize)
-        experiment.task.open(Opening(seed, policy.clock, known=policy.spec), stack)
-        return experiment.task.evaluator(policy).evaluate().mean
+def ranking_of(experiment: Experiment) -> Ranking:
+    """What a study scores by: `evaluation.best_by`, or the return. A game's ratings are each run's own."""
+    best_by = experiment.run.evaluation.best_by
+    return Ranking.named(best_by) if best_by else Ranking()
+
+
+def score_in(metrics: Mapping[str, float], ranking: Ranking) -> float | None:
+    """Higher is better, so a metric that should be low is negated. An env may tell of success only when it comes."""
+    value = metrics.get(ranking.metric, 0.0 if ranking.metric == SUCCESS else None)
+    return None if value is None or is_blank(metrics) else ranking.sign * value
 
 
 class _Silent(Training):
     """It writes no report, and never calls the env's `after_run`, which may look at test data."""
 
-    def _conclude(self, loop: Loop, policy: BasePolicy, reason: str, run_dir: Path) -> None:
-        self.policy, self.warnings = policy, self._console.warnings
+    def _conclude(self, loop: Loop, policy: BasePolicy, ending: Ending, run_dir: Path) -> None:
+        self.warnings = self._console.warnings
 
     def _rescue(self, error: BaseException, checkpointer: Checkpointer, run_dir: Path) -> None:
         pass
@@ -132,18 +147,22 @@ class _Pruned(Exception):
 
 
 class _Pruner(Callback):
-    """A rung's score is the mean of the latest two evaluations after the first, which is of the untrained policy."""
+    """A rung's score is the mean of the latest two evaluations of trained weights."""
 
     def __init__(self) -> None:
         self.bars: Sequence[float | None] = ()
         self.seconds: float | None = None
+        self.ranking = Ranking()
         self.scores, self.rungs = list[float](), list[float]()
 
     def after_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
-        self.scores.append(metrics["eval/return_mean"])
+        score = score_in(metrics, self.ranking)
+        if score is None or not metrics.get("eval/train_iter", metrics["train_iter"]):
+            return
+        self.scores.append(score)
         progress = max(run._clock.fraction or 0.0, metrics["wall_seconds"] / (self.seconds or inf))
-        while len(self.scores) > 1 and (rung := len(self.rungs)) < len(RUNGS) and progress >= RUNGS[rung]:
-            self.rungs.append(fmean(self.scores[1:][-2:]))
+        while (rung := len(self.rungs)) < len(RUNGS) and progress >= RUNGS[rung]:
+            self.rungs.append(fmean(self.scores[-2:]))
             bar = self.bars[rung] if self.bars and progress < 1 else None
             if bar is not None and max(self.rungs[-1], self.scores[-1]) < bar:
                 raise _Pruned

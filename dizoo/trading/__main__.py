@@ -27,7 +27,7 @@ from dizoo.trading.sections import verdict_section
 from dizoo.trading.seen import seen_by
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.signals import signals_of, warnings_for
-from dizoo.trading.study import verdict_on
+from dizoo.trading.study import agent_in_words, agent_of, verdict_on
 
 _ONLY_FOR = dict(position="signal", json="signal", equity="signal", output="backtest")
 
@@ -58,10 +58,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         run = SavedRun.load(args)
         if not args.json:
-            _say(f"The agent in {args.run} was trained on {printable(run.source)}.\n{run.market.summary}")
+            _say(f"{agent_in_words(run.policy)} It was trained in {args.run}, on {run.source}.\n{run.market.summary}")
         (signal if args.command == "signal" else backtest)(run, args)
     except DingLiteError as error:
-        print(*map(printable, f"{type(error).__name__}: {error}".split("\n")), sep="\n", file=sys.stderr)
+        print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt:
         return 130
@@ -134,9 +134,14 @@ def signal(run: SavedRun, args: argparse.Namespace) -> None:
         size = f", {share:.1%} of the equity" * bool(new) + "".join(f", {x:,.6g} units" for x in units.values())
         lines.append(f"{name}: {word}, position {new:.3g} ({'unchanged' if new == old else f'from {old:.3g}'}){size}")
     content = dict(time=market.label(-1), fill=fill, symbols=entries, warnings=warnings, data=market.summary)
+    content |= agent_of(run.policy)
     _say(json.dumps(content, indent=2) if args.json else "\n".join(lines))
+    _warn(warnings)
+
+
+def _warn(warnings: Sequence[str]) -> None:
     for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
 
 
 def backtest(run: SavedRun, args: argparse.Namespace) -> None:
@@ -154,8 +159,9 @@ def backtest(run: SavedRun, args: argparse.Namespace) -> None:
     run.env(period)
     section, average = run.section | {"market": market, "period": period}, _chosen_average(run.path)
     split = Split(market, period, contest(run.make, section, run.policy, run.baselines, average))
-    verdict = verdict_on(split, cfg, seen.is_new_from(period[0]), average)
+    verdict = verdict_on(split, run.policy, cfg, seen.is_new_from(period[0]), average)
     _say(f"\n{verdict_section(split, verdict, 'on these prices', note, cfg).as_text()}")
+    _warn(run.doubts())
     if args.output:
         try:
             args.output.mkdir(parents=True)

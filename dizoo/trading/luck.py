@@ -29,6 +29,8 @@ class Verdict:
     risk_sentence: str = ""
     leads: dict[str, list[float]] = field(default_factory=dict)  # by strategy: the excess over it, and its bounds
     moving_average: list[int] | None = None  # the baseline's bars and its position below the mean
+    checkpoint: str | None = None  # the agent's, within its run folder; None where several agents' folds are joined
+    train_iter: int | None = None
 
 
 def block_interval(returns: np.ndarray, tries: int = 1) -> tuple[float, float]:

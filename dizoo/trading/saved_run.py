@@ -3,7 +3,8 @@
 import argparse
 import json
 import pkgutil
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from dizoo.trading.env import TradingEnv
 from dizoo.trading.loading import UnknownSymbol, load_market
 from dizoo.trading.market import Market, Period
 from dizoo.trading.portfolio import PortfolioEnv
-from dizoo.trading.seen import seen_bars
+from dizoo.trading.seen import seen_bars, started_from
 from dizoo.trading.settings import TradingConfig, backtest_section
 from dizoo.trading.splits import LikelySplit
 from dizoo.trading.stocks import StocksEnv
@@ -43,7 +44,7 @@ class SavedRun:
 
     @classmethod
     def load(cls, args: argparse.Namespace) -> "SavedRun":
-        policy, section = load_policy(args.run), _saved_section(args.run)
+        policy, section = load_policy(_traded_checkpoint(args.run)), _saved_section(args.run)
         config = compile_config(args.config) if args.config else None
         source, make = str(section["data"] or "the ECB's euro rates"), _env_class(section["type"], config)
         section = _with_the_flags(_with_its_code(section, config, args), args)
@@ -66,6 +67,32 @@ class SavedRun:
             ) from None
         self.policy.reset()
         return env
+
+    def doubts(self) -> list[str]:
+        """Why the agent's orders on these prices may mean little."""
+        doubts = []
+        is_trained = self.policy.train_iter > 0
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            is_trained = is_trained or bool(started_from(self.path))
+        if not is_trained:
+            doubts.append(
+                f"{self.policy.checkpoint.name} is from before any training, so its orders are arbitrary. "
+                "Resume the run, which then chooses a trained policy."
+            )
+        if seen := seen_bars(self.path):
+            ratio = float(np.median(np.diff(self.market.time)) / np.median(np.diff(seen[0])))
+            if not 0.5 < ratio < 2:
+                doubts.append(f"These bars are {ratio:.3g} times as long as training's.")
+        return doubts
+
+
+def _traded_checkpoint(run: Path) -> Path:
+    """The folder, which means the run's policy. A verdict that names no checkpoint is of ckpt_best, as in format 2."""
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        verdict, result = (json.loads((run / name).read_bytes()) for name in ("verdict.json", "result.json"))
+        if "checkpoint" not in verdict and "policy" not in result:
+            return run / "ckpt" / "ckpt_best.pth.tar"
+    return run
 
 
 def _saved_section(run: Path) -> dict[str, Any]:
@@ -150,10 +177,4 @@ def _market(section: dict[str, Any], args: argparse.Namespace) -> Market:
         if args.symbol or not isinstance(section["symbol"], str):
             raise
         market = load_market(TradingConfig.within(section | {"symbol": None}))  # a file of one other symbol
-    if seen := seen_bars(args.run):
-        ratio = float(np.median(np.diff(market.time)) / np.median(np.diff(seen[0])))
-        if not 0.5 < ratio < 2:
-            market = replace(
-                market, summary=f"{market.summary}\nWarning: these bars are {ratio:.3g} times as long as training's."
-            )
     return market

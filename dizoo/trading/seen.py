@@ -54,16 +54,21 @@ def seen_bars(run: Path) -> tuple[np.ndarray, np.ndarray] | None:
     return time, close
 
 
+def started_from(run: Path) -> str | None:
+    """The checkpoint or folder whose weights a run began with, by its config.json."""
+    if not os.path.exists(path := run / "config.json"):
+        return None
+    return json.loads(path.read_bytes())["policy"]["learn"]["learner"]["hook"]["load_ckpt_before_run"] or None
+
+
 def _seen_in_lineage(run: Path, market: Market) -> Iterator[Seen]:
     passed, place = set(), os.path.realpath(run)
     while place not in passed:
         passed.add(place)
         yield _seen_in(run, market)
-        if not os.path.exists(path := run / "config.json"):
-            return
+        path = run / "config.json"
         try:
-            source = json.loads(path.read_bytes())["policy"]["learn"]["learner"]["hook"]["load_ckpt_before_run"]
-            if not source:
+            if not (source := started_from(run)):
                 return
             run = Path(os.path.expanduser(source))
             run = next((own.parent for own in (run, run.parent) if own.name == "ckpt"), run)

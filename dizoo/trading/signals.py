@@ -99,9 +99,7 @@ def _checked(held: Sequence[float], names: list[str], cfg: TradingConfig) -> lis
 
 
 def warnings_for(run: SavedRun, is_holding_given: bool) -> list[str]:
-    market, warnings = run.market, list(run.market.stale)
-    if not run.policy.train_iter:
-        warnings.append("The run's best checkpoint is from before any training, so this signal is arbitrary.")
+    market, warnings = run.market, [*run.market.stale, *run.doubts()]
     cfg = TradingConfig.within(run.section)
     if cfg.rules and cfg.rules.stop_loss and (is_holding_given or not _start_of_the_replay(run, cfg)[1]):
         warnings.append(

@@ -82,12 +82,12 @@ def _refuse(jumps: list[Jump], needs_a_symbol: bool) -> None:
     first = jumps[0]
     key = f"{first.symbol} {label_of(first.time)}" if needs_a_symbol else label_of(first.time)
     ratio = first.before / first.after
-    guess = round(2 * ratio) / 2 if ratio > 1 else 1 / round(1 / ratio)
+    guess = 1 / round(1 / ratio) if ratio < 1 else 1.5 if ratio < 1.75 else round(ratio)
     lines = [
         "These moves look like splits, which a backtest would take for gains or losses:",
         *(f"  {jump}" for jump in jumps),
         "Say what each is, or correct the file if it is a misprint.",
-        f"  A split, with the new shares for each old one: env.splits={{{key!r}: {guess:.6g}}}",
+        f"  A split, with the new shares for each old one, as in env.splits={{{key!r}: {guess:.6g}}}",
         f"  A real move: env.real_moves=[{key!r}], or env.real_moves='all' if the prices are adjusted already",
     ]
     raise LikelySplit("\n".join(lines))

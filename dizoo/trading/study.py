@@ -25,10 +25,19 @@ from dizoo.trading.settings import TradingConfig, backtest_section
 _JOINED = ("agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average")
 
 
-def verdict_on(split: Split, cfg: TradingConfig, unseen: bool, average: MovingAverage | None) -> Verdict:
+def agent_of(policy: Any) -> dict[str, Any]:
+    """Which weights of its run a `TrainedPolicy` has, under the names in `result.json`."""
+    return dict(checkpoint=f"ckpt/{policy.checkpoint.name}", train_iter=policy.train_iter)
+
+
+def agent_in_words(policy: Any) -> str:
+    return f"The agent is {policy.checkpoint.name}, after {policy.train_iter:,} gradient steps."
+
+
+def verdict_on(split: Split, policy: Any, cfg: TradingConfig, unseen: bool, average: MovingAverage | None) -> Verdict:
     curves = {name: record.equity for name, record in split.records.items()}
     verdict = judge(curves["agent"], curves["buy_and_hold"], unseen, cfg.tries or 1, split.market.bars_per_year, curves)
-    return replace(verdict, moving_average=list(average) if average else None)
+    return replace(verdict, moving_average=list(average) if average else None, **agent_of(policy))
 
 
 def conclude(env_class: Any, cfg: Any, policy: Any, run_dir: Path) -> list[ReportSection]:
@@ -47,13 +56,12 @@ def conclude(env_class: Any, cfg: Any, policy: Any, run_dir: Path) -> list[Repor
     with replacing(run_dir / HISTORY) as file:
         np.savez(file, time=market.time[seen], close=trained_on.close[seen], test_time=test.time, **curves)
     past = seen_by(run_dir, market)
-    verdict = verdict_on(test, own, past.is_new_from(test.period[0]), average)
+    verdict = verdict_on(test, policy, own, past.is_new_from(test.period[0]), average)
     write_backtest(run_dir, splits)
     write_json(run_dir / "verdict.json", asdict(verdict))
-    steps = policy.train_iter
-    chosen = f"after {steps:,} gradient steps" if steps else "before any training, so its trades are arbitrary"
-    note = f"The checkpoint that did best on the validation period is from {chosen}."
-    note += f" The moving average that did best there is {average}." + ("" if verdict.unseen else f" {past.note}")
+    note = f"{agent_in_words(policy)} The moving average that did best on the validation period is {average}."
+    if not verdict.unseen:
+        note += f" {past.note}"
     where = "that it never saw, in the test period" if own.test_symbols else "in the test period"
     sections = [verdict_section(test, verdict, where, note, own)]
     if own.folds > 1 and own.fold is None:
@@ -104,13 +112,14 @@ def _verdict_in(folder: Path, name: str) -> Verdict:
 
 
 def _table(rows: Mapping[str, Verdict]) -> list[list[str]]:
-    return [["", "agent", "buy-and-hold", "excess", "edge"]] + [
+    return [["", "agent", "buy-and-hold", "excess", "edge", "policy"]] + [
         [
             name,
             f"{own.total_return:+.1%}",
             f"{own.buy_and_hold_return:+.1%}",
             excess_in_words(own),
             "yes" if own.edge else "no",
+            f"{Path(own.checkpoint).name}, step {own.train_iter:,}" if own.checkpoint else "",
         ]
         for name, own in rows.items()
     ]

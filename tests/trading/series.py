@@ -7,6 +7,9 @@ import pandas as pd
 from ding_lite import serial_pipeline
 from tests.running import config
 
+BRIEFLY = 120
+"""Env steps that are just enough for DQN's first gradient steps."""
+
 
 def frame(close, **columns):
     return pd.DataFrame({"date": pd.bdate_range("2000-01-03", periods=len(close)), "close": close, **columns})

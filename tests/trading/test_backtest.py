@@ -1,3 +1,4 @@
+import json
 import math
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main as trading_main
 from dizoo.trading.luck import block_interval, judge
 from tests.running import ROOT, config, result
-from tests.trading.series import frame, load, walk
+from tests.trading.series import BRIEFLY, frame, load, walk
 
 
 def train(data, steps=300, policy="dqn", resume=False, **env):
@@ -37,7 +38,7 @@ def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(caps
     strategies = ["agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average"]
     assert all(list(own) == strategies for own in results.values())
     assert results["test"]["cash"]["sharpe"] is None and not any(results["test"]["cash"].values())
-    assert math.log1p(results["validation"]["agent"]["total_return"]) == pytest.approx(result()["best_eval_value"])
+    assert math.log1p(results["validation"]["agent"]["total_return"]) == pytest.approx(result()["policy"]["score"])
     assert pd.read_csv("run/trades.csv").groupby("split").size().to_dict() == {
         split: own["agent"]["trades"] for split, own in results.items() if own["agent"]["trades"]
     }
@@ -70,13 +71,33 @@ def test_folds_and_seeds_get_runs_and_files_of_their_own(capsys):
     assert load("run/folds.json") == folds
 
 
-def test_a_run_is_not_resumed_on_other_prices_and_an_untrained_agent_is_called_one(capsys):
+def test_a_run_is_not_resumed_on_other_prices():
     frame(walk()).to_csv("p.csv", index=False)
-    train("p.csv", steps=40)
-    assert "before any training" in capsys.readouterr().out
+    train("p.csv", steps=BRIEFLY)
     frame(walk(seed=1)).to_csv("p.csv", index=False)
     with pytest.raises(ConfigError, match="env data: '500 bars"):
-        train("p.csv", steps=40, resume=True)
+        train("p.csv", steps=BRIEFLY, resume=True)
+
+
+@pytest.mark.parametrize("name", ["best", "last"])
+def test_the_signal_and_the_backtest_trade_and_name_the_policy_that_the_run_chose(name, capsys):
+    frame(walk()).to_csv("p.csv", index=False)
+    train("p.csv")
+    chosen, verdict = result()["policy"], load("run/verdict.json")
+    assert (verdict["checkpoint"], verdict["train_iter"]) == (chosen["checkpoint"], chosen["train_iter"])
+    checkpoint = f"ckpt/ckpt_{name}.pth.tar"
+    Path("run/result.json").write_text(json.dumps(result() | dict(policy=chosen | dict(checkpoint=checkpoint))))
+    assert trading_main(["backtest", "run", "-o", "again"]) == 0
+    assert f"The agent is ckpt_{name}.pth.tar" in capsys.readouterr().out
+    assert trading_main(["signal", "run", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["checkpoint"] == load("again/verdict.json")["checkpoint"] == checkpoint
+
+
+def test_a_run_that_never_learnt_gives_no_backtest_and_no_signal(capsys):
+    frame(walk()).to_csv("p.csv", index=False)
+    train("p.csv", steps=8)
+    assert not Path("run/verdict.json").exists() and trading_main(["signal", "run"]) == 2
+    assert "has no policy" in capsys.readouterr().err
 
 
 def test_signal_and_backtest_use_the_agent_on_a_file(capsys):

@@ -14,7 +14,7 @@ from dizoo.trading.__main__ import main
 from dizoo.trading.figures import returns_by
 from dizoo.trading.luck import block_interval, judge
 from tests.running import config
-from tests.trading.series import frame, load, train, walk
+from tests.trading.series import BRIEFLY, frame, load, train, walk
 
 PAIR = pd.concat([frame(walk(), symbol="A"), frame(walk(seed=1), symbol="B")])
 
@@ -26,7 +26,7 @@ def curves(run="run"):
 @pytest.mark.parametrize("symbol", [["A", "B"], "all"], ids=["list", "all"])
 def test_equal_weight_rebalances_and_the_users_rule_meets_no_rules(symbol):
     mine = dict(evaluation=dict(baselines={"=long": lambda obs: [2, 2] if symbol != "all" else 2}))
-    train(PAIR, 40, more=mine, symbol=symbol, fee=0, min_trade=0, rules=dict(max_leverage=0.1))
+    train(PAIR, BRIEFLY, more=mine, symbol=symbol, fee=0, min_trade=0, rules=dict(max_leverage=0.1))
     returns = np.diff(prices := np.stack([walk(), walk(seed=1)], 1)[400:], axis=0) / prices[:-1]
     assert curves()["equal_weight"].iloc[-1] == pytest.approx((1 + returns.mean(1)).prod())
     assert (
@@ -39,7 +39,8 @@ def test_equal_weight_rebalances_and_the_users_rule_meets_no_rules(symbol):
 def test_the_moving_average_is_chosen_on_validation_and_pays_the_same_costs():
     trend = np.exp(0.2 * np.sin(np.arange(500) / 12))
     first, second = (
-        train(frame(np.append(trend[:400], rest)), 40, fee=0.001).run_dir for rest in (trend[400:], walk(100) / 100)
+        train(frame(np.append(trend[:400], rest)), BRIEFLY, fee=0.001).run_dir
+        for rest in (trend[400:], walk(100) / 100)
     )
     chosen = load(first / "verdict.json")["moving_average"]
     assert chosen == load(second / "verdict.json")["moving_average"] == [5, -1]
@@ -137,32 +138,32 @@ def test_a_feature_that_depends_on_the_start_is_named_and_its_signal_needs_the_s
     Path("own.py").write_text(
         f"main_config = dict(env=dict(type='trading', features='{__name__}:running_sum'), policy=dict(type='dqn'))"
     )
-    train("p.csv", 40, features=running_sum)
+    train("p.csv", BRIEFLY, features=running_sum)
     assert "'flow' of env.features depends on where the history starts" in (said := capsys.readouterr().out)
     assert "smooth" not in said and main(["signal", "run", "-c", "own.py", "--data", "longer.csv"]) == 0
     assert main(["signal", "run", "-c", "own.py", "--data", "later.csv"]) == 2
     assert "starts where training's did, on 2000-01-03" in capsys.readouterr().err
 
 
-def test_a_signal_warns_of_an_untrained_agent_a_stale_column_and_an_old_bar(capsys):
+def test_a_signal_warns_of_a_stale_column_longer_bars_and_an_old_bar(capsys):
     bars = frame(walk(), mood=np.sin(np.arange(500)))
     bars.assign(date=pd.date_range(end=pd.Timestamp.now().normalize(), periods=500)).to_csv("fresh.csv", index=False)
     bars.assign(mood=bars["mood"][:450]).to_csv("old.csv", index=False)
-    train("fresh.csv", 40, extra_columns=["mood"])
+    train("fresh.csv", BRIEFLY, extra_columns=["mood"])
 
     def warnings(file):
         capsys.readouterr()
         assert main(["signal", "run", "--data", file, "--json"]) == 0
         return json.loads(capsys.readouterr().out)["warnings"]
 
-    (untrained,), (stale, _, old) = warnings("fresh.csv"), warnings("old.csv")
-    assert (
-        "before any training" in untrained and "'mood' has had no value since 2001-09-21" in stale and "days old" in old
-    )
+    stale, old = warnings("old.csv")
+    assert "'mood' has had no value since 2001-09-21" in stale and "days old" in old and warnings("fresh.csv") == []
+    bars.assign(date=pd.date_range(end=pd.Timestamp.now().normalize(), periods=500, freq="7D")).to_csv("weeks.csv")
+    assert warnings("weeks.csv") == ["These bars are 7 times as long as training's."]
 
 
 def test_a_backtest_on_other_prices_of_the_same_times_is_not_called_unseen(capsys):
-    train(frame(walk()), 40)
+    train(frame(walk()), BRIEFLY)
     for name, shift in dict(same=0, later=1000).items():
         frame(walk(seed=3)).assign(date=lambda x, days=shift: x["date"] + pd.Timedelta(days=days)).to_csv(
             f"{name}.csv", index=False

@@ -10,7 +10,7 @@ import pytest
 from ding_lite.config import ConfigError
 from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main
-from tests.trading.series import frame, load, train, walk
+from tests.trading.series import BRIEFLY, frame, load, train, walk
 
 SHORT, FLAT, LONG = 0, 1, 2
 RISING = 100 * 1.01 ** np.arange(500)
@@ -97,7 +97,7 @@ class ShortByStepTo(TradingEnv):
 )
 def test_a_users_rule_binds_the_agent_everywhere_but_no_baseline_and_cannot_be_forgotten(key, value, position, capsys):
     frame(close := walk()).to_csv("p.csv", index=False)
-    train("p.csv", 40, fee=0, **{"kind" if key == "type" else key: globals()[value]})
+    train("p.csv", BRIEFLY, fee=0, **{"kind" if key == "type" else key: globals()[value]})
     results, trades = load("run/backtest.json")["test"], pd.read_csv("run/trades.csv")
     assert trades["position"].tolist() == [position] * 3
     assert results["agent"]["total_return"] == pytest.approx(position * (close[-1] / close[400] - 1))
@@ -120,13 +120,13 @@ def test_a_subclass_that_takes_two_bars_for_a_step_is_recorded_bar_by_bar():
             first = super().step([LONG])
             return first if first.done else super().step([LONG])
 
-    train(frame(walk()), 40, kind=Slow)
+    train(frame(walk()), BRIEFLY, kind=Slow)
     curves = pd.read_csv("run/equity.csv")
     assert curves["agent"].tolist() == curves["buy_and_hold"].tolist()
 
 
 def test_leverage_that_has_drifted_far_is_mentioned(capsys):
-    train(frame(100 * 1.004 ** np.arange(500)), 40, kind=ShortByStep)
+    train(frame(100 * 1.004 ** np.arange(500)), BRIEFLY, kind=ShortByStep)
     assert "exposure drifted to 2.9 times its equity" in capsys.readouterr().out
 
 
@@ -136,7 +136,7 @@ def test_a_signal_is_flat_only_near_the_sessions_end(symbol, capsys):
     data = pd.concat(frame(walk(), symbol=name).assign(date=times) for name in "AB")
     rules = f"dict(flat_at_session_end=True, function='{__name__}:always_long')"
     Path("own.py").write_text(f"main_config = dict(env=dict(type='trading', rules={rules}), policy=dict(type='dqn'))")
-    train(data, 40, symbol=symbol, rules=dict(flat_at_session_end=True, function=always_long))
+    train(data, BRIEFLY, symbol=symbol, rules=dict(flat_at_session_end=True, function=always_long))
     for last, word in {-3: "long", -2: "flat"}.items():
         data[data["date"] <= times[last]].to_csv("today.csv", index=False)
         assert main(["signal", "run", "-c", "own.py", "--data", "today.csv"]) == 0
@@ -151,7 +151,7 @@ def signal_after(capsys, close, function, *flags, **keys):
     frame(close).to_csv("p.csv", index=False)
     rules = keys.pop("rules", {}) | dict(function=f"{__name__}:{function.__name__}")
     Path("own.py").write_text(f"main_config = dict(env=dict(type='trading', rules={rules}), policy=dict(type='dqn'))")
-    train("p.csv", 40, rules=rules, episode_length=20, **keys)
+    train("p.csv", BRIEFLY, rules=rules, episode_length=20, **keys)
     capsys.readouterr()
     assert main(["signal", "run", "-c", "own.py", "--json", *flags]) == 0
     return json.loads(capsys.readouterr().out)["symbols"]["p"]

@@ -17,7 +17,7 @@ from dizoo.trading.loading import load_market
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe_env import UniverseEnv
 from tests.running import ROOT, result
-from tests.trading.series import frame, load, train, universe, walk
+from tests.trading.series import BRIEFLY, frame, load, train, universe, walk
 
 DATA, DAYS = universe(), frame(walk())["date"]
 COSTS = dict(fee=0.002, slippage=0.001, borrow_rate=0.05)
@@ -106,14 +106,14 @@ def restless(position, bar):
 
 @pytest.mark.parametrize("max_weight", [None, 0.5])
 def test_the_equity_is_what_the_trades_and_the_prices_alone_give(max_weight):
-    train(DATA, 40, symbol="all", rules=restless, max_weight=max_weight, **COSTS)
+    train(DATA, BRIEFLY, symbol="all", rules=restless, max_weight=max_weight, **COSTS)
     trades, curve = (
         pd.read_csv(f"run/{x}.csv", parse_dates=["time"]).query("split == 'test'") for x in ("trades", "equity")
     )
     closes, opens = (DATA.pivot(index="date", columns="symbol", values=column) for column in ("close", "open"))
     cash, units, equity, gross, marks = 1.0, pd.Series(0.0, closes.columns), [1.0], [], closes.ffill()
     for before, now in zip(curve["time"], curve["time"][1:]):
-        cash += (units.clip(upper=0) * marks.loc[before]).sum() * 0.05 * (now - before).days / 365.25
+        cash += (min(cash, 0) + (units.clip(upper=0) * marks.loc[before]).sum()) * 0.05 * (now - before).days / 365.25
         for trade in trades[trades["time"] == now].itertuples():
             is_closing = trade.symbol == "S3" and now == DAYS[450]
             price = closes.loc[before, "S3"] if is_closing else opens.loc[now, trade.symbol]  # NaN in a halt
@@ -132,7 +132,7 @@ def test_the_shipped_config_trains_backtests_and_signals_a_folder(capsys, with_r
     flags = ["--set", f"env.data={written()}", "--set", "env.symbol=all", "--env-step", "2400", "--exp-name", "run"]
     assert main(["-c", str(ROOT / "dizoo/trading/config.py"), *flags]) == 0
     assert main(["-c", str(ROOT / "dizoo/trading/config.py"), *flags, "--resume"]) == 0
-    assert eval(load_path="run") == result()["best_eval_value"]
+    assert eval(load_path="run") == pytest.approx(result()["policy"]["score"])
     page, output = Path("run/report.html").read_text(), capsys.readouterr().out
     titles = [
         "in the test period",
@@ -209,13 +209,18 @@ def test_a_series_with_symbols_gives_each_its_own():
 def test_a_short_that_doubles_stays_in_a_portfolio_that_can_bear_it():
     soaring = DATA.assign(close=DATA["close"] * np.where((DATA["symbol"] == "S0") & (DATA["date"] > DAYS[420]), 3, 1))
     train(
-        soaring.drop(columns="open"), 40, symbol="all", rules=lambda position, bar: -1, max_weight=0.2, real_moves="all"
+        soaring.drop(columns="open"),
+        BRIEFLY,
+        symbol="all",
+        rules=lambda position, bar: -1,
+        max_weight=0.2,
+        real_moves="all",
     )
     assert pd.read_csv("run/trades.csv").query("split == 'test' and symbol == 'S0'")["position"].max() < 0
 
 
 def test_a_gross_limit_is_shared_among_the_symbols_once():
-    train(DATA, 40, symbol="all", max_weight=0.2, rules=dict(max_leverage=0.5, function=lambda position, bar: 1))
+    train(DATA, BRIEFLY, symbol="all", max_weight=0.2, rules=dict(max_leverage=0.5, function=lambda position, bar: 1))
     assert pd.read_csv("run/trades.csv").query("split == 'test'")["position"].iloc[0] == pytest.approx(0.5 / 4)
 
 

@@ -170,13 +170,6 @@ def test_best_yaml_is_the_config_that_was_scored(assignment):
     assert load_config("best.yaml") == scored
 
 
-def test_it_says_when_the_python_file_adds_keys_that_set_took_out():
-    Path("mine.py").write_text("main_config = dict(env=dict(keys=dict(a=1)), policy={})")
-    scored = with_assignment(load_config("mine.py"), "env.keys=dict(b=2)")
-    with pytest.warns(DingLiteWarning, match="gets env.keys.a from mine.py"):
-        write_best(Path("best.yaml"), scored, {}, Path("mine.py").resolve())
-
-
 def test_without_such_a_file_it_names_a_class_that_can_be_imported_and_else_says_what_is_missing():
     write_best(Path("best.yaml"), config(Pay), {}, None)
     assert compile_experiment("best.yaml").task.envs.cls is Pay

@@ -61,6 +61,7 @@ def test_a_study_mends_a_bad_config_and_its_best_yaml_runs(capfd):
     (printed, warned), found = capfd.readouterr(), study()
     assert found["helped"] and found["verdict"] in printed and found["best"]["interval"][0] > 0 and not warned
     assert found["trials"][0]["values"] == {} and len(found["trials"]) == 16 and found["seeds"] == [1, 2, 3, 4, 5]
+    assert found["trials"][0]["search_score"] == result("run/trials/0")["policy"]["score"]
     assert next(iter(found["importances"])) == "policy.learn.learning_rate"
     pruned = [trial["trial"] for trial in found["trials"] if trial["state"] == "pruned"]
     assert pruned and not any(
@@ -178,6 +179,13 @@ def test_a_trial_in_a_richer_env_is_scored_in_the_configs_own():
     tuning = tune(small_study(Gift, {"env.rate": [5.0]}))
     assert [trial["search_score"] for trial in tuning.result["trials"]] == [4, 4]
     assert tuning.result["finalists"][0]["scores"] == [4, 4] and not tuning.result["helped"]
+
+
+def test_trials_are_scored_by_their_runs_policy_and_by_the_metric_that_chose_it():
+    found = tune(small_study(Gift, {"policy.learn.eps": [1e-8]}, evaluation=dict(best_by="-length_mean"))).result
+    chosen = result("run/trials/1")["policy"]
+    assert found["trials"][1]["policy"] == {key: chosen[key] for key in ("checkpoint", "train_iter")}
+    assert (found["scored_by"], found["trials"][1]["search_score"]) == ("-eval/length_mean", -4)
 
 
 def test_a_key_that_changes_the_observations_is_refused_until_it_is_called_the_agents():
