@@ -3,6 +3,7 @@
 from typing import Any
 
 from ding_lite.config.nesting import value_in, with_values
+from ding_lite.utils.seeding import Stream, derive_seed
 
 _DROPPED_IN_FORMAT_3 = ("eval_is_blank", "best_is_blank", "eval_rating", "best_rating")
 
@@ -25,7 +26,7 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    old = content["history"]
+    old, content = content["history"], _with_its_pooler_frozen(content)
     ranked = {} if old["eval_value"] is None else {"eval/return_mean": old["eval_value"]}
     if old.get("eval_is_blank"):
         ranked["eval/unjudged_share"] = 1.0
@@ -36,6 +37,15 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     history |= {"eval_scores": [], "eval_ranked": ranked, "began_trained": began_trained}
     env = content["env"] | {"wrappers": _listed_wrappers(content["config"]["env"].get("wrappers") or [])}
     return content | {"format_version": 3, "history": history, "env": env}
+
+
+def _with_its_pooler_frozen(content: dict[str, Any]) -> dict[str, Any]:
+    """Under LoRA, a reward model's new pooler was neither trained nor saved. The run's seed draws it again."""
+    config = content["config"]
+    if config["policy"]["type"] != "reward_model" or value_in(config, "policy.model.lora") is None:
+        return content
+    seed = derive_seed(config["seed"], Stream.GLOBAL)
+    return content | {"config": with_values(config, {"policy.model.frozen_pooler_seed": seed})}
 
 
 def _listed_wrappers(given: Any) -> list[str]:

@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from ding_lite.config.schema import BatchSize, Count, NonNegative, Schema
 from ding_lite.lm.base import TextConfig, TextLearnConfig, TextPolicy
 from ding_lite.lm.rows import Row, followed_by
-from ding_lite.lm.scorer import Scorer
+from ding_lite.lm.scorer import Scorer, ScorerConfig
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.data_plan import DataPlan, Dataset
 from ding_lite.rl_utils.losses import preference_loss
@@ -34,6 +35,7 @@ class PreferenceLearnConfig(TextLearnConfig):
 class RewardModelConfig(TextConfig):
     offline: ClassVar[bool] = True
     task: ClassVar[str] = "preferences"
+    model: ScorerConfig = Field({}, validate_default=True)  # type: ignore[assignment]
     learn: PreferenceLearnConfig = PreferenceLearnConfig()
     collect: Schema = Schema()  # type: ignore[assignment]
 

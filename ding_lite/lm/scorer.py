@@ -8,21 +8,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ding_lite.config.schema import Natural
 from ding_lite.engine.devices import chosen_device
 from ding_lite.lm.pretrained import Pretrained, PretrainedConfig, mention_newer_run, padded
 from ding_lite.lm.rows import PLAIN, Text, followed_by, form_of
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
+from ding_lite.utils.seeding import seed_shared_generators
 
 _ROWS_AT_ONCE = 16
 _HEADS = ("score", "classifier", "pre_classifier")  # which PEFT trains in full
 _TRIAL_TEXTS = ("a", "b a c b a")
 
 
+class ScorerConfig(PretrainedConfig):
+    frozen_pooler_seed: Natural | None = None
+    """Under LoRA, a pooler that the model's files lack is drawn from this seed and not trained, as in runs of formats
+    1 and 2."""
+
+
 class Scorer(Pretrained):
     """A model with no head, or with a head of several labels, gets a new one to train."""
 
-    def __init__(self, cfg: PretrainedConfig, device: torch.device) -> None:
+    def __init__(self, cfg: ScorerConfig, device: torch.device) -> None:
+        self._trains_the_pooler = cfg.frozen_pooler_seed is None
+        if cfg.frozen_pooler_seed is not None:
+            seed_shared_generators(cfg.frozen_pooler_seed)
         super().__init__(cfg, "AutoModelForSequenceClassification", device, num_labels=1, ignore_mismatched_sizes=True)
         config, tokenizer = self.model.config.get_text_config(), self.tokenizer
         known = (getattr(config, "pad_token_id", None), tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
@@ -90,7 +101,7 @@ class Scorer(Pretrained):
                     raise ConfigError(f"{self.name} is not a whole model: it has no {weight} that fits its config.")
                 layer = "pooler"
             layers.add(layer)
-        return sorted(layers)
+        return sorted(layers if self._trains_the_pooler else layers - {"pooler"})
 
     def _check_padding(self, tolerance: float) -> None:
         """A text's score must not depend on the others in its batch."""
@@ -138,7 +149,7 @@ def _trained_scorer(path: Any, device: torch.device) -> Scorer:
             f"The run at {path} has not finished with a reward model. Resume it, or write one of its checkpoints to "
             "a folder with -m export and give that."
         )
-    scorer = Scorer(PretrainedConfig(name=str(model_folder if is_run else path)), device)
+    scorer = Scorer(ScorerConfig(name=str(model_folder if is_run else path)), device)
     if scorer.untrained:
         raise ConfigError(
             f"{path} is no reward model: it has no trained head that gives one number. Train one from it with "

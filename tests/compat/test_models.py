@@ -79,7 +79,7 @@ def test_a_registered_model_is_built_from_the_config_with_the_runs_seed():
     cfg = pair("dqn", model=dict(type="small_q", import_names=["tests.compat.theirs"], obs_shape=2, action_shape=2))
     first, second = (serial_pipeline(own, max_train_iter=3) for own in (cfg, compile_config(cfg)))
     assert first.has_custom_model and torch.equal(first._policy.optimiser.flat, second._policy.optimiser.flat)
-    assert eval(cfg, load_path=first.run_dir) == result()["best_eval_value"]
+    assert eval(cfg, load_path=first.run_dir) == result()["policy"]["score"]
 
 
 class Masking(Q):

@@ -10,6 +10,7 @@ import torch
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.config import ConfigError
 from ding_lite.lm.scorer import RewardModelScore
+from ding_lite.utils.seeding import Stream, derive_seed
 from tests.lm.tiny import config, encoder, prompts, tiny
 
 pytestmark = pytest.mark.slow
@@ -56,6 +57,15 @@ def test_new_layers_are_trained_under_lora_so_that_each_copy_of_an_encoder_score
     assert load_policy("judge").predict("x say a") == trained.predict("x say a")
     saved = transformers_score("judge/model", "x say a", 12)
     assert saved == pytest.approx(load_policy("judge").predict("x say a"), abs=1e-4 if dtype == "float32" else 0.1)
+
+
+def test_a_format_2_checkpoint_that_lacks_its_new_pooler_scores_as_it_did_in_training():
+    trained = train(name=encoder("deberta-v2", None), frozen_pooler_seed=derive_seed(0, Stream.GLOBAL))
+    content = torch.load(trained.checkpoint, weights_only=True)
+    del content["config"]["policy"]["model"]["frozen_pooler_seed"]
+    torch.save(content | {"format_version": 2}, "old.pth.tar")
+    torch.manual_seed(5)
+    assert load_policy("old.pth.tar").predict("x say a") == trained.predict("x say a")
 
 
 def test_a_classifier_of_several_labels_and_a_model_that_lacks_a_layer_are_refused():

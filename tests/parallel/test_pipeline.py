@@ -59,7 +59,7 @@ def test_a_run_that_reaches_its_stop_value_ends_with_the_weights_that_did():
     parallel_pipeline(merged(cfg, dict(policy=dict(eval=dict(evaluator=dict(eval_freq=1))))))
     assert result()["stop"] and metrics()[-1]["eval/env_step"] < result()["env_step"]
     assert eval(load_path="run/ckpt/ckpt_last.pth.tar") == result()["eval_value"] >= 100
-    assert eval(load_path="run") == result()["best_eval_value"]
+    assert eval(load_path="run") == result()["policy"]["score"]
 
 
 @slow
