@@ -278,7 +278,7 @@ def test_a_mask_that_an_env_gains_is_obeyed_on_resuming():
             *rest, info = super().step(action)
             return *rest, info if self.is_masked else {}
 
-    for name in ["ppo"]:
+    for name in "ppo", "dqn":
         Changing.is_masked = False
         serial_pipeline(config(Changing, name, 128, exp_name=name, policy_keys=dict(compile=False)))
         Changing.is_masked = True

@@ -238,13 +238,15 @@ def test_a_board_is_read_by_a_convolution_and_replayed(opened):
 
 
 def test_a_game_whose_last_repeats_old_rewards_is_refused(opened):
-    class Hoarding(Stakes):
+    class Hoarding(ThreeMoves):
+        def move(self, mover, action):
+            return [1, 1], super().move(mover, action)[1]
+
         def step(self, action):
             mover, before = self.agent_selection, self._cumulative_rewards[self.agent_selection]
             super().step(action)
             if mover in self.agents:
                 self._cumulative_rewards[mover] += before
 
-    Hoarding.move = lambda self, mover, action: ([1, 1], ThreeMoves.move(self, mover, action)[1])
     with pytest.raises(EnvError, match="but its rewards since its last turn sum to"):
         opened(config(Hoarding))[2].collect(40)

@@ -22,7 +22,7 @@ from ding_lite.utils.lazy import import_extra
 TURN = "(turn)"
 """The key of each observation's seat and `Status`. No network reads it."""
 _BARE = "obs"  # the key of a view that is no dict
-_AUDITED_MOVES = 300
+_AUDITED_MOVES = 300  # and the rest of that game, since many pay only at the end
 
 
 class Status(IntEnum):
@@ -51,7 +51,7 @@ class GameEnv:
         turn = {TURN: spaces.Box(0, len(self.seats), (2,), np.int64)}
         self.observation_space = spaces.Dict(({_BARE: view} if is_bare else dict(view)) | turn)
         self._turns = np.moveaxis(np.indices((len(self.seats), len(Status)), np.int64), 0, -1)
-        self._audits_left = _AUDITED_MOVES
+        self._audited_moves = 0
         self._any_view: Any = None
 
     @classmethod
@@ -64,6 +64,7 @@ class GameEnv:
         self.game.reset(seed=seed)
         self._latest: dict[Any, Any] = {}  # the view of each player that has not finished
         self._owed, self._audited = dict[Any, float](), dict.fromkeys(self._seats, 0.0)
+        self._is_audited = self._audited_moves < _AUDITED_MOVES and hasattr(self.game, "rewards")
         self._audit()
         obs, reward, terminated, truncated, info = self._next_view()
         if terminated or truncated:
@@ -104,7 +105,7 @@ class GameEnv:
             raise ContractViolation(f"agent_selection is {agent!r}, but agents is {brief(game.agents)}. {_LEAVING}")
         view, reward, terminated, truncated, info = game.last()
         reward = read_number(reward, f"{agent}'s reward")
-        if self._audits_left and hasattr(game, "rewards"):
+        if self._is_audited:
             self._compare(agent, reward)
         terminated, truncated = read_flag(terminated, "terminations"), read_flag(truncated, "truncations")
         self._agent, self._status = agent, Status(1 if terminated else 2 if truncated else 0)
@@ -128,9 +129,9 @@ class GameEnv:
         return view, {key: value for key, value in info.items() if key != MASK}
 
     def _audit(self) -> None:
-        if self._audits_left:
-            self._audits_left -= 1
-            for agent, reward in getattr(self.game, "rewards", {}).items():
+        if self._is_audited:
+            self._audited_moves += 1
+            for agent, reward in self.game.rewards.items():
                 self._audited[agent] = self._audited.get(agent, 0.0) + read_number(reward, f"rewards[{agent!r}]")
 
     def _compare(self, agent: Any, reward: float) -> None:

@@ -40,7 +40,7 @@ SB3_VEC_ENV = (
 
 def layers_of(env: Any) -> list[Any]:
     """`env` and every env inside it, outermost first."""
-    layers = []
+    layers: list[Any] = []
     while env is not None and not any(env is layer for layer in layers):
         layers.append(env)
         held = (getattr(env, "__dict__", {}).get(name) for name in ("env", "_env"))
@@ -98,7 +98,7 @@ def reward_wrapper_names(layers: list[Any]) -> tuple[str, ...]:
 
 def step_limit_of(layers: list[Any]) -> int:
     """The limit that a factory left on one of the layers, or 0."""
-    limits = (getattr(layer, "__dict__", {}).get(STEP_LIMIT) for layer in layers)
+    limits: Iterator[Any] = (getattr(layer, "__dict__", {}).get(STEP_LIMIT) for layer in layers)
     return int(next((limit for limit in limits if _is_count(limit)), 0))
 
 
