@@ -35,6 +35,7 @@ def test_wrappers_apply_in_order_to_training_and_evaluation(wrappers, bonus):
 def test_wrappers_come_from_the_command_line_reach_workers_and_resume(capsys):
     command = ["-e", "CartPole-v1", "-p", "dqn", "--exp-name", "run", "--set", "env.manager.type=subprocess"]
     command += ["--set", f"env.wrappers=[{HERE}:Bonus]", "--set", "env.stop_value=None"]
+    command += ["--set", "policy.random_collect_size=100", "--set", "policy.collect.n_sample=64"]
     assert main([*command, "--env-step", "200"]) == main([*command, "--env-step", "300", "--resume"]) == 0
     assert result()["eval_value"] > 500 and result()["env_step"] >= 300
     assert main(["-m", "eval", "--load-path", "run"]) == 2  # a checkpoint never has a module imported
