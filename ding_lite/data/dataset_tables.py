@@ -27,6 +27,7 @@ _FLAGS = ("terminated", "truncated", "done")
 _WORDS = {"true": "1", "false": "0"}
 _NUMBERED = r"(.+?)[ _.\[]?(\d+)\]?"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+_GROUPED_BY_POINTS = r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?"
 _PLAIN_NUMBER = r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*"
 _CSV_MEMORY = 12  # times the file's size
 _ADVICE = "A dataset is held in memory whole, so save a part of it."
@@ -36,9 +37,26 @@ def read_csv(path: Path) -> pd.DataFrame:
     require_memory(_CSV_MEMORY * path.stat().st_size, f"Reading {path}", f"{_ADVICE} Parquet needs less.")
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)  # of rows with more cells than there are headings
-        return pd.read_csv(
-            path, sep=None, engine="python", encoding="utf-8-sig", index_col=False, skipinitialspace=True
-        )
+        frame = _csv(path)
+    if any(_has_decimal_commas(column) for _, column in frame.items()):  # so its 1.300 is no decimal
+        for name, text in _csv(path, dtype=str).items():
+            if text.dropna().str.fullmatch(_GROUPED_BY_POINTS).all():
+                frame[name] = pd.to_numeric(text.str.replace(".", "").str.replace(",", "."))
+    return frame
+
+
+def _csv(path: Path, dtype: type[str] | None = None) -> pd.DataFrame:
+    return pd.read_csv(
+        path, sep=None, engine="python", encoding="utf-8-sig", index_col=False, skipinitialspace=True, dtype=dtype
+    )
+
+
+def _has_decimal_commas(column: "pd.Series[Any]") -> bool:
+    if not is_text_column(column):
+        return False
+    text = column.dropna().astype(str)
+    decimals = text[text.str.contains(",") & ~text.str.fullmatch(_THOUSANDS)]
+    return len(decimals) > 0 and bool(text.str.fullmatch(_GROUPED_BY_POINTS).all())
 
 
 def read_parquet(path: Path) -> pd.DataFrame:

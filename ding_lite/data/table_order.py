@@ -2,6 +2,7 @@
 
 import re
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,7 @@ def row_order(episode: np.ndarray, steps: pd.DataFrame) -> np.ndarray:
     return orders[0]
 
 
-def is_text_column(column: "pd.Series[object]") -> bool:
+def is_text_column(column: "pd.Series[Any]") -> bool:
     """Or of values that are best read as text, such as times of day. Ordered categories have an order of their own."""
     if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
         return False
@@ -46,7 +47,7 @@ def is_text_column(column: "pd.Series[object]") -> bool:
     return pd.api.types.infer_dtype(values) in ("string", "mixed", "mixed-integer", "time")
 
 
-def _readings(column: "pd.Series[object]") -> list[np.ndarray]:
+def _readings(column: "pd.Series[Any]") -> list[np.ndarray]:
     """A number for each row to sort by: one such array for each way in which the column can be read."""
     if not is_text_column(column):
         return [column.rank().to_numpy()]
@@ -71,7 +72,7 @@ def _readings(column: "pd.Series[object]") -> list[np.ndarray]:
     return [key[codes] for key in readings]
 
 
-def _text(column: "pd.Series[object]") -> "pd.Series[str]":
+def _text(column: "pd.Series[Any]") -> "pd.Series[str]":
     """With plain single spaces."""
     return column.astype(str).str.split().str.join(" ")
 
@@ -126,7 +127,7 @@ def _refuse_ties(episode: np.ndarray, steps: pd.DataFrame, keys: list[np.ndarray
         )
 
 
-def _refuse_a_clock_that_wraps(episode: np.ndarray, column: "pd.Series[object]", seconds: np.ndarray) -> None:
+def _refuse_a_clock_that_wraps(episode: np.ndarray, column: "pd.Series[Any]", seconds: np.ndarray) -> None:
     """Where the time of day goes back, the rows may be shuffled, or have passed midnight or a 12-hour clock's noon."""
     times = pd.Series(seconds).groupby(episode)
     falls = (times.diff() < 0).groupby(episode).sum()

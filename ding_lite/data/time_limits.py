@@ -67,7 +67,7 @@ def _steps_of_scattered_rows(data: Rollout, steps: np.ndarray, limit: int) -> np
     for run in np.flatnonzero(~data.done[tails]).tolist():
         key = _digest(data.next_obs, tails[run])
         unfinished[key] = -1 if key in unfinished else run
-    run_before = np.array([unfinished.get(_digest(data.obs, head), -1) for head in heads])
+    run_before = np.array([unfinished.get(_digest(data.obs, head), -1) for head in heads.tolist()])
     lengths, ended = steps.copy(), np.flatnonzero(data.done[tails])
     rows, runs = tails[ended], run_before[ended]
     while (goes_back := (runs >= 0) & (lengths[rows] <= limit)).any():

@@ -36,7 +36,10 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     began_trained = bool(value_in(content["config"], "policy.learn.learner.hook.load_ckpt_before_run"))
     history |= {"eval_scores": [], "eval_ranked": ranked, "began_trained": began_trained}
     env = content["env"] | {"wrappers": _listed_wrappers(content["config"]["env"].get("wrappers") or [])}
-    return content | {"format_version": 3, "history": history, "env": env}
+    config = content["config"]
+    if value_in(config, "policy.model.n_atom"):
+        config = with_values(config, {"policy.clip_returns": True})
+    return content | {"format_version": 3, "history": history, "env": env, "config": config}
 
 
 def _with_its_pooler_frozen(content: dict[str, Any]) -> dict[str, Any]:

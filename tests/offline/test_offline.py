@@ -67,7 +67,7 @@ def test_it_finds_a_good_policy_in_random_play_and_resumes_exactly_and_reloads(n
     assert result()["eval_value"] >= goal and result()["env_step"] == 0
     assert eval(cfg, load_path=LAST) == result()["eval_value"]
     obs = np.linspace(0, 27, 9)[:, None]
-    assert np.array_equal(whole.predict(obs), load_policy(LAST).predict(obs))
+    assert np.array_equal(whole.predict(obs), load_policy("whole").predict(obs))
 
 
 def test_cloning_resumes_exactly():

@@ -41,6 +41,13 @@ def test_a_csv_file_as_people_save_it_reads_like_a_clean_one(text):
     assert read(text) == READ
 
 
+def test_points_group_thousands_only_in_a_file_with_decimal_commas():
+    named, shapes = dict(episode="run", step="at"), {"obs": (), "action": ()}
+    text = "run;at;obs;action\n0;1.300;2.000,5;1\n0;900;0,25;0\n"
+    assert read(text, named, shapes=shapes)["obs"] == [0.25, 2000.5]
+    assert read("run;at;obs;action\n0;1.300;2.125;1\n0;900;3;0\n", named, shapes=shapes)["obs"] == [2.125, 3]
+
+
 def test_the_usual_headings_need_no_naming_and_numbers_order_them():
     text = ",Obs_10,obs_9,action,Rewards,terminated,episode\n0,2,1,0,5,0,7\n1,4,3,1,6,1,8\n"
     expected = dict(obs=[[1, 2], [3, 4]], action=[0, 1], reward=[5, 6], terminated=[0, 1], truncated=[True, False])

@@ -64,7 +64,7 @@ def test_it_learns_within_masks_or_bounds_and_resumes_and_reloads_to_the_same_ac
         == result()["eval_value"]
     )
     obs, expected = [env(**keys).reset(seed=seed)[0] for seed in range(30)], None
-    for policy in (trained, load_policy(LAST), pickle.loads(pickle.dumps(load_policy(LAST)))):
+    for policy in (trained, load_policy("run"), pickle.loads(pickle.dumps(load_policy("run")))):
         actions = [policy.predict(obs), policy.predict(obs)]
         expected = expected or actions
         assert np.array_equal(actions, expected)
@@ -187,7 +187,7 @@ def test_it_trains_a_users_network_and_reloads_it(name):
     policy = train(env, name, 300, model=model, **dict(noisy_net=False) if name == "rainbow" else {})
     obs = np.stack([env().reset(seed=seed)[0] for seed in range(9)])
     assert not torch.equal(before, model.body.weight)
-    assert np.array_equal(load_policy(LAST, network()).predict(obs), policy.predict(obs))
+    assert np.array_equal(load_policy("run", network()).predict(obs), policy.predict(obs))
 
 
 def test_illegal_actions_never_leak_into_a_target():

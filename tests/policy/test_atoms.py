@@ -12,7 +12,7 @@ from ding_lite.config.nesting import merged
 from ding_lite.engine.shard import Shard
 from ding_lite.policy.atoms import projected, widen_support
 from tests.policy.algorithms import quick
-from tests.running import config
+from tests.running import ROOT, config
 
 
 class Salary(gymnasium.Env):
@@ -86,3 +86,7 @@ def test_a_recorded_update_widens_the_range_as_the_eager_one_does(name):
         policy = serial_pipeline(config(Salary, name, 160, env_keys=env_keys, policy_keys=keys))._policy
         values.append(next(buffer for key, buffer in policy.named_buffers() if key.endswith("support"))[-1].item())
     assert values[0] > 30 and values[1] == pytest.approx(values[0], rel=1e-3)
+
+
+def test_a_policy_of_an_earlier_format_keeps_its_range():
+    assert load_policy(ROOT / "tests/fixtures/format_1_policies/c51.pth.tar")._policy.cfg.clip_returns

@@ -51,7 +51,7 @@ def test_an_encoder_is_trained_in_place_under_our_heads_and_resumes_reloads_and_
     first = copy.deepcopy(encoder)
     policy, obs = serial_pipeline(cfg, encoder=encoder), observations(env)
     assert 0 < (encoder.layer.weight - first.layer.weight).abs().max() < 0.2, "trained, and not initialised anew"
-    assert np.array_equal(load_policy(LAST, encoder=Features()).predict(obs), policy.predict(obs))
+    assert np.array_equal(load_policy("run", encoder=Features()).predict(obs), policy.predict(obs))
     assert eval(cfg, load_path=LAST, encoder=Features()) == result()["eval_value"]
     more = dict(max_train_iter=20) if name in OFFLINE else dict(max_env_step=700)
     assert serial_pipeline(cfg, resume=True, encoder=Features(), **more).train_iter > policy.train_iter

@@ -126,8 +126,8 @@ def test_dense_rewards_are_scaled_by_their_returns_root_mean_square():
 
 
 @pytest.mark.parametrize("reward_norm", [False, True])
-def test_c51_says_when_it_clips_returns(reward_norm, capsys):
-    keys = dict(reward_norm=reward_norm, random_collect_size=100)
+def test_c51_says_when_clip_returns_takes_effect(reward_norm, capsys):
+    keys = dict(reward_norm=reward_norm, clip_returns=True, random_collect_size=100)
     serial_pipeline(config(Once, "c51", 200, env_keys=dict(pay=lambda action, rng: 20.0), policy_keys=keys))
     assert ("are clipped" in capsys.readouterr().err) != reward_norm
 
