@@ -26,6 +26,7 @@ from dizoo.trading import TradingEnv, load_prices
 from dizoo.trading.backtest import play
 
 BARS, NOISE = 4000, 0.005
+_FIRST_UPDATES = 2200  # env steps; a run with no gradient step has no backtest
 CONFIG = ROOT / "dizoo/trading/config.py"
 
 
@@ -76,7 +77,7 @@ def share_on_unseen_symbols(seed: int) -> float:
         return float(np.sign(cycles[bar.symbol][len(bar.close) + 1] - cycles[bar.symbol][len(bar.close)]))
 
     keys: dict[str, Any] = dict(symbol="all", test_symbols=names[20:])
-    oracle, agent = trained_on(data, seed, 10, rules=knowing, **keys), trained_on(data, seed, **keys)
+    oracle, agent = trained_on(data, seed, _FIRST_UPDATES, rules=knowing, **keys), trained_on(data, seed, **keys)
     return math.log1p(agent["total_return"]) / math.log1p(oracle["total_return"])
 
 

@@ -49,8 +49,8 @@ def _load(cfg: TradingConfig) -> Market:
     frames, on_splits = with_splits_settled(frames, cfg)
     summary = " ".join([summary, *on_splits])
     in_utc = any(re.search(r"(moved to|as) UTC", text) for text in (summary, *details))
-    if in_utc and cfg.rules and cfg.rules.flat_at_session_end:
-        summary += " The days and the clock of env.rules.flat_at_session_end are therefore UTC's."
+    if in_utc and cfg.rules and isinstance(cfg.rules.flat_at_session_end, str):
+        summary += " The time in env.rules.flat_at_session_end is therefore UTC's."
     for each in cfg.series or ():
         series = Series(each, bool((prices["time"] == prices["time"].dt.normalize()).all()), in_utc)
         frames, observed = [series.joined_to(bars) for bars in frames], [*observed, *series.names]

@@ -11,6 +11,7 @@ from dizoo.trading.market import Market
 from dizoo.trading.settings import RulesConfig, TradingConfig
 
 _ROUNDING = 1e-6
+_DAY, _SHORTEST_PAUSE = np.timedelta64(24, "h"), np.timedelta64(30, "m")
 
 
 class Bar(NamedTuple):
@@ -70,18 +71,28 @@ class Rules:
 
 
 def _closing_bars(time: np.ndarray, start: bool | str) -> np.ndarray:
-    """Those whose order must be flat: a day's last two, since an order fills a bar later, or all from a clock time."""
-    clock = time - (day := time.astype("datetime64[D]"))
+    """Those whose order must be flat: a session's last two, since an order fills a bar later, or all from a time."""
+    opening = _session_start(time)
+    day = (time - opening).astype("datetime64[D]")
+    clock = time - opening - day
     is_last = np.append(day[1:] > day[:-1], False)
     is_next_to_last = np.append(is_last[1:], False) & ~is_last
     if not len(usual := clock[is_next_to_last]):
         raise ConfigError("env.rules.flat_at_session_end needs several bars in a day, but these bars are a day apart.")
     if isinstance(start, str):
         hours, minutes = map(int, start.split(":"))
-        is_late = clock >= np.timedelta64(60 * hours + minutes, "m")
+        is_late = clock >= (np.timedelta64(60 * hours + minutes, "m") - opening) % _DAY
     else:  # the data may end in the middle of its last day, which is taken to close when the latest days mostly did
         is_late = (day == day[-1]) & (clock >= np.median(usual[-5:]))
     return np.asarray(is_late | is_last | is_next_to_last)
+
+
+def _session_start(time: np.ndarray) -> np.timedelta64:
+    """Midnight, unless sessions run through it, as Sydney's do in UTC. Then it is the end of the longest pause."""
+    clocks = np.unique(time - time.astype("datetime64[D]"))
+    pauses = np.diff(clocks, prepend=clocks[-1] - _DAY)
+    runs_through_midnight = pauses.max() >= max(2 * pauses[0], _SHORTEST_PAUSE)
+    return np.timedelta64(clocks[pauses.argmax()] if runs_through_midnight else 0, "us")
 
 
 class Sizing(NamedTuple):

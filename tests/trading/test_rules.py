@@ -63,6 +63,14 @@ def test_nothing_is_held_overnight(start, held):
         TradingEnv(dict(data=frame(walk()), rules=dict(flat_at_session_end=start)))
 
 
+@pytest.mark.parametrize(("start", "held"), [(True, [0, 1, 1, 1, 0]), ("00:00", [0, 1, 1, 0, 0])])
+def test_a_session_that_runs_through_midnight_ends_at_its_own_close(start, held):
+    hours = pd.to_timedelta(np.tile([8, 9, 10, 11, 12], 100), unit="h")
+    times = (pd.bdate_range("2024-01-01", periods=100).repeat(5) + hours).tz_localize("Australia/Brisbane")
+    weights = positions(frame(walk()).assign(date=times), [LONG] * 14, rules=dict(flat_at_session_end=start))
+    assert weights[4:].round().tolist() == held * 2
+
+
 def test_a_portfolio_may_concentrate_under_its_gross_limit():
     data = pd.concat(frame(np.full(500, 10.0), symbol=name) for name in "ABCD")
     actions = [[LONG, FLAT, FLAT, FLAT], [LONG, SHORT, FLAT, FLAT], [LONG, SHORT, LONG, LONG]]

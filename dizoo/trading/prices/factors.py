@@ -37,7 +37,7 @@ def with_factors_applied(prices: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     for rows in prices.groupby("symbol").indices.values():
         log_ratios = _log_ratios(close[rows], factors[rows])
         scale[rows] = scale_before(log_ratios)
-        applied += np.count_nonzero(log_ratios)
+        applied += int(np.count_nonzero(log_ratios))
     if not applied:
         return prices.drop(columns=FACTOR), "The file's adjustment factors change nothing."
     return rescaled(prices.drop(columns=FACTOR), scale), f"Applied the file's splits and adjustments: {applied:,}."
