@@ -305,7 +305,7 @@ class Study:
             notify(f"A config holds no {' or '.join(arguments)}, so pass yours again when you train on the best one.")
         if self._cfg.seconds and (seconds := perf_counter() - self._started) > 1.1 * self._cfg.seconds:
             notify(
-                f"The study took {duration(seconds)}, over its limit, to retrain its finalists. "
+                f"The study took {duration(seconds)}, over its limit, since it needs two trials and the retraining. "
                 "Shorter trials would fit."
             )
         for section in sections:
