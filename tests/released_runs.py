@@ -54,3 +54,23 @@ RUNS = dict(
     ),
     ppo=_config(dict(type=Unbounded), type="ppo", model=dict(encoder_hidden_size_list=[1], share_encoder=True)),
 )
+
+
+class MaskInParts(gymnasium.Env):
+    """The env of `fixtures/format_2_mask_parts.pth.tar`, whose policy reads the mask as an input, and scored 1.2."""
+
+    action_space = spaces.Dict(a=spaces.Discrete(3), b=spaces.Discrete(3))
+    observation_space = spaces.Dict(
+        x=spaces.Box(0, 1, (1,)), action_mask=spaces.Dict(a=spaces.MultiBinary(3), b=spaces.MultiBinary(3))
+    )
+
+    def observe(self):
+        x = self.np_random.random(1, np.float32)
+        return dict(x=x, action_mask={key: np.eye(3, dtype=np.int8)[self.np_random.integers(3)] for key in "ab"})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        return self.observe(), float(action["a"]), True, False, {}

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from ding_lite import load_policy, serial_pipeline
+from ding_lite.config import ConfigError
 from ding_lite.config.nesting import flattened, merged
 from ding_lite.entry import eval
 from dizoo.trading.__main__ import main as trading_main
 from tests.entry.test_resume import assert_in_order, buffer
-from tests.released_runs import RUNS
+from tests.released_runs import RUNS, MaskInParts
 from tests.running import ROOT, checkpoint, config, metrics, result
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -79,3 +80,12 @@ def test_a_new_run_from_format_1_weights_keeps_their_scale_and_obeys_the_mask(ca
     policy = serial_pipeline(merged(RUNS["qrdqn"], dict(policy=dict(learn=dict(learner=dict(hook=hook))))))._policy
     assert policy.prepared({"obs": np.ones((1, 12, 12, 3), np.uint8)})["obs"].max() == 1 / 255
     assert buffer()["obs/action_mask"].sum(1).min() == 2 and "not obeyed" not in capsys.readouterr().err
+
+
+def test_format_2_weights_that_ignored_a_mask_in_parts_score_as_they_did_but_start_no_new_run(capsys):
+    path, cfg = FIXTURES / "format_2_mask_parts.pth.tar", dict(env=dict(type=MaskInParts), policy=dict(type="ppo"))
+    assert eval(cfg, load_path=path) == 1.2
+    warnings = capsys.readouterr().err
+    assert "may take illegal actions" in warnings and "options are not used" not in warnings
+    with pytest.raises(ConfigError, match="Train anew"):
+        serial_pipeline(merged(cfg, dict(policy=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=path)))))))

@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from ding_lite.compat.calls import with_input_cfg
-from ding_lite.config.nesting import plain
+from ding_lite.config.nesting import flattened, plain
 from ding_lite.config.reading import ConfigSource
 from ding_lite.engine.threads import torch_threads
 from ding_lite.experiment.checkpoint import checked, checkpoint_path, read_checkpoint
@@ -113,7 +113,8 @@ def opened(
     console = Console(experiment.run.log_level)
     stack.enter_context(console.saying_each_notice_once())
     stack.enter_context(shared_generators_preserved())
-    if ignored := network_differences(experiment.policy, checkpoint):
+    left_out = [f"policy.{key}" for key in flattened(checkpoint["config"]["policy"]) if experiment.leaves_out(key)]
+    if ignored := network_differences(experiment.policy, checkpoint, left_out):
         notify("\n".join(["The policy is the checkpoint's, so these options are not used:", *ignored]))
     before, now = (plain(env.get("wrappers") or []) for env in (checkpoint["config"]["env"], experiment.task.section()))
     if before != now:

@@ -154,7 +154,7 @@ def _summary(lines: Sequence[Line]) -> list[list[str]]:
         ["Training's last evaluation", f"{scores[-1]:.6g} at {steps[-1]:,} {unit_of(lines)}"],
         ["Its highest, which luck flatters", f"{scores.max():.6g} at {highest_at:,} {unit_of(lines)}"],
         ["Training", f"{last['env_step']:,} env steps, {last['train_iter']:,} gradient steps"],
-        ["Time", f"{duration(last['wall_seconds'])}: {time_shares(last)}"],
+        ["Time in training", f"{duration(last['wall_seconds'])}: {time_shares(last)}"],
         ["Env restarts", f"{last.get('env/restarts', 0):,}"],
     ]
 

@@ -244,7 +244,7 @@ class _Normaliser(nn.Module):
         self.register_buffer("scale", torch.ones(shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) * self.scale).clamp(-_CLIP, _CLIP)
+        return ((x.float() - self.mean) * self.scale).clamp(-_CLIP, _CLIP)
 
     def observe(self, batch: np.ndarray) -> None:
         moments = self.moments

@@ -179,7 +179,7 @@ class TrainedPolicy:
 
     def _add_mask(self, arrays: Arrays, mask: Any, single: bool) -> None:
         policy, spec, label = self._policy, self._policy.spec, "obs['action_mask']"
-        if mask is not None and MASK in arrays:
+        if mask is not None and spec.has_mask and not spec.obs.has_outside_mask:
             raise ContractViolation("this policy's mask is obs['action_mask'], so leave out action_mask=.")
         if mask is not None or spec.obs.has_outside_mask:
             field = spec.obs.fields.get(MASK) or mask_field(spec.action, policy.players.agents)
@@ -194,7 +194,7 @@ class TrainedPolicy:
             arrays[MASK] = read_mask(mask, label, field, () if single else (rows,), spec.action).reshape(
                 rows, *field.shape
             )
-        if (MASK in arrays or spec.obs.picked) and policy.players.has_no_choice(arrays).any():
+        if (MASK in arrays or policy.outputs.masked) and policy.players.has_no_choice(arrays).any():
             raise ContractViolation(f"{mask_label(spec.obs) if spec.obs.picked else label} allows no action.")
 
     def _batch_size(self, obs: Any) -> int | None:

@@ -176,15 +176,23 @@ class EnvTask(Task):
 
     def policy(self, custom: CustomModule | None, stream: tuple[int, ...] = ()) -> Policy:
         spec, known, root = self.spec, self._known, self._opening.seed
-        if known and known.fits(
-            spec if self._opening.envs else spec.boxed_like(known)
-        ):  # a misfit is explained where the weights are loaded
+        # A misfit is explained where the weights are loaded.
+        if known and known.fits(spec if self._opening.envs else spec.boxed_like(known)):
+            if spec.mask_parts and not known.mask_parts:
+                self._mention_unread_mask()
             mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
             spec = EnvSpec(known.obs.observed.with_mask(mask), known.action)
         seed_shared_generators(derive_seed(root, Stream.GLOBAL, *stream))
         with torch_threads(1):
             seed = derive_seed(root, Stream.POLICY, *stream)
             return self.new_policy(self.cfg, spec, seed, custom, self._opening.clock, self.envs.built_in)
+
+    def _mention_unread_mask(self) -> None:
+        """For weights of format 1 or 2, which read a mask that has parts as one more input."""
+        problem = f"These weights are from a release that did not obey a mask like {self.name}'s, which has parts"
+        if self._opening.is_new_run:
+            raise ConfigError(f"{problem}. A run that started from them would take illegal actions. Train anew.")
+        notify(f"{problem}. They act as they did, and may take illegal actions. A new run obeys the mask.")
 
     def batch_source(self, policy: Policy) -> BatchSource:
         source = policy.plan.source

@@ -127,14 +127,14 @@ def _keep_its_defaults(experiment: Experiment, saved: Mapping[str, Any]) -> None
         inform(f"The run keeps what it began with: {', '.join(f'policy.{key}={kept[key]}' for key in kept)}.")
 
 
-def network_differences(cfg: PolicyConfig, checkpoint: Mapping[str, Any]) -> list[str]:
+def network_differences(cfg: PolicyConfig, checkpoint: Mapping[str, Any], free: Sequence[str] = ()) -> list[str]:
     """The options in which `cfg` would make other actions of the checkpoint's weights."""
     networks = (
         {"model": dict(one.model), "obs_norm": one.obs_norm}
         for one in (policy_config(checkpoint["config"]["policy"]), cfg)
     )
     before, now = ({"policy": section} for section in networks)
-    return differences(before, now, [f"policy.model.{key}" for key in _ONLY_CHECKS])
+    return differences(before, now, [*free, *(f"policy.model.{key}" for key in _ONLY_CHECKS)])
 
 
 def differences(

@@ -124,7 +124,7 @@ def test_a_signal_in_the_report_leaves_it_and_a_command_for_that_very_run(capsys
 def test_an_interrupted_fold_prints_the_command_for_the_whole_study(capsys, monkeypatch):
     frame(walk()).to_csv("p.csv")
     keys = dict(type="trading", data="p.csv", folds=2, evaluator_env_num=1, n_evaluator_episode=1)
-    Path("c.json").write_text(json.dumps(config(TradingEnv, steps=8, env_keys=keys)))
+    Path("c.json").write_text(json.dumps(config(TradingEnv, steps=120, env_keys=keys)))
     interrupt_the_report(monkeypatch, of="fold1")
     assert main(["-c", "c.json"]) == 130
     command = printed_command(capsys)

@@ -46,7 +46,12 @@ class EnvSpec:
 
         def core(spec: EnvSpec) -> tuple[ObsLayout, ActionLayout]:
             fields = {key: field.with_true_infinities() for key, field in spec.action.fields.items()}
-            return spec.obs.observed, replace(spec.action, fields=fields)
+            # Formats 1 and 2 stored the parts of a mask as numbers, which their policies read as inputs.
+            seen = {
+                key: Field(field.label, field.shape, "bool") if key.startswith(f"{MASK}/") else field
+                for key, field in spec.obs.observed.fields.items()
+            }
+            return replace(spec.obs.observed, fields=seen), replace(spec.action, fields=fields)
 
         return core(self) == core(other)
 
