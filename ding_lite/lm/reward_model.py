@@ -35,7 +35,7 @@ class PreferenceLearnConfig(TextLearnConfig):
 class RewardModelConfig(TextConfig):
     offline: ClassVar[bool] = True
     task: ClassVar[str] = "preferences"
-    model: ScorerConfig = Field({}, validate_default=True)  # type: ignore[assignment]
+    model: ScorerConfig = Field({}, validate_default=True)
     learn: PreferenceLearnConfig = PreferenceLearnConfig()
     collect: Schema = Schema()  # type: ignore[assignment]
 

@@ -10,10 +10,9 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.run.env_section import EnvSection
 from ding_lite.utils.notices import inform, notify
 from ding_lite.utils.registry import MODEL_REGISTRY
-from ding_lite.worker.callbacks import Callback
 
 
-def diagnose(envs: EnvSection, policy: Policy, given: Mapping[str, Any]) -> list[Callback]:
+def diagnose(envs: EnvSection, policy: Policy, given: Mapping[str, Any]) -> None:
     if policy.players.agents:
         inform(str(policy.players))
     keys = given["policy"].get("model", {})
@@ -28,7 +27,6 @@ def diagnose(envs: EnvSection, policy: Policy, given: Mapping[str, Any]) -> list
         )
     if envs.written_for_di_engine and "act_scale" not in given["env"]:
         mention_scaling(envs.name, policy.spec.action)
-    return []
 
 
 def _mention_replaced_layers(policy: Policy, keys: list[str]) -> None:

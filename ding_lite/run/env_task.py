@@ -129,6 +129,8 @@ class EnvTask(Task):
         self.evaluation_envs = self._managers[-1]
         self.wrappers = self._managers[0].description.wrappers
         self.spec = self._managers[0].spec.boxed_like(self.evaluation_envs.spec)
+        if known and self.spec.mask_parts and known.fits(self.spec) and not known.mask_parts:
+            self._mention_unread_mask()
 
     def _training_seed(self, share: Share) -> tuple[int, bool]:
         """A resumed run must not replay its first episodes, so the step count goes into the seed."""
@@ -178,8 +180,6 @@ class EnvTask(Task):
         spec, known, root = self.spec, self._known, self._opening.seed
         # A misfit is explained where the weights are loaded.
         if known and known.fits(spec if self._opening.envs else spec.boxed_like(known)):
-            if spec.mask_parts and not known.mask_parts:
-                self._mention_unread_mask()
             mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
             spec = EnvSpec(known.obs.observed.with_mask(mask), known.action)
         seed_shared_generators(derive_seed(root, Stream.GLOBAL, *stream))
@@ -246,8 +246,8 @@ class EnvTask(Task):
         limits = {"action/choice": (0, np.tile(policy.outputs.sizes, policy.players.count))}
         return Actor(policy).example_rollout(), limits
 
-    def diagnose(self, policy: Policy, given: Mapping[str, Any]) -> Sequence[Any]:
-        return diagnose(self.envs, policy, given)
+    def diagnose(self, policy: Policy, given: Mapping[str, Any]) -> None:
+        diagnose(self.envs, policy, given)
 
     def findings(
         self, policy: Policy, evidence: Evidence, lines: Sequence[Line], evaluation: Line

@@ -1,7 +1,7 @@
 """The task of a run that learns a game by playing it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
@@ -118,12 +118,12 @@ class GameTask(EnvTask):
         row, limits = super().example_rollout(policy)
         return replace(row, action=row.action | {RESULT: np.zeros((1, 2), np.float32)}), limits
 
-    def diagnose(self, policy: Policy, given: Mapping[str, Any]) -> Sequence[Any]:
+    def diagnose(self, policy: Policy, given: Mapping[str, Any]) -> None:
         latest, scripted, past = self.self_play.shares
         shares = {"itself": latest, "its past selves": past, " and ".join(self._scripted): scripted}
         against = ", ".join(f"{share:.0%} against {name}" for name, share in shares.items() if share)
         inform(f"One policy plays {', '.join(self.seat_names)}. Its games: {against}.")
-        return super().diagnose(policy, given)
+        super().diagnose(policy, given)
 
 
 def _scripted(cfg: SelfPlayConfig) -> dict[str, Rule | None]:

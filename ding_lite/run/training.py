@@ -219,8 +219,7 @@ class Training:
             policy = self._task.policy(self._custom)
         elif cfg.learn.learner.hook.handover_steps and not self._checkpoint:
             notify("handover_steps changes nothing, since this run does not start from another algorithm's weights.")
-        for name, hooks in hooks_of(self._task.diagnose(policy, self._experiment.given)).items():
-            self._hooks[name] += hooks
+        self._task.diagnose(policy, self._experiment.given)
         policy.compiler.is_private = not (self._custom or cfg.compile)
         policy.threads = self._stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
         if weights and is_new_run:
@@ -235,7 +234,7 @@ class Training:
         position = clock.env_step, clock.train_iter
         return last_evaluation([line for line in lines if (line["env_step"], line["train_iter"]) <= position])
 
-    def _assemble(self, placement: Placement, policy: BasePolicy) -> tuple[Loop, Path]:
+    def _assemble(self, placement: Placement, policy: Any) -> tuple[Loop, Path]:
         experiment, task, clock = self._experiment, self._task, policy.clock
         learner = Learner(policy, task.batch_source(policy), self._interrupts)
         if self._checkpoint and self._folder:

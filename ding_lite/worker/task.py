@@ -128,9 +128,8 @@ class Task(ABC):
         """One row as the collector gives it, and the half-open range of each column that holds indices."""
         raise NotImplementedError
 
-    def diagnose(self, policy: Any, given: Mapping[str, Any]) -> Sequence[Any]:
-        """Say how the config was read, where the user may have meant otherwise. Returns callbacks that watch on."""
-        return ()
+    def diagnose(self, policy: Any, given: Mapping[str, Any]) -> None:  # noqa: B027
+        """Say how the config was read, where the user may have meant otherwise."""
 
     def findings(
         self, policy: Any, evidence: Evidence, lines: Sequence[Line], evaluation: Line
