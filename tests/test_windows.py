@@ -56,6 +56,8 @@ def test_a_checkpoint_that_stays_open_gives_a_warning_and_is_written_later(name,
 
     class Scanner(Callback):
         def after_evaluation(self, run, line):
+            if not run.train_iter:  # there is no ckpt_best yet
+                return
             seen.append(line["eval/return_mean"])
             if len(seen) == 1:
                 reader.__enter__()

@@ -37,7 +37,7 @@ def serial_pipeline(
     encoder: nn.Module | None = None,
     max_seconds: float | None = None,
 ) -> TrainedPolicy:
-    """Train, and return the policy with its final weights.
+    """Train, and return the run's policy: its last weights, or its best if those are clearly better.
 
     `cfg` is a path, a dict or a `(main_config, create_config)` pair, and is not changed. `seed` (by default the
     config's, or 0) and the three limits win over the config's. `model` is your own network, and `encoder` your own

@@ -47,6 +47,11 @@ class HookConfig(Schema):
     save_ckpt_after_iter: Count | None = None
     """Also keep `iteration_<n>.pth.tar` about this often."""
 
+    @field_validator("load_ckpt_before_run", mode="before")
+    @classmethod
+    def _a_path_is_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
 
 class LearnerConfig(Schema):
     hook: HookConfig = HookConfig()

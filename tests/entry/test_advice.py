@@ -39,7 +39,7 @@ def test_a_constructor_that_takes_no_config_is_told_what_to_take(init):
         serial_pipeline(config(type("Own", (Table,), {"__init__": init})))
 
 
-@pytest.mark.parametrize(("kind", "words"), [("mine:Env", "No module named 'mine'"), (3, "a class, a function or")])
+@pytest.mark.parametrize(("kind", "words"), [("absent:Env", "No module named 'absent'"), (3, "a class, a function or")])
 def test_an_env_type_that_is_no_class_is_told_what_to_be(kind, words):
     with pytest.raises(ConfigError, match=words):
         serial_pipeline(config(env_keys=dict(type=kind)))

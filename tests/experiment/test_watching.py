@@ -42,7 +42,8 @@ def test_an_env_that_warns_on_every_step_is_heard_once_and_counted(manager):
     assert len(output.splitlines()) < 40
     for words in ("stale price", "gap at bar", "rejected"):
         first, count = (line for line in output.splitlines() if words in line)
-        assert "Repeated" not in first and count.startswith("Repeated 460 times")  # with three evaluations of 20
+        # Training's 400 steps, three evaluations of 20, and the verdict's 60 each for the policy and random play.
+        assert "Repeated" not in first and count.startswith("Repeated 580 times")
 
 
 def test_logging_is_left_as_it_was_and_log_files_get_every_record():
@@ -58,13 +59,13 @@ def test_logging_is_left_as_it_was_and_log_files_get_every_record():
     logging.getLogger("trades").addHandler(handler)
     serial_pipeline(config(Logging))
     logging.getLogger("trades").removeHandler(handler)
-    assert setup() == before and len(Path("trades.log").read_text().splitlines()) == 460
+    assert setup() == before and len(Path("trades.log").read_text().splitlines()) == 580
 
 
 def test_log_level_decides_what_is_printed_but_not_what_is_logged(capsys):
-    for level, printed in (("warning", 0), ("info", 6), ("DEBUG", 7)):
+    for level, printed in (("warning", 0), ("info", 9), ("DEBUG", 10)):
         serial_pipeline(config(exp_name=level, log_level=level, evaluation=dict(baselines=dict(random=None))))
-        lines = [line for line in capsys.readouterr().out.splitlines() if "steps/s" not in line]
+        lines = [line for line in capsys.readouterr().out.splitlines() if line and "steps/s" not in line]
         assert len(lines) == printed and "Training dqn" in Path(level, "log/run.log").read_text()
 
 
