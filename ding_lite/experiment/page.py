@@ -11,7 +11,7 @@ from typing import Any
 
 from ding_lite.experiment.section import ReportSection
 from ding_lite.utils.files import replacing
-from ding_lite.utils.printing import presentable, printable
+from ding_lite.utils.printing import presentable, printable_lines
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
@@ -72,7 +72,7 @@ def _section(section: ReportSection) -> str:
         with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, with its own fonts
             section.figure.savefig(image, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-        data = base64.b64encode(printable(image.getvalue().decode()).encode()).decode()
+        data = base64.b64encode(printable_lines(image.getvalue().decode()).encode()).decode()
         parts.append(f'<p><img alt="{_as_html(section.title)}" src="data:image/svg+xml;base64,{data}"></p>')
     return "\n".join(parts)
 

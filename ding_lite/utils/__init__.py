@@ -6,6 +6,8 @@ from ding_lite.utils.errors import CheckpointError, ConfigError, DingLiteError, 
 from ding_lite.utils.files import replacing
 from ding_lite.utils.lazy import lazy_names
 from ding_lite.utils.notices import inform
+from ding_lite.utils.printing import printable
+from ding_lite.utils.redaction import REDACTED
 from ding_lite.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
 
 if TYPE_CHECKING:
@@ -15,12 +17,14 @@ __all__ = [
     "ENV_REGISTRY",
     "MODEL_REGISTRY",
     "POLICY_REGISTRY",
+    "REDACTED",
     "CheckpointError",
     "ConfigError",
     "DingLiteError",
     "TrainingError",
     "deep_merge_dicts",
     "inform",
+    "printable",
     "replacing",
     "set_pkg_seed",
 ]

@@ -11,19 +11,31 @@ from contextlib import suppress
 from ding_lite.utils.redaction import redacted
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-# Control characters but for tab and newline, those that reverse the text's direction, and those that XML forbids.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+_BREAKS = re.compile(r"[\t\n\r]+")
+# Control characters but for tab and newline, the marks that reorder text, and what XML or UTF-8 cannot hold.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def printable(text: str) -> str:
-    """`text` without colours, and with any other control character spelt out, as in \\x07."""
-    text = _COLOUR.sub("", text).replace("\r\n", "\n")
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+def printable(name: str) -> str:
+    r"""A name from a file, safe for a terminal, a chart or a CSV.
+
+    Tabs and line breaks become a space. Other control characters are spelt out, as `\x1b`, so names stay distinct.
+    """
+    return _spelt_out(_BREAKS.sub(" ", name))
+
+
+def printable_lines(text: str) -> str:
+    """`text` with its tabs and newlines, without colours, and with any other control character spelt out."""
+    return _spelt_out(_COLOUR.sub("", text).replace("\r\n", "\n"))
 
 
 def presentable(text: str) -> str:
-    """`text` as it may be shown, logged or reported: `printable`, and with no secret."""
-    return printable(redacted(text))
+    """`text` as it may be shown, logged or reported: `printable_lines`, and with no secret."""
+    return printable_lines(redacted(text))
+
+
+def _spelt_out(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def show(text: str, to_stderr: bool = False) -> None:

@@ -16,7 +16,7 @@ from ding_lite.experiment.section import ReportSection
 from ding_lite.utils import ConfigError, replacing
 from ding_lite.utils.files import withdraw, write_json
 from ding_lite.utils.notices import notify
-from ding_lite.utils.printing import printable
+from ding_lite.utils.printing import printable, printable_lines
 
 HOSTILE = "A\x1b[2J\x07\r\x9b\u202eB"
 SPELT_OUT = r"A\x1b[2J\x07\r\x9b\u202eB"
@@ -33,7 +33,8 @@ def test_control_characters_are_spelt_out_wherever_a_message_goes(capsys):
 
 
 def test_colours_are_dropped_and_ordinary_text_stays():
-    assert printable("\x1b[1;33mWARN\x1b[0m:\t日経 ü\r\nnext") == "WARN:\t日経 ü\nnext"
+    assert printable("A\t\r\nB\x1b[0m\u2028\udcff 日経") == r"A B\x1b[0m\u2028\udcff 日経"
+    assert printable_lines("\x1b[1;33mWARN\x1b[0m:\t日経 ü\r\nnext") == "WARN:\t日経 ü\nnext"
 
 
 def test_a_table_stays_aligned_whatever_its_cells_hold():
