@@ -10,7 +10,7 @@ from ding_lite.config.nesting import plain
 from ding_lite.experiment.tracker_names import prefix_within, respelt, run_name
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform
-from ding_lite.utils.redaction import redacted, without_secrets
+from ding_lite.utils.redaction import redacted_words, without_secrets
 
 _TAKEN_NAMES = ("step", "report", "ding_lite/step", "_step", "_runtime", "_timestamp", "_wandb")
 
@@ -76,7 +76,7 @@ class WandBTracker:
         if not isinstance(given, Mapping):
             given = {name: getattr(given, name) for name in given.model_fields_set}
         settings: dict[str, Any] = {"console": "off"}
-        if any(redacted(word) != word for word in sys.argv):
+        if redacted_words(sys.argv) != sys.argv:
             settings["x_disable_meta"] = True  # W&B's description of the machine has the command line in it
         return settings | dict(given)
 

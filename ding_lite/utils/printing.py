@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ding_lite.utils.redaction import redacted
+from ding_lite.utils.redaction import redacted, redacted_words
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _BREAKS = re.compile(r"[\t\n\r]+")
@@ -54,7 +54,7 @@ def show(text: str, to_stderr: bool = False) -> None:
 
 def shell_command(words: Sequence[str]) -> str:
     """A line to paste into this system's shell, which on Windows is PowerShell. Secrets must be typed in again."""
-    words = [redacted(word) for word in words]
+    words = redacted_words(words)
     return _powershell_command(words) if os.name == "nt" else shlex.join(words)
 
 

@@ -1,4 +1,6 @@
 import json
+import random
+import string
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +18,8 @@ from ding_lite.tuning.best_config import write_best
 from ding_lite.utils import CheckpointError
 from ding_lite.utils.errors import brief
 from ding_lite.utils.printing import shell_command
-from ding_lite.utils.redaction import REDACTED, masked
+from ding_lite.utils.redaction import REDACTED, masked, redacted
+from ding_lite.utils.secret_signs import looks_random
 from tests.running import ROOT, checkpoint, config, result, words_of
 from tests.toy_envs import Counter
 
@@ -53,8 +56,8 @@ def files_with(secret):
 
 SECRET_NAMES = """
 api_key apiKey APIKEY x-api-key api_keys api_key_live secret client_secret aws_secret_access_key private_key password
-db_password PGPASSWORD password2 passphrase pwd token broker_token HF_TOKEN accessToken Authorization credentials
-env.api_key
+db_password PGPASSWORD password2 passphrase pwd HF_TOKEN accessToken Authorization credentials
+env.api_key pass pw dbpass mqtt_pass password_admin bearer jwt auth_header
 """
 
 
@@ -77,6 +80,15 @@ def test_a_secret_is_known_by_its_name(name):
         (f"Bearer {KEY}", "Bearer #"),
         ('{"user": "me", "secret": "hunter"}', '{"user": "me", "secret": "#"}'),
         ("hf_" + "aB" * 17, "#"),
+        ("me:hunter@tcp(db:3306)/prices", "me:#@tcp(db:3306)/prices"),
+        (f"me:{KEY}@db/prices", "me:#@db/prices"),
+        ("Authorization: Token hunter", "Authorization: Token #"),
+        (f"Token {KEY}", "Token #"),
+        ("Basic dXNlcjpwYXNzMTIz", "Basic #"),
+        ("sim --password a,b --fast", "sim --password # --fast"),
+        ("sim --api-key 'two words' --token ETH-USDT", "sim --api-key '#' --token ETH-USDT"),
+        (f"Feed(headers=[('X-API-Key', '{KEY}')])", "Feed(headers=[('X-API-Key', '#')])"),
+        ("sent eyJhbGciOiJub25lIn0.eyJzdWIiOiIxIn0.c2ln twice", "sent # twice"),
     ],
 )
 def test_a_secret_is_known_by_its_form_and_the_rest_of_the_text_stays(text, stored):
@@ -128,9 +140,73 @@ def test_ordinary_options_are_left_alone():
         source="http://localhost:8080/users/me@desk",
         remote="ssh://git@git.example:22/desk",
         prompt="Wrong password: try again. Basic arithmetic, with key=value pairs.",
+        task="Basic Python3.11 questions. Guess the secret: strawberry-jam. Next token: probabilities",
+        n_passwords=5000,
+        max_password_attempts=3,
+        password_policy="strong",
+        use_password="no",
+        passes="several",
+        first_pass=True,
+        render_pass="shadow",
+        n_pass=3,
+        bypass="cache",
+        actions={"pass": 2},
+        cookies=["oat"],
+        columns=["secret", "guess_count"],
+        args=["--password", "--token", "ETH-USDT"],
+        pwd="/home/me/desk",
+        data="/home/me/desk/prices.csv",
+        auth="none",
     )
     assert plain(options) == options and first_unplain_key(options) is None
     assert plain(dict(type="trading", password="trading"))["type"] == "trading"
+
+
+READABLE = """
+ETH-USDT ethereum positive Answer: cash cameraFrontLeft01 cartpole20240101v1 robot0_eef_pos 1000000MOGUSDTPERP
+BTC-27DEC24-100000-C AAPL240621C00190000 0x7f3a9c1e5b2d8f4a6c0e9b7d5f3a1c8e2b4d6f0a
+"""
+
+
+@pytest.mark.parametrize("name", ["token", "reward_token", "SLACKTOKEN", "obs_key", "account_key", "cookies"])
+def test_under_a_name_in_doubt_only_a_random_value_is_secret(name):
+    for value in READABLE.split():
+        assert plain({name: value}) == {name: value}
+    for value in KEY, "R7KQWAZ2OPELMUXA", "3f2b8c1e-9a4d-4e7f-b6c5-0d1e2f3a4b5c", "0x" + "9c1e5b2d" * 8:
+        assert plain({name: value}) == {name: REDACTED}
+
+
+@pytest.mark.parametrize(
+    "alphabet", ["0123456789abcdef", string.ascii_uppercase + string.digits, string.ascii_letters + string.digits]
+)
+def test_nearly_every_generated_key_looks_random(alphabet):
+    keys = ["".join(random.choices(alphabet, k=32)) for _ in range(1000)]
+    assert sum(map(looks_random, keys)) >= 990
+
+
+def test_an_item_of_a_list_is_named_by_the_flag_or_header_before_it():
+    given = dict(headers=[("X-API-Key", KEY), ("Accept", "text/csv")], args=["--password", "hunter", "--depth", "5"])
+    headers, args = [["X-API-Key", REDACTED], ["Accept", "text/csv"]], ["--password", REDACTED, "--depth", "5"]
+    assert plain(given) == plain(plain(given)) == dict(headers=headers, args=args)
+    assert words_of(shell_command(["sim", *given["args"]])) == ["sim", *args]
+
+
+def test_what_stands_beside_a_secret_does_not_garble_other_options():
+    given = dict(auth=dict(host="prices.example", user="night-desk", pin=KEY), data="https://prices.example/night-desk")
+    assert plain(given) == given | dict(auth=dict(host="prices.example", user=REDACTED, pin=REDACTED))
+    assert redacted(f"night-desk sent {KEY}") == f"night-desk sent {REDACTED}"
+
+
+@pytest.mark.parametrize("name", ["runs/blue-moon-7", "runs/secret=apple"])
+def test_the_run_folder_is_stored_and_printed_whole(name):
+    assert plain(dict(exp_name=name, password="blue-moon-7")) == dict(exp_name=name, password=REDACTED)
+    assert redacted(f"/home/{name}/ckpt refused blue-moon-7") == f"/home/{name}/ckpt refused {REDACTED}"
+
+
+def test_a_run_does_not_resume_on_another_coin():
+    serial_pipeline(broker(token="ETH-USDT"))
+    with pytest.raises(CheckpointError, match=r"env\.token: 'ETH-USDT' in the checkpoint, 'BTC-USDT' now"):
+        serial_pipeline(broker(400, token="BTC-USDT"), resume=True)
 
 
 def test_no_shipped_config_has_anything_redacted():
@@ -138,7 +214,9 @@ def test_no_shipped_config_has_anything_redacted():
         assert REDACTED not in json.dumps(plain(load_config(path))), path
 
 
-@pytest.mark.parametrize("piece", ["a", "://a:", "key=", "password='", "sk-", "Bearer ", "a."])
+@pytest.mark.parametrize(
+    "piece", ["a", "://a:", "key=", "password='", "sk-", "Bearer ", "a.", "eyJ", ":a", "--pw ", "-", "'key',"]
+)
 def test_a_long_text_cannot_stall_the_search(piece):
     started = time.process_time()
     masked(piece * 30_000)
