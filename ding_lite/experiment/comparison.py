@@ -11,7 +11,7 @@ import numpy as np
 from ding_lite.config.nesting import flattened, plain
 from ding_lite.experiment.metrics import read_metrics
 from ding_lite.experiment.page import chart_style, write_page
-from ding_lite.experiment.report import curve, returns_axes
+from ding_lite.experiment.report import curve, metric_named, returns_axes
 from ding_lite.experiment.run_folder import BEST, mention_newer_sibling, read_result
 from ding_lite.experiment.section import ReportSection
 from ding_lite.rl_utils.moments import student_quantile
@@ -81,14 +81,17 @@ def _read(folder: Path) -> _Run:
 
 
 def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
-    table = [["group", "runs", "score", "95% interval", "each run"]]
+    best_by = (run.options.get("evaluation.best_by") for runs in groups.values() for run in runs)
+    metrics = list(dict.fromkeys(metric_named(name) for name in best_by if name))
+    table = [["group", "runs", "score", "95% interval", *metrics, "each run"]]
     for name, runs in groups.items():
         policies = [run.policy for run in runs if run.policy]
-        scores = np.array([policy["score"] for policy in policies])
-        middle = f"{interquartile_mean(scores):.5g}" if policies else ""
-        interval = "{:.5g} to {:.5g}".format(*bootstrap_interval(scores)) if len(scores) > 1 else "needs 2 runs"
+        scores = [policy["score"] for policy in policies]
+        figures = [[each["metrics"][metric] for each in policies if metric in each["metrics"]] for metric in metrics]
         each = [f"{policy['score']:.5g} ({'best' if policy['checkpoint'] == BEST else 'last'})" for policy in policies]
-        table.append([name, str(len(policies)), middle, interval, ", ".join(each)])
+        table.append(
+            [name, str(len(scores)), _middle(scores), _interval(scores), *map(_middle, figures), ", ".join(each)]
+        )
     text = (
         "A run's score is the one in its verdict, of the policy that it chose: its last weights or its best. "
         "A group's score is their interquartile mean."
@@ -100,6 +103,18 @@ def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
         latest = f"its latest evaluation is {run.returns[-1]:.5g}" if len(run.returns) else "it has no evaluation"
         text += f"\n  {run.folder}: {latest}"
     return ReportSection("The runs' policies", text, table)
+
+
+def _middle(values: Sequence[float]) -> str:
+    return f"{interquartile_mean(np.array(values)):.5g}" if values else ""
+
+
+def _interval(scores: Sequence[float]) -> str:
+    if len(scores) < 2:
+        return "needs 2 runs"
+    if len(set(scores)) == 1:  # as at an env's highest score, which the next run may well miss
+        return "none: all are equal"
+    return "{:.5g} to {:.5g}".format(*bootstrap_interval(np.array(scores)))
 
 
 def _config_differences(groups: Mapping[str, Sequence[_Run]]) -> list[ReportSection]:

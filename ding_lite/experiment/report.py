@@ -64,6 +64,11 @@ def write_report(
         write_page(run_dir / "report.html", run_dir.name, sections)
 
 
+def metric_named(best_by: str) -> str:
+    """The metric in `evaluation.best_by`, which may leave out `eval/` and begin with a minus."""
+    return "eval/" + best_by.removeprefix("-").removeprefix("eval/")
+
+
 def last_evaluation(lines: Sequence[Line]) -> Line:
     return next((line for line in reversed(lines) if "eval/return_mean" in line), {})
 

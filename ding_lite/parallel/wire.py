@@ -48,6 +48,8 @@ class Header(BaseModel):
     purpose: Purpose = "training"  # of an evaluation
     rounds: PositiveInt = 1
     figures: list[str] = []  # the names of an evaluation's further arrays
+    envs: NonNegativeInt = 0  # these two are as in `Evaluation`
+    starts: NonNegativeInt = 0
     env_step: NonNegativeInt = 0
     train_iter: NonNegativeInt = 0  # the version of the weights that follow
     error: str = ""  # the name of its class
@@ -113,6 +115,8 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[list[np.ndarray], dict[st
         "rows": len(evaluation.scores),
         "samples": {name: (value, 1) for name, value in evaluation.more.items()},
         "figures": list(evaluation.figures),
+        "envs": evaluation.envs,
+        "starts": evaluation.starts,
         "episodes": len(evaluation.by_episode()[RETURN]),
     }
 
@@ -124,7 +128,8 @@ def decode_evaluation(header: Header, frames: Sequence[Any], most_rows: int) -> 
         frames[len(_SCORES) :], header.episodes, most_rows, finite=False
     )
     by_episode = {name: values.tolist() for name, values in figures.items()}
-    return Evaluation(arrays["score"].tolist(), arrays["length"].tolist(), means_of(header.samples), by_episode)
+    scores, lengths = arrays["score"].tolist(), arrays["length"].tolist()
+    return Evaluation(scores, lengths, means_of(header.samples), by_episode, header.envs, header.starts)
 
 
 def encode_values(values: Any, what: str) -> bytes:

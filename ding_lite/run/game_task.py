@@ -100,7 +100,7 @@ class GameTask(EnvTask):
 
     def evaluator(self, policy: Policy) -> GameEvaluator:  # type: ignore[override]
         seeds, deterministic = self.eval_seeds, self.self_play.deterministic
-        fixed = {name: partial(self._player, policy.spec, name, seeds[0]) for name in self._opponents}
+        fixed = {name: partial(self._player, policy.spec, name) for name in self._opponents}
         envs, earlier = self.evaluation_envs, self._opening.last_evaluation
         evaluator = GameEvaluator(envs, policy, seeds, self.seat_names, fixed, deterministic, earlier)
         evaluator.compares_with_random_play = RANDOM not in self.rules

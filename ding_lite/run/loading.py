@@ -32,7 +32,9 @@ def policy_from(
     """It is on the CPU, or on the device that `beside` asks for."""
     check_custom(checkpoint, path, custom)
     place = dict(device=beside.device, cuda=beside.cuda) if beside else dict(device=None, cuda=False)
-    cfg, spec = policy_config({**checkpoint["config"]["policy"], **place}), spec_in(checkpoint, path)
+    with blaming(path, "config"):
+        cfg = policy_config({**checkpoint["config"]["policy"], **place})
+    spec = spec_in(checkpoint, path)
     built_in = checkpoint["config"]["env"].get("type") if checkpoint["env"].get("built_in") else None
     with shared_generators_preserved(), blaming(path, "spec") if custom is None else nullcontext():
         policy = task_class(cfg).new_policy(cfg, spec, 0, custom, Clock(**checkpoint["clock"]), built_in)

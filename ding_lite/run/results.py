@@ -65,7 +65,7 @@ def _described(choice: Choice, run_dir: Path) -> dict[str, Any]:
         "checkpoint": choice.path.relative_to(run_dir).as_posix(),
         "train_iter": choice.train_iter,
         "score": choice.evaluation.mean,
-        "margin": choice.evaluation.margin,
+        "margin": choice.margin,
         "episodes": len(choice.evaluation.scores),
         "rounds": choice.rounds,
         "metrics": choice.evaluation.metrics(),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ding_lite.config.nesting import merged, value_in, with_values
+from ding_lite.experiment.checkpoint import blaming
 from ding_lite.run.env_dressing import wrapper_entries
 from ding_lite.run.env_section import EnvSetting
 from ding_lite.run.experiment import policy_config
@@ -15,6 +16,7 @@ from ding_lite.utils.redaction import redacted_keys
 from ding_lite.utils.registry import ENV_REGISTRY
 
 _KEPT = ("exp_name", "seed", "max_env_step", "max_train_iter", "log_level", "defaults")
+_WRAPPERS_WITH_EFFECTS = ("RecordVideo", "HumanRendering")  # they write files, or open a window
 _FUNCTION_KEYS = ("features", "rules.function")  # of the trading envs
 _DATA_KEYS = {"collect.data_path", "collect.demo_path"}  # only training reads these
 _GAME_KEYS = ("game", "parallel_env")  # what they name is called with env.arguments
@@ -23,7 +25,14 @@ _KNOWN_GAME = re.compile(r"(pettingzoo\.\w+|mpe2)\.\w+_v\d+(:(raw_|parallel_)?en
 
 def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting | None = None) -> dict[str, Any]:
     """Enough to play the policy in its env, on any machine. An env that needs the user's code is refused."""
+    with blaming(path, "config"):
+        return _usable_config(checkpoint, path, env_setting)
+
+
+def _usable_config(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting | None) -> dict[str, Any]:
     stored = checkpoint["config"]
+    if policy_config(stored["policy"]).task != "env":  # this also refuses DI-engine's keys, some of which import
+        raise ConfigError(f"{path} cannot rebuild its data and rewards by itself. Give the config with -c.")
     evaluation = stored.get("evaluation", {})
     env = {"type": None, "env_id": None} | stored["env"] | {"import_names": []}
     held_out = {key: value for key, value in evaluation.get("env", {}).items() if key != "import_names"}
@@ -41,7 +50,6 @@ def config_in(checkpoint: Mapping[str, Any], path: Path, env_setting: EnvSetting
 
 
 def _policy_section(stored: Mapping[str, Any]) -> dict[str, Any]:
-    policy_config(stored)  # which refuses DI-engine's keys, some of which import
     policy = with_values(
         stored, {"import_names": []} | dict.fromkeys(_DATA_KEYS & set(redacted_keys(stored)), "unused")
     )
@@ -70,6 +78,7 @@ def _key_naming_code(env: Mapping[str, Any], was_built_in: bool | None) -> str |
             return "rules"
     stock = import_module("gymnasium.wrappers").__all__ + import_module("gymnasium.wrappers.vector").__all__
     for entry in wrapper_entries(env.get("wrappers") or []):
-        if (entry.get("type") if isinstance(entry, Mapping) else entry) not in stock:
+        name = entry.get("type") if isinstance(entry, Mapping) else entry
+        if name not in stock or name in _WRAPPERS_WITH_EFFECTS:
             return "wrappers"
     return None

@@ -109,9 +109,8 @@ class Training:
                     with self._console.showing_progress(loop.logger.status):
                         reason = loop.run()
                         loop.checkpointer.save(final=True)
-                        self.choice = loop.choose(
-                            self._task.trusts_the_best or bool(self._experiment.run.evaluation.best_by)
-                        )
+                        trusts_the_best = self._task.trusts_the_best or bool(self._experiment.run.evaluation.best_by)
+                        self.choice = loop.choose(len(self._task.eval_seeds), trusts_the_best)
                     self._envs.close()
                 except BaseException as error:
                     self._rescue(error, loop.checkpointer, run_dir)
@@ -134,7 +133,8 @@ class Training:
                 policy.clock = Clock(**chosen["clock"])
             algorithm, evaluation = self._experiment.policy.type, choice.evaluation.metrics()
             verdict = verdict_on(choice, algorithm, loop.checkpointer.ranking, self._task.has_fresh_episodes)
-            is_checked = clock.train_iter > 0 and not loop.reached_stop_value
+            is_solved = loop.reached_stop_value and choice.reason != "best_is_better"
+            is_checked = clock.train_iter > 0 and not is_solved
             findings = self._findings(policy, run_dir, evaluation) if is_checked else None
             ending = Ending(ending.stop, verdict, evaluation, choice.train_iter, findings)
             self._trackers.log(clock.steps, {"policy/score": choice.evaluation.mean})

@@ -1,15 +1,19 @@
 """A run's answer in words: which policy it gives, what that scores, and whether it beats its baselines."""
 
+import numpy as np
+
 from ding_lite.experiment.metrics import Line
 from ding_lite.experiment.report import baseline_scores
+from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.utils.printing import presentable
-from ding_lite.worker.baselines import RANDOM
+from ding_lite.worker.baselines import RANDOM, baseline_figure
 from ding_lite.worker.choosing import Choice
 from ding_lite.worker.evaluation import CUT_OFF, FAILED, RETURN, Ranking, is_blank
 
 NO_POLICY = "This run has no policy, since it ended before its first gradient step."
 _REASONS = {
     "last_is_best": "its last weights, which were also its best",
+    "reached_stop_value": "the weights that reached its stop value",
     "last_is_no_worse": "its last weights, which its best checkpoint did not clearly beat",
     "best_is_better": "its best checkpoint, which clearly beat its last weights",
     "best_is_not_trusted": "its last weights, as in every game that is played by chance",
@@ -21,36 +25,38 @@ def verdict_on(choice: Choice, algorithm: str, ranking: Ranking, has_fresh_episo
     sentences = [
         f"This {algorithm} run's policy is {_REASONS[choice.reason]}: {choice.path.name}, after "
         f"{choice.train_iter:,} gradient steps.",
-        _score(choice, has_fresh_episodes),
+        _score(choice, "fresh episodes" if has_fresh_episodes else "held-out rows"),
         *_unfinished(metrics),
     ]
+    for name, score in baseline_scores(metrics).items():
+        lead, margin = metrics[f"eval/lead/{name}"], metrics.get(f"eval/lead_margin/{name}")
+        where = "In return it" if ranking.metric != RETURN else "There it" if choice.scenarios else "It"
+        sentences.append(f"{where} {_relation(lead, margin)} {_named(name)}, which scores {score:.5g}.")
     if ranking.metric != RETURN and ranking.metric in metrics and choice.reason != "best_is_not_trusted":
-        extreme = "highest" if ranking.sign > 0 else "lowest"
-        sentences.append(f"It was chosen for the {extreme} {ranking.metric}, and has {metrics[ranking.metric]:.5g}.")
-    sentences += [_against(name, score, metrics) for name, score in baseline_scores(metrics).items()]
+        sentences += _on_the_chosen_metric(choice, ranking)
     return presentable("\n".join(sentences))
 
 
-def _score(choice: Choice, has_fresh_episodes: bool) -> str:
-    evaluation = choice.evaluation
-    mean, margin, count = evaluation.mean, evaluation.margin, len(evaluation.scores)
-    episodes = "fresh episodes" if has_fresh_episodes else "held-out rows"
+def _score(choice: Choice, episodes: str) -> str:
+    evaluation, margin = choice.evaluation, choice.margin
+    mean, count = evaluation.mean, len(evaluation.scores)
     if is_blank(evaluation.more):
         return "It has no score, since no reward function scored any of its completions."
+    if len(choice.scenarios) == 1:
+        return (
+            f"It scores {mean:.5g} on the one scenario that the env plays, whatever its seed. That scenario also "
+            "picked the policy, so on any other it may do worse."
+        )
     if margin is None:
         return f"It scores {mean:.5g} in a single episode, which gives no interval."
     if len(set(evaluation.scores)) == 1:
-        sentence = f"It scores {mean:.5g} in each of {count:,} {episodes}."
-        if choice.reason == "best_is_better" and has_fresh_episodes:
-            sentence += " If the env plays only one scenario, that one also picked it, and flatters it."
-        return sentence
-    interval = f"with a 95% interval of {mean - margin:.5g} to {mean + margin:.5g}"
-    if choice.scenarios_repeat:
+        return f"It scores {mean:.5g} in each of {count:,} {episodes}."
+    if choice.scenarios:
         return (
-            f"It scores {mean:.5g} in {count:,} episodes, {interval}. The env plays these scenarios whatever its "
-            "seed, so they also picked the policy, and flatter it."
+            f"It scores {mean:.5g} on the {len(choice.scenarios):,} scenarios that the env plays, whatever its seed, "
+            f"{_interval(mean, margin)}. They also picked the policy, so on others it may do worse."
         )
-    return f"It scores {mean:.5g} in {count:,} {episodes}, {interval}."
+    return f"It scores {mean:.5g} in {count:,} {episodes}, {_interval(mean, margin)}."
 
 
 def _unfinished(metrics: Line) -> list[str]:
@@ -65,11 +71,40 @@ def _unfinished(metrics: Line) -> list[str]:
     return sentences
 
 
-def _against(name: str, score: float, metrics: Line) -> str:
-    lead, margin = metrics[f"eval/lead/{name}"], metrics.get(f"eval/lead_margin/{name}")
-    baseline = "random play" if name == RANDOM else f"the baseline {name}"
-    if margin is not None and lead > margin:
-        return f"It beats {baseline}, which scores {score:.5g}."
-    if margin is not None and lead < -margin:
-        return f"It is worse than {baseline}, which scores {score:.5g}."
-    return f"It cannot be told apart from {baseline}, which scores {score:.5g}."
+def _on_the_chosen_metric(choice: Choice, ranking: Ranking) -> list[str]:
+    metrics, figures = choice.evaluation.metrics(), choice.evaluation.by_episode()
+    mean, ours = metrics[ranking.metric], figures[ranking.metric]
+    sentence = (
+        f"It was chosen for the {'highest' if ranking.sign > 0 else 'lowest'} {ranking.metric}, and has {mean:.5g}"
+    )
+    is_a_mean = bool(np.isclose(np.nanmean(ours), mean))  # a rating is not
+    if np.isnan(ours).any():
+        sentence += f" in the {np.count_nonzero(~np.isnan(ours)):,} episodes that gave it"
+    if is_a_mean and not choice.scenarios and (margin := _margin(ours)):
+        sentence += f", {_interval(mean, margin)}"
+    sentences = [f"{sentence}."]
+    for name in baseline_scores(metrics):
+        theirs = figures.get(baseline_figure(name, ranking.metric))
+        if theirs is not None and not np.isnan(leads := ranking.sign * (ours - theirs)).all():
+            relation = _relation(float(np.nanmean(leads)), _margin(leads))
+            sentences.append(f"In that it {relation} {_named(name)}, which has {np.nanmean(theirs):.5g}.")
+    return sentences
+
+
+def _margin(values: np.ndarray) -> float | None:
+    values = values[~np.isnan(values)]
+    return margin_of_the_mean(values) if len(values) > 1 else None
+
+
+def _interval(mean: float, margin: float) -> str:
+    return f"with a 95% interval of {mean - margin:.5g} to {mean + margin:.5g}"
+
+
+def _relation(lead: float, margin: float | None) -> str:
+    if margin is None or abs(lead) <= margin:
+        return "cannot be told apart from"
+    return "beats" if lead > 0 else "is worse than"
+
+
+def _named(baseline: str) -> str:
+    return "random play" if baseline == RANDOM else f"the baseline {baseline}"

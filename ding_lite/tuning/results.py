@@ -36,7 +36,12 @@ def summary_of(
         | ({"policy": each.outcome.policy} if each.outcome.policy else {})
         for each in trials
     ]
-    whole = {"helped": verdict.helped, "verdict": verdict.sentence(), "seeds": seeds, "best": finalist(verdict.winner)}
+    whole = {
+        "helped": verdict.helped,
+        "verdict": _sentence(verdict, ranking),
+        "seeds": seeds,
+        "best": finalist(verdict.winner),
+    }
     whole |= {"original": finalist(verdict.original), "finalists": list(map(finalist, verdict.rivals))}
     return dict(plain(whole | {"scored_by": _signed(ranking), "importances": importances, "trials": searched}))
 
@@ -55,7 +60,7 @@ def verdict_sections(verdict: Verdict, original: Mapping[str, Any], ranking: Ran
         [key, _text(key, value_in(original, key)), _text(key, value)]
         for key, value in verdict.winner.trial.values.items()
     ]
-    retrained = ReportSection("Retrained on fresh seeds", f"{verdict.sentence()}\n{_WHOSE_SCORES}", scores)
+    retrained = ReportSection("Retrained on fresh seeds", f"{_sentence(verdict, ranking)}\n{_WHOSE_SCORES}", scores)
     if not changes:
         return [retrained]
     return [ReportSection("Tuned options", table=[["option", "original", "tuned"], *changes]), retrained]
@@ -132,6 +137,13 @@ def _progress(trials: Sequence[Trial], ranking: Ranking) -> Any:
         axes.legend()
     axes.xaxis.get_major_locator().set_params(integer=True)
     return axes.figure
+
+
+def _sentence(verdict: Verdict, ranking: Ranking) -> str:
+    if ranking == Ranking():
+        return verdict.sentence()
+    negated = ", negated so that higher is better" if ranking.sign < 0 else ""
+    return f"{verdict.sentence()} These scores are of {ranking.metric}{negated}."
 
 
 def _signed(ranking: Ranking) -> str:

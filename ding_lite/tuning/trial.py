@@ -112,6 +112,8 @@ def _train(job: Job, folder: Path, pruner: "_Pruner") -> Outcome:
     choice = training.choice
     if choice is None:
         raise ConfigError("It made no gradient step, so it has no policy to score. Raise the budget.")
+    if share := pruner.ranking.unfinished_share(choice.evaluation.more):
+        raise TrainingError(f"{share:.0%} of its policy's episodes failed or gave no figure, so it cannot be scored.")
     score = score_in(choice.evaluation.metrics(), pruner.ranking)
     if score is None:
         raise TrainingError(f"Its policy's evaluation has no {pruner.ranking.metric} to score it by.")

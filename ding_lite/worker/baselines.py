@@ -94,6 +94,11 @@ def players_of(rules: Rules, spec: EnvSpec, seed: int) -> dict[str, Player]:
     return dict(named) | ({} if RANDOM in rules else {RANDOM: RandomPlayer(spec, seed)})
 
 
+def baseline_figure(name: str, metric: str) -> str:
+    """The name under which a baseline has one of the policy's `eval/` metrics."""
+    return f"eval/baseline_info/{name}/{metric.removeprefix('eval/')}"
+
+
 def comparison(name: str, policy: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> dict[str, float]:
     """The baseline's mean, and the policy's lead over it in the same episodes, with the margin of a 95% interval."""
     leads = np.array([outcome.score - baseline[episode].score for episode, outcome in policy.items()])

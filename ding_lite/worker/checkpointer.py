@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ding_lite.config.nesting import value_in
 from ding_lite.engine.devices import generator_states, on_cpu, restore_generator
 from ding_lite.experiment.checkpoint import blaming, read_arrays, read_checkpoint, write_arrays, write_checkpoint
 from ding_lite.experiment.game_tables import RATING
@@ -19,7 +20,7 @@ from ding_lite.policy.data_plan import Replay
 from ding_lite.utils.errors import CheckpointError, TrainingError
 from ding_lite.utils.files import FileInUse
 from ding_lite.utils.notices import notify
-from ding_lite.worker.evaluation import FAILED, RETURN, UNJUDGED, Evaluation, Ranking
+from ding_lite.worker.evaluation import CUT_OFF, FAILED, RETURN, UNJUDGED, Evaluation, Ranking
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.run_logger import History, RunLogger
 
@@ -39,8 +40,11 @@ def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) 
     histories = Histories(History(**checkpoint["history"] | {"best_eval_value": None}))
     try:
         if folder.best.exists():  # ckpt_best may be newer than ckpt_last, so read the best score from it
-            best = History(**read_checkpoint(folder.best)["history"])
-            if best.is_trained:
+            content = read_checkpoint(folder.best)
+            best = History(**content["history"])
+            # A score from before the env's mask was obeyed may have been earned with illegal actions.
+            had_the_same_inputs = _input_names(content["spec"]) == _input_names(learner.policy.spec.to_plain())
+            if best.is_trained and had_the_same_inputs:
                 histories.best, histories.latest.best_eval_value = best, best.eval_value
     except CheckpointError as error:
         kept = folder.best.replace(folder.best.with_name(f"{folder.best.name}.damaged"))
@@ -55,6 +59,10 @@ def resumed(checkpoint: Mapping[str, Any], folder: RunFolder, learner: Learner) 
         restore_generator(learner.policy.device, checkpoint["random"])
         random.setstate(checkpoint["random"]["python"])
     return histories
+
+
+def _input_names(spec: Mapping[str, Any]) -> set[str]:
+    return set(value_in(spec, "obs.fields") or ())
 
 
 class Checkpointer:
@@ -120,7 +128,7 @@ class Checkpointer:
             history.eval_value, history.eval_scores = evaluation.mean, evaluation.scores
             history.eval_env_step, history.eval_train_iter = when["env_step"], when["train_iter"]
             history.eval_steps = int(evaluation.more.get("eval/steps", sum(evaluation.lengths)))
-            wanted = RETURN, FAILED, UNJUDGED, RATING, self.ranking.metric
+            wanted = RETURN, FAILED, CUT_OFF, UNJUDGED, RATING, self.ranking.metric
             history.eval_ranked = {name: ranked[name] for name in wanted if name in ranked}
             steps = {f"eval/{key}": when[key] for key in ("env_step", "train_iter") if earlier}
             line, rank = self._logger.log(evaluation.metrics() | steps), self.ranking.rank(ranked)

@@ -4,38 +4,48 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ding_lite.experiment.checkpoint import read_checkpoint
 from ding_lite.worker.checkpointer import Checkpointer
-from ding_lite.worker.evaluation import EvalRequest, Evaluation, Purpose
+from ding_lite.worker.evaluation import EvalRequest, Evaluation
 from ding_lite.worker.evaluator import EvalRunner
 from ding_lite.worker.run_logger import History
 
-# However few episodes training's evaluations have, an interval needs some. Long episodes get the smaller number.
-_EPISODES_WANTED, _FEWEST_EPISODES, _STEPS_ALLOWED = 10, 3, 10_000
+
+class _Budget(NamedTuple):
+    episodes: int  # wanted, however few training's evaluations have
+    steps: int  # allowed, so that long episodes get fewer
+
+
+_USUAL, _IF_UNCLEAR = _Budget(10, 4_000), _Budget(50, 20_000)
+_FEWEST_EPISODES = 3
 _PAST_SELVES = "pool."
-Reason = Literal["last_is_best", "last_is_no_worse", "best_is_better", "best_is_not_trusted"]
+Reason = Literal["last_is_best", "reached_stop_value", "last_is_no_worse", "best_is_better", "best_is_not_trusted"]
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The run's policy. `evaluation` is of episodes that took no part in picking a checkpoint."""
+    """The run's policy, and its evaluation on episodes that took no part in picking it."""
 
     path: Path
     train_iter: int
     reason: Reason
     evaluation: Evaluation
     rounds: int  # of `n_evaluator_episode` episodes, in `evaluation`
-    scenarios_repeat: bool  # the env ignores its seed, so those episodes are training's after all
+    scenarios: list[int]  # if the env ignores its seed, so that no episode is fresh: one episode of each scenario
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of the score's 95% interval, in which a repeated scenario counts once."""
+        return (self.evaluation.of_episodes(self.scenarios) if self.scenarios else self.evaluation).margin
 
 
 class Chooser:
-    """For a run whose last weights have been evaluated and saved."""
+    """For a run whose last weights have been evaluated and saved. `episodes` is the number in one round."""
 
-    def __init__(self, checkpointer: Checkpointer, history: History, runner: EvalRunner) -> None:
-        self._checkpointer, self._last, self._runner = checkpointer, history, runner
-        self._rounds = _rounds_for(history)
+    def __init__(self, checkpointer: Checkpointer, history: History, runner: EvalRunner, episodes: int) -> None:
+        self._checkpointer, self._last, self._runner, self._episodes = checkpointer, history, runner, episodes
 
     def choose(self, trusts_the_best: bool) -> Choice | None:
         """None if nothing was learnt."""
@@ -45,39 +55,48 @@ class Chooser:
         best = read_checkpoint(folder.best) if folder.best.exists() else None
         if best is None or History(**best["history"]).position == last.position:
             # A parallel run that reached its stop value has gone back to those weights, but its clock has not.
-            is_behind = best is not None and last.eval_train_iter != self._checkpointer.train_iter
-            return self._scored(folder.best if is_behind else folder.last, last, "last_is_best")
+            if best is not None and last.eval_train_iter != self._checkpointer.train_iter:
+                return self._scored(folder.best, last, "reached_stop_value")
+            return self._scored(folder.last, last, "last_is_best")
         if not trusts_the_best:
             return self._scored(folder.last, last, "best_is_not_trusted")
-        of_the_last = self._play("choice", last)
-        with self._checkpointer.showing(_without_past_selves(best["policy"])):
-            of_the_best = self._play("choice", last)
-        if not self._checkpointer.ranking.is_clearly_better(of_the_best, of_the_last):
+        if not self._is_better(best):
             return self._scored(folder.last, last, "last_is_no_worse")
         with self._checkpointer.showing(best["policy"]):
             return self._scored(folder.best, History(**best["history"]), "best_is_better")
 
+    def _is_better(self, best: Mapping[str, Any]) -> bool:
+        """A best that is not behind, but not clearly ahead, gets one more match with more episodes."""
+        ranking = self._checkpointer.ranking
+        for rounds in sorted({self._rounds(_USUAL), self._rounds(_IF_UNCLEAR)}):
+            request = EvalRequest("choice", rounds)
+            of_the_last = self._runner.play(request)
+            with self._checkpointer.showing(_without_past_selves(best["policy"])):
+                of_the_best = self._runner.play(request)
+            last_scenarios = of_the_last.repeated_scenarios(self._last.eval_scores)
+            best_scenarios = of_the_best.repeated_scenarios(best["history"]["eval_scores"])
+            if last_scenarios and best_scenarios:
+                episodes = sorted({*last_scenarios, *best_scenarios})
+                return ranking.is_clearly_better(
+                    of_the_best.of_episodes(episodes), of_the_last.of_episodes(episodes), is_exact=True
+                )
+            if ranking.is_clearly_better(of_the_best, of_the_last):
+                return True
+            if ranking.rank(of_the_best.metrics()) < ranking.rank(of_the_last.metrics()):
+                return False
+        return False
+
     def _scored(self, path: Path, history: History, reason: Reason) -> Choice:
-        evaluation = self._play("score", history)
-        repeats = self._repeats(evaluation, history)
-        return Choice(path, history.eval_train_iter, reason, evaluation, self._rounds, repeats)
+        rounds = self._rounds(_USUAL)
+        evaluation = self._runner.play(EvalRequest("score", rounds))
+        scenarios = evaluation.repeated_scenarios(history.eval_scores)
+        return Choice(path, history.eval_train_iter, reason, evaluation, rounds, scenarios)
 
-    def _play(self, purpose: Purpose, history: History) -> Evaluation:
-        """Rounds that only repeat one another would make an interval too narrow, so then one is played."""
-        evaluation = self._runner.play(EvalRequest(purpose, self._rounds))
-        if self._rounds > 1 and self._repeats(evaluation, history):
-            self._rounds = 1
-            return self._runner.play(EvalRequest(purpose))
-        return evaluation
-
-    def _repeats(self, evaluation: Evaluation, history: History) -> bool:
-        return len(set(history.eval_scores)) > 1 and evaluation.scores == history.eval_scores * self._rounds
-
-
-def _rounds_for(history: History) -> int:
-    episodes = len(history.eval_scores) or _EPISODES_WANTED
-    affordable = min(ceil(_EPISODES_WANTED / episodes), _STEPS_ALLOWED // max(history.eval_steps, 1))
-    return max(affordable, ceil(_FEWEST_EPISODES / episodes))
+    def _rounds(self, budget: _Budget) -> int:
+        if not self._episodes:  # a fixed set of rows
+            return 1
+        affordable = min(ceil(budget.episodes / self._episodes), budget.steps // max(self._last.eval_steps, 1))
+        return max(affordable, ceil(_FEWEST_EPISODES / self._episodes))
 
 
 def _without_past_selves(state: Mapping[str, Any]) -> dict[str, Any]:

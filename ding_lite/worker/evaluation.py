@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ding_lite.experiment.report import metric_named
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.utils.errors import ConfigError, did_you_mean
 from ding_lite.utils.seeding import Stream, derive_seed
@@ -51,6 +52,8 @@ class Evaluation:
     lengths: list[int]
     more: dict[str, float] = field(default_factory=dict)  # further metrics
     figures: dict[str, list[float]] = field(default_factory=dict)  # by metric, its value in each episode, or NaN
+    envs: int = 0  # episode i was played by env i % envs; 0 where no env could repeat itself
+    starts: int = 0  # distinct first observations
 
     @property
     def mean(self) -> float:
@@ -69,12 +72,28 @@ class Evaluation:
         figures = {RETURN: self.scores, LENGTH: self.lengths} | self.figures
         return {name: np.array(values, float) for name, values in figures.items()}
 
+    def repeated_scenarios(self, earlier: Sequence[float]) -> list[int]:
+        """One episode of each scenario, if every env repeats its own whatever the seed. Otherwise it is empty.
+
+        `earlier` has the scores of the same weights on other seeds.
+        """
+        if not self.envs or self.starts > self.envs or len(earlier) + len(self.scores) <= self.envs:
+            return []
+        for env in range(self.envs):
+            scores = {*self.scores[env :: self.envs], *earlier[env :: self.envs]}
+            if len(scores) > 1 or len(set(self.lengths[env :: self.envs])) > 1:
+                return []
+        first_with = {score: self.scores.index(score) for score in self.scores}
+        is_one_score_everywhere = len(first_with) == 1 and self.starts > 1
+        return [] if is_one_score_everywhere else list(first_with.values())
+
     def half(self, first: int) -> "Evaluation":
         """Every second episode, counted from 0 or 1. A single episode is in both halves."""
-        figures = self.by_episode()
-        if len(figures[RETURN]) == 1:
-            return self
-        figures = {name: values[first::2] for name, values in figures.items()}
+        episodes = len(self.by_episode()[RETURN])
+        return self if episodes == 1 else self.of_episodes(range(first, episodes, 2))
+
+    def of_episodes(self, episodes: Sequence[int]) -> "Evaluation":
+        figures = {name: values[list(episodes)] for name, values in self.by_episode().items()}
         scored = ~np.isnan(figures[RETURN])
         kept = scored if scored.any() else slice(None)
         more = means_of_figures({name: values for name, values in figures.items() if name not in (RETURN, LENGTH)})
@@ -101,8 +120,7 @@ class Ranking:
 
     @classmethod
     def named(cls, best_by: str) -> "Ranking":
-        metric = "eval/" + best_by.removeprefix("-").removeprefix("eval/")
-        return cls(metric, -1 if best_by.startswith("-") else 1)
+        return cls(metric_named(best_by), -1 if best_by.startswith("-") else 1)
 
     def check(self, evaluation: Evaluation) -> None:
         """An env may tell of success only when it comes, and gives its `episode_info` only when an episode ends."""
@@ -118,29 +136,44 @@ class Ranking:
                 f"This run has: {', '.join(known)}.{did_you_mean(self.metric, known)}"
             )
 
-    def rank(self, metrics: Mapping[str, float]) -> tuple[float, ...]:
-        """Higher is better. Scores that are real and whole come first, and the return settles a tie."""
-        value = self.sign * metrics[self.metric] if self.metric in metrics else -inf
-        return not is_blank(metrics), -metrics.get(FAILED, 0.0), value, metrics[RETURN]
+    def unfinished_share(self, metrics: Mapping[str, float]) -> float:
+        """Of episodes without a whole figure. One that was cut off has a return, but no `episode_info`."""
+        return sum(metrics.get(name, 0.0) for name in self._unfinished_kinds)
 
-    def is_clearly_better(self, challenger: Evaluation, holder: Evaluation) -> bool:
-        """Whether the 95% interval of its lead, episode by episode, lies above 0. It must not fail more often."""
+    def rank(self, metrics: Mapping[str, float]) -> tuple[float, ...]:
+        """Higher is better. Figures that are real and whole come first, and the return settles a tie."""
+        value = self.sign * metrics[self.metric] if self.metric in metrics else -inf
+        return not is_blank(metrics), -self.unfinished_share(metrics), value, metrics[RETURN]
+
+    def is_clearly_better(self, challenger: Evaluation, holder: Evaluation, is_exact: bool = False) -> bool:
+        """Whether the 95% interval of its lead, episode by episode, lies above 0. It must finish as many episodes.
+
+        `is_exact` says that these episodes are all that the env has. Then it is enough to lead, and never to trail.
+        """
         if is_blank(challenger.more) or is_blank(holder.more):
             return not is_blank(challenger.more)
-        if challenger.more.get(FAILED, 0) > holder.more.get(FAILED, 0):
+        if self.unfinished_share(challenger.more) > self.unfinished_share(holder.more):
             return False
         ours, theirs = challenger.by_episode(), holder.by_episode()
-        if FAILED in theirs and _is_clearly_positive(theirs[FAILED] - ours.get(FAILED, 0.0)):
+        zeros = np.zeros(len(ours[RETURN]))
+        more_finished = sum((theirs.get(name, zeros) - ours.get(name, zeros) for name in self._unfinished_kinds), zeros)
+        if _is_clearly_positive(more_finished, is_exact):
             return True
         if self.metric == SUCCESS:
-            never = np.zeros(len(ours[RETURN]))
-            ours, theirs = {SUCCESS: never} | ours, {SUCCESS: never} | theirs
+            ours, theirs = {SUCCESS: zeros} | ours, {SUCCESS: zeros} | theirs
         if self.metric not in ours or self.metric not in theirs:
             return self.metric in ours
         leads = self.sign * (ours[self.metric] - theirs[self.metric])
-        return _is_clearly_positive(leads if leads.any() else ours[RETURN] - theirs[RETURN])
+        is_a_tie = not np.nan_to_num(leads).any()
+        return _is_clearly_positive(ours[RETURN] - theirs[RETURN] if is_a_tie else leads, is_exact)
+
+    @property
+    def _unfinished_kinds(self) -> tuple[str, ...]:
+        return (FAILED, CUT_OFF) if self.metric.startswith(EPISODE_INFO) else (FAILED,)
 
 
-def _is_clearly_positive(values: np.ndarray) -> bool:
+def _is_clearly_positive(values: np.ndarray, is_exact: bool) -> bool:
     values = values[~np.isnan(values)]
+    if is_exact and values.any() and values.min() >= 0:
+        return True
     return len(values) > 1 and bool(values.mean() > margin_of_the_mean(values))

@@ -17,10 +17,10 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
-from ding_lite.worker.baselines import Rules, comparison, players_of
+from ding_lite.worker.baselines import Rules, baseline_figure, comparison, players_of
 from ding_lite.worker.collector import add_episode_info, add_number
 from ding_lite.worker.episodes import Episodes, EpisodeTooLong, Outcome, Player
-from ding_lite.worker.evaluation import CUT_OFF, FAILED, SUCCESS, EvalRequest, Evaluation, means_of_figures
+from ding_lite.worker.evaluation import CUT_OFF, FAILED, LENGTH, SUCCESS, EvalRequest, Evaluation, means_of_figures
 from ding_lite.worker.scenarios import Trace
 
 DEFAULT_STEP_LIMIT = 10_000
@@ -145,10 +145,12 @@ class Evaluator:
         for name, baseline in baselines.items():
             more |= comparison(name, outcomes, baseline)
             told = self._told_figures(baseline) | _failures(baseline.values())
-            for metric, mean in means_of_figures(told).items():
-                more[f"eval/baseline_info/{name}/{metric.removeprefix('eval/')}"] = mean
+            more |= {baseline_figure(name, metric): mean for metric, mean in means_of_figures(told).items()}
+            if request.is_fresh:  # for the verdict's comparison by `best_by`
+                told[LENGTH] = [each.length for each in baseline.values()]
+                figures |= {baseline_figure(name, metric): values for metric, values in told.items()}
         scores, lengths = [each.score for each in outcomes.values()], [each.length for each in outcomes.values()]
-        return Evaluation(scores, lengths, more, figures)
+        return Evaluation(scores, lengths, more, figures, self._manager.env_num, player.trace.distinct_starts)
 
     def _played_baselines(self, request: EvalRequest) -> dict[str, dict[int, Outcome]]:
         """Training's episodes never change, so the baselines play those once."""

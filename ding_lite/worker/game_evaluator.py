@@ -24,8 +24,8 @@ from ding_lite.worker.table import NetworkPlayer, Table, margins_of, partners_in
 
 POLICY = "policy"
 _OPPONENT_RATING, _CROSS_PLAY = "eval/opponent_rating/", "eval/cross_play/"
-MakePlayer = Callable[[], Player]
-"""Each match gets a new one, so that its draws do not depend on the matches before."""
+MakePlayer = Callable[[int], Player]
+"""From a seed. Each match gets a new player, so that its draws do not depend on the matches before."""
 
 
 @dataclass(frozen=True)
@@ -194,9 +194,9 @@ class GameEvaluator:
         ratings, scores = [self._ratings[name] for name in matches], [x.score(self._stake) for x in matches.values()]
         return fitted_rating(ratings, scores, len(self._episodes.seeds))
 
-    def _network(self, slot: int | None) -> Player:
+    def _network(self, slot: int | None, seed: int) -> Player:
         """Past selves always explore, or two networks would play the same few games over and over."""
-        understudy, rng = self._understudy, np.random.default_rng(derive_seed(self._episodes.seeds[0], slot or 0))
+        understudy, rng = self._understudy, np.random.default_rng(derive_seed(seed, slot or 0))
 
         def way() -> Choose:
             policy = understudy.become(slot)
@@ -206,8 +206,9 @@ class GameEvaluator:
         return NetworkPlayer(understudy.policy, way, self._manager, len(self._seats))
 
     def _match(self, ours: MakePlayer, theirs: MakePlayer, watch: Any = None) -> _Match:
-        seats, first = len(self._seats), ours()
-        referee = _Referee(Table(self._manager, seats, [first, first if theirs is ours else theirs()]))
+        seats, seed = len(self._seats), self._episodes.seeds[0]
+        first = ours(seed)
+        referee = _Referee(Table(self._manager, seats, [first, first if theirs is ours else theirs(seed)]))
         played = self._episodes.play(referee, watch)
         returns, seat = np.array([referee.returns[episode] for episode in played]), np.array([*played]) % seats
         outcomes = {

@@ -64,9 +64,9 @@ class Loop:
         self._mention_what_never_happened()
         return "stop_value" if self._evaluated and self.reached_stop_value else reason
 
-    def choose(self, trusts_the_best: bool) -> Choice | None:
+    def choose(self, episodes: int, trusts_the_best: bool) -> Choice | None:
         """The run's one policy, once `run` has returned and the last weights are saved."""
-        return Chooser(self.checkpointer, self._history, self._eval_runner).choose(trusts_the_best)
+        return Chooser(self.checkpointer, self._history, self._eval_runner, episodes).choose(trusts_the_best)
 
     @property
     def reached_stop_value(self) -> bool:

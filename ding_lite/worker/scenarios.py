@@ -18,6 +18,10 @@ class Trace:
         self._starts: dict[int, int] = {}
         self._steps: list[tuple[int, int]] = []  # the actions, and what came of them
 
+    @property
+    def distinct_starts(self) -> int:
+        return len(set(self._starts.values()))
+
     def start(self, episode: int, obs: Arrays, row: int) -> None:
         self._starts[episode] = _checksum(array[row] for array in obs.values())
 

@@ -54,10 +54,11 @@ class Turns(Callback):
             bias.copy_(100 * torch.eye(4)[self.actions[run.train_iter - 1]])
 
 
-def run_with(actions, pipeline=serial_pipeline, steps=None, resume=False, **sections):
-    policy = dict(compile=False, collect=dict(n_sample=8), eval=dict(evaluator=dict(eval_freq=1)))
-    cfg = config(Dial, "a2c", None, policy_keys=policy, max_train_iter=steps or len(actions), **sections)
-    return pipeline(cfg, callbacks=[Turns(actions)], resume=resume), cfg
+def run_with(actions, resume=False, cut_off_after=None, **sections):
+    evaluator = dict(eval_freq=1, max_episode_steps=cut_off_after)
+    policy = dict(compile=False, collect=dict(n_sample=8), eval=dict(evaluator=evaluator))
+    cfg = config(Dial, "a2c", None, policy_keys=policy, max_train_iter=len(actions), **sections)
+    return serial_pipeline(cfg, callbacks=[Turns(actions)], resume=resume), cfg
 
 
 @pytest.mark.parametrize(
@@ -144,23 +145,79 @@ def test_resuming_goes_on_from_the_last_weights_and_chooses_anew():
     assert (policy.predict([1.0]), policy.train_iter, result()["policy"]["checkpoint"]) == (3, 3, LAST)
 
 
-def test_an_env_of_fixed_scenarios_gets_no_narrower_interval_by_repeating_them():
-    class Fixed(Dial):
-        def __init__(self, bonus=0):
-            super().__init__(noise=0)
-            self.bonus = bonus
+class Fixed(Dial):
+    """Each evaluation env plays one scenario, whatever its seed."""
 
-        @classmethod
-        def create_evaluator_env_cfg(cls, cfg):
-            return [dict(cfg, bonus=bonus) for bonus in (0, 2)]
+    def __init__(self, bonus=0, bonuses=()):
+        super().__init__(noise=0)
+        self.bonus = bonus
 
+    @classmethod
+    def create_evaluator_env_cfg(cls, cfg):
+        return [dict(cfg, bonus=bonus) for bonus in cfg.bonuses]
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward + self.bonus, *rest
+
+
+@pytest.mark.parametrize("episodes", [2, 3, 10])
+def test_fixed_scenarios_are_never_called_fresh_and_count_once_each(episodes):
+    policy, _ = run_with([3, 1], env_keys=dict(type=Fixed, bonuses=[0, 2], n_evaluator_episode=episodes))
+    assert policy.predict([1.0]) == 3 and result()["policy"]["margin"] == pytest.approx(12.706, rel=0.001)
+    assert "on the 2 scenarios" in result()["verdict"] and "fresh" not in result()["verdict"]
+
+
+def test_a_single_scenario_gives_no_interval():
+    policy, _ = run_with([3, 1], env_keys=dict(type=Fixed, bonuses=[1, 1]))
+    assert policy.predict([1.0]) == 3 and (result()["policy"]["score"], result()["policy"]["margin"]) == (4, None)
+    assert "the one scenario" in result()["verdict"]
+
+
+def test_a_best_that_is_ahead_but_not_clearly_plays_more_episodes():
+    class Rare(Dial):
         def step(self, action):
-            obs, reward, *rest = super().step(action)
-            return obs, reward + self.bonus, *rest
+            obs, _, *rest = super().step(action)
+            return obs, float(action == 3 and self.np_random.random() < 0.25), *rest
 
-    serial_pipeline(config(Fixed, "ppo", 128, env_keys=dict(n_evaluator_episode=2), policy_keys=dict(compile=False)))
-    assert (result()["policy"]["episodes"], result()["policy"]["margin"]) == (2, pytest.approx(12.706, rel=0.001))
-    assert "whatever its seed" in result()["verdict"]
+    chosen = []
+    for seed in range(8):
+        policy, _ = run_with([3, 0], exp_name=f"r{seed}", seed=seed, env_keys=dict(type=Rare, n_evaluator_episode=10))
+        chosen.append(policy.predict([1.0]))
+    assert chosen.count(3) >= 6  # of 8; ten episodes alone would find about 2
+
+
+def test_weights_that_stall_do_not_win_by_the_figure_of_the_few_episodes_that_they_finish():
+    class Stalls(Dial):
+        def step(self, action):
+            obs, reward, _, _, info = super().step(action)
+            return obs, reward, action != 0 or self.is_easy, False, info
+
+        def reset(self, **options):
+            first = super().reset(**options)
+            self.is_easy = self.np_random.random() < 0.3
+            return first
+
+    keys = dict(type=Stalls, n_evaluator_episode=10)
+    policy, _ = run_with([2, 0], env_keys=keys, evaluation=dict(best_by="-episode_info/wear"), cut_off_after=3)
+    assert metrics()[-1]["eval/episode_info/wear"] == 0 and policy.predict([1.0]) == 2
+
+
+def test_an_earlier_releases_run_with_one_evaluation_episode_can_still_choose_its_best():
+    run_with([3, 0], env_keys=dict(n_evaluator_episode=1))
+    for name in BEST, LAST:
+        content = torch.load(f"run/{name}", weights_only=True)
+        torch.save(content | dict(format_version=2), f"run/{name}")
+    assert run_with([3, 0], env_keys=dict(n_evaluator_episode=1), resume=True)[0].predict([1.0]) == 3
+
+
+def test_the_verdict_and_compare_judge_by_the_figure_that_chose(capsys):
+    run_with([2], evaluation=dict(best_by="-episode_info/wear", baselines=dict(gentle=lambda obs: 1)))
+    assert "In return it beats the baseline gentle" in result()["verdict"]
+    assert "In that it is worse than the baseline gentle, which has 1." in result()["verdict"]
+    assert main(["-m", "compare", "run"]) == 0
+    headings, row = capsys.readouterr().out.splitlines()[2:4]
+    assert "eval/episode_info/wear" in headings and row.split()[-3] == "4"
 
 
 def test_the_report_and_the_console_open_with_the_verdict_and_give_the_baselines_figures(with_reports, capsys):

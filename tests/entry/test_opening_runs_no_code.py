@@ -57,6 +57,19 @@ def test_no_mode_imports_what_a_checkpoint_names(keys, monkeypatch):
     assert "planted" not in sys.modules
 
 
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        (dict(env=dict(wrappers=[dict(type="RecordVideo", video_folder="out")])), "cannot rebuild its env"),
+        (dict(evaluation=dict(env="text")), "is damaged"),
+    ],
+)
+def test_a_stored_config_that_would_write_files_or_is_malformed_is_refused(keys, words, capsys):
+    content = torch.load(ROOT / "tests/fixtures/format_1/ckpt/ckpt_last.pth.tar", weights_only=True)
+    torch.save(content | {"config": merged(content["config"], keys)}, "c.pth.tar")
+    assert main(["-m", "eval", "--load-path", "c.pth.tar"]) != 0 and words in capsys.readouterr().err
+
+
 def test_a_config_whose_secret_was_redacted_builds_no_env():
     with pytest.raises(ConfigError, match="was removed"):
         serial_pipeline(config(Counter, env_keys=dict(api_key=REDACTED)))

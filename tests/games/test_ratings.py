@@ -59,3 +59,11 @@ def test_a_game_of_chance_gives_its_last_weights_which_draw_their_moves_and_play
     assert len({policy.predict(obs, deterministic=True) for _ in range(40)}) == 1
     with pytest.raises(ConfigError, match="by chance"):
         policy.export("p.onnx")
+
+
+def test_a_game_with_no_chance_of_its_own_is_scored_on_other_games_than_trainings():
+    game = dict(type="game", game="pettingzoo.classic.tictactoe_v3:raw_env", n_evaluator_episode=20)
+    policy = serial_pipeline(config(None, "a2c", 32, env_keys=game, policy_keys=dict(compile=False)))
+    fresh, trainings = policy.result["policy"]["metrics"], metrics()[-1]
+    names = "eval/return_mean", "eval/length_mean", "eval/baseline/random"
+    assert [fresh[name] for name in names] != [trainings[name] for name in names]
