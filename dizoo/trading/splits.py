@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ding_lite.config import ConfigError
-from dizoo.trading.prices.factors import rescaled, scale_before
+from dizoo.trading.prices.factors import DOUBTED, rescaled, scale_before
 from dizoo.trading.prices.jumps import ADJUSTED, Jump, jumps_in
 from dizoo.trading.prices.times import label_of
 from dizoo.trading.settings import TradingConfig, symbol_and_time
@@ -33,7 +33,7 @@ def with_splits_settled(frames: list[pd.DataFrame], cfg: TradingConfig) -> tuple
             bars = _adjusted(bars, rows, splits)
         applied += rows
         jumps += _not_declared_real(jumps_in(bars), bars, cfg)
-        settled.append(bars.drop(columns=ADJUSTED, errors="ignore"))
+        settled.append(bars.drop(columns=[ADJUSTED, DOUBTED], errors="ignore"))
     _refuse([jump for jump in jumps if jump.is_likely_split], len(frames) > 1)
     notes = []
     if splits:
@@ -66,6 +66,9 @@ def _adjusted(bars: pd.DataFrame, rows: dict[str, int], splits: dict[str, float]
                 f"from {before:.6g} to {after:.6g}. Give the new shares for each old one, at the first bar after the "
                 "split. If these prices are adjusted already, leave that split out."
             )
+    if DOUBTED in bars:  # a file may write a ratio on the eve of its split
+        is_declared = np.isin(np.arange(len(bars)), [[row - 1, row] for row in rows.values()])
+        bars = bars.assign(**{DOUBTED: bars[DOUBTED].mask(is_declared)})
     return rescaled(bars, scale_before(log_ratios))
 
 
@@ -81,16 +84,21 @@ def _refuse(jumps: list[Jump], needs_a_symbol: bool) -> None:
         return
     first = jumps[0]
     key = f"{first.symbol} {label_of(first.time)}" if needs_a_symbol else label_of(first.time)
-    ratio = first.before / first.after
-    guess = 1 / round(1 / ratio) if ratio < 1 else 1.5 if ratio < 1.75 else round(ratio)
+    guess = first.files_ratio or _nearest_ratio(first.before / first.after)
     lines = [
         "These moves look like splits, which a backtest would take for gains or losses:",
         *(f"  {jump}" for jump in jumps),
         "Say what each is, or correct the file if it is a misprint.",
         f"  A split, with the new shares for each old one, as in env.splits={{{key!r}: {guess:.6g}}}",
-        f"  A real move: env.real_moves=[{key!r}], or env.real_moves='all' if the prices are adjusted already",
+        f"  A real move: env.real_moves=[{key!r}], or env.real_moves='all' if the prices have no unadjusted splits",
     ]
     raise LikelySplit("\n".join(lines))
+
+
+def _nearest_ratio(ratio: float) -> float:
+    if ratio < 1:
+        return 1 / _nearest_ratio(1 / ratio)
+    return 1.5 if ratio < 1.7 else round(ratio)
 
 
 def _listed(texts: list[str]) -> str:

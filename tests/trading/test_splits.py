@@ -67,12 +67,46 @@ def test_prices_that_are_adjusted_already_are_left_alone(columns):
 
 
 @pytest.mark.parametrize("power", [1, -1])
-def test_dividends_too_small_to_see_are_added_to_the_return(power):
+def test_dividends_too_small_to_see_are_added_to_the_return_if_their_column_is_named(power):
     factor = 1.003 ** (BARS // 60)
     for true in (walk(seed=seed) for seed in range(10)):
-        assert load_prices(frame(true / factor, adj_factor=factor**power))["close"].to_numpy() == pytest.approx(
-            true / factor[-1]
-        )
+        prices = load_prices(frame(true / factor, adj_factor=factor**power), dict(adjustment="adj_factor"))
+        assert prices["close"].to_numpy() == pytest.approx(true / factor[-1])
+
+
+def test_a_split_that_shows_brings_the_dividends_of_its_column_with_it():
+    factor = SHARES * 1.003 ** (BARS // 60)
+    assert load_prices(frame(TRUE / factor, adj_factor=factor))["close"].to_numpy() == pytest.approx(TRUE / factor[-1])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [{"Stock Splits": np.where(BARS == 200, 1.05, 0)}, {"adj_factor": np.where(BARS < 200, 1, 1.05)}],
+    ids=["ratio", "running"],
+)
+def test_a_small_ratio_that_the_prices_may_include_is_not_applied_again(column, capsys):
+    for true in (walk(seed=seed) ** 2 for seed in range(20)):
+        assert load_prices(frame(true, **column))["close"].tolist() == true.tolist()
+    assert "NOT applied" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("signal", [TRUE / TRUE[0], TRUE / np.roll(TRUE, 20)], ids=["growth", "momentum"])
+def test_a_signal_headed_factor_is_no_adjustment_though_it_explains_the_moves(signal):
+    assert market_of(frame(TRUE, factor=signal)).close[:, 0].tolist() == TRUE.tolist()
+
+
+def test_a_large_ratio_that_the_prices_may_include_is_refused_until_it_is_explained():
+    true, ratios = TRUE * np.exp(0.1 * np.sin(BARS * 2.0)), {"Stock Splits": np.where(BARS == 200, 1.25, 0)}
+    adjusted, raw = frame(true, **ratios), frame(true * np.where(BARS < 200, 1.25, 1), **ratios)
+    for bars in adjusted, raw:
+        with pytest.raises(ConfigError, match=rf"(?s)file has a ratio of 1.25.*\{{'{FIRST}': 1.25\}}"):
+            market_of(bars)
+    assert market_of(adjusted, real_moves=FIRST).close[:, 0].tolist() == true.tolist()
+    assert market_of(raw, splits={FIRST: 1.25}).close[:, 0] == pytest.approx(true)
+
+
+def test_factors_are_applied_beside_an_adjusted_close_that_is_a_copy():
+    assert market_of(frame(RAW, adj_close=RAW, splitFactor=RATIOS)).close[:, 0] == pytest.approx(TRUE)
 
 
 def test_factors_hold_across_files_and_for_their_own_symbol_alone():
@@ -136,15 +170,45 @@ WILD = np.exp(0.3 * np.sin(BARS * 2.0)) * CRASH
 @pytest.mark.parametrize(
     "bars",
     [
-        frame(falling(1.65)),
+        frame(falling(1.3)),
         frame(CRASH, open=np.roll(CRASH, 1) * 0.99),
-        frame(CRASH, adj_close=CRASH),
+        frame(CRASH * np.where(BARS < 100, 1.02, 1), adj_close=CRASH),
         frame(WILD),
     ],
     ids=["no split's size", "after the open", "adjusted", "usual for it"],
 )
 def test_a_real_crash_is_traded_as_it_is(bars):
-    assert market_of(bars).close[:, 0].tolist() == bars["close"].tolist()
+    assert market_of(bars).close[:, 0].tolist() == bars.get("adj_close", bars["close"]).tolist()
+
+
+@pytest.mark.parametrize(
+    "bars",
+    [
+        frame(falling(2 / 1.12)),
+        frame(falling(1.5 / 1.08)),
+        frame(falling(1.5 * 1.1)),
+        frame(falling(0.5 * 1.15)),
+        frame(falling(1.3), open=np.where(BARS == 200, TRUE / 1.5, falling(1.3))),
+        frame(CRASH, adj_close=CRASH),
+        frame(CRASH, adj_close=CRASH.round(2)),
+        frame(CRASH).rename(columns={"close": "Adj Close"}),
+    ],
+    ids=["2:1 up", "3:2 up", "3:2 down", "1:2 down", "rallies after the open", "copied", "rounded", "only so headed"],
+)
+def test_an_overnight_move_of_a_splits_size_is_refused_unless_moves_are_declared_real(bars):
+    with pytest.raises(ConfigError, match=FIRST):
+        market_of(bars)
+    assert market_of(bars, real_moves="all").close[:, 0] == pytest.approx(bars.iloc[:, 1], abs=0.005)
+
+
+def test_an_adjusted_close_vouches_for_its_own_symbol_alone():
+    data = pd.concat([frame(RAW, adj_close=TRUE, symbol="A"), frame(CRASH, adj_close=CRASH, symbol="B")])
+    with pytest.raises(ConfigError, match=f"B {FIRST}"):
+        market_of(data, symbol="all")
+
+
+def test_the_bundled_rates_need_no_declaration():
+    assert "EUR/USD" in market_of(None, symbol="all").names
 
 
 def test_opens_that_only_repeat_the_close_before_prove_no_crash():

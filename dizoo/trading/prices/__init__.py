@@ -10,7 +10,7 @@ import pandas as pd
 
 from ding_lite.config import ConfigError
 from ding_lite.utils import inform
-from dizoo.trading.prices.factors import FACTOR, read_factors, with_factors_applied
+from dizoo.trading.prices.factors import DOUBTED, FACTOR, TRUST, read_factors, with_factors_applied
 from dizoo.trading.prices.jumps import ADJUSTED, jumps_in
 from dizoo.trading.prices.numbers import decimal_mark, read_numbers
 from dizoo.trading.prices.roles import Layout, find_layout
@@ -24,6 +24,7 @@ _BAR = ["open", "high", "low"]
 _NEGATIVE_SHARE = 0.2  # of closes; a few are bad ticks, or oil in 2020
 _SUM = "Compound them into prices, as (1 + returns).cumprod() does."
 _WILD = 1.9  # times a neighbouring close
+_LEAST_ADJUSTMENT = 1.005  # less may be rounding
 _OUTSIDE_SHARE = 0.02  # of closes outside their bar's range; a few are just bad ticks
 
 
@@ -45,7 +46,7 @@ def load_prices(
     splits = [str(jump) for _, bars in prices.groupby("symbol") for jump in jumps_in(bars) if jump.is_likely_split]
     on_splits = f"Likely splits, which are NOT adjusted for: {', '.join(splits)}." if splits else ""
     inform(" ".join(filter(None, [summary, on_factors, on_splits])))
-    return prices.drop(columns=ADJUSTED, errors="ignore")
+    return prices.drop(columns=[ADJUSTED, DOUBTED], errors="ignore")
 
 
 def read_prices(
@@ -104,6 +105,8 @@ def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | No
     prices = pd.concat(parts, ignore_index=True)
     if prices.empty:
         raise ConfigError(f"no row has both a time and a positive close ({layout.summary}). env.columns names others.")
+    if FACTOR in prices:
+        prices[TRUST] = int(layout.trust)
     finished = without_live_quotes(prices)
     if is_live.any() or len(finished) < len(prices):
         notes.append("left out the quote of an unfinished day")
@@ -114,7 +117,7 @@ def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | No
         f"dropped {repeats:,} repeated" * bool(repeats),
     ]
     notes += [_drop_bars_on_another_basis(prices), _drop_wild_opens(prices)]
-    order = ["time", "symbol", *_BAR, "close", "volume", *layout.extra, FACTOR, ADJUSTED]
+    order = ["time", "symbol", *_BAR, "close", "volume", *layout.extra, FACTOR, TRUST, ADJUSTED]
     return prices[[name for name in order if name in prices]], notes
 
 
@@ -135,12 +138,22 @@ def _symbols(cells: "pd.Series[Any]", times: "pd.Series[Any]") -> "pd.Series[str
 
 
 def _on_the_adjusted_close(prices: pd.DataFrame) -> pd.DataFrame:
-    """An adjusted close replaces the close and any factors, and open, high and low are scaled alike."""
+    """An adjusted close replaces the close, and open, high and low are scaled alike.
+
+    Some sources only copy the close under that heading. So it vouches for a symbol's large moves, and replaces its
+    factors, only if its ratio to the close changes somewhere.
+    """
     if "adjusted" not in prices:
         return prices
-    scale = (prices["adjusted"] / prices["close"].where(prices["close"] > 0)).fillna(1.0) if "close" in prices else 1.0
-    columns = {name: prices[name] * scale for name in _BAR if name in prices}
-    return prices.assign(**columns, close=prices["adjusted"], **{ADJUSTED: True}).drop(columns=FACTOR, errors="ignore")
+    raw = prices["close"] if "close" in prices else prices["adjusted"]
+    scale = prices["adjusted"] / raw.where(raw > 0)
+    by_symbol = scale.groupby(prices["symbol"])
+    is_adjusted = by_symbol.transform("max") > _LEAST_ADJUSTMENT * by_symbol.transform("min")
+    columns = {name: prices[name] * scale.fillna(1.0) for name in _BAR if name in prices}
+    if FACTOR in prices:
+        columns[FACTOR] = prices[FACTOR].mask(is_adjusted)
+    prices = prices.assign(**columns, close=prices["adjusted"], **{ADJUSTED: is_adjusted})
+    return prices.drop(columns=FACTOR, errors="ignore") if is_adjusted.all() else prices
 
 
 def _drop_bars_on_another_basis(prices: pd.DataFrame) -> str:

@@ -2,11 +2,13 @@
 
 Vendors disagree on what such a column means. It may be a running factor to multiply or to divide by, or a ratio on the
 day of a split or on its eve, either way up. The prices may also be adjusted already. So the meaning is taken from the
-prices: it is the one under which they move least.
+prices: they stay as they are, unless they move clearly less under one of those meanings.
 """
 
+import math
 import re
-from typing import Any
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,9 +16,28 @@ import pandas as pd
 from dizoo.trading.prices.numbers import read_numbers
 
 FACTOR = "adjustment"
+TRUST = "trust in the adjustment"
+"""A column beside `FACTOR`, with its `Trust`."""
+DOUBTED = "doubted split"
+"""A column with the file's ratio at each large split that its prices may or may not be adjusted for."""
 RATIO = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:[:/]|[ -]for[ -])\s*(\d+(?:\.\d+)?)\s*")
 _PRICES = ("open", "high", "low", "close")
-_CLEAR_EVIDENCE = 4.0  # mean moves of a bar; less does not overrule a running factor's usual meaning
+_CLEAR_EVIDENCE = 5.0  # mean moves of a bar, which is odds of about 150 to 1 if returns have a Laplace distribution
+_BARS_AROUND = 41  # over which that mean is taken
+_LARGE = math.log(1.2)
+
+
+class Trust(IntEnum):
+    LOOSE_HEADING = 0  # such as "factor", which may be a signal of the user's
+    SURE_HEADING = 1
+    NAMED_BY_THE_USER = 2
+
+
+class _Reading(NamedTuple):
+    """Of one symbol's factors. Both are logs of ratios, (bars - 1,), to add to its log returns."""
+
+    applied: np.ndarray
+    doubted: np.ndarray
 
 
 def read_factors(column: "pd.Series[Any]", mark: str, label: str, strict: "pd.Series[bool]") -> "pd.Series[float]":
@@ -32,15 +53,24 @@ def with_factors_applied(prices: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """`prices`, which are in order of time, without their factor column; and a sentence on what it changed."""
     if FACTOR not in prices:
         return prices, ""
-    close, factors = prices["close"].to_numpy(float), prices[FACTOR].to_numpy(float)
-    scale, applied = np.ones(len(prices)), 0
+    close, factors, trust = (prices[name].to_numpy(float) for name in ("close", FACTOR, TRUST))
+    scale, doubted, applied = np.ones(len(prices)), np.zeros(len(prices)), 0
     for rows in prices.groupby("symbol").indices.values():
-        log_ratios = _log_ratios(close[rows], factors[rows])
-        scale[rows] = scale_before(log_ratios)
-        applied += int(np.count_nonzero(log_ratios))
-    if not applied:
-        return prices.drop(columns=FACTOR), "The file's adjustment factors change nothing."
-    return rescaled(prices.drop(columns=FACTOR), scale), f"Applied the file's splits and adjustments: {applied:,}."
+        reading = _reading(close[rows], factors[rows], Trust(int(np.nan_to_num(trust[rows]).max())))
+        scale[rows], doubted[rows[1:]] = scale_before(reading.applied), reading.doubted
+        applied += int(np.count_nonzero(reading.applied))
+    prices = prices.drop(columns=[FACTOR, TRUST])
+    notes = ["The file's adjustment factors change nothing."]
+    if applied:
+        prices, notes = rescaled(prices, scale), [f"Applied the file's splits and adjustments: {applied:,}."]
+    if doubted.any():
+        notes = notes if applied else []
+        notes.append(
+            f"NOT applied, since the prices may include them: {np.count_nonzero(doubted):,} of the file's adjustments. "
+            "If the prices are raw, give splits in env.splits, or name a running factor in env.columns, as adjustment."
+        )
+        prices[DOUBTED] = np.where(np.abs(doubted) >= _LARGE, np.exp(doubted), np.nan)
+    return prices, " ".join(notes)
 
 
 def scale_before(log_ratios: np.ndarray) -> np.ndarray:
@@ -56,22 +86,36 @@ def rescaled(prices: pd.DataFrame, scale: np.ndarray) -> pd.DataFrame:
     return prices.assign(**columns)
 
 
-def _log_ratios(close: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """(bars - 1,): what one symbol's factors add to each of its log returns."""
+def _reading(close: np.ndarray, factors: np.ndarray, trust: Trust) -> _Reading:
     returns, is_given = np.diff(np.log(close)), np.isfinite(factors) & (factors > 0)
     logs, nothing = np.log(np.where(is_given, factors, 1.0)), np.zeros(len(returns))
-    if not (logs.any() and len(returns)):
-        return nothing
-
-    def movement(log_ratios: np.ndarray) -> float:
-        return float(np.abs(returns + log_ratios).sum())
-
+    changes_on_most_bars = np.count_nonzero(np.diff(logs)) > max(len(returns) / 2, 2)
+    if not logs.any() or (trust == Trust.LOOSE_HEADING and changes_on_most_bars):
+        return _Reading(nothing, nothing)
     steps = np.diff(pd.Series(logs).where(is_given).ffill().bfill().to_numpy())
     is_running = ((logs[1:] != 0) & (logs[:-1] != 0)).any()
-    if not is_running:  # a running factor may also be written only where it changes
-        return min([nothing, logs[1:], -logs[1:], logs[:-1], -logs[:-1], steps, -steps], key=movement)
-    # Most steps are dividends, which are too small to see in the prices, and which raise a holder's return.
-    usual = steps if np.sign(steps).sum() >= 0 else -steps
-    best = min([usual, -usual, nothing], key=movement)
-    is_clear = movement(usual) - movement(best) > _CLEAR_EVIDENCE * movement(best) / len(returns)
-    return best if is_clear else usual
+    if is_running:  # most of its steps are dividends, which raise a holder's return
+        usual = steps if np.sign(steps).sum() >= 0 else -steps
+        meanings = [usual, -usual]
+    else:  # a running factor may also be written only where it changes
+        usual = logs[1:]
+        meanings = [usual, -usual, logs[:-1], -logs[:-1], steps, -steps]
+    if not usual.any():
+        return _Reading(nothing, nothing)
+    best = min((each for each in meanings if each.any()), key=lambda each: np.abs(returns + each).sum())
+    if is_running and trust == Trust.NAMED_BY_THE_USER and _evidence(returns, best, usual) < _CLEAR_EVIDENCE:
+        is_contradicted = _evidence(returns, nothing, usual) >= _CLEAR_EVIDENCE
+        return _Reading(nothing if is_contradicted else usual, nothing)
+    if _evidence(returns, best, nothing) >= _CLEAR_EVIDENCE:
+        return _Reading(best, nothing)
+    # The largest ratios may settle it, though a meaning with small ones alone cannot be ruled out.
+    rivals = [each for each in meanings if np.abs(each).max() >= _LARGE] or [best]
+    is_adjusted = all(_evidence(returns, nothing, each) >= _CLEAR_EVIDENCE for each in rivals)
+    return _Reading(nothing, nothing if is_adjusted else usual)
+
+
+def _evidence(returns: np.ndarray, log_ratios: np.ndarray, rival: np.ndarray) -> float:
+    """How much less the prices move under `log_ratios` than under `rival`, in mean moves of the bars nearby."""
+    moves, rival_moves = np.abs(returns + log_ratios), np.abs(returns + rival)
+    nearby = pd.Series(np.minimum(moves, rival_moves)).rolling(_BARS_AROUND, center=True, min_periods=1).mean()
+    return float(((rival_moves - moves) / nearby.to_numpy().clip(min=1e-6)).sum())

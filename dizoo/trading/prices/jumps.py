@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from dizoo.trading.prices.factors import DOUBTED
 from dizoo.trading.prices.times import label_of
 
 ADJUSTED = "adjusted"
-"""A column that is true where the close is one that the file calls adjusted."""
-_LARGE = math.log(1.4)
-_ANY_SPLIT = math.log(1.8)  # either way; from here on, every size is near some ratio
-_THREE_FOR_TWO, _NEAR = math.log(1.5), 0.04
+"""A column that is true where the close is one that the file has visibly adjusted."""
+_SPLIT_SIZE = math.log(1.35)  # either way: 3-for-2 on a day that gains 11%
+_LARGE = math.log(1.25)  # from close to close, since the day may undo a part of its opening move
 _UNUSUAL = 6.0  # times the mean move of the bars around it
 _NEIGHBOURS = 20  # on each side
 _LONGEST_DAILY_BAR = np.timedelta64(4, "D")
@@ -24,23 +24,33 @@ class Jump(NamedTuple):
     before: float
     after: float
     is_likely_split: bool
+    files_ratio: float | None = None  # of a split that the prices may be adjusted for already
 
     def __str__(self) -> str:
         change = self.after / self.before - 1
-        return f"{self.symbol} {label_of(self.time)} ({self.before:.6g} to {self.after:.6g}, {change:+.0%})"
+        doubt = f", where the file has a ratio of {self.files_ratio:.6g}" if self.files_ratio else ""
+        return f"{self.symbol} {label_of(self.time)} ({self.before:.6g} to {self.after:.6g}, {change:+.0%}{doubt})"
 
 
 def jumps_in(bars: pd.DataFrame) -> list[Jump]:
-    """The moves of one symbol's close that are both large and unusual for it."""
+    """The moves of one symbol's close that are both large and unusual for it, and those at its doubted splits."""
     close = bars["close"].to_numpy(float)
     moves, jumps = np.diff(np.log(close)), []
-    for index in np.flatnonzero(np.abs(moves) > _LARGE).tolist():
+    is_doubted = bars[DOUBTED].notna().to_numpy()[1:] if DOUBTED in bars else np.zeros(len(moves), bool)
+    for index in np.flatnonzero((np.abs(moves) > _LARGE) | is_doubted).tolist():
         around = np.append(moves[max(0, index - _NEIGHBOURS) : index], moves[index + 1 : index + 1 + _NEIGHBOURS])
-        if len(around) and abs(moves[index]) > _UNUSUAL * np.abs(around).mean():
-            bar = bars.iloc[index + 1]
-            is_adjusted = ADJUSTED in bars and bar[ADJUSTED] == 1
-            is_likely = not is_adjusted and _is_of_a_splits_size(_move_between_bars(bars, index + 1))
-            jumps.append(Jump(bar["symbol"], bar["time"], close[index], close[index + 1], is_likely))
+        is_unusual = len(around) and abs(moves[index]) > _UNUSUAL * np.abs(around).mean()
+        if not (is_unusual or is_doubted[index]):
+            continue
+        bar = bars.iloc[index + 1]
+        jump = Jump(bar["symbol"], bar["time"], close[index], close[index + 1], is_likely_split=True)
+        is_adjusted = ADJUSTED in bars and bar[ADJUSTED] == 1
+        if is_doubted[index]:
+            jumps.append(jump._replace(files_ratio=bar[DOUBTED]))
+        elif not is_adjusted and abs(_move_between_bars(bars, index + 1)) >= _SPLIT_SIZE:
+            jumps.append(jump)
+        elif abs(moves[index]) >= _SPLIT_SIZE:
+            jumps.append(jump._replace(is_likely_split=False))
     return jumps
 
 
@@ -52,7 +62,3 @@ def _move_between_bars(bars: pd.DataFrame, row: int) -> float:
     # Some sources have no opens, and write the previous close in their place.
     is_telling = opening > 0 and not math.isclose(opening, before) and spacing <= _LONGEST_DAILY_BAR
     return math.log((opening if is_telling else close) / before)
-
-
-def _is_of_a_splits_size(move: float) -> bool:
-    return abs(move) >= _ANY_SPLIT or abs(-move - _THREE_FOR_TWO) <= _NEAR

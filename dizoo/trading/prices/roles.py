@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from ding_lite.config import ConfigError
-from dizoo.trading.prices.factors import FACTOR, RATIO
+from dizoo.trading.prices.factors import FACTOR, RATIO, Trust
 from dizoo.trading.prices.numbers import decimal_mark, looks_numeric, read_numbers, sample_of
 from dizoo.trading.prices.tables import Table
 from dizoo.trading.prices.times import looks_like_clock, looks_like_time, read_times
@@ -27,6 +27,7 @@ class Layout:
     series: dict[str, dict[str, int]]  # for each symbol that has columns of its own, the column of each role
     extra: dict[str, int]
     summary: str
+    trust: Trust  # in any column of factors
 
 
 def find_layout(
@@ -56,7 +57,12 @@ def find_layout(
         summary += f", NOT adjusted by {unused[0]!r} (env.columns can name an adjusted close, or an adjustment)"
     if "open" not in first and (opens := [name for name in columns.names if meanings(name).get("open") == 0]):
         summary += f", NOT filling at {opens[0]!r}, which may be another series (env.columns can name the open)"
-    return Layout(time, symbol, series, extra, summary)
+    trust = Trust.LOOSE_HEADING
+    if FACTOR in given:
+        trust = Trust.NAMED_BY_THE_USER
+    elif FACTOR in first and meanings(columns.names[first[FACTOR]]).get(FACTOR) != 1:
+        trust = Trust.SURE_HEADING
+    return Layout(time, symbol, series, extra, summary, trust)
 
 
 def find_series(
