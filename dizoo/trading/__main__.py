@@ -162,6 +162,13 @@ def backtest(run: SavedRun, args: argparse.Namespace) -> None:
     verdict = verdict_on(split, run.policy, cfg, seen.is_new_from(period[0]), average)
     _say(f"\n{verdict_section(split, verdict, 'on these prices', note, cfg).as_text()}")
     _warn(run.doubts())
+    if market.free_loans and (loan := split.records["agent"].weights.sum(1).max() - 1) >= 0.001:
+        _warn(
+            [
+                f"The agent borrows up to {loan:.1%} of its equity for free, as in this run's stored backtest. "
+                "Resume the run for a backtest without free loans."
+            ]
+        )
     if args.output:
         try:
             args.output.mkdir(parents=True)

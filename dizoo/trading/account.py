@@ -11,7 +11,8 @@ from dizoo.trading.settings import TradingConfig
 
 
 def opened(market: Market, bar: int, cfg: TradingConfig) -> Ledger:
-    return Ledger(market.close[bar].tolist(), cfg.fee, cfg.slippage, cfg.borrow_rate, market.unit, cfg.may_borrow)
+    prices = market.close[bar].tolist()
+    return Ledger(prices, cfg.fee, cfg.slippage, cfg.borrow_rate, market.unit, cfg.may_borrow, market.free_loans)
 
 
 def advance(
@@ -20,7 +21,7 @@ def advance(
     """To `bar`'s close, trading at its fill. `moves` says which assets; by default those whose position is new."""
     ledger.mark(market.fill[bar].tolist(), market.years_since_the_last_bar.item(bar))
     if moves is not None:
-        trades = ledger.trade(*market.possible(bar, list(positions), moves))
+        trades = ledger.trade(*market.possible(bar, list(positions), moves), market.halted(bar))
     else:
         trades = ledger.trade(positions) if positions != ledger.positions else []
     ledger.mark(market.close[bar].tolist())
@@ -65,8 +66,8 @@ class Journal:
         equity, values = np.array(self._equity), before * close[:-1]
         # Borrowed cash is put down to the longs, by their values.
         loans, longs = (values.sum(1) - equity[:-1]).clip(min=0)[:, None], values.clip(min=0)
-        borrowed = loans * longs / longs.sum(1, keepdims=True).clip(min=RUIN) - values.clip(max=0)
-        costs = (borrowed * years).sum(0) * self._borrow_rate
+        borrowed = loans * longs / longs.sum(1, keepdims=True).clip(min=RUIN)
+        costs = ((borrowed * self._ledger.loan_rate - values.clip(max=0) * self._borrow_rate) * years).sum(0)
         for _, trade in self._trades:
             costs[trade.asset] += trade.cost
         profits = (before * (fill - close[:-1]) + units[1:] * (close[1:] - fill)).sum(0) - costs

@@ -63,7 +63,7 @@ def simple_strategies(
 ) -> dict[str, Record]:
     """The random trader changes a position, to any other, about as often as the agent does."""
     even, rng, levels = market.even_split(slice(*period)), np.random.default_rng(0), 2 - cfg.lowest
-    cash_account = cfg.model_copy(update={"rules": None, "long_only": True})  # none of them buys with a loan
+    cash_account = cfg.model_copy(update={"rules": None})  # none of them buys with a loan
     held = Sizing(min(cfg.min_trade, 0.5), False, None, market.unit)
 
     def played(targets: np.ndarray, sizing: Sizing = held) -> Record:

@@ -1,6 +1,6 @@
 """The account from which both the rewards and the backtest's figures come."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import mul
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class Trade(NamedTuple):
     asset: int
     price: float
     units: float  # bought; negative if sold
-    position: float  # after the trade
+    position: float  # after the trade; of a purchase that was cut, the part that was filled
     cost: float  # the fee and the slippage
     equity: float  # after the trade
 
@@ -21,7 +21,7 @@ class Ledger:
     """Starts flat, with an equity of 1. A position of 1 is worth `unit` of the equity when taken: by default 1/n.
 
     Holding a position keeps its units, not its weight, and is no trade. Unless the account `may_borrow`, a purchase is
-    cut to the cash that there is, and its position is then the part that was filled.
+    cut to the cash that there is. What was filled then counts as the position ordered, and so keeps its units too.
     """
 
     def __init__(
@@ -32,13 +32,15 @@ class Ledger:
         borrow_rate: float = 0.0,
         unit: float = 0.0,
         may_borrow: bool = False,
+        free_loans: bool = False,
     ) -> None:
-        self._unit, self._may_borrow = unit or 1 / len(prices), may_borrow
+        self._unit, self._may_borrow = unit or 1 / len(prices), may_borrow or free_loans
+        self.loan_rate = 0.0 if free_loans else borrow_rate  # for borrowed cash
         self._prices, self._rate, self._borrow_rate = prices, fee + slippage, borrow_rate
         self.units = [0.0] * len(prices)
         self.positions: Sequence[float] = [0.0] * len(prices)
         self.equity, self.turnover, self.ruined = 1.0, 0.0, False
-        self.lacked_cash = False  # for all of the latest order
+        self.lacked_cash = False  # so that a position of the latest order was not taken at all
 
     @property
     def cash(self) -> float:
@@ -48,8 +50,8 @@ class Ledger:
     def mark(self, prices: Sequence[float], years: float = 0.0) -> None:
         """Value the account at new prices. Borrowed cash and shorts pay for `years`, on their value before."""
         equity = self.equity
-        if years and self._borrow_rate:
-            equity += self._borrow_rate * years * min(self.cash, 0.0)
+        if years and self.loan_rate:
+            equity += self.loan_rate * years * min(self.cash, 0.0)
         for units, before, now in zip(self.units, self._prices, prices):
             equity += units * (now - before + (self._borrow_rate * years * before if units < 0 else 0.0))
         self._prices = prices
@@ -65,8 +67,13 @@ class Ledger:
         self.positions = positions
         self.units = [own * self._unit * self.equity / price for own, price in zip(positions, self._prices)]
 
-    def trade(self, positions: Sequence[float], chosen: Sequence[bool] | None = None) -> list[Trade]:
-        """At the latest prices, move the `chosen` assets: by default those whose position has changed."""
+    def trade(
+        self, positions: Sequence[float], chosen: Sequence[bool] | None = None, halted: Collection[int] = ()
+    ) -> list[Trade]:
+        """At the latest prices, move the `chosen` assets: by default those whose position has changed.
+
+        The `halted` assets cannot be sold to raise cash.
+        """
         prices, units, rate, share = self._prices, self.units, self._rate, self._unit
         if chosen is not None:
             positions = [new if moves else old for old, new, moves in zip(self.positions, positions, chosen)]
@@ -89,42 +96,58 @@ class Ledger:
             if after == guess or len(moves) == 1:
                 break
         targets = {asset: weight * after for asset, weight, _ in moves}
-        cut = [] if self._may_borrow else self._cut_to_the_cash(targets)
-        self.lacked_cash = bool(cut)
+        cut = [] if self._may_borrow else self._cut_to_the_cash(targets, halted)
+        filled, self.lacked_cash = positions, False
         if cut:
             after = before - rate * sum(abs(value - units[asset] * prices[asset]) for asset, value in targets.items())
-            positions = list(positions)
+            positions, filled = list(positions), list(positions)
             for asset in cut:
-                positions[asset] = targets[asset] / (share * after) if asset in targets else self.positions[asset]
+                filled[asset] = targets.get(asset, units[asset] * prices[asset]) / (share * max(after, RUIN))
+                if not filled[asset]:
+                    positions[asset], self.lacked_cash = 0.0, True
         trades = []
         for asset, value in targets.items():
             amount, price = value - units[asset] * prices[asset], prices[asset]
             units[asset] = value / price
             self.turnover += abs(amount) / before
-            trades.append(Trade(asset, price, amount / price, positions[asset], rate * abs(amount), max(after, RUIN)))
+            trades.append(Trade(asset, price, amount / price, filled[asset], rate * abs(amount), max(after, RUIN)))
         self.positions = positions
         self._settle(after)
         return trades
 
-    def _cut_to_the_cash(self, targets: dict[int, float]) -> list[int]:
-        """Lower the `targets`, which are values to hold, until no purchase needs a loan. Returns the assets cut.
+    def _cut_to_the_cash(self, targets: dict[int, float], halted: Collection[int]) -> list[int]:
+        """Lower the `targets`, which are values to hold, until no loan is needed. Returns the assets lowered.
 
-        All purchases are cut by one share. Closing a short is never cut. An order that is cut to nothing is removed.
+        All purchases are cut by one share, and none spends the cash that it would take to close the shorts. Closing a
+        short is never cut: if that needs more than the cash, one share of every long is sold.
         """
-        left, purchases = self.cash, {}
+        held, rounding = list(map(mul, self.units, self._prices)), _ROUNDING * self.equity
+        cash, purchases = self.equity - sum(held), {}
         for asset, value in targets.items():
-            held = self.units[asset] * self._prices[asset]
-            left -= value - held + self._rate * abs(value - held)
-            if value > max(held, 0.0):
-                purchases[asset] = value - max(held, 0.0)
-        if left >= -_ROUNDING * self.equity or not purchases:
+            cash -= value - held[asset] + self._rate * abs(value - held[asset])
+            if value > max(held[asset], 0.0):
+                purchases[asset] = value - max(held[asset], 0.0)
+        spare = cash + sum(min(targets.get(asset, value), 0.0) for asset, value in enumerate(held))
+        if spare >= -rounding:
             return []
-        unpaid = min(-left / (sum(purchases.values()) * (1 + self._rate)), 1.0)
-        for asset, purchase in purchases.items():
-            targets[asset] -= unpaid * purchase
-            if abs(targets[asset] - self.units[asset] * self._prices[asset]) <= _ROUNDING * self.equity:
-                del targets[asset]
-        return list(purchases)
+        if purchases:
+            cost = sum(purchases.values()) * (1 + self._rate)
+            unpaid = min(-spare / cost, 1.0)
+            cash += unpaid * cost
+            for asset, purchase in purchases.items():
+                targets[asset] -= unpaid * purchase
+                if targets[asset] <= rounding:
+                    targets[asset] = 0.0
+                if abs(targets[asset] - held[asset]) <= rounding:
+                    del targets[asset]
+        if cash >= -rounding:
+            return list(purchases)
+        values = [targets.get(asset, value) for asset, value in enumerate(held)]
+        longs = {asset: value for asset, value in enumerate(values) if value > 0 and asset not in halted}
+        proceeds = sum(longs.values()) * (1 - self._rate)
+        for asset, value in longs.items():
+            targets[asset] = value * max(1 + cash / proceeds, 0.0)
+        return list(purchases | longs)
 
     def _settle(self, equity: float) -> None:
         if equity <= RUIN:

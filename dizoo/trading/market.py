@@ -33,6 +33,7 @@ class Market:
     stale: tuple[str, ...] = ()  # a sentence for each feature that has long had no new value
     start_dependent: tuple[str, ...] = ()  # the features whose values depend on where the history starts
     joins: tuple[int, ...] = ()  # where several symbols' bars lie end to end: the first bar of each later one
+    free_loans: bool = False  # any account borrows cash, at no interest, as in the backtests of formats 1 and 2
 
     @property
     def unit(self) -> float:
@@ -46,6 +47,10 @@ class Market:
     def possible(self, bar: int, wanted: list[float], moves: list[bool]) -> tuple[list[float], list[bool]]:
         """The positions, and which of them are traded to, that can be had at this bar's fill."""
         return wanted, moves
+
+    def halted(self, bar: int) -> list[int]:
+        """The assets that have no price to trade at in this bar."""
+        return []
 
     def part(self, split: str) -> Self:
         """The assets that are traded in a split."""

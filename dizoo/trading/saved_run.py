@@ -4,7 +4,7 @@ import argparse
 import json
 import pkgutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +44,14 @@ class SavedRun:
 
     @classmethod
     def load(cls, args: argparse.Namespace) -> "SavedRun":
-        policy, section = load_policy(_traded_checkpoint(args.run)), _saved_section(args.run)
+        is_format_2 = _has_a_format_2_backtest(args.run)
+        policy = load_policy(args.run / "ckpt" / "ckpt_best.pth.tar" if is_format_2 else args.run)
+        section = _saved_section(args.run)
         config = compile_config(args.config) if args.config else None
         source, make = str(section["data"] or "the ECB's euro rates"), _env_class(section["type"], config)
         section = _with_the_flags(_with_its_code(section, config, args), args)
         try:
-            market = _market(section, args)
+            market = replace(_market(section, args), free_loans=is_format_2)
         except LikelySplit as error:
             raise ConfigError(f"{error}\nHere, give those as --splits JSON and --real-moves MOVE.") from None
         baselines = dict(config["evaluation"]["baselines"]) if config else {}
@@ -86,13 +88,12 @@ class SavedRun:
         return doubts
 
 
-def _traded_checkpoint(run: Path) -> Path:
-    """The folder, which means the run's policy. A verdict that names no checkpoint is of ckpt_best, as in format 2."""
+def _has_a_format_2_backtest(run: Path) -> bool:
+    """Or one of format 1. Those are of ckpt_best and had free loans, and their folders must give them again."""
     with suppress(OSError, ValueError, TypeError, RecursionError):
         verdict, result = (json.loads((run / name).read_bytes()) for name in ("verdict.json", "result.json"))
-        if "checkpoint" not in verdict and "policy" not in result:
-            return run / "ckpt" / "ckpt_best.pth.tar"
-    return run
+        return "checkpoint" not in verdict and "policy" not in result
+    return False
 
 
 def _saved_section(run: Path) -> dict[str, Any]:

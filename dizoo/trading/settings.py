@@ -38,7 +38,7 @@ class RulesConfig(Schema):
     """Go flat once a close is this fraction worse than the price of entry, until the agent asks for another side."""
     max_leverage: float | None = Field(default=None, gt=0, le=10)
     """The limit on gross exposure, as a multiple of the equity. It is checked at each close. Only a limit above 1 lets
-    a `long_only` agent borrow."""
+    the agent borrow cash."""
     volatility_target: float | None = Field(default=None, gt=0, le=5)
     """Size each position for this yearly volatility, such as 0.1, by its last 60 bars. It grows past a full one only
     up to `max_leverage`."""
@@ -94,7 +94,7 @@ class TradingConfig(Schema):
     positions: Literal["discrete", "continuous"] = "discrete"
     """Short, flat or long; or any weight from -1 to 1."""
     long_only: bool = False
-    """Allow no shorts, and no purchases with borrowed cash."""
+    """Allow no shorts."""
     min_trade: float = Field(default=0.05, ge=0, le=2)
     """A continuous position that differs from the real weight by less than this is a hold."""
     max_weight: float | None = Field(default=None, gt=0, le=10)
@@ -135,8 +135,8 @@ class TradingConfig(Schema):
 
     @property
     def may_borrow(self) -> bool:
-        """Whether it is a margin account, as one that shorts must be. Any other buys only with its cash."""
-        return not self.long_only or bool(self.rules and (self.rules.max_leverage or 1) > 1)
+        """Whether the account may buy with more than its cash."""
+        return bool(self.rules and (self.rules.max_leverage or 1) > 1)
 
     def action_space(self, assets: int) -> spaces.Space[Any]:
         if self.positions == "continuous":

@@ -53,7 +53,7 @@ def signals_of(run: SavedRun, held: Sequence[float] | None) -> list[Signal]:
     positions = np.where(
         np.isin(range(len(before)), [trade.asset for trade in env.trades]), env.ledger.positions, before
     )
-    columns = before / full, positions / full, positions * market.unit, market.close[last]
+    columns = before / full, positions / full, _affordable(positions * market.unit, run, cfg), market.close[last]
     return list(map(Signal, market.names, *(column.tolist() for column in columns)))
 
 
@@ -85,9 +85,16 @@ def _of_a_universe(run: SavedRun, market: Universe, cfg: TradingConfig, period: 
         obs, _, ruined, out_of_data, _ = env.step(actions)
         playing &= ~(ruined | out_of_data)
     shares = Sizing.of(cfg, market.unit)._replace(band=0).orders(positions * sizes, sizes, 0 * sizes, 0 * sizes)[0]
-    if shares.sum() > 1 and not cfg.may_borrow:  # a rule of the user's asks for more than the cash
-        shares = shares / shares.sum()
+    shares = _affordable(shares, run, cfg)
     return [Signal(market.names[x], before[x], positions[x], shares[x], market.close[-1, x]) for x in listed.tolist()]
+
+
+def _affordable(shares: np.ndarray, run: SavedRun, cfg: TradingConfig) -> np.ndarray:
+    """A rule of the user's may ask for longs that are worth more than the equity."""
+    longs = shares.clip(min=0).sum()
+    if longs <= 1 or cfg.may_borrow or run.market.free_loans or not (cfg.rules and cfg.rules.function):
+        return shares
+    return np.where(shares > 0, shares / longs, shares)
 
 
 def _checked(held: Sequence[float], names: list[str], cfg: TradingConfig) -> list[float]:

@@ -65,6 +65,9 @@ class Universe(Market):
         gone = self.gone <= bar
         return np.where(gone, 0.0, wanted).tolist(), (gone | (self.has_bar[bar] & moves)).tolist()
 
+    def halted(self, bar: int) -> list[int]:
+        return np.flatnonzero(~self.has_bar[bar]).tolist()
+
     def part(self, split: str) -> Self:
         if not self.held_out.any():
             return self

@@ -85,13 +85,16 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
         equity, held = self._equity + self._units * (fill - before), self._units * fill
         if own.borrow_rate:
             value = self._units * before
-            borrowed = np.maximum(-value, 0) + np.maximum(value - self._equity, 0)
+            borrowed = np.maximum(-value, 0)
+            if not self.market.free_loans:
+                borrowed += np.maximum(value - self._equity, 0)
             equity -= own.borrow_rate * lines.years_since_the_last_bar[bar] * borrowed
-        if self._rules and not own.may_borrow:
-            positions = np.minimum(positions, 1.0)
-        is_solvent, rate = equity > RUIN, (own.fee + own.slippage) * np.where(positions * equity > held, 1, -1)
-        equity = np.where(moves, (equity + rate * held) / (1 + rate * positions), equity)
-        units = np.where(moves, positions * equity / fill, self._units)
+        weights = positions
+        if self._rules and not (own.may_borrow or self.market.free_loans):
+            weights = np.minimum(positions, 1.0)
+        is_solvent, rate = equity > RUIN, (own.fee + own.slippage) * np.where(weights * equity > held, 1, -1)
+        equity = np.where(moves, (equity + rate * held) / (1 + rate * weights), equity)
+        units = np.where(moves, weights * equity / fill, self._units)
         equity = equity + units * (close - fill)
         is_solvent &= equity > RUIN
         self.bar, self._equity, self._units = bar, np.where(is_solvent, equity, RUIN), units * is_solvent
