@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 
 from ding_lite.config import ConfigError
-from ding_lite.utils import DingLiteError, TrainingError, inform
+from ding_lite.utils import DingLiteError, TrainingError, inform, printable
 from dizoo.trading.backtest import contest
 from dizoo.trading.baselines import MovingAverage
 from dizoo.trading.files import Split, write_backtest, write_json
 from dizoo.trading.market import LEAST_BARS
-from dizoo.trading.printable import printable
 from dizoo.trading.saved_run import SavedRun
 from dizoo.trading.sections import verdict_section
 from dizoo.trading.seen import seen_by

@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 
 from ding_lite.config import ConfigError
+from ding_lite.utils import printable
 from dizoo.trading.features import HORIZONS, NoValue, past_features, users_features
 from dizoo.trading.market import LEAST_BARS, Market
-from dizoo.trading.printable import printable
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
 

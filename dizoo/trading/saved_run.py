@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from ding_lite import load_policy
 from ding_lite.config import ConfigError, compile_config
-from ding_lite.utils import ENV_REGISTRY
+from ding_lite.utils import ENV_REGISTRY, REDACTED
 from dizoo.trading.backtest import env_for
 from dizoo.trading.env import TradingEnv
 from dizoo.trading.loading import UnknownSymbol, load_market
@@ -27,7 +27,6 @@ from dizoo.trading.universe import Universe
 from dizoo.trading.universe_env import UniverseEnv
 
 _READING = ("columns", "dayfirst", "decimal", "sheet", "splits", "real_moves")
-_REDACTED = "<redacted-secret>"  # which may stand within a URL
 _OURS = {"trading": TradingEnv, "portfolio": PortfolioEnv, "stocks-v0": StocksEnv}
 _OURS |= {f"<{own.__name__}>": own for own in _OURS.values()}
 
@@ -153,7 +152,7 @@ def _with_its_code(section: dict[str, Any], config: Any, args: argparse.Namespac
 def _is_described(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_is_described, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and (_REDACTED in value or (value.startswith("<") and value.endswith(">")))
+    return isinstance(value, str) and (REDACTED in value or (value.startswith("<") and value.endswith(">")))
 
 
 def _with_the_flags(section: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:

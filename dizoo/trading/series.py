@@ -3,11 +3,11 @@
 import pandas as pd
 
 from ding_lite.config import ConfigError
+from ding_lite.utils import printable
 from dizoo.trading.prices.numbers import decimal_mark, read_numbers
 from dizoo.trading.prices.roles import find_series
 from dizoo.trading.prices.tables import read_table
 from dizoo.trading.prices.times import read_times
-from dizoo.trading.printable import printable
 from dizoo.trading.settings import SeriesConfig
 
 

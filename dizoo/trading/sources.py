@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ding_lite.config import ConfigError
+from ding_lite.utils import printable
 from dizoo.trading.prices import read_prices
 from dizoo.trading.prices.factors import with_factors_applied
 from dizoo.trading.prices.rows import clashes_in_words, clashing_closes
-from dizoo.trading.printable import printable
 from dizoo.trading.settings import TradingConfig
 
 _SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".parquet", ".gz", ".zip")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ding_lite.config import ConfigError
-from ding_lite.utils import inform
+from ding_lite.utils import inform, printable
 from dizoo.trading.prices.factors import DOUBTED, FACTOR, TRUST, read_factors, with_factors_applied
 from dizoo.trading.prices.jumps import ADJUSTED, jumps_in
 from dizoo.trading.prices.numbers import decimal_mark, read_numbers
@@ -17,7 +17,6 @@ from dizoo.trading.prices.roles import Layout, find_layout
 from dizoo.trading.prices.rows import clock_only_rows, in_order, refuse_untimed, without_live_quotes
 from dizoo.trading.prices.tables import Table, read_table
 from dizoo.trading.prices.times import read_times
-from dizoo.trading.printable import printable
 
 Source = str | os.PathLike[str] | pd.DataFrame
 _BAR = ["open", "high", "low"]

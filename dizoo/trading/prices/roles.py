@@ -8,12 +8,12 @@ from itertools import permutations
 import numpy as np
 
 from ding_lite.config import ConfigError
+from ding_lite.utils import printable
 from dizoo.trading.prices.factors import FACTOR, RATIO, Trust
 from dizoo.trading.prices.numbers import decimal_mark, looks_numeric, read_numbers, sample_of
 from dizoo.trading.prices.tables import Table
 from dizoo.trading.prices.times import looks_like_clock, looks_like_time, read_times
 from dizoo.trading.prices.vocabulary import meanings, plain, split_symbol
-from dizoo.trading.printable import printable
 
 PRICE_ROLES = ("open", "high", "low", "close", "adjusted", FACTOR, "volume")
 _ROLES = ("time", "clock", "symbol", *PRICE_ROLES)

@@ -18,11 +18,11 @@ import numpy as np
 import pandas as pd
 
 from ding_lite.config import ConfigError
+from ding_lite.utils import printable
 from dizoo.trading.prices.json_tables import STARTS_AS_JSON, frame_in
 from dizoo.trading.prices.numbers import looks_numeric
 from dizoo.trading.prices.times import looks_like_clock, looks_like_time
 from dizoo.trading.prices.vocabulary import meanings
-from dizoo.trading.printable import printable
 
 MAX_BYTES = 500_000_000
 MAX_WORKBOOK_BYTES = MAX_JSON_BYTES = 100_000_000
