@@ -1,5 +1,6 @@
 """Recorded transitions in a table, one for each row: a CSV or Parquet file, or a DataFrame. See docs/offline.md."""
 
+import csv
 import math
 import re
 import warnings
@@ -28,6 +29,7 @@ _WORDS = {"true": "1", "false": "0"}
 _NUMBERED = r"(.+?)[ _.\[]?(\d+)\]?"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 _GROUPED_BY_POINTS = r"[-+]?(?:[1-9]\d{0,2}(?:\.\d{3})+|\d+)(?:,\d+)?"
+_POINT_NUMBER = r"[-+]?\d*\.?\d+"
 _PLAIN_NUMBER = r"\s*[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?\s*"
 _CSV_MEMORY = 12  # times the file's size
 _ADVICE = "A dataset is held in memory whole, so save a part of it."
@@ -38,11 +40,25 @@ def read_csv(path: Path) -> pd.DataFrame:
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)  # of rows with more cells than there are headings
         frame = _csv(path)
-    if any(_has_decimal_commas(column) for _, column in frame.items()):  # so its 1.300 is no decimal
-        for name, text in _csv(path, dtype=str).items():
-            if text.dropna().str.fullmatch(_GROUPED_BY_POINTS).all():
-                frame[name] = pd.to_numeric(text.str.replace(".", "").str.replace(",", "."))
+    with_commas = [name for name, column in frame.items() if _has_decimal_commas(column)]
+    if not with_commas:
+        return frame
+    texts = _csv(path, dtype=str)
+    for name in texts if _points_group_thousands(path, texts, with_commas) else with_commas:
+        if texts[name].dropna().str.fullmatch(_GROUPED_BY_POINTS).all():
+            frame[name] = pd.to_numeric(texts[name].str.replace(".", "").str.replace(",", "."))
     return frame
+
+
+def _points_group_thousands(path: Path, texts: pd.DataFrame, with_commas: list[Any]) -> bool:
+    """Whether 1.300 is 1300 in every column, given those whose cells, such as "1,2", may have decimal commas."""
+    for _, column in texts.items():
+        cells = column.dropna()
+        if cells.str.fullmatch(_POINT_NUMBER).all() and not cells.str.fullmatch(_GROUPED_BY_POINTS).all():
+            return False  # a column has decimal points, as in 0.5
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        is_comma_separated = len(next(csv.reader(file))) == len(texts.columns)
+    return not is_comma_separated or any(texts[name].str.contains(r"\..*,").any() for name in with_commas)
 
 
 def _csv(path: Path, dtype: type[str] | None = None) -> pd.DataFrame:

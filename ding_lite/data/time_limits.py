@@ -7,14 +7,18 @@ from hashlib import blake2b
 import numpy as np
 
 from ding_lite.data.rollout import Rollout
+from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Arrays
 from ding_lite.utils.notices import inform, notify
 
+_MOST_EXTRA_REWARD = 0.1  # the share of all reward that cut-off steps may hold, beyond their share of the rows
 
-def with_time_limits(data: Rollout, given: Set[str], limit: int) -> Rollout:
+
+def with_time_limits(data: Rollout, given: Set[str], limit: int, is_enforced: bool) -> Rollout:
     """`data`, in which an episode that ends at the env's `limit` of steps is cut off there, and has not truly ended.
 
-    `given` names the source's own arrays. A source that has flags for both kinds of ending is believed.
+    `given` names the source's own arrays. A source that has flags for both kinds of ending is believed. So is `done`,
+    unless the limit `is_enforced`: an env that only declares its longest episode may truly end there.
     """
     if not limit or "truncated" in given or {"terminated", "done"} <= given:
         return data
@@ -32,6 +36,13 @@ def with_time_limits(data: Rollout, given: Set[str], limit: int) -> Rollout:
             cut_off |= data.terminated & (_steps_of_scattered_rows(data, steps, limit) == limit)
     if not cut_off.any():
         return data
+    if not (is_enforced or "terminated" in given):
+        notify(
+            f"{np.count_nonzero(cut_off):,} episodes of the data last the env's max_episode_steps of {limit:,}, "
+            "and are read as truly ending there. To say whether they do, give the data both terminated and truncated."
+        )
+        return data
+    _check_nothing_hangs_on(cut_off, data.reward, limit)
     inform(
         f"{np.count_nonzero(cut_off):,} episodes of the data stop at the env's time limit of {limit:,} steps, so they "
         "are read as cut off. If they truly end there, give the data both terminated and truncated."
@@ -39,6 +50,17 @@ def with_time_limits(data: Rollout, given: Set[str], limit: int) -> Rollout:
     starts = data.first | np.append(False, cut_off[:-1])
     data = replace(data, terminated=data.terminated & ~cut_off, done=data.done | cut_off, first=starts)
     return data if has_next_obs else data.select(np.flatnonzero(~cut_off))  # where such a step led is unknown
+
+
+def _check_nothing_hangs_on(cut_off: np.ndarray, reward: np.ndarray, limit: int) -> None:
+    """Episodes that pay mostly on their last step probably end there, and without `next_obs` that step is dropped."""
+    size = np.abs(reward).reshape(len(reward), -1).sum(1)
+    share = size[cut_off].sum() / size.sum() if size.any() else 0.0
+    if cut_off.all() or share > cut_off.mean() + _MOST_EXTRA_REWARD:
+        raise ContractViolation(
+            f"its steps at the env's time limit of {limit:,} hold {share:.0%} of its reward, and nothing says whether "
+            "those episodes truly end. Give it both terminated and truncated, and next_obs if they are cut off."
+        )
 
 
 def _mention_endings_at_the_limit(terminated: np.ndarray, limit: int) -> None:

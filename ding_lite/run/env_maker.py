@@ -1,7 +1,7 @@
 """The class, function or Gymnasium id that an `env` section names: the arguments it takes, and the hooks it has."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib import import_module
@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ding_lite.envs.contract.adapter import follows_gymnasium, is_old_gym
-from ding_lite.envs.contract.factories import SECTION_NAMES, gym_spec, pool_version
+from ding_lite.envs.contract.factories import gym_spec, is_for_the_section, pool_version
 from ding_lite.run.env_config import EnvConfig
 from ding_lite.run.env_dressing import named_function, takes_argument
 from ding_lite.utils.errors import ConfigError, brief
@@ -105,9 +105,25 @@ class EnvMaker:
 
     @property
     def _takes_a_section(self) -> bool:
-        """Whether the constructor's first parameter is named as a config is, and is not itself one of the keys."""
-        first = next(iter(inspect.signature(self.cls).parameters), None)
-        return first in SECTION_NAMES and first not in (self.cfg.model_extra or {})
+        """For an old gym class, which may take either the section or its keys."""
+        parameters, keys = _named_parameters(self.cls), dict(self.cfg)
+        unfilled = [each for each in parameters if each.name not in keys]
+        if any(each.name == "cfg" for each in unfilled):
+            return True
+        return bool(parameters) and parameters[0].name not in keys and is_for_the_section(parameters[0])
+
+    def check_keys_have_a_parameter(self, keys: Iterable[str]) -> None:
+        """Refuse an old gym class whose optional first parameter may or may not be meant for the section."""
+        if not (isinstance(self.cls, type) and is_old_gym(self.cls) and self.takes_arguments):
+            return
+        parameters = _named_parameters(self.cls)
+        names = [each.name for each in parameters]
+        unnamed = [key for key in keys if key not in names]
+        if unnamed and names and names[0] not in dict(self.cfg) and isinstance(parameters[0].default, Mapping | None):
+            raise ConfigError(
+                f"env.{unnamed[0]} names no parameter of {self.name}({', '.join(names)}). If {names[0]} is meant for "
+                f"the whole env section, rename it to cfg. If not, set env.{names[0]} too, even to None."
+            )
 
     @property
     def takes_env_id(self) -> bool:
@@ -124,6 +140,16 @@ class EnvMaker:
         return [parameter.name for parameter in parameters] + list(
             _MAKE_ARGUMENTS if self.spec and self.spec.entry_point else ()
         )
+
+
+def _named_parameters(cls: type) -> list[inspect.Parameter]:
+    """The constructor's, or a base class's where it only takes `*args` to pass them on."""
+    for constructor in (vars(base).get("__init__") for base in cls.__mro__):
+        if inspect.isfunction(constructor):
+            parameters = list(inspect.signature(constructor).parameters.values())[1:]
+            if not parameters or parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
+                return [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return []
 
 
 def class_of(cfg: EnvConfig) -> Any:

@@ -291,6 +291,7 @@ class EnvSection:
             accepted = None  # the hooks may take keys of their own, and what they return is checked
         if self.maker.takes_arguments:
             self._mention_shadowed_arguments()
+            self.maker.check_keys_have_a_parameter(self._arguments())
         for key in self._arguments():
             if accepted is not None and key not in accepted:
                 known = ours | {name: f"env.{name}" for name in accepted}

@@ -27,7 +27,7 @@ class DatasetSource(BatchSource):
 
     def __init__(self, policy: Policy, dataset: Dataset, seed: int, envs: EnvManager) -> None:
         self._policy, self._rng = policy, np.random.default_rng(seed)
-        self._data = RecordedData(policy, dataset, envs.description.time_limit)
+        self._data = RecordedData(policy, dataset, envs.description)
         self.recorded: Rollout = self._data.rollout
         self.samples, self._round_start = len(self.recorded), policy.clock.train_iter
 

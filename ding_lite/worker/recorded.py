@@ -12,6 +12,7 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.data.time_limits import with_time_limits
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.manager.protocol import Description
 from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Dataset
 from ding_lite.policy.env_policy import Policy
@@ -25,22 +26,22 @@ _LEAST_LINKED = 0.9  # of the rows, for returns to be summed along them
 class RecordedData:
     """`rollout` has actions in the policy's encoding. A new run's normalisers are fitted to the whole of it.
 
-    `time_limit` is the env's, in steps, or 0 if it has none.
+    `env` tells the time limit.
     """
 
-    def __init__(self, policy: Policy, dataset: Dataset, time_limit: int) -> None:
+    def __init__(self, policy: Policy, dataset: Dataset, env: Description) -> None:
         self._policy, self._checksum = policy, 0
         self.name = dataset.source if isinstance(dataset.source, str) else "The DataFrame"
         try:
             content = read_dataset(dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option)
             self._remember_columns(content.observation_columns(policy.spec))
             data = self._transitions(content, dataset.needs_rewards)
+            for array in data.columns().values():
+                self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
+            if dataset.needs_rewards:
+                data = with_time_limits(data, content.given, env.time_limit, env.enforces_time_limit)
         except ContractViolation as violation:
             raise ConfigError(f"{self.name} cannot be learnt from: {violation}") from None
-        for array in data.columns().values():
-            self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
-        if dataset.needs_rewards:
-            data = with_time_limits(data, content.given, time_limit)
         self.rollout = data
         if not (policy.clock.train_iter or policy.clock.env_step):
             self._fit_normalisers()

@@ -49,8 +49,7 @@ class ReplaySource(BatchSource):
                 f"{plan.batch_size} it must be at least {least}."
             )
         row, steps = Actor(policy).example_rollout(), plan.collection.sample_steps
-        time_limit = envs.description.time_limit
-        self._demos = demos = RecordedData(policy, plan.dataset, time_limit) if plan.dataset else None
+        self._demos = demos = RecordedData(policy, plan.dataset, envs.description) if plan.dataset else None
         self.recorded = kept = _with_blank_notes(demos.rollout, row.action) if demos else None
         self.buffer = ReplayBuffer(replay.size, row.obs, row.action, frame_stack, row.reward.shape[1:], steps, kept)
         self._demos_per_batch = replay.demonstrations.per_batch if replay.demonstrations else 0

@@ -58,6 +58,7 @@ class NewerKiln(Kiln):
         return obs, reward, done, False, info
 
 
+@pytest.mark.filterwarnings("error:.*generator of its own")
 @pytest.mark.parametrize("cls", [Kiln, ConfiguredKiln])
 def test_an_old_gym_class_gets_its_arguments_and_a_seed(cls):
     first, again = (first_episode(dict(type=cls, hours=6))[0] for _ in range(2))
@@ -87,9 +88,65 @@ class Endless(BaseEnv):
         return BaseEnvTimestep(np.zeros(1), 1.0, False, {})
 
 
-def test_max_episode_steps_in_the_config_ends_episodes():
-    batch, description = first_episode(dict(type=Endless, max_episode_steps=5))
-    assert batch.episodes[0].length == description.time_limit == 5 and batch.truncated.all()
+def test_an_env_that_takes_max_episode_steps_is_not_cut_off_there():
+    class Overtime(Kiln):
+        def __init__(self, cfg):
+            super().__init__(hours=cfg.max_episode_steps + 1)
+
+    for maker in (Overtime, lambda max_episode_steps: Pay(length=max_episode_steps + 1)):
+        batch, _ = first_episode(dict(type=maker, max_episode_steps=5))
+        assert batch.episodes[0].length == 6 and batch.terminated.all()
+
+
+class RequiredSection(Kiln):
+    def __init__(self, settings):
+        super().__init__(hours=settings["hours"])
+
+
+class OptionalSection(Kiln):
+    def __init__(self, params=None, **others):
+        super().__init__(hours=(params or {}).get("hours", 3))
+
+
+class InheritedSection(OptionalSection):
+    def __init__(self, *arguments, **others):
+        super().__init__(*arguments, **others)
+
+
+class RequiredKey(Kiln):
+    def __init__(self, hours):
+        super().__init__(hours=hours)
+
+
+class KeyAfterSection(Kiln):
+    def __init__(self, glaze_params=None, hours=3):
+        super().__init__(hours=hours)
+
+
+class BaseKiln(Endless):
+    def __init__(self, env_cfg=None, hours=3):
+        self.left = env_cfg.get("hours", hours)
+
+    def step(self, action):
+        self.left -= 1
+        return BaseEnvTimestep(np.zeros(1), 1.0, not self.left, {})
+
+
+@pytest.mark.parametrize(
+    "cls", [RequiredSection, OptionalSection, InheritedSection, RequiredKey, KeyAfterSection, BaseKiln]
+)
+def test_a_key_reaches_the_env_in_its_section_or_as_an_argument(cls):
+    assert first_episode(dict(type=cls, hours=7))[0].episodes[0].length == 7
+
+
+def test_a_first_parameter_that_may_be_meant_for_the_section_is_refused():
+    class Doubtful(Kiln):
+        def __init__(self, options=None, **others):
+            super().__init__(**others)
+
+    with pytest.raises(ConfigError, match=r"rename it to cfg\. If not, set env\.options too"):
+        first_episode(dict(type=Doubtful, hours=7))
+    assert first_episode(dict(type=Doubtful, hours=7, options=None))[0].episodes[0].length == 7
 
 
 def test_a_parameter_that_would_keep_its_default_is_refused():

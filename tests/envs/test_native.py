@@ -105,7 +105,25 @@ def test_a_reset_that_ignores_its_mask_is_refused():
             return super().reset(seed=seed)
 
     with pytest.raises(EnvError, match=r"envs outside options\['reset_mask'\]"):
-        played(Heedless, mode="Disabled")
+        played(Heedless, 80, mode="Disabled")
+
+
+@pytest.mark.parametrize("is_noisy_at_reset", [True, False])
+def test_noisy_readings_are_no_reset(is_noisy_at_reset):
+    class Noisy(Signs):
+        def reset(self, **options):
+            obs, info = super().reset(**options)
+            return self.read(obs) if is_noisy_at_reset else obs * [0, 1], info
+
+        def step(self, actions):
+            obs, *rest = super().step(actions)
+            return self.read(obs), *rest
+
+        def read(self, obs):
+            return obs * [0, 1] + self.np_random.normal(0, 0.01, obs.shape)
+
+    batches = played(Noisy, 200, mode="Disabled")
+    assert {episode.length for batch in batches for episode in batch.episodes} == {3, 4, 5}
 
 
 def test_a_time_limit_without_its_last_observation_is_refused():

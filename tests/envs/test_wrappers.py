@@ -72,7 +72,7 @@ def vector_normalised(num_envs):
 def test_a_wrapper_with_running_statistics_is_refused(section, instead):
     envs = EnvSection.from_section(section | dict(manager=dict(type="base")))
     for manager in envs.collector_manager(), envs.evaluator_manager():
-        with pytest.raises(ConfigError, match=f"wrapped in Normalize.*use policy.{instead}"):
+        with pytest.raises(ConfigError, match=f"wrapped in Normalize.*use policy.{instead}.*--load-path"):
             manager.launch()
         assert manager.closed
 

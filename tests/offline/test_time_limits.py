@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from gymnasium.wrappers import TimeLimit
 
+from ding_lite.config import ConfigError
 from ding_lite.run.experiment import policy_config
 from ding_lite.utils.notices import DingLiteWarning
 from ding_lite.utils.registry import POLICY_REGISTRY
@@ -24,7 +25,7 @@ TRANSITIONS = STEPS | dict(next_obs=OBS + np.array([1, 0]))
 TRUE_ENDING = IS_LAST & (EPISODE == 1)
 
 
-def recorded(data, as_demonstrations=False):
+def recorded(data, as_demonstrations=False, make=lambda: TimeLimit(Pay(length=99), 5)):
     if isinstance(data, dict):
         np.savez("data.npz", **data)
         data = "data.npz"
@@ -33,7 +34,7 @@ def recorded(data, as_demonstrations=False):
         if as_demonstrations
         else dict(type="iql", collect=dict(data_path=data))
     )
-    with launched("base", [lambda: TimeLimit(Pay(length=99), 5)]) as envs:
+    with launched("base", [make]) as envs:
         policy = POLICY_REGISTRY.get(keys["type"])(policy_config(keys), envs.spec)
         return batch_source(policy, 0, envs).recorded
 
@@ -81,3 +82,25 @@ def test_data_that_tells_the_two_apart_is_believed():
         assert endings(recorded(TRANSITIONS | dict(terminated=IS_LAST & (EPISODE < 2)))) == [0, 1]
     with pytest.warns(DingLiteWarning, match="give it as done instead"):
         assert endings(recorded(TRANSITIONS | dict(terminated=IS_LAST))) == [0, 1, 2, 3]
+
+
+class Horizon(Pay):
+    max_episode_steps = 5
+
+
+@pytest.mark.parametrize("arrays", [STEPS, TRANSITIONS])
+def test_done_at_a_limit_that_is_only_declared_is_a_true_ending(arrays):
+    with pytest.warns(DingLiteWarning, match="read as truly ending"):
+        data = recorded(arrays | dict(done=IS_LAST, reward=IS_LAST * 1.0), make=lambda: Horizon(length=5))
+    assert endings(data) == [0, 1, 2, 3] and data.reward.sum() == 4
+
+
+@pytest.mark.parametrize("arrays", [STEPS, TRANSITIONS])
+def test_cutting_off_the_steps_that_pay_is_refused(arrays):
+    with pytest.raises(ConfigError, match=r"hold 75% of its reward.*both terminated and truncated"):
+        recorded(arrays | dict(done=IS_LAST, reward=IS_LAST * 1.0))
+
+
+def test_cutting_off_every_step_is_refused():
+    with pytest.raises(ConfigError, match="time limit of 1 "):
+        recorded(STEPS | dict(done=np.ones(len(STEP), bool)), make=lambda: TimeLimit(Pay(), 1))

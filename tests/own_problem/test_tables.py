@@ -48,6 +48,17 @@ def test_points_group_thousands_only_in_a_file_with_decimal_commas():
     assert read("run;at;obs;action\n0;1.300;2.125;1\n0;900;3;0\n", named, shapes=shapes)["obs"] == [2.125, 3]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'obs,action,cell\n1.250,0,"1,2"\n2.500,1,"3,1"\n',
+        "obs;action;cell;fee\n1.250;0;1,2;0.5\n2.500;1;3,1;1\n",
+    ],
+)
+def test_a_label_with_a_comma_changes_no_other_column(text):
+    assert read(text, {}, shapes={"obs": (), "action": ()})["obs"] == [1.25, 2.5]
+
+
 def test_the_usual_headings_need_no_naming_and_numbers_order_them():
     text = ",Obs_10,obs_9,action,Rewards,terminated,episode\n0,2,1,0,5,0,7\n1,4,3,1,6,1,8\n"
     expected = dict(obs=[[1, 2], [3, 4]], action=[0, 1], reward=[5, 6], terminated=[0, 1], truncated=[True, False])

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ding_lite.envs.contract.action_changes import ActionChange, action_change
 from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.errors import ContractViolation
@@ -16,7 +17,14 @@ from ding_lite.envs.contract.hidden_masks import keep_hidden_mask
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
 from ding_lite.envs.contract.mask_parts import MaskPart, joined_mask, mask_part_keys, mask_parts
-from ding_lite.envs.contract.masks import MaskSearch, given_mask, mask_field, mask_method, read_mask
+from ding_lite.envs.contract.masks import (
+    MaskSearch,
+    given_mask,
+    is_for_inner_actions,
+    mask_field,
+    mask_method,
+    read_mask,
+)
 from ding_lite.envs.contract.sequences import padding_of
 from ding_lite.envs.contract.spaces import is_batched, space_kind
 from ding_lite.envs.contract.validator import read_flag, read_info
@@ -131,6 +139,7 @@ class Adapter:
         self._seed: int | None = None
         self.reset_info: Mapping[Any, Any] = {}
         self._mask_method: Callable[[], Any] | None = None
+        self.action_change: ActionChange | None = None
         self._hidden_mask = keep_hidden_mask(env)
         self._check_reset_takes_a_seed()
         self._step_limit, self._episode_steps = step_limit_of(layers_of(env)), 0
@@ -164,16 +173,26 @@ class Adapter:
 
     def find_mask_method(self) -> None:
         """After a reset, since a property may need what that sets."""
-        self._mask_method = mask_method(self.env) or self._hidden_mask
+        change = self.action_change = action_change(layers_of(self.env))
+        hidden = None if change and change.has_obs_mask_inside else self._hidden_mask
+        self._mask_method = mask_method(self.env) or hidden
 
-    @property
-    def gives_mask(self) -> bool:
-        """Whether a reset is enough to see that."""
-        return self._mask_method is not None or self.reset_info.get(MASK) is not None
+    def gives_mask(self, info: Mapping[Any, Any], action: ActionLayout) -> bool:
+        """Whether there is one outside the observation, by the method or in this `info`."""
+        return self._mask_method is not None or self.gives_mask_in(info, action)
+
+    def gives_mask_in(self, info: Mapping[Any, Any], action: ActionLayout) -> bool:
+        return info.get(MASK) is not None and MASK in self._obeyed(info, action)
+
+    def _obeyed(self, info: Mapping[Any, Any], action: ActionLayout) -> Mapping[Any, Any]:
+        """`info`, unless its mask is for the actions of an env inside this one."""
+        if self.action_change and is_for_inner_actions(info.get(MASK), self.action_change, action):
+            return {}
+        return info
 
     def mask_field(self, spec: EnvSpec, first_obs: Any, info: Mapping[Any, Any]) -> Field | None:
         """How to store the mask that the env gives outside its observation now, if it gives one."""
-        mask, label = given_mask(info, self._mask_method)
+        mask, label = given_mask(self._obeyed(info, spec.action), self._mask_method)
         if mask is None:
             return None
         if not spec.has_mask:
@@ -182,7 +201,7 @@ class Adapter:
         return None
 
     def mask(self, info: Mapping[Any, Any], field: Field, action: ActionLayout) -> np.ndarray:
-        return read_mask(*given_mask(info, self._mask_method), field, (), action)
+        return read_mask(*given_mask(self._obeyed(info, action), self._mask_method), field, (), action)
 
     def final_mask(self, info: Mapping[Any, Any], field: Field, action: ActionLayout, terminated: bool) -> np.ndarray:
         """Only after a time limit does it matter, and an env owes no mask once its episode is over."""
@@ -260,7 +279,8 @@ class Adapter:
         if self.five_values or getattr(type(self.env), "seed", BaseEnv.seed) is not BaseEnv.seed:
             return
         for name, value in getattr(self.env, "__dict__", {}).items():
-            if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+            is_seeded_by_us = name == "_np_random" and is_old_gym(type(self.env))
+            if not is_seeded_by_us and isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
                 return notify(
                     f"{self.name} has a generator of its own, self.{name}, but no seed(self, seed) method. Its copies "
                     "may then play the same episodes, and evaluations will not repeat theirs."

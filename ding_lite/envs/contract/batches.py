@@ -13,6 +13,8 @@ from ding_lite.utils.errors import brief
 
 _MODES = {"nextstep": "NextStep", "samestep": "SameStep", "disabled": "Disabled"}
 _ENDINGS_AS_PROOF = 16
+_RESETS_AS_PROOF, _RESETS_AS_DOUBT = 24, 8
+_WEIGHT_OF_AN_EXCEPTION = 4  # so that even odds add up to a proof less than once in a million
 
 
 class RowViolation(ContractViolation):
@@ -57,6 +59,31 @@ class ResetWatch:
     @property
     def resets_early(self) -> bool:
         return self._endings >= _ENDINGS_AS_PROOF and not self.is_cleared
+
+
+class ResetMaskWatch:
+    """Finds signs that `reset` also resets the rows outside `reset_mask`, whose readings may be noisy.
+
+    In such a row, some value nearly always lands nearer to that of a row that was to be reset than to its own last
+    one, and no value nearly always stays nearer to its own.
+    """
+
+    def __init__(self) -> None:
+        self._jumps: Any = 0  # for each value: at how many resets it did the first
+        self._stays: Any = 0
+
+    def finds_resets(self, kept: Arrays, obs: Arrays, reset_mask: np.ndarray) -> bool:
+        """`kept` holds the rows outside the mask as they were before the reset, and `obs` all rows after it."""
+        if reset_mask.all():
+            return False
+        before = _side_by_side(kept, slice(1))[0].astype(float)
+        after, fresh = _side_by_side(obs, np.array([reset_mask.argmin(), reset_mask.argmax()])).astype(float)
+        moved, from_fresh = np.abs(after - before), np.abs(after - fresh)
+        self._jumps += moved > from_fresh
+        self._stays += moved < from_fresh
+        restarts = self._jumps - _WEIGHT_OF_AN_EXCEPTION * self._stays >= _RESETS_AS_PROOF
+        goes_on = self._stays - _WEIGHT_OF_AN_EXCEPTION * self._jumps >= _RESETS_AS_DOUBT
+        return bool(restarts.any() and not goes_on.any())
 
 
 def _side_by_side(obs: Arrays, rows: slice | np.ndarray) -> np.ndarray:

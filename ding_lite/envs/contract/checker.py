@@ -15,7 +15,7 @@ from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
 from ding_lite.envs.contract.factories import ClassFactory
-from ding_lite.envs.contract.hidden_masks import lost_mask
+from ding_lite.envs.contract.hidden_masks import mask_refusal
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, Tree, leaf_names
 from ding_lite.envs.contract.masks import LATE_MASK
 from ding_lite.envs.contract.sequences import padded
@@ -219,11 +219,12 @@ class _Check:
             arrays[MASK] = self._env.mask(info, self._mask, self._action)[None]
             if not arrays[MASK].any():
                 raise ContractViolation("the action mask allows no action, though the episode goes on.")
-        elif spec.action.choices and not spec.has_mask:
-            if info.get(MASK) is not None:
-                raise ContractViolation(LATE_MASK)
-            if self._steps == 1 and (lost := lost_mask(layers_of(self._env.env))):
-                raise ContractViolation(lost)
+        elif spec.action.choices and not spec.has_mask and self._env.gives_mask_in(info, spec.action):
+            raise ContractViolation(LATE_MASK)
+        if self._steps == 1 and spec.action.choices:
+            has_mask = spec.has_mask or self._mask is not None
+            if refusal := mask_refusal(layers_of(self._env.env), self._env.action_change, has_mask):
+                raise ContractViolation(refusal)
         if self._diagnostics is None and self._steps:  # by now a mask that only steps give has been seen
             self._diagnostics = EnvDiagnostics(
                 EnvSpec(spec.obs.with_mask(self._mask), spec.action), self.name, self._env.env, self._env.reset_info

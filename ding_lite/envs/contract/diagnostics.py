@@ -8,6 +8,7 @@ import numpy as np
 
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.layout import MASK, Arrays, Tree
+from ding_lite.envs.contract.masks import METHOD
 from ding_lite.envs.contract.sequences import padded
 from ding_lite.envs.contract.validator import numeric_array
 from ding_lite.utils.notices import notify
@@ -38,7 +39,9 @@ class EnvDiagnostics:
             )
             self._see_info(reset_info)
             public = (name for name in dir(getattr(env, "unwrapped", env)) if not name.startswith("_"))
-            self._mention_masks(f"self.{name}" for name in public if _ATTRIBUTE_LIKE_A_MASK.search(name))
+            self._mention_masks(
+                f"self.{name}" for name in public if name != METHOD and _ATTRIBUTE_LIKE_A_MASK.search(name)
+            )
 
     def see(self, obs: Any, info: Mapping[Any, Any]) -> None:
         """`obs` has passed the validator. It may be one observation or a batch."""
@@ -56,7 +59,7 @@ class EnvDiagnostics:
 
     def _see_info(self, info: Mapping[Any, Any]) -> None:
         if self._seeks_mask:
-            keys = (key for key, value in info.items() if key != MASK and hasattr(value, "__len__"))
+            keys = (key for key, value in info.items() if key not in (MASK, f"_{MASK}") and hasattr(value, "__len__"))
             self._mention_masks(f"info[{key!r}]" for key in keys if _KEY_LIKE_A_MASK.search(str(key)))
 
     def _mention_masks(self, suspects: Iterable[str]) -> None:

@@ -18,8 +18,7 @@ from ding_lite.envs.contract.wrapping import STEP_LIMIT
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.lazy import how_to_install, import_extra
 
-SECTION_NAMES = ("cfg", "config", "env_config")
-"""The names of a parameter that is meant for the whole `env` section."""
+_SECTION_ENDINGS = ("cfg", "config", "conf", "params")
 _EXTRA_OF = {"box2d": "box2d", "mujoco": "mujoco"}
 
 
@@ -34,14 +33,10 @@ class ClassFactory:
     recast_space: Any = None  # see `BaseEnv`
 
     def __call__(self) -> Any:
-        env = self.cls(**copied(self.cfg)) if self.as_arguments else self._with_section()
-        if "max_episode_steps" in self.cfg and hasattr(env, "__dict__"):  # enforced, as Gymnasium's `make` does
-            vars(env)[STEP_LIMIT] = self.cfg["max_episode_steps"]
-        return env
-
-    def _with_section(self) -> Any:
+        if self.as_arguments:
+            return self.cls(**copied(self.cfg))
         cfg = EasyDict(copied(self.cfg))
-        env = self.cls(cfg=cfg) if _names_cfg(self.cls, cfg) else self.cls(cfg)
+        env = self.cls(cfg=cfg) if _names_cfg(self.cls, cfg) else self.cls(cfg, **_named_keys(self.cls, self.cfg))
         if self.recast_space:
             env._recast_space = self.recast_space
         if self.replay_path:
@@ -49,11 +44,23 @@ class ClassFactory:
         return env
 
 
+def is_for_the_section(first: inspect.Parameter) -> bool:
+    """Whether a constructor's first parameter, if no key fills it, is meant for the whole `env` section."""
+    return first.default is first.empty or first.name.lower().endswith(_SECTION_ENDINGS)
+
+
+def _named_keys(cls: Any, section: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that name a parameter after the section's, which would otherwise keep its default."""
+    later = list(inspect.signature(partial(cls.__init__, None)).parameters.values())[1:]
+    names = (each.name for each in later if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY))
+    return copied({name: section[name] for name in names if name in section and name != "type"})
+
+
 def _names_cfg(cls: Any, section: Mapping[str, Any]) -> bool:
     """Whether the constructor takes its config by that name, rather than as its first argument."""
     signature = inspect.signature(partial(cls.__init__, None))
     by_name, first = "cfg" in signature.parameters, next(iter(signature.parameters.values()), None)
-    is_meant_for_it = by_name or first is None or first.default is first.empty or first.name in SECTION_NAMES
+    is_meant_for_it = by_name or first is None or is_for_the_section(first)
     missed = [name for name in list(signature.parameters)[1:] if name in section]
     if missed and not is_meant_for_it:
         raise ContractViolation(

@@ -1,12 +1,15 @@
-"""An `obs["action_mask"]` that a wrapper flattens or drops."""
+"""Masks under wrappers: an `obs["action_mask"]` that one flattens or drops, and masks that cannot be obeyed."""
 
 import copy
 from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any
 
+from ding_lite.envs.contract.action_changes import ActionChange, has_own_step
 from ding_lite.envs.contract.layout import MASK
-from ding_lite.envs.contract.wrapping import class_names, declares_a_mask, is_wrapper, layers_of
+from ding_lite.envs.contract.masks import METHOD
+from ding_lite.envs.contract.wrapping import declares_a_mask, is_wrapper, layers_of, passes_results_on
+from ding_lite.utils.notices import notify
 
 
 class MaskKeeper:
@@ -41,7 +44,7 @@ class MaskKeeper:
 def keep_hidden_mask(env: Any) -> Callable[[], Any] | None:
     """Where a wrapper hides the observation's mask, put a `MaskKeeper` inside it, and return what reads the mask."""
     for outer, inner in pairwise(layers_of(env)):
-        if declares_a_mask(outer) or not (is_wrapper(outer) or "DingEnvWrapper" in class_names(outer)):
+        if declares_a_mask(outer) or has_own_step(outer) or not passes_results_on(outer):
             return None
         if is_wrapper(outer) and declares_a_mask(inner):
             outer.env = inner if isinstance(inner, MaskKeeper) else MaskKeeper(inner)
@@ -49,12 +52,34 @@ def keep_hidden_mask(env: Any) -> Callable[[], Any] | None:
     return None
 
 
-def lost_mask(layers: list[Any]) -> str:
-    """For an env that shows no mask: why it should, and the remedy; or nothing."""
-    for outer, inner in pairwise(layers):
-        if (is_wrapper(outer) or hasattr(outer, "env_fns")) and declares_a_mask(inner):
+def mask_refusal(layers: list[Any], change: ActionChange | None, has_mask: bool) -> str:
+    """Why an inner env's `obs["action_mask"]` should be obeyed and cannot be, and the remedy; or nothing."""
+    if change and change.has_obs_mask_inside:
+        if change.may_rewrite_obs or not (has_mask and declares_a_mask(layers[0])):
+            return ""
+        return (
+            f"{change.wrapper} changes the actions, but obs['action_mask'] is still for those of the env inside it. "
+            "Change that mask to match, or drop it, in an ObservationWrapper."
+        )
+    for outer, inner in pairwise([] if has_mask else layers):
+        if has_own_step(outer) or not passes_results_on(outer):
+            break
+        if declares_a_mask(inner):
             return (
                 "a wrapper takes obs['action_mask'] out of its observations, so illegal actions would be taken. Leave "
                 "the wrapper out, since a Dict observation needs no flattening, or give the mask in info too."
             )
     return ""
+
+
+def mention_inner_mask(layers: list[Any], change: ActionChange | None, info: Mapping[Any, Any]) -> None:
+    """For an env that shows no mask. Only the user knows whether its wrapper keeps to the inner env's."""
+    for outer, inner in pairwise(layers):
+        if not passes_results_on(outer):
+            return
+        if declares_a_mask(inner) or (change and (MASK in info or METHOD in dir(inner))):
+            wrapper = change.wrapper if change else type(next(filter(has_own_step, layers), outer)).__name__
+            return notify(
+                f"{wrapper} may change the actions, so the action mask of the env inside it is not obeyed. If some of "
+                f"its own actions are illegal, give {wrapper} a method {METHOD}()."
+            )

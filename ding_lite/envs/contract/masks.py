@@ -6,16 +6,19 @@ Such a mask is stored beside the observation's fields, but is no part of its str
 import marshal
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any, Literal
 
 import numpy as np
 
+from ding_lite.envs.contract.action_changes import ActionChange, action_change
 from ding_lite.envs.contract.actions import ActionLayout
+from ding_lite.envs.contract.batches import row_of
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Field, Tree, flatten
 from ding_lite.envs.contract.validator import conform, numeric_array
-from ding_lite.envs.contract.wrapping import wrapped_attribute
+from ding_lite.envs.contract.wrapping import layers_of, wrapped_attribute
 
 MaskSearch = Literal["reset", "step", "always", "never"]
 """When a manager stores such a mask: if the first reset shows one, if that or one trial step does, or regardless."""
@@ -35,17 +38,48 @@ UNMASKED_RUN = (
 def mask_method(env: Any) -> Callable[[], Any] | None:
     """The env's `action_masks`, which may also be a property."""
     found = wrapped_attribute(env, METHOD)
-    return found if found is None or callable(found) else lambda: wrapped_attribute(env, METHOD)
+    if found is None:
+        return None
+    method = found if callable(found) else lambda: wrapped_attribute(env, METHOD)
+    return None if _is_inner_method(method, action_change(layers_of(env))) else method
 
 
-def batch_mask_method(env: Any) -> Callable[[], Any] | None:
+def _is_inner_method(method: Callable[[], Any], change: ActionChange | None) -> bool:
+    """Whether `method` gives one env's mask for the actions inside a wrapper that changes them."""
+    return change is not None and METHOD not in change.outer_names and not _has_new_size(method(), change)
+
+
+def _has_new_size(mask: Any, change: ActionChange) -> bool:
+    """An env may write its mask for the wrapper that it is always used with."""
+    return _is_array(mask) and mask is not None and _flat(mask, MASK).size == change.new_size
+
+
+def is_for_inner_actions(mask: Any, change: ActionChange | None, action: ActionLayout) -> bool:
+    """Whether one env's `info["action_mask"]` comes from inside a wrapper that changes actions."""
+    if change is None or _has_new_size(mask, change):
+        return False
+    if not change.may_rewrite_info or (field := mask_field(action, action.agents)) is None:
+        return True
+    try:
+        read_mask(mask, _IN_INFO, field, (), action)
+    except ContractViolation:
+        return True
+    return False
+
+
+def batch_mask_method(env: Any, change: ActionChange | None) -> Callable[[], Any] | None:
     """A batched env's own, or else those of the single envs that it is made of."""
     inner = getattr(env, "unwrapped", env)
-    if own := mask_method(env) or mask_method(inner):
-        return own
-    if hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", METHOD)):
-        return lambda: list(inner.call(METHOD))
-    return None
+    method = mask_method(env) or mask_method(inner)
+    if method is None and hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", METHOD)):
+        method = partial(_gathered_masks, inner)
+    if method is None or _is_inner_method(lambda: row_of(method(), 0), change):
+        return None
+    return method
+
+
+def _gathered_masks(env: Any) -> list[Any]:
+    return list(env.call(METHOD))
 
 
 def names_a_mask(env: Any) -> bool:

@@ -69,6 +69,11 @@ def is_wrapper(layer: Any) -> bool:
     return len(layers_of(layer)) > 1 and getattr(layer, "unwrapped", None) is not layer
 
 
+def passes_results_on(layer: Any) -> bool:
+    """Whether each of its steps is one of the env inside. An env class may step that at any pace, and reset it."""
+    return is_wrapper(layer) or bool(class_names(layer) & {"DingEnvWrapper", "SyncVectorEnv", "AsyncVectorEnv"})
+
+
 def is_sb3_vec_env(env: Any) -> bool:
     return hasattr(env, "env_is_wrapped") and hasattr(env, "step_async")
 
@@ -111,10 +116,20 @@ def time_limit_of(layers: list[Any]) -> int:
             enforced.append(getattr(layer, "_max_episode_steps", None))
         declared.append(_attribute(layer, "max_episode_steps"))
         declared.append(getattr(_attribute(layer, "spec"), "max_episode_steps", None))
-        if not (is_wrapper(layer) or class_names(layer) & {"DingEnvWrapper", "SyncVectorEnv", "AsyncVectorEnv"}):
-            break  # an env class may step the env inside it at any pace, and reset it at will
+        if not passes_results_on(layer):
+            break
     limits = [limit for limit in enforced if _is_count(limit)] + [limit for limit in declared if _is_count(limit)][:1]
     return int(min(limits, default=0))
+
+
+def enforces_time_limit(layers: list[Any], limit: int) -> bool:
+    """Whether a layer is known to cut episodes off at `limit`. An env that only declares it may truly end there."""
+    limits = [step_limit_of(layers)]
+    for layer in layers:
+        if "TimeLimit" in class_names(layer):
+            limits.append(getattr(layer, "_max_episode_steps", 0))
+        limits.append(getattr(_attribute(layer, "spec"), "max_episode_steps", 0))  # what `make` and `make_vec` apply
+    return limit > 0 and limit in limits
 
 
 def harmful_wrapper(layers: list[Any]) -> str:
@@ -126,7 +141,9 @@ def harmful_wrapper(layers: list[Any]) -> str:
             if name in names and has_statistics and getattr(layer, "update_running_mean", True):
                 return (
                     f"it is wrapped in {type(layer).__name__}, whose statistics drift, differ between envs and are not "
-                    f"saved, so scores and the trained policy would be wrong. Leave that out, and use {instead}."
+                    f"saved, so scores and the trained policy would be wrong. Leave that out, and use {instead}. "
+                    "To go on from a run that was trained behind it, start a new run without it, with --load-path "
+                    "and the old run's folder."
                 )
         if "AutoResetWrapper" in names:
             return (

@@ -12,7 +12,7 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from ding_lite.envs.contract.adapter import Adapter, EnvSpec
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
-from ding_lite.envs.contract.hidden_masks import lost_mask
+from ding_lite.envs.contract.hidden_masks import mask_refusal, mention_inner_mask
 from ding_lite.envs.contract.layout import MASK, Field
 from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field, names_a_mask
 from ding_lite.envs.contract.sequences import padding_writer
@@ -23,7 +23,13 @@ from ding_lite.envs.contract.validator import (
     read_reward,
     surely_finite,
 )
-from ding_lite.envs.contract.wrapping import harmful_wrapper, layers_of, reward_wrapper_names, wrapper_names
+from ding_lite.envs.contract.wrapping import (
+    enforces_time_limit,
+    harmful_wrapper,
+    layers_of,
+    reward_wrapper_names,
+    wrapper_names,
+)
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
 from ding_lite.envs.manager.protocol import (
@@ -228,16 +234,21 @@ class EnvSlice:
         spec = EnvSpec(layout, member.env.action_layout(layout.agents))
         spec = EnvSpec(layout.with_mask(self._find_mask(member, spec)), spec.action)
         layers = layers_of(member.env.env)
-        is_unmasked = bool(spec.action.choices) and not spec.has_mask and self._options.mask_search != "never"
+        refusal, change, limit = harmful_wrapper(layers), member.env.action_change, member.env.time_limit()
+        if spec.action.choices and self._options.mask_search != "never":
+            refusal = refusal or mask_refusal(layers, change, spec.has_mask)
+            if self._options.gives_hints and not (spec.has_mask or refusal):
+                mention_inner_mask(layers, change, member.env.reset_info)
         return Description(
             spec,
             member.name,
-            member.env.time_limit(),
+            limit,
             member.env.frame_stack(),
             self._packer.pack({0: spaces}),
             wrappers=wrapper_names(layers),
             reward_wrappers=reward_wrapper_names(layers),
-            refusal=harmful_wrapper(layers) or (lost_mask(layers) if is_unmasked else ""),
+            refusal=refusal,
+            enforces_time_limit=enforces_time_limit(layers, limit),
         )
 
     def _find_mask(self, member: _Member, spec: EnvSpec) -> Field | None:
@@ -247,8 +258,10 @@ class EnvSlice:
         field = member.env.mask_field(spec, member.first_obs, member.env.reset_info)
         if spec.has_mask:
             return None
-        if field or search == "reset" or not spec.action.choices or member.env.gives_mask:
+        if field or search == "reset" or not spec.action.choices:
             return field
+        if member.env.gives_mask(member.env.reset_info, spec.action):
+            return None
         if search == "always":
             return mask_field(spec.action, spec.obs.agents)
         if not names_a_mask(member.env.env):
@@ -272,7 +285,7 @@ class EnvSlice:
         """What few envs, or only the first steps, need beside the observation."""
         if self._mask is not None:
             self._arrays.obs[MASK][member.env_id] = member.env.mask(info, self._mask, self._spec.action)
-        elif self._may_miss_a_mask and (info.get(MASK) is not None or member.env.gives_mask):
+        elif self._may_miss_a_mask and member.env.gives_mask(info, self._spec.action):
             report_unstored_mask(member.name, self._options)
             self._may_miss_a_mask = False
         if self._diagnostics:

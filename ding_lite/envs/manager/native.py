@@ -9,9 +9,11 @@ import numpy as np
 from numpy.random import MT19937
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from ding_lite.envs.contract.action_changes import action_change
 from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.batches import (
+    ResetMaskWatch,
     ResetWatch,
     RowViolation,
     autoreset_mode,
@@ -23,15 +25,16 @@ from ding_lite.envs.contract.batches import (
 )
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
-from ding_lite.envs.contract.hidden_masks import lost_mask
+from ding_lite.envs.contract.hidden_masks import mask_refusal, mention_inner_mask
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, nest
-from ding_lite.envs.contract.masks import batch_mask_method, given_mask, mask_field, read_mask
+from ding_lite.envs.contract.masks import batch_mask_method, given_mask, is_for_inner_actions, mask_field, read_mask
 from ding_lite.envs.contract.sequences import padding_of, padding_writer
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
 from ding_lite.envs.contract.wrapping import (
     SB3_VEC_ENV,
     batch_layers_of,
+    enforces_time_limit,
     harmful_wrapper,
     is_sb3_vec_env,
     reward_wrapper_names,
@@ -105,17 +108,23 @@ class VectorSlice:
         )
         self._taken = read_action_space(spaces["action_space"], boxed=False, rescales=False, agents=layout.agents)
         action = _in_float32(self._taken) if self._is_pool else self._taken
-        self._mask_method, search = batch_mask_method(env), self._options.mask_search
+        with batch_layers_of(env) as layers:
+            change = action_change(layers)
+        first_mask = row_of(mask_columns(self._first[1]), 0) if MASK in self._first[1] else None
+        self._obeys_info = not is_for_inner_actions(first_mask, change, action)
+        self._mask_method, search = batch_mask_method(env, change), self._options.mask_search
         spec, (masks, label) = EnvSpec(layout, action), self._given_masks(self._first[1])
         if not spec.has_mask and search != "never" and (masks is not None or search == "always"):
             example = None if masks is None else (row_of(masks, 0), label)
             spec = EnvSpec(layout.with_mask(mask_field(action, layout.agents, example)), action)
         self._may_miss_a_mask = bool(action.choices) and not spec.has_mask
         facts = getattr(getattr(env, "unwrapped", env), "config", {}) if self._is_pool else {}
-        with batch_layers_of(env) as layers:
-            limit, wrappers = facts.get("max_episode_steps") or time_limit_of(layers), wrapper_names(layers)
-            is_unmasked = self._may_miss_a_mask and search != "never"
-            refusal = harmful_wrapper(layers) or (lost_mask(layers) if is_unmasked else "")
+        limit, wrappers = facts.get("max_episode_steps") or time_limit_of(layers), wrapper_names(layers)
+        refusal = harmful_wrapper(layers)
+        if action.choices and search != "never":
+            refusal = refusal or mask_refusal(layers, change, spec.has_mask)
+            if self._options.gives_hints and not (spec.has_mask or refusal):
+                mention_inner_mask(layers, change, self._first[1])
         frames = facts.get("stack_num") or getattr(env, "frame_stack", 1)
         limit, frames = (size if isinstance(size, int) else usual for size, usual in ((limit, 0), (frames, 1)))
         return Description(
@@ -129,6 +138,7 @@ class VectorSlice:
             wrappers,
             refusal,
             reward_wrapper_names(layers),
+            self._is_pool or enforces_time_limit(layers, limit),
         )
 
     def attach(self, spec: EnvSpec, arrays: StepArrays) -> None:
@@ -141,6 +151,7 @@ class VectorSlice:
         self._diagnostics = EnvDiagnostics(spec, self._name, self._env, {}, is_batched=True) if gives_hints else None
         self._start(*self._first)
         self._watch = ResetWatch(self._obs) if self._mode_is_assumed else None
+        self._reset_mask_watch = ResetMaskWatch()
 
     def reset(self, seeds: Mapping[int, int | None], dynamic: bool) -> None:
         self._refuse_subset(len(seeds))
@@ -288,7 +299,7 @@ class VectorSlice:
             return
         for row in ended.tolist():
             self._write_final(row_of(info[key], row), row)
-        if self._spec.obs.has_outside_mask:
+        if self._spec.obs.has_outside_mask and self._obeys_info:
             field = self._spec.obs.fields[MASK]
             for row in ended.tolist():
                 self._final[MASK][row] = read_mask(
@@ -300,9 +311,9 @@ class VectorSlice:
     def _reset_rows(self, mask: np.ndarray) -> None:
         kept = {key: array[~mask] for key, array in self._obs.items()}
         self._write(*self._reset({"options": {"reset_mask": self._given(mask)}}))
-        if any(not np.array_equal(self._obs[key][~mask], array) for key, array in kept.items() if key != MASK):
+        if self._reset_mask_watch.finds_resets(kept, self._obs, mask):
             raise ContractViolation(
-                "it changed the observations of envs outside options['reset_mask']. Reset only the rows that the mask "
+                "it starts new episodes in envs outside options['reset_mask']. Reset only the rows that the mask "
                 "names, and return the other rows' observations as they were."
             )
         for key, array in kept.items():
@@ -315,14 +326,14 @@ class VectorSlice:
         if self._spec.obs.has_outside_mask:
             field = self._spec.obs.fields[MASK]
             self._obs[MASK][:] = read_mask(*self._given_masks(info), field, (self._count,), self._spec.action)
-        elif self._may_miss_a_mask and (info.get(MASK) is not None or self._mask_method):
+        elif self._may_miss_a_mask and ((self._obeys_info and info.get(MASK) is not None) or self._mask_method):
             report_unstored_mask(self._name, self._options)
             self._may_miss_a_mask = False
         if self._diagnostics and self._diagnostics.left:
             self._diagnostics.see(obs, info)
 
     def _given_masks(self, info: Mapping[str, Any]) -> tuple[Any, str]:
-        return given_mask({MASK: mask_columns(info)} if MASK in info else {}, self._mask_method)
+        return given_mask({MASK: mask_columns(info)} if MASK in info and self._obeys_info else {}, self._mask_method)
 
     def _final_info(self, info: Mapping[str, Any], row: int) -> dict[str, Any]:
         if (final := info.get(_FINAL_INFO)) is None:

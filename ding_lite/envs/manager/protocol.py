@@ -62,6 +62,7 @@ class Description:
     wrappers: tuple[str, ...] = ()  # class names, outermost last, without passive ones such as TimeLimit
     refusal: str = ""  # why a policy's results in this env would be wrong, and the remedy
     reward_wrappers: tuple[str, ...] = ()  # those of `wrappers` that declare that they change rewards
+    enforces_time_limit: bool = False  # episodes are known to be cut off at `time_limit`, rather than truly end
 
 
 Arguments = tuple[Any, Any] | list[tuple[Any, ...]] | None
