@@ -12,7 +12,7 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.policy.base import BasePolicy
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.means import means_of
-from ding_lite.worker.evaluation import RETURN, Evaluation, Purpose
+from ding_lite.worker.evaluation import Evaluation, Purpose
 from ding_lite.worker.task import Task
 
 MOST_HEADER_BYTES = 1 << 20
@@ -47,7 +47,7 @@ class Header(BaseModel):
     random: bool = False
     purpose: Purpose = "training"  # of an evaluation
     rounds: PositiveInt = 1
-    figures: list[str] = []  # the names of an evaluation's further arrays
+    figures: dict[str, NonNegativeInt] = {}  # the names and lengths of an evaluation's further arrays
     envs: NonNegativeInt = 0  # these two are as in `Evaluation`
     starts: NonNegativeInt = 0
     env_step: NonNegativeInt = 0
@@ -82,7 +82,7 @@ class Layout:
         """The integers under a key of `limits` must be within its half-open range."""
         self._fields = {name: (array.dtype, array.shape[1:], array.nbytes) for name, array in example.items()}
         self._limits = limits or {}
-        self.widest_row = max((array.nbytes for array in example.values()), default=0)
+        self.widest_row = max(array.nbytes for array in example.values())
 
     def encode(self, arrays: Mapping[str, Any]) -> list[np.ndarray]:
         return [np.ascontiguousarray(arrays[name], dtype) for name, (dtype, _, _) in self._fields.items()]
@@ -114,20 +114,20 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[list[np.ndarray], dict[st
     return frames, {
         "rows": len(evaluation.scores),
         "samples": {name: (value, 1) for name, value in evaluation.more.items()},
-        "figures": list(evaluation.figures),
+        "figures": {name: len(values) for name, values in evaluation.figures.items()},
         "envs": evaluation.envs,
         "starts": evaluation.starts,
-        "episodes": len(evaluation.by_episode()[RETURN]),
     }
 
 
 def decode_evaluation(header: Header, frames: Sequence[Any], most_rows: int) -> Evaluation:
     """A figure is NaN in an episode that lacks it."""
     arrays = Layout(_SCORES).decode(frames[: len(_SCORES)], header.rows, most_rows)
-    figures = Layout(dict.fromkeys(header.figures, np.zeros(1))).decode(
-        frames[len(_SCORES) :], header.episodes, most_rows, finite=False
-    )
-    by_episode = {name: values.tolist() for name, values in figures.items()}
+    if len(frames) != len(_SCORES) + len(header.figures):
+        raise Malformed(f"it has {len(frames)} arrays, not {len(_SCORES) + len(header.figures)}")
+    by_episode = {}
+    for frame, (name, rows) in zip(frames[len(_SCORES) :], header.figures.items()):
+        by_episode[name] = Layout({name: np.zeros(1)}).decode([frame], rows, most_rows, finite=False)[name].tolist()
     scores, lengths = arrays["score"].tolist(), arrays["length"].tolist()
     return Evaluation(scores, lengths, means_of(header.samples), by_episode, header.envs, header.starts)
 

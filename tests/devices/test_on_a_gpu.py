@@ -83,7 +83,7 @@ def test_a_run_resumes_and_its_checkpoint_acts_alike_on_the_cpu(case, gpu):
     trained = serial_pipeline(short_run(case, first + 4), resume=True)
     assert result()["train_iter"] >= first + 4 and not next(trained._policy.parameters()).is_cpu
     assert all(leaf.is_cpu for leaf in tree_leaves(checkpoint()) if torch.is_tensor(leaf))
-    loaded, obs = load_policy("run/ckpt/ckpt_last.pth.tar"), observations(case)
+    loaded, obs = load_policy("run"), observations(case)
     torch.testing.assert_close(trained.inspect(obs), loaded.inspect(obs), rtol=1e-3, atol=1e-4)
     torch.testing.assert_close(trained.predict(obs), loaded.predict(obs), rtol=1e-3, atol=1e-4)
 

@@ -216,8 +216,10 @@ def test_a_run_killed_at_20_random_moments_resumes_from_a_whole_checkpoint_each_
         run.kill()
         assert run.communicate()[1] == "" and run.returncode == (1 if WINDOWS else -signal.SIGKILL)
         assert load_policy(last).predict(np.zeros(4)) in (0, 1)
-        assert checkpoint()["clock"]["env_step"] >= reached and checkpoint(name="best")["history"]["eval_value"] >= best
-        reached, best = checkpoint()["clock"]["env_step"], checkpoint(name="best")["history"]["eval_value"]
+        has_a_best = best > -np.inf or Path("run/ckpt/ckpt_best.pth.tar").exists()  # only trained weights are one
+        score = checkpoint(name="best")["history"]["eval_value"] if has_a_best else -np.inf
+        assert checkpoint()["clock"]["env_step"] >= reached and score >= best
+        reached, best = checkpoint()["clock"]["env_step"], score
     assert main(["-c", "my config.py", "--resume", "--env-step", str(reached + 500)]) == 0
     assert reached > 2000 and result()["best_eval_value"] >= best
     assert_in_order(metrics())
