@@ -214,8 +214,8 @@ class Study:
         if outcome.state == "failed":
             notify(f"Trial {handle.number} failed, and counts as poor: {outcome.error}")
         elif outcome.score is not None:
-            name, tried = f"Trial {handle.number}{', as given,' * (not values)}", len(self._search.trials())
-            pace = f"{tried} tried in {duration(perf_counter() - self._started)}"
+            name = f"Trial {handle.number}" if values else f"Trial {handle.number}, as given,"
+            pace = f"{len(self._search.trials())} tried in {duration(perf_counter() - self._started)}"
             self._console.say(f"{name} scored {outcome.score:.5g} with {outcome.policy_in_words} ({pace}).")
 
     def _wants_more(self, trials: Sequence[Trial]) -> bool:
