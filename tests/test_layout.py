@@ -23,7 +23,8 @@ def test_the_ready_made_envs_use_only_public_names_and_none_of_di_engines():
                 module = importlib.import_module(node.module)
                 for name in (alias.name for alias in node.names):
                     assert name in getattr(module, "__all__", ()), (path, name)
-                    assert ".compat" not in getattr(module, name).__module__, (path, name)
+                    origin = getattr(getattr(module, name), "__module__", "")  # a constant has none
+                    assert ".compat" not in origin, (path, name)
 
 
 def test_the_files_that_the_architecture_page_names_exist():
