@@ -279,8 +279,8 @@ class Training:
         checkpointer = Checkpointer(
             folder, identity, workers.learner, logger, histories.best, ranking, task.has_fresh_episodes
         )
-        trained = task.trained(policy, folder.path, wrappers=task.wrappers)
-        run = Run(trained, folder.path, workers.collector, logger.users_values)
+        trained = partial(task.trained, wrappers=task.wrappers)
+        run = Run(policy, folder.path, trained, workers.collector, logger.users_values)
         loop = Loop(
             workers, logger, checkpointer, task.stop_value, self._hooks, run, self._evidence.see, task.lends_envs
         )

@@ -32,13 +32,14 @@ class Run:
 
     def __init__(
         self,
-        policy: TrainedPolicy,
+        policy: Any,
         run_dir: Path,
+        trained: Callable[[Any, Path], TrainedPolicy] = TrainedPolicy,
         collector: Collecting | None = None,
         logged: dict[str, float] | None = None,
     ) -> None:
-        self.policy, self.run_dir, self.envs = policy, run_dir, TrainingEnvs(collector)
-        self._clock: Clock = policy._policy.clock
+        self.policy, self.run_dir, self.envs = trained(policy, run_dir), run_dir, TrainingEnvs(collector)
+        self._clock: Clock = policy.clock
         self._logged = {} if logged is None else logged
         self.stopping = False
 
