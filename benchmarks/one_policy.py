@@ -30,7 +30,8 @@ def measure(seed: int, run_dir: Path) -> Result:
     }
     verdict = result["policy"]
     chosen = scores["best" if "best" in verdict["checkpoint"] else "last"]
-    return scores | dict(chosen=chosen, holds=abs(verdict["score"] - chosen) <= verdict["margin"])
+    holds = None if verdict["margin"] is None else abs(verdict["score"] - chosen) <= verdict["margin"]
+    return scores | dict(chosen=chosen, holds=holds)
 
 
 if __name__ == "__main__":
@@ -40,4 +41,5 @@ if __name__ == "__main__":
     for name in "last", "best", "chosen":
         scores = [result[name] for result in results]
         print(f"{name}: mean {fmean(scores):.0f}, lowest {min(scores):.0f}")
-    print(f"The interval holds in {sum(result['holds'] for result in results)} of {len(results)} runs.")
+    held = [result["holds"] for result in results if result["holds"] is not None]
+    print(f"The verdict gives an interval in {len(held)} of {len(results)} runs, and {sum(held)} of those hold.")

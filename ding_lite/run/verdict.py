@@ -47,9 +47,9 @@ def _score(choice: Choice, episodes: str) -> str:
             f"It scores {mean:.5g} on the one scenario that the env plays, whatever its seed. That scenario also "
             "picked the policy, so on any other it may do worse."
         )
-    if margin is None:
+    if count == 1:
         return f"It scores {mean:.5g} in a single episode, which gives no interval."
-    if len(set(evaluation.scores)) == 1:
+    if margin is None:
         return f"It scores {mean:.5g} in each of {count:,} {episodes}."
     if choice.scenarios:
         return (

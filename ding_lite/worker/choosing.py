@@ -37,7 +37,12 @@ class Choice:
 
     @property
     def margin(self) -> float | None:
-        """Half the width of the score's 95% interval, in which a repeated scenario counts once."""
+        """Half the width of the score's 95% interval, in which a repeated scenario counts once.
+
+        Episodes that all score the same give none, since they say nothing of a rarer outcome.
+        """
+        if len(set(self.evaluation.scores)) == 1:
+            return None
         return (self.evaluation.of_episodes(self.scenarios) if self.scenarios else self.evaluation).margin
 
 

@@ -174,6 +174,16 @@ def test_a_single_scenario_gives_no_interval():
     assert "the one scenario" in result()["verdict"]
 
 
+def test_episodes_that_all_score_the_same_claim_no_interval():
+    class Varied(Dial):
+        def reset(self, **options):
+            super().reset(**options)
+            return self.np_random.random(1, np.float32), {}
+
+    run_with([3], env_keys=dict(type=Varied, noise=0))
+    assert result()["policy"]["margin"] is None and "3 in each of 12 fresh episodes" in result()["verdict"]
+
+
 def test_a_best_that_is_ahead_but_not_clearly_plays_more_episodes():
     class Rare(Dial):
         def step(self, action):
