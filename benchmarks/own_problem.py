@@ -19,7 +19,7 @@ _EPISODES = 500
 _DIAGNOSTICS = {  # `Learner.metrics` averages the losses too
     "ding_lite.worker.learner.Learner.metrics": "training figures",
     "ding_lite.policy.on_policy.explained_variance": "training figures",
-    "ding_lite.worker.evidence.Evidence.see": "findings",
+    "ding_lite.worker.evidence.TrainingSample.see": "findings",
     "ding_lite.worker.evaluator._Greedy.clipped_inputs": "findings",
     "ding_lite.run.env_task.findings_of": "findings",
     "ding_lite.worker.evaluator.Evaluator._played_baselines": "random play",

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from ding_lite.cli.main import main
 from ding_lite.config import ConfigError, compile_config
-from ding_lite.entry.cli import main
 from tests.running import ENVIRON, ROOT, result
 
 SOURCES = ("ding_lite", "dizoo", "configs")

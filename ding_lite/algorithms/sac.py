@@ -8,7 +8,13 @@ from torch import Tensor, nn
 from ding_lite.config.schema import Count
 from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.inputs import Tensors
-from ding_lite.policy.actor_critic import CriticConfig, OffPolicyActorCritic, SoftLearnConfig, Temperature, of_the_live
+from ding_lite.policy.actor_critic import (
+    CriticConfig,
+    OffPolicyActorCritic,
+    SoftLearnConfig,
+    Temperature,
+    zero_absent_actions,
+)
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
@@ -76,14 +82,17 @@ class SACPolicy(OffPolicyActorCritic):
     def update(self, batch: Batch) -> Metrics:
         with self.not_learning():
             next_value = self.next_value(batch)
-        q = self.critic.network(batch.obs, of_the_live(batch.action["control"], batch.live))
+        q = self.critic.network(batch.obs, zero_absent_actions(batch.action["control"], batch.live))
         return self.critic.step(q, next_value, batch) | self.improve_actor(batch)
 
     def next_value(self, batch: Batch) -> Tensor:
         """The soft value of `batch.next_obs`, (B,)."""
         control, log_prob = self.sample(batch.next_obs, batch.noise["next"])
         log_prob = log_prob if batch.next_live is None else log_prob * batch.next_live
-        return self.target_q(batch.next_obs, of_the_live(control, batch.next_live)) - self.temperature.alpha * log_prob
+        return (
+            self.target_q(batch.next_obs, zero_absent_actions(control, batch.next_live))
+            - self.temperature.alpha * log_prob
+        )
 
     def target_q(self, obs: Tensors, control: Tensor) -> Tensor:
         """What a target believes of the target critics' values, (critics, B)."""
@@ -91,7 +100,7 @@ class SACPolicy(OffPolicyActorCritic):
 
     def improve_actor(self, batch: Batch) -> Metrics:
         control, log_prob = self.sample(batch.obs, batch.noise["actor"])
-        q = self.critic.network.min_q(batch.obs, of_the_live(control, batch.live))
+        q = self.critic.network.min_q(batch.obs, zero_absent_actions(control, batch.live))
         actor_loss = weighted_mean(self.temperature.alpha * log_prob - q, batch.live)
         metrics, wanted = self.actor_optimiser.step(actor_loss, actor_loss=actor_loss), self.cfg.learn.target_entropy
         entropy = -weighted_mean(log_prob.detach(), batch.live)

@@ -13,7 +13,7 @@ from ding_lite.policy.actor_critic import (
     CriticConfig,
     CriticLearnConfig,
     OffPolicyActorCritic,
-    of_the_live,
+    zero_absent_actions,
 )
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
@@ -98,8 +98,8 @@ class TD3Policy(OffPolicyActorCritic):
         if learn.noise:
             noise = (learn.noise_sigma * batch.noise["target"]).clamp(learn.noise_range.min, learn.noise_range.max)
             control = (control + noise).clamp(-1, 1)
-        next_value = critic.target(batch.next_obs, of_the_live(control, batch.next_live)).amin(0)
-        q = critic.network(batch.obs, of_the_live(batch.action["control"], batch.live))
+        next_value = critic.target(batch.next_obs, zero_absent_actions(control, batch.next_live)).amin(0)
+        q = critic.network(batch.obs, zero_absent_actions(batch.action["control"], batch.live))
         metrics = critic.step(q, next_value, batch) | (self.improve_actor(batch) if self.phase() else {})
         self.target_actor.follow(learn.target_theta)
         return metrics
@@ -109,7 +109,7 @@ class TD3Policy(OffPolicyActorCritic):
         return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0
 
     def improve_actor(self, batch: Batch) -> Metrics:
-        control = of_the_live(self.actor(batch.obs).tanh(), batch.live)
+        control = zero_absent_actions(self.actor(batch.obs).tanh(), batch.live)
         actor_loss = self.actor_loss(self.critic.network.min_q(batch.obs, control, first_only=True), control, batch)
         return self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
 

@@ -22,7 +22,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.printing import show
 from ding_lite.worker.episodes import Player
 from ding_lite.worker.table import NetworkPlayer, Table, margins_of, without_turn
-from ding_lite.worker.task import Opening
+from ding_lite.worker.task import OpenRequest
 
 _PERSON, _POLICY = 0, 1  # among the table's players
 _ONE_ENV = dict(evaluator_env_num=1, manager=dict(type="base"))
@@ -37,7 +37,7 @@ def play(config: Mapping[str, Any], path: Path, seed: int | None) -> None:
         if not (isinstance(task := experiment.task, GameTask) and isinstance(policy, Policy)):
             raise ConfigError(f"The mode play is for a game, given as env.type='game', but this env is {task.name}.")
         policy.rng = np.random.default_rng(seed)
-        task.open(Opening(int(policy.rng.integers(2**31)), policy.clock, known=policy.spec), stack)
+        task.open(OpenRequest(int(policy.rng.integers(2**31)), policy.clock, known=policy.spec), stack)
         check_env_fits(checkpoint, path, task.spec)
         terminal = _Terminal(task, policy)
         show(f"You play {task.name} against the policy in {path}. Type q to stop.")

@@ -30,7 +30,7 @@ from ding_lite.utils.seeding import shared_generators_preserved
 from ding_lite.worker.baselines import RANDOM
 from ding_lite.worker.evaluation import FAILED, EvalRequest
 from ding_lite.worker.evaluator import Evaluator
-from ding_lite.worker.task import Opening
+from ding_lite.worker.task import OpenRequest
 
 
 @with_input_cfg
@@ -58,7 +58,7 @@ def eval(
         task, video = experiment.task, replay_path or experiment.translation.replay_path
         root = checkpoint["config"]["seed"] if seed is None else seed
         task.open(
-            Opening(root, policy.clock, known=policy.spec, replay_path=os.fspath(video) if video else None), stack
+            OpenRequest(root, policy.clock, known=policy.spec, replay_path=os.fspath(video) if video else None), stack
         )
         check_env_fits(checkpoint, path, task.spec)
         is_as_logged = seed is None and len(task.eval_seeds) == len(checkpoint["eval_seeds"])

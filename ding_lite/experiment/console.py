@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextvars import copy_context
 from pathlib import Path
 
-from ding_lite.experiment.progress import Meter, Status, live_display
+from ding_lite.experiment.progress import Meter, Progress, live_display
 from ding_lite.utils.notices import Notice, Tally, captured
 from ding_lite.utils.printing import presentable, show
 
@@ -64,7 +64,7 @@ class Console:
                 )
 
     @contextlib.contextmanager
-    def showing_progress(self, status: Callable[[], Status]) -> Iterator[None]:
+    def showing_progress(self, status: Callable[[], Progress]) -> Iterator[None]:
         """One display that updates in place, where that can be; elsewhere a plain line every few seconds."""
         done, meter = threading.Event(), Meter(status)
 

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 
-class Status(NamedTuple):
+class Progress(NamedTuple):
     env_step: int
     max_env_step: int | None
     fraction: float | None
@@ -26,7 +26,7 @@ class Status(NamedTuple):
 
 
 class Meter:
-    def __init__(self, status: Callable[[], Status]) -> None:
+    def __init__(self, status: Callable[[], Progress]) -> None:
         self._status, self._first, self._started = status, status(), time.monotonic()
 
     def phrases(self) -> list[str]:

@@ -14,7 +14,7 @@ from ding_lite.utils.lazy import import_extra
 _NEEDS = "--replay-path needs an env whose render() returns an RGB image, a uint8 array of shape (height, width, 3)"
 
 
-class Recorder:
+class VideoRecorder:
     """Writes `episode_<n>.mp4` as the frames come. A folder that holds anything gets a suffixed sibling."""
 
     def __init__(self, manager: EnvManager, folder: Path) -> None:

@@ -31,7 +31,7 @@ from ding_lite.utils.notices import inform
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
 from ding_lite.worker.batch_source import BatchSource, RolloutSource
-from ding_lite.worker.task import Opening, Task
+from ding_lite.worker.task import OpenRequest, Task
 
 _SAMPLES_SHOWN, _LONGEST_SHOWN = 5, 300
 
@@ -122,7 +122,7 @@ class TextTask(Task):
         vars(task)["rows"] = self.rows
         return task
 
-    def open(self, opening: Opening, stack: ExitStack) -> None:
+    def open(self, opening: OpenRequest, stack: ExitStack) -> None:
         if opening.replay_path:
             raise ConfigError(f"{self.cfg.type} plays in no env, so there is no video to record.")
         self._opening, (self._training, self._held_out) = opening, self.rows
@@ -174,7 +174,7 @@ class PromptTask(TextTask):
         super().__init__(env, cfg)
         self.env_num = cfg.collect.n_sample // cfg.collect.group_size
 
-    def open(self, opening: Opening, stack: ExitStack) -> None:
+    def open(self, opening: OpenRequest, stack: ExitStack) -> None:
         super().open(opening, stack)
         self._rewards = Rewards(self._env.rewards, self._training + self._held_out)
         self._rewards.try_on(self._training + self._held_out, Clock(max_train_iter=opening.clock.max_train_iter))

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
-from ding_lite.parallel.roles import Job, serve
-from ding_lite.parallel.settings import Request
+from ding_lite.parallel.roles import RoleJob, serve
+from ding_lite.parallel.settings import Resources
 from ding_lite.process.lifetime import ending_of, kill_with_children, stand_alone
 from ding_lite.process.starting import start_process
 
@@ -22,10 +22,10 @@ class Launcher(Protocol):
     host: str | None
     """Where the roles reach this process; None if they share its machine."""
 
-    def misfit(self, requests: Mapping[str, Request]) -> str | None:
+    def misfit(self, requests: Mapping[str, Resources]) -> str | None:
         """Why these roles could never all be placed, if so."""
 
-    def start(self, job: Job, request: Request) -> Any:
+    def start(self, job: RoleJob, request: Resources) -> Any:
         """Returns a handle."""
 
     def ending(self, handle: Any) -> str | None:
@@ -38,10 +38,10 @@ class LocalLauncher:
     def __init__(self, host: str | None) -> None:
         self.host = host
 
-    def misfit(self, requests: Mapping[str, Request]) -> str | None:
+    def misfit(self, requests: Mapping[str, Resources]) -> str | None:
         return None
 
-    def start(self, job: Job, request: Request) -> Any:
+    def start(self, job: RoleJob, request: Resources) -> Any:
         return start_process("spawn", _serve_here, job, threading.current_thread() is threading.main_thread())
 
     def ending(self, handle: Any) -> str | None:
@@ -59,7 +59,7 @@ class LocalLauncher:
             kill_with_children(process)
 
 
-def _serve_here(job: Job, from_main_thread: bool) -> None:
+def _serve_here(job: RoleJob, from_main_thread: bool) -> None:
     stand_alone(None, from_main_thread)
     signal.signal(signal.SIGTERM, lambda *_: _leave())
     faulthandler.enable()

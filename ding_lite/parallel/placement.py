@@ -16,7 +16,7 @@ from ding_lite.parallel.launchers import LocalLauncher
 from ding_lite.parallel.proxies import FirstLearner, RemoteCollectors, RemoteEvalRunner
 from ding_lite.parallel.ray_launcher import RayLauncher
 from ding_lite.parallel.rendezvous import Rendezvous
-from ding_lite.parallel.settings import ParallelConfig, Request, plan_for
+from ding_lite.parallel.settings import ParallelConfig, Resources, plan_for
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import rollout_layout
 from ding_lite.policy.base import BasePolicy
@@ -25,7 +25,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.placement import Placement, Workers
-from ding_lite.worker.task import Opening, Task
+from ding_lite.worker.task import OpenRequest, Task
 
 _FRAME_SLACK_BYTES = 1 << 26  # an oversized frame within this is counted and named; beyond it, its sender is cut off
 
@@ -41,7 +41,7 @@ class ParallelPlacement(Placement):
             )
         self._parallel, self._plan = parallel, plan_for(parallel, task.cfg, task.env_num)
 
-    def open(self, opening: Opening) -> None:
+    def open(self, opening: OpenRequest) -> None:
         self._opening = opening
         self._task.open(replace(opening, envs="layout"), self._stack)
 
@@ -53,7 +53,7 @@ class ParallelPlacement(Placement):
         most_bytes = layout(1).widest_row * (plan.rows + task.env_num) + _FRAME_SLACK_BYTES
         supervisor, kit = RoleSupervisor(cfg, launcher, str(policy.spec), most_bytes, stack), self._kit(policy)
 
-        def enlist(name: str, request: Request, program: Callable[..., None], receive: Any, rank: int = 0) -> Role:
+        def enlist(name: str, request: Resources, program: Callable[..., None], receive: Any, rank: int = 0) -> Role:
             """Each learner has a GPU of its own. The other roles take turns, beginning after the learners'."""
             place = rank or cfg.learners + sum(bool(role.request.gpus) for role in supervisor.roles)
             placed = replace(kit, device=gpus[place % len(gpus)] if on_gpu and request.gpus else "cpu")
@@ -81,12 +81,12 @@ class ParallelPlacement(Placement):
         rendezvous.join(policy, 0, stack, store)
         return Workers(collectors, first, eval_runner)
 
-    def _kit(self, policy: BasePolicy) -> roles.Kit:
+    def _kit(self, policy: BasePolicy) -> roles.RoleSetup:
         if custom := self._custom:
             _packed(custom, f"{custom.argument}=")
             custom = custom._replace(module=copy.deepcopy(custom.module).cpu())
         opening = replace(self._opening, known=policy.spec, is_new_run=False)
-        return roles.Kit(
+        return roles.RoleSetup(
             self._task.shipped(self._plan.env_workers), POLICY_REGISTRY.get(self._cfg.type), custom, opening
         )
 

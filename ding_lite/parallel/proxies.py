@@ -13,7 +13,15 @@ from ding_lite.data.rollout import Rollout, previous_row
 from ding_lite.engine.shard import LostLearner
 from ding_lite.parallel.settings import Plan
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
-from ding_lite.parallel.wire import Header, Layout, Malformed, Weights, decode_evaluation, decode_values, encode_values
+from ding_lite.parallel.wire import (
+    Header,
+    Malformed,
+    Weights,
+    WireLayout,
+    decode_evaluation,
+    decode_values,
+    encode_values,
+)
 from ding_lite.policy.base import BasePolicy, Metrics
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.means import Means, Sums, means_of
@@ -50,7 +58,7 @@ class RemoteCollectors(Collecting):
         supervisor: RoleSupervisor,
         policy: BasePolicy,
         plan: Plan,
-        layout: Callable[[int], Layout],
+        layout: Callable[[int], WireLayout],
         seats: int = 1,
     ) -> None:
         self._supervisor, self._clock, self._plan, self._warm_up = supervisor, policy.clock, plan, policy.plan.warm_up
@@ -235,7 +243,7 @@ class RemoteEvalRunner(EvalRunner):
 class FirstLearner(Learner):
     """Passes each rollout on to the other learners, so that all hold the same data and make the same updates."""
 
-    def __init__(self, alone: Learner, supervisor: RoleSupervisor, others: Sequence[Role], layout: Layout) -> None:
+    def __init__(self, alone: Learner, supervisor: RoleSupervisor, others: Sequence[Role], layout: WireLayout) -> None:
         super().__init__(alone.policy, alone.source, alone.interrupts)
         self._supervisor, self._others, self._layout = supervisor, others, layout
         for role in others:

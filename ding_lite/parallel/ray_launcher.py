@@ -14,8 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from ding_lite.parallel.launchers import GRACE_SECONDS
-from ding_lite.parallel.roles import Job, serve
-from ding_lite.parallel.settings import ParallelConfig, Request
+from ding_lite.parallel.roles import RoleJob, serve
+from ding_lite.parallel.settings import ParallelConfig, Resources
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.lazy import import_extra
 
@@ -25,7 +25,7 @@ _SAMPLE_PRICES = Path("dizoo/trading/ecb_euro_rates.csv")  # public, and the tra
 
 
 class _Role:
-    def run(self, job: Job) -> None:
+    def run(self, job: RoleJob) -> None:
         serve(job)
 
 
@@ -49,7 +49,7 @@ class RayLauncher:
         self.host: str | None = cfg.host or ray.util.get_node_ip_address()
         self._actor = ray.remote(_Role)
 
-    def misfit(self, requests: Mapping[str, Request]) -> str | None:
+    def misfit(self, requests: Mapping[str, Resources]) -> str | None:
         """Packs the choosiest roles first, each on the plainest node that has room."""
         nodes = sorted((dict(node["Resources"]) for node in self._ray.nodes() if node["Alive"]), key=len)
         needs = {name: _needs(request) for name, request in requests.items()}
@@ -60,7 +60,7 @@ class RayLauncher:
             room.update({key: room[key] - need[key] for key in need})
         return None
 
-    def start(self, job: Job, request: Request) -> Any:
+    def start(self, job: RoleJob, request: Resources) -> Any:
         options = dict(num_cpus=request.cpus, num_gpus=request.gpus or 0, resources=request.resources)
         actor = self._actor.options(**options).remote()
         return actor, actor.run.remote(job)
@@ -81,7 +81,7 @@ class RayLauncher:
             self._ray.kill(actor)
 
 
-def _needs(request: Request) -> dict[str, float]:
+def _needs(request: Resources) -> dict[str, float]:
     return {
         key: amount
         for key, amount in ({"CPU": request.cpus, "GPU": request.gpus} | request.resources).items()

@@ -35,14 +35,14 @@ from ding_lite.utils.notices import Notice, captured
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.worker.evaluation import EvalRequest
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.task import Envs, Opening, Share, Task
+from ding_lite.worker.task import Envs, OpenRequest, Share, Task
 
 PULSE = "+"  # ends the name of a role's second socket
 _MOST_NOTICES, _LONGEST_NOTICE, _LONGEST_TRACEBACK = 20, 2000, 50_000
 
 
 @dataclass(frozen=True)
-class Job:
+class RoleJob:
     """What the launcher hands a role. `program` is pickled, so that a failure to load it can be reported."""
 
     name: str
@@ -51,7 +51,7 @@ class Job:
     program: bytes
 
 
-def serve(job: Job) -> None:
+def serve(job: RoleJob) -> None:
     with zmq.Context() as context, Link(context, job) as link, captured(link.note):
         try:
             with ExitStack() as stack:
@@ -67,7 +67,7 @@ def serve(job: Job) -> None:
 class Link:
     """A role's end of the connection. A thread tells the learner whenever `progress` has moved."""
 
-    def __init__(self, context: Any, job: Job) -> None:
+    def __init__(self, context: Any, job: RoleJob) -> None:
         self._socket, self._notices = job.invitation.connect(context, job.name), Counter[Notice]()
         self.progress: Callable[[], Any] = lambda: None
         self.waited = 0.0
@@ -111,7 +111,7 @@ class Link:
                 continue
             yield header, content
 
-    def _report_progress(self, context: Any, job: Job) -> None:
+    def _report_progress(self, context: Any, job: RoleJob) -> None:
         with job.invitation.connect(context, job.name + PULSE) as socket:
             socket.linger, last = 0, None
             while not self._ended.wait(job.pulse_seconds):
@@ -121,13 +121,13 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Kit:
+class RoleSetup:
     """What a role builds its own task and policy from."""
 
     task: Task
     policy_class: type[BasePolicy]
     custom: CustomModule | None
-    opening: Opening
+    opening: OpenRequest
     device: str = "cpu"
 
     def policy(self, stack: ExitStack, training: Share | None = None, envs: Envs = "evaluation") -> BasePolicy:
@@ -141,7 +141,7 @@ class Kit:
         return policy
 
 
-def collecting(index: int, envs: slice, kit: Kit, generation: int, link: Link, stack: ExitStack) -> None:
+def collecting(index: int, envs: slice, kit: RoleSetup, generation: int, link: Link, stack: ExitStack) -> None:
     """Each request is the credit for one rollout, and brings the newest weights."""
     policy, answered = kit.policy(stack, Share(envs, (index, generation)), envs=None), 0
     collector, weights = kit.task.collector(policy), Weights(policy)
@@ -174,7 +174,7 @@ def collecting(index: int, envs: slice, kit: Kit, generation: int, link: Link, s
         )
 
 
-def evaluating(kit: Kit, generation: int, link: Link, stack: ExitStack) -> None:
+def evaluating(kit: RoleSetup, generation: int, link: Link, stack: ExitStack) -> None:
     policy = kit.policy(stack)
     evaluator, weights, seconds = kit.task.evaluator(policy), Weights(policy), 0.0
     link.progress = lambda: evaluator.progress
@@ -196,7 +196,14 @@ def evaluating(kit: Kit, generation: int, link: Link, stack: ExitStack) -> None:
 
 
 def learning(
-    rendezvous: Rendezvous, state: Any, data: Any, rank: int, kit: Kit, generation: int, link: Link, stack: ExitStack
+    rendezvous: Rendezvous,
+    state: Any,
+    data: Any,
+    rank: int,
+    kit: RoleSetup,
+    generation: int,
+    link: Link,
+    stack: ExitStack,
 ) -> None:
     """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
     policy = kit.policy(stack, envs="layout")

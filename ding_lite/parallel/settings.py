@@ -16,7 +16,7 @@ from ding_lite.utils.resources import usable_cores
 _MOST_BY_DEFAULT = 4
 
 
-class Request(Schema):
+class Resources(Schema):
     cpus: NonNegative = 1.0
     """`ray`: the CPUs that each such role reserves."""
     gpus: NonNegative | None = None
@@ -47,9 +47,9 @@ class ParallelConfig(Schema):
     """Seconds that a role may take to start."""
     max_restarts: Natural = 10
     """Roles that may be replaced over a run. The next loss ends it."""
-    collector: Request = Request()
-    evaluator: Request = Request()
-    learner: Request = Request()
+    collector: Resources = Resources()
+    evaluator: Resources = Resources()
+    learner: Resources = Resources()
 
     @field_validator("host")
     @classmethod

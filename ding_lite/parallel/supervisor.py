@@ -12,8 +12,8 @@ import zmq
 
 from ding_lite.envs.contract.errors import EnvError
 from ding_lite.parallel.launchers import Launcher
-from ding_lite.parallel.roles import PULSE, Job
-from ding_lite.parallel.settings import ParallelConfig, Request
+from ding_lite.parallel.roles import PULSE, RoleJob
+from ding_lite.parallel.settings import ParallelConfig, Resources
 from ding_lite.parallel.sockets import listen
 from ding_lite.parallel.wire import Header, Malformed
 from ding_lite.utils.errors import ConfigError, TrainingError, brief
@@ -29,7 +29,7 @@ class Role:
     """One role, through all its replacements. `program(generation)` is its pickled program."""
 
     name: str
-    request: Request
+    request: Resources
     program: Callable[[int], bytes]
     receive: Callable[["Role", Header, list[Any]], None]
     replaceable: bool = True
@@ -188,7 +188,7 @@ class RoleSupervisor:
 
     def _start(self, role: Role) -> None:
         self._by_identity[role.identity], pulse_seconds = role, min(1.0, self._cfg.timeout / 4)
-        job = Job(role.identity.decode(), self.invitation, pulse_seconds, role.program(role.generation))
+        job = RoleJob(role.identity.decode(), self.invitation, pulse_seconds, role.program(role.generation))
         role.handle, role.heard_at = self._launcher.start(job, role.request), time.monotonic()
 
     def _dismiss(self) -> None:

@@ -75,7 +75,7 @@ class Header(BaseModel):
             ) from None
 
 
-class Layout:
+class WireLayout:
     """The arrays of one kind of message. `example` has one row of each; both ends derive it from the config."""
 
     def __init__(self, example: Mapping[str, np.ndarray], limits: Mapping[str, Any] | None = None) -> None:
@@ -109,7 +109,7 @@ class Layout:
 
 def encode_evaluation(evaluation: Evaluation) -> tuple[list[np.ndarray], dict[str, Any]]:
     """The frames, and the header's fields."""
-    frames = Layout(_SCORES).encode({"score": evaluation.scores, "length": evaluation.lengths})
+    frames = WireLayout(_SCORES).encode({"score": evaluation.scores, "length": evaluation.lengths})
     frames += [np.array(values, np.float64) for values in evaluation.figures.values()]
     return frames, {
         "rows": len(evaluation.scores),
@@ -122,12 +122,12 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[list[np.ndarray], dict[st
 
 def decode_evaluation(header: Header, frames: Sequence[Any], most_rows: int) -> Evaluation:
     """A figure is NaN in an episode that lacks it."""
-    arrays = Layout(_SCORES).decode(frames[: len(_SCORES)], header.rows, most_rows)
+    arrays = WireLayout(_SCORES).decode(frames[: len(_SCORES)], header.rows, most_rows)
     if len(frames) != len(_SCORES) + len(header.figures):
         raise Malformed(f"it has {len(frames)} arrays, not {len(_SCORES) + len(header.figures)}")
     by_episode = {}
     for frame, (name, rows) in zip(frames[len(_SCORES) :], header.figures.items()):
-        by_episode[name] = Layout({name: np.zeros(1)}).decode([frame], rows, most_rows, finite=False)[name].tolist()
+        by_episode[name] = WireLayout({name: np.zeros(1)}).decode([frame], rows, most_rows, finite=False)[name].tolist()
     scores, lengths = arrays["score"].tolist(), arrays["length"].tolist()
     return Evaluation(scores, lengths, means_of(header.samples), by_episode, header.envs, header.starts)
 
@@ -166,9 +166,9 @@ def decode_values(frames: Sequence[Any]) -> list[Any]:
         raise Malformed(f"its values cannot be read ({str(error)[:200]})") from None
 
 
-def rollout_layout(task: Task, policy: BasePolicy, envs: int) -> Layout:
+def rollout_layout(task: Task, policy: BasePolicy, envs: int) -> WireLayout:
     example, limits = task.example_rollout(policy)
-    return Layout(example.columns(), limits | {"env_id": (0, envs * task.seats)})
+    return WireLayout(example.columns(), limits | {"env_id": (0, envs * task.seats)})
 
 
 class Weights:
@@ -176,7 +176,7 @@ class Weights:
 
     def __init__(self, policy: BasePolicy) -> None:
         self._policy = policy
-        self._layout = Layout(self._arrays())
+        self._layout = WireLayout(self._arrays())
 
     def encode(self) -> list[bytes]:
         """A copy, which further training does not change."""

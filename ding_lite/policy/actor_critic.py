@@ -121,6 +121,6 @@ class OffPolicyActorCritic(Policy):
         return [self.critic]
 
 
-def of_the_live(control: Tensor, live: Tensor | None) -> Tensor:
+def zero_absent_actions(control: Tensor, live: Tensor | None) -> Tensor:
     """The env drops an absent agent's action, so its teammates' critics see zeros."""
     return control if live is None else control * (live > 0)[:, None]

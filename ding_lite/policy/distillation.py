@@ -104,7 +104,7 @@ class Distillation:
         self._optimisers = [each for each in student.optimisers if not self.actor_weights.isdisjoint(each.weights)]
 
 
-class Reminders:
+class ImitationRegulariser:
     """Imitation among a run's own updates: after each one at env step `start`, ever more rarely until `end`."""
 
     def __init__(self, student: Policy, lessons: Mapping[str, np.ndarray], start: int, end: int) -> None:
@@ -112,7 +112,7 @@ class Reminders:
         self._lessons.add(_under("obs/", lessons), _under("action/", lessons))
 
     @classmethod
-    def restored(cls, student: Policy, state: Mapping[str, np.ndarray]) -> "Reminders | None":
+    def restored(cls, student: Policy, state: Mapping[str, np.ndarray]) -> "ImitationRegulariser | None":
         saved = _under("reminders/", state)
         return cls(student, saved, *saved["span"].tolist()) if saved else None
 

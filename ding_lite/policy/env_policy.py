@@ -26,7 +26,7 @@ from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.fit import check_actions, check_parts, check_sizes, mention_doubtful_images
 from ding_lite.policy.players import Players
-from ding_lite.policy.pool import Pool
+from ding_lite.policy.pool import OpponentPool
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import CuriosityOption, PolicyConfig, SelfPlayOption
 from ding_lite.policy.team import Team
@@ -43,7 +43,7 @@ class Policy(BasePolicy):
 
     Config: ClassVar[type[PolicyConfig]] = PolicyConfig
     spec: EnvSpec
-    pool: Pool | None
+    pool: OpponentPool | None
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous", "hybrid")
     needs_bounds: ClassVar[bool] = False
     obs_as_given: ClassVar[bool] = False  # see `Inputs`
@@ -83,7 +83,7 @@ class Policy(BasePolicy):
                     raise ConfigError(f"{cfg.type} has a reward module of its own, so it cannot take policy.curiosity.")
                 self.reward_module = Curiosity(cfg.curiosity, self, spec.obs)
             plays = cfg.self_play if isinstance(cfg, SelfPlayOption) else None
-            self.pool = Pool(plays, self.acting_state()) if plays else None
+            self.pool = OpponentPool(plays, self.acting_state()) if plays else None
         check_parts(self.to(self.device).eval())
 
     @classmethod

@@ -19,7 +19,7 @@ _REMEMBERED_GAMES = 200
 _LEAST_WEIGHT = 0.01  # so that a beaten opponent is still tried now and then
 
 
-class Pool(nn.Module):
+class OpponentPool(nn.Module):
     """Each acting tensor has a buffer with a row for each slot. The fixed snapshots' slots come after the pool's."""
 
     number: Tensor  # of the snapshot in each slot, from 1; 0 while it is empty

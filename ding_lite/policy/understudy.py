@@ -10,7 +10,7 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.schedules import Clock
 
 
-class Understudy:
+class SnapshotPolicy:
     """One copy of the policy, which takes each past self's weights in turn, so that all share its recordings.
 
     It explores as at the end of a run, so a snapshot plays alike whenever it is asked.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from typing import Any
 
-from ding_lite.envs.contract.factories import Dressing
+from ding_lite.envs.contract.factories import EnvWrappers
 from ding_lite.envs.contract.sequences import SEQUENCE_KEYS
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 
@@ -35,12 +35,12 @@ def reads_key(cls: type, key: str) -> bool:
     return any(key in (*code.co_names, *code.co_consts) for code in codes)
 
 
-def dressing_of(keys: Mapping[str, Any], is_batched: bool) -> Dressing:
+def dressing_of(keys: Mapping[str, Any], is_batched: bool) -> EnvWrappers:
     wrappers = [
         _wrapper(entry, f"env.wrappers[{index}]", is_batched)
         for index, entry in enumerate(wrapper_entries(keys.get(WRAPPERS)))
     ]
-    return Dressing(wrappers, {key: keys[key] for key in SEQUENCE_KEYS if keys.get(key) is not None})
+    return EnvWrappers(wrappers, {key: keys[key] for key in SEQUENCE_KEYS if keys.get(key) is not None})
 
 
 def named_function(name: str, where: str) -> Any:

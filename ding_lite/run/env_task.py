@@ -22,7 +22,7 @@ from ding_lite.envs.manager.base import EnvManager
 from ding_lite.experiment.metrics import Line
 from ding_lite.experiment.page import chart_style
 from ding_lite.experiment.section import Finding, ReportSection
-from ding_lite.experiment.video import Recorder
+from ding_lite.experiment.video import VideoRecorder
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.data_plan import Replay
@@ -42,10 +42,10 @@ from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.evaluation import evaluation_seeds
 from ding_lite.worker.evaluator import Evaluator
-from ding_lite.worker.evidence import Evidence
+from ding_lite.worker.evidence import TrainingSample
 from ding_lite.worker.learner import batch_source
 from ding_lite.worker.spec_mismatch import SpecMismatch
-from ding_lite.worker.task import Opening, Share, Task
+from ding_lite.worker.task import OpenRequest, Share, Task
 
 _ONLY_ONE = "If this env cannot be open twice at once, set env.collector_env_num=1 and env.evaluator_env_num=0."
 _LENDINGS_BEFORE_A_NOTICE = 3
@@ -53,7 +53,7 @@ _LENDINGS_BEFORE_A_NOTICE = 3
 
 class EnvTask(Task):
     spec: EnvSpec
-    _recorder: Recorder | None = None
+    _recorder: VideoRecorder | None = None
     _lendings = 0
     has_fresh_episodes = True
 
@@ -110,7 +110,7 @@ class EnvTask(Task):
         held_out = self._held_out and self._held_out.shipped(workers)
         return type(self)(self.envs.shipped(workers), self.cfg, held_out, self.rules)
 
-    def open(self, opening: Opening, stack: ExitStack) -> None:
+    def open(self, opening: OpenRequest, stack: ExitStack) -> None:
         self._opening, self._stack, self._managers = opening, stack, list[EnvManager]()
         self._known = known = opening.known if isinstance(opening.known, EnvSpec) else None
         self._mask_search = known.mask_search if known and not opening.is_new_run else None
@@ -128,7 +128,7 @@ class EnvTask(Task):
             self._open_idle(self._held_out or self.envs)
         self.evaluation_envs = self._managers[-1]
         self.wrappers = self._managers[0].description.wrappers
-        self.spec = self._managers[0].spec.boxed_like(self.evaluation_envs.spec)
+        self.spec = self._managers[0].spec.with_action_format_of(self.evaluation_envs.spec)
         if known and self.spec.mask_parts and known.fits(self.spec) and not known.mask_parts:
             self._mention_unread_mask()
 
@@ -156,12 +156,12 @@ class EnvTask(Task):
             training.mask_search = "always"
             training.seed(*self._training_seed(opening.training))
             training.launch()
-        if training is not None and training.spec.boxed_like(manager.spec) != manager.spec:
+        if training is not None and training.spec.with_action_format_of(manager.spec) != manager.spec:
             raise SpecMismatch(
                 f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}.", 0
             )
         if video:
-            self._recorder = self._stack.enter_context(Recorder(manager, Path(video)))
+            self._recorder = self._stack.enter_context(VideoRecorder(manager, Path(video)))
             inform(f"Videos: {self._recorder.folder}")
 
     def _launch(self, manager: EnvManager, seeding: tuple[int, bool]) -> None:
@@ -179,7 +179,7 @@ class EnvTask(Task):
     def policy(self, custom: CustomModule | None, stream: tuple[int, ...] = ()) -> Policy:
         spec, known, root = self.spec, self._known, self._opening.seed
         # A misfit is explained where the weights are loaded.
-        if known and known.fits(spec if self._opening.envs else spec.boxed_like(known)):
+        if known and known.fits(spec if self._opening.envs else spec.with_action_format_of(known)):
             mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
             spec = EnvSpec(known.obs.observed.with_mask(mask), known.action)
         seed_shared_generators(derive_seed(root, Stream.GLOBAL, *stream))
@@ -250,7 +250,7 @@ class EnvTask(Task):
         diagnose(self.envs, policy, given)
 
     def findings(
-        self, policy: Policy, evidence: Evidence, lines: Sequence[Line], evaluation: Line
+        self, policy: Policy, evidence: TrainingSample, lines: Sequence[Line], evaluation: Line
     ) -> Sequence[Finding] | None:
         return findings_of(policy, evidence, lines, evaluation)
 

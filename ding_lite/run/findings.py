@@ -13,7 +13,7 @@ from ding_lite.experiment.report import curve, last_evaluation
 from ding_lite.experiment.section import Finding
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.inspection import inspected
-from ding_lite.worker.evidence import Evidence
+from ding_lite.worker.evidence import TrainingSample
 
 _FEWEST_LINES = 3  # of a metric, for its course to mean anything
 _FEWEST_ROWS = 50  # of sampled observations
@@ -58,7 +58,7 @@ class _Run:
         ]
 
 
-def findings_of(policy: Policy, evidence: Evidence, lines: Sequence[Line], evaluation: Line) -> list[Finding]:
+def findings_of(policy: Policy, evidence: TrainingSample, lines: Sequence[Line], evaluation: Line) -> list[Finding]:
     """Causes come before their symptoms."""
     obs = evidence.observations.rows()
     obs = obs if obs and rows_in(obs) >= _FEWEST_ROWS else {}

@@ -27,7 +27,7 @@ from ding_lite.worker.episodes import Player
 from ding_lite.worker.evaluation import evaluation_seeds
 from ding_lite.worker.game_collector import GameCollector
 from ding_lite.worker.game_evaluator import POLICY, GameEvaluator
-from ding_lite.worker.task import Opening
+from ding_lite.worker.task import OpenRequest
 
 _ENV_DEFAULTS = dict(collector_env_num=32, evaluator_env_num=25, n_evaluator_episode=100)
 _OPPONENTS, _BASELINES = "policy.self_play.opponents", "evaluation.baselines"
@@ -81,7 +81,7 @@ class GameTask(EnvTask):
         task.cfg = self.cfg.model_copy(update={"self_play": self.self_play.model_copy(update={"opponents": opponents})})
         return task
 
-    def open(self, opening: Opening, stack: ExitStack) -> None:
+    def open(self, opening: OpenRequest, stack: ExitStack) -> None:
         super().open(opening, stack)
         self.spec = players_spec(self.spec)
         self.seat_names = [name.replace("/", "_") for name in self._managers[0].get_attr("seats", [0])[0]]

@@ -43,14 +43,14 @@ from ding_lite.worker.callbacks import Callback, Run, hooks_of
 from ding_lite.worker.checkpointer import Checkpointer, Histories, resumed
 from ding_lite.worker.choosing import Choice
 from ding_lite.worker.evaluation import Ranking
-from ding_lite.worker.evidence import Evidence
+from ding_lite.worker.evidence import TrainingSample
 from ding_lite.worker.handover import Handover
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.loop import Loop
 from ding_lite.worker.placement import Placement
 from ding_lite.worker.run_logger import History, RunLogger
-from ding_lite.worker.task import Opening
+from ding_lite.worker.task import OpenRequest
 
 DEFAULT_ENV_STEPS = 100_000
 DEFAULT_OFFLINE_UPDATES = 20_000
@@ -204,7 +204,7 @@ class Training:
             self._began_trained = is_trained(weights)
         known = spec_in(weights, path) if weights else None
         placement.open(
-            Opening(
+            OpenRequest(
                 self._experiment.run.seed,
                 clock,
                 known=known,
@@ -242,7 +242,7 @@ class Training:
         else:
             histories = Histories(History(began_trained=self._began_trained))
         history = histories.latest
-        self._evidence = Evidence(history.rewards, learner.source.recorded)
+        self._evidence = TrainingSample(history.rewards, learner.source.recorded)
         deadline = self._started + (experiment.run.max_seconds or inf)
         if self._teacher:
             self._hand_over(self._teacher, learner, deadline)

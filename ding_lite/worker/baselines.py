@@ -17,7 +17,7 @@ from ding_lite.model.outputs import Outputs
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.seeding import Stream, derive_seed
-from ding_lite.worker.episodes import Outcome, Player
+from ding_lite.worker.episodes import EpisodeOutcome, Player
 
 RANDOM = "random"
 Rule = Callable[..., Any]
@@ -99,7 +99,9 @@ def baseline_figure(name: str, metric: str) -> str:
     return f"eval/baseline_info/{name}/{metric.removeprefix('eval/')}"
 
 
-def comparison(name: str, policy: Mapping[int, Outcome], baseline: Mapping[int, Outcome]) -> dict[str, float]:
+def comparison(
+    name: str, policy: Mapping[int, EpisodeOutcome], baseline: Mapping[int, EpisodeOutcome]
+) -> dict[str, float]:
     """The baseline's mean, and the policy's lead over it in the same episodes, with the margin of a 95% interval."""
     leads = np.array([outcome.score - baseline[episode].score for episode, outcome in policy.items()])
     metrics = {"baseline": np.mean([outcome.score for outcome in baseline.values()]), "lead": leads.mean()}

@@ -15,7 +15,7 @@ from ding_lite.utils.seeding import seed_shared_generators, shared_generators_pr
 _ATTEMPTS = 3
 
 
-class Outcome(NamedTuple):
+class EpisodeOutcome(NamedTuple):
     score: float
     length: int
     info: dict[Any, Any] | None  # of the last step; None if the episode was cut off, or failed
@@ -53,7 +53,7 @@ class Episodes:
         self.give_up_after: float = inf  # steps of one episode
         self.steps = 0  # of the envs together, in all plays
         self.was_disturbed = False  # in the latest play, by a restart or an abnormal step
-        self._outcomes: dict[int, Outcome] = {}
+        self._outcomes: dict[int, EpisodeOutcome] = {}
         self._steps_before = 0
 
     @property
@@ -61,7 +61,7 @@ class Episodes:
         """Of the play under way."""
         return f"{len(self._outcomes):,} of {len(self.seeds):,} episodes, {self.steps - self._steps_before:,} steps"
 
-    def play(self, player: Player, watch: Callable[[int, int], None] | None = None) -> dict[int, Outcome]:
+    def play(self, player: Player, watch: Callable[[int, int], None] | None = None) -> dict[int, EpisodeOutcome]:
         """By episode. `watch(env_id, episode)` comes before every step."""
         restarts, self._failures = self._manager.restarts, Counter[int]()
         self._outcomes, self._steps_before = {}, self.steps
@@ -101,12 +101,14 @@ class Episodes:
                     playing[env_id], index = False, int(episode[env_id])
                     if valid:
                         info = infos.get(env_id, {}) if env_id in scores else None
-                        outcomes[index] = Outcome(scores.get(env_id, float(total[env_id])), int(length[env_id]), info)
+                        outcomes[index] = EpisodeOutcome(
+                            scores.get(env_id, float(total[env_id])), int(length[env_id]), info
+                        )
                     else:
                         self._failures[index] += 1
                         if self._failures[index] < _ATTEMPTS:
                             continue
-                        outcomes[index] = Outcome(float(total[env_id]), int(length[env_id]), None, failed=True)
+                        outcomes[index] = EpisodeOutcome(float(total[env_id]), int(length[env_id]), None, failed=True)
                     episode[env_id] += envs
 
     def _reset(self, due: np.ndarray, episode: np.ndarray) -> None:
@@ -121,7 +123,7 @@ class Episodes:
             manager.reset(seeds)
 
 
-def with_failures_scored(outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
+def with_failures_scored(outcomes: dict[int, EpisodeOutcome]) -> dict[int, EpisodeOutcome]:
     """A failed episode scores its rewards so far, but no more than the worst of the others: failing must not pay."""
     worst = min((outcome.score for outcome in outcomes.values() if not outcome.failed), default=inf)
     return {

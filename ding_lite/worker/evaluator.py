@@ -19,7 +19,7 @@ from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.worker.baselines import Rules, baseline_figure, comparison, players_of
 from ding_lite.worker.collector import add_episode_info, add_number
-from ding_lite.worker.episodes import Episodes, EpisodeTooLong, Outcome, Player
+from ding_lite.worker.episodes import EpisodeOutcome, Episodes, EpisodeTooLong, Player
 from ding_lite.worker.evaluation import CUT_OFF, FAILED, LENGTH, SUCCESS, EvalRequest, Evaluation, means_of_figures
 from ding_lite.worker.scenarios import Trace
 
@@ -100,7 +100,7 @@ class Evaluator:
         self._first_trace: Trace | None = None
         self._repeats = True
         self._success_key: str | None = None
-        self._baselines: dict[str, dict[int, Outcome]] | None = None
+        self._baselines: dict[str, dict[int, EpisodeOutcome]] | None = None
         self.rules: Rules | None = None  # to compare with, beside random play; each plays once
         self.watch: Callable[[int, int], None] | None = None  # for every evaluation
         self.afterwards: Callable[[], None] = lambda: None
@@ -152,7 +152,7 @@ class Evaluator:
         scores, lengths = [each.score for each in outcomes.values()], [each.length for each in outcomes.values()]
         return Evaluation(scores, lengths, more, figures, self._manager.env_num, player.trace.distinct_starts)
 
-    def _played_baselines(self, request: EvalRequest) -> dict[str, dict[int, Outcome]]:
+    def _played_baselines(self, request: EvalRequest) -> dict[str, dict[int, EpisodeOutcome]]:
         """Training's episodes never change, so the baselines play those once."""
         if self.rules is None or request.purpose == "choice":
             return {}
@@ -164,12 +164,12 @@ class Evaluator:
             self._baselines = played
         return played
 
-    def _look_for_success(self, plays: Sequence[Mapping[int, Outcome]]) -> None:
+    def _look_for_success(self, plays: Sequence[Mapping[int, EpisodeOutcome]]) -> None:
         infos = [outcome.info or {} for outcomes in plays for outcome in outcomes.values()]
         told = (key for key in _SUCCESS_KEYS if any(key in info for info in infos))
         self._success_key = self._success_key or next(told, None)
 
-    def _told_figures(self, outcomes: Mapping[int, Outcome]) -> dict[str, list[float]]:
+    def _told_figures(self, outcomes: Mapping[int, EpisodeOutcome]) -> dict[str, list[float]]:
         """From the episodes' last infos. Some envs mention success only when it comes, so silence is failure."""
         rows = []
         for outcome in outcomes.values():
@@ -194,7 +194,7 @@ class Evaluator:
             )
 
 
-def unfinished_figures(outcomes: Iterable[Outcome], step_limit: int) -> dict[str, list[float]]:
+def unfinished_figures(outcomes: Iterable[EpisodeOutcome], step_limit: int) -> dict[str, list[float]]:
     """Which episodes failed and which were cut off, if any did or were."""
     outcomes = list(outcomes)
     if all(outcome.failed for outcome in outcomes):
@@ -209,7 +209,7 @@ def unfinished_figures(outcomes: Iterable[Outcome], step_limit: int) -> dict[str
     return figures
 
 
-def _failures(outcomes: Iterable[Outcome]) -> dict[str, list[float]]:
+def _failures(outcomes: Iterable[EpisodeOutcome]) -> dict[str, list[float]]:
     failed = [float(outcome.failed) for outcome in outcomes]
     return {FAILED: failed} if any(failed) else {}
 

@@ -8,7 +8,7 @@ from ding_lite.data.rollout import Rollout
 _KEPT_BATCHES, _ROWS = 32, 64
 
 
-class Evidence:
+class TrainingSample:
     """`rewards` is kept in checkpoints: the `low`est and `high`est reward, and whether an episode truly `ended`."""
 
     def __init__(self, rewards: dict[str, float], recorded: Rollout | None) -> None:

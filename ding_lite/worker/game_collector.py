@@ -16,7 +16,7 @@ from ding_lite.policy.actor import Actor, Choose
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.pool import RESULT
 from ding_lite.policy.settings import SelfPlayConfig
-from ding_lite.policy.understudy import Understudy
+from ding_lite.policy.understudy import SnapshotPolicy
 from ding_lite.worker.collector import Collector, add_episode_info
 from ding_lite.worker.episodes import Player
 from ding_lite.worker.table import NetworkPlayer, Table, without_turn
@@ -60,7 +60,7 @@ class GameCollector(Collector):
     ) -> None:
         assert policy.pool
         self._cfg, self._pool, self._learner = cfg, policy.pool, _Learner(policy, manager, seats)
-        understudy = Understudy(policy, policy.rng)
+        understudy = SnapshotPolicy(policy, policy.rng)
 
         def exploring(slot: int) -> Choose:
             return understudy.become(slot).explore

@@ -13,11 +13,11 @@ from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.experiment.game_tables import RATING
 from ding_lite.policy.actor import Choose
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.understudy import Understudy
+from ding_lite.policy.understudy import SnapshotPolicy
 from ding_lite.rl_utils.rating import fitted_rating
 from ding_lite.utils.seeding import derive_seed
 from ding_lite.worker.baselines import RANDOM, comparison
-from ding_lite.worker.episodes import Episodes, Outcome, Player, with_failures_scored
+from ding_lite.worker.episodes import EpisodeOutcome, Episodes, Player, with_failures_scored
 from ding_lite.worker.evaluation import EvalRequest, Evaluation, means_of_figures
 from ding_lite.worker.evaluator import DEFAULT_STEP_LIMIT, unfinished_figures
 from ding_lite.worker.table import NetworkPlayer, Table, margins_of, partners_in
@@ -32,7 +32,7 @@ MakePlayer = Callable[[int], Player]
 class _Match:
     """One side's games, in which an opponent has all the other seats."""
 
-    outcomes: dict[int, Outcome]  # by episode, with this side's return
+    outcomes: dict[int, EpisodeOutcome]  # by episode, with this side's return
     returns: np.ndarray  # (games, seats)
     seat: np.ndarray  # (games,)
     partners: np.ndarray  # (seats, seats)
@@ -105,12 +105,12 @@ class GameEvaluator:
         self._seeds, self._earlier, self._deterministic = list(seeds), earlier, deterministic
         self._episodes = Episodes(manager, seeds, limit)
         self._partners = np.eye(len(seats), dtype=bool)
-        self._understudy = Understudy(policy, np.random.default_rng())
+        self._understudy = SnapshotPolicy(policy, np.random.default_rng())
         self._ratings: dict[str, float] = {}
         self._cross_play: dict[tuple[str, str], float] = {}
         self._stake = 0.0  # the largest margin between random players, so that one scale serves the whole run
         self.compares_with_random_play = True
-        self._of_random_play: dict[int, Outcome] = {}
+        self._of_random_play: dict[int, EpisodeOutcome] = {}
         self.watch: Callable[[int, int], None] | None = None  # for the games against random play
         self.afterwards: Callable[[], None] = lambda: None
 
@@ -218,5 +218,5 @@ class GameEvaluator:
         return _Match(with_failures_scored(outcomes), returns, seat, self._partners)
 
 
-def _joined(matches: Sequence[_Match]) -> dict[int, Outcome]:
+def _joined(matches: Sequence[_Match]) -> dict[int, EpisodeOutcome]:
     return dict(enumerate(outcome for match in matches for outcome in match.outcomes.values()))

@@ -13,7 +13,7 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.data_plan import Replay
-from ding_lite.policy.distillation import Distillation, Reminders, actions_of
+from ding_lite.policy.distillation import Distillation, ImitationRegulariser, actions_of
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import HANDOVER_LOG_SIGMA
 from ding_lite.utils.errors import ConfigError
@@ -49,7 +49,7 @@ class Handover:
 
     The teacher plays the first round. The student plays the others, and is told what the teacher would have done, so
     that it learns to recover from its own mistakes (DAgger, Ross et al. 2011). An off-policy student follows its critic
-    wherever that errs, so it goes on getting `Reminders` for a while.
+    wherever that errs, so it goes on getting `ImitationRegulariser` for a while.
     """
 
     def __init__(self, teacher: Policy, learner: Learner, deadline: float) -> None:
@@ -73,7 +73,7 @@ class Handover:
         if isinstance(source := self._learner.source, ReplaySource):
             source.make_due(0)
             span = clock.env_step, _REMINDED_UNTIL * clock.env_step
-            source.reminders = Reminders(student, self._lessons.state(), *span)
+            source.reminders = ImitationRegulariser(student, self._lessons.state(), *span)
         self._report()
         student.compiler, clock.max_train_iter, clock.train_iter, clock.collects = usual, most_updates, 0, 0
 

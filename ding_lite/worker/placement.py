@@ -9,7 +9,7 @@ from ding_lite.policy.base import BasePolicy
 from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import EvalRunner
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.task import Opening, Share, Task
+from ding_lite.worker.task import OpenRequest, Share, Task
 
 
 class Workers(NamedTuple):
@@ -24,7 +24,7 @@ class Placement:
     def __init__(self, task: Task, custom: CustomModule | None, stack: ExitStack) -> None:
         self._task, self._cfg, self._custom, self._stack = task, task.cfg, custom, stack
 
-    def open(self, opening: Opening) -> None:
+    def open(self, opening: OpenRequest) -> None:
         self._task.open(replace(opening, training=None if self._cfg.offline else Share()), self._stack)
 
     def workers(self, policy: BasePolicy, learner: Learner) -> Workers:

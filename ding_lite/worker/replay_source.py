@@ -17,7 +17,7 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.data_plan import Replay
-from ding_lite.policy.distillation import Reminders
+from ding_lite.policy.distillation import ImitationRegulariser
 from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.losses import presence_weights
 from ding_lite.utils.errors import ConfigError
@@ -62,7 +62,7 @@ class ReplaySource(BatchSource):
         if replay.priorities or replay.sequences:  # sequences are always drawn through these, so that only heads are
             self._priorities = Priorities(self.buffer.capacity, replay.priorities.alpha if replay.priorities else 0.0)
         self._hindsight = Hindsight(envs, her.ratio, her.horizon) if her else None
-        self.reminders: Reminders | None = None  # of the policy that the run was started from
+        self.reminders: ImitationRegulariser | None = None  # of the policy that the run was started from
         self._credit = 0  # env steps not yet learnt from, times `replay.updates`
         self._uses = np.zeros(self.buffer.capacity * bool(replay.max_use), np.int32)
         self._read_ahead = 1 if self._priorities or replay.max_use else batches_per_read(policy)
@@ -161,7 +161,7 @@ class ReplaySource(BatchSource):
             self._demos.check_unchanged(state)
         self._rng.bit_generator.state, self._credit = json.loads(str(state["rng"])), int(state["credit"])
         self.buffer.restore(state)
-        self.reminders = Reminders.restored(self._policy, state)
+        self.reminders = ImitationRegulariser.restored(self._policy, state)
         if self._replay.max_use:
             self._uses[: len(state["uses"])] = state["uses"]
         if self._priorities and "priority" in state:

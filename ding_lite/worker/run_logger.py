@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from ding_lite.experiment.metrics import MetricsLog
-from ding_lite.experiment.progress import Status
+from ding_lite.experiment.progress import Progress
 from ding_lite.policy.base import BasePolicy
 from ding_lite.worker.placement import Workers
 
@@ -25,7 +25,7 @@ class History:
     eval_scores: list[float] = field(default_factory=list)  # of its episodes
     eval_ranked: dict[str, float] = field(default_factory=dict)  # those of its metrics that `Ranking` may read
     began_trained: bool = False  # the run started from loaded weights
-    rewards: dict[str, float] = field(default_factory=dict)  # see `Evidence`
+    rewards: dict[str, float] = field(default_factory=dict)  # see `TrainingSample`
 
     @property
     def position(self) -> tuple[int, int]:
@@ -75,7 +75,7 @@ class RunLogger:
         since_start["time/checkpoints"] = self.checkpoint_seconds
         return {name: round(value + self._totals_before.get(name, 0), 3) for name, value in since_start.items()}
 
-    def status(self) -> Status:
+    def status(self) -> Progress:
         """Called from the display's thread."""
         clock, history = self._clock, self.history
         done = clock.env_step + self._collector.rows if self._collector else clock.train_iter
@@ -84,4 +84,4 @@ class RunLogger:
         fraction = min(1.0, max(clock.fraction or 0.0, by_time)) if by_time else clock.fraction
         returns = self._collect_return, history.eval_value, history.best_eval_value
         evaluating = self._eval_runner.activity if self._eval_runner.is_waited_for else None
-        return Status(done, limit, fraction, *returns, evaluating)
+        return Progress(done, limit, fraction, *returns, evaluating)

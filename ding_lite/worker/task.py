@@ -21,7 +21,7 @@ from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluation import RETURN
 from ding_lite.worker.evaluator import Evaluating
-from ding_lite.worker.evidence import Evidence
+from ding_lite.worker.evidence import TrainingSample
 
 Envs = Literal["evaluation", "layout"] | None
 """What a process opens beside any training envs. A learner opens one idle training env, to learn its layout."""
@@ -35,7 +35,7 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Opening:
+class OpenRequest:
     """What one process needs of a task."""
 
     seed: int
@@ -104,7 +104,7 @@ class Task(ABC):
         """An unopened copy for another process, which needs neither this one's registries nor its files."""
 
     @abstractmethod
-    def open(self, opening: Opening, stack: ExitStack) -> None:
+    def open(self, opening: OpenRequest, stack: ExitStack) -> None:
         """`stack` closes what is opened."""
 
     @abstractmethod
@@ -132,7 +132,7 @@ class Task(ABC):
         """Say how the config was read, where the user may have meant otherwise."""
 
     def findings(
-        self, policy: Any, evidence: Evidence, lines: Sequence[Line], evaluation: Line
+        self, policy: Any, evidence: TrainingSample, lines: Sequence[Line], evaluation: Line
     ) -> Sequence[Finding] | None:
         """What seems wrong with the run that has just ended, or None if it is not checked.
 

@@ -9,9 +9,9 @@ import gymnasium
 import pytest
 import torch
 
+from ding_lite.cli.main import main
 from ding_lite.config import ConfigError, compile_config, read_config
 from ding_lite.entry import collect_demo_data, eval, serial_pipeline, serial_pipeline_bc, serial_pipeline_offline
-from ding_lite.entry.cli import main
 from ding_lite.envs import BaseEnvManager, SyncSubprocessEnvManager, create_env_manager, get_vec_env_setting
 from ding_lite.policy import TrainedPolicy, create_policy
 from ding_lite.utils import ENV_REGISTRY

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from ding_lite import serial_pipeline
+from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import first_unplain_key, plain, refuse_redacted, with_assignment
 from ding_lite.config.reading import load_config
 from ding_lite.entry import eval as evaluate
-from ding_lite.entry.cli import main
 from ding_lite.tuning.best_config import write_best
 from ding_lite.utils import CheckpointError
 from ding_lite.utils.errors import brief

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ding_lite import serial_pipeline
-from ding_lite.entry.cli import main
+from ding_lite.cli.main import main
 from ding_lite.envs import BaseEnvTimestep
 from dizoo.atari import AtariEnv
 from tests.running import checkpoint, config, metrics

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ding_lite.entry.cli import main
+from ding_lite.cli.main import main
 from ding_lite.experiment.comparison import bootstrap_interval, interquartile_mean
 from tests.running import CLI, ENVIRON, checkpoint, config, result
 

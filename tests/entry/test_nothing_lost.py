@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from ding_lite import Callback, load_policy, serial_pipeline
-from ding_lite.entry.cli import main
+from ding_lite.cli.main import main
 from ding_lite.run import results
 from ding_lite.utils import CheckpointError, ConfigError, TrainingError
 from dizoo.trading.env import TradingEnv

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from ding_lite import Callback, load_policy, serial_pipeline
-from ding_lite.entry.cli import main
+from ding_lite.cli.main import main
 from ding_lite.envs import EnvError
 from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.utils import CheckpointError, ConfigError, TrainingError

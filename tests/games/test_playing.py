@@ -8,7 +8,7 @@ import pytest
 
 from ding_lite import serial_pipeline
 from ding_lite.cli.boards import PRINTERS
-from ding_lite.entry.cli import main
+from ding_lite.cli.main import main
 from tests import running
 from tests.games.games import config
 

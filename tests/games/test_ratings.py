@@ -5,7 +5,7 @@ import pytest
 
 from ding_lite import serial_pipeline
 from ding_lite.utils.errors import ConfigError
-from ding_lite.worker.episodes import Outcome
+from ding_lite.worker.episodes import EpisodeOutcome
 from ding_lite.worker.game_evaluator import _Match
 from ding_lite.worker.table import partners_in
 from tests.running import checkpoint, config, metrics
@@ -14,7 +14,7 @@ from tests.running import checkpoint, config, metrics
 def match_of(returns, failed=()):
     """From the first seat."""
     returns = np.array(returns, float)
-    outcomes = {game: Outcome(row[0], 1, {}, game in failed) for game, row in enumerate(returns)}
+    outcomes = {game: EpisodeOutcome(row[0], 1, {}, game in failed) for game, row in enumerate(returns)}
     return _Match(outcomes, returns, np.zeros(len(returns), int), partners_in(returns))
 
 

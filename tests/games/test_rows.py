@@ -13,12 +13,12 @@ from ding_lite.config import ConfigError
 from ding_lite.envs import EnvError
 from ding_lite.model.board import BoardEncoder
 from ding_lite.policy.pool import RESULT
-from ding_lite.policy.understudy import Understudy
+from ding_lite.policy.understudy import SnapshotPolicy
 from ding_lite.rl_utils.rating import fitted_rating
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import compile_experiment
 from ding_lite.worker import Learner
-from ding_lite.worker.task import Opening, Share
+from ding_lite.worker.task import OpenRequest, Share
 from tests.games.games import Bids, Nim, ThreeMoves, config
 
 ALONE = dict(collector_env_num=1)
@@ -28,7 +28,7 @@ ALONE = dict(collector_env_num=1)
 def opened():
     def open_(cfg):
         task = compile_experiment(cfg).task
-        task.open(Opening(0, Clock(), Share()), stack)
+        task.open(OpenRequest(0, Clock(), Share()), stack)
         return task, (policy := task.policy(None)), task.collector(policy)
 
     with ExitStack() as stack:
@@ -94,8 +94,8 @@ def test_a_past_self_plays_with_its_own_weights_in_one_pass_and_its_moves_are_no
     for move in range(3):  # two past selves that always play 0 and 1, and a present one that plays 2
         bias.data.copy_(50 * torch.eye(3)[move])
         snapshot(policy) if move < 2 else None
-    collector, passes, become = task.collector(policy), Counter(), Understudy.become
-    monkeypatch.setattr(Understudy, "become", lambda self, slot: passes.update([slot]) or become(self, slot))
+    collector, passes, become = task.collector(policy), Counter(), SnapshotPolicy.become
+    monkeypatch.setattr(SnapshotPolicy, "become", lambda self, slot: passes.update([slot]) or become(self, slot))
     rollout = collector.collect(24)  # one game in each env
     assert passes == {0: 3, 1: 3} and (rollout.action["choice"] == 2).all()
     ended, replies = rollout.select(np.flatnonzero(rollout.done)), rollout.obs["obs"][rollout.done, 2]

@@ -8,10 +8,10 @@ import torch
 from gymnasium import spaces
 
 from ding_lite import Callback, load_policy, serial_pipeline
+from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged
 from ding_lite.entry import eval, parallel_pipeline, tune
-from ding_lite.entry.cli import main
 from ding_lite.envs import EnvError
 from ding_lite.worker.evaluator import Evaluation
 from ding_lite.worker.game_evaluator import GameEvaluator

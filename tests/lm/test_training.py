@@ -16,7 +16,7 @@ from ding_lite.rl_utils.schedules import Clock
 from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.task import Opening, Share
+from ding_lite.worker.task import OpenRequest, Share
 from tests.lm.tiny import config, prompts, says_it_first, tiny
 from tests.policy.algorithms import LANGUAGE
 from tests.policy.test_options import flipped, options_of
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.slow
 
 def parts(cfg, clock=None):
     task = compile_experiment(cfg).task
-    task.open(Opening(0, clock or Clock(), Share()), None)
+    task.open(OpenRequest(0, clock or Clock(), Share()), None)
     policy = task.policy(None)
     return policy, task.collector(policy), Learner(policy, task.batch_source(policy), Interrupts())
 

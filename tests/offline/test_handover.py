@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from ding_lite import load_policy, serial_pipeline
+from ding_lite.cli.main import main
 from ding_lite.config.nesting import merged
 from ding_lite.entry import parallel_pipeline
-from ding_lite.entry.cli import main
 from ding_lite.rl_utils.losses import smoothed_cross_entropy
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from tests.offline.test_demonstrations import openings

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from ding_lite import load_policy, serial_pipeline
+from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.data.dataset import as_rollout
 from ding_lite.data.dataset_files import read_dataset
 from ding_lite.entry import collect_demo_data, eval, serial_pipeline_offline
-from ding_lite.entry.cli import main
 from ding_lite.rl_utils.losses import conservative_gap, expectile_loss
 from ding_lite.run.experiment import policy_config
 from tests.envs.managers import launched

@@ -12,7 +12,7 @@ from ding_lite.entry import eval as evaluate
 from ding_lite.entry import parallel_pipeline
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.worker.baselines import comparison
-from ding_lite.worker.episodes import Outcome
+from ding_lite.worker.episodes import EpisodeOutcome
 from tests.own_problem.envs import Pay, always_one
 from tests.running import config, metrics, result
 from tests.toy_envs import BitFlip, Guess
@@ -50,7 +50,7 @@ def test_a_baseline_plays_the_policys_own_scenarios():
 
 
 def test_the_interval_is_students_on_the_paired_differences():
-    policy, rule = ({i: Outcome(x, 1, {}) for i, x in enumerate(each)} for each in ([11, 22, 33], [10, 20, 30]))
+    policy, rule = ({i: EpisodeOutcome(x, 1, {}) for i, x in enumerate(each)} for each in ([11, 22, 33], [10, 20, 30]))
     expected = {"eval/baseline/rule": 20, "eval/lead/rule": 2, "eval/lead_margin/rule": 4.3027 / np.sqrt(3)}
     assert comparison("rule", policy, rule) == pytest.approx(expected, rel=0.005)
 

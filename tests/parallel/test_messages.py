@@ -15,7 +15,7 @@ import zmq
 from ding_lite.config import ConfigError
 from ding_lite.entry import parallel_pipeline
 from ding_lite.parallel.proxies import RemoteCollectors
-from ding_lite.parallel.settings import ParallelConfig, Request, plan_for
+from ding_lite.parallel.settings import ParallelConfig, Resources, plan_for
 from ding_lite.parallel.sockets import listen
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import Header, Weights, rollout_layout
@@ -64,7 +64,7 @@ class Bench:
         self.supervisor = RoleSupervisor(parallel, launcher, "", 1 << 20, stack)
         self.remote = RemoteCollectors(self.supervisor, self.policy, plan_for(parallel, cfg, 2 * collectors), layout)
         for index in range(collectors):
-            self.supervisor.roles.append(Role(f"collector {index}", Request(), lambda _: b"", self.remote.receive))
+            self.supervisor.roles.append(Role(f"collector {index}", Resources(), lambda _: b"", self.remote.receive))
         self.remote.roles, self.sockets = list(self.supervisor.roles), launcher.sockets
         self.supervisor.start()
         self.remote._give_credit()

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from ding_lite import Callback, load_policy, serial_pipeline
+from ding_lite.cli.main import main
 from ding_lite.config.nesting import merged
 from ding_lite.entry import eval, parallel_pipeline
-from ding_lite.entry.cli import main
 from ding_lite.envs import EnvError
 from ding_lite.utils import TrainingError
 from tests.parallel.envs import Marked, pids

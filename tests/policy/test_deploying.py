@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from ding_lite import load_policy, serial_pipeline
-from ding_lite.entry.cli import main
+from ding_lite.cli.main import main
 from tests.running import config, result
 from tests.toy_envs import Aim, Counter, Guess
 

@@ -7,8 +7,8 @@ import pkgutil
 import re
 from importlib import import_module
 
+from ding_lite.cli.main import main
 from ding_lite.config import Schema, compile_config
-from ding_lite.entry.cli import main
 from ding_lite.utils import POLICY_REGISTRY
 
 # The members of these classes that the docs describe. Their others are internal.

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from ding_lite import load_policy
-from ding_lite.entry.cli import main
+from ding_lite.cli.main import main
 from ding_lite.utils import POLICY_REGISTRY
 from dizoo.trading.__main__ import main as trading_main
 from tests.releases import surface

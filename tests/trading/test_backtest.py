@@ -8,10 +8,10 @@ import pytest
 
 from benchmarks.trading import called_an_edge, share_of_the_oracle
 from ding_lite import load_policy, serial_pipeline
+from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
-from ding_lite.entry.cli import main
 from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main as trading_main
 from dizoo.trading.luck import block_interval, judge

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from benchmarks.trading import share_on_unseen_symbols
+from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
 from ding_lite.entry import eval
-from ding_lite.entry.cli import main
 from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main as trading_main
 from dizoo.trading.loading import load_market

@@ -63,7 +63,7 @@ class EnvSpec:
 
         return core(self) == core(other)
 
-    def boxed_like(self, other: "EnvSpec") -> "EnvSpec":
+    def with_action_format_of(self, other: "EnvSpec") -> "EnvSpec":
         """Each manager hands its envs a choice as they want it, so that may differ between a pool and a `BaseEnv`."""
         return replace(self, action=replace(self.action, boxed=other.action.boxed))
 

@@ -124,7 +124,7 @@ class BatchFactory:
     make: Callable[..., Any]
     arguments: Mapping[str, Any]
     is_pool: bool = False  # EnvPool takes its seed as it is made, and ignores `reset(seed=)`
-    dressing: "Dressing | None" = None
+    dressing: "EnvWrappers | None" = None
 
     def __call__(self, num_envs: int = 1, seed: int = 0) -> Any:
         env = self.make(num_envs=num_envs, **copied(self.arguments), **{"seed": seed // 2} if self.is_pool else {})
@@ -157,7 +157,7 @@ def _make_pool(env_id: str, **arguments: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Dressing:
+class EnvWrappers:
     """What the config adds to a new env: wrappers, innermost first, and how to pad its sequences."""
 
     wrappers: Sequence[tuple[Callable[..., Any], Mapping[str, Any]]]
