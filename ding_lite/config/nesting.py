@@ -1,54 +1,65 @@
-"""Operations on nested dicts of options. None of them changes its arguments."""
+"""Operations on nested dicts of options. No function here changes its arguments."""
 
 import ast
 import itertools
 import math
 import os
-import zlib
-from collections.abc import Collection, Iterator, Mapping
-from functools import reduce
-from typing import Any
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ding_lite.config.digest import digest_of
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.redaction import redacted_keys, without_secrets
 
 MAX_DEPTH = 100
 MAX_REPEATED_VALUES = 10_000_000
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, the limit for a config"
-_BRANCHES = (Mapping, list, tuple)
-_PIECE_BYTES, _PIECE_OBJECTS = 1 << 22, 1 << 10
+_CONTAINERS = (Mapping, list, tuple)
+_DESCRIBED_ARRAY = re.compile(r"<(?P<type_and_shape>\w+ of shape \([^()]*\))(?P<digest>, sha256 [0-9a-f]+)?>")
+_WORDS_IN_SET = {"true": True, "false": False, "null": None, "inf": math.inf}
+
+
+class _Size(NamedTuple):
+    values: int  # at every level of a dict or list
+    levels: int
 
 
 def check_nesting(config: Any, name: str) -> None:
-    """Refuse what the other functions here would never finish. A dict or list that is used twice is visited once."""
-    measured: dict[int, tuple[int, int, Any]] = {}  # values, levels, and the object, so that its id is not reused
-    entered: set[int] = set()
-    repeated = 0
+    """Refuse a config that contains itself, is too deep, or repeats its lists so often that copying would not end."""
+    sizes: dict[int, _Size] = {}  # by id, so that a container that is used twice is walked once
+    entered: dict[int, Any] = {}  # holding each container keeps its id from being reused
+    repeated_values = 0
 
-    def measure(branch: Any, keys: tuple[Any, ...]) -> tuple[int, int]:
-        nonlocal repeated
-        values, levels, known = measured.get(id(branch), (0, 1, None))
-        if len(keys) + levels > MAX_DEPTH:
-            raise ConfigError(f"{name} {TOO_DEEP}, under {'.'.join(map(str, keys[:3]))}.")
-        if known is not None:
-            if (repeated := repeated + values) > MAX_REPEATED_VALUES:
+    def measure(container: Any, keys: tuple[Any, ...]) -> _Size:
+        nonlocal repeated_values
+        known = sizes.get(id(container))
+        if len(keys) + (known.levels if known else 1) > MAX_DEPTH:
+            raise ConfigError(f"{name} {TOO_DEEP}, under {_dotted(keys[:3])}.")
+        if known:
+            repeated_values += known.values
+            if repeated_values > MAX_REPEATED_VALUES:
                 raise ConfigError(
                     f"{name} uses the same lists or dicts so often that they repeat more than {MAX_REPEATED_VALUES:,} "
-                    f"values, the limit, at {'.'.join(map(str, keys))}. Give such data as a NumPy array."
+                    f"values, the limit, at {_dotted(keys)}. Give such data as a NumPy array."
                 )
-            return values, levels
-        if id(branch) in entered:
-            raise ConfigError(f"{name} never ends: {'.'.join(map(str, keys))} is a dict or list that contains itself.")
-        entered.add(id(branch))
-        for key, item in _entries(branch) if isinstance(branch, Mapping) else enumerate(branch):
-            inner, below = measure(item, (*keys, key)) if isinstance(item, _BRANCHES) else (0, 0)
-            values, levels = values + 1 + inner, max(levels, 1 + below)
-        measured[id(branch)] = values, levels, branch
-        return values, levels
+            return known
+        if id(container) in entered:
+            raise ConfigError(f"{name} never ends: {_dotted(keys)} is a dict or list that contains itself.")
+        entered[id(container)] = container
+        values = len(container)
+        levels = 1
+        for key, item in _entries(container) if isinstance(container, Mapping) else enumerate(container):
+            if isinstance(item, _CONTAINERS):
+                inner = measure(item, (*keys, key))
+                values += inner.values
+                levels = max(levels, 1 + inner.levels)
+        sizes[id(container)] = _Size(values, levels)
+        return sizes[id(container)]
 
-    if isinstance(config, _BRANCHES):
+    if isinstance(config, _CONTAINERS):
         measure(config, ())
 
 
@@ -85,7 +96,10 @@ def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[st
     """`config` with `values`, which are by dotted path, `merged` on top."""
     result = copied(config)
     for key, value in values.items():
-        result = merged(result, reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
+        nested = value
+        for part in reversed(key.split(".")):
+            nested = {part: nested}
+        result = merged(result, nested)
     return dict(result)
 
 
@@ -99,6 +113,7 @@ def without_keys(section: Mapping[Any, Any], keys: Collection[str], path: str = 
 
 
 def value_in(config: Any, key: str) -> Any:
+    """The value at the dotted path `key`, or None if there is none."""
     for part in key.split("."):
         config = config.get(part) if isinstance(config, Mapping) else None
     return config
@@ -127,64 +142,55 @@ def described(value: Any) -> Any:
         return str(os.fspath(value))
     if hasattr(value, "__name__"):
         return f"<{getattr(value, '__qualname__', value.__name__)}>"
-    if isinstance(shape := getattr(value, "shape", None), tuple):
-        return f"<{type(value).__name__} of shape {tuple(shape)}{_checksum(value)}>"
+    if isinstance(getattr(value, "shape", None), tuple):
+        return _described_array(value)
     text = brief(value)
-    return f"<{type(value).__name__}>" if "0x" in text else text
+    has_address = "0x" in text
+    return f"<{type(value).__name__}>" if has_address else text
 
 
-def _checksum(array: Any) -> str:
-    """So that resuming notices other data of the same shape. Checkpoints hold it, so its value may never change."""
-    checksum = 0
+def _described_array(array: Any) -> str:
+    type_and_shape = f"{type(array).__name__} of shape {tuple(array.shape)}"
     try:
-        for column in (array[name] for name in array.columns) if hasattr(array, "columns") else [array]:
-            for piece in _pieces(column):
-                checksum = zlib.crc32(piece, checksum)
-    except Exception:
-        return ""
-    return f", checksum {checksum:08x}"
+        return f"<{type_and_shape}, sha256 {digest_of(array)}>"
+    except Exception:  # NumPy cannot read every object that has a shape, such as a tensor on a GPU
+        return f"<{type_and_shape}>"
 
 
-def _pieces(column: Any) -> Iterator[bytes]:
-    """An array's `tobytes()`, or for objects the repr of its `tolist()`, a few megabytes at a time."""
-    # pandas makes an object of each string or zoned time, so those are converted by the piece. Numbers and lists are
-    # not, since one missing value changes the dtype of all the others.
-    is_series = hasattr(column, "iloc") and column.ndim == 1 and column.dtype.type not in (list, dict)
-    if is_series and np.asarray(column.iloc[:0]).dtype.hasobject:
-        rows, objects, most = column.iloc, True, _PIECE_OBJECTS
-    else:
-        rows = column = np.asarray(column)
-        objects = column.dtype.hasobject
-        most = _PIECE_OBJECTS if objects else max(1, _PIECE_BYTES // max(1, column.itemsize))
-    if column.size <= most:
-        yield repr(np.asarray(column).tolist()).encode() if objects else column.tobytes()
-        return
-    step = most // (column.size // len(column))
-    for start in range(0, len(column), step or 1):
-        yield (b", " if start else b"[") * objects
-        if step:
-            part = np.asarray(rows[start : start + step])
-            yield repr(part.tolist())[1:-1].encode() if objects else part.tobytes()
-        else:
-            yield from _pieces(rows[start])
-    yield b"]" * objects
+def same_description(before: Any, now: Any) -> bool:
+    """Whether two `described` values are equal. An array described without a digest matches on its type and shape."""
+    if before == now:
+        return True
+    if isinstance(before, Mapping) and isinstance(now, Mapping):
+        return set(before) == set(now) and all(same_description(before[key], now[key]) for key in before)
+    if isinstance(before, list) and isinstance(now, list):
+        return len(before) == len(now) and all(map(same_description, before, now))
+    if not (isinstance(before, str) and isinstance(now, str)):
+        return False
+    old = _DESCRIBED_ARRAY.fullmatch(before)
+    new = _DESCRIBED_ARRAY.fullmatch(now)
+    if old is None or new is None or (old["digest"] and new["digest"]):
+        return False
+    return old["type_and_shape"] == new["type_and_shape"]
 
 
 def first_unplain_key(section: Mapping[Any, Any]) -> str | None:
-    """The first key whose value `plain` would change."""
-
-    def survives(value: Any) -> bool:
-        if isinstance(value, Mapping):
-            return all(type(key) is str and survives(item) for key, item in _entries(value))
-        if type(value) is list:
-            return all(map(survives, value))
-        return value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
-
+    """The first key whose value `plain` would change, so that a stored config cannot give that value back."""
     stored = without_secrets(section)
     for key, value in _entries(section):
-        if not survives(value) or stored.get(key) != value:
+        if not _is_strict_json(value) or stored.get(key) != value:
             return str(key)
     return None
+
+
+def _is_strict_json(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(type(key) is str and _is_strict_json(item) for key, item in _entries(value))
+    if type(value) is list:
+        return all(map(_is_strict_json, value))
+    if type(value) is float:
+        return math.isfinite(value)
+    return value is None or type(value) in (bool, int, str)
 
 
 def refuse_redacted(config: Mapping[str, Any]) -> None:
@@ -199,49 +205,67 @@ def refuse_redacted(config: Mapping[str, Any]) -> None:
 def with_assignment(config: Mapping[str, Any], assignment: str) -> dict[str, Any]:
     """Apply one `--set a.b=value`. The value is a Python literal, `dict(...)`, true, false, null, or else text."""
     key, equals, text = assignment.partition("=")
-    *sections, name = parts = key.strip().split(".")
+    parts = key.strip().split(".")
     if not equals or not all(parts):
         raise ConfigError(f"--set {assignment} must have the form key=value, as in policy.learn.batch_size=128.")
     section = result = copied(config)
-    for depth, part in enumerate(sections, 1):
+    for depth, part in enumerate(parts[:-1], 1):
         if section.get(part) is None:
             section[part] = {}
         section = section[part]
         if not isinstance(section, dict):
             raise ConfigError(f"--set {assignment}: {'.'.join(parts[:depth])} is {brief(section)}, not a section.")
     try:
-        section[name] = _literal(text.strip())
-    except (RecursionError, MemoryError):  # the second is how Python's own parser says it
+        section[parts[-1]] = _literal(text.strip())
+    except (RecursionError, MemoryError):  # Python's parser raises MemoryError for deep nesting
         raise ConfigError(f"--set {brief(assignment)} {TOO_DEEP}.") from None
     check_nesting(result, f"--set {brief(assignment)}")
     return result
 
 
 def _entries(section: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
-    """In an EasyDict, a key named "items" hides the method."""
+    """`section.items()`, which in an EasyDict a key named "items" would hide."""
     return [(key, section[key]) for key in section]
 
 
-def _literal(text: str) -> Any:
-    def part(node: Any) -> Any:
-        """`ast.get_source_segment` would split the whole text again for each item of a long list."""
-        first, last = starts[node.lineno - 1] + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
-        return _literal(source[first:last].decode())
+def _dotted(keys: tuple[Any, ...]) -> str:
+    return ".".join(map(str, keys))
 
-    words = {"true": True, "false": False, "null": None, "inf": math.inf}
-    if text in words:
-        return words[text]
+
+def _literal(text: str) -> Any:
+    """The value that `text` stands for in `--set`. Each item of a list or dict is read by the same rules."""
+
+    def item_value(node: Any) -> Any:
+        # `ast.get_source_segment` would split the whole text again for each item of a long list.
+        start = line_starts[node.lineno - 1] + node.col_offset
+        end = line_starts[node.end_lineno - 1] + node.end_col_offset
+        return _literal(source[start:end].decode())
+
+    if text in _WORDS_IN_SET:
+        return _WORDS_IN_SET[text]
     try:
-        node, source = ast.parse(text, mode="eval").body, text.encode()
-        starts = [0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
+        node = ast.parse(text, mode="eval").body
+        source = text.encode()  # a node's offsets count bytes
+        line_starts = [0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
         if isinstance(node, ast.List):  # a shell takes the quotes out of ["USD", "JPY"]
-            return [part(item) for item in node.elts]
+            return [item_value(item) for item in node.elts]
         if isinstance(node, ast.Dict) and all(node.keys):
-            return {part(key): part(item) for key, item in zip(node.keys, node.values)}
+            return {item_value(key): item_value(item) for key, item in zip(node.keys, node.values)}
         if isinstance(node, ast.Call) and text.startswith("dict(") and not node.args:
-            return {keyword.arg: part(keyword.value) for keyword in node.keywords}
+            return {keyword.arg: item_value(keyword.value) for keyword in node.keywords}
         return ast.literal_eval(node)
     except (ValueError, SyntaxError, TypeError, OverflowError):
-        if max(itertools.accumulate((char in "([{") - (char in ")]}") for char in text), default=0) > MAX_DEPTH:
+        if _bracket_depth(text) > MAX_DEPTH:  # Python calls that a syntax error, but it was not meant as text
             raise RecursionError from None
         return text
+
+
+def _bracket_depth(text: str) -> int:
+    depth = deepest = 0
+    for character in text:
+        if character in "([{":
+            depth += 1
+            deepest = max(deepest, depth)
+        elif character in ")]}":
+            depth -= 1
+    return deepest

@@ -1,58 +1,89 @@
-"""Runs resume by the checksum of the data in their config, so it never changes, and it copies little."""
+"""An array or a table in a config is described by a digest, so that resuming notices other data."""
 
+import subprocess
+import sys
 import tracemalloc
-import zlib
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from ding_lite.config import nesting
-from ding_lite.config.nesting import plain
+from ding_lite.config.nesting import plain, same_description
+from tests.running import ENVIRON
+
+CUBE = np.arange(210.0).reshape(5, 6, 7)
 
 
-def in_one_piece(array):
-    columns = [array[name] for name in array.columns] if hasattr(array, "columns") else [array]
-    parts = map(np.asarray, columns)
-    data = b"".join(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes() for part in parts)
-    return f"<{type(array).__name__} of shape {array.shape}, checksum {zlib.crc32(data):08x}>"
+def table():
+    gap = [*range(29), None]
+    words = [f"é'{number}" for number in range(29)] + [None]
+    times = pd.date_range("2024-01-01", periods=30)
+    columns = {name: pd.Series(gap, dtype=name) for name in ("float32", "Int64", "Float64", "category", "object")}
+    columns |= {f"text {name}": pd.Series(words, dtype=name) for name in ("str", "string", "category", "object")}
+    columns |= dict(flag=pd.Series([True] * 29 + [None], dtype="boolean"), sparse=pd.arrays.SparseArray(gap))
+    columns |= dict(time=times, zoned=times.tz_localize("Asia/Tokyo"), period=times.to_period())
+    return pd.DataFrame(columns | dict(lists=[[number] for number in range(30)]))
 
 
 def samples():
-    cube, gap = np.arange(210.0).reshape(5, 6, 7), [*range(29), None]
-    words = [None if own is None else f"é'{own}" for own in gap]
-    times = pd.date_range("2024-01-01", periods=30)
-    frame = pd.DataFrame(
-        {name: pd.Series(gap, dtype=name) for name in ("float32", "Int64", "Float64", "category", "object")}
-        | {f"text {name}": pd.Series(words, dtype=name) for name in ("str", "string", "category", "object")}
-        | dict(flag=pd.Series([True] * 29 + [None], dtype="boolean"), sparse=pd.arrays.SparseArray(gap))
-        | dict(time=times, zoned=times.tz_localize("Asia/Tokyo"), period=times.to_period(), lists=[[1]] * 30)
-    )
-    views = [view for own in (cube, cube.astype(object)) for view in (own, own.T, own[::-1, ::2], own[:0], own[:, :0])]
-    others = [
-        np.array(3),
-        np.array(None),
-        cube.astype(">f4"),
-        cube.astype(str),
-        np.ones(30, "i2,f8"),
-        np.ones(9, "O,i4"),
-    ]
-    frames = [frame, frame[::-2], frame[:0], frame[:1], frame[["time", "time", "Int64"]], pd.DataFrame(cube[0])]
-    return [*views, *others, *frames, *(frame[name] for name in frame)]
+    arrays = [CUBE, CUBE.T, CUBE[:0], CUBE.astype(object), CUBE.astype(str), np.array(3), np.ones(9, "O,i4")]
+    return [*arrays, table(), table()[:0], table()[["time", "time"]], table().set_index(["time", "text str"])]
 
 
-@pytest.mark.parametrize("piece", [1, 4, 13, 1000])
-def test_the_checksum_is_that_of_the_data_in_one_piece(piece, monkeypatch):
-    monkeypatch.setattr(nesting, "_PIECE_BYTES", 8 * piece)
-    monkeypatch.setattr(nesting, "_PIECE_OBJECTS", piece)
-    assert [plain(own) for own in samples()] == [in_one_piece(own) for own in samples()]
+def test_another_process_describes_the_same_data_alike():
+    program = "from tests.config.test_checksum import *; print(ascii(plain(samples())))"
+    environment = ENVIRON | {"PYTHONHASHSEED": "random"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert printed.strip() == ascii(plain(samples()))
+    assert all(", sha256 " in description for description in plain(samples()))
 
 
-def test_the_checksum_copies_only_a_few_megabytes():
+def test_the_order_in_memory_makes_no_difference():
+    assert plain(np.asfortranarray(CUBE)) == plain(CUBE)
+
+
+@pytest.mark.parametrize("dtype", [float, object])
+def test_the_last_value_of_long_data_counts(dtype):
+    before = np.zeros(300_001, dtype)
+    now = before.copy()
+    now[-1] = 1
+    assert plain(before) != plain(now) and plain(pd.Series(before)) != plain(pd.Series(now))
+
+
+@pytest.mark.parametrize("name", table().columns)
+def test_the_order_of_rows_counts_in_every_kind_of_column(name):
+    column = table()[name]
+    assert plain(column) != plain(column[::-1].reset_index(drop=True))
+
+
+def test_column_names_the_index_and_the_dtype_count():
+    prices = pd.DataFrame(dict(open=[1.0, 2.0], close=[3.0, 4.0]))
+    others = [prices.set_axis(["close", "open"], axis=1), prices[["close", "open"]], prices.set_axis([5, 6])]
+    assert len(set(plain([prices, prices.copy(), *others]))) == 4
+    assert plain(np.zeros(3, "i4")) != plain(np.zeros(3, "f4"))
+
+
+def test_describing_copies_only_a_few_megabytes():
     numbers = np.ones((2_000_000, 2))
     texts = pd.DataFrame({name: pd.Series(["x" * 1000] * 20_000, dtype=name) for name in ("str", "object")})
     for data in (numbers, numbers.T, pd.DataFrame(numbers, copy=False), texts):
         tracemalloc.start()
-        description, peak = plain(data), tracemalloc.get_traced_memory()[1]
+        description = plain(data)
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        assert peak < 10_000_000 and description == in_one_piece(data)
+        assert peak < 10_000_000 and "sha256" in description
+
+
+def test_a_description_without_a_digest_matches_on_type_and_shape():
+    stored = "<ndarray of shape (3, 2)>"
+    zeros, ones = plain([np.zeros((3, 2)), np.ones((3, 2))])
+    assert same_description(stored, zeros) and same_description(ones, stored)
+    assert same_description([1, {"a": [stored]}], [1, {"a": [ones]}])
+    assert not same_description(zeros, ones)
+    assert not same_description(stored, plain(np.zeros((2, 3))))
+    assert not same_description(stored, plain(pd.DataFrame(np.zeros((3, 2)))))
+
+
+@pytest.mark.parametrize(("before", "now"), [(1, 2), ("a", "b"), (None, "a"), ([1], [1, 2]), ({"a": 1}, {"b": 1})])
+def test_other_values_match_only_if_they_are_equal(before, now):
+    assert same_description(before, before) and not same_description(before, now)
