@@ -127,6 +127,12 @@ def test_no_illegal_action_is_taken_under_any_manager(manager):
     assert result()["train_iter"] > 0
 
 
+def test_a_borrowed_env_obeys_a_mask_that_only_steps_give():
+    env_keys = dict(collector_env_num=1, evaluator_env_num=0)
+    serial_pipeline(config(BaseInInfo, "ppo", 128, env_keys=env_keys, policy_keys=dict(compile=False)))
+    assert result()["eval_value"] == 5
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", DISCRETE)
 def test_every_algorithm_obeys_resumes_and_exports_a_mask(name):

@@ -10,6 +10,7 @@ import pytest
 from gymnasium import spaces
 
 from ding_lite.envs import BaseEnvTimestep, EnvError, SubprocessEnvManager
+from ding_lite.envs.contract.errors import Call
 from tests.envs.managers import every_kind, launched, play, with_workers
 from tests.running import KILLED, WINDOWS
 from tests.toy_envs import DISASTERS, Counter, Faulty, one_faulty
@@ -41,6 +42,23 @@ def test_an_exception_comes_with_the_envs_own_traceback(kind, call):
     message = error_from(kind, call, "raise")
     assert "raised ValueError: the market is closed" in message
     assert "in boom" in message and "env_slice.py" not in message
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "call", "fault", "expected"),
+    [
+        ("base", {}, "constructor", "raise", (Call.BUILD, "ValueError")),
+        ("subprocess", {}, "constructor", "raise", (Call.BUILD, "ValueError")),
+        ("subprocess", {}, "step", "exit", (Call.STEP, None)),
+        ("subprocess", {}, "reset", lambda _: __import__("no_such_module"), (Call.RESET, "ModuleNotFoundError")),
+        ("base", dict(on_error="restart", max_restarts=0), "step", "raise", (Call.STEP, "ValueError")),
+        ("base", {}, "step", lambda step: step._replace(reward=np.nan), (Call.STEP, None)),
+    ],
+)
+def test_an_error_carries_the_call_and_the_class_of_what_was_raised(kind, options, call, fault, expected):
+    with pytest.raises(EnvError) as caught, launched(kind, one_faulty(call, 1, fault), **options) as manager:
+        play(manager, 2)
+    assert (caught.value.call, caught.value.raised) == expected
 
 
 @every_kind

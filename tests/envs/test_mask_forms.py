@@ -154,3 +154,63 @@ def test_the_trial_step_picks_an_item_that_is_there():
         manager.mask_search = "step"
         manager.launch()
         assert manager.spec.obs.has_outside_mask
+
+
+class Counting(gymnasium.Env):
+    """Observes a random tag and the step. Each step's info is the one that it was made with."""
+
+    def __init__(self, info, action_space):
+        self.info, self.action_space, self.steps = info, action_space, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return [self.np_random.random(), np.random.random(), self.t], {}
+
+    def step(self, action):
+        self.t += 1
+        self.steps += 1
+        return [self.np_random.random(), np.random.random(), self.t], 0.0, self.t == 3, False, self.info
+
+
+def searching(search, factories):
+    manager = BaseEnvManager(factories)
+    manager.mask_search = search
+    manager.seed(0)
+    manager.launch()
+    return manager
+
+
+def test_a_mask_is_found_in_a_step_although_the_envs_code_never_names_it():
+    with searching("step", [partial(Counting, {"action_mask": [0, 1]}, spaces.Discrete(2))]) as manager:
+        assert manager.ready_arrays()["action_mask"].tolist() == [[True, True]]
+        assert manager.step_batch([0]).flat_obs["action_mask"].tolist() == [[False, True]]
+
+
+def test_the_trial_step_leaves_the_seeded_episodes_as_they_would_be_without_it():
+    def played(search):
+        with searching(search, [partial(Counting, {}, spaces.Discrete(2))] * 2) as manager:
+            first, batches = manager.ready_arrays()["obs"], [manager.step_batch([0, 0]) for _ in range(4)]
+        return first.tolist(), [(batch.obs.tolist(), batch.episodes) for batch in batches]
+
+    assert played("step") == played("reset")
+
+
+@pytest.mark.parametrize(("space", "steps"), [(spaces.Discrete(2), [1, 0]), (DIAL, [0, 0])])
+def test_only_the_first_env_takes_a_trial_step_and_only_if_it_has_choices(space, steps):
+    with searching("step", [partial(Counting, {}, space)] * 2) as manager:
+        assert manager.get_attr("steps") == steps
+
+
+def test_an_env_that_only_looks_like_a_team_survives_the_trial_step():
+    class Alone(gymnasium.Env):
+        action_space = spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return {"agent_state": np.zeros((3, 2))}, {}
+
+        def step(self, action):
+            return self.reset()[0], float(action), False, False, {}
+
+    with searching("step", [Alone]) as manager:
+        assert manager.step_batch([1]).reward.tolist() == [1.0]

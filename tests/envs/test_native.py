@@ -5,7 +5,8 @@ import pytest
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from ding_lite.config import ConfigError
-from ding_lite.envs import EnvError
+from ding_lite.envs import EnvError, create_env_manager
+from ding_lite.envs.contract.errors import Call
 from ding_lite.envs.contract.factories import BatchFactory, GymFactory, gym_spec
 from tests.envs.managers import launched, play
 from tests.own_problem.envs import Signs
@@ -60,9 +61,29 @@ def test_an_env_with_no_batched_version_is_still_validated_one_by_one():
         play(manager, 2)
 
 
-def test_timeouts_and_restarts_are_refused():
-    with pytest.raises(ConfigError, match="on_error does not work with the gym_vector manager"):
-        launched("gym_vector", [Guess], on_error="restart")
+@pytest.mark.parametrize("kind", ["gym_vector", "env_pool"])
+@pytest.mark.parametrize(("key", "value"), [("on_error", "restart"), ("step_timeout", 1), ("auto_reset", False)])
+def test_options_for_single_envs_are_refused(kind, key, value):
+    with pytest.raises(ConfigError, match=f"{key} does not work with the {kind} manager"):
+        launched(kind, [Guess], **{key: value})
+
+
+def test_gym_vector_says_whether_it_found_a_batched_env():
+    batched, single = (create_env_manager(dict(type="gym_vector"), envs) for envs in (cartpoles(3), [Guess] * 3))
+    assert str(batched) == "3 batched envs, base manager (gym_vector)"
+    assert str(single) == "3 envs, base manager (gym_vector: the env has no batched version)"
+
+
+def test_different_envs_are_not_made_as_one_batch():
+    other = GymFactory("Acrobot-v1", {}, gym_spec("Acrobot-v1"))
+    with pytest.raises(ConfigError, match="makes one batched env, but these envs' configs differ"):
+        launched("gym_vector", [*cartpoles(1), other])
+
+
+def test_an_error_from_a_batched_env_carries_its_call_and_class():
+    with pytest.raises(EnvError) as caught:
+        launched("base", [BatchFactory(lambda num_envs: 1 / 0, {})] * 2)
+    assert (caught.value.call, caught.value.raised) == (Call.BUILD, "ZeroDivisionError")
 
 
 class Undeclared(Signs):

@@ -184,7 +184,7 @@ class _Check:
 
         def visit(tree: Tree, value: Any, path: tuple[Any, ...]) -> None:
             assert layout is not None
-            with self._noted():
+            with self._noted(layout.caveat):
                 if type(tree) is str:
                     with np.errstate(over="ignore"):
                         arrays[tree] = conform(value, layout.fields[tree]).astype(layout.fields[tree].dtype)[None]
@@ -200,10 +200,10 @@ class _Check:
         if layout is None:
             self._read_without_layout(obs, ())
             return arrays
-        with self._noted():
+        with self._noted(layout.caveat):
             visit(layout.tree, padded(layout, obs), ())
         for _, violation in non_finite_rows(layout, arrays):
-            self._note(violation)
+            self._note(violation, layout.caveat)
         if MASK in arrays and not (final or arrays[MASK].any()):
             self._note(ContractViolation("obs['action_mask'] allows no action, though the episode goes on."))
         return arrays
@@ -243,14 +243,16 @@ class _Check:
                     raise ContractViolation(f"{label} has NaN or infinity.")
 
     @contextmanager
-    def _noted(self) -> Iterator[None]:
+    def _noted(self, caveat: str = "") -> Iterator[None]:
+        """Record an exception from the block as a problem, and go on."""
         try:
             yield
         except (Exception, SystemExit) as error:
-            self._note(error)
+            self._note(error, caveat)
 
-    def _note(self, error: BaseException) -> None:
+    def _note(self, error: BaseException, caveat: str = "") -> None:
+        """Record a problem, unless one that differs only in its numbers is known. `caveat` follows a violation."""
         text = explain(error)
-        if isinstance(error, ContractViolation) and self._layout and self._layout.caveat and text.startswith("obs"):
-            text = f"{text} {self._layout.caveat}"
+        if caveat and isinstance(error, ContractViolation):
+            text = f"{text} {caveat}"
         self.problems.setdefault(without_numbers(text.partition("\n")[0]), f"{self._call}: {text}")

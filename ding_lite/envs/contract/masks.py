@@ -3,11 +3,9 @@
 Such a mask is stored beside the observation's fields, but is no part of its structure, and no network reads it.
 """
 
-import marshal
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from types import FunctionType
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +19,14 @@ from ding_lite.envs.contract.validator import conform, numeric_array
 from ding_lite.envs.contract.wrapping import layers_of, wrapped_attribute
 
 MaskSearch = Literal["reset", "step", "always", "never"]
-"""When a manager stores such a mask: if the first reset shows one, if that or one trial step does, or regardless."""
+"""When a manager stores a mask from outside the observation.
+
+- `reset`: if the first reset shows one.
+- `step`: if the first reset does, or else one trial step of the first env, which is then reset again. An env with no
+  discrete choice takes no trial step, and neither does a batched env.
+- `always`: for any env with a discrete choice. Where the env gives no mask, every choice is legal.
+- `never`: for a policy from a release that did not read such masks.
+"""
 
 METHOD = "action_masks"
 _IN_INFO, _FROM_METHOD = f"info[{MASK!r}]", f"{METHOD}()"
@@ -80,15 +85,6 @@ def batch_mask_method(env: Any, change: ActionChange | None) -> Callable[[], Any
 
 def _gathered_masks(env: Any) -> list[Any]:
     return list(env.call(METHOD))
-
-
-def names_a_mask(env: Any) -> bool:
-    """Whether the key is in the code of the env or of one that it wraps. No other env is given a trial step."""
-    members = (member for cls in type(env).__mro__ for member in vars(cls).values())
-    if any(MASK.encode() in marshal.dumps(method.__code__) for method in members if isinstance(method, FunctionType)):
-        return True
-    inner = (getattr(env, "__dict__", {}).get(name) for name in ("env", "_env"))
-    return any(names_a_mask(wrapped) for wrapped in inner if wrapped is not None and wrapped is not env)
 
 
 def given_mask(info: Mapping[Any, Any], method: Callable[[], Any] | None) -> tuple[Any, str]:

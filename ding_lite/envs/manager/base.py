@@ -1,4 +1,4 @@
-"""What every env manager offers. The subclasses in `managers` only choose where the envs run."""
+"""What every env manager offers. The subclasses in `kinds` only choose where the envs run."""
 
 import operator
 import secrets
@@ -36,18 +36,22 @@ class EnvManager:
     """Steps many envs as one, and validates all that they return. Use it in a `with` block, or call `close`."""
 
     kind: ClassVar[str]
-    # A pipeline sets these before the launch. "step" is only for envs that are reset again before they are used.
+    # A pipeline sets these three before the launch.
     mask_search: MaskSearch = "reset"
     gives_hints = True
     for_a_policy = False  # refuse envs in which a policy's actions or scores would be wrong
 
-    def __init__(self, env_fn: Sequence[EnvFactory], cfg: Mapping[str, Any] | ManagerConfig | None = None) -> None:
-        """`env_fn` holds one function for each env, which takes no arguments and returns a new env."""
-        if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
-            raise ConfigError(f"A manager takes a list of functions that each return an env, not {brief(env_fn)}.")
+    def __init__(
+        self, env_fn: Sequence[EnvFactory], cfg: Mapping[str, Any] | ManagerConfig | None = None, *, reason: str = ""
+    ) -> None:
+        """`env_fn` holds one function for each env, which takes no arguments and returns a new env.
+
+        `reason` says why this kind of manager was chosen, and is shown by `print(manager)`.
+        """
+        check_factories(env_fn)
         self._config = validate(ManagerConfig, cfg or {}, "env.manager", "an env manager")
         self._check_config()
-        self._factories = self._as_run(list(env_fn))
+        self._factories = list(env_fn)
         self._batch = self._factories[0] if isinstance(self._factories[0], BatchFactory) else None
         if self._batch:
             self._check_batch()
@@ -59,7 +63,7 @@ class EnvManager:
         self._all = list(range(self.env_num))
         self._finished: set[int] = set()
         self._in_flight: dict[Host, list[int]] = {}
-        self._reason = ""
+        self._reason = reason
         self.restarts = 0
 
     @classmethod
@@ -205,16 +209,16 @@ class EnvManager:
         self.close()
 
     def __str__(self) -> str:
-        workers = f" on {self._worker_count()} worker{'s' * (self._worker_count() > 1)}" if self._worker_count() else ""
-        envs = f"{self.env_num} {'batched ' * bool(self._batch)}env{'s' * (self.env_num > 1)}"
-        return f"{envs}, {self.kind} manager{workers}{self._reason}"
+        noun = "batched env" if self._batch else "env"
+        text = f"{_counted(self.env_num, noun)}, {self.kind} manager"
+        if self._worker_count():
+            text += f" on {_counted(self._worker_count(), 'worker')}"
+        if self._reason:
+            text += f" ({self._reason})"
+        return text
 
     def _check_config(self) -> None:
         """Refuse options that this kind of manager cannot honour."""
-
-    def _as_run(self, factories: list[EnvFactory]) -> list[EnvFactory]:
-        """A kind of manager may run another version of the envs."""
-        return factories
 
     def _check_batch(self) -> None:
         if self._config.on_error == "restart" or not self._config.auto_reset:
@@ -264,7 +268,7 @@ class EnvManager:
         if self._running:
             return self._running
         if isinstance(self._failure, EnvError):
-            raise EnvError(f"This manager was closed by an earlier error: {self._failure}", self._failure.env_id)
+            raise self._failure.reworded(f"This manager was closed by an earlier error: {self._failure}")
         cause = f" It was closed by {self._failure!r}." if self._failure else ""
         raise RuntimeError(f"This manager is not running; call launch() first.{cause}")
 
@@ -368,6 +372,15 @@ class EnvManager:
         """Requests may be unanswered now, so the envs' state is unknown, and no later step could be trusted."""
         self._failure = error
         self.close()
+
+
+def check_factories(env_fn: Sequence[EnvFactory]) -> None:
+    if not isinstance(env_fn, Sequence) or not env_fn or not all(map(callable, env_fn)):
+        raise ConfigError(f"A manager takes a list of functions that each return an env, not {brief(env_fn)}.")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _rows_of(columns: Arrays, rows: slice | list[int]) -> dict[str, Any]:

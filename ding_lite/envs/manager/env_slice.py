@@ -14,7 +14,7 @@ from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
 from ding_lite.envs.contract.hidden_masks import mask_refusal, mention_inner_mask
 from ding_lite.envs.contract.layout import MASK, Field
-from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field, names_a_mask
+from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field
 from ding_lite.envs.contract.sequences import padding_writer
 from ding_lite.envs.contract.validator import (
     FLOAT32_MAX,
@@ -107,7 +107,7 @@ class EnvSlice:
                 member.first_obs = _snapshot(self._reset(member, seeds[member.env_id], dynamic))
                 member.env.find_mask_method()
                 if describe and description is None:
-                    description = self._describe(member)
+                    description = self._describe(member, seeds[member.env_id], dynamic)
                 self._unwritten.append(member)
         return description
 
@@ -206,10 +206,11 @@ class EnvSlice:
                 else:
                     results.append(value(*arguments[0], **arguments[1]) if arguments else value)
             except (Exception, SystemExit) as error:
-                call = f"{name}()" if arguments else f"attribute {name}"
-                fault = env_error(member.env_id, member.name, call, error)
-                is_missing = value is _ABSENT or isinstance(error, NotImplementedError)
-                self._faults[member.env_id] = MissingMethod(str(fault), fault.env_id) if is_missing else fault
+                label = f"{name}()" if arguments else f"attribute {name}"
+                fault = env_error(member.env_id, member.name, Call.METHOD, error, label=label)
+                if value is _ABSENT or isinstance(error, NotImplementedError):
+                    fault = MissingMethod(str(fault), fault.env_id, fault.call, fault.raised)
+                self._faults[member.env_id] = fault
         return results
 
     def close(self) -> None:
@@ -227,12 +228,12 @@ class EnvSlice:
         member.env, member.name = adapter, adapter.name
         member.steps = member.resets = 0
 
-    def _describe(self, member: _Member) -> Description:
+    def _describe(self, member: _Member, seed: int, dynamic: bool) -> Description:
         spaces = {name: member.env.declared(name) for name in ("observation_space", "action_space")}
         member.env.mention_unseeded_generator()
         layout = member.env.layout(member.first_obs)
         spec = EnvSpec(layout, member.env.action_layout(layout.agents))
-        spec = EnvSpec(layout.with_mask(self._find_mask(member, spec)), spec.action)
+        spec = EnvSpec(layout.with_mask(self._find_mask(member, spec, seed, dynamic)), spec.action)
         layers = layers_of(member.env.env)
         refusal, change, limit = harmful_wrapper(layers), member.env.action_change, member.env.time_limit()
         if spec.action.choices and self._options.mask_search != "never":
@@ -251,7 +252,8 @@ class EnvSlice:
             enforces_time_limit=enforces_time_limit(layers, limit),
         )
 
-    def _find_mask(self, member: _Member, spec: EnvSpec) -> Field | None:
+    def _find_mask(self, member: _Member, spec: EnvSpec, seed: int, dynamic: bool) -> Field | None:
+        """The field in which to store a mask that the env gives outside its observation, or None for no such mask."""
         search = self._options.mask_search
         if search == "never":
             return None
@@ -264,18 +266,31 @@ class EnvSlice:
             return None
         if search == "always":
             return mask_field(spec.action, spec.obs.agents)
-        if not names_a_mask(member.env.env):
-            return None
+        return self._mask_from_trial_step(member, spec, seed, dynamic)
+
+    def _mask_from_trial_step(self, member: _Member, spec: EnvSpec, seed: int, dynamic: bool) -> Field | None:
+        """Take one random step and look for a mask in its info. Then start the episode again from the same seed.
+
+        A BaseEnv's reset has no info, and other envs often leave it empty, so only a step can show such a mask.
+        """
         self._announce(member, Call.RESET, member.resets)
         obs = spec.obs.zeros(1)
         padding_writer(spec.obs, obs)(member.first_obs, 0)
-        if (legal := spec.legal(obs)) is not None and not legal.any():
-            return None  # whoever acts will say so
-        # A BaseEnv's reset has no info, and others often leave it empty, so only a step can show the mask.
+        legal = spec.legal(obs)
+        if legal is not None and not legal.any():
+            return None  # the first real step reports that no action is legal
+        columns = spec.action.check(spec.action.sample(np.random.default_rng(0), 1, legal), [member.env_id])
         member.steps += 1
         self._announce(member, Call.STEP, member.steps)
-        first = spec.action.check(spec.action.sample(np.random.default_rng(0), 1, legal), [member.env_id])
-        return member.env.mask_field(spec, None, member.env.step(spec.action.per_env(first)[0])[4])
+        try:
+            *_, info = member.env.step(spec.action.per_env(columns)[0])
+        except Exception:
+            if not spec.action.is_one_members:
+                raise
+            info = {}  # the env may only look like a team, and take one action; a real fault recurs in the run
+        field = member.env.mask_field(spec, None, info)
+        member.first_obs = _snapshot(self._reset(member, seed, dynamic))
+        return field
 
     def _write_first(self, member: _Member, obs: Any) -> None:
         self._write(obs, member.env_id)
@@ -352,8 +367,9 @@ class EnvSlice:
         for row, violation in non_finite_rows(self._spec.obs, self._arrays.obs, self._rows):
             member = self._members[self._rows.start + row]
             was_reset = member.steps == member.episode_start
-            call = Call.RESET.phrase(member.resets) if was_reset else Call.STEP.phrase(member.steps)
-            self._faults.setdefault(member.env_id, env_error(member.env_id, member.name, call, violation))
+            call, number = (Call.RESET, member.resets) if was_reset else (Call.STEP, member.steps)
+            fault = env_error(member.env_id, member.name, call, violation, number=number)
+            self._faults.setdefault(member.env_id, fault)
 
     def _in_turn(self, env_ids: list[int]) -> Iterator[_Member]:
         for env_id in env_ids:
@@ -376,8 +392,8 @@ class EnvSlice:
     def _blame(self, member: _Member, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
             raise error
-        call = Call(self._status[1]).phrase(self._status[2])
-        self._faults[member.env_id] = env_error(member.env_id, member.name, call, error)
+        call, number = Call(self._status[1]), self._status[2]
+        self._faults[member.env_id] = env_error(member.env_id, member.name, call, error, number=number)
 
 
 def report_unstored_mask(env_name: str, options: SliceOptions) -> None:

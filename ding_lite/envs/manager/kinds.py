@@ -1,16 +1,15 @@
-"""The kinds of env manager."""
+"""The three env managers: in this process, in workers that step together, and in workers that do not wait."""
 
 import time
 
-from ding_lite.envs.contract.factories import BatchFactory, GymFactory, batched_version, pool_version
 from ding_lite.envs.manager.base import EnvManager
-from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
+from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.envs.manager.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.resources import require_memory, usable_cores
 
-_WORKER_BYTES = 20 * 10**6  # the least that one takes
+_WORKER_BYTES = 20 * 10**6  # the least memory that a worker takes
 
 
 class BaseEnvManager(EnvManager):
@@ -19,7 +18,11 @@ class BaseEnvManager(EnvManager):
     kind = "base"
 
     def _check_config(self) -> None:
-        _refuse(self._config.timeouts, "base", "an env in this process cannot be stopped")
+        if self._config.timeouts:
+            raise ConfigError(
+                f"env.manager.{self._config.timeouts[0]} does not work with the base manager: an env in this process "
+                "cannot be stopped. Use 'subprocess'."
+            )
 
     def _add_hosts(self, supervisor: Supervisor) -> None:
         supervisor.add_local_host(self._factories)
@@ -36,7 +39,7 @@ class SubprocessEnvManager(EnvManager):
         supervisor.add_workers(self._factories, self._worker_count(), in_lockstep=self.kind == "subprocess")
 
     def _worker_count(self) -> int:
-        return min(self._config.num_workers or usable_cores(), self.env_num)
+        return worker_count(self._config, self.env_num)
 
 
 class AsyncSubprocessEnvManager(SubprocessEnvManager):
@@ -51,61 +54,21 @@ class AsyncSubprocessEnvManager(SubprocessEnvManager):
         supervisor.pump(0)
         while True:
             finished = [host for host in self._in_flight if host.reply]
-            rows, patience = sum(len(self._in_flight[host]) for host in finished), deadline - time.monotonic()
-            if rows == in_flight or (rows >= wanted and patience <= 0):
+            rows = sum(len(self._in_flight[host]) for host in finished)
+            seconds_left = deadline - time.monotonic()
+            if rows == in_flight or (rows >= wanted and seconds_left <= 0):
                 return finished
-            supervisor.pump(patience) if rows >= wanted else supervisor.pump()
+            if rows >= wanted:
+                supervisor.pump(seconds_left)
+            else:
+                supervisor.pump()
 
 
-class GymVectorEnvManager(BaseEnvManager):
-    """Runs the batched version that a Gymnasium id registers.
-
-    An env that registers no batched version runs as under `BaseEnvManager`: Gymnasium's own loop over single envs
-    would cast their values before the validator saw them.
-    """
-
-    kind = "gym_vector"
-
-    def _check_config(self) -> None:
-        options = self._config.timeouts + ["on_error"] * (self._config.on_error == "restart")
-        options += ["auto_reset"] * (not self._config.auto_reset)
-        _refuse(options, self.kind, "its envs are one object, which resets them itself")
-
-    def _as_run(self, factories: list[EnvFactory]) -> list[EnvFactory]:
-        versions = {id(factory): factory for factory in factories}
-        versions = {key: self._batched(factory) for key, factory in versions.items()}
-        is_batch = isinstance(versions[id(factories[0])], BatchFactory)
-        if is_batch and len({getattr(factory, "env_id", None) for factory in factories}) > 1:
-            raise ConfigError(f"The {self.kind} manager makes one batched env, but these envs' configs differ.")
-        return [versions[id(factory)] for factory in factories]
-
-    def _batched(self, factory: EnvFactory) -> EnvFactory:
-        if isinstance(factory, GymFactory) and factory.spec.vector_entry_point:
-            return batched_version(factory.spec, factory.arguments)
-        return factory
-
-
-class PoolEnvManager(GymVectorEnvManager):
-    """Runs EnvPool's C++ version of an env."""
-
-    kind = "env_pool"
-
-    def _batched(self, factory: EnvFactory) -> EnvFactory:
-        if isinstance(factory, BatchFactory) and factory.is_pool:
-            return factory
-        if not isinstance(factory, GymFactory):
-            raise ConfigError(
-                "env.manager.type='env_pool' needs an env.env_id that EnvPool knows, not an env of your own."
-            )
-        return pool_version(factory.env_id, factory.arguments)
-
-
-KINDS = {
-    cls.kind: cls
-    for cls in (BaseEnvManager, SubprocessEnvManager, AsyncSubprocessEnvManager, GymVectorEnvManager, PoolEnvManager)
+KINDS: dict[str, type[EnvManager]] = {
+    cls.kind: cls for cls in (BaseEnvManager, SubprocessEnvManager, AsyncSubprocessEnvManager)
 }
 
 
-def _refuse(options: list[str], kind: str, why: str) -> None:
-    if options:
-        raise ConfigError(f"env.manager.{options[0]} does not work with the {kind} manager: {why}. Use 'subprocess'.")
+def worker_count(config: ManagerConfig, env_num: int) -> int:
+    """The number of worker processes that a subprocess manager starts for `env_num` envs."""
+    return min(config.num_workers or usable_cores(), env_num)

@@ -24,7 +24,7 @@ from ding_lite.envs.contract.batches import (
     row_of,
 )
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
-from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
+from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain, raised_class
 from ding_lite.envs.contract.hidden_masks import mask_refusal, mention_inner_mask
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import MASK, nest
@@ -79,10 +79,7 @@ class VectorSlice:
         except ConfigError:
             raise
         except Exception as error:
-            env_id = self._first_id + error.row if isinstance(error, RowViolation) else None
-            who = f"envs {self._first_id} to {self._first_id + self._count - 1}" if env_id is None else f"env {env_id}"
-            call = Call(self._status[1]).phrase(self._status[2])
-            return Reply(None, (EnvError(f"{who} ({self._name or 'batched'}), {call}: {explain(error)}", env_id),))
+            return Reply(None, (self._fault(error),))
         finally:
             self._status[1] = Call.NONE
             if request is Request.CLOSE:
@@ -214,6 +211,18 @@ class VectorSlice:
         self._status[1], self._status[2] = Call.CLOSE, 0
         if close := getattr(self._env, "close", None):
             close()
+
+    def _fault(self, error: Exception) -> EnvError:
+        """Blame one env if the error names its row, and otherwise the whole batch."""
+        if isinstance(error, RowViolation):
+            env_id = self._first_id + error.row
+            who = f"env {env_id}"
+        else:
+            env_id = None
+            who = f"envs {self._first_id} to {self._first_id + self._count - 1}"
+        call = Call(self._status[1])
+        message = f"{who} ({self._name or 'batched'}), {call.phrase(self._status[2])}: {explain(error)}"
+        return EnvError(message, env_id, call, raised_class(error))
 
     def _seed(self, seed: int) -> None:
         self._stream.state = MT19937(seed).state

@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from ding_lite.envs.contract.errors import OUR_FOLDER, Call, EnvError, MissingScript, env_error
+from ding_lite.envs.contract.errors import ENVS_FOLDER, Call, EnvError, MissingScript, env_error
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
 from ding_lite.envs.manager.protocol import NOTHING, Reply, Request
@@ -109,7 +109,8 @@ class ProcessHost(Host):
                 array[self.rows] = values
         if faults and self._factories:
             faults = tuple(
-                EnvError(f"{f}{SCRIPT_HINT}", f.env_id) if isinstance(f, MissingScript) else f for f in faults
+                fault.reworded(f"{fault}{SCRIPT_HINT}") if isinstance(fault, MissingScript) else fault
+                for fault in faults
             )
         if notices:
             for notice, count in notices.items():
@@ -178,14 +179,14 @@ class ProcessHost(Host):
         if call == Call.NONE and self.request:
             names = {Request.ATTACH: Call.RESET, Request.CALL: Call.METHOD}
             env_id, call, number = self.env_ids[0], names.get(self.request) or Call[self.request.name], 0
-        return env_error(env_id, self.env_name, Call(call).phrase(number), problem)
+        return env_error(env_id, self.env_name, Call(call), problem, number=number)
 
 
 def _stack_in(dump: str) -> str:
     """The env's own frames from a faulthandler dump, in a traceback's order."""
     frames = []
     for frame in _FRAME.finditer(dump):
-        if frame[1].startswith(OUR_FOLDER):
+        if frame[1].startswith(ENVS_FOLDER):
             break
         frames.append(frame[0])
     return "\n\nThe env's stack (most recent call last):\n" + "\n".join(reversed(frames)) if frames else ""

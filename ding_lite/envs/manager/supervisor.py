@@ -207,7 +207,7 @@ class Supervisor:
                 raise fault
             if self.restarts >= self._config.max_restarts:
                 limit = f"All {self.restarts} restarts that env.manager.max_restarts allows are used up."
-                raise EnvError(f"{fault}\n\n{limit}", fault.env_id)
+                raise fault.reworded(f"{fault}\n\n{limit}")
             self.restarts += 1
             self._relay(Notice(logging.WARNING, f"Restarting after a fault: {fault}", "env restarts"), 1)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from ding_lite.envs.contract.errors import env_error
+from ding_lite.envs.contract.errors import Call, env_error
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.native import make_slice
 from ding_lite.envs.manager.protocol import NOTHING, STATUS_SIZE, Reply, Request, SliceOptions, StepArrays
@@ -140,5 +140,6 @@ def _pickled_results(reply: Reply, env_ids: list[int], name: str) -> Reply:
         try:
             results.append(cloudpickle.dumps(result))
         except Exception as error:
-            return Reply(None, (env_error(env_id, "", name, f"its value cannot be pickled ({error})."),))
+            problem = f"its value cannot be pickled ({error})."
+            return Reply(None, (env_error(env_id, "", Call.METHOD, problem, label=name),))
     return reply._replace(value=results)
