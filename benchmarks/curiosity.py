@@ -24,7 +24,7 @@ TASKS = {  # the name ends in the algorithm
     "cartpole_ppo": ("CartPole-v1", 100_000),
     "halfcheetah_ppo": ("HalfCheetah-v5", 1_000_000),
 }
-SIDES = {"curious": ["policy.curiosity={}"], "plain": list[str](), "rnd": ["policy.curiosity.type=rnd"]}
+SIDES: dict[str, list[str]] = {"curious": ["policy.curiosity={}"], "plain": [], "rnd": ["policy.curiosity.type=rnd"]}
 _EPISODES = 30
 
 
@@ -48,7 +48,8 @@ def main() -> None:
             config = reduce(with_assignment, SIDES[side] + args.set, merged(plain, ON_ONE_CORE))
             jobs = {f"{task}_{side}_{seed}": partial(run, config, seed) for seed in args.seeds}
             measure_missing(args.folder, jobs)
-            if scores := [each["score"] for each in measured(args.folder, jobs)]:
+            scores = [result["score"] for result in measured(args.folder, jobs)]
+            if scores:
                 print(f"| `{task}` | {side} | {median(scores):.4g} | {', '.join(f'{x:.4g}' for x in scores)} |")
 
 

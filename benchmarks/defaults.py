@@ -1,4 +1,4 @@
-"""The defaults of `ppo`, `dqn` and `sac` on unlike tasks that nobody here wrote, beside Stable-Baselines3's defaults.
+"""The defaults of `ppo`, `dqn` and `sac` on varied third-party tasks, beside Stable-Baselines3's defaults.
 
 Stop it at any time and start it again. Two copies may run at once. To try other options, give `--set` with other
 `--seeds` and another `--folder`. The mode `tune` runs a study on each task, with seeds that are never published.
@@ -19,7 +19,7 @@ from benchmarks.scores import ON_ONE_CORE, score_of
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.experiment.metrics import read_metrics
 
-SUITE = {  # the name ends in the algorithm
+SUITE = {  # each task's env and env steps; its name ends in the algorithm
     "halfcheetah_ppo": ("HalfCheetah-v5", 1_000_000),
     "hopper_ppo": ("Hopper-v5", 1_000_000),
     "walker2d_ppo": ("Walker2d-v5", 1_000_000),
@@ -31,7 +31,7 @@ SUITE = {  # the name ends in the algorithm
     "highway_dqn": ("highway_env:highway-fast-v0", 10_000),
     "halfcheetah_sac": ("HalfCheetah-v5", 100_000),
 }
-OUTSIDE = {  # no default was chosen on these
+HELD_OUT = {  # no default was chosen on these
     "bipedalwalker_ppo": ("BipedalWalker-v3", 500_000),
     "doublependulum_ppo": ("InvertedDoublePendulum-v5", 200_000),
     "reacher_ppo": ("Reacher-v5", 200_000),
@@ -43,7 +43,7 @@ FEW_STEPS = {
     "walker2d_xqc": ("Walker2d-v5", 100_000),
     "walker2d_sac": ("Walker2d-v5", 100_000),
 }
-TASKS = SUITE | OUTSIDE | FEW_STEPS
+TASKS = SUITE | HELD_OUT | FEW_STEPS
 _EPISODES = 30
 _TUNING_SEED = 100
 
@@ -54,8 +54,8 @@ def config_of(task: str, assignments: Sequence[str]) -> dict[str, Any]:
     return reduce(with_assignment, assignments, merged(config, ON_ONE_CORE))
 
 
-def ours(config: dict[str, Any], seed: int, run_dir: Path) -> Result:
-    """Both sides count CPU seconds, which other programs hardly affect. So a run that was stopped starts over."""
+def run_ding_lite(config: dict[str, Any], seed: int, run_dir: Path) -> Result:
+    """Train and score one seed. A run that was stopped starts over, so that all its CPU seconds are counted."""
     from ding_lite.entry import serial_pipeline
 
     shutil.rmtree(run_dir, ignore_errors=True)
@@ -64,23 +64,36 @@ def ours(config: dict[str, Any], seed: int, run_dir: Path) -> Result:
     seconds = time.process_time() - started
     final, best = (score_of(config, seed, run_dir, weights, _EPISODES) for weights in ("last", "best"))
     untrained = next(line["eval/return_mean"] for line in read_metrics(run_dir) if "eval/return_mean" in line)
-    kept = (final - untrained) / (max(best, final) - untrained) if max(best, final) > untrained else 0.0
+    best_gain = max(best, final) - untrained
+    kept = (final - untrained) / best_gain if best_gain > 0 else 0.0
     return dict(score=final, kept=kept, seconds=seconds, findings=result["findings"])
 
 
-def theirs(task: str, _: Path) -> Result:
+def run_sb3(task: str, _: Path) -> Result:
     return measure("sb3", "defaults_sb3", task.rpartition("_")[2], *TASKS[task], _EPISODES)
 
 
 def table(tasks: Sequence[str], seeds: Sequence[int], folder: Path) -> str:
     rows = ["| Task | Steps | Median | Each seed | Kept | Seconds | SB3 | Its seconds |", "|---" * 8 + "|"]
     for task in tasks:
-        if runs := measured(folder, (f"{task}_{seed}" for seed in seeds)):
-            score, kept, seconds = (median(run[key] for run in runs) for key in ("score", "kept", "seconds"))
-            peer = [f"{run['score']:.4g} | {run['seconds']:.0f}" for run in measured(folder, [f"{task}_sb3"])]
-            each = ", ".join(f"{run['score']:.4g}" for run in runs)
-            cells = f"{TASKS[task][1] // 1000:,}k | {score:.4g} | {each} | {kept:.0%} | {seconds:.0f}"
-            rows.append(f"| `{task}` | {cells} | {''.join(peer) or '|'} |")
+        runs = measured(folder, (f"{task}_{seed}" for seed in seeds))
+        if not runs:
+            continue
+        scores = [run["score"] for run in runs]
+        cells = [
+            f"`{task}`",
+            f"{TASKS[task][1] // 1000:,}k",
+            f"{median(scores):.4g}",
+            ", ".join(f"{score:.4g}" for score in scores),
+            f"{median(run['kept'] for run in runs):.0%}",
+            f"{median(run['seconds'] for run in runs):.0f}",
+        ]
+        sb3_runs = measured(folder, [f"{task}_sb3"])
+        if sb3_runs:
+            cells += [f"{sb3_runs[0]['score']:.4g}", f"{sb3_runs[0]['seconds']:.0f}"]
+        else:
+            cells += ["", ""]
+        rows.append(f"| {' | '.join(cells)} |")
     return "\n".join(rows)
 
 
@@ -96,9 +109,9 @@ def main() -> None:
     for task in args.tasks:
         config = config_of(task, args.set)
         if args.mode == "score":
-            jobs |= {f"{task}_{seed}": partial(ours, config, seed) for seed in args.seeds}
+            jobs |= {f"{task}_{seed}": partial(run_ding_lite, config, seed) for seed in args.seeds}
         elif args.mode == "sb3":
-            jobs[f"{task}_sb3"] = partial(theirs, task)
+            jobs[f"{task}_sb3"] = partial(run_sb3, task)
         elif args.mode == "tune":
             from ding_lite.entry import tune
 

@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 
 def make(env_id: str) -> gymnasium.Env:
-    """It refuses MiniGrid's text field, so it gets the grid alone."""
+    """Stable-Baselines3 refuses MiniGrid's text field, so it gets only the grid and the agent's direction."""
     env = gymnasium.make(env_id)
     if "MiniGrid" in env_id:
         return gymnasium.wrappers.FlattenObservation(gymnasium.wrappers.FilterObservation(env, ["image", "direction"]))
@@ -24,6 +24,7 @@ if __name__ == "__main__":
     model = getattr(stable_baselines3, algorithm.upper())("MlpPolicy", make(env_id), seed=0)
     started = time.process_time()
     model.learn(int(steps))
-    seconds, fresh = time.process_time() - started, make(env_id)
+    seconds = time.process_time() - started
+    fresh = make(env_id)
     fresh.reset(seed=1000)
     print(json.dumps(dict(score=float(evaluate_policy(model, fresh, int(episodes))[0]), seconds=seconds)))

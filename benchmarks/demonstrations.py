@@ -21,35 +21,44 @@ from benchmarks.scores import FRESH_SEED, ON_ONE_CORE
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.config.nesting import merged, with_assignment
 
-ENV_ID, STEPS, DEMONSTRATIONS, EPISODES = "minigrid:MiniGrid-DoorKey-8x8-v0", 100_000, 10, 100
+ENV_ID = "minigrid:MiniGrid-DoorKey-8x8-v0"
+STEPS = 100_000
+DEMONSTRATIONS = 10
+EPISODES = 100
 LEFT, RIGHT, FORWARD, PICK_UP, TOGGLE = 0, 1, 2, 3, 5
 _HEADINGS = (1, 0), (0, 1), (-1, 0), (0, -1)
 
 
-def way_to(world: Any, thing: str) -> list[int]:
-    """The fewest moves after which the agent faces `thing`."""
+def path_to(world: Any, thing: str) -> list[int]:
+    """The fewest moves after which the agent faces `thing`, found by breadth-first search."""
     start = (*map(int, world.agent_pos), int(world.agent_dir))
-    ways, waiting = {start: list[int]()}, deque([start])
+    paths: dict[tuple[int, ...], list[int]] = {start: []}
+    waiting = deque([start])
     while True:
-        x, y, heading = state = waiting.popleft()
+        state = waiting.popleft()
+        x, y, heading = state
         ahead = x + _HEADINGS[heading][0], y + _HEADINGS[heading][1]
-        if (cell := world.grid.get(*ahead)) is not None and cell.type == thing:
-            return ways[state]
+        cell = world.grid.get(*ahead)
+        if cell is not None and cell.type == thing:
+            return paths[state]
         moves = {LEFT: (x, y, (heading - 1) % 4), RIGHT: (x, y, (heading + 1) % 4)}
-        moves |= {FORWARD: (*ahead, heading)} if cell is None or cell.can_overlap() else {}
+        if cell is None or cell.can_overlap():
+            moves[FORWARD] = (*ahead, heading)
         for move, reached in moves.items():
-            if reached not in ways:
-                ways[reached] = [*ways[state], move]
+            if reached not in paths:
+                paths[reached] = [*paths[state], move]
                 waiting.append(reached)
 
 
 def planned(world: Any) -> Iterator[int]:
+    """The actions of one episode. Each leg is planned once the actions before it have been taken."""
     for thing, last_move in ("key", PICK_UP), ("door", TOGGLE), ("goal", FORWARD):
-        yield from [*way_to(world, thing), last_move]
+        yield from [*path_to(world, thing), last_move]
 
 
 def record(path: Path, seed: int) -> None:
-    env, rows = gymnasium.make(ENV_ID), []
+    env = gymnasium.make(ENV_ID)
+    rows = []
     for episode in range(DEMONSTRATIONS):
         obs, _ = env.reset(seed=DEMONSTRATIONS * seed + episode)
         for action in planned(env.unwrapped):
@@ -61,18 +70,22 @@ def record(path: Path, seed: int) -> None:
 
 
 def success_rate(run_dir: Path) -> float:
-    policy, env, successes = load_policy(run_dir / "ckpt" / "ckpt_last.pth.tar"), gymnasium.make(ENV_ID), 0
+    policy = load_policy(run_dir / "ckpt" / "ckpt_last.pth.tar")
+    env = gymnasium.make(ENV_ID)
+    successes = 0
     for episode in range(EPISODES):
-        obs, terminated, truncated = env.reset(seed=FRESH_SEED + episode)[0], False, False
+        obs, _ = env.reset(seed=FRESH_SEED + episode)
+        terminated = truncated = False
         while not (terminated or truncated):
             obs, _, terminated, truncated, _ = env.step(policy.predict(obs))
         successes += terminated
     return successes / EPISODES
 
 
-def run(config: dict[str, Any], is_shown: bool, seed: int, run_dir: Path) -> Result:
-    if is_shown:
-        record(path := run_dir.with_suffix(".npz"), seed)
+def run(config: dict[str, Any], with_demonstrations: bool, seed: int, run_dir: Path) -> Result:
+    if with_demonstrations:
+        path = run_dir.with_suffix(".npz")
+        record(path, seed)
         config = merged(config, dict(policy=dict(collect=dict(demo_path=path))))
     result = serial_pipeline(config | dict(exp_name=run_dir), seed, resume=run_dir.exists()).result or {}
     return dict(success=success_rate(run_dir), seconds=result["wall_seconds"])
@@ -92,7 +105,7 @@ def main() -> None:
     for side in args.sides:
         jobs = {f"{side}_{seed}": partial(run, config, side == "shown", seed) for seed in args.seeds}
         measure_missing(args.folder, jobs)
-        rates = [each["success"] for each in measured(args.folder, jobs)]
+        rates = [result["success"] for result in measured(args.folder, jobs)]
         print(f"| {side} | {median(rates or [np.nan]):.0%} | {', '.join(f'{rate:.0%}' for rate in rates)} |")
 
 

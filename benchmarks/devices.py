@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 from contextlib import suppress
+from itertools import count
 from statistics import median
 from typing import Any
 
@@ -13,8 +14,9 @@ import torch
 from benchmarks.train_rate import FOREVER, Finished, Stopwatch, config_for, threads_for
 from ding_lite import Callback, serial_pipeline
 from ding_lite.config.nesting import merged
+from ding_lite.worker import Run
 
-WAYS: dict[str, dict[str, Any]] = {
+DEVICE_OPTIONS: dict[str, dict[str, Any]] = {
     "CPU": dict(device="cpu"),
     "GPU, eager": dict(device="cuda", compile=False),
     "GPU, CUDA graphs": dict(device="cuda", compile=True),
@@ -24,7 +26,8 @@ WAYS: dict[str, dict[str, Any]] = {
 class Frames(gymnasium.Env[np.ndarray, Any]):
     """Observations of Atari's size, which cost nothing to make."""
 
-    observation_space, action_space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8), gymnasium.spaces.Discrete(6)
+    observation_space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = gymnasium.spaces.Discrete(6)
     _frames = np.random.default_rng(0).integers(256, size=(16, 4, 84, 84), dtype=np.uint8)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
@@ -38,7 +41,7 @@ class Frames(gymnasium.Env[np.ndarray, Any]):
 
 _IMAGES = dict(env=dict(env_id=None, type=Frames), policy=dict(num_threads=4))
 _SMALL_BUFFER = dict(policy=dict(other=dict(replay_buffer=dict(replay_buffer_size=10_000))))
-WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {  # the workload of `train_rate` that each changes, and how
+WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {  # a workload of `train_rate`, and changes to its config
     **{name: (name, {}) for name in ("dqn", "ppo", "batched", "sac")},
     "xqc": ("sac", dict(policy=dict(type="xqc"))),
     "dqn, images": ("dqn", merged(_IMAGES, _SMALL_BUFFER)),
@@ -46,17 +49,21 @@ WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {  # the workload of `train_r
 }
 
 
-def rate(name: str, way: dict[str, Any], seconds: float) -> float:
+def rate(name: str, options: dict[str, Any], seconds: float) -> float:
     workload, changes = WORKLOADS[name]
-    config, stopwatch = merged(config_for(workload, threads_for(workload)), changes), Stopwatch(workload, seconds)
-    size, rounds = config["policy"]["collect"]["n_sample"], iter(range(1, FOREVER))
+    config = merged(config_for(workload, threads_for(workload)), changes)
+    stopwatch = Stopwatch(workload, seconds)
+    round_steps = config["policy"]["collect"]["n_sample"]
+    rounds = count(1)
 
     class Timer(Callback):
-        def after_collect(self, run: Any, metrics: Any) -> None:
-            stopwatch(next(rounds) * size)
+        def after_collect(self, run: Run, metrics: dict[str, float]) -> None:
+            stopwatch(next(rounds) * round_steps)
 
     with tempfile.TemporaryDirectory() as folder, suppress(Finished):
-        serial_pipeline(merged(config, dict(exp_name=folder, policy=way)), max_env_step=FOREVER, callbacks=[Timer()])
+        serial_pipeline(
+            merged(config, dict(exp_name=folder, policy=options)), max_env_step=FOREVER, callbacks=[Timer()]
+        )
     return stopwatch.rate
 
 
@@ -66,10 +73,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0)
     args = parser.parse_args()
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n\n| Workload | {' | '.join(WAYS)} |")
-    print("|---" * (len(WAYS) + 1) + "|")
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
+    print(f"| Workload | {' | '.join(DEVICE_OPTIONS)} |")
+    print("|---" * (len(DEVICE_OPTIONS) + 1) + "|")
     for name in args.workloads:
-        rounds = [[rate(name, way, args.seconds) for way in WAYS.values()] for _ in range(args.rounds)]
+        rounds = []
+        for _ in range(args.rounds):
+            rounds.append([rate(name, options, args.seconds) for options in DEVICE_OPTIONS.values()])
         print(f"| {name} | {' | '.join(f'{median(column):,.0f}' for column in zip(*rounds))} |", flush=True)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from benchmarks.peers import spread
+from benchmarks.peers import median_and_range
 from benchmarks.step_rate import steps_per_second
 from ding_lite.envs import BaseEnv, BaseEnvTimestep, SubprocessEnvManager
 
@@ -29,23 +29,25 @@ def workers() -> list[psutil.Process]:
     return [child for child in psutil.Process().children() if "spawn_main" in " ".join(child.cmdline())]
 
 
+def workers_cpu_seconds() -> float:
+    return sum(sum(worker.cpu_times()[:2]) for worker in workers())  # user and system time
+
+
 def main() -> None:
     with SubprocessEnvManager([NumpyOnly] * 16) as manager:
         manager.launch()
         for _ in range(2000):
             manager.step_batch(np.zeros(16, int))
         print(f"A worker's resident memory: {max(worker.memory_info().rss for worker in workers()) / 1e6:.0f} MB")
-        before = sum(sum(worker.cpu_times()[:2]) for worker in workers())
+        before = workers_cpu_seconds()
         time.sleep(5)
-        print(
-            f"CPU used by the pool in 5 idle seconds: {sum(sum(w.cpu_times()[:2]) for w in workers()) - before:.2f} s"
-        )
+        print(f"CPU used by the pool in 5 idle seconds: {workers_cpu_seconds() - before:.2f} s")
     rates: dict[int, list[float]] = {64: [], 640: []}
     for _ in range(5):
-        for envs, own in rates.items():
-            own.append(steps_per_second("ding_lite", "cartpole", envs, 1.0))
-    for envs, own in rates.items():
-        print(f"{envs} CartPoles: {spread(own)} steps/s, {1e6 / median(own):.1f} microseconds a step")
+        for envs in rates:
+            rates[envs].append(steps_per_second("ding_lite", "cartpole", envs, 1.0))
+    for envs, samples in rates.items():
+        print(f"{envs} CartPoles: {median_and_range(samples)} steps/s, {1e6 / median(samples):.1f} microseconds a step")
     alone = steps_per_second("ding_lite", "cartpole", 8, 2.0)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:

@@ -16,7 +16,9 @@ from gymnasium import spaces
 from benchmarks.env_footprint import workers
 from ding_lite.envs import BaseEnv, BaseEnvTimestep, SubprocessEnvManager
 
-ENVS, STEPS, KILLS = 16, 1_000_000, 200
+ENVS = 16
+STEPS = 1_000_000
+KILLS = 200
 
 
 class Checksum(BaseEnv):
@@ -41,24 +43,29 @@ def kill_one_soon(rng: np.random.Generator) -> None:
 
 
 def footprint() -> tuple[float, int]:
+    """The resident MB of this process and its workers, and the number of files that this process has open."""
     this = psutil.Process()
     return sum(process.memory_info().rss for process in [this, *workers()]) / 1e6, this.num_fds()
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    rng, segments = np.random.default_rng(0), set(Path("/dev/shm").iterdir())
+    rng = np.random.default_rng(0)
+    segments = set(Path("/dev/shm").iterdir())
     steps = wrong = discarded = 0
-    samples, killer = [], threading.Thread()
+    samples = []
+    killer = threading.Thread()
     with SubprocessEnvManager([Checksum] * ENVS, dict(on_error="restart", max_restarts=10 * KILLS)) as manager:
         manager.seed(0)
         manager.launch()
         obs = np.stack(list(manager.ready_obs.values()))
         kills = 0
         while steps < STEPS or manager.restarts < KILLS:
-            if manager.restarts == kills < KILLS and steps >= kills * STEPS / KILLS and not killer.is_alive():
+            has_recovered = manager.restarts == kills and not killer.is_alive()
+            if has_recovered and kills < KILLS and steps >= kills * STEPS / KILLS:
                 samples.append(footprint())
-                killer, kills = threading.Thread(target=kill_one_soon, args=(rng.spawn(1)[0],)), kills + 1
+                kills += 1
+                killer = threading.Thread(target=kill_one_soon, args=(rng.spawn(1)[0],))
                 killer.start()
             actions = rng.integers(100, size=ENVS)
             batch = manager.step_batch(actions)
@@ -67,7 +74,9 @@ def main() -> None:
             right &= batch.terminated == (expected[:, 1] > expected[:, 0] % 50)
             fresh = (batch.obs[:, 1:] == 0).all(1)
             wrong += int((batch.valid & ~right).sum() + (fresh != (batch.terminated | ~batch.valid)).sum())
-            steps, discarded, obs = steps + batch.valid.sum(), discarded + (~batch.valid).sum(), batch.obs
+            steps += batch.valid.sum()
+            discarded += (~batch.valid).sum()
+            obs = batch.obs
     gc.collect()
     leaks = len(workers()) + len(set(Path("/dev/shm").iterdir()) - segments)
     print(f"{steps:,} steps, {manager.restarts} kills, {discarded:,} rows discarded, {wrong} wrong, {leaks} leaks")

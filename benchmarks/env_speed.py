@@ -1,11 +1,12 @@
-"""Env steps per second, ours interleaved with the peers'. Ours validates and copies every observation."""
+"""Env steps per second, with ding_lite's runs and the peers' interleaved. ding_lite validates every observation."""
 
 import argparse
 from statistics import median
 
-from benchmarks.peers import measure, spread
+from benchmarks.peers import measure, median_and_range
 
-HOMES = {"Stable-Baselines3": "sb3", "EnvPool": "sb3", "Tianshou": "tianshou", "DI-engine": "ding"}
+# The virtual environment under `.peers/` that each manager runs in. The others run in this one.
+PEER_OF = {"Stable-Baselines3": "sb3", "EnvPool": "sb3", "Tianshou": "tianshou", "DI-engine": "ding"}
 OTHERS = [
     "ding_lite base",
     "ding_lite auto",
@@ -15,7 +16,7 @@ OTHERS = [
     "Tianshou",
     "DI-engine",
 ]
-WORKLOADS = {
+WORKLOADS = {  # the env, the number of copies, and the managers to compare
     "cartpole8": ("cartpole", 8, ["ding_lite", *OTHERS]),
     "cartpole64": ("cartpole", 64, ["ding_lite", *OTHERS]),
     "dict16": ("dict", 16, ["ding_lite", *OTHERS]),
@@ -36,10 +37,11 @@ def main() -> None:
         rates: dict[str, list[float]] = {manager: [] for manager in managers}
         for _ in range(args.rounds):
             for manager in managers:
-                rates[manager].append(measure(HOMES.get(manager), "step_rate", manager, workload, envs, args.seconds))
+                rates[manager].append(measure(PEER_OF.get(manager), "step_rate", manager, workload, envs, args.seconds))
         print(f"\n{name}: median steps/s (range), and how many times faster {managers[0]} is")
-        for manager, own in rates.items():
-            print(f"  {manager:<18} {spread(own):<32} {median(rates[managers[0]]) / median(own):.2f}", flush=True)
+        for manager, manager_rates in rates.items():
+            ratio = median(rates[managers[0]]) / median(manager_rates)
+            print(f"  {manager:<18} {median_and_range(manager_rates):<32} {ratio:.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,15 +9,19 @@ from benchmarks.env_speed import WORKLOADS
 from benchmarks.step_rate import MANAGERS
 
 _COMPARED = ["Gymnasium sync", "ding_lite base", "ding_lite", "ding_lite auto"]
-_TURNS, _SECONDS = 25, 0.1
+_TURNS = 25
+_SECONDS = 0.1
 
 
 def rates(workload: str, envs: int) -> dict[str, list[float]]:
+    """Each manager's env steps per second in each of its turns."""
     steppers = {name: MANAGERS[name](workload, envs) for name in _COMPARED}
-    actions, found = np.random.default_rng(0).integers(2, size=(1000, envs)), {name: list[float]() for name in steppers}
+    actions = np.random.default_rng(0).integers(2, size=(1000, envs))
+    found: dict[str, list[float]] = {name: [] for name in steppers}
     for _ in range(_TURNS):
         for name, (step, _) in steppers.items():
-            started, calls = time.perf_counter(), 0
+            calls = 0
+            started = time.perf_counter()
             while (elapsed := time.perf_counter() - started) < _SECONDS:
                 step(actions[calls % 1000])
                 calls += 1
@@ -35,10 +39,8 @@ def main() -> None:
         if workload != "naps":
             sync, base, workers, auto = map(np.array, rates(workload, envs).values())
             ratios = base / sync, workers / sync, auto / max(base, workers, key=median)
-            print(
-                f"| {name} | {median(sync):,.0f} | {' | '.join(f'{median(each):.2f}×' for each in ratios)} |",
-                flush=True,
-            )
+            cells = " | ".join(f"{median(ratio):.2f}×" for ratio in ratios)
+            print(f"| {name} | {median(sync):,.0f} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The trading config as a new user meets it, in turns with release 1 (Linux)."""
+"""The time and memory of the shipped trading config's whole command, with and without env workers (Linux only)."""
 
 import argparse
 import subprocess
@@ -11,18 +11,21 @@ from statistics import median
 
 import psutil
 
-from benchmarks.peers import ROOT, unpack_release_1
+from benchmarks.peers import ROOT
 from ding_lite.experiment.metrics import read_metrics
 
-SUBPROCESS = ["--set", "env.manager.type=subprocess"]
-VERSIONS = {"ding_lite": (ROOT, []), "with workers": (ROOT, SUBPROCESS), "release 1": (ROOT / ".peers/release_1", [])}
+FLAGS = {"default": [], "with workers": ["--set", "env.manager.type=subprocess"]}
 
 
-def one_run(root: Path, flags: list[str]) -> dict[str, float]:
+def one_run(flags: list[str]) -> dict[str, float]:
+    """The seconds that each part of the command takes, and the peak memory of all its processes together."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "ding_lite.entry", "-c", "dizoo/trading/config.py", "--exp-name", folder]
-        started, run = time.perf_counter(), subprocess.Popen([*command, "--quiet", *flags], cwd=root)
-        first_step, peak, metrics = 0.0, 0, Path(folder) / "metrics.jsonl"
+        metrics = Path(folder) / "metrics.jsonl"
+        first_step = 0.0
+        peak = 0
+        started = time.perf_counter()
+        run = subprocess.Popen([*command, "--quiet", *flags], cwd=ROOT)
         while run.poll() is None:
             if not first_step and metrics.exists() and metrics.stat().st_size:
                 first_step = time.perf_counter() - started  # an upper bound: a whole evaluation has been played
@@ -32,7 +35,8 @@ def one_run(root: Path, flags: list[str]) -> dict[str, float]:
             time.sleep(0.5 if first_step else 0.05)
         if run.returncode:
             sys.exit(run.returncode)
-        in_all, (first, *_, last) = time.perf_counter() - started, read_metrics(Path(folder))
+        in_all = time.perf_counter() - started
+        first, *_, last = read_metrics(Path(folder))
     return {
         "first step": first_step,
         "training": last["wall_seconds"] - first["wall_seconds"],
@@ -45,11 +49,16 @@ def one_run(root: Path, flags: list[str]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    unpack_release_1()
-    rounds = [{name: one_run(*each) for name, each in VERSIONS.items()} for _ in range(parser.parse_args().rounds)]
-    for name in VERSIONS:
-        medians = (f"{figure} {median(each[name][figure] for each in rounds):.1f}" for figure in rounds[0][name])
-        print(f"{name}: {', '.join(medians)}")
+    args = parser.parse_args()
+    results: dict[str, list[dict[str, float]]] = {name: [] for name in FLAGS}
+    for _ in range(args.rounds):
+        for name, flags in FLAGS.items():
+            results[name].append(one_run(flags))
+    for name, runs in results.items():
+        cells = []
+        for figure in runs[0]:
+            cells.append(f"{figure} {median(run[figure] for run in runs):.1f}")
+        print(f"{name}: {', '.join(cells)}")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
-"""Judges for `games`. They have their own rules, and know a policy only by `predict` and `inspect`."""
+"""Judges for `games`. They implement each game themselves, and call only a policy's `predict` and `inspect`."""
 
 import json
 import random
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from benchmarks.peers import install, measure
+from ding_lite.policy import TrainedPolicy
 
 _ROWS_OF_THREE = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
-_FOURS = [
+_FOURS = [  # every line of four cells on Connect Four's board of 6 rows and 7 columns
     [(row + step * down) * 7 + column + step * across for step in range(4)]
     for row in range(6)
     for column in range(7)
@@ -24,6 +24,7 @@ Board = tuple[int, ...]
 
 
 def _view(board: Board, shape: tuple[int, int], moves: int) -> dict[str, np.ndarray]:
+    """The board as PettingZoo's observation. Move `i` is legal if cell `i` is empty."""
     cells = np.reshape(board, shape)
     return dict(
         observation=np.stack([cells == 1, cells == -1], 2).astype(np.int8), action_mask=cells.ravel()[:moves] == 0
@@ -31,22 +32,24 @@ def _view(board: Board, shape: tuple[int, int], moves: int) -> dict[str, np.ndar
 
 
 def _after(board: Board, cell: int) -> Board:
-    """As the next player sees it."""
+    """The board after a move on `cell`, as the next player sees it."""
     return tuple(-1 if index == cell else -piece for index, piece in enumerate(board))
 
 
-def tic_tac_toe(policy: Any) -> dict[str, float]:
-    """Over every line of play that an opponent can choose."""
+def tic_tac_toe(policy: TrainedPolicy) -> dict[str, float]:
+    """Count the lines of play that an opponent can choose against the policy, and those that the policy loses."""
 
     @cache
     def lines(board: Board, is_policys_turn: bool) -> np.ndarray:
-        """All of them, and those that the policy loses."""
+        """[the number of lines of play from `board`, the number of those that the policy loses]."""
         if any(all(board[cell] == -1 for cell in row) for row in _ROWS_OF_THREE):
             return np.array([1, is_policys_turn])
         free = [cell for cell in range(9) if not board[cell]]
-        moves = [policy.predict(_view(board, (3, 3), 9))] if free and is_policys_turn else free
+        if not free:
+            return np.array([1, 0])
+        moves = [policy.predict(_view(board, (3, 3), 9))] if is_policys_turn else free
         assert set(moves) <= set(free)
-        return np.sum([lines(_after(board, cell), not is_policys_turn) for cell in moves] or [np.array([1, 0])], 0)
+        return np.sum([lines(_after(board, cell), not is_policys_turn) for cell in moves], 0)
 
     total, lost = (lines((0,) * 9, True) + lines((0,) * 9, False)).tolist()
     return dict(lines=total, lost=lost)
@@ -62,14 +65,14 @@ def _wins(board: Board, cell: int) -> bool:
 
 
 def _minimax(board: Board, cell: int, depth: int) -> int:
-    """The value of dropping a piece there, looking `depth` moves ahead, that one included."""
+    """The value of dropping a piece on `cell`, looking `depth` moves ahead, this move included."""
     if depth == 0 or _wins(board, cell):
         return int(depth > 0)
     after = _after(board, cell)
     return -max((_minimax(after, reply, depth - 1) for reply in _drops(after).values() if depth > 1), default=0)
 
 
-def connect_four(policy: Any) -> dict[str, float]:
+def connect_four(policy: TrainedPolicy) -> dict[str, float]:
     """The share of games won, half in each seat. Depth 0 is random play; depth 2 takes a win and blocks one."""
 
     def is_won(depth: int, rng: random.Random, is_policys_turn: bool) -> bool:
@@ -81,22 +84,26 @@ def connect_four(policy: Any) -> dict[str, float]:
                 cell = max(drops.values(), key=lambda cell: (_minimax(board, cell, depth), rng.random()))
             if _wins(board, cell):
                 return is_policys_turn
-            board, is_policys_turn = _after(board, cell), not is_policys_turn
+            board = _after(board, cell)
+            is_policys_turn = not is_policys_turn
         return False
 
-    return {
-        name: sum(is_won(depth, random.Random(game), game % 2 == 0) for game in range(_GAMES)) / _GAMES
-        for name, depth in dict(random=0, minimax=2).items()
-    }
+    def share_won(depth: int) -> float:
+        return sum(is_won(depth, random.Random(game), game % 2 == 0) for game in range(_GAMES)) / _GAMES
+
+    return dict(random=share_won(0), minimax=share_won(2))
 
 
-def kuhn_poker(policy: Any) -> dict[str, float]:
-    """By OpenSpiel, whose states are a card and the moves so far, such as "2pb"."""
+def kuhn_poker(policy: TrainedPolicy) -> dict[str, float]:
+    """The policy's exploitability, by OpenSpiel. A state there is a card and the moves so far, such as "2pb"."""
     table = {}
     for card in range(3):
         for moves in ("", "p", "b", "pb"):
             view = np.zeros(9, np.float32)
-            view[[len(moves) % 2, 2 + card, *(5 + 2 * turn + (move == "b") for turn, move in enumerate(moves))]] = 1
+            view[len(moves) % 2] = 1  # the seat
+            view[2 + card] = 1
+            for turn, move in enumerate(moves):
+                view[5 + 2 * turn + "pb".index(move)] = 1
             table[f"{card}{moves}"] = np.ravel(policy.inspect(view)["probs"]).tolist()
     install("open_spiel")
     return dict(exploitability=measure("open_spiel", "kuhn_exploitability", json.dumps(table)))

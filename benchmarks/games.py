@@ -1,4 +1,4 @@
-"""The shipped self-play configs: their CPU time on one core, and their final weights as `game_judges` finds them.
+"""The shipped self-play configs: their CPU time on one core, and how `game_judges` scores their final weights.
 
 A run that was stopped starts over. To try other options, give `--set` with other `--seeds` and another `--folder`.
 """
@@ -40,12 +40,14 @@ def main() -> None:
     args = parser.parse_args()
     for game in args.games:
         config = reduce(with_assignment, args.set, load_config(ROOT / "configs" / f"{game}_ppo.py"))
-        measure_missing(
-            args.folder, jobs := {f"{game}_{seed}": partial(run, game, config, seed) for seed in args.seeds}
-        )
-        runs = measured(args.folder, jobs)
-        for figure in runs[0] if runs else ():
-            print(f"| `{game}_ppo` | {figure} | {', '.join(f'{each[figure]:.4g}' for each in runs)} |")
+        jobs = {f"{game}_{seed}": partial(run, game, config, seed) for seed in args.seeds}
+        measure_missing(args.folder, jobs)
+        results = measured(args.folder, jobs)
+        if not results:
+            continue
+        for figure in results[0]:
+            cells = ", ".join(f"{result[figure]:.4g}" for result in results)
+            print(f"| `{game}_ppo` | {figure} | {cells} |")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""CPU seconds of training until an evaluation first reaches the goal: our tuned configs beside Stable-Baselines3's.
+"""CPU seconds of training until an evaluation first solves the task: our tuned configs beside Stable-Baselines3.
 
-Its settings are RL Baselines3 Zoo's. Both sides are evaluated on 20 episodes every tenth of their budget or 5,000
-steps, off the clock, in one process with one thread. `goal_time.py LIBRARY CONFIG SEED` is one measurement.
-Two run at a time. It can be stopped and started again: delete runs/goal_time.json to measure afresh.
+Stable-Baselines3 has RL Baselines3 Zoo's settings. Both sides run in one process with one thread. They are evaluated on
+20 episodes every tenth of their budget or 5,000 steps, off the clock. Two measurements run at a time, and
+`goal_time.py LIBRARY CONFIG SEED` is one of them. The script can be stopped and started again: delete
+runs/goal_time.json to measure afresh.
 """
 
 import json
@@ -14,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-GOALS = {
+TASKS = {  # each task's env, and the return that solves it
     "cartpole": ("CartPole-v1", 475),
     "acrobot": ("Acrobot-v1", -100),
     "pendulum": ("Pendulum-v1", -200),
@@ -79,21 +80,23 @@ ZOO: dict[str, tuple[int, int, dict[str, Any]]] = {  # envs, budget, settings
 
 
 def ding_lite(name: str, seed: int) -> float | None:
+    """The seconds of training until the task is solved, or None if it never is."""
     from ding_lite import serial_pipeline
     from ding_lite.config.nesting import merged
     from ding_lite.config.reading import load_config
     from ding_lite.experiment.metrics import read_metrics
 
     config = load_config(Path(__file__).parent.parent / "configs" / f"{name}.py")
-    own: dict[str, Any] = dict(
-        env=dict(stop_value=GOALS[name.partition("_")[0]][1], manager=dict(type="base")),
-        policy=dict(num_threads=1),
-        log_level="error",
+    _, goal = TASKS[name.partition("_")[0]]
+    overrides = dict(
+        env=dict(stop_value=goal, manager=dict(type="base")), policy=dict(num_threads=1), log_level="error"
     )
-    last = read_metrics(serial_pipeline(merged(config, own), seed).run_dir or Path())[-1]
-    return (
-        last["wall_seconds"] - last["time/evaluation"] if last["eval/return_mean"] >= own["env"]["stop_value"] else None
-    )
+    run_dir = serial_pipeline(merged(config, overrides), seed).run_dir
+    assert run_dir is not None
+    last = read_metrics(run_dir)[-1]
+    if last["eval/return_mean"] < goal:
+        return None
+    return last["wall_seconds"] - last["time/evaluation"]
 
 
 def sb3(name: str, seed: int) -> float | None:
@@ -107,9 +110,10 @@ def sb3(name: str, seed: int) -> float | None:
 
     torch.set_num_threads(1)
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # its one-off imports stay off the clock, as ours do
-    (env_id, goal), (envs, budget, settings) = GOALS[name.partition("_")[0]], ZOO[name]
-    started, evaluating, due, seconds = time.perf_counter(), 0.0, 0, None
-    # By default it asks for rendering, under which LunarLander simulates its exhaust and is several times slower.
+    env_id, goal = TASKS[name.partition("_")[0]]
+    envs, budget, settings = ZOO[name]
+    started = time.perf_counter()
+    # By default `make_vec_env` asks for rendering, which makes LunarLander several times slower.
     make = partial(make_vec_env, env_id, env_kwargs=dict(render_mode=None))
     training, judging = make(envs, seed), make(10, seed + 1000)
     if name == "acrobot_ppo":
@@ -117,49 +121,58 @@ def sb3(name: str, seed: int) -> float | None:
     if settings is _DETERMINISTIC:
         settings = dict(settings, action_noise=NormalActionNoise(np.zeros(1), np.full(1, 0.1)))
     model = getattr(stable_baselines3, name.partition("_")[2].upper())("MlpPolicy", training, seed=seed, **settings)
-
-    judged = None  # the same weights are not evaluated twice
+    evaluation_seconds = 0.0
+    next_evaluation_step = 0
+    updates_at_last_evaluation = None
+    seconds_to_solve = None
 
     def goes_on(*_: Any) -> bool:
-        nonlocal evaluating, due, seconds, judged
-        if model.num_timesteps >= due and (due := due + min(5000, budget // 10)) and model._n_updates != judged:
-            paused, judged = time.perf_counter(), model._n_updates
-            sync_envs_normalization(training, judging)
-            judging.seed(seed + 1000)
-            if evaluate_policy(model, judging, 20)[0] >= goal:
-                seconds = paused - started - evaluating
-            evaluating += time.perf_counter() - paused
-        return seconds is None
+        nonlocal evaluation_seconds, next_evaluation_step, updates_at_last_evaluation, seconds_to_solve
+        if model.num_timesteps < next_evaluation_step:
+            return True
+        next_evaluation_step += min(5000, budget // 10)
+        if model._n_updates == updates_at_last_evaluation:  # the same weights are not evaluated twice
+            return True
+        updates_at_last_evaluation = model._n_updates
+        paused = time.perf_counter()
+        sync_envs_normalization(training, judging)
+        judging.seed(seed + 1000)
+        if evaluate_policy(model, judging, 20)[0] >= goal:
+            seconds_to_solve = paused - started - evaluation_seconds
+        evaluation_seconds += time.perf_counter() - paused
+        return seconds_to_solve is None
 
     model.learn(budget, callback=goes_on)
-    return seconds
+    return seconds_to_solve
 
 
 def main() -> None:
     from benchmarks.peers import ROOT, measure
 
-    kept = ROOT / "runs" / "goal_time.json"
-    kept.parent.mkdir(exist_ok=True)
-    done = json.loads(kept.read_text()) if kept.exists() else {}
-    names, lock = sys.argv[1:] or list(ZOO), threading.Lock()
+    results_path = ROOT / "runs" / "goal_time.json"
+    results_path.parent.mkdir(exist_ok=True)
+    done = json.loads(results_path.read_text()) if results_path.exists() else {}
+    names = sys.argv[1:] or list(ZOO)
+    lock = threading.Lock()
 
     def take(library: str, name: str, seed: int) -> None:
-        if (key := f"{library} {name} {seed}") not in done:
+        key = f"{library} {name} {seed}"
+        if key not in done:
             taken = measure(library if library == "sb3" else None, "goal_time", library, name, seed)
             with lock:
                 done[key] = taken
-                kept.write_text(json.dumps(done))
+                results_path.write_text(json.dumps(done))
 
     with ThreadPoolExecutor(2) as pool:
         runs = [(library, name, seed) for name in names for seed in range(3) for library in ("ding_lite", "sb3")]
         list(pool.map(take, *zip(*runs)))
     for name in names:
-        seconds: dict[str, list[str]] = {"ding_lite": [], "sb3": []}
-        for seed in range(3):
-            for library, own in seconds.items():
-                taken = done[f"{library} {name} {seed}"]
-                own.append("never" if taken is None else f"{taken:.1f}")
-        print(name, *(f"{library}: {', '.join(own)}" for library, own in seconds.items()), sep=" | ", flush=True)
+        cells = [name]
+        for library in ("ding_lite", "sb3"):
+            times = [done[f"{library} {name} {seed}"] for seed in range(3)]
+            text = ", ".join("never" if seconds is None else f"{seconds:.1f}" for seconds in times)
+            cells.append(f"{library}: {text}")
+        print(" | ".join(cells), flush=True)
 
 
 if __name__ == "__main__":

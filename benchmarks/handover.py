@@ -21,31 +21,42 @@ from ding_lite import serial_pipeline
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.experiment.metrics import read_metrics
 
-ENV_ID, STEPS, LOGGED_EPISODES, SOLVED = "LunarLander-v3", 300_000, 50, 200
+ENV_ID = "LunarLander-v3"
+STEPS = 300_000
+LOGGED_EPISODES = 50
+SOLVED = 200
 IDLE, LEFT_ENGINE, MAIN_ENGINE, RIGHT_ENGINE = range(4)
 
 
 def rule(obs: np.ndarray) -> int:
-    """Fall slowly, and lean against any drift. It never steers towards the pad."""
+    """Fall slowly, and lean against any drift. The rule never steers towards the pad."""
     _, _, drift, climb, angle, spin, left_leg, right_leg = obs
     if left_leg and right_leg:
         return IDLE
     if climb < -0.3:
         return MAIN_ENGINE
-    return IDLE if abs(tilt := angle + spin - drift / 2) < 0.1 else RIGHT_ENGINE if tilt > 0 else LEFT_ENGINE
+    tilt = angle + spin - drift / 2
+    if abs(tilt) < 0.1:
+        return IDLE
+    return RIGHT_ENGINE if tilt > 0 else LEFT_ENGINE
 
 
 def play(choose: Callable[[np.ndarray], Any], first_seed: int, episodes: int) -> tuple[float, dict[str, np.ndarray]]:
-    """The mean return, and the log."""
-    env, returns, log = gymnasium.make(ENV_ID), [], []
+    """The mean return of `choose`, and a log of its observations and actions."""
+    env = gymnasium.make(ENV_ID)
+    returns, observations, actions = [], [], []
     for episode in range(episodes):
-        (obs, _), is_over = env.reset(seed=first_seed + episode), False
-        returns.append(0.0)
-        while not is_over:
-            log.append((obs, action := choose(obs)))
+        obs, _ = env.reset(seed=first_seed + episode)
+        episode_return = 0.0
+        terminated = truncated = False
+        while not (terminated or truncated):
+            action = choose(obs)
+            observations.append(obs)
+            actions.append(action)
             obs, reward, terminated, truncated, _ = env.step(action)
-            returns[-1], is_over = returns[-1] + float(reward), terminated or truncated
-    return fmean(returns), dict(zip(("obs", "action"), map(np.array, zip(*log))))
+            episode_return += float(reward)
+        returns.append(episode_return)
+    return fmean(returns), dict(obs=np.array(observations), action=np.array(actions))
 
 
 def run(config: dict[str, Any], from_logs: bool, seed: int, run_dir: Path) -> Result:
@@ -54,9 +65,8 @@ def run(config: dict[str, Any], from_logs: bool, seed: int, run_dir: Path) -> Re
         np.savez(logs, allow_pickle=False, **play(rule, LOGGED_EPISODES * seed, LOGGED_EPISODES)[1])
         policy = dict(type="bc", collect=dict(data_path=logs))
         cloning = dict(exp_name=f"{run_dir}_bc", env=dict(env_id=ENV_ID), policy=policy)
-        hook = dict(
-            load_ckpt_before_run=str(serial_pipeline(merged(cloning, ON_ONE_CORE), seed, max_train_iter=5000).run_dir)
-        )
+        clone = serial_pipeline(merged(cloning, ON_ONE_CORE), seed, max_train_iter=5000)
+        hook = dict(load_ckpt_before_run=str(clone.run_dir))
         config = merged(config, dict(policy=dict(learn=dict(learner=dict(hook=hook)))))
     serial_pipeline(config | dict(exp_name=run_dir), seed, resume=run_dir.exists())
     curve = [
@@ -77,15 +87,21 @@ def main() -> None:
     config = dict(max_env_step=STEPS, env=dict(env_id=ENV_ID, n_evaluator_episode=20), policy=policy)
     config = reduce(with_assignment, args.set, merged(config, ON_ONE_CORE))
     rng = np.random.default_rng(0)
-    ruled, at_random = (play(choose, FRESH_SEED, 300)[0] for choose in (rule, lambda _: rng.integers(4)))
-    print(f"The rule scores {ruled:.0f}, and random play {at_random:.0f}. Floor: {0.8 * ruled + 0.2 * at_random:.0f}.")
+    rule_score, _ = play(rule, FRESH_SEED, 300)
+    random_score, _ = play(lambda _: rng.integers(4), FRESH_SEED, 300)
+    print(f"The rule scores {rule_score:.0f}, and random play {random_score:.0f}.")
     for side in args.sides:
         jobs = {f"{side}_{seed}": partial(run, config, side == "cloned", seed) for seed in args.seeds}
         measure_missing(args.folder, jobs)
-        if runs := measured(args.folder, jobs):
-            columns = [[each[key] for each in runs] for key in ("lowest", "solved_at", "score")]
-            cells = (f"{median(values):,.0f} ({'; '.join(f'{x:,.0f}' for x in values)})" for values in columns)
-            print(f"| {side} | {' | '.join(cells)} |")
+        results = measured(args.folder, jobs)
+        if not results:
+            continue
+        cells = []
+        for figure in ("lowest", "solved_at", "score"):
+            values = [result[figure] for result in results]
+            by_seed = "; ".join(f"{value:,.0f}" for value in values)
+            cells.append(f"{median(values):,.0f} ({by_seed})")
+        print(f"| {side} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """The language-model jobs on real models: `sentiment` (a reward model, then PPO), `dapo` on sums, and `countdown`.
 
-Each job runs on one thread and counts CPU seconds. The last two stop after 30 minutes of them.
+Each job runs on one thread and counts CPU seconds. The last two stop after 30 CPU minutes.
 """
 
 import argparse
 import contextlib
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 from ding_lite.experiment.metrics import read_metrics
 from ding_lite.run.experiment import compile_experiment
+from ding_lite.worker import Run
 
 JUDGE = "facebook/bart-large-mnli"  # it labelled no pair, and was not trained for sentiment
 
@@ -38,18 +39,22 @@ def evaluations(run_dir: str | Path) -> list[float]:
 
 @torch.no_grad()
 def judged(name: str, reference: str, prompts: Sequence[str], judge: Any) -> Result:
-    """Two samples of each prompt, drawn by `transformers` alone. The KL is in nats for a whole completion."""
+    """Sample two completions of each prompt from the model `name`, with `transformers` alone, and judge them.
+
+    The KL divergence is from the model `reference`, in nats for a whole completion.
+    """
     tokenizer = AutoTokenizer.from_pretrained(reference)
-    models: Any = [AutoModelForCausalLM.from_pretrained(each) for each in (name, reference)]
-    texts, kl, end = [], [], tokenizer.eos_token_id
+    models: Any = [AutoModelForCausalLM.from_pretrained(path) for path in (name, reference)]
+    end = tokenizer.eos_token_id
+    texts, kl = [], []
     torch.manual_seed(0)
     for prompt in prompts:
-        given = tokenizer([prompt] * 2, return_tensors="pt")
-        tokens = models[0].generate(**given, do_sample=True, top_k=0, max_new_tokens=20, pad_token_id=end)
-        start = given["input_ids"].shape[1]
-        tuned, first = (model(tokens).logits[:, start - 1 : -1].log_softmax(2) for model in models)
+        inputs = tokenizer([prompt] * 2, return_tensors="pt")
+        tokens = models[0].generate(**inputs, do_sample=True, top_k=0, max_new_tokens=20, pad_token_id=end)
+        start = inputs["input_ids"].shape[1]
+        tuned, untuned = (model(tokens).logits[:, start - 1 : -1].log_softmax(2) for model in models)
         unended = (tokens[:, start - 1 : -1] == end).cumsum(1) == 0
-        kl += ((tuned.exp() * (tuned - first)).sum(2) * unended).sum(1).tolist()
+        kl += ((tuned.exp() * (tuned - untuned)).sum(2) * unended).sum(1).tolist()
         texts += tokenizer.batch_decode(tokens, skip_special_tokens=True)
     verdicts = judge(texts, candidate_labels=["positive", "negative"], hypothesis_template="This text is {}.")
     positive = [verdict["labels"][0] == "positive" for verdict in verdicts]
@@ -64,8 +69,10 @@ def sentiment(seed: int, folder: Path) -> Result:
     with contextlib.chdir(folder):
         started = time.process_time()
         for name in ("lm_sentiment_reward_model", "lm_sentiment_ppo"):
-            serial_pipeline(config := config_of(name), seed)
-        seconds, reference = round(time.process_time() - started), config["policy"]["model"]["name"]
+            config = config_of(name)
+            serial_pipeline(config, seed)
+        seconds = round(time.process_time() - started)
+        reference = config["policy"]["model"]["name"]
         load_policy(Path(config["exp_name"], "ckpt", "ckpt_last.pth.tar")).export("final")
         prompts = [row.prompt for row in compile_experiment(config).task.rows[1]]  # type: ignore[attr-defined]
         judge = pipeline("zero-shot-classification", JUDGE)
@@ -81,7 +88,7 @@ def for_half_an_hour(name: str, algorithm: str, seed: int, folder: Path) -> Resu
     started = time.process_time()
 
     class Limit(Callback):
-        def after_update(self, run: Any, metrics: Any) -> None:
+        def after_update(self, run: Run, metrics: dict[str, float]) -> None:
             if time.process_time() - started > 1800:
                 run.stop()
 
@@ -91,7 +98,7 @@ def for_half_an_hour(name: str, algorithm: str, seed: int, folder: Path) -> Resu
     return dict(seconds=round(time.process_time() - started), updates=trained.train_iter, scores=evaluations(folder))
 
 
-JOBS = dict(
+JOBS: dict[str, Callable[[int, Path], Result]] = dict(
     sentiment=sentiment,
     dapo=partial(for_half_an_hour, "lm_arithmetic_grpo", "dapo"),
     countdown=partial(for_half_an_hour, "lm_countdown_grpo", "grpo"),
@@ -105,8 +112,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=ROOT / "runs" / "lm_jobs")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    jobs: Any = JOBS
-    measure_missing(args.folder, {f"{name}_{args.seed}": partial(jobs[name], args.seed) for name in args.jobs})
+    measure_missing(args.folder, {f"{name}_{args.seed}": partial(JOBS[name], args.seed) for name in args.jobs})
 
 
 if __name__ == "__main__":

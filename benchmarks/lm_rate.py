@@ -1,8 +1,8 @@
 """One measurement for `lm`: `lm_rate.py LIBRARY` prints the seconds that a GRPO step takes.
 
 Both sides train SmolLM2-135M-Instruct in float32 under the same LoRA, on the same prompts, with 4 prompts of 8
-completions of up to 32 tokens in a step, in passes of 16, with no KL term. The reward is random, so that no group is
-flat and ours can skip no row. The first step is not timed.
+completions of up to 32 tokens in a step, in passes of 16, with no KL term. The reward is random, so that no group's
+rewards are all equal and ding_lite can skip no row. The first step is not timed.
 """
 
 import json
@@ -13,24 +13,28 @@ import time
 from pathlib import Path
 from typing import Any
 
-MODEL, STEPS, LENGTH = "HuggingFaceTB/SmolLM2-135M-Instruct", 4, 32
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STEPS = 4
+LENGTH = 32
 SUMS = runpy.run_path(str(Path(__file__).parent.parent / "configs" / "lm_arithmetic_grpo.py"))["sums"]()
 ROWS = [dict(prompt=row["messages"]) for row in SUMS[:100]]
-MARKS: list[float] = []
-TOKENS: list[int] = []
+STEP_END_TIMES: list[float] = []
+COMPLETION_LENGTHS: list[int] = []
 
 
 def noise(completion_ids: list[list[int]], **_: Any) -> list[float]:
-    TOKENS.extend(map(len, completion_ids) if len(completion_ids) == 32 else ())
+    if len(completion_ids) == 32:  # a training step, and not an evaluation
+        COMPLETION_LENGTHS.extend(map(len, completion_ids))
     return [random.random() for _ in completion_ids]
 
 
 def ding_lite() -> None:
     from ding_lite import Callback, serial_pipeline
+    from ding_lite.worker import Run
 
     class Timer(Callback):
-        def after_update(self, run: Any, metrics: Any) -> None:
-            MARKS.append(time.perf_counter())
+        def after_update(self, run: Run, metrics: dict[str, float]) -> None:
+            STEP_END_TIMES.append(time.perf_counter())
 
     policy = dict(
         type="grpo",
@@ -50,7 +54,7 @@ def trl(continuous_batching: bool) -> None:
 
     class Timer(TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            MARKS.append(time.perf_counter())
+            STEP_END_TIMES.append(time.perf_counter())
 
     settings = GRPOConfig(
         "out",
@@ -72,5 +76,11 @@ def trl(continuous_batching: bool) -> None:
 
 
 if __name__ == "__main__":
-    ding_lite() if sys.argv[1] == "ding_lite" else trl(sys.argv[1] != "TRL")
-    print("\n" + json.dumps({"seconds": (MARKS[-1] - MARKS[0]) / (STEPS - 1), "tokens": sum(TOKENS) / len(TOKENS)}))
+    library = sys.argv[1]
+    if library == "ding_lite":
+        ding_lite()
+    else:
+        trl(continuous_batching=library != "TRL")
+    seconds = (STEP_END_TIMES[-1] - STEP_END_TIMES[0]) / (STEPS - 1)
+    tokens = sum(COMPLETION_LENGTHS) / len(COMPLETION_LENGTHS)
+    print("\n" + json.dumps({"seconds": seconds, "tokens": tokens}))

@@ -26,18 +26,21 @@ COMMON: dict[str, Any] = dict(
 
 
 def score(config: dict[str, Any], run_dir: Path) -> float:
-    own = dict(env=dict(n_evaluator_episode=100, evaluator_env_num=20))
-    return eval(merged(config, own), 1000, load_path=run_dir / "ckpt" / "ckpt_last.pth.tar")
+    overrides = dict(env=dict(n_evaluator_episode=100, evaluator_env_num=20))
+    return eval(merged(config, overrides), 1000, load_path=run_dir / "ckpt" / "ckpt_last.pth.tar")
 
 
 def prepare(folder: Path) -> dict[str, float]:
-    if not (scale := folder / "scale.json").exists():
+    """Train the teacher and record the datasets, once. Returns the mean returns of random play and the teacher."""
+    scale = folder / "scale.json"
+    if not scale.exists():
         teacher = folder / "teacher"
         config = merged(load_config(ROOT / "configs" / "pendulum_sac.py"), COMMON | dict(exp_name=teacher))
         serial_pipeline(config, 0, resume=teacher.exists())
         parts = {"expert": (20_000, 0.0), "good": (5000, 0.0), "random": (15_000, 1.0)}
         for seed, (name, (count, epsilon)) in enumerate(parts.items()):
-            (path := folder / f"{name}.npz").unlink(missing_ok=True)
+            path = folder / f"{name}.npz"
+            path.unlink(missing_ok=True)
             last = teacher / "ckpt" / "ckpt_last.pth.tar"
             collect_demo_data(config, seed, count, path, state_dict_path=last, epsilon=epsilon)
         good, poor = np.load(folder / "good.npz"), np.load(folder / "random.npz")
@@ -58,7 +61,8 @@ def main() -> None:
     for name, data in RUNS:
         paths = [folder / f"{name}_{data}_{seed}.json" for seed in range(3)]
         for seed, path in enumerate(paths):
-            run_dir, policy = path.with_suffix(""), dict(type=name, collect=dict(data_path=folder / f"{data}.npz"))
+            run_dir = path.with_suffix("")
+            policy = dict(type=name, collect=dict(data_path=folder / f"{data}.npz"))
             config = merged(COMMON, dict(exp_name=run_dir, policy=policy))
             try:
                 with FileLock(path.with_suffix(".lock"), timeout=0):
@@ -69,8 +73,8 @@ def main() -> None:
                 continue
         returns = [json.loads(path.read_text()) for path in paths if path.exists()]
         shares = [100 * (value - scale["random"]) / (scale["teacher"] - scale["random"]) for value in returns]
-        each = ", ".join(f"{share:.0f}" for share in shares)
-        print(f"| `{name}` | {data} | {median(shares or [np.nan]):.0f} | {each} |", flush=True)
+        by_seed = ", ".join(f"{share:.0f}" for share in shares)
+        print(f"| `{name}` | {data} | {median(shares or [np.nan]):.0f} | {by_seed} |", flush=True)
 
 
 if __name__ == "__main__":

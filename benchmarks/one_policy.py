@@ -35,7 +35,8 @@ def measure(seed: int, run_dir: Path) -> Result:
 
 
 if __name__ == "__main__":
-    folder, jobs = ROOT / "runs" / "one_policy", {f"seed{seed}": partial(measure, seed) for seed in SEEDS}
+    folder = ROOT / "runs" / "one_policy"
+    jobs = {f"seed{seed}": partial(measure, seed) for seed in SEEDS}
     measure_missing(folder, jobs)
     results = measured(folder, jobs)
     for name in "last", "best", "chosen":

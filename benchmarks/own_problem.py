@@ -3,7 +3,7 @@
 import argparse
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -28,9 +28,12 @@ _RUNS = ("configs/pendulum_ppo.py", "configs/acrobot_dqn.py", "configs/pendulum_
 
 
 def cost(choose: Callable[[Any], Any], jobs: int) -> float:
-    env, total = example.Machine(jobs), 0.0
+    """The weighted completion time under `choose`, summed over the episodes."""
+    env = example.Machine(jobs)
+    total = 0.0
     for seed in range(_EPISODES):
-        obs, done = env.reset(seed=10**6 + seed)[0], False
+        obs, _ = env.reset(seed=10**6 + seed)
+        done = False
         while not done:
             obs, reward, done, _, _ = env.step(choose(obs))
             total -= reward
@@ -41,33 +44,36 @@ def scheduling(folder: str) -> None:
     for seed in 1, 2, 3:
         run_dir = serial_pipeline(example.config | dict(exp_name=f"{folder}/{seed}", log_level="error"), seed).run_dir
         policy = load_policy(f"{run_dir}/ckpt/ckpt_last.pth.tar")
-        excess = {
-            jobs: cost(policy.predict, jobs) / cost(example.weighted_shortest_first, jobs) - 1 for jobs in (10, 20)
-        }
-        print(
-            f"Seed {seed}:", ", ".join(f"{share:.2%} over the optimum on {jobs} jobs" for jobs, share in excess.items())
-        )
+        for jobs in 10, 20:
+            excess = cost(policy.predict, jobs) / cost(example.weighted_shortest_first, jobs) - 1
+            print(f"Seed {seed}: {excess:.2%} over the optimum on {jobs} jobs")
 
 
 def diagnostics(folder: str) -> None:
     def timed(target: str, part: str) -> Any:
+        """A patch that adds the time spent in the function `target` to `seconds[part]`."""
+
         def wrapper(*arguments: Any) -> Any:
-            started, result = time.perf_counter(), original(*arguments)
+            started = time.perf_counter()
+            result = original(*arguments)
             seconds[part] += time.perf_counter() - started
             return result
 
-        original = (patcher := patch(target, wrapper)).get_original()[0]
+        patcher = patch(target, wrapper)
+        original, _ = patcher.get_original()
         return patcher
 
     for path in _RUNS:
-        seconds: Any = Counter()
+        seconds: defaultdict[str, float] = defaultdict(float)
         with ExitStack() as stack:
             for target, part in _DIAGNOSTICS.items():
                 stack.enter_context(timed(target, part))
-            own = dict(exp_name=f"{folder}/run", log_level="error", policy=dict(num_threads=1))
-            whole = (serial_pipeline(merged(load_config(ROOT / path), own)).result or {})["wall_seconds"]
-        parts = ", ".join(f"{part} {each / whole:.1%}" for part, each in seconds.items())
-        print(f"{path}: {seconds.total() / whole:.1%} of {whole:.0f} s ({parts})", flush=True)
+            overrides = dict(exp_name=f"{folder}/run", log_level="error", policy=dict(num_threads=1))
+            result = serial_pipeline(merged(load_config(ROOT / path), overrides)).result
+        assert result is not None
+        whole = result["wall_seconds"]
+        parts = ", ".join(f"{part} {spent / whole:.1%}" for part, spent in seconds.items())
+        print(f"{path}: {sum(seconds.values()) / whole:.1%} of {whole:.0f} s ({parts})", flush=True)
 
 
 if __name__ == "__main__":

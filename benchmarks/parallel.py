@@ -8,8 +8,8 @@ from statistics import mean, median, variance
 from typing import Any
 
 from benchmarks.parallel_rate import UNTIMED_ROUNDS, WORKLOADS, Frames
-from benchmarks.peers import ROOT, install, measure, spread
-from benchmarks.scores import GOALS, score_of
+from benchmarks.peers import ROOT, install, measure, median_and_range
+from benchmarks.scores import SOLVED_AT, score_of
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 from ding_lite.entry import parallel_pipeline, serial_pipeline
@@ -19,25 +19,24 @@ PIPELINES: dict[str, Any] = {"serial": serial_pipeline, "parallel": parallel_pip
 
 
 def goal() -> None:
-    """Wall time until an evaluation reaches LunarLander's goal, start-up and evaluations included."""
-    own = dict(log_level="warning", env=dict(stop_value=GOALS["lunarlander"]))
-    config = merged(load_config(ROOT / "configs" / "lunarlander_ppo.py"), own)
-    runs: dict[str, list[tuple[float, float]]] = {name: [] for name in PIPELINES}
+    """Wall time until an evaluation solves LunarLander, start-up and evaluations included."""
+    overrides = dict(log_level="warning", env=dict(stop_value=SOLVED_AT["lunarlander"]))
+    config = merged(load_config(ROOT / "configs" / "lunarlander_ppo.py"), overrides)
+    seconds: dict[str, list[float]] = {name: [] for name in PIPELINES}
+    steps: dict[str, list[float]] = {name: [] for name in PIPELINES}
     for seed in range(10):
         for name, pipeline in PIPELINES.items():
             with tempfile.TemporaryDirectory() as folder:
                 started = time.perf_counter()
                 last = read_metrics(pipeline(config | dict(exp_name=folder), seed).run_dir)[-1]
-                runs[name].append((time.perf_counter() - started, last["env_step"]))
+                elapsed = time.perf_counter() - started
+            seconds[name].append(elapsed)
+            steps[name].append(last["env_step"])
             print(
-                name,
-                seed,
-                "{:.1f} s, {:,} steps".format(*runs[name][-1]),
-                f"{last['eval/return_mean']:.0f}",
-                flush=True,
+                f"{name} {seed} {elapsed:.1f} s, {last['env_step']:,} steps {last['eval/return_mean']:.0f}", flush=True
             )
-    for name, each in runs.items():
-        print(f"{name}: {spread([own[0] for own in each])} s, {spread([own[1] for own in each])} steps")
+    for name in PIPELINES:
+        print(f"{name}: {median_and_range(seconds[name])} s, {median_and_range(steps[name])} steps")
 
 
 def samples() -> None:
@@ -50,14 +49,17 @@ def samples() -> None:
                 lines = read_metrics(pipeline(config | dict(exp_name=folder), seed).run_dir)
             returns[name].append(mean(line["collect/return_mean"] for line in lines if "collect/return_mean" in line))
     serial, parallel = map(mean, returns.values())
-    error = sum(variance(each) / len(each) for each in returns.values()) ** 0.5 / serial
+    error = sum(variance(by_seed) / len(by_seed) for by_seed in returns.values()) ** 0.5 / serial
     print(
         f"serial {serial:.0f}, parallel {parallel:.0f}: {parallel / serial:.0%}, with a standard error of {error:.0%}"
     )
 
 
 def speedup() -> None:
-    """Each parallel run beside the serial one before it. Perfect overlap would leave only the longer of two halves."""
+    """Each parallel run's speed over that of the serial run before it.
+
+    The upper bound is perfect overlap, where a run takes only the longer of its learning and its collecting.
+    """
     ratios, bounds = [], []
     for _ in range(9):
         serial, parallel = (measure(None, "parallel_rate", "ding_lite", "balanced", count, 3) for count in (0, 1))
@@ -75,25 +77,28 @@ def speedup() -> None:
 
 def scaling() -> None:
     install("rllib")
-    for library, home in (("ding_lite", None), ("RLlib", "rllib")):
-        rates = {count: measure(home, "parallel_rate", library, "sleepy", count, 5)["rate"] for count in (1, 8)}
+    for library, peer in (("ding_lite", None), ("RLlib", "rllib")):
+        rates = {count: measure(peer, "parallel_rate", library, "sleepy", count, 5)["rate"] for count in (1, 8)}
         print(f"{library}: {rates[1]:,.0f} and {rates[8]:,.0f} steps/s, {rates[8] / rates[1] / 8:.0%} of linear")
 
 
 def throughput() -> None:
-    """A transition carries its observation and the next."""
+    """MB per second from a collector to the learner. A transition carries two frames: its observation and the next."""
     for name, host in (("IPC", ()), ("TCP with CURVE", ("127.0.0.1",))):
         runs = [measure(None, "parallel_rate", "ding_lite", "images", 1, 2, *host) for _ in range(3)]
-        print(f"{name}: {spread([run['rate'] * 2 * Frames.frame.nbytes / 1e6 for run in runs])} MB/s")
+        rates = [run["rate"] * 2 * Frames.frame.nbytes / 1e6 for run in runs]
+        print(f"{name}: {median_and_range(rates)} MB/s")
 
 
 def messages() -> None:
     """The learner's cost of sending weights, and of taking in and checking a small rollout."""
     runs = [measure(None, "parallel_rate", "ding_lite", "messages", 1, 2)["cpu_per_round"] for _ in range(3)]
-    print(f"{spread([1e6 * seconds for seconds in runs])} microseconds of the learner's CPU for each rollout")
+    microseconds = [1e6 * seconds for seconds in runs]
+    print(f"{median_and_range(microseconds)} microseconds of the learner's CPU for each rollout")
 
 
 def memory() -> None:
+    """Whether memory stays flat when the learner is far slower than its collectors."""
     run = measure(None, "parallel_rate", "ding_lite", "slow_learner", 2, 20)
     sizes = run["megabytes"][UNTIMED_ROUNDS:]
     collecting = (run["envs"] + run["acting"]) / len(run["megabytes"])
@@ -104,14 +109,14 @@ def memory() -> None:
 
 def scores() -> None:
     for name in ("cartpole_dqn", "cartpole_ppo", "cartpole_impala", "pendulum_sac"):
-        each = []
+        by_seed = []
         for seed in range(3):
             with tempfile.TemporaryDirectory() as folder:
-                own = dict(exp_name=folder, log_level="warning", parallel=dict(collectors=2))
-                config = merged(load_config(ROOT / "configs" / f"{name}.py"), own)
+                overrides = dict(exp_name=folder, log_level="warning", parallel=dict(collectors=2))
+                config = merged(load_config(ROOT / "configs" / f"{name}.py"), overrides)
                 parallel_pipeline(config, seed)
-                each.append(score_of(config, seed, Path(folder)))
-        print(name, *(f"{score:.0f}" for score in each), flush=True)
+                by_seed.append(score_of(config, seed, Path(folder)))
+        print(name, *(f"{score:.0f}" for score in by_seed), flush=True)
 
 
 if __name__ == "__main__":

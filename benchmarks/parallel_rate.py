@@ -1,6 +1,6 @@
 """One measurement for `parallel`: `parallel_rate.py LIBRARY WORKLOAD COLLECTORS SECONDS [HOST]` prints its figures.
 
-With 0 collectors it is the serial pipeline. Every workload is PPO with separate 64×64 networks and no evaluation.
+0 collectors means the serial pipeline. Every workload is PPO with separate 64×64 networks and no evaluation.
 """
 
 import json
@@ -13,7 +13,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-ENVS, UNTIMED_ROUNDS = 8, 4
+ENVS = 8
+UNTIMED_ROUNDS = 4
 WORKLOADS: dict[str, dict[str, int]] = {
     "balanced": dict(n_sample=1024, epochs=4, batch=256),
     "sleepy": dict(n_sample=256, epochs=2, batch=128),
@@ -50,8 +51,11 @@ class Finished(Exception):
 
 
 class Stopwatch:
+    """Notes the time and the env steps at each round, and raises `Finished` after `seconds` of timed rounds."""
+
     def __init__(self, seconds: float) -> None:
-        self._seconds, self.marks = seconds, list[tuple[float, int]]()
+        self._seconds = seconds
+        self.marks: list[tuple[float, int]] = []
 
     def __call__(self, steps: int) -> None:
         self.marks.append((time.perf_counter(), steps))
@@ -60,8 +64,9 @@ class Stopwatch:
 
     @property
     def rate(self) -> float:
-        (first, before), (last, after) = self.marks[UNTIMED_ROUNDS], self.marks[-1]
-        return (after - before) / (last - first)
+        start_time, start_steps = self.marks[UNTIMED_ROUNDS]
+        end_time, end_steps = self.marks[-1]
+        return (end_steps - start_steps) / (end_time - start_time)
 
 
 def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str, Any]) -> None:
@@ -72,10 +77,11 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
     from ding_lite.experiment.metrics import read_metrics
     from ding_lite.policy import PPOPolicy
     from ding_lite.utils import POLICY_REGISTRY
+    from ding_lite.worker import Run
 
     @POLICY_REGISTRY.register("carrier")
     class Carrier(PPOPolicy):
-        """Acts at random and learns nothing, so that only collecting and carrying are timed."""
+        """Acts at random and learns nothing, so that only collecting and sending rollouts are timed."""
 
         def explore(self, obs: Any, state: Any) -> Any:
             action = self.outputs.random(self.rng, obs)
@@ -85,33 +91,34 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
             return iter(())
 
     class Timer(Callback):
-        def after_collect(self, run: Any, metrics: Any) -> None:
+        def after_collect(self, run: Run, metrics: dict[str, float]) -> None:
             if workload == "slow_learner":
                 family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-                figures.setdefault("megabytes", []).append(sum(one.memory_info().rss for one in family) / 1e6)
+                figures.setdefault("megabytes", []).append(sum(member.memory_info().rss for member in family) / 1e6)
                 time.sleep(0.4)
             if workload == "messages" and len(tick.marks) >= UNTIMED_ROUNDS:
                 first = figures.setdefault("first", time.process_time())
-                figures["cpu_per_round"] = (time.process_time() - first) / (len(tick.marks) - UNTIMED_ROUNDS or 1)
+                figures["cpu_per_round"] = (time.process_time() - first) / max(len(tick.marks) - UNTIMED_ROUNDS, 1)
             try:
                 tick(run.env_step)
             except Finished:
                 run.stop()
 
-    own = WORKLOADS[workload]
-    kind = Sleepy if workload == "sleepy" else Frames
-    env: dict[str, Any] = dict(env_id="CartPole-v1") if workload in ("balanced", "messages") else dict(type=kind)
+    sizes = WORKLOADS[workload]
+    env_class = Sleepy if workload == "sleepy" else Frames
+    env: dict[str, Any] = dict(env_id="CartPole-v1") if workload in ("balanced", "messages") else dict(type=env_class)
     env |= dict(collector_env_num=ENVS, n_evaluator_episode=1, evaluator_env_num=1, manager=dict(type="base"))
     policy = dict(
-        type="ppo" if own["epochs"] else "carrier",
+        type="ppo" if sizes["epochs"] else "carrier",
         obs_norm=False,
         num_threads=1,
-        model={} if "env_id" in env or own["epochs"] else dict(encoder_hidden_size_list=[1, 1, 1, 1]),
-        learn=dict(epoch_per_collect=own["epochs"] or 1, batch_size=own["batch"]),
-        collect=dict(n_sample=own["n_sample"]),
+        model={} if "env_id" in env or sizes["epochs"] else dict(encoder_hidden_size_list=[1, 1, 1, 1]),
+        learn=dict(epoch_per_collect=sizes["epochs"] or 1, batch_size=sizes["batch"]),
+        collect=dict(n_sample=sizes["n_sample"]),
         eval=dict(evaluator=dict(eval_freq=10**8, max_episode_steps=1)),
     )
-    parallel = dict(collectors=collectors or None, host=next(iter(sys.argv[5:]), None))
+    host = sys.argv[5] if len(sys.argv) > 5 else None
+    parallel = dict(collectors=collectors or None, host=host)
     cfg = dict(env=env, policy=policy, parallel=parallel, log_level="error", max_env_step=10**9)
     pipeline: Any = parallel_pipeline if collectors else serial_pipeline
     last = read_metrics(pipeline(cfg, callbacks=[Timer()]).run_dir)[-1]
@@ -123,11 +130,13 @@ def rllib(workload: str, collectors: int, tick: Stopwatch, figures: dict[str, An
     import ray
     from ray.rllib.algorithms.ppo import PPOConfig
 
-    own = WORKLOADS[workload]
+    sizes = WORKLOADS[workload]
     ray.init(num_cpus=collectors + 1, include_dashboard=False, _node_ip_address="127.0.0.1")
     config = PPOConfig().environment(Sleepy if workload == "sleepy" else "CartPole-v1")
     config.env_runners(num_env_runners=collectors, num_envs_per_env_runner=ENVS // (collectors or 1))
-    config.training(train_batch_size_per_learner=own["n_sample"], num_epochs=own["epochs"], minibatch_size=own["batch"])
+    config.training(
+        train_batch_size_per_learner=sizes["n_sample"], num_epochs=sizes["epochs"], minibatch_size=sizes["batch"]
+    )
     config.rl_module(model_config=dict(fcnet_hiddens=[64, 64], vf_share_layers=False))
     algorithm = config.build_algo()
     try:
@@ -138,7 +147,10 @@ def rllib(workload: str, collectors: int, tick: Stopwatch, figures: dict[str, An
 
 
 if __name__ == "__main__":
-    stopwatch, results = Stopwatch(float(sys.argv[4])), dict[str, Any]()
+    library, workload, collectors, seconds = sys.argv[1:5]
+    run_library = {"ding_lite": ding_lite, "RLlib": rllib}[library]
+    stopwatch = Stopwatch(float(seconds))
+    results: dict[str, Any] = {}
     with suppress(Finished):
-        {"ding_lite": ding_lite, "RLlib": rllib}[sys.argv[1]](sys.argv[2], int(sys.argv[3]), stopwatch, results)
+        run_library(workload, int(collectors), stopwatch, results)
     print("\n" + json.dumps(results | {"rate": stopwatch.rate}))

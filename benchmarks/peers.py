@@ -1,18 +1,15 @@
 """Installs each peer into a virtual environment of its own under `.peers/`, and runs code in them."""
 
-import io
 import json
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
-RELEASE_1 = "d4e0045"
 _ATARI = ["gymnasium==1.4.0", "ale-py==0.12.1"]
 PACKAGES = {
     "sb3": [
@@ -39,31 +36,28 @@ PACKAGES = {
 
 
 def python_of(peer: str | None) -> str:
-    """None is this project's own interpreter."""
+    """The path of the Python in a peer's virtual environment, or of the running Python if `peer` is None."""
     return sys.executable if peer is None else str(ROOT / ".peers" / peer / "bin" / "python")
 
 
 def install(peer: str) -> None:
-    folder, packages = ROOT / ".peers" / peer, PACKAGES[peer]
+    """Install the peer's packages, unless exactly those are installed already."""
+    folder = ROOT / ".peers" / peer
+    packages = PACKAGES[peer]
     stamp = folder / "installed.json"
     if stamp.exists() and json.loads(stamp.read_text()) == packages:
         return
     print(f"Installing {packages[0]}", flush=True)
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    for group in [["torch==2.13.0"], packages][peer == "open_spiel" :]:
-        subprocess.run([python_of(peer), "-m", "pip", "install", "--quiet", *group], check=True)
+    pip_install = [python_of(peer), "-m", "pip", "install", "--quiet"]
+    if peer != "open_spiel":  # the one peer that is not given torch
+        subprocess.run([*pip_install, "torch==2.13.0"], check=True)
+    subprocess.run([*pip_install, *packages], check=True)
     stamp.write_text(json.dumps(packages))
 
 
-def unpack_release_1() -> None:
-    """Our own first release, from this repository's history. It runs in our own environment."""
-    archive = subprocess.run(["git", "archive", RELEASE_1], cwd=ROOT, check=True, capture_output=True).stdout
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(ROOT / ".peers" / "release_1", filter="data")
-
-
 def measure(peer: str | None, script: str, *arguments: object) -> Any:
-    """Run `benchmarks/<script>.py` in a fresh process and an empty folder. Its last line of output is the result."""
+    """Run `benchmarks/<script>.py` in a fresh process and an empty folder, and parse its last printed line as JSON."""
     with tempfile.TemporaryDirectory() as folder:
         command = [python_of(peer), str(ROOT / "benchmarks" / f"{script}.py"), *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
@@ -72,11 +66,10 @@ def measure(peer: str | None, script: str, *arguments: object) -> Any:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def spread(rates: Sequence[float]) -> str:
+def median_and_range(rates: Sequence[float]) -> str:
     return f"{statistics.median(rates):,.0f} ({min(rates):,.0f} to {max(rates):,.0f})"
 
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ("sb3", "sbx", "tianshou", "ding", "rltools"):
         install(name)
-    unpack_release_1()

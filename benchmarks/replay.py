@@ -11,14 +11,18 @@ from ding_lite.data.priorities import Priorities
 from ding_lite.data.replay import ReplayBuffer
 from ding_lite.data.rollout import Rollout
 
-CAPACITY, ENVS, EPISODE = 101_000, 8, 500
+CAPACITY = 101_000
+ENVS = 8
+EPISODE = 500  # steps
 
 
 def rounds() -> Iterator[float]:
     """The seconds of each round on a new buffer: adding a step of every env, and sampling 32."""
     rng = np.random.default_rng(0)
-    obs, action = {"obs": np.ones((ENVS, 4, 84, 84), np.uint8)}, {"choice": np.zeros((ENVS, 1), int)}
-    buffer, priorities = ReplayBuffer(CAPACITY, obs, action, frame_stack=4), Priorities(CAPACITY, 0.6)
+    obs = {"obs": np.ones((ENVS, 4, 84, 84), np.uint8)}
+    action = {"choice": np.zeros((ENVS, 1), int)}
+    buffer = ReplayBuffer(CAPACITY, obs, action, frame_stack=4)
+    priorities = Priorities(CAPACITY, 0.6)
     for step in count(1):
         first, done = np.full(ENVS, step % EPISODE == 1), np.full(ENVS, step % EPISODE == 0)
         started = time.perf_counter()
@@ -30,7 +34,8 @@ def rounds() -> Iterator[float]:
 
 
 def main() -> None:
-    before, young, full = psutil.Process().memory_info().rss, rounds(), rounds()
+    before = psutil.Process().memory_info().rss
+    young, full = rounds(), rounds()
     list(islice(full, 110_000 // ENVS))
     print(f"Full: {(psutil.Process().memory_info().rss - before) / 1e9:.2f} GB")
     list(islice(young, 6000 // ENVS))

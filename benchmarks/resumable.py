@@ -11,17 +11,24 @@ Result = dict[str, Any]
 
 
 def measure_missing(folder: Path, jobs: Mapping[str, Callable[[Path], Result]]) -> None:
-    """Each job gets a folder of its name, and its result is kept beside that."""
+    """Run each job that has no saved result and that no other process is running.
+
+    A job is called with `folder/<name>` to work in. The result that it returns is saved as `folder/<name>.json`.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     for name, job in jobs.items():
         try:
             with FileLock(folder / f"{name}.lock", timeout=0):
-                if not (kept := folder / f"{name}.json").exists():
-                    kept.write_text(json.dumps(result := job(folder / name)))
+                result_path = folder / f"{name}.json"
+                if not result_path.exists():
+                    result = job(folder / name)
+                    result_path.write_text(json.dumps(result))
                     print(name, result, flush=True)
         except Timeout:
             continue
 
 
 def measured(folder: Path, names: Iterable[str]) -> list[Result]:
-    return [json.loads(path.read_text()) for name in names if (path := folder / f"{name}.json").exists()]
+    """The saved results of the named jobs. Unfinished jobs are left out."""
+    paths = [folder / f"{name}.json" for name in names]
+    return [json.loads(path.read_text()) for path in paths if path.exists()]

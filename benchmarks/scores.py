@@ -6,29 +6,25 @@ Several copies may run at once. `--table` only prints what is there.
 
 import argparse
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from benchmarks.peers import ROOT
 from benchmarks.resumable import Result, measure_missing, measured
-from benchmarks.spread import baselines
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 
-GOALS = {"cartpole": 475, "pendulum": -200, "acrobot": -100, "lunarlander": 200}
+SOLVED_AT = {"cartpole": 475, "pendulum": -200, "acrobot": -100, "lunarlander": 200}
 SEEDS = range(3)
 FRESH_SEED = 1000
 # So that a second copy of a benchmark can have the other core.
 ON_ONE_CORE = dict(log_level="warning", env=dict(manager=dict(type="base")), policy=dict(num_threads=1))
 
 
-def goal_of(name: str) -> float:
-    return round(sum(baselines()) / 2) if name.startswith("spread") else GOALS[name.partition("_")[0]]
-
-
 def score_of(config: dict[str, Any], seed: int, run_dir: Path, weights: str = "last", episodes: int = 100) -> float:
-    """On episodes that the run never played."""
+    """The mean return of the run's `last` or `best` weights, on episodes that the run never played."""
     from ding_lite.entry import eval
 
     fresh = merged(config, dict(env=dict(n_evaluator_episode=episodes)))
@@ -44,28 +40,31 @@ def train_and_score(name: str, seed: int, run_dir: Path) -> Result:
 
 
 def table(names: list[str], folder: Path) -> str:
-    rows = ["| Config | Goal | Median | Each seed | Env steps |", "|---|---|---|---|---|"]
+    rows = ["| Config | Median | Each seed | Env steps |", "|---|---|---|---|"]
     for name in names:
-        if runs := measured(folder, (f"{name}_{seed}" for seed in SEEDS)):
-            middle = median(run["score"] for run in runs)
-            note = " (unfinished)" if len(runs) < len(SEEDS) else " (missed)" if middle < goal_of(name) else ""
-            cells = [
-                ", ".join(f"{run['score']:.0f}" for run in runs),
-                ", ".join(f"{run['env_step'] / 1000:,.0f}k" for run in runs),
-            ]
-            rows.append(f"| `{name}` | {goal_of(name)} | {middle:.0f}{note} | {' | '.join(cells)} |")
+        runs = measured(folder, (f"{name}_{seed}" for seed in SEEDS))
+        if not runs:
+            continue
+        middle = median(run["score"] for run in runs)
+        note = " (unfinished)" if len(runs) < len(SEEDS) else ""
+        scores = ", ".join(f"{run['score']:.0f}" for run in runs)
+        steps = ", ".join(f"{run['env_step'] / 1000:,.0f}k" for run in runs)
+        rows.append(f"| `{name}` | {middle:.0f}{note} | {scores} | {steps} |")
     return "\n".join(rows)
 
 
 def main() -> None:
-    known = [path.stem for env in [*GOALS, "spread"] for path in sorted((ROOT / "configs").glob(f"{env}_*.py"))]
+    known = []
+    for env in [*SOLVED_AT, "spread"]:
+        known += [path.stem for path in sorted((ROOT / "configs").glob(f"{env}_*.py"))]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", default=known)
     parser.add_argument("--folder", type=Path, default=ROOT / "runs" / "scores")
     parser.add_argument("--table", action="store_true")
     args = parser.parse_args()
-    runs = [(name, seed) for name in args.configs for seed in SEEDS if not args.table]
-    measure_missing(args.folder, {f"{name}_{seed}": partial(train_and_score, name, seed) for name, seed in runs})
+    if not args.table:
+        runs = product(args.configs, SEEDS)
+        measure_missing(args.folder, {f"{name}_{seed}": partial(train_and_score, name, seed) for name, seed in runs})
     print(table(args.configs, args.folder))
 
 

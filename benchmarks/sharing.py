@@ -24,10 +24,14 @@ MEMORY: dict[str, str] = {
 
 
 class Blank(gymnasium.Env[Any, Any]):
+    """Always shows one observation. `data` is not used: it lets a config carry a large value."""
+
     action_space = gymnasium.spaces.Discrete(2)
 
     def __init__(self, space: gymnasium.Space[Any], data: Any = None) -> None:
-        self.observation_space, self._obs, self._steps = space, space.sample(), 0
+        self.observation_space = space
+        self._obs = space.sample()
+        self._steps = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self._steps = 0
@@ -39,6 +43,7 @@ class Blank(gymnasium.Env[Any, Any]):
 
 
 def train(env: dict[str, Any], policy: dict[str, Any], **limits: int) -> dict[str, Any]:
+    """Train in the current folder, and return the last line of the metrics."""
     from ding_lite import serial_pipeline
     from ding_lite.experiment.metrics import read_metrics
 
@@ -49,17 +54,18 @@ def train(env: dict[str, Any], policy: dict[str, Any], **limits: int) -> dict[st
 
 
 def one_timing(workload: str, threads: str) -> float:
-    own: dict[str, Any] = dict(num_threads=int(threads) or None)
+    """The seconds spent acting and learning. `threads` of 0 means the default number."""
+    policy: dict[str, Any] = dict(num_threads=int(threads) or None)
     if workload == "sac":
-        line = train(dict(env_id="Pendulum-v1"), own | dict(type="sac"), max_train_iter=800)
+        line = train(dict(env_id="Pendulum-v1"), policy | dict(type="sac"), max_train_iter=800)
     else:
         env = dict(type=Blank, space=gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8))
-        line = train(env, own | dict(type="ppo", learn=dict(epoch_per_collect=2)), max_env_step=4096)
+        line = train(env, policy | dict(type="ppo", learn=dict(epoch_per_collect=2)), max_env_step=4096)
     return float(line["time/learning"] + line["time/acting"])
 
 
 def one_peak(workload: str) -> list[float]:
-    """The process's peak, and the size of the buffer's file, in MB."""
+    """The process's peak memory, and the size of the buffer's file, in MB."""
     import pandas as pd
 
     env: dict[str, Any] = dict(type=Blank, space=gymnasium.spaces.Box(0, 1, (25_000 if workload == "rollout" else 4,)))
@@ -81,8 +87,11 @@ def threads(measure: Callable[..., Any]) -> None:
         busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
         try:
             for workload in ("sac", "images"):
-                pairs = [[measure(None, "sharing", "one_timing", workload, own) for own in (0, 1)] for _ in range(3)]
-                default, single = (median(column) for column in zip(*pairs))
+                default_times, single_times = [], []
+                for _ in range(3):
+                    default_times.append(measure(None, "sharing", "one_timing", workload, 0))
+                    single_times.append(measure(None, "sharing", "one_timing", workload, 1))
+                default, single = median(default_times), median(single_times)
                 print(f"{workload}, {count} busy: {default:.1f} s, {default / single:.2f}x one thread's", flush=True)
         finally:
             for process in busy:
@@ -96,8 +105,10 @@ def memory(measure: Callable[..., Any]) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] and sys.argv[1].startswith("one_"):
-        print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
+    if sys.argv[1:2] == ["one_timing"]:
+        print(json.dumps(one_timing(*sys.argv[2:])))
+    elif sys.argv[1:2] == ["one_peak"]:
+        print(json.dumps(one_peak(sys.argv[2])))
     else:
         from benchmarks.peers import measure
 

@@ -1,6 +1,6 @@
 """One measurement for `env_speed`: `step_rate.py MANAGER WORKLOAD ENVS SECONDS` prints env steps per second.
 
-It runs inside a peer's virtual environment, so it imports nothing of ours unless ours is the one measured.
+It runs inside a peer's virtual environment, so it imports ding_lite only to measure a manager of ding_lite's.
 """
 
 import sys
@@ -22,8 +22,12 @@ class Idle(gymnasium.Env):
     """Does no work, in episodes of 200 steps. With `naps`, one step in 50 sleeps for 20 ms."""
 
     def __init__(self, space: spaces.Space, info: dict[str, float], naps: bool = False) -> None:
-        self.observation_space, self.action_space = space, spaces.Discrete(2)
-        self._obs, self._info, self._naps, self._steps = space.sample(), info, naps, 0
+        self.observation_space = space
+        self.action_space = spaces.Discrete(2)
+        self._obs = space.sample()
+        self._info = info
+        self._naps = naps
+        self._steps = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -74,8 +78,14 @@ def ding_lite(workload: str, envs: int, kind: str = "subprocess") -> Stepper:
 
 
 def whole_batches(manager: Any, envs: int) -> Stepper:
+    """The stepper of a manager that steps all its envs at each call, and resets them itself."""
     manager.reset()
-    return lambda actions: manager.step(actions) and envs, manager.close
+
+    def step(actions: np.ndarray) -> int:
+        manager.step(actions)
+        return envs
+
+    return step, manager.close
 
 
 def gymnasium_async(workload: str, envs: int) -> Stepper:
@@ -106,7 +116,8 @@ def tianshou(workload: str, envs: int) -> Stepper:
 
     def step(actions: np.ndarray) -> int:
         _, _, terminated, truncated, _ = manager.step(actions)
-        if len(ended := np.flatnonzero(terminated | truncated)):
+        ended = np.flatnonzero(terminated | truncated)
+        if len(ended):
             manager.reset(ended)
         return envs
 
@@ -120,7 +131,8 @@ def di_engine(workload: str, envs: int) -> Stepper:
         def __init__(self) -> None:
             self._env = make(workload)
             self.observation_space, self.action_space = self._env.observation_space, self._env.action_space
-            self.reward_space, self.close = spaces.Box(-1, 1, (1,)), self._env.close
+            self.reward_space = spaces.Box(-1, 1, (1,))
+            self.close = self._env.close
 
         def reset(self) -> Any:
             return self._env.reset()[0]
@@ -152,7 +164,8 @@ def steps_per_second(manager: str, workload: str, envs: int, seconds: float) -> 
     step, close = MANAGERS[manager](workload, envs)
     actions = list(np.random.default_rng(0).integers(6 if workload == "pong" else 2, size=(1000, envs)))
     for duration in (seconds / 4, seconds):  # the first pass warms up
-        started, steps, calls = time.perf_counter(), 0, 0
+        steps = calls = 0
+        started = time.perf_counter()
         while (elapsed := time.perf_counter() - started) < duration:
             steps += step(actions[calls % 1000])
             calls += 1

@@ -16,16 +16,22 @@ from typing import Any
 
 TIMED = ("cartpole/config/cartpole_dqn", "cartpole/config/cartpole_ppo", "pendulum/config/pendulum_sac")
 MOST_ENV_STEPS = 300_000
-_UPDATES, _BUFFER, _WARM_UP, _EPISODE = 3, 2000, 400, 100
+# The limits of a shortened run.
+_UPDATES = 3
+_BUFFER = 2000
+_WARM_UP = 400
+_EPISODE = 100
 
 
 def renamed(path: str) -> Path:
+    """Copy a config file into the current folder, with `ding` renamed to `ding_lite` in its imports."""
     copy = Path(Path(path).name)
     copy.write_text(re.sub(r"\b(from|import) ding\b", r"\1 ding_lite", Path(path).read_text()))
     return copy
 
 
 def briefly(path: str) -> str:
+    """Run a shortened form of the config. Returns "ran", or else "refused" or "failed" with the reason."""
     from ding_lite.config import ConfigError, compile_config, read_config
     from ding_lite.entry import serial_pipeline
 
@@ -33,7 +39,8 @@ def briefly(path: str) -> str:
         main, create = read_config(renamed(path))
         policy = compile_config((main, create)).policy
         main.policy.setdefault("eval", {}).setdefault("evaluator", {})["max_episode_steps"] = _EPISODE
-        if buffer := policy.get("other", {}).get("replay_buffer"):
+        buffer = policy.get("other", {}).get("replay_buffer")
+        if buffer:
             size = min(buffer.replay_buffer_size, _BUFFER)
             main.policy.setdefault("other", {}).setdefault("replay_buffer", {})["replay_buffer_size"] = size
         if policy.get("random_collect_size"):
@@ -47,7 +54,7 @@ def briefly(path: str) -> str:
 
 
 def to_stop_value(library: str, path: str, seed: int) -> dict[str, Any]:
-    """The whole call is timed, evaluations included, but not the imports before it."""
+    """Time a run to the config's `stop_value`. Evaluations are included, but not the imports before the run."""
     import pickle
     from importlib import import_module
 
@@ -57,20 +64,25 @@ def to_stop_value(library: str, path: str, seed: int) -> dict[str, Any]:
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # its one-off imports
     main, create = import_module(f"{library}.config").read_config(str(renamed(path)) if library != "ding" else path)
     name = "serial_pipeline_onpolicy" if create.policy.type == "ppo" else "serial_pipeline"
-    pipeline, folder = getattr(import_module(f"{library}.entry"), name), Path(main.exp_name)
+    pipeline = getattr(import_module(f"{library}.entry"), name)
+    folder = Path(main.exp_name)
     started = time.perf_counter()
     pipeline((main, create), seed=seed, max_env_step=MOST_ENV_STEPS)
     seconds = time.perf_counter() - started
-    theirs, ours = folder / "result.pkl", folder / "result.json"
-    result = pickle.loads(theirs.read_bytes()) if library == "ding" else json.loads(ours.read_text())
+    if library == "ding":
+        result = pickle.loads((folder / "result.pkl").read_bytes())
+    else:
+        result = json.loads((folder / "result.json").read_text())
     return {"seconds": seconds, "stop": bool(result["stop"]), "env_step": int(result["env_step"])}
 
 
 def others(packages: Path, listed: list[str]) -> Iterator[str]:
+    """DI-engine's configs that are not in `listed`, are for `serial_pipeline`, and name an env and policy of ours."""
     from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
 
     for path in sorted(packages.glob("dizoo/**/*config*.py")):
-        text, name = path.read_text(), path.relative_to(packages).as_posix()
+        text = path.read_text()
+        name = path.relative_to(packages).as_posix()
         entries = set(re.findall(r"from ding\.entry\S* import (\w+)", text))
         env = re.search(r"env=dict\(\s*(?:import_names=\[[^]]*\],\s*)?type='([\w-]+)'", text)
         policy = re.search(r"policy=dict\(\s*type='(\w+)'", text)
@@ -85,7 +97,8 @@ def main() -> None:
 
     install("ding")
     (packages,) = (ROOT / ".peers" / "ding").glob("lib/*/site-packages")
-    listed, parts = Path(__file__).with_name("di_engine_configs.txt").read_text().split(), sys.argv[1:]
+    listed = Path(__file__).with_name("di_engine_configs.txt").read_text().split()
+    parts = sys.argv[1:] or ["listed", "others", "timed"]
 
     def outcome(name: str) -> str:
         try:
@@ -94,22 +107,25 @@ def main() -> None:
             return f"failed: {str(error).splitlines()[-1]}"
 
     for part, names in {"listed": listed, "others": list(others(packages, listed))}.items():
-        if part in parts or not parts:
+        if part in parts:
             with ThreadPoolExecutor(2) as pool:
                 outcomes = []
-                for name, own in zip(names, pool.map(outcome, names)):
-                    outcomes.append(own)
-                    print(Path(name).name, own, flush=True)
+                for name, result in zip(names, pool.map(outcome, names)):
+                    outcomes.append(result)
+                    print(Path(name).name, result, flush=True)
             print(f"{part}: {outcomes.count('ran')} of {len(names)} ran.")
-    for name in TIMED if "timed" in parts or not parts else ():
-        path, cells = packages / f"dizoo/classic_control/{name}_config.py", dict[str, list[str]](ding_lite=[], ding=[])
+    if "timed" not in parts:
+        return
+    for name in TIMED:
+        path = packages / f"dizoo/classic_control/{name}_config.py"
+        cells: dict[str, list[str]] = {"ding_lite": [], "ding": []}
         for seed in range(3):
-            for library, own_cells in cells.items():
+            for library in cells:
                 run = measure("ding" if library == "ding" else None, "switching", library, path, seed)
-                own_cells.append(
-                    f"{run['seconds']:.1f} s ({run['env_step']:,} steps{'' if run['stop'] else ', never'})"
-                )
-        print(path.name, *(f"{library}: {', '.join(own)}" for library, own in cells.items()), sep=" | ", flush=True)
+                note = "" if run["stop"] else ", never"
+                cells[library].append(f"{run['seconds']:.1f} s ({run['env_step']:,} steps{note})")
+        columns = [f"{library}: {', '.join(by_seed)}" for library, by_seed in cells.items()]
+        print(path.name, *columns, sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""The trading job: `speed` of the env and the reader, its share of a planted `cycle`, and false `edges`.
+"""The trading job. Name the parts to run, or none for all of them.
 
-For a universe: the time and memory of a large one, its `size`, and the share of cycles in `unseen` symbols.
-`studies` counts the false edges after tuning.
+`speed`: the speed of the env and of the price reader.
+`size`: the time and memory of a run on 100 symbols.
+`cycle`, `unseen`: how much of a planted cycle's profit the agent gets, in its own symbol and in unseen ones.
+`edges`, `studies`: how often a run, or a tuned study, claims an edge on a random walk.
 """
 
 import contextlib
@@ -25,7 +27,8 @@ from ding_lite.entry import tune
 from dizoo.trading import TradingEnv, load_prices
 from dizoo.trading.backtest import play
 
-BARS, NOISE = 4000, 0.005
+BARS = 4000
+NOISE = 0.005  # the standard deviation of a bar's log return
 _FIRST_UPDATES = 2200  # env steps; a run with no gradient step has no backtest
 CONFIG = ROOT / "dizoo/trading/config.py"
 
@@ -37,9 +40,9 @@ def prices(log_close: np.ndarray, spacing: str = "B") -> pd.DataFrame:
 
 
 def shipped(folder: str, **env: Any) -> dict[str, Any]:
-    """Its envs run in this process, which changes no result."""
-    own = dict(exp_name=folder, log_level="warning", env=env | dict(manager=dict(type="base")))
-    return merged(load_config(CONFIG), own)
+    """The shipped config, with the given `env` keys. Its envs run in this process, which changes no result."""
+    overrides = dict(exp_name=folder, log_level="warning", env=env | dict(manager=dict(type="base")))
+    return merged(load_config(CONFIG), overrides)
 
 
 def trained_on(data: pd.DataFrame, seed: int, max_env_step: int | None = None, **env: Any) -> dict[str, Any]:
@@ -50,7 +53,10 @@ def trained_on(data: pd.DataFrame, seed: int, max_env_step: int | None = None, *
 
 
 def share_of_the_oracle(period: int, seed: int) -> float:
-    """Test log return over that of a trader who knows the cycle. Its steepest bar moves as much as the noise does."""
+    """The agent's test log return over that of an oracle, a trader who knows the planted cycle.
+
+    The cycle lasts `period` bars. In its steepest bar it moves by one standard deviation of the noise.
+    """
     cycle = NOISE * period / (2 * np.pi) * np.sin(2 * np.pi * np.arange(BARS + 2) / period)
     data = prices(cycle[:BARS] + np.random.default_rng(seed).normal(0, NOISE, BARS).cumsum())
     env = TradingEnv(dict(data=data, period="test"))
@@ -63,9 +69,14 @@ def called_an_edge(seed: int, max_env_step: int | None = None) -> bool:
 
 
 def share_on_unseen_symbols(seed: int) -> float:
-    """Of 25 symbols with cycles of 20 to 80 bars, 5 are only tested. The oracle shares its equity among those alike."""
-    rng, names = np.random.default_rng(seed), [f"S{index:02}" for index in range(25)]
-    periods, phases = rng.uniform(20, 80, (25, 1)), rng.uniform(0, 2 * np.pi, (25, 1))
+    """The agent's test log return over the oracle's, on 5 symbols that the agent never trained on.
+
+    It trains on 20 others. Each symbol has a cycle of 20 to 80 bars. The oracle splits its equity equally.
+    """
+    rng = np.random.default_rng(seed)
+    names = [f"S{index:02}" for index in range(25)]
+    periods = rng.uniform(20, 80, (25, 1))
+    phases = rng.uniform(0, 2 * np.pi, (25, 1))
     cycles = dict(
         zip(names, NOISE * periods / (2 * np.pi) * np.sin(2 * np.pi * np.arange(BARS + 2) / periods + phases))
     )
@@ -73,16 +84,17 @@ def share_on_unseen_symbols(seed: int) -> float:
         prices(x[:BARS] + rng.normal(0, NOISE, BARS).cumsum()).assign(symbol=name) for name, x in cycles.items()
     )
 
-    def knowing(position: float, bar: Any) -> float:
+    def oracle_rule(position: float, bar: Any) -> float:
         return float(np.sign(cycles[bar.symbol][len(bar.close) + 1] - cycles[bar.symbol][len(bar.close)]))
 
     keys: dict[str, Any] = dict(symbol="all", test_symbols=names[20:])
-    oracle, agent = trained_on(data, seed, _FIRST_UPDATES, rules=knowing, **keys), trained_on(data, seed, **keys)
+    oracle = trained_on(data, seed, _FIRST_UPDATES, rules=oracle_rule, **keys)
+    agent = trained_on(data, seed, **keys)
     return math.log1p(agent["total_return"]) / math.log1p(oracle["total_return"])
 
 
 def study_claims_an_edge(seed: int) -> bool:
-    """Either kind, after 8 trials of 6,000 steps on a random walk."""
+    """Whether a study of 8 trials of 6,000 steps on a random walk claims an edge, plain or risk-adjusted."""
     data = prices(np.random.default_rng(seed).normal(0, 0.01, 2000).cumsum())
     with tempfile.TemporaryDirectory() as folder:
         short = dict(seed=seed, max_env_step=6000, tune=dict(trials=8, seeds=2, workers=1))
@@ -92,7 +104,7 @@ def study_claims_an_edge(seed: int) -> bool:
 
 
 def size() -> None:
-    """The command as a user gives it, on 100 files of 20 years."""
+    """Print the time and peak memory of the whole command, on 100 files of 20 years."""
     with tempfile.TemporaryDirectory() as folder:
         for index in range(100):
             bars = prices(np.random.default_rng(index).normal(0, 0.015, 5040).cumsum())
@@ -101,11 +113,13 @@ def size() -> None:
             )
             bars.to_csv(f"{folder}/S{index}.csv", index=False, float_format="%.4f")
         flags = ["--set", f"env.data={folder}", "--set", "env.symbol=all", "--exp-name", f"{folder}/.run", "--quiet"]
-        started, peak = time.perf_counter(), 0
+        peak = 0
+        started = time.perf_counter()
         run = psutil.Popen([sys.executable, "-m", "ding_lite.entry", "-c", CONFIG, *flags])
         while run.poll() is None:
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (run, *run.children(recursive=True))))
+                family = [run, *run.children(recursive=True)]
+                peak = max(peak, sum(process.memory_info().rss for process in family))
             time.sleep(0.1)
     assert run.returncode == 0
     print(f"100 symbols of 20 years: {time.perf_counter() - started:.0f} s, and at most {peak / 1e9:.2f} GB")
@@ -114,7 +128,8 @@ def size() -> None:
 def speed() -> None:
     for bars in (2000, 1_000_000):
         data = prices(np.random.default_rng(0).normal(0, 1e-4, bars).cumsum(), "min")
-        env, actions = TradingEnv(dict(data=data)), list(np.random.default_rng(0).integers(3, size=(200_000, 1)))
+        env = TradingEnv(dict(data=data))
+        actions = list(np.random.default_rng(0).integers(3, size=(200_000, 1)))
         env.reset()
         started = time.perf_counter()
         for action in actions:
@@ -125,7 +140,8 @@ def speed() -> None:
     styles: dict[str, Any] = {"ISO": {}, "German": dict(sep=";", decimal=",", date_format="%d.%m.%Y %H:%M")}
     for name, style in styles.items():
         with tempfile.TemporaryDirectory() as folder:
-            table.to_csv(path := Path(folder, "prices.csv"), index=False, float_format="%.4f", **style)
+            path = Path(folder, "prices.csv")
+            table.to_csv(path, index=False, float_format="%.4f", **style)
             started = time.perf_counter()
             load_prices(path)
             print(f"A million bars, {name} style: {time.perf_counter() - started:.1f} s")
@@ -141,10 +157,10 @@ def main() -> None:
         print("Cycles in unseen symbols:", *(f"{share_on_unseen_symbols(seed):.0%}" for seed in range(3)), flush=True)
     if "studies" in parts:
         print(f"{sum(map(study_claims_an_edge, range(20)))} of 20 studies on random walks claim an edge", flush=True)
-    for period in (20, 40, 80) if "cycle" in parts else ():
-        print(
-            f"A cycle of {period} bars:", *(f"{share_of_the_oracle(period, seed):.0%}" for seed in range(3)), flush=True
-        )
+    if "cycle" in parts:
+        for period in (20, 40, 80):
+            shares = [f"{share_of_the_oracle(period, seed):.0%}" for seed in range(3)]
+            print(f"A cycle of {period} bars:", *shares, flush=True)
     if "edges" in parts:
         print(f"{sum(map(called_an_edge, range(20)))} of 20 random walks are called an edge")
 

@@ -8,14 +8,17 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-ENVS, BATCHED_ENVS, WARM_UP = 8, 1024, 1000
+ENVS = 8
+BATCHED_ENVS = 1024
+WARM_UP = 1000  # env steps before the first off-policy update
+# The env steps in one round of collecting and learning, and those before the clock starts.
 ROUNDS = {"ppo": 1024, "dqn": ENVS, "sac": ENVS, "sac64": ENVS, "batched": 32 * BATCHED_ENVS}
 UNTIMED = {"ppo": 3072, "dqn": 1400, "sac": 1040, "sac64": 1040, "batched": 3 * ROUNDS["batched"]}
 ENV_IDS = {name: "Pendulum-v1" if name.startswith("sac") else "CartPole-v1" for name in ROUNDS}
@@ -28,24 +31,35 @@ class Finished(Exception):
 
 
 class Stopwatch:
+    """Times whole rounds for `seconds`. It then sets `rate`, in env steps per second, and raises `Finished`."""
+
     def __init__(self, workload: str, seconds: float) -> None:
-        self._untimed, self._seconds, self._start = UNTIMED[workload], seconds, (0.0, 0)
-        self._round = ROUNDS[workload]
+        self._untimed_steps = UNTIMED[workload]
+        self._round_steps = ROUNDS[workload]
+        self._seconds = seconds
+        self._start_time = 0.0
+        self._start_steps: int | None = None
         self.rate = 0.0
 
     def __call__(self, steps: int) -> None:
-        """Call it at the same point of every round of collecting and learning."""
-        if steps < self._untimed or (steps - self._start[1]) % self._round * bool(self._start[1]):
+        """Take the env steps made so far. Call this at the same point of every round, or at every step."""
+        if steps < self._untimed_steps:
             return
-        if not self._start[1]:
-            self._start = time.perf_counter(), steps
-        elif (elapsed := time.perf_counter() - self._start[0]) >= self._seconds:
-            self.rate = (steps - self._start[1]) / elapsed
+        if self._start_steps is None:
+            self._start_time = time.perf_counter()
+            self._start_steps = steps
+            return
+        timed_steps = steps - self._start_steps
+        if timed_steps % self._round_steps:
+            return
+        elapsed = time.perf_counter() - self._start_time
+        if elapsed >= self._seconds:
+            self.rate = timed_steps / elapsed
             raise Finished
 
 
 def threads_for(workload: str) -> int:
-    """Only the wide SAC's networks gain from a second thread; every torch library gets it. JAX chooses."""
+    """The number of threads for every torch library. Only the wide SAC's networks gain from a second thread."""
     return 2 if workload == "sac" else 1
 
 
@@ -64,7 +78,8 @@ def config_for(workload: str, threads: int) -> dict[str, Any]:
     like_the_peers = dict(obs_norm=False, reward_norm=False, eval=dict(evaluator=dict(eval_freq=FOREVER)))
     policy = dict(type=ALGORITHMS[workload], num_threads=threads, **policies[workload], **like_the_peers)
     env = dict(env_id=ENV_IDS[workload], collector_env_num=ENVS, manager=dict(type="base"))
-    env |= dict(collector_env_num=BATCHED_ENVS, manager=dict(type="gym_vector")) if workload == "batched" else {}
+    if workload == "batched":
+        env |= dict(collector_env_num=BATCHED_ENVS, manager=dict(type="gym_vector"))
     return dict(env=env, policy=policy, log_level="error")
 
 
@@ -72,37 +87,35 @@ def ding_lite(workload: str, tick: Callable[[int], None]) -> None:
     import torch
 
     from ding_lite import Callback, serial_pipeline
+    from ding_lite.worker import Run
 
     class Timer(Callback):
-        def after_collect(self, run: Any, metrics: Any) -> None:
-            # A batched env's resets are no steps, so its rounds run a little over. The excess is not counted.
+        def after_collect(self, run: Run, metrics: dict[str, float]) -> None:
+            # A batched env's resets do not count as steps, so its rounds overshoot a little. The excess is ignored.
             tick(next(rounds) * ROUNDS[workload] if workload == "batched" else run.env_step)
 
     rounds = count(1)
     serial_pipeline(config_for(workload, torch.get_num_threads()), max_env_step=FOREVER, callbacks=[Timer()])
 
 
-def release_1(workload: str, tick: Callable[[int], None]) -> None:
-    sys.path.insert(0, str(Path(__file__).parent.parent / ".peers" / "release_1"))
-    ding_lite(workload, tick)
-
-
 def batched_cartpoles() -> Any:
     """Gymnasium's batched CartPole as an SB3 VecEnv. Its reset steps count as steps, which favours the peer."""
     from stable_baselines3.common.vec_env import VecEnv
 
-    envs, infos = gymnasium.make_vec("CartPole-v1", BATCHED_ENVS), [dict[str, Any]()] * BATCHED_ENVS
+    envs = gymnasium.make_vec("CartPole-v1", BATCHED_ENVS)
+    infos: list[dict[str, Any]] = [{}] * BATCHED_ENVS
 
     def step(self: Any, actions: np.ndarray) -> Any:
         obs, reward, terminated, truncated, _ = envs.step(actions)
         return obs, reward, terminated | truncated, infos
 
+    # VecEnv has many abstract methods, of which training needs only `step` and `reset` to work.
     methods: dict[str, Any] = dict.fromkeys(VecEnv.__abstractmethods__, lambda *_, **__: [None] * BATCHED_ENVS)
     batched = type("Batched", (VecEnv,), methods | dict(step=step, reset=lambda self: envs.reset(seed=0)[0]))
     return batched(BATCHED_ENVS, envs.single_observation_space, envs.single_action_space)
 
 
-def stable_baselines(workload: str, tick: Callable[[int], Any], library: str = "stable_baselines3") -> None:
+def stable_baselines(workload: str, tick: Callable[[int], None], library: str = "stable_baselines3") -> None:
     from stable_baselines3.common.env_util import make_vec_env
 
     settings: dict[str, dict[str, Any]] = {
@@ -115,14 +128,21 @@ def stable_baselines(workload: str, tick: Callable[[int], Any], library: str = "
         "batched": dict(n_steps=32, n_epochs=1, batch_size=2048, policy_kwargs=dict(net_arch=[64, 64])),
     }
     algorithm = ALGORITHMS[workload]
-    options = settings[workload] | ({} if algorithm == "ppo" else dict(learning_starts=WARM_UP, train_freq=1))
+    options = settings[workload]
+    if algorithm != "ppo":
+        options |= dict(learning_starts=WARM_UP, train_freq=1)
     envs = batched_cartpoles() if workload == "batched" else make_vec_env(ENV_IDS[workload], ENVS)
-    model = getattr(__import__(library), algorithm.upper())("MlpPolicy", envs, **options)
-    model.learn(FOREVER, callback=lambda *_: tick(model.num_timesteps) or True)
+    model = getattr(import_module(library), algorithm.upper())("MlpPolicy", envs, **options)
+
+    def on_step(*_: Any) -> bool:
+        tick(model.num_timesteps)
+        return True
+
+    model.learn(FOREVER, callback=on_step)
 
 
 def rltools(workload: str, tick: Callable[[int], None]) -> None:
-    """Its defaults are the small SAC's sizes, with one update for each step of one env. It compiles C++ first."""
+    """RLtools' defaults are the small SAC's sizes, with one update for each step of one env. It compiles C++ first."""
     from rltools import SAC
 
     def make() -> Any:
@@ -145,7 +165,8 @@ def tianshou(workload: str, tick: Callable[[int], None]) -> None:
     from tianshou.utils.net.common import Net
     from tianshou.utils.torch_utils import policy_within_training_step
 
-    space, adam = gymnasium.make(ENV_IDS[workload]).action_space, AdamOptimizerFactory(lr=3e-4)
+    space = gymnasium.make(ENV_IDS[workload]).action_space
+    adam = AdamOptimizerFactory(lr=3e-4)
     if workload == "ppo":
         actor_net, critic_net = (Net(state_shape=4, hidden_sizes=[64, 64], activation=torch.nn.Tanh) for _ in range(2))
         policy = reinforce.DiscreteActorPolicy(
@@ -164,7 +185,8 @@ def tianshou(workload: str, tick: Callable[[int], None]) -> None:
         )
         bodies = (Net(state_shape=3, action_shape=1, hidden_sizes=[256, 256], concat=True) for _ in range(2))
         first, second = (continuous.ContinuousCritic(preprocess_net=body) for body in bodies)
-        policy, alpha = sac.SACPolicy(actor=actor, action_space=space), sac.AutoAlpha(-1, 0.0, adam)
+        policy = sac.SACPolicy(actor=actor, action_space=space)
+        alpha = sac.AutoAlpha(-1, 0.0, adam)
         learner = algorithms.SAC(
             policy=policy, policy_optim=adam, critic=first, critic_optim=adam, critic2=second, alpha=alpha
         )
@@ -178,12 +200,14 @@ def tianshou(workload: str, tick: Callable[[int], None]) -> None:
             if workload == "ppo":
                 learner.update(buffer, batch_size=256, repeat=4)
                 collector.reset_buffer(keep_statistics=True)
-            for _ in range({"ppo": 0, "dqn": 2, "sac": 8}[workload] * (collector.collect_step > WARM_UP)):
-                learner.update(buffer, sample_size=64 if workload == "dqn" else 256)
+            elif collector.collect_step > WARM_UP:
+                updates, batch_size = (2, 64) if workload == "dqn" else (8, 256)
+                for _ in range(updates):
+                    learner.update(buffer, sample_size=batch_size)
 
 
 def di_engine(workload: str, tick: Callable[[int], None]) -> None:
-    """It runs its own CartPole-v0 and Pendulum envs, and its nearest models."""
+    """DI-engine runs its own CartPole-v0 and Pendulum envs, with the built-in models that are nearest in size."""
     from ding import entry
     from ding.worker import SampleSerialCollector
     from easydict import EasyDict
@@ -195,7 +219,8 @@ def di_engine(workload: str, tick: Callable[[int], None]) -> None:
         return collect(self, *arguments, **options)
 
     SampleSerialCollector.collect = timed
-    pole, off_policy = dict(obs_shape=4, action_shape=2), dict(random_collect_size=WARM_UP, collect=dict(n_sample=ENVS))
+    pole = dict(obs_shape=4, action_shape=2)
+    off_policy = dict(random_collect_size=WARM_UP, collect=dict(n_sample=ENVS))
     heads = dict(actor_head_layer_num=0, critic_head_layer_num=0, share_encoder=False)
     wide = dict(obs_shape=3, action_shape=1, actor_head_hidden_size=256, critic_head_hidden_size=256)
     policies: dict[str, dict[str, Any]] = {
@@ -217,12 +242,12 @@ def di_engine(workload: str, tick: Callable[[int], None]) -> None:
     main = dict(env=env, policy=dict(policies[workload], eval=dict(evaluator=dict(eval_freq=FOREVER))))
     env_type = dict(type=name, import_names=[f"dizoo.classic_control.{name}.envs.{name}_env"])
     create = dict(env=env_type, env_manager=dict(type="base"), policy=dict(type=workload))
-    (entry.serial_pipeline_onpolicy if workload == "ppo" else entry.serial_pipeline)((EasyDict(main), EasyDict(create)))
+    pipeline = entry.serial_pipeline_onpolicy if workload == "ppo" else entry.serial_pipeline
+    pipeline((EasyDict(main), EasyDict(create)))
 
 
 LIBRARIES: dict[str, Callable[[str, Callable[[int], None]], None]] = {
     "ding_lite": ding_lite,
-    "release 1": release_1,
     "RLtools": rltools,
     "Stable-Baselines3": stable_baselines,
     "SBX": lambda workload, tick: stable_baselines(workload, tick, "sbx"),
@@ -231,11 +256,12 @@ LIBRARIES: dict[str, Callable[[str, Callable[[int], None]], None]] = {
 }
 
 if __name__ == "__main__":
-    if sys.argv[1] != "RLtools":  # whose MKL clashes with torch's
+    library, workload, threads, seconds = sys.argv[1:]
+    if library != "RLtools":  # RLtools' MKL clashes with torch's
         import torch
 
-        torch.set_num_threads(int(sys.argv[3]))
-    stopwatch = Stopwatch(sys.argv[2], float(sys.argv[4]))
+        torch.set_num_threads(int(threads))
+    stopwatch = Stopwatch(workload, float(seconds))
     with suppress(Finished):
-        LIBRARIES[sys.argv[1]](sys.argv[2], stopwatch)
+        LIBRARIES[library](workload, stopwatch)
     print(f"\n{stopwatch.rate}")

@@ -40,8 +40,10 @@ class Noise(gymnasium.Env):
 def lander(folder: str) -> None:
     env = dict(env_id="LunarLander-v3", stop_value=240, evaluator_env_num=10)
     config = dict(exp_name=folder, max_env_step=200_000, env=env, policy=_BADLY_SET)
-    started, tuning = time.perf_counter(), tune(config, seconds=840)
-    minutes, seed = (time.perf_counter() - started) / 60, 100
+    started = time.perf_counter()
+    tuning = tune(config, seconds=840)
+    minutes = (time.perf_counter() - started) / 60
+    seed = 100
     run_dir = serial_pipeline(tuning.config | {"log_level": "warning"}, seed).run_dir
     assert run_dir is not None
     score = score_of(tuning.config | {"log_level": "warning"}, seed, run_dir)
@@ -56,9 +58,12 @@ def noise(folder: str) -> None:
     space = {"policy.collect.n_sample": None, "policy.learn.epoch_per_collect": [2, 4]}
     config = dict(max_env_step=640, log_level="error", env=dict(type=Noise), policy=policy, tune=dict(space=space))
     results = [tune(config | dict(exp_name=f"{folder}/{n}", seed=100 * n), trials=15).result for n in range(_STUDIES)]
-    searched = ([trial["search_score"] for trial in each["trials"]] for each in results)
-    seem_better = sum(max(x for x in scores if x is not None) > scores[0] for scores in searched)
-    print(f"Of {_STUDIES} studies, {sum(each['helped'] for each in results)} claim a gain.")
+    seem_better = 0
+    for result in results:
+        scores = [trial["search_score"] for trial in result["trials"]]  # the original's comes first
+        if max(score for score in scores if score is not None) > scores[0]:
+            seem_better += 1
+    print(f"Of {_STUDIES} studies, {sum(result['helped'] for result in results)} claim a gain.")
     print(f"In {seem_better}, some trial had beaten the original during the search.")
 
 

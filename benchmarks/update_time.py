@@ -35,7 +35,7 @@ class Products(TorchDispatchMode):
 
 
 def policy_and_batch(workload: str) -> tuple[BasePolicy, Any]:
-    """From the last update of a short run."""
+    """The policy and the batch of a short run's last update."""
     spy = patch.object(Compiler, "update", autospec=True, side_effect=Compiler.update)
     with spy as update, tempfile.TemporaryDirectory() as folder:
         serial_pipeline(config_for(workload, 1) | dict(exp_name=folder), max_env_step=UNTIMED[workload])
@@ -44,28 +44,33 @@ def policy_and_batch(workload: str) -> tuple[BasePolicy, Any]:
 
 
 def microseconds(call: Callable[[], Any], seconds: float) -> float:
-    calls, started = 0, time.perf_counter()
+    """The mean time of `call`, repeated for `seconds`."""
+    calls = 0
+    started = time.perf_counter()
     while (elapsed := time.perf_counter() - started) < seconds:
         call()
         calls += 1
     return elapsed / calls * 1e6
 
 
-def times(workload: str, rounds: int) -> str:
-    (policy, batch), count = policy_and_batch(workload), threads_for(workload)
+def table_row(workload: str, rounds: int) -> str:
+    policy, batch = policy_and_batch(workload)
+    threads = threads_for(workload)
     eager = copy.deepcopy(policy)
     eager.compiler = Compiler(False)
-    with torch_threads(count) as policy.threads, torch_threads(count) as eager.threads:
+    with torch_threads(threads) as policy.threads, torch_threads(threads) as eager.threads:
         with Products() as seen:
             eager.step(batch)
         products = Recording(lambda: {str(i): x @ y for i, (x, y) in enumerate(seen.factors)}, [seen.factors[0][0]])
-        calls = partial(eager.step, batch), partial(policy.step, batch), partial(products, count)
-        for call in calls * 60:
-            call()
-        assert not (obstacle := products.obstacle or policy.compiler.obstacles), obstacle
+        calls = partial(eager.step, batch), partial(policy.step, batch), partial(products, threads)
+        for _ in range(60):  # to warm up, and to get past the calls that are recorded and checked
+            for call in calls:
+                call()
+        assert not products.obstacle, products.obstacle
+        assert not policy.compiler.obstacles, policy.compiler.obstacles
         results = []
         for _ in range(rounds):
-            torch.set_num_threads(count)
+            torch.set_num_threads(threads)
             results.append([microseconds(call, 0.3) for call in calls])
     figures = " | ".join(f"{median(column):,.0f}" for column in zip(*results))
     return f"| {workload} | {figures} | {len(seen.factors)} |"
@@ -76,9 +81,9 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(ROUNDS))
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    print("| Workload | Eager | Replayed | Products alone | Their number |\n|---|---|---|---|---|")
+    print("| Workload | Eager | Replayed | Products alone | Number of products |\n|---|---|---|---|---|")
     for workload in args.workloads:
-        print(times(workload, args.rounds), flush=True)
+        print(table_row(workload, args.rounds), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ main_config = dict(
     policy=dict(
         type="ppo",
         self_play=dict(deterministic=False, latest_share=1.0),
-        # Play circles round the equilibrium unless entropy pulls it in. Long steps and momentum widen the circle.
+        # Self-play orbits the equilibrium unless the entropy bonus damps it. Large updates and Adam's momentum widen
+        # the orbit, so the clip is tight and the momentum is 0.
         learn=dict(
             entropy_weight=0.15,
             clip_ratio=0.05,

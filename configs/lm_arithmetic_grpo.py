@@ -5,7 +5,8 @@ from typing import Any
 
 
 def sums() -> list[dict[str, Any]]:
-    pairs = [(a, b) for a in range(10, 100) for b in range(10, a + 1)]  # so b + a is never a held-out a + b
+    # Only b ≤ a, so that the model never trains on a held-out sum with its numbers swapped.
+    pairs = [(a, b) for a in range(10, 100) for b in range(10, a + 1)]
     random.Random(0).shuffle(pairs)
     system = dict(role="system", content="You add numbers.")
     return [dict(messages=[system, dict(role="user", content=f"What is {a} + {b}?")], answer=a + b) for a, b in pairs]

@@ -11,9 +11,11 @@ EXAMPLE = [
 
 
 def games() -> list[dict[str, Any]]:
-    rng, rows = random.Random(0), list[dict[str, Any]]()
+    rng = random.Random(0)
+    rows: list[dict[str, Any]] = []
     while len(rows) < 3000:
-        a, b, c = numbers = [rng.randint(1, 12) for _ in range(3)]
+        numbers = [rng.randint(1, 12) for _ in range(3)]
+        a, b, c = numbers
         target = rng.choice([a + b + c, a + b - c, a - b + c, a * b + c, a * b - c])
         if target > 0:
             question = dict(role="user", content=f"Make {target} from {a}, {b}, {c}.")

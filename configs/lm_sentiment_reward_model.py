@@ -8,7 +8,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-WRITER, LABELLER = "distilbert/distilgpt2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+WRITER = "distilbert/distilgpt2"
+LABELLER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 PAIRS = Path("runs/lm_sentiment_pairs.json")
 THINGS = (
     "film book album hotel restaurant phone game concert laptop museum show trip course camera play car flat coffee "
@@ -43,21 +44,30 @@ OPENINGS = [
 ]
 
 
+def positive_score(labels: list[dict[str, Any]]) -> float:
+    """The classifier's probability that one text is positive."""
+    return next(label["score"] for label in labels if label["label"] == "POSITIVE")
+
+
 def labelled_pairs(prompts: list[str]) -> list[dict[str, Any]]:
+    """Up to two pairs for each prompt: a more positive text against a less positive one, where they clearly differ."""
     import torch
     from transformers import pipeline
 
-    writer, labeller = pipeline("text-generation", WRITER), pipeline("text-classification", LABELLER, top_k=None)
-    writer.tokenizer.padding_side, writer.tokenizer.pad_token = "left", writer.tokenizer.eos_token  # type: ignore[union-attr]
+    writer = pipeline("text-generation", WRITER)
+    labeller = pipeline("text-classification", LABELLER, top_k=None)
+    assert writer.tokenizer is not None
+    writer.tokenizer.padding_side = "left"
+    writer.tokenizer.pad_token = writer.tokenizer.eos_token
     sampling = dict(do_sample=True, temperature=1.0, top_k=0, max_new_tokens=20, num_return_sequences=4)
     rows = []
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         written = writer(prompts, batch_size=16, return_full_text=False, **sampling)
     for prompt, group in zip(prompts, written):
-        texts = [each["generated_text"] for each in group]
+        texts = [sample["generated_text"] for sample in group]
         labels: Any = labeller([prompt + text for text in texts], batch_size=4)
-        positive = [next(x["score"] for x in scores if x["label"] == "POSITIVE") for scores in labels]
+        positive = [positive_score(text_labels) for text_labels in labels]
         ranked = sorted((score, text) for score, text in zip(positive, texts) if text.strip())
         for (low, rejected), (high, chosen) in zip(ranked[:2], reversed(ranked)):
             if high - low > 0.2:
@@ -66,7 +76,7 @@ def labelled_pairs(prompts: list[str]) -> list[dict[str, Any]]:
 
 
 def pairs() -> list[dict[str, Any]]:
-    """Written once, and kept."""
+    """The labelled pairs. The first call makes them and saves them in `PAIRS`; later calls read that file."""
     if not PAIRS.exists():
         prompts = [opening.format(thing) for opening, thing in itertools.product(OPENINGS, THINGS.split())]
         print(f"Writing and labelling pairs for {PAIRS}. This takes some minutes, once.", flush=True)

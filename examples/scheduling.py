@@ -56,7 +56,8 @@ config = dict(
 if __name__ == "__main__":
     policy = serial_pipeline(config)
     assert policy.run_dir is not None
-    print(policy.export(model := policy.run_dir / "scheduler.onnx"))
+    model = policy.run_dir / "scheduler.onnx"
+    print(policy.export(model))
 
     # The ONNX model takes the jobs padded to the limit, and which rows are real.
     jobs, _ = Machine(jobs=7).reset(seed=1)
