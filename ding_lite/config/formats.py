@@ -18,26 +18,26 @@ _DEEP_TOML_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{_TOML_NAME}[ \t]*+\.){{{M
 
 
 def _without_repeats(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-    if len(section := dict(pairs)) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is given twice in one section")
+    """`dict(pairs)`, refusing a repeated key, of which the parsers would silently keep the last."""
+    section = dict(pairs)
+    if len(section) < len(pairs):
+        repeated, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ValueError(f"the key {repeated!r} is given twice in one section")
     return section
 
 
 class _YamlLoader(yaml.SafeLoader):
     """Refuses repeated keys and runaway aliases, and reads 1e-3 as a number, which YAML 1.1 does not."""
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
         self._aliased = 0  # characters that the aliases so far stand for
         self._lengths: dict[yaml.Node, int] = {}  # of each finished anchor, with its own aliases written out
 
-    def check_printable(self, data: str) -> None:
-        super().check_printable(data.encode(errors="replace").decode())  # a comment may hold undecoded bytes
-
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         """Aliases are counted here, since `<<` copies what they stand for before any value is built."""
-        event, before = self.peek_event(), self._aliased
+        event = self.peek_event()
+        aliased_before = self._aliased
         node: Any = super().compose_node(parent, index)
         if isinstance(event, yaml.AliasEvent):
             place = f"*{event.anchor} in line {event.start_mark.line + 1}"  # type: ignore[union-attr]
@@ -49,11 +49,12 @@ class _YamlLoader(yaml.SafeLoader):
                     f"with {place}, its aliases stand for more than {MAX_ALIASED_CHARACTERS:,} characters, the limit"
                 )
         elif event.anchor:
-            self._lengths[node] = node.end_mark.index - node.start_mark.index + self._aliased - before
+            written = node.end_mark.index - node.start_mark.index
+            self._lengths[node] = written + self._aliased - aliased_before
         return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Checked before `<<` adds its keys, which the section's own may override."""
+        """Refuse repeated keys before `<<` adds its keys, which the section may override."""
         node = super().compose_mapping_node(anchor)
         _without_repeats([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
         return node
@@ -75,15 +76,30 @@ _YamlLoader.add_implicit_resolver(
 _YamlLoader.add_constructor(TUPLE_TAG, _YamlLoader.construct_tuple)
 
 
-def _toml(text: str) -> dict[str, Any]:
+def _parse_yaml(content: bytes) -> Any:
+    return yaml.load(content, _YamlLoader)
+
+
+def _parse_toml(content: bytes) -> Any:
+    text = content.decode("utf-8-sig")
     if _DEEP_TOML_KEY.search(text):  # tomllib's time and memory grow with the square of a dotted key's length
         raise ValueError(f"a key in it {TOO_DEEP}")
     return tomllib.loads(text)
 
 
-PARSERS: dict[str, Callable[[str], Any]] = {
-    ".yaml": lambda text: yaml.load(text, _YamlLoader),
-    ".yml": lambda text: yaml.load(text, _YamlLoader),
-    ".toml": _toml,
-    ".json": lambda text: json.loads(text, object_pairs_hook=_without_repeats),
+def _parse_json(content: bytes) -> Any:
+    return json.loads(content, object_pairs_hook=_without_repeats)
+
+
+PARSERS: dict[str, Callable[[bytes], Any]] = {
+    ".yaml": _parse_yaml,
+    ".yml": _parse_yaml,
+    ".toml": _parse_toml,
+    ".json": _parse_json,
 }
+
+
+def not_utf8(error: UnicodeDecodeError) -> str:
+    """What to tell the user of a file that could not be decoded: the line, the cause and the remedy."""
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return f"line {line} holds bytes that are not valid {error.encoding.upper()}, so save this file as UTF-8"

@@ -7,10 +7,10 @@ from pathlib import Path
 from ding_lite.utils.errors import ConfigError, brief
 
 
-def usable_path(given: str | os.PathLike[str], what: str) -> Path:
-    """`given` with `~` expanded. It need not exist, but the system must be able to look for it."""
+def usable_path(name: str | os.PathLike[str], what: str) -> Path:
+    """`name` with `~` expanded. The file need not exist, but a name that no file can have is refused as `what`."""
     try:
-        path = Path(given).expanduser()
+        path = Path(name).expanduser()
         with suppress(FileNotFoundError, NotADirectoryError):
             path.stat()
     except RuntimeError:
@@ -21,4 +21,4 @@ def usable_path(given: str | os.PathLike[str], what: str) -> Path:
         reason = str(error.strerror)
     else:
         return path
-    raise ConfigError(f"{what} {brief(os.fspath(given))} cannot be used: {reason}.")
+    raise ConfigError(f"{what} {brief(os.fspath(name))} cannot be used: {reason}.")

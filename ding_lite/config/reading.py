@@ -1,20 +1,19 @@
-"""From whatever the user calls a config to one plain dict."""
+"""Loads a config from a file, a dict or a `(main_config, create_config)` pair into one nested dict."""
 
 import json
 import os
-import re
+import runpy
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import CodeType, ModuleType
 from typing import Any
 
 import yaml
 from easydict import EasyDict
 
-from ding_lite.config.formats import PARSERS
-from ding_lite.config.nesting import TOO_DEEP, check_nesting, copied, described, flattened, merged, without_keys
+from ding_lite.config.formats import PARSERS, not_utf8
+from ding_lite.config.nesting import TOO_DEEP, check_nesting, copied, merged, without_keys
 from ding_lite.config.paths import usable_path
 from ding_lite.config.shipped import installed_copy
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
@@ -23,16 +22,14 @@ from ding_lite.utils.redaction import remember_secrets
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any] | None]
 
 EXTENDS = "extends"
-"""In a file of data: the Python config that its keys are laid over."""
+"""The key by which a YAML, TOML or JSON config names the Python config that it overrides."""
 OMITS = "omits"
-"""Beside `EXTENDS`: the dotted paths of that config's options that are not taken over."""
+"""The key that lists, by dotted path, the options to drop from the Python config that is extended."""
 LACKS = "lacks"
-"""In a file that ding_lite wrote: the options that it could only describe. It is refused until they are filled in."""
+"""The key that lists the options, such as arrays, that `best.yaml` could not hold. A file with this key is refused."""
 MAX_FILE_BYTES = 10_000_000
-NOT_UTF8 = "holds bytes that are not UTF-8, so save this file as UTF-8"
-UNDECODED = re.compile("[\udc80-\udcff]")
-"""What `decoded` leaves in place of such a byte."""
-_MODULE = "ding_lite_config"
+_MODULE = "ding_lite_config"  # a Python config's `__name__`
+# Where each section of a `create_config` goes in the one config.
 _CREATE_SECTIONS = {
     "env": ("env",),
     "env_manager": ("env", "manager"),
@@ -72,12 +69,12 @@ def read_config(path: str | os.PathLike[str]) -> tuple[EasyDict, EasyDict | None
     return EasyDict(main), None if create is None else EasyDict(create)
 
 
-def python_file_of(given: str | os.PathLike[str]) -> Path | None:
+def python_file_of(config_path: str | os.PathLike[str]) -> Path | None:
     """The Python file that a config file is, or extends."""
-    path = _found(given)
+    path = _found(config_path)
     if path.suffix.lower() == ".py":
         return path.resolve()
-    base = PARSERS[path.suffix.lower()](decoded(path)).get(EXTENDS)
+    base = _parsed(path).get(EXTENDS)
     return None if base is None else (path.parent / base).resolve()
 
 
@@ -95,88 +92,59 @@ def _combine(main: Mapping[str, Any], create: Any) -> dict[str, Any]:
     return merged(config, main)
 
 
-def _found(given: str | os.PathLike[str]) -> Path:
-    path = usable_path(given, "The config file")
+def _found(config_path: str | os.PathLike[str]) -> Path:
+    """The user's file at this path, or else the shipped config of that name."""
+    path = usable_path(config_path, "The config file")
     installed = installed_copy(path)
     if installed and installed.is_file() and not path.exists():
         path = installed
     if not path.is_file():
-        folders = [path.parent, *([installed.parent] if installed else [])]
+        folders = [path.parent, installed.parent] if installed else [path.parent]
         neighbours = [str(path.with_name(other.name)) for folder in folders for other in folder.glob("*.*")]
         raise ConfigError(f"There is no config file {path}.{did_you_mean(str(path), neighbours)}")
     return path
 
 
-def _read_file(given: str | os.PathLike[str]) -> Any:
-    path = _found(given)
+def _read_file(config_path: str | os.PathLike[str]) -> Any:
+    """A Python file's `(main_config, create_config)`, or any other file's dict."""
+    path = _found(config_path)
     suffix = path.suffix.lower()
     if suffix != ".py" and suffix not in PARSERS:
         raise ConfigError(f"{path} is not a config file: its name must end in .py, {', '.join(PARSERS)}.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES // 10**6} MB, the limit for a config file.")
-    text = decoded(path)
-    try:
-        # Given bytes, Python obeys a coding line and passes over comments.
-        content = (
-            compile(text.encode(errors="surrogateescape"), str(path.resolve()), "exec")
-            if suffix == ".py"
-            else PARSERS[suffix](text)
-        )
-    except (RecursionError, MemoryError):  # the second is how Python's own parser says it
-        raise ConfigError(f"{path} {TOO_DEEP}.") from None
-    except (ValueError, OverflowError, SyntaxError, yaml.YAMLError) as error:
-        raise ConfigError(f"{path} cannot be read: {_explained(error, text)}") from None
     if suffix == ".py":
-        return _run_python(path, content)
-    if not isinstance(content, dict):
-        raise ConfigError(f"{path} must hold a mapping with the keys env and policy, but holds {brief(content)}.")
-    check_nesting(content, str(path))
-    if UNDECODED.search(text):
-        for key, value in flattened(content).items():
-            if UNDECODED.search(key + json.dumps(described(value), ensure_ascii=False)):
-                raise ConfigError(f"{path}: {_printable(key)} {NOT_UTF8}.")
-    if lacking := content.get(LACKS):
+        return _run_python(path)
+    config = _parsed(path)
+    if lacking := config.get(LACKS):
         raise ConfigError(
             f"{path} could not hold these options: {brief(lacking)}. Fill them in, and delete its key {LACKS}."
         )
-    if (base := content.pop(EXTENDS, None)) is None:
-        return content
+    base = config.pop(EXTENDS, None)
+    if base is None:
+        return config
     if not (isinstance(base, str) and base.lower().endswith(".py")):
         raise ConfigError(f"{path}: {EXTENDS} is {brief(base)}, but it must be the path of a Python config.")
-    omitted = content.pop(OMITS, [])
+    omitted = config.pop(OMITS, [])
     if not isinstance(omitted, list):
         raise ConfigError(f"{path}: {OMITS} is {brief(omitted)}, but it must be a list of options' dotted paths.")
-    return merged(without_keys(load_config(path.parent / base), omitted), content)
+    return merged(without_keys(load_config(path.parent / base), omitted), config)
 
 
-def decoded(path: Path) -> str:
-    """UTF-8, or what a byte-order mark names. Other bytes become `UNDECODED`, since in a comment they do no harm."""
+def _parsed(path: Path) -> dict[str, Any]:
+    """The dict in a YAML, TOML or JSON file."""
     try:
-        data = path.read_bytes()
-        return data.decode(json.detect_encoding(data), "surrogateescape")
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise ConfigError(
-            f"{path} is not valid {error.encoding} at byte {error.start:,}; save this file as UTF-8."
-        ) from None
-
-
-def _explained(error: Exception, text: str) -> str:
-    """A parser's complaint, and its line as a repr, which shows tabs and no-break spaces."""
-    reason = " ".join(str(error).replace(' in "<unicode string>"', "").split()) if text.strip() else "it is empty"
-    reason = "SyntaxError: " * isinstance(error, SyntaxError) + _printable(reason) + "."
-    lines, numbers = re.split(r"\r\n?|\n", text), re.findall(r"\bline (\d{1,8})\b", reason)
-    if numbers and 0 < int(numbers[-1]) <= len(lines):
-        reason += f" That line is {brief(_printable(lines[int(numbers[-1]) - 1]))}."
-    return reason + f" The file {NOT_UTF8}." * bool(UNDECODED.search(text))
-
-
-def _printable(text: str) -> str:
-    return UNDECODED.sub("?", text)
+        config = PARSERS[path.suffix.lower()](path.read_bytes())
+    except (OSError, ValueError, OverflowError, RecursionError, MemoryError, yaml.YAMLError) as error:
+        raise _unreadable(path, error) from None
+    if not isinstance(config, dict):
+        raise ConfigError(f"{path} must hold a mapping with the keys env and policy, but holds {brief(config)}.")
+    check_nesting(config, str(path))
+    return config
 
 
 def refuse_while_reading() -> None:
+    """Refuse to train from inside a Python file that is being read as a config."""
     if _MODULE in sys.modules:
         raise ConfigError(
             "this file is being read as a config, but it starts training by itself. Run it with python, or else name "
@@ -184,26 +152,62 @@ def refuse_while_reading() -> None:
         )
 
 
-def _run_python(path: Path, code: CodeType) -> tuple[Any, Any]:
-    folder = str(path.resolve().parent)
-    if folder not in sys.path:
-        sys.path.append(folder)  # a config imports the env that lies beside it, here and in the workers
-    module = ModuleType(_MODULE)
-    module.__file__ = str(path.resolve())
-    # Dataclasses need the module while it runs. Once it is gone, its classes travel to workers by value.
-    sys.modules[module.__name__] = module
+def _run_python(path: Path) -> tuple[Any, Any]:
+    """The `main_config` and `create_config` that running the file defines."""
+    file = path.resolve()
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # a config imports the env that lies beside it, here and in the workers
     try:
-        exec(code, vars(module))
+        # The module is in `sys.modules` only while it runs, so its classes travel to workers by value.
+        names = runpy.run_path(str(file), run_name=_MODULE)
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        places = [f"{frame.filename}, line {frame.lineno}" for frame in frames[:1] + frames[1:][-1:]]
-        where = " → ".join(places) or str(path)
+        frames = traceback.extract_tb(error.__traceback__)
+        in_config = [frame for frame in frames if frame.filename == str(file)]
+        if not in_config:  # none of its code has run
+            raise _unreadable(path, error) from None
+        where = f"{file}, line {in_config[0].lineno}"
+        if frames[-1] is not in_config[0]:
+            where += f" → {frames[-1].filename}, line {frames[-1].lineno}"
         raise ConfigError(f"{where}: {type(error).__name__}: {error}") from error
-    finally:
-        del sys.modules[module.__name__]
-    if not isinstance(getattr(module, "main_config", None), Mapping):
+    main = names.get("main_config")
+    create = names.get("create_config")
+    if not isinstance(main, Mapping):
         raise ConfigError(f"{path} must define a dict named main_config.")
-    main, create = module.main_config, getattr(module, "create_config", None)
     check_nesting(main, f"{path}: main_config")
     check_nesting(create, f"{path}: create_config")
     return main, create
+
+
+def _unreadable(path: Path, error: BaseException) -> ConfigError:
+    """The error to raise for a file that could not be opened, decoded or parsed."""
+    if isinstance(error, RecursionError | MemoryError):  # Python's parser raises MemoryError for deep nesting
+        return ConfigError(f"{path} {TOO_DEEP}.")
+    if isinstance(error, OSError):
+        return ConfigError(f"{path} cannot be read: {error.strerror}.")
+    for cause in (error, error.__context__):  # YAML wraps it in an error of its own
+        if isinstance(cause, UnicodeDecodeError):
+            return ConfigError(f"{path} cannot be read: {not_utf8(cause)}.")
+    complaint = _complaint(error)
+    if path.suffix.lower() == ".py":  # Python reports a wrong encoding as a syntax error
+        try:
+            path.read_text("utf-8-sig")
+        except UnicodeDecodeError as cause:
+            complaint = f"{not_utf8(cause)}. Python says: {complaint}"
+    return ConfigError(f"{path} cannot be read: {complaint}")
+
+
+def _complaint(error: BaseException) -> str:
+    """A parser's message, and the line that it blames as a repr, which shows tabs and no-break spaces."""
+    message = " ".join(str(error).replace(' in "<byte string>"', "").split())
+    line = None
+    if isinstance(error, SyntaxError):
+        message = f"SyntaxError: {message}"
+        line = error.text
+    elif isinstance(error, json.JSONDecodeError):
+        if not error.doc.strip():
+            return "it is empty."
+        line = error.doc.split("\n")[error.lineno - 1]
+    elif isinstance(error, yaml.MarkedYAMLError) and error.problem_mark and error.problem_mark.buffer:
+        line = error.problem_mark.buffer.splitlines()[error.problem_mark.line]
+    line = (line or "").rstrip("\r\n\0")  # YAML ends its text with a NUL
+    return f"{message}. That line is {brief(line)}." if line else f"{message}."

@@ -11,9 +11,15 @@ _HOMES = {
 
 def installed_copy(path: Path) -> Path | None:
     """Where `configs/...` or `dizoo/...` lies, from whichever folder it is asked for."""
-    return _HOMES[path.parts[0]].joinpath(*path.parts[1:]) if len(path.parts) > 1 and path.parts[0] in _HOMES else None
+    if len(path.parts) < 2 or path.parts[0] not in _HOMES:
+        return None
+    return _HOMES[path.parts[0]].joinpath(*path.parts[1:])
 
 
 def shipped_configs() -> list[str]:
-    found = {"dizoo": _HOMES["dizoo"].glob("*/*config.py"), "configs": _HOMES["configs"].glob("[a-z]*.py")}
-    return [f"{name}/{path.relative_to(_HOMES[name]).as_posix()}" for name in found for path in sorted(found[name])]
+    """The path of each shipped config, as `-c` takes it."""
+    names = []
+    for home, pattern in (("dizoo", "*/*config.py"), ("configs", "[a-z]*.py")):
+        for path in sorted(_HOMES[home].glob(pattern)):
+            names.append(f"{home}/{path.relative_to(_HOMES[home]).as_posix()}")
+    return names

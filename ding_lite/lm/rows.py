@@ -1,4 +1,4 @@
-"""Rows of prompts or of preferences, each knowing where it came from."""
+"""Reads a language model's prompts or preference pairs from a JSON or JSONL file, or from a list of dicts."""
 
 import json
 import os
@@ -8,45 +8,54 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ding_lite.config.formats import not_utf8
 from ding_lite.config.paths import usable_path
-from ding_lite.config.reading import NOT_UTF8, UNDECODED, decoded
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.resources import require_memory
 
 Text = str | list[dict[str, Any]]
 """Plain text, or a chat's messages."""
-PLAIN, CHATS = "plain text", "chats"  # the forms of a text, as saved reward models name them
+# The two forms of a text, as saved reward models name them.
+PLAIN = "plain text"
+CHATS = "chats"
 MAX_FILE_BYTES = 1_000_000_000
-_GAP = re.compile(r"[\s,]*")
+_ROW_START = re.compile(r"[^\s,]")
 
 
 @dataclass(frozen=True)
 class Row:
+    """One prompt, with the other columns of its row, such as the answer or the `chosen` and `rejected` replies."""
+
     place: str  # "train.jsonl, line 7"
     prompt: Text
     columns: dict[str, Any]
 
     @property
     def key(self) -> str:
-        """Equal for rows that ask the same."""
+        """The prompt as a string, by which rows with the same prompt are found."""
         return json.dumps(self.prompt or self.columns["chosen"], sort_keys=True)
 
 
 def read_rows(source: Any, key: str, pairs: bool) -> list[Row]:
-    """`source`, the config's `key`, is a file, rows, or a function that gives them. `pairs` are preferences."""
+    """Read the option `key`, whose value `source` is a path, a list of dicts, or a function that returns such a list.
+
+    With `pairs`, each row must hold a `chosen` and a `rejected` reply.
+    """
     if isinstance(source, str | os.PathLike):
-        records: Iterable[tuple[str, Any]] = _records(usable_path(source, key), key)
-    elif isinstance(given := source() if callable(source) else source, Iterable) and not isinstance(given, Mapping):
-        records = ((f"{key}, row {index}", record) for index, record in enumerate(given))
+        path = usable_path(source, key)
+        records = _json_records(_read_text(path, key), path)
     else:
-        raise ConfigError(f"{key} is {brief(given)}, but it must be a .jsonl or .json file, or a list of dicts.")
+        dicts = source() if callable(source) else source
+        if not isinstance(dicts, Iterable) or isinstance(dicts, Mapping):
+            raise ConfigError(f"{key} is {brief(dicts)}, but it must be a .jsonl or .json file, or a list of dicts.")
+        records = ((f"{key}, row {index}", record) for index, record in enumerate(dicts))
     rows = [_row(place, record, pairs) for place, record in records]
     if not rows:
         raise ConfigError(f"{key} is {brief(source)}, which has no rows.")
     return rows
 
 
-def _records(path: Path, key: str) -> Iterator[tuple[str, Any]]:
+def _read_text(path: Path, key: str) -> str:
     if not path.is_file():
         raise ConfigError(
             f"{key}: there is no file {path}.{did_you_mean(str(path), map(str, path.parent.glob('*.*')))}"
@@ -54,23 +63,36 @@ def _records(path: Path, key: str) -> Iterator[tuple[str, Any]]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES // 10**9} GB, the limit for prompts.")
     require_memory(2 * path.stat().st_size, f"Reading {path}", "Use fewer rows.")  # its bytes and its text
-    text = decoded(path).replace("\r\n", "\n").replace("\r", "\n").rstrip().removesuffix("\x1a")
-    if stray := UNDECODED.search(text):
-        line = text.count("\n", 0, stray.start()) + 1
-        raise ConfigError(f"{path}, line {line}: this row {NOT_UTF8}.")
-    start, end, line, counted, decoder = len(text) - len(text.lstrip()), len(text), 1, 0, json.JSONDecoder()
-    if text.startswith("[", start) and text.endswith("]"):  # one array, rather than one object after another
-        start, end = start + 1, end - 1
-    while (start := _GAP.match(text, start).end()) < end:  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, start), start
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} cannot be read: {not_utf8(error)}.") from None
+
+
+def _json_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
+    """The place and value of each row, in one JSON array or one after another. `json.loads` would not give lines."""
+    text = text.rstrip()
+    position = 0
+    end = len(text)
+    if text.lstrip().startswith("[") and text.endswith("]"):
+        position = text.index("[") + 1
+        end -= 1
+    decoder = json.JSONDecoder()
+    line = 1
+    previous_start = 0
+    while found := _ROW_START.search(text, position, end):
+        start = found.start()
+        line += text.count("\n", previous_start, start)
+        previous_start = start
+        place = f"{path}, line {line}"
         try:
-            record, start = decoder.raw_decode(text, start)
+            record, position = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            first = brief(text[start : start + 60].partition("\n")[0])
-            raise ConfigError(
-                f"{path}, line {line}: this row is not valid JSON ({error}). It starts {first}."
-            ) from None
-        yield f"{path}, line {line}", record
+            opening = brief(text[start : start + 60].partition("\n")[0])
+            raise ConfigError(f"{place}: this row is not valid JSON ({error}). It starts {opening}.") from None
+        yield place, record
 
 
 def _row(place: str, record: Any, pairs: bool) -> Row:
@@ -83,8 +105,9 @@ def _row(place: str, record: Any, pairs: bool) -> Row:
     prompt = _text(place, name, columns.pop(name)) if name else ""
     if name == "messages" and isinstance(prompt, list) and len(prompt) > 1 and prompt[-1]["role"] == "assistant":
         prompt = prompt[:-1]  # the reply is for the model to write
-    for name in ("chosen", "rejected") if pairs else ():
-        columns[name] = _text(place, name, columns.get(name))
+    if pairs:
+        for reply in ("chosen", "rejected"):
+            columns[reply] = _text(place, reply, columns.get(reply))
     return Row(place, prompt, columns)
 
 
@@ -101,7 +124,7 @@ def _is_message(value: Any) -> bool:
 
 
 def text_of(text: Text) -> str:
-    """A chat's last message."""
+    """Plain text as it is, or the content of a chat's last message."""
     return text if isinstance(text, str) else str(text[-1]["content"])
 
 
@@ -110,6 +133,7 @@ def form_of(text: Text) -> str:
 
 
 def followed_by(prompt: Text, reply: Text) -> Text:
+    """The prompt and its reply as one text, which is a chat if either of the two is."""
     if isinstance(prompt, str) and isinstance(reply, str):
         return prompt + reply
     if isinstance(prompt, str):

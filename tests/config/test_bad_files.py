@@ -109,7 +109,8 @@ def test_a_yaml_value_that_is_not_of_its_type_is_refused_with_its_line(value):
     ("name", "text", "words"),
     [
         ("c.json", "{\n// why\n}", "That line is '// why'"),
-        ("c.toml", "a = 1\r\nb =\xa02", r"That line is 'b =\\xa02'"),
+        ("c.py", "a = 1\r\nb =\xa02", r"That line is 'b =\\xa02'"),
+        ("c.toml", "a = 1\r\nb =\xa02", "line 2, column 4"),
         ("c.yaml", "a:\n\tb: 1", r"That line is '\\tb: 1'"),
         ("c.json", "\n", "it is empty"),
     ],
@@ -122,35 +123,45 @@ def test_a_line_that_cannot_be_parsed_is_shown_with_its_invisible_characters(nam
 @pytest.mark.parametrize("name", ["~nosuchuser/c.yaml", "x" * 300 + ".yaml", "a\0/c.yaml"], ids=["~", "long", "NUL"])
 @pytest.mark.posix
 def test_a_name_that_no_file_can_have_is_refused(name):
-    for read in (load_config, read_config, lambda own: read_rows(own, "env.data", False)):
+    for read in (load_config, read_config, lambda path: read_rows(path, "env.data", False)):
         with pytest.raises(ConfigError, match="cannot be used"):
             read(name)
 
 
 @pytest.mark.parametrize(("word", "encoding"), [("数据", "gbk"), ("café", "cp1252"), ("表", "cp932")])
 @pytest.mark.parametrize(
-    ("name", "text", "place"),
+    ("name", "text"),
     [
-        ("c.py", 'x = 1\nmain_config = dict(data="%s")', "line 2"),
-        ("c.py", "x = 1\nmain_config = dict(%s=1)", "line 2"),
-        ("c.yaml", "env:\n  data: [a, %s]", r"env\.data"),
-        ("c.yaml", "env:\n  %s: 1", r"env\.\w*\?"),
-        ("c.toml", '[env]\ndata = "%s"\n', r"(env\.data|line 2)"),
-        ("c.json", '{"env":\n{"data": "%s"}}', r"(env\.data|line 2)"),
+        ("c.py", 'x = 1\nmain_config = dict(data="%s")'),
+        ("c.py", "x = 1\nmain_config = dict(%s=1)"),
+        ("c.yaml", "env:\n  data: [a, %s]"),
+        ("c.yaml", "env:\n  %s: 1"),
+        ("c.yaml", "a: 1\n# %s"),
+        ("c.toml", '[env]\ndata = "%s"\n'),
+        ("c.json", '{"env":\n{"data": "%s"}}'),
     ],
 )
-def test_a_key_or_value_that_is_not_utf_8_is_refused_and_never_guessed(name, text, place, word, encoding):
-    with pytest.raises(ConfigError, match=f"{name}.*{place}.*save this file as UTF-8") as caught:
+def test_text_that_is_not_utf_8_is_refused_with_its_line_and_never_guessed(name, text, word, encoding):
+    with pytest.raises(ConfigError, match=f"{name}.*line 2 .*not valid UTF-8.*save this file as UTF-8") as caught:
         load(name, (text % word).encode(encoding))
     assert str(caught.value).encode()
 
 
-@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
-@pytest.mark.parametrize(
-    ("name", "text"), [("c.py", "main_config = dict(a='数据')"), ("c.yaml", "a: 数据"), ("c.toml", "a = '数据'")]
-)
-def test_a_stray_byte_in_a_comment_does_no_harm(name, text, mark):
-    assert load(name, mark + b"# caf\xe9 \x81\n" + text.encode() + b"  # \x85\xff\n") == dict(a="数据")
+@pytest.mark.parametrize(("name", "text"), [("c.py", "main_config = {}"), ("c.toml", "a = 1")])
+def test_utf_16_is_refused_with_the_remedy_where_the_format_does_not_allow_it(name, text):
+    with pytest.raises(ConfigError, match=f"{name}.*save this file as UTF-8"):
+        load(name, text.encode("utf-16"))
+
+
+def test_a_syntax_error_in_utf_16_is_not_blamed_on_the_encoding():
+    with pytest.raises(ConfigError, match=r"That line is '\\tb: 1'\.$"):
+        load("c.yaml", "a:\r\n\tb: 1".encode("utf-16"))
+
+
+def test_a_syntax_error_in_an_imported_file_names_the_import():
+    Path("broken_env.py").write_text("def (")
+    with pytest.raises(ConfigError, match=r"c\.py, line 2.*SyntaxError.*broken_env\.py, line 1"):
+        load("c.py", "\nimport broken_env")
 
 
 def test_a_python_file_is_read_as_its_coding_line_says():
@@ -160,13 +171,16 @@ def test_a_python_file_is_read_as_its_coding_line_says():
 
 
 def test_utf_16_that_is_cut_short_is_refused():
-    with pytest.raises(ConfigError, match=r"c\.yaml is not valid utf-16.*save this file as UTF-8"):
+    with pytest.raises(ConfigError, match=r"c\.yaml.*not valid UTF-16.*save this file as UTF-8"):
         load("c.yaml", "a: 1".encode("utf-16")[:-1])
 
 
 def test_prompts_that_are_not_utf_8_are_refused_with_their_line():
     Path("p.jsonl").write_bytes('{"prompt": "a"}\r\n\r\n{"prompt": "你好"}\r\n'.encode("gbk"))
-    with pytest.raises(ConfigError, match=r"p\.jsonl, line 3: .*save this file as UTF-8"):
+    with pytest.raises(ConfigError, match=r"p\.jsonl.*line 3 .*save this file as UTF-8"):
+        read_rows("p.jsonl", "env.data", False)
+    Path("p.jsonl").write_text('{"prompt": "a"}', "utf-16")
+    with pytest.raises(ConfigError, match="save this file as UTF-8"):
         read_rows("p.jsonl", "env.data", False)
     Path("p.jsonl").write_bytes(json.dumps(dict(prompt="你\ufffd"), ensure_ascii=False).encode())
     assert read_rows("p.jsonl", "env.data", False)[0].prompt == "你\ufffd"

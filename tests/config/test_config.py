@@ -1,5 +1,6 @@
 import copy
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,9 @@ TEXTS = {
 }
 
 
-@pytest.mark.parametrize("suffix", TEXTS)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("suffix", "encoding"), [*product(TEXTS, ["utf-8", "utf-8-sig"]), ("yaml", "utf-16"), ("json", "utf-16")]
+)
 def test_each_format_reads_alike_however_it_was_saved(suffix, encoding):
     Path(f"c.{suffix}").write_text(TEXTS[suffix], encoding, newline="\r\n")
     assert load_config(f"c.{suffix}") == FULLER
