@@ -43,6 +43,30 @@ def test_a_table_stays_aligned_whatever_its_cells_hold():
     assert len(lines) == 3 and len(set(map(len, lines))) == 1
 
 
+def test_a_table_lines_up_wide_characters_and_shows_markup_as_text():
+    table = [["symbol", "close"], ["日経", 1.5], ["[b]x[/]", ":smile:"]]
+    assert ReportSection("Prices", "[red]note", table).as_text().split("\n") == [
+        "Prices",
+        "symbol     close",
+        "日経         1.5",
+        "[b]x[/]  :smile:",
+        "[red]note",
+    ]
+
+
+@pytest.mark.parametrize("terminal", ["xterm", "dumb"])
+def test_a_narrow_terminal_cuts_and_wraps_no_cell(monkeypatch, terminal):
+    for name, value in dict(COLUMNS="20", FORCE_COLOR="1", TERM=terminal).items():
+        monkeypatch.setenv(name, value)
+    cells = ["many words " * 30 + "end", "x" * 500]
+    assert ReportSection("", table=[cells]).as_text() == "  ".join(cells)
+
+
+def test_a_short_row_takes_no_column_from_the_others():
+    lines = ReportSection("", table=[["a", "b"], ["total"], ["c", 1, 2]]).as_text().split("\n")
+    assert [line.rstrip() for line in lines] == ["a      b", "total", "c      1  2"]
+
+
 def test_a_page_and_its_chart_are_well_formed_whatever_their_labels_hold():
     figure = Figure()
     axes = figure.subplots()
