@@ -17,7 +17,8 @@ from ding_lite.experiment.section import ReportSection
 from ding_lite.rl_utils.moments import student_quantile
 from ding_lite.utils.errors import ConfigError
 
-_RESAMPLES, _POINTS = 2000, 100
+_RESAMPLES = 2000  # of the bootstrap
+_POINTS = 100  # on each curve
 _NOT_COMPARED = ("exp_name", "seed", "log_level", "trackers")
 _LONGEST_VALUE = 60  # characters
 
@@ -45,25 +46,33 @@ def bootstrap_interval(scores: np.ndarray) -> np.ndarray:
     runs = scores.shape[-1]
     resampled = scores[..., np.random.default_rng(0).integers(runs, size=(_RESAMPLES, runs))]
     error = interquartile_mean(resampled).std(-1) * np.sqrt(runs / (runs - 1))
-    middle, margin = interquartile_mean(scores), student_quantile(runs - 1) * error
+    middle = interquartile_mean(scores)
+    margin = student_quantile(runs - 1) * error
     return np.stack([middle - margin, middle + margin])
 
 
 def compare(folders: Sequence[Path], output: Path) -> list[ReportSection]:
-    """Each folder is one group: a run, or a folder of runs such as repeating `-s` makes. Returns the tables."""
+    """Write the comparison to the HTML file `output`, and return its tables.
+
+    Each folder is one group: a run, or a folder of runs such as repeating `-s` makes.
+    """
     groups = {str(folder): _runs_in(folder) for folder in folders}
     tables = [_scores(groups), *_config_differences(groups)]
     with chart_style():
-        held = "These are training's evaluations. A run that stopped early is drawn on at its last score."
-        write_page(output, "Comparison", [*tables, ReportSection("Evaluation returns", held, figure=_figure(groups))])
+        caption = "These are training's evaluations. A run that stopped early is drawn on at its last score."
+        write_page(
+            output, "Comparison", [*tables, ReportSection("Evaluation returns", caption, figure=_figure(groups))]
+        )
     return tables
 
 
 def _runs_in(folder: Path) -> list[_Run]:
     mention_newer_sibling(folder)
-    is_run = (folder / "metrics.jsonl").exists()  # which may hold further seeds of itself
-    paths = sorted(log.parent for log in folder.glob("seed*/metrics.jsonl" if is_run else "*/metrics.jsonl"))
-    runs = [_read(path) for path in ([folder, *paths] if is_run else paths)]
+    if (folder / "metrics.jsonl").exists():  # a run, which may hold further seeds of itself
+        logs = [folder / "metrics.jsonl", *sorted(folder.glob("seed*/metrics.jsonl"))]
+    else:
+        logs = sorted(folder.glob("*/metrics.jsonl"))
+    runs = [_read(log.parent) for log in logs]
     if not any(len(run.returns) for run in runs):
         raise ConfigError(f"{folder} is neither a run folder with an evaluation in it nor a folder of such runs.")
     return runs
@@ -87,11 +96,11 @@ def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
     for name, runs in groups.items():
         policies = [run.policy for run in runs if run.policy]
         scores = [policy["score"] for policy in policies]
-        figures = [[each["metrics"][metric] for each in policies if metric in each["metrics"]] for metric in metrics]
-        each = [f"{policy['score']:.5g} ({'best' if policy['checkpoint'] == BEST else 'last'})" for policy in policies]
-        table.append(
-            [name, str(len(scores)), _middle(scores), _interval(scores), *map(_middle, figures), ", ".join(each)]
-        )
+        row = [name, str(len(scores)), _middle(scores), _interval(scores)]
+        for metric in metrics:
+            row.append(_middle([policy["metrics"][metric] for policy in policies if metric in policy["metrics"]]))
+        row.append(", ".join(map(_score_and_checkpoint, policies)))
+        table.append(row)
     text = (
         "A run's score is the one in its verdict, of the policy that it chose: its last weights or its best. "
         "A group's score is their interquartile mean."
@@ -103,6 +112,11 @@ def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
         latest = f"its latest evaluation is {run.returns[-1]:.5g}" if len(run.returns) else "it has no evaluation"
         text += f"\n  {run.folder}: {latest}"
     return ReportSection("The runs' policies", text, table)
+
+
+def _score_and_checkpoint(policy: Mapping[str, Any]) -> str:
+    checkpoint = "best" if policy["checkpoint"] == BEST else "last"
+    return f"{policy['score']:.5g} ({checkpoint})"
 
 
 def _middle(values: Sequence[float]) -> str:
@@ -118,7 +132,7 @@ def _interval(scores: Sequence[float]) -> str:
 
 
 def _config_differences(groups: Mapping[str, Sequence[_Run]]) -> list[ReportSection]:
-    """Between two algorithms, an option that only one of them has is no difference."""
+    """A table of the options that differ. Between two algorithms, an option that only one has is no difference."""
     runs = [run for members in groups.values() for run in members if run.options]
     if len(runs) < 2:
         return []
@@ -140,7 +154,9 @@ def _values_of(key: str, runs: Sequence[_Run]) -> str:
 
 
 def _figure(groups: Mapping[str, Sequence[_Run]]) -> Any:
-    axes, lines = returns_axes("env steps (gradient steps, for a run on recorded data)"), []
+    """A matplotlib Figure with each group's evaluation returns."""
+    axes = returns_axes("env steps (gradient steps, for a run on recorded data)")
+    lines = []
     for members in groups.values():
         runs = [run for run in members if len(run.returns)]
         steps = np.linspace(0, max(run.steps[-1] for run in runs), _POINTS)

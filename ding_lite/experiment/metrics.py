@@ -1,4 +1,4 @@
-"""`metrics.jsonl` and its TensorBoard twin. A failure to log is reported, and never ends a run."""
+"""Writes a run's metrics to `metrics.jsonl` and to TensorBoard. A failure to log is reported, and never ends a run."""
 
 import json
 import math
@@ -18,22 +18,32 @@ from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify
 
 Line = dict[str, Any]
+"""One line of `metrics.jsonl`: `env_step`, `train_iter`, `wall_seconds`, and metrics by name."""
 _POSITION = ("env_step", "train_iter", "wall_seconds")
 
 
 def read_metrics(run_dir: Path) -> list[Line]:
     path = run_dir / "metrics.jsonl"
-    return [line for text in (path.read_bytes().splitlines() if path.exists() else ()) if (line := _ours(text))]
+    if not path.exists():
+        return []
+    lines = map(_parsed, path.read_bytes().splitlines())
+    return [line for line in lines if line is not None]
 
 
-def _ours(text: bytes) -> Line | None:
-    """None for a line that is blank, was torn by a kill, or was written by someone else."""
+def _parsed(text: bytes) -> Line | None:
+    """The metrics in one line of the file. None if it is blank, was cut off by a kill, or is another program's."""
     try:
         line = json.loads(text)
-        is_ours = all(type(line[key]) in (int, float) for key in _POSITION)
+        has_position = all(type(line[key]) in (int, float) for key in _POSITION)
     except (ValueError, TypeError, KeyError, RecursionError):
         return None
-    return line if is_ours else None
+    return line if has_position else None
+
+
+def _is_cut_off(text: bytes) -> bool:
+    """Whether the file's last line is the start of a line of metrics whose writing was interrupted."""
+    opening = b'{"env_step"'
+    return _parsed(text) is None and not text.endswith(b"\n") and opening.startswith(text[: len(opening)])
 
 
 def step_of(line: Line) -> int:
@@ -46,18 +56,18 @@ def _position(line: Line) -> tuple[int, int]:
 
 
 def _scalar(name: str, value: float) -> Summary:
-    """tensorboardX's own `scalar` would give "x>0" and "x<0" one tag, though TensorBoard takes any text."""
+    """A summary tagged `name` exactly. tensorboardX's `scalar` would give "x>0" and "x<0" the same tag."""
     return Summary(value=[Summary.Value(tag=name.encode(errors="backslashreplace").decode(), simple_value=value)])
 
 
 class MetricsLog:
-    """One line for each position, (env_step, train_iter), in rising order."""
+    """The writer of a run's metrics. It keeps one line for each position, (env_step, train_iter), in rising order."""
 
     def __init__(self, run_dir: Path, config: Mapping[str, Any], resumed_at: tuple[int, int] | None) -> None:
         self._path = run_dir / "metrics.jsonl"
         self._last: Line = {}
-        self._last_offset = 0
-        self._board: Any = None
+        self._last_offset = 0  # where the last line starts in the file, in bytes
+        self._board: Any = None  # tensorboardX's EventsWriter
         self.listeners: list[Callable[[int, Line], None]] = []  # each gets a step, and the values that are new at it
         with _reported("metrics.jsonl"):
             self._rewind(resumed_at or (-1, -1))
@@ -65,7 +75,7 @@ class MetricsLog:
             self._open_board(run_dir / "log", config)
 
     def write(self, line: Line) -> Line:
-        """Returns the line as written: merged with the last one if that has the same position."""
+        """Log and return the finite values of `line`, merged with the last line if that has the same position."""
         new = {name: value for name, value in line.items() if math.isfinite(value)}
         repeated = bool(self._last) and _position(self._last) == _position(line)
         logged = self._last if repeated else {}
@@ -76,8 +86,9 @@ class MetricsLog:
             file.seek(self._last_offset)
             tail = file.read()
             if repeated:  # whatever the user's code has added since is kept
-                tail = b"".join(text for text in tail.splitlines(True) if not _ours(text))
-            tail += b"\n" * (not tail.endswith(b"\n") and bool(tail))
+                tail = b"".join(text for text in tail.splitlines(True) if not _parsed(text))
+            if tail and not tail.endswith(b"\n"):
+                tail += b"\n"
             file.seek(self._last_offset)
             file.write(tail + json.dumps(self._last).encode() + b"\n")
             file.truncate()
@@ -98,18 +109,19 @@ class MetricsLog:
                 self._board.close()
 
     def _rewind(self, position: tuple[int, int]) -> None:
-        """Lines past the checkpoint describe training that was lost, and will be written anew."""
+        """Drop the lines past `position`, the checkpoint's: they describe training that was lost."""
         self._path.touch()
-        texts, kept, size = self._path.read_bytes().splitlines(True), [], 0
-        for text in texts:
-            line = _ours(text)
-            is_torn = (
-                not line and text is texts[-1] and not text.endswith(b"\n") and b'{"env_step"'.startswith(text[:11])
-            )
-            if is_torn or (line and _position(line) > position):
-                continue
+        texts = self._path.read_bytes().splitlines(keepends=True)
+        whole = texts[:-1] if texts and _is_cut_off(texts[-1]) else texts
+        kept = []
+        size = 0
+        for text in whole:
+            line = _parsed(text)
             if line:
-                self._last, self._last_offset = line, size
+                if _position(line) > position:
+                    continue
+                self._last = line
+                self._last_offset = size
             kept.append(text)
             size += len(text)
         if kept != texts:
@@ -120,15 +132,16 @@ class MetricsLog:
         # This writer is synchronous. SummaryWriter's thread would die on a full disk and then block its queue.
         earlier = len(list(folder.glob("events.out.tfevents.*")))
         self._board = EventsWriter(str(folder / "events"), f".{earlier:04}")
+        next_step = step_of(self._last) + 1 if self._last else 0
         if earlier:  # TensorBoard drops what it has read from this step on
-            step = step_of(self._last) + 1 if self._last else 0
-            self._emit(step=step, session_log=SessionLog(status=SessionLog.START))
+            self._emit(step=next_step, session_log=SessionLog(status=SessionLog.START))
         values = {
             key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
             for key, value in flattened(plain(config)).items()
         }
-        for part in summary.hparams(values, {"eval/return_mean": 0})[:2]:
-            self._emit(step=step_of(self._last) + 1 if self._last else 0, summary=part)
+        experiment, session_start, _ = summary.hparams(values, {"eval/return_mean": 0})
+        self._emit(step=next_step, summary=experiment)
+        self._emit(step=next_step, summary=session_start)
         self._board.flush()
 
     def _emit(self, **content: Any) -> None:
@@ -137,6 +150,7 @@ class MetricsLog:
 
 @contextmanager
 def _reported(what: str) -> Iterator[None]:
+    """Turn any error in the block into a warning that logging to `what` failed."""
     try:
         yield
     except Exception as error:

@@ -17,7 +17,7 @@ _LONGEST_PARAM = 6000
 
 
 class MLflowTracker:
-    """It has a client and a run of its own. The user's active run becomes that run's parent, and gets its metrics."""
+    """Logs to a new MLflow run. If the user has an active run, that becomes the parent and gets the metrics too."""
 
     def __init__(
         self,
@@ -31,8 +31,10 @@ class MLflowTracker:
         is_the_users_store = self._uri == self._mlflow.get_tracking_uri()
         self._parent = self._mlflow.active_run() if is_the_users_store else None
         self._experiment = experiment_name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        self._chosen = os.environ.get("MLFLOW_EXPERIMENT_ID") if is_the_users_store else None  # by `set_experiment`
-        self._name, self._tags = run_name, plain({key: str(value) for key, value in (tags or {}).items()})
+        # `mlflow.set_experiment` sets this variable.
+        self._active_experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID") if is_the_users_store else None
+        self._name = run_name
+        self._tags = plain({key: str(value) for key, value in (tags or {}).items()})
         self._id = ""
 
     def start(self, run_dir: Path, config: Mapping[str, Any], earlier_id: str | None) -> str:
@@ -60,19 +62,26 @@ class MLflowTracker:
             self._log_to(self._parent.info.run_id, self._prefix_in_parent, step, values)
 
     def finish(self, report: Path | None, ending: BaseException | None) -> None:
-        status = "KILLED" if isinstance(ending, KeyboardInterrupt) else "FAILED" if ending else "FINISHED"
+        if ending is None:
+            status = "FINISHED"
+        elif isinstance(ending, KeyboardInterrupt):
+            status = "KILLED"
+        else:
+            status = "FAILED"
         self._client.set_terminated(self._id, status)
         if report:
             self._client.log_artifact(self._id, str(report))
 
     def _log_to(self, run_id: str, prefix: str, step: int, values: Mapping[str, float]) -> None:
-        metric, now = self._mlflow.entities.Metric, round(1000 * time.time())
-        self._client.log_batch(
-            run_id, [metric(portable_name(prefix + name), values[name], now, step) for name in values]
-        )
+        milliseconds = round(1000 * time.time())
+        metrics = [
+            self._mlflow.entities.Metric(portable_name(prefix + name), value, milliseconds, step)
+            for name, value in values.items()
+        ]
+        self._client.log_batch(run_id, metrics)
 
     def _reopens(self, run_id: str) -> bool:
-        """False if it has been deleted, or is in another store."""
+        """Mark the run as running again. False if that run has been deleted, or is in another store."""
         try:
             self._client.update_run(run_id, status="RUNNING")
         except self._mlflow.exceptions.MlflowException as error:
@@ -82,13 +91,14 @@ class MLflowTracker:
         return True
 
     def _experiment_id(self) -> str:
-        """A deleted experiment keeps its name and takes no runs. Restoring it would bring its old runs back."""
-        chosen = self._parent.info.experiment_id if self._parent else self._chosen
+        """The experiment to log to, or "<name>-2" if that is deleted, since restoring it would revive its runs."""
+        chosen = self._parent.info.experiment_id if self._parent else self._active_experiment_id
         if chosen and not self._experiment:
             wanted = self._client.get_experiment(chosen)
         else:
             wanted = self._experiment_named(self._experiment or "ding_lite")
-        experiment, numbers = wanted, itertools.count(2)
+        experiment = wanted
+        numbers = itertools.count(2)
         while experiment.lifecycle_stage == "deleted":
             experiment = self._experiment_named(f"{wanted.name}-{next(numbers)}")
         if experiment is not wanted:
@@ -96,6 +106,7 @@ class MLflowTracker:
         return str(experiment.experiment_id)
 
     def _experiment_named(self, name: str) -> Any:
+        """The experiment of this name, which is created if there is none."""
         if self._client.get_experiment_by_name(name) is None:
             try:
                 self._client.create_experiment(name)

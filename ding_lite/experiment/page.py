@@ -37,6 +37,7 @@ _CHART_STYLE: Any = {
 
 @contextmanager
 def chart_style() -> Iterator[None]:
+    """The matplotlib settings of reports. Make figures inside the block, so that a "$" in a label stays text."""
     import matplotlib
 
     with matplotlib.rc_context(_CHART_STYLE):
@@ -60,11 +61,9 @@ def _section(section: ReportSection) -> str:
     if section.text:
         parts.append(f"<p>{_as_html(section.text)}</p>")
     if section.table:
-        rows = (
-            "".join(f"<{tag}>{_as_html(str(cell))}</{tag}>" for cell in row)
-            for row, tag in zip(section.table, ["th"] + ["td"] * len(section.table))
-        )
-        parts.append(f'<div class="table"><table><tr>{"</tr><tr>".join(rows)}</tr></table></div>')
+        header, *body = section.table
+        rows = [_table_row(header, "th"), *(_table_row(row, "td") for row in body)]
+        parts.append(f'<div class="table"><table>{"".join(rows)}</table></div>')
     if section.figure is not None:
         import matplotlib
 
@@ -75,6 +74,10 @@ def _section(section: ReportSection) -> str:
         data = base64.b64encode(printable_lines(image.getvalue().decode()).encode()).decode()
         parts.append(f'<p><img alt="{_as_html(section.title)}" src="data:image/svg+xml;base64,{data}"></p>')
     return "\n".join(parts)
+
+
+def _table_row(cells: Sequence[Any], tag: str) -> str:
+    return "<tr>" + "".join(f"<{tag}>{_as_html(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
 
 def _as_html(text: str) -> str:

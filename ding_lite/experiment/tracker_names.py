@@ -6,10 +6,11 @@ from pathlib import Path
 
 _LONGEST = 250
 _OPERATORS = {"<=": "le", ">=": "ge", "!=": "ne", "==": "eq", "<": "lt", ">": "gt", "=": "eq", "+": "plus", "%": "pct"}
-_first_runs: dict[str, Path] = {}  # by the id of the user's open run
+_first_runs: dict[str, Path] = {}  # the folder that first logged to each open run of the user's, by that run's id
 
 
 def run_name(run_dir: Path) -> str:
+    """The folder's name, with its parent's before it if the run is one seed or fold of several."""
     return f"{run_dir.parent.name}/{run_dir.name}" if re.fullmatch(r"(seed|fold)\d+", run_dir.name) else run_dir.name
 
 
@@ -19,7 +20,7 @@ def portable_name(name: str) -> str:
 
 
 def respelt(name: str) -> str:
-    """Spells "x>0" as "x_gt_0-" and a checksum, which keeps it apart from every other name in every run."""
+    """A portable form of `name`: "x>0" becomes "x_gt_0-" and a checksum, which keeps different names apart."""
     suffix = f"-{zlib.crc32(name.encode(errors='backslashreplace')):08x}"
     for operator, word in _OPERATORS.items():
         name = name.replace(operator, f"_{word}_")
@@ -27,7 +28,7 @@ def respelt(name: str) -> str:
 
 
 def prefix_within(open_run_id: str, run_dir: Path) -> str:
-    """Seeds and folds may all log to one run of the user's. The first has the plain names, and the rest a prefix."""
+    """The prefix of `run_dir`'s metrics in the user's open run, which seeds and folds share. The first gets none."""
     is_first = _first_runs.setdefault(open_run_id, run_dir) == run_dir
     return "" if is_first else f"{run_dir.parent.name}/{run_dir.name}/"
 

@@ -5,6 +5,7 @@ import inspect
 import json
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,27 +18,30 @@ from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
 
-CLOSING_SECONDS = 60.0  # that the end of a run waits for its trackers
+CLOSING_SECONDS = 60.0  # how long the end of a run waits for its trackers
 Values = Mapping[str, float]
+_Queue = SimpleQueue[tuple[int, Values] | None]  # steps with their metrics, and None at the end of the run
 
 
 class _Tracker(Protocol):
-    def start(self, run_dir: Path, config: Mapping[str, Any], earlier_id: str | None) -> str: ...
+    def start(self, run_dir: Path, config: Mapping[str, Any], earlier_id: str | None) -> str:
+        """Open a run in the tracker, or reopen the run `earlier_id`, and return its id."""
 
     def log(self, step: int, values: Values) -> None: ...
 
-    def finish(self, report: Path | None, ending: BaseException | None) -> None: ...
+    def finish(self, report: Path | None, ending: BaseException | None) -> None:
+        """Upload the report and close the run. `ending` is the error that ended training, if any did."""
 
 
 _KINDS: dict[str, Callable[..., _Tracker]] = {"mlflow": MLflowTracker, "wandb": WandBTracker}
 
 
 class Trackers:
-    """Each has a thread of its own, so that a slow server does not slow training."""
+    """The trackers in the option `trackers`. Each runs in a thread, so a slow server does not slow training."""
 
     def __init__(self, entries: Sequence[Any]) -> None:
         self._trackers = [_tracker_for(entry, f"trackers[{index}]") for index, entry in enumerate(entries)]
-        self._queues: list[SimpleQueue[Any]] = []
+        self._queues: list[_Queue] = []
         self._threads: list[threading.Thread] = []
         self._ending: BaseException | None = None
 
@@ -45,7 +49,8 @@ class Trackers:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._ending, deadline = error, time.monotonic() + CLOSING_SECONDS
+        self._ending = error
+        deadline = time.monotonic() + CLOSING_SECONDS
         for queue in self._queues:
             queue.put(None)
         for thread in self._threads:
@@ -55,29 +60,34 @@ class Trackers:
                 notify(f"The tracker {thread.name} is not answering, so it lacks some metrics. metrics.jsonl has all.")
 
     def start(self, run_dir: Path, config: Mapping[str, Any], resumes: bool) -> None:
-        kinds = [kind for kind, _ in self._trackers]
-        for index, (kind, tracker) in enumerate(self._trackers):
-            id_file = run_dir / "log" / f"{kind}{kinds[:index].count(kind) or ''}.json"
-            self._queues.append(queue := SimpleQueue[Any]())
-            work = (self._feed, kind, tracker, queue, id_file, config, resumes)
-            self._threads.append(
-                threading.Thread(target=contextvars.copy_context().run, args=work, name=kind, daemon=True)
-            )
-            self._threads[-1].start()
+        seen: Counter[str] = Counter()
+        for kind, tracker in self._trackers:
+            name = f"{kind}{seen[kind]}" if seen[kind] else kind
+            seen[kind] += 1
+            queue: _Queue = SimpleQueue()
+            work = (self._feed, kind, tracker, queue, run_dir / "log" / f"{name}.json", config, resumes)
+            thread = threading.Thread(target=contextvars.copy_context().run, args=work, name=kind, daemon=True)
+            self._queues.append(queue)
+            self._threads.append(thread)
+            thread.start()
 
     def log(self, step: int, values: Values) -> None:
-        for queue in self._queues if values else ():
-            queue.put((step, values))
+        if values:
+            for queue in self._queues:
+                queue.put((step, values))
 
     def _feed(
         self,
         kind: str,
         tracker: _Tracker,
-        queue: SimpleQueue[Any],
+        queue: _Queue,
         id_file: Path,
         config: Mapping[str, Any],
         resumes: bool,
     ) -> None:
+        """A tracker's thread: start its run, send what comes through `queue`, and finish. `id_file` keeps the id."""
+        run_dir = id_file.parent.parent
+
         def attempt(action: Callable[..., Any], *arguments: Any) -> bool:
             try:
                 action(*arguments)
@@ -90,7 +100,6 @@ class Trackers:
             earlier = json.loads(id_file.read_bytes())["id"] if resumes and id_file.exists() else None
             write_json(id_file, {"id": tracker.start(run_dir, config, earlier)})
 
-        run_dir = id_file.parent.parent
         started = attempt(start)
         missed = []  # during an outage; they get a second try when the run ends
         for step, values in iter(queue.get, None):
@@ -100,12 +109,14 @@ class Trackers:
             for step, values in missed:
                 if not attempt(tracker.log, step, values):
                     break
-            attempt(tracker.finish, report if (report := run_dir / "report.html").exists() else None, self._ending)
+            report = run_dir / "report.html"
+            attempt(tracker.finish, report if report.exists() else None, self._ending)
 
 
 def _tracker_for(entry: Any, where: str) -> tuple[str, _Tracker]:
     arguments = dict(entry) if isinstance(entry, Mapping) else {"type": entry}
-    if not isinstance(kind := arguments.pop("type", None), str) or kind not in _KINDS:
+    kind = arguments.pop("type", None)
+    if not isinstance(kind, str) or kind not in _KINDS:
         hint = " TensorBoard logs are always written." if kind == "tensorboard" else did_you_mean(str(kind), _KINDS)
         raise ConfigError(f"{where} is {brief(entry)}, but its type must be one of: {', '.join(_KINDS)}.{hint}")
     _require_arguments(kind, wandb_init() if kind == "wandb" else _KINDS[kind], arguments)
@@ -113,8 +124,10 @@ def _tracker_for(entry: Any, where: str) -> tuple[str, _Tracker]:
 
 
 def _require_arguments(kind: str, function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    """Refuse an argument that `function` does not take."""
     known = inspect.signature(function).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
-        for key in arguments.keys() - known.keys():
-            hint = did_you_mean(key, known) or f" It takes: {', '.join(known)}."
-            raise ConfigError(f"The tracker {kind} takes no {key}.{hint}")
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
+    unknown = [key for key in arguments if key not in known]
+    if unknown and not takes_any:
+        hint = did_you_mean(unknown[0], known) or f" It takes: {', '.join(known)}."
+        raise ConfigError(f"The tracker {kind} takes no {unknown[0]}.{hint}")

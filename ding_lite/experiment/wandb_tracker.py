@@ -16,20 +16,22 @@ _TAKEN_NAMES = ("step", "report", "ding_lite/step", "_step", "_runtime", "_times
 
 
 def wandb_init() -> Any:
+    """The function `wandb.init`, whose signature says which arguments the tracker takes."""
     return import_extra("wandb", "wandb", "The tracker wandb").init
 
 
 class WandBTracker:
-    """The arguments are those of `wandb.init`. A run that the user has open, as in a sweep, is logged to and left open.
+    """Logs to a new W&B run, made by `wandb.init` with `arguments`.
 
-    With `id` or `reinit` among the arguments, they choose the run instead.
+    A run that the user has open, as in a sweep, is logged to instead and left open, unless `id` or `reinit` is given.
     """
 
     def __init__(self, **arguments: Any) -> None:
         self._wandb: Any = import_extra("wandb", "wandb", "The tracker wandb")
         self._arguments = arguments
         self._open_run = None if arguments.keys() & {"id", "reinit"} else self._wandb.run
-        self._prefix, self._step_name = "", "step"
+        self._prefix = ""
+        self._step_name = "step"
         self._defined: set[str] = set()
 
     def start(self, run_dir: Path, config: Mapping[str, Any], earlier_id: str | None) -> str:
@@ -39,7 +41,8 @@ class WandBTracker:
         else:
             self._run = self._open_run
             # The user's own options, which a sweep locks, and the user's own "step" keep their names.
-            self._prefix, self._step_name = prefix_within(self._run.id, run_dir), "ding_lite/step"
+            self._prefix = prefix_within(self._run.id, run_dir)
+            self._step_name = "ding_lite/step"
             self._run.config.update({f"{self._prefix}ding_lite": plain(config)}, allow_val_change=True)
             if unused := sorted(self._arguments.keys() - {"config"}):
                 inform(f"The metrics go to the open W&B run, which keeps its own {', '.join(unused)}.")
@@ -72,15 +75,15 @@ class WandBTracker:
         return self._wandb.init(**arguments | {"config": config, "settings": self._settings()})
 
     def _settings(self) -> Any:
-        given = self._arguments.get("settings") or {}
-        if not isinstance(given, Mapping):
-            given = {name: getattr(given, name) for name in given.model_fields_set}
+        users_settings = self._arguments.get("settings") or {}
+        if not isinstance(users_settings, Mapping):
+            users_settings = {name: getattr(users_settings, name) for name in users_settings.model_fields_set}
         settings: dict[str, Any] = {"console": "off"}
         if redacted_words(sys.argv) != sys.argv:
             settings["x_disable_meta"] = True  # W&B's description of the machine has the command line in it
-        return settings | dict(given)
+        return settings | dict(users_settings)
 
 
 def _metric_name(name: str) -> str:
-    """W&B reads * as a wildcard."""
+    """`name`, respelt if it is reserved or holds a "*", which W&B reads as a wildcard."""
     return respelt(name) if name in _TAKEN_NAMES or "*" in name else name

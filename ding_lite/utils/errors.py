@@ -45,7 +45,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 class _ShortRepr(reprlib.Repr):
-    """Secrets go before the text is cut, which could leave a part of one that no rule would know."""
+    """Masks secrets before shortening the text, since a secret that is cut in half is not recognised."""
 
     def repr_str(self, value: str, level: int) -> str:
         return super().repr_str(masked(value), level)
@@ -55,6 +55,8 @@ class _ShortRepr(reprlib.Repr):
 
 
 class _MaskedRepr:
+    """Wraps an object so that its repr holds no secret and cannot fail."""
+
     def __init__(self, value: object) -> None:
         self._value = value
 
@@ -82,13 +84,14 @@ def byte_size(count: float) -> str:
 
 
 def check_divides(total_key: str, total: int, parts_key: str, parts: int, most_parts: int | None = None) -> None:
-    """Refuse a size that cannot be shared out evenly, with the nearest values that can."""
+    """Refuse a `total` that does not divide by `parts`, and suggest the nearest values of either option that would."""
     if total % parts == 0:
         return
     totals = [size for size in (total // parts * parts, (total // parts + 1) * parts) if size]
     below = next(count for count in range(min(parts, total), 0, -1) if total % count == 0)
     above = next((count for count in range(parts, min(total, most_parts or total) + 1) if total % count == 0), None)
+    counts = [count for count in (below, above) if count]
     raise ConfigError(
         f"{total_key} is {total}, which does not divide by {parts_key}, {parts}. Set the first to "
-        f"{' or '.join(map(str, totals))}, or the second to {below}{f' or {above}' if above else ''}."
+        f"{' or '.join(map(str, totals))}, or the second to {' or '.join(map(str, counts))}."
     )

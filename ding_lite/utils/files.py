@@ -15,23 +15,24 @@ _PATIENCE_SECONDS = 2.0
 
 
 class FileInUse(TrainingError):
-    """Windows replaces no file that another program has open."""
+    """A file could not be replaced, as happens on Windows while another program has it open."""
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place once it is complete and on disk. A kill or a full disk leaves the old one.
+    """Write `path` atomically: the yielded file takes its place once it is complete and on disk.
 
-    It has the old one's permissions from its first byte.
+    A kill or a full disk leaves the old file. The new file has the old file's permissions from its first byte.
     """
     partial = _partial_of(path)
-    keep = False
+    keep_partial = False
     try:
         with _open_like(partial, path) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if keep := not _replaced(path, partial):
+        if not _replaced(path, partial):
+            keep_partial = True
             raise FileInUse(
                 f"{path} could not be replaced: it is read-only, or open in another program. "
                 f"The new version is {partial}."
@@ -40,7 +41,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         kept = " The previous version is whole." if path.exists() else ""
         raise TrainingError(f"{path} could not be written: {error.strerror or error}.{kept}") from None
     finally:
-        if not keep and partial.exists():
+        if not keep_partial and partial.exists():
             partial.unlink()
 
 
@@ -57,9 +58,9 @@ def _partial_of(path: Path) -> Path:
 
 def _open_like(partial: Path, path: Path) -> BinaryIO:
     """A new file at `partial`, with the mode and group of `path`, or else of what `withdraw` left."""
-    old = next((each.stat() for each in (path, partial) if each.is_file()), None)
+    old = next((file.stat() for file in (path, partial) if file.is_file()), None)
     partial.unlink(missing_ok=True)  # whoever has it open must not see the new content
-    if old is None or os.name == "nt":  # where a file takes its folder's permissions
+    if old is None or os.name == "nt":  # on Windows, a file takes its folder's permissions
         return partial.open("xb")
     mode = stat.S_IMODE(old.st_mode)
     descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & stat.S_IRWXU)
@@ -73,7 +74,7 @@ def _open_like(partial: Path, path: Path) -> BinaryIO:
 
 
 def _replaced(path: Path, partial: Path) -> bool:
-    """A virus scanner or an evaluation lets go of the file within moments, so a refusal is tried again."""
+    """Rename `partial` to `path`, or return False. It retries, since a virus scanner or a reader soon lets go."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:

@@ -18,14 +18,17 @@ _REMEMBERED = 10_000
 
 
 class Notice(NamedTuple):
-    level: int
+    """One warning, log record or message for the user."""
+
+    level: int  # as in `logging`
     text: str
-    site: str = ""  # "file:line" of the code that spoke; empty for our own notices
+    site: str = ""  # "file:line" of the code that issued it; empty for our own notices
     formatted: str = ""  # a log record as its own handler would have shown it
 
 
 Sink = Callable[[Notice, int], None]
-_sink: ContextVar[Sink | None] = ContextVar("sink", default=None)  # so each thread's run has its own
+"""Receives a notice, and the number of times that it occurred."""
+_sink: ContextVar[Sink | None] = ContextVar("sink", default=None)  # runs in different threads have different sinks
 
 
 class DingLiteWarning(UserWarning):
@@ -38,6 +41,7 @@ def notify(text: str) -> None:
 
 
 def without_numbers(text: str) -> str:
+    """`text` with "#" for each number, so that messages that differ only in their numbers compare equal."""
     return _NUMBER.sub("#", text)
 
 
@@ -54,14 +58,14 @@ class Tally:
 
     def __init__(self, show: Callable[[Notice], None]) -> None:
         self._show = show
-        self._first: dict[tuple[str, str], Notice] = {}
+        self._first: dict[tuple[str, str], Notice] = {}  # by site and wording
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._wordings: Counter[str] = Counter()
+        self._wordings: Counter[str] = Counter()  # how many distinct messages each site has issued
 
     def add(self, notice: Notice, count: int = 1) -> None:
         key = notice.site, notice.text
         if notice.site and notice.level >= logging.WARNING:
-            # "No price at bar 17" repeats "No price at bar 16". A line that keeps finding new words repeats too.
+            # "No price at bar 17" repeats "No price at bar 16". After a few wordings, all from one site are repeats.
             key = notice.site, without_numbers(notice.text)
             if key not in self._first and self._wordings[notice.site] >= _WORDINGS_PER_SITE:
                 key = notice.site, ""
@@ -75,6 +79,7 @@ class Tally:
         self._counts[key] += count
 
     def repeats(self) -> list[tuple[Notice, int]]:
+        """Each notice that came more than once, with its count, the most frequent first."""
         return [(self._first[key], count) for key, count in self._counts.most_common() if count > 1]
 
 
@@ -97,11 +102,12 @@ def captured(sink: Sink) -> Iterator[None]:
 @SharedContext
 @contextmanager
 def _diverting_warnings() -> Iterator[None]:
-    usual = warnings.showwarning
+    show_as_usual = warnings.showwarning
 
     def divert(message: Warning | str, category: type[Warning], file: str, line: int, *rest: Any) -> None:
-        if (sink := _sink.get()) is None:
-            usual(message, category, file, line, *rest)
+        sink = _sink.get()
+        if sink is None:
+            show_as_usual(message, category, file, line, *rest)
         elif category is DingLiteWarning:
             sink(Notice(logging.WARNING, str(message)), 1)
         else:

@@ -1,4 +1,4 @@
-"""Printing that cannot fail, leak a secret or steer the terminal; and commands to print."""
+"""Printing that cannot fail, leak a secret or send control codes to the terminal, and quoting of shell commands."""
 
 import errno
 import os
@@ -14,6 +14,7 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _BREAKS = re.compile(r"[\t\n\r]+")
 # Control characters but for tab and newline, the marks that reorder text, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_NEEDS_NO_QUOTES = re.compile(r"--?[a-z][a-z-]*|[\w.\\/][\w.\\/:=-]*")
 
 
 def printable(name: str) -> str:
@@ -39,7 +40,7 @@ def _spelt_out(text: str) -> str:
 
 
 def show(text: str, to_stderr: bool = False) -> None:
-    """A character that the stream lacks becomes "?". Once a pipe's reader has gone, the rest is dropped."""
+    """Print `presentable(text)`. A character that the stream cannot encode becomes "?"; a closed pipe is no error."""
     stream = sys.stderr if to_stderr else sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
     with suppress(OSError, ValueError):
@@ -59,7 +60,12 @@ def shell_command(words: Sequence[str]) -> str:
 
 
 def _powershell_command(words: Sequence[str]) -> str:
-    """Within single quotes nothing expands, and a quote is doubled. PowerShell takes curly quotes for straight ones."""
-    plain = re.compile(r"--?[a-z][a-z-]*|[\w.\\/][\w.\\/:=-]*")
-    line = " ".join(word if plain.fullmatch(word) else "'" + re.sub("(['‘’‚‛])", r"\1\1", word) + "'" for word in words)
-    return f"& {line}" if line.startswith("'") else line
+    line = " ".join(map(_powershell_word, words))
+    return f"& {line}" if line.startswith("'") else line  # without `&`, a quoted program is only a string
+
+
+def _powershell_word(word: str) -> str:
+    """`word`, in single quotes if it needs them. A quote inside is doubled, and PowerShell counts curly ones too."""
+    if _NEEDS_NO_QUOTES.fullmatch(word):
+        return word
+    return "'" + re.sub("(['‘’‚‛])", r"\1\1", word) + "'"

@@ -21,8 +21,8 @@ from ding_lite.utils.secret_signs import (
 
 REDACTED = "<redacted-secret>"
 
-_known: set[str] = set()
-_run_names: set[str] = set()
+_known: set[str] = set()  # the secrets of every config that this process has read
+_run_names: set[str] = set()  # those configs' `exp_name`s, which are never redacted
 # A run stores its config several times, and a config may hold megabytes of prompts.
 _spans_in_option = lru_cache(maxsize=1 << 16)(secret_spans)
 
@@ -33,7 +33,7 @@ def without_secrets(value: Any) -> Any:
 
 
 def remember_secrets(config: Any) -> set[str]:
-    """Tell `redacted` those secrets of `config` that are safe to look for in other text, and return them."""
+    """Find the secrets in `config` that no ordinary word could match, keep them for `redacted`, and return them."""
     secrets: set[str] = set()
     for names, text in _texts(config, ()):
         if names[-1:] == ("exp_name",):
@@ -50,7 +50,8 @@ def remember_secrets(config: Any) -> set[str]:
 
 def masked(text: str) -> str:
     """`text` without the secrets that their form or their name gives away."""
-    pieces, position = [], 0
+    pieces = []
+    position = 0
     for start, end in secret_spans(text):
         pieces += [text[position:start], REDACTED]
         position = end
@@ -83,7 +84,8 @@ def redacted_keys(section: Mapping[Any, Any]) -> list[str]:
 
 
 def _without(text: str, secrets: set[str]) -> str:
-    for secret in sorted(secrets, key=lambda each: (-len(each), each)):
+    """`masked(text)`, with `secrets` replaced too. The longest goes first, since it may contain a shorter secret."""
+    for secret in sorted(secrets, key=lambda secret: (-len(secret), secret)):
         text = text.replace(secret, REDACTED)
     return masked(text)
 
@@ -101,6 +103,7 @@ def _texts(value: Any, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
 
 
 def _replaced(value: Any, names: tuple[str, ...], secrets: set[str]) -> Any:
+    """A copy of `value`, which the keys `names` lead to, with `REDACTED` for each secret."""
     if isinstance(value, Mapping):
         return {_replaced(key, (), set()): _replaced(value[key], (*names, str(key)), secrets) for key in value}
     if type(value) in (list, tuple, set):
@@ -117,7 +120,7 @@ def _replaced(value: Any, names: tuple[str, ...], secrets: set[str]) -> Any:
 
 
 def _named_items(items: Iterable[Any], names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """In ["--password", "x"] and ("X-API-Key", "x"), the first item is the name of the second."""
+    """Each item after the names that lead to it. In ["--password", "x"], the first item is a name of the second."""
     before = None
     for item in items:
         if isinstance(before, str) and isinstance(item, str) and is_named_by(before, item):
@@ -128,5 +131,5 @@ def _named_items(items: Iterable[Any], names: tuple[str, ...]) -> Iterator[tuple
 
 
 def _are_numbers(items: Iterable[Any]) -> bool:
-    """Such a list may be very long, and is passed over whole."""
+    """Whether a list holds only numbers. Such a list may be very long, so callers skip it whole."""
     return set(map(type, items)) <= {int, float}

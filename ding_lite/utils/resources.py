@@ -9,11 +9,13 @@ import psutil
 
 from ding_lite.utils.errors import ConfigError, DingLiteError, byte_size
 
-_OWN_CGROUPS, _CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
 _ALWAYS_FITS = 1 << 24  # bytes, for which the limits are not worth reading
 
 
 def allowed_cpus() -> list[int]:
+    """The numbers of the CPUs in this process's affinity mask, or of all CPUs on a system that has no such mask."""
     return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
 
 
@@ -23,8 +25,10 @@ def usable_cores() -> int:
     for folder in _cgroups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # no limit is spelt "max", or -1
-                quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                cores = min(cores, max(1, quota // period)) if quota > 0 else cores
+                text = " ".join((folder / name).read_text() for name in names)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    cores = min(cores, max(1, quota // period))
     return cores
 
 
@@ -35,14 +39,20 @@ def available_memory() -> int:
         for limit, usage in (("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes")):
             with suppress(OSError, ValueError):
                 free.append(int((folder / limit).read_text()) - _held(folder, usage))
-    if hasattr(psutil, "RLIMIT_AS") and (most := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) >= 0:
-        free.append(most - psutil.Process().memory_info().vms)
+    if hasattr(psutil, "RLIMIT_AS"):  # `ulimit -v`
+        process = psutil.Process()
+        soft_limit, _ = process.rlimit(psutil.RLIMIT_AS)
+        if soft_limit >= 0:
+            free.append(soft_limit - process.memory_info().vms)
     return max(0, min(free))
 
 
 def require_memory(size: int, what: str, advice: str) -> None:
     """Refuse `what`, which needs `size` bytes, before the system kills the process for it."""
-    if size > _ALWAYS_FITS and size > (available := available_memory()):
+    if size <= _ALWAYS_FITS:
+        return
+    available = available_memory()
+    if size > available:
         raise ConfigError(
             f"{what} needs {byte_size(size)}, but {byte_size(available)} of memory is available. {advice}"
         )
@@ -50,13 +60,13 @@ def require_memory(size: int, what: str, advice: str) -> None:
 
 @contextmanager
 def explaining_lack_of_memory() -> Iterator[None]:
-    """For sizes that are each within their limits, but too much together. On the CPU torch raises no MemoryError."""
+    """Turn a failed allocation in the block into a `ConfigError` that names the options to lower."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, DingLiteError) or not (
-            isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)
-        ):
+        # On the CPU, torch raises a bare RuntimeError, which only its text tells from any other.
+        is_out_of_memory = isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)
+        if isinstance(error, DingLiteError) or not is_out_of_memory:
             raise
         raise ConfigError(
             f"The memory ran out ({str(error) or 'MemoryError'}). Lower policy.learn.batch_size, "
@@ -65,9 +75,10 @@ def explaining_lack_of_memory() -> Iterator[None]:
 
 
 def _held(folder: Path, usage: str) -> int:
+    """The bytes that a cgroup uses according to its file `usage`, not counting cached files."""
     try:
         counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-        prefix = "total_" * ("total_active_file" in counts)  # version 1 counts a group's children apart
+        prefix = "total_" if "total_active_file" in counts else ""  # version 1 counts a group's children apart
         cached = sum(int(counts.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
         return max(0, int((folder / usage).read_text()) - cached)
     except (OSError, ValueError):
@@ -75,10 +86,11 @@ def _held(folder: Path, usage: str) -> int:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's cgroup and all those above it, any of which may hold the limit. Both versions are read."""
+    """The folders of this process's cgroup and its ancestors, in version 1 or 2. Any of them may hold the limit."""
     with suppress(OSError):
         for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
-                root, group = _CGROUP_ROOT / (controllers and controller), Path(path.lstrip("/"))
+                root = _CGROUP_ROOT / controller if controllers else _CGROUP_ROOT  # version 2 names no controllers
+                group = Path(path.lstrip("/"))
                 yield from (root / level for level in (group, *group.parents))

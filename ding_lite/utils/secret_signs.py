@@ -8,6 +8,8 @@ from typing import Any
 
 
 class NameKind(Enum):
+    """What an option's name says about whether its value is a secret."""
+
     PASSWORD = auto()
     CREDENTIAL = auto()
     IN_DOUBT = auto()  # a token may be what is traded, so the value must look random
@@ -75,7 +77,7 @@ _FLAG = re.compile(r"--(?<![\w-]--)(\w[\w.-]{0,200}+)[ \t]++(?=('[^'\n]{1,4096}+
 
 
 def is_secret(names: tuple[str, ...], value: Any) -> bool:
-    """`names` are the keys that lead to `value`. Text within a section such as `credentials` is secret too."""
+    """Whether the keys `names`, which lead to `value`, mark it as a secret. A section such as `credentials` does."""
     if type(value) is int:
         return bool(names) and value >= _LEAST_NUMBER.get(kind_of(names[-1]), math.inf)
     if not (isinstance(value, str | bytes) and value and names):
@@ -104,14 +106,14 @@ def kind_of(name: str) -> NameKind:
 
 
 def looks_random(text: str) -> bool:
-    """Whether it holds a UUID, or a long run of letters and digits that does not read as words or a ticker."""
+    """Whether `text` holds a UUID, or a long run of letters and digits that does not read as words or a ticker."""
     if _CONTRACT_ADDRESS.fullmatch(text):
         return False
     return bool(_UUID.search(text[:512])) or any(map(_is_random_run, _RUN.findall(text[:512])))
 
 
 def is_distinctive(secret: str) -> bool:
-    """Whether it could not also be an ordinary word or number, as the password "trading" could."""
+    """Whether `secret` could not also be an ordinary word or number, as the password "trading" could."""
     return len(secret) >= 12 or (len(secret) >= 6 and not secret.isalpha() and not secret.isdigit())
 
 
@@ -141,10 +143,15 @@ def secret_spans(text: str) -> list[tuple[int, int]]:
 
 
 def _spans_after_a_name(text: str) -> list[tuple[int, int]]:
-    spans, backwards = [], text[::-1]
+    """Where the secret values of `name=value`, `name: value` and `("name", "value")` start and end."""
+    spans = []
+    backwards = text[::-1]
     for sign in _SIGN.finditer(text):
         before = _REVERSED_NAME.match(backwards, len(text) - sign.start())
-        if not before or kind_of(name := before[1][::-1]) is NameKind.ORDINARY:
+        if not before:
+            continue
+        name = before[1][::-1]
+        if kind_of(name) is NameKind.ORDINARY:
             continue
         value = _VALUE.match(text, sign.end())
         if value and _is_secret_after(name, sign[0][0], value):
@@ -153,7 +160,9 @@ def _spans_after_a_name(text: str) -> list[tuple[int, int]]:
 
 
 def _is_secret_after(name: str, sign: str, match: re.Match[str]) -> bool:
-    value, is_quoted = match[match.lastindex or 0], match[3] is None
+    """Whether `match`, a match of `_VALUE` that follows `name` and `sign`, is a secret."""
+    value = match[match.lastindex or 0]
+    is_quoted = match[3] is None
     if sign == ",":
         return is_quoted and is_named_by(name, value)
     if not is_quoted:
@@ -165,6 +174,7 @@ def _is_secret_after(name: str, sign: str, match: re.Match[str]) -> bool:
 
 
 def _spans_after_a_flag(text: str) -> list[tuple[int, int]]:
+    """Where the secret values of flags such as `--password value` start and end."""
     spans = []
     for flag in _FLAG.finditer(text):
         start, end = flag.span(2)
@@ -176,7 +186,9 @@ def _spans_after_a_flag(text: str) -> list[tuple[int, int]]:
 
 
 def _is_random_run(run: str) -> bool:
-    pieces, numbers = _PIECE.findall(run), re.findall(r"\d+", run)
+    """Whether a run of letters and digits mixes in many numbers, or has many letters that form no word."""
+    pieces = _PIECE.findall(run)
+    numbers = re.findall(r"\d+", run)
     if len(run) >= 16 and len(numbers) >= 3:
         return True
     if len(run) >= 16 and numbers and run.isupper() and max(map(len, numbers)) < 4:  # a ticker has a date or a lot

@@ -11,7 +11,7 @@ import numpy as np
 
 
 class Stream(IntEnum):
-    """Who draws from a stream. Changing a number changes every seeded run."""
+    """The independent random streams of a run, as `derive_seed`'s path. Changing a number changes every seeded run."""
 
     COLLECTOR = 0
     EVALUATOR = 1
@@ -42,7 +42,8 @@ def seed_shared_generators(seed: int) -> None:
 @contextmanager
 def shared_generators_preserved(python_too: bool = True) -> Iterator[None]:
     """Undo whatever the block does to the generators of `seed_shared_generators`."""
-    python_state, torch_states = random.getstate(), [(each, each.get_state()) for each in _torch_generators()]
+    python_state = random.getstate()
+    torch_states = [(generator, generator.get_state()) for generator in _torch_generators()]
     try:
         yield
     finally:
@@ -53,7 +54,11 @@ def shared_generators_preserved(python_too: bool = True) -> Iterator[None]:
 
 
 def _torch_generators() -> list[Any]:
-    """The CPU's, and each GPU's once CUDA is in use."""
-    if not (torch := sys.modules.get("torch")):
+    """torch's default generator for the CPU, and for each GPU once CUDA is in use. Empty unless torch is loaded."""
+    torch = sys.modules.get("torch")
+    if torch is None:
         return []
-    return [torch.default_generator, *(torch.cuda.default_generators if torch.cuda.is_initialized() else ())]
+    generators = [torch.default_generator]
+    if torch.cuda.is_initialized():
+        generators += torch.cuda.default_generators
+    return generators

@@ -7,10 +7,13 @@ from typing import Any
 
 
 class SharedContext:
-    """The first to enter makes the setting and the last to leave undoes it, in whatever order they come and go."""
+    """A reference-counted context manager: the first user enters `make()`, and the last to leave exits it."""
 
     def __init__(self, make: Callable[[], AbstractContextManager[Any]]) -> None:
-        self._make, self._stack, self._lock, self._users = make, ExitStack(), threading.RLock(), 0
+        self._make = make
+        self._stack = ExitStack()
+        self._lock = threading.RLock()
+        self._users = 0
 
     def __enter__(self) -> None:
         with self._lock:

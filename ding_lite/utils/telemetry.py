@@ -12,6 +12,6 @@ SWITCHES = {
 
 
 def switch_off_telemetry() -> None:
-    """Call this before the libraries are imported, which is when they read their switches. The user's values stay."""
+    """Set those `SWITCHES` that the user has not. Call this first, since the libraries read them on import."""
     for name, value in SWITCHES.items():
         os.environ.setdefault(name, value)

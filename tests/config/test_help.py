@@ -14,7 +14,7 @@ def test_help_explains_every_mode_that_the_command_takes(capsys):
     text = capsys.readouterr().out
     assert stopped.value.code == 0 and "check_env" in modes and "--resume DIR [options]" in text
     for mode in modes:
-        assert re.search(rf"^  {mode} +[A-Z].{20}", text, re.MULTILINE), mode
+        assert re.search(rf"^  {mode} +[A-Z].{{20}}", text, re.MULTILINE), mode
 
 
 @pytest.mark.parametrize(
