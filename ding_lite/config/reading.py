@@ -198,7 +198,7 @@ def _unreadable(path: Path, error: BaseException) -> ConfigError:
 
 def _complaint(error: BaseException) -> str:
     """A parser's message, and the line that it blames as a repr, which shows tabs and no-break spaces."""
-    message = " ".join(str(error).replace(' in "<byte string>"', "").split())
+    message = " ".join(str(error).split()).replace(' in "<byte string>"', "")
     line = None
     if isinstance(error, SyntaxError):
         message = f"SyntaxError: {message}"

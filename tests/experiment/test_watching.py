@@ -43,7 +43,8 @@ def test_an_env_that_warns_on_every_step_is_heard_once_and_counted(manager):
     for words in ("stale price", "gap at bar", "rejected"):
         first, count = (line for line in output.splitlines() if words in line)
         # Training's 400 steps, three evaluations of 20, and the verdict's 60 each for the policy and random play.
-        assert "Repeated" not in first and count.startswith("Repeated 580 times")
+        # One more is the trial step that looks for an action mask.
+        assert "Repeated" not in first and count.startswith("Repeated 581 times")
 
 
 def test_logging_is_left_as_it_was_and_log_files_get_every_record():
@@ -59,7 +60,7 @@ def test_logging_is_left_as_it_was_and_log_files_get_every_record():
     logging.getLogger("trades").addHandler(handler)
     serial_pipeline(config(Logging))
     logging.getLogger("trades").removeHandler(handler)
-    assert setup() == before and len(Path("trades.log").read_text().splitlines()) == 580
+    assert setup() == before and len(Path("trades.log").read_text().splitlines()) == 581
 
 
 def test_log_level_decides_what_is_printed_but_not_what_is_logged(capsys):
