@@ -52,7 +52,8 @@ def call_lowering(
 
 @cache
 def _parameters(lowering: Callable[..., Any]) -> tuple[int, set[str]]:
-    """How many it takes by position, and the names of all. `*args` and `**kwargs` are given nothing."""
+    """The number of `lowering`'s positional parameters, and the names of all but `*args` and `**kwargs`."""
     parameters = inspect.signature(lowering).parameters.values()
-    by_position = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-    return len(by_position), {*by_position, *(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)}
+    by_position = [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    by_keyword = [parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY]
+    return len(by_position), {*by_position, *by_keyword}

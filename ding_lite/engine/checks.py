@@ -28,7 +28,7 @@ def check(passed: Tensor, on_failure: Callable[[], None]) -> None:
 
 @contextmanager
 def deferring_checks() -> Iterator[list[Check]]:
-    """The caller must give the list to `run_checks`."""
+    """Within this context, `check` only adds to the yielded list, which the caller must pass to `run_checks`."""
     checks: list[Check] = []
     token = _deferred.set(checks)
     try:
@@ -38,8 +38,8 @@ def deferring_checks() -> Iterator[list[Check]]:
 
 
 def run_checks(checks: list[Check]) -> None:
-    """While all pass, this waits for the GPU once."""
-    if checks and not torch.stack([each.passed for each in checks]).all():
-        for each in checks:
-            if not each.passed:
-                each.on_failure()
+    """Call `on_failure` of each check that failed. If all passed, this waits for the GPU only once."""
+    if checks and not torch.stack([deferred.passed for deferred in checks]).all():
+        for deferred in checks:
+            if not deferred.passed:
+                deferred.on_failure()

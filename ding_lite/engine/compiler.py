@@ -1,4 +1,4 @@
-"""Runs a policy's updates and its acting: replayed where that is known to be right, and in eager torch otherwise."""
+"""Runs a policy's updates and its acting: compiled where that is known to be right, and in eager torch otherwise."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -16,21 +16,27 @@ from ding_lite.engine.watch import Watch, obstacle_in
 from ding_lite.utils.notices import current_sink, inform, notify
 
 _ARRAYS = (Tensor, np.ndarray)
-_MOST_RECORDINGS, _MOST_CHANGES = 24, 20
-_SIGHTINGS = 50  # of a batch of another shape than the first, before recording it pays
+_MOST_RECORDINGS = 24
+_MOST_CHANGES = 20  # to the networks, each of which means compiling again
+_SIGHTINGS = 50  # a batch of another shape than the first is compiled once it has come this often
 
 
 class Compiler:
-    """`compile` is `policy.compile`. A copy starts with no recordings, since those are bound to one policy's memory."""
+    """Keeps one `Recording` for each function and shape of input. `compile` is the option `policy.compile`.
+
+    A copy or a pickle starts with no recordings, since those are bound to one policy's memory.
+    """
 
     def __init__(self, compile: bool | None, quiet: bool = False) -> None:
-        self._compile, self._changes, self._quiet = compile, 0, quiet
+        self._compile = compile
+        self._quiet = quiet
         self.obstacles: dict[str, str] = {}  # why "updates" or "acting" is eager
-        self._recordings: dict[Hashable, Recording] = {}
-        self._shapes: Counter[Hashable] = Counter()
-        self._watch: Watch | None = None
         self.is_private = False  # no user's code can reach the networks, so they need no watching
-        self._said: str | None = None
+        self._recordings: dict[Hashable, Recording] = {}
+        self._sightings: Counter[Hashable] = Counter()  # of each layout of batch
+        self._watch: Watch | None = None
+        self._changes = 0
+        self._has_reported = False
         if compile is False:
             self.stay_eager("policy.compile is False")
 
@@ -38,79 +44,100 @@ class Compiler:
         return Compiler, (self._compile, self._quiet), {"obstacles": self.obstacles}
 
     def sibling(self) -> "Compiler":
-        """One with the same obstacles but its own recordings, for a side job. It says nothing."""
+        """A quiet compiler with the same obstacles but separate recordings, for a side job such as curiosity."""
         other = Compiler(self._compile, quiet=True)
         other.obstacles = dict(self.obstacles)
         return other
 
     def stay_eager(self, reason: str, jobs: tuple[str, ...] = ("updates", "acting")) -> None:
+        """Stop compiling these `jobs`. A job keeps the first `reason` that it was given."""
         self.obstacles = dict.fromkeys(jobs, reason) | self.obstacles
 
     def update(
-        self, policy: nn.Module, function: Callable[..., Any], batch: Any, phase: Hashable, threads: Threads
-    ) -> Any:
-        """`function(batch)`, which may depend on `phase` too."""
-        tensors, recording = list[Tensor](), None
-        if self._may_replay(policy, "updates"):
+        self,
+        policy: nn.Module,
+        function: Callable[[Any], Mapping[str, Any]],
+        batch: Any,
+        phase: Hashable,
+        threads: Threads,
+    ) -> dict[str, Any]:
+        """Return the metrics of `function(batch)`, compiled if possible. Each `phase` is compiled separately."""
+        tensors: list[Tensor] = []
+        recording = None
+        if self._may_compile(policy, "updates"):
             layout = _layout([batch] if torch.is_tensor(batch) else batch, tensors)
-            if not (recording := self._recordings.get((layout, phase))):
-                self._shapes[layout] += 1 if self._shapes else _SIGHTINGS
-                if self._shapes[layout] >= _SIGHTINGS and tensors:
+            recording = self._recordings.get((layout, phase))
+            if recording is None:
+                is_first_layout = not self._sightings
+                self._sightings[layout] += _SIGHTINGS if is_first_layout else 1
+                if self._sightings[layout] >= _SIGHTINGS and tensors:
                     buffers = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
                     recording = self._add((layout, phase), function, [batch], buffers)
-        threads.use_for_torch(not recording)
-        if recording:
+        threads.use_for_torch(recording is None)
+        if recording is None:
+            results = {name: x.detach() if isinstance(x, Tensor) else x for name, x in function(batch).items()}
+        else:
             for buffer, tensor in zip(recording.buffers, tensors):
                 buffer.copy_(tensor)
-            results = {name: _own_tensor(x) for name, x in self._call(recording, "updates", threads).items()}
-        else:
-            results = {name: x.detach() if isinstance(x, Tensor) else x for name, x in function(batch).items()}
-        if self._said is None and not self._quiet:
+            results = {name: _copied_tensor(x) for name, x in self._call(recording, "updates", threads).items()}
+        if not self._has_reported and not self._quiet:
             self._report(policy)
         return results
 
     def act(
         self, policy: nn.Module, function: Callable[..., Any], method: Any, columns: dict[Any, Any], threads: Threads
-    ) -> Any:
+    ) -> dict[str, np.ndarray] | None:
         """Arrays from `function(policy, method, columns as tensors)`, or None if it must run eagerly.
 
         Rows are independent, so one recording serves any number of them up to its own.
         """
-        if not self._may_replay(policy, "acting"):
+        if not self._may_compile(policy, "acting"):
             return None
         arrays: list[np.ndarray] = []
         layout = _layout(columns, arrays, from_axis=1)
-        room = rounded_up(max(rows := len(arrays[0]), 8), bits=1)
+        rows = len(arrays[0])
+        room = rounded_up(max(rows, 8), bits=1)
         key = method, layout, room
-        if not (recording := self._recordings.get(key)):
+        recording = self._recordings.get(key)
+        if recording is None:
             device = next(policy.parameters()).device
             buffers = [on_device(np.resize(array, (room, *array.shape[1:])), device) for array in arrays]
-            if not (recording := self._add(key, torch.no_grad()(function), [policy, method, columns], buffers)):
+            recording = self._add(key, torch.no_grad()(function), [policy, method, columns], buffers)
+            if recording is None:
                 return None
         recording.fill(arrays)
         results = self._call(recording, "acting", threads).items()
         return {name: (x if type(x) is np.ndarray else x.numpy(force=True))[:rows].copy() for name, x in results}
 
-    def _may_replay(self, policy: nn.Module, job: str) -> bool:
-        if job not in self.obstacles and (not self._watch or (not self.is_private and self._watch.sees_a_change())):
+    def _may_compile(self, policy: nn.Module, job: str) -> bool:
+        if job in self.obstacles:
+            return False
+        if self._watch is None or (not self.is_private and self._watch.sees_a_change()):
             self._start_over(policy)
         return job not in self.obstacles
 
     def _start_over(self, policy: nn.Module) -> None:
-        self._recordings, self._changes = {}, self._changes + 1
-        if obstacle := obstacle_in(policy, trusts_all_code=bool(self._compile)):
-            self.stay_eager(obstacle)
-        elif self._changes > _MOST_CHANGES:
-            self.stay_eager("the network keeps being changed")
-        else:
+        """Drop all recordings, and decide again whether this policy can be compiled."""
+        self._recordings = {}
+        self._changes += 1
+        obstacle = obstacle_in(policy, trusts_all_code=bool(self._compile))
+        if obstacle is None and self._changes > _MOST_CHANGES:
+            obstacle = "the network keeps being changed"
+        if obstacle is None:
             self._watch = Watch(policy)
-            return
-        self._said = None
+        else:
+            self.stay_eager(obstacle)
+            self._has_reported = False
 
-    def _add(self, key: Hashable, function: Callable[..., Any], arguments: list[Any], buffers: list[Tensor]) -> Any:
-        if len(self._recordings) < _MOST_RECORDINGS:
-            fixed = _refilled(arguments, iter(buffers))
-            return self._recordings.setdefault(key, Recording(lambda: function(*fixed), buffers))
+    def _add(
+        self, key: Hashable, function: Callable[..., Any], arguments: list[Any], buffers: list[Tensor]
+    ) -> Recording | None:
+        """A new recording of `function(*arguments)` that reads its tensors from `buffers`; None if there is no room."""
+        if len(self._recordings) >= _MOST_RECORDINGS:
+            return None
+        bound = _with_buffers(arguments, iter(buffers))
+        self._recordings[key] = Recording(lambda: function(*bound), buffers)
+        return self._recordings[key]
 
     def _call(self, recording: Recording, job: str, threads: Threads) -> Mapping[str, Any]:
         results = recording(threads.count)
@@ -118,23 +145,27 @@ class Compiler:
             recording.obstacle = recording.obstacle or "it changes an attribute in Python"
         if recording.obstacle:
             self.stay_eager(recording.obstacle, (job,))
-            self._said = None
+            self._has_reported = False
         return results
 
     def _report(self, policy: nn.Module) -> None:
-        """One line at the first update, and another if that stops being true."""
+        """Tell the user what is compiled: at the first update, and again whenever that changes."""
+        self._has_reported = True
         runtime = "ONNX Runtime" if next(policy.parameters()).is_cpu else "CUDA graphs"
-        updates, acting = (
-            f"in eager torch, because {self.obstacles[job]}" if job in self.obstacles else f"on {runtime}, as recorded"
-            for job in ("updates", "acting")
-        )
-        self._said = f"Updates run {updates}. Acting runs {acting}."
-        if updates == acting:
-            self._said = f"Updates and acting run {updates}."
+
+        def how(job: str) -> str:
+            if job in self.obstacles:
+                return f"in eager torch, because {self.obstacles[job]}"
+            return f"compiled, on {runtime}"
+
+        if how("updates") == how("acting"):
+            message = f"Updates and acting run {how('updates')}."
+        else:
+            message = f"Updates run {how('updates')}. Acting runs {how('acting')}."
         if self._compile and "updates" in self.obstacles:
-            notify(self._said)
+            notify(message)
         elif current_sink():
-            inform(self._said)
+            inform(message)
 
 
 def rounded_up(count: int, bits: int) -> int:
@@ -143,18 +174,26 @@ def rounded_up(count: int, bits: int) -> int:
     return -(-count // unit) * unit
 
 
-def _own_tensor(result: Any) -> Any:
+def _copied_tensor(result: Any) -> Any:
+    """A copy of a recording's result, which its next call would overwrite. An array becomes a tensor."""
     if type(result) is np.ndarray:
         return torch.from_numpy(result.copy())
     return result.detach().clone() if isinstance(result, Tensor) else result
 
 
 def _layout(item: Any, found: list[Any], from_axis: int = 0) -> Hashable:
-    """What must be the same for a recording to serve. The tensors and arrays within are appended to `found`."""
-    is_dict = isinstance(item, dict)
-    if not (is_dict or isinstance(item, list | tuple) or is_dataclass(item)):
+    """A key for `item`'s structure, dtypes and shapes, which must all match for a recording to be reused.
+
+    Axes before `from_axis` are left out of the key. The tensors and arrays in `item` are appended to `found`.
+    """
+    if isinstance(item, dict):
+        parts = item
+    elif isinstance(item, list | tuple):
+        parts = dict(enumerate(item))
+    elif is_dataclass(item):
+        parts = vars(item)
+    else:
         return item if isinstance(item, Hashable) else object()
-    parts = item if is_dict else dict(enumerate(item)) if isinstance(item, list | tuple) else vars(item)
     layout: list[Any] = [*parts]
     for part in parts.values():
         if isinstance(part, _ARRAYS):
@@ -165,11 +204,15 @@ def _layout(item: Any, found: list[Any], from_axis: int = 0) -> Hashable:
     return tuple(layout)
 
 
-def _refilled(item: Any, buffers: Iterator[Tensor]) -> Any:
+def _with_buffers(item: Any, buffers: Iterator[Tensor]) -> Any:
+    """A copy of `item` in which each tensor or array is replaced by the next of `buffers`, in `_layout`'s order."""
     if isinstance(item, _ARRAYS):
         return next(buffers)
     if isinstance(item, list | tuple):
-        return getattr(item, "_make", type(item))([_refilled(each, buffers) for each in item])
+        make = getattr(item, "_make", type(item))  # a named tuple is made by `_make`
+        return make([_with_buffers(part, buffers) for part in item])
     if isinstance(item, dict):
-        return {key: _refilled(each, buffers) for key, each in item.items()}
-    return type(item)(**_refilled(vars(item), buffers)) if is_dataclass(item) else item  # type: ignore[misc]
+        return {key: _with_buffers(part, buffers) for key, part in item.items()}
+    if is_dataclass(item):
+        return type(item)(**_with_buffers(vars(item), buffers))  # type: ignore[misc]
+    return item

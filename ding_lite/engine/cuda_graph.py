@@ -1,4 +1,4 @@
-"""Replaying one recording on a GPU, as a CUDA graph."""
+"""Compiling a function for a GPU, as a CUDA graph."""
 
 import gc
 import warnings
@@ -13,9 +13,12 @@ from torch import Tensor
 from ding_lite.engine.checks import deferring_checks, run_checks
 from ding_lite.engine.graph import Unsupported
 from ding_lite.engine.recorder import Observer
+from ding_lite.utils.errors import DingLiteError
 
 
 class CudaObserver(Observer):
+    """An `Observer` that also refuses state on the CPU."""
+
     def meet(self, tensor: Tensor) -> None:
         super().meet(tensor)
         if tensor.is_cpu and tensor.untyped_storage().data_ptr() in self.state:
@@ -23,9 +26,10 @@ class CudaObserver(Observer):
 
 
 class CudaReplay:
-    """Make it `on_side_stream`. The function is called once more, which only captures its kernels.
+    """A `CompiledFunction` as a CUDA graph. Make it within `on_side_stream`.
 
-    The function's checks hold on to the graph's own tensors, so after a replay they see that replay's numbers.
+    Making it calls `function` once more, which captures the kernels and does not run them. The function's checks
+    keep the graph's own tensors, so after each run they see that run's numbers.
     """
 
     identity = None
@@ -43,7 +47,10 @@ class CudaReplay:
 
 @contextmanager
 def on_side_stream(device: torch.device) -> Iterator[None]:
-    """The default stream cannot capture. The eager call before a capture runs here too, to set up cuBLAS for it."""
+    """Run on a second CUDA stream, since the default one cannot capture.
+
+    The eager call before a capture must run here too, to set up cuBLAS for this stream.
+    """
     main, side = torch.cuda.current_stream(device), _side_stream(device)
     side.wait_stream(main)
     try:
@@ -60,8 +67,9 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
 
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
-    """Waiting for the GPU, or freeing another graph, would fail within CUDA and leave torch's generator unusable.
+    """Capture the kernels of the enclosed code into `graph`, or raise `Unsupported`.
 
+    Waiting for the GPU, or freeing another graph, would fail within CUDA and leave torch's generator unusable.
     So torch is made to raise before it waits, and the garbage collector is paused.
     """
     with ExitStack() as stack:
@@ -75,7 +83,11 @@ def _capturing(graph: torch.cuda.CUDAGraph) -> Iterator[None]:
         torch.cuda.set_sync_debug_mode("error")
         try:
             yield
+        except DingLiteError:
+            raise
         except RuntimeError as error:
-            if "synchronizing" not in str(error):
-                raise
-            raise Unsupported("it waits for the GPU, as a copy to or from the CPU or a boolean index does") from None
+            # The same call has just run eagerly, so the capture is the cause. torch has no class for a refused wait.
+            raise Unsupported(
+                f"a CUDA graph cannot capture it ({str(error)[:200]}). Such code usually waits for the GPU, as a copy "
+                "to or from the CPU or a boolean index does"
+            ) from error

@@ -16,7 +16,10 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 def chosen_device(name: str | None, cuda: bool, section: str = "policy.") -> torch.device:
-    """From the options `device` and `cuda`. Only a device that was named is an error if it is missing."""
+    """The device that the options `device` and `cuda` ask for, under the config's `section`.
+
+    A missing GPU is an error if `name` names it. With "auto" or `cuda=True` the run falls back to the CPU.
+    """
     if name == "mps":
         if not torch.backends.mps.is_available():
             raise ConfigError(f"{section}device is 'mps', but torch finds no Apple GPU. Use 'auto' or 'cpu'.")
@@ -39,7 +42,8 @@ def _cuda_device(name: str, section: str) -> torch.device:
     if not torch.cuda.is_initialized():  # so it had no generators when the run seeded them
         torch.cuda.init()
         torch.cuda.manual_seed_all(torch.initial_seed())
-    index, count = int(name.partition(":")[2] or torch.cuda.current_device()), torch.cuda.device_count()
+    index = int(name.partition(":")[2] or torch.cuda.current_device())
+    count = torch.cuda.device_count()
     if index >= count:
         raise ConfigError(f"{section}device is {name!r}, but the last GPU that torch finds is 'cuda:{count - 1}'.")
     return torch.device("cuda", index)
@@ -55,8 +59,9 @@ def _what_to_install() -> str:
 
 
 def on_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """CUDA takes a copy of the array at once, so the upload need not wait for the GPU's earlier work."""
+    """`array` as a tensor on `device`. On the CPU the two share memory."""
     tensor = torch.from_numpy(array)
+    # CUDA takes a copy of the array at once, so the upload need not wait for the GPU's earlier work.
     return tensor if device == CPU else tensor.to(device, non_blocking=device.type == "cuda")
 
 
@@ -70,22 +75,32 @@ def on_cpu(state: Any) -> Any:
 
 
 def cpu_copy(module: Module, device: torch.device) -> Module:
-    """Attributes that hold a tensor or `device` move too, which `module.cpu()` would leave behind."""
-    attributes = (item for part in module.modules() for item in vars(part).values())
-    moved: dict[int, Any] = {id(item): item.detach().cpu() for item in attributes if isinstance(item, Tensor)}
-    return copy.deepcopy(module, moved | {id(device): CPU}).cpu()
+    """A deep copy of `module` on the CPU. Unlike `module.cpu()`, it moves plain tensor and `device` attributes too."""
+    replacements: dict[int, Any] = {id(device): CPU}
+    for part in module.modules():
+        replacements |= {id(item): item.detach().cpu() for item in vars(part).values() if isinstance(item, Tensor)}
+    return copy.deepcopy(module, replacements).cpu()
 
 
-def means_of(values: Sequence[Any]) -> list[float]:
-    """Of numbers and tensors. Each read from a GPU waits for it, so those that are there are read together."""
-    means = [x.detach().float().mean() if torch.is_tensor(x) and (x.ndim or not x.is_cpu) else x for x in values]
-    away = [mean for mean in means if torch.is_tensor(mean) and not mean.is_cpu]
-    read = iter(torch.stack(away).tolist() if away else ())
-    return [next(read) if torch.is_tensor(mean) and not mean.is_cpu else float(mean) for mean in means]
+def means_of(values: Sequence[Tensor | float]) -> list[float]:
+    """The mean of each tensor or number. Every read from a GPU waits for it, so its tensors are read together."""
+    means = [0.0] * len(values)
+    on_gpu: dict[int, Tensor] = {}
+    for index, value in enumerate(values):
+        if isinstance(value, Tensor) and not value.is_cpu:
+            on_gpu[index] = value.detach().float().mean()
+        elif isinstance(value, Tensor) and value.ndim:
+            means[index] = float(value.detach().float().mean())
+        else:
+            means[index] = float(value)
+    if on_gpu:
+        for index, mean in zip(on_gpu, torch.stack(list(on_gpu.values())).tolist()):
+            means[index] = mean
+    return means
 
 
 def generator_states(device: torch.device) -> dict[str, Tensor]:
-    """The state of the generator that dropout draws from on a GPU, under its kind."""
+    """The state of a GPU's random generator, which dropout draws from, by device type. Empty for the CPU."""
     return {} if device == CPU else {device.type: torch.get_device_module(device).get_rng_state(device)}
 
 

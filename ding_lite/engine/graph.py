@@ -14,7 +14,7 @@ _PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
 class Unsupported(Exception):
-    """Why something cannot be replayed, in words that follow "because"."""
+    """Why a function cannot be compiled. The message is shown to the user after the word "because"."""
 
 
 @dataclass(eq=False)
@@ -35,14 +35,17 @@ class Value:
         return Value(op, tuple(shape), self.dtype, (self, *others), attributes)
 
     def cast(self, dtype: Any) -> "Value":
-        if self.dtype == dtype or self.op == "constant":
-            return self if self.dtype == dtype else constant(self.array, dtype)
+        if self.dtype == dtype:
+            return self
+        if self.op == "constant":
+            return constant(self.array, dtype)
         if self.op == "Expand":
             return self.inputs[0].cast(dtype).expand(self.shape)
         return Value("Cast", self.shape, np.dtype(dtype), (self,), {"to": ELEMENT_TYPES[np.dtype(dtype).name]})
 
     def reshape(self, shape: Sequence[int]) -> "Value":
-        if (shape := tuple(shape)) == self.shape:
+        shape = tuple(shape)
+        if shape == self.shape:
             return self
         if self.array is not None:
             return leaf(self.op, self.array.reshape(shape))
@@ -69,7 +72,7 @@ class Value:
         return self.apply("Slice", sizes, integers(starts), integers(np.add(starts, sizes)))
 
     def reduce(self, op: str, axes: int | Sequence[int] | None = None) -> "Value":
-        """The axes are kept, with size 1. None, or no axes, means all."""
+        """Apply ONNX's Reduce`op` over `axes`, which are kept with size 1. None, or no axes, means all."""
         rank = len(self.shape)
         named = {axis % (rank or 1) for axis in ([axes] if isinstance(axes, int) else axes or range(rank))}
         long = [axis for axis, size in enumerate(self.shape) if axis in named and size > 1]
@@ -88,7 +91,7 @@ class Value:
         return (weights.reshape((1, count)) @ self.reshape((before, count)).transpose([1, 0])).reshape(shape)
 
     def __matmul__(self, other: "Value", *bias: "Value") -> "Value":
-        """Of two matrices. Gemm reads a transposed one where it lies."""
+        """The product of two matrices, plus any `bias`. Gemm reads a transposed matrix without copying it."""
         shape, flips = (self.shape[0], other.shape[1]), [each.op == "Transpose" for each in (self, other)]
         x, y = (each.inputs[0] if flip else each for each, flip in zip((self, other), flips))
         return x.apply("Gemm", shape, y, *bias, transA=int(flips[0]), transB=int(flips[1]))
@@ -129,7 +132,7 @@ def leaf(op: str, array: np.ndarray) -> Value:
 
 
 def constant(values: Any, dtype: Any = None) -> Value:
-    """A copy. Where all elements are equal only one is kept."""
+    """A constant with a copy of `values`. If all the elements are equal, one is stored and broadcast."""
     array = np.array(values, dtype, order="C")
     if array.size > 1 and (array == array.flat[0]).all():
         return constant(array.flat[0]).expand(array.shape)
@@ -141,7 +144,7 @@ def integers(values: Any) -> Value:
 
 
 def elementwise(op: str, *operands: Operand, **attributes: Any) -> Value:
-    """With torch's broadcasting and promotion. The first operand of "Where" is its condition."""
+    """Apply ONNX's `op` with torch's broadcasting and type promotion. The first operand of "Where" is its condition."""
     condition, operands = (operands[:1], operands[1:]) if op == "Where" else ((), operands)
     dtypes = [each.dtype for each in operands if isinstance(each, Value)]
     numbers = [each for each in operands if not isinstance(each, Value)]

@@ -122,7 +122,7 @@ def _softmax(op: str, x: Value, axis: int) -> Value:
 
 
 def _safe_softmax(x: Value, axis: int, dtype: Any) -> Value:
-    """0 where every score is -inf."""
+    """A softmax that gives 0 where every score is -inf."""
     x = x.cast(dtype)
     return where(elementwise("Equal", _extreme("Max", x, axis), -math.inf), 0, _softmax("Softmax", x, axis))
 
@@ -133,7 +133,7 @@ def _logsumexp(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _total(op: str, x: Value, axes: Sequence[int] | None = None, *, dtype: Any) -> Value:
-    """torch converts each element to `dtype` first."""
+    """A sum or a mean. As in torch, each element is converted to `dtype` first."""
     x = x.cast(dtype)
     return (x if x.dtype.kind == "f" else x.cast(np.int64)).reduce(op, axes)
 
@@ -146,7 +146,7 @@ def _extreme(op: str, x: Value, axes: int | Sequence[int] | None) -> Value:
 
 
 def _all(x: Value, axes: int | Sequence[int] | None = None) -> Value:
-    """Unlike in the other reductions, an empty list of axes means none."""
+    """Logical and over `axes`. Unlike in the other reductions, an empty list of axes means none."""
     return x.cast(bool) if axes == [] else _extreme("Min", x.cast(bool), axes)
 
 
@@ -156,7 +156,7 @@ def _argmax(x: Value, axis: int | None) -> Value:
 
 
 def _threshold_backward(grad: Value, x: Value, threshold: float) -> Value:
-    """So steep a ramp is a step, in one pass rather than two."""
+    """ReLU's gradient. A very steep HardSigmoid acts as the step, in one pass where a comparison would take two."""
     return grad * elementwise("HardSigmoid", x - threshold if threshold else x, alpha=3e38, beta=0.0)
 
 
@@ -263,7 +263,7 @@ def _by_channel(x: Value, vectors: Sequence[Value | None]) -> list[Any]:
 def _batch_norm(
     x: Value, weight: Any, bias: Any, old_mean: Any, old_variance: Any, training: bool, momentum: float, eps: float
 ) -> Any:
-    """After aten's three results come the new running statistics."""
+    """Returns aten's three results, and then in training the new running mean and variance."""
     axes, weight, bias, old_mean, old_variance = _by_channel(x, [weight, bias, old_mean, old_variance])
     count = math.prod(x.shape) // x.shape[1]
     mean, variance = _moments(x, axes) if training else (old_mean, old_variance)

@@ -18,7 +18,8 @@ def _messages() -> Any:
     """onnx's protobuf classes alone. Its package also imports ml_dtypes, which would delay each process by 0.7 s."""
     package: Any = find_spec("onnx")
     spec: Any = PathFinder.find_spec("onnx_ml_pb2", package.submodule_search_locations)
-    spec.loader.exec_module(module := module_from_spec(spec))
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module
 
 
@@ -30,10 +31,12 @@ class Model:
 
     def __init__(self, outputs: Sequence[Value]) -> None:
         model = _messages().ModelProto(ir_version=9, opset_import=[dict(version=20)], graph=dict(name="recording"))
-        self._graph, self._names, self._by_content = model.graph, dict[Value, str](), dict[Any, str]()
-        self.inputs: dict[str, np.ndarray] = {}  # the memory that each reads
+        self._graph = model.graph
+        self._names: dict[Value, str] = {}
+        self._by_content: dict[Any, str] = {}  # so that equal values share a name
+        self.inputs: dict[str, np.ndarray] = {}  # the memory that each input is bound to
         self.outputs: dict[str, Value] = {}
-        self._sources: dict[str, list[str]] = {}  # of each node, in order
+        self._sources: dict[str, list[str]] = {}  # the names that each node reads, in the graph's order
         for output in outputs:
             output = output.inputs[0] if output.op == "Reshape" else output
             while output.array is not None or self._name(output) in self.outputs:
@@ -43,10 +46,14 @@ class Model:
         self.serialised: bytes = model.SerializeToString()
 
     def may_overwrite(self, output: str, memory: np.ndarray) -> bool:
-        """Whether all that reads this memory is sure to be done before the output is computed, or reads it in step."""
+        """Whether `output` may be written straight into `memory`, which inputs are bound to.
+
+        Every node that reads the memory must run before the output's node, or be that node and read it elementwise.
+        """
         earlier = {output}
         for name, sources in reversed(self._sources.items()):
-            earlier.update(sources if name in earlier else ())
+            if name in earlier:
+                earlier.update(sources)
         inputs = {name for name, array in self.inputs.items() if np.may_share_memory(array, memory)}
         if self.outputs[output].op not in ("Add", "Sub", "Mul", "And") or any(
             self.inputs[name].size != memory.size for name in inputs.intersection(self._sources[output])
@@ -77,7 +84,8 @@ class Model:
             kind = ELEMENT_TYPES[value.dtype.name]
             self._graph.initializer.add(name=name, data_type=kind, dims=value.shape, raw_data=data)
         else:
-            attributes, self._sources[name] = [_attribute(*pair) for pair in value.attributes.items()], sources
+            self._sources[name] = sources
+            attributes = [_attribute(*pair) for pair in value.attributes.items()]
             self._graph.node.add(op_type=value.op, input=sources, output=[name], attribute=attributes)
         return name
 

@@ -15,9 +15,11 @@ from ding_lite.engine.arguments import call_lowering
 from ding_lite.engine.checks import Check, deferring_checks, run_checks
 from ding_lite.engine.graph import Unsupported, Value, constant, leaf
 from ding_lite.engine.lowering import LOWERINGS
-from ding_lite.engine.memory import Memory
+from ding_lite.engine.memory import StorageContents
 
-_MOST_BYTES, _MOST_OPERATIONS = 1 << 28, 20_000
+_MOST_BYTES = 1 << 28  # of all the tensors that one call makes
+_MOST_OPERATIONS = 20_000
+# Operations whose results depend on no input's values: constants, and uninitialised tensors.
 _FROM_A_SHAPE = {"ones_like", "zeros_like", "full_like", "new_zeros", "new_ones", "new_full", "zero"}
 _UNSET = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 
@@ -27,8 +29,11 @@ def _address(tensor: Tensor) -> int:
 
 
 def _tensors(items: Sequence[Any]) -> list[Tensor]:
-    flat = (each for item in items for each in (item if isinstance(item, list | tuple) else [item]))
-    return [each for each in flat if isinstance(each, Tensor) and each.numel()]
+    """The tensors that are not empty among an operation's arguments or results, including those in lists."""
+    flat: list[Any] = []
+    for item in items:
+        flat += item if isinstance(item, list | tuple) else [item]
+    return [item for item in flat if isinstance(item, Tensor) and item.numel()]
 
 
 def _numpy_dtype(tensor: Tensor) -> np.dtype[Any]:
@@ -36,13 +41,15 @@ def _numpy_dtype(tensor: Tensor) -> np.dtype[Any]:
 
 
 def _storage_of(tensor: Tensor) -> Tensor:
+    """A vector over the whole of `tensor`'s storage, sharing its memory."""
     return tensor.new_empty(0).set_(tensor.untyped_storage())
 
 
 class Observer(TorchDispatchMode):
-    """Finds the state: the storages that were there before, which it copies at first sight so that all can be undone.
+    """Watches one call of a function, and finds its `state`: the storages that existed before the call.
 
-    The function always runs to its end. `obstacle` then says if it cannot be replayed, and why.
+    Each is copied when it is first used, so that the call can be undone. The function always runs to its end.
+    `obstacle` then says why it cannot be compiled, or is None.
     """
 
     defers_checks = True  # to the function's end, as a CUDA graph must
@@ -77,26 +84,29 @@ class Observer(TorchDispatchMode):
         if self.obstacle:
             return func(*args, **kwargs)
         name = func.overloadpacket.__name__.removesuffix("_")
-        given = [] if name == "lift_fresh" else _tensors([*args, *kwargs.values()])  # which is torch.tensor()
+        # lift_fresh is torch.tensor(), whose argument is new and so is no state.
+        arguments = [] if name == "lift_fresh" else _tensors([*args, *kwargs.values()])
         with self._noting_obstacles(name):
-            for tensor in given:
+            for tensor in arguments:
                 self.meet(tensor)
         result = func(*args, **kwargs)
         with self._noting_obstacles(name):
-            new = {_address(each): each for each in _tensors([result])}
-            new = {key: each for key, each in new.items() if key not in self.state and key not in self._made}
+            returned = {_address(tensor): tensor for tensor in _tensors([result])}
+            new = {key: tensor for key, tensor in returned.items() if key not in self.state and key not in self._made}
             self._made |= new
-            self._bytes += sum(each.nbytes for each in new.values())
+            self._bytes += sum(tensor.nbytes for tensor in new.values())
             self._operations += 1
             if self._bytes > _MOST_BYTES or self._operations > _MOST_OPERATIONS:
-                raise Unsupported("it is too large to gain from being replayed")
+                raise Unsupported("it is too large to gain from being compiled")
             changes = func._schema.is_mutable and torch.Tag.inplace_view not in func.tags
             if not self.obstacle and (new or changes or not isinstance(result, Tensor | list | tuple)):
                 self._note(name, func, args, kwargs, result)
         return result
 
     def meet(self, tensor: Tensor) -> None:
-        if (address := _address(tensor)) not in self._made and address not in self.state:
+        """Add `tensor`'s storage to `state`, unless the function made it."""
+        address = _address(tensor)
+        if address not in self._made and address not in self.state:
             storage = _storage_of(tensor.detach())
             self.state[address] = storage, storage.clone()
         if isinstance(tensor, nn.Parameter):
@@ -109,16 +119,17 @@ class Observer(TorchDispatchMode):
 
     @contextmanager
     def _noting_obstacles(self, name: str) -> Iterator[None]:
+        """Turn an error in observing the operation `name` into an `obstacle`, so that the function itself goes on."""
         try:
             yield
-        except Exception as error:
-            self.obstacle = (
-                str(error) if isinstance(error, Unsupported) else f"it uses {name} in a form that is unknown"
-            )
+        except Unsupported as obstacle:
+            self.obstacle = str(obstacle)
+        except Exception:
+            self.obstacle = f"it uses {name} in a form that is unknown"
 
 
 class Recorder(Observer):
-    """Also builds the graph. Its inputs are the state's own memory, and the masks of dropout."""
+    """An `Observer` that also builds the function's graph, whose inputs are the state and dropout's masks."""
 
     defers_checks = False  # a check is one more `if` on a tensor
 
@@ -126,59 +137,69 @@ class Recorder(Observer):
         super().__init__()
         self.draws: list[Callable[[], Any]] = []  # each fills a mask, from torch's generator
         self.assumed: list[tuple[Value, bool]] = []  # what each `if` on a tensor found
-        self._memories: dict[int, Memory] = {}
+        self._contents: dict[int, StorageContents] = {}
 
     def written(self) -> list[tuple[Tensor, Value]]:
         """Each storage of the state that was changed, and its new contents."""
-        memories = ((storage, self._memories[address]) for address, (storage, _) in self.state.items())
-        return [(storage, memory.whole()) for storage, memory in memories if memory.was_written]
+        return [
+            (storage, self._contents[address].whole())
+            for address, (storage, _) in self.state.items()
+            if self._contents[address].was_written
+        ]
 
     def value_of(self, item: Any) -> Any:
+        """An operation's argument with each tensor replaced by its present value in the graph."""
         if isinstance(item, list | tuple):
-            return [self.value_of(each) for each in item]
+            return [self.value_of(part) for part in item]
         if not isinstance(item, Tensor):
             return item
-        return self._memories[_address(item)].read(item) if item.numel() else constant(item.detach().numpy())
+        return self._contents[_address(item)].read(item) if item.numel() else constant(item.detach().numpy())
 
     def meet(self, tensor: Tensor) -> None:
         super().meet(tensor)
-        if (address := _address(tensor)) in self.state and address not in self._memories:
-            self._memories[address] = Memory(leaf("input", self.state[address][0].numpy()))
+        address = _address(tensor)
+        if address in self.state and address not in self._contents:
+            self._contents[address] = StorageContents(leaf("input", self.state[address][0].numpy()))
 
     def _note(self, name: str, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         results = list(result) if isinstance(result, tuple | list) else [result]
         kwargs = {key: item for key, item in kwargs.items() if key != "out"}
         sources = [] if name == "lift_fresh" else _tensors([*args, *kwargs.values()])
-        is_fixed = name in _FROM_A_SHAPE | _UNSET or all(self._memories[_address(x)].is_constant for x in sources)
+        is_constant = name in _FROM_A_SHAPE | _UNSET or all(self._contents[_address(x)].is_constant for x in sources)
         if func is torch.ops.aten.bernoulli_.float:
-            mask, is_fixed = torch.empty_like(result), False
+            is_constant = False
+            mask = torch.empty_like(result)
             self.draws.append(partial(func, mask, *args[1:], **kwargs))
-            values = [Memory(leaf("input", _storage_of(mask).numpy())).read(mask)]
+            values = [StorageContents(leaf("input", _storage_of(mask).numpy())).read(mask)]
         elif torch.Tag.nondeterministic_seeded in func.tags:
             raise Unsupported(f"it draws noise of its own, with {name}")
         elif name == "_local_scalar_dense" and isinstance(result, bool):
-            return self.assumed.append((self.value_of(args[0]), result))
-        elif is_fixed:
-            arrays = [each.detach().numpy() if isinstance(each, Tensor) else None for each in results]
+            self.assumed.append((self.value_of(args[0]), result))
+            return
+        elif is_constant:
+            arrays = [output.detach().numpy() if isinstance(output, Tensor) else None for output in results]
             values = [constant(np.zeros_like(array) if name in _UNSET else array) for array in arrays]
         elif name in LOWERINGS:
             named = {key: self.value_of(item) for key, item in kwargs.items()}
-            dtype = next(_numpy_dtype(each) for each in results if each is not None)
+            dtype = next(_numpy_dtype(output) for output in results if output is not None)
             values = call_lowering(LOWERINGS[name], func, self.value_of(args), named, dtype)
             values = [values] if isinstance(values, Value) else values
-            results += args[3:5] if name == "native_batch_norm" else ()  # which its schema does not own up to
+            if name == "native_batch_norm":  # it writes its running statistics, though its schema does not say so
+                results += args[3:5]
         else:
             super()._note(name, func, args, kwargs, result)
             raise Unsupported(f"it uses {name}, which is left to torch")
         for tensor, value in zip(results, values):
             if isinstance(tensor, Tensor) and tensor.numel():
-                self._write(tensor, value, is_fixed)
+                self._write(tensor, value, is_constant)
 
-    def _write(self, tensor: Tensor, value: Value, is_fixed: bool) -> None:
-        dtype, size = _numpy_dtype(tensor), tensor.untyped_storage().nbytes() // tensor.element_size()
-        memory = self._memories.setdefault(_address(tensor), Memory(constant(0, dtype).expand([size]), True))
-        memory.write(tensor, value.cast(dtype).reshape(tensor.shape))
-        memory.is_constant &= is_fixed
+    def _write(self, tensor: Tensor, value: Value, is_constant: bool) -> None:
+        dtype = _numpy_dtype(tensor)
+        size = tensor.untyped_storage().nbytes() // tensor.element_size()
+        blank = StorageContents(constant(0, dtype).expand([size]), is_constant=True)
+        contents = self._contents.setdefault(_address(tensor), blank)
+        contents.write(tensor, value.cast(dtype).reshape(tensor.shape))
+        contents.is_constant &= is_constant
 
 
 @contextmanager

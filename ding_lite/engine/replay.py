@@ -1,4 +1,4 @@
-"""Replaying one recording on the CPU, as an ONNX Runtime graph."""
+"""Runs a recorded function on the CPU, as an ONNX Runtime graph."""
 
 import os
 import sys
@@ -17,15 +17,20 @@ _DENORMAL = 5e-324
 _with_threads: "WeakSet[OnnxReplay]" = WeakSet()
 
 
-class Replay(Protocol):
+class CompiledFunction(Protocol):
+    """A function of no arguments that is bound to its tensors' memory, and runs with no Python of its own."""
+
     identity: Any  # equal for two recordings of the same operations on the same memory
 
     def __call__(self, threads: int) -> Mapping[str, Any] | None:
-        """Changes the state, and returns results that the next call overwrites. With None, it has changed nothing."""
+        """Run once, changing the state. The results are overwritten by the next call.
+
+        None means that an `if` on a tensor went the other way than when it was recorded, and nothing was changed.
+        """
 
 
 class OnnxReplay:
-    """Inputs are bound once to the tensors' own memory. Results are NumPy arrays.
+    """A `CompiledFunction` on ONNX Runtime. Inputs are bound once to the tensors' memory, and results are arrays.
 
     New state is written in place where that is safe. The rest goes to spare arrays and is copied over afterwards, as
     is all of it where an `if` on a tensor might not go as it was recorded.
@@ -36,7 +41,8 @@ class OnnxReplay:
         values = [*map(recorder.value_of, results.values()), *(new for _, new in written), *(x for x, _ in assumed)]
         self._model = model = Model(values)
         self._outputs = {name: np.empty(value.shape, value.dtype) for name, value in zip(model.outputs, values)}
-        names, self._changes = iter(model.outputs), []
+        self._changes = []  # each storage that gets its new contents from a spare array, and that array
+        names = iter(model.outputs)
         self._results = {key: self._outputs[next(names)] for key in results}
         for (storage, _), name in zip(written, names):
             if not assumed and model.may_overwrite(name, storage.numpy()):
@@ -44,7 +50,8 @@ class OnnxReplay:
             else:
                 self._changes.append((storage.numpy(), self._outputs[name]))
         self._assumed = [(self._outputs[next(names)], outcome) for _, outcome in assumed]
-        self._draws, self._sessions = recorder.draws, dict[int, tuple[Any, Any]]()
+        self._draws = recorder.draws
+        self._sessions: dict[int, tuple[Any, Any]] = {}  # a session and its binding, by number of threads
         self.identity = model.serialised, list(results), list(recorder.state), [outcome for _, outcome in assumed]
 
     def __call__(self, threads: int) -> Mapping[str, Any] | None:
@@ -68,7 +75,8 @@ class OnnxReplay:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4  # fatal errors only
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads leave the cores to envs
         options.add_session_config_entry("session.set_denormal_as_zero", "1")
@@ -84,7 +92,7 @@ class OnnxReplay:
 
 
 def _close_threaded_sessions() -> None:
-    """A forked child has none of a session's threads, and would wait for them for ever. The next call reopens it."""
+    """Close sessions before a fork, since the child would wait for ever for their threads. A call reopens them."""
     while _with_threads:
         _with_threads.pop()._sessions.clear()
 

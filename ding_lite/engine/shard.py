@@ -13,18 +13,20 @@ class LostLearner(RuntimeError):
 
 @dataclass
 class Shard:
-    """All learners draw the same batch, and each computes the gradient of its own part. One alone has it all."""
+    """Which of `size` parallel learners this is. All draw the same batch, and each takes its own part of it."""
 
     rank: int = 0
     size: int = 1
 
     def part(self, rows: Any) -> Any:
+        """This learner's slice of `rows`. With fewer rows than learners, every learner takes them all."""
         count = len(rows)
         if self.size == 1 or count < self.size:
             return rows
         return rows[self.rank * count // self.size : (self.rank + 1) * count // self.size]
 
     def average_(self, tensor: Tensor) -> None:
+        """Replace `tensor`, in place, by its mean over the learners."""
         if self.size > 1:
             try:
                 torch.distributed.all_reduce(tensor)
@@ -33,7 +35,7 @@ class Shard:
             tensor /= self.size
 
     def whole(self, part: Tensor) -> Tensor:
-        """Every learner's equal `part`, in order."""
+        """Concatenate all the learners' `part`s, which have one shape, in the order of their ranks."""
         if self.size == 1:
             return part
         parts = part.new_zeros(self.size, *part.shape)

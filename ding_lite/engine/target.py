@@ -15,20 +15,27 @@ class Target(nn.Module):
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
         self._weights = list(zip(self.network.parameters(), network.parameters()))
         # By name, since a layer may replace a buffer rather than change it.
-        pairs = zip(self.network.modules(), network.modules())
-        self._statistics = [(*pair, name) for pair in pairs for name, _ in pair[0].named_buffers(recurse=False)]
+        self._statistics: list[tuple[nn.Module, nn.Module, str]] = []
+        for layer, source_layer in zip(self.network.modules(), network.modules()):
+            self._statistics += [(layer, source_layer, name) for name, _ in layer.named_buffers(recurse=False)]
 
     def forward(self, *arguments: Any) -> Any:
         return self.network(*arguments)
 
     @torch.no_grad()
     def follow(self, share: float = 1.0) -> None:
-        """Move this share of the way to the source."""
+        """Move the weights this share of the way to the source's (Polyak averaging), and copy its buffers."""
         for weight, source in self._weights:
-            weight.lerp_(source, share) if weight.is_floating_point() else weight.copy_(source)
+            if weight.is_floating_point():
+                weight.lerp_(source, share)
+            else:
+                weight.copy_(source)
         for layer, source_layer, name in self._statistics:
             buffer, source = getattr(layer, name), getattr(source_layer, name)
-            buffer.copy_(source) if buffer.shape == source.shape else setattr(layer, name, source.clone())
+            if buffer.shape == source.shape:
+                buffer.copy_(source)
+            else:
+                setattr(layer, name, source.clone())
 
     def train(self, mode: bool = True) -> Self:
         return self

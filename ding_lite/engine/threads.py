@@ -1,4 +1,4 @@
-"""How many threads torch, or a replay, computes with."""
+"""How many threads torch and compiled functions compute with."""
 
 import os
 from collections.abc import Iterator
@@ -20,29 +20,37 @@ _one_blas_thread = SharedContext(lambda: threadpool_limits(1, "blas"))  # NumPy'
 
 
 class Threads:
-    """Uses up to `most`, but never more than the cores that other programs leave free.
+    """Keeps `count`, the number of threads to use, at up to `most` and within the cores that other programs leave free.
 
     Threads spin while they wait for one another, so one without a core makes all many times slower. For the same
     reason torch gets only one while ONNX Runtime has the others.
     """
 
     def __init__(self, most: int = 1, count: int = 1) -> None:
-        self._most, self._cpus, self.count = most, allowed_cpus(), count
-        self._due, self._for_torch = inf, True
+        self.count = count
+        self._most = most
+        self._cpus = allowed_cpus()
+        self._for_torch = True
+        self._due = inf  # the time of the next reading
         if most > 1:
-            self._mark, self._due = self._reading(), perf_counter() + _WINDOW_SECONDS
+            self._last_reading = self._reading()
+            self._due = perf_counter() + _WINDOW_SECONDS
 
     def adapt(self) -> None:
-        """Call it often, from the thread that computes. It looks at the machine four times a second."""
+        """Update `count`, at most four times a second. Call it often, from the thread that computes."""
         if perf_counter() < self._due:
             return
-        (then, before), (now, after) = self._mark, self._reading()
-        self._mark, self._due = (now, after), now + _WINDOW_SECONDS
-        self.count = min(self._most, max(1, int((after - before) / (now - then) + 1 - _NEARLY_FREE)))
+        then, spare_then = self._last_reading
+        now, spare_now = self._reading()
+        self._last_reading = now, spare_now
+        self._due = now + _WINDOW_SECONDS
+        free_cores = (spare_now - spare_then) / (now - then)
+        self.count = min(self._most, max(1, int(free_cores + 1 - _NEARLY_FREE)))
         if self._for_torch and self.count != torch.get_num_threads():
             torch.set_num_threads(self.count)
 
     def use_for_torch(self, wanted: bool) -> None:
+        """Give torch all `count` threads if `wanted`, or only one while a compiled function has them."""
         if wanted != self._for_torch and max(self._most, self.count) > 1:
             self._for_torch = wanted
             torch.set_num_threads(self.count if wanted else 1)
@@ -56,10 +64,14 @@ class Threads:
 
 @contextmanager
 def torch_threads(count: int | None, is_heavy: bool = False) -> Iterator[Threads]:
-    """`count` threads, or by default one, or for a heavy policy as many as pay."""
+    """Within this context, compute with `count` threads: by default one, or if `is_heavy` up to the free cores."""
     before = torch.get_num_threads()  # which follows OMP_NUM_THREADS, and the caller's own torch.set_num_threads
-    asked = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
-    most = 1 if count or not is_heavy else min(before, usable_cores(), before if asked else _MOST_THREADS)
+    most = 1
+    if is_heavy and not count:
+        most = min(before, usable_cores())
+        user_set_a_count = os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")
+        if not user_set_a_count:
+            most = min(most, _MOST_THREADS)
     torch.set_num_threads(count or 1)  # until the machine has been seen to have room
     try:
         with _one_blas_thread:

@@ -1,5 +1,7 @@
-"""Finds what a recording would freeze, before anything is recorded: code that is neither torch's nor ours, and objects
-within stock layers that can change unseen."""
+"""Finds the parts of a network that may act differently from call to call, which compiling would freeze.
+
+Those are code that is neither torch's nor ding_lite's, and objects within torch's layers that can change unseen.
+"""
 
 from collections.abc import Iterator
 from enum import Enum
@@ -16,26 +18,27 @@ _FIXED_TYPES = (type(None), bool, int, float, str, bytes, torch.dtype, torch.dev
 
 
 def untrusted_parts(modules: list[nn.Module]) -> Iterator[str]:
-    """The name of each, as `Class.attribute`."""
-    for kind in dict.fromkeys(base for module in modules for base in type(module).__mro__[:-1]):
+    """Yield the name of each such part of `modules`, as `Class.attribute`."""
+    classes = dict.fromkeys(base for module in modules for base in type(module).__mro__[:-1])  # all but `object`
+    for kind in classes:
         for name, item in vars(kind).items():
             if kind is nn.Module and not name.startswith(("_", "forward")):
                 continue  # no call goes through what a library adds there, as transformers does
             if name != "__init__" and not _is_trusted_in_a_class(item):
                 yield f"{kind.__name__}.{name}"
     for module in modules:
-        is_ours = any(kind.__module__.startswith("ding_lite.") for kind in type(module).__mro__)
+        is_built_in = any(kind.__module__.startswith("ding_lite.") for kind in type(module).__mro__)
         for name, item in (vars(module) | module._parameters | module._buffers).items():
             if callable(item):
                 is_trusted = _is_known_code(item, modules)
             else:
-                is_trusted = is_ours or name.startswith("_") or _is_plain(item)
+                is_trusted = is_built_in or name.startswith("_") or _is_plain(item)
             if not is_trusted:
                 yield f"{type(module).__name__}.{name}"
 
 
 def _is_trusted_in_a_class(item: Any) -> bool:
-    """The methods, properties and other descriptors must be known code."""
+    """Whether a class's attribute is plain data, or a method, property or other descriptor of known code."""
     if isinstance(item, type) or isgetsetdescriptor(item):
         return True
     if isinstance(item, property):
@@ -50,7 +53,10 @@ def _is_trusted_in_a_class(item: Any) -> bool:
 
 
 def _is_known_code(item: Any, modules: list[nn.Module]) -> bool:
-    """A function is judged by where it was defined, since a decorator copies the `__module__` of what it wraps."""
+    """Whether the callable `item` is torch's or ding_lite's. A bound method must also belong to one of `modules`.
+
+    A function is judged by where it was defined, since a decorator copies the `__module__` of what it wraps.
+    """
     if ismethod(item):
         is_watched = any(item.__self__ is module for module in modules)
         return is_watched and _is_known_code(item.__func__, modules)
@@ -64,13 +70,13 @@ def _is_known_code(item: Any, modules: list[nn.Module]) -> bool:
 
 
 def _is_plain(item: Any) -> bool:
-    """Whether `Watch` would see any change to it."""
+    """Whether `Watch` would see every change to the attribute `item`."""
     if type(item) is list:
-        return all(map(_is_fixed, item))
-    return type(item) in (Tensor, nn.Parameter) or _is_fixed(item)
+        return all(map(_is_immutable, item))
+    return type(item) in (Tensor, nn.Parameter) or _is_immutable(item)
 
 
-def _is_fixed(item: Any) -> bool:
+def _is_immutable(item: Any) -> bool:
     if isinstance(item, tuple):
-        return all(map(_is_fixed, item))
+        return all(map(_is_immutable, item))
     return type(item) in _FIXED_TYPES or isinstance(item, np.number | np.bool_ | Enum)

@@ -1,4 +1,4 @@
-"""Whether a policy may be recorded, and whether anything in it has changed since it was."""
+"""Whether a policy may be compiled, and whether anything in it has changed since it was."""
 
 from copy import copy
 from inspect import ismodule, isroutine
@@ -21,53 +21,80 @@ _gradient_facts = attrgetter("requires_grad", "_backward_hooks")
 
 
 def obstacle_in(policy: nn.Module, trusts_all_code: bool) -> str | None:
-    """Why this policy is not to be recorded, if there is a reason that shows before it runs."""
-    modules, weights = list(policy.modules()), list(policy.parameters())
-    hooks = [*_GLOBAL_HOOKS, *(vars(module)[name] for module in modules for name in _HOOKS)]
-    if any(hooks) or any(weight._backward_hooks for weight in weights):
-        return "the network has hooks, which a replay would not call"
+    """Why this policy should not be compiled, if a reason shows before it runs."""
+    modules = list(policy.modules())
+    weights = list(policy.parameters())
+    if any(_hook_dicts(modules)) or any(weight._backward_hooks for weight in weights):
+        return "the network has hooks, which compiled code would not call"
     if weights[0].is_cpu and any(isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) for module in modules):
-        return "convolutions gain nothing from being replayed"
+        return "convolutions gain nothing from being compiled"
     if weights[0].is_cpu and sum(weight.numel() for weight in weights) > _MOST_WEIGHTS:
-        return "the networks are too large to gain from being replayed"
-    if not trusts_all_code and (name := next(untrusted_parts(modules), None)):
-        return f"{name} may not do the same on each call. If it does, set policy.compile=True"
+        return "the networks are too large to gain from being compiled"
+    untrusted = None if trusts_all_code else next(untrusted_parts(modules), None)
+    if untrusted:
+        return f"{untrusted} may not do the same on each call. If it does, set policy.compile=True"
     return None
 
 
+def _hook_dicts(modules: list[nn.Module]) -> list[dict[int, Any]]:
+    """The dicts in which torch keeps the global hooks, and these modules' hooks."""
+    dicts = list(_GLOBAL_HOOKS)
+    for module in modules:
+        dicts += [vars(module)[name] for name in _HOOKS]
+    return dicts
+
+
 class Watch:
-    """Sees what a recording would miss: a new hook, a swapped layer, a changed option, a frozen or a moved weight."""
+    """Sees what compiled code would miss: a new hook, a swapped layer, a changed option, a frozen or moved weight.
+
+    `sees_a_change` runs before every update, so the containers that it compares are gathered here, once.
+    """
 
     def __init__(self, policy: nn.Module) -> None:
         modules = list(policy.modules())
         with training_mode(policy):  # what the next update would settle
-            for optimiser in (module for module in modules if isinstance(module, Optimiser)):
-                optimiser.follow_freezing()
-        attributes = [vars(module) for module in modules]
-        parts = [each[name] for each in attributes for name in ("_modules", "_parameters", "_buffers")]
-        self._unused = [*_GLOBAL_HOOKS, *(each[name] for each in attributes for name in _HOOKS)]
-        self._unused += [part for part in parts if not part]
-        self._attributes, self._parts = attributes, [part.values() for part in parts if part]
+            for module in modules:
+                if isinstance(module, Optimiser):
+                    module.follow_freezing()
+
+        # Each module's children, parameters and buffers must stay the same objects, and no hook may be added.
+        self._attributes = [vars(module) for module in modules]
+        registries = []
+        for attributes in self._attributes:
+            registries += [attributes["_modules"], attributes["_parameters"], attributes["_buffers"]]
+        self._must_stay_empty = _hook_dicts(modules) + [registry for registry in registries if not registry]
+        self._registered = [registry.values() for registry in registries if registry]
+        self._seen_registered = list(chain(*self._registered))
+
+        # The attributes of the policy and of the layers that have options must stay equal, as must their contents.
         layers = [vars(module) for module in modules if module is not policy and _has_options(module)]
-        held = [item for layer in layers for name, item in layer.items() if name not in _MODULE_ATTRIBUTES]
-        self._options = [vars(policy), *layers, *(each for each in map(_contents, held) if each is not None)]
-        self._members, self._seen_options = list(chain(*self._parts)), [copy(each) for each in self._options]
-        # A replay is bound to a tensor's memory, so another of equal value is a change too.
-        self._tensor_attributes = [(layer, name) for layer in layers for name in layer if is_tensor(layer[name])]
+        options = []
+        self._tensor_attributes = []
+        for layer in layers:
+            options += [item for name, item in layer.items() if name not in _MODULE_ATTRIBUTES]
+            self._tensor_attributes += [(layer, name) for name, item in layer.items() if is_tensor(item)]
+        containers = [contents for contents in map(_contents, options) if contents is not None]
+        self._options = [vars(policy), *layers, *containers]
+        self._seen_options = [copy(container) for container in self._options]
+
+        # Compiled code is bound to a tensor's memory, so another tensor of equal value is a change too.
         self._weights = list(policy.parameters())
-        self._tensors = [*self._weights, *policy.buffers(), *filter(is_tensor, held)]
-        self._seen = self._facts()
+        self._tensors = [*self._weights, *policy.buffers(), *filter(is_tensor, options)]
+        self._seen_facts = self._facts()
 
     def sees_a_change(self) -> bool:
-        if any(self._unused) or self._facts() != self._seen or not all(map(is_, chain(*self._parts), self._members)):
+        if any(self._must_stay_empty) or self._facts() != self._seen_facts:
+            return True
+        if not all(map(is_, chain(*self._registered), self._seen_registered)):
             return True
         try:
             return self._options != self._seen_options
-        except (RuntimeError, ValueError):  # an array was replaced
+        except (RuntimeError, ValueError):  # an array was replaced, and comparing arrays gives no single bool
             return True
 
     def _facts(self) -> list[Any]:
-        sizes = sum(map(len, self._attributes)), sum(map(len, self._parts))
+        """What must not change: the counts of attributes, tensors' identities and addresses, and `requires_grad`."""
+        sizes = sum(map(len, self._attributes)), sum(map(len, self._registered))
         identities = [id(layer.get(name)) for layer, name in self._tensor_attributes]
         return [sizes, identities, *map(Tensor.data_ptr, self._tensors), *map(_gradient_facts, self._weights)]
 

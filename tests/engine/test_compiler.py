@@ -147,7 +147,7 @@ def test_a_branch_that_goes_the_other_way_later_is_taken_eagerly():
 def test_a_wrong_lowering_is_caught_and_leaves_no_trace(name, monkeypatch):
     right = lowering.LOWERINGS[name]
     monkeypatch.setitem(lowering.LOWERINGS, name, wraps(right)(lambda *args, **kwargs: right(*args, **kwargs) * 1.2))
-    assert assert_as_if_eager(stock_layers, None) == "its replay gave other numbers than torch"
+    assert assert_as_if_eager(stock_layers, None) == "its compiled form gave other numbers than torch"
 
 
 CHANGES = {
@@ -285,11 +285,11 @@ def test_the_guard_against_nan_holds_within_a_replay():
 @pytest.mark.parametrize(
     ("keys", "line"),
     [
-        ({}, "Updates and acting run on ONNX Runtime, as recorded."),
+        ({}, "Updates and acting run compiled, on ONNX Runtime."),
         (dict(compile=False), "Updates and acting run in eager torch, because policy.compile is False."),
         (
             dict(model=dict(lstm_type="gru")),
-            "because the episodes' lengths change the shape of each batch. Acting runs on",
+            "because the episodes' lengths change the shape of each batch. Acting runs compiled",
         ),
     ],
 )
