@@ -34,7 +34,8 @@ class A2CPolicy(PolicyGradient):
         return self.one_pass(rollout, self.log_probs(rollout), estimates, learn.sequence_len)
 
     def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
-        learn, policy_loss = self.cfg.learn, -(now.log_prob * batch.advantage).mean()
+        learn = self.cfg.learn
+        policy_loss = -(now.log_prob * batch.advantage).mean()
         value_loss = clipped_value_error(now.value, batch.value, batch.value_target, clip=None)
         total = policy_loss + learn.value_weight * value_loss - learn.entropy_weight * now.entropy
         return total, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=now.entropy)

@@ -1,4 +1,4 @@
-"""Behaviour cloning: do what the recorded policy did."""
+"""Behaviour cloning: supervised learning of a dataset's actions."""
 
 from typing import Literal
 
@@ -22,8 +22,8 @@ class BCLearnConfig(OfflineLearnConfig):
 
 class BCConfig(OfflineConfig):
     loss_type: Literal["l1_loss", "mse_loss"] = "l1_loss"
-    """For continuous actions. Where the data disagrees with itself, the first learns its median and the second its
-    mean. Choices always use the cross-entropy."""
+    """The loss for continuous actions. Where the data has several actions for one observation, `l1_loss` learns their
+    median and `mse_loss` their mean. Discrete actions always use the cross-entropy."""
     reward_norm: Literal[False] = False
     model: ActorSizes = ActorSizes()
     learn: BCLearnConfig = BCLearnConfig()
@@ -41,5 +41,6 @@ class BCPolicy(Imitation):
         self.actor_optimiser = self.adam(self.actor.parameters(), self.cfg.learn.learning_rate)
 
     def update(self, batch: Batch) -> Metrics:
-        loss = self.mismatch(batch, 1 if self.cfg.loss_type == "l1_loss" else 2).mean()
+        power = 1 if self.cfg.loss_type == "l1_loss" else 2
+        loss = self.imitation_loss(batch, power).mean()
         return self.actor_optimiser.step(loss, actor_loss=loss)

@@ -1,4 +1,4 @@
-"""C51 (Bellemare et al. 2017): learn the chance of each of a fixed set of returns."""
+"""C51 (Bellemare et al. 2017): learn a categorical distribution over a fixed set of returns, the atoms."""
 
 import torch
 from torch import Tensor, nn
@@ -35,12 +35,12 @@ class C51Policy(QLearning):
         return table.softmax(-1) @ self.support
 
     def update(self, batch: Batch) -> Metrics:
-        moved = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.support)
-        following = self.following(batch).softmax(-1)
-        target_q = (following * moved).sum(-1)
+        target_atoms = td_target(batch.reward[:, None, None], batch.discount[:, None, None], self.support)
+        next_probs = self.following(batch).softmax(-1)
+        target_q = (next_probs * target_atoms).sum(-1)
         if not self.cfg.clip_returns:
             widen_support(self.support, target_q, self.shard)
-        target = projected(following, moved, self.support)
+        target = projected(next_probs, target_atoms, self.support)
         cross_entropy = -(target * self.taken(batch).log_softmax(-1)).sum(-1)
         metrics = self.descend(cross_entropy, batch.weight, cross_entropy, self.margin_loss(batch))
         return metrics | {"target_q": target_q}

@@ -25,9 +25,11 @@ class CQLLearnConfig(SoftLearnConfig, OfflineLearnConfig):
     search_space = dict(min_q_weight=(0.05, 10.0))
     batch_size: BatchSize = 128
     min_q_weight: NonNegative = 0.01
-    """The weight of the penalty. The default suits `reward_norm=True`; the paper's 1 to 5 are for raw rewards."""
+    """The weight of the conservative penalty. The default suits `reward_norm=True`; the paper's 1 to 5 are for raw
+    rewards."""
     num_actions: Width = 3
-    """Continuous actions tried for the penalty: this many uniform, and as many from the policy now and next."""
+    """Continuous actions sampled for the penalty from each of three sources: uniformly, from the policy at the
+    observation, and from the policy at the next observation."""
 
 
 class CQLConfig(OfflineCriticConfig, SoftConfig):
@@ -35,7 +37,7 @@ class CQLConfig(OfflineCriticConfig, SoftConfig):
 
 
 class CQLPolicy(SACPolicy):
-    """For continuous actions: SAC, with the penalty estimated from tried actions."""
+    """CQL for continuous actions: SAC, with the conservative penalty estimated from sampled actions."""
 
     Config = CQLConfig
     cfg: CQLConfig
@@ -43,38 +45,48 @@ class CQLPolicy(SACPolicy):
 
     @classmethod
     def for_actions(cls, spec: EnvSpec) -> type[Policy]:
-        return DiscreteCQLPolicy if all(field.kind == "discrete" for field in spec.action.fields.values()) else cls
+        is_discrete = all(field.kind == "discrete" for field in spec.action.fields.values())
+        return DiscreteCQLPolicy if is_discrete else cls
 
     def draw_noise(self, rows: int) -> Tensors:
         shape = rows, self.cfg.learn.num_actions, self.outputs.controls
-        tries = {name: self.noise(shape, uniform=name == "uniform") for name in ("now", "next", "uniform")}
-        return tries | {"actor": self.noise((rows, self.outputs.controls))}
+        return {
+            "now": self.noise(shape),
+            "next": self.noise(shape),
+            "uniform": self.noise(shape, uniform=True),
+            "actor": self.noise((rows, self.outputs.controls)),
+        }
 
     def update(self, batch: Batch) -> Metrics:
-        recorded, noise = batch.action["control"], batch.noise
+        data_control = batch.action["control"]
         with self.not_learning():
-            now, later = self.sample(batch.obs, noise["now"]), self.sample(batch.next_obs, noise["next"])
-            next_value = self.target_q(batch.next_obs, later[0][:, 0])
-        log_density = torch.cat([torch.full_like(now[1], -recorded.shape[1] * math.log(2)), now[1], later[1]], 1)
-        q = self.critic.network(
-            batch.obs, torch.cat([recorded[:, None], 2 * noise["uniform"] - 1, now[0], later[0]], 1)
-        )
+            controls, log_probs = self.sample(batch.obs, batch.noise["now"])
+            next_controls, next_log_probs = self.sample(batch.next_obs, batch.noise["next"])
+            next_value = self.target_q(batch.next_obs, next_controls[:, 0])
+        uniform_controls = 2 * batch.noise["uniform"] - 1
+        uniform_log_probs = torch.full_like(log_probs, -data_control.shape[1] * math.log(2))
+        log_density = torch.cat([uniform_log_probs, log_probs, next_log_probs], 1)
+        # One pass values the dataset's action, which comes first, and all the sampled ones.
+        all_controls = torch.cat([data_control[:, None], uniform_controls, controls, next_controls], 1)
+        q = self.critic.network(batch.obs, all_controls)
         penalty = self.cfg.learn.min_q_weight * conservative_gap(q[..., 1:], log_density, q[..., 0]).sum(0).mean()
         return self.critic.step(q[..., 0], next_value, batch, penalty) | self.improve_actor(batch)
 
 
 class DiscreteCQLPolicy(Policy):
-    """For discrete actions: Q-learning with the exact penalty. It has no actor, and acts on its critics."""
+    """CQL for discrete actions: Q-learning with the exact penalty. There is no actor; the critics choose actions."""
 
     Config = CQLConfig
     cfg: CQLConfig
 
     def build(self, model: nn.Module | None) -> None:
-        critics, learn = Critics(self.trunk, 0, self.outputs.choices, self.cfg.model, acts=True), self.cfg.learn
+        learn = self.cfg.learn
+        critics = Critics(self.trunk, 0, self.outputs.choices, self.cfg.model, acts=True)
         self.critic = CriticLearner(self, critics, learn.learning_rate_q, learn.target_theta)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
-        return {"choice": self.outputs.legal(self.outputs.by_head(self.critic.network(obs).sum(0)), obs).argmax(2)}
+        q = self.outputs.by_head(self.critic.network(obs).sum(0))
+        return {"choice": self.outputs.legal(q, obs).argmax(2)}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         return self.act(obs, state)
@@ -85,8 +97,8 @@ class DiscreteCQLPolicy(Policy):
     def update(self, batch: Batch) -> Metrics:
         outputs, critic = self.outputs, self.critic
         with self.not_learning():
-            following = outputs.by_head(critic.target(batch.next_obs).amin(0))
-            next_value = pick(following, self.greedy(batch.next_obs, None)["choice"])
+            next_q = outputs.by_head(critic.target(batch.next_obs).amin(0))
+            next_value = pick(next_q, self.greedy(batch.next_obs, None)["choice"])
         tables = [outputs.legal(outputs.by_head(values), batch.obs) for values in critic.network(batch.obs)]
         q = torch.stack([pick(table, batch.action["choice"]) for table in tables])
         penalty = self.cfg.learn.min_q_weight * conservative_gap(torch.stack(tables), 0.0, q).sum(0).mean()

@@ -1,4 +1,4 @@
-"""DDPG (Lillicrap et al. 2016), which is TD3 without its three additions."""
+"""DDPG (Lillicrap et al. 2016): TD3 without its twin critic, delayed actor steps and target noise."""
 
 from ding_lite.algorithms.td3 import TD3Config, TD3LearnConfig, TD3Policy
 from ding_lite.model.q_actor_critic import QActorCriticConfig

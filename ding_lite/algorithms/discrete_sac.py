@@ -15,7 +15,7 @@ from ding_lite.policy.settings import OffPolicyCollectConfig
 from ding_lite.rl_utils.distributions import ILLEGAL, pick
 from ding_lite.rl_utils.losses import weighted_mean
 
-_ENTROPY_SHARE = 0.3
+_ENTROPY_SHARE = 0.3  # the default target entropy, as a share of a uniform policy's
 
 
 class DiscreteSACConfig(SACConfig):
@@ -34,7 +34,7 @@ class DiscreteSACPolicy(OffPolicyActorCritic):
 
     def build(self, model: nn.Module | None) -> None:
         learn = self.cfg.learn
-        self.build_parts(self.outputs.choices, (learn.learning_rate_q, learn.learning_rate_policy))
+        self.build_parts(self.outputs.choices, learn.learning_rate_q, learn.learning_rate_policy)
         self.temperature = Temperature(self, learn)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
@@ -56,20 +56,30 @@ class DiscreteSACPolicy(OffPolicyActorCritic):
         return super().exploration_metrics() | {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}
 
     def update(self, batch: Batch) -> Metrics:
-        critic, alpha, by_head = self.critic, self.temperature.alpha, self.outputs.by_head
+        alpha = self.temperature.alpha
         with self.not_learning():
-            log_probs = self.outputs.distribution(self.actor(batch.next_obs), batch.next_obs).log_probs
-            bonus = -alpha * (log_probs if batch.next_live is None else log_probs * batch.next_live[:, None, None])
-            next_value = (log_probs.exp() * (by_head(critic.target(batch.next_obs).amin(0)) + bonus)).sum(-1)
-        q = by_head(critic.network(batch.obs).permute(1, 2, 0))  # (B, K, N, critics)
-        metrics = critic.step(pick(q, batch.action["choice"]).permute(2, 0, 1), next_value, batch)
+            next_value = self._next_value(batch, alpha)
+        q = self.outputs.by_head(self.critic.network(batch.obs).permute(1, 2, 0))  # (B, K, N, critics)
+        taken_q = pick(q, batch.action["choice"]).permute(2, 0, 1)  # (critics, B, K)
+        metrics = self.critic.step(taken_q, next_value, batch)
+
         distribution = self.outputs.distribution(self.actor(batch.obs), batch.obs)
         entropy = weighted_mean(distribution.entropy(), batch.live)
         value = (distribution.log_probs.exp() * q.detach().amin(-1)).sum((1, 2))
         actor_loss = -weighted_mean(value, batch.live) - alpha * entropy
         metrics |= self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
-        most = weighted_mean((distribution.log_probs > ILLEGAL / 2).sum(-1).log().sum(-1), batch.live)
-        target_entropy = self.cfg.learn.target_entropy
-        return metrics | self.temperature.step(
-            entropy, _ENTROPY_SHARE * most if target_entropy is None else target_entropy
-        )
+
+        target_entropy: Tensor | float | None = self.cfg.learn.target_entropy
+        if target_entropy is None:
+            legal_counts = (distribution.log_probs > ILLEGAL / 2).sum(-1)
+            target_entropy = _ENTROPY_SHARE * weighted_mean(legal_counts.log().sum(-1), batch.live)
+        return metrics | self.temperature.step(entropy, target_entropy)
+
+    def _next_value(self, batch: Batch, alpha: Tensor) -> Tensor:
+        """Σₐ π(a)·(Q_target(a) − α·log π(a)) at `batch.next_obs`, for each head: (B, K)."""
+        log_probs = self.outputs.distribution(self.actor(batch.next_obs), batch.next_obs).log_probs
+        # An absent agent makes no choice, so it earns no entropy bonus.
+        live_log_probs = log_probs if batch.next_live is None else log_probs * batch.next_live[:, None, None]
+        entropy_bonus = -alpha * live_log_probs
+        next_q = self.outputs.by_head(self.critic.target(batch.next_obs).amin(0))
+        return (log_probs.exp() * (next_q + entropy_bonus)).sum(-1)

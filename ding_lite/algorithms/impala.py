@@ -1,4 +1,4 @@
-"""IMPALA (Espeholt et al. 2018): actor-critic on recent sequences, with V-trace correcting for their age."""
+"""IMPALA (Espeholt et al. 2018): actor-critic on recent sequences, with V-trace's off-policy correction."""
 
 import torch
 from torch import Tensor
@@ -32,15 +32,15 @@ class IMPALALearnConfig(GradientLearnConfig, OffPolicyLearnConfig):
     value_weight: NonNegative = 0.5
     """The weight of the value loss."""
     discount_factor: Fraction = 0.99
-    """γ."""
+    """The discount γ of future rewards, for each step."""
     lambda_: Fraction = 0.95
-    """λ, which shortens the trace."""
+    """V-trace's λ. A lower one shortens the trace, and so trusts the critic sooner."""
     rho_clip_ratio: Positive = 1.0
     """ρ̄, the largest importance ratio in a value target."""
     c_clip_ratio: Positive = 1.0
-    """c̄, the largest in the trace."""
+    """c̄, the largest importance ratio in the trace."""
     rho_pg_clip_ratio: Positive = 1.0
-    """The largest in the policy gradient."""
+    """The largest importance ratio in the policy gradient."""
 
 
 class IMPALAOtherConfig(Schema):
@@ -69,31 +69,38 @@ class IMPALAPolicy(PolicyGradient):
     cfg: IMPALAConfig
 
     def update(self, batch: SequenceBatch) -> Metrics:
-        learn, real, now = self.cfg.learn, batch.real, self.network(batch.obs, batch.state)
+        learn = self.cfg.learn
+        real = batch.real
 
-        def mean(column: Tensor) -> Tensor:
+        def real_mean(column: Tensor) -> Tensor:
+            """The mean over the steps that are not padding."""
             return column.view_as(real).where(real, 0).sum() / real.sum()
 
-        distribution, value = self.outputs.distribution(now.output, batch.obs), now.value.view_as(real)
+        prediction = self.network(batch.obs, batch.state)
+        distribution = self.outputs.distribution(prediction.output, batch.obs)
+        value = prediction.value.view_as(real)
         log_prob = distribution.log_prob(batch.action).view_as(real).where(real, 0)
         with torch.no_grad():
-            acted = self.outputs.distribution(batch.action["output"], batch.obs).log_prob(batch.action)
-            log_ratio = (log_prob - acted.view_as(real)).where(real, 0)
+            behaviour_log_prob = self.outputs.distribution(batch.action["output"], batch.obs).log_prob(batch.action)
+            log_ratio = (log_prob - behaviour_log_prob.view_as(real)).where(real, 0)
             ratio = log_ratio.exp().where(real, 0)
             clips = learn.rho_clip_ratio, learn.c_clip_ratio, learn.rho_pg_clip_ratio
-            next_value = now.value[batch.following]
+            next_value = prediction.value[batch.following]
             target, advantage = vtrace(batch.reward, value, next_value, batch.discount, ratio, learn.lambda_, clips)
             if learn.adv_norm:
-                centred, count = advantage - mean(advantage), real.sum()
-                deviation = (mean(centred.square()) * count / (count - 1)).sqrt()
+                centred = advantage - real_mean(advantage)
+                count = real.sum()
+                deviation = (real_mean(centred.square()) * count / (count - 1)).sqrt()
                 advantage = torch.where(count > 1, centred / (deviation + 1e-8), advantage)
-        policy_loss, value_loss = -mean(log_prob * advantage), 0.5 * mean((value - target).square())
-        entropy = mean(distribution.entropy())
+        policy_loss = -real_mean(log_prob * advantage)
+        value_loss = 0.5 * real_mean((value - target).square())
+        entropy = real_mean(distribution.entropy())
         total = policy_loss + learn.value_weight * value_loss - learn.entropy_weight * entropy
         metrics = self.optimiser.step(total, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
-        return metrics | {"values": value, "targets": target, "approx_kl": mean(approx_kl(log_ratio))}
+        return metrics | {"values": value, "targets": target, "approx_kl": real_mean(approx_kl(log_ratio))}
 
     def finish_update(self, batch: SequenceBatch, metrics: Metrics) -> None:
         if "targets" in metrics:
-            value, target, real = metrics.pop("values"), metrics.pop("targets"), batch.real
+            value, target = metrics.pop("values"), metrics.pop("targets")
+            real = batch.real
             metrics["explained_variance"] = lambda: explained_variance(value[real], target[real])

@@ -1,4 +1,4 @@
-"""IQL (Kostrikov et al. 2022): value only the recorded actions, and imitate the better ones among them."""
+"""IQL (Kostrikov et al. 2022): value only the dataset's actions, and imitate them in proportion to their advantage."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ from ding_lite.policy.settings import OfflineLearnConfig
 from ding_lite.rl_utils.distributions import pick
 from ding_lite.rl_utils.losses import expectile_loss
 
-_MOST_WEIGHT = 100.0
+_MOST_WEIGHT = 100.0  # of one row in the actor's loss
 
 
 class IQLLearnConfig(CriticLearnConfig, OfflineLearnConfig):
@@ -26,9 +26,10 @@ class IQLLearnConfig(CriticLearnConfig, OfflineLearnConfig):
     learning_rate_q: Positive = 1e-3
     """Adam's step size for the critics."""
     learning_rate_policy: Positive = 1e-3
-    """For the actor."""
+    """Adam's step size for the actor."""
     tau: Annotated[float, Field(gt=0, lt=1)] = 0.7
-    """The expectile of the recorded actions' values that a state is worth: 0.5 is their mean, and 1 their best."""
+    """A state's value is this expectile of the Q-values of the dataset's actions: 0.5 is their mean, and 1 their
+    best."""
     beta: Positive = 3.0
     """How sharply the actor prefers good actions, for advantages in units of their root mean square."""
 
@@ -43,33 +44,40 @@ class IQLPolicy(Imitation, OffPolicyActorCritic):
     action_kinds = ("discrete", "continuous")
 
     def build(self, model: nn.Module | None) -> None:
-        learn, single = self.cfg.learn, self.cfg.model.model_copy(update={"twin_critic": False})
-        self.value = self.placed(Critics(self.trunk, 0, 1, single))
+        learn = self.cfg.learn
+        one_critic = self.cfg.model.model_copy(update={"twin_critic": False})
+        self.value = self.placed(Critics(self.trunk, 0, 1, one_critic))
         self.value_optimiser = self.adam(self.value.parameters(), learn.learning_rate_q)
-        rates = learn.learning_rate_q, learn.learning_rate_policy
-        self.build_parts(self.outputs.choices + self.outputs.controls, rates)
+        actor_outputs = self.outputs.choices + self.outputs.controls
+        self.build_parts(actor_outputs, learn.learning_rate_q, learn.learning_rate_policy)
 
     def inspect(self, obs: Tensors, state: Tensor | None = None) -> Tensors:
-        found, critics = super().inspect(obs, state) | {"value": self.value(obs).view(-1)}, self.critic.network
+        estimates = super().inspect(obs, state)
+        estimates["value"] = self.value(obs).view(-1)
         if self.outputs.controls:
-            return found | {"q": critics.min_q(obs, found["mean"])}
-        return found | ({"q": self.outputs.by_head(critics(obs).amin(0))} if len(self.outputs.sizes) == 1 else {})
+            estimates["q"] = self.critic.network.min_q(obs, estimates["mean"])
+        elif len(self.outputs.sizes) == 1:  # several heads' values mean something only as a sum
+            estimates["q"] = self.outputs.by_head(self.critic.network(obs).amin(0))
+        return estimates
 
     def update(self, batch: Batch) -> Metrics:
         learn, critic = self.cfg.learn, self.critic
         with self.not_learning():
-            q, next_value = self._recorded(critic.target, batch).amin(0), self.value(batch.next_obs).view(-1)
+            q = self._q_of_batch_action(critic.target, batch).amin(0)
+            next_value = self.value(batch.next_obs).view(-1)
         advantage = q - self.value(batch.obs).view(-1)
         value_loss = expectile_loss(advantage, learn.tau).mean()
         metrics = self.value_optimiser.step(value_loss, value_loss=value_loss)
-        metrics |= critic.step(self._recorded(critic.network, batch), next_value, batch)
+        metrics |= critic.step(self._q_of_batch_action(critic.network, batch), next_value, batch)
         # The paper's β is for rewards scaled by hand to each benchmark; this one needs no such scale.
-        relative = advantage.detach() / (advantage.detach().square().mean().sqrt() + 1e-8)
-        actor_loss = ((learn.beta * relative).exp().clamp(max=_MOST_WEIGHT) * self.mismatch(batch, 2)).mean()
+        scaled_advantage = advantage.detach() / (advantage.detach().square().mean().sqrt() + 1e-8)
+        weight = (learn.beta * scaled_advantage).exp().clamp(max=_MOST_WEIGHT)
+        actor_loss = (weight * self.imitation_loss(batch, power=2)).mean()
         return metrics | self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
 
-    def _recorded(self, critics: nn.Module, batch: Batch) -> Tensor:
-        """Each critic's value of the recorded action, (critics, B). Several choices' values are summed."""
+    def _q_of_batch_action(self, critics: nn.Module, batch: Batch) -> Tensor:
+        """Each critic's value of `batch.action`, (critics, B). The values of several discrete heads are summed."""
         if self.outputs.controls:
             return critics(batch.obs, batch.action["control"])
-        return pick(self.outputs.by_head(critics(batch.obs).permute(1, 2, 0)), batch.action["choice"]).sum(1).T
+        q = self.outputs.by_head(critics(batch.obs).permute(1, 2, 0))  # (B, K, N, critics)
+        return pick(q, batch.action["choice"]).sum(1).T

@@ -16,7 +16,7 @@ from ding_lite.rl_utils.losses import quantile_huber, td_target
 class IQNModelConfig(QuantileModelConfig):
     num_quantiles: Width = 8
     quantile_embedding_size: Width = 32
-    """Cosines that encode a fraction."""
+    """The number of cosine features that encode a quantile fraction."""
 
 
 class IQNConfig(QConfig):
@@ -39,8 +39,9 @@ class IQNPolicy(QLearning):
         return ImplicitQuantileNetwork(self.trunk, self.outputs.choices, sizes, sizes.quantile_embedding_size)
 
     def table(self, network: nn.Module, obs: Tensors, noisy: bool | Tensor | None = True) -> Tensor:
-        """A tensor for `noisy` is the fractions."""
-        return self.outputs.by_head(network(obs, noisy if isinstance(noisy, Tensor) else self._midpoints))
+        """Quantiles (B, K, N, fractions), at the fractions `noisy` if that is a tensor, or else evenly spaced."""
+        fractions = noisy if isinstance(noisy, Tensor) else self._midpoints
+        return self.outputs.by_head(network(obs, fractions))
 
     def expected(self, table: Tensor) -> Tensor:
         return table.mean(-1)
@@ -51,8 +52,9 @@ class IQNPolicy(QLearning):
     def update(self, batch: Batch) -> Metrics:
         learn = self.cfg.learn
         with self.not_learning():
-            choice = self.best(self.table(self.q if learn.double_q else self.target, batch.next_obs), batch.next_obs)
-            following = pick(self.table(self.target, batch.next_obs, batch.noise["target"]), choice)
-        targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], following)
+            chooser = self.q if learn.double_q else self.target
+            choice = self.best(self.table(chooser, batch.next_obs), batch.next_obs)
+            next_quantiles = pick(self.table(self.target, batch.next_obs, batch.noise["target"]), choice)
+        targets = td_target(batch.reward[:, None, None], batch.discount[:, None, None], next_quantiles)
         losses = quantile_huber(self.taken(batch), targets, batch.noise["now"][:, None], learn.kappa)
         return self.descend(losses, batch.weight, losses, self.margin_loss(batch))

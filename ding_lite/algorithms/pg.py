@@ -25,7 +25,7 @@ class PGCollectConfig(Schema):
     n_episode: Count = 8
     """Episodes finished in one collection."""
     discount_factor: Fraction = 0.99
-    """γ."""
+    """The discount γ of future rewards, for each step."""
 
 
 class PGConfig(GradientConfig):
@@ -45,18 +45,18 @@ class PGPolicy(PolicyGradient):
         self._unfinished: list[Rollout] = []
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
-        """The rows of episodes that are still running wait for a later call."""
+        """One pass over the finished episodes. The rows of episodes that are still running wait for a later call."""
         rollout = Rollout.joined([*self._unfinished, rollout])
-        finished = discounted_sum(rollout.done, 1.0, rollout.successor) > 0
-        running = discounted_sum(rollout.is_latest & ~rollout.done, 1.0, rollout.successor) > 0
-        self._unfinished[:], rollout = (
-            [rollout.select(np.flatnonzero(running))],
-            rollout.select(np.flatnonzero(finished)),
-        )
-        if rollout:
-            returns = discounted_sum(self.prepare.scaled(rollout.reward), self.plan.gamma, rollout.successor)
-            estimates = [returns, np.zeros_like(returns), returns]  # as if every value were 0
-            yield from self.one_pass(rollout, self.log_probs(rollout), estimates, self.cfg.learn.sequence_len)
+        # Summing a flag backwards along each episode spreads it from the last row to all the rows.
+        is_finished = discounted_sum(rollout.done, 1.0, rollout.successor) > 0
+        is_running = discounted_sum(rollout.is_latest & ~rollout.done, 1.0, rollout.successor) > 0
+        # In place, since the compiler takes a new value of an attribute for a change to the policy.
+        self._unfinished[:] = [rollout.select(np.flatnonzero(is_running))]
+        episodes = rollout.select(np.flatnonzero(is_finished))
+        if episodes:
+            returns = discounted_sum(self.prepare.scaled(episodes.reward), self.plan.gamma, episodes.successor)
+            estimates = [returns, np.zeros_like(returns), returns]  # advantages, values and value targets
+            yield from self.one_pass(episodes, self.log_probs(episodes), estimates, self.cfg.learn.sequence_len)
 
     def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
         policy_loss = -(now.log_prob * batch.advantage).mean()

@@ -31,13 +31,13 @@ class PPOLearnConfig(AdvantageLearnConfig):
     """Passes over each rollout."""
     batch_size: BatchSize = 128
     clip_ratio: Positive = 0.2
-    """How far the probability ratio may move from 1 and still earn."""
+    """PPO's ε: the objective clips the probability ratio of the new policy to the old at 1 ± ε."""
     target_kl: Positive | None = None
     """Stop learning from a rollout once a batch's `approx_kl` is above 1.5 times this, as Stable-Baselines3 does."""
     value_clip: bool = False
     """Clip the value's change by `clip_ratio` too."""
     ppo_param_init: bool = True
-    """Orthogonal first weights, with a nearly uniform first policy."""
+    """Initialise the weights orthogonally, so that the first policy is nearly uniform."""
 
 
 class PPOConfig(GradientConfig, TeamOption):
@@ -48,16 +48,19 @@ class PPOConfig(GradientConfig, TeamOption):
     collect: AdvantageCollectConfig = AdvantageCollectConfig(n_sample=1024)
 
     @model_validator(mode="after")
-    def _critics_see_more(self) -> Self:
+    def _a_team_shares_no_encoder(self) -> Self:
         if self.multi_agent and self.model.share_encoder:
             raise ValueError("a team's critic reads more than its actors, so model.share_encoder cannot be True")
         return self
 
     def defaults_for(self, env_steps: int) -> dict[str, Any]:
-        """With a constant rate, a long run goes on taking large steps, and loses what it has learnt."""
-        medium = {"learn.lr_scheduler": dict(type="linear"), "learn.batch_size": 256}
-        long = medium | {"learn.learning_rate": 5e-4, "collect.n_sample": 2048}
-        return long if env_steps >= 500_000 else medium if env_steps >= 100_000 else {}
+        """Longer runs get larger batches and a decaying learning rate. At a constant rate they unlearn again."""
+        defaults: dict[str, Any] = {}
+        if env_steps >= 100_000:
+            defaults |= {"learn.lr_scheduler": dict(type="linear"), "learn.batch_size": 256}
+        if env_steps >= 500_000:
+            defaults |= {"learn.learning_rate": 5e-4, "collect.n_sample": 2048}
+        return defaults
 
 
 class PPOPolicy(PolicyGradient):
@@ -66,13 +69,15 @@ class PPOPolicy(PolicyGradient):
 
     def build(self, model: nn.Module | None) -> None:
         super().build(model)
+        # In a list, since the compiler takes a new value of an attribute for a change to the policy.
         self._latest_kl: list[Callable[[], Tensor] | None] = [None]
 
     def make_network(self, model: nn.Module | None) -> ActorCritic:
         return ActorCritic(self.trunk, self.outputs, self.cfg.model, model, self.cfg.learn.ppo_param_init)
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
-        learn, log_probs = self.cfg.learn, self.log_probs(rollout)
+        learn = self.cfg.learn
+        log_probs = self.log_probs(rollout)
         for epoch in range(learn.epoch_per_collect):
             if epoch == 0 or self.cfg.recompute_adv:
                 estimates = self.advantages(rollout, self.cfg.collect.gae_lambda, learn.value_norm)
@@ -83,22 +88,29 @@ class PPOPolicy(PolicyGradient):
 
     def update(self, batch: Minibatch) -> Metrics:
         now = self.evaluate_actions(batch)
-        # Not the ratio: in a first batch that is all rounding, which a replay would be blamed for.
+        # The log-ratio itself is mere rounding in a first batch, and would fail the compiler's check against torch.
         return self._descend(batch, now) | {"log_prob": now.log_prob}
 
     def finish_update(self, batch: Minibatch, metrics: Metrics) -> None:
-        """These are computed only for the updates that are logged."""
+        """Add `clip_fraction` and `approx_kl` as functions, so that only the updates that are logged compute them."""
         super().finish_update(batch, metrics)
-        if (now := metrics.pop("log_prob", None)) is not None:
-            clip, live, log_ratio = self.cfg.learn.clip_ratio, batch.live, now.detach() - batch.log_prob
-            metrics["clip_fraction"] = lambda: weighted_mean((log_ratio.expm1().abs() > clip).float(), live)
-            metrics["approx_kl"] = self._latest_kl[0] = lambda: weighted_mean(approx_kl(log_ratio), live)
+        log_prob = metrics.pop("log_prob", None)
+        if log_prob is None:  # a subclass has replaced `update`
+            return
+        clip = self.cfg.learn.clip_ratio
+        live = batch.live
+        log_ratio = log_prob.detach() - batch.log_prob
+        metrics["clip_fraction"] = lambda: weighted_mean((log_ratio.expm1().abs() > clip).float(), live)
+        metrics["approx_kl"] = lambda: weighted_mean(approx_kl(log_ratio), live)
+        self._latest_kl[0] = metrics["approx_kl"]
 
     def _has_moved_too_far(self, target_kl: float) -> bool:
-        """Several learners must stop at the same batch."""
-        if (latest_kl := self._latest_kl[0]) is None:
+        """Whether the latest batch's `approx_kl` is above 1.5 times `target_kl`."""
+        latest_kl = self._latest_kl[0]
+        if latest_kl is None:
             raise ConfigError(f"policy.learn.target_kl needs PPOPolicy.update, which {type(self).__name__} replaces.")
-        self.shard.average_(kl := latest_kl())
+        kl = latest_kl()
+        self.shard.average_(kl)  # so that parallel learners stop at the same batch
         return float(kl) > 1.5 * target_kl
 
     def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
@@ -108,6 +120,6 @@ class PPOPolicy(PolicyGradient):
         value_clip = learn.clip_ratio if learn.value_clip else None
         value_loss = clipped_value_error(now.value, batch.value, batch.value_target, value_clip)
         total = policy_loss + learn.value_weight * value_loss
-        if learn.entropy_weight:  # else its backward pass would be for nothing
+        if learn.entropy_weight:  # a weight of 0 would still cost the entropy's backward pass
             total = total - learn.entropy_weight * now.entropy
         return total, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=now.entropy)

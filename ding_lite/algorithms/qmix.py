@@ -1,6 +1,6 @@
 """QMIX (Rashid et al. 2018): recurrent Q-learning of a team's value, which is monotonic in each agent's own."""
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 from torch import Tensor, nn
 
@@ -16,7 +16,7 @@ from ding_lite.policy.settings import CollectConfig, PrioritisedReplayConfig, Te
 class QMIXLearnConfig(SequenceLearnConfig):
     search_space = dict(discount_factor=DISCOUNT_FACTORS)
     discount_factor: Fraction = 0.99
-    """γ."""
+    """The discount γ of future rewards, for each step."""
     value_rescale: bool = False
     demo_margin: Literal[False] = False
 
@@ -48,6 +48,8 @@ class QMIXPolicy(RecurrentQLearning):
     def make_network(self, model: nn.Module | None) -> nn.Module:
         return QMixNetwork(self.trunk, self.outputs, self.cfg.model)
 
-    def learnt_value(self, network: Any, chosen: Tensor, batch: SequenceBatch) -> Tensor:
-        """An absent agent's value is no part of the team's."""
-        return network.mixed(chosen if batch.live is None else chosen * batch.live[:, None], batch.obs)
+    def learnt_value(self, network: nn.Module, chosen: Tensor, batch: SequenceBatch) -> Tensor:
+        """The team's value, (steps, 1), mixed from the Q-values `chosen` of the agents that are present."""
+        if batch.live is not None:
+            chosen = chosen * batch.live[:, None]
+        return cast(QMixNetwork, network).mixed(chosen, batch.obs)

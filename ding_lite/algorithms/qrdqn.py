@@ -28,7 +28,7 @@ class QRDQNConfig(NoisyQConfig):
 
 
 def midpoints(count: int, device: torch.device) -> Tensor:
-    """The fractions (i + ½)/N."""
+    """The evenly spaced quantile fractions (i + ½)/count, for i from 0 to count − 1."""
     return (torch.arange(count, device=device) + 0.5) / count
 
 

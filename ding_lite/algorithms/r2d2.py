@@ -16,9 +16,9 @@ from ding_lite.policy.settings import OffPolicyCollectConfig, PrioritisedReplayC
 
 class R2D2Config(SequenceConfig, QConfig):
     burnin_step: Natural = 4
-    """Steps that only warm up the stored state, before those that are learnt from."""
+    """Steps at the start of each sequence that only refresh the stored recurrent state, and are not learnt from."""
     learn_unroll_len: Steps = 12
-    """Steps learnt from in each sequence. A sample is one sequence: these and the burn-in."""
+    """Steps learnt from in each sequence. One sample is these steps and the burn-in."""
     priority: bool = True
     model: RecurrentQConfig = RecurrentQConfig()
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=4)

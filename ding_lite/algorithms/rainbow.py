@@ -1,4 +1,4 @@
-"""Rainbow (Hessel et al. 2018), which is C51 with every option turned on."""
+"""Rainbow (Hessel et al. 2018): C51 with prioritised replay and noisy layers too."""
 
 from ding_lite.algorithms.c51 import C51Config, C51Policy
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig

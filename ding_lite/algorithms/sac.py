@@ -30,6 +30,8 @@ class SACLearnConfig(SoftLearnConfig, OffPolicyLearnConfig):
 
 
 class SoftConfig(CriticConfig):
+    """The options that SAC shares with CQL and XQC."""
+
     learn: SoftLearnConfig = SoftLearnConfig()
 
 
@@ -43,11 +45,12 @@ class SACPolicy(OffPolicyActorCritic):
     cfg: SoftConfig
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     needs_bounds = True
-    entropy_per_control: ClassVar[float] = -1.0  # the default target
+    entropy_per_control: ClassVar[float] = -1.0  # the default target entropy, for each element of the action
 
     def build(self, model: nn.Module | None) -> None:
         learn = self.cfg.learn
-        self.build_parts(2 * self.outputs.controls, (learn.learning_rate_q, learn.learning_rate_policy), model)
+        actor_outputs = 2 * self.outputs.controls  # means, then log deviations
+        self.build_parts(actor_outputs, learn.learning_rate_q, learn.learning_rate_policy, model)
         self.temperature = Temperature(self, learn)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
@@ -58,22 +61,25 @@ class SACPolicy(OffPolicyActorCritic):
         return self.infer(SACPolicy._sampled, obs, noise)
 
     def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
-        """The deviation after the tanh is by Gauss-Hermite quadrature."""
-        mean, (points, weights) = self.greedy(obs, state)["control"], np.polynomial.hermite_e.hermegauss(32)
-        noise, share = (
-            self.tensor(np.asarray(x, np.float32))[None, :, None] for x in (points, weights / weights.sum())
-        )
-        controls = self.sample(obs, noise)[0]
-        variance = (share * (controls - (share * controls).sum(1, keepdim=True)).square()).sum(1)
+        mean = self.greedy(obs, state)["control"]
+        # The deviation after the tanh has no closed form, so it is found by Gauss-Hermite quadrature.
+        points, weights = np.polynomial.hermite_e.hermegauss(32)
+        noise = self.tensor(points.astype(np.float32))[None, :, None]
+        share = self.tensor((weights / weights.sum()).astype(np.float32))[None, :, None]
+        controls, _ = self.sample(obs, noise)
+        centred = controls - (share * controls).sum(1, keepdim=True)
+        variance = (share * centred.square()).sum(1)
         return {"mean": mean, "std": variance.sqrt(), "q": self.critic.network.min_q(obs, mean)}
 
     def _sampled(self, obs: Tensors, noise: Tensor) -> Tensors:
         return {"control": self.sample(obs, noise)[0]}
 
     def sample(self, obs: Tensors, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Controls in the shape of `noise`, (B, D) or (B, tries, D), and their log-probabilities."""
+        """The actor's actions for standard normal `noise`, (B, D) or (B, samples, D), and their log-probabilities."""
         output = self.actor(obs)
-        mean, log_std = (output if noise.ndim == 2 else output[:, None]).chunk(2, -1)
+        if noise.ndim == 3:
+            output = output[:, None]
+        mean, log_std = output.chunk(2, -1)
         return squashed_gaussian(mean, log_std.clamp(*_LOG_STD_RANGE), noise)
 
     def draw_noise(self, rows: int) -> Tensors:
@@ -88,21 +94,23 @@ class SACPolicy(OffPolicyActorCritic):
     def next_value(self, batch: Batch) -> Tensor:
         """The soft value of `batch.next_obs`, (B,)."""
         control, log_prob = self.sample(batch.next_obs, batch.noise["next"])
-        log_prob = log_prob if batch.next_live is None else log_prob * batch.next_live
-        return (
-            self.target_q(batch.next_obs, zero_absent_actions(control, batch.next_live))
-            - self.temperature.alpha * log_prob
-        )
+        if batch.next_live is not None:  # an absent agent earns no entropy bonus
+            log_prob = log_prob * batch.next_live
+        next_q = self.target_q(batch.next_obs, zero_absent_actions(control, batch.next_live))
+        return next_q - self.temperature.alpha * log_prob
 
     def target_q(self, obs: Tensors, control: Tensor) -> Tensor:
-        """What a target believes of the target critics' values, (critics, B)."""
+        """The Q-value to bootstrap from, (B,): the lowest of the target critics' values."""
         return self.critic.target(obs, control).amin(0)
 
     def improve_actor(self, batch: Batch) -> Metrics:
+        """Take one gradient step of the actor and one of the temperature, and return their metrics."""
         control, log_prob = self.sample(batch.obs, batch.noise["actor"])
         q = self.critic.network.min_q(batch.obs, zero_absent_actions(control, batch.live))
         actor_loss = weighted_mean(self.temperature.alpha * log_prob - q, batch.live)
-        metrics, wanted = self.actor_optimiser.step(actor_loss, actor_loss=actor_loss), self.cfg.learn.target_entropy
+        metrics = self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
         entropy = -weighted_mean(log_prob.detach(), batch.live)
-        wanted = self.entropy_per_control * self.outputs.controls if wanted is None else wanted
-        return metrics | self.temperature.step(entropy, wanted)
+        target_entropy = self.cfg.learn.target_entropy
+        if target_entropy is None:
+            target_entropy = self.entropy_per_control * self.outputs.controls
+        return metrics | self.temperature.step(entropy, target_entropy)

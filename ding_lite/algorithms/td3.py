@@ -25,7 +25,7 @@ class NoiseRange(Schema):
     min: float = -0.5
     """The lowest noise on a target action."""
     max: float = 0.5
-    """The highest."""
+    """The highest noise on a target action."""
 
 
 class DelayedLearnConfig(CriticLearnConfig):
@@ -33,13 +33,13 @@ class DelayedLearnConfig(CriticLearnConfig):
     learning_rate_actor: Positive = 1e-3
     """Adam's step size for the actor."""
     learning_rate_critic: Positive = 1e-3
-    """And for the critics."""
+    """Adam's step size for the critics."""
     actor_update_freq: Count = 2
     """Critic steps for each step of the actor."""
     noise: bool = True
-    """Smooth the targets with noise on their actions."""
+    """Target policy smoothing: add noise to the next action in the critics' targets."""
     noise_sigma: NonNegative = 0.2
-    """That noise's deviation, on the scale where the bounds are -1 and 1."""
+    """The deviation of the noise on a target action, on the scale where the action's bounds are -1 and 1."""
     noise_range: NoiseRange = NoiseRange()
 
 
@@ -55,6 +55,8 @@ class TD3CollectConfig(OffPolicyCollectConfig):
 
 
 class DelayedConfig(CriticConfig):
+    """The options that TD3 shares with TD3+BC."""
+
     learn: DelayedLearnConfig = DelayedLearnConfig()
 
 
@@ -71,7 +73,7 @@ class TD3Policy(OffPolicyActorCritic):
 
     def build(self, model: nn.Module | None) -> None:
         learn = self.cfg.learn
-        self.build_parts(self.outputs.controls, (learn.learning_rate_critic, learn.learning_rate_actor))
+        self.build_parts(self.outputs.controls, learn.learning_rate_critic, learn.learning_rate_actor)
         self.target_actor = Target(self.actor)
 
     def only_for_learning(self) -> list[nn.Module]:
@@ -81,9 +83,11 @@ class TD3Policy(OffPolicyActorCritic):
         return {"control": self.actor(obs).tanh()}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        control, collect = self.act(obs, state)["control"], self.cfg.collect
-        sigma = collect.noise_sigma if isinstance(collect, TD3CollectConfig) else 0.0
-        return {"control": (control + sigma * self.rng.standard_normal(control.shape, np.float32)).clip(-1, 1)}
+        control = self.act(obs, state)["control"]
+        collect = self.cfg.collect
+        sigma = collect.noise_sigma if isinstance(collect, TD3CollectConfig) else 0.0  # TD3+BC has no such option
+        noise = sigma * self.rng.standard_normal(control.shape, np.float32)
+        return {"control": (control + noise).clip(-1, 1)}
 
     def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
         control = self.greedy(obs, state)["control"]
@@ -100,7 +104,9 @@ class TD3Policy(OffPolicyActorCritic):
             control = (control + noise).clamp(-1, 1)
         next_value = critic.target(batch.next_obs, zero_absent_actions(control, batch.next_live)).amin(0)
         q = critic.network(batch.obs, zero_absent_actions(batch.action["control"], batch.live))
-        metrics = critic.step(q, next_value, batch) | (self.improve_actor(batch) if self.phase() else {})
+        metrics = critic.step(q, next_value, batch)
+        if self.phase():
+            metrics |= self.improve_actor(batch)
         self.target_actor.follow(learn.target_theta)
         return metrics
 
@@ -110,7 +116,8 @@ class TD3Policy(OffPolicyActorCritic):
 
     def improve_actor(self, batch: Batch) -> Metrics:
         control = zero_absent_actions(self.actor(batch.obs).tanh(), batch.live)
-        actor_loss = self.actor_loss(self.critic.network.min_q(batch.obs, control, first_only=True), control, batch)
+        q = self.critic.network.min_q(batch.obs, control, first_only=True)
+        actor_loss = self.actor_loss(q, control, batch)
         return self.actor_optimiser.step(actor_loss, actor_loss=actor_loss)
 
     def actor_loss(self, q: Tensor, control: Tensor, batch: Batch) -> Tensor:

@@ -1,4 +1,4 @@
-"""TD3+BC (Fujimoto and Gu 2021): TD3 on recorded data, with an actor that stays near the recorded actions."""
+"""TD3+BC (Fujimoto and Gu 2021): TD3 on a dataset, with an actor that stays near the dataset's actions."""
 
 from torch import Tensor
 
@@ -12,7 +12,7 @@ from ding_lite.policy.settings import OfflineLearnConfig
 class TD3BCLearnConfig(DelayedLearnConfig, OfflineLearnConfig):
     search_space = dict(alpha=(0.5, 20.0))
     alpha: Positive = 2.5
-    """The weight of the value, in units of its mean size, against staying near the data."""
+    """The weight of the Q-value, divided by its mean size, against the behaviour-cloning loss."""
 
 
 class TD3BCConfig(OfflineCriticConfig, DelayedConfig):

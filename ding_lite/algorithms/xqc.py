@@ -1,4 +1,4 @@
-"""XQC (Palenicek et al. 2025): SAC whose critics are batch-normalised, of unit norm, and categorical."""
+"""XQC (Palenicek et al. 2025): SAC with categorical critics, batch norm, and weights of unit norm."""
 
 import json
 from typing import Annotated, Any, Literal, cast
@@ -45,7 +45,7 @@ class XQCConfig(SoftConfig, OffPolicyConfig, AtomsOption):
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=16)
 
     def defaults_for(self, env_steps: int) -> dict[str, Any]:
-        """Weights of a fixed length do not slow their own learning by growing, so the rate has to fall."""
+        """A decaying learning rate. Growing weights would shrink the effective rate, but XQC's keep a fixed norm."""
         return {"learn.lr_scheduler": dict(type="linear", min_lr_lambda=0.1)}
 
 
@@ -58,7 +58,7 @@ class XQCPolicy(SACPolicy):
         super().build(model)
         self.critic.optimiser.keep_unit_norm(self.critic.network.members)
         self.actor_optimiser.keep_unit_norm(self.actor.mlp)
-        self.critic.target.follow()
+        self.critic.target.follow()  # the target was copied before the weights were normalised
 
     def make_networks(self, actor_outputs: int, model: nn.Module | None) -> tuple[Critics, ActorNetwork]:
         critics = CategoricalCritics(self.trunk, self.outputs.controls, self.cfg.model)
@@ -69,24 +69,28 @@ class XQCPolicy(SACPolicy):
         return critics, actor
 
     def update(self, batch: Batch) -> Metrics:
-        """Now and next pass as one batch, through the target too, so that both are normalised alike."""
-        critic, support, rows = self.critic, self._support, len(batch.reward)
+        critic = self.critic
+        support = self._support
+        rows = len(batch.reward)
         with self.not_learning(), batch_statistics(critic.target):
             next_control, log_prob = self.sample(batch.next_obs, batch.noise["next"])
-            obs = {key: torch.cat([now, batch.next_obs[key]]) for key, now in batch.obs.items()}
+            # Both halves pass through the critics and their targets as one batch, so batch norm treats them alike.
+            obs = {key: torch.cat([field, batch.next_obs[key]]) for key, field in batch.obs.items()}
             control = torch.cat([batch.action["control"], next_control])
-            following = least_by_mean(critic.target(obs, control)[:, rows:].softmax(-1), support)
+            next_probs = least_by_mean(critic.target(obs, control)[:, rows:].softmax(-1), support)
             soft_values = support - self.temperature.alpha * log_prob[:, None]
-            moved = td_target(batch.reward[:, None], batch.discount[:, None], soft_values)
-            target_q = (following * moved).sum(-1)
+            target_atoms = td_target(batch.reward[:, None], batch.discount[:, None], soft_values)
+            target_q = (next_probs * target_atoms).sum(-1)
             if not self.cfg.clip_returns:
                 widen_support(support, target_q, self.shard)
-            target = projected(following, moved, support)
-        cross_entropy = -(target * critic.network(obs, control)[:, :rows].log_softmax(-1)).sum((0, 2))
+            target = projected(next_probs, target_atoms, support)
+        log_probs = critic.network(obs, control)[:, :rows].log_softmax(-1)
+        cross_entropy = -(target * log_probs).sum((0, 2))
         critic_loss = weighted_mean(cross_entropy, batch.weight)
         metrics = critic.optimiser.step(critic_loss, critic_loss=critic_loss)
         critic.target.follow(self.cfg.learn.target_theta)
-        metrics |= self.improve_actor(batch) if self.phase() else {}
+        if self.phase():
+            metrics |= self.improve_actor(batch)
         return metrics | {"target_q": target_q, "priority": cross_entropy}
 
     def phase(self) -> bool:
@@ -97,12 +101,16 @@ class XQCPolicy(SACPolicy):
         if self.cfg.clip_returns:
             warn_of_clipped_returns(self._support, metrics)
 
-    def get_extra_state(self) -> Any:
-        return json.dumps(json.loads(super().get_extra_state()) | {"support": self._support.tolist()})
+    def get_extra_state(self) -> str:
+        """Add the atoms' values, which `widen_support` may have changed."""
+        state = json.loads(super().get_extra_state())
+        state["support"] = self._support.tolist()
+        return json.dumps(state)
 
-    def set_extra_state(self, state: Any) -> None:
+    def set_extra_state(self, state: str) -> None:
         super().set_extra_state(state)
-        if support := json.loads(state).get("support"):
+        support = json.loads(state).get("support")
+        if support:
             self._support.copy_(torch.tensor(support))
 
     @property

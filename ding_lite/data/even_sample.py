@@ -1,30 +1,40 @@
-"""A few rows from each part of a stream whose length is not known."""
+"""A small sample of rows, spread evenly over a stream of batches whose length is not known."""
 
 import numpy as np
 
 from ding_lite.data.rollout import concatenate, take
 from ding_lite.envs.contract.layout import Arrays, rows_in
 
-_BATCH_BYTES = 1 << 19
+_BATCH_BYTES = 1 << 19  # fewer rows of a batch are kept if they would take more than this
+_FEWEST_ROWS = 8
 
 
 class EvenSample:
-    """Keeps under `most` batches of a few rows. Whenever it is full it drops every other, and takes half as often."""
+    """Keeps up to `rows` random rows of evenly spaced batches, from fewer than `most` batches.
+
+    Whenever it is full, it drops every second batch and doubles the spacing.
+    """
 
     def __init__(self, most: int, rows: int) -> None:
-        self._most, self._rows, self._offered, self._stride, self._kept = most, rows, 0, 1, list[Arrays]()
+        self._most_batches = most
+        self._rows_per_batch = rows
+        self._offered = 0  # batches of the stream so far
+        self._stride = 1
+        self._kept: list[Arrays] = []
         self._rng = np.random.default_rng(0)
 
     def is_due(self) -> bool:
-        """Ask once for each batch of the stream, and `add` it if so."""
+        """Count one batch of the stream, and say whether to `add` it."""
         self._offered += 1
         return self._offered % self._stride == 0
 
     def add(self, batch: Arrays) -> None:
-        fitting = _BATCH_BYTES // sum(array[:1].nbytes for array in batch.values())
-        self._kept.append(take(batch, self._rng.permutation(rows_in(batch))[: min(self._rows, max(fitting, 8))]))
-        if len(self._kept) == self._most:
-            self._kept, self._stride = self._kept[1::2], 2 * self._stride
+        row_bytes = sum(array[:1].nbytes for array in batch.values())
+        count = min(self._rows_per_batch, max(_BATCH_BYTES // row_bytes, _FEWEST_ROWS))
+        self._kept.append(take(batch, self._rng.permutation(rows_in(batch))[:count]))
+        if len(self._kept) == self._most_batches:
+            self._kept = self._kept[1::2]
+            self._stride *= 2
 
     def rows(self) -> Arrays:
         return concatenate(self._kept) if self._kept else {}

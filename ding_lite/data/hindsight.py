@@ -15,63 +15,79 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 def with_goals_pooled(obs: Arrays) -> Arrays:
-    """For the normalisers. Relabelling makes goals of whatever is achieved, so the two must be on one scale."""
+    """`obs` with both goal fields holding the achieved and the desired goals together, for the normalisers.
+
+    Relabelling turns achieved goals into desired ones, so the two must be on one scale.
+    """
     goals = np.concatenate([obs[ACHIEVED], obs[DESIRED]])
     return obs | {ACHIEVED: goals, DESIRED: goals}
 
 
 class Hindsight:
-    """`envs` lends an env with `compute_reward`, which takes batches of goals, and perhaps `compute_terminated`."""
+    """Relabels the share `ratio` of sampled transitions, with goals achieved up to `horizon` steps later.
+
+    The first of `envs` gives the new rewards by its `compute_reward`, and the new endings by any `compute_terminated`.
+    """
 
     def __init__(self, envs: EnvManager, ratio: float, horizon: int) -> None:
-        self._envs, self._ratio, self._horizon = envs, ratio, horizon
+        self._envs = envs
+        self._ratio = ratio
+        self._horizon = horizon
         fields = envs.spec.obs.fields
         if not (ACHIEVED in fields and DESIRED in fields and fields[ACHIEVED].shape == fields[DESIRED].shape):
             raise ConfigError(
                 f"policy.other.replay_buffer.her needs a goal env, whose observations have {ACHIEVED!r} and "
                 f"{DESIRED!r} of one shape. This env has {envs.spec.obs}."
             )
-        # One goal that is met among several that are not, in a number that no axis of a goal has.
-        goals = envs.ready_arrays([0] * (max(fields[ACHIEVED].shape, default=1) + 2))
-        achieved, desired = goals[ACHIEVED], np.concatenate([goals[ACHIEVED][:1], goals[DESIRED][1:]])
+        # A trial batch in which the first goal is met. It is longer than any axis of a goal, so a mixed-up axis shows.
+        trial_rows = max(fields[ACHIEVED].shape, default=1) + 2
+        goals = envs.ready_arrays([0] * trial_rows)
+        achieved = goals[ACHIEVED]
+        desired = np.concatenate([achieved[:1], goals[DESIRED][1:]])
         try:
-            self._ask("compute_reward", achieved, desired)
+            self._call_env("compute_reward", achieved, desired)
         except EnvError as error:
             need = "the env's compute_reward(achieved_goal, desired_goal, info) to take batches"
             raise ConfigError(f"policy.other.replay_buffer.her needs {need}. {error}") from None
-        self._ends_in_batches = self._tells_endings = True
+        self._terminated_takes_batches = self._has_compute_terminated = True
         try:
-            self._ask("compute_terminated", achieved, desired)
+            self._call_env("compute_terminated", achieved, desired)
         except EnvError:
-            self._ends_in_batches = False
+            self._terminated_takes_batches = False
         try:
             self._ended(achieved, desired)
         except MissingMethod:
-            self._tells_endings = False
+            self._has_compute_terminated = False
 
     def relabel(
-        self, read: Transitions, buffer: ReplayBuffer, slots: np.ndarray, gamma: float, rng: np.random.Generator
+        self, batch: Transitions, buffer: ReplayBuffer, slots: np.ndarray, gamma: float, rng: np.random.Generator
     ) -> None:
-        """Change a share of one-step transitions in place, each to a goal achieved at that step or a later one."""
+        """Give a share of `batch`, the one-step transitions at `slots`, a goal achieved at that step or a later one.
+
+        The goals, rewards and discounts are changed in place.
+        """
         rows = np.flatnonzero(rng.random(len(slots)) < self._ratio)
         if not len(rows):
             return
         future = buffer.walk(slots[rows], self._horizon - 1)
         chosen = future[np.arange(len(rows)), rng.integers((future >= 0).sum(1))]
-        goal, achieved = buffer.observations(buffer.later[chosen])[ACHIEVED], read.next_obs[ACHIEVED][rows]
-        if self._tells_endings:
+        goal = buffer.observations(buffer.later[chosen])[ACHIEVED]
+        achieved = batch.next_obs[ACHIEVED][rows]
+        if self._has_compute_terminated:
             # An ending that the real goal does not explain, such as a fall, is one whatever the goal.
-            anyway = buffer.terminated[slots[rows]]
-            if anyway.any():
-                anyway[anyway] = ~self._ended(achieved[anyway], read.next_obs[DESIRED][rows[anyway]])
-            read.discount[rows] = gamma * ~(anyway | self._ended(achieved, goal))
-        read.obs[DESIRED][rows] = read.next_obs[DESIRED][rows] = goal
-        read.reward[rows] = self._ask("compute_reward", achieved, goal)
+            ends_anyway = buffer.terminated[slots[rows]]
+            if ends_anyway.any():
+                real_goal = batch.next_obs[DESIRED][rows[ends_anyway]]
+                ends_anyway[ends_anyway] = ~self._ended(achieved[ends_anyway], real_goal)
+            batch.discount[rows] = gamma * ~(ends_anyway | self._ended(achieved, goal))
+        batch.obs[DESIRED][rows] = batch.next_obs[DESIRED][rows] = goal
+        batch.reward[rows] = self._call_env("compute_reward", achieved, goal)
 
     def _ended(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        return np.asarray(self._ask("compute_terminated", achieved, desired, self._ends_in_batches) != 0)
+        return np.asarray(self._call_env("compute_terminated", achieved, desired, self._terminated_takes_batches) != 0)
 
-    def _ask(self, method: str, achieved: np.ndarray, desired: np.ndarray, as_batch: bool = True) -> np.ndarray:
+    def _call_env(self, method: str, achieved: np.ndarray, desired: np.ndarray, as_batch: bool = True) -> np.ndarray:
+        """The env's `method(achieved_goal, desired_goal, info)`, checked to be one finite number for each row."""
         answer: Any
         if as_batch:
             answer = self._envs.call(method, achieved, desired, [{}] * len(achieved), env_id=[0])[0]

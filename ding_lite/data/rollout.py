@@ -1,7 +1,8 @@
-"""What a collector hands to a learner."""
+"""`Rollout`, the transitions that a collector hands to a learner, and helpers for dicts of arrays."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +19,7 @@ class Rollout:
     """Transitions from many envs, one for each row. Each env's rows are in time order."""
 
     obs: Arrays
-    action: Arrays  # in the policy's own encoding, with whatever else it noted while acting
+    action: Arrays  # in the policy's own encoding, with any extras from acting, such as the recurrent state
     reward: np.ndarray  # (rows,), or (rows, agents)
     terminated: np.ndarray
     next_obs: Arrays  # what the step led to, even where it ended the episode
@@ -30,23 +31,38 @@ class Rollout:
         return len(self.reward)
 
     def select(self, rows: np.ndarray) -> "Rollout":
-        columns: list[Any] = [getattr(self, field.name) for field in fields(self)]
-        return Rollout(*(take(column, rows) if isinstance(column, dict) else column[rows] for column in columns))  # type: ignore[arg-type]
+        return Rollout(
+            obs=take(self.obs, rows),
+            action=take(self.action, rows),
+            reward=self.reward[rows],
+            terminated=self.terminated[rows],
+            next_obs=take(self.next_obs, rows),
+            env_id=self.env_id[rows],
+            first=self.first[rows],
+            done=self.done[rows],
+        )
 
     def with_reward(self, reward: np.ndarray) -> "Rollout":
         return replace(self, reward=np.asarray(reward, np.float32).reshape(self.reward.shape))
 
     def columns(self) -> Arrays:
         """One flat dict, with keys such as "reward" and "obs/price"."""
-        flat = {f"{name}/{key}": array for name in _DICTS for key, array in getattr(self, name).items()}
-        return flat | {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _DICTS}
+        flat: Arrays = {}
+        for name, arrays in zip(_DICTS, (self.obs, self.action, self.next_obs)):
+            flat |= {f"{name}/{key}": array for key, array in arrays.items()}
+        return flat | dict(
+            reward=self.reward, terminated=self.terminated, env_id=self.env_id, first=self.first, done=self.done
+        )
 
     @classmethod
     def from_columns(cls, columns: Arrays) -> "Rollout":
         parts: dict[str, Any] = {name: {} for name in _DICTS}
         for name, array in columns.items():
             root, slash, key = name.partition("/")
-            (parts[root] if slash else parts)[key if slash else root] = array
+            if slash:
+                parts[root][key] = array
+            else:
+                parts[name] = array
         return cls(**parts)
 
     @classmethod
@@ -55,18 +71,18 @@ class Rollout:
 
     def pieces(self, rows: int) -> Iterable["Rollout"]:
         """Consecutive parts of at most `rows` rows."""
-        return (
-            [self]
-            if len(self) <= rows
-            else map(self.select, np.array_split(np.arange(len(self)), -(-len(self) // rows)))
-        )
+        if len(self) <= rows:
+            return [self]
+        count = math.ceil(len(self) / rows)
+        return map(self.select, np.array_split(np.arange(len(self)), count))
 
     def sequences(self, length: int) -> np.ndarray:
-        """(sequences, length): every row once, in consecutive steps of one episode, padded with -1."""
+        """Cut the episodes into sequences of consecutive rows: (sequences, up to length), padded with -1."""
         if length == 1:
             return np.arange(len(self))[:, None]
         steps_before = discounted_sum(np.ones(len(self)), 1.0, self.predecessor) - 1
-        columns, following = [np.flatnonzero(steps_before % length == 0)], np.append(self.successor, -1)
+        columns = [np.flatnonzero(steps_before % length == 0)]
+        following = np.append(self.successor, -1)  # so that padding is followed by padding
         while len(columns) < length and following[columns[-1]].max() >= 0:
             columns.append(following[columns[-1]])
         return np.stack(columns, 1)
@@ -90,11 +106,15 @@ class Rollout:
 
 
 class RowStore:
-    """Batches of rows, copied as they come into arrays made for `rows` of them, so that none is held twice."""
+    """Growing arrays into which batches are copied as they come, with room for `rows` rows at first.
+
+    Concatenating the batches at the end would hold every row twice.
+    """
 
     def __init__(self, example: Arrays, rows: int) -> None:
         self._arrays = {key: np.empty((rows, *array.shape[1:]), array.dtype) for key, array in example.items()}
-        self._room, self._count = rows, 0
+        self._room = rows
+        self._count = 0
 
     def append(self, batch: Arrays, rows: int) -> None:
         start = self._count
@@ -108,8 +128,9 @@ class RowStore:
             array[start:end] = batch[key]
 
     def take_out(self, rows: np.ndarray | None = None) -> Arrays:
-        """All the rows or only these, after which the store is of no more use."""
-        arrays, self._arrays = {key: array[: self._count] for key, array in self._arrays.items()}, {}
+        """Return all the rows, or only `rows`, and let go of the arrays. The store cannot be used afterwards."""
+        arrays = {key: array[: self._count] for key, array in self._arrays.items()}
+        self._arrays = {}
         return arrays if rows is None else take(arrays, rows)
 
     def peek(self, rows: np.ndarray) -> Arrays:
@@ -119,7 +140,8 @@ class RowStore:
 def previous_row(env_id: np.ndarray) -> np.ndarray:
     """For each row, the same env's previous row, or -1."""
     order = env_id.argsort(kind="stable")
-    in_order, previous = env_id[order], np.full(len(env_id), -1)
+    in_order = env_id[order]
+    previous = np.full(len(env_id), -1)
     previous[order[1:]] = np.where(in_order[1:] == in_order[:-1], order[:-1], -1)
     return previous
 

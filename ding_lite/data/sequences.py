@@ -23,14 +23,14 @@ class Sequences:
     terminated: np.ndarray
     successor: np.ndarray
     rows: np.ndarray
-    count: int
-    lead_in: Arrays | None  # (B · burn_in) observations from before the sequences
-    lead_in_state: np.ndarray | None  # (B, S), as it was when the lead-in began
-    has_lead_in: np.ndarray  # (B,); the others start from their own first row's stored state
+    count: int  # B
+    lead_in: Arrays | None  # the B·burn_in observations before the sequences, which refresh the recurrent state
+    lead_in_state: np.ndarray | None  # (B, S): the recurrent state stored at the lead-in's first step
+    has_lead_in: np.ndarray  # (B,); a sequence without one starts from `first_state`
 
     @property
     def first_state(self) -> np.ndarray:
-        """(B, S), as it was when each sequence was collected."""
+        """The recurrent state stored at each sequence's first step, (B, S)."""
         return self.action["state"][:: len(self.reward) // self.count].copy()
 
 
@@ -42,19 +42,28 @@ class SequenceIndex:
     """
 
     def __init__(self, buffer: ReplayBuffer, length: int, burn_in: int) -> None:
-        self._buffer, self._length, self._burn_in = buffer, length, burn_in
-        self.place = np.zeros(len(buffer.starts), np.int32)  # a head is followed by `length` − 1 − its place steps
+        self._buffer = buffer
+        self._length = length
+        self._burn_in = burn_in
+        # Each slot's position in its sequence. A sequence that is cut short begins at a position above 0.
+        self.place = np.zeros(len(buffer.starts), np.int32)
 
     def add(self, slots: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Take in new transitions. Returns the heads of the sequences that they begin or lengthen."""
-        buffer, slots = self._buffer, np.sort(slots)
+        buffer = self._buffer
+        slots = np.sort(slots)
         earlier = buffer.earlier[slots]
-        row = slots.searchsorted(earlier).clip(max=len(slots) - 1)
-        is_new, goes_on = slots[row] == earlier, buffer.starts[earlier]
-        cut = rng.integers(self._length - max(self._burn_in, 1) + 1, size=len(slots)) * rng.integers(2, size=len(slots))
-        first = np.where(goes_on, self.place[earlier] + 1, cut)
-        self.place[slots] = discounted_sum(np.where(is_new, 1, first), 1.0, np.where(is_new, row, -1)) % self._length
-        before = buffer.walk(slots[goes_on & ~is_new], self._length - 1, backwards=True)
+        earlier_row = slots.searchsorted(earlier).clip(max=len(slots) - 1)
+        follows_new = slots[earlier_row] == earlier  # the step before is among `slots` too
+        follows_any = buffer.starts[earlier]
+        # An episode's first step gets a random position half of the time, and otherwise 0.
+        cut = rng.integers(self._length - max(self._burn_in, 1) + 1, size=len(slots))
+        cut *= rng.integers(2, size=len(slots))
+        first_place = np.where(follows_any, self.place[earlier] + 1, cut)
+        # Count on from there along each run of new steps.
+        increments = np.where(follows_new, 1, first_place)
+        self.place[slots] = discounted_sum(increments, 1.0, np.where(follows_new, earlier_row, -1)) % self._length
+        before = buffer.walk(slots[follows_any & ~follows_new], self._length - 1, backwards=True)
         lengthened = before[np.arange(len(before)), self.is_head(before).argmax(1)]
         return np.union1d(slots[self.is_head(slots)], lengthened)
 
@@ -77,9 +86,20 @@ class SequenceIndex:
             lead_in = buffer.observations(past[:, :0:-1].clip(0).ravel())
             lead_in_state = buffer.action["state"][past[:, -1]]
         steps = np.pad(self.steps(heads), ((0, 0), (0, 1)), constant_values=-1)
-        real = steps >= 0
-        last = steps[np.arange(len(heads)), real.sum(1) - 1]
-        flat, real = np.where(real, steps, buffer.later[last][:, None]).ravel(), real.ravel()
-        successor = np.where(real & np.roll(real, -1), np.arange(len(flat)) + 1, -1)
-        columns = buffer.observations(flat), take(buffer.action, flat), buffer.reward[flat], buffer.terminated[flat]
-        return Sequences(*columns, successor, real.nonzero()[0], len(heads), lead_in, lead_in_state, has_lead_in)
+        is_real = steps >= 0
+        last = steps[np.arange(len(heads)), is_real.sum(1) - 1]
+        # Padding repeats the slot of the observation that follows the sequence's last step.
+        slots = np.where(is_real, steps, buffer.later[last][:, None]).ravel()
+        is_real = is_real.ravel()
+        return Sequences(
+            obs=buffer.observations(slots),
+            action=take(buffer.action, slots),
+            reward=buffer.reward[slots],
+            terminated=buffer.terminated[slots],
+            successor=np.where(is_real & np.roll(is_real, -1), np.arange(len(slots)) + 1, -1),
+            rows=is_real.nonzero()[0],
+            count=len(heads),
+            lead_in=lead_in,
+            lead_in_state=lead_in_state,
+            has_lead_in=has_lead_in,
+        )

@@ -25,7 +25,7 @@ class ActorConfig(ModelConfig):
     actor_head_layer_num: Depth = 0
     """Hidden layers of the actor, after the encoder."""
     actor_head_hidden_size: Width = 64
-    """Their width."""
+    """The width of the actor's hidden layers."""
     init_log_sigma: float = -0.5
     """The first log deviation of continuous actions, on the scale where the bounds are -1 and 1."""
     bound_type: Literal["tanh"] | None = None
@@ -33,7 +33,7 @@ class ActorConfig(ModelConfig):
     lstm_type: MemoryType | None = None
     """`gru` or `lstm` puts a recurrent layer after the encoder."""
     action_space: Literal["discrete", "continuous", "hybrid"] | None = None
-    """Not needed. If given, it is checked against the env."""
+    """The kind of action. It is read from the env; a stated one is only checked."""
 
 
 class ActorCriticConfig(ActorConfig):
@@ -43,7 +43,7 @@ class ActorCriticConfig(ActorConfig):
     critic_head_layer_num: Depth = 0
     """Hidden layers of the critic, after the encoder."""
     critic_head_hidden_size: Width = 64
-    """Their width."""
+    """The width of the critic's hidden layers."""
 
     @model_validator(mode="after")
     def _one_memory(self) -> Self:
@@ -53,7 +53,7 @@ class ActorCriticConfig(ActorConfig):
 
 
 class Prediction(NamedTuple):
-    """What a network does not have, or was not asked for, is empty."""
+    """What `ActorCritic` returns. A part that the network lacks, or was not asked for, is an empty tensor."""
 
     output: Tensor  # the action distribution's parameters, (B, choices + 2·controls)
     value: Tensor = torch.empty(0)  # (B,)
@@ -72,34 +72,43 @@ class ActorCritic(nn.Module):
         self, trunk: Trunk, outputs: Outputs, cfg: ActorConfig, model: nn.Module | None, orthogonal: bool = True
     ) -> None:
         super().__init__()
-        size, critic = outputs.choices + outputs.controls, cfg if isinstance(cfg, ActorCriticConfig) else None
+        inputs = trunk.inputs
+        output_size = outputs.choices + outputs.controls
+        critic_cfg = cfg if isinstance(cfg, ActorCriticConfig) else None
         self.log_std = nn.Parameter(torch.full((outputs.controls,), cfg.init_log_sigma)) if outputs.controls else None
-        self._bounded_from, inputs = outputs.choices if cfg.bound_type else None, trunk.inputs
-        returns: dict[str, tuple[int, ...]] = {"logits or means": (size,)} | ({"value": ()} if critic else {})
-        self.custom = None if model is None else CustomNetwork(CustomModule(model), inputs.for_actor, returns)
-        if self.custom is not None:
+        self._bounded_from = outputs.choices if cfg.bound_type else None  # the first output that goes through tanh
+        self.custom: CustomNetwork | None = None
+        if model is not None:
+            returns: dict[str, tuple[int, ...]] = {"logits or means": (output_size,)}
+            if critic_cfg:
+                returns["value"] = ()
+            self.custom = CustomNetwork(CustomModule(model), inputs.for_actor, returns)
             return
         self.encoder = trunk.for_actor(_WIDTHS)
-        self.actor = trunk.head([self.width, *[cfg.actor_head_hidden_size] * cfg.actor_head_layer_num, size], cfg, 1)
+        hidden = [cfg.actor_head_hidden_size] * cfg.actor_head_layer_num
+        self.actor = trunk.head([self.width, *hidden, output_size], cfg, per_choice=1)
         if cfg.lstm_type:
             trunk.refuse_picking("policy.model.lstm_type")
         self.memory = Memory(self.width, cfg.lstm_type, skip=True) if cfg.lstm_type else None
         self.critic_encoder = self.critic = None
-        if critic:
-            shared = bool(inputs.images or cfg.lstm_type) if critic.share_encoder is None else critic.share_encoder
-            if inputs.agents or not shared:
+        if critic_cfg:
+            shares_encoder = critic_cfg.share_encoder
+            if shares_encoder is None:
+                shares_encoder = bool(inputs.images or cfg.lstm_type)
+            if inputs.agents or not shares_encoder:
                 self.critic_encoder = trunk.for_critic(_WIDTHS)
-            hidden = [critic.critic_head_hidden_size] * critic.critic_head_layer_num
-            self.critic = trunk.head([(self.critic_encoder or self.encoder).width, *hidden, 1], cfg, 0)
-        # A last gain of 0.01 makes the first policy nearly uniform.
-        gains = (self.encoder, None), (self.critic_encoder, None), (self.actor, 0.01), (self.critic, 1.0)
-        for part, last_gain in gains if orthogonal else ():
-            if not isinstance(part, CustomNetwork | None):
-                initialise_orthogonally(part, last_gain)
+            hidden = [critic_cfg.critic_head_hidden_size] * critic_cfg.critic_head_layer_num
+            self.critic = trunk.head([(self.critic_encoder or self.encoder).width, *hidden, 1], cfg, per_choice=0)
+        if orthogonal:
+            # A last gain of 0.01 makes the first policy nearly uniform.
+            gains = (self.encoder, None), (self.critic_encoder, None), (self.actor, 0.01), (self.critic, 1.0)
+            for part, last_gain in gains:
+                if part is not None and not isinstance(part, CustomNetwork):
+                    initialise_orthogonally(part, last_gain)
 
     @property
     def width(self) -> int:
-        """Of the features."""
+        """The width of `Prediction.features`."""
         if self.custom is not None:
             raise ConfigError("This algorithm reads the network's features, which model= hides. Use encoder= instead.")
         return self.encoder.width
@@ -119,6 +128,7 @@ class ActorCritic(nn.Module):
         return self._with_deviation(prediction)
 
     def _with_deviation(self, prediction: Prediction) -> Prediction:
+        """Append the controls' log deviations to the output, and bound their means if `bound_type` says so."""
         if self.log_std is None:
             return prediction
         output, first = prediction.output, self._bounded_from

@@ -11,7 +11,7 @@ from ding_lite.utils.errors import ConfigError
 class BoardEncoder(nn.Module):
     """(B, rows, columns, planes) → (B, width): one convolution, whose window may hang over each edge by one cell.
 
-    It is a gather and a dense layer, since for so few cells that is several times as fast as `Conv2d`, and is replayed.
+    It is a gather and a dense layer, which on so few cells is several times as fast as `Conv2d`, and can be compiled.
     """
 
     windows: Tensor
@@ -25,9 +25,10 @@ class BoardEncoder(nn.Module):
         places = nn.functional.pad(torch.arange(1, rows * columns * planes + 1).view(shape), (0, 0, 1, 1, 1, 1))
         windows = places.unfold(0, board.window, 1).unfold(1, board.window, 1)
         self.register_buffer("windows", windows.flatten(), persistent=False)
-        self._size, self.width = planes * board.window**2, windows.shape[0] * windows.shape[1] * board.filters
-        self.filters = MLP([self._size, board.filters], cfg, activate_last=True)
+        self._window_size = planes * board.window**2
+        self.width = windows.shape[0] * windows.shape[1] * board.filters
+        self.filters = MLP([self._window_size, board.filters], cfg, activate_last=True)
 
     def forward(self, x: Tensor) -> Tensor:
         flat = torch.cat([x.new_zeros(x.shape[0], 1), x.flatten(1)], 1)
-        return self.filters(flat[:, self.windows].reshape(-1, self._size)).reshape(-1, self.width)
+        return self.filters(flat[:, self.windows].reshape(-1, self._window_size)).reshape(-1, self.width)

@@ -29,12 +29,13 @@ class CustomModule(NamedTuple):
 
 
 def custom_module(model: Any, encoder: Any = None) -> CustomModule | None:
-    """The public calls' `model=` and `encoder=`, checked."""
+    """Check the `model=` and `encoder=` of a public call, and return whichever was given."""
     if model is not None and encoder is not None:
         raise ConfigError("Give model= or encoder=, not both. An encoder can be a part of your model.")
     if model is None and encoder is None:
         return None
-    module, name = custom = CustomModule(model) if encoder is None else CustomModule(encoder, "encoder")
+    custom = CustomModule(model) if encoder is None else CustomModule(encoder, "encoder")
+    module, name = custom
     if not isinstance(module, nn.Module):
         raise ConfigError(f"{name} is {brief(module)}, but it must be an instance of torch.nn.Module.")
     for key, weight in module.named_parameters():
@@ -47,21 +48,24 @@ def custom_module(model: Any, encoder: Any = None) -> CustomModule | None:
 class CustomNetwork(nn.Module):
     """Calls the user's module with observations in the env's own structure.
 
-    `returns` names each result and one row's shape. Without it the module is an encoder, of any `width`.
+    `returns` gives the name of each result that the module must return, and the shape of one row of it. Without
+    `returns` the module is an encoder, whose features may have any `width`.
     """
 
     def __init__(
         self, custom: CustomModule, inputs: View, returns: Mapping[str, tuple[int, ...]] | None = None
     ) -> None:
         super().__init__()
-        self.model, self._name, self._layout = custom.module.cpu(), str(custom), inputs.layout
+        self.model = custom.module.cpu()
+        self._name = str(custom)
+        self._layout = inputs.layout
         obs = inputs.layout.nest({key: torch.zeros(TRIAL_ROWS, *shape) for key, shape in inputs.shapes.items()})
-        who = f"{custom}, given float32 observations of shape {shapes_in(obs)},"
+        trial = f"{custom}, given float32 observations of shape {shapes_in(obs)},"
         try:
             with torch.no_grad():
                 result = self.model.eval()(obs)
         except Exception as error:
-            raise ConfigError(f"{who} raised {type(error).__name__}: {error}") from error
+            raise ConfigError(f"{trial} raised {type(error).__name__}: {error}") from error
         results = list(result) if isinstance(result, tuple | list) else [result]
         self.is_encoder = returns is None
         self.width: int = result.shape[1] if isinstance(result, Tensor) and result.ndim == 2 else -1
@@ -69,7 +73,7 @@ class CustomNetwork(nn.Module):
         self._shapes = list(returns.values())
         if len(results) != len(returns) or not all(map(_fits, results, self._shapes)):
             expected = " and ".join(f"{name} of shape {(TRIAL_ROWS, *shape)}" for name, shape in returns.items())
-            raise ConfigError(f"{who} returned {shapes_in(result)}. It must return {expected.replace('-1', 'any')}.")
+            raise ConfigError(f"{trial} returned {shapes_in(result)}. It must return {expected.replace('-1', 'any')}.")
 
     def forward(self, obs: Mapping[str, Tensor]) -> Any:
         result = self.model(self._layout.nest(obs))
@@ -81,7 +85,7 @@ class CustomNetwork(nn.Module):
 
 
 class CopiedNetwork(CustomNetwork):
-    """A critic's own copy of the user's encoder. What the user freezes or unfreezes in theirs holds for it too."""
+    """A critic's copy of the user's encoder. Freezing or unfreezing a part of the original does so in the copy too."""
 
     def __init__(self, custom: CustomModule, inputs: View) -> None:
         CustomNetwork(custom, inputs)  # its trial also replaces any weights that were computed with a gradient
@@ -93,17 +97,22 @@ class CopiedNetwork(CustomNetwork):
         self._original = lambda: custom.module  # a function, which neither a state_dict nor a deep copy follows
 
     def train(self, mode: bool = True) -> Self:
-        for weight, original in zip(self.model.parameters(), self._original().parameters()) if mode else ():
-            weight.requires_grad_(original.requires_grad)
-        for part, source in zip(self.model.modules(), self._original().modules()) if mode else ():
-            vars(part)[STAYS_IN_EVAL] = vars(source).get(STAYS_IN_EVAL, False)
+        if mode:
+            original = self._original()
+            for weight, original_weight in zip(self.model.parameters(), original.parameters()):
+                weight.requires_grad_(original_weight.requires_grad)
+            for part, original_part in zip(self.model.modules(), original.modules()):
+                vars(part)[STAYS_IN_EVAL] = vars(original_part).get(STAYS_IN_EVAL, False)
         return super().train(mode)
 
 
 def refuse_nan(
     name: str, model: nn.Module, obs: Mapping[str, Tensor], result: Tensor, is_features: bool = False
 ) -> None:
-    """A score of -inf may be the network's own way to rule an action out."""
+    """Raise if the user's `model` returned NaN or infinity as `result` for `obs`.
+
+    -inf is allowed unless `is_features`, since a network may rule an action out with it.
+    """
     if type(result) is not Tensor or torch.compiler.is_compiling():
         return
     result = result.detach()
@@ -120,20 +129,25 @@ def _raise_for_nan(name: str, model: nn.Module, obs: Mapping[str, Tensor], resul
     largest = max((float(weight.detach().abs().max()) for weight in model.parameters() if weight.numel()), default=0.0)
     if not largest < _DIVERGED_WEIGHT:
         raise DivergenceError(f"{what}, and its weights have grown to {largest:.3g}. Try a lower learning rate.")
-    seen = ", ".join(
-        f"{key} {brief([float(f'{x:.4g}') for x in field[row].ravel()[:7].tolist()])}" for key, field in obs.items()
-    )
+    seen = ", ".join(f"{key} {_first_numbers(field[row])}" for key, field in obs.items())
     raise DivergenceError(
         f"{what} for this observation: {seen}. Its weights are sound, so look in its forward() for a log, a root or a "
         "division. Observations reach it standardised, and so may be 0 or negative, unless policy.obs_norm=False."
     )
 
 
+def _first_numbers(values: Tensor) -> str:
+    rounded = [float(f"{number:.4g}") for number in values.ravel()[:7].tolist()]
+    return brief(rounded)
+
+
 def _fits(result: Any, shape: tuple[int, ...]) -> bool:
+    """Whether `result` is a trial batch of rows of `shape`, perhaps with a last axis of size 1."""
     return isinstance(result, Tensor) and result.shape in ((TRIAL_ROWS, *shape), (TRIAL_ROWS, *shape, 1))
 
 
 def shapes_in(value: Any) -> Any:
+    """`value` with each tensor replaced by its shape, for an error message."""
     if isinstance(value, Mapping):
         return {key: shapes_in(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

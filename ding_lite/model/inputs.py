@@ -12,19 +12,19 @@ from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
 from ding_lite.rl_utils.moments import RunningMoments
 
 Tensors = dict[str, Tensor]
-_SMALLEST_IMAGE = 12
+_SMALLEST_IMAGE = 12  # pixels a side
 _MOST_CHANNELS = 16
-_SMALLEST_FRAME = 48
+_SMALLEST_FRAME = 48  # pixels a side of a camera's frame
 _CAMERA_CHANNELS = (1, 3, 4)  # grey or depth; colour; colour with depth, or four grey frames
 _CLIP = 10.0  # standard deviations
-_NOTABLY_CLIPPED = 0.1
+_NOTABLY_CLIPPED = 0.1  # a share of the observations
 MOST_ONE_HOT = 10_000  # values; a larger Discrete is written in digits, each of them one-hot
-_DIGIT = 256
+_DIGIT = 256  # the base of those digits
 _CODES_BELOW = 32  # an "image" that never reaches this holds codes, not brightnesses
 
 
 def image_axes(field: Field, float_images: bool | None) -> tuple[int, ...] | None:
-    """For an image, the order of its axes that puts channels first; () for one with no channel axis.
+    """The order of an image's axes that puts channels first: () if it has no channel axis, None if it is no image.
 
     Where `float_images` is None, floats beyond any pixel's range are a table, unless they have a camera frame's shape.
     """
@@ -37,7 +37,8 @@ def image_axes(field: Field, float_images: bool | None) -> tuple[int, ...] | Non
     channels, height, width = (shape[axis] for axis in order)
     if field.dtype == "float32" and float_images is None and field.pixel_range is False:
         short, long = sorted((height, width))
-        return order if channels in _CAMERA_CHANNELS and short >= _SMALLEST_FRAME and long <= 2 * short else None
+        is_camera_frame = channels in _CAMERA_CHANNELS and short >= _SMALLEST_FRAME and long <= 2 * short
+        return order if is_camera_frame else None
     return order if channels <= _MOST_CHANNELS and min(height, width) >= _SMALLEST_IMAGE else None
 
 
@@ -50,7 +51,9 @@ class View(NamedTuple):
 
 
 class Inputs(nn.Module):
-    """Prepares each field. `shapes` gives what comes out, and `images` says which of those are (C, H, W) images.
+    """Prepares each field of an observation for the networks: standardises numbers, scales images, one-hots Discretes.
+
+    `shapes` gives one row's shape for each prepared field, and `images` lists the fields that are (C, H, W) images.
 
     For a team, the layout is one agent's, and `critics_only` lists the fields that `for_actor` leaves out.
     All the slots of a sequence share one stage, which never learns from padding.
@@ -69,16 +72,20 @@ class Inputs(nn.Module):
         one_hot_always: bool = False,
     ) -> None:
         super().__init__()
-        self.agents, self.layout = agents, layout.observed
-        self._present = {key: each.present for each in self.layout.sequences for key in each.items}
-        stages = {
-            key: _stage_for(field.one_row, normalise, False, one_hot_always)
-            if key in self._present
-            else _stage_for(field, normalise, float_images, one_hot_always)
-            for key, field in self.layout.fields.items()
-        }
+        self.agents = agents
+        self.layout = layout.observed
+        self._present: dict[str, str] = {}  # for each field of a sequence, the field that says which items are real
+        for sequence in self.layout.sequences:
+            self._present |= dict.fromkeys(sequence.items, sequence.present)
+        stages: dict[str, nn.Module] = {}
+        for key, field in self.layout.fields.items():
+            if key in self._present:
+                stages[key] = _stage_for(field.one_row, normalise, False, one_hot_always)
+            else:
+                stages[key] = _stage_for(field, normalise, float_images, one_hot_always)
         self.images = [key for key, stage in stages.items() if isinstance(stage, _Image)]
-        stages |= {key: _Float() for key, stage in stages.items() if as_given and isinstance(stage, _Image | _OneHot)}
+        if as_given:
+            stages |= {key: _Float() for key, stage in stages.items() if isinstance(stage, _Image | _OneHot)}
         self.stages = nn.ModuleList(stages.values())
         self.normalisers = {key: stage for key, stage in stages.items() if isinstance(stage, _Normaliser)}
         self._observers = {
@@ -90,18 +97,21 @@ class Inputs(nn.Module):
         self.row_bytes = sum(tensor.nbytes for tensor in example.values())
         self.for_actor = self.for_critic = View(self.layout, self.shapes, self.images)
         if critics_only:
-            seen = {key: field for key, field in self.layout.fields.items() if key not in critics_only}
-            shapes, images = {key: self.shapes[key] for key in seen}, [key for key in self.images if key in seen]
-            self.for_actor = View(ObsLayout({key: key for key in seen}, seen), shapes, images)
+            fields = {key: field for key, field in self.layout.fields.items() if key not in critics_only}
+            self.for_actor = View(
+                layout=ObsLayout({key: key for key in fields}, fields),
+                shapes={key: self.shapes[key] for key in fields},
+                images=[key for key in self.images if key in fields],
+            )
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
-        """A mask from outside the observation passes through, though it is not in `shapes`."""
-        prepared = {
-            key: _each_item(stage, obs[key], obs[self._present[key]])
-            if key in self._present
-            else stage.forward(obs[key])
-            for key, stage in zip(self.layout.fields, self.stages)
-        }
+        """Prepare a batch. An action mask from outside the observation passes through unchanged."""
+        prepared = {}
+        for key, stage in zip(self.layout.fields, self.stages):
+            if key in self._present:
+                prepared[key] = _each_item(stage, obs[key], obs[self._present[key]])
+            else:
+                prepared[key] = stage.forward(obs[key])
         if MASK in obs and MASK not in prepared:
             prepared[MASK] = obs[MASK]
         return prepared
@@ -109,33 +119,45 @@ class Inputs(nn.Module):
     def observe(self, obs: Arrays) -> None:
         """Let the normalisers learn from a batch. Nothing else changes them, so evaluation finds them frozen."""
         for key, stage in self._observers.items():
-            if len(rows := self.real_rows(obs, key)):
+            rows = self.real_rows(obs, key)
+            if len(rows):
                 stage.observe(rows)
 
     def real_rows(self, obs: Arrays, key: str) -> np.ndarray:
-        """A field of a batch; of a sequence, one row for each item that is there."""
+        """The rows of the field `key`. For a sequence's field, one row for each item that is not padding."""
         return obs[key][obs[self._present[key]]] if key in self._present else obs[key]
 
     def most_clipped(self, obs: Arrays) -> dict[str, float]:
-        """The element that standardising clips in the largest share of these observations, if that is a tenth."""
+        """The label of the element that standardising clips most often in `obs`, and the share of rows clipped.
+
+        The result is empty unless that share is at least a tenth.
+        """
+        if not obs:
+            return {}
         shares = {}
-        for key, stage in self.normalisers.items() if obs else ():
-            mean, scale, rows = stage.mean.cpu().numpy(), stage.scale.cpu().numpy(), self.real_rows(obs, key)
-            if len(rows) and (mean.any() or (scale != 1).any()):  # it has seen data
+        for key, stage in self.normalisers.items():
+            mean, scale = stage.mean.cpu().numpy(), stage.scale.cpu().numpy()
+            has_seen_data = mean.any() or (scale != 1).any()
+            rows = self.real_rows(obs, key)
+            if len(rows) and has_seen_data:
                 clipped = (np.abs((rows - mean) * scale) >= _CLIP).mean(0)
                 shares[self.label_of(key, int(clipped.argmax()))] = float(clipped.max())
         worst = max(shares, key=shares.__getitem__, default="")
         return {worst: shares[worst]} if shares.get(worst, 0) >= _NOTABLY_CLIPPED else {}
 
     def label_of(self, key: str, element: int) -> str:
-        """Such as "obs['book'][2, 0]", for an index into the flattened field, or into one item of it."""
+        """A label such as "obs['book'][2, 0]", for the flat index `element` into a field or into one of its items."""
         field = self.layout.fields[key].one_row if key in self._present else self.layout.fields[key]
-        index = [int(each) for each in np.unravel_index(element, field.shape)] if field.shape else []
-        return f"{field.label}{[*index[:-1], field.names[index[-1]]] if field.names else index or ''}"
+        if not field.shape:
+            return field.label
+        index = [int(position) for position in np.unravel_index(element, field.shape)]
+        if field.names:
+            return f"{field.label}{[*index[:-1], field.names[index[-1]]]}"
+        return f"{field.label}{index}"
 
 
 def _each_item(stage: nn.Module, items: Tensor, present: Tensor) -> Tensor:
-    """(B, limit, ...) → (B, limit, width), with zeros as padding."""
+    """Prepare each item of a padded sequence: (B, limit, ...) → (B, limit, width), with zeros as padding."""
     prepared = stage.forward(items.flatten(0, 1))
     return prepared.reshape(-1, items.shape[1], math.prod(prepared.shape[1:])) * present.unsqueeze(2)
 
@@ -143,7 +165,8 @@ def _each_item(stage: nn.Module, items: Tensor, present: Tensor) -> Tensor:
 def _stage_for(field: Field, normalise: bool, float_images: bool | None, one_hot_always: bool) -> nn.Module:
     if field.sizes:
         return _OneHot(field, one_hot_always or field.legacy)
-    if (axes := image_axes(field, float_images)) is not None:
+    axes = image_axes(field, float_images)
+    if axes is not None:
         return _Image(axes) if field.legacy or field.dtype in ("float32", "bool") else _IntegerImage(axes, field)
     return _Normaliser(field.shape) if normalise and field.dtype != "bool" else _Float()
 
@@ -154,26 +177,32 @@ class _Float(nn.Module):
 
 
 class _OneHot(nn.Module):
-    """One block of columns for each element, or for each of its digits, in which one column is 1."""
+    """One-hot encodes each element of a Discrete or MultiDiscrete field, in a block of columns.
 
-    element: Tensor
-    start: Tensor
-    unit: Tensor
-    size: Tensor
+    Unless `whole`, an element with over `MOST_ONE_HOT` values is written in digits, with a block for each digit.
+    """
+
+    # One entry for each block.
+    element: Tensor  # which element of the field it encodes
+    start: Tensor  # that element's lowest value
+    unit: Tensor  # the place value of its digit
+    size: Tensor  # its number of columns
     first_column: Tensor
 
     def __init__(self, field: Field, whole: bool) -> None:
         super().__init__()
         blocks = []
         for element, (start, size) in enumerate(zip(field.starts, field.sizes)):
-            base, unit = size if whole or size <= MOST_ONE_HOT else _DIGIT, 1
+            base = size if whole or size <= MOST_ONE_HOT else _DIGIT
+            unit = 1
             while unit == 1 or unit < size:
                 blocks.append((element, start, unit, min(base, -(-size // unit))))
                 unit *= max(base, 2)
         for name, column in zip(("element", "start", "unit", "size"), torch.tensor(blocks).T):
             self.register_buffer(name, column.clone(), persistent=False)
         self.register_buffer("first_column", self.size.cumsum(0) - self.size, persistent=False)
-        self._elements, self._width = len(field.sizes), int(self.size.sum())
+        self._elements = len(field.sizes)
+        self._width = int(self.size.sum())
         self.in_digits = len(blocks) > self._elements
 
     def forward(self, x: Tensor) -> Tensor:
@@ -200,7 +229,7 @@ class _Image(nn.Module):
 
 
 class _IntegerImage(_Image):
-    """Divided by each channel's declared bound.
+    """Scales an image of integers, by dividing each channel by its declared upper bound.
 
     A bound says nothing if it is only the dtype's own, or if the data exceeds it. Then the divisor is the highest value
     seen so far, except that from 32 on the values are taken for brightnesses out of 255.
@@ -214,17 +243,16 @@ class _IntegerImage(_Image):
         high = torch.tensor(field.high or np.full([1] * len(field.shape), 255), dtype=torch.float32)[None]
         is_bound = field.high is not None and high.min() < min(np.iinfo(field.dtype).max, 1 << 16)
         self._bound = float(high.max()) if is_bound else 0.0
-        self.register_buffer(
-            "ceiling", self._channels_first(high.clamp(min=1) if is_bound else high.fill_(255))[0].clone()
-        )
+        ceiling = high.clamp(min=1) if is_bound else high.fill_(255)
+        self.register_buffer("ceiling", self._channels_first(ceiling)[0].clone())
         self.register_buffer("highest", torch.zeros(()))
-        self._most = np.iinfo(field.dtype).max
+        self._dtype_max = np.iinfo(field.dtype).max
 
     def forward(self, x: Tensor) -> Tensor:
         return self._channels_first(x).float() / self.ceiling
 
     def observe(self, batch: np.ndarray) -> None:
-        if self._most == 255 and self.highest > max(self._bound, _CODES_BELOW):
+        if self._dtype_max == 255 and self.highest > max(self._bound, _CODES_BELOW):
             return  # no value could change the divisor now
         highest = float(self.highest.clamp_(min=max(int(batch.max()), -int(batch.min()))))
         if highest > self._bound:

@@ -1,4 +1,4 @@
-"""Building blocks."""
+"""The networks' building blocks: MLPs, noisy MLPs and the CNN."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -20,9 +20,9 @@ _ACTIVATIONS = dict(relu=nn.ReLU, tanh=nn.Tanh, elu=nn.ELU, gelu=nn.GELU, silu=n
 
 
 def _linear_layers(widths: Sequence[int], unbiased: int = 0) -> nn.ModuleList:
-    """The first `unbiased` layers have no bias."""
+    """Linear layers between each pair of `widths`. The first `unbiased` of them have no bias."""
     size = 4 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    # Its weights, their gradient, Adam's two means and a target's copy.
+    # Five copies: the weights, their gradient, Adam's two means and a target's copy.
     require_memory(
         5 * size, f"A network with layers of {brief(list(widths))}", "Make those under policy.model smaller."
     )
@@ -30,7 +30,7 @@ def _linear_layers(widths: Sequence[int], unbiased: int = 0) -> nn.ModuleList:
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """A single row, as the last of a run may be, has no statistics of its own and uses the running ones."""
+    """Batch norm that also takes a batch of one row, which has no variance, by using the running statistics."""
 
     def forward(self, x: Tensor) -> Tensor:
         with eval_mode(self) if self.training and len(x) == 1 else nullcontext():
@@ -51,17 +51,22 @@ def activation_for(cfg: ModelConfig, width: int, of_images: bool = False) -> nn.
 
 
 class Dense(nn.Module):
-    """What follows each layer of an MLP. `skips` says which hidden layers add their input to their output."""
+    """The base of the MLPs: it holds each hidden layer's activation.
+
+    `skips` says for each hidden layer whether it adds its input to its output.
+    """
 
     def __init__(self, widths: Sequence[int], cfg: ModelConfig, activate_last: bool = False) -> None:
         super().__init__()
         hidden = list(pairwise(widths if activate_last else widths[:-1]))
         self.activations = nn.ModuleList(activation_for(cfg, outputs) for _, outputs in hidden)
-        self.skips, self.width = [cfg.residual and inputs == outputs for inputs, outputs in hidden], widths[-1]
+        self.skips = [cfg.residual and inputs == outputs for inputs, outputs in hidden]
+        self.width = widths[-1]
         # Batch norm cancels a bias, whose gradient would then be mere rounding, of which Adam makes whole steps.
         self.batch_normed = len(hidden) if cfg.norm_type == "BN" else 0
 
     def through(self, layers: Iterable[Callable[[Tensor], Tensor]], x: Tensor) -> Tensor:
+        """Pass `x` through `layers`, each followed by its activation and any skip connection."""
         for layer, activation, skip in zip_longest(layers, self.activations, self.skips):
             y = layer(x) if activation is None else activation(layer(x))
             x = x + y if skip else y
@@ -88,7 +93,8 @@ class NoisyMLP(Dense):
 
     def __init__(self, widths: Sequence[int], cfg: ModelConfig, first_sigma: float = 0.4) -> None:
         super().__init__(widths, cfg)
-        self.means, self.sigmas = _linear_layers(widths, self.batch_normed), _linear_layers(widths)
+        self.means = _linear_layers(widths, self.batch_normed)
+        self.sigmas = _linear_layers(widths)
         for inputs, layer in zip(widths, self.sigmas):
             for parameter in layer.parameters():
                 nn.init.constant_(parameter, first_sigma / math.sqrt(inputs))
@@ -99,10 +105,12 @@ class NoisyMLP(Dense):
         if noise is None:
             return self.through(self.means, x)
         factors = noise.abs().sqrt().copysign(noise).split(self.noise_sizes, 1)
-        return self.through([partial(_noisy, *each) for each in zip(self.means, self.sigmas, factors)], x)
+        layers = [partial(_noisy, *parts) for parts in zip(self.means, self.sigmas, factors)]
+        return self.through(layers, x)
 
 
 def _noisy(mean: nn.Module, sigma: nn.Module, factors: Tensor, x: Tensor) -> Tensor:
+    """One noisy layer. `factors` has a column for each of its inputs, and then one for each of its outputs."""
     return torch.addcmul(mean(x), sigma(x * factors[:, : x.shape[1]]), factors[:, x.shape[1] :])
 
 
@@ -122,7 +130,9 @@ class CNN(nn.Module):
         self.activations = nn.ModuleList(activation_for(cfg, outputs, of_images=True) for outputs in widths[:3])
         for outputs, (kernel, stride) in zip(widths, windows):
             self.convolutions.append(nn.Conv2d(channels, outputs, kernel, stride))
-            channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
+            channels = outputs
+            height = (height - kernel) // stride + 1
+            width = (width - kernel) // stride + 1
         self.mlp = MLP([channels * height * width, *(widths[3:] or widths[-1:])], cfg, activate_last=True)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -132,9 +142,10 @@ class CNN(nn.Module):
 
 
 def initialise_orthogonally(module: Any, last_gain: float | None = None) -> None:
-    """Gain √2 and zero biases throughout, with `last_gain` for a head's last layers if given."""
+    """Give each layer orthogonal weights of gain √2 and zero biases. A head's `last_layers` get any `last_gain`."""
     layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     for layer in layers:
-        nn.init.orthogonal_(layer.weight, last_gain if last_gain and layer in module.last_layers else math.sqrt(2))
+        gain = last_gain if last_gain and layer in module.last_layers else math.sqrt(2)
+        nn.init.orthogonal_(layer.weight, gain)
         if layer.bias is not None:
             nn.init.zeros_(layer.bias)

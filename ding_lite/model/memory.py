@@ -11,7 +11,7 @@ MemoryType = Literal["gru", "lstm"]
 
 
 class Memory(nn.Module):
-    """Runs over B sequences of equal length that lie end to end in (B·L, width), from a state of (B, state_size).
+    """A GRU or LSTM over B sequences of L steps, laid end to end as (B·L, width), from a state of (B, state_size).
 
     With `skip`, the features also go around it, so that it need hold only what must be remembered. With `agents`,
     each step has that many rows, and the state a row for each agent.
@@ -22,7 +22,9 @@ class Memory(nn.Module):
         require_memory(5 * 4 * 8 * width**2, f"A recurrent layer of width {width:,}", "Make the encoder narrower.")
         self.cell = nn.GRUCell(width, width) if kind == "gru" else nn.LSTMCell(width, width)
         self.state_size = width * (1 if kind == "gru" else 2)
-        self._width, self._is_gru, self._skip = width, kind == "gru", skip
+        self._width = width
+        self._is_gru = kind == "gru"
+        self._skip = skip
         self._agents = agents
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,12 +32,15 @@ class Memory(nn.Module):
         if features.shape[0] == state.shape[0]:
             output, state = self._step(features, state)
         else:
-            outputs, shape = [], (len(state) // self._agents, -1, self._agents * self._width)
+            shape = (len(state) // self._agents, -1, self._agents * self._width)  # (B, L, all agents' features)
+            outputs = []
             for step in features.reshape(shape).unbind(1):
                 output, state = self._step(step.reshape(-1, self._width), state)
                 outputs.append(output.view(shape))
             output = torch.cat(outputs, 1).view(-1, self._width)
-        return output + features if self._skip else output, state
+        if self._skip:
+            output = output + features
+        return output, state
 
     def _step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         if self._is_gru:

@@ -1,4 +1,4 @@
-"""QMIX's network: the agents' shared Q-network, and the mixer that makes the team's value of theirs."""
+"""QMIX's network: the agents' shared Q-network, and the mixer that combines their values into the team's."""
 
 from collections.abc import Mapping
 
@@ -30,8 +30,10 @@ class Mixer(nn.Module):
 
     def __init__(self, trunk: Trunk, values: int, cfg: QMixModelConfig) -> None:
         super().__init__()
-        self.encoder, hidden = trunk.for_critic((64,)), cfg.mixer_hidden_size
-        self._sizes, self._agents = [values * hidden, hidden, hidden, 1], trunk.inputs.agents
+        hidden = cfg.mixer_hidden_size
+        self.encoder = trunk.for_critic((64,))
+        self._agents = trunk.inputs.agents
+        self._sizes = [values * hidden, hidden, hidden, 1]  # of the two mixing layers' weights and biases
         self.weights = MLP([self.encoder.width, 2 * hidden, sum(self._sizes)], cfg)
 
     def forward(self, values: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
@@ -48,6 +50,6 @@ class QMixNetwork(RecurrentQNetwork):
         self.mixer = Mixer(trunk, self._values, cfg) if cfg.mixer else None
 
     def mixed(self, chosen: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
-        """The team's value, (B, 1), from those of the agents' chosen actions, (B·A, heads)."""
+        """The team's value, (B, 1), from the Q-values of the agents' chosen actions, (B·A, heads)."""
         values = chosen.reshape(-1, self._values)
         return values.sum(1, keepdim=True) if self.mixer is None else self.mixer(values, obs)

@@ -11,7 +11,8 @@ from ding_lite.model.sets import WithItems
 from ding_lite.model.settings import ModelConfig
 from ding_lite.model.trunk import Encoder
 
-_WIDTHS, _FEATURES = (128, 128), 64
+_WIDTHS = (128, 128)
+_FEATURES = 64
 
 
 class _Embedding(nn.Module):
@@ -29,13 +30,14 @@ class _Embedding(nn.Module):
 class RandomDistillation(nn.Module):
     """Raw observations → (B,): the error in predicting a fixed random network, which is large where they are new.
 
-    It standardises them itself, whatever the policy does.
+    It standardises the observations itself, whether or not the policy does.
     """
 
     def __init__(self, layout: ObsLayout, float_images: bool | None) -> None:
         super().__init__()
         self.inputs = Inputs(layout, normalise=True, float_images=float_images)
-        self.target, self.predictor = _Embedding(self.inputs).requires_grad_(False), _Embedding(self.inputs)
+        self.target = _Embedding(self.inputs).requires_grad_(False)
+        self.predictor = _Embedding(self.inputs)
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
         prepared = self.inputs(obs)

@@ -1,11 +1,11 @@
-"""Between a policy's actions and an env's.
+"""Converts between a policy's actions and an env's, and applies action masks.
 
 A policy sees every action space as "choice", (B, K) indices counted from 0, and "control", (B, D) numbers for
 which [-1, 1] spans the env's bounds. Unbounded controls pass unscaled.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,55 +15,79 @@ from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
 from ding_lite.envs.contract.mask_parts import mask_part_keys
-from ding_lite.rl_utils.distributions import ILLEGAL
-from ding_lite.rl_utils.policy_gradient import ActionDistribution
+from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution
 from ding_lite.utils.errors import ConfigError
 
 _MOST_CHOICES = 1_000_000
 
 
-class Outputs(nn.Module):
-    """`sizes` holds each discrete head's number of choices, and `controls` the number of continuous elements."""
+class _FieldCode(NamedTuple):
+    """How one field of the env's action is made from the policy's: `action[part][:, columns] * radius + offset`."""
 
-    column: Tensor
-    padding: Tensor
+    part: str  # "choice" or "control"
+    columns: slice
+    offset: np.ndarray  # a choice's lowest value, or the centre of a control's bounds
+    radius: np.ndarray  # half the distance between a control's bounds; choices use neither this nor the bounds
+    low: np.ndarray
+    high: np.ndarray
+
+
+class Outputs(nn.Module):
+    """An env's action space as a policy sees it: K discrete heads of up to N choices each, and D controls.
+
+    `sizes` holds each head's number of choices, `choices` their total, and `controls` is D.
+    """
+
+    column: Tensor  # (K, N): where each head's choices are among a network's outputs
+    padding: Tensor  # (K, N): true past the end of a head that has fewer than N choices
 
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
         self.layout = spec.action
         self.sizes: list[int] = []
         self.controls = 0
-        self._decoders: dict[str, tuple[str, slice, tuple[np.ndarray, ...]]] = {}
-        bounded = []
+        self.bounded = True  # whether every control has finite bounds
+        self._codes: dict[str, _FieldCode] = {}
         for key, field in spec.action.fields.items():
             low, high = (bound.ravel() for bound in field.bounds)
             if field.kind == "discrete":
-                self._decoders[key] = "choice", slice(len(self.sizes), len(self.sizes) + len(low)), (low.astype(int),)
+                columns = slice(len(self.sizes), len(self.sizes) + len(low))
+                self._codes[key] = _FieldCode("choice", columns, low.astype(int), np.ones_like(low), low, high)
                 self.sizes += field.sizes
             else:
-                bounded.append(np.isfinite(low) & np.isfinite(high))
-                start, end = np.where(bounded[-1], low, -1) / 2, np.where(bounded[-1], high, 1) / 2
-                constants = tuple(array.astype(field.dtype) for array in (end + start, end - start, low, high))
-                self._decoders[key] = "control", slice(self.controls, self.controls + len(low)), constants
+                is_bounded = np.isfinite(low) & np.isfinite(high)
+                self.bounded &= bool(is_bounded.all())
+                # Halved first, so that the widest finite bounds do not overflow.
+                half_low, half_high = np.where(is_bounded, low, -1) / 2, np.where(is_bounded, high, 1) / 2
+                self._codes[key] = _FieldCode(
+                    part="control",
+                    columns=slice(self.controls, self.controls + len(low)),
+                    offset=(half_high + half_low).astype(field.dtype),
+                    radius=(half_high - half_low).astype(field.dtype),
+                    low=low.astype(field.dtype),
+                    high=high.astype(field.dtype),
+                )
                 self.controls += len(low)
-        self.bounded = all(part.all() for part in bounded)
-        self.choices, self._widest = sum(self.sizes), max(self.sizes, default=0)
+        self.choices = sum(self.sizes)
         if self.choices > _MOST_CHOICES:
             raise ConfigError(f"The env takes {spec.action}: {self.choices:,} choices, above the limit of a million.")
         # Heads of different sizes share one table, padded with illegal entries.
-        sizes, places = np.array(self.sizes, int)[:, None], np.arange(self._widest)
-        self._real = places < sizes
-        self._column = (sizes.cumsum(0) - sizes + places) * self._real
-        self._even = bool(self._real.all())
+        sizes = np.array(self.sizes, int)[:, None]
+        places = np.arange(max(self.sizes, default=0))
+        self._is_choice = places < sizes
+        self._column = (sizes.cumsum(0) - sizes + places) * self._is_choice
+        self._heads_are_equal = bool(self._is_choice.all())
         self.register_buffer("column", torch.from_numpy(self._column), persistent=False)
-        self.register_buffer("padding", torch.from_numpy(~self._real), persistent=False)
-        self._spec, self._picked = spec, spec.obs.picked
+        self.register_buffer("padding", torch.from_numpy(~self._is_choice), persistent=False)
+        self._spec = spec
+        self._picked = spec.obs.picked
         try:
             self._mask_parts = spec.mask_parts
         except ContractViolation as violation:
             raise ConfigError(str(violation)) from None
-        self.mask_keys = [MASK, *mask_part_keys(spec.obs), *([self._picked.present] if self._picked else [])]
-        """The fields that may rule choices out."""
+        self.mask_keys = [MASK, *mask_part_keys(spec.obs)]  # the fields that may rule choices out
+        if self._picked:
+            self.mask_keys.append(self._picked.present)
         self.masked = spec.has_mask or self._picked is not None
         if MASK in spec.obs.fields and np.prod(spec.obs.fields[MASK].shape) != self.choices:
             raise ConfigError(
@@ -73,16 +97,18 @@ class Outputs(nn.Module):
 
     @property
     def kind(self) -> str:
-        return "hybrid" if self.sizes and self.controls else "discrete" if self.sizes else "continuous"
+        if not self.sizes:
+            return "continuous"
+        return "hybrid" if self.controls else "discrete"
 
     def by_head(self, scores: Tensor) -> Tensor:
-        """(B, choices, ...) as (B, K, N, ...)."""
+        """Arrange a network's scores, (B, choices, ...), as a table with a row for each head, (B, K, N, ...)."""
         if len(self.sizes) == 1:
             return scores.unsqueeze(1)
-        return scores.unflatten(1, self._column.shape) if self._even else scores[:, self.column]
+        return scores.unflatten(1, self._column.shape) if self._heads_are_equal else scores[:, self.column]
 
     def legal(self, table: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
-        """A table (B, K, N) in which masked and padding entries can never win."""
+        """`table`, (B, K, N), with `ILLEGAL` or less for each choice that a mask in `obs` forbids, and for padding."""
         if self._mask_parts:
             parts = [
                 table.new_ones(table.shape[0], width) if key is None else obs[key].flatten(1).to(table.dtype)
@@ -92,17 +118,18 @@ class Outputs(nn.Module):
         elif MASK in obs:
             table = table.masked_fill(self.by_head(obs[MASK].flatten(1)) == 0, ILLEGAL)
         if self._picked:
-            present, others = obs[self._picked.present], self.choices - self._picked.limit
+            present = obs[self._picked.present]
+            others = self.choices - self._picked.limit  # the choices that pick no item
             absent = torch.cat([1 - present.float(), table.new_zeros(present.shape[0], others)], 1)
             table = table.masked_fill(self.by_head(absent) > 0, ILLEGAL)
-        return table if self._even else table.masked_fill(self.padding, 2 * ILLEGAL)
+        return table if self._heads_are_equal else table.masked_fill(self.padding, 2 * ILLEGAL)
 
     def greedy_values(self, q: Tensor, obs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """For `inspect`, from a table (B, K, N). Each head estimates the whole return, so the heads are averaged."""
+        """The "q" and "value" of `inspect`, from Q-values (B, K, N). The value is the mean of the heads' best."""
         return {"q": q, "value": self.legal(q, obs).amax(2).mean(1)}
 
     def distribution(self, output: Tensor, obs: Mapping[str, Tensor]) -> ActionDistribution:
-        """`output` is (B, choices + 2·controls): logits, then means, then log deviations."""
+        """The masked distribution for `output`, (B, choices + 2·controls): logits, means, then log deviations."""
         if not self.controls:
             return ActionDistribution(self.legal(self.by_head(output), obs), None)
         logits, mean, log_std = output.split([self.choices, self.controls, self.controls], 1)
@@ -110,24 +137,28 @@ class Outputs(nn.Module):
 
     def sample(self, rng: np.random.Generator, output: np.ndarray, obs: Arrays) -> Arrays:
         """A draw from `distribution(output)`, in NumPy. Choices use the Gumbel-max trick."""
-        action, rows, choices = {}, len(output), self.choices
+        choices, controls = self.choices, self.controls
+        rows = len(output)
+        action = {}
         if choices:
             scores = (output[:, :choices] + rng.gumbel(size=(rows, choices))).take(self._column, 1)
-            is_free = self._even and MASK not in obs and not self.masked
-            action["choice"] = (scores if is_free else np.where(self.legal_choices(obs), scores, -np.inf)).argmax(2)
-        if controls := self.controls:
+            if self.masked or MASK in obs or not self._heads_are_equal:
+                scores = np.where(self.legal_choices(obs), scores, -np.inf)
+            action["choice"] = scores.argmax(2)
+        if controls:
             noise = rng.standard_normal((rows, controls), np.float32)
             action["control"] = output[:, choices:-controls] + np.exp(output[:, -controls:]) * noise
         return action
 
     def legal_choices(self, obs: Arrays) -> np.ndarray:
-        """Broadcasts to (B, K, N)."""
+        """Whether each choice is legal, as booleans that broadcast to (B, K, N)."""
         legal = self._spec.legal(obs)
-        return self._real if legal is None else legal.reshape(len(legal), -1)[:, self._column] & self._real
+        return self._is_choice if legal is None else legal.reshape(len(legal), -1)[:, self._column] & self._is_choice
 
     def random(self, rng: np.random.Generator, obs: Arrays) -> Arrays:
         """Uniformly random legal actions."""
-        rows, action = rows_in(obs), {}
+        rows = rows_in(obs)
+        action = {}
         if self.sizes:
             action["choice"] = (rng.random((rows, *self._column.shape)) + self.legal_choices(obs)).argmax(-1)
         if self.controls:
@@ -135,38 +166,41 @@ class Outputs(nn.Module):
         return action
 
     def has_no_choice(self, obs: Arrays) -> np.ndarray:
-        """The rows whose mask leaves some head nothing to choose."""
+        """For each row, whether its mask leaves some head no legal choice."""
         return np.asarray(~self.legal_choices(obs).any(-1).all(-1))
 
     def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
         """Each field of the env's action, within its bounds. For tensors, pass `constant=torch.tensor`.
 
-        Fields whose part is not in `action` are left out. "spread" in place of "control" is only scaled.
+        Fields whose part is not in `action` are left out. In place of "control", `action` may have "spread":
+        deviations, which are scaled to the env's units but neither shifted nor clipped.
         """
         fields = {}
-        for key, (part, columns, constants) in self._decoders.items():
+        for key, (part, columns, offset, radius, low, high) in self._codes.items():
             if part == "control" and "spread" in action:
-                values = action["spread"][:, columns] * constants[1]
+                values = action["spread"][:, columns] * radius
             elif part not in action:
                 continue
             elif part == "choice":
-                values = action[part][:, columns] + constant(constants[0])
+                values = action[part][:, columns] + constant(offset)
             else:
-                centre, radius, low, high = map(constant, constants)
-                values = (action[part][:, columns] * radius + centre).clip(low, high)
+                values = action[part][:, columns] * constant(radius) + constant(offset)
+                values = values.clip(constant(low), constant(high))
             fields[key] = values.reshape(-1, *self.layout.fields[key].shape)
         return fields
 
     def encode(self, fields: Arrays) -> Arrays:
         """The inverse of `decode`."""
         parts: dict[str, list[np.ndarray]] = {}
-        for key, (part, _, constants) in self._decoders.items():
-            values = fields[key].reshape(len(fields[key]), -1) - constants[0]
-            if part == "control":
-                values = values / np.where(constants[1] > 0, constants[1], 1)
-            parts.setdefault(part, []).append(values.astype(np.float32 if part == "control" else np.int64))
+        for key, code in self._codes.items():
+            values = fields[key].reshape(len(fields[key]), -1) - code.offset
+            if code.part == "control":
+                values = (values / np.where(code.radius > 0, code.radius, 1)).astype(np.float32)
+            else:
+                values = values.astype(np.int64)
+            parts.setdefault(code.part, []).append(values)
         return {part: np.concatenate(columns, 1) for part, columns in parts.items()}
 
     def is_masked_out(self, choice: np.ndarray, obs: Arrays) -> np.ndarray:
-        """The rows whose choices their masks forbid."""
+        """For each row, whether its mask forbids any of its choices, (B, K)."""
         return np.asarray(~np.take_along_axis(self.legal_choices(obs), choice[:, :, None], 2).all((1, 2)))

@@ -18,16 +18,16 @@ class ActorSizes(ModelConfig):
     actor_head_hidden_size: Width = 256
     """The width of the actor's hidden layers."""
     actor_head_layer_num: Depth = 1
-    """Their number, not counting the first."""
+    """The number of the actor's hidden layers, not counting the first."""
 
 
 class QActorCriticConfig(ActorSizes):
     critic_head_hidden_size: Width = 256
     """The width of each critic's hidden layers."""
     critic_head_layer_num: Depth = 1
-    """Their number, not counting the first."""
+    """The number of each critic's hidden layers, not counting the first."""
     twin_critic: bool = True
-    """Two critics, of which targets believe the lower."""
+    """Train two critics, and use the lower of their values in targets."""
 
 
 class CategoricalCriticsConfig(AtomsConfig, QActorCriticConfig):
@@ -35,13 +35,13 @@ class CategoricalCriticsConfig(AtomsConfig, QActorCriticConfig):
 
 
 class ActorNetwork(nn.Module):
-    """obs → (B, outputs)."""
+    """An encoder and an MLP: observations → (B, outputs)."""
 
     def __init__(self, trunk: Trunk, outputs: int, cfg: ActorSizes) -> None:
         super().__init__()
         self.encoder = trunk.for_actor(())
         hidden = [cfg.actor_head_hidden_size] * (cfg.actor_head_layer_num + 1)
-        self.mlp = trunk.head([self.encoder.width, *hidden, outputs], cfg, 1)
+        self.mlp = trunk.head([self.encoder.width, *hidden, outputs], cfg, per_choice=1)
         for parameter in nn.ModuleList(self.mlp.last_layers).parameters():
             nn.init.uniform_(parameter, -_LAST_LAYER_BOUND, _LAST_LAYER_BOUND)
 
@@ -50,9 +50,10 @@ class ActorNetwork(nn.Module):
 
 
 class Critics(nn.Module):
-    """obs and controls → (critics, B); with no controls, obs → (critics, B, choices).
+    """One or two Q-networks on one encoder: obs and controls → (critics, B), or obs → (critics, B, choices).
 
-    In a team, each row's critic also sees its teammates' controls.
+    In a team, each row's critic also sees its teammates' controls. `acts` is for a policy that has no actor, and
+    chooses its actions by these critics.
     """
 
     teammates: Tensor
@@ -64,30 +65,36 @@ class Critics(nn.Module):
         self.register_buffer("teammates", (1 - torch.eye(agents)).repeat_interleave(controls, 1), persistent=False)
         hidden = [cfg.critic_head_hidden_size] * (cfg.critic_head_layer_num + 1)
         widths = [self.encoder.width + controls * (1 + agents), *hidden, choices or 1]
-        self.members = nn.ModuleList(trunk.head(widths, cfg, int(choices > 1)) for _ in range(1 + cfg.twin_critic))
+        count = 2 if cfg.twin_critic else 1
+        per_choice = 1 if choices > 1 else 0
+        self.members = nn.ModuleList(trunk.head(widths, cfg, per_choice) for _ in range(count))
 
     def forward(self, obs: Mapping[str, Tensor], control: Tensor | None = None) -> Tensor:
-        """Several controls for each row, (B, N, D), give (critics, B, N)."""
+        """With N controls for each row, (B, N, D), the result is (critics, B, N)."""
         x = self.encoder(obs)
         if control is not None:
-            x = x.repeat_interleave(control.shape[1], 0) if control.ndim == 3 else x
+            if control.ndim == 3:
+                x = x.repeat_interleave(control.shape[1], 0)
             x = self._joined(x, control.flatten(0, -2))
         q = torch.stack([member(x) for member in self.members])
         return q if control is None else q.view(-1, *control.shape[:-1])
 
     def min_q(self, obs: Mapping[str, Tensor], control: Tensor, first_only: bool = False) -> Tensor:
-        """For an actor's loss: the lowest critic's value, or the first's, (B,)."""
+        """The lowest critic's value, or the first critic's, (B,). It is for an actor's loss, and trains no encoder."""
         with eval_mode(self):
             with torch.no_grad():
                 features = self.encoder(obs)
             x = self._joined(features, control)
-            values = [self._value(member(x)) for member in list(self.members)[: 1 if first_only else None]]
+            members = [self.members[0]] if first_only else self.members
+            values = [self._value(member(x)) for member in members]
         return (torch.minimum(*values) if len(values) > 1 else values[0]).squeeze(1)
 
     def _value(self, output: Tensor) -> Tensor:
+        """The Q-value, (B, 1), that one critic's output stands for."""
         return output
 
     def _joined(self, features: Tensor, control: Tensor) -> Tensor:
+        """A critic's input: the features, the row's own controls, and in a team the teammates' controls."""
         if not self._agents:
             return torch.cat([features, control], 1)
         # Detached, so that an agent's reward moves only its own action.

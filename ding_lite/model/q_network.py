@@ -21,7 +21,7 @@ class QModelConfig(ModelConfig):
     head_layer_num: Depth = 0
     """Hidden layers in each stream, after the encoder."""
     head_hidden_size: Width | None = None
-    """Their width; by default the encoder's."""
+    """The width of each stream's hidden layers; by default the encoder's."""
 
 
 class QHead(nn.Module):
@@ -40,24 +40,33 @@ class QHead(nn.Module):
         hidden = [width] + [cfg.head_hidden_size or width] * cfg.head_layer_num
 
         def stream(outputs: int, per_choice: int) -> nn.Module:
-            if noisy or trunk is None:
-                return (NoisyMLP if noisy else MLP)([*hidden, outputs], cfg)
-            return trunk.head([*hidden, outputs], cfg, per_choice)
+            widths = [*hidden, outputs]
+            if noisy:
+                return NoisyMLP(widths, cfg)
+            return MLP(widths, cfg) if trunk is None else trunk.head(widths, cfg, per_choice)
 
         self.advantage = stream(choices * (atoms or 1), atoms or 1)
         self.value = stream(atoms or 1, 0) if cfg.dueling else None
-        self._atoms, streams = atoms, [self.advantage, self.value]
+        self._atoms = atoms
+        streams = [self.advantage, self.value]
         self.noise_sizes = [stream.noise_sizes for stream in streams if isinstance(stream, NoisyMLP)]
 
     def forward(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
         """`noise` has the columns of each stream's `noise_sizes`, one stream after the other."""
-        parts = [()] * 2 if noise is None else [(part,) for part in noise.split([*map(sum, self.noise_sizes)], 1)]
-        q = self.advantage(features, *parts[0])
-        q = q.unflatten(1, (-1, self._atoms)) if self._atoms else q
-        if self.value is None:
+        if noise is None:
+            q = self.advantage(features)
+            value = None if self.value is None else self.value(features)
+        else:
+            stream_noise = noise.split([sum(sizes) for sizes in self.noise_sizes], 1)
+            q = self.advantage(features, stream_noise[0])
+            value = None if self.value is None else self.value(features, stream_noise[1])
+        if self._atoms:
+            q = q.unflatten(1, (-1, self._atoms))
+        if value is None:
             return q
-        value = self.value(features, *parts[1])
-        return q + ((value.unsqueeze(1) if self._atoms else value) - q.mean(1, keepdim=True))
+        if self._atoms:
+            value = value.unsqueeze(1)
+        return q + (value - q.mean(1, keepdim=True))
 
 
 class QNetwork(nn.Module):

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from ding_lite.model.layers import MLP, activation_for
 from ding_lite.model.settings import ModelConfig
 
-_ITEM_WIDTH, _HEADS = 64, 2
-_HIDDEN = -1e9  # the attention score of padding
+_ITEM_WIDTH = 64
+_HEADS = 2  # of attention
+_PADDING_SCORE = -1e9  # in attention, before the softmax
 
 
 class WithItems(NamedTuple):
-    """An encoder's features where the action picks an item."""
+    """An encoder's result where the action picks an item: features of the `whole` observation, and of each item."""
 
     whole: Tensor  # (B, width)
     items: Tensor  # (B, limit, item width)
@@ -26,7 +27,7 @@ def item_width(cfg: ModelConfig) -> int:
 
 
 def _for_items(cfg: ModelConfig) -> ModelConfig:
-    """A batch's statistics would count the padding."""
+    """`cfg` with layer norm in place of batch norm, whose statistics would count the padding."""
     return cfg.model_copy(update={"norm_type": "LN"}) if cfg.norm_type == "BN" else cfg
 
 
@@ -44,31 +45,42 @@ class SetEncoder(nn.Module):
         self.width = _HEADS * width + 1
 
     def forward(self, items: Tensor, present: Tensor, context: Sequence[Tensor]) -> WithItems:
-        """(B, limit, item size), (B, limit) and any (B, ·). The pooled features end with the items' log count."""
-        width, count = self._item_width, (present.sum(1, keepdim=True) + 1).log()
+        """Encode `items`, (B, limit, item size), of which `present`, (B, limit), marks the real ones.
+
+        `context` holds the observation's other vectors, each (B, any). The pooled features end with log(1 + count).
+        """
+        width = self._item_width
+        count = (present.sum(1, keepdim=True) + 1).log()
         embedded = self.embedding(items.flatten(0, 1)).view(-1, items.shape[1], width)
         queries = self.queries(torch.cat([*context, count], 1)).view(-1, _HEADS, width) / math.sqrt(width)
         is_there = present.unsqueeze(1)
-        weights = (queries @ embedded.transpose(1, 2) + (1 - is_there) * _HIDDEN).softmax(2) * is_there
+        weights = (queries @ embedded.transpose(1, 2) + (1 - is_there) * _PADDING_SCORE).softmax(2) * is_there
         return WithItems(torch.cat([(weights @ embedded).flatten(1), count], 1), embedded)
 
 
 class PickingHead(nn.Module):
-    """In place of an MLP of these widths. Each item's own `per_item` outputs come first, and then the rest."""
+    """Stands in for an MLP of these `widths` where the action picks one of `limit` items.
+
+    The outputs begin with `per_item` scores for each item, made from that item's features. An MLP gives the rest.
+    """
 
     def __init__(self, widths: Sequence[int], cfg: ModelConfig, limit: int, per_item: int) -> None:
         super().__init__()
-        self._size, others, width = limit * per_item, widths[-1] - limit * per_item, item_width(cfg)
+        self._item_outputs = limit * per_item
+        others = widths[-1] - self._item_outputs
+        width = item_width(cfg)
         self.rest = MLP([*widths[:-1], others], cfg) if others else None
         self.last_layers = [self.rest.layers[-1]] if self.rest else []
         if per_item:
-            self.of_item, self.of_whole = nn.Linear(width, width), nn.Linear(widths[0], width, bias=False)
-            self.activation, self.score = activation_for(_for_items(cfg), width), nn.Linear(width, per_item)
+            self.of_item = nn.Linear(width, width)
+            self.of_whole = nn.Linear(widths[0], width, bias=False)
+            self.activation = activation_for(_for_items(cfg), width)
+            self.score = nn.Linear(width, per_item)
             self.last_layers.append(self.score)
 
     def forward(self, features: WithItems) -> Tensor:
         parts = [self.rest(features.whole)] if self.rest else []
-        if self._size:
+        if self._item_outputs:
             hidden = self.of_item(features.items) + self.of_whole(features.whole).unsqueeze(1)
             parts.insert(0, self.score(self.activation(hidden)).flatten(1))
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]

@@ -13,9 +13,9 @@ Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leakyrelu"]
 
 class BoardConfig(Schema):
     filters: Width = 64
-    """Patterns that are looked for at every place."""
+    """The number of the convolution's filters."""
     window: Count = 3
-    """The side of the square of cells that each sees."""
+    """The side of the square of cells that each filter sees."""
 
 
 class ModelConfig(Schema):
@@ -23,7 +23,7 @@ class ModelConfig(Schema):
     """Widths of the encoder's layers; by default the algorithm's own choice. Where the whole observation is an
     image, the first three are the convolutions' channels and the last is the width of the layer after them."""
     activation: Activation = "relu"
-    """A name, or one of these modules of `torch.nn`."""
+    """The activation of the built-in hidden layers: a name, or the matching module of `torch.nn`."""
     norm_type: Literal["LN", "BN"] | None = None
     """Layer norm or batch norm in each built-in hidden layer, before its activation."""
     dropout: Decay = 0.0
@@ -37,35 +37,36 @@ class ModelConfig(Schema):
     """Read a small array of (rows, columns, planes) as a game's board, through one convolution before the other
     layers; `dict()` turns it on."""
     obs_shape: Count | list[Count] | None = None
-    """Not needed, since sizes come from the env. If given, it is checked against the env."""
+    """The observation's shape. It is read from the env; a stated one is only checked."""
     action_shape: Count | list[Count] | None = None
-    """Not needed either, and checked in the same way."""
+    """The action's size. It is read from the env; a stated one is only checked."""
     agent_num: Count | None = None
-    """The same, for a team."""
+    """The team's size. It is read from the env; a stated one is only checked."""
     agent_obs_shape: Count | list[Count] | None = None
-    """The same, for one agent's `agent_state`."""
+    """The shape of one agent's `agent_state`. It is read from the env; a stated one is only checked."""
     global_obs_shape: Count | list[Count] | None = None
-    """The same, for one agent's `global_state`."""
+    """The shape of one agent's `global_state`. It is read from the env; a stated one is only checked."""
 
     @field_validator("activation", mode="before")
     @classmethod
     def _by_name(cls, value: Any) -> Any:
-        """A name is kept rather than the module, because a checkpoint holds no code."""
+        """Turn an activation's module or class into its name, because a checkpoint holds no code."""
         if isinstance(value, nn.Module):
-            usual = getattr(nn, type(value).__name__, None) is type(value) and not value.state_dict()
-            if usual and any(getattr(value, key, None) != default for key, default in _arguments(type(value)).items()):
+            if _has_changed_arguments(value):
                 raise ValueError("an activation's own arguments cannot be set; use model= for that")
             value = type(value)
-        return value.__name__.lower() if isinstance(value, type) else value.lower() if isinstance(value, str) else value
+        if isinstance(value, type):
+            value = value.__name__
+        return value.lower() if isinstance(value, str) else value
 
 
 class AtomsConfig(Schema):
     n_atom: int = Field(default=51, ge=2, le=65_536)
-    """The number of values that a return may take."""
+    """The number of atoms: the evenly spaced values that a return may take."""
     v_min: float = -5.0
-    """The lowest of them, at the start. With `reward_norm`, returns are about 1 in size."""
+    """The lowest atom at the start. With `reward_norm`, returns are about 1 in size."""
     v_max: float = 5.0
-    """The highest."""
+    """The highest atom at the start."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -74,7 +75,13 @@ class AtomsConfig(Schema):
         return self
 
 
-def _arguments(kind: type) -> dict[str, Any]:
-    """The defaults of those that change the result."""
-    parameters = inspect.signature(kind).parameters.values()
-    return {arg.name: arg.default for arg in parameters if arg.default is not arg.empty and arg.name != "inplace"}
+def _has_changed_arguments(activation: nn.Module) -> bool:
+    """Whether a weightless activation of `torch.nn` was made with an argument that changes its result."""
+    kind = type(activation)
+    if getattr(nn, kind.__name__, None) is not kind or activation.state_dict():
+        return False
+    for argument in inspect.signature(kind).parameters.values():
+        has_default = argument.default is not argument.empty
+        if has_default and argument.name != "inplace" and getattr(activation, argument.name, None) != argument.default:
+            return True
+    return False

@@ -23,9 +23,10 @@ class CriticLearnConfig(LearnConfig):
     search_space = dict(discount_factor=DISCOUNT_FACTORS, target_theta=(0.002, 0.05), batch_size=[64, 128, 256])
     batch_size: BatchSize = 256
     discount_factor: Fraction = 0.99
-    """γ."""
+    """The discount γ of future rewards, for each step."""
     target_theta: Annotated[float, Field(gt=0, le=1)] = 0.005
-    """The share of the way that a target network moves at each step."""
+    """Polyak averaging's τ: the share of the distance to the online network that a target network moves at each
+    step."""
 
 
 class SoftLearnConfig(CriticLearnConfig):
@@ -33,16 +34,16 @@ class SoftLearnConfig(CriticLearnConfig):
     learning_rate_q: Positive = 1e-3
     """Adam's step size for the critics."""
     learning_rate_policy: Positive = 1e-3
-    """For the actor."""
+    """Adam's step size for the actor."""
     learning_rate_alpha: Positive = 3e-3
-    """For the temperature's logarithm."""
+    """Adam's step size for the logarithm of the temperature α."""
     alpha: Positive = 0.01
-    """The first temperature: the reward for a unit of entropy."""
+    """The temperature α at the start: the reward for one nat of entropy."""
     auto_alpha: bool = True
-    """Tune the temperature."""
+    """Tune the temperature, so that the policy's entropy approaches `target_entropy`."""
     target_entropy: float | None = None
-    """What it is tuned for. By default -1 for each continuous element (-0.5 in `xqc`), or 30% of the most that the
-    legal choices allow."""
+    """The entropy that the temperature is tuned for, in nats. By default -1 for each continuous element (-0.5 in
+    `xqc`), or 30% of the entropy of a uniform choice among the legal actions."""
 
 
 class CriticConfig(PolicyConfig):
@@ -62,33 +63,38 @@ class OfflineCriticConfig(CriticConfig, OfflineConfig):  # type: ignore[misc]
 
 
 class CriticLearner(nn.Module):
+    """The critics' `network`, with its `optimiser` and its `target` network."""
+
     def __init__(self, policy: Policy, network: Critics, learning_rate: float, target_theta: float) -> None:
         super().__init__()
-        self.network, self._theta = policy.placed(network), target_theta
+        self.network = policy.placed(network)
+        self._theta = target_theta
         self.optimiser = policy.adam(network.parameters(), learning_rate)
         self.target = Target(network)
 
     def step(self, q: Tensor, next_value: Tensor, batch: Batch, penalty: Tensor | None = None) -> Metrics:
-        """Move each critic's `q`, (critics, B, ...), towards r + γ·`next_value`, (B, ...)."""
+        """Take one gradient step of each critic's `q`, (critics, B, ...), towards r + γ·`next_value`, (B, ...)."""
         shape = (-1,) + (1,) * (next_value.ndim - 1)
         target = td_target(batch.reward.view(shape), batch.discount.view(shape), next_value)
         error = q - target
         terms = {"critic_loss": weighted_mean(error.square().sum(0), batch.weight)}
-        terms |= {} if penalty is None else {"penalty": penalty}
+        if penalty is not None:
+            terms["penalty"] = penalty
         metrics = self.optimiser.step(torch.stack([*terms.values()]).sum(), **terms)
         self.target.follow(self._theta)
         priority = error.detach().abs().mean(0)
-        if batch.live is not None and batch.weight is not None:
+        if batch.live is not None and batch.weight is not None:  # an absent agent's error sets no priority
             priority = priority * (batch.weight > 0).view(shape)
         return metrics | {"target_q": target, "priority": priority}
 
 
 class Temperature(nn.Module):
-    """α, which falls while the policy's entropy is above its target and rises while it is below."""
+    """SAC's α, the weight of the entropy. It falls while the entropy is above its target, and rises while below."""
 
     def __init__(self, policy: Policy, learn: SoftLearnConfig) -> None:
         super().__init__()
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(learn.alpha), device=policy.device), learn.auto_alpha)
+        log_alpha = torch.tensor(math.log(learn.alpha), device=policy.device)
+        self.log_alpha = nn.Parameter(log_alpha, requires_grad=learn.auto_alpha)
         self.optimiser = policy.adam([self.log_alpha], learn.learning_rate_alpha) if learn.auto_alpha else None
 
     @property
@@ -109,12 +115,14 @@ class OffPolicyActorCritic(Policy):
         critics = Critics(self.trunk, self.outputs.controls, self.outputs.choices, self.cfg.model)
         return critics, ActorNetwork(self.trunk, actor_outputs, self.cfg.model)
 
-    def build_parts(self, actor_outputs: int, rates: tuple[float, float], model: nn.Module | None = None) -> None:
-        """`rates` are the critics' and the actor's."""
+    def build_parts(
+        self, actor_outputs: int, critic_rate: float, actor_rate: float, model: nn.Module | None = None
+    ) -> None:
+        """Make `critic`, `actor` and `actor_optimiser`, with these learning rates."""
         critics, actor = self.make_networks(actor_outputs, model)
-        self.critic = CriticLearner(self, critics, rates[0], self.cfg.learn.target_theta)
+        self.critic = CriticLearner(self, critics, critic_rate, self.cfg.learn.target_theta)
         self.actor = self.placed(actor)
-        self.actor_optimiser = self.adam(actor.parameters(), rates[1])
+        self.actor_optimiser = self.adam(actor.parameters(), actor_rate)
         self.is_heavy |= self.cfg.model.critic_head_hidden_size >= 256 and self.plan.batch_size >= 256
 
     def only_for_learning(self) -> list[nn.Module]:
@@ -122,5 +130,5 @@ class OffPolicyActorCritic(Policy):
 
 
 def zero_absent_actions(control: Tensor, live: Tensor | None) -> Tensor:
-    """The env drops an absent agent's action, so its teammates' critics see zeros."""
+    """`control` with zeros for absent agents. The env drops their actions, so teammates' critics must not see them."""
     return control if live is None else control * (live > 0)[:, None]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,19 +21,26 @@ from ding_lite.rl_utils.returns import nstep_return
 
 @dataclass
 class Batch:
-    """Transitions, ready for a loss. Observations are prepared, and `reward` sums up to `nstep` steps."""
+    """B transitions, ready for a loss. Observations are prepared, and `reward` sums up to `nstep` steps."""
 
     obs: Tensors
     action: Tensors
     reward: Tensor
     discount: Tensor  # of the value of `next_obs`: γⁿ, or 0 after a true ending
     next_obs: Tensors
-    weight: Tensor | None = None
-    # Where players come and go: each row's weight in an actor's loss, and who is there in `next_obs`.
-    live: Tensor | None = None
-    next_live: Tensor | None = None
+    weight: Tensor | None = None  # each row's weight in a value loss: from priorities, and 0 for an absent agent
+    live: Tensor | None = None  # in a team with absences: each row's weight in an actor's loss, 0 if absent
+    next_live: Tensor | None = None  # and 1 for each agent that is present in `next_obs`, or else 0
     noise: Tensors = field(default_factory=dict)  # from the policy's `draw_noise`
-    demo: Tensor | None = None  # with demonstrations: the weights that make a mean over all rows a mean over them
+    demo: Tensor | None = None  # weights that turn a mean over all rows into the mean over the demonstrations
+
+
+class BurnIn(NamedTuple):
+    """The steps before each of B sequences, from which the present weights refresh its recurrent state."""
+
+    obs: Tensors  # (B·steps, ...)
+    state: Tensor  # (B, S), as stored at the first of those steps
+    is_available: Tensor  # (B,); false where the episode or the buffer has too few earlier steps
 
 
 @dataclass
@@ -42,19 +50,19 @@ class SequenceBatch:
     obs: Tensors  # (B·L·players, ...), as are `action` and `live`
     action: Tensors
     live: Tensor | None
-    state: Tensor | None  # (B·players, S), as it was when each sequence was collected
-    real: Tensor  # (B, L), as are the next three
+    state: Tensor | None  # (B·players, S): the recurrent state stored at each sequence's first step
+    real: Tensor  # (B, L), as are the next three; false for padding
     reward: Tensor
     discount: Tensor
-    following: Tensor  # the step, out of B·L, whose value `discount` weighs
+    following: Tensor  # the index, out of B·L, of the step to bootstrap from
     weight: Tensor | None  # (B,)
-    burn_in: tuple[Tensors, Tensor, Tensor] | None  # observations before the sequences, their state, and who has any
+    burn_in: BurnIn | None
     demo: Tensor | None = None  # (B,), as in `Batch`
 
 
 @dataclass(frozen=True)
 class Preparer:
-    """From stored env steps to batches."""
+    """Turns stored env steps into batches: splits teams into rows, scales rewards and prepares observations."""
 
     inputs: Inputs
     players: Players
@@ -67,43 +75,71 @@ class Preparer:
     def transitions(
         self, read: Transitions, count: int = 1, weight: np.ndarray | None = None, demo: np.ndarray | None = None
     ) -> Iterator[Batch]:
-        """`count` equal batches. Reading several small ones together costs little more than one."""
+        """Split `read` into `count` equal batches. Preparing several together costs little more than one."""
         players = self.players
         obs, next_obs = players.split(read.obs), players.split(read.next_obs)
-        reward, discount = self.scaled(read.reward).ravel(), read.discount.repeat(players.count)
-        weight = None if weight is None else weight.repeat(players.count)
+        action = players.rows(read.action)
+        reward = self.scaled(read.reward).ravel()
+        discount = read.discount.repeat(players.count)
+        if weight is not None:
+            weight = weight.repeat(players.count)
         live = next_live = None
-        if (now := players.live(obs)) is not None:
-            live = presence_weights(now.reshape(count, -1)).ravel()
+        is_present = players.live(obs)
+        if is_present is not None:
+            live = presence_weights(is_present.reshape(count, -1)).ravel()
             next_live = np.asarray(players.live(next_obs), np.float32)
             if not players.absence_matters:  # then leaving is an ending, for critics too
-                discount, weight = discount * next_live, live if weight is None else weight * live
-        action, size = players.rows(read.action), len(reward) // count
-        for rows in (slice(start, start + size) for start in range(0, len(reward), size)):
-            outcome = self._tensor(reward[rows]), self._tensor(discount[rows]), self._obs(next_obs, rows)
-            optional = (x if x is None else self._tensor(x[rows]) for x in (weight, live, next_live, demo))
-            weights, here, still_here, shown = optional
-            seen, taken = self._obs(obs, rows), self._tensors(action, rows)
-            yield Batch(seen, taken, *outcome, weights, here, still_here, demo=shown)
+                discount = discount * next_live
+                weight = live if weight is None else weight * live
+        size = len(reward) // count
+        for start in range(0, len(reward), size):
+            rows = slice(start, start + size)
+            yield Batch(
+                obs=self._obs(obs, rows),
+                action=self._tensors(action, rows),
+                reward=self._tensor(reward[rows]),
+                discount=self._tensor(discount[rows]),
+                next_obs=self._obs(next_obs, rows),
+                weight=self._optional(weight, rows),
+                live=self._optional(live, rows),
+                next_live=self._optional(next_live, rows),
+                demo=self._optional(demo, rows),
+            )
 
     def sequences(
         self, read: Sequences, gamma: float, nstep: int, weight: np.ndarray | None, demo: np.ndarray | None = None
     ) -> SequenceBatch:
-        players, steps = self.players, np.arange(len(read.reward))
+        players = self.players
         obs, action = players.split(read.obs), players.rows(read.action)
+        steps = np.arange(len(read.reward))
         reward, discount, last = nstep_return(
             steps, self.scaled(read.reward), read.terminated, read.successor, gamma, nstep
         )
-        columns = np.isin(steps, read.rows), reward, discount, np.minimum(last + 1, len(steps) - 1)
-        live, state, burn_in = players.live(obs), None, None
+        state = burn_in = None
         if "state" in action:
             state = self._tensor(players.rows({"state": read.first_state})["state"])
         if read.lead_in is not None and read.lead_in_state is not None:
-            burn_in = self._obs(read.lead_in), self._tensor(read.lead_in_state), self._tensor(read.has_lead_in)
-        real, rewards, discounts, following = (self._tensor(column).view(read.count, -1) for column in columns)
-        rows = self._obs(obs), self._tensors(action), None if live is None else self._tensor(live)
-        weights, shown = (x if x is None else self._tensor(x) for x in (weight, demo))
-        return SequenceBatch(*rows, state, real, rewards, discounts, following, weights, burn_in, shown)
+            burn_in = BurnIn(self._obs(read.lead_in), self._tensor(read.lead_in_state), self._tensor(read.has_lead_in))
+
+        def by_sequence(column: np.ndarray) -> Tensor:
+            return self._tensor(column).view(read.count, -1)
+
+        return SequenceBatch(
+            obs=self._obs(obs),
+            action=self._tensors(action),
+            live=self._optional(players.live(obs)),
+            state=state,
+            real=by_sequence(np.isin(steps, read.rows)),
+            reward=by_sequence(reward),
+            discount=by_sequence(discount),
+            following=by_sequence(np.minimum(last + 1, len(steps) - 1)),
+            weight=self._optional(weight),
+            burn_in=burn_in,
+            demo=self._optional(demo),
+        )
+
+    def _optional(self, array: np.ndarray | None, rows: slice = slice(None)) -> Tensor | None:
+        return None if array is None else on_device(array[rows], self.device)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return on_device(array, self.device)

@@ -29,24 +29,30 @@ class Collection:
 
 @dataclass(frozen=True)
 class Rollouts:
-    """Each collection is learnt from once, in the policy's own `minibatches`."""
+    """On-policy data: each collection is learnt from once, through the policy's `minibatches`."""
 
 
 @dataclass(frozen=True)
 class Prioritised:
+    """Prioritised replay's settings: `alpha` is the exponent of the priorities."""
+
     alpha: float
-    beta: float | None  # the importance weights' first exponent, if there are any
-    anneal_step: int
+    beta: float | None  # the importance weights' exponent at the start; None for no such weights
+    anneal_step: int  # gradient steps until `beta` reaches 1
 
 
 @dataclass(frozen=True)
 class Relabelling:
+    """Hindsight replay's settings: the share `ratio` of samples gets a goal from up to `horizon` steps later."""
+
     ratio: float
     horizon: int
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """Logged transitions to learn from: where they are, and how to read them."""
+
     source: Any = ""  # a path or a DataFrame; empty where the task has the data
     columns: Mapping[str, Any] = field(default_factory=dict)  # of a table
     epochs: int | None = None
@@ -56,13 +62,15 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Demonstrations:
+    """A dataset that gives `per_batch` of the samples in each batch from a replay buffer."""
+
     dataset: Dataset
     per_batch: int
 
 
 @dataclass(frozen=True)
 class Replay:
-    """`updates` batches from a buffer of `size` samples, for each collection."""
+    """Off-policy data: after each collection, `updates` batches are drawn from a buffer of `size` samples."""
 
     size: int
     updates: int
@@ -89,7 +97,7 @@ class DataPlan:
 
     @property
     def dataset(self) -> Dataset | None:
-        """Any recorded data that is learnt from."""
+        """The offline dataset or the demonstrations, if the algorithm learns from either."""
         if isinstance(self.source, Replay) and self.source.demonstrations:
             return self.source.demonstrations.dataset
         return self.source if isinstance(self.source, Dataset) else None

@@ -16,9 +16,9 @@ class EpsConfig(Schema):
     type: Literal["linear", "exp"] = "linear"
     """The shape of ε's decay."""
     start: Fraction = 1.0
-    """The first chance of a random action."""
+    """ε at the start: the chance of a random action."""
     end: Fraction = 0.05
-    """The last."""
+    """ε after its decay."""
     decay: Count = 10_000
     """Env steps: the length of a linear decay, or the time constant of an exponential one."""
 
@@ -31,7 +31,7 @@ class EpsOtherConfig(OtherConfig):
 
 
 def epsilon_greedy(policy: Policy, eps: EpsConfig, action: Arrays, obs: Arrays) -> Arrays:
-    """Each env, and each head of its action, tosses its own coin."""
+    """Replace each choice in `action` by a random legal one with chance ε, independently for each row and head."""
     explores = policy.rng.random(action["choice"].shape) < eps.at(policy.clock.env_step)
     if np.count_nonzero(explores):
         action["choice"] = np.where(explores, policy.outputs.random(policy.rng, obs)["choice"], action["choice"])

@@ -6,7 +6,8 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,32 +24,40 @@ CHECKED_ROWS = 256
 
 
 class _Graph(nn.Module):
+    """The module to export: raw observation fields and any state → the env's action fields and any next state."""
+
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         policy = self.policy
-        obs, players = dict(zip(policy.spec.obs.fields, tensors)), policy.players
+        players = policy.players
+        obs = dict(zip(policy.spec.obs.fields, tensors))
         state = tensors[-1].reshape(-1, policy.state_size) if policy.state_size else None
-        action = players.joined(policy.greedy(policy.inputs(players.split(obs, torch.tensor)), state))
-        fields = players.decode(action, torch.tensor)
-        return (*fields.values(), *([action["next_state"]] if policy.state_size else []))
+        prepared = policy.inputs(players.split(obs, torch.tensor))
+        action = players.joined(policy.greedy(prepared, state))
+        outputs = list(players.decode(action, torch.tensor).values())
+        if policy.state_size:
+            outputs.append(action["next_state"])
+        return tuple(outputs)
 
 
 def to_onnx(policy: Policy, doc_string: str) -> tuple[bytes, str]:
-    """The model, checked with onnxruntime against the policy itself, and a description of its inputs and outputs."""
+    """Return the serialised model, checked against the policy, and a description of its inputs and outputs."""
     import onnxruntime
 
     import_extra("onnxscript", "onnx", "Export")
     policy = cpu_copy(policy, policy.device)
     feeds = _examples(policy, CHECKED_ROWS)
-    actions = _names("action", policy.spec.action)
-    outputs = actions + ["next_state"] * bool(policy.state_size)
-    graph, tensors = _Graph(policy).eval(), tuple(torch.from_numpy(array) for array in feeds.values())
+    outputs = _names("action", policy.spec.action)
+    if policy.state_size:
+        outputs.append("next_state")
+    graph = _Graph(policy).eval()
+    tensors = tuple(torch.from_numpy(array) for array in feeds.values())
     rows = torch.export.Dim("rows")
     try:
-        with _hushed():
+        with _quiet_exporter():
             program = torch.onnx.export(
                 copy.deepcopy(graph),  # tracing leaves stand-ins for the weights behind
                 tuple(tensor[:3].clone() for tensor in tensors),
@@ -70,35 +79,48 @@ def to_onnx(policy: Policy, doc_string: str) -> tuple[bytes, str]:
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     for count in (1, CHECKED_ROWS):
         with torch.no_grad():
-            expected = graph(*(tensor[:count] for tensor in tensors))
-        got = session.run(outputs, {name: array[:count] for name, array in feeds.items()})
-        for name, ours, theirs in zip(outputs, expected, got):
-            close = np.isclose(theirs, ours.numpy(), rtol=1e-4, atol=1e-4 * float(ours.abs().max()))
-            wrong = np.count_nonzero(~close.reshape(count, -1).all(1))
-            if wrong > (0 if ours.is_floating_point() else count // 100):  # rounding may break a near tie differently
-                raise TrainingError(f"The ONNX model's {name} differs from the policy's on {wrong} of {count} rows.")
-    sides = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
-    described = (
-        f"{side}: " + ", ".join(f"{x.name} {x.type[7:-1]} {x.shape}" for x in nodes) for side, nodes in sides.items()
-    )
-    return model, "\n".join(described)
+            from_torch = graph(*(tensor[:count] for tensor in tensors))
+        from_onnx = session.run(outputs, {name: array[:count] for name, array in feeds.items()})
+        for name, expected, actual in zip(outputs, from_torch, from_onnx):
+            _check_output(name, expected, actual)
+    return model, f"inputs: {_described(session.get_inputs())}\noutputs: {_described(session.get_outputs())}"
+
+
+def _check_output(name: str, expected: Tensor, actual: np.ndarray) -> None:
+    """Raise if the ONNX model's output `actual` differs from the policy's by more than rounding."""
+    count = len(expected)
+    is_close = np.isclose(actual, expected.numpy(), rtol=1e-4, atol=1e-4 * float(expected.abs().max()))
+    wrong = np.count_nonzero(~is_close.reshape(count, -1).all(1))
+    allowed = 0 if expected.is_floating_point() else count // 100  # rounding may break a near tie differently
+    if wrong > allowed:
+        raise TrainingError(f"The ONNX model's {name} differs from the policy's on {wrong} of {count} rows.")
+
+
+def _described(nodes: Iterable[Any]) -> str:
+    """Each of onnxruntime's inputs or outputs as its name, element type and shape."""
+    parts = []
+    for node in nodes:
+        element_type = node.type.removeprefix("tensor(").removesuffix(")")
+        parts.append(f"{node.name} {element_type} {node.shape}")
+    return ", ".join(parts)
 
 
 def _names(root: str, layout: ObsLayout | ActionLayout) -> list[str]:
-    """A bare array has the root's name. A field has its key under that, also if the key is the root's name."""
+    """The ONNX name of each field: `root` for a bare array, and "root/key" for a field of a dict or tuple."""
     return [root if key == root == layout.tree else f"{root}/{key}" for key in layout.fields]
 
 
 def _examples(policy: Policy, rows: int) -> Arrays:
-    """Random observations, spread as training's were where a normaliser remembers that."""
-    rng, feeds = np.random.default_rng(0), {}
+    """Random inputs for the model, by ONNX name. Normalised fields have the mean and variance seen in training."""
+    rng = np.random.default_rng(0)
+    feeds = {}
     values: np.ndarray
     for name, (key, field) in zip(_names("obs", policy.spec.obs), policy.spec.obs.fields.items()):
-        shape, normaliser = (rows, *field.shape), policy.inputs.normalisers.get(key)
+        shape = (rows, *field.shape)
+        normaliser = policy.inputs.normalisers.get(key)
         if field.sizes:
-            values = np.reshape(field.starts, field.shape) + rng.integers(
-                np.reshape(field.sizes, field.shape), size=shape
-            )
+            starts, sizes = np.reshape(field.starts, field.shape), np.reshape(field.sizes, field.shape)
+            values = starts + rng.integers(sizes, size=shape)
         elif field.dtype != "float32":
             values = rng.integers(256 if field.dtype == "uint8" else 2, size=shape)
         elif normaliser:
@@ -113,8 +135,8 @@ def _examples(policy: Policy, rows: int) -> Arrays:
 
 
 @contextlib.contextmanager
-def _hushed() -> Iterator[None]:
-    """The exporter talks at length about its own internals."""
+def _quiet_exporter() -> Iterator[None]:
+    """Hide the logs, warnings and prints of torch's exporter, which are about its own internals."""
     levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir"))}
     for logger in levels:
         logger.setLevel(logging.ERROR)

@@ -12,7 +12,7 @@ from ding_lite.model.outputs import Outputs
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.players import Players
 from ding_lite.policy.settings import PolicyConfig, TeamOption
-from ding_lite.policy.team import GLOBAL, OWN
+from ding_lite.policy.team import AGENT_STATE, GLOBAL_STATE
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.registry import POLICY_REGISTRY
@@ -24,30 +24,41 @@ class _Algorithm(Protocol):
 
 
 def check_actions(algorithm: type[_Algorithm], cfg: PolicyConfig, spec: EnvSpec, outputs: Outputs) -> None:
-    def can_act(kind: type[_Algorithm]) -> bool:
-        return outputs.kind in kind.action_kinds and (outputs.bounded or not kind.needs_bounds)
-
-    if not can_act(algorithm):
-        able = [
-            name
-            for name in POLICY_REGISTRY.query()
-            if ((other := POLICY_REGISTRY.get(name)).Config.task, other.Config.offline) == (cfg.task, cfg.offline)
-            and can_act(other)
-            and (issubclass(other.Config, TeamOption) if cfg.is_team else not other.Config.pools_rewards)
-        ]
-        kinds = "bounded " * algorithm.needs_bounds + " or ".join(algorithm.action_kinds)
+    """Raise if the algorithm cannot take the env's actions. Warn if one agent is set to play a team's env."""
+    if not _takes_actions(algorithm, outputs):
+        kinds = " or ".join(algorithm.action_kinds)
+        if algorithm.needs_bounds:
+            kinds = f"bounded {kinds}"
         raise ConfigError(
             f"{cfg.type} needs {kinds} actions, but the env takes {spec.action}. "
-            f"These algorithms would work: {', '.join(able)}."
+            f"These algorithms would work: {', '.join(_alternatives(cfg, outputs))}."
         )
-    if spec.obs.agents and GLOBAL in spec.obs.fields and not cfg.is_team:
+    if spec.obs.agents and GLOBAL_STATE in spec.obs.fields and not cfg.is_team:
         advice = "policy.multi_agent=True, with ppo, discrete_sac, sac, ddpg or td3, or use qmix"
         notify(f"This env looks like a team, but one agent will play all of it. To train a team, set {advice}.")
 
 
+def _takes_actions(algorithm: type[_Algorithm], outputs: Outputs) -> bool:
+    return outputs.kind in algorithm.action_kinds and (outputs.bounded or not algorithm.needs_bounds)
+
+
+def _alternatives(cfg: PolicyConfig, outputs: Outputs) -> list[str]:
+    """The names of the algorithms that do the same job as `cfg`'s, and take these actions."""
+    names = []
+    for name in POLICY_REGISTRY.query():
+        algorithm = POLICY_REGISTRY.get(name)
+        config = algorithm.Config
+        does_same_job = config.task == cfg.task and config.offline == cfg.offline
+        suits_players = issubclass(config, TeamOption) if cfg.is_team else not config.pools_rewards
+        if does_same_job and suits_players and _takes_actions(algorithm, outputs):
+            names.append(name)
+    return names
+
+
 def mention_doubtful_images(inputs: Inputs) -> None:
-    """Floats that are read as an image for their shape alone."""
-    for field in (inputs.layout.fields[key] for key in inputs.images):
+    """Warn of each float field that is read as an image only because of its shape."""
+    for key in inputs.images:
+        field = inputs.layout.fields[key]
         if field.dtype == "float32" and not field.pixel_range:
             notify(
                 f"{field.label} has shape {field.shape}, so it is read as an image, and is not standardised. If it is "
@@ -56,56 +67,81 @@ def mention_doubtful_images(inputs: Inputs) -> None:
 
 
 def check_parts(policy: BasePolicy) -> None:
-    """Weights that are trained but not saved, or saved but not trained; and options that no layer took."""
+    """Raise for weights that are trained but not saved. Warn of untrained weights, and of options with no effect."""
     trained = {weight for optimiser in policy.optimisers for weight in optimiser.weights}
     if trained - {*policy.parameters()} or {*policy.optimisers} - {*policy.modules()}:
         raise ConfigError(
             f"{type(policy).__name__} trains something that a checkpoint would lack. Keep each module and optimiser in "
             "an attribute of its own, or in an nn.ModuleList rather than a list."
         )
-    if idle := [name for name, weight in policy.named_parameters() if weight.requires_grad and weight not in trained]:
+    idle = [name for name, weight in policy.named_parameters() if weight.requires_grad and weight not in trained]
+    if idle:
         notify(
             f"These weights are in none of {policy.cfg.type}'s optimisers, and stay as they are: {', '.join(idle)}. "
             "Train them with optimiser.add(module), or confirm it with module.requires_grad_(False)."
         )
-    skips = [skip for part in policy.modules() if isinstance(part, Dense) for skip in part.skips]
-    has_layers = bool(skips) or any(isinstance(part, CNN) for part in policy.modules())
-    needs = dict(norm_type=(has_layers, ""), dropout=(skips, ""), residual=(any(skips), " as wide as its input"))
-    for key, (is_used, condition) in needs.items():
-        if dict(policy.cfg.model)[key] and not is_used:
-            notify(f"policy.model.{key} changes nothing, because this network has no built-in hidden layer{condition}.")
+    _mention_unused_layer_options(policy)
+
+
+def _mention_unused_layer_options(policy: BasePolicy) -> None:
+    model = policy.cfg.model
+    mlps = [part for part in policy.modules() if isinstance(part, Dense)]
+    has_dense_layer = any(mlp.skips for mlp in mlps)
+    has_skip = any(any(mlp.skips) for mlp in mlps)
+    has_cnn = any(isinstance(part, CNN) for part in policy.modules())
+    reason = "changes nothing, because this network has no built-in hidden layer"
+    if model.norm_type and not (has_dense_layer or has_cnn):
+        notify(f"policy.model.norm_type {reason}.")
+    if model.dropout and not has_dense_layer:
+        notify(f"policy.model.dropout {reason}.")
+    if model.residual and not has_skip:
+        notify(f"policy.model.residual {reason} as wide as its input.")
 
 
 def check_sizes(cfg: PolicyConfig, inputs: Inputs, outputs: Outputs, players: Players, is_custom: bool) -> None:
-    """Each fact lists the right answers, the most natural first. The sizes of the user's network are its own."""
-    stored = {key: field.shape for key, field in inputs.layout.fields.items()}
-    obs_shapes = [
-        _joined([shape for key, shape in shapes.items() if key != left_out])
-        for shapes in (inputs.shapes, stored)
-        for left_out in (MASK, None)
-    ]
-    obs_shapes += [[sum(inputs.layout.fields[key].sizes)] for key in inputs.in_digits]
-    private, shared = (list(inputs.shapes.get(key, ["absent"])) for key in (OWN, GLOBAL))
-    facts: dict[str, list[list[Any]]] = {
-        "model.obs_shape": [private] if players.agents else obs_shapes,
+    """Raise if a size that the config states, such as `model.obs_shape`, is not the env's.
+
+    With `is_custom` the shapes describe the user's own network, and are not checked.
+    """
+    agent_shape = list(inputs.shapes.get(AGENT_STATE, ["absent"]))
+    global_shape = list(inputs.shapes.get(GLOBAL_STATE, ["absent"]))
+    action_shape = [*outputs.sizes, outputs.controls] if outputs.controls else outputs.sizes
+    # Each key's accepted values. An error names the first.
+    accepted: dict[str, list[list[Any]]] = {
+        "model.obs_shape": [agent_shape] if players.agents else _obs_shapes(inputs),
         "model.agent_num": [[players.count]],
-        "model.agent_obs_shape": [private],
-        "model.global_obs_shape": [shared],
-        "model.action_shape": [outputs.sizes + [outputs.controls] * bool(outputs.controls)],
+        "model.agent_obs_shape": [agent_shape],
+        "model.global_obs_shape": [global_shape],
+        "model.action_shape": [action_shape],
         "model.action_space": [[outputs.kind]],
         "action_space": [[outputs.kind]],
     }
-    stated = flattened(cfg.model_dump())
-    for key, right in facts.items():
-        if (given := stated.get(key)) is None or (is_custom and key.endswith("_shape")):
+    options = flattened(cfg.model_dump())
+    for key, values in accepted.items():
+        stated = options.get(key)
+        if stated is None or (is_custom and key.endswith("_shape")):
             continue
-        if (given if isinstance(given, list) else [given]) not in right:
-            real = right[0]
+        stated_list = stated if isinstance(stated, list) else [stated]
+        if stated_list not in values:
+            actual = values[0][0] if len(values[0]) == 1 else values[0]
             raise ConfigError(
-                f"policy.{key} is {given!r}, but the env's is {real[0] if len(real) == 1 else real!r}. "
-                "Leave the key out: it is read from the env."
+                f"policy.{key} is {stated!r}, but the env's is {actual!r}. Leave the key out: it is read from the env."
             )
 
 
-def _joined(shapes: list[tuple[int, ...]]) -> list[int]:
-    return (list(shapes[0]) or [1]) if len(shapes) == 1 else [sum(map(math.prod, shapes))]
+def _obs_shapes(inputs: Inputs) -> list[list[int]]:
+    """Each way to state the observation's shape: as prepared or as stored, and without the mask or with it."""
+    stored = {key: field.shape for key, field in inputs.layout.fields.items()}
+    candidates = []
+    for shapes in (inputs.shapes, stored):
+        candidates.append(_joined_shape([shape for key, shape in shapes.items() if key != MASK]))
+        candidates.append(_joined_shape(list(shapes.values())))
+    # A Discrete that is written in digits may be stated by its number of values.
+    return candidates + [[sum(inputs.layout.fields[key].sizes)] for key in inputs.in_digits]
+
+
+def _joined_shape(shapes: list[tuple[int, ...]]) -> list[int]:
+    """A single field's own shape, or the total size of several."""
+    if len(shapes) == 1:
+        return list(shapes[0]) or [1]
+    return [sum(map(math.prod, shapes))]

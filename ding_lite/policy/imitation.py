@@ -1,4 +1,4 @@
-"""What the algorithms that imitate recorded actions share."""
+"""What BC and IQL share: an actor that learns to imitate a dataset's actions."""
 
 import numpy as np
 from torch import Tensor
@@ -12,15 +12,19 @@ from ding_lite.rl_utils.distributions import pick
 
 
 class Imitation(Policy):
-    actor: ActorNetwork  # whose output is logits and then controls
+    actor: ActorNetwork  # its output is the choices' logits, and then the controls
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
-        outputs, output = self.outputs, self.actor(obs)
-        action = {"control": output[:, outputs.choices :]} if outputs.controls else {}
-        return action | ({"choice": self._logits(output, obs).argmax(2)} if outputs.choices else {})
+        output = self.actor(obs)
+        action = {}
+        if self.outputs.controls:
+            action["control"] = output[:, self.outputs.choices :]
+        if self.outputs.choices:
+            action["choice"] = self._logits(output, obs).argmax(2)
+        return action
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """Choices are drawn, and controls have no spread to draw from."""
+        """Sample the discrete choices. The controls are the greedy ones, since the actor learns no deviation."""
         action = self.act(obs, state)
         if self.outputs.choices:
             probs = self.infer(Imitation.inspect, obs)["probs"]
@@ -28,13 +32,19 @@ class Imitation(Policy):
         return action
 
     def inspect(self, obs: Tensors, state: Tensor | None = None) -> Tensors:
-        outputs, output = self.outputs, self.actor(obs)
-        found = {"mean": output[:, outputs.choices :]} if outputs.controls else {}
-        return found | ({"probs": self._logits(output, obs).softmax(2)} if outputs.choices else {})
+        output = self.actor(obs)
+        estimates = {}
+        if self.outputs.controls:
+            estimates["mean"] = output[:, self.outputs.choices :]
+        if self.outputs.choices:
+            estimates["probs"] = self._logits(output, obs).softmax(2)
+        return estimates
 
-    def mismatch(self, batch: Batch, power: int) -> Tensor:
-        """For each row: the cross-entropy of its choices, plus Σ|error|^power of its controls."""
-        outputs, output, parts = self.outputs, self.actor(batch.obs), []
+    def imitation_loss(self, batch: Batch, power: int) -> Tensor:
+        """Each row's loss, (B,): the cross-entropy of its choices, plus Σ|error|^power over its controls."""
+        outputs = self.outputs
+        output = self.actor(batch.obs)
+        parts = []
         if outputs.choices:
             parts.append(-pick(self._logits(output, batch.obs).log_softmax(2), batch.action["choice"]).sum(1))
         if outputs.controls:

@@ -1,4 +1,4 @@
-"""What a policy makes of some observations, in the env's own units."""
+"""A policy's probabilities and values for some observations, in the env's own units."""
 
 from typing import Any
 
@@ -9,26 +9,37 @@ from ding_lite.policy.env_policy import Policy
 
 
 def inspected(policy: Policy, obs: Arrays, state: np.ndarray | None) -> Arrays:
-    """`Policy.inspect` for envs' rows, with one row for each player, and values in the env's rewards."""
+    """Run `Policy.inspect` on envs' observations. Returns one row for each player.
+
+    Values are in the env's unscaled rewards, and an illegal choice's Q-value is -inf.
+    """
     state = None if state is None else state.reshape(-1, policy.state_size)
-    found = policy.infer_eagerly(type(policy).inspect, rows := policy.players.split(obs), state)
+    players_obs = policy.players.split(obs)
+    estimates = policy.infer_eagerly(type(policy).inspect, players_obs, state)
     factor = policy.reward_scale.factor if policy.reward_scale else 1.0
-    found |= {name: found[name] / factor for name in ("value", "q") if name in found}
-    if "q" in found and found["q"].ndim == 3:
-        found["q"] = np.where(policy.outputs.legal_choices(rows), found["q"], -np.inf)
-    return found
+    estimates |= {name: estimates[name] / factor for name in ("value", "q") if name in estimates}
+    if "q" in estimates and estimates["q"].ndim == 3:
+        estimates["q"] = np.where(policy.outputs.legal_choices(players_obs), estimates["q"], -np.inf)
+    return estimates
 
 
-def as_the_env_has_it(policy: Policy, obs: Arrays, found: Arrays) -> dict[str, Any]:
-    """With one row for each env, controls in their fields' shapes and units, and no axis for a lone Discrete's head."""
-    players, envs = policy.players, rows_in(obs)
-    shown: dict[str, Any] = {}
+def as_the_env_has_it(policy: Policy, obs: Arrays, estimates: Arrays) -> dict[str, Any]:
+    """Arrange the result of `inspected` for the user, with one row for each env.
+
+    Means and deviations get their action fields' shapes and units. A single Discrete action has no axis for its head.
+    """
+    players = policy.players
+    leading_axes = (rows_in(obs), players.count) if players.agents else (rows_in(obs),)
+    arranged: dict[str, Any] = {}
     for name in ("probs", "value", "q"):
-        if (array := found.get(name)) is not None:
-            array = array[:, 0] if array.ndim == 3 and array.shape[1] == 1 else array
-            shown[name] = array.reshape(envs, *[players.count] * bool(players.agents), *array.shape[1:])
+        if name in estimates:
+            array = estimates[name]
+            if array.ndim == 3 and array.shape[1] == 1:
+                array = array[:, 0]
+            arranged[name] = array.reshape(*leading_axes, *array.shape[1:])
+    is_bare_array = isinstance(policy.spec.action.tree, str)
     for name, part in (("mean", "control"), ("std", "spread")):
-        if name in found:
-            shown[name] = players.decode(players.joined({part: found[name]}))
-    is_one_field = type(policy.spec.action.tree) is str
-    return {name: x["action"] if isinstance(x, dict) and is_one_field else x for name, x in shown.items()}
+        if name in estimates:
+            fields = players.decode(players.joined({part: estimates[name]}))
+            arranged[name] = fields["action"] if is_bare_array else fields
+    return arranged

@@ -13,22 +13,24 @@ from ding_lite.envs.contract.validator import numeric_array
 
 
 def matched_by_name(obs: Any, layout: ObsLayout, columns: Headings) -> Any:
-    """`obs` in the env's own structure and order. Whatever has no names is left as it is.
+    """Rearrange the named values in `obs` into the env's own structure and order. Unnamed values stay as they are.
 
-    The names are the table's `columns` that each field was learnt from, or those that the env gave it through pandas.
+    A field's names are the table's `columns` that it was learnt from, or the labels of the env's own pandas objects.
     """
     if not columns and not any(field.names for field in layout.fields.values()):
         return obs
 
     def visit(tree: Tree, value: Any) -> Any:
-        labels, keys = _labels(value), list(flatten(tree, tree))
+        labels = _labels(value)
+        keys = list(flatten(tree, tree))
         env_names = layout.fields[tree].names if isinstance(tree, str) else ()
         table_names = [name for key in keys for name in columns.get(key, ())]
         if labels and env_names and (not table_names or set(env_names) <= labels):
             return _in_order_of(env_names, value)
         if labels and table_names and not _has_env_structure(tree, value, table_names):
             _require(table_names, labels)
-            return nest(tree, _read_fields(value, {key: layout.fields[key] for key in keys}, columns).__getitem__)
+            arrays = _read_fields(value, {key: layout.fields[key] for key in keys}, columns)
+            return nest(tree, arrays.__getitem__)
         if isinstance(tree, dict) and isinstance(value, Mapping):
             return {name: visit(tree[name], part) if name in tree else part for name, part in value.items()}
         if isinstance(tree, tuple) and isinstance(value, tuple) and len(value) == len(tree):
@@ -36,19 +38,22 @@ def matched_by_name(obs: Any, layout: ObsLayout, columns: Headings) -> Any:
         return value
 
     if isinstance(obs, list) and obs and _labels(obs[0]):
-        return [visit(layout.tree, one) for one in obs]
+        return [visit(layout.tree, row) for row in obs]
     return visit(layout.tree, obs)
 
 
 def mask_in_columns(obs: Any, layout: ObsLayout, columns: Headings) -> np.ndarray | None:
-    """The mask from outside the observation, if the policy learnt it from columns that `obs` has too."""
+    """Read the action mask from the columns of `obs`, if the policy learnt a separate mask from those columns."""
     if layout.has_outside_mask and MASK in columns and set(columns[MASK]) <= _labels(obs):
         return _read_fields(obs, {MASK: layout.fields[MASK]}, columns)[MASK]
     return None
 
 
 def check_same_places(read: Headings, known: Headings, whose: str) -> None:
-    """Refuse columns that would reach the network in other places than those in which it knows them."""
+    """Raise if a column of `read` is in another field or position than in `known`.
+
+    `whose` says where `known` comes from, for the message.
+    """
     places = {name: (key, index) for key, names in known.items() for index, name in enumerate(names)}
     for key, names in read.items():
         for index, name in enumerate(names):
@@ -60,7 +65,7 @@ def check_same_places(read: Headings, known: Headings, whose: str) -> None:
 
 
 def _labels(value: Any) -> set[str]:
-    """A dict's keys, a DataFrame's headings or a Series' index. Pandas' own numbering and dates are no names."""
+    """A dict's keys, a DataFrame's headings or a Series' index. Pandas' row numbers and dates do not count."""
     if isinstance(value, Mapping):
         return {str(key).strip() for key in value}
     if not hasattr(value, "iloc") or not any(isinstance(label, str) for label in value.keys()):  # noqa: SIM118
@@ -78,6 +83,7 @@ def _has_env_structure(tree: Tree, value: Any, table_names: list[str]) -> bool:
 
 
 def _in_order_of(names: tuple[str, ...], value: Any) -> Any:
+    """The entries of a dict, Series or DataFrame, in the order of `names`."""
     if tuple(value.keys()) == names:
         return value
     _require(names, set(value.keys()))
@@ -95,15 +101,18 @@ def _require(names: Sequence[str], labels: set[str]) -> None:
 
 
 def _read_fields(value: Any, fields: Mapping[str, Field], columns: Headings) -> Arrays:
-    """A DataFrame, or a dict of whole columns, gives a batch. A Series, or a dict of one row's cells, gives one row."""
+    """Read each field from its named `columns` of `value`.
+
+    A DataFrame, or a dict of whole columns, gives a batch. A Series, or a dict of one row's cells, gives one row.
+    """
     import pandas as pd  # here, since it is slow to load and most policies never need it
 
     from ding_lite.data.dataset_tables import table_array, with_plain_headings
 
     is_one_row = False
     if not isinstance(value, pd.DataFrame):
-        given = {str(name).strip(): cell for name, cell in value.items()}
-        cells = {name: given[name] for key in fields for name in columns[key]}
+        by_name = {str(name).strip(): cell for name, cell in value.items()}
+        cells = {name: by_name[name] for key in fields for name in columns[key]}
         is_one_row = all(_is_one_row([cells[name] for name in columns[key]], fields[key]) for key in fields)
         if not is_one_row and len({np.shape(cell)[:1] for cell in cells.values()}) > 1:
             raise ContractViolation(f"{list(cells)} must hold one row's values, or columns of one length.")
@@ -114,7 +123,10 @@ def _read_fields(value: Any, fields: Mapping[str, Field], columns: Headings) -> 
 
 
 def _is_one_row(cells: list[Any], field: Field) -> bool:
-    """A cell may hold a list of numbers, but only where the field has more numbers than columns."""
+    """Whether `cells` are one row of `field`, and not whole columns.
+
+    One row's cell may hold a list of numbers, but only where the field has more numbers than columns.
+    """
     size = math.prod(field.shape)
     if all(np.ndim(cell) == 0 for cell in cells):
         return True

@@ -1,4 +1,4 @@
-"""Rows to players. Envs and buffers have one row for each env step, and algorithms one for each player."""
+"""Converts between envs' rows and players' rows. Buffers have one row for each env step, algorithms one per player."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,32 +11,35 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.outputs import Outputs
 
 Constant = Callable[[np.ndarray], Any]
-"""`np.asarray`, or `torch.tensor` where the rows are tensors."""
+"""Makes a constant of the same kind as the rows: `np.asarray` for arrays, or `torch.tensor` for tensors."""
 
 
 class Players:
     """One player for each env. A subclass, such as `Team`, has `count` of them, whose rows follow one another."""
 
-    count, agents = 1, 0  # `agents` is 0 outside a team
+    count = 1  # rows for each env step
+    agents = 0  # the team's size, or 0 outside a team
     critics_only: Sequence[str] = ()  # the keys of an observation that a player's actor may not read
     reward_shape: tuple[int, ...] = ()  # of one env step
     absence_matters = False  # whether an absent player has a value to learn
 
     def __init__(self, member: EnvSpec) -> None:
         """`member` is what one player sees and does."""
-        self.member, self._outputs = member, Outputs(member)
+        self.member = member
+        self._outputs = Outputs(member)
 
     def split(self, obs: Mapping[str, Any], constant: Constant = np.asarray) -> dict[str, Any]:
-        """Envs' observations as players'."""
+        """Turn observations with one row for each env into observations with one row for each player."""
         return dict(obs)
 
     def rows(self, columns: Mapping[str, Any]) -> dict[str, Any]:
-        """Actions and states, stored as (B, count·width), as (B·count, width)."""
+        """Reshape actions and states from envs' rows, (B, count·width), to players' rows, (B·count, width)."""
         if self.count == 1:
             return dict(columns)
         return {key: x.reshape(-1, x.shape[1] // self.count) for key, x in columns.items()}
 
     def joined(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        """The inverse of `rows`."""
         if self.count == 1:
             return dict(columns)
         return {key: x.reshape(-1, x.shape[1] * self.count) for key, x in columns.items()}
@@ -46,7 +49,7 @@ class Players:
         return rollout
 
     def live(self, obs: Arrays) -> np.ndarray | None:
-        """For players' rows: whether each is in the game. None if they always are."""
+        """Whether the player of each row of `obs` is present. None if players are never absent."""
         return None
 
     def live_only(self, obs: Arrays) -> Arrays:
@@ -54,14 +57,14 @@ class Players:
         return obs if live is None or live.all() else take(obs, np.flatnonzero(live))
 
     def observe(self, rollout: Rollout) -> None:
-        """Learn how the env treats its players."""
+        """Update `absence_matters` from a new rollout."""
 
     def has_no_choice(self, obs: Arrays) -> np.ndarray:
-        """The envs in which a mask leaves some player nothing to choose."""
+        """For each env, whether a mask leaves some player no legal action."""
         masks = {key: obs[key].reshape(len(obs[key]) * self.count, -1) for key in self._outputs.mask_keys if key in obs}
-        each = self._outputs.has_no_choice(masks)
-        return np.asarray(each.reshape(-1, self.count).any(1))
+        is_stuck = self._outputs.has_no_choice(masks)
+        return np.asarray(is_stuck.reshape(-1, self.count).any(1))
 
     def decode(self, action: Mapping[str, Any], constant: Constant = np.asarray) -> dict[str, Any]:
-        """Each field of the envs' actions, from the players' joined ones."""
+        """Decode actions with one row for each env into the env's action fields. See `Outputs.decode`."""
         return self._outputs.decode(action, constant)

@@ -33,12 +33,13 @@ class QLearnConfig(OffPolicyLearnConfig):
     target_update_freq: Count = 100
     """Gradient steps between copies to the target network."""
     target_update_theta: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Instead of copying, move the target this share of the way at every step."""
+    """Polyak averaging's τ. If set, the target network moves this share of the distance at every step, and is never
+    copied to."""
     double_q: bool = True
     """Choose the next action with the online network, and value it with the target (van Hasselt et al. 2016)."""
     demo_margin: NonNegative | None = None
-    """How far a demonstrated action's value is pushed above the others': by default 0.1, and 0 for no push. With
-    `reward_norm`, values are about 1."""
+    """How far a demonstrated action's Q-value is pushed above the other actions': by default 0.1, and 0 turns it off.
+    With `reward_norm`, values are about 1."""
 
 
 class ValueConfig(OffPolicyConfig):
@@ -52,9 +53,10 @@ class ValueConfig(OffPolicyConfig):
 
     @property
     def margin(self) -> float:
-        """DQfD's, or 0 if there are no demonstrations."""
-        given = self.learn.demo_margin
-        return 0.0 if self.demonstrations is None else 0.1 if given is None else given
+        """The margin of DQfD's loss, or 0 if there are no demonstrations."""
+        if self.demonstrations is None:
+            return 0.0
+        return 0.1 if self.learn.demo_margin is None else self.learn.demo_margin
 
     @model_validator(mode="after")
     def _a_margin_has_demonstrations(self) -> Self:
@@ -66,7 +68,7 @@ class ValueConfig(OffPolicyConfig):
 class QConfig(ValueConfig):
     search_space = dict(discount_factor=DISCOUNT_FACTORS)
     discount_factor: Fraction = 0.99
-    """γ."""
+    """The discount γ of future rewards, for each step."""
 
 
 class NoisyQConfig(QConfig):
@@ -76,9 +78,10 @@ class NoisyQConfig(QConfig):
 
 
 class QLearning(Policy):
-    """An algorithm gives `atoms`, says in `expected` how they make a value, and writes its loss in `update`.
+    """The base of the value-based algorithms, each of which writes its loss in `update`.
 
-    Each element of a MultiDiscrete action gets a head of its own, which learns as if it acted alone.
+    A distributional one sets `atoms`, the network's outputs for each action, and turns those into a Q-value in
+    `expected`. Each element of a MultiDiscrete action gets a head of its own, which learns as if it acted alone.
     """
 
     Config: ClassVar[type[ValueConfig]] = QConfig
@@ -108,15 +111,22 @@ class QLearning(Policy):
         return [self.target]
 
     def table(self, network: nn.Module, obs: Tensors, noisy: bool | Tensor | None = True) -> Tensor:
-        """(B, K, N), or (B, K, N, atoms). Noisy layers get the noise given, or with True new noise."""
-        is_drawn = noisy is True and self._noisy
-        noise = self._weight_noise(len(next(iter(obs.values())))) if is_drawn else noisy
-        return self.outputs.by_head(network(obs, noise) if isinstance(noise, Tensor) else network(obs))
+        """The network's outputs for K heads of N choices, with no mask applied: (B, K, N), or (B, K, N, atoms).
+
+        Noisy layers use `noisy` if it is a tensor, new noise if it is True, and otherwise their mean weights.
+        """
+        if noisy is True and self._noisy:
+            rows = len(next(iter(obs.values())))
+            noisy = self._weight_noise(rows)
+        output = network(obs, noisy) if isinstance(noisy, Tensor) else network(obs)
+        return self.outputs.by_head(output)
 
     def expected(self, table: Tensor) -> Tensor:
+        """The Q-values, (B, K, N), that a `table` stands for."""
         return table
 
     def best(self, table: Tensor, obs: Tensors) -> Tensor:
+        """The legal choice with the highest Q-value in each head, (B, K)."""
         return self.outputs.legal(self.expected(table), obs).argmax(2)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
@@ -139,10 +149,13 @@ class QLearning(Policy):
         return super().exploration_metrics() | {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}
 
     def draw_noise(self, rows: int) -> Tensors:
-        passes = ["target", *["next"] * self.cfg.learn.double_q, "now"] if self._noisy else []
+        if not self._noisy:
+            return {}
+        passes = ("target", "next", "now") if self.cfg.learn.double_q else ("target", "now")
         return {name: self._weight_noise(rows) for name in passes}
 
     def _weight_noise(self, rows: int) -> Tensor:
+        """Standard normal noise for all the noisy layers of one pass, (rows, total noise size)."""
         return torch.cat([self.noise((rows, size)) for sizes in self.q.head.noise_sizes for size in sizes], 1)
 
     def taken(self, batch: Batch) -> Tensor:
@@ -150,7 +163,7 @@ class QLearning(Policy):
         return pick(self.table(self.q, batch.obs, batch.noise.get("now")), batch.action["choice"])
 
     def following(self, batch: Batch) -> Tensor:
-        """The target's output for the best legal next actions."""
+        """The target network's output for the best legal next actions: (B, K), or (B, K, atoms)."""
         with self.not_learning():
             ranking = table = self.table(self.target, batch.next_obs, batch.noise.get("target"))
             if self.cfg.learn.double_q:
@@ -159,13 +172,16 @@ class QLearning(Policy):
 
     def margin_loss(self, batch: Batch) -> Tensor | None:
         """DQfD's loss on the batch's demonstrations, if it has any."""
-        if batch.demo is None or not (margin := self.cfg.margin):
+        if batch.demo is None or not self.cfg.margin:
             return None
         q = self.outputs.legal(self.expected(self.table(self.q, batch.obs, False)), batch.obs)
-        return weighted_mean(large_margin_loss(q, batch.action["choice"], margin), batch.demo)
+        return weighted_mean(large_margin_loss(q, batch.action["choice"], self.cfg.margin), batch.demo)
 
     def descend(self, losses: Tensor, weight: Tensor | None, priority: Tensor, margin: Tensor | None = None) -> Metrics:
-        """`losses` are each sample's, (B, ...), or already their mean."""
+        """Take one gradient step on `losses`, which are each sample's, (B, ...), or already their mean.
+
+        `weight` holds any importance weights, `priority` each sample's error, and `margin` any `margin_loss`.
+        """
         loss = weighted_mean(losses, weight) if losses.ndim else losses
         if margin is None:
             if self.cfg.learn.demo_margin:
@@ -176,8 +192,8 @@ class QLearning(Policy):
             metrics = self.optimiser.step(loss, q_loss=loss)
         else:
             metrics = self.optimiser.step(loss + margin, q_loss=loss, margin_loss=margin)
-        if theta := self.cfg.learn.target_update_theta:
-            self.target.follow(theta)
+        if self.cfg.learn.target_update_theta:
+            self.target.follow(self.cfg.learn.target_update_theta)
         return metrics | {"priority": priority.detach()}
 
     def finish_update(self, batch: Any, metrics: Metrics) -> None:

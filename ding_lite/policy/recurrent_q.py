@@ -20,7 +20,7 @@ class SequenceLearnConfig(QLearnConfig):
     learning_rate: Positive = 1e-3
     target_update_freq: Count = 50
     value_rescale: bool = True
-    """Learn values on a square-root scale."""
+    """Learn Q-values on a square-root scale, which keeps large returns from dominating the loss."""
 
 
 class SequenceConfig(ValueConfig):
@@ -38,7 +38,10 @@ class RecurrentQLearning(QLearning):
         self.state_size = self.q.memory.state_size
 
     def learnt_value(self, network: nn.Module, chosen: Tensor, batch: SequenceBatch) -> Tensor:
-        """What is learnt of the chosen actions' values, (rows, heads): one row for each env step."""
+        """The value that the TD error compares, with one row for each env step.
+
+        `chosen`, (players' rows, K), holds the Q-values of the chosen actions. QMIX mixes them into the team's value.
+        """
         return chosen
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
@@ -52,29 +55,37 @@ class RecurrentQLearning(QLearning):
         return self.outputs.greedy_values(unsquashed_value(q) if self.cfg.learn.value_rescale else q, obs)
 
     def update(self, batch: SequenceBatch) -> Metrics:
-        learn, q = self.cfg.learn, self._unrolled(self.q, batch)
+        learn = self.cfg.learn
+        q = self._unrolled(self.q, batch)
         with torch.no_grad():
             target_q = self._unrolled(self.target, batch)
             best = self.best(q if learn.double_q else target_q, batch.obs)
-            following = self.learnt_value(self.target.network, pick(target_q, best), batch)[batch.following]
-            following = unsquashed_value(following) if learn.value_rescale else following
-            target = td_target(batch.reward[..., None], batch.discount[..., None], following)
+            next_value = self.learnt_value(self.target.network, pick(target_q, best), batch)[batch.following]
+            if learn.value_rescale:
+                next_value = unsquashed_value(next_value)
+            target = td_target(batch.reward[..., None], batch.discount[..., None], next_value)
+            if learn.value_rescale:
+                target = squashed_value(target)
         taken = self.learnt_value(self.q, pick(q, batch.action["choice"]), batch).view_as(target)
-        error = (taken - (squashed_value(target) if learn.value_rescale else target)).where(batch.real[..., None], 0)
-        sizes = error.detach().abs().mean(2)
-        priority = (sizes.sum(1) / batch.real.sum(1)).lerp(sizes.amax(1), _WORST_STEP_SHARE)
-        return self.descend(error.square() / batch.real.float().mean(), batch.weight, priority, self._margin(q, batch))
+        error = (taken - target).where(batch.real[..., None], 0)
+        step_errors = error.detach().abs().mean(2)
+        mean_error = step_errors.sum(1) / batch.real.sum(1)
+        priority = mean_error.lerp(step_errors.amax(1), _WORST_STEP_SHARE)
+        losses = error.square() / batch.real.float().mean()  # so that their mean is over the real steps
+        return self.descend(losses, batch.weight, priority, self._margin(q, batch))
 
     def _margin(self, q: Tensor, batch: SequenceBatch) -> Tensor | None:
-        if batch.demo is None or not (margin := self.cfg.margin):
+        if batch.demo is None or not self.cfg.margin:
             return None
-        losses = large_margin_loss(self.outputs.legal(q, batch.obs), batch.action["choice"], margin).mean(1)
+        losses = large_margin_loss(self.outputs.legal(q, batch.obs), batch.action["choice"], self.cfg.margin).mean(1)
         return weighted_mean(losses.view_as(batch.real) * batch.real / batch.real.float().mean(), batch.demo)
 
     def _unrolled(self, network: nn.Module, batch: SequenceBatch) -> Tensor:
-        state = batch.state
-        if batch.burn_in is not None and state is not None:
-            obs, earlier_state, has_any = batch.burn_in
+        """The network's Q-values at every step, (rows, K, N), from the state after any burn-in."""
+        state, burn_in = batch.state, batch.burn_in
+        if burn_in is not None and state is not None:
             with self.not_learning():
-                state = torch.where(has_any[:, None], network(obs, earlier_state)[1], state)
-        return self.outputs.by_head(network(batch.obs, state)[0])
+                _, refreshed = network(burn_in.obs, burn_in.state)
+                state = torch.where(burn_in.is_available[:, None], refreshed, state)
+        q, _ = network(batch.obs, state)
+        return self.outputs.by_head(q)

@@ -1,7 +1,6 @@
 """Reward normalisation."""
 
 import math
-from typing import Any
 
 import numpy as np
 from torch import nn
@@ -12,7 +11,7 @@ from ding_lite.rl_utils.returns import discounted_sum
 
 
 class RewardScale(nn.Module):
-    """Tracks the size of R = r + γ·R_before, which is that of the values to be learnt.
+    """Gives the `factor` that scales rewards so that the running return R = r + γ·R_before is about 1 in size.
 
     The size is R's root mean square, or √(E[R⁴] / 3·E[R²]) if that is larger. The two agree for a normal distribution,
     but where R is mostly 0 the first shrinks with a prize's rarity, and the second stays near the prize.
@@ -32,34 +31,39 @@ class RewardScale(nn.Module):
         return 1 / max(size, math.sqrt((self._fourth or 0.0) / 3) / size)
 
     def observe(self, rollout: Rollout) -> None:
-        if (missing := rollout.env_id.max() + 1 - len(self._carried)) > 0:
-            self._carried = np.append(self._carried, np.zeros(missing))
+        """Update R's moments from a rollout in time order."""
+        new_envs = rollout.env_id.max() + 1 - len(self._carried)
+        if new_envs > 0:
+            self._carried = np.append(self._carried, np.zeros(new_envs))
         continues = (rollout.predecessor < 0) & ~rollout.first
         rewards = rollout.reward + continues * self._gamma * self._carried[rollout.env_id]
-        self._carried[rollout.env_id] = returns = discounted_sum(rewards, self._gamma, rollout.predecessor)
+        returns = discounted_sum(rewards, self._gamma, rollout.predecessor)
+        self._carried[rollout.env_id] = returns  # each env's last row wins
         squares = returns * returns
         self._update(returns, squares.dot(squares) / len(returns))
 
     def observe_unordered(self, rollout: Rollout) -> None:
-        """For shuffled rows: R's moments if the rewards were independent, and episodes ended at their mean rate."""
-        carried = self._gamma * (1 - max(rollout.done.mean(), 1 / len(rollout)))
+        """Update R's moments from shuffled rows, as if rewards were independent and episodes ended at a steady rate."""
+        decay = self._gamma * (1 - max(rollout.done.mean(), 1 / len(rollout)))
         reward = rollout.reward.astype(np.float64)
-        square = (reward.mean() / (1 - carried)) ** 2 + reward.var() / (1 - carried**2)
-        self._update(np.full(len(rollout), np.sqrt(square)), ((reward - reward.mean()) ** 4).mean() / (1 - carried**4))
+        square = (reward.mean() / (1 - decay)) ** 2 + reward.var() / (1 - decay**2)
+        fourth = ((reward - reward.mean()) ** 4).mean() / (1 - decay**4)
+        self._update(np.full(len(rollout), np.sqrt(square)), fourth)
 
     def rescale(self, factor: float) -> None:
-        """As if every reward so far had been multiplied by this."""
+        """Change the moments as if every reward so far had been multiplied by `factor`."""
         self.moments.rescale(factor)
         self._carried *= factor
-        self._fourth = self._fourth and self._fourth * factor**4
+        if self._fourth:
+            self._fourth *= factor**4
 
     def _update(self, returns: np.ndarray, fourth: float) -> None:
         self.moments.update(returns)
         if self._fourth is not None:
             self._fourth += float(fourth - self._fourth) * len(returns) / self.moments.count
 
-    def get_extra_state(self) -> Any:
+    def get_extra_state(self) -> dict[str, float | None]:
         return {"fourth": self._fourth}
 
-    def set_extra_state(self, state: Any) -> None:
+    def set_extra_state(self, state: dict[str, float | None]) -> None:
         self._fourth = state["fourth"]

@@ -21,7 +21,10 @@ from ding_lite.policy.players import Constant, Players
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import ConfigError
 
-OWN, GLOBAL, INDEX, PRESENT = "agent_state", "global_state", "agent_index", "agent_present"
+AGENT_STATE = "agent_state"
+GLOBAL_STATE = "global_state"
+AGENT_INDEX = "agent_index"
+AGENT_PRESENT = "agent_present"
 
 
 class Team(Players):
@@ -29,83 +32,104 @@ class Team(Players):
         agents, fields = spec.obs.agents, spec.obs.fields
         if not agents:
             raise ConfigError(
-                f"A team's observation is a dict with {OWN!r} of shape (agents, ...), but this env has {spec.obs}."
+                f"A team's observation is a dict with {AGENT_STATE!r} of shape (agents, ...), "
+                f"but this env has {spec.obs}."
             )
         if spec.obs.sequences:
             raise ConfigError(f"{spec.obs.sequences[0].label} is a Sequence, which a team's networks cannot read.")
         self.count = self.agents = agents
         self.reward_shape = () if cfg.pools_rewards else (agents,)
+        # The fields that have a row for each agent. All the agents see the others alike.
         self._separate = {key for key, field in fields.items() if len(field.shape) > 1 and field.shape[0] == agents}
         if MASK in fields and MASK not in self._separate:
             raise ConfigError(
                 f"obs['action_mask'] has shape {fields[MASK].shape}, but a team's needs one row for each of its "
                 f"{agents} agents."
             )
-        if (parts := mask_part_keys(spec.obs)) and not (spec.action.is_one_members and self._separate >= set(parts)):
+        mask_parts = set(mask_part_keys(spec.obs))
+        if mask_parts and not (spec.action.is_one_members and mask_parts <= self._separate):
             raise ConfigError(
                 f"A team's obs['action_mask'] must be one array with a row for each of its {agents} agents. It may "
                 "have parts only where action_space is one agent's, and each part then has those rows."
             )
-        if INDEX in fields:
-            raise ConfigError(f"obs[{INDEX!r}] is the name under which each agent is told its index. Rename yours.")
-        seen = {key: field.one_row if key in self._separate else field for key, field in fields.items()}
-        self.critics_only = [key for key in fields if key.partition("/")[0] == GLOBAL]
-        self._pools_states = not self.critics_only and image_axes(seen[OWN], cfg.model.float_images) is None
+        if AGENT_INDEX in fields:
+            raise ConfigError(
+                f"obs[{AGENT_INDEX!r}] is the name under which each agent is told its index. Rename yours."
+            )
+        agent_fields = {key: field.one_row if key in self._separate else field for key, field in fields.items()}
+        self.critics_only = [key for key in fields if key.partition("/")[0] == GLOBAL_STATE]
+        # With no global state, critics read all the agents' states together, unless those are images.
+        self._pools_states = (
+            not self.critics_only and image_axes(agent_fields[AGENT_STATE], cfg.model.float_images) is None
+        )
         if self._pools_states:
-            seen[GLOBAL], self.critics_only = replace(fields[OWN], label=f"obs[{GLOBAL!r}]"), [GLOBAL]
-        seen[INDEX] = Field(f"obs[{INDEX!r}]", (), "float32", (agents,), (0,))
-        action, self._layout = _action_of_one(spec.action, agents), spec.action
-        if MASK in seen and math.prod(seen[MASK].shape) != (choices := action.choices):
-            raise ConfigError(f"obs['action_mask'] has shape {fields[MASK].shape}, but it must be {(agents, choices)}.")
-        tree = {key: key for key in seen if not (key == MASK and spec.obs.has_outside_mask)}
-        super().__init__(EnvSpec(ObsLayout(tree, seen), action))
-        # Each agent's bounds are its own.
+            agent_fields[GLOBAL_STATE] = replace(fields[AGENT_STATE], label=f"obs[{GLOBAL_STATE!r}]")
+            self.critics_only = [GLOBAL_STATE]
+        agent_fields[AGENT_INDEX] = Field(f"obs[{AGENT_INDEX!r}]", (), "float32", (agents,), (0,))
+        self._layout = spec.action
+        action = _action_of_one(spec.action, agents)
+        if MASK in agent_fields and math.prod(agent_fields[MASK].shape) != action.choices:
+            raise ConfigError(
+                f"obs['action_mask'] has shape {fields[MASK].shape}, but it must be {(agents, action.choices)}."
+            )
+        tree = {key: key for key in agent_fields if not (key == MASK and spec.obs.has_outside_mask)}
+        super().__init__(EnvSpec(ObsLayout(tree, agent_fields), action))
+        # Where the env declares the whole team's action, it is decoded whole, since agents' bounds may differ.
         self._whole = None if spec.action.is_one_members else Outputs(spec)
-        self._separate.add(MASK)  # also one that only `predict` is given
-        self._has_absences = PRESENT in fields and fields[PRESENT].shape in ((agents,), (agents, 1))
+        self._separate.add(MASK)  # also where the env has no mask, but `predict` is given one
+        self._has_absences = AGENT_PRESENT in fields and fields[AGENT_PRESENT].shape in ((agents,), (agents, 1))
 
     def __str__(self) -> str:
-        """How the env was read, since a space alone can leave that in doubt."""
-        tree, rows = self._layout.tree, ""
+        """Say how the env was read as a team, since its spaces alone can leave that in doubt."""
+        tree = self._layout.tree
         if type(tree) is dict and self._whole:
-            rows = f" Its rows are, in this order: {', '.join(map(str, tree))}."
-        return f"A team of {self.agents}, in which {'the first' if rows else 'each'} takes {self.member.action}.{rows}"
+            return (
+                f"A team of {self.agents}, in which the first takes {self.member.action}. "
+                f"Its rows are, in this order: {', '.join(map(str, tree))}."
+            )
+        return f"A team of {self.agents}, in which each takes {self.member.action}."
 
     def split(self, obs: Mapping[str, Any], constant: Constant = np.asarray) -> dict[str, Any]:
-        """(B, A, ...) and shared (B, ...) as (B·A, ...)."""
-        agents, everyone = self.agents, constant(np.zeros(self.agents, np.int64))
-        shared = {**obs, GLOBAL: obs[OWN]} if self._pools_states else obs
-        each = {key: x if key in self._separate else x[:, None][:, everyone] for key, x in shared.items()}
-        first_number = obs[OWN].reshape(-1, agents, math.prod(obs[OWN].shape[2:]))[:, :, 0]
-        each[INDEX] = first_number * 0 + constant(np.arange(agents, dtype=np.float32))
-        return {key: x.reshape(-1, *x.shape[2:]) for key, x in each.items()}
+        """Turn per-agent fields, (B, A, ...), and shared fields, (B, ...), into (B·A, ...), and add `agent_index`.
+
+        It repeats and broadcasts by indexing and adding, which work on arrays, on tensors and in an export alike.
+        """
+        agents = self.agents
+        once_for_each = constant(np.zeros(agents, np.int64))
+        fields = {**obs, GLOBAL_STATE: obs[AGENT_STATE]} if self._pools_states else obs
+        by_agent = {key: x if key in self._separate else x[:, None][:, once_for_each] for key, x in fields.items()}
+        zeros = obs[AGENT_STATE].reshape(-1, agents, math.prod(obs[AGENT_STATE].shape[2:]))[:, :, 0] * 0  # (B, A)
+        by_agent[AGENT_INDEX] = zeros + constant(np.arange(agents, dtype=np.float32))
+        return {key: x.reshape(-1, *x.shape[2:]) for key, x in by_agent.items()}
 
     def live(self, obs: Arrays) -> np.ndarray | None:
         if not self._has_absences:
             return None
-        flags = obs[PRESENT] != 0
-        return np.asarray(
-            flags[:, 0] if PRESENT in self._separate else flags[np.arange(len(flags)), obs[INDEX].astype(int)]
-        )
+        flags = obs[AGENT_PRESENT] != 0
+        if AGENT_PRESENT in self._separate:
+            return np.asarray(flags[:, 0])
+        return np.asarray(flags[np.arange(len(flags)), obs[AGENT_INDEX].astype(int)])
 
     def observe(self, rollout: Rollout) -> None:
-        """Absence matters once an absent agent has been rewarded, or has joined."""
+        """Set `absence_matters` once an absent agent has been rewarded, or has joined."""
         if self._has_absences and not self.absence_matters:
-            now, later = (obs[PRESENT].reshape(len(rollout), -1) != 0 for obs in (rollout.obs, rollout.next_obs))
-            self.absence_matters = bool((~now & (later | (rollout.reward.reshape(len(now), -1) != 0))).any())
+            is_absent = rollout.obs[AGENT_PRESENT].reshape(len(rollout), -1) == 0
+            is_present_next = rollout.next_obs[AGENT_PRESENT].reshape(len(rollout), -1) != 0
+            is_rewarded = rollout.reward.reshape(len(rollout), -1) != 0
+            self.absence_matters = bool((is_absent & (is_present_next | is_rewarded)).any())
 
     def rows_of(self, rollout: Rollout) -> Rollout:
-        """Unless absence matters, leaving ends an agent's episode."""
+        """The rollout as if each agent had an env of its own. Unless `absence_matters`, leaving ends its episode."""
         agents, reward = self.agents, rollout.reward
         rows = Rollout(
-            self.split(rollout.obs),
-            self.rows(rollout.action),
-            reward.ravel() if reward.ndim == 2 else reward.repeat(agents),
-            rollout.terminated.repeat(agents),
-            self.split(rollout.next_obs),
-            (rollout.env_id[:, None] * agents + np.arange(agents)).ravel(),
-            rollout.first.repeat(agents),
-            rollout.done.repeat(agents),
+            obs=self.split(rollout.obs),
+            action=self.rows(rollout.action),
+            reward=reward.ravel() if reward.ndim == 2 else reward.repeat(agents),
+            terminated=rollout.terminated.repeat(agents),
+            next_obs=self.split(rollout.next_obs),
+            env_id=(rollout.env_id[:, None] * agents + np.arange(agents)).ravel(),
+            first=rollout.first.repeat(agents),
+            done=rollout.done.repeat(agents),
         )
         now, later = self.live(rows.obs), self.live(rows.next_obs)
         if now is None or later is None or self.absence_matters:
@@ -121,20 +145,21 @@ class Team(Players):
 
 
 def _action_of_one(layout: ActionLayout, agents: int) -> ActionLayout:
+    """One agent's action layout, from the env's. Raises unless all the agents' actions have one form."""
     tree, fields = layout.tree, layout.fields
     if layout.is_one_members:
         return layout
+    members = []
     if type(tree) is not str and len(tree) == agents:
-        branches = list(tree.values() if type(tree) is dict else tree)
-        each = [{key: fields[key] for key in flatten(branch, branch)} for branch in branches]
-        members = [replace(layout, tree=branch, fields=part) for branch, part in zip(branches, each)]
+        for branch in tree.values() if type(tree) is dict else tree:
+            branch_fields = {key: fields[key] for key in flatten(branch, branch)}
+            members.append(replace(layout, tree=branch, fields=branch_fields))
     elif type(tree) is str:
         field = fields[tree]
         lows, highs = (np.reshape(bound, (agents, -1)).tolist() for bound in (field.low, field.high))
-        parts = (replace(field, shape=field.shape[1:], low=tuple(a), high=tuple(b)) for a, b in zip(lows, highs))
-        members = [replace(layout, fields={tree: part}) for part in parts]
-    else:
-        members = []
+        for low, high in zip(lows, highs):
+            row = replace(field, shape=field.shape[1:], low=tuple(low), high=tuple(high))
+            members.append(replace(layout, fields={tree: row}))
     if len({_form(member) for member in members}) != 1:
         raise ConfigError(
             f"The {agents} agents share a network, so they need actions of one form, but the env takes {layout}. "
@@ -145,7 +170,7 @@ def _action_of_one(layout: ActionLayout, agents: int) -> ActionLayout:
 
 
 def _form(layout: ActionLayout) -> tuple[Any, ...]:
-    """What a network must know of these actions."""
+    """What must match for agents to share a network: each field's numbers of choices, or which bounds are finite."""
     return tuple(
         field.sizes if field.kind == "discrete" else tuple(np.isfinite(np.subtract(field.high, field.low)))
         for field in layout.fields.values()

@@ -16,23 +16,27 @@ def weighted_mean(loss: Tensor, weight: Tensor | None) -> Tensor:
 
 
 def large_margin_loss(q: Tensor, shown: Tensor, margin: float) -> Tensor:
-    """maxₐ(Q(a) + margin·1[a ≠ shown]) − Q(shown), for `q` (..., N) and `shown` (...). Hester et al. 2018, eq. 2."""
+    """DQfD's loss, which pushes the demonstrated action's Q-value above the others. Hester et al. 2018, eq. 2.
+
+    maxₐ(Q(a) + margin·1[a ≠ shown]) − Q(shown), for `q` (..., N) and the demonstrated indices `shown` (...).
+    """
     index = shown.unsqueeze(-1)
     handicap = torch.full_like(q, margin).scatter(-1, index, 0.0)
     return (q + handicap).amax(-1) - q.gather(-1, index).squeeze(-1)
 
 
 def smoothed_cross_entropy(probs: Tensor, shown: Tensor, even: Tensor, smoothing: float) -> Tensor:
-    """−Σₐ p(a)·log probs(a), where p has `smoothing` spread as `even` is, and the rest on `shown`.
+    """The cross-entropy of `probs`, (..., N), against the indices `shown`, (...), with label smoothing.
 
-    `probs` and `even` are (..., N), and `shown` is (...).
+    The target puts 1 − `smoothing` on the shown action, and spreads the rest by the distribution `even`, (..., N).
     """
-    wanted = (even * smoothing).scatter_add(-1, shown.unsqueeze(-1), torch.full_like(even[..., :1], 1 - smoothing))
-    return -(wanted * (probs + 1e-10).log()).sum(-1)
+    on_shown = torch.full_like(even[..., :1], 1 - smoothing)
+    target = (even * smoothing).scatter_add(-1, shown.unsqueeze(-1), on_shown)
+    return -(target * (probs + 1e-10).log()).sum(-1)
 
 
 def presence_weights(present: np.ndarray) -> np.ndarray:
-    """Weights that make a mean over all rows the mean over those that are present, along the last axis."""
+    """Weights that turn a mean over the last axis into the mean over the entries where `present` is true."""
     return np.asarray(present * (present.shape[-1] / np.maximum(present.sum(-1, keepdims=True), 1)), np.float32)
 
 
@@ -43,18 +47,24 @@ def kl_estimate(log_prob: Tensor, reference: Tensor) -> Tensor:
 
 
 def token_weights(lengths: np.ndarray, aggregation: str, longest: int) -> np.ndarray:
-    """Each token's weight in the loss of a batch of sequences of these lengths."""
-    tokens_in_a_sequence = {
+    """Each token's weight in the loss of a batch of sequences of these `lengths`: (total tokens,).
+
+    `aggregation` is `policy.learn.loss_aggregation`, and `longest` the most tokens that a sequence may have.
+    """
+    divisor = {
         "seq-mean-token-mean": lengths,
         "token-mean": lengths.mean(),
         "seq-mean-token-sum": 1,
         "seq-mean-token-sum-norm": longest,
     }[aggregation]
-    return np.broadcast_to(1 / (len(lengths) * np.asarray(tokens_in_a_sequence)), lengths.shape).repeat(lengths)
+    return np.broadcast_to(1 / (len(lengths) * np.asarray(divisor)), lengths.shape).repeat(lengths)
 
 
 def preference_loss(chosen: Tensor, rejected: Tensor, centre_weight: float) -> Tensor:
-    """−log σ(r_chosen − r_rejected) + weight·(r_chosen + r_rejected)² for each pair."""
+    """A reward model's Bradley-Terry loss for each pair of scores, with a term that centres the scores on 0.
+
+    −log σ(chosen − rejected) + centre_weight·(chosen + rejected)².
+    """
     return centre_weight * (chosen + rejected).square() - torch.nn.functional.logsigmoid(chosen - rejected)
 
 
@@ -64,7 +74,10 @@ def expectile_loss(error: Tensor, tau: float) -> Tensor:
 
 
 def conservative_gap(proposed: Tensor, log_density: Tensor | float, recorded: Tensor) -> Tensor:
-    """log Σₐ exp(Q(a))/density(a) − Q(recorded a), for `proposed` values (..., N). Kumar et al. 2020, eq. 4."""
+    """CQL's penalty, log Σₐ exp(Q(a))/density(a) − Q(the dataset's action). Kumar et al. 2020, eq. 4.
+
+    `proposed`, (..., N), holds the Q-values of actions drawn with `log_density`, and `recorded`, (...), the dataset's.
+    """
     return (proposed - log_density).logsumexp(-1) - recorded
 
 
@@ -76,13 +89,14 @@ def project_onto_atoms(probability: Tensor, position: Tensor, v_min: float, v_ma
     last = probability.shape[-1] - 1
     place = ((position - v_min) * (last / (v_max - v_min))).clamp(0, last).expand_as(probability)
     lower = place.floor().clamp(max=last - 1)
-    upper_mass, index = probability * (place - lower), lower.long()
+    upper_mass = probability * (place - lower)
+    index = lower.long()
     projected = torch.zeros_like(probability).scatter_add_(-1, index, probability - upper_mass)
     return projected.scatter_add_(-1, index + 1, upper_mass)
 
 
 def least_by_mean(probability: Tensor, support: Tensor) -> Tensor:
-    """Of one or two critics' distributions over `support`, (critics, B, N), each row's with the lower mean: (B, N)."""
+    """For each row, the distribution of whichever critic expects the lower return: (1 or 2, B, N) → (B, N)."""
     mean = (probability * support).sum(-1, keepdim=True)
     return torch.where(mean[0] <= mean[-1], probability[0], probability[-1])
 
@@ -102,12 +116,12 @@ _SQUASH_SLOPE = 1e-3
 
 
 def squashed_value(value: Tensor) -> Tensor:
-    """h(x) = sign(x)·(√(|x| + 1) − 1) + εx. Pohlen et al. 2018."""
+    """R2D2's value rescaling, h(x) = sign(x)·(√(|x| + 1) − 1) + εx. Pohlen et al. 2018."""
     return value.sign() * ((value.abs() + 1).sqrt() - 1) + _SQUASH_SLOPE * value
 
 
 def unsquashed_value(value: Tensor) -> Tensor:
-    """h⁻¹, with the quadratic's root in the form that does not cancel in float32."""
+    """The inverse of `squashed_value`. The quadratic's root is in the form that does not cancel in float32."""
     constant = value.abs() + 1 + _SQUASH_SLOPE
     root = 2 * constant / (1 + (1 + 4 * _SQUASH_SLOPE * constant).sqrt())
     return value.sign() * (root.square() - 1)

@@ -9,9 +9,13 @@ import numpy as np
 
 
 def discounted_sum(values: np.ndarray, decay: np.ndarray | float, successor: np.ndarray) -> np.ndarray:
-    """Solves y[i] = values[i] + decay[i]·y[successor[i]], doubling the reach of the links in each pass."""
+    """The discounted sum from each row to its episode's end: y[i] = values[i] + decay[i]·y[successor[i]].
+
+    Each pass doubles how far the links reach, so L steps take log₂ L passes.
+    """
     total = values.astype(np.float64)
-    weight, link = np.where(successor >= 0, decay, 0.0), successor
+    weight = np.where(successor >= 0, decay, 0.0)
+    link = successor
     while weight.any():
         total += weight * total[link]
         weight, link = weight * weight[link], link[link]
@@ -25,12 +29,14 @@ def nstep_return(
 
     A team's `reward` has a column for each agent.
     """
-    total, discount, last = reward[rows], np.full(rows.shape, gamma, np.float32), rows
+    total = reward[rows]
+    discount = np.full(rows.shape, gamma, np.float32)
+    last = rows
     for _ in range(nstep - 1):
         following = successor[last]
         goes_on = following >= 0
         last = np.where(goes_on, following, last)
-        total = total + (goes_on * discount * reward[last].T).T
+        total = total + (goes_on * discount * reward[last].T).T  # transposed, to broadcast over a team's columns
         discount = np.where(goes_on, discount * np.float32(gamma), discount)
     return total, discount * ~terminated[last], last
 
@@ -42,7 +48,9 @@ def group_advantages(scores: np.ndarray, scaled: bool = True) -> np.ndarray:
     """
     known = ~np.isnan(scores)
     count = known.sum(1, keepdims=True, dtype=scores.dtype)
-    shifted = np.where(known, scores - np.take_along_axis(scores, known.argmax(1)[:, None], 1), 0)
+    # Subtracting one of a group's own scores first keeps rounding from giving equal scores an advantage.
+    first_known = np.take_along_axis(scores, known.argmax(1)[:, None], 1)
+    shifted = np.where(known, scores - first_known, 0)
     centred = (shifted - shifted.sum(1, keepdims=True) / np.maximum(count, 1)) * known
     deviation = np.sqrt((centred * centred).sum(1, keepdims=True) / np.maximum(count - 1, 1))
     return np.asarray(centred / (deviation + 1e-4) if scaled else centred)
@@ -55,5 +63,5 @@ def leave_one_out(scores: np.ndarray) -> np.ndarray:
 
 
 def overlong_penalty(lengths: np.ndarray, limit: int, span: int) -> np.ndarray:
-    """Rises from 0 to 1 over the last `span` tokens before `limit`. Yu et al. 2025, eq. 13."""
+    """A length penalty that rises from 0 to 1 over the last `span` tokens before `limit`. Yu et al. 2025, eq. 13."""
     return np.clip((lengths - limit + span) / max(span, 1), 0, 1)

@@ -16,7 +16,7 @@ class Clock:
 
     @property
     def steps(self) -> int:
-        """What curves are drawn against: env steps, or gradient steps in a run that takes none."""
+        """The x-axis of the run's curves: env steps, or gradient steps in a run that has no env steps."""
         return self.env_step or self.train_iter
 
     @property
@@ -27,9 +27,14 @@ class Clock:
 
 
 def annealed(shape: str, start: float, end: float, progress: float) -> float:
-    """From `start` at progress 0 towards `end`. "linear" and "cosine" arrive at 1; "exp" is then 1/e of the way off."""
+    """A value that moves from `start`, at progress 0, towards `end`.
+
+    The shapes "linear" and "cosine" arrive at progress 1, where "exp" still has 1/e of the distance left.
+    """
     if shape == "exp":
         left = math.exp(-progress)
+    elif shape == "linear":
+        left = 1 - min(progress, 1.0)
     else:
-        left = 1 - min(progress, 1.0) if shape == "linear" else (1 + math.cos(math.pi * min(progress, 1.0))) / 2
+        left = (1 + math.cos(math.pi * min(progress, 1.0))) / 2
     return end + (start - end) * left

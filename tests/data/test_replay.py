@@ -3,11 +3,10 @@ import psutil
 import pytest
 
 from ding_lite.config import ConfigError
-from ding_lite.data.priorities import Priorities
+from ding_lite.data.priorities import Priorities, SumTree
 from ding_lite.data.replay import ReplayBuffer
 from ding_lite.data.rollout import Rollout
 from ding_lite.data.sequences import SequenceIndex
-from ding_lite.data.sum_tree import SumTree
 from ding_lite.utils import TrainingError
 
 

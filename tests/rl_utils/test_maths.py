@@ -10,7 +10,7 @@ from ding_lite.envs.contract.actions import read_action_space
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.model.outputs import Outputs
-from ding_lite.rl_utils.distributions import squashed_gaussian
+from ding_lite.rl_utils.distributions import ActionDistribution, squashed_gaussian
 from ding_lite.rl_utils.losses import (
     project_onto_atoms,
     quantile_huber,
@@ -20,7 +20,7 @@ from ding_lite.rl_utils.losses import (
     weighted_mean,
 )
 from ding_lite.rl_utils.moments import RunningMoments, standardised
-from ding_lite.rl_utils.policy_gradient import ActionDistribution, clipped_surrogate, clipped_value_error, gae, vtrace
+from ding_lite.rl_utils.policy_gradient import clipped_surrogate, clipped_value_error, gae, vtrace
 from ding_lite.rl_utils.returns import discounted_sum, nstep_return
 from ding_lite.rl_utils.schedules import Clock, annealed
 
