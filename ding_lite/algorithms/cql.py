@@ -95,7 +95,8 @@ class DiscreteCQLPolicy(Policy):
         return self.outputs.greedy_values(self.outputs.by_head(self.critic.network(obs).mean(0)), obs)
 
     def update(self, batch: Batch) -> Metrics:
-        outputs, critic = self.outputs, self.critic
+        outputs = self.outputs
+        critic = self.critic
         with self.not_learning():
             next_q = outputs.by_head(critic.target(batch.next_obs).amin(0))
             next_value = pick(next_q, self.greedy(batch.next_obs, None)["choice"])

@@ -61,7 +61,8 @@ class IQLPolicy(Imitation, OffPolicyActorCritic):
         return estimates
 
     def update(self, batch: Batch) -> Metrics:
-        learn, critic = self.cfg.learn, self.critic
+        learn = self.cfg.learn
+        critic = self.critic
         with self.not_learning():
             q = self._q_of_batch_action(critic.target, batch).amin(0)
             next_value = self.value(batch.next_obs).view(-1)

@@ -97,7 +97,8 @@ class TD3Policy(OffPolicyActorCritic):
         return {"target": self.noise((rows, self.outputs.controls))} if self.cfg.learn.noise else {}
 
     def update(self, batch: Batch) -> Metrics:
-        learn, critic = self.cfg.learn, self.critic
+        learn = self.cfg.learn
+        critic = self.critic
         control = self.target_actor(batch.next_obs).tanh()
         if learn.noise:
             noise = (learn.noise_sigma * batch.noise["target"]).clamp(learn.noise_range.min, learn.noise_range.max)

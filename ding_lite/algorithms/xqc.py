@@ -18,7 +18,8 @@ from ding_lite.policy.batches import Batch
 from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig
 from ding_lite.rl_utils.losses import least_by_mean, td_target, weighted_mean
 
-_MOMENTUM, _EPS = 0.01, 1e-3  # of every batch norm
+_BATCH_NORM_MOMENTUM = 0.01
+_BATCH_NORM_EPS = 1e-3
 
 
 class XQCModelConfig(CategoricalCriticsConfig):
@@ -65,7 +66,7 @@ class XQCPolicy(SACPolicy):
         actor = ActorNetwork(self.trunk, actor_outputs, self.cfg.model)
         for layer in (*critics.modules(), *actor.modules()):
             if isinstance(layer, BatchNorm):
-                layer.momentum, layer.eps = _MOMENTUM, _EPS
+                layer.momentum, layer.eps = _BATCH_NORM_MOMENTUM, _BATCH_NORM_EPS
         return critics, actor
 
     def update(self, batch: Batch) -> Metrics:

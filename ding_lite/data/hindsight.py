@@ -11,7 +11,8 @@ from ding_lite.envs.contract.validator import numeric_array
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.utils.errors import ConfigError
 
-ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+ACHIEVED = "achieved_goal"
+DESIRED = "desired_goal"
 
 
 def with_goals_pooled(obs: Arrays) -> Arrays:

@@ -99,8 +99,10 @@ class ReplayBuffer:
     def add(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
         """Store a rollout. Returns the slots of the transitions that it overwrote, and the slots of its own."""
         self._check_stacks(rollout)
-        capacity, depth = self.capacity, self._depth
-        env_id, previous = rollout.env_id, rollout.predecessor
+        capacity = self.capacity
+        depth = self._depth
+        env_id = rollout.env_id
+        previous = rollout.predecessor
         new_envs = env_id.max() + 1 - len(self._latest_serial)
         if new_envs > 0:
             self._latest_serial = np.append(self._latest_serial, np.full(new_envs, -1))
@@ -118,7 +120,8 @@ class ReplayBuffer:
         lost = self._release(int(after[-1]) + 1)
         after %= capacity
         self.later[start], self.earlier[after] = after, start
-        self.reward[start], self.terminated[start] = rollout.reward, rollout.terminated
+        self.reward[start] = rollout.reward
+        self.terminated[start] = rollout.terminated
         for key, array in self.action.items():
             array[start] = rollout.action[key]
         for key, values in self._newest_frames(rollout.next_obs).items():

@@ -46,7 +46,7 @@ class Rollout:
         return replace(self, reward=np.asarray(reward, np.float32).reshape(self.reward.shape))
 
     def columns(self) -> Arrays:
-        """One flat dict, with keys such as "reward" and "obs/price"."""
+        """The rollout's arrays as one flat dict, with keys such as "reward" and "obs/price"."""
         flat: Arrays = {}
         for name, arrays in zip(_DICTS, (self.obs, self.action, self.next_obs)):
             flat |= {f"{name}/{key}": array for key, array in arrays.items()}
@@ -70,7 +70,7 @@ class Rollout:
         return parts[0] if len(parts) == 1 else cls.from_columns(concatenate([part.columns() for part in parts]))
 
     def pieces(self, rows: int) -> Iterable["Rollout"]:
-        """Consecutive parts of at most `rows` rows."""
+        """Split the rollout into consecutive parts of at most `rows` rows."""
         if len(self) <= rows:
             return [self]
         count = math.ceil(len(self) / rows)
@@ -89,7 +89,7 @@ class Rollout:
 
     @property
     def is_latest(self) -> np.ndarray:
-        """Whether each row is its env's last one here."""
+        """For each row, whether it is its env's last row in this rollout."""
         return ~np.isin(np.arange(len(self)), previous_row(self.env_id))
 
     @cached_property

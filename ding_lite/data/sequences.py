@@ -78,7 +78,8 @@ class SequenceIndex:
         return steps[:, (steps >= 0).any(0)]
 
     def read(self, heads: np.ndarray) -> Sequences:
-        buffer, burn_in = self._buffer, self._burn_in
+        buffer = self._buffer
+        burn_in = self._burn_in
         past = buffer.walk(heads, burn_in, backwards=True)
         has_lead_in = ((past >= 0).sum(1) > burn_in) & (burn_in > 0)
         lead_in = lead_in_state = None

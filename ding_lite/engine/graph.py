@@ -92,9 +92,10 @@ class Value:
 
     def __matmul__(self, other: "Value", *bias: "Value") -> "Value":
         """The product of two matrices, plus any `bias`. Gemm reads a transposed matrix without copying it."""
-        shape, flips = (self.shape[0], other.shape[1]), [each.op == "Transpose" for each in (self, other)]
-        x, y = (each.inputs[0] if flip else each for each, flip in zip((self, other), flips))
-        return x.apply("Gemm", shape, y, *bias, transA=int(flips[0]), transB=int(flips[1]))
+        flips_x, flips_y = self.op == "Transpose", other.op == "Transpose"
+        x = self.inputs[0] if flips_x else self
+        y = other.inputs[0] if flips_y else other
+        return x.apply("Gemm", (self.shape[0], other.shape[1]), y, *bias, transA=int(flips_x), transB=int(flips_y))
 
     def __add__(self, other: Operand) -> "Value":
         return elementwise("Add", self, other)

@@ -37,7 +37,8 @@ class OnnxReplay:
     """
 
     def __init__(self, recorder: Recorder, results: Mapping[str, Tensor]) -> None:
-        written, assumed = recorder.written(), recorder.assumed
+        written = recorder.written()
+        assumed = recorder.assumed
         values = [*map(recorder.value_of, results.values()), *(new for _, new in written), *(x for x, _ in assumed)]
         self._model = model = Model(values)
         self._outputs = {name: np.empty(value.shape, value.dtype) for name, value in zip(model.outputs, values)}

@@ -131,6 +131,7 @@ class ActorCritic(nn.Module):
         """Append the controls' log deviations to the output, and bound their means if `bound_type` says so."""
         if self.log_std is None:
             return prediction
-        output, first = prediction.output, self._bounded_from
+        output = prediction.output
+        first = self._bounded_from
         parts = [output] if first is None else [output[:, :first], output[:, first:].tanh()]
         return prediction._replace(output=torch.cat([*parts, self.log_std.expand(output.shape[0], -1)], 1))

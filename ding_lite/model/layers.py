@@ -101,7 +101,7 @@ class NoisyMLP(Dense):
         self.noise_sizes = [sum(pair) for pair in pairwise(widths)]
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
-        """`noise` is standard normal, (B, sum(noise_sizes))."""
+        """`noise` is standard normal, (B, sum(noise_sizes)). Without it, the layers use their mean weights."""
         if noise is None:
             return self.through(self.means, x)
         factors = noise.abs().sqrt().copysign(noise).split(self.noise_sizes, 1)

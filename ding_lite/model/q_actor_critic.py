@@ -70,7 +70,7 @@ class Critics(nn.Module):
         self.members = nn.ModuleList(trunk.head(widths, cfg, per_choice) for _ in range(count))
 
     def forward(self, obs: Mapping[str, Tensor], control: Tensor | None = None) -> Tensor:
-        """With N controls for each row, (B, N, D), the result is (critics, B, N)."""
+        """Each critic's Q-values. With N controls for each row, (B, N, D), the result is (critics, B, N)."""
         x = self.encoder(obs)
         if control is not None:
             if control.ndim == 3:

@@ -32,7 +32,7 @@ class ModelConfig(Schema):
     """Each built-in dense hidden layer that is as wide as its input adds that input to its output."""
     float_images: bool | None = None
     """Whether an array of floats that has an image's shape is one. If not, it is standardised and goes through the MLP,
-    as bars × assets × features should. By default its [bounds decide](algorithms.md#images-and-tables)."""
+    as bars × assets × features should. By default its [bounds decide](networks.md#images-and-tables)."""
     board: BoardConfig | None = None
     """Read a small array of (rows, columns, planes) as a game's board, through one convolution before the other
     layers; `dict()` turns it on."""

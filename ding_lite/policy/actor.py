@@ -58,7 +58,8 @@ class Actor:
 
     def example_rollout(self) -> Rollout:
         """A rollout of one row, with the shapes and dtypes that a collector gives."""
-        policy, players = self._policy, self._players
+        policy = self._policy
+        players = self._players
         obs = policy.spec.obs.zeros(1)
         first_players_obs = take(players.split(obs), np.arange(1))
         action = policy.outputs.random(np.random.default_rng(0), first_players_obs)

@@ -110,7 +110,8 @@ class Preparer:
         self, read: Sequences, gamma: float, nstep: int, weight: np.ndarray | None, demo: np.ndarray | None = None
     ) -> SequenceBatch:
         players = self.players
-        obs, action = players.split(read.obs), players.rows(read.action)
+        obs = players.split(read.obs)
+        action = players.rows(read.action)
         steps = np.arange(len(read.reward))
         reward, discount, last = nstep_return(
             steps, self.scaled(read.reward), read.terminated, read.successor, gamma, nstep

@@ -93,7 +93,8 @@ def _in_order_of(names: tuple[str, ...], value: Any) -> Any:
 
 
 def _require(names: Sequence[str], labels: set[str]) -> None:
-    if missing := [name for name in names if name not in labels]:
+    missing = [name for name in names if name not in labels]
+    if missing:
         raise ContractViolation(
             f"the observation lacks {missing}, of the columns that the policy learnt from. "
             "Give them by these names, or give an array in the env's order."

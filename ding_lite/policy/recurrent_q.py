@@ -82,7 +82,8 @@ class RecurrentQLearning(QLearning):
 
     def _unrolled(self, network: nn.Module, batch: SequenceBatch) -> Tensor:
         """The network's Q-values at every step, (rows, K, N), from the state after any burn-in."""
-        state, burn_in = batch.state, batch.burn_in
+        state = batch.state
+        burn_in = batch.burn_in
         if burn_in is not None and state is not None:
             with self.not_learning():
                 _, refreshed = network(burn_in.obs, burn_in.state)

@@ -29,7 +29,8 @@ AGENT_PRESENT = "agent_present"
 
 class Team(Players):
     def __init__(self, spec: EnvSpec, cfg: PolicyConfig) -> None:
-        agents, fields = spec.obs.agents, spec.obs.fields
+        agents = spec.obs.agents
+        fields = spec.obs.fields
         if not agents:
             raise ConfigError(
                 f"A team's observation is a dict with {AGENT_STATE!r} of shape (agents, ...), "
@@ -120,7 +121,8 @@ class Team(Players):
 
     def rows_of(self, rollout: Rollout) -> Rollout:
         """The rollout as if each agent had an env of its own. Unless `absence_matters`, leaving ends its episode."""
-        agents, reward = self.agents, rollout.reward
+        agents = self.agents
+        reward = rollout.reward
         rows = Rollout(
             obs=self.split(rollout.obs),
             action=self.rows(rollout.action),
@@ -146,7 +148,8 @@ class Team(Players):
 
 def _action_of_one(layout: ActionLayout, agents: int) -> ActionLayout:
     """One agent's action layout, from the env's. Raises unless all the agents' actions have one form."""
-    tree, fields = layout.tree, layout.fields
+    tree = layout.tree
+    fields = layout.fields
     if layout.is_one_members:
         return layout
     members = []
