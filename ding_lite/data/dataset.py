@@ -1,7 +1,6 @@
 """Recorded transitions, checked against an env as strictly as that env's own steps are."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -21,31 +20,40 @@ Headings = dict[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
+class TableOptions:
+    """The options of `policy.collect` that settle what a table's file leaves in doubt."""
+
+    encoding: str | None = None
+    decimal: str | None = None
+    sheet: str | int | None = None
+
+
+@dataclass(frozen=True)
 class DatasetContent:
     """What was read from a file or a DataFrame."""
 
     arrays: Arrays
-    given: frozenset[str]  # the source's own arrays and columns, by our names; other flags were derived from these
+    given: frozenset[str]  # the arrays that the source itself has, by our names; any others were derived
     headings: Headings  # empty unless the source is a table
 
     def observation_columns(self, spec: EnvSpec) -> Headings:
-        """By the key of each field of the observation."""
+        """The table's columns for each field of the observation, by the field's key."""
         names = {key: column_name("obs", key, type(spec.obs.tree) is str) for key in spec.obs.fields}
         return {key: self.headings[name] for key, name in names.items() if name in self.headings}
 
 
 def column_name(root: str, key: str, is_only: bool) -> str:
+    """A field's array name: "obs" if it `is_only` field of the observation, and otherwise such as "obs/cash"."""
     return root if is_only and key != MASK else f"{root}/{key}"
 
 
 def column_shapes(spec: EnvSpec) -> dict[str, tuple[int, ...]]:
     """One row's shape, for each array of observations or actions."""
-    parts: Any = {"obs": spec.obs, "next_obs": spec.obs, "action": spec.action}
-    return {
-        column_name(root, key, type(part.tree) is str): field.shape
-        for root, part in parts.items()
-        for key, field in part.fields.items()
-    }
+    shapes = {}
+    for root, layout in (("obs", spec.obs), ("next_obs", spec.obs), ("action", spec.action)):
+        for key, field in layout.fields.items():
+            shapes[column_name(root, key, type(layout.tree) is str)] = field.shape
+    return shapes
 
 
 def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:
@@ -56,28 +64,40 @@ def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:
         "terminated": rows.terminated,
         "truncated": (rows.successor < 0) & ~rows.terminated,
     }
-    for root, tree in (("obs", spec.obs.tree), ("next_obs", spec.obs.tree), ("action", spec.action.tree)):
-        columns |= {column_name(root, key, type(tree) is str): array for key, array in getattr(rows, root).items()}
+    for root, arrays, tree in (
+        ("obs", rows.obs, spec.obs.tree),
+        ("next_obs", rows.next_obs, spec.obs.tree),
+        ("action", rows.action, spec.action.tree),
+    ):
+        columns |= {column_name(root, key, type(tree) is str): array for key, array in arrays.items()}
     return columns
 
 
 def as_rollout(
     columns: Arrays, spec: EnvSpec, for_values: bool = True, ignore_done: bool = False
 ) -> tuple[Rollout, np.ndarray]:
-    """The rows, with actions as the env takes them, and whether each is a whole transition.
+    """The named arrays as a `Rollout`, with actions as the env takes them; and whether each row has a known next_obs.
 
-    An error names the field and row that do not fit. Unless it is `for_values`, only obs and action are needed.
+    An error names the field and row that do not fit. Unless the data is `for_values`, only obs and action are needed.
     """
     checker = _Checker(columns)
-    zeros = np.zeros(checker.rows, np.float32)
-    reward = checker.numbers("reward", (), "float32") if for_values or "reward" in columns else zeros
-    truncated, ended = (checker.flags(name) if name in columns else zeros > 0 for name in ("truncated", "done"))
-    has_endings = "terminated" in columns or (for_values and "done" not in columns)
-    terminated = checker.flags("terminated") if has_endings else ended & ~truncated
-    done, terminated = terminated | truncated | ended, terminated & (not ignore_done)
+    if for_values or "reward" in columns:
+        reward = checker.numbers("reward", (), "float32")
+    else:
+        reward = np.zeros(checker.rows, np.float32)
+    never = np.zeros(checker.rows, bool)
+    truncated = checker.flags("truncated") if "truncated" in columns else never
+    ended = checker.flags("done") if "done" in columns else never
+    needs_terminated = "terminated" in columns or (for_values and "done" not in columns)
+    terminated = checker.flags("terminated") if needs_terminated else ended & ~truncated
+    done = terminated | truncated | ended
+    if ignore_done:
+        terminated = np.zeros(checker.rows, bool)
     obs = checker.observations("obs", spec)
-    only = type(spec.action.tree) is str
-    action = {key: checker.action(column_name("action", key, only), field) for key, field in spec.action.fields.items()}
+    is_only = type(spec.action.tree) is str
+    action = {
+        key: checker.action(column_name("action", key, is_only), field) for key, field in spec.action.fields.items()
+    }
     kept = np.ones(len(reward), bool)
     if any(name.partition("/")[0] == "next_obs" for name in columns):
         next_obs = checker.observations("next_obs", spec)
@@ -97,10 +117,12 @@ def as_rollout(
 
 
 class _Checker:
+    """Hands out a dataset's arrays in the env's dtypes and shapes, and refuses values that do not fit."""
+
     def __init__(self, columns: Arrays) -> None:
         self._columns = columns
-        self._counted = "reward" if "reward" in columns or not columns else next(iter(columns))
-        self.rows = len(np.atleast_1d(self._get(self._counted)))
+        self._reference = "reward" if "reward" in columns or not columns else next(iter(columns))  # gives the row count
+        self.rows = len(np.atleast_1d(self._get(self._reference)))
         if not self.rows:
             raise ContractViolation("it has no rows.")
 
@@ -112,7 +134,8 @@ class _Checker:
                 inform(f"The data has no {names[MASK]}, so the env's mask is obeyed in acting, but not in learning.")
         arrays = {key: self._observation(names[key], field) for key, field in spec.obs.fields.items()}
         others = [name for name in self._columns if name.partition("/")[0] == root and name not in names.values()]
-        if extra := [name for name in others if self._get(name).dtype.kind not in _TEXT_KINDS]:
+        extra = [name for name in others if self._get(name).dtype.kind not in _TEXT_KINDS]
+        if extra:
             raise ContractViolation(f"it has {extra[0]}, which the env's observation lacks: that has {spec.obs}.")
         return arrays
 
@@ -121,16 +144,16 @@ class _Checker:
         if array.dtype.kind not in "biuf":
             raise ContractViolation(f"{name} holds {array.dtype}, not numbers.")
         if array.shape[:1] != (self.rows,):
-            raise ContractViolation(f"{name} has shape {array.shape}, but {self._counted} has {self.rows:,} rows.")
+            raise ContractViolation(f"{name} has shape {array.shape}, but {self._reference} has {self.rows:,} rows.")
         if array.shape[1:] != shape and not {array.shape[1:], shape} <= {(), (1,)}:
             raise ContractViolation(f"each row of {name} has shape {array.shape[1:]}, but the env's has {shape}.")
         with np.errstate(all="ignore"):
             cast = array.astype(dtype, copy=False).reshape(self.rows, *shape)
-        given = array.reshape(cast.shape)
+        original = array.reshape(cast.shape)
         if cast.dtype.kind == "f":
-            self._refuse(name, given, ~np.isfinite(cast), "which is not a finite float32 number")
-        elif cast.dtype != given.dtype:
-            self._refuse(name, given, cast != given, f"which is not a value of {dtype}")
+            self._refuse(name, original, ~np.isfinite(cast), "which is not a finite float32 number")
+        elif cast.dtype != original.dtype:
+            self._refuse(name, original, cast != original, f"which is not a value of {dtype}")
         return cast
 
     def flags(self, name: str) -> np.ndarray:
@@ -145,12 +168,13 @@ class _Checker:
 
     def _observation(self, name: str, field: Field) -> np.ndarray:
         array = self.numbers(name, field.shape, field.dtype)
-        if name.startswith("obs") and not field.sizes and may_lose_precision(given := self._get(name)):
+        if name.startswith("obs") and not field.sizes and may_lose_precision(self._get(name)):
             span = Span()
-            span.add(given[:WATCHED_OBSERVATIONS].reshape(-1, *field.shape))
+            span.add(self._get(name)[:WATCHED_OBSERVATIONS].reshape(-1, *field.shape))
             span.mention_if_lost(f"The data's {name}")
         if field.sizes:
-            starts, sizes = np.reshape(field.starts, field.shape), np.reshape(field.sizes, field.shape)
+            starts = np.reshape(field.starts, field.shape)
+            sizes = np.reshape(field.sizes, field.shape)
             self._refuse(name, array, (array < starts) | (array >= starts + sizes), "which is outside the env's space")
         return array
 

@@ -1,6 +1,6 @@
 """Recorded transitions on disk, read into and written from one flat dict of arrays. See docs/offline.md.
 
-Its keys are `reward`, `terminated`, `truncated`, `done`, and `obs`, `next_obs` and `action` or their fields.
+The keys are `reward`, `terminated`, `truncated`, `done`, and `obs`, `next_obs` and `action` or their fields.
 """
 
 import json
@@ -8,21 +8,24 @@ import math
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from ding_lite.config.paths import usable_path
-from ding_lite.data.dataset import DatasetContent
+from ding_lite.data.dataset import DatasetContent, TableOptions
+from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.contract.validator import is_text
 from ding_lite.utils.errors import ConfigError, brief, byte_size, did_you_mean
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform
 from ding_lite.utils.resources import require_memory
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT_VERSION = 1
 _SPELLINGS = {
@@ -33,8 +36,13 @@ _SPELLINGS = {
 }
 _USED = ("obs", "next_obs", "action", "reward", "terminated", "truncated", "done", "format_version")
 _HDF5, _ZIP, _PARQUET = b"\x89HDF", b"PK", b"PAR1"
+_MINARI_FILES = ("main_data.hdf5", "metadata.json")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".xls", ".parquet", ".gz", ".zip")
 _MOST_UNWRITTEN_BYTES = 100_000_000  # a writer may leave out flags or rewards that are all zero, but not this much
 _ADVICE = "A dataset is held in memory whole, so save a part of it."
+
+NamedArray = tuple[str, np.ndarray | None]
+"""An array under the file's name for it. None stands for one that has no meaning here, and so is not read."""
 
 
 def write_dataset(file: BinaryIO, columns: Mapping[str, Any]) -> None:
@@ -42,60 +50,68 @@ def write_dataset(file: BinaryIO, columns: Mapping[str, Any]) -> None:
 
 
 def read_dataset(
-    source: Any,
-    named: Mapping[str, Any] | None = None,
-    shapes: Mapping[str, Any] | None = None,
+    source: "str | pd.DataFrame",
+    columns: Mapping[str, Any] | None = None,
+    shapes: Mapping[str, tuple[int, ...]] | None = None,
     option: str = "policy.collect.data_path",
+    table_options: TableOptions | None = None,
 ) -> DatasetContent:
-    """`source` is a path or a DataFrame, given as `option`. `named` and `shapes` are as in `table_arrays`."""
-    read = _read(path := _found(source, option)) if isinstance(source, str) else source
-    if not isinstance(read, list):
-        return _tables().table_arrays(read, named or {}, shapes or {}, _SPELLINGS)
-    if named:
-        raise ConfigError(f"policy.collect.columns is for a table, but {path} holds arrays, which go by their names.")
-    arrays = _by_our_names(path, read)
-    return DatasetContent(arrays, frozenset(arrays), {})
+    """Read a path or a DataFrame, which the config gives as `option`.
 
+    `columns`, `shapes` and `table_options` are for a table: see `table_content`.
+    """
+    found = _found(source, option) if isinstance(source, str) else source
+    table_options = table_options or TableOptions()
+    with _explaining_errors(found if isinstance(found, Path) else "The DataFrame"):
+        if isinstance(found, Path) and not _is_table(found):
+            if columns or table_options != TableOptions():
+                raise ConfigError(
+                    f"policy.collect.columns, encoding, decimal and sheet are for a table, but {found} holds arrays, "
+                    "which go by their names."
+                )
+            arrays = _by_our_names(found, list(_named_arrays(found)))
+            return DatasetContent(arrays, frozenset(arrays), {})
+        from ding_lite.data.dataset_tables import table_content  # here, since it loads pandas
 
-def _tables() -> ModuleType:
-    return import_module("ding_lite.data.dataset_tables")  # which loads pandas
+        return table_content(found, columns or {}, shapes or {}, _SPELLINGS, table_options)
 
 
 def _found(source: str, option: str) -> Path:
+    """The file or folder at `source`, or else the installed Minari dataset with that id."""
     path = usable_path(source, option)
-    if not path.exists() and os.path.isdir(installed := _minari_home() / source):
-        path = installed
+    if not path.exists() and os.path.isdir(_minari_home() / source):
+        path = _minari_home() / source
     if not path.exists():
         hint = did_you_mean(str(path), map(str, path.parent.glob("*.*")))
         raise ConfigError(f"{option} is {source!r}, but there is no such file or Minari dataset.{hint}")
     return path
 
 
-def _read(path: Path) -> Any:
-    """A DataFrame, or a list of arrays with the file's own names for them: None for one that has no meaning here."""
+@contextmanager
+def _explaining_errors(path: Path | str) -> Iterator[None]:
     try:
-        return _by_kind(path)
-    except ConfigError:
+        yield
+    except (ConfigError, ContractViolation):
         raise
     except MemoryError as error:
         raise ConfigError(f"{path} does not fit in the memory that is available. {error} {_ADVICE}") from None
-    except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except Exception as error:  # each library has errors of its own for a damaged file
         raise ConfigError(
             f"{path} cannot be read; it may be cut short or damaged ({type(error).__name__}: {error})."
         ) from None
 
 
-def _by_our_names(path: Path, entries: list[tuple[str, Any]]) -> Arrays:
+def _by_our_names(path: Path, entries: list[NamedArray]) -> Arrays:
     columns: Arrays = {}
     for name, array in sorted(entries, key=lambda entry: entry[0].partition("/")[0] in _USED):  # our spelling wins
         if array is not None:
-            columns[_ours(name)] = array
+            columns[_our_name(name)] = array
     ignored = [name for name, array in entries if array is None]
-    if not any(name.startswith("next_obs") for name in columns):
-        for name in (name for name in ignored if "next" in name.lower()):
-            raise ConfigError(f"{path} has {name}, which is not read. If it is the next observation, name it next_obs.")
+    like_next_obs = [name for name in ignored if "next" in name.lower()]
+    if like_next_obs and not any(name.startswith("next_obs") for name in columns):
+        raise ConfigError(
+            f"{path} has {like_next_obs[0]}, which is not read. If it is the next observation, name it next_obs."
+        )
     if ignored:
         inform(f"{path} also has {brief(ignored)}, which are not read.")
     version = columns.pop("format_version", np.array(FORMAT_VERSION))
@@ -106,59 +122,78 @@ def _by_our_names(path: Path, entries: list[tuple[str, Any]]) -> Arrays:
     return columns
 
 
-def _ours(name: str) -> str:
+def _our_name(name: str) -> str:
     root, slash, rest = name.partition("/")
     return _SPELLINGS.get(root, root) + slash + rest
 
 
 def _is_used(name: str) -> bool:
-    return _ours(name).partition("/")[0] in _USED
+    return _our_name(name).partition("/")[0] in _USED
 
 
-def _by_kind(path: Path) -> Any:
-    """A CSV file is told by its name, and the others by their content."""
-    folder = path if path.is_dir() else path.parent if path.name in ("main_data.hdf5", "metadata.json") else None
-    if path.is_dir() and not any(path.rglob("metadata.json")) and any(path.rglob("*.parquet")):
-        return _tables().read_parquet(path)
-    if folder is not None:
-        return list(_minari(folder))
+def _is_table(path: Path) -> bool:
+    """Parquet is told by its content, and other tables by their suffix."""
+    if path.is_dir():
+        return not any(path.rglob("metadata.json")) and any(path.rglob("*.parquet"))
+    if path.name in _MINARI_FILES or _is_npz(path) or _first_bytes(path) == _HDF5:
+        return False
+    return _first_bytes(path) == _PARQUET or path.suffix.lower() in _TABLE_SUFFIXES
+
+
+def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
-        start = file.read(4)
-    if start == _HDF5:
-        return list(_hdf5(path))
-    if start == _PARQUET:
-        return _tables().read_parquet(path)
-    if start.startswith(_ZIP) and all(name.endswith(".npy") for name in zipfile.ZipFile(path).namelist()):
-        return list(_npz(path))
-    if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt")):
-        return _tables().read_csv(path)
+        return file.read(4)
+
+
+def _is_npz(path: Path) -> bool:
+    if not _first_bytes(path).startswith(_ZIP):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return all(name.endswith(".npy") for name in archive.namelist())
+
+
+def _named_arrays(path: Path) -> Iterator[NamedArray]:
+    if path.is_dir():
+        return _minari(path)
+    if path.name in _MINARI_FILES:
+        return _minari(path.parent)
+    if _first_bytes(path) == _HDF5:
+        return _hdf5(path)
+    if _is_npz(path):
+        return _npz(path)
     raise ConfigError(
-        f"{path} is not a .npz, HDF5, Parquet or .csv file. A pickle is never opened, since that would run code "
-        "from it; save its arrays with "
+        f"{path} is not a .npz, HDF5, Parquet, .csv, .json or .xlsx file. A pickle is never opened, since that "
+        "would run code from it; save its arrays with "
         "numpy.savez(path, obs=..., action=..., reward=..., terminated=..., next_obs=...)."
     )
 
 
-def _npz(path: Path) -> Iterator[tuple[str, Any]]:
+def _npz(path: Path) -> Iterator[NamedArray]:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-        _require_arrays(path, arrays.zip)
+        _check_npz_headers(path, arrays.zip)
         for name in arrays:
             yield name, arrays[name] if _is_used(name) else None
 
 
-def _require_arrays(path: Path, archive: zipfile.ZipFile) -> None:
-    total, form = 0, np.lib.format
-    for member in (entry for entry in archive.infolist() if _is_used(entry.filename.removesuffix(".npy"))):
+def _check_npz_headers(path: Path, archive: zipfile.ZipFile) -> None:
+    """Refuse arrays of objects, arrays that are cut short and a total past the memory, before any is read."""
+    total = 0
+    for member in archive.infolist():
+        name = member.filename.removesuffix(".npy")
+        if not _is_used(name):
+            continue
         with archive.open(member) as file:
-            is_first_version = form.read_magic(file) == (1, 0)
-            shape, _, dtype = (form.read_array_header_1_0 if is_first_version else form.read_array_header_2_0)(file)
+            if np.lib.format.read_magic(file) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(file)
         if dtype.hasobject:
-            name = member.filename.removesuffix(".npy")
             raise ConfigError(
                 f"{path}: {name} holds Python objects, which are never loaded. Save numbers, and give each field of a "
                 f"dict an array of its own, named {name}/<key>."
             )
-        if (size := math.prod(shape) * dtype.itemsize) > member.file_size:
+        size = math.prod(shape) * dtype.itemsize
+        if size > member.file_size:
             raise ConfigError(
                 f"{path} is cut short or damaged: {member.filename} declares shape {shape}, which is "
                 f"{byte_size(size)}, but holds {byte_size(member.file_size)}."
@@ -167,7 +202,7 @@ def _require_arrays(path: Path, archive: zipfile.ZipFile) -> None:
     require_memory(total, f"Reading {path}", _ADVICE)
 
 
-def _hdf5(path: Path) -> Iterator[tuple[str, Any]]:
+def _hdf5(path: Path) -> Iterator[NamedArray]:
     with import_extra("h5py", "offline", "An HDF5 dataset").File(path, "r") as file:
         arrays = dict(_arrays_in(file))
         used = (entry for entry in arrays.items() if _is_used(entry[0]))
@@ -177,17 +212,21 @@ def _hdf5(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _arrays_in(file: Any) -> Iterator[tuple[str, Any]]:
-    """An HDF5 file's datasets, unread."""
+    """An HDF5 file's datasets by name, still unread."""
     names: list[str] = []
     file.visit(names.append)
-    return ((name, array) for name in names if hasattr(array := file[name], "shape"))
+    for name in names:
+        entry = file[name]
+        if hasattr(entry, "shape"):  # a group has none
+            yield name, entry
 
 
 def _declared_bytes(path: Path, arrays: Iterable[tuple[str, Any]]) -> int:
-    """HDF5 reads what was never written as zeros, so a few kilobytes can declare any size."""
+    """The arrays' total size. HDF5 reads unwritten parts as zeros, so a file with much unwritten is refused."""
     total = unwritten = 0
     for name, array in arrays:
-        total += (size := (array.size or 0) * array.dtype.itemsize)
+        size = (array.size or 0) * array.dtype.itemsize
+        total += size
         if array.chunks:
             unwritten += max(0, size - array.id.get_num_chunks() * math.prod(array.chunks) * array.dtype.itemsize)
         elif not array.id.get_storage_size() and not array.is_virtual:
@@ -215,17 +254,19 @@ def _minari(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
         columns = {"reward": episode.rewards, "terminated": episode.terminations, "truncated": cut_off}
         columns |= _leaves("action", episode.actions)
         for name, array in _leaves("obs", episode.observations).items():
-            columns[name], columns[f"next_{name}"] = array[:-1], array[1:]
+            columns[name] = array[:-1]
+            columns[f"next_{name}"] = array[1:]
         for name, array in columns.items():
             parts.setdefault(name, []).append(array)
     return ((name, np.concatenate(arrays)) for name, arrays in parts.items())
 
 
 def _opened_minari(data: Path) -> Any:
-    """Minari believes its metadata, and says nothing of sizes before it has read an episode."""
+    """A `MinariDataset`, once its metadata and size are checked. Minari itself trusts the one and ignores the other."""
     minari = import_extra("minari", "offline", "A Minari dataset")
-    metadata, size = json.loads((data / "metadata.json").read_bytes()), 0
-    if missing := [key for key in ("observation_space", "action_space") if key not in metadata]:
+    metadata = json.loads((data / "metadata.json").read_bytes())
+    missing = [key for key in ("observation_space", "action_space") if key not in metadata]
+    if missing:
         raise ConfigError(
             f"{data / 'metadata.json'} lacks {' and '.join(missing)}. Minari would then run the code that the dataset "
             "names as its env, which is never done. Add your env's spaces to that file, as "
@@ -233,26 +274,36 @@ def _opened_minari(data: Path) -> Any:
         )
     if metadata["data_format"] == "hdf5":
         with import_extra("h5py", "offline", "A Minari dataset").File(data / "main_data.hdf5", "r") as file:
-            episodes, size = len(file), _declared_bytes(data, _arrays_in(file))
+            episodes = len(file)
+            size = _declared_bytes(data, _arrays_in(file))
     else:
         episodes = sum(path.is_dir() for path in data.iterdir())
-    if (declared := metadata["total_episodes"]) > episodes:
+        size = 0
+    declared = metadata["total_episodes"]
+    if declared > episodes:
         raise ConfigError(f"{data} is cut short or damaged: it declares {declared:,} episodes, but holds {episodes:,}.")
     dataset = minari.MinariDataset(data)
-    obs, action = (  # from the spaces, since images may be stored as JPEG
-        sum(leaf.nbytes for leaf in _leaves("", space.sample()).values())
-        for space in (dataset.observation_space, dataset.action_space)
-    )
+    obs_bytes = _sample_bytes(dataset.observation_space)  # from the space, since images may be stored as JPEG
+    action_bytes = _sample_bytes(dataset.action_space)
     # The episodes are held while they are joined, and each observation is then a next observation too.
-    require_memory(max(size, int(dataset.total_steps) * (3 * obs + 2 * action)), f"Reading {data}", _ADVICE)
+    step_bytes = 3 * obs_bytes + 2 * action_bytes
+    require_memory(max(size, int(dataset.total_steps) * step_bytes), f"Reading {data}", _ADVICE)
     return dataset
 
 
+def _sample_bytes(space: Any) -> int:
+    return sum(leaf.nbytes for leaf in _leaves("", space.sample()).values())
+
+
 def _leaves(name: str, value: Any) -> Arrays:
-    """A dict's text is left out, as it is of an env's observation."""
-    if not isinstance(value, dict | tuple):
-        return {name: np.asarray(value)}
+    """The arrays in nested dicts and tuples, by path. A dict's text is left out, as it is of an env's observation."""
     if isinstance(value, dict):
-        value = {key: branch for key, branch in value.items() if not is_text(branch)}
-    branches = value.items() if isinstance(value, dict) else enumerate(value)
-    return {key: leaf for part, branch in branches for key, leaf in _leaves(f"{name}/{part}", branch).items()}
+        branches = {key: branch for key, branch in value.items() if not is_text(branch)}
+    elif isinstance(value, tuple):
+        branches = dict(enumerate(value))
+    else:
+        return {name: np.asarray(value)}
+    leaves: Arrays = {}
+    for key, branch in branches.items():
+        leaves |= _leaves(f"{name}/{key}", branch)
+    return leaves

@@ -34,13 +34,15 @@ def row_order(episode: np.ndarray, steps: pd.DataFrame) -> np.ndarray:
         )
     if readings:
         _refuse_ties(episode, steps, [keys[0] for keys in readings.values()], orders[0])
-    if len(readings) == 1 and is_text_column(column := steps.iloc[:, 0]) and _all_match(_text(column), _CLOCK):
-        _refuse_a_clock_that_wraps(episode, column, readings[column.name][0])
+    if len(readings) == 1:
+        column = steps.iloc[:, 0]
+        if is_text_column(column) and _all_match(_text(column), _CLOCK):
+            _refuse_a_clock_that_wraps(episode, column, readings[column.name][0])
     return orders[0]
 
 
 def is_text_column(column: "pd.Series[Any]") -> bool:
-    """Or of values that are best read as text, such as times of day. Ordered categories have an order of their own."""
+    """Whether the column holds text, or times of day, which are read as text. Ordered categories do not count."""
     if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
         return False
     values = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
@@ -48,7 +50,7 @@ def is_text_column(column: "pd.Series[Any]") -> bool:
 
 
 def _readings(column: "pd.Series[Any]") -> list[np.ndarray]:
-    """A number for each row to sort by: one such array for each way in which the column can be read."""
+    """Sort keys, each (rows,): one for each possible reading of the column, such as day first and month first."""
     if not is_text_column(column):
         return [column.rank().to_numpy()]
     codes, distinct = pd.factorize(_text(column))
@@ -59,7 +61,9 @@ def _readings(column: "pd.Series[Any]") -> list[np.ndarray]:
         readings = [pd.to_timedelta(text).rank().to_numpy()]
     elif _all_match(text, _YEAR_LAST):
         parts = text.str.extract(_YEAR_LAST)
-        readings = [key for places in _PLACES_OF_YEAR_MONTH_DAY for key in _dates_from_parts(parts, *places)]
+        readings = []
+        for places in _PLACES_OF_YEAR_MONTH_DAY:
+            readings += _dates_from_parts(parts, *places)
     elif _all_match(text, _YEAR_FIRST) or _all_match(text, _MONTH_BY_NAME):
         readings = _dates(text)
     else:
@@ -73,7 +77,7 @@ def _readings(column: "pd.Series[Any]") -> list[np.ndarray]:
 
 
 def _text(column: "pd.Series[Any]") -> "pd.Series[str]":
-    """With plain single spaces."""
+    """The cells as text, with any run of whitespace as one space."""
     return column.astype(str).str.split().str.join(" ")
 
 
@@ -82,15 +86,17 @@ def _all_match(text: "pd.Series[str]", pattern: str) -> bool:
 
 
 def _seconds(text: "pd.Series[str]") -> np.ndarray:
+    """Times of day as seconds since midnight."""
     parts = text.str.extract(_CLOCK)
-    hour, half = parts["hour"].astype(int), parts["half"].fillna("").str.lower()
+    hour = parts["hour"].astype(int)
+    half = parts["half"].fillna("").str.lower()
     hour = hour.where(half == "", hour % 12 + 12 * (half == "p"))
     second = parts["second"].fillna("0").str.replace(",", ".").astype(float)
     return (3600 * hour + 60 * parts["minute"].astype(int) + second).to_numpy()
 
 
 def _dates_from_parts(parts: pd.DataFrame, year: int, month: int, day: int) -> list[np.ndarray]:
-    """The dates with their numbers in these places, or nothing if some could not be dates then."""
+    """The sort key with the year, month and day in these columns of `parts`; none if a date is then impossible."""
     numbers = parts[[0, 1, 2]].astype(int)
     if (numbers[month] > 12).any() or (numbers[day] > 31).any() or (parts[year].str.len() == 1).any():
         return []
@@ -104,7 +110,7 @@ def _dates(text: "pd.Series[str]") -> list[np.ndarray]:
 
 
 def _numbered_labels(text: "pd.Series[str]") -> list[np.ndarray]:
-    """Labels that differ in one number, as "step 9" and "step 10" do, or in a year and those after it: "2024-Q1"."""
+    """The sort key of labels with one number, such as "step 9", or with a year first, such as "2024-Q1"; or none."""
     if text.str.replace(_NUMBER, "#", regex=True).nunique() > 1:
         return []
     numbers = pd.DataFrame([list(map(int, re.findall(_NUMBER, label))) for label in text])
@@ -115,11 +121,12 @@ def _numbered_labels(text: "pd.Series[str]") -> list[np.ndarray]:
 
 
 def _refuse_ties(episode: np.ndarray, steps: pd.DataFrame, keys: list[np.ndarray], order: np.ndarray) -> None:
-    """Rows with the same step keep the table's order, which says nothing if their episode is out of order."""
+    """Refuse two rows with one step in an episode that needed sorting: the table's order cannot settle theirs."""
     same_episode = np.diff(episode[order]) == 0
     out_of_order = episode[order][1:][same_episode & (np.diff(order) < 0)]
     tied = same_episode & np.all([np.diff(key[order]) == 0 for key in keys], 0)
-    if (places := np.flatnonzero(tied & np.isin(episode[order][1:], out_of_order))).size:
+    places = np.flatnonzero(tied & np.isin(episode[order][1:], out_of_order))
+    if places.size:
         one, other = order[places[0] : places[0] + 2]
         raise ContractViolation(
             f"rows {one:,} and {other:,}, counted from 0, have the same {brief(list(steps))} in one episode, so their "
@@ -128,10 +135,11 @@ def _refuse_ties(episode: np.ndarray, steps: pd.DataFrame, keys: list[np.ndarray
 
 
 def _refuse_a_clock_that_wraps(episode: np.ndarray, column: "pd.Series[Any]", seconds: np.ndarray) -> None:
-    """Where the time of day goes back, the rows may be shuffled, or have passed midnight or a 12-hour clock's noon."""
+    """Refuse times of day that seem to pass midnight, or a 12-hour clock's noon, since sorting would misorder them."""
     times = pd.Series(seconds).groupby(episode)
     falls = (times.diff() < 0).groupby(episode).sum()
-    if not (is_disordered := falls > 0).any():
+    is_disordered = falls > 0
+    if not is_disordered.any():
         return
     order = seconds.argsort()
     longest_gap = pd.Series(seconds[order]).groupby(episode[order]).diff().groupby(episode[order]).max()

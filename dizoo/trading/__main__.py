@@ -42,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="as env.dayfirst")
     add("--decimal", choices=[".", ","], help="as env.decimal")
     add("--sheet", help="as env.sheet")
+    add("--encoding", help="as env.encoding")
     add("--splits", type=_splits, metavar="JSON", help='more of env.splits: {"2020-08-31": 4}; {} for none')
     add("--real-moves", type=_move, nargs="+", metavar="MOVE", help="more of env.real_moves: 2020-03-16, or all")
     add("-c", "--config", metavar="FILE", help="the run's config, if it has functions or an env class of your own")

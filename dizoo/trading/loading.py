@@ -1,6 +1,5 @@
 """From the env's options to its `Market`."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,21 +37,20 @@ def load_market(cfg: TradingConfig) -> Market:
 
 
 def _load(cfg: TradingConfig) -> Market:
-    from dizoo.trading.series import Series  # here, since workers get a finished Market and need no pandas
+    from dizoo.trading.series import OutsideSeries  # here, since workers get a finished Market and need no pandas
     from dizoo.trading.sources import prices_in
     from dizoo.trading.splits import with_splits_settled
 
-    prices, summary, details = prices_in(ECB_RATES if cfg.data is None else cfg.data, cfg)
+    prices, summary, details, in_utc = prices_in(ECB_RATES if cfg.data is None else cfg.data, cfg)
     summary, by_symbol = summary.replace(str(ECB_RATES), "The ECB's euro reference rates"), prices.groupby("symbol")
     symbols = _chosen(cfg, sorted(map(str, by_symbol.groups)))
     frames, observed = [by_symbol.get_group(symbol).reset_index(drop=True) for symbol in symbols], cfg.extra_columns
     frames, on_splits = with_splits_settled(frames, cfg)
     summary = " ".join([summary, *on_splits])
-    in_utc = any(re.search(r"(moved to|as) UTC", text) for text in (summary, *details))
     if in_utc and cfg.rules and isinstance(cfg.rules.flat_at_session_end, str):
         summary += " The time in env.rules.flat_at_session_end is therefore UTC's."
     for each in cfg.series or ():
-        series = Series(each, bool((prices["time"] == prices["time"].dt.normalize()).all()), in_utc)
+        series = OutsideSeries(each, bool((prices["time"] == prices["time"].dt.normalize()).all()), in_utc)
         frames, observed = [series.joined_to(bars) for bars in frames], [*observed, *series.names]
         summary += f" {series.summary}"
     market = _universe(cfg, frames, observed) if cfg.is_universe else _market(cfg, frames, observed)

@@ -26,7 +26,7 @@ from dizoo.trading.stocks import StocksEnv
 from dizoo.trading.universe import Universe
 from dizoo.trading.universe_env import UniverseEnv
 
-_READING = ("columns", "dayfirst", "decimal", "sheet", "splits", "real_moves")
+_READING = ("columns", "dayfirst", "decimal", "sheet", "encoding", "splits", "real_moves")
 _OURS = {"trading": TradingEnv, "portfolio": PortfolioEnv, "stocks-v0": StocksEnv}
 _OURS |= {f"<{own.__name__}>": own for own in _OURS.values()}
 

@@ -56,9 +56,11 @@ class SeriesConfig(Schema):
     delay: str | None = None
     """How long after its time a value becomes known, such as `"45 days"`."""
     dayfirst: bool | None = None
-    """As for the prices."""
+    """Whether 01/02/2024 is in February, where the file leaves that in doubt."""
     decimal: Literal[".", ","] | None = None
-    """As for the prices."""
+    """The decimal mark, where the file leaves it in doubt."""
+    encoding: str | None = None
+    """The file's text encoding, such as `"cp1252"`, where it is detected wrongly."""
 
 
 class TradingConfig(Schema):
@@ -78,7 +80,9 @@ class TradingConfig(Schema):
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where the file leaves it in doubt."""
     sheet: str | int | None = None
-    """Of a workbook with prices on several: its name, or its number from 0."""
+    """The sheet to read, by name or by number from 0, where a workbook has prices on several."""
+    encoding: str | None = None
+    """The file's text encoding, such as `"cp1252"` or `"gbk"`, where it is detected wrongly."""
     splits: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] | None = None
     """[Splits](prices.md#splits) to adjust for, as `{"AAPL 2020-08-31": 4}`: the new shares for each old one."""
     real_moves: list[str] | Literal["all"] | None = None

@@ -70,13 +70,13 @@ def test_a_row_beyond_excels_last_is_refused():
     ids=["far cells", "one wide row"],
 )
 def test_a_sheet_that_spans_too_many_cells_is_refused(cells, monkeypatch):
-    monkeypatch.setattr("dizoo.trading.prices.tables.MAX_CELLS", 50_000)
+    monkeypatch.setattr("ding_lite.data.table_files.MAX_CELLS", 50_000)
     with pytest.raises(ConfigError, match="past the limit, 50,000 cells"):
         load_prices(workbook(100, **cells))
 
 
 def test_one_very_wide_line_of_text_does_not_widen_all_the_others(monkeypatch):
-    monkeypatch.setattr("dizoo.trading.prices.tables.MAX_CELLS", 10_000)
+    monkeypatch.setattr("ding_lite.data.table_files.MAX_CELLS", 10_000)
     Path("p.csv").write_bytes(b"title" + b"," * 999 + b"\n" + CSV)
     with pytest.raises(ConfigError, match="has 1,000 cells, far more"):
         load_prices("p.csv")

@@ -12,7 +12,8 @@ import pytest
 
 from ding_lite.config import ConfigError
 from dizoo.trading import load_prices
-from dizoo.trading.loading import ECB_RATES
+from dizoo.trading.loading import ECB_RATES, load_market
+from dizoo.trading.settings import TradingConfig
 
 DAYS = [datetime(2024, 3, day) for day in (11, 12, 13, 14)]
 BARS = dict(
@@ -127,6 +128,31 @@ def test_each_encoding_and_language(encoding, names):
     assert_the_four_bars(read(text(names), encoding))
 
 
+@pytest.mark.parametrize("name", ["比亚迪", "格力电器", "韦尔股份"])
+def test_a_name_repeated_in_every_row_does_not_hide_the_code_page(name):
+    days = pd.date_range("2020-01-01", periods=500)
+    rows = "".join(f"{day:%Y/%m/%d},{name},10.5,10.25,1200\n" for day in days)
+    prices = read("日期,名称,收盘价,开盘价,成交量\n" + rows, "gbk")
+    assert prices.iloc[-1, 2:].to_dict() == dict(open=10.25, close=10.5, volume=1200)
+
+
+def test_an_encoding_that_is_detected_wrongly_is_settled_by_its_option():
+    Path("p.csv").write_bytes(text(named("Дата", "Откр.", "Макс.", "Мин.", "Цена", "Объём")).encode("mac-cyrillic"))
+    assert_the_four_bars(load_prices("p.csv", encoding="mac-cyrillic"))
+    Path("p.csv").write_bytes(text(named("Fecha", "Apertura", "Máximo", "Mínimo", "Último", "Vol.")).encode("cp850"))
+    with pytest.raises(ConfigError, match=r"if its words look wrong, set env\.encoding"):
+        load_prices("p.csv")
+    assert_the_four_bars(load_prices("p.csv", encoding="cp850"))
+    assert load_market(TradingConfig(data=ECB_RATES, symbol="USD", encoding="cp850")).summary.count("cp850") == 1
+    for encoding, words in [("utf-8", "not utf-8 text"), ("klingon", "no text encoding")]:
+        with pytest.raises(ConfigError, match=words):
+            load_prices("p.csv", encoding=encoding)
+
+
+def test_a_heading_may_have_a_line_break():
+    assert_the_four_bars(read(text(NAMES | dict(close='"Close\n(USD)"'))))
+
+
 @pytest.mark.parametrize(
     ("heading", "time"),
     [
@@ -232,7 +258,7 @@ def test_unmarked_numbers_show_that_a_mark_is_for_thousands():
     [
         ("", "It is empty"),
         ("<html>Too many requests</html>", "starts with '<html>"),
-        (bytes(range(256)) * 9, "none of its first lines"),
+        (bytes(range(256)) * 9, "it is not text"),
         ("date,close\n2024-01-02,1,234.5\n2024-01-03,999", "more cells than"),
         ("date,close\n2024-01-02,1\n2024-01-03,l.5\n2024-01-04,2", "data row 2 has 'l.5' in 'close'"),
         ("date,close\n2024-01-02,1\n2024-02-31,2\n2024-03-01,2", "its time, '2024-02-31', cannot be read"),

@@ -1,8 +1,7 @@
 """Reading prices, as brokers and data sites export them, into one tidy frame. docs/prices.md has the rules."""
 
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -13,18 +12,46 @@ from ding_lite.utils import inform, printable
 from dizoo.trading.prices.factors import DOUBTED, FACTOR, TRUST, read_factors, with_factors_applied
 from dizoo.trading.prices.jumps import ADJUSTED, jumps_in
 from dizoo.trading.prices.numbers import decimal_mark, read_numbers
-from dizoo.trading.prices.roles import Layout, find_layout
+from dizoo.trading.prices.roles import PriceColumns, closing_column, find_price_columns
 from dizoo.trading.prices.rows import clock_only_rows, in_order, refuse_untimed, without_live_quotes
-from dizoo.trading.prices.tables import Table, read_table
-from dizoo.trading.prices.times import read_times
+from dizoo.trading.prices.tables import PriceTable, Source, read_price_table, source_name
+from dizoo.trading.prices.times import label_of, read_times
 
-Source = str | os.PathLike[str] | pd.DataFrame
 _BAR = ["open", "high", "low"]
 _NEGATIVE_SHARE = 0.2  # of closes; a few are bad ticks, or oil in 2020
-_SUM = "Compound them into prices, as (1 + returns).cumprod() does."
 _WILD = 1.9  # times a neighbouring close
 _LEAST_ADJUSTMENT = 1.005  # less may be rounding
 _OUTSIDE_SHARE = 0.02  # of closes outside their bar's range; a few are just bad ticks
+
+
+class ReadingOptions(NamedTuple):
+    """The options of `env` that settle what a price file leaves in doubt."""
+
+    columns: Mapping[str, str | int] | None
+    dayfirst: bool | None
+    decimal: str | None
+    extra_columns: Sequence[str]
+    sheet: str | int | None
+    encoding: str | None
+
+
+class PriceFile(NamedTuple):
+    """The bars of one file or DataFrame."""
+
+    name: str
+    bars: pd.DataFrame  # any `FACTOR` column is still to be applied, since files may be joined first
+    reading: str  # how the source was read, in words
+    in_utc: bool
+
+    @property
+    def summary(self) -> str:
+        symbols = self.bars["symbol"].nunique()
+        size = f"{len(self.bars):,} bars of {symbols} symbols" if symbols > 1 else f"{len(self.bars):,} bars"
+        return f"{self.name}: {size}, {span_of(self.bars)}; {self.reading}."
+
+
+def span_of(bars: pd.DataFrame) -> str:
+    return f"{label_of(bars['time'].iloc[0])} to {label_of(bars['time'].iloc[-1])}"
 
 
 def load_prices(
@@ -34,106 +61,116 @@ def load_prices(
     decimal: str | None = None,
     extra_columns: Sequence[str] = (),
     sheet: str | int | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """A frame, oldest first, of `time`, `symbol`, `close`, and `open`, `high`, `low`, `volume` where they exist.
 
     `source` is a CSV, TSV, JSON, xlsx or Parquet file, or a DataFrame. One line says how it was read. The options
     settle what cannot be told from the data, and an error names the one that is needed.
     """
-    prices, summary = read_prices(source, columns, dayfirst, decimal, extra_columns, sheet)
-    prices, on_factors = with_factors_applied(prices)
-    splits = [str(jump) for _, bars in prices.groupby("symbol") for jump in jumps_in(bars) if jump.is_likely_split]
+    file = read_prices(source, ReadingOptions(columns, dayfirst, decimal, extra_columns, sheet, encoding))
+    prices, on_factors = with_factors_applied(file.bars)
+    splits = []
+    for _, bars in prices.groupby("symbol"):
+        splits += [str(jump) for jump in jumps_in(bars) if jump.is_likely_split]
     on_splits = f"Likely splits, which are NOT adjusted for: {', '.join(splits)}." if splits else ""
-    inform(" ".join(filter(None, [summary, on_factors, on_splits])))
+    inform(" ".join(filter(None, [file.summary, on_factors, on_splits])))
     return prices.drop(columns=[ADJUSTED, DOUBTED], errors="ignore")
 
 
-def read_prices(
-    source: Source,
-    columns: Mapping[str, str | int] | None,
-    dayfirst: bool | None,
-    decimal: str | None,
-    extra_columns: Sequence[str],
-    sheet: str | int | None = None,
-) -> tuple[pd.DataFrame, str]:
-    """One source's bars, and how it was read. Any `FACTOR` column is still to be applied, since files may be joined."""
-    name = "The DataFrame" if isinstance(source, pd.DataFrame) else printable(str(source))
+def read_prices(source: Source, options: ReadingOptions) -> PriceFile:
+    name = source_name(source)
     try:
-        table = read_table(source, sheet)
-        if sheet is not None and not table.kind.startswith("sheet"):
-            raise ConfigError(f"env.sheet is {sheet!r}, but this is no workbook.")
-        layout = find_layout(table, columns or {}, extra_columns, decimal)
-        prices, notes = _tidy(table, layout, dayfirst, decimal)
+        table = read_price_table(source, options.encoding, options.sheet)
+        with table.doubting_the_encoding("env"):
+            columns = find_price_columns(table, options.columns or {}, options.extra_columns, options.decimal)
+            times = read_times([table.cells[index] for index in columns.time], options.dayfirst)
+            bars, notes = _tidy(table, columns, times.values, options.decimal)
     except ConfigError as error:
         raise ConfigError(f"{name}: {error}") from None
     except MemoryError:
         raise ConfigError(f"{name}: it does not fit in the memory that is available. Give a part of it.") from None
-    symbols, (first, last) = prices["symbol"].nunique(), prices["time"].iloc[[0, -1]]
-    span = f"{len(prices):,} bars{f' of {symbols} symbols' * (symbols > 1)}, {first} to {last}".replace(" 00:00:00", "")
-    return prices, f"{name}: {'; '.join([span, *filter(None, [table.kind, layout.summary, *notes])])}."
+    reading = "; ".join(filter(None, [table.description, columns.summary, times.note, *notes]))
+    return PriceFile(name, bars, reading, times.in_utc)
 
 
-def _tidy(table: Table, layout: Layout, dayfirst: bool | None, decimal: str | None) -> tuple[pd.DataFrame, list[str]]:
-    cells = table.cells
-    times, note = read_times([cells[index] for index in layout.time], dayfirst)
-    timed, notes = times.notna(), [note]
-    numeric = [(role, cells[index][timed]) for roles in layout.series.values() for role, index in roles.items()]
-    numeric = [(role, column) for role, column in numeric if role != FACTOR]
-    mark = decimal or decimal_mark(numeric, table.commas_separate)
-    notes.append("decimal comma" * (mark == ","))
-    parts, dropped, signed, is_live = [], 0, [], clock_only_rows(table, layout, times)
-    for symbol, roles in layout.series.items():
-        closing = roles["adjusted"] if "adjusted" in roles else roles["close"]
-        close = read_numbers(cells[closing], mark, table.label(closing), strict=timed)
-        refuse_untimed(table, layout, close.notna() & ~timed & ~is_live)
+def _tidy(
+    table: PriceTable, columns: PriceColumns, times: "pd.Series[Any]", decimal: str | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table's usable bars, oldest first, and notes on what was assumed or left out."""
+    timed = times.notna()
+    mark = decimal or _decimal_mark_of(table, columns, timed)
+    is_live = clock_only_rows(table, columns, times)
+    parts = []
+    negative_series = []
+    dropped = 0
+    for symbol, roles in columns.series.items():
+        closing = closing_column(roles)
+        close = read_numbers(table.cells[closing], mark, table.label(closing), strict=timed)
+        refuse_untimed(table, columns, close.notna() & ~timed & ~is_live)
         if (close < 0).sum() > max(1, _NEGATIVE_SHARE * close.count()):
-            signed.append(symbol if len(layout.series) > 1 else table.label(closing))
+            negative_series.append(symbol if len(columns.series) > 1 else table.label(closing))
             continue
         kept = timed & np.isfinite(close) & (close > 0)
-        part = pd.DataFrame(
-            {"time": times, "symbol": symbol if layout.symbol is None else _symbols(cells[layout.symbol], times)}
-        )
-        for role, index in (roles | layout.extra).items():
+        symbols = symbol if columns.symbol is None else _symbols(table.cells[columns.symbol], times)
+        part = pd.DataFrame({"time": times, "symbol": symbols})
+        for role, index in (roles | columns.extra).items():
             read = read_factors if role == FACTOR else read_numbers
-            part[role] = close if index == closing else read(cells[index], mark, table.label(index), kept)
+            part[role] = close if index == closing else read(table.cells[index], mark, table.label(index), kept)
         parts.append(_on_the_adjusted_close(part[kept]))
         dropped += int((~kept & ~is_live).sum())
-    if len(signed) >= len(parts):
-        raise ConfigError(f"these look like returns, not prices: {', '.join(signed[:9])} are often negative. {_SUM}")
-    notes.append(f"left out {', '.join(signed)}, whose values are often negative" * bool(signed))
+    if len(negative_series) >= len(parts):
+        raise ConfigError(
+            f"these look like returns, not prices: {', '.join(negative_series[:9])} are often negative. "
+            "Compound them into prices, as (1 + returns).cumprod() does."
+        )
     prices = pd.concat(parts, ignore_index=True)
     if prices.empty:
-        raise ConfigError(f"no row has both a time and a positive close ({layout.summary}). env.columns names others.")
+        raise ConfigError(f"no row has both a time and a positive close ({columns.summary}). env.columns names others.")
     if FACTOR in prices:
-        prices[TRUST] = int(layout.trust)
+        prices[TRUST] = int(columns.trust)
     finished = without_live_quotes(prices)
+    bars = in_order(finished)
+    notes = []
+    if mark == ",":
+        notes.append("decimal comma")
+    if negative_series:
+        notes.append(f"left out {', '.join(negative_series)}, whose values are often negative")
     if is_live.any() or len(finished) < len(prices):
         notes.append("left out the quote of an unfinished day")
-    prices = in_order(finished)
-    repeats = len(finished) - len(prices)
-    notes += [
-        f"dropped {dropped:,} with no positive close" * bool(dropped),
-        f"dropped {repeats:,} repeated" * bool(repeats),
-    ]
-    notes += [_drop_bars_on_another_basis(prices), _drop_wild_opens(prices)]
-    order = ["time", "symbol", *_BAR, "close", "volume", *layout.extra, FACTOR, TRUST, ADJUSTED]
-    return prices[[name for name in order if name in prices]], notes
+    if dropped:
+        notes.append(f"dropped {dropped:,} with no positive close")
+    if len(bars) < len(finished):
+        notes.append(f"dropped {len(finished) - len(bars):,} repeated")
+    notes += [_drop_unadjusted_ranges(bars), _drop_wild_opens(bars)]
+    order = ["time", "symbol", *_BAR, "close", "volume", *columns.extra, FACTOR, TRUST, ADJUSTED]
+    return bars[[name for name in order if name in bars]], notes
+
+
+def _decimal_mark_of(table: PriceTable, columns: PriceColumns, timed: "pd.Series[bool]") -> str:
+    numbers = []
+    for roles in columns.series.values():
+        numbers += [(role, table.cells[index][timed]) for role, index in roles.items() if role != FACTOR]
+    return decimal_mark(numbers, table.has_decimal_points)
 
 
 def _symbols(cells: "pd.Series[Any]", times: "pd.Series[Any]") -> "pd.Series[str]":
-    """A symbol may be written on its first row only, and a spreadsheet marks a code as text with an apostrophe."""
+    """Each row's symbol. One may be written on its first row only, or after a spreadsheet's apostrophe for text."""
     symbols = cells.where(cells.astype(str).str.strip() != "").ffill().astype(str).str.strip().str.lstrip("'")
-    symbols = symbols.map({own: printable(own) for own in symbols.dropna().unique()})
+    symbols = symbols.map({symbol: printable(symbol) for symbol in symbols.dropna().unique()})
     # Spellings that differ only in case are one symbol, unless they have bars at the same times.
-    usual: dict[str, str] = {}
-    spelling = {
-        own: usual.setdefault(normalize("NFKC", str(own)).casefold(), str(own)) for own in symbols.value_counts().index
-    }
-    if len(usual) == len(spelling):
+    commonest: dict[str, str] = {}
+    usual_spelling = {}
+    for symbol in map(str, symbols.value_counts().index):
+        usual_spelling[symbol] = commonest.setdefault(normalize("NFKC", symbol).casefold(), symbol)
+    if len(commonest) == len(usual_spelling):
         return symbols
-    joined = symbols.map(spelling)
-    repeats = [pd.DataFrame({"time": times, "symbol": own}).duplicated().sum() for own in (symbols, joined)]
-    return joined if repeats[0] == repeats[1] else symbols
+
+    def repeats(names: "pd.Series[str]") -> int:
+        return int(pd.DataFrame({"time": times, "symbol": names}).duplicated().sum())
+
+    joined = symbols.map(usual_spelling)
+    return joined if repeats(joined) == repeats(symbols) else symbols
 
 
 def _on_the_adjusted_close(prices: pd.DataFrame) -> pd.DataFrame:
@@ -155,8 +192,8 @@ def _on_the_adjusted_close(prices: pd.DataFrame) -> pd.DataFrame:
     return prices.drop(columns=FACTOR, errors="ignore") if is_adjusted.all() else prices
 
 
-def _drop_bars_on_another_basis(prices: pd.DataFrame) -> str:
-    """Open, high and low are of no use if they are not adjusted as the close is."""
+def _drop_unadjusted_ranges(prices: pd.DataFrame) -> str:
+    """Blank, in place, the opens, highs and lows that are not adjusted as the closes are. Returns a note, or ""."""
     bar = [name for name in _BAR if name in prices]
     prices[bar] = prices[bar].where(prices[bar] > 0)
     if not {"high", "low"} <= set(bar):
@@ -169,15 +206,20 @@ def _drop_bars_on_another_basis(prices: pd.DataFrame) -> str:
             del prices[name]
     else:
         prices.loc[prices["symbol"].isin(apart), bar] = np.nan
-    which = f" of {len(apart)} symbols" * (len(counts) > 1)
-    return f"ignored the opens, highs and lows{which}, since closes keep falling outside them" * bool(len(apart))
+    if not len(apart):
+        return ""
+    which = f" of {len(apart)} symbols" if len(counts) > 1 else ""
+    return f"ignored the opens, highs and lows{which}, since closes keep falling outside them"
 
 
 def _drop_wild_opens(prices: pd.DataFrame) -> str:
-    """Orders fill at the open, so one misprinted open could be the whole of a backtest's profit."""
+    """Blank, in place, the opens that are far from the closes on both sides. Returns a note, or "".
+
+    Orders fill at the open, so one misprinted open could be the whole of a backtest's profit.
+    """
     if "open" not in prices:
         return ""
     closes = pd.concat([prices["close"], prices.groupby("symbol")["close"].shift()], axis=1)
     wild = (prices["open"] > _WILD * closes.max(axis=1)) | (prices["open"] < closes.min(axis=1) / _WILD)
     prices.loc[wild, "open"] = np.nan
-    return f"ignored {wild.sum():,} opens that are far from the closes on both sides" * bool(wild.any())
+    return f"ignored {wild.sum():,} opens that are far from the closes on both sides" if wild.any() else ""

@@ -28,43 +28,54 @@ _LARGE = math.log(1.2)
 
 
 class Trust(IntEnum):
+    """How sure it is that a column holds adjustment factors."""
+
     LOOSE_HEADING = 0  # such as "factor", which may be a signal of the user's
     SURE_HEADING = 1
     NAMED_BY_THE_USER = 2
 
 
 class _Reading(NamedTuple):
-    """Of one symbol's factors. Both are logs of ratios, (bars - 1,), to add to its log returns."""
+    """What one symbol's factors mean: log ratios, (bars - 1,), that are added to its log returns or left in doubt."""
 
     applied: np.ndarray
     doubted: np.ndarray
 
 
 def read_factors(column: "pd.Series[Any]", mark: str, label: str, strict: "pd.Series[bool]") -> "pd.Series[float]":
-    """Numbers, or ratios such as "2:1"."""
+    """A column of factors as floats. A cell is a number, or a ratio such as "2:1"."""
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
-    spelt = (RATIO.fullmatch(cell) for cell in column.unique() if isinstance(cell, str))
-    ratios = column.map({found[0]: float(found[1]) / float(found[2]) for found in spelt if found and float(found[2])})
-    return ratios.astype(float).fillna(read_numbers(column, mark, label, strict & ratios.isna()))
+    ratio_of = {}
+    for cell in column.unique():
+        ratio = RATIO.fullmatch(cell) if isinstance(cell, str) else None
+        if ratio and float(ratio[2]):
+            ratio_of[cell] = float(ratio[1]) / float(ratio[2])
+    ratios = column.map(ratio_of).astype(float)
+    return ratios.fillna(read_numbers(column, mark, label, strict & ratios.isna()))
 
 
 def with_factors_applied(prices: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """`prices`, which are in order of time, without their factor column; and a sentence on what it changed."""
+    """`prices`, oldest first, with their factor column applied and dropped; and a sentence on what that changed."""
     if FACTOR not in prices:
         return prices, ""
     close, factors, trust = (prices[name].to_numpy(float) for name in ("close", FACTOR, TRUST))
-    scale, doubted, applied = np.ones(len(prices)), np.zeros(len(prices)), 0
+    scale = np.ones(len(prices))
+    doubted = np.zeros(len(prices))
+    applied = 0
     for rows in prices.groupby("symbol").indices.values():
         reading = _reading(close[rows], factors[rows], Trust(int(np.nan_to_num(trust[rows]).max())))
-        scale[rows], doubted[rows[1:]] = scale_before(reading.applied), reading.doubted
+        scale[rows] = scale_before(reading.applied)
+        doubted[rows[1:]] = reading.doubted
         applied += int(np.count_nonzero(reading.applied))
     prices = prices.drop(columns=[FACTOR, TRUST])
-    notes = ["The file's adjustment factors change nothing."]
+    if not applied and not doubted.any():
+        return prices, "The file's adjustment factors change nothing."
+    notes = []
     if applied:
-        prices, notes = rescaled(prices, scale), [f"Applied the file's splits and adjustments: {applied:,}."]
+        prices = rescaled(prices, scale)
+        notes.append(f"Applied the file's splits and adjustments: {applied:,}.")
     if doubted.any():
-        notes = notes if applied else []
         notes.append(
             f"NOT applied, since the prices may include them: {np.count_nonzero(doubted):,} of the file's adjustments. "
             "If the prices are raw, give splits in env.splits, or name a running factor in env.columns, as adjustment."
@@ -79,7 +90,7 @@ def scale_before(log_ratios: np.ndarray) -> np.ndarray:
 
 
 def rescaled(prices: pd.DataFrame, scale: np.ndarray) -> pd.DataFrame:
-    """The value that was traded in each bar stays the same."""
+    """Prices times `scale`, (bars,), and volumes divided by it, so that the value traded in each bar stays the same."""
     columns = {name: prices[name] * scale for name in _PRICES if name in prices}
     if "volume" in prices:
         columns["volume"] = prices["volume"] / scale
@@ -87,8 +98,11 @@ def rescaled(prices: pd.DataFrame, scale: np.ndarray) -> pd.DataFrame:
 
 
 def _reading(close: np.ndarray, factors: np.ndarray, trust: Trust) -> _Reading:
-    returns, is_given = np.diff(np.log(close)), np.isfinite(factors) & (factors > 0)
-    logs, nothing = np.log(np.where(is_given, factors, 1.0)), np.zeros(len(returns))
+    """Try each meaning that vendors give such a column, and take the one under which the closes move clearly least."""
+    returns = np.diff(np.log(close))
+    is_given = np.isfinite(factors) & (factors > 0)
+    logs = np.log(np.where(is_given, factors, 1.0))
+    nothing = np.zeros(len(returns))
     changes_on_most_bars = np.count_nonzero(np.diff(logs)) > max(len(returns) / 2, 2)
     if not logs.any() or (trust == Trust.LOOSE_HEADING and changes_on_most_bars):
         return _Reading(nothing, nothing)
@@ -102,15 +116,15 @@ def _reading(close: np.ndarray, factors: np.ndarray, trust: Trust) -> _Reading:
         meanings = [usual, -usual, logs[:-1], -logs[:-1], steps, -steps]
     if not usual.any():
         return _Reading(nothing, nothing)
-    best = min((each for each in meanings if each.any()), key=lambda each: np.abs(returns + each).sum())
+    best = min((ratios for ratios in meanings if ratios.any()), key=lambda ratios: np.abs(returns + ratios).sum())
     if is_running and trust == Trust.NAMED_BY_THE_USER and _evidence(returns, best, usual) < _CLEAR_EVIDENCE:
         is_contradicted = _evidence(returns, nothing, usual) >= _CLEAR_EVIDENCE
         return _Reading(nothing if is_contradicted else usual, nothing)
     if _evidence(returns, best, nothing) >= _CLEAR_EVIDENCE:
         return _Reading(best, nothing)
     # The largest ratios may settle it, though a meaning with small ones alone cannot be ruled out.
-    rivals = [each for each in meanings if np.abs(each).max() >= _LARGE] or [best]
-    is_adjusted = all(_evidence(returns, nothing, each) >= _CLEAR_EVIDENCE for each in rivals)
+    rivals = [ratios for ratios in meanings if np.abs(ratios).max() >= _LARGE] or [best]
+    is_adjusted = all(_evidence(returns, nothing, rival) >= _CLEAR_EVIDENCE for rival in rivals)
     return _Reading(nothing, nothing if is_adjusted else usual)
 
 

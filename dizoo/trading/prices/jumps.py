@@ -19,8 +19,10 @@ _LONGEST_DAILY_BAR = np.timedelta64(4, "D")
 
 
 class Jump(NamedTuple):
+    """A large move of one symbol's close, from the price `before` to the price `after`."""
+
     symbol: str
-    time: pd.Timestamp  # of the bar after it
+    time: pd.Timestamp  # of the bar after the move
     before: float
     after: float
     is_likely_split: bool
@@ -35,11 +37,12 @@ class Jump(NamedTuple):
 def jumps_in(bars: pd.DataFrame) -> list[Jump]:
     """The moves of one symbol's close that are both large and unusual for it, and those at its doubted splits."""
     close = bars["close"].to_numpy(float)
-    moves, jumps = np.diff(np.log(close)), []
+    moves = np.diff(np.log(close))
+    jumps = []
     is_doubted = bars[DOUBTED].notna().to_numpy()[1:] if DOUBTED in bars else np.zeros(len(moves), bool)
     for index in np.flatnonzero((np.abs(moves) > _LARGE) | is_doubted).tolist():
         around = np.append(moves[max(0, index - _NEIGHBOURS) : index], moves[index + 1 : index + 1 + _NEIGHBOURS])
-        is_unusual = len(around) and abs(moves[index]) > _UNUSUAL * np.abs(around).mean()
+        is_unusual = len(around) > 0 and abs(moves[index]) > _UNUSUAL * np.abs(around).mean()
         if not (is_unusual or is_doubted[index]):
             continue
         bar = bars.iloc[index + 1]
@@ -55,7 +58,10 @@ def jumps_in(bars: pd.DataFrame) -> list[Jump]:
 
 
 def _move_between_bars(bars: pd.DataFrame, row: int) -> float:
-    """A split comes before the day's open, so a fall after it is real. Weekly and longer bars hide that open."""
+    """The log move from the previous close to this bar's open, or to its close if the open tells nothing.
+
+    A split comes before the day's open, so a fall after the open is real. Weekly and longer bars hide that open.
+    """
     before, close = bars["close"].iloc[row - 1], bars["close"].iloc[row]
     opening = bars["open"].iloc[row] if "open" in bars else math.nan
     spacing = np.median(np.diff(bars["time"].iloc[max(0, row - _NEIGHBOURS) : row + _NEIGHBOURS].to_numpy()))

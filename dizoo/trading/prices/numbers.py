@@ -1,121 +1,71 @@
-"""Numbers as people write them: decimal commas, thousands marks, currency signs, and K, M or B."""
+"""The numbers in a price file: which decimal mark the file uses, and its columns as floats."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
 from ding_lite.config import ConfigError
+from ding_lite.data import is_missing, number_digits, parse_numbers, proven_decimal_mark
 
-_MISSING = {"", ".", "-", "--", "---", "—", "–", "?", "na", "n/a", "n.a.", "nan", "nd", "null", "none", "<na>", "nat"}
-_SIGNS = r"[$€£¥₹₩₽₺₿¢￥]|[A-Z]{1,2}\$|[A-Z]{3}|kr\.?|zł|Rs\.?|Fr\.?|元|円|원"
-_FACTORS = {"K": 1e3, "M": 1e6, "B": 1e9, "T": 1e12, "万": 1e4, "亿": 1e8, "億": 1e8, "%": 0.01}
-_NUMBER = re.compile(
-    rf"'?(?P<open>\()?(?P<sign>[-+−]?)(?:{_SIGNS})?(?P<inner>[-−]?)(?P<digits>[.,]?\d[\d.,'’]*)(?P<power>[eE][-+]?\d+)?"
-    rf"(?:{_SIGNS})?(?P<factor>[kKmMbBT万亿億%])?(?(open)\))(?P<after>-?)"
-)
 _SAMPLE = 2000
 
 
-def _parts(text: str) -> re.Match[str] | None:
-    return _NUMBER.fullmatch("".join(normalize("NFKC", text).split()).removeprefix('="').removesuffix('"'))
-
-
-def looks_numeric(text: str) -> bool:
-    return _parts(text) is not None
-
-
-def is_missing(text: str) -> bool:
-    return text.strip().casefold() in _MISSING or text.startswith("#")  # a spreadsheet's #N/A and its kin
-
-
 def sample_of(column: "pd.Series[Any]", size: int) -> list[str]:
-    """Cells from all along the column, as text, without the missing ones."""
+    """About `size` cells from all along the column, as text, without the missing ones."""
     texts = map(str, column.iloc[:: max(1, len(column) // size)])
     return [text for text in texts if not is_missing(text)]
 
 
-def decimal_mark(columns: "list[tuple[str, pd.Series[Any]]]", commas_separate: bool) -> str:
-    """One mark for the whole file. "1.234" alone could be either, so other numbers must settle it."""
-    votes: dict[str, str] = {}
-    unsure: dict[str, list[str]] = {".": [], ",": [], "": []}
+def decimal_mark(columns: "Iterable[tuple[str, pd.Series[Any]]]", has_decimal_points: bool) -> str:
+    """One mark for the whole file, from (role, column) pairs. "1.234" could have either, so other numbers settle it.
+
+    If none does, `has_decimal_points` lets a point pass as the decimal mark.
+    """
+    proofs: dict[str, str] = {}  # for each mark, a cell that proves it
+    doubtful: dict[str, list[str]] = {".": [], ",": []}  # prices such as 1.234, by the mark in them
+    whole_prices: list[float] = []
     for role, column in columns:
-        for text in () if pd.api.types.is_numeric_dtype(column) else sample_of(column, _SAMPLE):
-            digits = parts["digits"] if (parts := _parts(text)) else ""
-            marks = re.findall("[.,]", digits)
-            if marks and (len(marks) > 1 or not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits)):
-                votes.setdefault(marks[-1] if marks.count(marks[-1]) == 1 else _other(marks[-1]), text)
+        if pd.api.types.is_numeric_dtype(column):
+            continue
+        for text in sample_of(column, _SAMPLE):
+            digits = number_digits(text)
+            if mark := proven_decimal_mark(digits):
+                proofs.setdefault(mark, text)
             elif digits and role != "volume":
-                unsure["".join(marks)].append(re.sub("['’]", "", digits))
-    if len(votes) > 1:
+                if written_mark := re.search("[.,]", digits):
+                    doubtful[written_mark[0]].append(digits)
+                else:
+                    whole_prices.append(float(re.sub(r"\D", "", digits)))
+    if len(proofs) > 1:
         raise ConfigError(
-            f"it has both {votes['.']!r} and {votes[',']!r}, so it uses two decimal marks. Make them one."
+            f"it has both {proofs['.']!r} and {proofs[',']!r}, so it uses two decimal marks. Make them one."
         )
-    if votes or not (unsure["."] or unsure[","]):
-        return next(iter(votes), ".")
-    mark = "," if unsure[","] else "."
-    if unsure[""] and not (unsure["."] and unsure[","]):  # the numbers with no mark show the true size
-        size = np.median([float(text.replace(",", ".")) for text in unsure[mark]]) / np.median(
-            list(map(float, unsure[""]))
-        )
-        return mark if size > 1000**-0.5 else _other(mark)
-    if mark == "." and commas_separate:
+    if proofs:
+        return next(iter(proofs))
+    if not (doubtful["."] or doubtful[","]):
+        return "."
+    mark, other_mark = (",", ".") if doubtful[","] else (".", ",")
+    if whole_prices and not doubtful[other_mark]:  # the prices with no mark show the true size
+        as_fractions = [float(digits.replace(",", ".")) for digits in doubtful[mark]]
+        return mark if np.median(as_fractions) > np.median(whole_prices) / 1000**0.5 else other_mark
+    if mark == "." and has_decimal_points:
         return "."
     raise ConfigError(
-        f"in {unsure[mark][0]!r} the {mark!r} could be a decimal mark or a thousands mark. "
+        f"in {doubtful[mark][0]!r} the {mark!r} could be a decimal mark or a thousands mark. "
         "Set env.decimal to the decimal mark, '.' or ','."
     )
 
 
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
-
-
-def read_numbers(column: "pd.Series[Any]", mark: str, label: str, strict: "pd.Series[bool]") -> "pd.Series[float]":
-    """Missing cells become NaN. Anything else unreadable is an error in the `strict` rows, and NaN in the others."""
-    if mark == "." or pd.api.types.is_numeric_dtype(column):
-        try:
-            return column.astype(float)
-        except (ValueError, TypeError):
-            pass
-    codes, texts = pd.factorize(column, use_na_sentinel=False)
-    values = [_number(text, mark) if isinstance(text, str) else _typed(text) for text in texts]
-    if len(unread := np.flatnonzero(np.array([value is None for value in values])[codes] & strict.to_numpy())):
+def read_numbers(column: "pd.Series[Any]", decimal: str, label: str, strict: "pd.Series[bool]") -> "pd.Series[float]":
+    """Missing cells become NaN. Any other unreadable cell is an error in the `strict` rows, and NaN in the rest."""
+    numbers, is_unreadable = parse_numbers(column, decimal)
+    refused = np.flatnonzero(is_unreadable & strict.to_numpy())
+    if len(refused):
         raise ConfigError(
-            f"data row {unread[0] + 1:,} has {column.iloc[unread[0]]!r} in {label}, which is not a number with the "
-            f"decimal mark {mark!r}. Correct it, or set env.decimal or env.columns."
+            f"data row {refused[0] + 1:,} has {column.iloc[refused[0]]!r} in {label}, which is not a number with the "
+            f"decimal mark {decimal!r}. Correct it, or set env.decimal or env.columns."
         )
-    return pd.Series(np.array(values, float)[codes], column.index)
-
-
-def _typed(cell: Any) -> float | None:
-    try:
-        return np.nan if pd.isna(cell) else float(cell)
-    except (TypeError, ValueError):
-        return None
-
-
-_GROUPED = {
-    mark: re.compile(
-        rf"(\d*|[1-9]\d{{0,2}}(?:[{_other(mark)}'’]\d{{2,3}})*[{_other(mark)}'’]\d{{3}})(?:[{mark}](\d*))?"
-    )
-    for mark in ".,"
-}
-
-
-def _number(text: str, mark: str) -> float | None:
-    if _other(mark) not in text:
-        try:
-            return float(text.replace(",", "."))
-        except ValueError:
-            pass
-    if is_missing(text):
-        return np.nan
-    parts = _parts(text)
-    if not parts or not (digits := _GROUPED[mark].fullmatch(parts["digits"])):
-        return None
-    value = float(f"0{''.join(filter(str.isdigit, digits[1]))}.{digits[2] or 0}{parts['power'] or ''}")
-    negative = parts["open"] or parts["sign"] in ("-", "−") or parts["inner"] or parts["after"]
-    return (-value if negative else value) * _FACTORS.get((parts["factor"] or "").upper(), 1.0)
+    return pd.Series(numbers, column.index)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ding_lite.config import ConfigError
-from dizoo.trading.prices.roles import Layout
-from dizoo.trading.prices.tables import Table
+from dizoo.trading.prices.roles import PriceColumns
+from dizoo.trading.prices.tables import PriceTable
 from dizoo.trading.prices.times import label_of, looks_like_clock
 
 _FOOTER_ROWS = 5
@@ -16,26 +16,27 @@ _MOST_NAMED = 20
 _SAME_CLOSE = 1e-6  # a relative difference; two exports of one price may round it differently
 
 
-def clock_only_rows(table: Table, layout: Layout, times: "pd.Series[Any]") -> "pd.Series[bool]":
-    """The first or last row, if it has a time of day in place of a date. That is a quote of the unfinished day."""
+def clock_only_rows(table: PriceTable, columns: PriceColumns, times: "pd.Series[Any]") -> "pd.Series[bool]":
+    """Marks the first or last row if it has a time of day in place of a date, as a quote of the unfinished day does."""
     found = pd.Series(False, times.index)
     for row in times.index[[0, -1]]:
-        found[row] = pd.isna(times[row]) and looks_like_clock(str(table.cells[layout.time[0]][row]))
+        found[row] = pd.isna(times[row]) and looks_like_clock(str(table.cells[columns.time[0]][row]))
     return found
 
 
-def refuse_untimed(table: Table, layout: Layout, untimed: "pd.Series[bool]") -> None:
-    """A total at the foot is no bar, but a price in the middle must not vanish with its misspelt date."""
+def refuse_untimed(table: PriceTable, columns: PriceColumns, untimed: "pd.Series[bool]") -> None:
+    """Refuse a row that has a price but no readable time, unless it is a total at the foot of the table."""
     for row in np.flatnonzero(untimed):
-        time = " ".join(str(table.cells[index].iloc[row]) for index in layout.time)
+        time = " ".join(str(table.cells[index].iloc[row]) for index in columns.time)
         if row < len(untimed) - _FOOTER_ROWS or time[:1].isdigit():
             raise ConfigError(f"data row {row + 1:,} has a price, but its time, {time!r}, cannot be read.")
 
 
 def without_live_quotes(prices: pd.DataFrame) -> pd.DataFrame:
-    """After daily bars, a symbol's one last row with a time of day is a quote of the unfinished day."""
+    """Drop the quotes of an unfinished day: after daily bars, a symbol's one last row that has a time of day."""
     has_clock = prices["time"] != prices["time"].dt.normalize()
-    days, quotes = prices["time"][~has_clock], prices[has_clock]
+    days = prices["time"][~has_clock]
+    quotes = prices[has_clock]
     if days.nunique() < _FEWEST_DAYS or quotes["symbol"].duplicated().any():
         return prices
     last_day = quotes["symbol"].map(days.groupby(prices["symbol"]).max())
@@ -43,7 +44,7 @@ def without_live_quotes(prices: pd.DataFrame) -> pd.DataFrame:
 
 
 def in_order(prices: pd.DataFrame) -> pd.DataFrame:
-    """Oldest first, with one row for each time and symbol. Of repeats, the latest in the file's own order stays."""
+    """`prices` oldest first, with one row for each time and symbol. Repeats with different closes are refused."""
     if prices["time"].iloc[0] > prices["time"].iloc[-1]:
         prices = prices.iloc[::-1]
     kept = prices.drop_duplicates(["time", "symbol"], keep="last")

@@ -57,6 +57,7 @@ _WORDS = {
         "v, tickvol, tick volume, shares traded",
     ),
 }
+# Words that stand beside "close" or "open" in a heading without being a symbol, as in "Prev Close".
 _NOT_A_SYMBOL = {
     "prev",
     "previous",
@@ -75,26 +76,34 @@ _NOT_A_SYMBOL = {
 
 
 def plain(heading: str) -> str:
-    """Lower-case letters and digits, without accents, numbering, units in brackets or a trailing "price"."""
-    text = unicodedata.normalize(
-        "NFKD", re.sub(r"^\d+\w?\. |(?<=\S)\s*(\(.*\)|\[.*\])", "", heading).casefold().replace("ı", "i")
-    )
+    """A heading in lower-case letters and digits: no accents, numbering, units in brackets or trailing "price"."""
+    text = re.sub(r"^\d+\w?\. |(?<=\S)\s*(\(.*\)|\[.*\])", "", heading)
+    text = unicodedata.normalize("NFKD", text.casefold().replace("ı", "i"))
     letters = "".join(character for character in text if character.isalnum() or character == "%")
     return letters if letters == "price" else letters.removesuffix("price")
 
 
-_MEANINGS: dict[str, dict[str, int]] = {}
-for _role, _tiers in _WORDS.items():
-    for _tier, _words in enumerate(_tiers):
-        for _word in filter(None, _words.split(", ")):
-            _MEANINGS.setdefault(plain(_word), {})[_role] = _tier
+def _roles_by_word() -> dict[str, dict[str, int]]:
+    roles: dict[str, dict[str, int]] = {}
+    for role, tiers in _WORDS.items():
+        for tier, words in enumerate(tiers):
+            for word in filter(None, words.split(", ")):
+                roles.setdefault(plain(word), {})[role] = tier
+    return roles
+
+
+_MEANINGS = _roles_by_word()
 
 
 def meanings(heading: str) -> dict[str, int]:
-    """The roles that `heading` may have, each with its tier: 0 is sure. It may be bilingual, as "收盘Close" is."""
+    """The roles that `heading` may have, each with its tier: 0 if sure, 1 if not. "收盘Close" counts as a close."""
     word = plain(heading)
+    if word in _MEANINGS:
+        return _MEANINGS[word]
     halves = [_MEANINGS.get(half, {}) for half in re.findall(r"[a-z]+|[^a-z]+", word)]
-    return _MEANINGS.get(word) or (halves[0] if len(halves) == 2 and halves[0].keys() & halves[1].keys() else {})
+    if len(halves) == 2 and halves[0].keys() & halves[1].keys():
+        return halves[0]
+    return {}
 
 
 def split_symbol(heading: str) -> tuple[str, str] | None:

@@ -1,0 +1,139 @@
+"""The cells of a logged table as numbers. A cell that could be read in two ways is refused."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ding_lite.data.table_numbers import number_digits, parse_numbers, proven_decimal_mark
+from ding_lite.data.table_order import is_text_column
+from ding_lite.envs.contract.errors import ContractViolation
+from ding_lite.utils.errors import brief
+
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+# Letters are refused, though prices may have them: "5m" may be minutes, and "SKU12" a label.
+_LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")
+_BARE_NUMBER = re.compile(r"[-+]?(?:\d[\d.,'’\s]*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_DOUBTFUL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_DOTTED_DATE = re.compile(r"\d+\.\d\d?\.\d+")
+_THREE_DIGITS = re.compile(r"[-+]?\d{3}")
+
+
+def table_decimal_mark(frame: pd.DataFrame, value_names: Sequence[str], separator: str | None) -> str | None:
+    """The decimal mark for the columns whose own cells, such as 1.250, leave it in doubt. None if the table does too.
+
+    Only the columns that are read as numbers, `value_names`, can prove a decimal comma: "1,2" may be a label.
+    """
+    values = [column for name, column in frame.items() if name in value_names]
+    marks = {_proven_mark(column) for column in values} - {None}
+    if marks:
+        return marks.pop() if len(marks) == 1 else None
+    if any(_has_doubtful(column, ",") for column in values):
+        return None
+    other_marks = {_proven_mark(column) for name, column in frame.items() if name not in value_names}
+    if separator in (None, ",") or "." in other_marks:
+        return "."
+    if "," in other_marks:
+        return None
+    for column in values:
+        if _has_doubtful(column, ".") and column.str.fullmatch(_THREE_DIGITS).any():
+            return None  # 980 beside 1.250
+    return "."
+
+
+def column_numbers(column: "pd.Series[Any]", decimal: str | None) -> np.ndarray:
+    """(rows,), or (rows, n) if each cell holds a list. `decimal` applies where the column's own cells prove no mark."""
+    _refuse(column, column.isna().to_numpy(), "")
+    if isinstance(column.iloc[0], str) and column.iloc[0].lstrip().startswith("["):  # an array, as `to_csv` prints it
+        arrays = [_printed_array(str(cell)) for cell in column]
+        _refuse(column, np.array([np.isnan(array).any() for array in arrays]), ", which is not a whole list of numbers")
+        column = pd.Series(arrays, name=column.name)
+    if isinstance(column.iloc[0], list | tuple | np.ndarray):
+        arrays = [_flat_array(cell) for cell in column]
+        is_other_length = np.array([len(array) != len(arrays[0]) for array in arrays])
+        _refuse(column, is_other_length, f", but row 0 holds {len(arrays[0])} numbers")
+        return np.stack(arrays)
+    values = column.infer_objects().to_numpy()
+    return values if values.dtype.kind in "biuf" else _text_numbers(column, decimal)
+
+
+def numbers_or_labels(column: "pd.Series[Any]", decimal: str | None) -> "pd.Series[Any]":
+    """A step column as numbers, if every cell is one. Times, dates and labels are returned as they are."""
+    if not is_text_column(column):
+        return column
+    texts = column.astype(str).str.strip()
+    if not all(map(_BARE_NUMBER.fullmatch, texts.unique())):
+        return column
+    if all(parse_numbers(texts, mark)[1].any() for mark in ".,"):  # such as 31.12.2024
+        return column
+    return pd.Series(_text_numbers(texts, decimal), column.index, name=column.name)
+
+
+def _text_numbers(column: "pd.Series[Any]", decimal: str | None) -> np.ndarray:
+    mark = _proven_mark(column) or decimal
+    if mark is None:
+        is_doubtful = [isinstance(cell, str) and bool(_DOUBTFUL.fullmatch(number_digits(cell))) for cell in column]
+        advice = "Set policy.collect.decimal to the decimal mark, '.' or ','"
+        _refuse(column, np.array(is_doubtful), f", which could have a decimal mark or a thousands mark. {advice}")
+        mark = "."
+    if mark == ".":
+        try:
+            plain = pd.to_numeric(column.astype(str)).to_numpy()  # which keeps whole numbers whole
+        except ValueError:
+            pass
+        else:
+            _refuse(column, pd.isna(plain), ", which is not one number")
+            return plain
+    cells = column.astype(object).map(_without_words)
+    numbers, _ = parse_numbers(cells, mark)
+    _refuse(column, np.isnan(numbers), f", which is not one number with the decimal mark {mark!r}")
+    return numbers
+
+
+def _without_words(cell: Any) -> Any:
+    """True and false become "1" and "0". Any other text with a letter in it becomes empty, and so is refused."""
+    if not isinstance(cell, str) or not _LETTER.search(cell):
+        return cell
+    return _TRUTH_VALUES.get(cell.strip().lower(), "")
+
+
+def _marked_digits(column: "pd.Series[Any]") -> Iterator[str]:
+    """The digits of each text cell that has a point or a comma; "" for a cell that is no number."""
+    if pd.api.types.is_numeric_dtype(column):
+        return
+    for cell in column.to_numpy(object):
+        if isinstance(cell, str) and ("." in cell or "," in cell):
+            yield number_digits(cell)
+
+
+def _proven_mark(column: "pd.Series[Any]") -> str | None:
+    """The decimal mark of the first cell that proves one. A date such as 31.12.2024 proves none."""
+    for digits in _marked_digits(column):
+        if not digits or _DOTTED_DATE.fullmatch(digits):
+            return None
+        if mark := proven_decimal_mark(digits):
+            return mark
+    return None
+
+
+def _has_doubtful(column: "pd.Series[Any]", mark: str) -> bool:
+    return any(mark in digits and _DOUBTFUL.fullmatch(digits) for digits in _marked_digits(column))
+
+
+def _printed_array(text: str) -> np.ndarray:
+    """The numbers in "[1. 2.]" or "[[1, 2], [3, 4]]", with NaN for anything else, such as NumPy's "..."."""
+    return np.asarray(pd.to_numeric(np.array(re.findall(r"[^][,\s]+", text), object), errors="coerce"), float)
+
+
+def _flat_array(cell: Any) -> np.ndarray:
+    parts = [np.ravel(part) for part in cell]
+    return np.concatenate(parts) if parts else np.zeros(0)
+
+
+def _refuse(column: "pd.Series[Any]", is_wrong: np.ndarray, why: str) -> None:
+    if is_wrong.any():
+        row = int(is_wrong.argmax())
+        content = "is empty" if column.isna().iloc[row] else f"holds {brief(column.iloc[row])}"
+        raise ContractViolation(f"column {column.name!r} {content} in row {row:,}, counted from 0{why}.")
