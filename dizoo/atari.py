@@ -16,41 +16,48 @@ _FIRE = 1
 
 class AtariConfig(Schema):
     frame_stack: int = Field(4, ge=1)
-    """Frames in an observation."""
+    """How many of the latest frames make one observation."""
     episodic_life: bool = True
     """In training, losing a life ends the episode, though the game goes on."""
     clip_reward: bool = True
-    """In training, a reward is only its sign. Scores are always the game's own."""
+    """In training, each reward is replaced by its sign. Scores are always in the game's points."""
 
 
 class AtariEnv(BaseEnv):
-    """`env.env_id` is a name such as ALE/Pong-v5 (sticky actions) or PongNoFrameskip-v4 (none).
+    """An Atari game, named by `env.env_id` as in ALE/Pong-v5 (with sticky actions) or PongNoFrameskip-v4 (without).
 
-    Up to 30 no-ops at the start, FIRE with each life, 4 frames to a step, and a stack of 84×84 grey uint8 frames.
+    A game starts with up to 30 no-ops, and each life with FIRE. A step lasts 4 frames. An observation is a stack of
+    grey uint8 frames, of shape (frame_stack, 84, 84).
     """
 
     config_schema = AtariConfig
     max_episode_steps = 27_000
 
     def __init__(self, cfg: Mapping[str, Any]) -> None:
-        own = AtariConfig.within(cfg)
+        self._options = AtariConfig.within(cfg)
+        self.frame_stack = self._options.frame_stack
         game = gymnasium.make(_checked_id(cfg), frameskip=1, render_mode="rgb_array", disable_env_checker=True)
-        self._env = FrameStackObservation(AtariPreprocessing(game), own.frame_stack)
-        self.observation_space, self.action_space = self._env.observation_space, self._env.action_space
-        self.frame_stack, self._options = own.frame_stack, own
-        self._fires = game.get_wrapper_attr("get_action_meanings")()[_FIRE] == "FIRE"
+        self._env = FrameStackObservation(AtariPreprocessing(game), self.frame_stack)
+        self.observation_space = self._env.observation_space
+        self.action_space = self._env.action_space
+        self._has_fire = game.get_wrapper_attr("get_action_meanings")()[_FIRE] == "FIRE"
         self._seed: int | None = None
-        self._continuing: np.ndarray | None = None  # the observation at which a life was lost
+        self._obs_at_lost_life: np.ndarray | None = None  # while set, `reset` continues the game from here
 
     def seed(self, seed: int, dynamic_seed: bool = True) -> None:
-        self._seed, self._continuing = seed, None
+        self._seed = seed
+        self._obs_at_lost_life = None
 
     def reset(self) -> np.ndarray:
-        obs, self._continuing, self._must_fire = self._continuing, None, False
+        obs = self._obs_at_lost_life
+        self._obs_at_lost_life = None
+        self._must_fire = False
         if obs is None:
             obs, info = self._env.reset(seed=self._seed)
-            self._seed, self._lives, self._score = None, info["lives"], 0.0
-        if self._fires:
+            self._seed = None
+            self._lives = info["lives"]
+            self._score = 0.0
+        if self._has_fire:
             obs, reward, terminated, truncated, _ = self._env.step(_FIRE)
             self._score += float(reward)
             if terminated or truncated:
@@ -60,20 +67,26 @@ class AtariEnv(BaseEnv):
     def step(self, action: np.ndarray) -> BaseEnvTimestep:
         obs, reward, terminated, truncated, info = self._env.step(_FIRE if self._must_fire else action.item())
         self._score += float(reward)
-        lost_life, self._lives, over = info["lives"] < self._lives, info["lives"], terminated or truncated
-        # In training, `reset` presses FIRE after a lost life, so a policy never learns to.
-        self._must_fire = lost_life and self._fires and not self._options.episodic_life
-        if lost_life and not over and self._options.episodic_life:
-            self._continuing = obs
-        done = over or self._continuing is not None
-        summary = (
-            {"eval_episode_return": self._score, "TimeLimit.truncated": truncated and not terminated} if done else {}
-        )
-        if over:
-            summary["episode_info"] = {"game_score": self._score}  # type: ignore[assignment]
-        elif done:
-            summary["partial_episode"] = True
-        return BaseEnvTimestep(obs, np.sign(float(reward)) if self._options.clip_reward else reward, done, summary)
+        lost_life = info["lives"] < self._lives
+        self._lives = info["lives"]
+        game_over = terminated or truncated
+        # In training, `reset` presses FIRE after a lost life. A policy never learns to, so evaluation presses it too.
+        self._must_fire = lost_life and self._has_fire and not self._options.episodic_life
+        if lost_life and not game_over and self._options.episodic_life:
+            self._obs_at_lost_life = obs
+        done = game_over or self._obs_at_lost_life is not None
+
+        summary: dict[str, Any] = {}
+        if done:
+            summary["eval_episode_return"] = self._score
+            summary["TimeLimit.truncated"] = truncated and not terminated
+            if game_over:
+                summary["episode_info"] = {"game_score": self._score}
+            else:
+                summary["partial_episode"] = True
+        if self._options.clip_reward:
+            reward = np.sign(float(reward))
+        return BaseEnvTimestep(obs, reward, done, summary)
 
     def render(self) -> Any:
         return self._env.render()
@@ -91,42 +104,56 @@ class AtariEnv(BaseEnv):
 
     @classmethod
     def _make_env_pool(cls, cfg: Any, num_envs: int, seed: int) -> "_GameScores":
-        """The same preprocessing in EnvPool's C++, for training under `env.manager.type="env_pool"`."""
+        """The training envs, with the same preprocessing done in EnvPool's C++, for `env.manager.type="env_pool"`."""
         try:
             import envpool
         except ImportError:
             raise ConfigError(
                 'env_pool needs EnvPool. In the ding_lite folder, run: pip install ".[envpool]"'
             ) from None
-        own, registered = AtariConfig.within(cfg), gymnasium.spec(_checked_id(cfg)).kwargs
-        options = dict(stack_num=own.frame_stack, episodic_life=own.episodic_life, reward_clip=own.clip_reward)
-        options["repeat_action_probability"] = registered["repeat_action_probability"]
+        options = AtariConfig.within(cfg)
+        registered = gymnasium.spec(_checked_id(cfg)).kwargs
         game = registered["game"].title().replace("_", "")
-        return _GameScores(envpool.make_gymnasium(f"{game}-v5", num_envs=num_envs, seed=seed, **options), num_envs)
+        pool = envpool.make_gymnasium(
+            f"{game}-v5",
+            num_envs=num_envs,
+            seed=seed,
+            stack_num=options.frame_stack,
+            episodic_life=options.episodic_life,
+            reward_clip=options.clip_reward,
+            repeat_action_probability=registered["repeat_action_probability"],
+        )
+        return _GameScores(pool, num_envs)
 
 
 class _GameScores:
-    """Scores a pool's episodes as `AtariEnv` does: by whole games, and in the game's own points."""
+    """Wraps an EnvPool to report scores as `AtariEnv` does: for whole games, and in unclipped points."""
 
     def __init__(self, pool: Any, num_envs: int) -> None:
-        self.unwrapped, self.reset, self.close, self._score = pool, pool.reset, pool.close, np.zeros(num_envs)
-        self.observation_space, self.action_space = pool.observation_space, pool.action_space
+        self.unwrapped = pool
+        self.reset = pool.reset
+        self.close = pool.close
+        self.observation_space = pool.observation_space
+        self.action_space = pool.action_space
+        self._score = np.zeros(num_envs)
 
-    def step(self, action: np.ndarray) -> tuple[Any, ...]:
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.unwrapped.step(action)
-        score, over = self._score + info["reward"], (info["terminated"] != 0) | truncated
-        self._score = np.where(over, 0.0, score)
-        summary = {"eval_episode_return": score, "partial_episode": ~over}
-        return (
-            obs,
-            reward,
-            terminated,
-            truncated,
-            summary | {"episode_info": {"game_score": score}, "_episode_info": over},
-        )
+        # EnvPool's info has the unclipped reward, and a `terminated` that a lost life does not set.
+        score = self._score + info["reward"]
+        game_over = (info["terminated"] != 0) | truncated
+        self._score = np.where(game_over, 0.0, score)
+        summary = {
+            "eval_episode_return": score,
+            "partial_episode": ~game_over,
+            "episode_info": {"game_score": score},
+            "_episode_info": game_over,  # which envs have the key, as in Gymnasium's vector infos
+        }
+        return obs, reward, terminated, truncated, summary
 
 
 def _checked_id(cfg: Mapping[str, Any]) -> str:
+    """Return `env.env_id`, after checking that the `atari` extra is installed and that the id is a game's."""
     try:
         import ale_py
         import cv2  # noqa: F401

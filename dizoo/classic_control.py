@@ -4,11 +4,11 @@ from typing import Any
 
 import gymnasium
 
-from dizoo.gym_task import GymTask, GymTaskConfig, with_levels
+from dizoo.gym_task import GymTask, GymTaskConfig, discretise_actions
 
 
 class CartPoleEnv(GymTask):
-    """Episodes end after 200 steps, as in CartPole-v0."""
+    """CartPole-v1 with episodes that end after 200 steps, as in CartPole-v0."""
 
     env_id = "CartPole-v1"
 
@@ -19,7 +19,7 @@ class CartPoleEnv(GymTask):
 
 class PendulumConfig(GymTaskConfig):
     continuous: bool = True
-    """False gives a choice of 11 torques."""
+    """Whether the torque is continuous. False makes the action a choice of 11 evenly spaced torques."""
 
 
 class PendulumEnv(GymTask):
@@ -27,8 +27,8 @@ class PendulumEnv(GymTask):
     env_id = "Pendulum-v1"
 
     @staticmethod
-    def shaped(env: gymnasium.Env[Any, Any], cfg: PendulumConfig) -> gymnasium.Env[Any, Any]:
-        return env if cfg.continuous else with_levels(env, 11)
+    def wrap(env: gymnasium.Env[Any, Any], cfg: PendulumConfig) -> gymnasium.Env[Any, Any]:
+        return env if cfg.continuous else discretise_actions(env, 11)
 
 
 class AcrobotEnv(GymTask):

@@ -12,49 +12,63 @@ from dizoo.petting_zoo import PettingZooEnv
 
 class SimpleSpreadConfig(Schema):
     n_agent: int = Field(default=3, ge=2)
-    """Agents, and landmarks for them to cover."""
+    """The number of agents, which is also the number of landmarks to cover."""
     max_cycles: int = Field(default=25, ge=1)
     """Steps in an episode."""
     continuous_actions: bool = False
-    """Forces, instead of five moves."""
+    """Each action is a continuous force, instead of one of five moves."""
     agent_specific_global_state: bool = False
-    """Each agent has a `global_state` of its own, which starts with what it sees."""
+    """Give each agent a separate `global_state`: the agent's observation, followed by the shared state."""
 
 
 class SimpleSpreadEnv(PettingZooEnv):
-    """`global_state` is the agents' positions and velocities, the landmarks' positions and the agents' messages."""
+    """MPE's Simple Spread, in which agents cover landmarks without colliding (extra `mpe`)."""
 
     config_schema = SimpleSpreadConfig  # type: ignore[assignment]
     parallel_env = "mpe2.simple_spread_v4"
 
     def __init__(self, cfg: Mapping[str, Any]) -> None:
-        own = self._own = SimpleSpreadConfig.within(cfg)
-        arguments = dict(N=own.n_agent, max_cycles=own.max_cycles, continuous_actions=own.continuous_actions)
+        options = self._spread_options = SimpleSpreadConfig.within(cfg)
+        arguments = dict(
+            N=options.n_agent, max_cycles=options.max_cycles, continuous_actions=options.continuous_actions
+        )
         super().__init__(dict(arguments=arguments, team_reward=True))
 
     def global_state(self, states: np.ndarray) -> np.ndarray:
+        """The agents' velocities and positions, the landmarks' positions, and the messages that the agents hear.
+
+        `states` has each agent's observation as a row: its velocity (2), its position (2), the landmarks relative to
+        it (2 each), the other agents relative to it (2 each), and their messages (2 each).
+        """
         agents = len(states)
-        landmarks = states[0, 4 : 4 + 2 * agents].reshape(agents, 2) + states[0, 2:4]  # seen relative to the agent
-        shared = np.concatenate([part.ravel() for part in (states[:, :4], landmarks, states[:, 2 - 2 * agents :])])
-        return np.hstack([states, np.tile(shared, (agents, 1))]) if self._own.agent_specific_global_state else shared
+        motion = states[:, :4]
+        first_position = states[0, 2:4]
+        landmarks = states[0, 4 : 4 + 2 * agents].reshape(agents, 2) + first_position
+        messages = states[:, -2 * (agents - 1) :]
+        shared = np.concatenate([motion.ravel(), landmarks.ravel(), messages.ravel()])
+        if self._spread_options.agent_specific_global_state:
+            return np.hstack([states, np.tile(shared, (agents, 1))])
+        return shared
 
 
 class PistonballConfig(Schema):
     n_pistons: int = Field(default=20, ge=2)
-    """Agents."""
+    """The number of pistons. Each is an agent."""
     max_cycles: int = Field(default=125, ge=1)
     """Steps in an episode."""
     continuous_actions: bool = False
-    """A speed for each piston, instead of three moves."""
+    """Each action is a continuous speed, instead of one of three moves."""
 
 
 class PistonballEnv(PettingZooEnv):
-    """Extra `pistonball`."""
+    """PettingZoo's Pistonball, in which pistons roll a ball to the left wall (extra `pistonball`)."""
 
     config_schema = PistonballConfig  # type: ignore[assignment]
     parallel_env = "pettingzoo.butterfly.pistonball_v6"
 
     def __init__(self, cfg: Mapping[str, Any]) -> None:
-        own = PistonballConfig.within(cfg)
-        arguments = dict(n_pistons=own.n_pistons, max_cycles=own.max_cycles, continuous=own.continuous_actions)
+        options = PistonballConfig.within(cfg)
+        arguments = dict(
+            n_pistons=options.n_pistons, max_cycles=options.max_cycles, continuous=options.continuous_actions
+        )
         super().__init__(dict(arguments=arguments, team_reward=True))

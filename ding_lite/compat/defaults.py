@@ -23,18 +23,18 @@ _DQN = dict(
 _ACTOR_CRITIC = dict(**_ENCODER, share_encoder=True, actor_head_layer_num=1, critic_head_layer_num=1)
 _C51 = merged(_DQN, dict(clip_returns=True, model=dict(dueling=False, v_min=-10, v_max=10)))
 _QUANTILES = merged(_DQN, dict(model=dict(dueling=False, num_quantiles=32), learn=dict(kappa=1.0)))
-_CRITICS = dict(
+_Q_ACTOR_CRITIC = dict(
     model=dict(actor_head_hidden_size=64, critic_head_hidden_size=64),
     learn=dict(update_per_collect=1, batch_size=256, target_theta=0.005, grad_clip_value=None),
 )
-_DDPG = merged(_CRITICS, dict(random_collect_size=25_000))
-_WIDE = dict(actor_head_hidden_size=256, critic_head_hidden_size=256)
-_SOFT_RATES = dict(learning_rate_q=3e-4, learning_rate_policy=3e-4, learning_rate_alpha=3e-4, alpha=0.2)
+_DDPG = merged(_Q_ACTOR_CRITIC, dict(random_collect_size=25_000))
+_WIDE_HEADS = dict(actor_head_hidden_size=256, critic_head_hidden_size=256)
+_SAC_RATES = dict(learning_rate_q=3e-4, learning_rate_policy=3e-4, learning_rate_alpha=3e-4, alpha=0.2)
 _SAC = merged(
-    _CRITICS,
+    _Q_ACTOR_CRITIC,
     dict(
         random_collect_size=10_000,
-        learn=_SOFT_RATES,
+        learn=_SAC_RATES,
         collect=dict(n_sample=1),
         other=dict(replay_buffer=dict(replay_buffer_size=1_000_000)),
     ),
@@ -72,12 +72,12 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
     sac=_SAC,
     discrete_sac=_SAC,
     cql=dict(
-        model=_WIDE,
+        model=_WIDE_HEADS,
         learn=dict(
-            _SOFT_RATES, batch_size=256, target_theta=0.005, grad_clip_value=None, min_q_weight=1.0, num_actions=10
+            _SAC_RATES, batch_size=256, target_theta=0.005, grad_clip_value=None, min_q_weight=1.0, num_actions=10
         ),
     ),
-    td3_bc=dict(model=_WIDE, learn=dict(grad_clip_value=1.0), eval=dict(evaluator=dict(eval_freq=5000))),
+    td3_bc=dict(model=_WIDE_HEADS, learn=dict(grad_clip_value=1.0), eval=dict(evaluator=dict(eval_freq=5000))),
     qmix=dict(
         cuda=True,
         nstep=1,
@@ -124,11 +124,14 @@ _MAPPO_MODEL = dict(
 
 
 def di_engine_defaults(policy_type: str, multi_agent: bool) -> dict[str, Any]:
+    """DI-engine's default `env` and `policy` sections for one algorithm, written in ding_lite's keys."""
     policy = merged(_COMMON, _POLICIES.get(policy_type, {}))
     if policy_type in _WITHOUT_IMPORTANCE_WEIGHTS:
         policy = merged(policy, dict(priority_IS_weight=False))
-    if policy_type in (*_POLICIES, "bc", "iql"):  # there, three axes make an image
+    if policy_type in (*_POLICIES, "bc", "iql"):  # DI-engine takes any observation with three axes for an image
         policy = merged(policy, dict(model=dict(float_images=True)))
-    policy = merged(policy, dict(learn=dict(eps=1e-8))) if policy_type in ("pg", "a2c", "ppo", "impala") else policy
-    policy = merged(policy, dict(model=_MAPPO_MODEL)) if multi_agent and policy_type == "ppo" else policy
+    if policy_type in ("pg", "a2c", "ppo", "impala"):
+        policy = merged(policy, dict(learn=dict(eps=1e-8)))
+    if multi_agent and policy_type == "ppo":
+        policy = merged(policy, dict(model=_MAPPO_MODEL))
     return dict(env=dict(n_evaluator_episode=4), policy=policy)

@@ -2,8 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
-from importlib import import_module
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,20 +19,24 @@ from ding_lite.envs.contract.spaces import space_kind
 from ding_lite.utils.errors import ConfigError, brief
 
 _LOWEST_REWARD = -10.0
-_WRAPPERS: dict[str, Any] = dict(
+_WRAPPERS: dict[str, Callable[..., Any]] = dict(
     frame_stack=wrappers.FrameStackWrapper,
     obs_norm=wrappers.ObsNormWrapper,
     reward_norm=wrappers.RewardNormWrapper,
     obs_plus_prev_action_reward=wrappers.ObsPlusPrevActRewWrapper,
-    eval_episode_return=lambda env: env,
+    eval_episode_return=lambda env: env,  # DingEnvWrapper reports the return itself
 )
 
 
 class DingEnvWrapper(BaseEnv):
-    """Wraps `env`, or else makes `cfg["env_id"]` with `cfg["arguments"]`. Its convention is seen from what it returns.
+    """A `BaseEnv` around `env`, or around a new env made from `cfg["env_id"]` and `cfg["arguments"]`.
 
-    `cfg` may also have `act_scale`, `rew_clip` (no reward below -10, though the score has them) and `env_wrapper`,
-    a list of functions from env to env, or of `dict(type=, kwargs=)`.
+    The env may follow Gymnasium's API or gym's older one. `cfg` may also hold:
+    - `act_scale`: map continuous actions from [-1, 1] onto the env's bounds.
+    - `rew_clip`: raise rewards below -10 to -10. `eval_episode_return` sums the unclipped rewards.
+    - `env_wrapper`: a list of functions from env to env, or of `dict(type=, kwargs=)`.
+
+    `caller` and `is_gymnasium` are accepted as in DI-engine, and have no effect.
     """
 
     def __init__(
@@ -43,52 +47,77 @@ class DingEnvWrapper(BaseEnv):
         caller: str = "collector",
         is_gymnasium: bool = False,
     ) -> None:
-        self._given, self._cfg, self._seed_api = env, EasyDict(copied(cfg or {})), seed_api
-        self._rescales_actions = self._rescales_actions or bool(self._cfg.get("act_scale"))
-        env = _made(self._cfg) if env is None else env
-        for wrap in _wrappers_of(self._cfg.get("env_wrapper", "default")):
+        self._original_env = env
+        self._cfg = EasyDict(copied(cfg or {}))
+        self._seed_api = seed_api
+        if self._cfg.get("act_scale"):
+            self._rescales_actions = True
+        if env is None:
+            env = _make_env(self._cfg)
+        for wrap in _wrapper_functions(self._cfg.get("env_wrapper", "default")):
             env = wrap(env)
-        self._env, self._dynamic, self._score = env, True, 0.0
+        self._env = env
         self._seed: int | None = None
-        self.observation_space, self.action_space = getattr(env, "observation_space", None), env.action_space
+        self._dynamic_seed = True
+        self._episode_return = 0.0
+        self.observation_space = getattr(env, "observation_space", None)
+        self.action_space = env.action_space
         self.max_episode_steps = getattr(getattr(env, "spec", None), "max_episode_steps", None)
         self.metadata = getattr(env, "metadata", {})
-        self._kind = space_kind(env.action_space)
+        self._action_kind = space_kind(env.action_space)
 
     def seed(self, seed: int, dynamic_seed: bool = True) -> None:
-        self._seed, self._dynamic = seed, dynamic_seed
+        """Seed the next episode, or without `dynamic_seed` start every episode from this same seed."""
+        self._seed = seed
+        self._dynamic_seed = dynamic_seed
 
     def reset(self) -> Any:
-        env, seed, self._seed, self._score = self._env, self._seed, None if self._dynamic else self._seed, 0.0
-        if seed is not None and "seed" in inspect.signature(getattr(env, "unwrapped", _core(env)).reset).parameters:
-            result = env.reset(seed=seed)
-        else:
-            if seed is not None and self._seed_api and hasattr(env, "seed"):
-                env.seed(seed)
-            result = env.reset()
+        seed = self._seed
+        if self._dynamic_seed:
+            self._seed = None
+        self._episode_return = 0.0
+        result = self._reset_inner_env(seed)
         obs, self._wrapped_reset_info = result if wrappers.is_obs_and_info(result) else (result, {})
-        if not hasattr(self, METHOD) and (method := mask_method(env)):
-            setattr(self, METHOD, method)
+        if not hasattr(self, METHOD):  # a subclass may give its own action masks
+            get_mask = mask_method(self._env)
+            if get_mask is not None:
+                setattr(self, METHOD, get_mask)
         return obs
 
+    def _reset_inner_env(self, seed: int | None) -> Any:
+        """Pass `seed` to `reset` as Gymnasium does, or to the env's `seed` method as older gym does."""
+        env = self._env
+        if seed is None:
+            return env.reset()
+        simulator = getattr(env, "unwrapped", wrappers.without_wrappers(env))
+        if "seed" in inspect.signature(simulator.reset).parameters:
+            return env.reset(seed=seed)
+        if self._seed_api and hasattr(env, "seed"):
+            env.seed(seed)
+        return env.reset()
+
     def step(self, action: Any) -> BaseEnvTimestep:
-        if self._kind == "Discrete":
+        if self._action_kind == "Discrete":
             action = np.asarray(action).item()
-        elif self._kind == "Box" and self._cfg.get("act_scale"):
+        elif self._action_kind == "Box" and self._cfg.get("act_scale"):
             action = affine_transform(action, min_val=self.action_space.low, max_val=self.action_space.high)
-        obs, reward, *endings, info = self._env.step(action)
+        obs, reward, *endings, info = self._env.step(action)  # [terminated, truncated], or older gym's [done]
         reward = np.asarray(reward, np.float64).item()
-        self._score += reward
-        if done := any(endings):
-            cut_off = {"TimeLimit.truncated": not endings[0]} if len(endings) == 2 else {}
-            info = {"eval_episode_return": self._score, **info, **cut_off}
-        reward = max(reward, _LOWEST_REWARD) if self._cfg.get("rew_clip") else reward
+        self._episode_return += reward
+        done = any(endings)
+        if done:
+            info = {"eval_episode_return": self._episode_return, **info}
+            if len(endings) == 2:
+                info["TimeLimit.truncated"] = not endings[0]
+        if self._cfg.get("rew_clip"):
+            reward = max(reward, _LOWEST_REWARD)
         return BaseEnvTimestep(obs, np.array([reward], np.float32), done, info)
 
     def render(self) -> Any:
-        core = getattr(self._env, "unwrapped", self._env)
-        if getattr(core, "render_mode", "") is None:  # not from the start: an env that may be drawn can be much slower
-            core.render_mode = "rgb_array"
+        simulator = getattr(self._env, "unwrapped", self._env)
+        # The mode is set only at the first call, because some envs step much more slowly with a render mode.
+        if getattr(simulator, "render_mode", "") is None:
+            simulator.render_mode = "rgb_array"
         return self._env.render()
 
     def close(self) -> None:
@@ -97,19 +126,15 @@ class DingEnvWrapper(BaseEnv):
 
     def random_action(self) -> Any:
         action = self.action_space.sample()
-        return np.array([action], np.int64) if self._kind == "Discrete" else action
+        return np.array([action], np.int64) if self._action_kind == "Discrete" else action
 
     def clone(self, caller: str = "collector") -> "DingEnvWrapper":
-        return DingEnvWrapper(copy.deepcopy(self._given), self._cfg, self._seed_api)
+        return DingEnvWrapper(copy.deepcopy(self._original_env), self._cfg, self._seed_api)
 
     @classmethod
     def check_config(cls, cfg: Any) -> None:
         if cfg.get("env_id") or cls is DingEnvWrapper:  # a subclass may make its own env
             _spec_of(cfg)
-
-
-def _core(env: Any) -> Any:
-    return _core(env.env) if type(env).__module__ == wrappers.__name__ else env
 
 
 def _spec_of(cfg: Mapping[str, Any]) -> Any:
@@ -118,25 +143,34 @@ def _spec_of(cfg: Mapping[str, Any]) -> Any:
     return gym_spec(cfg["env_id"])
 
 
-def _made(cfg: Mapping[str, Any]) -> Any:
+def _make_env(cfg: Mapping[str, Any]) -> Any:
     spec = _spec_of(cfg)
-    if isinstance(spec, OldGymSpec):  # with gym's own time limit, since no manager need be there to enforce one
-        arguments = {"disable_env_checker": True, **cfg.get("arguments", {})}
-        return import_module("gym").make(cfg["env_id"], **arguments)
-    return GymFactory(cfg["env_id"], cfg.get("arguments", {}), spec)()
+    arguments = cfg.get("arguments", {})
+    if isinstance(spec, OldGymSpec):
+        import gym
+
+        # `gym.make` adds the time limit, which nothing else enforces when this env is stepped without a manager.
+        return gym.make(cfg["env_id"], **{"disable_env_checker": True, **arguments})
+    return GymFactory(cfg["env_id"], arguments, spec)()
 
 
-def _wrappers_of(given: Any) -> list[Any]:
-    if given in ("default", "mujoco_default"):
+def _wrapper_functions(env_wrapper: object) -> list[Callable[[Any], Any]]:
+    """The config's `env_wrapper` as functions from env to env, innermost first."""
+    if env_wrapper in ("default", "mujoco_default"):
         return []
-    if isinstance(given, list | tuple) and all(callable(entry) or entry.get("type") in _WRAPPERS for entry in given):
-        return [
-            entry
-            if callable(entry)
-            else lambda env, entry=entry: _WRAPPERS[entry["type"]](env, **entry.get("kwargs", {}))
-            for entry in given
-        ]
-    raise ConfigError(
-        f"env_wrapper is {brief(given)}, but it must be 'default', 'mujoco_default', or a list of functions or of "
-        f"dict(type=, kwargs=) with the types {', '.join(_WRAPPERS)}. For Atari, use env.type='atari'."
-    )
+    if not isinstance(env_wrapper, list | tuple) or not all(map(_is_wrapper_entry, env_wrapper)):
+        raise ConfigError(
+            f"env_wrapper is {brief(env_wrapper)}, but it must be 'default', 'mujoco_default', or a list of functions "
+            f"or of dict(type=, kwargs=) with the types {', '.join(_WRAPPERS)}. For Atari, use env.type='atari'."
+        )
+    functions = []
+    for entry in env_wrapper:
+        if callable(entry):
+            functions.append(entry)
+        else:
+            functions.append(partial(_WRAPPERS[entry["type"]], **entry.get("kwargs", {})))
+    return functions
+
+
+def _is_wrapper_entry(entry: object) -> bool:
+    return callable(entry) or (isinstance(entry, Mapping) and entry.get("type") in _WRAPPERS)

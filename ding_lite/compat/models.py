@@ -1,4 +1,7 @@
-"""Networks written for DI-engine's `model=`, in the place of an algorithm's own."""
+"""Adapters that let a `model=` written for DI-engine replace an algorithm's built-in networks.
+
+In DI-engine's protocol, a model's `forward` takes a `mode`, or returns a dict with the key "logit".
+"""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -19,154 +22,217 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import ConfigError
 
-_SCALED_THERE = ("atari", "carracing")  # DI-engine's versions give images channels first and in [0, 1]
+_ENVS_WITH_SCALED_IMAGES = ("atari", "carracing")  # DI-engine's versions give images channels first and in [0, 1]
+_UNSUPPORTED_OPTIONS = ("multi_agent", "noisy_net", "model.lstm_type")
 
 
 def class_for(
     kind: type[Policy], cfg: PolicyConfig, spec: EnvSpec, model: nn.Module, built_in_env: str | None
 ) -> type[Policy]:
-    """`kind`, or a version of it that speaks DI-engine's protocol if `model` does."""
-    as_given = built_in_env not in _SCALED_THERE
-    takes_mode = "mode" in inspect.signature(model.forward).parameters
-    if not (
-        takes_mode
-        or any(
-            _returns_logit(model, Inputs(spec.obs, False, as_given=raw, one_hot_always=True)) for raw in (True, False)
-        )
-    ):
+    """The policy class to use with `model`: `kind`, or a subclass of it if `model` follows DI-engine's protocol."""
+    if not _follows_di_engine_protocol(model, spec):
         return kind
-    mixin = {"dqn": _Q, "a2c": _V, "ppo": _V, "impala": _V, "sac": _Soft}.get(built_in_base(cfg.type))
-    special = [key for key in ("multi_agent", "noisy_net", "model.lstm_type") if flattened(cfg.model_dump()).get(key)]
-    if mixin is None or special:
+    mixin = _MIXINS.get(built_in_base(cfg.type))
+    options = flattened(cfg.model_dump())
+    unsupported = [key for key in _UNSUPPORTED_OPTIONS if options.get(key)]
+    if mixin is None or unsupported:
+        obstacle = f"policy.{unsupported[0]}" if unsupported else cfg.type
         raise ConfigError(
             f"model ({type(model).__name__}) follows DI-engine's protocol, which works with dqn, a2c, ppo, impala and "
-            f"sac, but not with {f'policy.{special[0]}' if special else cfg.type}. docs/configs.md says what to return."
+            f"sac, but not with {obstacle}. docs/configs.md says what to return."
         )
-    return type(kind.__name__, (mixin, kind), {"obs_as_given": as_given, "takes_whole_model": lambda self: True})
+    return type(kind.__name__, (mixin, kind), {"obs_as_given": built_in_env not in _ENVS_WITH_SCALED_IMAGES})
+
+
+def _follows_di_engine_protocol(model: nn.Module, spec: EnvSpec) -> bool:
+    if "mode" in inspect.signature(model.forward).parameters:
+        return True
+    for as_given in (True, False):  # the model may expect images in the env's layout, or channels first
+        if _returns_logit(model, Inputs(spec.obs, False, as_given=as_given, one_hot_always=True)):
+            return True
+    return False
 
 
 def _returns_logit(model: nn.Module, inputs: Inputs) -> bool:
     try:
         with torch.no_grad():
-            result = model.cpu().eval()(inputs.layout.nest(_zeros(inputs)))
+            result = model.cpu().eval()(inputs.layout.nest(_zero_observations(inputs)))
     except Exception:
-        return False  # tried as one of ours, it will be explained
+        return False  # the model is next tried as an ordinary `model=`, and that trial explains the error
     return isinstance(result, Mapping) and "logit" in result
 
 
-def _zeros(inputs: Inputs, device: Any = "cpu") -> Tensors:
+def _zero_observations(inputs: Inputs, device: torch.device | str = "cpu") -> Tensors:
     return {key: torch.zeros(TRIAL_ROWS, *shape, device=device) for key, shape in inputs.shapes.items()}
 
 
-class _Caller(nn.Module):
-    """Calls the user's model, of which it holds `owned`: the parameters and buffers that are this network's."""
+class _ModelAdapter(nn.Module):
+    """The base of the networks that call a DI-engine model and convert its results to an algorithm's form.
+
+    `owned` is the part of the model whose parameters and buffers this network trains and saves.
+    """
 
     def __init__(self, policy: Policy, model: nn.Module, owned: nn.Module) -> None:
         super().__init__()
-        self.owned, self._model, self._layout = owned, [policy.placed(model).eval()], policy.inputs.layout
-        self._on_trial = True  # zeros need not be an observation that it can take
+        self.owned = owned
+        self._model = [policy.placed(model).eval()]  # in a list, so that torch does not register it as a submodule
+        self._layout = policy.inputs.layout
+        # Off for the trial on zeros, which need not be an observation that the model can handle.
+        self.refuses_nan = False
 
     def call(self, obs: Mapping[str, Tensor], action: Tensor | None = None, **mode: str) -> Any:
-        given = self._layout.nest(obs)
-        result = self._model[0](given if action is None else {"obs": given, "action": action}, **mode)
+        """The model's raw result for these observations, and for a critic these actions."""
+        model = self._model[0]
+        inputs = self._layout.nest(obs)
+        if action is not None:
+            inputs = {"obs": inputs, "action": action}
+        result = model(inputs, **mode)
         if MASK in result and MASK not in obs:
             raise ValueError("it returns an action_mask, but exploring needs that as obs['action_mask']")
-        for tensor in () if self._on_trial else _tensors_in(result):
-            refuse_nan(f"model ({type(self._model[0]).__name__})", self._model[0], obs, tensor)
+        if self.refuses_nan:
+            for tensor in _batched_tensors_in(result):
+                refuse_nan(f"model ({type(model).__name__})", model, obs, tensor)
         return result
 
-    def tried(self, policy: Policy, protocol: str, run: Callable[[Tensors], Any], *shapes: tuple[int, ...]) -> Any:
-        """Itself, once `run` has given tensors of these shapes, in which -1 stands for the rows."""
-        who = f"model ({type(self._model[0]).__name__}), given observations of shape "
-        who += f"{shapes_in(self._layout.nest(obs := _zeros(policy.inputs, policy.device)))},"
+    def check_shapes(
+        self, policy: Policy, protocol: str, run: Callable[[Tensors], list[Any]], shapes: list[tuple[int, ...]]
+    ) -> None:
+        """Call `run` on a batch of zeros, and refuse the model unless the results have these `shapes` for each row.
+
+        `protocol` tells the user what the model should have returned.
+        """
+        obs = _zero_observations(policy.inputs, policy.device)
+        obs_shapes = shapes_in(self._layout.nest(obs))
+        subject = f"model ({type(self._model[0]).__name__}), given observations of shape {obs_shapes},"
         try:
             with torch.no_grad():
                 results = run(obs)
         except Exception as error:
-            raise ConfigError(f"{who} led to {type(error).__name__}: {error}. {protocol}") from error
-        if shapes_in(results) != [tuple(TRIAL_ROWS if size < 0 else size for size in shape) for shape in shapes]:
-            raise ConfigError(f"{who} gave results that do not fit {policy.spec.action}. {protocol}")
-        self._on_trial = False
-        return self
+            raise ConfigError(f"{subject} led to {type(error).__name__}: {error}. {protocol}") from error
+        if shapes_in(results) != [(TRIAL_ROWS, *shape) for shape in shapes]:
+            raise ConfigError(f"{subject} gave results that do not fit {policy.spec.action}. {protocol}")
+        self.refuses_nan = True
 
 
-def _tensors_in(result: Any) -> list[Tensor]:
-    parts = result.values() if isinstance(result, Mapping) else result if isinstance(result, list | tuple) else None
-    if parts is None:
-        return [result] if isinstance(result, Tensor) and result.ndim else []
-    return [tensor for part in parts for tensor in _tensors_in(part)]
+def _batched_tensors_in(result: object) -> list[Tensor]:
+    """The tensors with at least one axis, at any depth of dicts, lists and tuples."""
+    if isinstance(result, Tensor):
+        return [result] if result.ndim else []
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    tensors = []
+    if isinstance(result, list | tuple):
+        for part in result:
+            tensors += _batched_tensors_in(part)
+    return tensors
 
 
-def _joined(logit: Any) -> Tensor:
-    """Logits, then means, then log deviations, from any of DI-engine's forms."""
-    if isinstance(logit, Mapping) and "mu" in logit:
-        return torch.cat([logit["mu"], logit["sigma"].log().expand_as(logit["mu"])], 1)
+def _flat_logit(logit: Any) -> Tensor:
+    """Any of DI-engine's forms of "logit" as one (B, width) tensor: logits, then means, then log deviations."""
     if isinstance(logit, Mapping):
+        if "mu" in logit:
+            return torch.cat([logit["mu"], logit["sigma"].log().expand_as(logit["mu"])], 1)
         logit = [logit["action_type"], logit["action_args"]]
-    return torch.cat([_joined(part) for part in logit], 1) if isinstance(logit, list | tuple) else logit
+    if isinstance(logit, list | tuple):
+        return torch.cat([_flat_logit(part) for part in logit], 1)
+    return logit
 
 
-class _QNetwork(_Caller):
+class _QNetwork(_ModelAdapter):
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
-        return _joined(self.call(obs)["logit"])
+        return _flat_logit(self.call(obs)["logit"])
 
 
-class _ActorCritic(_Caller):
+class _ActorCritic(_ModelAdapter):
     def forward(self, obs: Mapping[str, Tensor], state: None, with_value: bool = True) -> Prediction:
-        result = self.call(obs, mode="compute_actor_critic" if with_value else "compute_actor")
-        return Prediction(_joined(result["logit"]), *([result["value"].reshape(-1)] if with_value else []))
+        if not with_value:
+            return Prediction(_flat_logit(self.call(obs, mode="compute_actor")["logit"]))
+        result = self.call(obs, mode="compute_actor_critic")
+        return Prediction(_flat_logit(result["logit"]), result["value"].reshape(-1))
 
 
-class _Actor(_Caller):
+class _Actor(_ModelAdapter):
     def forward(self, obs: Mapping[str, Tensor]) -> Tensor:
         mu, sigma = self.call(obs, mode="compute_actor")["logit"]
-        return _joined({"mu": mu, "sigma": sigma})
+        return _flat_logit({"mu": mu, "sigma": sigma})
 
 
-class _Critics(_Caller):
+class _Critics(_ModelAdapter):
     def forward(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:
-        q = self.call(obs, control, mode="compute_critic")["q_value"]
-        return torch.stack([values.reshape(-1) for values in (q if isinstance(q, list | tuple) else [q])])
+        """Each critic's Q-values, of shape (critics, B)."""
+        q_values = self.call(obs, control, mode="compute_critic")["q_value"]
+        if not isinstance(q_values, list | tuple):
+            q_values = [q_values]
+        return torch.stack([values.reshape(-1) for values in q_values])
 
     def min_q(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:
         with eval_mode(self):
             return self(obs, control).amin(0)
 
 
-class _Q:
-    def make_network(self: Any, model: nn.Module) -> nn.Module:
-        network, choices = _QNetwork(self, model, model), self.outputs.choices
+class _DiEngineModelMixin(Policy):
+    """The base of the mixins that `class_for` puts before an algorithm's class, to replace the making of networks."""
+
+    def takes_whole_model(self) -> bool:
+        return True
+
+
+class _DQNMixin(_DiEngineModelMixin):
+    def make_network(self, model: nn.Module) -> nn.Module:
+        network = _QNetwork(self, model, owned=model)
+        choices = self.outputs.choices
         protocol = f"For dqn, forward(obs) returns {{'logit': (B, {choices})}}."
-        return network.tried(self, protocol, lambda obs: [network(obs)], (-1, choices))
+        network.check_shapes(self, protocol, lambda obs: [network(obs)], [(choices,)])
+        return network
 
 
-class _V:
-    def make_network(self: Any, model: nn.Module) -> nn.Module:
-        network, width = _ActorCritic(self, model, model), self.outputs.choices + 2 * self.outputs.controls
+class _PolicyGradientMixin(_DiEngineModelMixin):
+    def make_network(self, model: nn.Module) -> nn.Module:
+        network = _ActorCritic(self, model, owned=model)
+        width = self.outputs.choices + 2 * self.outputs.controls
         protocol = (
             "forward(obs, mode='compute_actor') returns {'logit': (B, choices)}, or {'logit': {'mu':, 'sigma':}} for "
             "continuous actions, and mode='compute_actor_critic' adds 'value': (B,)."
         )
 
-        def run(obs: Tensors) -> list[Tensor]:
-            return [network(obs, None, False)[0], *network(obs, None)[:2]]
+        def run_both_modes(obs: Tensors) -> list[Tensor]:
+            logit_alone, *_ = network(obs, None, with_value=False)
+            logit, value, *_ = network(obs, None)
+            return [logit_alone, logit, value]
 
-        return network.tried(self, protocol, run, (-1, width), (-1, width), (-1,))
+        network.check_shapes(self, protocol, run_both_modes, [(width,), (width,), ()])
+        return network
 
 
-class _Soft:
-    def make_networks(self: Any, actor_outputs: int, model: Any) -> tuple[nn.Module, nn.Module]:
+class _SACMixin(_DiEngineModelMixin):
+    def make_networks(self, actor_outputs: int, model: nn.Module) -> tuple[nn.Module, nn.Module]:
         protocol = (
             "For sac, it has the submodules actor and critic; forward(obs, mode='compute_actor') returns {'logit': "
             "[mu, sigma]}; and forward({'obs':, 'action':}, mode='compute_critic') returns {'q_value': [q1, q2]}."
         )
-        if not all(isinstance(getattr(model, name, None), nn.Module) for name in ("actor", "critic")):
+        actor_part = getattr(model, "actor", None)
+        critic_part = getattr(model, "critic", None)
+        if not (isinstance(actor_part, nn.Module) and isinstance(critic_part, nn.Module)):
             raise ConfigError(f"model ({type(model).__name__}) lacks a submodule. {protocol}")
-        self.model, in_critic = self.placed(model), set(model.critic.parameters())
+        self.model = self.placed(model)
+
         # A shared encoder learns from the critics alone, as in SAC-AE (Yarats et al. 2021).
-        only_in_actor = [weight for weight in model.actor.parameters() if weight not in in_critic]
-        actor, critics = _Actor(self, model, nn.ParameterList(only_in_actor)), _Critics(self, model, model.critic)
-        control = torch.zeros(TRIAL_ROWS, controls := self.outputs.controls, device=self.device)
-        actor.tried(self, protocol, lambda obs: [actor(obs), critics.min_q(obs, control)], (-1, 2 * controls), (-1,))
-        critics._on_trial = False
+        in_critic = set(critic_part.parameters())
+        only_in_actor = [weight for weight in actor_part.parameters() if weight not in in_critic]
+        actor = _Actor(self, model, owned=nn.ParameterList(only_in_actor))
+        critics = _Critics(self, model, owned=critic_part)
+
+        controls = self.outputs.controls
+        control = torch.zeros(TRIAL_ROWS, controls, device=self.device)
+        actor.check_shapes(self, protocol, lambda obs: [actor(obs), critics.min_q(obs, control)], [(2 * controls,), ()])
+        critics.refuses_nan = True  # the actor's trial covered the critics too
         return critics, actor
+
+
+_MIXINS: dict[str, type[Policy]] = {
+    "dqn": _DQNMixin,
+    "a2c": _PolicyGradientMixin,
+    "ppo": _PolicyGradientMixin,
+    "impala": _PolicyGradientMixin,
+    "sac": _SACMixin,
+}

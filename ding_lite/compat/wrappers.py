@@ -1,4 +1,7 @@
-"""The wrappers that DI-engine's envs put around their simulators. Each keeps the convention of what it wraps."""
+"""The wrappers that DI-engine's envs put around their simulators.
+
+Each wrapper keeps the API of the env inside it, which may be Gymnasium's or gym's older one.
+"""
 
 from collections import deque
 from typing import Any
@@ -6,93 +9,116 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-_UNSCALED_STEPS = 30  # of each episode, while its statistics are too young to use
+_UNSCALED_STEPS = 30  # at the start of each episode, while there are too few values for reliable statistics
 
 
-def is_obs_and_info(result: Any) -> bool:
+def is_obs_and_info(result: object) -> bool:
+    """Whether a result of `reset` is Gymnasium's `(obs, info)`, and not older gym's bare observation."""
     return isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
 
 
+def without_wrappers(env: Any) -> Any:
+    """The env inside any wrappers of this module."""
+    while isinstance(env, _Wrapper):
+        env = env.env
+    return env
+
+
 class _Wrapper:
+    """Lets a subclass change observations and rewards, and forwards every other attribute to the env."""
+
     def __init__(self, env: Any) -> None:
         self.env = env
 
     def __getattr__(self, name: str) -> Any:
-        if name == "env" or name.startswith("__"):  # asked of a copy that is not filled in yet
+        if name == "env" or name.startswith("__"):  # copy and pickle ask for these before `env` is set
             raise AttributeError(name)
         return getattr(self.env, name)
 
     def reset(self, **options: Any) -> Any:
         result = self.env.reset(**options)
-        return (self._begin(result[0]), result[1]) if is_obs_and_info(result) else self._begin(result)
+        if is_obs_and_info(result):
+            obs, info = result
+            return self._on_reset(obs), info
+        return self._on_reset(result)
 
     def step(self, action: Any) -> tuple[Any, ...]:
         obs, reward, *rest = self.env.step(action)
-        return *self._change(obs, reward, action), *rest
+        obs, reward = self._on_step(obs, reward, action)
+        return obs, reward, *rest
 
-    def _begin(self, obs: Any) -> Any:
+    def _on_reset(self, obs: Any) -> Any:
+        """Start an episode, and return its changed first observation."""
         raise NotImplementedError
 
-    def _change(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
+    def _on_step(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
+        """Return a step's changed observation and reward."""
         raise NotImplementedError
 
 
 class FrameStackWrapper(_Wrapper):
-    """The latest `n_frames` observations along a new first axis, oldest first."""
+    """Stacks the latest `n_frames` observations along a new first axis, oldest first."""
 
     def __init__(self, env: Any, n_frames: int = 4) -> None:
         super().__init__(env)
         self._frames: deque[np.ndarray] = deque(maxlen=n_frames)
-        self.n_frames, one = n_frames, env.observation_space
-        self.observation_space = spaces.Box(
-            np.stack([one.low] * n_frames), np.stack([one.high] * n_frames), None, one.dtype
-        )
+        self.n_frames = n_frames
+        frame_space = env.observation_space
+        low = np.stack([frame_space.low] * n_frames)
+        high = np.stack([frame_space.high] * n_frames)
+        self.observation_space = spaces.Box(low, high, dtype=frame_space.dtype)
 
-    def _begin(self, obs: Any) -> Any:
+    def _on_reset(self, obs: Any) -> Any:
         self._frames.extend([np.array(obs)] * self.n_frames)
         return np.stack(self._frames)
 
-    def _change(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
+    def _on_step(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
         self._frames.append(np.array(obs))
         return np.stack(self._frames), reward
 
 
-class _Episode:
-    """The mean and deviation of an episode's values so far, by Welford's method."""
+class _RunningMoments:
+    """The running mean and standard deviation of numbers or arrays, by Welford's method."""
 
     def __init__(self) -> None:
         self.count = 0
-        self.mean: Any = 0.0
-        self._squares: Any = 0.0
+        self.mean: float | np.ndarray = 0.0
+        self._sum_of_squares: float | np.ndarray = 0.0
 
-    def add(self, value: Any) -> None:
-        self.count, before = self.count + 1, np.asarray(value, np.float64) - self.mean
-        self.mean = self.mean + before / self.count
-        self._squares = self._squares + before * (value - self.mean)
+    def add(self, value: float | np.ndarray) -> None:
+        self.count += 1
+        from_old_mean = np.asarray(value, np.float64) - self.mean
+        self.mean = self.mean + from_old_mean / self.count
+        self._sum_of_squares = self._sum_of_squares + from_old_mean * (value - self.mean)
 
     @property
-    def deviation(self) -> Any:
-        return np.sqrt(self._squares / self.count + 1e-8)
+    def std(self) -> float | np.ndarray:
+        return np.sqrt(self._sum_of_squares / self.count + 1e-8)
 
 
 class ObsNormWrapper(_Wrapper):
-    """After an episode's first 30 steps, standardises by that episode's statistics, within ±3.
+    """After an episode's first 30 steps, standardises observations by that episode's statistics and clips them to ±3.
 
-    `policy.obs_norm` does better: it has the whole run's statistics, and they are saved with the policy.
+    Prefer `policy.obs_norm`, which uses the whole run's statistics and saves them with the policy.
     """
 
-    def _begin(self, obs: Any) -> Any:
-        self._seen = _Episode()
+    def _on_reset(self, obs: Any) -> Any:
+        self._moments = _RunningMoments()
         return obs
 
-    def _change(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
-        seen = self._seen
-        seen.add(obs)
-        return ((obs - seen.mean) / seen.deviation).clip(-3, 3) if seen.count > _UNSCALED_STEPS else obs, reward
+    def _on_step(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
+        moments = self._moments
+        moments.add(obs)
+        if moments.count > _UNSCALED_STEPS:
+            obs = ((obs - moments.mean) / moments.std).clip(-3, 3)
+        return obs, reward
 
 
 class RewardNormWrapper(_Wrapper):
-    """After an episode's first 30 steps, divides by the deviation of its discounted sum. See `policy.reward_norm`."""
+    """After an episode's first 30 steps, divides rewards by the standard deviation of their running discounted sum.
+
+    `eval_episode_return` sums the unscaled rewards. Prefer `policy.reward_norm`, which uses the whole run's statistics.
+    """
 
     def __init__(self, env: Any, reward_discount: float) -> None:
         super().__init__(env)
@@ -100,27 +126,36 @@ class RewardNormWrapper(_Wrapper):
 
     def step(self, action: Any) -> tuple[Any, ...]:
         obs, reward, *endings, info = super().step(action)
-        return obs, reward, *endings, {"eval_episode_return": self._score, **info} if any(endings) else info
+        if any(endings):
+            info = {"eval_episode_return": self._episode_return, **info}
+        return obs, reward, *endings, info
 
-    def _begin(self, obs: Any) -> Any:
-        self._seen, self._discounted, self._score = _Episode(), 0.0, 0.0
+    def _on_reset(self, obs: Any) -> Any:
+        self._moments = _RunningMoments()
+        self._discounted_sum = 0.0
+        self._episode_return = 0.0
         return obs
 
-    def _change(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
+    def _on_step(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
         reward = np.asarray(reward, np.float64).item()
-        self._discounted, self._score = self._discounted * self._discount + reward, self._score + reward
-        self._seen.add(self._discounted)
-        return obs, reward / float(self._seen.deviation) if self._seen.count > _UNSCALED_STEPS else reward
+        self._episode_return += reward
+        self._discounted_sum = self._discounted_sum * self._discount + reward
+        self._moments.add(self._discounted_sum)
+        if self._moments.count > _UNSCALED_STEPS:
+            reward /= float(self._moments.std)
+        return obs, reward
 
 
 class ObsPlusPrevActRewWrapper(_Wrapper):
-    """Adds the action and reward that led to each observation. An episode starts with -1 and 0."""
+    """Makes each observation a dict that also holds the previous action and reward, which start as -1 and 0."""
 
-    observation_space = None  # -1 is in no action space
+    observation_space = None  # the action space does not contain the first `prev_action`, -1
 
-    def _begin(self, obs: Any) -> Any:
-        return self._change(obs, 0.0, np.full(self.env.action_space.shape, -1))[0]
+    def _on_reset(self, obs: Any) -> Any:
+        no_action = np.full(self.env.action_space.shape, -1)
+        obs, _ = self._on_step(obs, 0.0, no_action)
+        return obs
 
-    def _change(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
-        previous = np.reshape(action, self.env.action_space.shape)
-        return {"obs": obs, "prev_action": previous, "prev_reward_extrinsic": np.asarray(reward).item()}, reward
+    def _on_step(self, obs: Any, reward: Any, action: Any) -> tuple[Any, Any]:
+        prev_action = np.reshape(action, self.env.action_space.shape)
+        return {"obs": obs, "prev_action": prev_action, "prev_reward_extrinsic": np.asarray(reward).item()}, reward

@@ -16,7 +16,7 @@ from ding_lite.envs import BaseEnvManager, SyncSubprocessEnvManager, create_env_
 from ding_lite.policy import TrainedPolicy, create_policy
 from ding_lite.utils import ENV_REGISTRY
 from ding_lite.worker import Collector, Evaluator, Learner
-from tests.compat.theirs import Signal, pair
+from tests.compat.di_engine_style import Signal, pair
 from tests.running import ENVIRON, result
 
 pytestmark = pytest.mark.filterwarnings("ignore:These keys")
@@ -57,7 +57,7 @@ def test_their_script_builds_its_managers():
         2,
         None,
     )
-    factories = [partial(env_fn, cfg=own) for own in evaluators]
+    factories = [partial(env_fn, cfg=env_cfg) for env_cfg in evaluators]
     for manager in (
         create_env_manager(cfg.env.manager, factories),
         BaseEnvManager(factories, BaseEnvManager.default_config()),

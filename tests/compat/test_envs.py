@@ -27,7 +27,7 @@ from ding_lite.envs.common import affine_transform, save_frames_as_gif
 from ding_lite.torch_utils import to_list, to_ndarray
 from ding_lite.utils import deep_merge_dicts, set_pkg_seed
 from dizoo.trading.__main__ import main as trading_main
-from tests.compat.theirs import pair
+from tests.compat.di_engine_style import pair
 from tests.running import result
 
 pytestmark = pytest.mark.filterwarnings("ignore:These keys")
@@ -97,6 +97,11 @@ def test_the_wrapper_marks_time_limits_and_repeats_a_fixed_seed():
         DingEnvWrapper(Old(), dict(env_wrapper="atari_default"))
 
 
+def test_a_wrapper_given_by_its_bare_name_is_refused_with_the_right_form():
+    with pytest.raises(ConfigError, match=r"\['frame_stack'\], but .* dict\(type=, kwargs=\)"):
+        DingEnvWrapper(Old(), dict(env_wrapper=["frame_stack"]))
+
+
 def test_the_normalising_wrappers_use_the_episodes_own_statistics():
     env = ObsNormWrapper(RewardNormWrapper(Old(), 0.0))
     for _ in range(2):
@@ -164,12 +169,12 @@ def test_cartpole_ends_at_200_steps_and_pendulums_choices_span_its_torques():
 @pytest.mark.parametrize("name", ["Ant", "Humanoid", "Reacher", "InvertedDoublePendulum", "Hopper"])
 def test_a_v3_mujoco_id_keeps_its_observations_layout(name):
     """v4 is v3's observation on today's MuJoCo."""
-    ours, old = (
+    ready_made, old = (
         made("mujoco", env_id=f"{name}-v3"),
         gymnasium.make(f"{name}-v4", **{"use_contact_forces": True} if name == "Ant" else {}),
     )
-    assert ours._env.unwrapped.spec.version == 5
-    np.testing.assert_allclose(ours.reset(), old.reset(seed=0)[0], atol=1e-6)
+    assert ready_made._env.unwrapped.spec.version == 5
+    np.testing.assert_allclose(ready_made.reset(), old.reset(seed=0)[0], atol=1e-6)
 
 
 @slow
@@ -185,7 +190,7 @@ def test_spreads_global_state_has_their_size_and_the_landmarks_places():
     state = env.reset()["global_state"]
     assert state.shape == (4 * 4 + 2 * 4 + 2 * 4 * 3,)
     np.testing.assert_allclose(
-        state[16:24], np.ravel([own.state.p_pos for own in env._env.unwrapped.world.landmarks]), atol=1e-6
+        state[16:24], np.ravel([mark.state.p_pos for mark in env._env.unwrapped.world.landmarks]), atol=1e-6
     )
     assert made("petting_zoo", agent_specific_global_state=True, **SPREAD).reset()["global_state"].shape == (4, 24 + 48)
 
@@ -194,8 +199,8 @@ def stocks(future=1.0):
     close = 100 * np.exp(np.random.default_rng(0).normal(0, 0.01, 600).cumsum())
     close[300:] *= future
     rows = [
-        f"{np.datetime64('2020-01-01') + day},{own},{own},{own},{own},{own},{1000 + day}"
-        for day, own in enumerate(close)
+        f"{np.datetime64('2020-01-01') + day},{price},{price},{price},{price},{price},{1000 + day}"
+        for day, price in enumerate(close)
     ]
     Path(f"MINE{future}.csv").write_text("\n".join(["Date,Open,High,Low,Close,Adj Close,Volume", *rows]))
     return dict(
@@ -241,7 +246,7 @@ def test_their_normalisers_and_retries_become_ours():
 def test_idle_keys_of_env_and_policy_share_one_notice():
     with pytest.warns(UserWarning) as notices:
         compile_config(pair("dqn", dict(exp_name="x", manager=dict(reset_inplace=True)), "cartpole", load_path="x"))
-    assert [str(own.message).partition(": ")[2] for own in notices] == [
+    assert [str(notice.message).partition(": ")[2] for notice in notices] == [
         "env.manager.reset_inplace, env.exp_name, policy.load_path."
     ]
 
@@ -287,10 +292,10 @@ def actions_in(space, model=None, **keys):
 
 def test_their_env_gets_multi_discrete_and_hybrid_actions_in_their_form():
     for action in actions_in(spaces.MultiDiscrete([2, 3]), dict(action_shape=[2, 3])):
-        assert [(own.shape, own.dtype) for own in action] == [((1,), np.int64)] * 2
+        assert [(part.shape, part.dtype) for part in action] == [((1,), np.int64)] * 2
     space, sizes = spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (2,))]), dict(action_type_shape=3)
     for action in actions_in(space, dict(action_shape=sizes | dict(action_args_shape=2))):
-        assert {key: own.shape for key, own in action.items()} == dict(action_type=(1,), action_args=(2,))
+        assert {key: part.shape for key, part in action.items()} == dict(action_type=(1,), action_args=(2,))
     with pytest.raises(ConfigError, match=r"the env's is \[3, 2\]"):
         actions_in(space, dict(action_shape=sizes | dict(action_args_shape=5)))
 

@@ -11,7 +11,7 @@ from ding_lite.config import ConfigError, compile_config
 from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
 from ding_lite.utils import MODEL_REGISTRY
-from tests.compat.theirs import QAC, VAC, Q, layers, pair
+from tests.compat.di_engine_style import QAC, VAC, Q, layers, pair
 from tests.running import result
 
 PPO = dict(collect=dict(n_sample=128, discount_factor=0.1), learn=dict(learning_rate=0.01, epoch_per_collect=4))
@@ -76,8 +76,10 @@ def test_their_network_gets_images_as_the_env_gives_them():
 
 
 def test_a_registered_model_is_built_from_the_config_with_the_runs_seed():
-    cfg = pair("dqn", model=dict(type="small_q", import_names=["tests.compat.theirs"], obs_shape=2, action_shape=2))
-    first, second = (serial_pipeline(own, max_train_iter=3) for own in (cfg, compile_config(cfg)))
+    cfg = pair(
+        "dqn", model=dict(type="small_q", import_names=["tests.compat.di_engine_style"], obs_shape=2, action_shape=2)
+    )
+    first, second = (serial_pipeline(form, max_train_iter=3) for form in (cfg, compile_config(cfg)))
     assert first.has_custom_model and torch.equal(first._policy.optimiser.flat, second._policy.optimiser.flat)
     assert eval(cfg, load_path=first.run_dir) == result()["policy"]["score"]
 

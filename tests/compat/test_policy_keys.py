@@ -4,7 +4,7 @@ from torch import nn
 from ding_lite import serial_pipeline
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.config.nesting import flattened
-from tests.compat.theirs import pair
+from tests.compat.di_engine_style import pair
 from tests.running import result
 from tests.teams.games import Desk
 
@@ -16,7 +16,7 @@ def policy(kind, **keys):
 
 
 @pytest.mark.parametrize(
-    ("kind", "keys", "ours", "value"),
+    ("kind", "keys", "option", "value"),
     [
         ("a2c", dict(learn=dict(grad_norm=3)), "learn.grad_clip_value", 3),
         ("impala", dict(learn=dict(grad_clip_type="clip_norm", clip_value=5)), "learn.grad_clip_value", 5),
@@ -32,8 +32,8 @@ def policy(kind, **keys):
         ("dqn", dict(model=dict(noise=True)), "noisy_net", True),
     ],
 )
-def test_a_key_of_di_engines_reaches_our_option(kind, keys, ours, value):
-    assert policy(kind, **keys)[ours] == value
+def test_a_key_of_di_engines_reaches_our_option(kind, keys, option, value):
+    assert policy(kind, **keys)[option] == value
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_impala_learns_only_after_its_warm_up():
 
 @pytest.mark.filterwarnings("ignore:These keys")
 def test_a_teams_config_in_di_engines_form_trains():
-    own = dict(
+    section = dict(
         on_policy=False,
         multi_agent=True,
         random_collect_size=100,
@@ -78,14 +78,14 @@ def test_a_teams_config_in_di_engines_form_trains():
         eval=dict(env_num=2),
         other=dict(eps=dict(type="linear", start=1, end=0.05, decay=1000), replay_buffer=dict(replay_buffer_size=1000)),
     )
-    main = dict(exp_name="run", env=dict(collector_env_num=10, evaluator_env_num=2), policy=own)
+    main = dict(exp_name="run", env=dict(collector_env_num=10, evaluator_env_num=2), policy=section)
     create = dict(env=dict(type=Desk), env_manager=dict(type="base"), policy=dict(type="discrete_sac"))
     serial_pipeline((main, create), max_env_step=300)
     assert result()["train_iter"] == 10
 
 
 @pytest.mark.parametrize(
-    ("kind", "keys", "ours", "value"),
+    ("kind", "keys", "option", "value"),
     [
         ("impala", dict(learn=dict(clip_value=5)), "learn.grad_clip_value", None),
         ("qmix", dict(learn=dict(ignore_done=True)), "learn.ignore_done", False),
@@ -94,9 +94,9 @@ def test_a_teams_config_in_di_engines_form_trains():
         ("ppo", dict(batch_size=7), "learn.batch_size", 64),
     ],
 )
-def test_a_key_that_di_engine_does_not_read_has_no_effect_in_its_configs(kind, keys, ours, value):
+def test_a_key_that_di_engine_does_not_read_has_no_effect_in_its_configs(kind, keys, option, value):
     with pytest.warns(UserWarning, match=f"policy.{next(iter(flattened(keys)))}"):
-        assert policy(kind, **keys)[ours] == value
+        assert policy(kind, **keys)[option] == value
 
 
 def test_resume_training_starts_a_run_if_there_is_none_and_names_a_checkpoint_that_it_passes_over(capsys):
