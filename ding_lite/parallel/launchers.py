@@ -1,4 +1,7 @@
-"""Placing roles. A launcher starts and stops them and says when one is gone; it carries none of their messages."""
+"""Launchers, which start and stop the processes of a parallel run and report when one has ended.
+
+A role is one such process: a collector, the evaluator or a further learner. Messages do not pass through the launcher.
+"""
 
 import faulthandler
 import os
@@ -8,68 +11,84 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from multiprocessing.process import BaseProcess
+from types import FrameType
+from typing import Protocol, TypeVar
 
 from ding_lite.parallel.roles import RoleJob, serve
 from ding_lite.parallel.settings import Resources
 from ding_lite.process.lifetime import ending_of, kill_with_children, stand_alone
 from ding_lite.process.starting import start_process
 
-GRACE_SECONDS = 3.0
+GRACE_SECONDS = 3.0  # how long a role may take to close its envs before it is killed
+
+Handle = TypeVar("Handle")
 
 
-class Launcher(Protocol):
+class Launcher(Protocol[Handle]):
+    """Runs roles somewhere. A `Handle` is whatever the launcher needs to watch and stop one role."""
+
     host: str | None
-    """Where the roles reach this process; None if they share its machine."""
+    """The address at which roles reach this process, or None for a private socket on this machine."""
 
     def misfit(self, requests: Mapping[str, Resources]) -> str | None:
-        """Why these roles could never all be placed, if so."""
+        """Why the roles with these names and resources cannot all run at once, or None if they can."""
 
-    def start(self, job: RoleJob, request: Resources) -> Any:
-        """Returns a handle."""
+    def start(self, job: RoleJob, request: Resources) -> Handle:
+        """Start a role, without waiting for it to be ready."""
 
-    def ending(self, handle: Any) -> str | None:
-        """How the role ended, or None if it has not."""
+    def ending(self, handle: Handle) -> str | None:
+        """How the role ended, in words that follow its name, or None while it runs."""
 
-    def stop(self, handles: Sequence[Any], gently: bool) -> None: ...
+    def stop(self, handles: Sequence[Handle], gently: bool) -> None:
+        """Kill these roles. With `gently`, first give them up to `GRACE_SECONDS` to exit."""
 
 
 class LocalLauncher:
+    """Runs each role in a child process on this machine."""
+
     def __init__(self, host: str | None) -> None:
         self.host = host
 
     def misfit(self, requests: Mapping[str, Resources]) -> str | None:
         return None
 
-    def start(self, job: RoleJob, request: Resources) -> Any:
-        return start_process("spawn", _serve_here, job, threading.current_thread() is threading.main_thread())
+    def start(self, job: RoleJob, request: Resources) -> BaseProcess:
+        from_main_thread = threading.current_thread() is threading.main_thread()
+        return start_process("spawn", _run_role_process, job, from_main_thread)
 
-    def ending(self, handle: Any) -> str | None:
+    def ending(self, handle: BaseProcess) -> str | None:
         return None if handle.exitcode is None else ending_of(handle.exitcode)
 
-    def stop(self, handles: Sequence[Any], gently: bool) -> None:
-        started = time.monotonic()
-        deadline = started + GRACE_SECONDS * gently
-        for process in handles if gently else ():  # an idle one leaves by itself, having been told to stop
-            process.join(max(0.0, started + GRACE_SECONDS / 3 - time.monotonic()))
-            if os.name != "nt":  # where it would kill at once, before the envs are closed
-                process.terminate()
+    def stop(self, handles: Sequence[BaseProcess], gently: bool) -> None:
+        deadline = time.monotonic()
+        if gently:
+            terminate_at = deadline + GRACE_SECONDS / 3
+            deadline += GRACE_SECONDS
+            for process in handles:
+                _join_until(process, terminate_at)  # an idle role exits on the supervisor's "stop" message
+                if os.name != "nt":  # on Windows, `terminate` would kill the role before it has closed its envs
+                    process.terminate()
         for process in handles:
-            process.join(max(0.0, deadline - time.monotonic()))
+            _join_until(process, deadline)
             kill_with_children(process)
 
 
-def _serve_here(job: RoleJob, from_main_thread: bool) -> None:
+def _join_until(process: BaseProcess, deadline: float) -> None:
+    process.join(max(0.0, deadline - time.monotonic()))
+
+
+def _run_role_process(job: RoleJob, from_main_thread: bool) -> None:
     stand_alone(None, from_main_thread)
-    signal.signal(signal.SIGTERM, lambda *_: _leave())
+    signal.signal(signal.SIGTERM, _unwind)
     faulthandler.enable()
     with suppress(KeyboardInterrupt):
         serve(job)
     sys.stdout.flush()
-    os._exit(0)  # unloading torch would take longer than all the rest
+    os._exit(0)  # a normal exit spends most of its time unloading torch
 
 
-def _leave() -> None:
-    """Unwind, so that the envs are closed. No env call catches this exception."""
+def _unwind(signal_number: int, frame: FrameType | None) -> None:
+    """Turn SIGTERM into KeyboardInterrupt, so that the envs are closed. Handlers of env errors do not catch it."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     raise KeyboardInterrupt

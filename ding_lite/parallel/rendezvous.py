@@ -1,4 +1,4 @@
-"""Where the learners meet, to average their gradients through `torch.distributed`."""
+"""Joining the learners into one `torch.distributed` process group, through which they average their gradients."""
 
 import os
 import socket
@@ -6,7 +6,6 @@ import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 
 import psutil
 import torch
@@ -18,52 +17,78 @@ from ding_lite.utils.errors import ConfigError
 
 @dataclass(frozen=True)
 class Rendezvous:
-    """They find each other through a private file, or at the first one's `host` and `port`."""
+    """How the learners find each other: through a private `file`, or at the first learner's `host` and `port`."""
 
-    size: int
-    seconds: float
+    size: int  # the number of learners
+    seconds: float  # how long a learner waits for the others
     file: str = ""
     host: str = "127.0.0.1"
     port: int = 0
 
     @classmethod
-    def arrange(cls, size: int, seconds: float, host: str | None, stack: ExitStack) -> tuple["Rendezvous", Any]:
-        """For the first learner. Also returns the store that it must keep and pass to `join`."""
+    def arrange(
+        cls, size: int, seconds: float, host: str | None, stack: ExitStack
+    ) -> tuple["Rendezvous", "distributed.Store | None"]:
+        """Called by the first learner. Returns the rendezvous, and the TCP store that this learner passes to `join`.
+
+        Without a `host` the learners share one machine and meet through a file, and the store is None.
+        """
         if not distributed.is_available() or distributed.is_initialized():
             raise ConfigError("parallel.learners needs torch.distributed, with no process group of your own running.")
         if host is None:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ding_lite"))
-            return cls(size, seconds, os.path.join(folder, "learners")), None
-        # Left to itself, the store would listen on every address.
+            return cls(size, seconds, file=os.path.join(folder, "learners")), None
+        # The store is handed a bound socket, because by itself it would listen on every address.
         listener = socket.create_server((host, 0), family=_family_of(host))
-        port, limit = listener.getsockname()[1], timedelta(seconds=seconds)
+        port = listener.getsockname()[1]
         # torch for Windows lacks libuv, and in torch 2.6 a libuv store cannot take over a listening socket.
         store = distributed.TCPStore(
-            host, port, size, True, limit, False, master_listen_fd=listener.detach(), use_libuv=False
+            host,
+            port,
+            size,
+            is_master=True,
+            timeout=timedelta(seconds=seconds),
+            wait_for_workers=False,
+            master_listen_fd=listener.detach(),
+            use_libuv=False,
         )
-        return cls(size, seconds, "", host, port), store
+        return cls(size, seconds, host=host, port=port), store
 
-    def join(self, policy: BasePolicy, rank: int, stack: ExitStack, store: Any = None) -> None:
-        limit = timedelta(seconds=self.seconds)
+    def join(self, policy: BasePolicy, rank: int, stack: ExitStack, store: "distributed.Store | None" = None) -> None:
+        """Join the process group until `stack` closes, and give `policy` this rank's shard of each batch."""
+        timeout = timedelta(seconds=self.seconds)
         if self.file:
             store = distributed.FileStore(self.file, self.size)
         elif store is None:
-            store = distributed.TCPStore(self.host, self.port, self.size, False, limit, use_libuv=False)
+            store = distributed.TCPStore(
+                self.host, self.port, self.size, is_master=False, timeout=timeout, use_libuv=False
+            )
         backend = "nccl" if policy.device.type == "cuda" and distributed.is_nccl_available() else "gloo"
-        if (variable := f"{backend.upper()}_SOCKET_IFNAME") not in os.environ and (name := _interface_to(self.host)):
-            os.environ[variable] = name
-            stack.callback(os.environ.pop, variable, None)
+        _choose_interface(backend, self.host, stack)
         if backend == "nccl":
             stack.enter_context(torch.cuda.device(policy.device))
-        distributed.init_process_group(backend, store=store, rank=rank, world_size=self.size, timeout=limit)
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=self.size, timeout=timeout)
         stack.callback(_leave, policy)
-        policy.shard.rank, policy.shard.size = rank, self.size
+        policy.shard.rank = rank
+        policy.shard.size = self.size
 
 
 def _leave(policy: BasePolicy) -> None:
-    policy.shard.rank, policy.shard.size = 0, 1
+    policy.shard.rank = 0
+    policy.shard.size = 1
     with suppress(RuntimeError):
         distributed.destroy_process_group()
+
+
+def _choose_interface(backend: str, host: str, stack: ExitStack) -> None:
+    """Make the backend use the network interface that leads to `host`, unless the user has chosen an interface."""
+    variable = f"{backend.upper()}_SOCKET_IFNAME"
+    if variable in os.environ:
+        return
+    interface = _interface_to(host)
+    if interface:
+        os.environ[variable] = interface
+        stack.callback(os.environ.pop, variable, None)
 
 
 def _family_of(host: str) -> socket.AddressFamily:
@@ -71,10 +96,11 @@ def _family_of(host: str) -> socket.AddressFamily:
 
 
 def _interface_to(host: str) -> str | None:
-    """The network interface through which `host` is reached. Nothing is sent."""
+    """The name of the network interface that leads to `host`. Connecting a UDP socket sends no packet."""
     with socket.socket(_family_of(host), socket.SOCK_DGRAM) as probe:
         probe.connect((host, 9))
-        address = probe.getsockname()[0]
-    return next(
-        (name for name, all_ in psutil.net_if_addrs().items() if address in [one.address for one in all_]), None
-    )
+        local_address = probe.getsockname()[0]
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(entry.address == local_address for entry in addresses):
+            return name
+    return None

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from itertools import accumulate, pairwise
 from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -13,16 +12,17 @@ from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import ConfigError, check_divides
 from ding_lite.utils.resources import usable_cores
 
-_MOST_BY_DEFAULT = 4
+_MOST_DEFAULT_COLLECTORS = 4
 
 
 class Resources(Schema):
     cpus: NonNegative = 1.0
-    """`ray`: the CPUs that each such role reserves."""
+    """`ray`: the CPUs that each process of this kind reserves."""
     gpus: NonNegative | None = None
-    """Its GPUs. If the policy is on a GPU, so is a role that has some. By default 1 for such a learner, else 0."""
+    """The GPUs for each process of this kind. If the policy is on a GPU, a process with GPUs uses one too, and a
+    learner has 1 by default. Otherwise the default is 0."""
     resources: dict[str, Positive] = {}
-    """`ray`: custom resources, which choose its kind of node."""
+    """`ray`: custom Ray resources to reserve, which choose the kind of node."""
 
 
 class ParallelConfig(Schema):
@@ -31,9 +31,9 @@ class ParallelConfig(Schema):
     learners: Processes = 1
     """Learners that share each batch. The first is the calling process."""
     launcher: Literal["local", "ray"] = "local"
-    """Where the other roles run: in processes on this machine, or as Ray actors."""
+    """Where the roles (collectors, evaluator and further learners) run: on this machine, or as Ray actors."""
     address: str | None = None
-    """`ray`: the cluster, as `ray.init` takes it. By default the one that this machine belongs to."""
+    """`ray`: the cluster's address, as `ray.init` takes it. By default the cluster that this machine belongs to."""
     runtime_env: dict[str, Any] = {}
     """`ray`: a runtime environment for the roles. The code of your imported modules is added to it."""
     host: str | None = None
@@ -46,7 +46,7 @@ class ParallelConfig(Schema):
     start_timeout: Positive = 300.0
     """Seconds that a role may take to start."""
     max_restarts: Natural = 10
-    """Roles that may be replaced over a run. The next loss ends it."""
+    """How many crashed or stalled roles may be replaced during a run. One more failure ends the run."""
     collector: Resources = Resources()
     evaluator: Resources = Resources()
     learner: Resources = Resources()
@@ -54,7 +54,9 @@ class ParallelConfig(Schema):
     @field_validator("host")
     @classmethod
     def _without_brackets(cls, host: str | None) -> str | None:
-        return host and host.removeprefix("[").removesuffix("]")
+        if host is None:
+            return None
+        return host.removeprefix("[").removesuffix("]")
 
     @model_validator(mode="after")
     def _options_suit_the_launcher(self) -> Self:
@@ -77,45 +79,65 @@ def _as_address(host: str) -> IPv4Address | IPv6Address | None:
 
 @dataclass(frozen=True)
 class Plan:
-    envs: list[slice]  # each collector's
-    rows: int  # asked of a collector at a time
-    episodes: int | None  # or as many rows as it takes to end this many
-    queue_len: int
-    oldest: int | None  # on-policy: the collections after which a rollout is no longer learnt from
-    env_workers: int  # for each collector, unless the config says
+    """How collecting is shared among the collector processes."""
+
+    envs: list[slice]  # for each collector, the indices of its envs
+    rows: int  # the transitions in one collector's rollout
+    episodes: int | None  # if set, a rollout lasts until this many episodes have ended
+    queue_len: int  # the rollouts that a collector may be ahead of the learner
+    oldest: int | None  # on-policy only: a rollout that is more collections old than this is discarded
+    env_workers: int  # the env processes of each collector, unless the config sets their number
 
     @property
     def starts_late(self) -> bool:
-        """Whether a rollout is asked for only just in time, rather than as soon as there is room for it."""
+        """Whether each rollout is requested as late as possible, so that it is collected with the freshest weights."""
         return self.oldest is not None and self.queue_len == 1
 
 
 def plan_for(cfg: ParallelConfig, policy: PolicyConfig, env_num: int) -> Plan:
-    data = policy.data_plan()
-    if data.collection is None:
+    """Share `env_num` training envs and each collection among the collectors. Refuses sizes that do not divide."""
+    data_plan = policy.data_plan()
+    collection = data_plan.collection
+    if collection is None:
         raise ConfigError(f"{policy.type} has nothing to collect, so run it in the serial mode.")
-    key, total, group = data.collection.key, data.collection.count, data.collection.group_size
-    most = min(env_num, max(1, usable_cores() - 1), _MOST_BY_DEFAULT)
-    collectors = cfg.collectors or max(count for count in range(1, most + 1) if total // (group or 1) % count == 0)
-    if collectors > env_num and not group:
+    groups = collection.count // (collection.group_size or 1)
+    collectors = cfg.collectors or _default_collectors(groups, env_num)
+    if collectors > env_num and not collection.group_size:
         raise ConfigError(
             f"parallel.collectors is {collectors}, but env.collector_env_num, the total over them all, is {env_num}. "
             f"Use at most {env_num} collectors, or at least {collectors} envs."
         )
-    check_divides(f"policy.collect.{key}", total, "parallel.collectors", collectors, env_num)
-    if group > 1:
-        check_divides("policy.collect.n_sample / group_size", total // group, "parallel.collectors", collectors)
-    check_divides("policy.learn.batch_size", data.batch_size, "parallel.learners", cfg.learners)
-    edges = accumulate(
-        (env_num // collectors + (index < env_num % collectors) for index in range(collectors)), initial=0
-    )
-    replays = not isinstance(data.source, Rollouts)
-    queue_len = cfg.queue_len or 1 + replays
+    check_divides(f"policy.collect.{collection.key}", collection.count, "parallel.collectors", collectors, env_num)
+    if collection.group_size > 1:
+        check_divides("policy.collect.n_sample / group_size", groups, "parallel.collectors", collectors)
+    check_divides("policy.learn.batch_size", data_plan.batch_size, "parallel.learners", cfg.learners)
+
+    is_on_policy = isinstance(data_plan.source, Rollouts)
+    queue_len = cfg.queue_len or (1 if is_on_policy else 2)
     return Plan(
-        [slice(*pair) for pair in pairwise(edges)],
-        data.collection.steps // collectors,
-        total // collectors if key == "n_episode" else None,
-        queue_len,
-        None if replays else queue_len + 1,
-        max(1, usable_cores() // (collectors + cfg.learners)),
+        envs=_even_slices(env_num, collectors),
+        rows=collection.steps // collectors,
+        episodes=collection.count // collectors if collection.key == "n_episode" else None,
+        queue_len=queue_len,
+        oldest=queue_len + 1 if is_on_policy else None,
+        env_workers=max(1, usable_cores() // (collectors + cfg.learners)),
     )
+
+
+def _default_collectors(groups: int, env_num: int) -> int:
+    """The most collectors that the spare cores allow and that can share the `groups` of a collection equally."""
+    spare_cores = max(1, usable_cores() - 1)
+    most = min(env_num, spare_cores, _MOST_DEFAULT_COLLECTORS)
+    return max(count for count in range(1, most + 1) if groups % count == 0)
+
+
+def _even_slices(total: int, parts: int) -> list[slice]:
+    """Split `range(total)` into consecutive slices, of which the first few may be longer by one."""
+    size, remainder = divmod(total, parts)
+    slices = []
+    start = 0
+    for index in range(parts):
+        stop = start + (size + 1 if index < remainder else size)
+        slices.append(slice(start, stop))
+        start = stop
+    return slices
