@@ -1,4 +1,4 @@
-"""Microseconds for one update of each training workload: eager, replayed, and its matrix products alone."""
+"""Microseconds for one update of each training workload: eager, compiled, and its matrix products alone."""
 
 import argparse
 import copy
@@ -63,7 +63,7 @@ def table_row(workload: str, rounds: int) -> str:
             eager.step(batch)
         products = Recording(lambda: {str(i): x @ y for i, (x, y) in enumerate(seen.factors)}, [seen.factors[0][0]])
         calls = partial(eager.step, batch), partial(policy.step, batch), partial(products, threads)
-        for _ in range(60):  # to warm up, and to get past the calls that are recorded and checked
+        for _ in range(60):  # to warm up, and to get past the calls that are compiled and checked
             for call in calls:
                 call()
         assert not products.obstacle, products.obstacle
@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(ROUNDS))
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    print("| Workload | Eager | Replayed | Products alone | Number of products |\n|---|---|---|---|---|")
+    print("| Workload | Eager | Compiled | Products alone | Number of products |\n|---|---|---|---|---|")
     for workload in args.workloads:
         print(table_row(workload, args.rounds), flush=True)
 
