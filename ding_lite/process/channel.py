@@ -1,4 +1,7 @@
-"""Numbered messages over a socket pair, and waiting for them."""
+"""Numbered messages over a socket pair, and waiting for them.
+
+A busy-waited mailbox in shared memory would save only 5 to 25% on light envs, and would be safe on x86 alone.
+"""
 
 import os
 import select
@@ -8,14 +11,17 @@ from collections.abc import Sequence
 from time import perf_counter
 
 _HEADER = struct.Struct("<IQIQ")  # mark, number, kind, length
-_MARK = 0xD1A9_11FE
+_MARK = 0xD1A9_11FE  # tells a message from a dying worker's stack dump, which uses the same socket
 SPIN_SECONDS = 300e-6
 """Waking a sleeping process costs more than a cheap step, so a waiter polls this long before it sleeps."""
-_LATE_SECONDS, _MOST_LATE_SHARE, _REST_SECONDS = 1e-3, 0.25, 0.25
+_LATE_SECONDS = 1e-3  # a spin that overruns by this much has lost its core to another program
+_MOST_LATE_SHARE = 0.25  # of recent spins; above it, the waiter stops spinning
+_REST_SECONDS = 0.25  # for this long
 
 _yield = getattr(os, "sched_yield", None)
 _LARGE = 1 << 20  # bytes, from which a message is received in place
 Message = tuple[int, int, bytes | bytearray]
+"""The request's number, its kind, and the payload."""
 
 
 class Channel:
@@ -31,7 +37,7 @@ class Channel:
         self._socket.sendall(_HEADER.pack(_MARK, number, kind, len(payload)) + payload)
 
     def send_pieces(self, number: int, kind: int, pieces: Sequence[memoryview]) -> None:
-        """One message, without joining its payload first."""
+        """Send one message whose payload is `pieces` in a row, without the copy that joining them would make."""
         self._socket.sendall(_HEADER.pack(_MARK, number, kind, sum(map(len, pieces))))
         for piece in filter(None, pieces):
             self._socket.sendall(piece)
@@ -64,10 +70,14 @@ class Channel:
         return None
 
     def _completed(self, start: bytes | bytearray, length: int) -> bytearray:
-        payload, self._partial, count = bytearray(length), bytearray(), len(start)
+        """A payload of `length` bytes that begins with `start`. Blocks until the rest has arrived."""
+        self._partial = bytearray()
+        payload = bytearray(length)
+        count = len(start)
         payload[:count] = start
         while count < length:
-            if not (received := self._socket.recv_into(memoryview(payload)[count:])):
+            received = self._socket.recv_into(memoryview(payload)[count:])
+            if not received:
                 raise EOFError
             count += received
         return payload
@@ -89,13 +99,14 @@ class Channel:
 class Poller:
     """Waits until one of some channels can be read.
 
-    Where another program keeps the core busy, each yield loses a whole time slice to it, whereas a sleeper is woken at
-    once. So once many spins have come back late, it only sleeps for a while.
+    It first spins: it polls, and yields the core between polls. Where another program keeps the core busy, each yield
+    loses a whole time slice, whereas a sleeper is woken at once. So after many late spins it only sleeps for a while.
     """
 
     def __init__(self) -> None:
         self._fds: list[int] = []
-        self._late_share = self._rests_until = 0.0
+        self._late_share = 0.0  # a moving average of how many spins came back late
+        self._rests_until = 0.0
         self._poll = select.poll() if hasattr(select, "poll") else None
         self._ready = self._poll.poll if self._poll else self._select
 
@@ -112,19 +123,24 @@ class Poller:
     def wait(self, seconds: float | None, spin: bool = True) -> Sequence[tuple[int, int]]:
         """(descriptor, event) for each readable channel; empty if `seconds` pass first."""
         poll = self._ready
-        if spin and _yield and (now := perf_counter()) >= self._rests_until:
+        now = perf_counter()
+        if spin and _yield and now >= self._rests_until:
             if ready := poll(0):
                 return ready
-            stop, self._late_share = now + SPIN_SECONDS, 0.9 * self._late_share
+            stop = now + SPIN_SECONDS
+            self._late_share *= 0.9
             while now < stop:
                 _yield()  # there may be more processes than cores, and the one that we wait for needs this one
-                if (now := perf_counter()) < stop and (ready := poll(0)):
+                now = perf_counter()
+                if now < stop and (ready := poll(0)):
                     return ready
             if now > stop + _LATE_SECONDS:
                 self._late_share += 0.1
-                self._rests_until = now + _REST_SECONDS * (self._late_share > _MOST_LATE_SHARE)
+                if self._late_share > _MOST_LATE_SHARE:
+                    self._rests_until = now + _REST_SECONDS
         return poll(None if seconds is None else seconds * 1000)
 
     def _select(self, milliseconds: float | None) -> list[tuple[int, int]]:
+        """`poll` for Windows, which has only `select`."""
         readable, _, _ = select.select(self._fds, [], [], None if milliseconds is None else milliseconds / 1000)
         return [(fd, 0) for fd in readable]

@@ -11,11 +11,16 @@ import time
 from typing import Any
 
 _ORPHAN_GRACE_SECONDS = 2.0
+_PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 _WINDOWS_FAULTS = {0xC000_0005: "an access violation", 0xC000_00FD: "a stack overflow", 0xC000_0409: "an abort"}
 
 
 def stand_alone(start_method: str | None, from_main_thread: bool) -> None:
-    """`start_method` is for the processes that this one's envs may start."""
+    """Call first in a child process: it then ignores Ctrl-C, leads its own process group, and ends with its parent.
+
+    `start_method` is multiprocessing's, for any processes that the child starts. `from_main_thread` says whether the
+    parent's main thread started the child.
+    """
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)  # Ctrl-C is the trainer's to handle, and one signal can now end an env's children too
     signal.signal(signal.SIGINT, lambda *_: None)
@@ -28,9 +33,9 @@ def stand_alone(start_method: str | None, from_main_thread: bool) -> None:
     if sys.platform == "linux" and from_main_thread:
         # An env stuck in C code may hold the GIL, so that no thread of ours runs. Then the kernel does the job:
         # the death of the thread that started us sends signal 3, whose handler, libc's alarm(3), ends us in 3 s.
-        libc, set_parent_death_signal = ctypes.CDLL(None), 1
+        libc = ctypes.CDLL(None)
         libc.signal(signal.SIGQUIT, libc.alarm)
-        libc.prctl(set_parent_death_signal, signal.SIGQUIT)
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGQUIT)
 
 
 def _watch_parent(parent_pid: int) -> None:
@@ -42,12 +47,13 @@ def _watch_parent(parent_pid: int) -> None:
 
 
 def die_with_children() -> None:
+    """End this process at once, and every process that it started."""
     _kill_family(os.getpid())
     os._exit(1)
 
 
 def kill_with_children(process: Any) -> None:
-    """For a `multiprocessing` process that called `stand_alone`. Returns once it has ended."""
+    """Kill a `multiprocessing` process that called `stand_alone`, and its children. Returns once it has ended."""
     _kill_family(process.pid)
     process.kill()
     process.join()
@@ -67,6 +73,7 @@ def _kill_family(pid: int) -> None:
 
 
 def ending_of(exit_code: int | None) -> str:
+    """How a process ended, in words that follow its name: "exited with code 7". None is for one that still runs."""
     if exit_code is None:
         return "closed its connection"
     if exit_code >= 0xC000_0000:

@@ -1,4 +1,4 @@
-"""Pickling env factories for workers."""
+"""Pickling the user's classes, functions and data for worker processes."""
 
 import io
 import marshal
@@ -23,14 +23,14 @@ _ALIGNMENT = 64
 
 
 class _Pickler(cloudpickle.Pickler):
-    """cloudpickle replaces the file name of code that it sends, which would leave tracebacks without their source."""
+    """cloudpickle, but code keeps its file name, so that a worker's tracebacks show the user's source."""
 
     dispatch_table = ChainMap(
         {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}, cloudpickle.Pickler.dispatch_table
     )
 
     def reducer_override(self, value: Any) -> Any:
-        """A tensor that views a larger buffer, as an optimiser's parameters do, would take all of that with it."""
+        """Clone a tensor that views a larger buffer, as an optimiser's parameters do, or all of that would be sent."""
         torch = sys.modules.get("torch")
         if torch and type(value) is torch.Tensor and value.layout == torch.strided and not value.requires_grad:
             is_a_part = value.untyped_storage().nbytes() > value.nbytes
@@ -39,27 +39,33 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def in_pieces(first: bytes, value: Any) -> list[memoryview]:
-    """`first`, and `value` pickled, as pieces to send one after another. Those of arrays are their own memory."""
+    """The bytes `first` and the pickled `value`, as pieces to send in a row. Arrays in `value` are not copied.
+
+    The pieces are a table of sizes, `first`, the pickle, and each array's memory. Each is padded to `_ALIGNMENT`.
+    """
     buffers: list[pickle.PickleBuffer] = []
-    pieces = [
-        memoryview(first),
-        memoryview(pickled(value, buffer_callback=buffers.append)),
-        *(buffer.raw() for buffer in buffers),
-    ]
-    sizes = struct.pack(f"<{len(pieces) + 1}Q", len(pieces), *map(len, pieces))
-    return [
-        part for piece in (memoryview(sizes), *pieces) for part in (piece, memoryview(bytes(-len(piece) % _ALIGNMENT)))
-    ]
+    contents = [memoryview(first), memoryview(pickled(value, buffer_callback=buffers.append))]
+    contents += [buffer.raw() for buffer in buffers]
+    table = struct.pack(f"<{len(contents) + 1}Q", len(contents), *map(len, contents))
+    pieces = []
+    for piece in (memoryview(table), *contents):
+        padding = bytes(-len(piece) % _ALIGNMENT)
+        pieces += [piece, memoryview(padding)]
+    return pieces
 
 
 def from_pieces(joined: bytes | bytearray) -> tuple[bytes, Callable[[], Any]]:
-    """`first`, and a function that unpickles the value, whose arrays are then views of `joined`."""
+    """Undo `in_pieces`: returns `first`, and a function that unpickles the value with arrays that view `joined`."""
     whole = memoryview(joined if isinstance(joined, bytearray) else bytearray(joined))
-    (count,), start, pieces = struct.unpack_from("<Q", whole), 0, []
-    for size in (8 * (count + 1), *struct.unpack_from(f"<{count}Q", whole, 8)):
+    (count,) = struct.unpack_from("<Q", whole)
+    sizes = (8 * (count + 1), *struct.unpack_from(f"<{count}Q", whole, 8))
+    pieces = []
+    start = 0
+    for size in sizes:
         pieces.append(whole[start : start + size])
         start += size + -size % _ALIGNMENT
-    return bytes(pieces[1]), partial(unpickled, pieces[2], buffers=pieces[3:])
+    _table, first, packed_value, *buffers = pieces
+    return bytes(first), partial(unpickled, packed_value, buffers=buffers)
 
 
 def pickled(
@@ -68,6 +74,7 @@ def pickled(
     otherwise: str = ", or set env.manager.type='base'",
     **options: Any,
 ) -> bytes:
+    """`value` pickled for a worker. On failure, a `ConfigError` calls it `what`, and offers the remedy `otherwise`."""
     packed = io.BytesIO()
     try:
         _Pickler(packed, **options).dump(value)
@@ -80,6 +87,7 @@ def pickled(
 
 
 def unpickled(data: Any, **options: Any) -> Any:
+    """`pickle.loads`, where a class or module that this process lacks raises an `UnpicklingError`."""
     try:
         return pickle.loads(data, **options)
     except (AttributeError, ImportError) as error:

@@ -14,7 +14,7 @@ SHARED_FOLDER = "/dev/shm"
 
 
 class SharedBlock:
-    """Handed to workers as they start, and sized later, when the observations' layout is known."""
+    """Memory that is handed to workers as they start, and sized later, once the observations' layout is known."""
 
     def __init__(self, in_shared_folder: bool = True) -> None:
         self._tag = f"ding_lite_{secrets.token_hex(8)}"  # Windows shares by tag, other systems by descriptor
@@ -23,7 +23,7 @@ class SharedBlock:
         self._file: Any = None if os.name == "nt" else tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
 
     def allocate(self, size: int) -> mmap.mmap:
-        """Claim the pages now: touching one that the system cannot supply would be a bus error."""
+        """Reserve `size` bytes and map them. Touching an unreserved page that the system lacks is a bus error."""
         try:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(self._file.fileno(), 0, size)
@@ -38,20 +38,22 @@ class SharedBlock:
             ) from None
 
     def map(self, size: int) -> mmap.mmap:
+        """Map the first `size` bytes, which the manager has allocated, into this process."""
         if self._file is None:
             return mmap.mmap(-1, size, tagname=self._tag)  # type: ignore[call-arg]
         return mmap.mmap(self._file.fileno(), size)
 
     def close(self) -> None:
-        """The memory itself goes with its last array, so views that a user still holds stay valid."""
+        """Close the file. The memory is freed with its last array, so views that a user still holds stay valid."""
         if self._file:
             self._file.close()
 
     def __getstate__(self) -> tuple[str, Any]:
-        return self._tag, self._file and reduction.DupFd(self._file.fileno())
+        descriptor = reduction.DupFd(self._file.fileno()) if self._file else None
+        return self._tag, descriptor
 
     def __setstate__(self, state: tuple[str, Any]) -> None:
         self._tag, descriptor = state
-        self._file = descriptor and os.fdopen(descriptor.detach(), "r+b")
+        self._file = os.fdopen(descriptor.detach(), "r+b") if descriptor else None
         if self._file:
             os.set_inheritable(self._file.fileno(), False)

@@ -20,7 +20,7 @@ _ANSWER_SECONDS = 0.3
 
 
 class ChannelDumps:
-    """The dump goes down the worker's channel, and a signal asks for it."""
+    """Stack dumps on POSIX: the worker writes one to its channel when it crashes, or when it gets SIGUSR1."""
 
     def start_in_worker(self, end: socket.socket) -> None:
         faulthandler.enable(end.fileno(), all_threads=False)
@@ -28,9 +28,11 @@ class ChannelDumps:
         os.register_at_fork(after_in_child=partial(_forget_channel, end))
 
     def of_dead(self, channel: Channel) -> str:
+        """The dump that a crashed worker left, if any."""
         return channel.leftovers(0.01)
 
     def of_stuck(self, channel: Channel, pid: int) -> str:
+        """Ask a worker that hangs for a dump, and return what it writes."""
         with suppress(OSError):
             os.kill(pid, signal.SIGUSR1)
         return channel.leftovers(_ANSWER_SECONDS)
@@ -40,14 +42,15 @@ class ChannelDumps:
 
 
 class FileDumps:
-    """For Windows, where faulthandler can neither write to a socket nor wait for a signal.
+    """Stack dumps on Windows, where faulthandler can neither write to a socket nor wait for a signal.
 
     The dump goes to a temporary file. A thread answers for a stuck worker, unless the env holds the GIL.
     """
 
     def __init__(self) -> None:
         self._file = tempfile.NamedTemporaryFile(prefix="ding_lite")  # noqa: SIM115
-        self._path, self._asked = self._file.name, multiprocessing.get_context("spawn").Semaphore(0)
+        self._path = self._file.name
+        self._asked = multiprocessing.get_context("spawn").Semaphore(0)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_path": self._path, "_asked": self._asked}
@@ -84,5 +87,6 @@ def stack_dumps() -> StackDumps:
 
 
 def _forget_channel(end: socket.socket) -> None:
+    """In a process that an env forks, close the worker's socket, so that only the worker holds it open."""
     faulthandler.disable()
     end.close()

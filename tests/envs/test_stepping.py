@@ -217,7 +217,7 @@ def test_auto_counts_the_workers_start_up_against_the_runs_length(steps, kind):
 
 
 def test_auto_does_not_take_a_slices_fixed_cost_for_the_envs(monkeypatch):
-    monkeypatch.setattr("ding_lite.envs.manager.env_slice.EnvSlice._screen", lambda self: time.sleep(0.002))
+    monkeypatch.setattr("ding_lite.envs.manager.env_slice.EnvSlice._check_finite", lambda self: time.sleep(0.002))
     assert create_env_manager(dict(num_workers=2), [Counter] * 4).kind == "base"
 
 

@@ -10,53 +10,59 @@ from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.spaces import space_kind
 from ding_lite.envs.contract.wrapping import class_names, declares_a_mask, passes_results_on
 
+_OBSERVATION_WRAPPERS = {"ObservationWrapper", "VectorObservationWrapper"}
+
 
 @dataclass(frozen=True)
 class ActionChange:
     """The outermost wrapper that is known to change actions."""
 
-    wrapper: str
-    new_size: int  # its number of choices, if the env inside has another number; otherwise 0
-    may_rewrite_info: bool  # it, or a layer around it, could give a mask of its own there
-    may_rewrite_obs: bool
-    has_obs_mask_inside: bool
-    outer_names: frozenset[str]  # the attributes that it and the layers around it define
+    wrapper: str  # the class's name
+    new_size: int  # the wrapper's number of choices, if the env inside has another number; otherwise 0
+    may_rewrite_info: bool  # the wrapper, or a layer around it, could put a mask of its own into the info
+    may_rewrite_obs: bool  # or into the observation
+    has_obs_mask_inside: bool  # an env inside the wrapper declares `obs["action_mask"]`
+    outer_names: frozenset[str]  # the attributes that the wrapper and the layers around it define
 
 
 def action_change(layers: list[Any]) -> ActionChange | None:
+    """The first wrapper among `layers`, outermost first, that changes actions; or None."""
     for index, (outer, inner) in enumerate(pairwise(layers)):
         if not passes_results_on(outer):
             break
         if _changes_actions(outer, inner):
-            above = layers[: index + 1]
-            has_own_code = any(map(has_own_step, above))
+            outer_layers, inner_layers = layers[: index + 1], layers[index + 1 :]
+            has_custom_step = any(map(has_own_step, outer_layers))
+            changes_obs = any(class_names(layer) & _OBSERVATION_WRAPPERS for layer in outer_layers)
             size = sum(_choices(outer) or ())
-            observing = {"ObservationWrapper", "VectorObservationWrapper"}
             return ActionChange(
-                type(outer).__name__,
-                size if size != sum(_choices(inner) or ()) else 0,
-                has_own_code,
-                has_own_code or any(class_names(layer) & observing for layer in above),
-                any(map(declares_a_mask, layers[index + 1 :])),
-                frozenset(name for layer in above for name in dir(layer)),
+                wrapper=type(outer).__name__,
+                new_size=size if size != sum(_choices(inner) or ()) else 0,
+                may_rewrite_info=has_custom_step,
+                may_rewrite_obs=has_custom_step or changes_obs,
+                has_obs_mask_inside=any(map(declares_a_mask, inner_layers)),
+                outer_names=frozenset(name for layer in outer_layers for name in dir(layer)),
             )
     return None
 
 
 def has_own_step(layer: Any) -> bool:
-    """Whether its `step` is other code than Gymnasium's, gym's or ours, and so may do anything with an action."""
+    """Whether the layer's `step` is not Gymnasium's, gym's or ding_lite's, and so may do anything with an action."""
     library = getattr(layer.step, "__module__", "").partition(".")[0]
     return library not in ("gym", "gymnasium", "ding_lite")
 
 
 def _changes_actions(outer: Any, inner: Any) -> bool:
-    given, taken = _choices(outer), _choices(inner)
-    if given is not None and taken is not None and given != taken:
+    """Whether the wrapper `outer` has other discrete choices than `inner`, or maps a choice to a different one."""
+    outer_choices, inner_choices = _choices(outer), _choices(inner)
+    if outer_choices is not None and inner_choices is not None and outer_choices != inner_choices:
         return True
-    names, space = class_names(outer), getattr(outer, "action_space", None)
+    names = class_names(outer)
+    space = getattr(outer, "action_space", None)
     if "ActionWrapper" not in names or "StickyAction" in names or space_kind(space) != "Discrete":
         return False
-    trial, first = copy.copy(outer), int(getattr(space, "start", 0))  # `action` may count or remember its calls
+    trial = copy.copy(outer)  # its `action` may count or remember calls
+    first = int(getattr(space, "start", 0))
     inner_first = int(getattr(inner.action_space, "start", 0))
     try:
         return any(trial.action(first + choice) != inner_first + choice for choice in range(outer.action_space.n))

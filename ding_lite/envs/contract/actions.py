@@ -1,7 +1,7 @@
 """What actions an env takes: reading its space, checking a batch, and handing each env its own."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from dataclasses import field as dataclass_field
 from functools import cached_property
@@ -31,6 +31,7 @@ class ActionField:
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """`low` and `high` as arrays of this field's shape and dtype."""
         low, high = (np.array(bound, self.dtype).reshape(self.shape) for bound in (self.low, self.high))
         return low, high
 
@@ -41,17 +42,14 @@ class ActionField:
 
     def with_true_infinities(self) -> "ActionField":
         """A continuous bound that only means "no limit" becomes infinite, so that nothing is scaled to it."""
-        low, high = (
-            tuple(math.copysign(math.inf, limit) if abs(limit) >= _STANDS_FOR_INFINITY else limit for limit in bound)
-            for bound in (self.low, self.high)
-        )
-        return replace(self, low=low, high=high) if self.kind == "continuous" else self
+        if self.kind != "continuous":
+            return self
+        return replace(self, low=tuple(map(_true_bound, self.low)), high=tuple(map(_true_bound, self.high)))
 
     def check(self, values: Any, env_ids: Sequence[int], agents: int) -> np.ndarray:
         """One action for each env, in this field's dtype. Continuous ones are clipped to their bounds."""
-        array = (
-            values if type(values) is np.ndarray and values.dtype.kind in "if" else numeric_array(values, self.label)
-        )
+        is_numeric = type(values) is np.ndarray and values.dtype.kind in "if"
+        array = values if is_numeric else numeric_array(values, self.label)
         rows = len(env_ids)
         if array.shape != (rows, *self.shape):
             array = self._reshaped(array, rows, agents)
@@ -76,42 +74,53 @@ class ActionField:
 
     def _reshaped(self, array: np.ndarray, rows: int, agents: int) -> np.ndarray:
         """Allow one number with or without an axis of its own, and a team that declares one member's space."""
-        for leading in [(rows,), (rows, agents)] if agents else [(rows,)]:
-            spellings = [(), (1,)] if self.shape in ((), (1,)) else [self.shape]
+        leading_shapes = [(rows,), (rows, agents)] if agents else [(rows,)]
+        spellings = [(), (1,)] if self.shape in ((), (1,)) else [self.shape]
+        for leading in leading_shapes:
             if any(array.shape == leading + shape for shape in spellings):
                 return array.reshape(leading + self.shape)
         raise ContractViolation(f"{self.label} has shape {array.shape}, but {rows} envs take {(rows, *self.shape)}.")
 
     def __str__(self) -> str:
         low, high = (bound[0] if len(set(bound)) == 1 else list(bound) for bound in (self.low, self.high))
-        return f"{self.kind} actions{f' of shape {self.shape}' if self.shape else ''} from {low} to {high}"
+        shape = f" of shape {self.shape}" if self.shape else ""
+        return f"{self.kind} actions{shape} from {low} to {high}"
+
+
+def _true_bound(bound: float) -> float:
+    return math.copysign(math.inf, bound) if abs(bound) >= _STANDS_FOR_INFINITY else bound
 
 
 @dataclass(frozen=True)
 class ActionLayout:
+    """An env's action space as flat fields, and the tree that nests them as the env takes them."""
+
     tree: Tree
     fields: dict[str, ActionField]
     boxed: bool  # a BaseEnv gets a discrete action as an array of shape (1,); other envs get an int
-    agents: int = 0
+    agents: int = 0  # the size of the team, or 0
     # The keys of a Dict space with one space for each agent, in the order of the stacked action's rows.
     agent_names: tuple[str, ...] = dataclass_field(default=(), compare=False)
 
     @property
     def is_one_members(self) -> bool:
-        """Whether a team's env declares one agent's space, and so takes that many of these actions."""
-        keyed_by_agent = type(self.tree) is not str and len(self.tree) == self.agents
+        """Whether a team's env declares a single agent's action space, and so takes one such action for each agent."""
         has_agent_axis = all(field.shape[:1] == (self.agents,) for field in self.fields.values())
-        return bool(self.agents) and not (keyed_by_agent or has_agent_axis)
+        return bool(self.agents) and not (self._is_keyed_by_agent or has_agent_axis)
 
     @property
     def has_row_for_each_agent(self) -> bool:
         """Whether each of a team's fields is stacked by agent, rather than being one agent's own."""
-        keyed_by_agent = type(self.tree) is not str and len(self.tree) == self.agents
-        return bool(self.agents) and not keyed_by_agent
+        return bool(self.agents) and not self._is_keyed_by_agent
+
+    @property
+    def _is_keyed_by_agent(self) -> bool:
+        """Whether the space is a Dict or Tuple with one entry for each agent."""
+        return type(self.tree) is not str and len(self.tree) == self.agents
 
     @cached_property
     def choices(self) -> int:
-        """Summed over all the discrete elements."""
+        """The number of choices, summed over all the discrete elements. A mask has this many entries."""
         return sum(sum(field.sizes) for field in self.fields.values() if field.kind == "discrete")
 
     @property
@@ -120,14 +129,17 @@ class ActionLayout:
         return next((field.sizes[0] for field in self.fields.values() if field.kind == "discrete"), 0)
 
     def check(self, actions: Any, env_ids: Sequence[int]) -> Arrays:
-        """Flat arrays from a batch: arrays in the space's structure, or a list with one action for each env."""
+        """Validate a batch of actions, and return a column for each field.
+
+        `actions` is arrays in the space's structure, or a list with one action for each env.
+        """
         if type(self.tree) is str:
             if type(actions) is list and len({np.shape(action) for action in actions}) > 1:
                 actions = [np.squeeze(action) for action in actions]
             return {self.tree: self.fields[self.tree].check(actions, env_ids, self.agents)}
         if type(actions) is list:
-            each = [checked_leaves(self.tree, action, "action") for action in actions]
-            leaves = {key: [action[key] for action in each] for key in self.fields}
+            flat_actions = [checked_leaves(self.tree, action, "action") for action in actions]
+            leaves = {key: [action[key] for action in flat_actions] for key in self.fields}
         else:
             leaves = checked_leaves(self.tree, actions, "action")
         return {key: field.check(leaves[key], env_ids, self.agents) for key, field in self.fields.items()}
@@ -140,6 +152,7 @@ class ActionLayout:
         return [nest(self.tree, dict(zip(lists, row)).__getitem__) for row in zip(*lists.values())]
 
     def _column(self, column: Any) -> Any:
+        """One field's values, as a sequence with an item for each env in the form that the env takes."""
         if type(column) is list:
             return np.array(column, np.int64)[:, None] if self.boxed else column
         if column.ndim > 1:
@@ -150,9 +163,12 @@ class ActionLayout:
         """Uniformly random legal actions, as a batch. Unbounded ones are standard normal."""
         legal = {} if mask is None else self._mask_by_element(mask)
 
+        leading = (rows, self.agents) if self.is_one_members else (rows,)
+
         def leaf(key: str) -> np.ndarray:
             field = self.fields[key]
-            (low, high), shape = field.bounds, (rows, *[self.agents] * self.is_one_members, *field.shape)
+            low, high = field.bounds
+            shape = leading + field.shape
             if field.kind == "continuous":
                 bounded = np.isfinite(low) & np.isfinite(high)
                 uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1), shape)
@@ -167,16 +183,17 @@ class ActionLayout:
     def _mask_by_element(self, mask: np.ndarray) -> dict[str, list[np.ndarray]]:
         """Each discrete field's parts of a mask, which lists head after head, in a team for each agent in turn.
 
-        Empty if the mask does not fit: whoever needs it says so.
+        Empty if the mask does not fit the actions, which `EnvSpec.check_mask` reports.
         """
         sizes = {key: field.sizes for key, field in self.fields.items() if field.kind == "discrete"}
         stacked = self.has_row_for_each_agent and not self.is_one_members
         if stacked:
             sizes = {key: heads[: len(heads) // self.agents] for key, heads in sizes.items()}
-        lead, widths = [len(mask), *[self.agents] * (stacked or self.is_one_members)], sum(sizes.values(), ())
-        if mask.size != math.prod(lead) * sum(widths):
+        leading = (len(mask), self.agents) if stacked or self.is_one_members else (len(mask),)
+        widths = [size for heads in sizes.values() for size in heads]
+        if mask.size != math.prod(leading) * sum(widths):
             return {}
-        parts = iter(np.split(mask.reshape(*lead, -1), np.cumsum(widths), -1))
+        parts = iter(np.split(mask.reshape(*leading, -1), np.cumsum(widths), -1))
         return {key: [next(parts) for _ in heads] for key, heads in sizes.items()}
 
     def to_plain(self) -> dict[str, Any]:
@@ -192,7 +209,7 @@ class ActionLayout:
 
 
 def read_action_space(space: Any, *, boxed: bool, rescales: bool, agents: int) -> ActionLayout:
-    """`rescales` says that the env maps [-1, 1] onto its bounds by itself."""
+    """The layout of a Gymnasium or gym action space. `rescales` says that the env maps [-1, 1] onto its bounds."""
     fields: dict[str, ActionField] = {}
 
     def visit(space: Any, path: tuple[Any, ...]) -> Tree:
@@ -208,29 +225,36 @@ def read_action_space(space: Any, *, boxed: bool, rescales: bool, agents: int) -
         return key
 
     tree = visit(space, ())
-    members = {replace(field, label="action") for field in fields.values()}
-    if type(tree) is dict and len(tree) == len(fields) == agents and len(members) == 1:
-        one = members.pop()  # a Dict keyed by agent: the env takes the agents' actions stacked
-        team = replace(one, shape=(agents, *one.shape), low=one.low * agents, high=one.high * agents)
+    distinct = {replace(field, label="action") for field in fields.values()}
+    if type(tree) is dict and len(tree) == len(fields) == agents and len(distinct) == 1:
+        single = distinct.pop()  # a Dict keyed by agent: the env takes the agents' actions stacked
+        team = replace(single, shape=(agents, *single.shape), low=single.low * agents, high=single.high * agents)
         return ActionLayout("action", {"action": team}, boxed, agent_names=tuple(map(str, tree)))
     return ActionLayout(tree, fields, boxed, agents)
 
 
 def _read_leaf(space: Any, label: str, rescales: bool) -> ActionField:
+    """The field for a space that is neither a Dict nor a Tuple."""
     kind = space_kind(space)
     if kind is None:
+        verb = "is" if label == "action" else "is or holds"
         raise ContractViolation(
-            f"action_space is {'or holds ' if label != 'action' else ''}{brief(space)}. After reset() it must be a "
+            f"action_space {verb} {brief(space)}. After reset() it must be a "
             "Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict, such as gymnasium.spaces.Discrete(3)."
         )
-    shape, dtype = tuple(int(size) for size in space.shape), np.dtype(space.dtype)
-    each: Callable[[Any], tuple[Any, ...]] = lambda bound: tuple(np.broadcast_to(bound, shape).ravel().tolist())  # noqa: E731
+    shape = tuple(int(size) for size in space.shape)
+    dtype = np.dtype(space.dtype)
+
+    def by_element(bound: Any) -> tuple[int | float, ...]:
+        return tuple(np.broadcast_to(bound, shape).ravel().tolist())
+
     if kind == "Box" and dtype.kind == "f":
         low, high = (-1.0, 1.0) if rescales else (space.low, space.high)
-        return ActionField(label, "continuous", shape, dtype.name, each(low), each(high)).with_true_infinities()
+        field = ActionField(label, "continuous", shape, dtype.name, by_element(low), by_element(high))
+        return field.with_true_infinities()
     if kind in ("Box", "MultiBinary"):
         low, high = (space.low, space.high) if kind == "Box" else (0, 1)
-        return ActionField(label, "discrete", shape, dtype.name, each(low), each(high))
+        return ActionField(label, "discrete", shape, dtype.name, by_element(low), by_element(high))
     sizes, starts = choices_of(space)
     highs = tuple(start + size - 1 for start, size in zip(starts, sizes))
     return ActionField(label, "discrete", shape, dtype.name if shape else "int64", starts, highs)

@@ -1,4 +1,4 @@
-"""One face for the env conventions: BaseEnv's, and Gymnasium's, which gym 0.26 shares."""
+"""`Adapter` gives BaseEnv, Gymnasium and gym envs one interface. `EnvSpec` holds what an env sees and does."""
 
 import inspect
 import random
@@ -33,24 +33,28 @@ from ding_lite.envs.contract.wrapping import (
     is_sb3_vec_env,
     is_wrapper,
     layers_of,
+    optional_attribute,
     step_limit_of,
     time_limit_of,
 )
 from ding_lite.utils.errors import brief
 from ding_lite.utils.notices import notify
 
+StepResult = tuple[Any, Any, bool, bool, dict[Any, Any]]
+"""obs, reward, terminated, truncated, info. The observation and the reward are not validated yet."""
+
 _DEFINE_RESET = "Define it as reset(self, *, seed=None, options=None), and begin it with super().reset(seed=seed)."
 
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """What an env sees and does: all that a policy needs to know of it."""
+    """The layouts of an env's observations and actions, which are all that a policy needs to know of the env."""
 
     obs: ObsLayout
     action: ActionLayout
 
     def fits(self, other: "EnvSpec") -> bool:
-        """Whether a policy for one can play in the other. A mask outside the observation changes no network."""
+        """Whether a policy made for this spec can play in `other`. A mask outside the observation may differ."""
 
         def core(spec: EnvSpec) -> tuple[ObsLayout, ActionLayout]:
             fields = {key: field.with_true_infinities() for key, field in spec.action.fields.items()}
@@ -64,19 +68,22 @@ class EnvSpec:
         return core(self) == core(other)
 
     def with_action_format_of(self, other: "EnvSpec") -> "EnvSpec":
-        """Each manager hands its envs a choice as they want it, so that may differ between a pool and a `BaseEnv`."""
+        """This spec with `other`'s format of a discrete action, an int or an array of shape (1,).
+
+        One policy may train in EnvPool and be evaluated in a `BaseEnv`, and those two differ in nothing else.
+        """
         return replace(self, action=replace(self.action, boxed=other.action.boxed))
 
     @property
     def mask_search(self) -> MaskSearch:
-        """For the envs of a policy that was made for this spec."""
+        """The `MaskSearch` for the envs of a policy that was made for this spec."""
         if self.obs.has_outside_mask:
             return "always"
         return "never" if any(field.legacy for field in self.obs.fields.values()) else "reset"
 
     @cached_property
     def mask_parts(self) -> list[MaskPart]:
-        """Empty unless the observation's mask is a dict or tuple."""
+        """The parts of `obs["action_mask"]` in the action's order. Empty unless that mask is a dict or tuple."""
         return mask_parts(self.obs, self.action)
 
     @property
@@ -91,13 +98,14 @@ class EnvSpec:
         mask_field(self.action, self.obs.agents, (np.ones(field.shape, bool), field.label))
 
     def mask(self, obs: Arrays) -> np.ndarray | None:
-        """For a batch: the env's mask as one array, or None."""
+        """The env's action mask for a batch of observations, as one bool array with a row for each; or None."""
         return joined_mask(self.mask_parts, obs) if self.mask_parts else obs.get(MASK)
 
     def legal(self, obs: Arrays) -> np.ndarray | None:
         """For a batch: the env's mask, less the choices that would pick padding. None if every choice is legal."""
         mask = self.mask(obs)
-        if (picked := self.obs.picked) is None:
+        picked = self.obs.picked
+        if picked is None:
             return mask
         present = obs[picked.present]
         if mask is None:
@@ -121,10 +129,10 @@ class Adapter:
         if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
             raise ContractViolation(f"the factory returned {brief(env)}, not an env with reset() and step().")
         if hasattr(env, "possible_agents") and not isinstance(env, BaseEnv):
-            raise ContractViolation(
-                "it is a PettingZoo env. To learn it by self-play, give it as env=dict(type='game', game=...)."
-                + " For a team, use type='petting_zoo' and parallel_env=." * (not hasattr(env, "agent_iter"))
-            )
+            problem = "it is a PettingZoo env. To learn it by self-play, give it as env=dict(type='game', game=...)."
+            if not hasattr(env, "agent_iter"):
+                problem += " For a team, use type='petting_zoo' and parallel_env=."
+            raise ContractViolation(problem)
         if is_batched(env) and getattr(env, "num_envs", 1) > 1:
             raise ContractViolation(
                 "it is a batched env. As env.type, give its class, or a function that takes num_envs and returns it."
@@ -134,7 +142,7 @@ class Adapter:
         self.env = env
         self.name = type(getattr(env, "unwrapped", env)).__name__
         self._is_base_env = isinstance(env, BaseEnv)
-        self.five_values = follows_gymnasium(type(env))
+        self.five_values = follows_gymnasium(type(env))  # whether its `step` returns five values, or four
         self._boxed = self._is_base_env or not (self.five_values or is_old_gym(type(env)))
         self._seed: int | None = None
         self.reset_info: Mapping[Any, Any] = {}
@@ -142,7 +150,8 @@ class Adapter:
         self.action_change: ActionChange | None = None
         self._hidden_mask = keep_hidden_mask(env)
         self._check_reset_takes_a_seed()
-        self._step_limit, self._episode_steps = step_limit_of(layers_of(env)), 0
+        self._step_limit = step_limit_of(layers_of(env))
+        self._episode_steps = 0
         self._step = self._step_five if self.five_values else self._step_four
         self.step = self._step_within_limit if self._step_limit else self._step
 
@@ -150,13 +159,19 @@ class Adapter:
         """Seed the next `reset`."""
         if self.five_values:
             self._seed = seed
-        elif method := getattr(self.env, "seed", None):
-            method(seed, dynamic_seed=dynamic) if _takes(method, "dynamic_seed", by_name=True) else method(seed)
+        elif getattr(self.env, "seed", None):
+            if _takes(self.env.seed, "dynamic_seed", by_name=True):
+                self.env.seed(seed, dynamic_seed=dynamic)
+            else:
+                self.env.seed(seed)
         elif is_old_gym(type(self.env)):
             self.env.np_random = np.random.default_rng(seed)
 
     def reset(self) -> Any:
-        seed, self._seed, self._episode_steps = self._seed, None, 0
+        """Start an episode and return its first observation. The reset's info is kept as `reset_info`."""
+        seed = self._seed
+        self._seed = None
+        self._episode_steps = 0
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
         is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
         if self.five_values:
@@ -172,27 +187,31 @@ class Adapter:
         return result
 
     def find_mask_method(self) -> None:
-        """After a reset, since a property may need what that sets."""
+        """Look for the env's `action_masks`. Call this after a reset, since a property may read an episode's state."""
         change = self.action_change = action_change(layers_of(self.env))
         hidden = None if change and change.has_obs_mask_inside else self._hidden_mask
         self._mask_method = mask_method(self.env) or hidden
 
     def gives_mask(self, info: Mapping[Any, Any], action: ActionLayout) -> bool:
-        """Whether there is one outside the observation, by the method or in this `info`."""
+        """Whether the env gives a mask outside its observation, by a method or in this `info`."""
         return self._mask_method is not None or self.gives_mask_in(info, action)
 
     def gives_mask_in(self, info: Mapping[Any, Any], action: ActionLayout) -> bool:
-        return info.get(MASK) is not None and MASK in self._obeyed(info, action)
+        """Whether `info` has a mask that is for the policy's actions."""
+        return info.get(MASK) is not None and MASK in self._obeyed_info(info, action)
 
-    def _obeyed(self, info: Mapping[Any, Any], action: ActionLayout) -> Mapping[Any, Any]:
+    def _obeyed_info(self, info: Mapping[Any, Any], action: ActionLayout) -> Mapping[Any, Any]:
         """`info`, unless its mask is for the actions of an env inside this one."""
         if self.action_change and is_for_inner_actions(info.get(MASK), self.action_change, action):
             return {}
         return info
 
     def mask_field(self, spec: EnvSpec, first_obs: Any, info: Mapping[Any, Any]) -> Field | None:
-        """How to store the mask that the env gives outside its observation now, if it gives one."""
-        mask, label = given_mask(self._obeyed(info, spec.action), self._mask_method)
+        """The field in which to store the mask that `info` or the env's method gives now, or None if there is none.
+
+        If the observation has a mask too, nothing is stored, and the two are checked against each other.
+        """
+        mask, label = given_mask(self._obeyed_info(info, spec.action), self._mask_method)
         if mask is None:
             return None
         if not spec.has_mask:
@@ -201,10 +220,14 @@ class Adapter:
         return None
 
     def mask(self, info: Mapping[Any, Any], field: Field, action: ActionLayout) -> np.ndarray:
-        return read_mask(*given_mask(self._obeyed(info, action), self._mask_method), field, (), action)
+        """The current mask from `info` or the env's method, in `field`'s shape. All true if the env gives none."""
+        return read_mask(*given_mask(self._obeyed_info(info, action), self._mask_method), field, (), action)
 
     def final_mask(self, info: Mapping[Any, Any], field: Field, action: ActionLayout, terminated: bool) -> np.ndarray:
-        """Only after a time limit does it matter, and an env owes no mask once its episode is over."""
+        """The mask of an episode's last observation, which only the bootstrap after a time limit needs.
+
+        An env owes no mask once its episode is over, so any failure gives a mask that allows everything.
+        """
         try:
             return np.ones(field.shape, bool) if terminated else self.mask(info, field, action)
         except Exception:
@@ -212,7 +235,8 @@ class Adapter:
 
     def _check_masks_agree(self, spec: EnvSpec, observed: Any, other: Any, label: str) -> None:
         """The observation's mask is the one obeyed, so it must forbid whatever the other forbids."""
-        if (field := mask_field(spec.action, spec.obs.agents)) is None:
+        field = mask_field(spec.action, spec.obs.agents)
+        if field is None:
             return
         try:
             obeyed, ignored = (read_mask(mask, label, field, (), spec.action) for mask in (observed, other))
@@ -224,7 +248,7 @@ class Adapter:
             )
 
     def _check_reset_takes_a_seed(self) -> None:
-        """Wrappers pass the seed on, so the env inside them must take it too."""
+        """Refuse a Gymnasium env whose `reset` takes no seed, also inside the library's wrappers, which pass it on."""
         if not self.five_values:
             return
         for layer in layers_of(self.env):
@@ -235,15 +259,15 @@ class Adapter:
                 return  # any other code may keep the seed to itself
 
     def reaches_step_limit(self) -> bool:
-        """Count a step of the episode."""
+        """Count one step of the episode, and return whether it reaches the limit that a factory left on the env."""
         self._episode_steps += 1
         return self._episode_steps == self._step_limit
 
-    def _step_within_limit(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
+    def _step_within_limit(self, action: Any) -> StepResult:
         obs, reward, terminated, truncated, info = self._step(action)
         return obs, reward, terminated, self.reaches_step_limit() or truncated, info
 
-    def _step_five(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
+    def _step_five(self, action: Any) -> StepResult:
         result = self.env.step(action)
         if not isinstance(result, tuple) or len(result) != 5:
             raise malformed(result, five_values=True)
@@ -252,7 +276,7 @@ class Adapter:
             return result
         return obs, reward, read_flag(terminated, "terminated"), read_flag(truncated, "truncated"), read_info(info)
 
-    def _step_four(self, action: Any) -> tuple[Any, Any, bool, bool, dict[Any, Any]]:
+    def _step_four(self, action: Any) -> StepResult:
         result = self.env.step(action)
         if not isinstance(result, tuple) or len(result) != 4:
             raise malformed(result, five_values=False)
@@ -265,17 +289,15 @@ class Adapter:
         return obs, reward, not truncated, truncated, info
 
     def close(self) -> None:
-        if close := getattr(self.env, "close", None):
-            close()
+        if getattr(self.env, "close", None):
+            self.env.close()
 
     def declared(self, name: str) -> Any:
-        """An optional attribute, or None."""
-        try:
-            return getattr(self.env, name)
-        except (AttributeError, NotImplementedError):
-            return None
+        """The env's attribute `name`, or None if it has none."""
+        return optional_attribute(self.env, name)
 
     def mention_unseeded_generator(self) -> None:
+        """Warn if the env holds a random generator of its own, but has no `seed` method through which to seed it."""
         if self.five_values or getattr(type(self.env), "seed", BaseEnv.seed) is not BaseEnv.seed:
             return
         for name, value in getattr(self.env, "__dict__", {}).items():
@@ -297,6 +319,7 @@ class Adapter:
         return frames if isinstance(frames, int) else 1
 
     def action_layout(self, agents: int) -> ActionLayout:
+        """The layout of the env's `action_space`. `agents` is the size of its team, or 0."""
         rescales = self._is_base_env and self.env._rescales_actions
         space = self.declared("action_space")
         if self._is_base_env and self.env._recast_space and not agents:
@@ -304,6 +327,7 @@ class Adapter:
         return read_action_space(space, boxed=self._boxed, rescales=rescales, agents=agents)
 
     def layout(self, first_obs: Any) -> ObsLayout:
+        """The layout of the env's observations. Warns if the first one departs from the declared space."""
         padding = padding_of(self.env, self.declared("action_space"))
         layout, departures = infer_layout(first_obs, self.declared("observation_space"), padding)
         if departures:
@@ -324,10 +348,12 @@ def is_old_gym(cls: Any) -> bool:
 
 
 def _libraries(cls: type) -> set[str]:
+    """The top-level packages that define `cls` and its base classes."""
     return {parent.__module__.partition(".")[0] for parent in cls.__mro__}
 
 
 def malformed(result: Any, five_values: bool) -> ContractViolation:
+    """The error for a `step` that returned something other than the tuple of its convention."""
     expected = (
         "(obs, reward, terminated, truncated, info)" if five_values else "BaseEnvTimestep(obs, reward, done, info)"
     )
@@ -336,6 +362,7 @@ def malformed(result: Any, five_values: bool) -> ContractViolation:
 
 
 def _takes(function: Any, parameter: str, by_name: bool = False) -> bool:
+    """Whether `function` accepts this keyword. Unless `by_name`, a `**kwargs` counts."""
     try:
         parameters = inspect.signature(function).parameters
     except (TypeError, ValueError):

@@ -12,19 +12,22 @@ from ding_lite.envs.contract.validator import FLOAT32_MAX, is_text, numeric_arra
 from ding_lite.utils.errors import brief
 
 _MODES = {"nextstep": "NextStep", "samestep": "SameStep", "disabled": "Disabled"}
-_ENDINGS_AS_PROOF = 16
-_RESETS_AS_PROOF, _RESETS_AS_DOUBT = 24, 8
+_ENDINGS_AS_PROOF = 16  # the endings that `ResetWatch` needs for a verdict
+_RESETS_AS_PROOF = 24  # the resets that `ResetMaskWatch` needs for a verdict
+_RESETS_AS_DOUBT = 8  # and the resets with contrary evidence that overrule it
 _WEIGHT_OF_AN_EXCEPTION = 4  # so that even odds add up to a proof less than once in a million
 
 
 class RowViolation(ContractViolation):
+    """A violation in one row of a batched env, so that the error can name that row's env."""
+
     def __init__(self, row: int, violation: ContractViolation | str) -> None:
         super().__init__(str(violation))
         self.row = row
 
 
 def autoreset_mode(env: Any) -> tuple[str, bool]:
-    """The value of its Gymnasium `AutoresetMode`, and whether the env declares that."""
+    """The env's autoreset mode ("NextStep", "SameStep" or "Disabled"), and whether the env declares it."""
     declared = (getattr(env, "metadata", None) or {}).get("autoreset_mode")
     name = str(getattr(declared, "value", declared or "NextStep")).replace("_", "").lower()
     if name not in _MODES:
@@ -33,7 +36,7 @@ def autoreset_mode(env: Any) -> tuple[str, bool]:
 
 
 class ResetWatch:
-    """For an env that declares no mode: finds signs that it resets within the step that ends an episode.
+    """Detects that an env with no declared autoreset mode resets within the step that ends an episode.
 
     Such an env shows, at every ending, some value that all its rows began with, such as a clock at 0. A step later,
     when Gymnasium's default mode would only just have reset it, it never does.
@@ -41,7 +44,8 @@ class ResetWatch:
 
     def __init__(self, first_obs: Arrays) -> None:
         rows = _side_by_side(first_obs, slice(None))
-        self._start, self._suspects = rows[0], (rows == rows[0]).all(0)
+        self._start = rows[0]
+        self._suspects = (rows == rows[0]).all(0)  # the observation's elements that may still be such a value
         self._endings = 0
 
     def see(self, obs: Arrays, ended: np.ndarray, resetting: np.ndarray) -> None:
@@ -54,6 +58,7 @@ class ResetWatch:
 
     @property
     def is_cleared(self) -> bool:
+        """Whether no suspect is left, so that the watch can end."""
         return not self._suspects.any()
 
     @property
@@ -62,15 +67,16 @@ class ResetWatch:
 
 
 class ResetMaskWatch:
-    """Finds signs that `reset` also resets the rows outside `reset_mask`, whose readings may be noisy.
+    """Detects that an env's `reset` ignores `reset_mask` and resets every row, even if its readings are noisy.
 
-    In such a row, some value nearly always lands nearer to that of a row that was to be reset than to its own last
-    one, and no value nearly always stays nearer to its own.
+    It compares a row outside the mask with its own last observation, and with a row that was just reset. If the mask
+    is ignored, some element nearly always lands nearer to the reset row, and none nearly always stays nearer its own.
     """
 
     def __init__(self) -> None:
-        self._jumps: Any = 0  # for each value: at how many resets it did the first
-        self._stays: Any = 0
+        # For each element of the observation, the number of resets so far at which it did the one or the other.
+        self._moved_to_fresh: np.ndarray | int = 0
+        self._stayed: np.ndarray | int = 0
 
     def finds_resets(self, kept: Arrays, obs: Arrays, reset_mask: np.ndarray) -> bool:
         """`kept` holds the rows outside the mask as they were before the reset, and `obs` all rows after it."""
@@ -79,14 +85,15 @@ class ResetMaskWatch:
         before = _side_by_side(kept, slice(1))[0].astype(float)
         after, fresh = _side_by_side(obs, np.array([reset_mask.argmin(), reset_mask.argmax()])).astype(float)
         moved, from_fresh = np.abs(after - before), np.abs(after - fresh)
-        self._jumps += moved > from_fresh
-        self._stays += moved < from_fresh
-        restarts = self._jumps - _WEIGHT_OF_AN_EXCEPTION * self._stays >= _RESETS_AS_PROOF
-        goes_on = self._stays - _WEIGHT_OF_AN_EXCEPTION * self._jumps >= _RESETS_AS_DOUBT
-        return bool(restarts.any() and not goes_on.any())
+        self._moved_to_fresh += moved > from_fresh
+        self._stayed += moved < from_fresh
+        restarts = self._moved_to_fresh - _WEIGHT_OF_AN_EXCEPTION * self._stayed >= _RESETS_AS_PROOF
+        goes_on = self._stayed - _WEIGHT_OF_AN_EXCEPTION * self._moved_to_fresh >= _RESETS_AS_DOUBT
+        return bool(np.any(restarts) and not np.any(goes_on))
 
 
 def _side_by_side(obs: Arrays, rows: slice | np.ndarray) -> np.ndarray:
+    """These rows of every field, flattened and joined: (rows, elements)."""
     return np.column_stack([array[rows].reshape(len(array[rows]), -1) for array in obs.values()])
 
 
@@ -94,18 +101,22 @@ def mask_columns(info: Mapping[str, Any], key: str = MASK) -> Any:
     """`info[key]`, in which the rows that Gymnasium's `_key` marks as not given allow everything."""
     mask = info[key]
     if isinstance(mask, Mapping):
-        return {name: mask_columns(mask, name) for name in mask if not (str(name)[:1] == "_" and name[1:] in mask)}
-    if f"_{key}" not in info or (given := numeric_array(info[f"_{key}"], f"_{key}").astype(bool)).all():
+        parts = [name for name in mask if not (str(name).startswith("_") and name[1:] in mask)]
+        return {name: mask_columns(mask, name) for name in parts}
+    if f"_{key}" not in info:
+        return mask
+    is_given = numeric_array(info[f"_{key}"], f"_{key}").astype(bool)
+    if is_given.all():
         return mask
     if mask is None or isinstance(mask, tuple) or getattr(mask, "dtype", None) == np.dtype(object):
         return mask  # a row that is not given holds None
     filled = numeric_array(mask, key).copy()
-    filled[~given] = 1
+    filled[~is_given] = 1
     return filled
 
 
 def device_of(obs: Any) -> Any:
-    """That of the first torch tensor in `obs`, or None."""
+    """The device of the first torch tensor in `obs`, or None if it holds no tensor."""
     if isinstance(obs, Mapping | tuple):
         devices = map(device_of, obs.values() if isinstance(obs, Mapping) else obs)
         return next((device for device in devices if device is not None), None)
@@ -113,7 +124,10 @@ def device_of(obs: Any) -> Any:
 
 
 def read_column(values: Any, count: int, label: str, read_one: Callable[[Any, str], Any]) -> np.ndarray:
-    """`read_one` is `read_number` or `read_flag`."""
+    """Validate a batch's rewards or flags, and return them with the shape (count,).
+
+    `read_one` is `read_number` or `read_flag`. It is called only to explain a bad value.
+    """
     array = numeric_array(values, label)
     if array.shape not in ((count,), (count, 1)):
         raise ContractViolation(f"{label} has shape {array.shape}; it must hold one value for each of {count} envs.")
@@ -130,28 +144,30 @@ def read_column(values: Any, count: int, label: str, read_one: Callable[[Any, st
     return array
 
 
-def row_of(value: Any, row: int, space: Any = None) -> Any:
-    """One env's part of a batch. What has no rows belongs to every env. `space` is one env's."""
+def take_row(value: Any, row: int, space: Any = None) -> Any:
+    """One env's part of a batched value. A value with no rows is returned whole. `space` is a single env's space."""
     if varying_kind(space) or (isinstance(value, tuple) and value and is_text(value)):
         return value[row]
     parts = space.spaces if space_kind(space) in ("Dict", "Tuple") else None
     if isinstance(value, Mapping):
         return {
-            key: row_of(item, row, parts.get(key) if isinstance(parts, Mapping) else None)
+            key: take_row(item, row, parts.get(key) if isinstance(parts, Mapping) else None)
             for key, item in value.items()
         }
     if isinstance(value, tuple):
         declared = parts if isinstance(parts, tuple) and len(parts) == len(value) else [None] * len(value)
-        return tuple(row_of(item, row, part) for item, part in zip(value, declared))
+        return tuple(take_row(item, row, part) for item, part in zip(value, declared))
     value = numeric_array(value, "a tensor") if hasattr(value, "detach") else value
     has_rows = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
     return value[row] if has_rows and row < len(value) else value
 
 
 def info_row(info: Mapping[str, Any], row: int, keys: Iterable[str]) -> dict[str, Any]:
-    """From Gymnasium's columns, whose `_key` says which envs gave `key`."""
-    given = (key for key in keys if str(key)[:1] != "_" and (f"_{key}" not in info or info[f"_{key}"][row]))
-    return {
-        key: info_row(info[key], row, info[key]) if isinstance(info[key], Mapping) else row_of(info[key], row)
-        for key in given
-    }
+    """One env's info from a vector env's, which has a column for each key. `info["_key"]` says which rows gave one."""
+    row_info = {}
+    for key in keys:
+        if str(key).startswith("_") or (f"_{key}" in info and not info[f"_{key}"][row]):
+            continue
+        column = info[key]
+        row_info[key] = info_row(column, row, column) if isinstance(column, Mapping) else take_row(column, row)
+    return row_info

@@ -33,13 +33,14 @@ from ding_lite.envs.contract.wrapping import harmful_wrapper, layers_of
 from ding_lite.utils.notices import notify, without_numbers
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
 
-_REPLAYED_STEPS = 20
-_PATIENCE = 20  # times the steps asked for, to see one episode end
+_REPLAYED_STEPS = 20  # played twice from one seed, to see whether the env repeats
+_PATIENCE = 20  # if no episode has ended, play up to this many times the steps asked for
 
 
 def check_single_env(env: Any, steps: int) -> None:
-    """`env` is an env, its class, or a function that returns one."""
-    check, callers_stream = _Check(), get_bit_generator()
+    """Raise one `EnvError` that lists every problem. `env` is an env, its class, or a function that returns one."""
+    check = _Check()
+    callers_stream = get_bit_generator()
     try:
         with shared_generators_preserved():
             check.run(env, steps)
@@ -47,13 +48,23 @@ def check_single_env(env: Any, steps: int) -> None:
         set_bit_generator(callers_stream)
     if check.problems:
         count = len(check.problems)
+        heading = f"{check.name} has 1 problem:" if count == 1 else f"{check.name} has {count} problems:"
         lines = [f"{number}. {text}" for number, text in enumerate(check.problems.values(), 1)]
-        raise EnvError("\n".join([f"{check.name} has {count} problem{'s' * (count > 1)}:", *lines]), 0)
+        raise EnvError("\n".join([heading, *lines]), 0)
+
+
+def _takes_a_config(source: Any) -> bool:
+    """Whether `source` is a `BaseEnv` class whose constructor has a parameter."""
+    if not (isinstance(source, type) and issubclass(source, BaseEnv)):
+        return False
+    return bool(inspect.signature(source.__init__).parameters.keys() - {"self"})
 
 
 class _Check:
+    """Plays one env, and collects its problems where a manager would stop at the first."""
+
     def __init__(self) -> None:
-        self.problems: dict[str, str] = {}  # the first instance of each kind
+        self.problems: dict[str, str] = {}  # the first message of each kind, by its first line without numbers
         self.name = "The env"
         self._call = Call.BUILD.phrase()
         self._layout: ObsLayout | None = None
@@ -65,19 +76,17 @@ class _Check:
     def run(self, source: Any, steps: int) -> None:
         is_factory = isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
         with self._noted():
-            if (
-                isinstance(source, type)
-                and issubclass(source, BaseEnv)
-                and inspect.signature(source.__init__).parameters.keys() - {"self"}
-            ):
+            if _takes_a_config(source):
                 source = ClassFactory(source, getattr(source, "default_config", dict)())
-            self._env = Adapter(source() if is_factory else source)
-            self.name = self._env.name
+            self._adapter = Adapter(source() if is_factory else source)
+            self.name = self._adapter.name
         if self.problems:
             return
-        if harm := harmful_wrapper(layers_of(self._env.env)):
+        harm = harmful_wrapper(layers_of(self._adapter.env))
+        if harm:
             self._note(ContractViolation(harm))
-        first, again = self._play(0, min(steps, _REPLAYED_STEPS)), self._play(0, min(steps, _REPLAYED_STEPS))
+        first = self._play(0, min(steps, _REPLAYED_STEPS))
+        again = self._play(0, min(steps, _REPLAYED_STEPS))
         self._play(1, steps)
         if not (self.problems or self._endings):  # an episode's last steps are where indices run out
             self._play(2, _PATIENCE * steps, until_an_ending=True)
@@ -90,36 +99,27 @@ class _Check:
         if is_factory:
             self._call = Call.CLOSE.phrase()
             with self._noted():
-                self._env.close()
+                self._adapter.close()
 
-    def _play(self, seed: int, steps: int, until_an_ending: bool = False) -> list[Any]:
-        """Returns what was seen, for comparison with another play."""
+    def _play(self, seed: int, steps: int, until_an_ending: bool = False) -> list[dict[str, bytes]]:
+        """Take random legal actions. Returns the first observations, for comparison with another play."""
         set_bit_generator(MT19937(seed))
         seed_shared_generators(seed)
         self._call = Call.SEED.phrase()
         with self._noted():
-            self._env.seed(seed, True)
-        rng, seen, obs = np.random.default_rng(seed), list[Any](), None
+            self._adapter.seed(seed, True)
+        rng = np.random.default_rng(seed)
+        seen: list[dict[str, bytes]] = []
+        obs = None
         for _ in range(steps):
-            obs = self._reset() if obs is None else obs
+            if obs is None:
+                obs = self._reset()
             if obs is None or self._action is None:
                 break
-            is_whole = self._layout is not None and obs.keys() >= self._layout.fields.keys()
-            legal = obs.get(MASK)
-            if self._layout and is_whole:
-                spec = EnvSpec(self._layout, self._action)
-                try:
-                    spec.check_mask()
-                except ContractViolation as violation:
-                    self._note(violation)
-                    break
-                legal = spec.legal(obs)
-            if legal is not None and not legal.any() and self._layout and self._layout.picked:
-                self._note(
-                    ContractViolation(
-                        f"{self._layout.picked.label} leaves nothing to pick, though the episode goes on."
-                    )
-                )
+            try:
+                legal = self._legal_choices(obs, self._action)
+            except ContractViolation as violation:
+                self._note(violation)
                 break
             if len(seen) < _REPLAYED_STEPS:
                 seen.append({key: array.tobytes() for key, array in obs.items() if key != MASK})
@@ -129,22 +129,35 @@ class _Check:
                 break
         return seen
 
+    def _legal_choices(self, obs: Arrays, action: ActionLayout) -> np.ndarray | None:
+        """The mask under which to sample an action, or None. Raises if no action can be chosen."""
+        layout = self._layout
+        legal = obs.get(MASK)
+        if layout and obs.keys() >= layout.fields.keys():
+            spec = EnvSpec(layout, action)
+            spec.check_mask()
+            legal = spec.legal(obs)
+        if legal is not None and not legal.any() and layout and layout.picked:
+            raise ContractViolation(f"{layout.picked.label} leaves nothing to pick, though the episode goes on.")
+        return legal
+
     def _reset(self) -> Arrays | None:
+        """The first observation of a new episode, or None if the reset failed."""
         self._resets += 1
         self._call = Call.RESET.phrase(self._resets)
         arrays = None
         with self._noted():
-            obs = self._env.reset()
+            obs = self._adapter.reset()
             with self._noted():
-                self._layout = self._layout or self._env.layout(obs)
+                self._layout = self._layout or self._adapter.layout(obs)
             arrays = self._read(obs)
         if self._action is None:
             with self._noted():
-                self._action = self._env.action_layout(self._layout.agents if self._layout else 0)
+                self._action = self._adapter.action_layout(self._layout.agents if self._layout else 0)
         if arrays is not None:
             with self._noted():
-                self._env.find_mask_method()
-                self._read_extras(arrays, obs, self._env.reset_info)
+                self._adapter.find_mask_method()
+                self._read_extras(arrays, obs, self._adapter.reset_info)
         return arrays
 
     def _step(self, action: Any) -> Arrays | None:
@@ -152,18 +165,19 @@ class _Check:
         self._steps += 1
         self._call = Call.STEP.phrase(self._steps)
         with self._noted():
-            result = self._env.env.step(action)
-            if not isinstance(result, tuple) or len(result) != 4 + self._env.five_values:
-                raise malformed(result, self._env.five_values)
+            result = self._adapter.env.step(action)
+            flag_labels = ("terminated", "truncated") if self._adapter.five_values else ("done",)
+            if not isinstance(result, tuple) or len(result) != (5 if self._adapter.five_values else 4):
+                raise malformed(result, self._adapter.five_values)
             obs, reward, *flags, info = result
-            done = self._env.reaches_step_limit()
+            done = self._adapter.reaches_step_limit()
             with self._noted():
                 info = read_info(info)
                 if info.get("abnormal"):
                     return None
             with self._noted():
                 read_reward(reward, self._layout.agents if self._layout else 0)
-            for flag, label in zip(flags, ("terminated", "truncated") if len(flags) == 2 else ("done",)):
+            for flag, label in zip(flags, flag_labels):
                 with self._noted():
                     done |= read_flag(flag, label)
             if done and isinstance(info, dict):
@@ -172,15 +186,18 @@ class _Check:
                 with self._noted():
                     read_flag(info.get("TimeLimit.truncated", False), "info['TimeLimit.truncated']")
             arrays = self._read(obs, final=done)
-            self._endings += done
-            if not done and isinstance(info, dict):
+            if done:
+                self._endings += 1
+                return None
+            if isinstance(info, dict):
                 self._read_extras(arrays, obs, info)
-            return None if done else arrays
+            return arrays
         return None
 
     def _read(self, obs: Any, final: bool = False) -> Arrays:
-        """Check each field by itself, so that one bad field hides no other."""
-        layout, arrays = self._layout, dict[str, np.ndarray]()
+        """The good fields of `obs`, as a batch of one. Each is checked apart, so that one bad field hides no other."""
+        layout = self._layout
+        arrays: Arrays = {}
 
         def visit(tree: Tree, value: Any, path: tuple[Any, ...]) -> None:
             assert layout is not None
@@ -214,25 +231,30 @@ class _Check:
             return
         spec = EnvSpec(self._layout, self._action)
         if self._mask is None and self._steps <= 1:  # as in a run, which looks at one reset and one step
-            self._mask = self._env.mask_field(spec, obs, info)
+            self._mask = self._adapter.mask_field(spec, obs, info)
         if self._mask is not None:
-            arrays[MASK] = self._env.mask(info, self._mask, self._action)[None]
+            arrays[MASK] = self._adapter.mask(info, self._mask, self._action)[None]
             if not arrays[MASK].any():
                 raise ContractViolation("the action mask allows no action, though the episode goes on.")
-        elif spec.action.choices and not spec.has_mask and self._env.gives_mask_in(info, spec.action):
+        elif spec.action.choices and not spec.has_mask and self._adapter.gives_mask_in(info, spec.action):
             raise ContractViolation(LATE_MASK)
         if self._steps == 1 and spec.action.choices:
             has_mask = spec.has_mask or self._mask is not None
-            if refusal := mask_refusal(layers_of(self._env.env), self._env.action_change, has_mask):
+            refusal = mask_refusal(layers_of(self._adapter.env), self._adapter.action_change, has_mask)
+            if refusal:
                 raise ContractViolation(refusal)
         if self._diagnostics is None and self._steps:  # by now a mask that only steps give has been seen
             self._diagnostics = EnvDiagnostics(
-                EnvSpec(spec.obs.with_mask(self._mask), spec.action), self.name, self._env.env, self._env.reset_info
+                EnvSpec(spec.obs.with_mask(self._mask), spec.action),
+                self.name,
+                self._adapter.env,
+                self._adapter.reset_info,
             )
-        if self._diagnostics and self._diagnostics.left:
+        if self._diagnostics and self._diagnostics.observations_left:
             self._diagnostics.see(obs, info)
 
     def _read_without_layout(self, value: Any, path: tuple[Any, ...]) -> None:
+        """Check that an observation holds only finite numbers, when no layout could be inferred from it."""
         if isinstance(value, Mapping):
             for name, item in value.items():
                 self._read_without_layout(item, (*path, name))

@@ -13,7 +13,7 @@ from ding_lite.utils.notices import notify
 
 
 class MaskKeeper:
-    """Stands inside a wrapper that takes `obs["action_mask"]` away, and keeps the latest one."""
+    """Goes between an env and a wrapper that removes `obs["action_mask"]`, and keeps a copy of the latest mask."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -53,7 +53,7 @@ def keep_hidden_mask(env: Any) -> Callable[[], Any] | None:
 
 
 def mask_refusal(layers: list[Any], change: ActionChange | None, has_mask: bool) -> str:
-    """Why an inner env's `obs["action_mask"]` should be obeyed and cannot be, and the remedy; or nothing."""
+    """Why an inner env's `obs["action_mask"]` should be obeyed and cannot be, with the remedy; or "" if all is well."""
     if change and change.has_obs_mask_inside:
         if change.may_rewrite_obs or not (has_mask and declares_a_mask(layers[0])):
             return ""
@@ -61,7 +61,9 @@ def mask_refusal(layers: list[Any], change: ActionChange | None, has_mask: bool)
             f"{change.wrapper} changes the actions, but obs['action_mask'] is still for those of the env inside it. "
             "Change that mask to match, or drop it, in an ObservationWrapper."
         )
-    for outer, inner in pairwise([] if has_mask else layers):
+    if has_mask:
+        return ""
+    for outer, inner in pairwise(layers):
         if has_own_step(outer) or not passes_results_on(outer):
             break
         if declares_a_mask(inner):
@@ -73,7 +75,7 @@ def mask_refusal(layers: list[Any], change: ActionChange | None, has_mask: bool)
 
 
 def mention_inner_mask(layers: list[Any], change: ActionChange | None, info: Mapping[Any, Any]) -> None:
-    """For an env that shows no mask. Only the user knows whether its wrapper keeps to the inner env's."""
+    """Warn if an env that shows no mask wraps one that has a mask. Only the user knows whether that still applies."""
     for outer, inner in pairwise(layers):
         if not passes_results_on(outer):
             return

@@ -26,22 +26,21 @@ _CAVEATS = {
 def infer_layout(obs: Any, space: Any, padding: Padding = _NO_PADDING) -> tuple[ObsLayout, list[str]]:
     """The layout of `obs`, and the ways in which it departs from the declared `space` (which may be None)."""
     fields: dict[str, Field] = {}
-    departures, caveats, sequences = list[str](), list[str](), list[PaddedSequence]()
+    departures: list[str] = []
+    caveats: list[str] = []
+    sequences: list[PaddedSequence] = []
 
     def visit(value: Any, space: Any, path: tuple[Any, ...]) -> Tree:
         key, label = leaf_names("obs", path)
-        kind, varying = space_kind(space), varying_kind(space)
+        kind = space_kind(space)
+        varying = varying_kind(space)
         if varying == "Sequence" and padding.limit_of(key):
             return sequence_layout(space, path, padding, fields, sequences)
         if varying:
             caveats.append(f"{label} is a {varying} space. {_CAVEATS[varying]}")
         if isinstance(value, Mapping):
             declared = dict(space.spaces) if kind == "Dict" else {}
-            kept = [
-                name
-                for name in value
-                if space_kind(declared.get(name)) or not _is_left_out(value[name], declared.get(name))
-            ]
+            kept = [name for name in value if not _is_left_out(value[name], declared.get(name))]
             if not kept or not all(isinstance(name, str | int) for name in value):
                 raise ContractViolation(
                     f"{label} is {brief(value)}; a dict must hold at least one key with numbers, "
@@ -72,8 +71,10 @@ def infer_layout(obs: Any, space: Any, padding: Padding = _NO_PADDING) -> tuple[
 
 
 def _is_left_out(value: Any, space: Any) -> bool:
-    """An empty list is not known to be text."""
-    return is_text(value) and (isinstance(value, str) or np.size(value) > 0 or varying_kind(space) == "Text")
+    """Whether a dict's entry is text, which the layout leaves out. An empty list is text only if declared so."""
+    if space_kind(space) or not is_text(value):
+        return False
+    return isinstance(value, str) or np.size(value) > 0 or varying_kind(space) == "Text"
 
 
 def _is_one_array(items: tuple[Any, ...]) -> bool:
@@ -87,7 +88,13 @@ def _is_one_array(items: tuple[Any, ...]) -> bool:
 def _field_of(array: np.ndarray, space: Any, label: str, is_mask: bool) -> tuple[Field, bool]:
     """How to store `array`, and whether it follows `space`."""
     kind = space_kind(space)
-    undeclared = Field(label, array.shape, "bool" if is_mask else "uint8" if array.dtype == np.uint8 else "float32")
+    if is_mask:
+        dtype = "bool"
+    elif array.dtype == np.uint8:
+        dtype = "uint8"
+    else:
+        dtype = "float32"
+    undeclared = Field(label, array.shape, dtype)
     if kind is None:
         return undeclared, True
     if not (array.shape == space.shape or (kind == "Discrete" and array.shape == (1,))):
@@ -96,9 +103,9 @@ def _field_of(array: np.ndarray, space: Any, label: str, is_mask: bool) -> tuple
         return undeclared, True
     if array.dtype.kind == "f":
         return undeclared, False
-    choices = choices_of(space) if kind in ("Discrete", "MultiDiscrete") else ((), ())
-    high = _compact(space.high) if kind == "Box" and array.ndim > 1 else None
-    declared = Field(label, array.shape, np.dtype(space.dtype).name, *choices, high=high)
+    sizes, starts = choices_of(space) if kind in ("Discrete", "MultiDiscrete") else ((), ())
+    high = _channel_maxima(space.high) if kind == "Box" and array.ndim > 1 else None
+    declared = Field(label, array.shape, np.dtype(space.dtype).name, sizes, starts, high=high)
     try:
         conform(array, declared)
     except ContractViolation:
@@ -116,8 +123,12 @@ def _pixel_range(array: np.ndarray, space: Any) -> bool | None:
     return True if low in (-1, 0) and high in (1, 255) else None
 
 
-def _compact(bounds: np.ndarray) -> Any:
-    """The largest bounds along the first axis or the last, whichever may be an image's channels, as nested lists."""
-    channels = -1 if bounds.shape[-1] < bounds.shape[0] else 0
-    others = tuple(axis for axis in range(bounds.ndim) if bounds.ndim != 3 or axis != channels % 3)
+def _channel_maxima(bounds: np.ndarray) -> Any:
+    """The largest of `bounds` as nested lists that broadcast: one for each channel of an image, otherwise only one.
+
+    An image has three axes, and its channels are the shorter of the first and the last.
+    """
+    others = tuple(range(bounds.ndim))
+    if bounds.ndim == 3:
+        others = (0, 1) if bounds.shape[2] < bounds.shape[0] else (1, 2)
     return bounds.max(others, keepdims=True, initial=0).tolist()

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+"""A batch as a flat dict. Each array has one row for each env or transition."""
 Tree = Any
 """Nested dicts and tuples, like the env's own value, with the key of a flat dict at each leaf."""
 
 MASK = "action_mask"
-ITEMS, PRESENT = "items", "present"
+ITEMS, PRESENT = "items", "present"  # the two branches of a `PaddedSequence`
 
 
 def rows_in(arrays: Arrays) -> int:
@@ -61,16 +62,19 @@ class Field:
 
     @cached_property
     def one_row(self) -> "Field":
-        """Without the first axis: one agent of a team, or one item of a sequence."""
+        """This field without its first axis, as for one agent of a team or one item of a sequence."""
         size = math.prod(self.shape[1:])
         return replace(self, shape=self.shape[1:], sizes=self.sizes[:size], starts=self.starts[:size])
 
 
 @dataclass(frozen=True)
 class PaddedSequence:
-    """A Sequence space. In the tree it is {"items": its fields, each of `limit` rows, "present": which are real}."""
+    """A Sequence space, stored padded to `limit` items.
 
-    path: tuple[str | int, ...]
+    In the tree it is a dict: "items" has its fields, each with `limit` rows, and "present" marks the real rows.
+    """
+
+    path: tuple[str | int, ...]  # the keys that lead to it in the observation
     limit: int
     items: tuple[str, ...]  # keys of fields, as is `present`
     present: str
@@ -84,6 +88,8 @@ class PaddedSequence:
 
 @dataclass(frozen=True)
 class ObsLayout:
+    """An env's observation as flat fields, and the tree that nests them as the env gives them."""
+
     tree: Tree
     fields: dict[str, Field]
     sequences: tuple[PaddedSequence, ...] = ()
@@ -91,6 +97,7 @@ class ObsLayout:
 
     @cached_property
     def picked(self) -> PaddedSequence | None:
+        """The sequence from which the action picks an item, or None."""
         return next((sequence for sequence in self.sequences if sequence.picked), None)
 
     @property
@@ -106,11 +113,12 @@ class ObsLayout:
 
     @property
     def observed(self) -> "ObsLayout":
-        """Without such a mask."""
+        """This layout without a mask from outside the observation: the fields that a network reads."""
         fields = {key: field for key, field in self.fields.items() if key != MASK}
         return replace(self, fields=fields) if self.has_outside_mask else self
 
     def with_mask(self, mask: Field | None) -> "ObsLayout":
+        """This layout with a field for a mask from outside the observation, unless `mask` is None."""
         return self if mask is None else replace(self, fields=self.fields | {MASK: mask})
 
     def nest(self, flat: Mapping[str, Any]) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ding_lite.envs.contract.action_changes import ActionChange, action_change
 from ding_lite.envs.contract.actions import ActionLayout
-from ding_lite.envs.contract.batches import row_of
+from ding_lite.envs.contract.batches import take_row
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Field, Tree, flatten
 from ding_lite.envs.contract.validator import conform, numeric_array
@@ -29,7 +29,8 @@ MaskSearch = Literal["reset", "step", "always", "never"]
 """
 
 METHOD = "action_masks"
-_IN_INFO, _FROM_METHOD = f"info[{MASK!r}]", f"{METHOD}()"
+_IN_INFO = f"info[{MASK!r}]"
+_FROM_METHOD = f"{METHOD}()"
 LATE_MASK = (
     "info['action_mask'] cannot be obeyed, because the env gave none at its start. Give it from the first reset on, "
     "or from a method action_masks()."
@@ -41,7 +42,7 @@ UNMASKED_RUN = (
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
-    """The env's `action_masks`, which may also be a property."""
+    """A function that reads the env's `action_masks`, a method or a property. None if there is none to obey."""
     found = wrapped_attribute(env, METHOD)
     if found is None:
         return None
@@ -55,7 +56,10 @@ def _is_inner_method(method: Callable[[], Any], change: ActionChange | None) -> 
 
 
 def _has_new_size(mask: Any, change: ActionChange) -> bool:
-    """An env may write its mask for the wrapper that it is always used with."""
+    """Whether `mask` has an entry for each of the wrapper's choices, where the env inside has another number of them.
+
+    An env may write its mask for the wrapper that it is always used with.
+    """
     return _is_array(mask) and mask is not None and _flat(mask, MASK).size == change.new_size
 
 
@@ -63,7 +67,8 @@ def is_for_inner_actions(mask: Any, change: ActionChange | None, action: ActionL
     """Whether one env's `info["action_mask"]` comes from inside a wrapper that changes actions."""
     if change is None or _has_new_size(mask, change):
         return False
-    if not change.may_rewrite_info or (field := mask_field(action, action.agents)) is None:
+    field = mask_field(action, action.agents)
+    if field is None or not change.may_rewrite_info:
         return True
     try:
         read_mask(mask, _IN_INFO, field, (), action)
@@ -73,12 +78,12 @@ def is_for_inner_actions(mask: Any, change: ActionChange | None, action: ActionL
 
 
 def batch_mask_method(env: Any, change: ActionChange | None) -> Callable[[], Any] | None:
-    """A batched env's own, or else those of the single envs that it is made of."""
+    """A function that gives all rows' masks: the batched env's `action_masks`, or else its single envs'. Or None."""
     inner = getattr(env, "unwrapped", env)
     method = mask_method(env) or mask_method(inner)
     if method is None and hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", METHOD)):
         method = partial(_gathered_masks, inner)
-    if method is None or _is_inner_method(lambda: row_of(method(), 0), change):
+    if method is None or _is_inner_method(lambda: take_row(method(), 0), change):
         return None
     return method
 
@@ -95,18 +100,23 @@ def given_mask(info: Mapping[Any, Any], method: Callable[[], Any] | None) -> tup
 
 
 def mask_field(action: ActionLayout, agents: int, example: tuple[Any, str] | None = None) -> Field | None:
-    """How masks are stored for these actions, or None if they have no choices. An `example` must fit them."""
-    whole = action.choices * (agents if action.is_one_members else 1)
-    if not whole:
+    """The field in which masks for these actions are stored, or None if the actions have no discrete choice.
+
+    Its shape is (choices,), or (agents, one agent's choices) for a team. `example` is a mask that the env gave, and
+    its source's name. An example that does not fit the actions is refused.
+    """
+    total_choices = action.choices * (agents if action.is_one_members else 1)
+    if not total_choices:
         if example is None:
             return None
         raise ContractViolation(f"{example[1]} is for discrete choices, but the env takes {action}. Leave it out.")
     flat = Field(MASK, (action.choices,), "bool")
-    field = Field(MASK, (agents, whole // agents), "bool") if agents and whole % agents == 0 else flat
+    field = Field(MASK, (agents, total_choices // agents), "bool") if agents and total_choices % agents == 0 else flat
     if example is not None:
-        if _is_array(example[0]) and _flat(*example).size == action.choices != whole:
+        mask, label = example
+        if _is_array(mask) and _flat(mask, label).size == action.choices != total_choices:
             return flat  # the observation only looks like a team's
-        read_mask(*example, field, (), action)
+        read_mask(mask, label, field, (), action)
     return field
 
 
@@ -122,7 +132,7 @@ def read_mask(mask: Any, label: str, field: Field, rows: tuple[int, ...], action
     if _is_array(mask):
         array = _flat(mask, label, len(rows))
     elif rows and isinstance(mask, list | np.ndarray) and len(mask) == rows[0]:
-        array = np.stack([read_mask(each, label, field, (), action) for each in mask])
+        array = np.stack([read_mask(row_mask, label, field, (), action) for row_mask in mask])
     else:
         array = _in_action_order(mask, label, rows, action)
     _check_size(array, label, math.prod(shape))
@@ -131,6 +141,7 @@ def read_mask(mask: Any, label: str, field: Field, rows: tuple[int, ...], action
 
 
 def _is_array(mask: Any) -> bool:
+    """Whether `mask` is one array of numbers, rather than a dict, tuple or list of parts."""
     if isinstance(mask, tuple | list):
         return all(map(np.isscalar, mask))
     return not (isinstance(mask, Mapping) or (isinstance(mask, np.ndarray) and mask.dtype.hasobject))
@@ -142,15 +153,15 @@ def _in_action_order(mask: Any, label: str, rows: tuple[int, ...], action: Actio
         by_name = {str(name): part for name, part in mask.items()}
         _check_keys(by_name, action.agent_names, label)
         width = action.choices // len(action.agent_names)
-        parts = [_leaf(by_name.get(name), f"{label}[{name!r}]", rows, width) for name in action.agent_names]
+        parts = [_read_leaf(by_name.get(name), f"{label}[{name!r}]", rows, width) for name in action.agent_names]
         return np.concatenate(parts, -1)
     if not action.has_row_for_each_agent:
-        return _branch(mask, label, rows, action.tree, {key: _heads(action, key, 1) for key in action.fields})
+        return _read_branch(mask, label, rows, action.tree, {key: _heads(action, key, 1) for key in action.fields})
     heads = {key: _heads(action, key, 1 if action.is_one_members else action.agents) for key in action.fields}
     if isinstance(mask, tuple | list) and len(mask) == action.agents:
-        each = [_branch(part, f"{label}[{index}]", rows, action.tree, heads) for index, part in enumerate(mask)]
-        return np.concatenate(each, -1)
-    return _branch(mask, label, (*rows, action.agents), action.tree, heads)
+        parts = [_read_branch(part, f"{label}[{i}]", rows, action.tree, heads) for i, part in enumerate(mask)]
+        return np.concatenate(parts, -1)
+    return _read_branch(mask, label, (*rows, action.agents), action.tree, heads)
 
 
 def _heads(action: ActionLayout, key: str, agents: int) -> tuple[int, ...]:
@@ -159,26 +170,28 @@ def _heads(action: ActionLayout, key: str, agents: int) -> tuple[int, ...]:
     return field.sizes[: len(field.sizes) // agents] if field.kind == "discrete" else ()
 
 
-def _branch(
+def _read_branch(
     mask: Any, label: str, rows: tuple[int, ...], tree: Tree, heads: Mapping[str, tuple[int, ...]]
 ) -> np.ndarray:
+    """The mask for one branch of the action's `tree`, as (*rows, the branch's choices). `heads` is by field key."""
     sizes = [size for key in flatten(tree, tree) for size in heads[key]]
     has_parts = isinstance(mask, tuple | list) and not _is_array(mask)
     if rows and isinstance(mask, np.ndarray) and mask.dtype.hasobject:  # as a vector env gathers tuples and Nones
-        return np.stack([_branch(each, label, rows[1:], tree, heads) for each in mask])
+        return np.stack([_read_branch(row_mask, label, rows[1:], tree, heads) for row_mask in mask])
     if isinstance(mask, Mapping):
         _check_keys(mask, list(tree) if type(tree) is dict else [], label)
-        parts = [_branch(mask.get(name), f"{label}[{name!r}]", rows, tree[name], heads) for name in tree]
+        parts = [_read_branch(mask.get(name), f"{label}[{name!r}]", rows, tree[name], heads) for name in tree]
     elif has_parts and type(tree) is tuple and len(mask) == len(tree):
-        parts = [_branch(part, f"{label}[{index}]", rows, tree[index], heads) for index, part in enumerate(mask)]
+        parts = [_read_branch(part, f"{label}[{index}]", rows, tree[index], heads) for index, part in enumerate(mask)]
     elif has_parts and len(mask) == len(sizes) and (type(mask) is tuple or not rows):
-        parts = [_leaf(part, f"{label}[{index}]", rows, sizes[index]) for index, part in enumerate(mask)]
+        parts = [_read_leaf(part, f"{label}[{index}]", rows, sizes[index]) for index, part in enumerate(mask)]
     else:
-        return _leaf(mask, label, rows, sum(sizes))
+        return _read_leaf(mask, label, rows, sum(sizes))
     return np.concatenate(parts, -1)
 
 
-def _leaf(mask: Any, label: str, rows: tuple[int, ...], width: int) -> np.ndarray:
+def _read_leaf(mask: Any, label: str, rows: tuple[int, ...], width: int) -> np.ndarray:
+    """A part of a mask that is one array, as (*rows, width). None allows everything."""
     if mask is None:
         return np.ones((*rows, width), bool)
     array = _flat(mask, label, len(rows))
@@ -199,7 +212,10 @@ def _check_size(array: np.ndarray, label: str, size: int) -> None:
 
 
 def _flat(mask: Any, label: str, leading_axes: int = 0) -> np.ndarray:
-    """Gymnasium spells the mask of a MultiDiscrete action as a tuple, with one array for each element."""
+    """`mask` with all axes after the leading ones flattened.
+
+    A tuple's arrays are joined, since Gymnasium gives a MultiDiscrete action's mask as one array for each element.
+    """
     if isinstance(mask, tuple | list) and not _is_array(mask) and not (leading_axes and type(mask) is list):
         return np.concatenate([_flat(part, label, leading_axes) for part in mask], -1)
     array = numeric_array(mask, label)

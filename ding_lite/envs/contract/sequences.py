@@ -29,7 +29,9 @@ from ding_lite.envs.contract.wrapping import wrapped_attribute
 from ding_lite.utils.errors import brief
 from ding_lite.utils.notices import notify
 
-SEQUENCE_KEYS = LIMIT, PICKS = "max_sequence_length", "action_picks_from"
+LIMIT = "max_sequence_length"
+PICKS = "action_picks_from"
+SEQUENCE_KEYS = (LIMIT, PICKS)
 FROM_THE_CONFIG = "_ding_lite_sequence_keys"
 """The attribute under which a factory leaves those keys on an env."""
 _MOST_ITEMS = 100_000
@@ -38,7 +40,7 @@ _FEW_MORE_CHOICES = 2  # beside one for each item, such as waiting
 
 @dataclass(frozen=True)
 class Padding:
-    """What an env, or its config, says about its sequences."""
+    """`max_sequence_length` and `action_picks_from`, as the config or the env gives them. They are checked on use."""
 
     limit: Any = None  # one number, or one for each sequence by its key
     picks_from: Any = None  # a sequence's key; True for the only one; False for none
@@ -46,6 +48,7 @@ class Padding:
     configured: tuple[str, ...] = ()  # the keys that came from the config
 
     def limit_of(self, key: str) -> int | None:
+        """The number of items to which the sequence `key` is padded, or None if nothing says."""
         limit = self.limit.get(key) if isinstance(self.limit, Mapping) else self.limit
         if limit is None:
             return self._choices if self.picks(key) else None
@@ -54,6 +57,7 @@ class Padding:
         return int(limit)
 
     def picks(self, key: str) -> bool:
+        """Whether the action picks an item of the sequence `key`."""
         if not (self.picks_from is True or self.picks_from == key):
             return False
         if not self._choices:
@@ -61,7 +65,9 @@ class Padding:
         return True
 
     def check_used(self, sequences: list[PaddedSequence]) -> None:
-        picked, keys = [each for each in sequences if each.picked], [_key_of(each.path) for each in sequences]
+        """Refuse settings that do not fit the observation's `sequences`, and warn of those that look mistaken."""
+        picked = [sequence for sequence in sequences if sequence.picked]
+        keys = [_key_of(sequence.path) for sequence in sequences]
         if not sequences:
             if self.configured:
                 raise ContractViolation(
@@ -75,10 +81,11 @@ class Padding:
                 f"{picked[0].label} may have {picked[0].limit} items ({LIMIT}), but the action's first discrete "
                 f"element, which picks one, has only {self._choices} choices."
             )
-        elif picked and len(heads := self._discrete_fields) > 1:
+        elif picked and len(self._discrete_fields) > 1:
             notify(
-                f"{heads[0]} picks the item of {picked[0].label}, as the action's first discrete field. If another "
-                "should, put that one first in the action space. Gymnasium sorts a plain dict's keys."
+                f"{self._discrete_fields[0]} picks the item of {picked[0].label}, as the action's first discrete "
+                "field. If another should, put that one first in the action space. Gymnasium sorts a plain dict's "
+                "keys."
             )
         elif self.picks_from is None and 0 <= self._choices - sequences[0].limit <= _FEW_MORE_CHOICES:
             notify(
@@ -100,41 +107,51 @@ class Padding:
 
 
 def padding_of(env: Any, action_space: Any) -> Padding:
-    """The config's keys win over the env's attributes of the same names."""
-    given = getattr(env, "__dict__", {}).get(FROM_THE_CONFIG, {})
-    holders = env, getattr(env, "unwrapped", env)
-    found = {key: [given.get(key), *(wrapped_attribute(each, key) for each in holders)] for key in SEQUENCE_KEYS}
-    limit, picks_from = (next((value for value in each if value is not None), None) for each in found.values())
-    configured = tuple(key for key in SEQUENCE_KEYS if given.get(key))
-    return Padding(limit, picks_from, action_space, configured)
+    """The env's padding settings. The config's keys win over the env's attributes of the same names."""
+    from_config = getattr(env, "__dict__", {}).get(FROM_THE_CONFIG, {})
+
+    def setting(key: str) -> Any:
+        unwrapped = getattr(env, "unwrapped", env)
+        candidates = (from_config.get(key), wrapped_attribute(env, key), wrapped_attribute(unwrapped, key))
+        return next((value for value in candidates if value is not None), None)
+
+    configured = tuple(key for key in SEQUENCE_KEYS if from_config.get(key))
+    return Padding(setting(LIMIT), setting(PICKS), action_space, configured)
 
 
 def sequence_layout(
     space: Any, path: tuple[Any, ...], padding: Padding, fields: dict[str, Field], sequences: list[PaddedSequence]
 ) -> Tree:
-    """Adds to `fields` and `sequences`. The space decides, since the first observation may have no item."""
+    """The tree for the Sequence `space` at `path`. Its fields are added to `fields`, and its record to `sequences`.
+
+    The layout comes from the space, since the first observation may have no item.
+    """
     name, label = leaf_names("obs", path)
     limit = padding.limit_of(name) or 0
 
     def visit(part: Any, below: tuple[Any, ...]) -> Tree:
-        kind, part_label = space_kind(part), leaf_names(f"{label}[:]", below)[1]
+        kind = space_kind(part)
+        _, part_label = leaf_names(f"{label}[:]", below)
         if kind == "Dict":
-            names = sorted((name for name, each in part.spaces.items() if varying_kind(each) != "Text"), key=str)
+            names = sorted((name for name, entry in part.spaces.items() if varying_kind(entry) != "Text"), key=str)
             return {name: visit(part.spaces[name], (*below, name)) for name in names}
         if kind == "Tuple":
-            return tuple(visit(each, (*below, index)) for index, each in enumerate(part.spaces))
+            return tuple(visit(entry, (*below, index)) for index, entry in enumerate(part.spaces))
         if kind is None:
             raise ContractViolation(
                 f"{part_label} is a {type(part).__name__} space. A Sequence's items must be a Box, Discrete, "
                 "MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
             )
         sizes, starts = choices_of(part) if kind in ("Discrete", "MultiDiscrete") else ((), ())
-        key, dtype = _key_of((*path, ITEMS, *below)), "int64" if sizes else "float32"
+        key = _key_of((*path, ITEMS, *below))
+        dtype = "int64" if sizes else "float32"
         add_field(fields, key, Field(part_label, (limit, *part.shape), dtype, sizes * limit, starts * limit))
         return key
 
-    items, present = visit(space.feature_space, ()), _key_of((*path, PRESENT))
-    if not (keys := tuple(flatten(items, items))):
+    items = visit(space.feature_space, ())
+    present = _key_of((*path, PRESENT))
+    keys = tuple(flatten(items, items))
+    if not keys:
         raise ContractViolation(f"{label}'s items hold no numbers.")
     add_field(fields, present, Field(f"the length of {label}", (limit,), "bool"))
     sequences.append(PaddedSequence(path, limit, keys, present, getattr(space, "stack", False), padding.picks(name)))
@@ -142,14 +159,14 @@ def sequence_layout(
 
 
 def add_field(fields: dict[str, Field], key: str, field: Field) -> None:
-    """A name with a slash in it may have the same flat key as a nested one."""
+    """Add a field under a new key. A clash is refused: `obs["a/b"]` and `obs["a"]["b"]` have the same flat key."""
     if key in fields:
         raise ContractViolation(f"{field.label} and {fields[key].label} would both be stored as {key!r}; rename one.")
     fields[key] = field
 
 
 def padding_writer(layout: ObsLayout, out: Arrays, rows: tuple[int, ...] = ()) -> Writer:
-    """`obs_writer`, for observations as the env gives them."""
+    """An `obs_writer` that first pads the observation's sequences, and adds the layout's caveat to any violation."""
     write = obs_writer(layout, out, rows)
 
     def pad_and_write(obs: Any, row: Any) -> None:
@@ -162,16 +179,16 @@ def padding_writer(layout: ObsLayout, out: Arrays, rows: tuple[int, ...] = ()) -
 
 
 def padded(layout: ObsLayout, obs: Any, is_batch: bool = False) -> Any:
-    """`obs` in the structure of the layout's tree. A batch has one sequence for each env."""
+    """`obs` with each sequence padded to its limit, as in the layout's tree. A batch has a sequence for each env."""
     for sequence in layout.sequences:
-        obs = _changed(obs, sequence.path, partial(_pad, layout, sequence, is_batch))
+        obs = _replaced_at(obs, sequence.path, partial(_pad, layout, sequence, is_batch))
     return obs
 
 
 def unpadded(layout: ObsLayout, obs: Any) -> Any:
-    """The inverse, for one observation."""
+    """One observation with its padding removed, so that each sequence is as the env gave it."""
     for sequence in layout.sequences:
-        obs = _changed(obs, sequence.path, partial(_unpad, _item_tree(layout, sequence), sequence))
+        obs = _replaced_at(obs, sequence.path, partial(_unpad, _item_tree(layout, sequence), sequence))
     return obs
 
 
@@ -183,30 +200,37 @@ def _item_tree(layout: ObsLayout, sequence: PaddedSequence) -> Tree:
     return reduce(getitem, (*sequence.path, ITEMS), layout.tree)
 
 
-def _changed(value: Any, path: tuple[Any, ...], change: Callable[[Any], Any]) -> Any:
-    """A value that lacks the path is left for the validator."""
+def _replaced_at(value: Any, path: tuple[Any, ...], change: Callable[[Any], Any]) -> Any:
+    """A copy of `value` with `change` applied at `path`. A value that lacks the path is left for the validator."""
     if not path:
         return change(value)
     name, below = path[0], path[1:]
     if isinstance(value, Mapping) and name in value:
-        return {**value, name: _changed(value[name], below, change)}
+        return {**value, name: _replaced_at(value[name], below, change)}
     if isinstance(value, tuple | list) and isinstance(name, int) and name < len(value):
-        return (*value[:name], _changed(value[name], below, change), *value[name + 1 :])
+        return (*value[:name], _replaced_at(value[name], below, change), *value[name + 1 :])
     return value
 
 
 def _pad(layout: ObsLayout, sequence: PaddedSequence, is_batch: bool, value: Any) -> Any:
+    """One sequence, or a batch of them, as {"items": padded arrays, "present": flags}. A padded one is kept."""
     if isinstance(value, Mapping) and value.keys() == {ITEMS, PRESENT}:
         return value
-    tree, each = _item_tree(layout, sequence), list(value) if is_batch else [value]
-    arrays = {key: np.zeros((len(each), *layout.fields[key].shape), layout.fields[key].dtype) for key in sequence.items}
-    present = np.zeros((len(each), sequence.limit), bool)
-    for key, field in ((key, layout.fields[key]) for key in sequence.items if layout.fields[key].sizes):
-        arrays[key][:] = np.reshape(field.starts, field.shape)
-    for row, one in enumerate(each):
-        columns, count = _columns(tree, sequence, one)
+    tree = _item_tree(layout, sequence)
+    by_env = list(value) if is_batch else [value]
+    arrays = {}
+    for key in sequence.items:
+        field = layout.fields[key]
+        arrays[key] = np.zeros((len(by_env), *field.shape), field.dtype)
+        if field.sizes:  # padding must be a legal value of a Discrete space
+            arrays[key][:] = np.reshape(field.starts, field.shape)
+    present = np.zeros((len(by_env), sequence.limit), bool)
+    for row, items in enumerate(by_env):
+        columns, count = _columns(tree, sequence, items)
+        if not count:
+            continue
         present[row, :count] = True
-        for key, column in columns.items() if count else ():
+        for key, column in columns.items():
             with np.errstate(over="ignore"):  # what float32 cannot hold is then refused as not finite
                 arrays[key][row, :count] = conform(column, layout.fields[key].one_row, (count,))
     rows = slice(None) if is_batch else 0

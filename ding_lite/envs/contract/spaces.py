@@ -1,4 +1,4 @@
-"""Reading Gymnasium's and gym's spaces by their shape, so that workers need import neither."""
+"""Reading Gymnasium's and gym's spaces by their class names, so that workers need import neither library."""
 
 from typing import Any
 
@@ -9,19 +9,21 @@ _VARYING_KINDS = ("Sequence", "Graph", "OneOf", "Text")
 
 
 def space_kind(space: Any) -> str | None:
-    """The standard class that `space` is an instance of, or None."""
+    """The name of `space`'s class among those whose values have a fixed shape, such as "Box"; or None."""
     return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in _KINDS), None)
 
 
 def varying_kind(space: Any) -> str | None:
-    """The same, among the spaces whose values have no fixed shape. A Tuple space inherits Python's own Sequence."""
-    bases = () if space_kind(space) else type(space).__mro__
-    return next((cls.__name__ for cls in bases if cls.__name__ in _VARYING_KINDS), None)
+    """The name of `space`'s class among those whose values have no fixed shape, such as "Sequence"; or None."""
+    if space_kind(space):
+        return None  # a Tuple space also inherits Python's own Sequence
+    return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in _VARYING_KINDS), None)
 
 
 def is_batched(env: Any) -> bool:
     """Whether this env, or this class, is a Gymnasium VectorEnv."""
-    return any(cls.__name__ == "VectorEnv" for cls in (env if isinstance(env, type) else type(env)).__mro__)
+    env_class = env if isinstance(env, type) else type(env)
+    return any(cls.__name__ == "VectorEnv" for cls in env_class.__mro__)
 
 
 def choices_of(space: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -38,14 +38,17 @@ def numeric_array(value: Any, label: str) -> np.ndarray:
 
 
 def is_text(value: Any) -> bool:
-    """A string, or a batch of them."""
+    """Whether `value` is a string, or an array, tuple or list of strings."""
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "USO" and all(map(is_text, value.flat))
     return isinstance(value, str) or (isinstance(value, tuple | list) and all(isinstance(x, str) for x in value))
 
 
 def pandas_names(value: Any) -> tuple[str, ...]:
-    """The words that label a Series or a DataFrame's columns. Dates and numbers, which move with a window, are none."""
+    """The labels of a Series or of a DataFrame's columns, if all are words. Otherwise, or for other values, ().
+
+    Dates and numbers do not count, since they move with a window of data.
+    """
     labels = getattr(value, "columns", value.index) if hasattr(value, "iloc") else ()
     return tuple(labels) if all(isinstance(label, str) and label[:1].isalpha() for label in labels) else ()
 
@@ -57,10 +60,12 @@ def conform(value: Any, field: Field, rows: tuple[int, ...] = ()) -> np.ndarray:
         raise ContractViolation(
             f"{field.label} has shape {array.shape}; earlier observations had {rows + field.shape}."
         )
-    if field.names and (names := pandas_names(value)) not in ((), field.names):
-        raise ContractViolation(
-            f"{field.label} has the labels {list(names)}; earlier observations had {list(field.names)}."
-        )
+    if field.names:
+        names = pandas_names(value)
+        if names and names != field.names:
+            raise ContractViolation(
+                f"{field.label} has the labels {list(names)}; earlier observations had {list(field.names)}."
+            )
     if field.dtype == "float32":
         return array
     with np.errstate(invalid="ignore"):
@@ -74,23 +79,28 @@ def conform(value: Any, field: Field, rows: tuple[int, ...] = ()) -> np.ndarray:
 
 
 def _refuse(wrong: np.ndarray, array: np.ndarray, label: str, reason: str) -> None:
+    """Raise a violation that names the first element of `array` at which `wrong` is true, if there is one."""
     if wrong.any():
         index = np.argwhere(wrong)[0].tolist()
         value = array[tuple(index)]
-        raise ContractViolation(
-            f"{label} has {'NaN' if value != value else value}{f' at {index}' if index else ''}, {reason}."
-        )
+        shown = "NaN" if value != value else value
+        place = f" at {index}" if index else ""
+        raise ContractViolation(f"{label} has {shown}{place}, {reason}.")
 
 
 def obs_writer(layout: ObsLayout, out: Arrays, rows: tuple[int, ...] = ()) -> Writer:
-    """Finiteness is left to `non_finite_rows`, which checks many rows at once."""
+    """A `Writer` into the arrays `out`. `rows` is the shape of any leading batch axes of what it is given.
+
+    It does not look for NaN or infinity: `non_finite_rows` does that for many rows at once.
+    """
 
     def compile_branch(tree: Tree, path: tuple[Any, ...]) -> Writer:
         if type(tree) is str:
             return _leaf_writer(layout.fields[tree], out[tree], rows)
         branches = tree.items() if type(tree) is dict else enumerate(tree)
         writers = [(name, compile_branch(branch, (*path, name))) for name, branch in branches]
-        label, keys = leaf_names("obs", path)[1], tree.keys() if type(tree) is dict else None
+        _, label = leaf_names("obs", path)
+        keys = tree.keys() if type(tree) is dict else None
 
         def write(value: Any, row: Any) -> None:
             if type(value) is not dict or value.keys() != keys:
@@ -104,7 +114,7 @@ def obs_writer(layout: ObsLayout, out: Arrays, rows: tuple[int, ...] = ()) -> Wr
 
 
 def check_structure(value: Any, tree: Tree, label: str) -> None:
-    """Check one level of a dict or tuple against `tree`, which lacks a dict's text."""
+    """Check the keys or the length of one dict or tuple against `tree`. A dict may have extra entries of text."""
     if type(tree) is tuple:
         if not isinstance(value, tuple | list) or len(value) != len(tree):
             raise ContractViolation(f"{label} is {brief(value)}; it must be a tuple of {len(tree)} items.")
@@ -127,7 +137,9 @@ def checked_leaves(tree: Tree, value: Any, label: str) -> dict[str, Any]:
 
 
 def _leaf_writer(field: Field, out: np.ndarray, rows: tuple[int, ...]) -> Writer:
-    shape, ndarray = rows + field.shape, np.ndarray
+    """A `Writer` for one field. Values that need no check beyond their dtype and shape skip `conform`."""
+    shape = rows + field.shape
+    ndarray = np.ndarray
     exact = None if field.sizes else np.dtype(field.dtype)
     wider = np.dtype(np.float64) if field.dtype == "float32" else None
     # A Discrete observation is usually a plain int, which needs no array to be checked.
@@ -145,7 +157,7 @@ def _leaf_writer(field: Field, out: np.ndarray, rows: tuple[int, ...]) -> Writer
 
 
 def surely_finite(values: np.ndarray) -> bool:
-    """The fastest pass over an array. Values so large that their squares overflow also fail it."""
+    """A fast test for no NaN or infinity. It is also False for finite values whose sum of squares overflows."""
     return float(np.vdot(values, values)) <= FLOAT32_MAX
 
 
@@ -157,7 +169,9 @@ def non_finite_rows(
         if array.dtype.kind != "f" or surely_finite(array[rows]):
             continue
         for row, values in enumerate(array[rows]):
-            reason = "but observations must be finite" + (" in float32" if np.isinf(values).any() else "")
+            reason = "but observations must be finite"
+            if np.isinf(values).any():
+                reason += " in float32"
             try:
                 _refuse(~np.isfinite(values), values, layout.fields[key].label, reason)
             except ContractViolation as violation:
@@ -181,7 +195,10 @@ def read_reward(value: Any, agents: int) -> tuple[float, np.ndarray | None]:
     """The step's score, and each agent's own reward if a team's env gave those; the score is then their sum."""
     if type(value) is np.ndarray and value.size == 1:
         value = value.item()
-    if not agents or isinstance(value, _SCALARS) or (array := numeric_array(value, "reward")).size == 1:
+    if not agents or isinstance(value, _SCALARS):
+        return read_number(value, "reward"), None
+    array = numeric_array(value, "reward")
+    if array.size == 1:
         return read_number(value, "reward"), None
     if array.shape not in ((agents,), (agents, 1)):
         raise ContractViolation(

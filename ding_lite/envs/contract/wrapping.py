@@ -14,6 +14,7 @@ from ding_lite.envs.contract.spaces import space_kind
 
 STEP_LIMIT = "_ding_lite_step_limit"
 """The attribute under which a factory leaves a time limit on an env, for the manager to enforce."""
+# Wrappers that only watch, check or end episodes.
 _PASSIVE = {
     "Autoreset",
     "HumanRendering",
@@ -28,6 +29,7 @@ _PASSIVE = {
     "TimeLimit",
     "VectorWrapper",
 }
+# Wrappers that keep running statistics, and the option to use in place of each.
 _NORMALISING = {
     "NormalizeObservation": "policy.obs_norm, which is on by default",
     "NormalizeReward": "policy.reward_norm",
@@ -50,7 +52,7 @@ def layers_of(env: Any) -> list[Any]:
 
 @contextmanager
 def batch_layers_of(env: Any) -> Iterator[list[Any]]:
-    """The same for a batched env, down to the first of any single envs that it is made of."""
+    """`layers_of` a batched env, followed by those of the first single env in it, if it is made of single envs."""
     layers = layers_of(env)
     parts = getattr(layers[-1], "__dict__", {})
     if "env_fns" not in parts:
@@ -63,14 +65,17 @@ def batch_layers_of(env: Any) -> Iterator[list[Any]]:
 
 
 def is_wrapper(layer: Any) -> bool:
-    """An env class that keeps a simulator in `self.env` is no wrapper."""
+    """Whether the layer wraps another env. An env class that only keeps a simulator in `self.env` does not."""
     if isinstance(layer, BaseEnv) or "env" not in getattr(layer, "__dict__", {}):
         return False
     return len(layers_of(layer)) > 1 and getattr(layer, "unwrapped", None) is not layer
 
 
 def passes_results_on(layer: Any) -> bool:
-    """Whether each of its steps is one of the env inside. An env class may step that at any pace, and reset it."""
+    """Whether each step of the layer is one step of the env inside it.
+
+    That holds for wrappers and for Gymnasium's vector envs. Another class may step its inner env at any pace.
+    """
     return is_wrapper(layer) or bool(class_names(layer) & {"DingEnvWrapper", "SyncVectorEnv", "AsyncVectorEnv"})
 
 
@@ -87,11 +92,12 @@ def wrapped_attribute(env: Any, name: str) -> Any:
 
 
 def class_names(layer: Any) -> set[str]:
+    """The names of the layer's class and of all its base classes."""
     return {cls.__name__ for cls in type(layer).__mro__}
 
 
 def wrapper_names(layers: list[Any]) -> tuple[str, ...]:
-    """Outermost last, and without those that only watch, check or end episodes."""
+    """The wrappers' class names, outermost last, without the passive ones."""
     names = (type(layer).__name__ for layer in reversed(layers) if is_wrapper(layer))
     return tuple(name for name in names if name not in _PASSIVE)
 
@@ -109,17 +115,17 @@ def step_limit_of(layers: list[Any]) -> int:
 
 def time_limit_of(layers: list[Any]) -> int:
     """The shortest of the limits that are enforced and the one that the env declares, or 0."""
-    enforced: list[Any] = [step_limit_of(layers)]
+    limits: list[Any] = [step_limit_of(layers)]
     declared = []
     for layer in layers:
         if "TimeLimit" in class_names(layer):
-            enforced.append(getattr(layer, "_max_episode_steps", None))
-        declared.append(_attribute(layer, "max_episode_steps"))
-        declared.append(getattr(_attribute(layer, "spec"), "max_episode_steps", None))
+            limits.append(getattr(layer, "_max_episode_steps", None))
+        declared.append(optional_attribute(layer, "max_episode_steps"))
+        declared.append(getattr(optional_attribute(layer, "spec"), "max_episode_steps", None))
         if not passes_results_on(layer):
             break
-    limits = [limit for limit in enforced if _is_count(limit)] + [limit for limit in declared if _is_count(limit)][:1]
-    return int(min(limits, default=0))
+    limits.append(next(filter(_is_count, declared), None))  # the outermost declaration wins
+    return int(min(filter(_is_count, limits), default=0))
 
 
 def enforces_time_limit(layers: list[Any], limit: int) -> bool:
@@ -128,14 +134,16 @@ def enforces_time_limit(layers: list[Any], limit: int) -> bool:
     for layer in layers:
         if "TimeLimit" in class_names(layer):
             limits.append(getattr(layer, "_max_episode_steps", 0))
-        limits.append(getattr(_attribute(layer, "spec"), "max_episode_steps", 0))  # what `make` and `make_vec` apply
+        spec = optional_attribute(layer, "spec")  # `gymnasium.make` and `make_vec` apply its limit
+        limits.append(getattr(spec, "max_episode_steps", 0))
     return limit > 0 and limit in limits
 
 
 def harmful_wrapper(layers: list[Any]) -> str:
-    """Why no policy can be trained or scored behind these wrappers, and the remedy; or nothing."""
+    """Why no policy can be trained or scored behind these wrappers, with the remedy; or "" if all is well."""
     for layer in layers:
-        names, state = class_names(layer), getattr(layer, "__dict__", {})
+        names = class_names(layer)
+        state = getattr(layer, "__dict__", {})
         has_statistics = any(type(value).__name__ == "RunningMeanStd" for value in state.values())
         for name, instead in _NORMALISING.items():
             if name in names and has_statistics and getattr(layer, "update_running_mean", True):
@@ -155,7 +163,7 @@ def harmful_wrapper(layers: list[Any]) -> str:
 
 def declares_a_mask(layer: Any) -> bool:
     """Whether the layer's observation space has an action mask."""
-    space = _attribute(layer, "observation_space")
+    space = optional_attribute(layer, "observation_space")
     return space_kind(space) == "Dict" and MASK in space.spaces
 
 
@@ -163,7 +171,8 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
 
 
-def _attribute(layer: Any, name: str) -> Any:
+def optional_attribute(layer: Any, name: str) -> Any:
+    """The layer's attribute `name`, or None if it has none or leaves it unimplemented."""
     try:
         return getattr(layer, name)
     except (AttributeError, NotImplementedError):

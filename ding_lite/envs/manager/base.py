@@ -5,7 +5,7 @@ import secrets
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from easydict import EasyDict
@@ -22,7 +22,7 @@ from ding_lite.envs.manager.batch import StepBatch, row_of
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
 from ding_lite.envs.manager.infos import unpack_infos
-from ding_lite.envs.manager.protocol import Arguments, Description, Ending, Request, SliceOptions
+from ding_lite.envs.manager.protocol import Arguments, Description, Ending, Request, SliceOptions, discarded_step
 from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.envs.manager.supervisor import Supervisor
 from ding_lite.utils.errors import ConfigError, brief
@@ -38,7 +38,7 @@ class EnvManager:
     kind: ClassVar[str]
     # A pipeline sets these three before the launch.
     mask_search: MaskSearch = "reset"
-    gives_hints = True
+    gives_hints = True  # warn of what is legal but probably a mistake
     for_a_policy = False  # refuse envs in which a policy's actions or scores would be wrong
 
     def __init__(
@@ -56,13 +56,14 @@ class EnvManager:
         if self._batch:
             self._check_batch()
         self.env_num = len(env_fn)
-        self._seeds: dict[int, int] = {}
-        self._dynamic = True
+        self._seeds: dict[int, int] = {}  # by env id, each for that env's next launch or reset
+        self._dynamic_seed = True
         self._running: Supervisor | None = None
-        self._failure: BaseException | None = None
-        self._all = list(range(self.env_num))
-        self._finished: set[int] = set()
-        self._in_flight: dict[Host, list[int]] = {}
+        self._failure: BaseException | None = None  # the error that closed the manager
+        self._all_ids = list(range(self.env_num))  # the hot path recognises this very list with `is`
+        self._finished: set[int] = set()  # without auto-reset, the envs that wait for `reset`
+        self._in_flight: dict[Host, list[int]] = {}  # the envs whose step was sent, and is not yet delivered
+        self._spaces: dict[str, Any] | None = None
         self._reason = reason
         self.restarts = 0
 
@@ -80,17 +81,20 @@ class EnvManager:
                 raise ValueError(f"{len(seed)} seeds were given for {self.env_num} envs.")
             seeds = dict(enumerate(seed))
         else:
-            seeds = {env_id: derive_seed(seed, env_id) for env_id in self._all}
+            seeds = {env_id: derive_seed(seed, env_id) for env_id in self._all_ids}
         self._seeds |= {env_id: operator.index(value) for env_id, value in seeds.items()}
-        self._dynamic = dynamic_seed is not False
+        self._dynamic_seed = dynamic_seed is not False
 
     def launch(self) -> None:
         """Make and reset every env."""
         if self._running:
             raise RuntimeError("This manager is already launched. Call reset() to start new episodes.")
-        seeds = [self._seeds.pop(env_id, secrets.randbits(31)) for env_id in self._all]
-        self._running = supervisor = Supervisor(self._config, seeds, self._dynamic, self._slice_options())
-        self._failure, self._finished, self._in_flight = None, set(), {}
+        seeds = [self._seeds.pop(env_id, secrets.randbits(31)) for env_id in self._all_ids]
+        self._running = supervisor = Supervisor(self._config, seeds, self._dynamic_seed, self._slice_options())
+        self._failure = None
+        self._finished = set()
+        self._in_flight = {}
+        self._spaces = None
         self._finalizer = weakref.finalize(self, supervisor.abandon)
         with self._closing_on_failure():
             self._add_hosts(supervisor)
@@ -105,21 +109,25 @@ class EnvManager:
             raise ValueError("reset passes no arguments to the envs. Give them beforehand, with call().")
         if self._running is None and self._failure is None and env_id is None:
             return self.launch()
-        supervisor, env_ids = self._supervisor, self._all if env_id is None else self._checked_ids(env_id)
+        supervisor = self._supervisor
+        env_ids = self._all_ids if env_id is None else self._checked_ids(env_id)
         with self._closing_on_failure():
             shares = self._by_host(env_ids)
             for host in shares.keys() & self._in_flight.keys():
                 supervisor.result(host)
                 supervisor.interrupted |= set(self._in_flight.pop(host))  # their steps are dropped
-            seeds = {host: {i: self._seeds.pop(i, None) for i in share} for host, share in shares.items()}
-            supervisor.ask(Request.RESET, {host: (share, self._dynamic) for host, share in seeds.items()})
+            arguments = {}
+            for host, share in shares.items():
+                seeds = {i: self._seeds.pop(i, None) for i in share}
+                arguments[host] = (seeds, self._dynamic_seed)
+            supervisor.ask(Request.RESET, arguments)
         supervisor.interrupted -= set(env_ids)
         self._finished -= set(env_ids)
         self.restarts = supervisor.restarts
 
     def step_batch(self, actions: Any, env_id: Iterable[int] | None = None) -> StepBatch:
         """Step the envs `env_id`, by default all that are ready, with one row of `actions` each."""
-        supervisor = self._running or self._supervisor
+        supervisor = self._running or self._supervisor  # the property costs a call, and is needed only for its error
         env_ids = self._ready() if env_id is None else self._steppable(env_id)
         try:
             columns = supervisor.description.spec.action.check(actions, env_ids) if env_ids else {}
@@ -146,7 +154,8 @@ class EnvManager:
     @property
     def ready_obs(self) -> dict[int, Any]:
         """`{env_id: observation}` of the envs that can be stepped now."""
-        arrays, layout = self.ready_arrays(), self.spec.obs
+        arrays = self.ready_arrays()
+        layout = self.spec.obs
         return {env_id: row_of(layout, arrays, row) for row, env_id in enumerate(self._ready())}
 
     def ready_arrays(self, env_ids: list[int] | None = None) -> Arrays:
@@ -155,23 +164,24 @@ class EnvManager:
 
     def call(self, name: str, *args: Any, env_id: Iterable[int] | None = None, **kwargs: Any) -> list[Any]:
         """Call a method of each env, and return the results."""
-        return self._reach(name, (args, kwargs), env_id)
+        return self._call_envs(name, (args, kwargs), env_id)
 
     def call_with(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """`call` for every env, with keywords of any name."""
-        return self._reach(name, (tuple(args), dict(kwargs)), None)
+        return self._call_envs(name, (tuple(args), dict(kwargs)), None)
 
     def call_for_each(self, name: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         """Call the first env's method once for each tuple of arguments, in one trip to its worker."""
-        return self._reach(name, arguments, [0])[0]
+        return self._call_envs(name, arguments, [0])[0]
 
     def get_attr(self, name: str, env_id: Iterable[int] | None = None) -> list[Any]:
         """An attribute of each env."""
-        return self._reach(name, None, env_id)
+        return self._call_envs(name, None, env_id)
 
     def close(self) -> None:
         """Close every env and end every worker. Calling it again does nothing."""
-        supervisor, self._running = self._running, None
+        supervisor = self._running
+        self._running = None
         if supervisor:
             self.restarts = supervisor.restarts
             self._finalizer.detach()
@@ -187,6 +197,7 @@ class EnvManager:
 
     @property
     def resets_late(self) -> bool:
+        """Whether an ended env shows its last observation, and spends its next step on the reset."""
         return self.description.resets_late
 
     @property
@@ -196,11 +207,11 @@ class EnvManager:
     @property
     def observation_space(self) -> Any:
         """The first env's declared space, or None."""
-        return self._spaces().get("observation_space")
+        return self._declared_spaces().get("observation_space")
 
     @property
     def action_space(self) -> Any:
-        return self._spaces().get("action_space")
+        return self._declared_spaces().get("action_space")
 
     def __enter__(self) -> Self:
         return self
@@ -221,6 +232,7 @@ class EnvManager:
         """Refuse options that this kind of manager cannot honour."""
 
     def _check_batch(self) -> None:
+        """Refuse options and factories that one batched env cannot honour."""
         if self._config.on_error == "restart" or not self._config.auto_reset:
             key = "on_error" if self._config.auto_reset else "auto_reset"
             raise ConfigError(
@@ -231,6 +243,7 @@ class EnvManager:
             raise ConfigError("These envs are made as one batch, but their configs differ.")
 
     def _check_for_a_policy(self, description: Description) -> None:
+        """Refuse envs in which a policy's results would be wrong, and mention wrappers that change its scores."""
         if description.refusal:
             raise ConfigError(f"{description.name} cannot be used: {description.refusal}")
         if self.gives_hints and description.reward_wrappers:
@@ -240,20 +253,22 @@ class EnvManager:
             )
 
     def _slice_options(self) -> SliceOptions:
-        config, batch = self._config, self._batch
-        info_keys = None if config.info_keys is None else tuple(config.info_keys)
-        kind: Any = batch and ("pool" if batch.is_pool else "vector")
+        config = self._config
+        batch: Literal["vector", "pool"] | None = None
+        if self._batch:
+            batch = "pool" if self._batch.is_pool else "vector"
         return SliceOptions(
-            config.auto_reset,
-            config.on_error == "restart",
-            info_keys,
-            self.mask_search,
-            self.gives_hints,
-            self.for_a_policy,
-            kind,
+            auto_reset=config.auto_reset,
+            keep_going=config.on_error == "restart",
+            info_keys=None if config.info_keys is None else tuple(config.info_keys),
+            mask_search=self.mask_search,
+            gives_hints=self.gives_hints,
+            for_a_policy=self.for_a_policy,
+            batch=batch,
         )
 
     def _add_hosts(self, supervisor: Supervisor) -> None:
+        """Give the supervisor the places where the envs run: this process, or workers."""
         raise NotImplementedError
 
     def _worker_count(self) -> int:
@@ -265,6 +280,7 @@ class EnvManager:
 
     @property
     def _supervisor(self) -> Supervisor:
+        """The running supervisor. If there is none, the error says why."""
         if self._running:
             return self._running
         if isinstance(self._failure, EnvError):
@@ -272,39 +288,52 @@ class EnvManager:
         cause = f" It was closed by {self._failure!r}." if self._failure else ""
         raise RuntimeError(f"This manager is not running; call launch() first.{cause}")
 
-    def _spaces(self) -> dict[str, Any]:
+    def _declared_spaces(self) -> dict[str, Any]:
+        """The first env's spaces by name. They are unpickled once, since a space holds its sampler's state."""
         description = self.description
-        if getattr(self, "_spaces_of", None) is not description:  # kept, since a space holds its sampler's state
-            self._spaces_of, self._unpacked_spaces = description, unpack_infos(description.spaces).get(0, {})
-        return self._unpacked_spaces
+        if self._spaces is None:
+            self._spaces = unpack_infos(description.spaces).get(0, {})
+        return self._spaces
 
     def _ready(self) -> list[int]:
+        """The envs that are neither in a busy worker nor waiting for `reset`."""
         if not (self._in_flight or self._finished):
-            return self._all
+            return self._all_ids
         free = (host for host in self._supervisor.hosts if host not in self._in_flight)
         return [env_id for host in free for env_id in host.env_ids if env_id not in self._finished]
 
     def _checked_ids(self, env_id: Iterable[int]) -> list[int]:
         env_ids = env_id.tolist() if isinstance(env_id, np.ndarray) else [operator.index(i) for i in env_id]
-        if env_ids == self._all:
-            return self._all
+        if env_ids == self._all_ids:
+            return self._all_ids
         if len(set(env_ids)) < len(env_ids) or not all(0 <= i < self.env_num for i in env_ids):
             raise ValueError(f"Env ids must be distinct and from 0 to {self.env_num - 1}, not {brief(env_ids)}.")
         return env_ids
 
     def _steppable(self, env_id: Iterable[int]) -> list[int]:
-        env_ids, ready = self._checked_ids(env_id), self._ready()
-        if ready is not self._all and (unready := set(env_ids).difference(ready)):
+        """These ids as a list. Raises ValueError unless each of the envs is ready."""
+        env_ids = self._checked_ids(env_id)
+        ready = self._ready()
+        if ready is self._all_ids:
+            return env_ids
+        unready = set(env_ids).difference(ready)
+        if unready:
             why = "has finished its episode; reset it" if min(unready) in self._finished else "has a busy worker"
             raise ValueError(f"env {min(unready)} cannot be stepped: it {why}. See ready_obs_id.")
         return env_ids
 
     def _by_host(self, env_ids: Sequence[int]) -> dict[Host, list[int]]:
-        shares = {host: [i for i in env_ids if i in host.env_ids] for host in self._supervisor.hosts}
-        return {host: share for host, share in shares.items() if share}
+        """`env_ids` grouped by the host that runs them. A host with none of them is left out."""
+        shares = {}
+        for host in self._supervisor.hosts:
+            share = [env_id for env_id in env_ids if env_id in host.env_ids]
+            if share:
+                shares[host] = share
+        return shares
 
     def _send_steps(self, supervisor: Supervisor, columns: Arrays, env_ids: list[int]) -> None:
-        if env_ids is self._all and not supervisor.interrupted:
+        """Send each host the actions of its envs. `columns` has one row for each of `env_ids`."""
+        if env_ids is self._all_ids and not supervisor.interrupted:
             for host in supervisor.hosts:
                 rows = host.rows
                 self._in_flight[host] = env_ids[rows]
@@ -318,43 +347,54 @@ class EnvManager:
             host.send(Request.STEP, (stepped, _rows_of(columns, [row_by_env[env_id] for env_id in stepped])))
 
     def _gather(self, supervisor: Supervisor, hosts: list[Host], asked: list[int]) -> StepBatch:
+        """Wait for these hosts' steps, and make one batch of them. `asked` are the envs just given actions."""
         env_ids: list[int] = []
         endings: list[Ending] = []
         infos: list[bytes] = []
         for host in hosts:
-            if report := supervisor.result(host):
-                endings += report[0]
-                if report[1]:
-                    infos.append(report[1])
+            report = supervisor.result(host)
+            if report:
+                host_endings, packed_infos = report
+                endings += host_endings
+                if packed_infos:
+                    infos.append(packed_infos)
             env_ids += self._in_flight.pop(host)
         if supervisor.interrupted:
-            cut = supervisor.interrupted.intersection(env_ids)
-            endings = [ending for ending in endings if ending[0] not in cut]
-            endings += [(env_id, False, False, None, 0, None) for env_id in sorted(cut)]
-            supervisor.interrupted -= cut
+            rebuilt = supervisor.interrupted.intersection(env_ids)
+            endings = [ending for ending in endings if ending[0] not in rebuilt]
+            endings += [discarded_step(env_id) for env_id in sorted(rebuilt)]
+            supervisor.interrupted -= rebuilt
         self.restarts = supervisor.restarts
         if not self._config.auto_reset:
-            self._finished.update(ending[0] for ending in endings if ending[3] is not None)
+            self._finished.update(env_id for env_id, _, _, score, _, _ in endings if score is not None)
         if env_ids != asked:
-            env_ids = asked if self.kind != "async_subprocess" else sorted(env_ids)
-        whole = env_ids == self._all
-        ids = np.arange(self.env_num) if whole else np.array(env_ids, np.int64)
-        rows = slice(None) if whole else ids
-        layout, copy = supervisor.description.spec.obs, self._config.copy_on_get
-        return StepBatch(layout, supervisor.arrays, ids, rows, copy, endings, infos)
+            env_ids = sorted(env_ids) if self.kind == "async_subprocess" else asked
+        rows: slice | np.ndarray
+        if env_ids == self._all_ids:
+            ids = np.arange(self.env_num)
+            rows = slice(None)
+        else:
+            ids = rows = np.array(env_ids, np.int64)
+        layout = supervisor.description.spec.obs
+        return StepBatch(layout, supervisor.arrays, ids, rows, self._config.copy_on_get, endings, infos)
 
-    def _reach(self, name: str, arguments: Arguments, env_id: Iterable[int] | None) -> list[Any]:
-        supervisor, env_ids = self._supervisor, self._all if env_id is None else self._checked_ids(env_id)
+    def _call_envs(self, name: str, arguments: Arguments, env_id: Iterable[int] | None) -> list[Any]:
+        """Read or call the attribute `name` of these envs, or of all. An exception in it leaves the manager open."""
+        supervisor = self._supervisor
+        env_ids = self._all_ids if env_id is None else self._checked_ids(env_id)
         results: dict[int, Any] = {}
         for host, share in self._by_host(env_ids).items():
             with self._closing_on_failure():
-                step = supervisor.take(host) if host in self._in_flight else None
+                step_reply = supervisor.take(host) if host in self._in_flight else None
                 host.send(Request.CALL, (share, name, arguments))
                 reply = supervisor.take(host)
                 if reply.crashed:
-                    raise (step.faults if step and step.faults else reply.faults)[0]
-                if step:
-                    host.request, host.reply = Request.STEP, step  # still to be delivered
+                    if step_reply and step_reply.faults:
+                        raise step_reply.faults[0]  # the earlier fault is the cause
+                    raise reply.faults[0]
+                if step_reply:  # put it back, for the next batch to deliver
+                    host.request = Request.STEP
+                    host.reply = step_reply
             if reply.faults:
                 raise reply.faults[0]
             results |= zip(share, reply.value)
@@ -369,7 +409,7 @@ class EnvManager:
             raise
 
     def _close_after(self, error: BaseException) -> None:
-        """Requests may be unanswered now, so the envs' state is unknown, and no later step could be trusted."""
+        """Close the manager after an error. Requests may be unanswered, so no later step could be trusted."""
         self._failure = error
         self.close()
 
@@ -384,7 +424,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _rows_of(columns: Arrays, rows: slice | list[int]) -> dict[str, Any]:
-    """A list of ints pickles many times faster than an array."""
+    """These rows of each action column. Single integers go as a list, which pickles many times faster."""
     return {
         key: column[rows].tolist() if column.ndim == 1 and column.dtype.kind == "i" else column[rows]
         for key, column in columns.items()

@@ -13,6 +13,8 @@ from ding_lite.envs.manager.protocol import Ending, StepArrays
 
 
 class Episode(NamedTuple):
+    """A finished episode. Its score is the sum of its rewards, unless the env gave `eval_episode_return`."""
+
     env_id: int
     score: float
     length: int
@@ -37,36 +39,41 @@ class StepBatch:
         packed_infos: list[bytes],
     ) -> None:
         count = len(env_id)
-        gathered = type(rows) is not slice  # which has made a copy already
+        needs_copy = copy and type(rows) is slice  # indexing with an array copies by itself
         self.flat_obs: Arrays = {
-            key: array[rows].copy() if copy and not gathered else array[rows] for key, array in arrays.obs.items()
+            key: array[rows].copy() if needs_copy else array[rows] for key, array in arrays.obs.items()
         }
         self.flat_final_obs = self.flat_obs
         self.env_id = env_id
         self.reward = arrays.reward[rows].copy()
         self.agent_reward: np.ndarray | None = None
         """(rows, agents), if a team's envs reward each agent separately. `reward` is then the sum."""
-        if arrays.agent_reward.size and np.count_nonzero(separate := arrays.has_agent_reward[rows]):
-            self.agent_reward = np.where(separate[:, None], arrays.agent_reward[rows], self.reward[:, None])
+        if arrays.agent_reward.size:
+            is_separate = arrays.has_agent_reward[rows]
+            if np.count_nonzero(is_separate):
+                self.agent_reward = np.where(is_separate[:, None], arrays.agent_reward[rows], self.reward[:, None])
         self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
         self.valid = ~self.terminated
         self.episodes: list[Episode] = []
         """The episodes that this step finished."""
         self.eventful = bool(endings)
         """Whether any row ended or is not valid."""
-        self._layout, self._packed_infos = layout, packed_infos
+        self._layout = layout
+        self._packed_infos = packed_infos
         self._info: list[dict[Any, Any]] | None = None
         if endings:
             self._record(endings, arrays, dict(zip(env_id.tolist(), range(count))))
 
     def _record(self, endings: Sequence[Ending], arrays: StepArrays, row_by_env: dict[int, int]) -> None:
+        """Fill in the flags, episodes, infos and last observations of the rows that ended or were discarded."""
         self.flat_final_obs = {key: array.copy() for key, array in self.flat_obs.items()}
         for env_id, terminated, truncated, score, length, packed_info in endings:
             row = row_by_env[env_id]
             if packed_info:
                 self._packed_infos.append(packed_info)
             if score is None:
-                self.valid[row], self.reward[row] = False, 0.0
+                self.valid[row] = False
+                self.reward[row] = 0.0
                 if self.agent_reward is not None:
                     self.agent_reward[row] = 0.0
                 continue
@@ -92,14 +99,14 @@ class StepBatch:
         return self._info
 
     def infos_by_env(self) -> Infos:
-        """Only of the envs that gave any."""
+        """`{env_id: info}`, without the envs whose info is empty."""
         infos: Infos = {}
         for packed in self._packed_infos:
             infos |= unpack_infos(packed)
         return infos
 
     def timesteps(self) -> dict[int, BaseEnvTimestep]:
-        """The dict view: an ended env's timestep holds its last observation, and its score in the info."""
+        """`{env_id: BaseEnvTimestep}`. An ended env's has its last observation, and its score in the info."""
         scores = {episode.env_id: episode.score for episode in self.episodes}
         result = {}
         for row, env_id in enumerate(self.env_id.tolist()):
@@ -118,5 +125,5 @@ class StepBatch:
 
 
 def row_of(layout: ObsLayout, arrays: Arrays, row: int) -> Any:
-    """One env's observation, in its own structure."""
+    """One row of flat arrays as one env's observation: nested as the env gives it, and without padding."""
     return unpadded(layout, nest(layout.tree, lambda key: arrays[key][row]))

@@ -15,7 +15,8 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
 
-_ROWS, _REPLAYED_STEPS = 5, 20
+_ROWS = 5  # of a batched env that is made for the check
+_REPLAYED_STEPS = 20  # played twice from one seed, to see whether the env repeats
 
 
 def check_env(env: Any, steps: int = 1000) -> None:
@@ -34,9 +35,9 @@ def check_env(env: Any, steps: int = 1000) -> None:
     elif is_batched(env):
         from gymnasium.vector import VectorWrapper
 
-        lent = VectorWrapper(env)
-        lent.close = lambda **_: None  # type: ignore[method-assign]
-        _check_batch([BatchFactory(lambda num_envs: lent, {})] * env.num_envs, steps)
+        borrowed = VectorWrapper(env)  # the caller's env must stay open
+        borrowed.close = lambda **_: None  # type: ignore[method-assign]
+        _check_batch([BatchFactory(lambda num_envs: borrowed, {})] * env.num_envs, steps)
     else:
         check_single_env(env, steps)
 
@@ -49,6 +50,7 @@ def makes_a_batch(maker: Any) -> bool:
 
 
 def _check_batch(factories: list[Any], steps: int) -> None:
+    """Play a batched env in a manager, whose validator raises at the first problem."""
     with shared_generators_preserved(), BaseEnvManager(factories) as manager:
         manager.for_a_policy = True
         manager.seed(0)
@@ -60,8 +62,10 @@ def _check_batch(factories: list[Any], steps: int) -> None:
             manager.spec.check_mask()
         except ContractViolation as violation:
             raise EnvError(f"{manager.description.name}: {violation}") from None
-        first, again = (_play(manager, 0, min(steps, _REPLAYED_STEPS))[0] for _ in range(2))
-        episodes, name = _play(manager, 1, steps)[1], manager.description.name
+        first, _ = _play(manager, 0, min(steps, _REPLAYED_STEPS))
+        again, _ = _play(manager, 0, min(steps, _REPLAYED_STEPS))
+        _, episodes = _play(manager, 1, steps)
+        name = manager.description.name
     if first != again:
         notify(f"{name} plays differently twice from one seed, so runs cannot be repeated. Seed its generators.")
     if not episodes:
@@ -69,21 +73,28 @@ def _check_batch(factories: list[Any], steps: int) -> None:
 
 
 def _play(manager: EnvManager, seed: int, steps: int) -> tuple[list[bytes], int]:
-    """The first observations, and the number of episodes that ended."""
+    """Take random legal actions. Returns the first steps' observations as bytes, and the number of ended episodes."""
     manager.seed(seed)
     manager.reset()
     seed_shared_generators(seed)
-    rng, spec, seen, episodes = np.random.default_rng(seed), manager.spec, list[bytes](), 0
-    obs, over = manager.ready_arrays(), np.zeros(manager.env_num, bool)
+    rng = np.random.default_rng(seed)
+    seen: list[bytes] = []
+    episodes = 0
+    obs = manager.ready_arrays()
+    awaits_reset = np.zeros(manager.env_num, bool)  # these rows show a last observation, which may allow no action
     for step in range(steps):
-        seen += [array.tobytes() for array in obs.values()] if step < _REPLAYED_STEPS else []
-        legal = spec.legal(obs)
-        if legal is not None and (stuck := ~legal.reshape(len(over), -1).any(1) & ~over).any():
-            env_id = int(stuck.argmax())
-            raise EnvError(
-                f"env {env_id} ({manager.description.name}): no action is legal, though the episode goes on.", env_id
-            )
-        batch = manager.step_batch(spec.action.sample(rng, manager.env_num, legal))
-        obs, over = batch.flat_obs, manager.resets_late & (batch.terminated | batch.truncated)
+        if step < _REPLAYED_STEPS:
+            seen += [array.tobytes() for array in obs.values()]
+        legal = manager.spec.legal(obs)
+        if legal is not None:
+            stuck = ~legal.reshape(manager.env_num, -1).any(1) & ~awaits_reset
+            if stuck.any():
+                env_id = int(stuck.argmax())
+                who = f"env {env_id} ({manager.description.name})"
+                raise EnvError(f"{who}: no action is legal, though the episode goes on.", env_id)
+        batch = manager.step_batch(manager.spec.action.sample(rng, manager.env_num, legal))
+        obs = batch.flat_obs
+        if manager.resets_late:
+            awaits_reset = batch.terminated | batch.truncated
         episodes += len(batch.episodes)
     return seen, episodes

@@ -1,4 +1,4 @@
-"""Infos travel pickled under every manager, so that they never alias an env's own objects."""
+"""Pickling infos. Every manager does so, even in this process, so that an info never aliases an env's own objects."""
 
 import pickle
 from typing import Any
@@ -8,10 +8,11 @@ import cloudpickle
 from ding_lite.utils.notices import notify
 
 Infos = dict[int, dict[Any, Any]]
+"""Each env's info, by env id."""
 
 
 class InfoPacker:
-    """Pickles the infos of several envs. A value that cannot make the trip is dropped, with one warning."""
+    """Pickles the infos of several envs. A value that cannot be pickled is dropped, with one warning for its key."""
 
     def __init__(self) -> None:
         self._dropped: set[Any] = set()
@@ -23,13 +24,12 @@ class InfoPacker:
                 pickle.loads(packed)
             return packed
         except Exception:
-            kept = {
-                env_id: {key: value for key, value in info.items() if self._travels(env_id, key, value)}
-                for env_id, info in infos.items()
-            }
-            return cloudpickle.dumps(kept)
+            return cloudpickle.dumps({env_id: self._picklable_part(info) for env_id, info in infos.items()})
 
-    def _travels(self, env_id: int, key: Any, value: Any) -> bool:
+    def _picklable_part(self, info: dict[Any, Any]) -> dict[Any, Any]:
+        return {key: value for key, value in info.items() if self._survives_pickling(key, value)}
+
+    def _survives_pickling(self, key: Any, value: Any) -> bool:
         try:
             pickle.loads(cloudpickle.dumps((key, value)))
         except Exception as error:

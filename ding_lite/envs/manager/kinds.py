@@ -48,6 +48,7 @@ class AsyncSubprocessEnvManager(SubprocessEnvManager):
     kind = "async_subprocess"
 
     def _awaited(self, supervisor: Supervisor) -> list[Host]:
+        """Wait until `wait_num` envs have stepped, and up to `step_wait_timeout` for the rest. Returns their hosts."""
         in_flight = sum(map(len, self._in_flight.values()))
         wanted = min(self._config.wait_num or max(1, self.env_num // 2), in_flight)
         deadline = time.monotonic() + self._config.step_wait_timeout

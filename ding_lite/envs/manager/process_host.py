@@ -1,4 +1,4 @@
-"""A slice of envs in a worker process, and the account of how that process died or hung."""
+"""The manager's side of a worker process: sending requests, reading replies, and reporting a crash or a hang."""
 
 import contextlib
 import multiprocessing
@@ -8,14 +8,15 @@ import socket
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import cloudpickle
 
-from ding_lite.envs.contract.errors import ENVS_FOLDER, Call, EnvError, MissingScript, env_error
+from ding_lite.envs.contract.errors import ENVS_FOLDER, Call, MissingScript, env_error
 from ding_lite.envs.manager.env_slice import EnvFactory
-from ding_lite.envs.manager.host import Host
-from ding_lite.envs.manager.protocol import NOTHING, Reply, Request
+from ding_lite.envs.manager.host import CallStatus, Host
+from ding_lite.envs.manager.protocol import NOTHING, STATUS_CALL, STATUS_ENV, Reply, Request
 from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.envs.manager.worker import Assignment, run_worker
 from ding_lite.process.channel import Channel, Poller
@@ -31,12 +32,25 @@ _TIMEOUT_OF = {
     Call.RESET: "reset_timeout",
     Call.STEP: "step_timeout",
 }
+_FIRST_CALL_OF = {
+    Request.BUILD: Call.BUILD,
+    Request.ATTACH: Call.RESET,
+    Request.RESET: Call.RESET,
+    Request.STEP: Call.STEP,
+    Request.CALL: Call.METHOD,
+    Request.CLOSE: Call.CLOSE,
+}
 _FRAME = re.compile(r'^  File "(.*)", line \d+ in .*$', re.MULTILINE)
 
 
 class ProcessHost(Host):
-    """A request is never sent twice. After a timeout the worker and its channel are replaced, so no late reply
-    can be taken for another request's."""
+    """Runs a slice in a worker process.
+
+    A request is never sent twice. After a timeout the worker and its channel are replaced, so no late reply can be
+    taken for another request's.
+    """
+
+    channel: Channel  # set by `start`
 
     def __init__(
         self,
@@ -48,43 +62,49 @@ class ProcessHost(Host):
         relay: Sink,
     ) -> None:
         super().__init__(assignment.env_ids, status)
-        self._config, self._poller, self._relay = config, poller, relay
-        forked = config.context == "fork"
+        self._config = config
+        self._poller = poller
+        self._relay = relay
+        forked = config.context == "fork"  # a fork inherits the factories; any other worker is sent them
         self._assignment = replace(assignment, factories=factories if forked else None)
         self._factories = None if forked else list(factories)
-        self._process: Any = None
-        self._fresh = True
-        self._death = ""  # of a worker that died while nothing was asked of it
-        self.channel: Any = None
+        self._process: BaseProcess | None = None
+        self._needs_factories = True
+        self._death = ""  # how the worker died, which is the answer to every request until the next `start`
 
     def start(self) -> None:
-        ours, theirs = socket.socketpair()
-        self.status[0], self.status[1] = self.env_ids[0], Call.NONE
+        manager_end, worker_end = socket.socketpair()
+        self.status[STATUS_ENV] = self.env_ids[0]
+        self.status[STATUS_CALL] = Call.NONE
         assignment = replace(
             self._assignment,
             start_method=multiprocessing.get_start_method(allow_none=True),
             from_main_thread=threading.current_thread() is threading.main_thread(),
         )
         self._dumps = stack_dumps()
-        with theirs:
-            self._process = start_process(self._config.context, run_worker, theirs, self._dumps, assignment)
-        self.channel, self._fresh, self._death = Channel(ours), True, ""
+        with worker_end:
+            self._process = start_process(self._config.context, run_worker, worker_end, self._dumps, assignment)
+        self.channel = Channel(manager_end)
+        self._needs_factories = True
+        self._death = ""
         self._poller.add(self.channel.fd)
 
     def send(self, request: Request, arguments: tuple[Any, ...]) -> None:
-        payload, pieces = cloudpickle.dumps(arguments) if request is Request.CALL else pickle.dumps(arguments), None
-        if self._fresh and request is Request.BUILD:
-            # Pickled again at each restart, since keeping them would cost a copy of their data for each worker.
-            pieces, self._fresh = in_pieces(payload, self._factories), False
+        payload = cloudpickle.dumps(arguments) if request is Request.CALL else pickle.dumps(arguments)
+        pieces = None
+        if self._needs_factories and request is Request.BUILD:
+            # The factories are pickled again at each restart. Keeping the bytes would cost a copy for each worker.
+            pieces = in_pieces(payload, self._factories)
+            self._needs_factories = False
         self.request = request
-        self.number += 1
+        self.request_number += 1
         if self._death:
             return self._fail(self._death)
         try:
             if pieces:
-                self.channel.send_pieces(self.number, request, pieces)
+                self.channel.send_pieces(self.request_number, request, pieces)
             else:
-                self.channel.send(self.number, request, payload)
+                self.channel.send(self.request_number, request, payload)
         except OSError:
             self._died()
 
@@ -97,15 +117,15 @@ class ProcessHost(Host):
         if message is None:
             return
         number, kind, payload = message
-        if number != self.number or kind != self.request:
+        if number != self.request_number or kind != self.request:
             self.stop()
-            return self._fail(f"its worker answered request {number}, not request {self.number}.")
+            return self._fail(f"its worker answered request {number}, not request {self.request_number}.")
         if not payload:
             self.reply = NOTHING
             return
         value, faults, rows, notices = pickle.loads(payload)
         if rows and self.arrays:
-            for array, values in zip(self.arrays.travelling(with_final_obs=True), rows):
+            for array, values in zip(self.arrays.for_reply(with_final_obs=True), rows):
                 array[self.rows] = values
         if faults and self._factories:
             faults = tuple(
@@ -115,31 +135,35 @@ class ProcessHost(Host):
         if notices:
             for notice, count in notices.items():
                 self._relay(notice, count)
-        self.reply = Reply([pickle.loads(item) for item in value or ()] if kind == Request.CALL else value, faults)
+        if kind == Request.CALL:
+            value = [pickle.loads(result) for result in value or ()]
+        self.reply = Reply(value, faults)
 
     def check(self) -> None:
-        """Called now and then while a reply is awaited: is the worker alive, and within its time?"""
+        """Make a fault the reply if the worker has died or passed its timeout. Called while a reply is awaited."""
+        assert self._process is not None
         if self._process.exitcode is not None:
             # An env's child process can keep the channel open. A reply sent before the end still counts.
             if not any(fd == self.channel.fd for fd, _ in self._poller.wait(0, spin=False)):
                 self._died()
             return
-        _, call, _, seconds = self.current_call()
-        limit = getattr(self._config, _TIMEOUT_OF[call]) if call in _TIMEOUT_OF else None
+        status, seconds = self.watch_call()
+        option = _TIMEOUT_OF.get(status.call)
+        limit = getattr(self._config, option) if option else None
         if limit is None:
             self.mention_long_wait()
         elif seconds > limit:
-            problem = f"timed out: it took longer than env.manager.{_TIMEOUT_OF[call]}, {limit:g} s."
-            self.give_up(problem)
+            self.give_up(f"timed out: it took longer than env.manager.{option}, {limit:g} s.")
 
     def give_up(self, problem: str) -> None:
-        """Kill a worker that is stuck, and make that the reply."""
-        status, stack = self.status[:3].tolist(), ""
-        if status[1] != Call.NONE:
+        """Kill a worker that is stuck. The reply is then a fault with `problem` and the env's stack."""
+        assert self._process is not None and self._process.pid is not None
+        status = self.call_status()  # read first, since the worker may yet move on to another call
+        stack = ""
+        if status.call is not Call.NONE:
             stack = _stack_in(self._dumps.of_stuck(self.channel, self._process.pid))
         self.stop()
-        self.status[0], self.status[1], self.status[2] = status
-        self._fail(f"{problem} Its worker was stopped.{stack}")
+        self._fail(f"{problem} Its worker was stopped.{stack}", status)
 
     def await_exit(self, seconds: float) -> None:
         if self._process:
@@ -148,7 +172,8 @@ class ProcessHost(Host):
     def stop(self) -> None:
         if self._process is None:
             return
-        process, self._process = self._process, None
+        process = self._process
+        self._process = None
         kill_with_children(process)
         with contextlib.suppress(ValueError):  # raised if something else has reaped it
             process.close()
@@ -161,25 +186,26 @@ class ProcessHost(Host):
         return self._process is not None
 
     def _died(self) -> None:
+        """Clean up after a worker that ended by itself, and make that the reply to any request that is open."""
+        assert self._process is not None
         self._process.join(2.0)
-        how, stack = ending_of(self._process.exitcode), _stack_in(self._dumps.of_dead(self.channel))
+        how = ending_of(self._process.exitcode)
+        stack = _stack_in(self._dumps.of_dead(self.channel))
         self.stop()
-        if self.status[1] == Call.NONE:
-            first, last = self.env_ids[0], self.env_ids[-1]
-            how += " between calls" + (f", taking envs {first} to {last} with it" if last > first else "")
+        if self.status[STATUS_CALL] == Call.NONE:
+            how += " between calls"
+            if len(self.env_ids) > 1:
+                how += f", taking envs {self.env_ids[0]} to {self.env_ids[-1]} with it"
         self._death = f"its worker process {how}.{stack}"
         if self.request and self.reply is None:
             self._fail(self._death)
 
-    def _fail(self, problem: str) -> None:
-        self.reply = Reply(None, (self._error(problem),), crashed=True)
-
-    def _error(self, problem: str) -> EnvError:
-        env_id, call, number = self.status[:3].tolist()
-        if call == Call.NONE and self.request:
-            names = {Request.ATTACH: Call.RESET, Request.CALL: Call.METHOD}
-            env_id, call, number = self.env_ids[0], names.get(self.request) or Call[self.request.name], 0
-        return env_error(env_id, self.env_name, Call(call), problem, number=number)
+    def _fail(self, problem: str, status: CallStatus | None = None) -> None:
+        """Reply that the worker is gone. The fault names the call in `status`, by default the slice's latest."""
+        env_id, call, number = status or self.call_status()
+        if call is Call.NONE and self.request:
+            env_id, call, number = CallStatus(self.env_ids[0], _FIRST_CALL_OF[self.request], 0)
+        self.reply = Reply(None, (env_error(env_id, self.env_name, call, problem, number=number),), crashed=True)
 
 
 def _stack_in(dump: str) -> str:

@@ -12,7 +12,8 @@ ManagerType = Literal["auto", "base", "subprocess", "async_subprocess", "gym_vec
 
 class ManagerConfig(Schema):
     type: ManagerType = "auto"
-    """Where the envs run. `auto` times one and picks `base` (this process) or `subprocess`."""
+    """Where the envs run. `auto` times one env and picks `base` (this process) or `subprocess`.
+    `gym_vector` and `env_pool` make one batched env in this process."""
     num_workers: Processes | None = None
     """Worker processes. By default one for each usable core; never more than the envs."""
     context: Literal["spawn", "fork", "forkserver"] = "spawn"

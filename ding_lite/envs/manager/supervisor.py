@@ -30,19 +30,26 @@ _HURRIED_CLOSE_SECONDS = 3.0  # after an error, or at exit
 
 
 class Supervisor:
-    def __init__(self, config: ManagerConfig, seeds: Sequence[int], dynamic: bool, options: SliceOptions) -> None:
+    """Owns the hosts and arrays of one launch of a manager. `seeds` has one seed for each env."""
+
+    def __init__(self, config: ManagerConfig, seeds: Sequence[int], dynamic_seed: bool, options: SliceOptions) -> None:
         self.hosts: list[Host] = []
         self.restarts = 0
-        self.interrupted: set[int] = set()  # envs rebuilt in mid-episode, whose user has yet to be told
-        self._config, self._env_num, self._seeds, self._dynamic = config, len(seeds), seeds, dynamic
-        self._options, self._keep_going = options, options.keep_going
+        self.interrupted: set[int] = set()  # envs rebuilt in mid-episode; the next batch marks their rows as not valid
+        self._config = config
+        self._env_num = len(seeds)
+        self._seeds = seeds
+        self._dynamic_seed = dynamic_seed
+        self._options = options
+        self._keep_going = options.keep_going
         self._workers: list[ProcessHost] = []
         self._by_fd: dict[int, ProcessHost] = {}
-        self._blocks: list[SharedBlock] = []
+        self._blocks: list[SharedBlock] = []  # all the shared memory, to be closed
+        self._arrays_block: SharedBlock | None = None
         self._poller = Poller()
         self._next_check = 0.0
-        self._attached = False
-        self._said = Tally(lambda notice: notify(notice.text))
+        self._attached = False  # whether the layout is known and the arrays exist
+        self._notices = Tally(lambda notice: notify(notice.text))
         self._pid = os.getpid()
         atexit.register(self.abandon)
 
@@ -51,16 +58,28 @@ class Supervisor:
         self.hosts.append(LocalHost(env_ids, lambda status: make_slice(factories, env_ids, status, self._options)))
 
     def add_workers(self, factories: Sequence[EnvFactory], count: int, in_lockstep: bool) -> None:
+        """Share the envs out among `count` workers. Workers that step in lockstep and fill the cores get one each."""
         cores = sorted(os.sched_getaffinity(0)) if in_lockstep and hasattr(os, "sched_getaffinity") else []
-        self._blocks = [SharedBlock(in_shared_folder=False)] + ([SharedBlock()] if self._config.shared_memory else [])
-        status, block = self._blocks[0], self._blocks[1] if self._config.shared_memory else None
-        statuses = status.allocate(8 * STATUS_SIZE * count)
+        status_block = SharedBlock(in_shared_folder=False)
+        self._blocks.append(status_block)
+        if self._config.shared_memory:
+            self._arrays_block = SharedBlock()
+            self._blocks.append(self._arrays_block)
+        statuses = status_block.allocate(8 * STATUS_SIZE * count)
         for index, share in enumerate(np.array_split(np.arange(self._env_num), count)):
             env_ids = range(int(share[0]), int(share[-1]) + 1)
-            core = cores[index] if len(cores) == count else None
-            job = Assignment(index, env_ids, self._env_num, self._options, status, block, None, False, core, None)
-            makers = factories[env_ids.start : env_ids.stop]
-            worker = ProcessHost(job, makers, status_row(statuses, index), self._config, self._poller, self._relay)
+            assignment = Assignment(
+                index=index,
+                env_ids=env_ids,
+                env_num=self._env_num,
+                options=self._options,
+                status_block=status_block,
+                arrays_block=self._arrays_block,
+                core=cores[index] if len(cores) == count else None,
+            )
+            worker_factories = factories[env_ids.start : env_ids.stop]
+            status = status_row(statuses, index)
+            worker = ProcessHost(assignment, worker_factories, status, self._config, self._poller, self._relay)
             self._workers.append(worker)
             self.hosts.append(worker)
 
@@ -70,15 +89,14 @@ class Supervisor:
             self._start(host)
         for host in self.hosts:
             seeds = {env_id: self._seeds[env_id] for env_id in host.env_ids}
-            host.send(Request.BUILD, (seeds, self._dynamic, host is self.hosts[0]))
+            host.send(Request.BUILD, (seeds, self._dynamic_seed, host is self.hosts[0]))
         self.description: Description = self.result(self.hosts[0])
         for host in self.hosts:
             host.env_name = self.description.name
         for host in self.hosts[1:]:
             self.result(host)
         layout = self.description.spec.obs
-        shared = self._workers and self._config.shared_memory
-        memory = self._blocks[1].allocate(StepArrays.size(layout, self._env_num)) if shared else None
+        memory = self._arrays_block.allocate(StepArrays.size(layout, self._env_num)) if self._arrays_block else None
         self.arrays = StepArrays(layout, self._env_num, memory)
         self._attached = True
         for host in self.hosts:
@@ -87,27 +105,34 @@ class Supervisor:
         self.interrupted.clear()
 
     def ask(self, request: Request, arguments: Mapping[Host, tuple[Any, ...]]) -> None:
-        for host, given in arguments.items():
-            host.send(request, given)
+        """Send the request to each of these hosts with its own arguments, and wait for all the replies."""
+        for host, host_arguments in arguments.items():
+            host.send(request, host_arguments)
         for host in arguments:
             self.result(host)
 
     def result(self, host: Host) -> Any:
         """Wait for the host's reply. Envs that failed are restarted, or their error is raised."""
-        request, reply = host.request, self.take(host)
+        request = host.request
+        reply = self.take(host)
         if not reply.faults:
             return reply.value
-        failed = set(host.env_ids) if reply.crashed else {fault.env_id for fault in reply.faults}
+        failed = set(_failed_envs(host, reply))
         if request is Request.STEP and reply.value:
-            failed -= {ending[0] for ending in reply.value[0]}  # the step was good; the reset after it failed
+            endings, _ = reply.value
+            failed -= {env_id for env_id, *_ in endings}  # the step was good; the reset after it failed
         description = self._restart(host, reply)
-        self.interrupted |= failed  # type: ignore[arg-type]
-        return reply.value or (description if request is Request.BUILD else None)
+        self.interrupted |= failed
+        if request is Request.BUILD and reply.value is None:
+            return description
+        return reply.value
 
     def take(self, host: Host) -> Reply:
+        """Wait for the host's reply and return it as it is, faults included. The host is then free."""
         while host.reply is None:
             self.pump()
-        reply, host.reply, host.request = host.reply, None, None
+        reply = host.reply
+        host.reply = host.request = None
         return reply
 
     def pump(self, seconds: float = _CHECK_SECONDS) -> None:
@@ -117,7 +142,8 @@ class Supervisor:
             worker.read()
             if worker.reply and worker.reply.faults:
                 self._raise_if_fatal(worker)
-        if (now := time.monotonic()) >= self._next_check:
+        now = time.monotonic()
+        if now >= self._next_check:
             self._next_check = now + _CHECK_SECONDS
             for worker in self._workers:
                 if worker.request and worker.reply is None:
@@ -127,34 +153,32 @@ class Supervisor:
     def close(self) -> None:
         """Close every env and end every worker. An error already on its way stays the one that is shown."""
         hurried = sys.exc_info()[0] is not None
-        for index, fault in enumerate(faults := self._shut_down(hurried)):
-            if hurried or index:
-                notify(f"While closing: {fault}")
-        if faults and not hurried:
-            raise faults[0]
+        faults = self._shut_down(hurried)
+        to_raise = faults.pop(0) if faults and not hurried else None
+        for fault in faults:
+            notify(f"While closing: {fault}")
+        if to_raise:
+            raise to_raise
 
     def abandon(self) -> None:
-        """Close for a user who forgot to."""
+        """Close a manager that was dropped, or left open at exit. In a forked copy of this process, do nothing."""
         if os.getpid() == self._pid:
             for fault in self._shut_down(hurried=True):
                 notify(f"While closing: {fault}")
 
     def _shut_down(self, hurried: bool) -> list[EnvError]:
+        """Ask each host to close its envs, wait for a limited time, and stop them all. Returns the envs' faults."""
         atexit.unregister(self.abandon)
-        hosts, self.hosts, self._keep_going = self.hosts, [], True
+        hosts = self.hosts
+        self.hosts = []
+        self._keep_going = True  # one env's fault must not leave the others open
         deadline = time.monotonic() + (_HURRIED_CLOSE_SECONDS if hurried else _CLOSE_SECONDS)
         try:
-            waiting = [host for host in hosts if not isinstance(host, ProcessHost) or host.alive]
-            while waiting := [host for host in waiting if not self._has_closed(host)]:
-                if time.monotonic() > deadline:
-                    for worker in self._workers:
-                        if worker in waiting and worker.request is Request.CLOSE:
-                            worker.give_up("it did not return in time, and its worker's later envs were not closed.")
-                    break
-                self.pump()
+            self._close_envs(hosts, deadline)
             closed = [host for host in hosts if host.request is Request.CLOSE and host.reply]
             for worker in self._workers:
-                worker.await_exit(max(0.0, min(1.0, deadline - time.monotonic())) if worker in closed else 0.0)
+                seconds_left = max(0.0, deadline - time.monotonic())
+                worker.await_exit(min(1.0, seconds_left) if worker in closed else 0.0)
             return [fault for host in closed if host.reply for fault in host.reply.faults]
         finally:
             for host in hosts:
@@ -163,9 +187,21 @@ class Supervisor:
             for block in self._blocks:
                 block.close()
 
+    def _close_envs(self, hosts: list[Host], deadline: float) -> None:
+        """Wait until every host has answered CLOSE. Workers that are still closing at the deadline are killed."""
+        waiting = hosts
+        while True:
+            waiting = [host for host in waiting if not self._try_closing(host)]
+            if not waiting or time.monotonic() > deadline:
+                break
+            self.pump()
+        for worker in self._workers:
+            if worker in waiting and worker.request is Request.CLOSE:
+                worker.give_up("it did not return in time, and its worker's later envs were not closed.")
+
     @staticmethod
-    def _has_closed(host: Host) -> bool:
-        """Send CLOSE once the host is free."""
+    def _try_closing(host: Host) -> bool:
+        """Send CLOSE if the host is free and has not had it. Returns whether the host has answered it, or is dead."""
         if isinstance(host, ProcessHost) and not host.alive:
             return True
         busy = isinstance(host, ProcessHost) and host.request and host.reply is None
@@ -184,16 +220,19 @@ class Supervisor:
             raise worker.reply.faults[0]
 
     def _restart(self, host: Host, reply: Reply) -> Description | None:
-        """Rebuild what failed until it lives or the restarts run out."""
+        """Rebuild the failed envs, and a crashed worker, until that succeeds or the restarts run out.
+
+        Returns the envs' description if the failure came during the launch, before there was one.
+        """
         description = None
         while reply.faults:
             self._count_restarts(reply.faults)
             if reply.crashed:
                 self._start(host)
                 self.interrupted |= set(host.env_ids)
-            env_ids = host.env_ids if reply.crashed else [fault.env_id or 0 for fault in reply.faults]
+            env_ids = _failed_envs(host, reply)
             seeds = {env_id: derive_seed(self._seeds[env_id], self.restarts) for env_id in env_ids}
-            host.send(Request.BUILD, (seeds, self._dynamic, host is self.hosts[0] and not self._attached))
+            host.send(Request.BUILD, (seeds, self._dynamic_seed, host is self.hosts[0] and not self._attached))
             reply = self.take(host)
             description = description or reply.value
             if self._attached and not reply.faults:
@@ -202,9 +241,10 @@ class Supervisor:
         return description
 
     def _count_restarts(self, faults: Sequence[EnvError]) -> None:
+        """Count one restart for each fault. Raises the fault if restarts are off or used up."""
+        if not self._keep_going:
+            raise faults[0]
         for fault in faults:
-            if not self._keep_going:
-                raise fault
             if self.restarts >= self._config.max_restarts:
                 limit = f"All {self.restarts} restarts that env.manager.max_restarts allows are used up."
                 raise fault.reworded(f"{fault}\n\n{limit}")
@@ -212,4 +252,13 @@ class Supervisor:
             self._relay(Notice(logging.WARNING, f"Restarting after a fault: {fault}", "env restarts"), 1)
 
     def _relay(self, notice: Notice, count: int) -> None:
-        (current_sink() or self._said.add)(notice, count)
+        """Pass a notice to the run's sink. Outside a run, show it as a warning the first time."""
+        sink = current_sink() or self._notices.add
+        sink(notice, count)
+
+
+def _failed_envs(host: Host, reply: Reply) -> Sequence[int]:
+    """The envs that a faulty reply names, or all the host's envs if its worker is gone."""
+    if reply.crashed:
+        return host.env_ids
+    return [fault.env_id for fault in reply.faults if fault.env_id is not None]

@@ -1,6 +1,7 @@
 """The program of a worker process: serve requests for one slice of envs, and never outlive the manager."""
 
 import contextlib
+import mmap
 import os
 import pickle
 import socket
@@ -13,9 +14,10 @@ from typing import Any
 import cloudpickle
 
 from ding_lite.envs.contract.errors import Call, env_error
+from ding_lite.envs.contract.layout import ObsLayout
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.native import make_slice
-from ding_lite.envs.manager.protocol import NOTHING, STATUS_SIZE, Reply, Request, SliceOptions, StepArrays
+from ding_lite.envs.manager.protocol import NOTHING, STATUS_SIZE, Reply, Request, Slice, SliceOptions, StepArrays
 from ding_lite.process.channel import Channel, Message, Poller
 from ding_lite.process.lifetime import die_with_children, stand_alone
 from ding_lite.process.pickling import from_pieces
@@ -28,23 +30,25 @@ from ding_lite.utils.notices import Notice, captured
 class Assignment:
     """What a worker is told as it starts."""
 
-    index: int
+    index: int  # among the manager's workers
     env_ids: range
-    env_num: int
+    env_num: int  # of the whole manager
     options: SliceOptions
-    status: SharedBlock
-    block: SharedBlock | None
-    start_method: str | None  # the manager's own, for envs that start processes
-    from_main_thread: bool
-    core: int | None  # to stay on while stepping
-    factories: Sequence[EnvFactory] | None  # inherited by a fork; otherwise they come with the first request
+    status_block: SharedBlock  # every worker's status
+    arrays_block: SharedBlock | None  # the `StepArrays`; None if their rows go through the channel
+    core: int | None  # the processor to stay on while stepping
+    start_method: str | None = None  # multiprocessing's in the manager's process, for envs that start processes
+    from_main_thread: bool = False  # whether the manager's main thread started this worker
+    factories: Sequence[EnvFactory] | None = None  # inherited by a fork; otherwise they come with the first request
 
 
-def status_row(memory: Any, index: int) -> memoryview:
+def status_row(memory: mmap.mmap, index: int) -> memoryview:
+    """Worker `index`'s status, as a view of the block that holds every worker's."""
     return memoryview(memory).cast("q")[index * STATUS_SIZE : (index + 1) * STATUS_SIZE]
 
 
 def run_worker(end: socket.socket, dumps: StackDumps, assignment: Assignment) -> None:
+    """A worker's main function. `end` is its end of the socket pair to the manager."""
     stand_alone(assignment.start_method, assignment.from_main_thread)
     end.set_inheritable(False)
     dumps.start_in_worker(end)
@@ -54,11 +58,15 @@ def run_worker(end: socket.socket, dumps: StackDumps, assignment: Assignment) ->
 
 
 class _Server:
+    """Reads each request from the channel, has the slice serve it, and sends the reply with any new notices."""
+
     def __init__(self, channel: Channel, assignment: Assignment, notices: Counter[Notice]) -> None:
-        self._channel, self._assignment, self._notices = channel, assignment, notices
+        self._channel = channel
+        self._assignment = assignment
+        self._notices = notices
         self._poller = Poller()
         self._poller.add(channel.fd)
-        self._slice: Any = None
+        self._slice: Slice | None = None
         self._arrays: StepArrays | None = None
         self._pinned = False
 
@@ -78,23 +86,29 @@ class _Server:
     def _receive(self) -> Message:
         while True:
             self._poller.wait(None)
-            if message := self._channel.read(patiently=True):
+            message = self._channel.read(patiently=True)
+            if message:
                 return message
 
     def _answer(self, request: Request, payload: bytes | bytearray) -> bytes:
+        """Serve one request, and return the pickled reply. No bytes at all stand for `NOTHING`."""
         if self._slice is None and request is Request.BUILD:
             payload = self._make_slice(payload)
         arguments = pickle.loads(payload)
-        if request is not Request.STEP:
-            arguments = self._prepare(request, arguments)
-        if self._assignment.core is not None and request is (Request.BUILD if self._pinned else Request.STEP):
-            self._pin(request is Request.STEP)
-        reply: Reply = self._slice.serve(request, arguments) if self._slice else NOTHING
+        if request is Request.STEP:
+            if not self._pinned and self._assignment.core is not None:
+                self._pin(self._assignment.core)
+        elif request is Request.ATTACH:
+            (spec,) = arguments
+            arguments = (spec, self._step_arrays(spec.obs))
+        elif request is Request.BUILD and self._pinned:
+            self._unpin()
+        reply = self._slice.serve(request, arguments) if self._slice else NOTHING
         rows = None
-        if self._assignment.block is None and self._arrays:
+        if self._assignment.arrays_block is None and self._arrays:
             env_ids = self._assignment.env_ids
-            ended = request is Request.STEP and reply.value is not None and bool(reply.value[0])
-            rows = [array[env_ids.start : env_ids.stop] for array in self._arrays.travelling(ended)]
+            has_endings = request is Request.STEP and reply.value is not None and bool(reply.value[0])
+            rows = [array[env_ids.start : env_ids.stop] for array in self._arrays.for_reply(has_endings)]
         if reply is NOTHING and not (rows or self._notices):
             return b""
         if request is Request.CALL:
@@ -103,40 +117,54 @@ class _Server:
         self._notices.clear()
         return pickle.dumps((reply.value, reply.faults, rows, notices))
 
-    def _pin(self, pinned: bool) -> None:
-        """Left alone, the scheduler often stacks two workers on one core and leaves another to the waiting manager.
+    def _pin(self, core: int) -> None:
+        """Keep this worker on one core.
 
-        Envs are built unpinned, so that the threads and processes that they start may run anywhere.
+        Left alone, the scheduler often stacks two workers on one core and leaves another to the waiting manager.
         """
-        if pinned:
-            self._cores = os.sched_getaffinity(0)
+        self._allowed_cores = os.sched_getaffinity(0)
         with contextlib.suppress(OSError):
-            os.sched_setaffinity(0, {self._assignment.core or 0} if pinned else self._cores)
-        self._pinned = pinned
+            os.sched_setaffinity(0, {core})
+        self._pinned = True
+
+    def _unpin(self) -> None:
+        """Undo `_pin` before an env is built, so that the threads and processes that it starts may run anywhere."""
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, self._allowed_cores)
+        self._pinned = False
 
     def _make_slice(self, first_message: bytes | bytearray) -> bytes:
-        """The first request brings the factories along. Returns its own arguments."""
-        job, (arguments, unpickle) = self._assignment, from_pieces(first_message)
-        load = cache(unpickle)  # inside the first constructor, which then reports a failure
-        factories = job.factories or [partial(lambda i, *given: load()[i](*given), i) for i in range(len(job.env_ids))]
-        status = status_row(job.status.map(8 * STATUS_SIZE * (job.index + 1)), job.index)
-        self._slice = make_slice(factories, job.env_ids, status, job.options)
-        return arguments
+        """Make the slice from the factories that come with the first request. Returns that request's own payload."""
+        assignment = self._assignment
+        payload, unpickle_factories = from_pieces(first_message)
+        load_factories = cache(unpickle_factories)
 
-    def _prepare(self, request: Request, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        job = self._assignment
-        if request is Request.ATTACH:
-            layout = arguments[0].obs
-            if self._arrays is None:
-                memory = job.block and job.block.map(StepArrays.size(layout, job.env_num))
-                self._arrays = StepArrays(layout, job.env_num, memory)
-            return arguments[0], self._arrays
-        return arguments
+        def make_env(index: int, *arguments: int) -> Any:
+            # Unpickling waits for the first env's build, so that a failure is reported as that env's fault.
+            return load_factories()[index](*arguments)
+
+        factories = assignment.factories or [partial(make_env, index) for index in range(len(assignment.env_ids))]
+        statuses = assignment.status_block.map(8 * STATUS_SIZE * (assignment.index + 1))
+        status = status_row(statuses, assignment.index)
+        self._slice = make_slice(factories, assignment.env_ids, status, assignment.options)
+        return payload
+
+    def _step_arrays(self, layout: ObsLayout) -> StepArrays:
+        """The arrays to write into, made at the first call: the manager's own if memory is shared, or else a copy."""
+        if self._arrays is None:
+            block = self._assignment.arrays_block
+            env_num = self._assignment.env_num
+            memory = block.map(StepArrays.size(layout, env_num)) if block else None
+            self._arrays = StepArrays(layout, env_num, memory)
+        return self._arrays
 
 
 def _pickled_results(reply: Reply, env_ids: list[int], name: str) -> Reply:
+    """The reply to a CALL with each env's result pickled apart, so that a failure can name the env."""
+    if reply.faults:
+        return reply._replace(value=[])
     results = []
-    for env_id, result in zip(env_ids, () if reply.faults else reply.value):
+    for env_id, result in zip(env_ids, reply.value):
         try:
             results.append(cloudpickle.dumps(result))
         except Exception as error:
