@@ -27,7 +27,8 @@ class Counter(BaseEnv):
         return self.obs  # the same array all episode long
 
     def step(self, action):
-        time.sleep(self.cfg["sleep"]) if "sleep" in self.cfg else None
+        if "sleep" in self.cfg:
+            time.sleep(self.cfg["sleep"])
         self.obs[1:] = self.obs[1] + 1, action[0]
         done = bool(self.obs[1] == self.length)
         return BaseEnvTimestep(self.obs, action[0], done, {"TimeLimit.truncated": self.cfg.get("truncate", False)})

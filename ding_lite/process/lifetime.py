@@ -27,7 +27,8 @@ def stand_alone(start_method: str | None, from_main_thread: bool) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     multiprocessing.current_process().daemon = False  # a daemon may not have children
     multiprocessing.set_start_method(start_method, force=True)
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+    reconfigure = getattr(sys.stdout, "reconfigure", None)
+    if reconfigure:
         reconfigure(line_buffering=True)  # what an env printed before it hung or died must not go with it
     threading.Thread(target=_watch_parent, args=(os.getppid(),), daemon=True).start()
     if sys.platform == "linux" and from_main_thread:

@@ -94,7 +94,8 @@ def _gathered_masks(env: Any) -> list[Any]:
 
 def given_mask(info: Mapping[Any, Any], method: Callable[[], Any] | None) -> tuple[Any, str]:
     """The mask as the env gives it, or None, and the name of its source."""
-    if (mask := info.get(MASK)) is not None or method is None:
+    mask = info.get(MASK)
+    if mask is not None or method is None:
         return mask, _IN_INFO
     return method(), _FROM_METHOD
 
