@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Literal
 
+from ding_lite.data.dataset import TableOptions
+
 LONGEST_COLLECTION = 50_000  # steps, for an algorithm that counts episodes, in case they do not end
 
 
@@ -58,6 +60,7 @@ class Dataset:
     epochs: int | None = None
     needs_rewards: bool = True
     option: str = "policy.collect.data_path"  # where the config gives `source`
+    table_options: TableOptions = field(default_factory=TableOptions)  # how to read a table's file
 
 
 @dataclass(frozen=True)
