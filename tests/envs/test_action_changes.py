@@ -127,3 +127,17 @@ def test_so_is_one_that_it_puts_in_info():
 def test_an_observed_mask_for_other_actions_is_refused():
     with pytest.raises(ConfigError, match="TransformAction changes the actions, but obs"):
         stored_mask(lambda: mirrored(Doors("obs")))
+
+
+def test_an_env_whose_methods_have_no_module_can_be_stepped():
+    source = """
+class Generated(gymnasium.Env):
+    action_space = gymnasium.spaces.Discrete(2)
+    def reset(self, *, seed=None, options=None): return [0.0], {}
+    def step(self, action): return [0.0], 2.0, False, False, {}
+"""
+    namespace = {"gymnasium": gymnasium}
+    exec(source, namespace)
+    with BaseEnvManager([namespace["Generated"]]) as manager:
+        manager.launch()
+        assert manager.step_batch([0]).reward.tolist() == [2.0]

@@ -8,7 +8,7 @@ from typing import Any
 from ding_lite.envs.contract.actions import read_action_space
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.spaces import space_kind
-from ding_lite.envs.contract.wrapping import class_names, declares_a_mask, passes_results_on
+from ding_lite.envs.contract.wrapping import class_names, declares_a_mask, library_of, passes_results_on
 
 _OBSERVATION_WRAPPERS = {"ObservationWrapper", "VectorObservationWrapper"}
 
@@ -48,8 +48,7 @@ def action_change(layers: list[Any]) -> ActionChange | None:
 
 def has_own_step(layer: Any) -> bool:
     """Whether the layer's `step` is not Gymnasium's, gym's or ding_lite's, and so may do anything with an action."""
-    library = getattr(layer.step, "__module__", "").partition(".")[0]
-    return library not in ("gym", "gymnasium", "ding_lite")
+    return library_of(layer.step) not in ("gym", "gymnasium", "ding_lite")
 
 
 def _changes_actions(outer: Any, inner: Any) -> bool:

@@ -33,6 +33,7 @@ from ding_lite.envs.contract.wrapping import (
     is_sb3_vec_env,
     is_wrapper,
     layers_of,
+    library_of,
     optional_attribute,
     step_limit_of,
     time_limit_of,
@@ -254,8 +255,7 @@ class Adapter:
         for layer in layers_of(self.env):
             if not _takes(layer.reset, "seed"):
                 raise ContractViolation(f"{type(layer).__name__}.reset takes no seed. {_DEFINE_RESET}")
-            library = getattr(layer.reset, "__module__", "").partition(".")[0]
-            if not is_wrapper(layer) or library not in ("gym", "gymnasium"):
+            if not is_wrapper(layer) or library_of(layer.reset) not in ("gym", "gymnasium"):
                 return  # any other code may keep the seed to itself
 
     def reaches_step_limit(self) -> bool:

@@ -91,6 +91,12 @@ def wrapped_attribute(env: Any, name: str) -> Any:
         return None
 
 
+def library_of(method: Any) -> str:
+    """The top-level package that defines `method`. It is "" for one with no module, as when `exec` made it."""
+    module = getattr(method, "__module__", None) or ""
+    return module.partition(".")[0]
+
+
 def class_names(layer: Any) -> set[str]:
     """The names of the layer's class and of all its base classes."""
     return {cls.__name__ for cls in type(layer).__mro__}
