@@ -14,7 +14,8 @@ from ding_lite.rl_utils.returns import group_advantages, leave_one_out
 
 class GRPOLearnConfig(GenerativeLearnConfig):
     scale_rewards: bool = True
-    """Divide by the group's deviation. Without it, and with `seq-mean-token-sum-norm`, this is Dr. GRPO."""
+    """Divide each advantage by the standard deviation of its group's scores. False, together with
+    `loss_aggregation="seq-mean-token-sum-norm"`, gives Dr. GRPO."""
 
 
 class GRPOConfig(GenerativeConfig):
@@ -27,6 +28,8 @@ class DAPOConfig(GRPOConfig):
 
 
 class GRPOPolicy(Generative):
+    """A token's advantage is its completion's score, relative to the completions of the same prompt."""
+
     Config = GRPOConfig
     cfg: GRPOConfig
 
@@ -36,16 +39,19 @@ class GRPOPolicy(Generative):
 
 
 class DAPOPolicy(GRPOPolicy):
+    """GRPO with other defaults: a higher upper clip, a loss per token, dynamic sampling and a length penalty."""
+
     Config = DAPOConfig
 
 
-class KLRewardConfig(GenerativeLearnConfig):
+class KLRewardLearnConfig(GenerativeLearnConfig):
     kl_reward_weight: NonNegative = 0.05
-    """Each token is charged this much of its log-probability ratio to the pretrained model."""
+    """The KL penalty: each token's reward falls by this times the log of its probability ratio to the pretrained
+    model."""
 
 
 class RLOOConfig(GenerativeConfig):
-    learn: KLRewardConfig = KLRewardConfig(loss_aggregation="seq-mean-token-sum")
+    learn: KLRewardLearnConfig = KLRewardLearnConfig(loss_aggregation="seq-mean-token-sum")
     collect: SamplingConfig = SamplingConfig(group_size=4)
 
     @property
@@ -53,70 +59,80 @@ class RLOOConfig(GenerativeConfig):
         return bool(self.learn.kl_weight or self.learn.kl_reward_weight)
 
 
-def _token_rewards(score: np.ndarray, sampled: Sampled, weight: float) -> np.ndarray:
-    """The charge for leaving the reference at every token, and the score at each completion's last."""
-    columns = sampled.columns
-    reward = weight * (columns["reference"] - columns["log_prob"]) if weight else np.zeros(len(columns["log_prob"]))
-    reward[sampled.lengths.cumsum() - 1] += score
+def _token_rewards(score: np.ndarray, sampled: Sampled, kl_weight: float) -> np.ndarray:
+    """Each token's reward, of shape (tokens,): the KL penalty, plus the score at a completion's last token."""
+    log_prob = sampled.columns["log_prob"]
+    reward = kl_weight * (sampled.columns["reference"] - log_prob) if kl_weight else np.zeros(len(log_prob))
+    last_tokens = sampled.lengths.cumsum() - 1
+    reward[last_tokens] += score
     return reward
 
 
 class RLOOPolicy(Generative):
+    """A token's advantage is its completion's return, less the mean return of the prompt's other completions."""
+
     Config = RLOOConfig
     cfg: RLOOConfig
 
     def advantages(self, score: np.ndarray, sampled: Sampled) -> np.ndarray:
-        lengths, reward = sampled.lengths, _token_rewards(score, sampled, self.cfg.learn.kl_reward_weight)
-        totals = np.add.reduceat(reward, lengths.cumsum() - lengths)
-        return leave_one_out(totals.reshape(-1, self.cfg.collect.group_size)).repeat(lengths)
+        lengths = sampled.lengths
+        reward = _token_rewards(score, sampled, self.cfg.learn.kl_reward_weight)
+        first_tokens = lengths.cumsum() - lengths
+        returns = np.add.reduceat(reward, first_tokens)
+        return leave_one_out(returns.reshape(-1, self.cfg.collect.group_size)).repeat(lengths)
 
 
-class PPOLearnConfig(KLRewardConfig):
+class LMPPOLearnConfig(KLRewardLearnConfig):
     epoch_per_collect: Count = 2
     adv_norm: bool = True
     value_weight: NonNegative = 0.1
     """The weight of the value loss."""
     value_clip: Positive | None = 0.2
-    """How far a value may move from its old one and still earn."""
+    """The value loss stops rewarding a prediction that has moved this far from its value at collection."""
     discount_factor: Fraction = 1.0
-    """γ, for each token."""
+    """The discount γ from one token to the next."""
     gae_lambda: Fraction = 1.0
-    """λ. Below 1, the score fades by this factor for each token before the last, and soon misses the first ones."""
+    """GAE's λ. Below 1, the score's effect shrinks by this factor per token, so early tokens learn little from it."""
 
 
 class LMPPOConfig(RLOOConfig):
     has_critic: ClassVar[bool] = True
-    learn: PPOLearnConfig = PPOLearnConfig(loss_aggregation="token-mean")
+    learn: LMPPOLearnConfig = LMPPOLearnConfig(loss_aggregation="token-mean")
     collect: SamplingConfig = SamplingConfig(group_size=1)
 
 
 class LMPPOPolicy(Generative):
-    """A token's value is read from the hidden state that gives its logits."""
+    """PPO with each token as a step. A linear value head reads the hidden state that predicts the token."""
 
     Config = LMPPOConfig
     cfg: LMPPOConfig
 
     def further_layers(self) -> list[nn.Parameter]:
-        self.value_head = self.placed(nn.Linear(self.pretrained.width, 1))
-        return [nn.init.zeros_(weight) for weight in self.value_head.parameters()]  # type: ignore[misc]
+        self.value_head = self.placed(nn.Linear(self.pretrained.hidden_size, 1))
+        weights = list(self.value_head.parameters())
+        for weight in weights:
+            nn.init.zeros_(weight)
+        return weights
 
     def advantages(self, score: np.ndarray, sampled: Sampled) -> np.ndarray:
-        learn, last = self.cfg.learn, sampled.lengths.cumsum() - 1
+        """GAE along each completion. Also adds the columns `value` and `value_target` to `sampled`."""
+        learn = self.cfg.learn
+        lengths = sampled.lengths
         with torch.no_grad():
-            value = torch.cat([self.value_head(hidden)[:, 0] for _, hidden in self.passes(sampled)]).cpu().numpy()
+            values = [self.value_head(hidden)[:, 0] for _, hidden in self.score_micro_batches(sampled)]
+        value = torch.cat(values).cpu().numpy()
         successor = np.arange(len(value)) + 1
-        successor[last] = -1
-        reward, discount = (
-            _token_rewards(np.nan_to_num(score), sampled, learn.kl_reward_weight),
-            learn.discount_factor * (successor >= 0),
-        )
+        successor[lengths.cumsum() - 1] = -1  # a completion's last token has no successor
+        reward = _token_rewards(np.nan_to_num(score), sampled, learn.kl_reward_weight)
+        discount = np.where(successor >= 0, learn.discount_factor, 0.0)
         advantage = gae(reward, value, value[successor], discount, successor, learn.gae_lambda)
-        advantage *= ~np.isnan(score).repeat(sampled.lengths)
-        sampled.columns |= {"value": value, "value_target": value + advantage}
+        advantage[np.isnan(score).repeat(lengths)] = 0
+        sampled.columns["value"] = value
+        sampled.columns["value_target"] = value + advantage
         return advantage
 
     def value_loss(self, hidden: Tensor, columns: dict[str, Tensor]) -> tuple[Tensor, float]:
-        value, clip = self.value_head(hidden)[:, 0], self.cfg.learn.value_clip
-        return len(value) * clipped_value_error(
-            value, columns["value"], columns["value_target"], clip
-        ), self.cfg.learn.value_weight
+        learn = self.cfg.learn
+        value = self.value_head(hidden)[:, 0]
+        mean_loss = clipped_value_error(value, columns["value"], columns["value_target"], learn.value_clip)
+        return len(value) * mean_loss, learn.value_weight
