@@ -39,7 +39,7 @@ def class_for(
         obstacle = f"policy.{unsupported[0]}" if unsupported else cfg.type
         raise ConfigError(
             f"model ({type(model).__name__}) follows DI-engine's protocol, which works with dqn, a2c, ppo, impala and "
-            f"sac, but not with {obstacle}. docs/configs.md says what to return."
+            f"sac, but not with {obstacle}. docs/networks.md says what to return."
         )
     return type(kind.__name__, (mixin, kind), {"obs_as_given": built_in_env not in _ENVS_WITH_SCALED_IMAGES})
 
