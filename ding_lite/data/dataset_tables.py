@@ -326,7 +326,7 @@ def _in_order(arrays: Arrays, episodes: pd.DataFrame, steps: pd.DataFrame, decim
         labels = episodes.map(lambda label: label.strip() if isinstance(label, str) else label)
         episode = labels.groupby(list(labels), sort=False).ngroup().to_numpy()
     else:
-        episode = np.zeros(len(steps))
+        episode = np.zeros(len(steps), int)
     steps = steps.assign(**{str(name): numbers_or_labels(column, decimal) for name, column in steps.items()})
     order = row_order(episode, steps)
     if (np.diff(order) < 0).any():

@@ -1,37 +1,34 @@
 """Use a trained trading agent: `signal` prints its position for the next bar, and `backtest` tries it on new data."""
 
 import argparse
-import errno
 import json
 import math
 import os
 import shutil
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ding_lite.config import ConfigError
 from ding_lite.utils import DingLiteError, TrainingError, inform, printable
 from dizoo.trading.backtest import contest
-from dizoo.trading.baselines import MovingAverage
 from dizoo.trading.files import Split, write_backtest, write_json
+from dizoo.trading.luck import BacktestVerdict
 from dizoo.trading.market import LEAST_BARS
 from dizoo.trading.saved_run import SavedRun
 from dizoo.trading.sections import verdict_section
 from dizoo.trading.seen import seen_by
 from dizoo.trading.settings import TradingConfig
-from dizoo.trading.signals import signals_of, warnings_for
-from dizoo.trading.study import agent_in_words, agent_of, verdict_on
+from dizoo.trading.signals import Signal, signals_of, warnings_for
+from dizoo.trading.study import agent_in_words, checkpoint_of, verdict_on
 
-_ONLY_FOR = dict(position="signal", json="signal", equity="signal", output="backtest")
+_COMMAND_OF_FLAG = dict(position="signal", json="signal", equity="signal", output="backtest")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m dizoo.trading", description=__doc__)
     add = parser.add_argument
     add("command", choices=["signal", "backtest"])
@@ -51,15 +48,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--equity", type=_amount, metavar="AMOUNT", help="signal: your account's value, to get the units to hold")
     add("-o", "--output", type=_folder, metavar="DIR", help="backtest: a new folder for its files")
     args = parser.parse_args(argv)
-    for flag in (flag for flag, command in _ONLY_FOR.items() if getattr(args, flag) and command != args.command):
-        parser.error(f"--{flag} is for {_ONLY_FOR[flag]}, not {args.command}")
+    for flag, command in _COMMAND_OF_FLAG.items():
+        if vars(args)[flag] and command != args.command:
+            parser.error(f"--{flag} is for {command}, not {args.command}")
     if args.real_moves and "all" in args.real_moves:
         args.real_moves = "all"
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for bad input, and 1 for a failure."""
+    args = _parsed(argv)
     try:
         run = SavedRun.load(args)
         if not args.json:
-            _say(f"{agent_in_words(run.policy)} It was trained in {args.run}, on {run.source}.\n{run.market.summary}")
-        (signal if args.command == "signal" else backtest)(run, args)
+            inform(f"{agent_in_words(run.policy)} It was trained in {args.run}, on {run.source}.\n{run.market.summary}")
+        if args.command == "signal":
+            signal(run, args)
+        else:
+            backtest(run, args)
+        _check_the_output()
     except DingLiteError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError) else 1
@@ -68,22 +76,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _say(text: str) -> None:
-    """When the reader has gone, as `head` does, the work goes on: -o still gets its files."""
+def _check_the_output() -> None:
+    """`inform` never fails, but a signal that did not reach its file, as on a full disk, must not exit with 0."""
     try:
-        inform(text)
         print(end="", flush=True)
     except OSError as error:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())  # or Python would fail again as it exits
-        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second for a closed pipe
-            raise TrainingError(f"The output could not be written: {error.strerror}.") from None
+        raise TrainingError(f"The output could not be written: {error.strerror}.") from None
 
 
 def _folder(text: str) -> Path:
-    """argparse reports the ValueError of a name that no folder can have."""
+    """The path of a folder that exists or could be made. argparse reports the ValueError of an impossible name."""
+    path = Path(os.path.expanduser(text))
     try:
-        os.stat(path := Path(os.path.expanduser(text)))
+        os.stat(path)
     except FileNotFoundError:
         pass
     except OSError as error:
@@ -91,14 +98,14 @@ def _folder(text: str) -> Path:
     return path
 
 
-def _columns(text: str) -> Any:
+def _columns(text: str) -> dict[str, int | str] | None:
     try:
         return TradingConfig(columns=json.loads(text)).columns
     except (ValueError, RecursionError):
         raise argparse.ArgumentTypeError('it must be JSON such as {"close": "Last"}') from None
 
 
-def _splits(text: str) -> Any:
+def _splits(text: str) -> dict[str, float] | None:
     try:
         return TradingConfig(splits=json.loads(text)).splits
     except (ValueError, RecursionError):
@@ -118,25 +125,60 @@ def position(text: str) -> float:
 
 
 def _amount(text: str) -> float:
-    if not 0 < (amount := float(text)) < math.inf:
+    amount = float(text)
+    if not 0 < amount < math.inf:
         raise argparse.ArgumentTypeError("it must be a positive number")
     return amount
 
 
 def signal(run: SavedRun, args: argparse.Namespace) -> None:
-    market, signals, warnings = run.market, signals_of(run, args.position), warnings_for(run, bool(args.position))
+    market = run.market
+    signals = signals_of(run, args.position)
+    warnings = warnings_for(run, is_holding_given=bool(args.position))
     fill = "close" if np.array_equal(market.fill, market.close) else "open"
-    lines, entries = [f"After the bar of {market.label(-1)}, to fill at the next {fill}:"], {}
-    for name, old, new, share, price in signals:
-        units = {"units": share * args.equity / price} if args.equity else {}
-        entries[name] = dict(position=new, previous_position=old, share_of_equity=share, price=price) | units
-        word = "long" if new > 0 else "short" if new < 0 else "flat"
-        size = f", {share:.1%} of the equity" * bool(new) + "".join(f", {x:,.6g} units" for x in units.values())
-        lines.append(f"{name}: {word}, position {new:.3g} ({'unchanged' if new == old else f'from {old:.3g}'}){size}")
-    content = dict(time=market.label(-1), fill=fill, symbols=entries, warnings=warnings, data=market.summary)
-    content |= agent_of(run.policy)
-    _say(json.dumps(content, indent=2) if args.json else "\n".join(lines))
+    if args.json:
+        content = dict(
+            time=market.label(-1),
+            fill=fill,
+            symbols={order.symbol: _signal_as_json(order, args.equity) for order in signals},
+            warnings=warnings,
+            data=market.summary,
+            checkpoint=checkpoint_of(run.policy),
+            train_iter=run.policy.train_iter,
+        )
+        inform(json.dumps(content, indent=2))
+    else:
+        lines = [_signal_in_words(order, args.equity) for order in signals]
+        inform("\n".join([f"After the bar of {market.label(-1)}, to fill at the next {fill}:", *lines]))
     _warn(warnings)
+
+
+def _signal_as_json(order: Signal, equity: float | None) -> dict[str, float]:
+    entry = dict(
+        position=order.position,
+        previous_position=order.previous_position,
+        share_of_equity=order.share_of_equity,
+        price=order.price,
+    )
+    if equity:
+        entry["units"] = order.units(equity)
+    return entry
+
+
+def _signal_in_words(order: Signal, equity: float | None) -> str:
+    if order.position > 0:
+        side = "long"
+    elif order.position < 0:
+        side = "short"
+    else:
+        side = "flat"
+    change = "unchanged" if order.position == order.previous_position else f"from {order.previous_position:.3g}"
+    line = f"{order.symbol}: {side}, position {order.position:.3g} ({change})"
+    if order.position:
+        line += f", {order.share_of_equity:.1%} of the equity"
+    if equity:
+        line += f", {order.units(equity):,.6g} units"
+    return line
 
 
 def _warn(warnings: Sequence[str]) -> None:
@@ -147,46 +189,43 @@ def _warn(warnings: Sequence[str]) -> None:
 def backtest(run: SavedRun, args: argparse.Namespace) -> None:
     if args.output and args.output.exists():
         raise ConfigError(f"{args.output} exists; give -o a new folder.")
-    market, cfg, seen = run.market, TradingConfig.within(run.section), seen_by(run.path, run.market)
-    note, period = (
-        seen.note + " They are left out." * bool(seen.last),
-        (max(seen.last, market.first), len(market.time) - 1),
-    )
+    market, cfg = run.market, run.options
+    seen = seen_by(run.path, market)
+    note = f"{seen.note} They are left out." if seen.last else seen.note
+    period = max(seen.last, market.first), len(market.time) - 1
     if period[1] - period[0] < LEAST_BARS:
         raise ConfigError(
             f"There are {max(0, period[1] - period[0])} bars to trade, and {LEAST_BARS} are needed. {note}"
         )
-    run.env(period)
-    section, average = run.section | {"market": market, "period": period}, _chosen_average(run.path)
-    split = Split(market, period, contest(run.make, section, run.policy, run.baselines, average))
-    verdict = verdict_on(split, run.policy, cfg, seen.is_new_from(period[0]), average)
-    _say(f"\n{verdict_section(split, verdict, 'on these prices', note, cfg).as_text()}")
-    _warn(run.doubts())
-    if market.free_loans and (loan := split.records["agent"].weights.sum(1).max() - 1) >= 0.001:
-        _warn(
-            [
-                f"The agent borrows up to {loan:.1%} of its equity for free, as in this run's stored backtest. "
-                "Resume the run for a backtest without free loans."
-            ]
+    run.env(period)  # which refuses prices that do not fit the policy
+    section = run.section | {"market": market, "period": period}
+    split = Split(market, period, contest(run.make, section, run.policy, run.baselines, run.moving_average))
+    verdict = verdict_on(split, run.policy, cfg, seen.is_new_from(period[0]), run.moving_average)
+    inform(f"\n{verdict_section(split, verdict, 'on these prices', note, cfg).as_text()}")
+    warnings = run.doubts()
+    loan = split.records["agent"].weights.sum(1).max() - 1
+    if market.free_loans and loan >= 0.001:
+        warnings.append(
+            f"The agent borrows up to {loan:.1%} of its equity for free, as in this run's stored backtest. "
+            "Resume the run for a backtest without free loans."
         )
+    _warn(warnings)
     if args.output:
-        try:
-            args.output.mkdir(parents=True)
-        except OSError as error:
-            raise ConfigError(f"The folder {args.output} cannot be made: {error.strerror}.") from None
-        try:
-            write_backtest(args.output, {"test": split})
-            write_json(args.output / "verdict.json", asdict(verdict))
-        except BaseException:
-            shutil.rmtree(args.output, ignore_errors=True)  # so that the same command can be given again
-            raise
+        _write_files(args.output, split, verdict)
 
 
-def _chosen_average(run: Path) -> MovingAverage | None:
-    """On the run's validation period. A run of format 1 has none."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return MovingAverage(*map(int, json.loads((run / "verdict.json").read_bytes())["moving_average"]))
-    return None
+def _write_files(folder: Path, split: Split, verdict: BacktestVerdict) -> None:
+    """Write all of a backtest's files into a new folder, or none."""
+    try:
+        folder.mkdir(parents=True)
+    except OSError as error:
+        raise ConfigError(f"The folder {folder} cannot be made: {error.strerror}.") from None
+    try:
+        write_backtest(folder, {"test": split})
+        write_json(folder / "verdict.json", asdict(verdict))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)  # so that the same command can be given again
+        raise
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from dizoo.trading.market import Market, Period
 from dizoo.trading.settings import TradingConfig
 
 
-def opened(market: Market, bar: int, cfg: TradingConfig) -> Ledger:
+def open_ledger(market: Market, bar: int, cfg: TradingConfig) -> Ledger:
+    """A flat account with an equity of 1, at the close of `bar`."""
     prices = market.close[bar].tolist()
     return Ledger(prices, cfg.fee, cfg.slippage, cfg.borrow_rate, market.unit, cfg.may_borrow, market.free_loans)
 
@@ -18,7 +19,10 @@ def opened(market: Market, bar: int, cfg: TradingConfig) -> Ledger:
 def advance(
     ledger: Ledger, market: Market, bar: int, positions: Sequence[float], moves: list[bool] | None = None
 ) -> list[Trade]:
-    """To `bar`'s close, trading at its fill. `moves` says which assets; by default those whose position is new."""
+    """Move `ledger` to the close of `bar`, trading to `positions` at that bar's fill price.
+
+    `moves` marks the assets to trade; by default those whose position is new.
+    """
     ledger.mark(market.fill[bar].tolist(), market.years_since_the_last_bar.item(bar))
     if moves is not None:
         trades = ledger.trade(*market.possible(bar, list(positions), moves), market.halted(bar))
@@ -30,9 +34,9 @@ def advance(
 
 @dataclass(frozen=True)
 class Record:
-    """One strategy through one period. `equity` starts with 1, and stays at its floor after ruin."""
+    """How one strategy's account went through one period."""
 
-    equity: np.ndarray
+    equity: np.ndarray  # (bars,): starts with 1, and stays at its floor after ruin
     weights: np.ndarray  # (bars, assets): each holding's share of the equity at each close
     profits: np.ndarray  # (assets,), after costs
     trades: list[tuple[int, Trade]]  # each with its bar
@@ -41,11 +45,16 @@ class Record:
 
 
 class Journal:
-    """Notes a ledger after each bar of a period."""
+    """Collects a ledger's equity, units and trades after each bar of a period, for a `Record`."""
 
     def __init__(self, market: Market, period: Period, ledger: Ledger, borrow_rate: float) -> None:
-        self._market, self._period, self._ledger, self._borrow_rate = market, period, ledger, borrow_rate
-        self._equity, self._units, self._trades = [1.0], [ledger.units[:]], list[tuple[int, Trade]]()
+        self._market = market
+        self._period = period
+        self._ledger = ledger
+        self._borrow_rate = borrow_rate
+        self._equity = [1.0]
+        self._units = [ledger.units[:]]
+        self._trades: list[tuple[int, Trade]] = []
 
     @property
     def bars(self) -> int:
@@ -58,14 +67,19 @@ class Journal:
             self._trades += [(self._period[0] + self.bars, trade) for trade in trades]
 
     def record(self) -> Record:
-        """An account that stopped early holds cash from then on."""
-        market, (first, last) = self._market, self._period
-        bars, units = slice(first, first + self.bars + 1), np.array(self._units)
-        close, fill, before = market.close[bars], market.fill[bars][1:], units[:-1]
+        """The record of the whole period. An account that stopped early holds cash from then on."""
+        market = self._market
+        first, last = self._period
+        bars = slice(first, first + self.bars + 1)
+        equity = np.array(self._equity)
+        units = np.array(self._units)
+        before = units[:-1]
+        close, fill = market.close[bars], market.fill[bars][1:]
         years = market.years_since_the_last_bar[bars][1:, None]
-        equity, values = np.array(self._equity), before * close[:-1]
+        values = before * close[:-1]
         # Borrowed cash is put down to the longs, by their values.
-        loans, longs = (values.sum(1) - equity[:-1]).clip(min=0)[:, None], values.clip(min=0)
+        loans = (values.sum(1) - equity[:-1]).clip(min=0)[:, None]
+        longs = values.clip(min=0)
         borrowed = loans * longs / longs.sum(1, keepdims=True).clip(min=RUIN)
         costs = ((borrowed * self._ledger.loan_rate - values.clip(max=0) * self._borrow_rate) * years).sum(0)
         for _, trade in self._trades:

@@ -2,17 +2,23 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ding_lite.config import ConfigError
+from ding_lite.envs import BaseEnvTimestep
 from dizoo.trading.account import Record
 from dizoo.trading.baselines import MovingAverage, follow, simple_strategies
+from dizoo.trading.env import TradingEnv
 from dizoo.trading.features import function_named
 from dizoo.trading.rules import Sizing
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
+from dizoo.trading.universe_env import UniverseEnv
+
+if TYPE_CHECKING:
+    from ding_lite.policy import TrainedPolicy
 
 STRATEGIES = ("agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average")
 
@@ -20,65 +26,76 @@ STRATEGIES = ("agent", "cash", "buy_and_hold", "random", "equal_weight", "moving
 def contest(
     make: Callable[..., Any],
     section: Mapping[str, Any],
-    policy: Any,
-    rules: Mapping[str, Any],
+    policy: "TrainedPolicy",
+    baselines: Mapping[str, Any],
     average: MovingAverage | None,
 ) -> dict[str, Record]:
-    """Each strategy's record. `section` has the market and the period, and `rules` are the user's."""
-    env, cfg = env_for(make, section), TradingConfig.within(section)
+    """Each strategy's record, by name: the agent's, the built-in strategies', and those of the user's `baselines`.
+
+    `make` is the env's class, and `section` its config with a `market` and a `period`.
+    """
+    env = env_for(make, section)
+    cfg = TradingConfig.within(section)
     policy.reset()
-    is_batched = isinstance(env.market, Universe)
-    agent = (
-        _portfolio(env, cfg, policy.predict) if is_batched else _played(env, lambda obs: env.step(policy.predict(obs)))
-    )
+    if isinstance(env, UniverseEnv):
+        agent = _play_universe(env, cfg, policy.predict)
+    else:
+        agent = _play_steps(env, lambda obs: env.step(policy.predict(obs)))
     records = {"agent": agent} | simple_strategies(env.market, env.period, cfg, len(agent.trades), average)
-    bare = {**section, "rules": None, "max_weight": None}
-    for name, given in rules.items():
-        if given is not None and given != "random":
-            rule = function_named(given, f"evaluation.baselines[{name!r}]")
-            own = _by_rule(env_for(make, bare), TradingConfig.within(bare), rule)
-            records[f"your {name}" if name in STRATEGIES else name] = own
+    without_rules = {**section, "rules": None, "max_weight": None}
+    for name, baseline in baselines.items():
+        if baseline is None or baseline == "random":
+            continue
+        function = function_named(baseline, f"evaluation.baselines[{name!r}]")
+        record = _play_baseline(env_for(make, without_rules), TradingConfig.within(without_rules), function)
+        records[f"your {name}" if name in STRATEGIES else name] = record
     return records
 
 
 def env_for(make: Callable[..., Any], section: Mapping[str, Any]) -> Any:
+    """A `UniverseEnv`, which takes its config as keywords, or else a `TradingEnv`."""
     return make(**section) if isinstance(section["market"], Universe) else make(section)
 
 
-def play(env: Any, strategy: Callable[[np.ndarray], Sequence[float]]) -> Record:
-    """`strategy` gives positions, which are filled as they are. `env` is a `TradingEnv` with a period."""
-    return _played(env, lambda obs: env._fill(strategy(obs)))
+def play(env: TradingEnv, strategy: Callable[[np.ndarray], Sequence[float]]) -> Record:
+    """Play `env`'s period with `strategy`, which maps an observation to positions that no rule then changes."""
+    return _play_steps(env, lambda obs: env._fill(strategy(obs)))
 
 
-def _played(env: Any, step: Callable[[Any], Any]) -> Record:
-    obs, done = env.reset(), False
+def _play_steps(env: TradingEnv, step: Callable[[np.ndarray], BaseEnvTimestep]) -> Record:
+    obs = env.reset()
+    done = False
     while not done and env.bar < env.period[1]:
         obs, _, done, _ = step(obs)
-    if not env._journal.bars:
+    if not (env.journal and env.journal.bars):
         raise ConfigError(
             f"{type(env).__name__}.step cannot be backtested: it never calls TradingEnv's step or step_to."
         )
-    return env._journal.record()
+    return env.journal.record()
 
 
-def _by_rule(env: Any, cfg: TradingConfig, rule: Callable[[Any], Any]) -> Record:
-    """A rule with a memory gets a copy for each symbol."""
-    if not isinstance(env.market, Universe):
-        rule = copy.deepcopy(rule)
-        return play(env, lambda obs: env.positions_for(rule(obs)))
-    copies = [copy.deepcopy(rule) for _ in range(env.num_envs)]
-    return _portfolio(env, cfg, lambda rows: [np.ravel(own(obs)) for own, obs in zip(copies, rows)])
+def _play_baseline(env: TradingEnv | UniverseEnv, cfg: TradingConfig, baseline: Callable[[np.ndarray], Any]) -> Record:
+    """`baseline` maps an observation to an action. It may keep state, so each symbol gets a fresh copy."""
+    if isinstance(env, UniverseEnv):
+        copies = [copy.deepcopy(baseline) for _ in range(env.num_envs)]
+        return _play_universe(env, cfg, lambda rows: [np.ravel(act(obs)) for act, obs in zip(copies, rows)])
+    baseline = copy.deepcopy(baseline)
+    return play(env, lambda obs: env.positions_for(baseline(obs)))
 
 
-def _portfolio(env: Any, cfg: TradingConfig, choose: Callable[[np.ndarray], Any]) -> Record:
-    """Each symbol is played in its own account, as in training. One account then follows all their positions."""
-    market, bars, env.outlives_ruin = env.market, slice(*env.period), True
-    ordered, playing, (obs, _) = np.zeros(len(market.features)), np.ones(env.num_envs, bool), env.reset()
+def _play_universe(env: UniverseEnv, cfg: TradingConfig, choose: Callable[[np.ndarray], Any]) -> Record:
+    """Each symbol is played in a separate account, as in training. One account then follows all their positions."""
+    market = env.market
+    env.outlives_ruin = True
+    ordered = np.zeros(len(market.features))  # the position ordered at each of `market.lines`' bars
+    playing = np.ones(env.num_envs, bool)
+    obs, _ = env.reset()
     while playing.any():
         actions = choose(obs)
         ordered[env.bar[playing]] = env.orders_for(actions)[0][playing]
         obs, _, ruined, out_of_data, _ = env.step(actions)
         playing &= ~(ruined | out_of_data)
+    bars = slice(*env.period)
     sizes = full_weights(market, bars, cfg)
     return follow(market, env.period, cfg, ordered[market.row[bars]] * sizes, sizes, Sizing.of(cfg, market.unit))
 

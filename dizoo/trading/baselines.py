@@ -1,10 +1,10 @@
 """The simple strategies that an agent must beat. They meet the ledger directly, so no subclass or rule changes them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dizoo.trading.account import Journal, Record, advance, opened
+from dizoo.trading.account import Journal, Record, advance, open_ledger
 from dizoo.trading.features import moving_mean
 from dizoo.trading.market import Market, Period
 from dizoo.trading.rules import Sizing
@@ -21,6 +21,7 @@ class MovingAverage(NamedTuple):
     below: int
 
     def positions(self, market: Market, period: Period) -> np.ndarray:
+        """(bars, assets): the position wanted after each bar of the period but its last."""
         start = max(0, period[0] - self.bars)
         close = market.close[start : period[1]]
         mean = moving_mean(close - close[0], self.bars) + close[0]
@@ -31,7 +32,7 @@ class MovingAverage(NamedTuple):
 
 
 def best_moving_average(market: Market, period: Period, cfg: TradingConfig) -> MovingAverage:
-    """By the sum of each bar's return after costs, which needs no ledger."""
+    """The rule that earns most in `period`, by the sum of each bar's return after costs, which needs no ledger."""
     bars = slice(*period)
     returns = np.diff(np.log(np.vstack([market.fill[period[0] + 1 : period[1] + 1], market.close[period[1]]])), axis=0)
 
@@ -45,15 +46,21 @@ def best_moving_average(market: Market, period: Period, cfg: TradingConfig) -> M
 def follow(
     market: Market, period: Period, cfg: TradingConfig, targets: np.ndarray, sizes: np.ndarray, sizing: Sizing
 ) -> Record:
-    """`targets` are the positions wanted after each bar, and `sizes` those of a full one. Both are (bars, assets)."""
-    ledger = opened(market, period[0], cfg)
-    journal, is_new = Journal(market, period, ledger, cfg.borrow_rate), np.diff(targets, axis=0, prepend=0).any(1)
-    is_due: Any = is_new | bool(sizing.follows_drift or sizing.most_gross or isinstance(market, Universe))
-    for step, due in enumerate(is_due.tolist()):
-        positions, moves = ledger.positions, None
-        if due or ledger.lacked_cash:
-            now = np.array(ledger.positions), np.array(ledger.real_positions())
-            positions, moves = (each.tolist() for each in sizing.orders(targets[step], sizes[step], *now))
+    """Trade one account towards `targets`, the positions wanted after each bar.
+
+    `sizes` are those of a full position. Both are (bars, assets).
+    """
+    ledger = open_ledger(market, period[0], cfg)
+    journal = Journal(market, period, ledger, cfg.borrow_rate)
+    target_changes = np.asarray(np.diff(targets, axis=0, prepend=0).any(1))
+    checks_every_bar = bool(sizing.follows_drift or sizing.most_gross or isinstance(market, Universe))
+    for step, has_changed in enumerate(target_changes.tolist()):
+        positions = ledger.positions
+        moves = None
+        if has_changed or checks_every_bar or ledger.lacked_cash:
+            ordered, real = np.array(ledger.positions), np.array(ledger.real_positions())
+            new_positions, is_trade = sizing.orders(targets[step], sizes[step], ordered, real)
+            positions, moves = new_positions.tolist(), is_trade.tolist()
         journal.note(advance(ledger, market, period[0] + step + 1, positions, moves))
     return journal.record()
 
@@ -61,18 +68,24 @@ def follow(
 def simple_strategies(
     market: Market, period: Period, cfg: TradingConfig, agents_trades: int, average: MovingAverage | None
 ) -> dict[str, Record]:
-    """The random trader changes a position, to any other, about as often as the agent does."""
-    even, rng, levels = market.even_split(slice(*period)), np.random.default_rng(0), 2 - cfg.lowest
+    """The built-in strategies' records. The random trader changes a position about as often as the agent does."""
+    even = market.even_split(slice(*period))
+    rng = np.random.default_rng(0)
+    levels = 2 - cfg.lowest  # short, flat and long, or only the last two
     cash_account = cfg.model_copy(update={"rules": None})  # none of them buys with a loan
-    held = Sizing(min(cfg.min_trade, 0.5), False, None, market.unit)
+    keeping_units = Sizing(band=min(cfg.min_trade, 0.5), follows_drift=False, most_gross=None, unit=market.unit)
 
-    def played(targets: np.ndarray, sizing: Sizing = held) -> Record:
+    def played(targets: np.ndarray, sizing: Sizing = keeping_units) -> Record:
         return follow(market, period, cash_account, targets, even, sizing)
 
     changes = rng.random(even.shape) < max(agents_trades, len(market.names)) / max(int(np.count_nonzero(even)), 1)
     at_random = ((changes * rng.integers(1, levels, even.shape)).cumsum(0) - cfg.lowest) % levels + cfg.lowest
     records = {"cash": played(0 * even), "buy_and_hold": played(np.broadcast_to(even[0], even.shape))}
     records["random"] = played(at_random * even)
-    is_alone = len(market.names) == 1 and not isinstance(market, Universe)
-    records["equal_weight"] = records["buy_and_hold"] if is_alone else played(even, held._replace(follows_drift=True))
-    return records | ({"moving_average": played(average.positions(market, period) * even)} if average else {})
+    if len(market.names) == 1 and not isinstance(market, Universe):
+        records["equal_weight"] = records["buy_and_hold"]
+    else:
+        records["equal_weight"] = played(even, keeping_units._replace(follows_drift=True))
+    if average:
+        records["moving_average"] = played(average.positions(market, period) * even)
+    return records

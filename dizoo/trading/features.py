@@ -1,6 +1,7 @@
 """What the agent observes of one asset. Row t uses nothing after bar t's close."""
 
 import pkgutil
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,21 +18,24 @@ _FEWEST_PAIRS = 30  # with fewer, a rare figure may match by chance
 _DRIFT = 0.02  # of a feature's deviation: a larger change, from losing early bars, is one that the agent may act on
 _STALE_BARS, _STALE_GAPS = 20, 3
 
+FeatureFunction = Callable[["pd.DataFrame"], Any]
+"""`env.features`: from one symbol's bars to anything that makes a DataFrame with a row for each bar."""
+
 
 class NoValue(ConfigError):
     """A feature is missing in all of a symbol's bars."""
 
 
 class UsersFeatures(NamedTuple):
-    """Gaps in `values` are filled from the past, and the first rows may be NaN. See `Market` for the notes."""
+    """The features that the user adds for one symbol. `Market` explains the two lists of notes."""
 
-    values: np.ndarray
+    values: np.ndarray  # (bars, features): gaps are filled from the past, and the first rows may be NaN
     stale: list[str]
     start_dependent: list[str]
 
 
 def moving_mean(series: np.ndarray, length: int) -> np.ndarray:
-    """Along the first axis, of a series that starts at 0."""
+    """The mean of the latest `length` values along the first axis. The series must start at 0, which pads it."""
     total = np.cumsum(series, 0)
     return (total - _lagged(total, length)) / length
 
@@ -51,10 +55,12 @@ def past_features(close: np.ndarray, window: int) -> np.ndarray:
 
 
 def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, checks: bool) -> UsersFeatures:
-    """These columns, and what `env.features` makes. With `checks`, it is also tried on parts of the history."""
+    """The `columns` of `bars`, and what `env.features` makes. `checks` also runs it on parts of the history."""
     import pandas as pd
 
-    frame, start_dependent, stale = bars[columns], [], []
+    frame = bars[columns]
+    start_dependent = []
+    stale = []
     if features is not None:
         function = function_named(features, "env.features")
         whole = _computed(function, bars)
@@ -66,9 +72,11 @@ def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, chec
     level = np.log(bars["close"])
     for index, name in enumerate(frame.columns):
         column = frame.iloc[:, index]
-        if not len(known := np.flatnonzero(column.notna())):
+        known = np.flatnonzero(column.notna())
+        if not len(known):
             raise NoValue(f"The feature {name!r} has no value for any bar of {bars['symbol'].iloc[0]}.")
-        if index < len(columns) and (bars_ahead := _foretold(column, level)):
+        bars_ahead = _foretold(column, level) if index < len(columns) else 0
+        if bars_ahead:
             raise ConfigError(f"The column {name!r} all but gives the next {bars_ahead}-bar return, so it looks ahead.")
         if len(bars) - known[-1] > max(_STALE_BARS, _STALE_GAPS * np.median(np.diff(known, prepend=0))):
             since = bars["time"].iloc[known[-1]]
@@ -76,46 +84,44 @@ def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, chec
     return UsersFeatures(frame.ffill().to_numpy(np.float32), stale, start_dependent)
 
 
-def _start_dependent(function: Any, bars: "pd.DataFrame", whole: "pd.DataFrame") -> list[str]:
+def _start_dependent(function: FeatureFunction, bars: "pd.DataFrame", whole: "pd.DataFrame") -> list[str]:
     """The features whose latest values change when the first third of the bars is left out, as a running sum's do."""
     latest = slice(-max(1, len(bars) // 10), None)
     later = _computed(function, bars.iloc[len(bars) // 3 :].reset_index(drop=True))
     if later.shape[1] != whole.shape[1]:
         return ["The number of columns"]
     change = np.nan_to_num(np.abs(later.to_numpy()[latest] - whole.to_numpy()[latest])).max(0)
-    return [
-        repr(name) for name, x, deviation in zip(whole.columns, change, whole.std()) if x > _DRIFT * deviation + 1e-9
-    ]
+    return [repr(name) for name in whole.columns[change > _DRIFT * whole.std().to_numpy() + 1e-9]]
 
 
 def _foretold(column: "pd.Series[float]", level: "pd.Series[float]") -> int:
     """The horizon of a future return that the column matches as a label would, or 0."""
     if level.diff().std() == 0 or abs(level.diff().autocorr()) > 0.3:
         return 0  # in a smooth series an honest column may foretell returns too
-    forms = [
-        own.rank() for own in (column, column.diff(), column.where(column > 0).apply(np.log) - level) if own.std() > 0
-    ]
+    # A label may be a return, a running sum of returns, or a future price.
+    as_returns = column, column.diff(), column.where(column > 0).apply(np.log) - level
+    ranks = [form.rank() for form in as_returns if form.std() > 0]
     for horizon in (1, 2, 3, 5, 10, 20):
+        if len(level) < 40 * horizon:
+            break
         future = (level.shift(-horizon) - level).rank()
-        if len(level) >= 40 * horizon and any(
-            abs(own.corr(future, min_periods=_FEWEST_PAIRS)) > _TELLTALE_CORRELATION for own in forms
-        ):
+        if any(abs(rank.corr(future, min_periods=_FEWEST_PAIRS)) > _TELLTALE_CORRELATION for rank in ranks):
             return horizon
     return 0
 
 
-def function_named(given: Any, key: str) -> Any:
-    """`given` is the value of the option `key`."""
+def function_named(value: object, option: str) -> Callable[..., Any]:
+    """The function that an option holds, or names as "module:function"."""
     try:
-        function = pkgutil.resolve_name(given) if isinstance(given, str) else given
+        function = pkgutil.resolve_name(value) if isinstance(value, str) else value
     except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"{key} is {given!r}, which cannot be imported: {error}.") from None
+        raise ConfigError(f"{option} is {value!r}, which cannot be imported: {error}.") from None
     if not callable(function):
-        raise ConfigError(f"{key} is {given!r}, but it must be a function or 'module:function'.")
+        raise ConfigError(f"{option} is {value!r}, but it must be a function or 'module:function'.")
     return function
 
 
-def _computed(function: Any, bars: "pd.DataFrame") -> "pd.DataFrame":
+def _computed(function: FeatureFunction, bars: "pd.DataFrame") -> "pd.DataFrame":
     import pandas as pd
 
     try:
@@ -127,14 +133,15 @@ def _computed(function: Any, bars: "pd.DataFrame") -> "pd.DataFrame":
     return result.reset_index(drop=True)
 
 
-def _refuse_looking_ahead(function: Any, bars: "pd.DataFrame", whole: "pd.DataFrame") -> None:
-    """A feature of the past is the same whether or not the later bars exist yet."""
+def _refuse_looking_ahead(function: FeatureFunction, bars: "pd.DataFrame", whole: "pd.DataFrame") -> None:
+    """Refuse a function that looks ahead. A feature of the past is the same whether or not later bars exist."""
     for end in np.unique(np.linspace(len(bars) // 2, len(bars) - 1, _CUTS).astype(int)):
         early = _computed(function, bars.iloc[:end]).to_numpy()
         expected = whole.to_numpy()[:end]
         if early.shape != expected.shape:
             raise ConfigError("env.features returns other columns when later bars are left out, so it looks ahead.")
-        if len(changed := np.argwhere(~np.isclose(early, expected, rtol=1e-7, atol=1e-12, equal_nan=True))):
+        changed = np.argwhere(~np.isclose(early, expected, rtol=1e-7, atol=1e-12, equal_nan=True))
+        if len(changed):
             row, column = changed[0]
             raise ConfigError(
                 f"env.features looks ahead: {whole.columns[column]!r} at {bars['time'].iloc[row]} is "

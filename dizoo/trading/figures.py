@@ -7,12 +7,16 @@ import numpy as np
 from dizoo.trading.account import Record
 
 Figures = dict[str, Any]
+"""One strategy's entry in `backtest.json`: a number, or None, by name."""
 
 
 def figures(equity: np.ndarray, bars_per_year: float) -> Figures:
-    """One that would divide by 0 is None."""
-    returns, root, fall = returns_of(equity), np.sqrt(bars_per_year), float(drawdown(equity).max())
-    deviation, downside = returns.std(ddof=1) if len(returns) > 1 else 0.0, np.sqrt((returns.clip(max=0) ** 2).mean())
+    """The return and risk of an equity curve. A ratio that would divide by 0 is None."""
+    returns = returns_of(equity)
+    root = np.sqrt(bars_per_year)
+    fall = float(drawdown(equity).max())
+    deviation = returns.std(ddof=1) if len(returns) > 1 else 0.0
+    downside = np.sqrt((returns.clip(max=0) ** 2).mean())
     cagr = float(np.expm1(min(np.log(equity[-1] / equity[0]) * bars_per_year / len(returns), 600)))
     return {
         "total_return": float(equity[-1] / equity[0] - 1),
@@ -25,11 +29,13 @@ def figures(equity: np.ndarray, bars_per_year: float) -> Figures:
     }
 
 
-def figures_of(record: Record, held: Record, bars_per_year: float) -> Figures:
-    """`held` is buy-and-hold, which beta is measured against."""
-    ours, theirs, gross = returns_of(record.equity), returns_of(held.equity), np.abs(record.weights[1:]).sum(1)
+def figures_of(record: Record, buy_and_hold: Record, bars_per_year: float) -> Figures:
+    """`figures`, and the strategy's exposure, costs, trading and beta against buy-and-hold."""
+    returns = returns_of(record.equity)
+    benchmark = returns_of(buy_and_hold.equity)
+    gross = np.abs(record.weights[1:]).sum(1)
     return figures(record.equity, bars_per_year) | {
-        "beta": _ratio((ours * (theirs - theirs.mean())).mean(), theirs.var()),
+        "beta": _ratio((returns * (benchmark - benchmark.mean())).mean(), benchmark.var()),
         "exposure": float(gross.mean()),
         "max_exposure": float(gross.max()),
         "costs": record.costs,
@@ -43,11 +49,12 @@ def returns_of(equity: np.ndarray) -> np.ndarray:
 
 
 def drawdown(equity: np.ndarray) -> np.ndarray:
+    """(bars,): the fall from the highest equity so far, as a positive fraction."""
     return 1 - equity / np.maximum.accumulate(equity)
 
 
 def returns_by(unit: str, time: np.ndarray, equity: np.ndarray) -> dict[np.datetime64, float]:
-    """In each month ("M") or year ("Y"). The first bar only gives the starting equity."""
+    """The return in each month ("M") or year ("Y"). The first bar only gives the starting equity."""
     spans = time[1:].astype(f"datetime64[{unit}]")
     ends = np.flatnonzero(np.append(spans[1:] != spans[:-1], True))
     return dict(zip(spans[ends], returns_of(equity[[0, *(ends + 1)]]).tolist()))

@@ -4,11 +4,13 @@ from collections.abc import Collection, Sequence
 from operator import mul
 from typing import NamedTuple
 
-RUIN = 1e-6
+RUIN = 1e-6  # the equity at which an account is wiped out
 _ROUNDING = 1e-9  # of the equity
 
 
 class Trade(NamedTuple):
+    """One asset's purchase or sale, in an account that started with an equity of 1."""
+
     asset: int
     price: float
     units: float  # bought; negative if sold
@@ -18,8 +20,9 @@ class Trade(NamedTuple):
 
 
 class Ledger:
-    """Starts flat, with an equity of 1. A position of 1 is worth `unit` of the equity when taken: by default 1/n.
+    """A trading account, which starts flat with an equity of 1.
 
+    A position of 1 is worth `unit` of the equity when it is taken: by default 1/n of it, for n assets.
     Holding a position keeps its units, not its weight, and is no trade. Unless the account `may_borrow`, a purchase is
     cut to the cash that there is. What was filled then counts as the position ordered, and so keeps its units too.
     """
@@ -34,17 +37,22 @@ class Ledger:
         may_borrow: bool = False,
         free_loans: bool = False,
     ) -> None:
-        self._unit, self._may_borrow = unit or 1 / len(prices), may_borrow or free_loans
+        self._unit = unit or 1 / len(prices)
+        self._may_borrow = may_borrow or free_loans
         self.loan_rate = 0.0 if free_loans else borrow_rate  # for borrowed cash
-        self._prices, self._rate, self._borrow_rate = prices, fee + slippage, borrow_rate
+        self._prices = prices
+        self._rate = fee + slippage
+        self._borrow_rate = borrow_rate
         self.units = [0.0] * len(prices)
         self.positions: Sequence[float] = [0.0] * len(prices)
-        self.equity, self.turnover, self.ruined = 1.0, 0.0, False
-        self.lacked_cash = False  # so that a position of the latest order was not taken at all
+        self.equity = 1.0
+        self.turnover = 0.0
+        self.ruined = False
+        self.lacked_cash = False  # whether the latest order had a purchase that found no cash at all
 
     @property
     def cash(self) -> float:
-        """With what shorts were sold for. It is negative in an account that has borrowed."""
+        """The cash, including the proceeds of shorts. It is negative in an account that has borrowed."""
         return self.equity - sum(map(mul, self.units, self._prices))
 
     def mark(self, prices: Sequence[float], years: float = 0.0) -> None:
@@ -58,14 +66,14 @@ class Ledger:
         self._settle(equity)
 
     def real_positions(self) -> list[float]:
-        """As they have drifted with the prices."""
+        """Each asset's position at the latest prices, which drifts away from the position that was ordered."""
         full = self._unit * self.equity
         return [units * price / full for units, price in zip(self.units, self._prices)]
 
     def hold(self, positions: Sequence[float]) -> None:
-        """Take these to be what is held, at no cost."""
+        """Set the positions, with no trade and no cost."""
         self.positions = positions
-        self.units = [own * self._unit * self.equity / price for own, price in zip(positions, self._prices)]
+        self.units = [position * self._unit * self.equity / price for position, price in zip(positions, self._prices)]
 
     def trade(
         self, positions: Sequence[float], chosen: Sequence[bool] | None = None, halted: Collection[int] = ()
@@ -88,26 +96,31 @@ class Ledger:
         # once it is known which assets are bought, and a second pass corrects any that the first guess had wrong.
         before = after = self.equity
         for _ in range(len(moves) + 1):
-            top, bottom, guess = before, 1.0, after
+            guess = after
+            numerator, denominator = before, 1.0
             for _, weight, held in moves:
                 signed = rate if weight * guess > held else -rate
-                top, bottom = top + signed * held, bottom + signed * weight
-            after = top / bottom
+                numerator += signed * held
+                denominator += signed * weight
+            after = numerator / denominator
             if after == guess or len(moves) == 1:
                 break
         targets = {asset: weight * after for asset, weight, _ in moves}
         cut = [] if self._may_borrow else self._cut_to_the_cash(targets, halted)
-        filled, self.lacked_cash = positions, False
+        filled = positions
+        self.lacked_cash = False
         if cut:
             after = before - rate * sum(abs(value - units[asset] * prices[asset]) for asset, value in targets.items())
             positions, filled = list(positions), list(positions)
             for asset in cut:
                 filled[asset] = targets.get(asset, units[asset] * prices[asset]) / (share * max(after, RUIN))
                 if not filled[asset]:
-                    positions[asset], self.lacked_cash = 0.0, True
+                    positions[asset] = 0.0
+                    self.lacked_cash = True
         trades = []
         for asset, value in targets.items():
-            amount, price = value - units[asset] * prices[asset], prices[asset]
+            price = prices[asset]
+            amount = value - units[asset] * price
             units[asset] = value / price
             self.turnover += abs(amount) / before
             trades.append(Trade(asset, price, amount / price, filled[asset], rate * abs(amount), max(after, RUIN)))
@@ -121,8 +134,10 @@ class Ledger:
         All purchases are cut by one share, and none spends the cash that it would take to close the shorts. Closing a
         short is never cut: if that needs more than the cash, one share of every long is sold.
         """
-        held, rounding = list(map(mul, self.units, self._prices)), _ROUNDING * self.equity
-        cash, purchases = self.equity - sum(held), {}
+        held = list(map(mul, self.units, self._prices))
+        rounding = _ROUNDING * self.equity
+        cash = self.equity - sum(held)
+        purchases = {}
         for asset, value in targets.items():
             cash -= value - held[asset] + self._rate * abs(value - held[asset])
             if value > max(held[asset], 0.0):
@@ -151,6 +166,8 @@ class Ledger:
 
     def _settle(self, equity: float) -> None:
         if equity <= RUIN:
-            equity, self.ruined = RUIN, True
-            self.units, self.positions = [0.0] * len(self.units), [0.0] * len(self.units)
+            equity = RUIN
+            self.ruined = True
+            self.units = [0.0] * len(self.units)
+            self.positions = [0.0] * len(self.units)
         self.equity = equity

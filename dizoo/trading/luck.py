@@ -1,7 +1,7 @@
-"""Can a result be told from luck?"""
+"""The backtest's verdict: whether the agent's lead can be told from luck, by bootstrap intervals."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -12,8 +12,11 @@ _RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """`excess_return` is the agent's final equity over buy-and-hold's, less 1; `low` and `high` bound it at 95%."""
+class BacktestVerdict:
+    """The content of `verdict.json`.
+
+    `excess_return` is the agent's final equity over buy-and-hold's, less 1. `low` and `high` bound it at 95%.
+    """
 
     total_return: float
     buy_and_hold_return: float
@@ -42,7 +45,8 @@ def block_interval(returns: np.ndarray, tries: int = 1) -> tuple[float, float]:
     count = len(returns)
     block = max(1, min(round(2 * count ** (1 / 3)), count // 4))
     total = np.concatenate([[0.0], np.cumsum(np.concatenate([returns, returns[:block]]))])
-    sums, rng = total[block : count + block] - total[:count], np.random.default_rng(0)
+    sums = total[block : count + block] - total[:count]
+    rng = np.random.default_rng(0)
     resampled = [sums[rng.integers(count, size=round(count / block))].mean() * count / block for _ in range(_RESAMPLES)]
     # With few blocks, percentiles lie too close. Widen them as Student's t does the normal's 1.96, to second order.
     freedom = max(count / block - 1, 1)
@@ -54,52 +58,84 @@ def block_interval(returns: np.ndarray, tries: int = 1) -> tuple[float, float]:
 
 def judge(
     agent: np.ndarray,
-    held: np.ndarray,
+    buy_and_hold: np.ndarray,
     unseen: bool = True,
     tries: int = 1,
     bars_per_year: float = 1.0,
     others: Mapping[str, np.ndarray] | None = None,
-) -> Verdict:
-    """From the equity curves. An edge must beat both buy-and-hold and cash by more than luck."""
-    gain, held_gain = float(agent[-1] / agent[0] - 1), float(held[-1] / held[0] - 1)
-    curves = {**(others or {}), "buy_and_hold": held, "cash": np.ones(len(agent))}
+) -> BacktestVerdict:
+    """The verdict on the equity curve `agent`. An edge must beat both buy-and-hold and cash by more than luck.
+
+    `others` are further strategies' curves, by name.
+    """
+    gain = float(agent[-1] / agent[0] - 1)
+    held_gain = float(buy_and_hold[-1] / buy_and_hold[0] - 1)
+    curves = {**(others or {}), "buy_and_hold": buy_and_hold, "cash": np.ones(len(agent))}
     leads = {name: _lead(agent, curve, tries) for name, curve in curves.items() if name != "agent"}
-    (excess, low, high), beats_cash = leads["buy_and_hold"], unseen and leads["cash"][1] > 0
+    excess, low, high = leads["buy_and_hold"]
+    beats_cash = unseen and leads["cash"][1] > 0
     edge = beats_cash and low > 0
-    money = f"{'made' if gain > 0 else 'lost'} {abs(gain):.1%}" if gain else "made nothing"
-    versus = "beat" if gain > held_gain else "lost to" if gain < held_gain else "matched"
     if not unseen:
         conclusion = "that is no evidence, since it may have learnt from these times already"
     elif edge:
         conclusion = "that lead is more than luck is likely to give"
     elif low > 0:
         conclusion = "that lead is more than luck is likely to give, but it did not clearly beat cash"
+    elif high < 0:
+        conclusion = "that gap is more than bad luck"
     else:
-        conclusion = "that gap is more than bad luck" if high < 0 else "the difference cannot be told from luck"
-    sentence = f"The agent {money} and {versus} buy-and-hold ({held_gain:+.1%}); {conclusion}."
-    risk = _for_the_risk(returns_of(agent), returns_of(held), tries, bars_per_year, unseen, beats_cash)
-    return Verdict(gain, held_gain, excess, low, high, edge, sentence, unseen, tries, *risk, leads)
+        conclusion = "the difference cannot be told from luck"
+    sentence = f"The agent {_outcome_in_words(gain, held_gain)} buy-and-hold ({held_gain:+.1%}); {conclusion}."
+    verdict = BacktestVerdict(gain, held_gain, excess, low, high, edge, sentence, unseen, tries, leads=leads)
+    return _with_sharpe_lead(verdict, returns_of(agent), returns_of(buy_and_hold), bars_per_year, beats_cash)
+
+
+def _outcome_in_words(gain: float, held_gain: float) -> str:
+    if gain > 0:
+        money = f"made {gain:.1%}"
+    elif gain < 0:
+        money = f"lost {-gain:.1%}"
+    else:
+        money = "made nothing"
+    if gain == held_gain:
+        return f"{money} and matched"
+    return f"{money} and beat" if gain > held_gain else f"{money} and lost to"
 
 
 def _lead(agent: np.ndarray, other: np.ndarray, tries: int) -> list[float]:
+    """The excess return of one equity curve over another, and the bounds of its interval."""
     excess = np.diff(np.log(agent / other))
     return list(np.expm1(np.minimum([excess.sum(), *block_interval(excess, tries)], 700)).tolist())
 
 
-def _for_the_risk(
-    agent: np.ndarray, held: np.ndarray, tries: int, bars_per_year: float, unseen: bool, beats_cash: bool
-) -> tuple[list[float] | None, bool, str]:
-    """Scaled to one volatility, the two returns differ by the difference of their Sharpe ratios."""
+def _with_sharpe_lead(
+    verdict: BacktestVerdict, agent: np.ndarray, held: np.ndarray, bars_per_year: float, beats_cash: bool
+) -> BacktestVerdict:
+    """Add the risk-adjusted comparison, from the agent's and buy-and-hold's returns in each bar."""
     if min(agent.std(), held.std()) < 1e-12:
-        return None, False, ""
-    ours, theirs = (each / each.std(ddof=1) * np.sqrt(bars_per_year) for each in (agent, held))
-    low, high = (bound / len(agent) for bound in block_interval(ours - theirs, tries))
-    if low > 0:
-        conclusion = "that is better by more than luck" + ", but it did not clearly beat cash" * (not beats_cash)
+        return verdict
+    # Scaled to one volatility, the mean of each series of returns is its Sharpe ratio.
+    agent_scaled = agent / agent.std(ddof=1) * np.sqrt(bars_per_year)
+    held_scaled = held / held.std(ddof=1) * np.sqrt(bars_per_year)
+    lead = agent_scaled - held_scaled
+    low, high = (bound / len(agent) for bound in block_interval(lead, verdict.tries))
+    if not verdict.unseen:
+        conclusion = ""
+    elif low > 0 and beats_cash:
+        conclusion = "; that is better by more than luck"
+    elif low > 0:
+        conclusion = "; that is better by more than luck, but it did not clearly beat cash"
+    elif high < 0:
+        conclusion = "; that is worse by more than luck"
     else:
-        conclusion = "that is worse by more than luck" if high < 0 else "the difference cannot be told from luck"
+        conclusion = "; the difference cannot be told from luck"
     sentence = (
-        f"It ran {agent.std() / held.std():.0%} of buy-and-hold's risk, with a Sharpe ratio of {ours.mean():.2f} "
-        f"against {theirs.mean():.2f}{f'; {conclusion}' * unseen}."
+        f"It ran {agent.std() / held.std():.0%} of buy-and-hold's risk, with a Sharpe ratio of "
+        f"{agent_scaled.mean():.2f} against {held_scaled.mean():.2f}{conclusion}."
     )
-    return [float((ours - theirs).mean()), low, high], beats_cash and low > 0, sentence
+    return replace(
+        verdict,
+        sharpe_lead=[float(lead.mean()), low, high],
+        risk_adjusted_edge=beats_cash and low > 0,
+        risk_sentence=sentence,
+    )

@@ -20,15 +20,15 @@ Period = tuple[int, int]
 
 @dataclass(frozen=True)
 class Market:
-    """`close` and `fill` are (bars, assets). An order made at one bar fills at the next one's `fill`."""
+    """The traded assets' bars as arrays. An order made at one bar's close fills at the next bar's `fill` price."""
 
     names: list[str]
-    time: np.ndarray
-    close: np.ndarray
-    fill: np.ndarray
-    features: np.ndarray
+    time: np.ndarray  # (bars,)
+    close: np.ndarray  # (bars, assets)
+    fill: np.ndarray  # (bars, assets): the open, or the close where there is none
+    features: np.ndarray  # (bars, features), asset after asset
     first: int  # the first bar with all of its features
-    summary: str
+    summary: str  # how the data was read, in words
     details: tuple[str, ...] = ()  # further notes on how the data was read
     stale: tuple[str, ...] = ()  # a sentence for each feature that has long had no new value
     start_dependent: tuple[str, ...] = ()  # the features whose values depend on where the history starts
@@ -45,7 +45,7 @@ class Market:
         return np.ones_like(self.close[bars])
 
     def possible(self, bar: int, wanted: list[float], moves: list[bool]) -> tuple[list[float], list[bool]]:
-        """The positions, and which of them are traded to, that can be had at this bar's fill."""
+        """The `wanted` positions and their `moves`, changed for any asset that cannot be traded in this bar."""
         return wanted, moves
 
     def halted(self, bar: int) -> list[int]:
@@ -53,12 +53,12 @@ class Market:
         return []
 
     def part(self, split: str) -> Self:
-        """The assets that are traded in a split."""
+        """The market with only the assets that a split trades."""
         return self
 
     @property
     def bars_per_year(self) -> float:
-        """Counted over the whole span, so that nights, weekends and holidays are allowed for."""
+        """Bars in a year, counted over the whole span, so that nights, weekends and holidays are allowed for."""
         return (len(self.time) - 1) / self.years(0, len(self.time) - 1)
 
     def years(self, first: int, last: int) -> float:
@@ -70,22 +70,25 @@ class Market:
 
     @cached_property
     def volatility(self) -> np.ndarray:
-        """(bars, assets): the root mean square of the latest 60 log returns, for a year of that symbol's own bars."""
+        """(bars, assets): the root mean square of the latest 60 log returns, annualised by the symbol's bars a year."""
         returns = np.diff(np.log(self.close), axis=0, prepend=np.log(self.close[:1]))
-        spans = list(pairwise([0, *self.joins, len(self.time)]))
-        bars_per_year = np.repeat([(b - a - 1) / self.years(a, b - 1) for a, b in spans], [b - a for a, b in spans])
+        bars_per_year = np.empty(len(self.time))
+        for start, end in pairwise([0, *self.joins, len(self.time)]):
+            bars_per_year[start:end] = (end - start - 1) / self.years(start, end - 1)
         return np.sqrt(moving_mean(returns**2, max(HORIZONS)).clip(min=0) * bars_per_year[:, None]) + 1e-9
 
     def with_one_more_bar(self) -> Self:
-        """In which nothing moves, so that an order after the real last bar can be played."""
+        """The market with a last bar added in which nothing moves, so that a final order can be played."""
         close, fill = (np.vstack([prices, self.close[-1:]]) for prices in (self.close, self.fill))
-        time, features = np.append(self.time, self.time[-1] + 1), np.vstack([self.features, self.features[-1:]])
+        time = np.append(self.time, self.time[-1] + 1)
+        features = np.vstack([self.features, self.features[-1:]])
         return replace(self, time=time, close=close, fill=fill, features=features)
 
     def label(self, bar: int) -> str:
         return str(np.datetime_as_string(self.time[bar], "s")).replace("T", " ").removesuffix(" 00:00:00")
 
     def fingerprint(self) -> str:
+        """A checksum of the prices and features, by which a resumed run knows that its data is the same."""
         checksum = 0
         for array in (self.close, self.fill, self.features):
             for start in range(0, len(array), _PIECE_BARS):
@@ -93,22 +96,32 @@ class Market:
         return f"{len(self.time):,} bars, checksum {checksum:08x}"
 
 
+def listed(names: list[str], most: int = 8) -> str:
+    """The first `most` names for a message, and a count of the rest."""
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+    return ", ".join(names)
+
+
 def periods_of(market: Market, cfg: TradingConfig) -> dict[str, Period]:
-    """A period's prices are its own: it starts by observing the bar before them.
+    """The "train", "validation" and "test" periods. Each starts by observing the last bar of the one before.
 
     With folds, the test period is cut into parts. Each part's validation period, as long as the first's, lies just
     before it, and its training period is everything earlier.
     """
-    bars, fold = len(market.time), cfg.fold or cfg.folds
+    bars = len(market.time)
+    fold = cfg.fold or cfg.folds
     if fold > cfg.folds:
         raise ConfigError(f"env.fold is {fold}, but env.folds is {cfg.folds}.")
-    validation, test = (_bar_at(market, name, getattr(cfg, name)) - 1 for name in ("validation_start", "test_start"))
+    validation = _bar_at(market, "validation_start", cfg.validation_start) - 1
+    test = _bar_at(market, "test_start", cfg.test_start) - 1
     sizes = {
         "training": validation - market.first,
         "validation": test - validation,
         "test": (bars - 1 - test) // cfg.folds,
     }
-    if short := [f"{name} {max(size, 0):,}" for name, size in sizes.items() if size < LEAST_BARS]:
+    short = [f"{name} {max(size, 0):,}" for name, size in sizes.items() if size < LEAST_BARS]
+    if short:
         raise ConfigError(
             f"env.data has {bars:,} bars, from {market.label(0)} to {market.label(-1)}, and the features "
             f"need the first {market.first}. Each period needs {LEAST_BARS}, but these have "

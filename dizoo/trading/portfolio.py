@@ -28,10 +28,12 @@ class PortfolioEnv(TradingEnv):
         return {"agent_state": states, "global_state": states.ravel()}
 
     def step_to(self, positions: Sequence[float]) -> BaseEnvTimestep:
-        market, bar, equity, held = self.market, self.bar, self.ledger.equity, np.array(self.ledger.units)
+        market, bar = self.market, self.bar
+        equity = self.ledger.equity
+        held = np.array(self.ledger.units)
         timestep = super().step_to(positions)
         before, fill, close = market.close[bar], market.fill[bar + 1], market.close[bar + 1]
-        borrowing = np.minimum(held, 0) * before * self._own.borrow_rate * market.years_since_the_last_bar[bar + 1]
+        borrowing = np.minimum(held, 0) * before * self._options.borrow_rate * market.years_since_the_last_bar[bar + 1]
         profits = held * (fill - before) + borrowing + self.ledger.units * (close - fill)
         for trade in self.trades:
             profits[trade.asset] -= trade.cost
@@ -40,6 +42,7 @@ class PortfolioEnv(TradingEnv):
 
     @classmethod
     def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:
-        if not isinstance(symbols := TradingConfig.within(cfg).symbol, list) or len(symbols) < 2:
+        symbols = TradingConfig.within(cfg).symbol
+        if not isinstance(symbols, list) or len(symbols) < 2:
             raise ConfigError(f"env.symbol is {symbols!r}, but a portfolio needs a list of at least two assets.")
         return super().create_collector_env_cfg(cfg)

@@ -25,45 +25,54 @@ class Bar(NamedTuple):
 
 
 class Rules:
-    """For `count` lines: the assets of one account, or one asset in each of many accounts."""
+    """Applies `env.rules` to `count` lines: the assets of one account, or one asset in each of many accounts."""
 
     def __init__(self, options: TradingConfig, market: Market, count: int) -> None:
         self._cfg = cfg = options.rules or RulesConfig()
-        self._market, self._long_only = market, options.long_only
+        self._market = market
+        self._long_only = options.long_only
         self._function = None if cfg.function is None else function_named(cfg.function, "env.rules.function")
-        self._closing = None
-        if start := cfg.flat_at_session_end:
-            self._closing = np.concatenate([_closing_bars(time, start) for time in np.split(market.time, market.joins)])
-        self._side, self._stopped, self._entry = np.zeros(count), np.zeros(count), np.ones(count)
+        self._closing = None  # (bars,): whether the order after that bar must be flat
+        if cfg.flat_at_session_end:
+            times = np.split(market.time, market.joins)
+            self._closing = np.concatenate([_closing_bars(time, cfg.flat_at_session_end) for time in times])
+        self._side = np.zeros(count)  # -1, 0 or 1: what is held
+        self._stopped = np.zeros(count)  # the side that a stop-loss has shut, or 0
+        self._entry = np.ones(count)  # the price at which the side was entered
 
-    def start(self, lines: Any = slice(None)) -> None:
+    def start(self, lines: np.ndarray | slice = slice(None)) -> None:
+        """Forget the stop-losses of lines that begin an episode."""
         self._side[lines] = self._stopped[lines] = 0
 
     def targets(
         self, wanted: np.ndarray, held: np.ndarray, at: tuple[Any, Any], describe: Callable[[int], Bar]
-    ) -> tuple[np.ndarray, Any]:
+    ) -> tuple[np.ndarray, np.ndarray | float]:
         """The positions to have, and the size of a full one. `at` is each line's bar and asset in the market."""
-        cfg, size = self._cfg, 1.0
+        cfg = self._cfg
+        size = 1.0
         if self._function:
             wanted = np.array([self._by_the_user(position, describe(line)) for line, position in enumerate(wanted)])
         if cfg.stop_loss:
             wanted = self._after_stops(wanted, np.sign(held), at, cfg.stop_loss)
         if cfg.volatility_target:
             size = np.minimum(cfg.volatility_target / self._market.volatility[at], max(cfg.max_leverage or 1, 1))
-        return wanted * size * (1 if self._closing is None else ~self._closing[at[0]]) + 0.0, size
+        target = wanted * size
+        if self._closing is not None:
+            target = np.where(self._closing[at[0]], 0.0, target)
+        return target + 0.0, size  # which turns -0.0 into 0.0
 
     def _after_stops(self, wanted: np.ndarray, side: np.ndarray, at: tuple[Any, Any], limit: float) -> np.ndarray:
         """A side that was stopped out stays shut until the agent has asked for something else."""
-        self._entry, self._side = np.where(side != self._side, self._market.fill[at], self._entry), side
+        self._entry = np.where(side != self._side, self._market.fill[at], self._entry)
+        self._side = side
         stopped = np.where(side * (self._market.close[at] / self._entry - 1) <= -limit, side, self._stopped)
         self._stopped = np.where(np.sign(wanted) == stopped, stopped, 0.0)
         return np.where(self._stopped != 0, 0.0, wanted)
 
     def _by_the_user(self, position: float, bar: Bar) -> float:
         assert self._function
-        if not isinstance(found := self._function(float(position), bar), int | float | np.number) or not np.isfinite(
-            found
-        ):
+        found = self._function(float(position), bar)
+        if not isinstance(found, int | float | np.number) or not np.isfinite(found):
             raise ConfigError(f"env.rules.function returned {found!r} for {bar.symbol}, but it must return a position.")
         if found < 0 and self._long_only:
             raise ConfigError(f"env.rules.function returned {found!r} for {bar.symbol}, but env.long_only is set.")
@@ -71,13 +80,14 @@ class Rules:
 
 
 def _closing_bars(time: np.ndarray, start: bool | str) -> np.ndarray:
-    """Those whose order must be flat: a session's last two, since an order fills a bar later, or all from a time."""
+    """Marks the bars that must order flat: a session's last two, as orders fill a bar later, or all from a time."""
     opening = _session_start(time)
     day = (time - opening).astype("datetime64[D]")
     clock = time - opening - day
     is_last = np.append(day[1:] > day[:-1], False)
     is_next_to_last = np.append(is_last[1:], False) & ~is_last
-    if not len(usual := clock[is_next_to_last]):
+    usual = clock[is_next_to_last]
+    if not len(usual):
         raise ConfigError("env.rules.flat_at_session_end needs several bars in a day, but these bars are a day apart.")
     if isinstance(start, str):
         hours, minutes = map(int, start.split(":"))
@@ -88,7 +98,7 @@ def _closing_bars(time: np.ndarray, start: bool | str) -> np.ndarray:
 
 
 def _session_start(time: np.ndarray) -> np.timedelta64:
-    """Midnight, unless sessions run through it, as Sydney's do in UTC. Then it is the end of the longest pause."""
+    """When sessions start: at midnight, or after the longest pause if they run through it, as Sydney's do in UTC."""
     clocks = np.unique(time - time.astype("datetime64[D]"))
     pauses = np.diff(clocks, prepend=clocks[-1] - _DAY)
     runs_through_midnight = pauses.max() >= max(2 * pauses[0], _SHORTEST_PAUSE)
@@ -96,7 +106,7 @@ def _session_start(time: np.ndarray) -> np.timedelta64:
 
 
 class Sizing(NamedTuple):
-    """When a target is worth a trade, under a limit on gross exposure."""
+    """Turns target positions into orders: skips changes that are too small, and limits the gross exposure."""
 
     band: float  # of a full position; a smaller change is a hold
     follows_drift: bool  # a change is counted from the real weight, not from the last order
@@ -105,13 +115,20 @@ class Sizing(NamedTuple):
 
     @classmethod
     def of(cls, cfg: TradingConfig, unit: float | None) -> "Sizing":
-        is_continuous, most = cfg.positions == "continuous", cfg.rules.max_leverage if cfg.rules else None
-        if cfg.max_weight:  # a symbol's own account then knows nothing of the portfolio's exposure
-            most = unit and (most or 1.0)
-        return cls(cfg.min_trade if is_continuous else min(cfg.min_trade, 0.5), is_continuous, most, unit)
+        most_gross = cfg.rules.max_leverage if cfg.rules else None
+        if cfg.max_weight:  # a separate account for one symbol knows nothing of the portfolio's exposure
+            most_gross = None if unit is None else (most_gross or 1.0)
+        is_continuous = cfg.positions == "continuous"
+        band = cfg.min_trade if is_continuous else min(cfg.min_trade, 0.5)
+        return cls(band, is_continuous, most_gross, unit)
 
-    def orders(self, target: np.ndarray, size: Any, ordered: np.ndarray, real: np.ndarray) -> tuple[Any, Any]:
-        """The positions to order, and which of them are trades."""
+    def orders(
+        self, target: np.ndarray, size: np.ndarray | float, ordered: np.ndarray, real: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The positions to order, and which of them are trades.
+
+        `size` is that of a full position, `ordered` the latest order, and `real` what that has drifted to.
+        """
         if self.most_gross:
             room = self.most_gross / np.maximum(self._gross(target), self.most_gross)
             target, size = target * room, size * room

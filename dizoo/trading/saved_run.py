@@ -3,10 +3,11 @@
 import argparse
 import json
 import pkgutil
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
@@ -15,6 +16,7 @@ from ding_lite import load_policy
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.utils import ENV_REGISTRY, REDACTED
 from dizoo.trading.backtest import env_for
+from dizoo.trading.baselines import MovingAverage
 from dizoo.trading.env import TradingEnv
 from dizoo.trading.loading import UnknownSymbol, load_market
 from dizoo.trading.market import Market, Period
@@ -26,39 +28,51 @@ from dizoo.trading.stocks import StocksEnv
 from dizoo.trading.universe import Universe
 from dizoo.trading.universe_env import UniverseEnv
 
-_READING = ("columns", "dayfirst", "decimal", "sheet", "encoding", "splits", "real_moves")
-_OURS = {"trading": TradingEnv, "portfolio": PortfolioEnv, "stocks-v0": StocksEnv}
-_OURS |= {f"<{own.__name__}>": own for own in _OURS.values()}
+if TYPE_CHECKING:
+    from ding_lite.policy import TrainedPolicy
+
+_FLAGS_FOR_KEYS = ("data", "symbol", "columns", "dayfirst", "decimal", "sheet", "encoding", "splits", "real_moves")
+# By the `env.type` in a stored config, which describes a class as "<TradingEnv>".
+_BUILT_IN_ENVS = {"trading": TradingEnv, "portfolio": PortfolioEnv, "stocks-v0": StocksEnv}
+_BUILT_IN_ENVS |= {f"<{env_class.__name__}>": env_class for env_class in _BUILT_IN_ENVS.values()}
 
 
 @dataclass(frozen=True)
 class SavedRun:
+    """A finished run's policy, with the market that `signal` or `backtest` is to try it on."""
+
     path: Path
-    policy: Any
-    make: Any  # the env's class
-    section: dict[str, Any]
+    policy: "TrainedPolicy"
+    make: type  # the env's class
+    section: dict[str, Any]  # the run's `env` keys, with the command line's changes
     market: Market
-    baselines: dict[str, Any]
-    source: str  # what it was trained on
+    baselines: dict[str, Any]  # the user's, from the config given with -c
+    moving_average: MovingAverage | None  # the baseline that did best on the run's validation period
+    source: str  # what the run was trained on
 
     @classmethod
     def load(cls, args: argparse.Namespace) -> "SavedRun":
-        is_format_2 = _has_a_format_2_backtest(args.run)
-        policy = load_policy(args.run / "ckpt" / "ckpt_best.pth.tar" if is_format_2 else args.run)
+        stored = _stored_backtest(args.run)
+        policy = load_policy(stored.policy_path)
         section = _saved_section(args.run)
         config = compile_config(args.config) if args.config else None
-        source, make = str(section["data"] or "the ECB's euro rates"), _env_class(section["type"], config)
+        source = str(section["data"] or "the ECB's euro rates")
+        env_class = _env_class(section["type"], config)
         section = _with_the_flags(_with_its_code(section, config, args), args)
         try:
-            market = replace(_market(section, args), free_loans=is_format_2)
+            market = replace(_market(section, args), free_loans=stored.free_loans)
         except LikelySplit as error:
             raise ConfigError(f"{error}\nHere, give those as --splits JSON and --real-moves MOVE.") from None
         baselines = dict(config["evaluation"]["baselines"]) if config else {}
-        make = UniverseEnv if isinstance(market, Universe) else make
-        return cls(args.run, policy, make, section, market, baselines, source)
+        make = UniverseEnv if isinstance(market, Universe) else env_class
+        return cls(args.run, policy, make, section, market, baselines, stored.moving_average, source)
+
+    @property
+    def options(self) -> TradingConfig:
+        return TradingConfig.within(self.section)
 
     def env(self, period: Period, market: Market | None = None) -> Any:
-        """One whose observations are known to fit the policy."""
+        """An env that plays `period`. It is refused if its observations do not fit the policy."""
         env = env_for(self.make, self.section | {"market": market or self.market, "period": period})
         try:
             self.policy.predict(env.reset()[0] if isinstance(self.market, Universe) else env.reset())
@@ -77,27 +91,59 @@ class SavedRun:
             is_trained = is_trained or bool(started_from(self.path))
         if not is_trained:
             doubts.append(
-                f"{self.policy.checkpoint.name} is from before any training, so its orders are arbitrary. "
+                f"{checkpoint_name(self.policy)} is from before any training, so its orders are arbitrary. "
                 "Resume the run, which then chooses a trained policy."
             )
         if seen := seen_bars(self.path):
-            ratio = float(np.median(np.diff(self.market.time)) / np.median(np.diff(seen[0])))
+            ratio = float(np.median(np.diff(self.market.time)) / np.median(np.diff(seen.time)))
             if not 0.5 < ratio < 2:
                 doubts.append(f"These bars are {ratio:.3g} times as long as training's.")
         return doubts
 
 
-def _has_a_format_2_backtest(run: Path) -> bool:
-    """Or one of format 1. Those are of ckpt_best and had free loans, and their folders must give them again."""
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        verdict, result = (json.loads((run / name).read_bytes()) for name in ("verdict.json", "result.json"))
-        return "checkpoint" not in verdict and "policy" not in result
-    return False
+def checkpoint_name(policy: "TrainedPolicy") -> str:
+    assert policy.checkpoint  # a run's policy is always loaded from one
+    return policy.checkpoint.name
+
+
+class _StoredBacktest(NamedTuple):
+    """How a run's stored backtest was made, so that `backtest` gives the same figures again."""
+
+    policy_path: Path
+    free_loans: bool
+    moving_average: MovingAverage | None
+
+
+def _stored_backtest(run: Path) -> _StoredBacktest:
+    """The one place that tells the formats of a trading run's folder apart.
+
+    The backtests of formats 1 and 2 name no checkpoint: they are of ckpt_best, and their accounts borrowed for free.
+    Format 1 also has no moving average.
+    """
+    verdict = _json_object(run / "verdict.json")
+    result = _json_object(run / "result.json")
+    average = None
+    with suppress(LookupError, TypeError, ValueError):
+        average = MovingAverage(*map(int, (verdict or {})["moving_average"]))
+    if verdict is not None and result is not None and "checkpoint" not in verdict and "policy" not in result:
+        return _StoredBacktest(run / "ckpt" / "ckpt_best.pth.tar", free_loans=True, moving_average=average)
+    return _StoredBacktest(run, free_loans=False, moving_average=average)
+
+
+def _json_object(path: Path) -> dict[str, Any] | None:
+    """None if the file is missing or damaged."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return content if isinstance(content, dict) else None
 
 
 def _saved_section(run: Path) -> dict[str, Any]:
+    """The checked `env` keys of the run's config.json. A key that its release lacked has today's default."""
+    path = run / "config.json"
     try:
-        section = backtest_section(json.loads((path := run / "config.json").read_bytes()))
+        section = backtest_section(json.loads(path.read_bytes()))
     except OSError:
         raise ConfigError(f"{run} is not a run folder: it has no readable config.json.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -114,67 +160,75 @@ def _saved_section(run: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is damaged: env.{first['loc'][0]}: {first['msg']}.") from None
 
 
-def _env_class(saved: str, config: Any) -> Any:
-    """A class of the user's own is known only if its config is given."""
+def _env_class(saved: str, config: Mapping[str, Any] | None) -> Any:
+    """The class for the stored `env.type`. A class of the user's is known only if its config is given."""
     if config is None:
-        if saved not in _OURS:
+        if saved not in _BUILT_IN_ENVS:
             raise ConfigError(f"The run's env is {saved}, and a run folder holds no code. Give its config with -c.")
-        return _OURS[saved]
-    kind = config["env"]["type"]
-    if isinstance(kind, str):
-        kind = ENV_REGISTRY.get(kind) if kind in ENV_REGISTRY else pkgutil.resolve_name(kind)
-    if (
-        saved not in (config["env"]["type"], f"<{getattr(kind, '__qualname__', kind)}>")
-        and _OURS.get(saved) is not kind
-    ):
-        raise ConfigError(f"The run's env is {saved}, but the config given with -c has {config['env']['type']}.")
-    return kind
+        return _BUILT_IN_ENVS[saved]
+    env_type = config["env"]["type"]
+    env_class = env_type
+    if isinstance(env_type, str):
+        env_class = ENV_REGISTRY.get(env_type) if env_type in ENV_REGISTRY else pkgutil.resolve_name(env_type)
+    description = f"<{getattr(env_class, '__qualname__', env_class)}>"
+    if saved not in (env_type, description) and _BUILT_IN_ENVS.get(saved) is not env_class:
+        raise ConfigError(f"The run's env is {saved}, but the config given with -c has {env_type}.")
+    return env_class
 
 
-def _with_its_code(section: dict[str, Any], config: Any, args: argparse.Namespace) -> dict[str, Any]:
-    """The folder only describes functions, DataFrames and secrets, and what it names is never imported."""
+def _with_its_code(
+    section: dict[str, Any], config: Mapping[str, Any] | None, args: argparse.Namespace
+) -> dict[str, Any]:
+    """`section` with its functions, DataFrames and secrets taken from `config`.
+
+    A run folder only describes those, and what it names is never imported.
+    """
     lacking = [key for key, value in section.items() if key not in ("type", "data") and _is_described(value)]
-    lacking += ["features"] * (section["features"] not in (None, StocksEnv.default_config()["features"]))
-    lacking += ["rules"] * bool((section["rules"] or {}).get("function"))
+    if section["features"] not in (None, StocksEnv.default_config()["features"]):
+        lacking.append("features")
+    if section["rules"] and section["rules"].get("function"):
+        lacking.append("rules")
+    live = {}
     for key in lacking:
-        given = config["env"].get(key) if config else None
-        if given is None or (key == "rules" and given["function"] is None):
+        value = config["env"].get(key) if config else None
+        if value is None or (key == "rules" and value["function"] is None):
             advice = "The config given with -c lacks it." if config else "Give its config with -c."
             raise ConfigError(f"The run has env.{key}, and a run folder holds no code, tables or secrets. {advice}")
+        live[key] = value
     if _is_described(section["data"]) and not args.data:
         raise ConfigError("The run's prices were a DataFrame. Give a file with --data.")
-    live = {key: config["env"][key] for key in lacking}
     if "rules" in live:  # the limits stay the run's own
         live["rules"] = section["rules"] | {"function": live["rules"]["function"]}
     return section | live
 
 
-def _is_described(value: Any) -> bool:
+def _is_described(value: object) -> bool:
+    """Whether a stored value holds a stand-in, such as "<function>" or a redacted secret."""
     if isinstance(value, dict | list):
         return any(map(_is_described, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and (REDACTED in value or (value.startswith("<") and value.endswith(">")))
 
 
 def _with_the_flags(section: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
-    given = {key: getattr(args, key) for key in ("data", "symbol", *_READING)}
+    """`section` with the keys that the command line overrides."""
+    flags = {key: value for key, value in vars(args).items() if key in _FLAGS_FOR_KEYS}
     if isinstance(section["symbol"], list) and set(args.symbol or ()) == set(section["symbol"]):
-        given["symbol"] = None  # the agent knows its assets by their order
+        flags["symbol"] = None  # the agent knows its assets by their order
     if args.symbol == ["all"] or (args.symbol and section["symbol"] == "all"):
         raise ConfigError("--symbol is not for a universe, which is all the symbols of --data. A glob chooses files.")
     if args.data and section["data"] is None:
         section["symbol"] = section["symbol"] or "USD"
     if args.splits:  # those that the run was told of still hold
-        given["splits"] = (section["splits"] or {}) | args.splits
+        flags["splits"] = (section["splits"] or {}) | args.splits
     if isinstance(args.real_moves, list) and isinstance(section["real_moves"], list):
-        given["real_moves"] = section["real_moves"] + args.real_moves
-    return section | {"test_symbols": None} | {key: value for key, value in given.items() if value is not None}
+        flags["real_moves"] = section["real_moves"] + args.real_moves
+    return section | {"test_symbols": None} | {key: value for key, value in flags.items() if value is not None}
 
 
 def _market(section: dict[str, Any], args: argparse.Namespace) -> Market:
     try:
-        market = load_market(TradingConfig.within(section))
+        return load_market(TradingConfig.within(section))
     except UnknownSymbol:
         if args.symbol or not isinstance(section["symbol"], str):
             raise
-        market = load_market(TradingConfig.within(section | {"symbol": None}))  # a file of one other symbol
-    return market
+        return load_market(TradingConfig.within(section | {"symbol": None}))  # a file of one other symbol

@@ -25,7 +25,7 @@ class OutsideSeries:
             has_clock = (frame["time"] != frame["time"].dt.normalize()).any()
             if has_clock and not bars_are_daily and in_utc != bars_are_in_utc and cfg.delay is None:
                 raise ConfigError(
-                    "only one of it and the prices has a time zone, so a value could be seen hours "
+                    "either the series or the prices lack a time zone, so a value could be seen hours "
                     "early. Give both a zone, or make up the difference with its delay, which may be '0h'."
                 )
         except ConfigError as error:

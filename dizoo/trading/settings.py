@@ -15,8 +15,9 @@ _SYMBOL_AND_TIME = re.compile(r"(?:(.+) )?(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d
 
 
 def symbol_and_time(key: str) -> tuple[str | None, datetime]:
-    """Of "AAPL 2020-08-31" or "2020-08-31", either of which may have a time of day."""
-    if not (found := _SYMBOL_AND_TIME.fullmatch(key)):
+    """Split "AAPL 2020-08-31" into its symbol and time. The symbol is optional, and so is a time of day."""
+    found = _SYMBOL_AND_TIME.fullmatch(key)
+    if not found:
         raise ValueError(f"{key!r} must be a date, or a symbol and a date, as in 'AAPL 2020-08-31'")
     return found[1], datetime.fromisoformat(found[2])
 
@@ -27,9 +28,10 @@ def backtest_section(config: Mapping[str, Any]) -> dict[str, Any]:
     return {**config["env"], **{key: evaluated[key] for key in ("fee", "slippage", "borrow_rate") if key in evaluated}}
 
 
-def _dated(key: Any) -> str:
-    """YAML reads a bare date as one."""
-    symbol_and_time(text := str(key).strip())
+def _dated(key: object) -> str:
+    """A key of `splits` or `real_moves` as checked text. YAML gives a bare date as a `date`."""
+    text = str(key).strip()
+    symbol_and_time(text)
     return text
 
 
@@ -52,7 +54,7 @@ class SeriesConfig(Schema):
     data: Any
     """A file or a DataFrame with a time, and perhaps a symbol."""
     columns: list[str] | None = None
-    """Those to observe; by default all that hold numbers."""
+    """The columns to observe; by default all that hold numbers."""
     delay: str | None = None
     """How long after its time a value becomes known, such as `"45 days"`."""
     dayfirst: bool | None = None
@@ -135,7 +137,12 @@ class TradingConfig(Schema):
 
     @property
     def lowest(self) -> int:
+        """The lowest position that is allowed."""
         return 0 if self.long_only else -1
+
+    @property
+    def has_stop_loss(self) -> bool:
+        return bool(self.rules and self.rules.stop_loss)
 
     @property
     def may_borrow(self) -> bool:
@@ -148,7 +155,7 @@ class TradingConfig(Schema):
         return spaces.Discrete(2 - self.lowest) if assets == 1 else spaces.MultiDiscrete([2 - self.lowest] * assets)
 
     def reward_for(self, log_return: Any) -> Any:
-        """To second order, this is the utility of one whose relative risk aversion is 1 + λ."""
+        """The reward for a bar's log return: to second order, the utility at a relative risk aversion of 1 + λ."""
         return log_return - self.risk_aversion / 2 * log_return**2 if self.risk_aversion else log_return
 
     @field_validator("rules", mode="before")
@@ -169,8 +176,10 @@ class TradingConfig(Schema):
     @field_validator("real_moves", mode="before")
     @classmethod
     def _real_moves_have_dates(cls, value: Any) -> Any:
-        if value is None or value in ("all", ["all"]):
-            return value and "all"
+        if value is None:
+            return None
+        if value in ("all", ["all"]):
+            return "all"
         if isinstance(value, str):  # a shell takes the quotes out of ["A 2020-01-02", "B 2021-03-04"]
             value = value.strip("[] ").split(",")
         return [_dated(key) for key in (value if isinstance(value, list | tuple) else [value])]
@@ -178,8 +187,10 @@ class TradingConfig(Schema):
     @field_validator("series", mode="before")
     @classmethod
     def _a_file_is_a_series(cls, value: Any) -> Any:
-        each = [] if value is None else value if isinstance(value, list | tuple) else [value]
-        return [own if isinstance(own, Mapping | SeriesConfig) else dict(data=own) for own in each] or None
+        if value is None:
+            return None
+        entries = value if isinstance(value, list | tuple) else [value]
+        return [entry if isinstance(entry, Mapping | SeriesConfig) else dict(data=entry) for entry in entries] or None
 
     @model_validator(mode="after")
     def _only_a_universe_holds_symbols_out(self) -> Self:

@@ -1,96 +1,134 @@
 """What a trained agent would hold after the latest bar."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ding_lite.config import ConfigError
 from dizoo.trading.backtest import full_weights
+from dizoo.trading.market import Period
 from dizoo.trading.rules import Sizing
 from dizoo.trading.saved_run import SavedRun
 from dizoo.trading.seen import seen_bars
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
 
-_OLD_DAYS, _OLD_BARS = 5, 3
+_OLD_DAYS, _OLD_BARS = 5, 3  # a last bar that is older than both gets a warning
 
 
 class Signal(NamedTuple):
+    """The position that the agent orders in one symbol, for the next bar."""
+
     symbol: str
-    before: float
+    previous_position: float
     position: float
     share_of_equity: float
     price: float  # the latest close
 
+    def units(self, equity: float) -> float:
+        """The units to hold in an account of this value, at the latest close."""
+        return self.share_of_equity * equity / self.price
+
 
 def signals_of(run: SavedRun, held: Sequence[float] | None) -> list[Signal]:
-    """The agent's position is part of what it sees, so the latest bars are replayed to arrive at one."""
-    market, cfg, seen = run.market, TradingConfig.within(run.section), seen_bars(run.path)
-    if market.start_dependent and not (seen and seen[0][0] == market.time[0]):
-        start = f", on {np.datetime_as_string(seen[0][0], 'D')}" if seen else ""
+    """The signal for each symbol. `held` are the user's real positions, if they gave any.
+
+    The agent's position is part of what it sees, so the latest bars are replayed to arrive at one.
+    """
+    market = run.market
+    seen = seen_bars(run.path)
+    if market.start_dependent and not (seen and seen.time[0] == market.time[0]):
+        start = f", on {np.datetime_as_string(seen.time[0], 'D')}" if seen else ""
         raise ConfigError(
             f"{', '.join(market.start_dependent)} of env.features depends on where the history starts, so the signal "
             f"would depend on the file's length. Give a file that starts where training's did{start}."
         )
-    last = len(market.time) - 1
-    period = max(market.first, _start_of_the_replay(run, cfg)[0]), last
+    period = max(market.first, _start_of_the_replay(run)), len(market.time) - 1
     if isinstance(market, Universe):
-        return _of_a_universe(run, market, cfg, period, held)
+        return _of_a_universe(run, market, period, held)
+    return _of_one_account(run, period, held)
+
+
+def _start_of_the_replay(run: SavedRun) -> int:
+    """One episode before the last bar. A stop-loss remembers every entry, so with one it is the backtest's start."""
+    if not run.options.has_stop_loss:
+        return len(run.market.time) - 1 - run.options.episode_length
+    return _start_of_the_backtest(run) or 0
+
+
+def _start_of_the_backtest(run: SavedRun) -> int | None:
+    """The bar at which the run's test period began, or None if these prices do not cover it."""
+    seen = seen_bars(run.path)
+    if seen is None:
+        return None
+    start = int(run.market.time.searchsorted(seen.time[-1]))
+    return start if run.market.first <= start < len(run.market.time) else None
+
+
+def _of_one_account(run: SavedRun, period: Period, held: Sequence[float] | None) -> list[Signal]:
+    market, cfg = run.market, run.options
+    first, last = period
     full = cfg.max_weight / market.unit if cfg.max_weight else 1.0  # the ledger's count for a full position
-    env, holding = run.env((period[0], last + 1), market.with_one_more_bar()), None
-    obs, done = env.reset(), False
+    env = run.env((first, last + 1), market.with_one_more_bar())
+    obs = env.reset()
+    done = False
     while env.bar < last and not done:
         obs, _, done, _ = env.step(run.policy.predict(obs))
-    if done:  # by ruin, or by a subclass's long steps
-        env, holding = run.env((last, last + 1), market.with_one_more_bar()), list(env.ledger.positions)
+    holding = None
+    if done:  # by ruin, or by a subclass's long steps, so the last bar is played afresh
+        holding = list(env.ledger.positions)
+        env = run.env((last, last + 1), market.with_one_more_bar())
         obs = env.reset()
-    if holding := [full * position for position in _checked(held, market.names, cfg)] if held else holding:
+    if held:
+        holding = [full * position for position in _checked(held, market.names, cfg)]
+    if holding:
         env.ledger.hold(holding)
         obs = env.observe()
     before = np.array(env.ledger.positions, float)
     env.step(run.policy.predict(obs))
-    positions = np.where(
-        np.isin(range(len(before)), [trade.asset for trade in env.trades]), env.ledger.positions, before
-    )
-    columns = before / full, positions / full, _affordable(positions * market.unit, run, cfg), market.close[last]
+    positions = before.copy()
+    for trade in env.trades:
+        positions[trade.asset] = env.ledger.positions[trade.asset]
+    columns = before / full, positions / full, _affordable(positions * market.unit, run), market.close[last]
     return list(map(Signal, market.names, *(column.tolist() for column in columns)))
 
 
-def _start_of_the_replay(run: SavedRun, cfg: TradingConfig) -> tuple[int, bool]:
-    """And whether a stop-loss then stands as in the backtest. It remembers every entry since the test period began."""
-    time, seen = run.market.time, seen_bars(run.path)
-    if not (cfg.rules and cfg.rules.stop_loss):
-        return len(time) - 1 - cfg.episode_length, True
-    start = int(time.searchsorted(seen[0][-1])) if seen else 0
-    is_covered = bool(seen) and run.market.first <= start < len(time)
-    return start if is_covered else 0, is_covered
-
-
-def _of_a_universe(run: SavedRun, market: Universe, cfg: TradingConfig, period: Any, held: Any) -> list[Signal]:
-    """Each symbol is replayed to its own last bar. One that has been delisted gets no signal."""
-    bar = slice(period[1], period[1] + 1)
-    env, sizes = run.env((period[0], period[1] + 1), market.with_one_more_bar()), full_weights(market, bar, cfg)[0]
-    obs, ends = env.reset()[0], env.market.row[-1, env.symbol] - 1
-    listed, (before, positions) = np.flatnonzero(sizes), np.zeros((2, len(market.names)))
-    given = dict(zip(listed, _checked(held, [market.names[x] for x in listed], cfg))) if held else {}
-    playing, env.outlives_ruin = np.ones(env.num_envs, bool), True
+def _of_a_universe(run: SavedRun, market: Universe, period: Period, held: Sequence[float] | None) -> list[Signal]:
+    """Each symbol is replayed to its own last bar. A delisted symbol gets no signal."""
+    cfg = run.options
+    first, last = period
+    sizes = full_weights(market, slice(last, last + 1), cfg)[0]
+    listed = np.flatnonzero(sizes).tolist()
+    env = run.env((first, last + 1), market.with_one_more_bar())
+    env.outlives_ruin = True
+    obs, _ = env.reset()
+    last_real_bars = env.market.row[-1, env.symbol] - 1
+    holdings = dict(zip(listed, _checked(held, [market.names[asset] for asset in listed], cfg))) if held else {}
+    before, positions = np.zeros((2, len(market.names)))
+    playing = np.ones(env.num_envs, bool)
     while playing.any():
-        due = playing & (env.bar == ends)
-        if given and due.any():
-            env.hold(due, [given.get(symbol, 0) for symbol in env.symbol[due]])
+        due = playing & (env.bar == last_real_bars)
+        if holdings and due.any():
+            env.hold(due, [holdings.get(symbol, 0) for symbol in env.symbol[due]])
             obs = env.observe()
         actions = run.policy.predict(obs)
-        before[env.symbol[due]], positions[env.symbol[due]] = env.positions[due], env.orders_for(actions)[0][due]
+        before[env.symbol[due]] = env.positions[due]
+        positions[env.symbol[due]] = env.orders_for(actions)[0][due]
         obs, _, ruined, out_of_data, _ = env.step(actions)
         playing &= ~(ruined | out_of_data)
-    shares = Sizing.of(cfg, market.unit)._replace(band=0).orders(positions * sizes, sizes, 0 * sizes, 0 * sizes)[0]
-    shares = _affordable(shares, run, cfg)
-    return [Signal(market.names[x], before[x], positions[x], shares[x], market.close[-1, x]) for x in listed.tolist()]
+    flat = np.zeros(len(sizes))
+    shares, _ = Sizing.of(cfg, market.unit)._replace(band=0).orders(positions * sizes, sizes, flat, flat)
+    shares = _affordable(shares, run)
+    return [
+        Signal(market.names[asset], before[asset], positions[asset], shares[asset], market.close[-1, asset])
+        for asset in listed
+    ]
 
 
-def _affordable(shares: np.ndarray, run: SavedRun, cfg: TradingConfig) -> np.ndarray:
-    """A rule of the user's may ask for longs that are worth more than the equity."""
+def _affordable(shares: np.ndarray, run: SavedRun) -> np.ndarray:
+    """`shares` of the equity, with the longs scaled down if the user's rule asks for more than the cash."""
+    cfg = run.options
     longs = shares.clip(min=0).sum()
     if longs <= 1 or cfg.may_borrow or run.market.free_loans or not (cfg.rules and cfg.rules.function):
         return shares
@@ -98,22 +136,24 @@ def _affordable(shares: np.ndarray, run: SavedRun, cfg: TradingConfig) -> np.nda
 
 
 def _checked(held: Sequence[float], names: list[str], cfg: TradingConfig) -> list[float]:
-    """A weight may have drifted past 1, and rules may have sized it so."""
+    """The positions of `--position`. One may exceed 1 if a weight can drift past it, or rules can size it so."""
     most = 100 if cfg.positions == "continuous" or cfg.rules or cfg.max_weight else 1
-    if len(held) != len(names) or not all(cfg.lowest * most <= own <= most for own in held):
+    if len(held) != len(names) or not all(cfg.lowest * most <= position <= most for position in held):
         raise ConfigError(f"--position needs one number from {cfg.lowest} to 1 for each of: {', '.join(names)}.")
     return list(held)
 
 
 def warnings_for(run: SavedRun, is_holding_given: bool) -> list[str]:
-    market, warnings = run.market, [*run.market.stale, *run.doubts()]
-    cfg = TradingConfig.within(run.section)
-    if cfg.rules and cfg.rules.stop_loss and (is_holding_given or not _start_of_the_replay(run, cfg)[1]):
+    """Reasons not to act on the signal as it stands."""
+    market, cfg = run.market, run.options
+    warnings = [*market.stale, *run.doubts()]
+    if cfg.has_stop_loss and (is_holding_given or _start_of_the_backtest(run) is None):
         warnings.append(
             "The stop-loss counts from the entries of a replay of these bars, which may not be yours. The replay is "
             "the backtest's if the file reaches back to the validation period and --position is left out."
         )
-    age, day = np.datetime64("now") - market.time[-1], np.timedelta64(1, "D")
+    age = np.datetime64("now") - market.time[-1]
+    day = np.timedelta64(1, "D")
     if age > max(_OLD_DAYS * day, _OLD_BARS * np.median(np.diff(market.time))):
         warnings.append(
             f"The last bar, of {market.label(-1)}, is {age // day:,} days old. Give newer prices with --data."

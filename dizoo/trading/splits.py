@@ -1,18 +1,19 @@
 """`env.splits` and `env.real_moves`: the user's word on the jumps in the traded symbols' prices."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from ding_lite.config import ConfigError
+from dizoo.trading.market import listed
 from dizoo.trading.prices.factors import DOUBTED, rescaled, scale_before
 from dizoo.trading.prices.jumps import ADJUSTED, Jump, jumps_in
 from dizoo.trading.prices.times import label_of
 from dizoo.trading.settings import TradingConfig, symbol_and_time
 
 _CONTRADICTION = math.log(1.15)  # a declared split may not enlarge its bar's move by more
-_MOST_NAMED = 8
 
 
 class LikelySplit(ConfigError):
@@ -26,9 +27,11 @@ def with_splits_settled(frames: list[pd.DataFrame], cfg: TradingConfig) -> tuple
     if unnamed and len(frames) > 1:
         example = f"{frames[0]['symbol'].iloc[0]} {unnamed[0]}"
         raise ConfigError(f"env.splits has {unnamed[0]!r}, but several symbols are traded. Name one: {example!r}.")
-    settled, applied, jumps = [], list[str](), list[Jump]()
+    settled = []
+    applied: list[str] = []
+    jumps: list[Jump] = []
     for bars in frames:
-        rows = {key: row for key in splits if (row := _row_of(key, bars))}
+        rows = _rows_of(splits, bars)
         if rows:
             bars = _adjusted(bars, rows, splits)
         applied += rows
@@ -39,23 +42,27 @@ def with_splits_settled(frames: list[pd.DataFrame], cfg: TradingConfig) -> tuple
     if splits:
         notes.append(f"Applied {len(applied)} of the {len(splits)} splits in env.splits.")
     if len(applied) < len(splits):
-        notes.append(f"Not within the traded prices: {_listed([key for key in splits if key not in applied])}.")
+        notes.append(f"Not within the traded prices: {listed([key for key in splits if key not in applied])}.")
     if jumps:
-        notes.append(f"Large moves that are traded as real: {_listed(list(map(str, jumps)))}.")
+        notes.append(f"Large moves that are traded as real: {listed(list(map(str, jumps)))}.")
     return settled, notes
 
 
-def _row_of(key: str, bars: pd.DataFrame) -> int | None:
-    """The first bar from that time on, if `key` is of this symbol and there are bars on both sides of it."""
-    symbol, time = symbol_and_time(key)
-    if symbol and symbol != bars["symbol"].iloc[0]:
-        return None
-    row = int(bars["time"].searchsorted(time))
-    return row if 0 < row < len(bars) else None
+def _rows_of(keys: Iterable[str], bars: pd.DataFrame) -> dict[str, int]:
+    """For each key such as "AAPL 2020-08-31" that falls between two of this symbol's bars, the later bar's row."""
+    rows = {}
+    for key in keys:
+        symbol, time = symbol_and_time(key)
+        row = int(bars["time"].searchsorted(time))
+        if symbol in (None, bars["symbol"].iloc[0]) and 0 < row < len(bars):
+            rows[key] = row
+    return rows
 
 
 def _adjusted(bars: pd.DataFrame, rows: dict[str, int], splits: dict[str, float]) -> pd.DataFrame:
-    moves, log_ratios = np.diff(np.log(bars["close"].to_numpy(float))), np.zeros(len(bars) - 1)
+    """`bars` with the prices before each declared split scaled. A split that the closes contradict is refused."""
+    moves = np.diff(np.log(bars["close"].to_numpy(float)))
+    log_ratios = np.zeros(len(bars) - 1)
     for key, row in rows.items():
         log_ratios[row - 1] += math.log(splits[key])
     for key, row in rows.items():
@@ -75,7 +82,7 @@ def _adjusted(bars: pd.DataFrame, rows: dict[str, int], splits: dict[str, float]
 def _not_declared_real(jumps: list[Jump], bars: pd.DataFrame, cfg: TradingConfig) -> list[Jump]:
     if not jumps or cfg.real_moves == "all":
         return []
-    real = {bars["time"].iloc[row] for key in cfg.real_moves or () if (row := _row_of(key, bars))}
+    real = {bars["time"].iloc[row] for row in _rows_of(cfg.real_moves or (), bars).values()}
     return [jump for jump in jumps if jump.time not in real]
 
 
@@ -99,9 +106,3 @@ def _nearest_ratio(ratio: float) -> float:
     if ratio < 1:
         return 1 / _nearest_ratio(1 / ratio)
     return 1.5 if ratio < 1.7 else round(ratio)
-
-
-def _listed(texts: list[str]) -> str:
-    if len(texts) > _MOST_NAMED:
-        return f"{', '.join(texts[:_MOST_NAMED])} and {len(texts) - _MOST_NAMED:,} more"
-    return ", ".join(texts)

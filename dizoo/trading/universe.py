@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,9 +14,10 @@ _HALTED = 5  # bars or days; a symbol that ends no earlier than this before the 
 
 @dataclass(frozen=True, kw_only=True)
 class Universe(Market):
-    """`lines` is all the symbols' own bars end to end, as one asset. Where a symbol has no bar, its prices stand still.
+    """A market of symbols that list, halt and delist at different times. A position is a share of the whole equity.
 
-    A position is a share of the whole equity.
+    `time`, `close` and `fill` are on one calendar, and where a symbol has no bar, its prices stand still. `lines` has
+    the symbols' real bars end to end, as if they were one asset's.
     """
 
     lines: Market = field(repr=False)
@@ -25,18 +26,37 @@ class Universe(Market):
     held_out: np.ndarray = field(repr=False)  # (assets,): whether it is only for the test
 
     @classmethod
-    def of(cls, each: list[Market], held_out: list[str], **notes: Any) -> Self:
-        names, time = [own.names[0] for own in each], np.unique(np.concatenate([own.time for own in each]))
-        keys = ("time", "close", "fill", "features")
-        joined: Any = {key: np.concatenate([getattr(own, key) for own in each]) for key in keys}
-        starts = np.cumsum([0, *(len(own.time) for own in each[:-1])])
-        lines = Market([], first=0, summary="", joins=tuple(starts[1:].tolist()), **joined)
-        row = starts + np.stack([(own.time.searchsorted(time, "right") - 1).clip(min=0) for own in each], 1)
-        close, ready = lines.close[row, 0], starts + [own.first for own in each]
-        fill = np.where(lines.time[row] == time[:, None], lines.fill[row, 0], close)
-        first = int(time.searchsorted(lines.time[ready].min()))
-        parts = dict(lines=lines, row=row, ready=ready, held_out=np.isin(names, held_out))
-        return cls(names, time, close, fill, lines.features, first, **notes, **parts)
+    def of(cls, markets: list[Market], held_out: list[str]) -> Self:
+        """Join markets of one symbol each. The symbols in `held_out` are for the test alone."""
+        names = [market.names[0] for market in markets]
+        starts = np.cumsum([0, *(len(market.time) for market in markets[:-1])])
+        lines = Market(
+            names=[],
+            time=np.concatenate([market.time for market in markets]),
+            close=np.concatenate([market.close for market in markets]),
+            fill=np.concatenate([market.fill for market in markets]),
+            features=np.concatenate([market.features for market in markets]),
+            first=0,
+            summary="",
+            joins=tuple(starts[1:].tolist()),
+        )
+        time = np.unique(lines.time)
+        row = starts + np.stack([(market.time.searchsorted(time, "right") - 1).clip(min=0) for market in markets], 1)
+        ready = starts + [market.first for market in markets]
+        close = lines.close[row, 0]
+        return cls(
+            names=names,
+            time=time,
+            close=close,
+            fill=np.where(lines.time[row] == time[:, None], lines.fill[row, 0], close),
+            features=lines.features,
+            first=int(time.searchsorted(lines.time[ready].min())),
+            summary="",
+            lines=lines,
+            row=row,
+            ready=ready,
+            held_out=np.isin(names, held_out),
+        )
 
     @property
     def unit(self) -> float:
@@ -44,16 +64,19 @@ class Universe(Market):
 
     @cached_property
     def has_bar(self) -> np.ndarray:
+        """(bars, assets): whether the symbol has a real bar at that time."""
         return np.asarray(self.lines.time[self.row] == self.time[:, None])
 
     @cached_property
     def gone(self) -> np.ndarray:
         """(assets,): the bar after a delisted symbol's last. For the others it is past the end."""
-        after = self.time.searchsorted(last := self.lines.time[self.row[-1]]) + 1
+        last = self.lines.time[self.row[-1]]
+        after = self.time.searchsorted(last) + 1
         is_gone = (after + _HALTED < len(self.time)) & (self.time[-1] - last > np.timedelta64(_HALTED, "D"))
         return np.where(is_gone, after, len(self.time))
 
     def listed(self, bars: slice) -> np.ndarray:
+        """(bars, assets): whether the symbol has all its features by then, and is not yet delisted."""
         return np.asarray((self.row[bars] >= self.ready) & (np.arange(len(self.time))[bars, None] < self.gone))
 
     def even_split(self, bars: slice) -> np.ndarray:
@@ -72,26 +95,47 @@ class Universe(Market):
         if not self.held_out.any():
             return self
         kept = np.flatnonzero(self.held_out == (split == "test"))
-        arrays: Any = {key: getattr(self, key)[..., kept] for key in ("close", "fill", "row", "ready", "held_out")}
-        return replace(self, names=[self.names[index] for index in kept], **arrays)
+        return replace(
+            self,
+            names=[self.names[index] for index in kept],
+            close=self.close[:, kept],
+            fill=self.fill[:, kept],
+            row=self.row[:, kept],
+            ready=self.ready[kept],
+            held_out=self.held_out[kept],
+        )
 
     def with_one_more_bar(self) -> Self:
-        """For each symbol, after its own last."""
-        lines, ends = self.lines, self.row[-1]
-        picked = np.insert(np.arange(len(lines.time)), ends + 1, ends)
-        is_new, earlier = np.append(False, picked[1:] == picked[:-1]), np.arange(len(ends))
-        close, features = lines.close[picked], lines.features[picked]
-        fill = np.where(is_new[:, None], close, lines.fill[picked])
-        lines = replace(lines, time=lines.time[picked] + is_new, close=close, fill=fill, features=features)
-        lines = replace(lines, joins=tuple(bar + count for count, bar in enumerate(lines.joins, 1)))
-        row, time = np.vstack([self.row, ends + 1]) + earlier, np.append(self.time, self.time[-1] + 1)
-        prices: Any = {key: np.vstack([getattr(self, key), self.close[-1:]]) for key in ("close", "fill")}
-        return replace(self, time=time, features=features, lines=lines, row=row, ready=self.ready + earlier, **prices)
+        """The universe with a bar added after each symbol's last, in which nothing moves."""
+        ends = self.row[-1]
+        picked = np.insert(np.arange(len(self.lines.time)), ends + 1, ends)  # each symbol's last bar twice
+        is_added = np.append(False, picked[1:] == picked[:-1])
+        close = self.lines.close[picked]
+        lines = replace(
+            self.lines,
+            time=self.lines.time[picked] + is_added,
+            close=close,
+            fill=np.where(is_added[:, None], close, self.lines.fill[picked]),
+            features=self.lines.features[picked],
+            joins=tuple(bar + count for count, bar in enumerate(self.lines.joins, 1)),
+        )
+        added_before = np.arange(len(ends))  # for each symbol, the bars added earlier in `lines`
+        return replace(
+            self,
+            time=np.append(self.time, self.time[-1] + 1),
+            close=np.vstack([self.close, self.close[-1:]]),
+            fill=np.vstack([self.fill, self.close[-1:]]),
+            features=lines.features,
+            lines=lines,
+            row=np.vstack([self.row, ends + 1]) + added_before,
+            ready=self.ready + added_before,
+        )
 
     def spans(self, period: Period) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The symbols that can trade in a period, and for each the first and last of its bars in `lines`."""
         first, last = np.maximum(self.row[period[0]], self.ready), self.row[period[1]]
-        if not len(symbols := np.flatnonzero(last > first)):
+        symbols = np.flatnonzero(last > first)
+        if not len(symbols):
             raise ConfigError(
                 f"None of {', '.join(self.names[:9])} has bars to trade from {self.label(period[0])} to "
                 f"{self.label(period[1])}. Change env.test_symbols, env.validation_start or env.test_start."

@@ -23,6 +23,7 @@ from tests.running import checkpoint, config, metrics, result, same
 from tests.toy_envs import Aim, Corridor, Guess
 
 slow = pytest.mark.slow
+OF_TABLES = ("collect.encoding", "collect.decimal", "collect.sheet")
 
 
 def play(env, choose, rows):
@@ -192,7 +193,7 @@ def test_every_option_changes_what_is_learnt_and_the_policy_exports(name):
         return torch.cat([parameter.detach().ravel() for parameter in policy.parameters()])
 
     idle = []
-    for path in set(options_of(name)) - {"collect.data_path", "learn.train_epoch"}:
+    for path in set(options_of(name)) - {"collect.data_path", "learn.train_epoch", *OF_TABLES}:
         keys = offline(Aim, name, 6)["policy"]
         for assignment in NEEDS.get(path, ()):
             keys = with_assignment(keys, assignment)
