@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from datetime import date, time
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import chardet
 import numpy as np
@@ -31,11 +31,13 @@ if TYPE_CHECKING:
     from openpyxl import Workbook
 
 MAX_WORKBOOK_BYTES = 100_000_000
+_MAX_UNPACKED_WORKBOOK_BYTES = 500_000_000  # a workbook's parts together, unpacked
 MAX_CELLS = 50_000_000  # empty cells count too
 _EXCEL_ROWS = 1_048_576
 _NUMBERED_COLUMNS = 256  # in a sheet, empty columns past this many are closed up, so that a stray cell costs little
 _HEAD_ROWS = 200  # the first filled rows, among which the data must start
 _HEAD_CHARACTERS = 2_000_000
+_PIECE_BYTES = 1 << 20
 _SAMPLED_BYTES = 200_000
 _WORD = re.compile(rb"(?:[\x81-\xfe]\d[\x81-\xfe]\d|[\x40-\xff])+")  # GB18030 has digits inside some characters
 _TEXT_MEMORY = 12  # times the text's size, for a Python string in each cell
@@ -110,9 +112,8 @@ def _file_content(source: str | os.PathLike[str], max_bytes: float) -> bytes:
     """The file's bytes, or those of the one file in a .gz or .zip. Nothing past the limit is read or unpacked."""
     try:
         path = Path(source).expanduser()
-        _check_size(path.stat().st_size, max_bytes)
         with path.open("rb") as file:
-            data = _read_within(file, max_bytes)
+            data = _read_within(file, max_bytes, path.stat().st_size)
         if data.startswith(_GZIP):
             return _read_within(gzip.GzipFile(fileobj=io.BytesIO(data)), max_bytes)
         if data.startswith(_ZIP):
@@ -125,19 +126,23 @@ def _file_content(source: str | os.PathLike[str], max_bytes: float) -> bytes:
         raise ConfigError(f"it cannot be read: {reason}.") from None
 
 
-def _read_within(file: Any, max_bytes: float) -> bytes:
-    """Read in pieces, since a pipe, a device or a .gz does not tell its size beforehand."""
+def _read_within(file: IO[bytes] | gzip.GzipFile, max_bytes: float, declared_size: int = 0) -> bytes:
+    """Read in pieces, since a pipe, a device or a .gz declares no size, and stop at the limit or the memory's end."""
     content = io.BytesIO()
-    while piece := file.read(1 << 20):
+    piece = file.read(_PIECE_BYTES)
+    memory_per_byte = 1 if piece.startswith((_GZIP, _ZIP, _PARQUET)) else _TEXT_MEMORY
+    while piece:
         content.write(piece)
-        _check_size(content.tell(), max_bytes)
+        size = max(declared_size, content.tell())
+        _check_size(size, max_bytes)
+        require_memory(memory_per_byte * size - content.tell(), "reading it", MEMORY_ADVICE)
+        piece = file.read(_PIECE_BYTES)
     return content.getvalue()
 
 
 def _check_size(size: int, max_bytes: float) -> None:
     if size > max_bytes:
         raise ConfigError(f"it is larger than {max_bytes / 10**6:.0f} MB, the limit for such a file.")
-    require_memory(size, "reading it", MEMORY_ADVICE)
 
 
 def _unzipped(data: bytes, max_bytes: float) -> bytes:
@@ -152,7 +157,7 @@ def _unzipped(data: bytes, max_bytes: float) -> bytes:
         return data
     if len(members) != 1:
         raise ConfigError(f"it is an archive of {len(members)} files. Unpack it, and give one CSV or xlsx file.")
-    return _read_within(archive.open(members[0]), max_bytes)
+    return _read_within(archive.open(members[0]), max_bytes, members[0].file_size)
 
 
 def _from_frame(frame: pd.DataFrame, description: str) -> RawTable:
@@ -198,6 +203,9 @@ def _from_workbook(data: bytes, kind: TableKind, wanted: str | int | None) -> Ra
     import openpyxl
 
     _check_size(len(data), MAX_WORKBOOK_BYTES)
+    _check_size(
+        sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()), _MAX_UNPACKED_WORKBOOK_BYTES
+    )
     try:
         book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
         sheets = dict(_sheet_rows(book))
@@ -233,7 +241,7 @@ def _sheet_rows(book: "Workbook") -> Iterator[tuple[str, Rows]]:
     """Each sheet's title and filled rows."""
     cell_count = 0
     for sheet in book.worksheets:
-        sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs write too small a size
+        sheet.reset_dimensions()  # some programs write too small a size
         filled_rows: list[tuple[dict[int, str], int]] = []  # each row's text by column, and the row's width
         used: set[int] = set()
         for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
@@ -264,7 +272,6 @@ def _cell_text(cell: object) -> str:
 
 
 def _from_text(data: bytes, kind: TableKind, stated_encoding: str | None) -> RawTable:
-    require_memory(_TEXT_MEMORY * len(data), "reading it", f"{MEMORY_ADVICE} Parquet needs less.")
     text, encoding = _decoded(data, stated_encoding, f"{kind.section}.encoding")
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a\x00")
     if _STARTS_AS_JSON.match(text):

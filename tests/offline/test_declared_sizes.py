@@ -1,5 +1,6 @@
 """A dataset's declared size is checked before any of it is read."""
 
+import gzip
 import json
 import zipfile
 from pathlib import Path
@@ -23,6 +24,15 @@ def test_an_npz_that_unpacks_to_more_than_the_memory_is_refused_unless_that_arra
         read_dataset("d.npz")
     np.savez_compressed("d.npz", obs=[1.0], infos=np.zeros(3_000_000))
     assert read_dataset("d.npz").arrays["obs"] == [1.0]
+
+
+def test_a_table_whose_cells_would_not_fit_in_memory_is_refused_packed_or_not(little_memory):
+    text = b"obs,action\n" + b"1,0\n" * 1_000_000
+    Path("d.csv").write_bytes(text)
+    Path("d.csv.gz").write_bytes(gzip.compress(text))
+    for name in ("d.csv", "d.csv.gz"):
+        with pytest.raises(ConfigError, match=r"reading it needs [\d.]+ MB, but 20 MB of memory"):
+            read_dataset(name)
 
 
 def test_an_npz_that_declares_more_than_it_holds_is_refused():
