@@ -21,8 +21,8 @@ from benchmarks.resumable import Result, measure_missing
 from ding_lite import Callback, load_policy, serial_pipeline
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
+from ding_lite.entry.resolve import resolve
 from ding_lite.experiment.metrics import read_metrics
-from ding_lite.run.experiment import compile_experiment
 from ding_lite.worker import Run
 
 JUDGE = "facebook/bart-large-mnli"  # it labelled no pair, and was not trained for sentiment
@@ -74,7 +74,7 @@ def sentiment(seed: int, folder: Path) -> Result:
         seconds = round(time.process_time() - started)
         reference = config["policy"]["model"]["name"]
         load_policy(Path(config["exp_name"], "ckpt", "ckpt_last.pth.tar")).export("final")
-        prompts = [row.prompt for row in compile_experiment(config).task.rows[1]]  # type: ignore[attr-defined]
+        prompts = [row.prompt for row in resolve(config).task.rows[1]]  # type: ignore[attr-defined]
         judge = pipeline("zero-shot-classification", JUDGE)
         return dict(
             seconds=seconds,

@@ -19,9 +19,9 @@ _EPISODES = 500
 _DIAGNOSTICS = {  # `Learner.metrics` averages the losses too
     "ding_lite.worker.learner.Learner.metrics": "training figures",
     "ding_lite.policy.on_policy.explained_variance": "training figures",
-    "ding_lite.worker.evidence.TrainingSample.see": "findings",
-    "ding_lite.worker.evaluator._Greedy.clipped_inputs": "findings",
-    "ding_lite.run.env_task.findings_of": "findings",
+    "ding_lite.worker.training_sample.TrainingSample.see": "findings",
+    "ding_lite.worker.evaluator._GreedyPlayer.clipped_inputs": "findings",
+    "ding_lite.entry.result.findings_of": "findings",
     "ding_lite.worker.evaluator.Evaluator._played_baselines": "random play",
 }
 _RUNS = ("configs/pendulum_ppo.py", "configs/acrobot_dqn.py", "configs/pendulum_sac.py", "dizoo/trading/config.py")

@@ -1,6 +1,7 @@
 """Any PettingZoo parallel env as a team. It needs only the env's own package (extra `mpe` for `mpe2`)."""
 
 import pkgutil
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -9,6 +10,8 @@ from gymnasium import spaces
 
 from ding_lite.config import ConfigError, Schema
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
+
+_PACKAGED_ENV = re.compile(r"(pettingzoo\.\w+|mpe2)\.\w+_v\d+(:parallel_env)?")
 
 
 class PettingZooConfig(Schema):
@@ -81,6 +84,11 @@ class PettingZooEnv(BaseEnv):
         self._env.close()
 
     @classmethod
+    def _key_naming_code(cls, section: Mapping[str, Any]) -> str | None:
+        is_packaged = "parallel_env" not in section or _PACKAGED_ENV.fullmatch(str(section["parallel_env"]))
+        return None if is_packaged else "parallel_env"
+
+    @classmethod
     def check_config(cls, cfg: Any) -> None:
         _maker(cls.parallel_env or cfg["parallel_env"])
 
@@ -104,13 +112,13 @@ class PettingZooEnv(BaseEnv):
         for row, agent in enumerate(self._agents):
             if agent not in present:
                 continue
-            own: Any = obs[agent]
+            view: Any = obs[agent]
             mask = (infos.get(agent) or {}).get("action_mask")
-            if isinstance(own, Mapping) and "action_mask" in own:
-                own, mask = {key: value for key, value in own.items() if key != "action_mask"}, own["action_mask"]
-                own = own["observation"] if list(own) == ["observation"] else own
-            own = own if self._as_given else spaces.flatten(self._seen[row], own)
-            states[row, : len(own)] = own
+            if isinstance(view, Mapping) and "action_mask" in view:
+                view, mask = {key: value for key, value in view.items() if key != "action_mask"}, view["action_mask"]
+                view = view["observation"] if list(view) == ["observation"] else view
+            view = view if self._as_given else spaces.flatten(self._seen[row], view)
+            states[row, : len(view)] = view
             if "action_mask" in team:
                 width = getattr(self._done_by[row], "n", None)
                 team["action_mask"][row, :width] = True if mask is None else np.hstack(tuple(mask))
@@ -126,8 +134,8 @@ def _maker(source: Any) -> Any:
     try:
         found = pkgutil.resolve_name(source) if isinstance(source, str) else source
     except (ImportError, AttributeError, ValueError) as error:
-        extra = isinstance(error, ImportError) and next((own for own in ("mpe", "pistonball") if own in source), "")
-        advice = f' In the ding_lite folder, run: pip install ".[{extra}]"' if extra else ""
+        extras = [extra for extra in ("mpe", "pistonball") if extra in source and isinstance(error, ImportError)]
+        advice = f' In the ding_lite folder, run: pip install ".[{extras[0]}]"' if extras else ""
         raise ConfigError(f"env.parallel_env is {source!r}, which cannot be imported: {error}.{advice}") from None
     maker = getattr(found, "parallel_env", found)
     if not callable(maker):

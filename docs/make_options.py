@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from ding_lite.config import Schema
+from ding_lite.entry.settings import RunConfig
+from ding_lite.envs.settings import EnvConfig
+from ding_lite.games.settings import SelfPlayOption
 from ding_lite.lm.tasks import TextEnvConfig
-from ding_lite.run.env_config import EnvConfig
-from ding_lite.run.experiment import RunConfig
 from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
 from dizoo.atari import AtariConfig
 from dizoo.gym_task import GymTaskConfig
@@ -80,6 +81,7 @@ def page() -> str:
     for name in "pendulum", "mujoco", "simple_spread", "petting_zoo_pistonball":
         own_rows = rows(ENV_REGISTRY.get(name).config_schema, "env.")
         parts.append(table(f"The {name} env", [row for row in own_rows if row not in rows(GymTaskConfig, "env.")]))
+    parts.append(table("A game's self-play", list(rows(SelfPlayOption, "policy."))))
     parts.append(table("A language model's prompts", list(rows(TextEnvConfig, "env."))))
     parts += [table(f"Under {section}", sorted(own), "Algorithms") for section, own in sorted(sections.items())]
     return "\n".join(parts)

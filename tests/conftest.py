@@ -35,7 +35,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def without_reports(request, monkeypatch):
     """Drawing a report takes longer than most tests' training. Tests that read one ask for `with_reports`."""
     if "with_reports" not in request.fixturenames and request.path.parent.name != "envs":
-        monkeypatch.setattr("ding_lite.run.results.write_report", lambda *arguments: None)
+        monkeypatch.setattr("ding_lite.entry.report.write_report", lambda *arguments: None)
 
 
 @pytest.fixture(autouse=True)

@@ -38,6 +38,20 @@ def config(env="CartPole-v1", policy="dqn", steps=400, **sections):
     return merged(base, own | sections)
 
 
+def opened_task(cfg, stack=None, clock=None):
+    """The config's task, open for training, and a new policy for it."""
+    from ding_lite.entry.policies import policy_class_for
+    from ding_lite.entry.resolve import resolve
+    from ding_lite.policy.building import new_policy
+    from ding_lite.rl_utils.schedules import Clock
+    from ding_lite.worker.task import OpenRequest, Share
+
+    experiment, clock = resolve(cfg, is_for_training=False), clock or Clock()
+    task = experiment.task.open(OpenRequest(0, clock, Share()), stack)
+    policy_class = policy_class_for(experiment.policy, task.spec, None, None)
+    return task, new_policy(policy_class, experiment.policy, task.spec, None, 0, clock)
+
+
 def result(run="run"):
     return json.loads(Path(run, "result.json").read_text())
 

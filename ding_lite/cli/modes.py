@@ -4,14 +4,12 @@ import cProfile
 import sys
 import textwrap
 from argparse import Namespace
-from contextlib import suppress
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ding_lite.cli.ready_made import ready_made
-from ding_lite.config.nesting import flattened, merged, with_assignment
+from ding_lite.config.nesting import flattened, merged, value_in, with_assignment, with_values
 from ding_lite.config.reading import load_config, python_file_of
 from ding_lite.config.schema import validate
 from ding_lite.config.shipped import shipped_configs
@@ -22,11 +20,13 @@ from ding_lite.utils.notices import captured
 from ding_lite.utils.printing import shell_command, show
 from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
 
+_ONE_ENV = dict(evaluator_env_num=1, manager=dict(type="base"))
+
 
 def run(args: Namespace) -> None:
     """DI-engine's modes `serial_onpolicy` and `serial_offline` are `serial`, which reads that from the policy."""
-    modes = {mode.__name__: mode for mode in (tune, eval, play, collect, check_env, export, compare)}
-    mode = (modes | {"list": list_all}).get(args.mode, train)
+    modes = dict(tune=tune, eval=eval, play=play, collect=collect, check_env=check_env, export=export, compare=compare)
+    mode = list_all if args.mode == "list" else modes.get(args.mode, train)
     if not args.profile:
         return mode(args)
     folder, profile = new_folder(args.profile), cProfile.Profile()
@@ -38,38 +38,46 @@ def run(args: Namespace) -> None:
 
 
 def train(args: Namespace) -> None:
-    from ding_lite.run.experiment import compile_experiment
-    from ding_lite.run.many import train_many
-    from ding_lite.run.resuming import folder_to_resume
-    from ding_lite.run.training import Training
+    from ding_lite.entry.many import InThisProcess, Variant, run_many
+    from ding_lite.entry.pipelines import run_pipeline, run_variant
+    from ding_lite.entry.resolve import resolve
+    from ding_lite.entry.resume import folder_to_resume, seeds_in
+    from ding_lite.entry.stored_config import stored_run
+    from ding_lite.entry.train import TrainOptions
 
-    config = _config_with_flags(args) | ({} if args.seconds is None else {"max_seconds": args.seconds})
-    experiment, *others = (compile_experiment(config, seed=seed) for seed in dict.fromkeys(args.seed or [None]))
-    in_parallel = args.mode == "parallel"
-    if not others:
-        Training(experiment, args.resume, partial(_command_that_resumes, args), in_parallel).run()
+    seeds, stored = list(dict.fromkeys(args.seed or ())), None
+    options = TrainOptions(in_parallel=args.mode == "parallel")
+    if isinstance(args.resume, str) and not (args.config or args.env or args.policy):
+        stored, call = stored_run(args.resume)
+        seeds = seeds or seeds_in(Path(stored["exp_name"]))
+        in_parallel = options.in_parallel if args.mode_was_given else call.parallel
+        options = TrainOptions(dynamic_seed=call.dynamic_seed, in_parallel=in_parallel)
+    config = _config_with_flags(args, stored)
+    if args.seconds is not None:
+        config["max_seconds"] = args.seconds
+    if len(seeds) < 2 and not (stored and seeds_in(Path(stored["exp_name"]))):
+        seed = {"seed": seeds[0]} if seeds else {}
+        run_pipeline(config | seed, args.resume, options, partial(_command_that_resumes, args))
         return
-    parent = (
-        folder_to_resume(args.resume, experiment.run.exp_name) if args.resume else new_folder(experiment.run.exp_name)
-    )
-    seeds, command = {f"seed{seed}": dict(seed=seed) for seed in args.seed}, _command_that_resumes(args, parent)
-    train_many(config, seeds, parent, lambda one, resume: Training(one, resume, lambda _: command, in_parallel).run())
+    with captured(lambda *_: None):  # each seed's run says the same again
+        for seed in seeds:
+            exp_name = resolve(config | {"seed": seed}, is_for_training=False).run.exp_name
+    parent = folder_to_resume(args.resume, exp_name) if args.resume else new_folder(exp_name)
+    command = _command_that_resumes(args, parent)
+    variants = [Variant(f"seed{seed}", config | {"seed": seed}, parent / f"seed{seed}") for seed in seeds]
+    run_many(variants, InThisProcess(partial(run_variant, options=options, how_to_resume=lambda _: command)))
     _compare([parent], parent / "compare.html", args.quiet)
 
 
 def tune(args: Namespace) -> None:
-    from ding_lite.run.experiment import compile_experiment
     from ding_lite.tuning.study import Study
 
     if len(args.seed or ()) > 1:
         raise ConfigError("A study takes one seed. tune.seeds says on how many others its finalists are retrained.")
-    limits = {key: value for key, value in dict(trials=args.trials, seconds=args.seconds).items() if value is not None}
-    config = merged(_config_with_flags(args), {"tune": limits})
-    experiment, source = (
-        compile_experiment(config, seed=(args.seed or [None])[0]),
-        args.config and python_file_of(args.config),
-    )
-    tuning = Study(experiment, args.resume, partial(_command_that_resumes, args), source).run()
+    flags = {"tune.trials": args.trials, "tune.seconds": args.seconds, "seed": args.seed[0] if args.seed else None}
+    config = with_values(_config_with_flags(args), {key: value for key, value in flags.items() if value is not None})
+    source = python_file_of(args.config) if args.config else None
+    tuning = Study(config, args.resume, partial(_command_that_resumes, args), source).run()
     if args.quiet:
         show(tuning.result["verdict"])
 
@@ -84,8 +92,10 @@ def eval(args: Namespace) -> None:
             path = _checkpoint(args)
         config = _config_or_the_checkpoints(args, path)
     held_out = flattened({"env": (config.get("evaluation") or {}).get("env") or {}})
-    for key in (key for key in (each.partition("=")[0].strip() for each in args.set or ()) if key in held_out):
-        raise ConfigError(f"--set {key} would change nothing, since evaluation.{key} lies over it. Set that one.")
+    for assignment in args.set or ():
+        key = assignment.partition("=")[0].strip()
+        if key in held_out:
+            raise ConfigError(f"--set {key} would change nothing, since evaluation.{key} lies over it. Set that one.")
     for seed in args.seed or [None]:
         with Console("info").saying_each_notice_once():
             score = evaluation.eval(config, seed, load_path=args.load_path, replay_path=args.replay_path)
@@ -94,12 +104,28 @@ def eval(args: Namespace) -> None:
 
 
 def play(args: Namespace) -> None:
-    from ding_lite.cli import playing
+    import numpy as np
+
+    from ding_lite.entry.evaluation import loaded_for_playing
+    from ding_lite.games.task import GameTask, OpenGame
+    from ding_lite.games.terminal import play_in_the_terminal
+    from ding_lite.policy.env_policy import Policy
 
     if len(args.seed or ()) > 1:
         raise ConfigError("The mode play takes at most one seed.")
     path = _announced_checkpoint(args)
-    playing.play(_config_or_the_checkpoints(args, path), path, (args.seed or [None])[0])
+    config = merged(_config_or_the_checkpoints(args, path), {"env": _ONE_ENV})
+    if value_in(config, "evaluation.env"):
+        config = merged(config, {"evaluation": {"env": _ONE_ENV}})
+    with loaded_for_playing(config, None, None, None, path) as playing:
+        task, policy = playing.experiment.task, playing.policy
+        if not (isinstance(task, GameTask) and isinstance(policy, Policy)):
+            raise ConfigError(f"The mode play is for a game, given as env.type='game', but this env is {task.name}.")
+        policy.rng = np.random.default_rng(args.seed[0] if args.seed else None)
+        game = playing.open_task(int(policy.rng.integers(2**31)))
+        assert isinstance(game, OpenGame)
+        show(f"You play {task.name} against the policy in {path}. Type q to stop.")
+        play_in_the_terminal(game, policy, task.self_play.deterministic)
 
 
 def collect(args: Namespace) -> None:
@@ -113,29 +139,31 @@ def collect(args: Namespace) -> None:
 
 
 def check_env(args: Namespace) -> None:
-    from ding_lite.compat.translating import translate
+    from ding_lite.compat.translating import Translation, translate
     from ding_lite.envs.manager import checking
-    from ding_lite.run.env_section import EnvSection
-    from ding_lite.run.held_out import held_out_section
+    from ding_lite.envs.section import EnvSection
     from ding_lite.worker.baselines import EvaluationConfig
 
     config, steps = _config(args), args.env_step or 1000
     console, section = Console("warning" if args.quiet else "info"), config.get("env", {})
     with console.saying_each_notice_once():
-        theirs = config.get("defaults") == "di-engine"
-        section = translate(section, None, theirs).env if isinstance(section, dict) else section
-        setup = EnvSection.from_section(section, None, theirs)
-        checking.check_env(setup.factories("collector")[0], steps)
-        if keys := validate(EvaluationConfig, config.get("evaluation", {}), "evaluation", "the config").env:
-            console.say(f"{setup.name} passed as it trains. Now with evaluation.env.")
-            checking.check_env(held_out_section(setup, section, keys).factories("evaluator")[0], steps)
-    console.say(f"{setup.name} kept the env contract through {steps:,} random steps.")
+        translation = Translation(section, {})  # a section that is no dict is refused below
+        if isinstance(section, dict):
+            translation = translate(section, None, config.get("defaults") == "di-engine")
+        envs = EnvSection.from_config(translation.env, None, translation.adapt_env)
+        checking.check_env(envs.factories("collector")[0], steps)
+        held_out = validate(EvaluationConfig, config.get("evaluation", {}), "evaluation", "the config").env
+        if held_out:
+            console.say(f"{envs.name} passed as it trains. Now with evaluation.env.")
+            checking.check_env(envs.held_out(translation.env, held_out).factories("evaluator")[0], steps)
+    console.say(f"{envs.name} kept the env contract through {steps:,} random steps.")
 
 
 def export(args: Namespace) -> None:
     from ding_lite.entry.policies import load_policy
 
-    policy = load_policy(path := _announced_checkpoint(args))
+    path = _announced_checkpoint(args)
+    policy = load_policy(path)
     output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + policy._export_suffix))
     described = policy.export(_writable(output, policy._export_suffix), overwrite=args.overwrite)
     show(f"Wrote {output}. {policy._export_check}{described}")
@@ -195,7 +223,7 @@ def _config(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[st
     if args.config:
         config = load_config(args.config)
     elif args.env and (args.policy or args.mode == "check_env"):
-        config, source = ready_made(args.env, args.policy, args.set or (), partial(_earlier_env, args))
+        config, source = ready_made(args.env, args.policy, args.set or ())
         if source and not args.quiet:
             show(source)
     elif otherwise is not None:
@@ -207,57 +235,43 @@ def _config(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[st
     return config | ({"log_level": "warning"} if args.quiet else {})
 
 
-def _config_with_flags(args: Namespace) -> dict[str, Any]:
-    config, flags = (
-        _config(args),
-        dict(max_env_step=args.env_step, max_train_iter=args.train_iter, exp_name=args.exp_name),
-    )
-    if args.load_path:
-        config = merged(
-            config, dict(policy=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=args.load_path)))))
-        )
-    return config | {key: value for key, value in flags.items() if value is not None}
+def _config_with_flags(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[str, Any]:
+    flags = {
+        "max_env_step": args.env_step,
+        "max_train_iter": args.train_iter,
+        "exp_name": args.exp_name,
+        "policy.learn.learner.hook.load_ckpt_before_run": args.load_path,
+    }
+    return with_values(_config(args, otherwise), {key: value for key, value in flags.items() if value is not None})
 
 
 def _config_or_the_checkpoints(args: Namespace, path: Path) -> dict[str, Any]:
+    from ding_lite.entry.stored_config import config_for_playing
     from ding_lite.experiment.checkpoint import read_checkpoint
-    from ding_lite.run.stored_config import config_in
 
-    saved = None if args.config or args.env else config_in(read_checkpoint(path), path) | {"log_level": "info"}
-    return _config(args, saved)
-
-
-def _earlier_env(args: Namespace, exp_name: str) -> Any:
-    """The `env` section of the run that is resumed or loaded, if that can be read."""
-    from ding_lite.experiment.checkpoint import checkpoint_path, read_checkpoint
-    from ding_lite.run.resuming import folder_to_resume
-
-    for assignment in args.set or ():
-        exp_name = with_assignment({}, assignment).get("exp_name", exp_name)
-    with suppress(ConfigError, StopIteration), captured(lambda *_: None):  # whoever opens it next says what is wrong
-        if args.resume:
-            folder = folder_to_resume(args.resume, args.exp_name or exp_name)
-            return read_checkpoint(next(chain(*map(folder.glob, ["ckpt/ckpt_last.*", "seed*/ckpt/ckpt_last.*"]))))[
-                "config"
-            ]["env"]
-        if args.load_path:
-            return read_checkpoint(checkpoint_path(args.load_path))["config"]["env"]
-    return None
+    if args.config or args.env:
+        return _config(args)
+    return _config(args, config_for_playing(read_checkpoint(path)) | {"log_level": "info"})
 
 
 def _command_that_resumes(args: Namespace, run_dir: Path) -> str:
-    words = [sys.executable, "-m", "ding_lite.entry"]
-    single = {"-c": args.config, "-e": args.env, "-p": args.policy, "--env-step": args.env_step}
-    pairs = [
+    has_runs_yet_to_start = len(set(args.seed or ())) > 1 or args.mode == "tune"
+    flags = [
         ("-m", None if args.mode == "serial" else args.mode),
-        *single.items(),
+        ("-c", args.config),
+        ("-e", args.env),
+        ("-p", args.policy),
+        ("--env-step", args.env_step),
         ("--train-iter", args.train_iter),
         ("--seconds", args.seconds),
         ("--trials", args.trials),
+        ("--load-path", args.load_path if has_runs_yet_to_start else None),
+        *(("-s", seed) for seed in args.seed or ()),
+        *(("--set", assignment) for assignment in args.set or ()),
+        ("--resume", run_dir),
     ]
-    pairs += [
-        ("--load-path", args.load_path if len(set(args.seed or ())) > 1 or args.mode == "tune" else None)
-    ]  # for runs yet to start
-    pairs += [("-s", seed) for seed in args.seed or ()] + [("--set", assignment) for assignment in args.set or ()]
-    words += [str(word) for pair in pairs if pair[1] is not None for word in pair]
-    return shell_command([*words, "--resume", str(run_dir)])
+    words = [sys.executable, "-m", "ding_lite.entry"]
+    for flag, value in flags:
+        if value is not None:
+            words += [flag, str(value)]
+    return shell_command(words)

@@ -1,7 +1,7 @@
 """The config that `-e ENV -p POLICY` stands for."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +17,25 @@ _EMULATOR_KEYS = re.compile(
 )
 
 
-def ready_made(
-    env: str, policy: str | None, assignments: Sequence[str], earlier: Callable[[str], Mapping[str, Any] | None]
-) -> tuple[dict[str, Any], str]:
+def ready_made(env: str, policy: str | None, assignments: Sequence[str]) -> tuple[dict[str, Any], str]:
     """The tuned config for exactly this env and policy, Atari's settings, or the defaults; and a line that says which.
 
-    `earlier(exp_name)` is the `env` section of the run whose weights are about to be used, if there is one.
+    `assignments` are the values of `--set`. One that sets the emulator's own options asks for Atari's raw frames.
     """
-    name = re.sub(r"\W", "", f"{re.sub(r'-v[0-9]+$', '', env.rpartition('/')[2])}_{policy}").lower()
-    if (config := _shipped(name)) and (env in ENV_REGISTRY or config["env"].get("env_id") == env):
-        return config, f"Using the tuned config configs/{name}.py."
+    short_name = re.sub(r"-v[0-9]+$", "", env.rpartition(":")[2].rpartition("/")[2])
+    name = re.sub(r"\W", "", f"{short_name}_{policy}").lower()
+    tuned = _shipped(name)
+    if tuned and (env in ENV_REGISTRY or tuned["env"].get("env_id") == env):
+        return tuned, f"Using the tuned config configs/{name}.py."
     section = {"type" if env in ENV_REGISTRY else "env_id": env}
     plain = dict(exp_name=f"runs/{name}", env=section, policy=dict(type=policy))
     if env in ENV_REGISTRY or not is_atari(env) or any(map(_EMULATOR_KEYS.match, assignments)):
         return plain, ""
-    if (before := earlier(f"runs/{name}")) and before.get("type") is None:  # a run that was begun on raw frames
-        return plain, ""
+    atari = plain | {"env": dict(type="atari", env_id=env.removeprefix("ale_py:"), stop_value=None)}
     pong = _shipped(f"pong_{policy}")
-    atari = merged(pong or {}, plain | {"env": dict(type="atari", env_id=env.removeprefix("ale_py:"), stop_value=None)})
-    return atari, f"Using Atari's usual preprocessing{f', and the settings of configs/pong_{policy}.py' * bool(pong)}."
+    if pong is None:
+        return atari, "Using Atari's usual preprocessing."
+    return merged(pong, atari), f"Using Atari's usual preprocessing, and the settings of configs/pong_{policy}.py."
 
 
 def _shipped(name: str) -> dict[str, Any] | None:

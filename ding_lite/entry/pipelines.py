@@ -1,30 +1,71 @@
-"""The pipelines, as users call them."""
+"""The pipelines, as users call them, and the one path that every run takes."""
 
+import copy
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from easydict import EasyDict
 from torch import nn
 
 from ding_lite.compat.calls import PolicyAndStop, with_input_cfg
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
+from ding_lite.entry.many import InThisProcess, Variant, run_many
+from ding_lite.entry.report import report, report_failure
+from ding_lite.entry.resolve import Experiment, policy_class, resolve, top_level
+from ding_lite.entry.result import Result
+from ding_lite.entry.resume import Resume, reopen_run, wanted_resume
+from ding_lite.entry.session import HowToResume, Session, is_inside_a_run, open_session
+from ding_lite.entry.stored_config import stored_run
+from ding_lite.entry.train import TrainOptions, train
+from ding_lite.envs.section import EnvSetting
 from ding_lite.model.custom import custom_module
 from ding_lite.policy.trained import TrainedPolicy
-from ding_lite.run.env_section import EnvSetting
-from ding_lite.run.experiment import Experiment, compile_experiment
-from ding_lite.run.results import is_part_of_a_run
-from ding_lite.run.resuming import Resume
-from ding_lite.run.training import Training
-from ding_lite.utils.errors import ConfigError
-from ding_lite.worker.callbacks import Callback
+from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.worker.callbacks import Callback, listed_callbacks
 from ding_lite.worker.interrupts import Terminated
+
+FurtherRuns = Mapping[str, Mapping[str, Any]]
+"""By subfolder, the keys to lay over a run's config."""
+
+
+def run_pipeline(
+    config: Mapping[str, Any], resume: Resume, options: TrainOptions, how_to_resume: HowToResume
+) -> TrainedPolicy:
+    """One run from its config to its report. Every pipeline and the command line come through here."""
+    run = top_level(config)
+    if is_inside_a_run():  # the outer run says how to resume the whole
+        how_to_resume = None
+    with open_session(run.log_level) as session:
+        checkpoint = reopen_run(wanted_resume(resume, config, run.exp_name), run.exp_name, session)
+        experiment = resolve(config, checkpoint, options.env_setting)
+        further_runs = _further_runs_of(experiment)
+        untrained = copy.deepcopy(options.custom) if further_runs else None
+        result = None
+        try:
+            result = train(experiment, session, options)
+            if further_runs and result.choice:
+                _train_further_runs(result, further_runs, TrainOptions(custom=untrained), session)
+            report(result, session)
+        except BaseException as error:
+            report_failure(error, experiment, result, session, how_to_resume)
+            raise
+        return result.policy
+
+
+def run_variant(variant: Variant, options: TrainOptions, how_to_resume: HowToResume) -> None:
+    """One of many runs, in its own folder. A run that is there already is resumed."""
+    config = merged(variant.config, {"exp_name": variant.folder})
+    run_pipeline(config, variant.folder.exists(), replace(options, custom=copy.deepcopy(options.custom)), how_to_resume)
 
 
 @with_input_cfg
 def serial_pipeline(
-    cfg: ConfigSource,
+    cfg: ConfigSource | None = None,
     seed: int | None = None,
     env_setting: EnvSetting | None = None,
     model: nn.Module | None = None,
@@ -43,12 +84,11 @@ def serial_pipeline(
     config's, or 0) and the three limits win over the config's. `model` is your own network, and `encoder` your own
     module from observations to features, under our heads; either is trained in place.
     With `dynamic_seed=False` each training env replays one seed. `resume=True` continues the newest run in
-    `exp_name`, and `resume=folder` that very run.
+    `exp_name`, and `resume=folder` that very run, for which `cfg` may be left out.
     """
-    experiment = compile_experiment(
-        cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step, max_seconds=max_seconds
-    )
-    return _train("serial_pipeline", experiment, resume, False, custom_module(model, encoder), dynamic_seed, callbacks)
+    options = TrainOptions(custom_module(model, encoder), listed_callbacks(callbacks), env_setting, dynamic_seed)
+    overrides = dict(seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step, max_seconds=max_seconds)
+    return _run_for_a_caller("serial_pipeline", cfg, overrides, resume, options)
 
 
 serial_pipeline_onpolicy = serial_pipeline
@@ -69,16 +109,16 @@ def serial_pipeline_offline(
     max_seconds: float | None = None,
 ) -> PolicyAndStop:
     """`serial_pipeline` for the algorithms that learn from `policy.collect.data_path`. The env only evaluates."""
-    experiment = compile_experiment(cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_seconds=max_seconds)
-    if not experiment.policy.offline:
+    config = load_config(cfg)
+    section = top_level(config).policy
+    if not policy_class(section).Config.offline:
         raise ConfigError(
-            f"{experiment.policy.type} learns from an env, so call serial_pipeline. "
+            f"{section['type']} learns from an env, so call serial_pipeline. "
             "From recorded data, these learn: bc, cql, iql, td3_bc."
         )
-    policy = _train(
-        "serial_pipeline_offline", experiment, resume, False, custom_module(model, encoder), True, callbacks
-    )
-    return PolicyAndStop(policy)
+    options = TrainOptions(custom_module(model, encoder), listed_callbacks(callbacks), env_setting)
+    overrides = dict(seed=seed, max_train_iter=max_train_iter, max_seconds=max_seconds)
+    return PolicyAndStop(_run_for_a_caller("serial_pipeline_offline", config, overrides, resume, options))
 
 
 @with_input_cfg
@@ -98,7 +138,7 @@ def serial_pipeline_bc(
 
 @with_input_cfg
 def parallel_pipeline(
-    cfg: ConfigSource,
+    cfg: ConfigSource | None = None,
     seed: int | None = None,
     *,
     env_setting: EnvSetting | None = None,
@@ -112,18 +152,55 @@ def parallel_pipeline(
     max_seconds: float | None = None,
 ) -> TrainedPolicy:
     """As `serial_pipeline`, but collecting, learning and evaluating at the same time. See the config's `parallel`."""
-    experiment = compile_experiment(
-        cfg, env_setting, seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step, max_seconds=max_seconds
-    )
-    return _train("parallel_pipeline", experiment, resume, True, custom_module(model, encoder), dynamic_seed, callbacks)
+    custom = custom_module(model, encoder)
+    options = TrainOptions(custom, listed_callbacks(callbacks), env_setting, dynamic_seed, in_parallel=True)
+    overrides = dict(seed=seed, max_train_iter=max_train_iter, max_env_step=max_env_step, max_seconds=max_seconds)
+    return _run_for_a_caller("parallel_pipeline", cfg, overrides, resume, options)
 
 
-def _train(name: str, experiment: Experiment, resume: Resume, *options: Any) -> TrainedPolicy:
+def _run_for_a_caller(
+    name: str, cfg: ConfigSource | None, overrides: Mapping[str, Any], resume: Resume, options: TrainOptions
+) -> TrainedPolicy:
+    """`name` is the function that the user called, and `overrides` are its arguments that are top-level options."""
+    if cfg is not None:
+        config = load_config(cfg)
+    elif isinstance(resume, str | os.PathLike):
+        config, call = stored_run(resume)
+        options = replace(options, dynamic_seed=call.dynamic_seed)
+    else:
+        raise ConfigError(f"{name} needs a config, or resume= with the folder of a run.")
+    config = merged(config, {key: value for key, value in overrides.items() if value is not None})
     try:
-        return Training(
-            experiment, resume, lambda run_dir: f"{name}(cfg, ..., resume={str(run_dir)!r})", *options
-        ).run()
+        return run_pipeline(config, resume, options, lambda run_dir: f"{name}(cfg, ..., resume={str(run_dir)!r})")
     except Terminated:
-        if is_part_of_a_run():
+        if is_inside_a_run():
             raise
         raise SystemExit(128 + signal.SIGTERM) from None
+
+
+def _further_runs_of(experiment: Experiment) -> FurtherRuns:
+    hook = experiment.task.hooks.further_runs
+    runs = hook(EasyDict(experiment.resolved())) if hook else {}
+    if not (isinstance(runs, Mapping) and all(isinstance(keys, Mapping) for keys in runs.values())):
+        raise ConfigError(
+            f"{experiment.task.name}.further_runs returned {brief(runs)}; it must return a dict of dicts."
+        )
+    return runs
+
+
+def _train_further_runs(result: Result, runs: FurtherRuns, options: TrainOptions, session: Session) -> None:
+    """Such as the folds of a walk-forward test. They print only their warnings."""
+    experiment = result.experiment
+    log_level = "error" if experiment.run.log_level == "error" else "warning"
+    config = merged(experiment.resolved(), dict(log_level=log_level, policy=dict(learn=dict(resume_training=False))))
+
+    def announced(name: str) -> Variant:
+        variant = Variant(name, merged(config, runs[name]), result.run_dir / name)
+        session.console.say(f"Training {name} in {variant.folder}.")
+        if _further_runs_of(resolve(variant.config, is_for_training=False)) == runs:
+            raise ConfigError(
+                f"{experiment.task.name}.further_runs would never end: each of its runs asks for the same."
+            )
+        return variant
+
+    run_many(map(announced, runs), InThisProcess(partial(run_variant, options=options, how_to_resume=None)))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,18 @@ from ding_lite.compat.calls import with_input_cfg
 from ding_lite.config.reading import ConfigSource
 from ding_lite.data.dataset import as_columns
 from ding_lite.data.dataset_files import write_dataset
-from ding_lite.entry.evaluation import opened
+from ding_lite.entry.evaluation import loaded_for_playing
 from ding_lite.envs.contract.layout import Arrays, rows_in
+from ding_lite.envs.section import EnvSetting
 from ding_lite.model.custom import custom_module
+from ding_lite.policy.building import check_spec_fits
 from ding_lite.policy.env_policy import Policy
-from ding_lite.run.env_section import EnvSetting
-from ding_lite.run.env_task import EnvTask
-from ding_lite.run.loading import check_env_fits
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.collector import Collector
+from ding_lite.worker.env_task import EnvTask
 
 
 @with_input_cfg
@@ -51,19 +50,22 @@ def collect_demo_data(
             f"collect_count is {brief(collect_count)} and epsilon is {brief(epsilon)}, but they must be a whole "
             "number of at least 1, and a chance from 0 to 1."
         )
-    with ExitStack() as stack:
-        experiment, checkpoint, path, policy, console = opened(
-            cfg, env_setting, custom_module(model, encoder), state_dict, state_dict_path, stack
-        )
-        output = _output(expert_data_path or experiment.translation.save_path)
-        is_alone = isinstance(policy, Policy) and not (policy.players.agents or policy.pool)
-        if not (isinstance(experiment.task, EnvTask) and isinstance(policy, Policy) and is_alone):
-            raise ConfigError(f"{path} is not a single agent's policy in an env, which is what can be recorded.")
-        manager = stack.enter_context(experiment.task.envs.collector_manager())
+    with loaded_for_playing(cfg, env_setting, custom_module(model, encoder), state_dict, state_dict_path) as playing:
+        task, policy = playing.experiment.task, playing.policy
+        output = _output(expert_data_path or playing.experiment.translation.save_path)
+        if (
+            not (isinstance(task, EnvTask) and isinstance(policy, Policy))
+            or task.opponent_options
+            or policy.players.agents
+        ):
+            raise ConfigError(
+                f"{playing.checkpoint.path} is not a single agent's policy in an env, which is what can be recorded."
+            )
+        manager = playing.stack.enter_context(task.training_envs.collector_manager())
         manager.seed(derive_seed(seed, Stream.RECORDING))
         manager.mask_search, manager.gives_hints = policy.spec.mask_search, False
         manager.launch()
-        check_env_fits(checkpoint, path, manager.spec)
+        check_spec_fits(playing.checkpoint, manager.spec)
         output.parent.mkdir(parents=True, exist_ok=True)
         rng = np.random.default_rng(derive_seed(seed, Stream.RECORDING, 1, 0))
 
@@ -82,7 +84,7 @@ def collect_demo_data(
     episodes = (
         "no whole episode" if score is None else f"{collector.episodes:,} episodes with a mean return of {score:.6g}"
     )
-    console.say(f"Wrote {len(rollout):,} transitions to {output}: {episodes}.")
+    playing.console.say(f"Wrote {len(rollout):,} transitions to {output}: {episodes}.")
     return output
 
 

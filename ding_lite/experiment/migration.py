@@ -1,20 +1,45 @@
-"""From the checkpoints of earlier releases to today's. A migrated policy acts, and goes on learning, as it did."""
+"""From the checkpoints, buffers and configs of earlier formats to today's. No other file knows of those formats.
 
+A migrated policy acts, and goes on learning, as it did.
+"""
+
+import re
+from collections import ChainMap
+from collections.abc import Mapping
 from typing import Any
 
-from ding_lite.config.nesting import value_in, with_values
+import numpy as np
+
+from ding_lite.config.nesting import value_in, with_values, without_keys
 from ding_lite.utils.seeding import Stream, derive_seed
 
+Content = dict[str, Any]
 _DROPPED_IN_FORMAT_3 = ("eval_is_blank", "best_is_blank", "eval_rating", "best_rating")
+_CRC_OF_AN_ARRAY = re.compile(r"(?<=\)), checksum [0-9a-f]{8}(?=>$)")
 
 
-def migrated(content: dict[str, Any]) -> dict[str, Any]:
+def migrated_checkpoint(content: Content) -> Content:
     for step in (_from_format_1, _from_format_2)[content["format_version"] - 1 :]:
         content = step(content)
     return content
 
 
-def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+def migrated_buffer(arrays: Mapping[str, np.ndarray], train_iter: int) -> Mapping[str, np.ndarray]:
+    """`train_iter` is that of the checkpoint beside the buffer."""
+    if int(arrays["format_version"]) > 1:
+        return arrays
+    return ChainMap({"round_start": np.array(train_iter)}, arrays)  # type: ignore[arg-type]
+
+
+def migrated_config(config: Mapping[str, Any]) -> Content:
+    """The config that a run or a study stored. Today's is returned as it is."""
+    config = _without_old_checksums(config)
+    if value_in(config, "policy.self_play") is None:  # every algorithm had this key, in a game or not
+        config = without_keys(config, ["policy.self_play"])
+    return dict(config)
+
+
+def _from_format_1(content: Content) -> Content:
     spec, policy, config = dict(content["spec"]), dict(content["policy"]), content["config"]
     if "obs" in spec:
         config = with_values(config, {"policy.model.float_images": True})
@@ -22,36 +47,58 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         spec["obs"] = spec["obs"] | {"fields": fields}
     if "reward_scale.moments._extra_state" in policy:
         policy["reward_scale._extra_state"] = {"fourth": None}
-    return content | {"format_version": 2, "spec": spec, "policy": policy, "config": config}
+    return content | {"spec": spec, "policy": policy, "config": config}
 
 
-def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    old, content = content["history"], _with_its_pooler_frozen(content)
+def _from_format_2(content: Content) -> Content:
+    config = {"max_seconds": None, "trackers": [], "evaluation": {"env": {}}} | migrated_config(content["config"])
+    if value_in(config, "policy.model.n_atom"):
+        config = with_values(config, {"policy.clip_returns": True})
+    if config["policy"]["type"] == "reward_model" and value_in(config, "policy.model.lora") is not None:
+        # Under LoRA, a new pooler was neither trained nor saved. The run's seed draws it again.
+        config = with_values(config, {"policy.model.frozen_pooler_seed": derive_seed(config["seed"], Stream.GLOBAL)})
+    env = content["env"] | {"wrappers": _listed_wrappers(config["env"].get("wrappers") or [])}
+    if "obs" not in content["spec"]:  # every language model's section counted as holding an object
+        env["unplain_key"] = None
+    return content | {
+        "config": config,
+        "env": env,
+        "call": {},
+        "custom_argument": content.get("custom_argument", "model") if content["custom_model"] else None,
+        "policy": _with_transforms_renamed(content["policy"], config),
+        "history": _history_from_format_2(content["history"], config),
+    }
+
+
+def _history_from_format_2(old: Content, config: Content) -> Content:
     ranked = {} if old["eval_value"] is None else {"eval/return_mean": old["eval_value"]}
     if old.get("eval_is_blank"):
         ranked["eval/unjudged_share"] = 1.0
-    if value_in(content["config"], "policy.self_play"):
+    if value_in(config, "policy.self_play"):
         ranked["eval/rating"] = old["eval_rating"]
-    history = {"eval_steps": 0, "rewards": {}} | {key: old[key] for key in old if key not in _DROPPED_IN_FORMAT_3}
-    began_trained = bool(value_in(content["config"], "policy.learn.learner.hook.load_ckpt_before_run"))
-    history |= {"eval_scores": [], "eval_ranked": ranked, "began_trained": began_trained}
-    env = content["env"] | {"wrappers": _listed_wrappers(content["config"]["env"].get("wrappers") or [])}
-    config = content["config"]
-    if value_in(config, "policy.model.n_atom"):
-        config = with_values(config, {"policy.clip_returns": True})
-    return content | {"format_version": 3, "history": history, "env": env, "config": config}
+    began_trained = bool(value_in(config, "policy.learn.learner.hook.load_ckpt_before_run"))
+    return without_keys(old, _DROPPED_IN_FORMAT_3) | {"eval_ranked": ranked, "began_trained": began_trained}
 
 
-def _with_its_pooler_frozen(content: dict[str, Any]) -> dict[str, Any]:
-    """Under LoRA, a reward model's new pooler was neither trained nor saved. The run's seed draws it again."""
-    config = content["config"]
-    if config["policy"]["type"] != "reward_model" or value_in(config, "policy.model.lora") is None:
-        return content
-    seed = derive_seed(config["seed"], Stream.GLOBAL)
-    return content | {"config": with_values(config, {"policy.model.frozen_pooler_seed": seed})}
+def _with_transforms_renamed(state: Content, config: Content) -> Content:
+    """Curiosity and a game's pool were attributes of the policy. Without those options, such a name is the user's."""
+    for option, attribute in ("curiosity", "reward_module."), ("self_play", "pool."):
+        if config["policy"].get(option):
+            prefix = re.compile(f"^{re.escape(attribute)}")
+            state = {prefix.sub(f"rollout_transforms.{option}.", name): value for name, value in state.items()}
+    return state
 
 
-def _listed_wrappers(given: Any) -> list[str]:
+def _listed_wrappers(listed: Any) -> list[str]:
     """Earlier formats know only the wrappers that the config lists."""
-    entries = given if isinstance(given, list) else [given]
+    entries = listed if isinstance(listed, list) else [listed]
     return [str(entry.get("type") if isinstance(entry, dict) else entry).strip("<>") for entry in entries]
+
+
+def _without_old_checksums(value: Any) -> Any:
+    """Today's digest of an array cannot be compared with those, so such an array is known by its shape alone."""
+    if isinstance(value, Mapping):
+        return {key: _without_old_checksums(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_old_checksums(item) for item in value]
+    return _CRC_OF_AN_ARRAY.sub("", value) if isinstance(value, str) else value

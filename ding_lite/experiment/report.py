@@ -1,7 +1,7 @@
 """A run's `report.html`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ding_lite.config.nesting import flattened
-from ding_lite.experiment.game_tables import RATING, game_sections
 from ding_lite.experiment.metrics import Line, read_metrics, step_of
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.progress import duration
 from ding_lite.experiment.section import Finding, ReportSection
 
+REPORT = "report.html"
 _MOST_PANELS = 12  # in each figure
 _TRAINING = ("rewards/", "train/", "info/", "episode_info/")
 _EVALUATION = ("eval/success_rate", "eval/failed_share", "eval/episode_info/")
@@ -34,34 +34,45 @@ class Ending:
 
 
 def write_report(
-    run_dir: Path, config: Mapping[str, Any], ending: Ending, extra: Sequence[ReportSection], warnings: Sequence[str]
+    run_dir: Path,
+    config: Mapping[str, Any],
+    ending: Ending,
+    after_run: Sequence[ReportSection],
+    task_sections: Callable[[Line, Sequence[Line]], Sequence[ReportSection]],
+    warnings: Sequence[str],
 ) -> None:
+    """`task_sections` makes the task's own tables and charts, from the final evaluation and all the metrics."""
     lines = read_metrics(run_dir)
-    options = [[key, json.dumps(value, ensure_ascii=False)] for key, value in flattened(config).items()]
-    names = _names(lines)
-    panels = {
-        "Evaluation figures": [name for name in names if name.startswith(_EVALUATION)],
-        "Training": [name for name in names if name.startswith(_TRAINING)],
-        "Logged by callbacks": [name for name in names if not name.startswith(_TRAINING + _RUNS_OWN)],
-    }
     with chart_style():
         sections = [ReportSection("Verdict", ending.verdict)]
         if ending.findings is not None:
             sections.append(findings_section(ending.findings, ending.evaluation))
         if warnings:
             sections.append(ReportSection("Warnings", "\n\n".join(warnings)))
-        sections += [*extra, *evaluation_sections(ending.evaluation)]
+        sections += [*after_run, *evaluation_sections(ending.evaluation), *task_sections(ending.evaluation, lines)]
         sections.append(ReportSection("Summary", ending.stop, _summary(lines)))
         if lines:
             sections.append(ReportSection("Returns", figure=_returns(lines, ending)))
-        if RATING in names:
-            sections.append(ReportSection("Rating", figure=_ratings(lines)))
-        for title, shown in panels.items():
-            if shown := [name for name in shown if len(curve(lines, name)[0])]:
-                left_out = f"metrics.jsonl has {len(shown) - _MOST_PANELS} more." * (len(shown) > _MOST_PANELS)
-                sections.append(ReportSection(title, left_out, figure=_panels(lines, shown[:_MOST_PANELS])))
+        sections += _metric_sections(lines)
+        options = [[key, json.dumps(value, ensure_ascii=False)] for key, value in flattened(config).items()]
         sections.append(ReportSection("Config", table=[["option", "value"], *options]))
-        write_page(run_dir / "report.html", run_dir.name, sections)
+        write_page(run_dir / REPORT, run_dir.name, sections)
+
+
+def _metric_sections(lines: Sequence[Line]) -> list[ReportSection]:
+    names = [name for name in _names(lines) if len(curve(lines, name)[0])]
+    groups = {
+        "Evaluation figures": [name for name in names if name.startswith(_EVALUATION)],
+        "Training": [name for name in names if name.startswith(_TRAINING)],
+        "Logged by callbacks": [name for name in names if not name.startswith(_TRAINING + _RUNS_OWN)],
+    }
+    sections = []
+    for title, group in groups.items():
+        if group:
+            left_out = len(group) - _MOST_PANELS
+            text = f"metrics.jsonl has {left_out} more." if left_out > 0 else ""
+            sections.append(ReportSection(title, text, figure=_panels(lines, group[:_MOST_PANELS])))
+    return sections
 
 
 def metric_named(best_by: str) -> str:
@@ -89,19 +100,21 @@ def evaluation_sections(evaluation: Line, with_baselines: bool = True) -> list[R
     if len(compared) > 2:
         text = "All played the same episodes. The lead is the mean of the policy's return less the baseline's in each."
         sections.append(ReportSection("Against the baselines", text, compared))
-    if len(told := _told_figures(evaluation)) > 1:
-        sections.append(ReportSection("Evaluation episodes", table=told))
-    return sections + game_sections(evaluation)
+    from_infos = _figures_from_infos(evaluation)
+    if len(from_infos) > 1:
+        sections.append(ReportSection("Evaluation episodes", table=from_infos))
+    return sections
 
 
-def _told_figures(evaluation: Line) -> list[list[str]]:
+def _figures_from_infos(evaluation: Line) -> list[list[str]]:
     """The means of what the env told of its episodes, with a column for the policy and for each baseline."""
     prefixes = {"policy": "eval/"} | {name: f"eval/baseline_info/{name}/" for name in baseline_scores(evaluation)}
     columns = {}
     for player, prefix in prefixes.items():
         under = {name.removeprefix(prefix): mean for name, mean in evaluation.items() if name.startswith(prefix)}
-        if told := {figure: mean for figure, mean in under.items() if f"eval/{figure}".startswith(_EVALUATION)}:
-            columns[player] = told
+        column = {figure: mean for figure, mean in under.items() if f"eval/{figure}".startswith(_EVALUATION)}
+        if column:
+            columns[player] = column
     figures = dict.fromkeys(figure for column in columns.values() for figure in column)
     rows = [
         [name, *(f"{column[name]:.6g}" if name in column else "" for column in columns.values())] for name in figures
@@ -111,13 +124,14 @@ def _told_figures(evaluation: Line) -> list[list[str]]:
 
 def findings_section(findings: Sequence[Finding], evaluation: Line) -> ReportSection:
     text = "\n\n".join(f"{finding.evidence}\nTo try: {finding.advice}".strip() for finding in findings)
-    unchecked = "\n\nThe score was not judged: that needs random play as a baseline."
-    text = (text or "None of the usual faults showed.") + unchecked * ("eval/lead_margin/random" not in evaluation)
+    text = text or "None of the usual faults showed."
+    if "eval/lead_margin/random" not in evaluation:
+        text += "\n\nThe score was not judged: that needs random play as a baseline."
     return ReportSection("Findings", text)
 
 
 def time_shares(line: Line) -> str:
-    """Such as "envs 40%, acting 12%", from a line's running sums."""
+    """Where the time went, such as "envs 40%, acting 12%", from a line's running sums."""
     seconds = {name.removeprefix("time/"): value for name, value in line.items() if name.startswith("time/")}
     return ", ".join(f"{name} {value / (sum(seconds.values()) or 1):.0%}" for name, value in seconds.items())
 
@@ -166,8 +180,9 @@ def _summary(lines: Sequence[Line]) -> list[list[str]]:
 
 def _returns(lines: Sequence[Line], ending: Ending) -> Any:
     axes = returns_axes(unit_of(lines))
-    if len((training := curve(lines, "collect/return_mean"))[0]):
-        axes.plot(*training, color="0.6", linewidth=1, label="training, while exploring")
+    training_steps, training_returns = curve(lines, "collect/return_mean")
+    if len(training_steps):
+        axes.plot(training_steps, training_returns, color="0.6", linewidth=1, label="training, while exploring")
     (steps, mean), deviation = curve(lines, "eval/return_mean"), curve(lines, "eval/return_std")[1]
     axes.plot(steps, mean, marker="o", markersize=3, label="evaluation, ± one standard deviation")
     axes.fill_between(steps, mean - deviation, mean + deviation, alpha=0.15, linewidth=0)
@@ -180,13 +195,6 @@ def _returns(lines: Sequence[Line], ending: Ending) -> Any:
             axes.plot(step_of(line), score, "k*", markersize=11, label=label)
             break
     axes.legend()
-    return axes.figure
-
-
-def _ratings(lines: Sequence[Line]) -> Any:
-    axes = returns_axes(unit_of(lines))
-    axes.plot(*curve(lines, RATING), marker="o", markersize=3)
-    axes.set(ylabel="Elo rating; random play has 0")
     return axes.figure
 
 

@@ -6,14 +6,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 from torch import nn
 
 from ding_lite.config.schema import BatchSize, Positive
 from ding_lite.lm.pretrained import Pretrained, PretrainedConfig
 from ding_lite.lm.rows import Row, read_rows
+from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import Tensors
-from ding_lite.policy.base import BasePolicy, in_float32
+from ding_lite.policy.base import BasePolicy, Spec, in_float32
 from ding_lite.policy.settings import LearnConfig, PolicyConfig
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
@@ -75,12 +76,22 @@ class TrainedTextPolicy(TrainedPolicy):
 
 
 class TextPolicy(BasePolicy):
-    """Only the weights that are trained are part of its state. The rest come from `policy.model.name` each time."""
+    """The base of the language-model algorithms.
+
+    Only the weights that are trained are part of its state. The rest are loaded from `policy.model.name` each time.
+    """
 
     cfg: TextConfig
 
-    def __init__(self, cfg: TextConfig, seed: int, clock: Clock | None = None) -> None:
-        super().__init__(cfg, seed, clock)
+    def __init__(
+        self, cfg: TextConfig, spec: Spec | None, seed: int, custom: CustomModule | None, clock: Clock | None
+    ) -> None:
+        """The spec is the pretrained model's, so `spec` is not read."""
+        if custom:
+            raise ConfigError(
+                f"{cfg.type} takes no {custom.argument}=. Save it, and give its folder as policy.model.name."
+            )
+        super().__init__(cfg, spec, seed, custom, clock)
         self.compiler.stay_eager("a language model's batches differ in length, and its time goes to large products")
         with in_float32():
             self.pretrained = self.load()
@@ -90,6 +101,10 @@ class TextPolicy(BasePolicy):
             self.optimiser = self.adam([*self.weights.values(), *self.further_layers()], rate)
         self.is_heavy = self.pretrained.model.num_parameters() > 10**6
 
+    @classmethod
+    def read_spec(cls, plain: Mapping[str, Any]) -> TextSpec:
+        return TypeAdapter(TextSpec).validate_python(plain)
+
     def load(self) -> Pretrained:
         raise NotImplementedError
 
@@ -97,7 +112,7 @@ class TextPolicy(BasePolicy):
         raise NotImplementedError
 
     def further_layers(self) -> list[nn.Parameter]:
-        """What it trains beside the model."""
+        """The weights that it trains beside the model's, such as a value head."""
         return []
 
     def acting_state(self) -> Tensors:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from ding_lite.config.schema import BatchSize, Count, NonNegative, Schema
 from ding_lite.lm.base import TextConfig, TextLearnConfig, TextPolicy
+from ding_lite.lm.held_out import RowsEvaluator
 from ding_lite.lm.rows import Row, followed_by
 from ding_lite.lm.scorer import Scorer, ScorerConfig
 from ding_lite.policy.base import Metrics
@@ -17,7 +18,6 @@ from ding_lite.policy.data_plan import DataPlan, Dataset
 from ding_lite.rl_utils.losses import preference_loss
 from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.evaluation import Evaluation, means_of_figures
-from ding_lite.worker.evaluator import Evaluating
 
 Pair = tuple[list[int], list[int]]
 _PAIRS_AT_ONCE = 16
@@ -44,7 +44,7 @@ class RewardModelConfig(TextConfig):
 
 
 class PairSource(BatchSource):
-    """Shuffled passes. The place in them follows from the count of steps, so resuming needs no state."""
+    """Batches of pairs, in shuffled passes. The place follows from the step count, so resuming needs no state."""
 
     def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row], seed: int) -> None:
         self._pairs, self._seed, self.samples = policy.pairs_of(rows), seed, len(rows)
@@ -58,7 +58,7 @@ class PairSource(BatchSource):
         yield [self._pairs[orders[epoch][place]] for epoch, place in zip(epochs, places)]
 
 
-class Accuracy(Evaluating):
+class Accuracy(RowsEvaluator):
     """A held-out pair scores 1 if it is put in the right order."""
 
     def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row]) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 
 from ding_lite.data.rollout import Rollout
 from ding_lite.lm.generative import Generative
+from ding_lite.lm.held_out import UNJUDGED, RowsEvaluator
 from ding_lite.lm.rewards import Rewards
 from ding_lite.lm.rows import Row
 from ding_lite.rl_utils.returns import overlong_penalty
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.worker.collector import Collecting
-from ding_lite.worker.evaluation import LENGTH, RETURN, UNJUDGED, Evaluation, means_of_figures
-from ding_lite.worker.evaluator import Evaluating
+from ding_lite.worker.evaluation import LENGTH, RETURN, Evaluation, means_of_figures
 
 _FLAT_ROUNDS_TO_MENTION = 5
 
@@ -32,7 +32,7 @@ class Sampler(Collecting):
         self.rows = self.episodes = self._flat_rounds = 0
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
-        """Whole groups. With `max_refills`, those that teach nothing are kept only if no better ones come."""
+        """Collect whole groups. With `max_refills`, a group of equal rewards is kept only if no better one comes."""
         size = self._cfg.group_size
         wanted, rollouts, varied = -(-n_sample // size), list[Rollout](), np.zeros(0, bool)
         while len(rollouts) <= self._cfg.max_refills and varied.sum() < wanted:
@@ -52,7 +52,7 @@ class Sampler(Collecting):
         return kept
 
     def _sample(self, groups: int) -> tuple[Rollout, np.ndarray]:
-        """Also returns whether each group's rewards differ, before any penalty for length."""
+        """Sample and score so many groups. Also returns whether each one's rewards differ, before any penalty."""
         policy, cfg, started = self._policy, self._cfg, perf_counter()
         rows, prompts = zip(*islice(self._prompts, groups))
         sampled, copies = policy.sample(prompts), np.arange(groups).repeat(cfg.group_size)
@@ -94,8 +94,8 @@ class Sampler(Collecting):
             yield from (prompts[index] for index in rng.permutation(len(prompts)))
 
 
-class HeldOut(Evaluating):
-    """The reward of one greedy completion of each held-out prompt."""
+class HeldOut(RowsEvaluator):
+    """Scores one greedy completion of each held-out prompt by its reward."""
 
     def __init__(self, policy: Generative, rows: Sequence[Row], rewards: Rewards) -> None:
         self._policy, self._rows, self._rewards = policy, rows, rewards

@@ -20,85 +20,88 @@ from ding_lite.parallel.settings import ParallelConfig, Resources, plan_for
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import rollout_layout
 from ding_lite.policy.base import BasePolicy
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.process.pickling import pickled
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.placement import Placement, Workers
-from ding_lite.worker.task import OpenRequest, Task
+from ding_lite.worker.run_logger import Workers
+from ding_lite.worker.task import OpenRequest, OpenTask, Task
 
 _FRAME_SLACK_BYTES = 1 << 26  # an oversized frame within this is counted and named; beyond it, its sender is cut off
 
 
-class ParallelPlacement(Placement):
-    """This process is the first learner, and keeps the run folder and the callbacks."""
+class RemoteWorkers:
+    """Starts a parallel run's other processes. This one is the first learner, and has the folder and the callbacks."""
 
-    def __init__(self, task: Task, custom: CustomModule | None, stack: ExitStack, parallel: ParallelConfig) -> None:
-        super().__init__(task, custom, stack)
+    def __init__(self, cfg: ParallelConfig, task: Task, policy_config: PolicyConfig) -> None:
         if task.lends_envs:
             raise ConfigError(
                 "env.evaluator_env_num=0 needs the serial pipeline: here the evaluator has envs of its own."
             )
-        self._parallel, self._plan = parallel, plan_for(parallel, task.cfg, task.env_num)
+        self._cfg = cfg
+        self._task = task
+        self._plan = plan_for(cfg, policy_config, task.env_num)
 
-    def open(self, opening: OpenRequest) -> None:
-        self._opening = opening
-        self._task.open(replace(opening, envs="layout"), self._stack)
-
-    def workers(self, policy: BasePolicy, learner: Learner) -> Workers:
-        cfg, plan, task, stack = self._parallel, self._plan, self._task, self._stack
-        on_gpu, gpus = policy.device != CPU, gpus_for_roles(cfg, policy.device, self._cfg.device)
-        policy.data_lags, layout = True, partial(rollout_layout, task, policy)
+    def start(
+        self, opened: OpenTask, request: OpenRequest, learner: Learner, custom: CustomModule | None, stack: ExitStack
+    ) -> Workers:
+        """`request` is the one by which this process has `opened` the task. `stack` stops the other processes."""
+        cfg, plan, policy, env_num = self._cfg, self._plan, learner.policy, self._task.env_num
+        policy.data_lags = True
+        on_gpu = policy.device != CPU
+        gpus = gpus_for_roles(cfg, policy.device, policy.cfg.device)
+        layout = partial(rollout_layout, opened, policy)
         launcher = RayLauncher(cfg, stack) if cfg.launcher == "ray" else LocalLauncher(cfg.host)
-        most_bytes = layout(1).widest_row * (plan.rows + task.env_num) + _FRAME_SLACK_BYTES
-        supervisor, kit = RoleSupervisor(cfg, launcher, str(policy.spec), most_bytes, stack), self._kit(policy)
+        most_bytes = layout(1).widest_row * (plan.rows + env_num) + _FRAME_SLACK_BYTES
+        supervisor = RoleSupervisor(cfg, launcher, str(policy.spec), most_bytes, stack)
+        setup = self._role_setup(request, policy, custom)
 
-        def enlist(name: str, request: Resources, program: Callable[..., None], receive: Any, rank: int = 0) -> Role:
+        def add_role(name: str, needs: Resources, program: Callable[..., None], receive: Any, rank: int = 0) -> Role:
             """Each learner has a GPU of its own. The other roles take turns, beginning after the learners'."""
             place = rank or cfg.learners + sum(bool(role.request.gpus) for role in supervisor.roles)
-            placed = replace(kit, device=gpus[place % len(gpus)] if on_gpu and request.gpus else "cpu")
-            supervisor.roles.append(Role(name, request, lambda turn: _packed(partial(program, placed, turn)), receive))
-            return supervisor.roles[-1]
+            placed = replace(setup, device=gpus[place % len(gpus)] if on_gpu and needs.gpus else "cpu")
+            role = Role(name, needs, lambda generation: _packed(partial(program, placed, generation)), receive)
+            supervisor.roles.append(role)
+            return role
 
-        collectors = RemoteCollectors(supervisor, policy, plan, layout, task.seats)
+        collectors = RemoteCollectors(supervisor, policy, plan, layout, opened.seats)
         for index, envs in enumerate(plan.envs):
             program = partial(roles.collecting, index, envs)
-            collectors.roles.append(enlist(f"collector {index}", cfg.collector, program, collectors.receive))
-        eval_runner = RemoteEvalRunner(supervisor, policy, task.most_scores)
-        eval_runner.role = enlist("the evaluator", cfg.evaluator, roles.evaluating, eval_runner.receive)
+            collectors.roles.append(add_role(f"collector {index}", cfg.collector, program, collectors.receive))
+        eval_runner = RemoteEvalRunner(supervisor, policy, opened.most_scores)
+        eval_runner.role = add_role("the evaluator", cfg.evaluator, roles.evaluating, eval_runner.receive)
         if cfg.learners == 1:
             supervisor.start()
             return Workers(collectors, learner, eval_runner)
         rendezvous, store = Rendezvous.arrange(cfg.learners, cfg.timeout, launcher.host, stack)
-        request = cfg.learner.model_copy(update={"gpus": cfg.learner.gpus or float(on_gpu)})
-        program = partial(roles.learning, rendezvous, on_cpu(policy.state_dict()), learner.source.state())
-        ranks = range(1, cfg.learners)
-        others = [enlist(f"learner {rank}", request, partial(program, rank), None, rank) for rank in ranks]
-        for role in others:
-            role.replaceable = False
+        needs = cfg.learner.model_copy(update={"gpus": cfg.learner.gpus or float(on_gpu)})
+        program = partial(roles.learning, rendezvous, on_cpu(policy.state_dict()), learner.state())
+        others = []
+        for rank in range(1, cfg.learners):
+            others.append(add_role(f"learner {rank}", needs, partial(program, rank), None, rank))
+            others[-1].replaceable = False
         supervisor.start()
-        first = FirstLearner(learner, supervisor, others, layout(task.env_num))
+        first = FirstLearner(learner, supervisor, others, layout(env_num))
         rendezvous.join(policy, 0, stack, store)
         return Workers(collectors, first, eval_runner)
 
-    def _kit(self, policy: BasePolicy) -> roles.RoleSetup:
-        if custom := self._custom:
-            _packed(custom, f"{custom.argument}=")
+    def _role_setup(self, request: OpenRequest, policy: BasePolicy, custom: CustomModule | None) -> roles.RoleSetup:
+        if custom:
+            _packed(custom, f"{custom.argument}=")  # so that the error names the argument
             custom = custom._replace(module=copy.deepcopy(custom.module).cpu())
-        opening = replace(self._opening, known=policy.spec, is_new_run=False)
-        return roles.RoleSetup(
-            self._task.shipped(self._plan.env_workers), POLICY_REGISTRY.get(self._cfg.type), custom, opening
-        )
+        request = replace(request, weights_spec=policy.spec, is_new_run=False)
+        return roles.RoleSetup(self._task.shipped(self._plan.env_workers), request, type(policy), policy.cfg, custom)
 
     def __str__(self) -> str:
-        cfg, collectors = self._parallel, len(self._plan.envs)
-        where = "on Ray" if cfg.launcher == "ray" else "on this machine"
-        learners = f" and {cfg.learners} learners" if cfg.learners > 1 else ""
-        return f"{collectors} collector{'s' * (collectors > 1)}{learners} {where}"
+        cfg, collectors = self._cfg, len(self._plan.envs)
+        processes = "1 collector" if collectors == 1 else f"{collectors} collectors"
+        if cfg.learners > 1:
+            processes += f" and {cfg.learners} learners"
+        return f"{processes} on Ray" if cfg.launcher == "ray" else f"{processes} on this machine"
 
 
 def gpus_for_roles(cfg: ParallelConfig, device: torch.device, option: str | None) -> list[str]:
-    """Their names, with the first learner's `device` first. `option` is `policy.device`, which may name just one."""
+    """The GPUs' names, with the first learner's `device` first. `option` is `policy.device`, which may name one."""
     if device == CPU or cfg.launcher == "ray":  # which shows each role only its own
         return [device.type]
     count = torch.cuda.device_count() if device.type == "cuda" and ":" not in (option or "") else 1

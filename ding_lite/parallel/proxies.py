@@ -48,7 +48,7 @@ class _Piece:
 
 
 class RemoteCollectors(Collecting):
-    """Gives credit: a collector holds at most `queue_len` requests, counting its rollouts that wait here.
+    """Asks the collectors for rollouts. Each has at most `queue_len` requests, counting its rollouts that wait here.
 
     A collection is made of whichever rollouts come first, so one slow or lost collector holds nobody up.
     """
@@ -139,7 +139,7 @@ class RemoteCollectors(Collecting):
         self._unseen = set(header.unseen) if self._unseen is None else self._unseen & set(header.unseen)
 
     def totals(self) -> dict[str, float]:
-        """Times are the mean collector's."""
+        """The collectors' running sums. Each time is the mean over the collectors."""
         sums, supervisor = self._supervisor.totals(self.roles), self._supervisor
         means = {
             name: value / len(self.roles) if name.startswith(("time/", "parallel/")) else value
@@ -245,6 +245,7 @@ class FirstLearner(Learner):
 
     def __init__(self, alone: Learner, supervisor: RoleSupervisor, others: Sequence[Role], layout: WireLayout) -> None:
         super().__init__(alone.policy, alone.source, alone.interrupts)
+        self.regulariser = alone.regulariser
         self._supervisor, self._others, self._layout = supervisor, others, layout
         for role in others:
             supervisor.send(role, Header(kind="learn"))
@@ -256,7 +257,7 @@ class FirstLearner(Learner):
         return super().store(rollout)
 
     def finish(self) -> None:
-        """The others may be waiting in the middle of an update that will not be made."""
+        """Stop the other learners, which may be waiting in the middle of an update that will not be made."""
         for role in self._others:
             self._supervisor.remove(role)
 

@@ -29,13 +29,14 @@ from ding_lite.parallel.wire import (
     rollout_layout,
 )
 from ding_lite.policy.base import BasePolicy
+from ding_lite.policy.building import new_policy
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script, unpickled
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import Notice, captured
-from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.worker.evaluation import EvalRequest
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.task import Envs, OpenRequest, Share, Task
+from ding_lite.worker.task import IdleEnvs, OpenRequest, OpenTask, Share, Task
 
 PULSE = "+"  # ends the name of a role's second socket
 _MOST_NOTICES, _LONGEST_NOTICE, _LONGEST_TRACEBACK = 20, 2000, 50_000
@@ -59,7 +60,8 @@ def serve(job: RoleJob) -> None:
         except Exception as error:
             explained = isinstance(error, ConfigError | EnvError)
             text = str(error) if explained else f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
-            text += SCRIPT_HINT.partition(", or set")[0] + "." if lacks_the_script(error) else ""
+            if lacks_the_script(error):
+                text += SCRIPT_HINT.partition(", or set")[0] + "."
             kind = "EnvError" if isinstance(error, EnvError) else "ConfigError" if explained else ""
             link.send(kind="failed", error=kind, text=text[:_LONGEST_TRACEBACK].rstrip())
 
@@ -122,30 +124,32 @@ class Link:
 
 @dataclass(frozen=True)
 class RoleSetup:
-    """What a role builds its own task and policy from."""
+    """What a role opens its own task and builds its own policy from."""
 
     task: Task
+    request: OpenRequest
     policy_class: type[BasePolicy]
+    policy_config: PolicyConfig
     custom: CustomModule | None
-    opening: OpenRequest
     device: str = "cpu"
 
-    def policy(self, stack: ExitStack, training: Share | None = None, envs: Envs = "evaluation") -> BasePolicy:
-        task, clock = self.task, self.opening.clock
-        POLICY_REGISTRY.register(task.cfg.type, self.policy_class, force_overwrite=True)
-        task.cfg = task.cfg.model_copy(update={"device": self.device})
-        task.open(replace(self.opening, training=training, envs=envs), stack)
-        stack.enter_context(torch_threads(task.cfg.num_threads))
-        policy = task.policy(self.custom, (*training.stream, clock.env_step) if training else ())
+    def open(
+        self, stack: ExitStack, training: Share | None = None, idle_envs: IdleEnvs = "evaluation"
+    ) -> tuple[OpenTask, BasePolicy]:
+        request, cfg = self.request, self.policy_config.model_copy(update={"device": self.device})
+        task = self.task.open(replace(request, training=training, idle_envs=idle_envs), stack)
+        stack.enter_context(torch_threads(cfg.num_threads))
+        stream = (*training.stream, request.clock.env_step) if training else ()
+        policy = new_policy(self.policy_class, cfg, task.spec, self.custom, request.seed, request.clock, stream)
         policy.data_lags = True
-        return policy
+        return task, policy
 
 
-def collecting(index: int, envs: slice, kit: RoleSetup, generation: int, link: Link, stack: ExitStack) -> None:
-    """Each request is the credit for one rollout, and brings the newest weights."""
-    policy, answered = kit.policy(stack, Share(envs, (index, generation)), envs=None), 0
-    collector, weights = kit.task.collector(policy), Weights(policy)
-    layout = rollout_layout(kit.task, policy, envs.stop - envs.start)
+def collecting(index: int, envs: slice, setup: RoleSetup, generation: int, link: Link, stack: ExitStack) -> None:
+    """Answer each request with one rollout, made with the weights that came with the request."""
+    task, policy = setup.open(stack, Share(envs, (index, generation)), idle_envs=None)
+    collector, weights, answered = task.collector(policy), Weights(policy), 0
+    layout = rollout_layout(task, policy, envs.stop - envs.start)
     link.progress = lambda: (answered, collector.progress)
 
     def totals() -> dict[str, float]:
@@ -174,9 +178,9 @@ def collecting(index: int, envs: slice, kit: RoleSetup, generation: int, link: L
         )
 
 
-def evaluating(kit: RoleSetup, generation: int, link: Link, stack: ExitStack) -> None:
-    policy = kit.policy(stack)
-    evaluator, weights, seconds = kit.task.evaluator(policy), Weights(policy), 0.0
+def evaluating(setup: RoleSetup, generation: int, link: Link, stack: ExitStack) -> None:
+    task, policy = setup.open(stack)
+    evaluator, weights, seconds = task.evaluator(policy), Weights(policy), 0.0
     link.progress = lambda: evaluator.progress
     for request, _ in link.requests(policy, lambda _, frames: weights.load(frames)):
         started, evaluation = perf_counter(), evaluator.play(EvalRequest(request.purpose, request.rounds))
@@ -200,16 +204,16 @@ def learning(
     state: Any,
     data: Any,
     rank: int,
-    kit: RoleSetup,
+    setup: RoleSetup,
     generation: int,
     link: Link,
     stack: ExitStack,
 ) -> None:
     """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
-    policy = kit.policy(stack, envs="layout")
+    task, policy = setup.open(stack, idle_envs="layout")
     policy.load_state_dict(state)
-    learner, layout = Learner(policy, kit.task.batch_source(policy)), rollout_layout(kit.task, policy, kit.task.env_num)
-    learner.source.restore(data)
+    learner, layout = Learner(policy, task.batch_source(policy)), rollout_layout(task, policy, setup.task.env_num)
+    learner.restore(data)
 
     def read(header: Header, frames: list[Any]) -> Rollout | None:
         try:

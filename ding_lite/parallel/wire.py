@@ -13,7 +13,7 @@ from ding_lite.policy.base import BasePolicy
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.means import means_of
 from ding_lite.worker.evaluation import Evaluation, Purpose
-from ding_lite.worker.task import Task
+from ding_lite.worker.task import OpenTask
 
 MOST_HEADER_BYTES = 1 << 20
 _ARRAY = "__array__"
@@ -108,12 +108,12 @@ class WireLayout:
 
 
 def encode_evaluation(evaluation: Evaluation) -> tuple[list[np.ndarray], dict[str, Any]]:
-    """The frames, and the header's fields."""
+    """An evaluation as frames, and as fields for the header."""
     frames = WireLayout(_SCORES).encode({"score": evaluation.scores, "length": evaluation.lengths})
     frames += [np.array(values, np.float64) for values in evaluation.figures.values()]
     return frames, {
         "rows": len(evaluation.scores),
-        "samples": {name: (value, 1) for name, value in evaluation.more.items()},
+        "samples": {name: (value, 1) for name, value in evaluation.other_metrics.items()},
         "figures": {name: len(values) for name, values in evaluation.figures.items()},
         "envs": evaluation.envs,
         "starts": evaluation.starts,
@@ -121,7 +121,7 @@ def encode_evaluation(evaluation: Evaluation) -> tuple[list[np.ndarray], dict[st
 
 
 def decode_evaluation(header: Header, frames: Sequence[Any], most_rows: int) -> Evaluation:
-    """A figure is NaN in an episode that lacks it."""
+    """The evaluation that `encode_evaluation` sent. A figure may be NaN, in an episode that lacks it."""
     arrays = WireLayout(_SCORES).decode(frames[: len(_SCORES)], header.rows, most_rows)
     if len(frames) != len(_SCORES) + len(header.figures):
         raise Malformed(f"it has {len(frames)} arrays, not {len(_SCORES) + len(header.figures)}")
@@ -166,9 +166,10 @@ def decode_values(frames: Sequence[Any]) -> list[Any]:
         raise Malformed(f"its values cannot be read ({str(error)[:200]})") from None
 
 
-def rollout_layout(task: Task, policy: BasePolicy, envs: int) -> WireLayout:
-    example, limits = task.example_rollout(policy)
-    return WireLayout(example.columns(), limits | {"env_id": (0, envs * task.seats)})
+def rollout_layout(task: OpenTask, policy: BasePolicy, envs: int) -> WireLayout:
+    """The layout of the rollouts of a collector that steps so many envs."""
+    example, limits = task.rollout_format(policy)
+    return WireLayout(example.columns(), {**limits, "env_id": (0, envs * task.seats)})
 
 
 class Weights:
@@ -179,11 +180,11 @@ class Weights:
         self._layout = WireLayout(self._arrays())
 
     def encode(self) -> list[bytes]:
-        """A copy, which further training does not change."""
+        """A copy of the weights, which further training does not change."""
         return [array.tobytes() for array in self._arrays().values()]
 
     def load(self, frames: Sequence[Any]) -> None:
-        """A network's buffers, such as an attention mask, may hold infinities."""
+        """Give the policy these weights. Infinities are allowed, since a buffer such as an attention mask has them."""
         for tensor, array in zip(
             self._policy.acting_state().values(), self._layout.decode(frames, 1, 1, finite=False).values()
         ):

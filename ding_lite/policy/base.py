@@ -1,6 +1,7 @@
 """What the learner and the run ask of any algorithm, whether it plays in envs or writes text."""
 
 import json
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, Protocol, Self
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_lite.config.schema import Schema
 from ding_lite.data.rollout import Rollout
 from ding_lite.engine.compiler import Compiler
 from ding_lite.engine.devices import chosen_device, on_device
@@ -16,13 +18,17 @@ from ding_lite.engine.modes import training_mode
 from ding_lite.engine.optimiser import Network, Optimiser
 from ding_lite.engine.shard import Shard
 from ding_lite.engine.threads import Threads
+from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.registry import TRANSFORM_REGISTRY
 
+TRANSFORMS = "rollout_transforms."
+"""In a policy's `state_dict`, the prefix of its transforms' entries."""
 Metrics = dict[str, Any]
-"""Numbers, tensors or functions that give them, by name; the means are logged. Under "priority", an update
- gives each sample's error."""
+"""By name: numbers, tensors, or functions that give either. Their means are logged. Under "priority", an update gives
+each sample's error."""
 
 
 class Spec(Protocol):
@@ -33,8 +39,37 @@ class Spec(Protocol):
     def fits(self, other: Self) -> bool: ...
 
 
+class RolloutTransform(nn.Module):
+    """Changes each new rollout before it is learnt from, as an exploration bonus does. Its state is checkpointed.
+
+    `TRANSFORM_REGISTRY` lists it under the section of `policy` that turns it on. It is made as `cls(section, policy)`.
+    """
+
+    Config: ClassVar[type[Schema]]
+    """The schema of that section."""
+    changes_rewards: ClassVar[bool] = False
+    is_needed_for_acting: ClassVar[bool] = False
+    """Whether collectors and the evaluator are sent its tensors."""
+    carries_over: ClassVar[bool] = True
+    """Whether a new run that starts from the policy's weights keeps its state."""
+
+    def forward(self, rollout: Rollout, policy: "BasePolicy") -> Rollout:
+        raise NotImplementedError
+
+    def see_recorded(self, data: Rollout) -> None:
+        """Called once with any recorded data, which is not transformed."""
+
+    def past_reward_factor(self, rollout: Rollout) -> float:
+        """The factor by which this new rollout shows all the rewards that were learnt from so far to be off."""
+        return 1.0
+
+    def metrics(self) -> dict[str, float]:
+        """Logged under `collect/`."""
+        return {}
+
+
 class BasePolicy(nn.Module):
-    """Whatever it keeps in modules and buffers is checkpointed and resumed. It never knows where it runs."""
+    """An algorithm's networks and updates. Whatever it keeps in modules and buffers is checkpointed and resumed."""
 
     Config: ClassVar[type[PolicyConfig]]
     spec: Spec
@@ -44,17 +79,31 @@ class BasePolicy(nn.Module):
     is_heavy = False  # its arithmetic is large enough to gain from several threads
     data_lags = False  # rollouts come from older weights than the learner's, as in a parallel run
 
-    def __init__(self, cfg: PolicyConfig, seed: int, clock: Clock | None) -> None:
+    def __init__(
+        self, cfg: PolicyConfig, spec: Spec | None, seed: int, custom: CustomModule | None, clock: Clock | None
+    ) -> None:
+        """A subclass builds its networks for `spec`, around the user's `custom` module if there is one."""
         super().__init__()
-        self.cfg, self.plan, self.clock = cfg, cfg.data_plan(), clock or Clock()
-        self.shard, self.threads, self.rng = Shard(), Threads(), np.random.default_rng(seed)
+        self.cfg = cfg
+        self.plan = cfg.data_plan()
+        self.clock = clock or Clock()
+        self.rng = np.random.default_rng(seed)
         self.device = chosen_device(cfg.device, cfg.cuda)
-        self.optimisers, self.reward_module = list[Optimiser](), None
+        self.shard = Shard()  # this learner's part of each batch, if there are several learners
+        self.threads = Threads()
+        self.optimisers: list[Optimiser] = []
+        self.reward_module = None
+        self.rollout_transforms = nn.ModuleDict()
         self.compiler = Compiler(cfg.compile)
         if self.device.type not in ("cpu", "cuda"):
             self.compiler.stay_eager("only the CPU and CUDA have replays")
         elif self.device.type == "cuda" and not cfg.compile:
             self.compiler.stay_eager("CUDA graphs need policy.compile=True")
+
+    @classmethod
+    def read_spec(cls, plain: Mapping[str, Any]) -> Spec:
+        """The spec that `to_plain` gave."""
+        raise NotImplementedError
 
     def update(self, batch: Any) -> Metrics:
         """One gradient step. It reads no tensor's value and draws no noise, so it does the same on every call."""
@@ -75,16 +124,36 @@ class BasePolicy(nn.Module):
         """See new data, and return it as it is to be learnt from."""
         return rollout
 
-    def correct_past_rewards(self, rollout: Rollout) -> float:
-        """Returns the factor by which this collection shows all the rewards learnt from so far to have been off."""
-        return 1.0
+    def add_transforms(self) -> None:
+        """Make the transforms that the config turns on. Call it once the networks are built."""
+        sections = dict(self.cfg)
+        for name in TRANSFORM_REGISTRY:
+            if isinstance(sections.get(name), Schema):
+                transform_class = TRANSFORM_REGISTRY.get(name)
+                if isinstance(sections[name], transform_class.Config):
+                    self.rollout_transforms[name] = transform_class(sections[name], self)
 
-    def rewarded(self, rollout: Rollout) -> Rollout:
-        """A collection with the rewards to learn from. Recorded data keeps its own."""
-        return rollout if self.reward_module is None else rollout.with_reward(self.reward_module(rollout))
+    def active_transforms(self) -> list[RolloutTransform]:
+        return [transform for transform in self.rollout_transforms.values() if isinstance(transform, RolloutTransform)]
+
+    def changes_rewards(self) -> bool:
+        """Whether it learns from other rewards than the env's."""
+        return self.reward_module is not None or any(part.changes_rewards for part in self.active_transforms())
+
+    def correct_past_rewards(self, rollout: Rollout) -> float:
+        """Returns the factor by which this new rollout shows all the rewards learnt from so far to have been off."""
+        return math.prod(transform.past_reward_factor(rollout) for transform in self.active_transforms())
+
+    def transformed(self, rollout: Rollout) -> Rollout:
+        """A new rollout, after the reward module and the transforms. Recorded data does not pass through here."""
+        if self.reward_module is not None:
+            rollout = rollout.with_reward(self.reward_module(rollout))
+        for transform in self.active_transforms():
+            rollout = transform(rollout, self)
+        return rollout
 
     def steps_in(self, rollout: Rollout) -> int:
-        """The env steps that it took to collect."""
+        """The env steps that it took to collect this rollout."""
         return len(rollout)
 
     def only_for_learning(self) -> list[nn.Module]:
@@ -92,7 +161,7 @@ class BasePolicy(nn.Module):
         return []
 
     def exploration_metrics(self) -> dict[str, float]:
-        return {}
+        return {name: value for part in self.active_transforms() for name, value in part.metrics().items()}
 
     def step(self, batch: Any) -> Metrics:
         """`update`, at the scheduled learning rates and in training mode."""
@@ -107,7 +176,7 @@ class BasePolicy(nn.Module):
     def run_update(
         self, compiler: Compiler, part: nn.Module, update: Callable[[Any], Metrics], batch: Any, phase: Hashable = None
     ) -> Metrics:
-        """`update(batch)` of this policy or of a `part` of it, replayed where it can be."""
+        """`update(batch)` of this policy or of a `part` of it, compiled where it can be."""
         if self.shard.size > 1:
             compiler.stay_eager("several learners share each gradient", ("updates",))
         return compiler.update(part, update, batch, phase, self.threads)
@@ -118,8 +187,9 @@ class BasePolicy(nn.Module):
 
     def acting_state(self) -> Tensors:
         """The live tensors that acting may read."""
-        unneeded, modules = [*self.only_for_learning(), self.reward_module], self.named_modules(remove_duplicate=False)
-        paths = tuple(f"{path}." for path, module in modules if module in unneeded)
+        unneeded = [*self.only_for_learning(), self.reward_module]
+        unneeded += [transform for transform in self.active_transforms() if not transform.is_needed_for_acting]
+        paths = tuple(f"{path}." for path, module in self.named_modules(remove_duplicate=False) if module in unneeded)
         state = self.state_dict().items()
         return {name: value for name, value in state if not (name.startswith(paths) or name.endswith("_extra_state"))}
 

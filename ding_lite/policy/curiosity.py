@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.data.rollout import Rollout, take
-from ding_lite.envs.contract.layout import Arrays, ObsLayout, rows_in
+from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.novelty import RandomDistillation
-from ding_lite.policy.base import BasePolicy, Metrics
+from ding_lite.policy.base import BasePolicy, Metrics, RolloutTransform
+from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import CuriosityConfig
 from ding_lite.rl_utils.moments import RunningMoments
 
@@ -82,47 +83,63 @@ class BonusSize(nn.Module):
         return math.sqrt(squares.dot(squares) / squares.sum())
 
 
-class Curiosity(nn.Module):
-    """A reward module. It adds a bonus of mean 0, so that it pays neither to end an episode nor to draw it out."""
+class Curiosity(RolloutTransform):
+    """Adds a bonus for novelty to the rewards. Its mean is 0, so it pays neither to end nor to prolong episodes."""
 
-    def __init__(self, cfg: CuriosityConfig, policy: BasePolicy, layout: ObsLayout) -> None:
+    Config = CuriosityConfig
+    changes_rewards = True
+
+    def __init__(self, cfg: CuriosityConfig, policy: Policy) -> None:
         super().__init__()
-        self._cfg, self._owner = cfg, (policy,)  # in a tuple, or it would be a submodule
-        self.network = policy.placed(RandomDistillation(layout, policy.cfg.model.float_images))
+        self._cfg = cfg
+        self.network = policy.placed(RandomDistillation(policy.spec.obs, policy.cfg.model.float_images))
         self.optimiser = policy.adam(self.network.predictor.parameters(), cfg.learning_rate)
-        self.bonuses, self.size = RunningMoments(memory=_MEMORY), BonusSize()
-        self._compiler, self._visits = policy.compiler.sibling(), Visits()
-        self.metrics: dict[str, float] = {}
+        self.bonuses = RunningMoments(memory=_MEMORY)
+        self.size = BonusSize()
+        self._compiler = policy.compiler.sibling()
+        self._visits = Visits()
+        self._metrics: dict[str, float] = {}
 
-    def forward(self, rollout: Rollout) -> np.ndarray:
+    def forward(self, rollout: Rollout, policy: BasePolicy) -> Rollout:
         if not len(rollout):
-            return rollout.reward
+            return rollout
         self.network.inputs.observe(rollout.next_obs)
-        bonus = novelty = self._novelty(rollout.next_obs)
+        bonus = novelty = self._novelty(rollout.next_obs, policy)
         if self._cfg.type == "noveld":
-            before, opens = novelty[rollout.predecessor], np.flatnonzero(rollout.predecessor < 0)
-            before[opens] = self._novelty(take(rollout.obs, opens))
+            before, first_rows = novelty[rollout.predecessor], np.flatnonzero(rollout.predecessor < 0)
+            before[first_rows] = self._novelty(take(rollout.obs, first_rows), policy)
             bonus = noveld(before, novelty, self._visits.are_first(rollout))
-        self._learn(rollout.next_obs)
+        self._learn(rollout.next_obs, policy)
         self.bonuses.update(bonus)
-        left = 1 - (self._owner[0].clock.fraction or 0.0) * self._cfg.decay
-        size = self._cfg.weight * left * self.size(rollout.reward)
+        share_left = 1 - (policy.clock.fraction or 0.0) if self._cfg.decay else 1
+        size = self._cfg.weight * share_left * self.size(rollout.reward)
         bonus = (bonus - self.bonuses.mean) * (size / (math.sqrt(self.bonuses.variance) or 1.0))
-        self.metrics.update(novelty=float(novelty.mean()), curiosity_bonus=float(np.abs(bonus).mean()))
-        return np.asarray((rollout.reward.T + bonus).T)
+        self._metrics.update(novelty=float(novelty.mean()), curiosity_bonus=float(np.abs(bonus).mean()))
+        return rollout.with_reward((rollout.reward.T + bonus).T)
 
-    def _novelty(self, obs: Arrays) -> np.ndarray:
-        policy, parts = self._owner[0], []
+    def see_recorded(self, data: Rollout) -> None:
+        self.size(data.reward)
+
+    def past_reward_factor(self, rollout: Rollout) -> float:
+        """The size of the env's rewards is a guess until one has been seen."""
+        return self.size.correction(rollout.reward)
+
+    def metrics(self) -> dict[str, float]:
+        return self._metrics
+
+    def _novelty(self, obs: Arrays, policy: BasePolicy) -> np.ndarray:
+        parts = []
         for start in range(0, rows_in(obs), _ROWS):
             part = {key: array[start : start + _ROWS] for key, array in obs.items()}
-            replayed = self._compiler.act(self, _errors, None, part, policy.threads)
+            compiled = self._compiler.act(self, _errors, None, part, policy.threads)
             with torch.no_grad():
-                parts.append(replayed["error"] if replayed else self.network(policy.tensors(part)).cpu().numpy())
+                parts.append(compiled["error"] if compiled else self.network(policy.tensors(part)).cpu().numpy())
         return np.sqrt(np.concatenate(parts))
 
-    def _learn(self, obs: Arrays) -> None:
-        policy, rows = self._owner[0], rows_in(obs)
-        for batch in np.resize(policy.rng.permutation(rows), (-(-rows // _ROWS), _ROWS)):
+    def _learn(self, obs: Arrays, policy: BasePolicy) -> None:
+        """One shuffled pass, whose last batch is filled up from its first rows."""
+        rows = rows_in(obs)
+        for batch in np.resize(policy.rng.permutation(rows), (math.ceil(rows / _ROWS), _ROWS)):
             tensors = policy.tensors(take(obs, policy.shard.part(batch)))
             policy.run_update(self._compiler, self, self._update, tensors)
 

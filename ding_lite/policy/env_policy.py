@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from ding_lite.data.dataset import Headings
@@ -15,20 +16,18 @@ from ding_lite.data.replay import Transitions
 from ding_lite.data.rollout import Rollout
 from ding_lite.engine.modes import eval_mode
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.layout import Arrays, rows_in
+from ding_lite.envs.contract.layout import Arrays, flatten, rows_in
 from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
 from ding_lite.model.trunk import Trunk
 from ding_lite.policy.base import BasePolicy, Metrics, in_float32
 from ding_lite.policy.batches import Batch, Preparer
-from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.fit import check_actions, check_parts, check_sizes, mention_doubtful_images
 from ding_lite.policy.players import Players
-from ding_lite.policy.pool import OpponentPool
 from ding_lite.policy.reward_scale import RewardScale
-from ding_lite.policy.settings import CuriosityOption, PolicyConfig, SelfPlayOption
+from ding_lite.policy.settings import PolicyConfig
 from ding_lite.policy.team import Team
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError
@@ -43,7 +42,6 @@ class Policy(BasePolicy):
 
     Config: ClassVar[type[PolicyConfig]] = PolicyConfig
     spec: EnvSpec
-    pool: OpponentPool | None
     action_kinds: ClassVar[tuple[str, ...]] = ("discrete", "continuous", "hybrid")
     needs_bounds: ClassVar[bool] = False
     obs_as_given: ClassVar[bool] = False  # see `Inputs`
@@ -59,36 +57,52 @@ class Policy(BasePolicy):
     ) -> None:
         if not isinstance(spec, EnvSpec):
             raise ConfigError("A policy is not made directly. Name it in policy.type, or call create_policy.")
-        super().__init__(cfg, seed, clock)
-        self.spec, self.custom_argument = spec, custom and custom.argument
+        super().__init__(cfg, spec, seed, custom, clock)
+        self.spec = spec
+        self.custom_argument = custom.argument if custom else None
         self.obs_columns: Headings = {}  # by field, if it has learnt from a table
         with in_float32():
-            self.players = players = Team(spec, cfg) if cfg.is_team else Players(spec)
-            float_images = True if self.obs_as_given and cfg.model.float_images is None else cfg.model.float_images
-            forms = self.obs_as_given, float_images, custom is not None
-            self.inputs = Inputs(players.member.obs, cfg.obs_norm, players.agents, players.critics_only, *forms)
-            self.outputs = Outputs(players.member)
+            self.players = Team(spec, cfg) if cfg.is_team else Players(spec)
+            self.inputs = self._new_inputs(has_custom_network=custom is not None)
+            self.outputs = Outputs(self.players.member)
             self.reward_scale = RewardScale(self.plan.gamma) if cfg.reward_norm else None
             check_actions(type(self), cfg, spec, self.outputs)
-            check_sizes(cfg, self.inputs, self.outputs, players, custom is not None)
-            if float_images is None and not self.clock.train_iter:
+            check_sizes(cfg, self.inputs, self.outputs, self.players, custom is not None)
+            if cfg.model.float_images is None and not (self.obs_as_given or self.clock.train_iter):
                 mention_doubtful_images(self.inputs)
-            model = custom.module if custom and custom.argument == "model" and self.takes_whole_model() else None
-            self.trunk = Trunk(cfg.model, self.inputs, custom if model is None else None)
-            self.prepare = Preparer(self.inputs, players, self.reward_scale, self.device)
+            whole_model = custom.module if custom and custom.argument == "model" and self.takes_whole_model() else None
+            self.trunk = Trunk(cfg.model, self.inputs, custom if whole_model is None else None)
+            self.prepare = Preparer(self.inputs, self.players, self.reward_scale, self.device)
             self.is_heavy = bool(self.inputs.images)
-            self.build(model)
-            if isinstance(cfg, CuriosityOption) and cfg.curiosity:
-                if self.reward_module is not None:
-                    raise ConfigError(f"{cfg.type} has a reward module of its own, so it cannot take policy.curiosity.")
-                self.reward_module = Curiosity(cfg.curiosity, self, spec.obs)
-            plays = cfg.self_play if isinstance(cfg, SelfPlayOption) else None
-            self.pool = OpponentPool(plays, self.acting_state()) if plays else None
+            self.build(whole_model)
+            self.add_transforms()
         check_parts(self.to(self.device).eval())
+
+    def _new_inputs(self, has_custom_network: bool) -> Inputs:
+        players, float_images = self.players, self.cfg.model.float_images
+        if self.obs_as_given and float_images is None:
+            float_images = True
+        return Inputs(
+            players.member.obs,
+            self.cfg.obs_norm,
+            players.agents,
+            players.critics_only,
+            as_given=self.obs_as_given,
+            float_images=float_images,
+            one_hot_always=has_custom_network,
+        )
+
+    @classmethod
+    def read_spec(cls, plain: Mapping[str, Any]) -> EnvSpec:
+        spec = TypeAdapter(EnvSpec).validate_python(plain)
+        for layout in spec.obs.observed, spec.action:
+            if flatten(layout.tree, layout.tree).keys() != layout.fields.keys():
+                raise ValueError("its tree and its fields differ")
+        return spec
 
     @classmethod
     def for_actions(cls, spec: EnvSpec) -> type["Policy"]:
-        """An algorithm that is another for some actions gives that class."""
+        """The class to use for this env. An algorithm with a separate class for some actions returns that one."""
         return cls
 
     def takes_whole_model(self) -> bool:
@@ -128,7 +142,7 @@ class Policy(BasePolicy):
         return {}
 
     def minibatches(self, rollout: Rollout) -> Iterator[Any]:
-        """Each step once, in shuffled `Batch`es."""
+        """Shuffled `Batch`es that hold each step of the rollout once."""
         discount = np.float32(self.plan.gamma) * ~rollout.terminated
         steps = Transitions(rollout.obs, rollout.action, rollout.reward, discount, rollout.next_obs)
         for rows in np.array_split(self.rng.permutation(len(rollout)), -(-len(rollout) // self.plan.batch_size)):
@@ -140,8 +154,7 @@ class Policy(BasePolicy):
         return super().step(batch)
 
     def observe(self, rollout: Rollout) -> Rollout:
-        """Nothing else changes the normalisers."""
-        rollout = self.pool.observe(self, rollout) if self.pool else rollout
+        """Update the normalisers, which nothing else changes."""
         self.players.observe(rollout)
         rows, source = self.players.rows_of(rollout), self.plan.source
         if rows_in(obs := self.players.live_only(rows.obs)):
@@ -151,16 +164,10 @@ class Policy(BasePolicy):
         return rollout
 
     def correct_past_rewards(self, rollout: Rollout) -> float:
-        """Curiosity has to guess the size of the env's rewards until it sees one."""
-        factor = (
-            self.reward_module.size.correction(rollout.reward) if isinstance(self.reward_module, Curiosity) else 1.0
-        )
+        factor = super().correct_past_rewards(rollout)
         if self.reward_scale and factor != 1:
             self.reward_scale.rescale(factor)
         return factor
-
-    def exploration_metrics(self) -> dict[str, float]:
-        return dict(self.reward_module.metrics) if isinstance(self.reward_module, Curiosity) else {}
 
     def act(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """`greedy` for raw observations, in NumPy."""

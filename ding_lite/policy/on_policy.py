@@ -17,7 +17,7 @@ from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.data_plan import Rollouts
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.settings import CollectConfig, CuriosityOption, LearnConfig, PolicyConfig, SelfPlayOption
+from ding_lite.policy.settings import CollectConfig, CuriosityOption, LearnConfig, PolicyConfig
 from ding_lite.rl_utils.losses import presence_weights, weighted_mean
 from ding_lite.rl_utils.moments import RunningMoments, explained_variance, standardised
 from ding_lite.rl_utils.policy_gradient import gae, lag_weights
@@ -65,7 +65,7 @@ class AdvantageCollectConfig(CollectConfig):
     unroll_len: Literal[1] = 1
 
 
-class GradientConfig(PolicyConfig, CuriosityOption, SelfPlayOption):
+class GradientConfig(PolicyConfig, CuriosityOption):
     action_space: Literal["discrete", "continuous", "hybrid"] | None = None
     """Not needed. If given, it is checked against the env."""
     model: ActorConfig = ActorConfig()

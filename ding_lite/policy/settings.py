@@ -2,13 +2,14 @@
 
 import os
 import re
-from importlib import import_module
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from ding_lite.config.nesting import value_in
 from ding_lite.config.schema import BatchSize, Count, Fraction, Natural, NonNegative, Positive, Schema, Steps
+from ding_lite.data.dataset import TableOptions
 from ding_lite.model.settings import ModelConfig
 from ding_lite.policy.data_plan import (
     Collection,
@@ -28,7 +29,11 @@ HANDOVER_LOG_SIGMA = -1.2  # of controls whose bounds are -1 and 1
 
 def _path_or_table(value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if bool(value) if isinstance(value, str) else isinstance(value, import_module("pandas").DataFrame):
+    if isinstance(value, str) and value:
+        return value
+    import pandas
+
+    if isinstance(value, pandas.DataFrame):
         return value
     raise ValueError(f"it must be a path or a pandas DataFrame, not {brief(value)}")
 
@@ -126,39 +131,16 @@ class CuriosityOption(Schema):
     """An [exploration bonus](algorithms.md#curiosity), for rewards that are hard to find; `dict()` turns it on."""
 
 
-class SelfPlayConfig(Schema):
-    pool_size: Annotated[int, Field(ge=1, le=1000)] = 10
-    """The most past selves that are kept. The harder one is to beat, the more often it is played."""
-    snapshot_freq: Count = 10_000
-    """Env steps between two snapshots for the pool. In a game, an env step is one move of the policy that learns."""
-    latest_share: Fraction = 0.5
-    """The share of games in which the latest weights have every seat."""
-    opponents: dict[str, Any] = {}
-    """Scripted opponents, as `{name: function(obs) -> action}`. `random="random"` adds random play."""
-    scripted_share: Fraction | None = None
-    """Their share of the games; by default 0.2 if there are any. The pool gets the rest."""
-    deterministic: bool = True
-    """Whether evaluation and `-m play` take the best move. Set `False` for a game that needs bluffs or chance moves."""
+class PlugInOptions(Schema):
+    """One section that a plug-in adds under `policy`. It is mixed into the algorithm's schema, in front of it."""
 
-    @property
-    def shares(self) -> tuple[float, float, float]:
-        """Of the games: against the latest weights, against scripted opponents, and against the pool."""
-        usual = min(0.2, 1 - self.latest_share) * bool(self.opponents)
-        scripted = usual if self.scripted_share is None else self.scripted_share
-        return self.latest_share, scripted, round(1 - self.latest_share - scripted, 9)
+    only_for: ClassVar[str]
+    """Ends the sentence "policy.<section> is for", which refuses the section in a run of another task."""
 
-    @model_validator(mode="after")
-    def _shares_add_up(self) -> Self:
-        if self.scripted_share and not self.opponents:
-            raise ValueError("scripted_share is for scripted opponents, but opponents gives none")
-        if self.shares[2] < 0:
-            raise ValueError(f"latest_share ({self.latest_share}) and scripted_share add up to more than 1")
-        return self
-
-
-class SelfPlayOption(Schema):
-    self_play: SelfPlayConfig | None = None
-    """Whom the policy plays against in a [game](games.md). A game has the defaults without it."""
+    @classmethod
+    def without_user_code(cls, section: Mapping[str, Any]) -> dict[str, Any]:
+        """The section as a checkpoint stores it, less whatever names a function."""
+        return dict(section)
 
 
 class PolicyConfig(Schema):
@@ -178,7 +160,7 @@ class PolicyConfig(Schema):
     """Threads for the networks. By default 1, which is fastest for small ones. Images and wide critics get up to 4, or
     `OMP_NUM_THREADS`, while other programs leave that many cores free."""
     compile: bool | None = None
-    """Record updates and acting once, and replay them, which is several times as fast. By default only code that is
+    """Compile updates and acting, which is several times as fast. By default only code that is
     known to do the same on each call. `True` promises that of your own code too."""
     obs_norm: bool = True
     """Standardise observations by their running mean and deviation. Images and Discrete values are exempt."""
@@ -195,7 +177,7 @@ class PolicyConfig(Schema):
         """A `torch.device` prints as its name."""
         if device is not None and not re.fullmatch(r"cpu|auto|mps|cuda(:\d{1,3})?", str(device)):
             raise ValueError("must be 'cpu', 'cuda', a numbered GPU such as 'cuda:1', 'mps' or 'auto'")
-        return device and str(device)
+        return None if device is None else str(device)
 
     @model_validator(mode="after")
     def _batches_have_statistics(self) -> Self:
@@ -216,15 +198,20 @@ class PolicyConfig(Schema):
     def is_team(self) -> bool:
         return isinstance(self, TeamOption) and self.multi_agent
 
+    @property
+    def option_for_drawn_actions(self) -> str | None:
+        """The option, if any, under which a trained policy draws its actions and does not take the likeliest."""
+        return None
+
     def defaults_for(self, env_steps: int) -> dict[str, Any]:
         """Other defaults for a run of this length, by dotted path.
 
-        They leave the network alone, so that weights carry over between runs. The longest run's name every key.
+        They must leave the network alone, so that weights carry over between runs.
         """
         return {}
 
     def defaults_after_a_handover(self) -> dict[str, Any]:
-        """Those of a run that starts from another algorithm's policy, and so explores less, by dotted path."""
+        """Defaults, by dotted path, that explore less, for a run that starts from another algorithm's policy."""
         now = self.model_dump()
         epsilon = max(0.1, value_in(now, "other.eps.end") or 0)
         wanted = {"other.eps.start": epsilon, "model.init_log_sigma": HANDOVER_LOG_SIGMA, "random_collect_size": 0}
@@ -242,24 +229,40 @@ class OffPolicyLearnConfig(LearnConfig):
     """Gradient steps for each `n_sample` samples."""
 
 
-class OffPolicyCollectConfig(CollectConfig):
+class TableConfig(Schema):
+    columns: dict[str, Any] = {}
+    """For a table: which columns hold `obs`, `action`, `reward`, `terminated`, `episode` and so on."""
+    encoding: str | None = None
+    """For a table: the file's text encoding, such as `"cp1252"`, where it is detected wrongly."""
+    decimal: Literal[".", ","] | None = None
+    """For a table: the decimal mark, where the cells leave it in doubt."""
+    sheet: str | int | None = None
+    """For a workbook with several tables: the sheet, by name or by number from 0."""
+
+    @property
+    def table_options(self) -> TableOptions:
+        return TableOptions(self.encoding, self.decimal, self.sheet)
+
+
+class OffPolicyCollectConfig(TableConfig, CollectConfig):
     demo_path: DataSource | None = None
     """[Demonstrations](offline.md#demonstrations) to mix into every batch, in any form that `data_path` takes."""
     demo_ratio: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Their share of a batch; by default half."""
-    columns: dict[str, Any] = {}
-    """For a table: which columns hold `obs`, `action`, `reward`, `terminated`, `episode` and so on."""
 
     @model_validator(mode="after")
     def _has_the_demonstrations(self) -> Self:
-        if (self.columns or self.demo_ratio) and self.demo_path is None:
-            raise ValueError("columns and demo_ratio are for demonstrations, but demo_path gives none")
+        for name in "demo_ratio", *TableConfig.model_fields:
+            if self.demo_path is None and getattr(self, name) not in (None, {}):
+                raise ValueError(f"{name} is for demonstrations, but demo_path gives none")
         return self
 
     def demonstrations(self, batch_size: int) -> Demonstrations | None:
         if self.demo_path is None:
             return None
-        dataset = Dataset(self.demo_path, self.columns, option="policy.collect.demo_path")
+        dataset = Dataset(
+            self.demo_path, self.columns, option="policy.collect.demo_path", table_options=self.table_options
+        )
         return Demonstrations(dataset, round((self.demo_ratio or 0.5) * batch_size))
 
 
@@ -294,7 +297,7 @@ class OtherConfig(Schema):
     replay_buffer: PrioritisedReplayConfig = PrioritisedReplayConfig()
 
 
-class OffPolicyConfig(PolicyConfig, CuriosityOption, SelfPlayOption):
+class OffPolicyConfig(PolicyConfig, CuriosityOption):
     random_collect_size: Natural = 1000
     """Env steps with uniformly random legal actions before learning starts."""
     nstep: Steps = 1
@@ -309,7 +312,7 @@ class OffPolicyConfig(PolicyConfig, CuriosityOption, SelfPlayOption):
 
     @property
     def demonstrations(self) -> Demonstrations | None:
-        """A user's subclass may have a `collect` section without them."""
+        """None also for a user's subclass whose `collect` section has no `demo_path`."""
         collect = self.collect
         return collect.demonstrations(self.learn.batch_size) if isinstance(collect, OffPolicyCollectConfig) else None
 
@@ -319,9 +322,16 @@ class OffPolicyConfig(PolicyConfig, CuriosityOption, SelfPlayOption):
     def _replay_plan(self, sample_steps: int, sequences: bool = False, burn_in: int = 0) -> DataPlan:
         buffer, her = self.other.replay_buffer, self.other.replay_buffer.her
         priorities = Prioritised(buffer.alpha, buffer.beta if self.priority_IS_weight else None, buffer.anneal_step)
-        extras = priorities if self.priority else None, Relabelling(her.ratio, her.horizon) if her else None
-        sizes = buffer.replay_buffer_size, self.learn.update_per_collect, buffer.max_use
-        replay = Replay(*sizes, *extras, sequences, burn_in, self.demonstrations)
+        replay = Replay(
+            size=buffer.replay_buffer_size,
+            updates=self.learn.update_per_collect,
+            max_use=buffer.max_use,
+            priorities=priorities if self.priority else None,
+            hindsight=Relabelling(her.ratio, her.horizon) if her else None,
+            sequences=sequences,
+            burn_in=burn_in,
+            demonstrations=self.demonstrations,
+        )
         return self._plan(replay, Collection(self.collect.n_sample, sample_steps, self.random_collect_size), self.nstep)
 
     @model_validator(mode="before")
@@ -348,14 +358,13 @@ class OffPolicyConfig(PolicyConfig, CuriosityOption, SelfPlayOption):
         return self
 
 
-class DatasetConfig(Schema):
+class DatasetConfig(TableConfig):
     data_path: DataSource
-    """The recorded data: a `.npz`, HDF5, CSV or Parquet file, a Minari dataset's folder or id, or a DataFrame."""
-    columns: dict[str, Any] = {}
-    """For a table: which columns hold `obs`, `action`, `reward`, `terminated`, `episode` and so on."""
+    """The recorded data: a `.npz` or HDF5 file; a table in CSV, xlsx, JSON or Parquet; a DataFrame; or a Minari
+    dataset's folder or id."""
 
     def dataset(self, epochs: int | None, needs_rewards: bool = True) -> Dataset:
-        return Dataset(self.data_path, self.columns, epochs, needs_rewards)
+        return Dataset(self.data_path, self.columns, epochs, needs_rewards, table_options=self.table_options)
 
 
 class OfflineLearnConfig(LearnConfig):

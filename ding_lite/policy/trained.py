@@ -38,9 +38,12 @@ class TrainedPolicy:
     _export_check = f"onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n"
 
     def __init__(
-        self, policy: Policy, run_dir: Path | None = None, checkpoint: Path | None = None, wrappers: Sequence[str] = ()
+        self, policy: Any, run_dir: Path | None = None, checkpoint: Path | None = None, wrappers: Sequence[str] = ()
     ) -> None:
-        self._policy, self.run_dir, self.checkpoint, self._wrappers = policy, run_dir, checkpoint, wrappers
+        self._policy: Policy = policy  # a subclass may hold another kind of `BasePolicy`
+        self.run_dir = run_dir
+        self.checkpoint = checkpoint
+        self._wrappers = wrappers
         self._state: np.ndarray | None = None
         self.result: dict[str, Any] | None = None
         with suppress(OSError, ValueError):
@@ -51,14 +54,9 @@ class TrainedPolicy:
 
     @property
     def _description(self) -> str:
-        """With no folder's name, so that it may go into a file for others."""
+        """The algorithm and checkpoint in words. It names no folder, since it goes into files for others."""
         source = f" in {self.checkpoint.name}" if self.checkpoint else ""
         return f"{self._policy.cfg.type} policy{source}, after {self.train_iter:,} gradient steps"
-
-    @property
-    def _plays_by_chance(self) -> bool:
-        self_play = getattr(self._policy.cfg, "self_play", None)
-        return bool(self_play and not self_play.deterministic)
 
     @property
     def train_iter(self) -> int:
@@ -80,14 +78,14 @@ class TrainedPolicy:
         With `deterministic=False` the action is drawn as in training. By default it is chosen as in evaluation.
         """
         if deterministic is None:
-            deterministic = not self._plays_by_chance
+            deterministic = self._policy.cfg.option_for_drawn_actions is None
         policy, (arrays, single) = self._policy, self._checked("predict", obs, action_mask)
         if not deterministic and policy.cfg.offline and not {"probs", "std"} & inspected(policy, arrays, None).keys():
             raise ValueError(
                 f"predict: a {policy.cfg.type} policy has no distribution of these actions to draw from. "
                 "Leave out deterministic=False."
             )
-        # Not replayed: that would cost a second at the first call, and two threads could not share the policy.
+        # Not compiled: that would cost a second at the first call, and two threads could not share the policy.
         choose = partial(policy.infer_eagerly, type(policy).greedy) if deterministic else self._explorer.explore
         action = Actor(policy).choose(choose, arrays, self._state_for("predict", arrays))
         self._state = action.get("next_state")
@@ -125,9 +123,9 @@ class TrainedPolicy:
                 f"It was trained behind wrappers that this file does not hold, innermost first: "
                 f"{', '.join(self._wrappers)}. Apply them to its observations and actions as they were in training."
             )
-        if self._plays_by_chance:
+        if option := self._policy.cfg.option_for_drawn_actions:
             raise ConfigError(
-                "This policy draws its moves by chance (self_play.deterministic=False). An exported model would always "
+                f"This policy draws its moves by chance ({option}). An exported model would always "
                 "take the likeliest, which is another policy, and easy to exploit. Play it with predict."
             )
         model, signature = to_onnx(self._policy, " ".join(sentences))

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ding_lite.config.nesting import described, flattened, merged, value_in, with_values
-from ding_lite.run.env_task import EnvTask
 from ding_lite.tuning.space import Resolve, Space, Values, overlap
 from ding_lite.utils.errors import ConfigError
+from ding_lite.worker.env_task import EnvTask
 from ding_lite.worker.task import Task
 
 _ONLY_FOR_TRAINING = ("env.collector_env_num", "env.manager")
-_SET_THE_SCORE = ("policy.eval.evaluator.max_episode_steps", "policy.self_play.opponents")
+_STEP_LIMIT = "policy.eval.evaluator.max_episode_steps"
 _UNKNOWN = inspect.Parameter.empty
 
 
@@ -22,7 +22,7 @@ def evaluation_values(space: Space, agent_keys: Sequence[str], task: Task, resol
     """
     for key, dimension in space.items():
         changed = {name for example in dimension.examples for name in flattened(with_values({}, {key: example}))}
-        for scoring in _SET_THE_SCORE:
+        for scoring in (_STEP_LIMIT, *task.opponent_options):
             if any(_is_within(name, scoring) for name in changed):
                 raise ConfigError(f"{scoring} cannot be tuned, since it changes what a score means.")
     original, values = resolve({}), Values()
@@ -71,16 +71,10 @@ def _evaluated_value(key: str, config: Mapping[str, Any], task: Task) -> Any:
 
 
 def _constructor_defaults(task: Task) -> dict[str, Any]:
-    if not isinstance(task, EnvTask):
+    if not isinstance(task, EnvTask) or task.training_envs.source.takes_section:
         return {}
-    maker = task.envs.maker
-    if not (maker.takes_arguments and maker.constructor):
-        return {}
-    parameters = inspect.signature(maker.constructor).parameters
-    defaults = {name: parameter.default for name, parameter in parameters.items()}
-    if maker.spec:
-        defaults["max_episode_steps"] = maker.spec.max_episode_steps
-    return defaults | maker.registered_arguments
+    source = task.training_envs.source
+    return {**source.parameters, **source.registered_arguments}
 
 
 def _lookup(config: Mapping[str, Any], key: str) -> Any:

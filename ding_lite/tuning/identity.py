@@ -5,21 +5,21 @@ from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
+from ding_lite.config.comparing import differences, leaves_out
 from ding_lite.config.nesting import flattened, plain, value_in, with_values
+from ding_lite.entry.resolve import Experiment
 from ding_lite.model.custom import CustomModule
-from ding_lite.run.experiment import Experiment
-from ding_lite.run.resuming import differences
 from ding_lite.tuning.space import Values
 from ding_lite.utils.errors import CheckpointError
 
-FREE_TO_CHANGE = ("exp_name", "log_level", "trackers", "parallel.", "tune.", "policy.num_threads", "env.manager.")
+FREE_TO_CHANGE = ("exp_name", "log_level", "trackers", "parallel", "tune", "policy.num_threads", "env.manager")
 
 
 def inputs_of(experiment: Experiment, custom: CustomModule | None) -> dict[str, Any]:
     """What the scores depend on, outside the config."""
     dataset = experiment.policy.data_plan().dataset
     network = custom and f"{custom.argument}={type(custom.module).__name__}"
-    inputs = {"env data": experiment.task.identity()["data"], "your network": network}
+    inputs: dict[str, Any] = {"env data": experiment.task.identity().data, "your network": network}
     if custom:
         inputs["its weights"] = sum(each.numel() for each in custom.module.parameters())
     if dataset and isinstance(dataset.source, str) and (data := Path(dataset.source).expanduser()).is_file():
@@ -36,7 +36,7 @@ def kept_options(stored: Mapping[str, Any], experiment: Experiment) -> Values:
     return {
         f"policy.{key}": value
         for key, value in flattened(stored["policy"]).items()
-        if experiment.leaves_out(key) and value != value_in(now, key)
+        if leaves_out(experiment.translation.policy, key) and value != value_in(now, key)
     }
 
 
@@ -46,7 +46,7 @@ def check_same_study(stored: Mapping[str, Any], now: Mapping[str, Any], experime
     newer = {
         f"policy.{key}": value
         for key, value in flattened(now["policy"]).items()
-        if key not in known and experiment.leaves_out(key)
+        if key not in known and leaves_out(experiment.translation.policy, key)
     }
     if changes := differences(with_values(stored, newer), now, FREE_TO_CHANGE, "study"):
         advice = "Put them back, or start a new study."

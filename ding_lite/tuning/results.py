@@ -13,7 +13,7 @@ from ding_lite.experiment.section import ReportSection
 from ding_lite.tuning.search import Trial
 from ding_lite.tuning.space import Space, in_words
 from ding_lite.tuning.verdict import Finalist, Verdict
-from ding_lite.worker.evaluation import Ranking
+from ding_lite.worker.ranking import Ranking
 
 _WHOSE_SCORES = "Each score is of the policy that its run chose, the last weights or the best, on fresh episodes."
 

@@ -13,16 +13,19 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from ding_lite.config.comparing import differences
 from ding_lite.config.nesting import described, merged, plain, value_in, with_values
 from ding_lite.config.reading import refuse_while_reading
+from ding_lite.entry.pipelines import run_pipeline
+from ding_lite.entry.resolve import Experiment, default_limit, resolve
+from ding_lite.entry.resume import Resume, folder_to_resume
+from ding_lite.entry.train import TrainOptions
 from ding_lite.experiment.console import Console
+from ding_lite.experiment.migration import migrated_config
 from ding_lite.experiment.progress import duration
 from ding_lite.experiment.run_folder import STUDY_FILE, FolderLock, new_folder
 from ding_lite.model.custom import CustomModule
 from ding_lite.process.pickling import pickled
-from ding_lite.run.experiment import Experiment, compile_experiment
-from ding_lite.run.resuming import Resume, differences, folder_to_resume
-from ding_lite.run.training import Training, default_limit
 from ding_lite.tuning.best_config import write_best
 from ding_lite.tuning.evaluation_env import check_agent_keys, evaluation_values, refusal
 from ding_lite.tuning.identity import FREE_TO_CHANGE, check_same_study, inputs_of, kept_options
@@ -37,7 +40,7 @@ from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError, 
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import captured, notify, without_numbers
 from ding_lite.utils.resources import usable_cores
-from ding_lite.worker.callbacks import Callback, hooks_of
+from ding_lite.worker.callbacks import Callback, listed_callbacks
 from ding_lite.worker.interrupts import Interrupts
 
 _DEFAULT_TRIALS = 30
@@ -62,7 +65,7 @@ class Study:
 
     def __init__(
         self,
-        experiment: Experiment,
+        config: Mapping[str, Any],
         resume: Resume,
         how_to_resume: Callable[[Path], str],
         source: Path | None = None,
@@ -71,21 +74,23 @@ class Study:
     ) -> None:
         refuse_while_reading()
         load_optuna()
+        experiment = resolve(config, is_for_training=False)
         self._experiment, self._resume, self._how_to_resume, self._source = experiment, resume, how_to_resume, source
         self._cfg, self._console, self._started = experiment.run.tune, Console(experiment.run.log_level), perf_counter()
         self._config = {key: value for key, value in experiment.given.items() if key != "tune"} | default_limit(
-            experiment, True
+            experiment.run, experiment.policy
         )
         self._deadline = self._started + (self._cfg.seconds or math.inf)
         self._notices: list[str] = []  # from compiling configs
         self._original, usual = self._resolved({}), set(self._notices)
         self._space = space_for(experiment.policy, self._cfg.space, self._resolved)
-        self._for_trials = dict(experiment.task.keys_for_trials(list(self._space)))
+        hook = experiment.task.hooks.keys_for_trials
+        self._for_trials = dict(hook(experiment.task.section, list(self._space))) if hook else {}
         self._evaluation = self._one_env_for_scoring(usual)
         self._notices = [text for text in dict.fromkeys(self._notices) if text not in usual]
         self._warned = {without_numbers(text) for text in (*usual, *self._notices)}
         self._seeds = [experiment.run.seed + 1 + index for index in range(self._cfg.seeds)]
-        hooks_of(callbacks := list(callbacks) if isinstance(callbacks, Iterable) else [callbacks])
+        callbacks = listed_callbacks(callbacks)
         env_ids = [value_in(self._config, f"{section}.env_id") for section in ("env", "evaluation.env")]
         self._job = Job(self._config, None, custom=custom, callbacks=callbacks, registered=registered_here(env_ids))
         self._packed(self._job)
@@ -119,7 +124,7 @@ class Study:
 
     def _resolved(self, values: Values) -> dict[str, Any]:
         with captured(lambda notice, _: self._notices.extend([notice.text] * (notice.level >= logging.WARNING))):
-            return compile_experiment(with_values(self._config, values)).resolved()
+            return resolve(with_values(self._config, values), is_for_training=False).resolved()
 
     def _one_env_for_scoring(self, usual_notices: set[str]) -> Values:
         check_agent_keys(self._cfg.agent_keys, self._space)
@@ -133,9 +138,9 @@ class Study:
     def _open_pool(self, stack: ExitStack) -> tuple[Pool, int]:
         parallel, task = self._experiment.run.parallel, self._experiment.task
         if parallel.launcher == "local":
-            is_alone = task.lends_envs or task.cfg.may_use_gpu
+            is_alone = task.lends_envs or self._experiment.policy.may_use_gpu
             return LocalPool(stack), self._cfg.workers or (1 if is_alone else usable_cores())
-        if not (pool := RayPool(parallel, task.cfg.may_use_gpu, stack)).slots:
+        if not (pool := RayPool(parallel, self._experiment.policy.may_use_gpu, stack)).slots:
             raise ConfigError("No node of the Ray cluster has what a trial needs, which is parallel.learner.")
         return pool, self._cfg.workers or (1 if task.lends_envs else pool.slots)
 
@@ -150,6 +155,7 @@ class Study:
 
     def _begin(self) -> None:
         stored, searched = self._search.notes.get("identity"), in_words(self._space)
+        stored = migrated_config(stored) if stored else None
         if stored and (kept := kept_options(stored, self._experiment)):
             self._config = with_values(self._config, kept)
             self._original = self._resolved({})
@@ -290,7 +296,9 @@ class Study:
         if tuned:
             tuned = tuned | self._evaluation
         best = with_values(self._config, tuned) | {"exp_name": str(folder / "best")}
-        self._for_the_winner = self._experiment.task.keys_for_the_winner(len(trials))
+        task = self._experiment.task
+        hook = task.hooks.keys_for_the_winner
+        self._for_the_winner = hook(task.section, len(trials)) if hook else None
         best = with_values(best, {f"env.{key}": value for key, value in (self._for_the_winner or {}).items()})
         result, sections = (
             summary_of(verdict, trials, self._seeds, importances, ranking),
@@ -317,14 +325,14 @@ class Study:
         """No trial has seen the env's held-out test. This one run does."""
         if not self._for_the_winner:
             return
-        experiment, best = compile_experiment(tuning.config), self._folder / "best"
+        experiment, best = resolve(tuning.config, is_for_training=False), self._folder / "best"
         if best.exists() and not _is_a_run_of(best, experiment):
             earlier = next(path for n in count(1) if not (path := best.with_name(f"earlier_best_{n}")).exists())
             best.rename(earlier)
             self._console.say(f"\nThe run of the earlier result is kept in {earlier}.")
         self._console.say("\nTraining the best config, for the one look at the test period.")
         command, custom = self._how_to_resume(self._folder), copy.deepcopy(self._job.custom)
-        Training(experiment, best.exists(), lambda _: command, custom=custom, callbacks=self._job.callbacks).run()
+        run_pipeline(tuning.config, best.exists(), TrainOptions(custom, self._job.callbacks), lambda _: command)
 
     def _for_a_trial(self, values: Values) -> dict[str, Any]:
         """Side by side, each trial keeps to one core."""
@@ -349,7 +357,7 @@ class Study:
 
 def _is_a_run_of(folder: Path, experiment: Experiment) -> bool:
     try:
-        stored = dict(json.loads((folder / "config.json").read_bytes()))
+        stored = migrated_config(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         return False
-    return not differences(stored, experiment.resolved(), (*FREE_TO_CHANGE, "versions."))
+    return not differences(stored, experiment.resolved(), (*FREE_TO_CHANGE, "versions"))

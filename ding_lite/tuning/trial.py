@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from math import inf
 from pathlib import Path
@@ -13,21 +13,19 @@ from statistics import fmean
 from time import perf_counter
 from typing import Any, Literal
 
-from ding_lite.experiment.report import Ending
+from ding_lite.entry.resolve import Experiment, resolve
+from ding_lite.entry.session import open_session
+from ding_lite.entry.train import TrainOptions, train
 from ding_lite.model.custom import CustomModule
-from ding_lite.policy.base import BasePolicy
 from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script, unpickled
-from ding_lite.run.experiment import Experiment, compile_experiment
-from ding_lite.run.training import Training
 from ding_lite.utils.errors import ConfigError, DingLiteError, DivergenceError, TrainingError
 from ding_lite.utils.notices import captured
 from ding_lite.utils.printing import presentable
 from ding_lite.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
 from ding_lite.worker.callbacks import Callback, Run
-from ding_lite.worker.checkpointer import Checkpointer
-from ding_lite.worker.evaluation import SUCCESS, Ranking, is_blank
-from ding_lite.worker.loop import Loop
-from ding_lite.worker.spec_mismatch import SpecMismatch
+from ding_lite.worker.env_task import SpecMismatch
+from ding_lite.worker.evaluation import RETURN, SUCCESS
+from ding_lite.worker.ranking import Ranking
 
 RUNGS = (0.2, 0.4, 0.7)
 """The shares of its budget at which a trial is compared with the others."""
@@ -100,48 +98,38 @@ def _train(job: Job, folder: Path, pruner: "_Pruner") -> Outcome:
         for name, entry in entries.items():
             registry.register(name, entry, force_overwrite=True)
     import_module("gymnasium").registry.update(job.registered[-1] if job.registered else {})
-    experiment = compile_experiment(job.config, exp_name=folder)
+    experiment = resolve(job.config | {"exp_name": folder})
     pruner.bars, pruner.seconds, pruner.ranking = job.bars, experiment.run.max_seconds, ranking_of(experiment)
-    training = _Silent(experiment, False, str, custom=job.custom, callbacks=[*job.callbacks, pruner])
+    options = TrainOptions(job.custom, [*job.callbacks, pruner], saves_on_failure=False)
     try:
-        training.run()
+        # With no `report`, a trial never calls the env's `after_run`, which may look at test data.
+        with open_session(experiment.run.log_level) as session:
+            choice = train(experiment, session, options).choice
     except BaseException:
         shutil.rmtree(folder / "ckpt", ignore_errors=True)
         raise
     (folder / "ckpt" / "replay_buffer.npz").unlink(missing_ok=True)
-    choice = training.choice
     if choice is None:
         raise ConfigError("It made no gradient step, so it has no policy to score. Raise the budget.")
-    if share := pruner.ranking.unfinished_share(choice.evaluation.more):
+    if share := pruner.ranking.unfinished_share(choice.evaluation.other_metrics):
         raise TrainingError(f"{share:.0%} of its policy's episodes failed or gave no figure, so it cannot be scored.")
     score = score_in(choice.evaluation.metrics(), pruner.ranking)
     if score is None:
         raise TrainingError(f"Its policy's evaluation has no {pruner.ranking.metric} to score it by.")
     pruner.rungs += [score] * (len(RUNGS) - len(pruner.rungs))  # it reached its stop value early
     policy = {"checkpoint": f"ckpt/{choice.path.name}", "train_iter": choice.train_iter}
-    return Outcome("finished", score, warnings=list(map(presentable, training.warnings)), policy=policy)
+    return Outcome("finished", score, warnings=list(map(presentable, session.console.warnings)), policy=policy)
 
 
 def ranking_of(experiment: Experiment) -> Ranking:
     """What a study scores by: `evaluation.best_by`, or the return. A game's ratings are each run's own."""
-    best_by = experiment.run.evaluation.best_by
-    return Ranking.named(best_by) if best_by else Ranking()
+    return replace(experiment.task.ranking, metric=RETURN, sign=1).by(experiment.run.evaluation.best_by)
 
 
 def score_in(metrics: Mapping[str, float], ranking: Ranking) -> float | None:
     """Higher is better, so a metric that should be low is negated. An env may tell of success only when it comes."""
     value = metrics.get(ranking.metric, 0.0 if ranking.metric == SUCCESS else None)
-    return None if value is None or is_blank(metrics) else ranking.sign * value
-
-
-class _Silent(Training):
-    """It writes no report, and never calls the env's `after_run`, which may look at test data."""
-
-    def _conclude(self, loop: Loop, policy: BasePolicy, ending: Ending, run_dir: Path) -> None:
-        self.warnings = self._console.warnings
-
-    def _rescue(self, error: BaseException, checkpointer: Checkpointer, run_dir: Path) -> None:
-        pass
+    return None if value is None or ranking.why_unscored(metrics) else ranking.sign * value
 
 
 class _Pruned(Exception):

@@ -1,27 +1,50 @@
 """Imports that wait until they are needed."""
 
+import pkgutil
+import re
 from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from ding_lite.utils.errors import ConfigError
+import lazy_loader
+
+from ding_lite.utils.errors import ConfigError, brief, did_you_mean
+
+Lookup = Callable[[str], Any]
+"""A module's `__getattr__`."""
+_LOOP = "Call serial_pipeline, or write the loop with Collector, Learner and Evaluator from ding_lite.worker"
+_INSTEAD = {
+    r"entry\.serial_pipeline_(dqfd|sqil|r2d3)": "Call serial_pipeline with demonstrations in policy.collect.demo_path",
+    r"worker\.(BaseLearner|\w+(Collector|Evaluator|ReplayBuffer|Commander))": _LOOP,
+    r"rl_utils\.get_epsilon_greedy_fn": "A policy follows policy.other.eps by itself",
+    r"policy\.[A-Z]\w*Policy": "Name the algorithm in policy.type, or call ding_lite.policy.create_policy",
+    r"model\.[A-Z]\w+": "Describe the network under policy.model, or pass an nn.Module of your own as model=",
+    r"entry\.serial_pipeline_\w+": "Only serial_pipeline, with _onpolicy, _offline, _bc and _reward_model_*, exists",
+    r"envs\.\w+ManagerV2": "Leave out the V2; step_batch takes and returns stacked arrays",
+    r"envs\.\w+Wrapper": "Use one of gymnasium.wrappers. For Atari, env.type='atari' does the usual preprocessing",
+}
+"""What to use in place of the names that DI-engine's packages have and ours lack."""
 
 
-def lazy_names(package: str, **homes: str) -> Callable[[str], Any]:
-    """A module `__getattr__` that finds each name in its home module, so that env workers never load torch.
+def lazy_package(package: str, init_file: str) -> tuple[Lookup, Callable[[], list[str]], list[str]]:
+    """A package's `__getattr__`, `__dir__` and `__all__`, from the names in the `__init__.pyi` beside `init_file`.
 
-    A home is "module", or "module:name" for a name that is another there.
+    Each name is imported when it is first used, so that env workers and `--help` never load torch.
     """
+    lookup, listing, names = lazy_loader.attach_stub(package, init_file)
 
-    def lookup(name: str) -> Any:
-        if name not in homes:
-            import_module("ding_lite.compat.imports").refuse_absent(package, name)
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        home, _, known_as = homes[name].partition(":")
-        return getattr(import_module(home), known_as or name)
+    def lookup_with_advice(name: str) -> Any:
+        return lookup(name) if name in names else refuse_absent_name(package, name)
 
-    return lookup
+    return lookup_with_advice, listing, names
+
+
+def refuse_absent_name(package: str, name: str) -> NoReturn:
+    for pattern, advice in _INSTEAD.items():
+        if re.fullmatch(rf"ding_lite\.{pattern}", f"{package}.{name}"):
+            raise ImportError(f"{package} has no {name}. {advice}. See docs/migrating.md.")
+    raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
@@ -36,3 +59,15 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 def how_to_install(extra: str) -> str:
     return f'In the ding_lite folder, run: pip install ".[{extra}]"'
+
+
+def callable_named(name: str, key: str) -> Any:
+    """Import the class or function that "module:name" stands for. `key` is where the config gives that name."""
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        hint = did_you_mean(str(error.name), dir(error.obj)) if isinstance(error, AttributeError) else ""
+        raise ConfigError(f"{key} is {name!r}, which cannot be imported: {error}.{hint}") from None
+    if not callable(found):
+        raise ConfigError(f"{key} is {name!r}, which is {brief(found)}, not a class or a function.")
+    return found

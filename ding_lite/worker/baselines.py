@@ -15,7 +15,8 @@ from ding_lite.envs.contract.layout import MASK, Arrays, nest
 from ding_lite.envs.manager.batch import row_of
 from ding_lite.model.outputs import Outputs
 from ding_lite.rl_utils.moments import margin_of_the_mean
-from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.errors import ConfigError, brief
+from ding_lite.utils.lazy import callable_named
 from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.episodes import EpisodeOutcome, Player
 
@@ -54,9 +55,10 @@ class RulePlayer(RandomPlayer):
         self._copies: dict[int, Rule] = {}
 
     def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
-        """Episodes take turns, so an object with a memory needs a copy for each. A function's copy is itself."""
+        """Several episodes are under way at once, so a rule with a memory is copied for each of them."""
         try:
-            self._copies[env_id] = copy.deepcopy(self._rule, copied := dict[int, Any]())
+            copied: dict[int, Any] = {}
+            self._copies[env_id] = copy.deepcopy(self._rule, copied)
             for part in copied.values():  # or each copy would draw the same numbers
                 if isinstance(part, random.Random | np.random.RandomState):
                     part.seed(int(self._rng.integers(2**31)))
@@ -70,11 +72,13 @@ class RulePlayer(RandomPlayer):
 
     def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
         layout, ids = self._spec.action, env_ids.tolist()
-        columns = {key: x.copy() for key, x in layout.check(super().choose(obs, env_ids, episodes), ids).items()}
+        at_random = layout.check(super().choose(obs, env_ids, episodes), ids)  # for the rows that only wait
+        columns = {key: column.copy() for key, column in at_random.items()}
         for row in np.flatnonzero(episodes >= 0).tolist():
             try:
-                given = row_of(self._spec.obs, {key: array[row : row + 1].copy() for key, array in obs.items()}, 0)
-                action = self._copies[ids[row]](given, **{MASK: obs[MASK][row].copy()} if self._wants_mask else {})
+                one_obs = row_of(self._spec.obs, {key: array[row : row + 1].copy() for key, array in obs.items()}, 0)
+                mask = {MASK: obs[MASK][row].copy()} if self._wants_mask else {}
+                action = self._copies[ids[row]](one_obs, **mask)
                 for key, column in layout.check([action], [ids[row]]).items():
                     columns[key][row] = column[0]
             except Exception as error:
@@ -82,16 +86,39 @@ class RulePlayer(RandomPlayer):
         if self._outputs and self._outputs.masked:
             illegal = self._outputs.is_masked_out(self._outputs.encode(columns)["choice"], obs) & (episodes >= 0)
             if illegal.any():
-                advice = " Give it a parameter action_mask to see the mask." * self._spec.obs.has_outside_mask
                 taken = nest(layout.tree, lambda key: columns[key][illegal.argmax()].tolist())
-                raise ConfigError(f"{self._name} chose {taken}, which was not legal then.{advice}")
+                problem = f"{self._name} chose {taken}, which was not legal then."
+                if self._spec.obs.has_outside_mask:
+                    problem += " Give it a parameter action_mask to see the mask."
+                raise ConfigError(problem)
         return nest(layout.tree, columns.__getitem__)
 
 
+def rules_of(baselines: Mapping[str, Any]) -> Rules:
+    """`evaluation.baselines`, imported and checked. Random play needs no rule."""
+    named = {name: rule for name, rule in baselines.items() if (name, rule) != (RANDOM, RANDOM)}
+    return {name: rule_of(rule, f"evaluation.baselines[{name!r}]") for name, rule in named.items()}
+
+
+def rule_of(value: Any, key: str) -> Rule | None:
+    """The function that the config gives, or names, under `key`."""
+    rule = callable_named(value, key) if isinstance(value, str) else value
+    if rule is not None and not callable(rule):
+        raise ConfigError(f"{key} is {brief(rule)}, but it must be a function from an observation to an action.")
+    if inspect.isfunction(rule) and not inspect.signature(rule).parameters:
+        raise ConfigError(f"{key} takes no argument, but it is called with an observation.")
+    return rule
+
+
 def players_of(rules: Rules, spec: EnvSpec, seed: int) -> dict[str, Player]:
-    """Random play is among them unless its name is given something else, or None."""
-    named = {name: RulePlayer(spec, seed, f"evaluation.baselines[{name!r}]", x) for name, x in rules.items() if x}
-    return dict(named) | ({} if RANDOM in rules else {RANDOM: RandomPlayer(spec, seed)})
+    """A player for each baseline. Random play is one, unless its name is given another rule, or None."""
+    players: dict[str, Player] = {}
+    for name, rule in rules.items():
+        if rule is not None:
+            players[name] = RulePlayer(spec, seed, f"evaluation.baselines[{name!r}]", rule)
+    if RANDOM not in rules:
+        players[RANDOM] = RandomPlayer(spec, seed)
+    return players
 
 
 def baseline_figure(name: str, metric: str) -> str:
@@ -105,5 +132,6 @@ def comparison(
     """The baseline's mean, and the policy's lead over it in the same episodes, with the margin of a 95% interval."""
     leads = np.array([outcome.score - baseline[episode].score for episode, outcome in policy.items()])
     metrics = {"baseline": np.mean([outcome.score for outcome in baseline.values()]), "lead": leads.mean()}
-    metrics |= {"lead_margin": margin_of_the_mean(leads)} if len(leads) > 1 else {}
+    if len(leads) > 1:
+        metrics["lead_margin"] = margin_of_the_mean(leads)
     return {f"eval/{kind}/{name}": float(value) for kind, value in metrics.items()}

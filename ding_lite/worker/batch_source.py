@@ -15,7 +15,7 @@ _READ_AHEAD_BYTES = 1 << 20
 
 
 class BatchSource:
-    """The defaults are for one that keeps nothing."""
+    """Holds a learner's data, and cuts it into batches. The methods here suit a source that keeps nothing."""
 
     samples = 0  # in one pass over recorded data
     recorded: Rollout | None = None  # that data or any demonstrations, if they are env steps
@@ -30,17 +30,14 @@ class BatchSource:
         raise NotImplementedError
 
     def batches(self) -> Iterator[Any]:
-        """Those that are due now."""
+        """The batches that are due now."""
         raise NotImplementedError
 
     def rescale_rewards(self, factor: float) -> None:
-        """Multiply those that are kept from earlier collections."""
-
-    def after_update(self) -> None:
-        """Called after the update on each batch."""
+        """Multiply the rewards that are kept from earlier collections."""
 
     def report(self, errors: Tensor) -> None:
-        """With `wants_errors`: each sample's error in the batch just given."""
+        """Take each sample's error in the latest batch. Called only with `wants_errors`."""
 
     def state(self) -> Arrays:
         return {}
@@ -65,6 +62,6 @@ class RolloutSource(BatchSource):
 
 
 def batches_per_read(policy: Policy) -> int:
-    """Reading several small batches together costs little more than one."""
+    """How many batches to read from a buffer at once. Several small ones cost little more than one."""
     row_bytes = max(sum(array.nbytes for array in policy.spec.obs.zeros(1).values()), policy.inputs.row_bytes // 16)
     return max(1, _READ_AHEAD_BYTES // (policy.plan.batch_size * policy.players.count * row_bytes))

@@ -1,8 +1,8 @@
 """How users extend a run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
@@ -10,7 +10,6 @@ from ding_lite.utils.errors import ConfigError, brief, nearest
 from ding_lite.utils.means import Means
 from ding_lite.worker.collector import NO_TRAINING_ENVS, Collecting, add_number
 
-_HOOKS = ("after_collect", "after_update", "after_evaluation")
 _RESERVED = ("env_step", "train_iter", "wall_seconds", "eval/return_mean", "eval/return_std", "eval/env_step")
 
 
@@ -31,17 +30,14 @@ class Run:
     """What a callback sees of the run. `policy` predicts with the current weights."""
 
     def __init__(
-        self,
-        policy: Any,
-        run_dir: Path,
-        trained: Callable[[Any, Path], TrainedPolicy] = TrainedPolicy,
-        collector: Collecting | None = None,
-        logged: dict[str, float] | None = None,
+        self, policy: TrainedPolicy, clock: Clock, run_dir: Path, collector: Collecting | None, logged: dict[str, float]
     ) -> None:
-        self.policy, self.run_dir, self.envs = trained(policy, run_dir), run_dir, TrainingEnvs(collector)
-        self._clock: Clock = policy.clock
-        self._logged = {} if logged is None else logged
+        self.policy = policy
+        self.run_dir = run_dir
+        self.envs = TrainingEnvs(collector)
         self.stopping = False
+        self._clock = clock
+        self._logged = logged  # waits there for the next line of metrics
 
     @property
     def env_step(self) -> int:
@@ -56,7 +52,8 @@ class Run:
         for name, value in values.items():
             if name in _RESERVED:
                 raise ConfigError(f"run.log cannot log {name}, which is one of the run's own metrics.")
-            add_number(means := Means(), name, value)
+            means = Means()
+            add_number(means, name, value)
             self._logged |= means.take()
 
     def stop(self) -> None:
@@ -81,24 +78,40 @@ class Callback:
 Hook = Callable[[Run, dict[str, float]], Any]
 
 
-def hooks_of(callbacks: Iterable[Callback] | Callback) -> dict[str, list[Hook]]:
-    """The methods that the callbacks really define, so that the others cost nothing."""
-    hooks: dict[str, list[Hook]] = {name: [] for name in _HOOKS}
-    for callback in callbacks if isinstance(callbacks, Iterable) else [callbacks]:
-        defined = [
-            name
-            for name in _HOOKS
-            if getattr(type(callback), name, getattr(Callback, name)) is not getattr(Callback, name)
-        ]
-        for name in set(dir(callback)).difference(_HOOKS):
-            if (
-                name.startswith(("after_", "on_"))
-                and callable(getattr(callback, name))
-                and (meant := nearest(name, _HOOKS, 0.7))
-            ):
-                raise ConfigError(f"{type(callback).__name__}.{name} would never be called. Did you mean {meant}?")
-        if not defined:
-            raise ConfigError(f"The callback {brief(callback)} must be an object with one of: {', '.join(_HOOKS)}.")
-        for name in defined:
-            hooks[name].append(getattr(callback, name))
-    return hooks
+class Hooks(NamedTuple):
+    """The methods that a run's callbacks really define, so that the others cost nothing."""
+
+    after_collect: list[Hook]
+    after_update: list[Hook]
+    after_evaluation: list[Hook]
+
+
+class Callbacks(NamedTuple):
+    hooks: Hooks
+    run: Run
+
+
+def listed_callbacks(callbacks: Iterable[Callback] | Callback) -> list[Callback]:
+    """One callback or several as a list, each of them checked."""
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    for callback in listed:
+        for name in set(dir(callback)).difference(Hooks._fields):
+            if name.startswith(("after_", "on_")) and callable(getattr(callback, name)):
+                meant = nearest(name, Hooks._fields, 0.7)
+                if meant:
+                    raise ConfigError(f"{type(callback).__name__}.{name} would never be called. Did you mean {meant}?")
+        if not any(_defines(callback, name) for name in Hooks._fields):
+            names = ", ".join(Hooks._fields)
+            raise ConfigError(f"The callback {brief(callback)} must be an object with one of: {names}.")
+    return listed
+
+
+def hooks_in(callbacks: Sequence[Callback]) -> Hooks:
+    def methods(name: str) -> list[Hook]:
+        return [getattr(callback, name) for callback in callbacks if _defines(callback, name)]
+
+    return Hooks(*map(methods, Hooks._fields))
+
+
+def _defines(callback: object, name: str) -> bool:
+    return getattr(type(callback), name, None) not in (None, getattr(Callback, name))

@@ -1,16 +1,15 @@
 """The end of training: choosing the run's one policy, its last weights or its best, and scoring it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from ding_lite.experiment.checkpoint import read_checkpoint
+from ding_lite.experiment.checkpoint import Checkpoint, History, read_checkpoint
+from ding_lite.policy.base import TRANSFORMS
 from ding_lite.worker.checkpointer import Checkpointer
 from ding_lite.worker.evaluation import EvalRequest, Evaluation
 from ding_lite.worker.evaluator import EvalRunner
-from ding_lite.worker.run_logger import History
 
 
 class _Budget(NamedTuple):
@@ -20,8 +19,7 @@ class _Budget(NamedTuple):
 
 _USUAL, _IF_UNCLEAR = _Budget(10, 4_000), _Budget(50, 20_000)
 _FEWEST_EPISODES = 3
-_PAST_SELVES = "pool."
-Reason = Literal["last_is_best", "reached_stop_value", "last_is_no_worse", "best_is_better", "best_is_not_trusted"]
+Reason = Literal["last_is_best", "reached_stop_value", "last_is_no_worse", "best_is_better", "always_last"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Choice:
     def margin(self) -> float | None:
         """Half the width of the score's 95% interval, in which a repeated scenario counts once.
 
-        Episodes that all score the same give none, since they say nothing of a rarer outcome.
+        Episodes that all score the same give no interval, since they say nothing of a rarer outcome.
         """
         if len(set(self.evaluation.scores)) == 1:
             return None
@@ -47,39 +45,41 @@ class Choice:
 
 
 class Chooser:
-    """For a run whose last weights have been evaluated and saved. `episodes` is the number in one round."""
+    """For a run whose last weights have been evaluated and saved. `episodes` is the number in one evaluation."""
 
     def __init__(self, checkpointer: Checkpointer, history: History, runner: EvalRunner, episodes: int) -> None:
         self._checkpointer, self._last, self._runner, self._episodes = checkpointer, history, runner, episodes
 
-    def choose(self, trusts_the_best: bool) -> Choice | None:
+    def choose(self) -> Choice | None:
         """None if nothing was learnt."""
-        folder, last = self._checkpointer.folder, self._last
+        checkpointer, folder, last = self._checkpointer, self._checkpointer.folder, self._last
         if not last.is_trained:
             return None
         best = read_checkpoint(folder.best) if folder.best.exists() else None
-        if best is None or History(**best["history"]).position == last.position:
+        if best is None or best.history.position == last.position:
             # A parallel run that reached its stop value has gone back to those weights, but its clock has not.
-            if best is not None and last.eval_train_iter != self._checkpointer.train_iter:
+            if best is not None and last.eval_train_iter != checkpointer.policy.clock.train_iter:
                 return self._scored(folder.best, last, "reached_stop_value")
             return self._scored(folder.last, last, "last_is_best")
-        if not trusts_the_best:
-            return self._scored(folder.last, last, "best_is_not_trusted")
-        if not self._is_better(best):
+        if checkpointer.ranking.why_last:
+            return self._scored(folder.last, last, "always_last")
+        if not self._beats_the_last(best):
             return self._scored(folder.last, last, "last_is_no_worse")
-        with self._checkpointer.showing(best["policy"]):
-            return self._scored(folder.best, History(**best["history"]), "best_is_better")
+        with checkpointer.using_weights(best.policy):
+            return self._scored(folder.best, best.history, "best_is_better")
 
-    def _is_better(self, best: Mapping[str, Any]) -> bool:
+    def _beats_the_last(self, best: Checkpoint) -> bool:
         """A best that is not behind, but not clearly ahead, gets one more match with more episodes."""
         ranking = self._checkpointer.ranking
+        # Both play with the last weights' transforms, which may hold their opponents.
+        weights = {name: value for name, value in best.policy.items() if not name.startswith(TRANSFORMS)}
         for rounds in sorted({self._rounds(_USUAL), self._rounds(_IF_UNCLEAR)}):
             request = EvalRequest("choice", rounds)
             of_the_last = self._runner.play(request)
-            with self._checkpointer.showing(_without_past_selves(best["policy"])):
+            with self._checkpointer.using_weights(weights):
                 of_the_best = self._runner.play(request)
             last_scenarios = of_the_last.repeated_scenarios(self._last.eval_scores)
-            best_scenarios = of_the_best.repeated_scenarios(best["history"]["eval_scores"])
+            best_scenarios = of_the_best.repeated_scenarios(best.history.eval_scores)
             if last_scenarios and best_scenarios:
                 episodes = sorted({*last_scenarios, *best_scenarios})
                 return ranking.is_clearly_better(
@@ -102,8 +102,3 @@ class Chooser:
             return 1
         affordable = min(ceil(budget.episodes / self._episodes), budget.steps // max(self._last.eval_steps, 1))
         return max(affordable, ceil(_FEWEST_EPISODES / self._episodes))
-
-
-def _without_past_selves(state: Mapping[str, Any]) -> dict[str, Any]:
-    """In a game both candidates must meet the same opponents, who are those of the last weights."""
-    return {name: value for name, value in state.items() if not name.startswith(_PAST_SELVES)}

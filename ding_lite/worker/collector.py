@@ -30,7 +30,7 @@ class Collecting(Protocol):
     """What the loop and its logger ask of a collector, or of several."""
 
     rows: int
-    """Of the collection under way."""
+    """The transitions that the collection under way has so far."""
     episodes: int
     means: Means
     deadline: float = inf
@@ -48,7 +48,7 @@ class Collecting(Protocol):
 
     @property
     def progress(self) -> float:
-        """Changes with every step."""
+        """A number that changes with every step, which shows that the collector has not hung."""
         return self.rows
 
     def totals(self) -> dict[str, float]: ...
@@ -58,9 +58,9 @@ class Collecting(Protocol):
 
 
 class Collector(Collecting):
-    """Episodes run on from one `collect` to the next. `info_keys` are the infos to average.
+    """Steps a manager's envs, and returns their transitions. Episodes run on from one `collect` to the next.
 
-    `choose` takes the place of the policy's exploring.
+    `info_keys` are the infos to average. `choose` picks the actions, in place of the policy's `explore`.
     """
 
     def __init__(
@@ -76,13 +76,13 @@ class Collector(Collecting):
         self.acting_seconds = self.env_seconds = 0.0
 
     def start_over(self) -> None:
-        """For envs that have all just been reset. The episodes that were in flight end as at a time limit."""
+        """Call this after resetting all the envs. The episodes that were in flight end as at a time limit."""
         manager = self._manager
         self._env_id, self._obs = np.array(manager.ready_obs_id), manager.ready_arrays()
         self._actor.check_masks(manager.description.name, self._env_id, self._obs)
         self._state = self._actor.first_state(manager.env_num)
         self._starts_episode = np.ones(manager.env_num, bool)
-        self._unanswered: tuple[_Sent, Arrays] | None = None  # with their observations: an async manager's debts
+        self._unanswered: tuple[_Sent, Arrays] | None = None  # actions that still await their results, and their obs
         self._earlier_steps = np.zeros(manager.env_num, np.int64)  # in the parts of an episode that goes on
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -133,7 +133,7 @@ class Collector(Collecting):
         return self.env_seconds
 
     def totals(self) -> dict[str, float]:
-        """Sums since the start."""
+        """The metrics that are sums since the start."""
         counts = {"collect/episodes": self.episodes, "env/restarts": self._manager.restarts}
         return counts | {"time/envs": self.env_seconds, "time/acting": self.acting_seconds}
 

@@ -58,7 +58,7 @@ class DatasetSource(BatchSource):
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self._data.check_unchanged(state)
         self._rng.bit_generator.state = json.loads(str(state["rng"]))
-        self._round_start = min(int(state.get("round_start", self._round_start)), self._round_start)
+        self._round_start = min(int(state["round_start"]), self._round_start)
 
     def _draw_a_round(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         left = _BATCHES_IN_A_ROUND

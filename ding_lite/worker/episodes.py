@@ -31,21 +31,23 @@ class EpisodeTooLong(Exception):
 
 
 class Player:
+    """Chooses the actions of an evaluation's episodes: a policy, a rule or chance."""
+
     def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
-        """That row of `obs` begins an episode."""
+        """Called when an env begins an episode, whose first observation is that row of `obs`."""
 
     def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
-        """A batch for `step_batch`. A row whose episode is -1 is in a batched env, and only waits for the others."""
+        """The actions for `step_batch`. A row whose episode is -1 is in a batched env, and only waits for the rest."""
         raise NotImplementedError
 
     def see(self, batch: StepBatch) -> None:
-        pass
+        """Called with the result of each step."""
 
 
 class Episodes:
-    """Of N envs, env i plays episodes i, i + N, ..., so short episodes cannot crowd out long ones.
+    """Plays one episode for each seed. Of N envs, env i plays episodes i, i + N, and so on.
 
-    A batched env takes one seed for all its rows, and plays N episodes at a time.
+    So short episodes cannot crowd out long ones. A batched env takes one seed for all its rows, and plays N at a time.
     """
 
     def __init__(self, manager: EnvManager, seeds: Sequence[int], step_limit: int) -> None:
@@ -58,11 +60,11 @@ class Episodes:
 
     @property
     def activity(self) -> str:
-        """Of the play under way."""
+        """How far the play under way has got."""
         return f"{len(self._outcomes):,} of {len(self.seeds):,} episodes, {self.steps - self._steps_before:,} steps"
 
     def play(self, player: Player, watch: Callable[[int, int], None] | None = None) -> dict[int, EpisodeOutcome]:
-        """By episode. `watch(env_id, episode)` comes before every step."""
+        """Each episode's outcome. `watch(env_id, episode)` comes before every step."""
         restarts, self._failures = self._manager.restarts, Counter[int]()
         self._outcomes, self._steps_before = {}, self.steps
         with shared_generators_preserved():
@@ -72,47 +74,59 @@ class Episodes:
         return with_failures_scored(dict(sorted(self._outcomes.items())))
 
     def _play(self, player: Player, watch: Callable[[int, int], None] | None) -> None:
-        manager, envs, together = self._manager, self._manager.env_num, self._manager.description.is_batched
-        episode, playing = np.arange(envs), np.zeros(envs, bool)  # each env's present episode, or its next
-        total, length, outcomes, changed = np.zeros(envs), np.zeros(envs, np.int64), self._outcomes, True
-        while not changed or (episode < len(self.seeds)).any():
-            if changed:
-                due = (episode < len(self.seeds)) & ~playing & (not (together and playing.any()))
-                self._reset(np.flatnonzero(due), episode)
-                playing, total[due], length[due] = playing | due, 0, 0
-                env_ids = np.flatnonzero(playing | together)
-                obs, episodes = manager.ready_arrays(env_ids.tolist()), np.where(playing, episode, -1)[env_ids]
-                for row in np.flatnonzero(due[env_ids]).tolist():
-                    player.start(int(env_ids[row]), int(episodes[row]), obs, row)
-            for env_id in np.flatnonzero(playing).tolist() if watch else ():
-                watch(env_id, int(episode[env_id]))  # type: ignore[misc]
-            player.see(batch := manager.step_batch(player.choose(obs, env_ids, episodes), env_ids))
-            obs, self.steps = batch.flat_obs, self.steps + len(env_ids)
-            total[env_ids] += batch.reward * batch.valid
-            length[env_ids] += 1
-            over = (batch.terminated | batch.truncated | ~batch.valid | (length[env_ids] >= self.step_limit)) & (
-                episodes >= 0
-            )
-            if self.give_up_after < self.step_limit and length[playing].max() > self.give_up_after:
-                raise EpisodeTooLong
-            if changed := bool(over.any()):
-                scores, infos = {each.env_id: each.score for each in batch.episodes}, batch.infos_by_env()
-                for env_id, valid in zip(env_ids[over].tolist(), batch.valid[over]):
-                    playing[env_id], index = False, int(episode[env_id])
-                    if valid:
-                        info = infos.get(env_id, {}) if env_id in scores else None
-                        outcomes[index] = EpisodeOutcome(
-                            scores.get(env_id, float(total[env_id])), int(length[env_id]), info
-                        )
-                    else:
-                        self._failures[index] += 1
-                        if self._failures[index] < _ATTEMPTS:
-                            continue
-                        outcomes[index] = EpisodeOutcome(float(total[env_id]), int(length[env_id]), None, failed=True)
+        manager, envs = self._manager, self._manager.env_num
+        is_batched = manager.description.is_batched  # then all rows step together, and start together
+        episode = np.arange(envs)  # each env's present episode, or its next
+        playing = np.zeros(envs, bool)
+        total, length = np.zeros(envs), np.zeros(envs, np.int64)
+        while (episode < len(self.seeds)).any():
+            due = (episode < len(self.seeds)) & ~playing
+            if is_batched and playing.any():
+                due[:] = False
+            self._reset(np.flatnonzero(due), episode)
+            playing |= due
+            total[due], length[due] = 0, 0
+            env_ids = np.flatnonzero(playing | is_batched)
+            obs, episodes = manager.ready_arrays(env_ids.tolist()), np.where(playing, episode, -1)[env_ids]
+            for row in np.flatnonzero(due[env_ids]).tolist():
+                player.start(int(env_ids[row]), int(episodes[row]), obs, row)
+            over = np.zeros(len(env_ids), bool)
+            while not over.any():
+                if watch:
+                    for env_id in np.flatnonzero(playing).tolist():
+                        watch(env_id, int(episode[env_id]))
+                batch = manager.step_batch(player.choose(obs, env_ids, episodes), env_ids)
+                player.see(batch)
+                obs = batch.flat_obs
+                self.steps += len(env_ids)
+                total[env_ids] += batch.reward * batch.valid
+                length[env_ids] += 1
+                ended = batch.terminated | batch.truncated | ~batch.valid | (length[env_ids] >= self.step_limit)
+                over = ended & (episodes >= 0)
+                if self.give_up_after < self.step_limit and length[playing].max() > self.give_up_after:
+                    raise EpisodeTooLong
+            for env_id, is_valid in zip(env_ids[over].tolist(), batch.valid[over]):
+                playing[env_id] = False
+                so_far = EpisodeOutcome(float(total[env_id]), int(length[env_id]), None, failed=not is_valid)
+                if self._note_ending(int(episode[env_id]), so_far, batch, env_id):
                     episode[env_id] += envs
 
+    def _note_ending(self, episode: int, so_far: EpisodeOutcome, batch: StepBatch, env_id: int) -> bool:
+        """Keep the outcome of an episode that is over. Returns False if it failed, and is to be played again."""
+        if so_far.failed:
+            self._failures[episode] += 1
+            if self._failures[episode] < _ATTEMPTS:
+                return False
+        self._outcomes[episode] = so_far
+        for ended in batch.episodes:
+            if ended.env_id == env_id and not so_far.failed:
+                self._outcomes[episode] = EpisodeOutcome(
+                    ended.score, so_far.length, batch.infos_by_env().get(env_id, {})
+                )
+        return True
+
     def _reset(self, due: np.ndarray, episode: np.ndarray) -> None:
-        """A restart gives an env a fresh seed, which is another scenario, so then it is reset again."""
+        """Reset these envs with their episodes' seeds. A restart would give an env a fresh seed, so it is retried."""
         manager, restarts = self._manager, None
         seeds = {env_id: self.seeds[episode[env_id]] for env_id in due.tolist()}
         if seeds and manager.description.is_batched:  # each worker's part takes the seed of its first row

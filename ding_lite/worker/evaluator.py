@@ -20,7 +20,16 @@ from ding_lite.utils.notices import notify
 from ding_lite.worker.baselines import Rules, baseline_figure, comparison, players_of
 from ding_lite.worker.collector import add_episode_info, add_number
 from ding_lite.worker.episodes import EpisodeOutcome, Episodes, EpisodeTooLong, Player
-from ding_lite.worker.evaluation import CUT_OFF, FAILED, LENGTH, SUCCESS, EvalRequest, Evaluation, means_of_figures
+from ding_lite.worker.evaluation import (
+    CUT_OFF,
+    FAILED,
+    LENGTH,
+    STEPS,
+    SUCCESS,
+    EvalRequest,
+    Evaluation,
+    means_of_figures,
+)
 from ding_lite.worker.scenarios import Trace
 
 DEFAULT_STEP_LIMIT = 10_000
@@ -30,13 +39,16 @@ _KEPT_OBSERVATIONS = 32  # batches of them, spread over an evaluation
 
 
 class Evaluating(Protocol):
+    """What a task's evaluator offers."""
+
     @property
     def restarts(self) -> int:
+        """How often its envs have been rebuilt."""
         return 0
 
     @property
     def progress(self) -> int:
-        """Changes with every step."""
+        """A number that changes with every step, which shows that it has not hung."""
         return 0
 
     @property
@@ -44,18 +56,13 @@ class Evaluating(Protocol):
         """How far the evaluation under way has got, such as "3 of 10 episodes"."""
         return ""
 
-    def evaluate(self) -> Evaluation: ...
-
-    def play(self, request: EvalRequest) -> Evaluation:
-        """With a fixed set of episodes, the second half stands in for fresh ones. The first half picks the best."""
-        evaluation = self.evaluate()
-        return evaluation.half(1) if request.is_fresh else evaluation
+    def play(self, request: EvalRequest) -> Evaluation: ...
 
 
 class EvalRunner:
-    """How the loop has its policy evaluated: here and now. A subclass may take its time, while training goes on."""
+    """Runs the loop's evaluations in this process. A subclass runs them elsewhere, while training goes on."""
 
-    lags = False
+    lags = False  # its results are of earlier weights than the policy's
     is_waited_for = False
 
     def __init__(self, evaluator: Evaluating) -> None:
@@ -101,9 +108,9 @@ class Evaluator:
         self._repeats = True
         self._success_key: str | None = None
         self._baselines: dict[str, dict[int, EpisodeOutcome]] | None = None
-        self.rules: Rules | None = None  # to compare with, beside random play; each plays once
-        self.watch: Callable[[int, int], None] | None = None  # for every evaluation
-        self.afterwards: Callable[[], None] = lambda: None
+        self.rules: Rules | None = None  # the baselines beside random play; None for no baseline at all
+        self.watch: Callable[[int, int], None] | None = None  # called before every step, as for a video
+        self.afterwards: Callable[[], None] = lambda: None  # called after every evaluation
 
     @property
     def restarts(self) -> int:
@@ -128,29 +135,29 @@ class Evaluator:
         try:
             evaluation = self._evaluation(request, watch or self.watch)
         except EpisodeTooLong:
-            evaluation = Evaluation([], [], {"eval/steps": episodes.steps - steps_before})
+            evaluation = Evaluation([], [], {STEPS: episodes.steps - steps_before})
         self.afterwards()
         return evaluation
 
     def _evaluation(self, request: EvalRequest, watch: Callable[[int, int], None] | None) -> Evaluation:
-        player = _Greedy(self._policy, self._manager)
+        player = _GreedyPlayer(self._policy, self._manager)
         outcomes = self._episodes.play(player, watch)
         figures = unfinished_figures(outcomes.values(), self._episodes.step_limit)
         if not (self._episodes.was_disturbed or request.is_fresh):
-            self._compare(player.trace)
+            self._check_scenarios_repeat(player.trace)
         baselines = self._played_baselines(request)
         self._look_for_success([outcomes, *baselines.values()])
-        figures |= self._told_figures(outcomes)
-        more = means_of_figures(figures) | player.clipped_inputs()
+        figures |= self._figures_from_infos(outcomes)
+        metrics = means_of_figures(figures) | player.clipped_inputs()
         for name, baseline in baselines.items():
-            more |= comparison(name, outcomes, baseline)
-            told = self._told_figures(baseline) | _failures(baseline.values())
-            more |= {baseline_figure(name, metric): mean for metric, mean in means_of_figures(told).items()}
+            metrics |= comparison(name, outcomes, baseline)
+            reported = self._figures_from_infos(baseline) | _failures(baseline.values())
+            metrics |= {baseline_figure(name, metric): mean for metric, mean in means_of_figures(reported).items()}
             if request.is_fresh:  # for the verdict's comparison by `best_by`
-                told[LENGTH] = [each.length for each in baseline.values()]
-                figures |= {baseline_figure(name, metric): values for metric, values in told.items()}
+                reported[LENGTH] = [each.length for each in baseline.values()]
+                figures |= {baseline_figure(name, metric): values for metric, values in reported.items()}
         scores, lengths = [each.score for each in outcomes.values()], [each.length for each in outcomes.values()]
-        return Evaluation(scores, lengths, more, figures, self._manager.env_num, player.trace.distinct_starts)
+        return Evaluation(scores, lengths, metrics, figures, self._manager.env_num, player.trace.distinct_starts)
 
     def _played_baselines(self, request: EvalRequest) -> dict[str, dict[int, EpisodeOutcome]]:
         """Training's episodes never change, so the baselines play those once."""
@@ -166,11 +173,14 @@ class Evaluator:
 
     def _look_for_success(self, plays: Sequence[Mapping[int, EpisodeOutcome]]) -> None:
         infos = [outcome.info or {} for outcomes in plays for outcome in outcomes.values()]
-        told = (key for key in _SUCCESS_KEYS if any(key in info for info in infos))
-        self._success_key = self._success_key or next(told, None)
+        reported = (key for key in _SUCCESS_KEYS if any(key in info for info in infos))
+        self._success_key = self._success_key or next(reported, None)
 
-    def _told_figures(self, outcomes: Mapping[int, EpisodeOutcome]) -> dict[str, list[float]]:
-        """From the episodes' last infos. Some envs mention success only when it comes, so silence is failure."""
+    def _figures_from_infos(self, outcomes: Mapping[int, EpisodeOutcome]) -> dict[str, list[float]]:
+        """Each number in the episodes' last infos, by episode.
+
+        Some envs mention success only when it comes, so silence is failure.
+        """
         rows = []
         for outcome in outcomes.values():
             numbers, info = Means(), outcome.info or {}
@@ -181,7 +191,7 @@ class Evaluator:
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name, nan) for row in rows] for name in names}
 
-    def _compare(self, trace: Trace) -> None:
+    def _check_scenarios_repeat(self, trace: Trace) -> None:
         self._first_trace = self._first_trace or trace
         if self._repeats and trace.differs_from(self._first_trace):
             self._repeats = False
@@ -214,7 +224,9 @@ def _failures(outcomes: Iterable[EpisodeOutcome]) -> dict[str, list[float]]:
     return {FAILED: failed} if any(failed) else {}
 
 
-class _Greedy(Player):
+class _GreedyPlayer(Player):
+    """Plays the policy's best actions, and keeps a sample of the observations and a trace of the scenarios."""
+
     def __init__(self, policy: Policy, manager: EnvManager) -> None:
         self._policy, self._actor, self._env_name, self.trace = policy, Actor(policy), manager.description.name, Trace()
         self._state, self._seen = self._actor.first_state(manager.env_num), EvenSample(_KEPT_OBSERVATIONS, 8)
@@ -237,5 +249,6 @@ class _Greedy(Player):
             self._seen.add(batch.flat_final_obs)
 
     def clipped_inputs(self) -> dict[str, float]:
-        obs = self._policy.players.split(kept) if (kept := self._seen.rows()) else {}
+        kept = self._seen.rows()
+        obs = self._policy.players.split(kept) if kept else {}
         return {f"eval/clipped/{label}": share for label, share in self._policy.inputs.most_clipped(obs).items()}

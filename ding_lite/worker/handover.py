@@ -29,7 +29,7 @@ _FEWEST_LESSONS = 200  # in a round
 _CRITIC_PASSES = 4  # over on-policy data; each carries the values further back
 _REPLAYED_UPDATES = 2000
 _TARGET_PERIOD = 20  # gradient steps; under a fixed actor, the usual lag would only delay distant rewards
-_REMINDED_UNTIL = 4  # times the steps of the handover
+_REGULARISED_UNTIL = 4  # times the steps of the handover
 
 
 def handover_steps(student: Policy) -> int:
@@ -49,7 +49,7 @@ class Handover:
 
     The teacher plays the first round. The student plays the others, and is told what the teacher would have done, so
     that it learns to recover from its own mistakes (DAgger, Ross et al. 2011). An off-policy student follows its critic
-    wherever that errs, so it goes on getting `ImitationRegulariser` for a while.
+    wherever that errs, so an `ImitationRegulariser` holds it near the teacher for a while.
     """
 
     def __init__(self, teacher: Policy, learner: Learner, deadline: float) -> None:
@@ -60,26 +60,26 @@ class Handover:
         self._lessons, self._rollouts = Distillation(student, spread), list[Rollout]()
 
     def run(self, envs: EnvManager, see: Callable[[Rollout], None]) -> None:
-        """Its env steps count towards the run's, and its gradient steps do not."""
+        """The handover's env steps count towards the run's, and its gradient steps do not. `see` gets each rollout."""
         student, clock = self._student, self._student.clock
         usual, most_updates = student.compiler, clock.max_train_iter
-        student.compiler = usual.sibling()  # whose recordings, of a held actor, must not be used later
+        student.compiler = usual.sibling()  # what is compiled for a frozen actor must not be used later
         clock.max_train_iter = None  # or the schedules would follow these updates
         self._imitate(envs, see)
         self._fit_the_critic()
         for optimiser in student.optimisers:
             optimiser.check()
             optimiser.forget_gradients()
-        if isinstance(source := self._learner.source, ReplaySource):
-            source.make_due(0)
-            span = clock.env_step, _REMINDED_UNTIL * clock.env_step
-            source.reminders = ImitationRegulariser(student, self._lessons.state(), *span)
+        if isinstance(self._learner.source, ReplaySource):
+            self._learner.source.make_due(0)
+            span = clock.env_step, _REGULARISED_UNTIL * clock.env_step
+            self._learner.regulariser = ImitationRegulariser(student, self._lessons.state(), *span)
         self._report()
         student.compiler, clock.max_train_iter, clock.train_iter, clock.collects = usual, most_updates, 0, 0
 
     def _report(self) -> None:
         clock, name = self._student.clock, self._student.cfg.type
-        fitted = f", and its values were fitted in {clock.train_iter:,} gradient steps" * bool(clock.train_iter)
+        fitted = f", and its values were fitted in {clock.train_iter:,} gradient steps" if clock.train_iter else ""
         inform(f"After {clock.env_step:,} env steps, {name} {self._lessons.agreement()}{fitted}.")
         if perf_counter() > self._deadline:
             notify("max_seconds cut the handover short, and resuming will not finish it. Start again with more time.")
@@ -87,12 +87,13 @@ class Handover:
             inform("The handover has used all of the run's env steps. Lower handover_steps to go on learning after it.")
 
     def _imitate(self, envs: EnvManager, see: Callable[[Rollout], None]) -> None:
-        student, steps = self._student, -(-handover_steps(self._student) // _ROUNDS)
+        student, steps = self._student, math.ceil(handover_steps(self._student) / _ROUNDS)
         collector = Collector(envs, student, choose=self._choose)
         collector.deadline = self._deadline
         for done in range(_ROUNDS):
             inform(f"Handover: imitating, round {done + 1} of {_ROUNDS}.")
-            see(rollout := collector.collect(steps))
+            rollout = collector.collect(steps)
+            see(rollout)
             self._rollouts.append(self._learner.store(rollout))
             self._lessons.add(rollout.obs, actions_of(self._teacher, rollout.obs))
             for _ in range(max(_FEWEST_LESSONS, steps // _STEPS_FOR_A_LESSON)):
@@ -102,7 +103,9 @@ class Handover:
         self._lessons.update_targets()
 
     def _choose(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        return self._student.explore(obs, state) | ({} if self._rollouts else self._teacher.act(obs, state))
+        """The teacher's action in the first round, with what the student notes beside it, and later the student's."""
+        action = self._student.explore(obs, state)
+        return action if self._rollouts else action | self._teacher.act(obs, state)
 
     def _fit_the_critic(self) -> None:
         """Where the values are the actor, as in Q-learning, each step on them is followed by one of imitation."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import replace
 from statistics import fmean
 from time import perf_counter
@@ -11,9 +11,12 @@ import numpy as np
 
 from ding_lite.data.rollout import Rollout
 from ding_lite.engine.devices import means_of
+from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.base import BasePolicy, Metrics
 from ding_lite.policy.data_plan import Dataset, Replay, Rollouts
+from ding_lite.policy.distillation import ImitationRegulariser
+from ding_lite.policy.env_policy import Policy
 from ding_lite.worker.batch_source import BatchSource, RolloutSource
 from ding_lite.worker.dataset_source import DatasetSource
 from ding_lite.worker.interrupts import Interrupts
@@ -25,7 +28,8 @@ _SOURCES: dict[type, Callable[..., BatchSource]] = {
     Replay: ReplaySource,
     Dataset: DatasetSource,
 }
-"""By the kind of a data plan's source. Each is called with the policy, that source, a seed and idle envs."""
+"""The batch source for each kind of source in a data plan.
+It is made from the policy, that source, a seed and idle envs."""
 
 
 def batch_source(policy: BasePolicy, seed: int, envs: EnvManager) -> BatchSource:
@@ -33,25 +37,34 @@ def batch_source(policy: BasePolicy, seed: int, envs: EnvManager) -> BatchSource
 
 
 class Learner:
-    """Keeps the policy's data: its latest rollout, or a replay buffer. `source` is the manager of the envs."""
+    """Keeps the policy's data, which is its latest rollout or a replay buffer, and makes its updates.
+
+    In a loop of your own, `source` is the manager of the training envs.
+    """
 
     def __init__(
         self, policy: BasePolicy, source: EnvManager | BatchSource, interrupts: Interrupts | None = None
     ) -> None:
         if isinstance(source, EnvManager):
             source = batch_source(policy, int(policy.rng.integers(2**31)), source)
-        self.policy, self.source, self.interrupts, self.seconds = policy, source, interrupts or Interrupts(), 0.0
+        self.policy = policy
+        self.source = source
+        self.interrupts = interrupts or Interrupts()
+        self.seconds = 0.0
+        self.regulariser: ImitationRegulariser | None = None  # after a handover; it gets a turn after each update
         self._recent: deque[Metrics] = deque(maxlen=_AVERAGED_UPDATES)
 
     def store(self, rollout: Rollout) -> Rollout:
-        """Returns it as it is learnt from."""
+        """Add a new rollout to the data, and return it as it will be learnt from."""
         started, policy = perf_counter(), self.policy
         if policy.plan.ignores_endings:
             rollout = replace(rollout, terminated=np.zeros_like(rollout.terminated))
         with self.interrupts.held:
-            if (factor := policy.correct_past_rewards(rollout)) != 1:
+            factor = policy.correct_past_rewards(rollout)
+            if factor != 1:
                 self.source.rescale_rewards(factor)
-            self.source.add(learnt := policy.observe(policy.rewarded(rollout)))
+            learnt = policy.observe(policy.transformed(rollout))
+            self.source.add(learnt)
             policy.clock.env_step += policy.steps_in(rollout)
         self.seconds += perf_counter() - started
         return learnt
@@ -62,15 +75,17 @@ class Learner:
         return self.metrics()
 
     def updates(self) -> Generator[Metrics, None, None]:
-        """The same updates, yielding after each. The guard against NaN is read once, when they end or are closed."""
+        """Make the updates that are due, and yield each one's metrics. The guard against NaN is read when they end."""
         clock, started = self.policy.clock, perf_counter()
         try:
             for batch in self.source.batches():
                 with self.interrupts.held:
                     metrics = self.policy.step(batch)
-                    self.source.after_update()
+                    if self.regulariser:
+                        self.regulariser.after_update()
                     clock.train_iter += 1
-                    if (errors := metrics.pop("priority", None)) is not None and self.source.wants_errors:
+                    errors = metrics.pop("priority", None)
+                    if errors is not None and self.source.wants_errors:
                         self._check()
                         self.source.report(errors)
                 self._recent.append(metrics)
@@ -79,13 +94,23 @@ class Learner:
                 started = perf_counter()
         finally:
             self._check()
-        clock.collects += clock.train_iter > 0
+        if clock.train_iter:
+            clock.collects += 1
 
     def finish(self) -> None:
-        """No more updates will come."""
+        """Called when no more updates will come."""
+
+    def state(self) -> Arrays:
+        """What resuming needs beside the policy, such as the replay buffer."""
+        return self.source.state() | (self.regulariser.state() if self.regulariser else {})
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        self.source.restore(state)
+        if isinstance(self.policy, Policy):
+            self.regulariser = ImitationRegulariser.restored(self.policy, state)
 
     def numbers(self, metrics: Metrics) -> dict[str, float]:
-        """Of the update that has just been made."""
+        """The metrics of the update that has just been made, as plain numbers."""
         return self._means([metrics])
 
     def metrics(self) -> dict[str, float]:
@@ -95,11 +120,15 @@ class Learner:
         return means
 
     def _means(self, updates: Iterable[Metrics]) -> dict[str, float]:
-        """With the norm of all the latest gradients before clipping, and the first optimiser's rate."""
+        """The updates' mean metrics, the norm of the latest gradients before clipping, and the learning rate."""
         self._check()
-        optimisers, columns = self.policy.optimisers, dict[str, list[float]]()
-        named = [(name, x() if callable(x) else x) for metrics in updates for name, x in metrics.items()]
-        numbers = means_of([*(x for _, x in named), *(optimiser.gradient_norm for optimiser in optimisers)])
+        optimisers = self.policy.optimisers
+        named = [
+            (name, value() if callable(value) else value) for metrics in updates for name, value in metrics.items()
+        ]
+        # One call reads them all, since each read waits for a GPU.
+        numbers = means_of([*(value for _, value in named), *(optimiser.gradient_norm for optimiser in optimisers)])
+        columns: dict[str, list[float]] = {}
         for (name, _), number in zip(named, numbers):
             columns.setdefault(name, []).append(number)
         if optimisers:

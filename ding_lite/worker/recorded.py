@@ -13,7 +13,6 @@ from ding_lite.data.time_limits import with_time_limits
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.protocol import Description
-from ding_lite.policy.curiosity import Curiosity
 from ding_lite.policy.data_plan import Dataset
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.named_columns import check_same_places
@@ -24,16 +23,18 @@ _LEAST_LINKED = 0.9  # of the rows, for returns to be summed along them
 
 
 class RecordedData:
-    """`rollout` has actions in the policy's encoding. A new run's normalisers are fitted to the whole of it.
+    """Reads a dataset as one `rollout`, with actions in the policy's encoding, and fits a new run's normalisers to it.
 
-    `env` tells the time limit.
+    `env` gives the time limit, by which an episode that was cut off is told from one that ended.
     """
 
     def __init__(self, policy: Policy, dataset: Dataset, env: Description) -> None:
         self._policy, self._checksum = policy, 0
         self.name = dataset.source if isinstance(dataset.source, str) else "The DataFrame"
         try:
-            content = read_dataset(dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option)
+            content = read_dataset(
+                dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option, dataset.table_options
+            )
             self._remember_columns(content.observation_columns(policy.spec))
             data = self._transitions(content, dataset.needs_rewards)
             for array in data.columns().values():
@@ -58,8 +59,8 @@ class RecordedData:
 
     def _fit_normalisers(self) -> None:
         policy, data = self._policy, self.rollout
-        if isinstance(policy.reward_module, Curiosity):
-            policy.reward_module.size(data.reward)
+        for transform in policy.active_transforms():
+            transform.see_recorded(data)
         if (data.done | (data.successor >= 0)).mean() >= _LEAST_LINKED:
             policy.observe(data)
             return
@@ -70,7 +71,7 @@ class RecordedData:
             inform(f"Most rows of {self.name} do not continue the one before, so returns sum fewer than nstep steps.")
 
     def _remember_columns(self, columns: Headings) -> None:
-        """So that `predict` can read a table by name."""
+        """Give the policy the table's column names, so that `predict` can read a table by name."""
         policy = self._policy
         from_env = {key: field.names for key, field in policy.spec.obs.fields.items() if len(field.shape) == 1}
         check_same_places(columns, from_env, "in the env's observation")

@@ -17,7 +17,6 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.data_plan import Replay
-from ding_lite.policy.distillation import ImitationRegulariser
 from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.losses import presence_weights
 from ding_lite.utils.errors import ConfigError
@@ -35,36 +34,41 @@ class ReplaySource(BatchSource):
     """
 
     def __init__(self, policy: Policy, replay: Replay, seed: int, envs: EnvManager) -> None:
-        plan, frame_stack, her = policy.plan, envs.description.frame_stack, replay.hindsight
+        plan, frame_stack = policy.plan, envs.description.frame_stack
         assert plan.collection
-        self._policy, self._replay, self._rng, self._round = (
-            policy,
-            replay,
-            np.random.default_rng(seed),
-            plan.collection,
-        )
-        if replay.size < (least := (frame_stack + 1) * plan.batch_size):
+        self._policy = policy
+        self._replay = replay
+        self._round = plan.collection
+        self._rng = np.random.default_rng(seed)
+        least = (frame_stack + 1) * plan.batch_size
+        if replay.size < least:
             raise ConfigError(
                 f"policy.other.replay_buffer.replay_buffer_size is {replay.size}, but with batches of "
                 f"{plan.batch_size} it must be at least {least}."
             )
-        row, steps = Actor(policy).example_rollout(), plan.collection.sample_steps
-        self._demos = demos = RecordedData(policy, plan.dataset, envs.description) if plan.dataset else None
-        self.recorded = kept = _with_blank_notes(demos.rollout, row.action) if demos else None
-        self.buffer = ReplayBuffer(replay.size, row.obs, row.action, frame_stack, row.reward.shape[1:], steps, kept)
+        row, sample_steps = Actor(policy).example_rollout(), plan.collection.sample_steps
+        self._demos = RecordedData(policy, plan.dataset, envs.description) if plan.dataset else None
+        self.recorded = _with_blank_notes(self._demos.rollout, row.action) if self._demos else None
+        self.buffer = ReplayBuffer(
+            replay.size, row.obs, row.action, frame_stack, row.reward.shape[1:], sample_steps, self.recorded
+        )
         self._demos_per_batch = replay.demonstrations.per_batch if replay.demonstrations else 0
-        self._demo_slots, self._own_per_batch = self.buffer.kept, plan.batch_size - self._demos_per_batch
-        self.wants_errors, self._sequences, self._priorities = bool(replay.priorities), None, None
+        self._collected_per_batch = plan.batch_size - self._demos_per_batch
+        self._demo_slots = self.buffer.kept
+        self._sequences: SequenceIndex | None = None
         if replay.sequences:
-            self._sequences = SequenceIndex(self.buffer, steps - replay.burn_in, replay.burn_in)
-            if demos:  # cut in the same places in a resumed run
+            self._sequences = SequenceIndex(self.buffer, sample_steps - replay.burn_in, replay.burn_in)
+            if self._demos:  # cut in the same places in a resumed run
                 self._demo_slots = self._sequences.add(self.buffer.kept, np.random.default_rng(0))
-        if replay.priorities or replay.sequences:  # sequences are always drawn through these, so that only heads are
+        self.wants_errors = replay.priorities is not None
+        self._priorities: Priorities | None = None
+        if replay.priorities or replay.sequences:  # of a sequence, only the first step has a priority
             self._priorities = Priorities(self.buffer.capacity, replay.priorities.alpha if replay.priorities else 0.0)
-        self._hindsight = Hindsight(envs, her.ratio, her.horizon) if her else None
-        self.reminders: ImitationRegulariser | None = None  # of the policy that the run was started from
+        self._hindsight = (
+            Hindsight(envs, replay.hindsight.ratio, replay.hindsight.horizon) if replay.hindsight else None
+        )
         self._credit = 0  # env steps not yet learnt from, times `replay.updates`
-        self._uses = np.zeros(self.buffer.capacity * bool(replay.max_use), np.int32)
+        self._uses = np.zeros(self.buffer.capacity if replay.max_use else 0, np.int32)
         self._read_ahead = 1 if self._priorities or replay.max_use else batches_per_read(policy)
 
     def add(self, rollout: Rollout) -> None:
@@ -81,7 +85,7 @@ class ReplaySource(BatchSource):
         self.buffer.reward[: self.buffer.used] *= factor
 
     def make_due(self, updates: int) -> None:
-        """So many batches come next, whatever has been added."""
+        """Make the next call of `batches` give this many, whatever has been added."""
         self._credit = updates * self._round.steps
 
     def batches(self) -> Iterator[Any]:
@@ -90,8 +94,9 @@ class ReplaySource(BatchSource):
         while updates and len(self.buffer) >= plan.batch_size and not (self._priorities and self._priorities.is_empty):
             count = min(updates, self._read_ahead if policy.shard.size == 1 else 1)
             updates -= count
-            slots, *weights = self._with_demonstrations(self._draw(count * self._own_per_batch), count)
-            weight, demo = (column if column is None else policy.shard.part(column) for column in weights)
+            slots, weight, demo = self._with_demonstrations(self._draw(count * self._collected_per_batch), count)
+            weight = None if weight is None else policy.shard.part(weight)
+            demo = None if demo is None else policy.shard.part(demo)
             if self._sequences:
                 read = self._sequences.read(policy.shard.part(slots))
                 yield policy.prepare.sequences(read, plan.gamma, plan.nstep, weight, demo)
@@ -138,30 +143,29 @@ class ReplaySource(BatchSource):
             self._hindsight.relabel(read, self.buffer, slots, plan.gamma, self._rng)
         return read.select(shard.part(np.arange(len(slots)))) if shard.size > 1 else read
 
-    def after_update(self) -> None:
-        if self.reminders:
-            self.reminders.after_update()
-
     def report(self, errors: Tensor) -> None:
         assert self._priorities
         each = errors.abs().reshape(self._policy.plan.batch_size // self._policy.shard.size, -1).mean(1)
-        self._priorities.update(self._slots, self._policy.shard.whole(each).cpu().numpy()[: self._own_per_batch])
+        self._priorities.update(self._slots, self._policy.shard.whole(each).cpu().numpy()[: self._collected_per_batch])
 
     def state(self) -> Arrays:
         state = {"rng": np.array(json.dumps(self._rng.bit_generator.state)), "credit": np.array(self._credit)}
         used = self.buffer.used
-        state |= {"uses": self._uses[:used]} if self._replay.max_use else {}
-        state |= {"place": self._sequences.place[:used]} if self._sequences else {}
-        state |= self._demos.state() if self._demos else {}
-        state |= self.reminders.state() if self.reminders else {}
-        return state | self.buffer.state() | (self._priorities.state(used) if self._priorities else {})
+        if self._replay.max_use:
+            state["uses"] = self._uses[:used]
+        if self._sequences:
+            state["place"] = self._sequences.place[:used]
+        if self._demos:
+            state |= self._demos.state()
+        if self._priorities:
+            state |= self._priorities.state(used)
+        return state | self.buffer.state()
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         if self._demos:
             self._demos.check_unchanged(state)
         self._rng.bit_generator.state, self._credit = json.loads(str(state["rng"])), int(state["credit"])
         self.buffer.restore(state)
-        self.reminders = ImitationRegulariser.restored(self._policy, state)
         if self._replay.max_use:
             self._uses[: len(state["uses"])] = state["uses"]
         if self._priorities and "priority" in state:

@@ -1,87 +1,91 @@
 """What a run shows of itself as it goes: lines of metrics, and its progress."""
 
-from collections import Counter
-from dataclasses import dataclass, field
-from math import inf
+from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import NamedTuple
 
+from ding_lite.experiment.checkpoint import History
 from ding_lite.experiment.metrics import MetricsLog
 from ding_lite.experiment.progress import Progress
-from ding_lite.policy.base import BasePolicy
-from ding_lite.worker.placement import Workers
+from ding_lite.worker.collector import Collecting
+from ding_lite.worker.evaluator import EvalRunner
+from ding_lite.worker.learner import Learner
 
 
-@dataclass
-class History:
-    """What the loop must remember across a stop, beside the policy and its clock."""
+class Workers(NamedTuple):
+    """In a parallel run, the collector and the evaluation runner are proxies for other processes."""
 
-    eval_value: float | None = None
-    eval_env_step: int = 0
-    eval_train_iter: int = 0
-    best_eval_value: float | None = None
-    totals: dict[str, float] = field(default_factory=dict)  # the running sums among the metrics
-    eval_steps: int = 0  # that the latest evaluation played
-    eval_scores: list[float] = field(default_factory=list)  # of its episodes
-    eval_ranked: dict[str, float] = field(default_factory=dict)  # those of its metrics that `Ranking` may read
-    began_trained: bool = False  # the run started from loaded weights
-    rewards: dict[str, float] = field(default_factory=dict)  # see `TrainingSample`
+    collector: Collecting | None
+    learner: Learner
+    eval_runner: EvalRunner
 
-    @property
-    def position(self) -> tuple[int, int]:
-        """Of the weights that were evaluated last."""
-        return self.eval_env_step, self.eval_train_iter
 
-    @property
-    def is_trained(self) -> bool:
-        """Whether those weights have learnt anything, in this run or before it."""
-        return self.began_trained or self.eval_train_iter > 0
+@dataclass(frozen=True)
+class TimeSpan:
+    """When the pipeline was called, and when training must end, in `perf_counter` time."""
+
+    started: float
+    deadline: float
 
 
 class RunLogger:
     """Lines are at least `gap` steps apart. Steps space them, not time, so that one seed gives one set of lines."""
 
-    def __init__(
-        self, metrics: MetricsLog, policy: BasePolicy, workers: Workers, history: History, started: float, gap: int
-    ) -> None:
-        self._metrics, self._policy, self._clock, self._started, self._gap = metrics, policy, policy.clock, started, gap
-        self._collector, self._learner, self._eval_runner = workers
-        self.history, self._totals_before, self._logged_step = history, dict(history.totals), policy.clock.steps
+    def __init__(self, metrics: MetricsLog, workers: Workers, history: History, time: TimeSpan, gap: int) -> None:
+        self.history = history
+        self.time = time
         self.checkpoint_seconds = 0.0
         self.users_values: dict[str, float] = {}  # from `run.log`, for the next line
-        self.deadline = inf  # of the run, in `perf_counter` time
+        self._metrics = metrics
+        self._gap = gap
+        self._collector, self._learner, self._eval_runner = workers
+        self._clock = workers.learner.policy.clock
+        self._totals_before = dict(history.totals)  # of a run that is resumed
+        self._logged_step = self._clock.steps
         self._collect_return: float | None = None
 
     def log_if_due(self, final: bool = False) -> None:
-        gap = int(not self.users_values) if final else max(self._gap, self._clock.steps // 100)
-        if self._clock.steps - self._logged_step >= gap:
+        steps = self._clock.steps - self._logged_step
+        has_anything_new = steps > 0 or bool(self.users_values)
+        if steps >= max(self._gap, self._clock.steps // 100) or (final and has_anything_new):
             self.log({})
 
     def log(self, evaluation: dict[str, float]) -> dict[str, float]:
-        clock = self._clock
-        exploration = {f"collect/{name}": value for name, value in self._policy.exploration_metrics().items()}
-        line: dict[str, float] = {"env_step": clock.env_step, "train_iter": clock.train_iter}
-        collected = self._collector.means.take() if self._collector else {}
-        line |= self.totals() | evaluation | collected | exploration | self._learner.metrics()
-        line |= {name: self.users_values.pop(name) for name in list(self.users_values)}
-        self._collect_return, self._logged_step = line.get("collect/return_mean", self._collect_return), clock.steps
+        line: dict[str, float] = {"env_step": self._clock.env_step, "train_iter": self._clock.train_iter}
+        line |= self.totals() | evaluation
+        if self._collector:
+            line |= self._collector.means.take()
+        line |= {f"collect/{name}": value for name, value in self._learner.policy.exploration_metrics().items()}
+        line |= self._learner.metrics() | self.users_values
+        self.users_values.clear()
+        self._collect_return = line.get("collect/return_mean", self._collect_return)
+        self._logged_step = self._clock.steps
         with self._learner.interrupts.held:
             return self._metrics.write(line)
 
     def totals(self) -> dict[str, float]:
-        since_start: Any = Counter({"wall_seconds": perf_counter() - self._started})
-        since_start.update(self._collector.totals() if self._collector else {})
-        since_start.update({"time/learning": self._learner.seconds} | self._eval_runner.totals())
-        since_start["time/checkpoints"] = self.checkpoint_seconds
-        return {name: round(value + self._totals_before.get(name, 0), 3) for name, value in since_start.items()}
+        """The metrics that are sums over the whole run, any earlier parts of it included."""
+        parts = [
+            {"wall_seconds": perf_counter() - self.time.started},
+            self._collector.totals() if self._collector else {},
+            {"time/learning": self._learner.seconds},
+            self._eval_runner.totals(),
+            {"time/checkpoints": self.checkpoint_seconds},
+        ]
+        sums: dict[str, float] = {}
+        for part in parts:
+            for name, value in part.items():
+                sums[name] = sums.get(name, self._totals_before.get(name, 0)) + value
+        return {name: round(value, 3) for name, value in sums.items()}
 
-    def status(self) -> Progress:
+    def progress(self) -> Progress:
         """Called from the display's thread."""
-        clock, history = self._clock, self.history
+        clock, history, time = self._clock, self.history, self.time
         done = clock.env_step + self._collector.rows if self._collector else clock.train_iter
         limit = clock.max_env_step if self._collector else clock.max_train_iter
-        by_time = (perf_counter() - self._started) / (self.deadline - self._started)
-        fraction = min(1.0, max(clock.fraction or 0.0, by_time)) if by_time else clock.fraction
-        returns = self._collect_return, history.eval_value, history.best_eval_value
+        share_of_time = (perf_counter() - time.started) / (time.deadline - time.started)
+        fraction = min(1.0, max(clock.fraction or 0.0, share_of_time)) if share_of_time else clock.fraction
         evaluating = self._eval_runner.activity if self._eval_runner.is_waited_for else None
-        return Progress(done, limit, fraction, *returns, evaluating)
+        return Progress(
+            done, limit, fraction, self._collect_return, history.eval_value, history.best_eval_value, evaluating
+        )

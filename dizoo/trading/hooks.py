@@ -13,7 +13,7 @@ from dizoo.trading.settings import TradingConfig
 
 _USUAL_FEES = 0.02
 _PERIOD_KEYS = ("data", "validation_start", "test_start", "test_symbols", "folds", "fold")
-_PRICE_KEYS = ("symbol", "columns", "dayfirst", "decimal", "sheet", "splits", "real_moves")
+_PRICE_KEYS = ("symbol", "columns", "dayfirst", "decimal", "sheet", "splits", "real_moves", "encoding")
 _AGENT_KEYS = (  # they change what the agent sees or orders, and not what an order earns
     *("window", "features", "extra_columns", "series", "episode_length"),
     *("positions", "long_only", "min_trade", "max_weight", "rules"),
@@ -22,16 +22,18 @@ _AGENT_KEYS = (  # they change what the agent sees or orders, and not what an or
 
 class TradingHooks:
     config_schema = TradingConfig
+    _free_on_resume = ("real_moves",)
 
     @classmethod
     def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:
-        own, market = _loaded(cfg)
+        section, market = _loaded(cfg)
         inform(market.summary)
-        if (fee := TradingConfig.within(cfg).fee) > _USUAL_FEES:
+        fee = TradingConfig.within(cfg).fee
+        if fee > _USUAL_FEES:
             warnings.warn(
                 f"env.fee={fee} takes {fee:.0%} of every trade. For {fee}%, give {fee / 100:g}.", stacklevel=2
             )
-        return [own] * cfg["collector_env_num"]
+        return [section] * cfg["collector_env_num"]
 
     @classmethod
     def create_evaluator_env_cfg(cls, cfg: Any) -> list[Any]:
@@ -52,14 +54,14 @@ class TradingHooks:
 
     @classmethod
     def after_run(cls, cfg: Any, policy: Any, run_dir: Path) -> Any:
-        """The one use of the test period."""
+        """Backtest the policy on the test period, which nothing else has seen."""
         from dizoo.trading.study import conclude
 
         return conclude(cls, cfg, policy, run_dir)
 
     @classmethod
     def _keys_for_trials(cls, cfg: Any, searched: list[str]) -> dict[str, Any]:
-        """Laid over each trial's config. A later fold validates on an earlier one's test, so a study uses the first."""
+        """The keys for each trial. A later fold validates on an earlier one's test, so a study uses the first."""
         for key in searched:
             section, name, *_ = key.split(".")
             if section == "env" and name in _PERIOD_KEYS:
@@ -71,13 +73,22 @@ class TradingHooks:
         return dict(env=dict(fold=1) if walks_forward else {}, tune=dict(agent_keys=agent_keys))
 
     @classmethod
+    def _key_naming_code(cls, section: Mapping[str, Any]) -> str | None:
+        rules = section.get("rules")
+        if section.get("features"):
+            return "features"
+        if isinstance(rules, str):
+            return "rules"
+        return "rules.function" if rules and rules.get("function") else None
+
+    @classmethod
     def _keys_for_the_winner(cls, cfg: Any, trials: int) -> dict[str, Any]:
         return dict(tries=trials * (cfg["tries"] or 1))
 
 
 def _loaded(cfg: Mapping[str, Any]) -> tuple[dict[str, Any], Market]:
     """The prices are read and the periods checked here, once. The envs get arrays, and so need no pandas."""
-    own = TradingConfig.within(cfg)
-    market = load_market(own)
-    periods_of(market, own)
+    trading_cfg = TradingConfig.within(cfg)
+    market = load_market(trading_cfg)
+    periods_of(market, trading_cfg)
     return {**cfg, "data": None, "features": None, "series": None, "market": market}, market

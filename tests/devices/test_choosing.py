@@ -9,7 +9,7 @@ from ding_lite.engine.devices import CPU, chosen_device
 from ding_lite.engine.optimiser import Optimiser
 from ding_lite.parallel.placement import gpus_for_roles
 from ding_lite.parallel.settings import ParallelConfig
-from ding_lite.run.experiment import policy_config
+from ding_lite.policy.building import policy_config
 from tests.running import config
 
 

@@ -11,7 +11,7 @@ from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.data.dataset import as_columns
 from ding_lite.policy import create_policy
 from ding_lite.policy.actor import Actor
-from ding_lite.run.experiment import policy_config
+from ding_lite.policy.building import policy_config
 from ding_lite.worker import Collector, Learner
 from tests.envs.managers import launched
 from tests.policy.algorithms import OFFLINE

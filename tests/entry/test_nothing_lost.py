@@ -11,7 +11,7 @@ import pytest
 
 from ding_lite import Callback, load_policy, serial_pipeline
 from ding_lite.cli.main import main
-from ding_lite.run import results
+from ding_lite.entry import report
 from ding_lite.utils import CheckpointError, ConfigError, TrainingError
 from dizoo.trading.env import TradingEnv
 from tests.running import ROOT, checkpoint, config, metrics, result, same, words_of
@@ -101,12 +101,12 @@ def printed_command(capsys):
 def interrupt_the_report(monkeypatch, of="run"):
     def write(run_dir, *arguments):
         if run_dir.name == of:
-            monkeypatch.setattr(results, "write_report", real)
+            monkeypatch.setattr(report, "write_report", real)
             signal.raise_signal(signal.SIGINT)
         real(run_dir, *arguments)
 
-    real = results.write_report
-    monkeypatch.setattr(results, "write_report", write)
+    real = report.write_report
+    monkeypatch.setattr(report, "write_report", write)
 
 
 def test_a_signal_in_the_report_leaves_it_and_a_command_for_that_very_run(capsys, monkeypatch, with_reports):
@@ -114,7 +114,7 @@ def test_a_signal_in_the_report_leaves_it_and_a_command_for_that_very_run(capsys
     interrupt_the_report(monkeypatch)
     assert main(["-c", "c.json"]) == 130 and Path("run/report.html").exists()
     command = printed_command(capsys)
-    monkeypatch.setattr(results, "write_report", lambda *arguments: None)
+    monkeypatch.setattr(report, "write_report", lambda *arguments: None)
     sibling = serial_pipeline(config(steps=8)).run_dir
     assert main([*command, "--env-step", "16"]) == 0
     assert (result()["env_step"], result(sibling)["env_step"]) == (16, 8)

@@ -123,7 +123,7 @@ def test_stop_value_ends_a_run_only_once_it_has_trained():
 
 
 def test_with_no_limit_a_run_stops_by_itself_and_says_so(capsys, monkeypatch):
-    monkeypatch.setattr("ding_lite.run.training.DEFAULT_ENV_STEPS", 200)
+    monkeypatch.setattr("ding_lite.entry.resolve.DEFAULT_ENV_STEPS", 200)
     serial_pipeline(config(steps=None, log_level="info"))
     assert result()["env_step"] == 200 and "stops at 200 env steps" in capsys.readouterr().out
 
@@ -242,6 +242,9 @@ def test_evaluation_envs_must_match_the_training_envs():
     class Wide(Counter):
         def reset(self):
             return np.zeros(self.length)
+
+        def step(self, action):
+            return np.zeros(self.length), 0.0, False, {}
 
     with pytest.raises(
         EnvError, match=r"training envs have obs float32 \(2,\).*evaluation envs have obs float32 \(3,\)"

@@ -10,14 +10,14 @@ from gymnasium import spaces
 
 from ding_lite.config import ConfigError
 from ding_lite.envs import BaseEnv, BaseEnvTimestep, DingEnvWrapper, EnvError, check_env
-from ding_lite.run.env_section import EnvSection
+from ding_lite.envs.section import EnvSection
 from tests.envs.managers import QUICKEST
 from tests.own_problem.envs import Pay
 
 
 def first_episode(section, manager=None):
     """The batch in which it ends, and the manager's description."""
-    envs = EnvSection.from_section(section | dict(collector_env_num=2, manager=manager or dict(type="base")))
+    envs = EnvSection.from_config(section | dict(collector_env_num=2, manager=manager or dict(type="base")))
     with envs.collector_manager() as stepped:
         stepped.seed(0)
         stepped.launch()
@@ -160,7 +160,7 @@ def test_a_parameter_that_would_keep_its_default_is_refused():
 
 def test_wrappers_that_would_wrap_nothing_are_refused():
     with pytest.raises(ConfigError, match="would wrap nothing in Endless"):
-        EnvSection.from_section(dict(type=Endless, wrappers=["ClipAction"]))
+        EnvSection.from_config(dict(type=Endless, wrappers=["ClipAction"]))
 
 
 def test_names_with_the_same_flat_key_are_refused():
@@ -184,7 +184,7 @@ def test_a_reset_that_takes_no_seed_is_told_what_to_take(factory):
 
 def test_a_parameter_with_the_name_of_one_of_our_options_is_pointed_out():
     with pytest.warns(UserWarning, match="env.stop_value is one of our options"):
-        EnvSection.from_section(dict(type=lambda stop_value=1: Pay(), stop_value=3))
+        EnvSection.from_config(dict(type=lambda stop_value=1: Pay(), stop_value=3))
 
 
 @pytest.mark.parametrize("name", ["id", "keys", "items", "self"])

@@ -14,7 +14,7 @@ from gymnasium.wrappers import (
 from ding_lite.config import ConfigError
 from ding_lite.envs import BaseEnvManager, DingEnvWrapper
 from ding_lite.envs.contract.factories import BatchFactory
-from ding_lite.run.env_section import EnvSection
+from ding_lite.envs.section import EnvSection
 from tests.own_problem.envs import Bonus, Pay
 
 
@@ -70,7 +70,7 @@ def vector_normalised(num_envs):
     ],
 )
 def test_a_wrapper_with_running_statistics_is_refused(section, instead):
-    envs = EnvSection.from_section(section | dict(manager=dict(type="base")))
+    envs = EnvSection.from_config(section | dict(manager=dict(type="base")))
     for manager in envs.collector_manager(), envs.evaluator_manager():
         with pytest.raises(ConfigError, match=f"wrapped in Normalize.*use policy.{instead}.*--load-path"):
             manager.launch()
@@ -78,7 +78,7 @@ def test_a_wrapper_with_running_statistics_is_refused(section, instead):
 
 
 def test_it_is_said_that_a_reward_wrapper_changes_the_scores(capsys):
-    with EnvSection.from_section(
+    with EnvSection.from_config(
         dict(type=Pay, wrappers=[Bonus], manager=dict(type="base"))
     ).collector_manager() as envs:
         envs.launch()

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from ding_lite import serial_pipeline
-from ding_lite.cli.boards import PRINTERS
 from ding_lite.cli.main import main
+from ding_lite.games.boards import PRINTERS
 from tests import running
 from tests.games.games import config
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ding_lite import serial_pipeline
+from ding_lite.games.evaluator import _Match
+from ding_lite.games.seating import partners_in
 from ding_lite.utils.errors import ConfigError
 from ding_lite.worker.episodes import EpisodeOutcome
-from ding_lite.worker.game_evaluator import _Match
-from ding_lite.worker.table import partners_in
 from tests.running import checkpoint, config, metrics
 
 

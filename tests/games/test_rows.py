@@ -11,15 +11,13 @@ from gymnasium import spaces
 
 from ding_lite.config import ConfigError
 from ding_lite.envs import EnvError
+from ding_lite.games.pool import RESULT, SnapshotPolicy, pool_of
 from ding_lite.model.board import BoardEncoder
-from ding_lite.policy.pool import RESULT
-from ding_lite.policy.understudy import SnapshotPolicy
 from ding_lite.rl_utils.rating import fitted_rating
-from ding_lite.rl_utils.schedules import Clock
-from ding_lite.run.experiment import compile_experiment
 from ding_lite.worker import Learner
-from ding_lite.worker.task import OpenRequest, Share
+from ding_lite.worker.evaluation import EvalRequest
 from tests.games.games import Bids, Nim, ThreeMoves, config
+from tests.running import opened_task
 
 ALONE = dict(collector_env_num=1)
 
@@ -27,9 +25,8 @@ ALONE = dict(collector_env_num=1)
 @pytest.fixture
 def opened():
     def open_(cfg):
-        task = compile_experiment(cfg).task
-        task.open(OpenRequest(0, Clock(), Share()), stack)
-        return task, (policy := task.policy(None)), task.collector(policy)
+        task, policy = opened_task(cfg, stack)
+        return task, policy, task.collector(policy)
 
     with ExitStack() as stack:
         yield open_
@@ -43,7 +40,7 @@ def rows_of(rollout):
 
 def snapshot(policy):
     policy.clock.train_iter, policy.clock.env_step = 1, policy.clock.env_step + policy.cfg.self_play.snapshot_freq
-    policy.pool._admit(policy.acting_state(), policy.clock.env_step)
+    pool_of(policy)._admit(policy.acting_state(), policy.clock.env_step)
 
 
 @pytest.mark.parametrize("is_cut_off", [False, True])
@@ -101,7 +98,7 @@ def test_a_past_self_plays_with_its_own_weights_in_one_pass_and_its_moves_are_no
     ended, replies = rollout.select(np.flatnonzero(rollout.done)), rollout.obs["obs"][rollout.done, 2]
     assert (ended.action[RESULT][:, 0] == replies + 1).all() and set(replies) == {0, 1}
     assert ended.action[RESULT][:, 1].tolist() == [(7, -10)[lane % 2] for lane in ended.env_id]
-    assert RESULT not in policy.observe(rollout).action and policy.pool.games.sum() == 16
+    assert RESULT not in policy.transformed(rollout).action and pool_of(policy).games.sum() == 16
 
 
 def test_in_a_simultaneous_game_neither_sees_the_others_move_before_its_own(opened):
@@ -126,7 +123,7 @@ def test_with_three_players_every_loser_gets_the_final_reward(manager, opened):
 
 def test_the_pool_is_bounded_plays_hard_members_most_and_drops_the_easiest(opened):
     _, policy, _ = opened(config(Nim, self_play=dict(pool_size=3, snapshot_freq=10)))
-    pool = policy.pool
+    pool = pool_of(policy)
     assert not pool.chances().any()
     for _ in range(3):
         snapshot(policy)
@@ -147,11 +144,18 @@ def test_results_by_seat_are_those_of_the_game(opened):
     """Seat a always ends with 7, and b with -10."""
     task, policy, _ = opened(config(ThreeMoves) | dict(evaluation=dict(baselines=dict(ones=lambda obs: 1))))
     snapshot(policy)
-    found = (evaluator := task.evaluator(policy)).evaluate()
-    assert found.scores == [7, -10] * 6 and set(found.lengths) == {3} and found == evaluator.evaluate()
+    found = (evaluator := task.evaluator(policy)).play(EvalRequest())
+    assert found.scores == [7, -10] * 6 and set(found.lengths) == {3} and found == evaluator.play(EvalRequest())
     for name in ("random", "ones", "self_10000"):
-        assert found.more[f"eval/against/{name}/a/wins"] == found.more[f"eval/against/{name}/b/losses"] == 1
-        assert found.more[f"eval/cross_play/policy/{name}"] == 0.5 and found.more[f"eval/opponent_rating/{name}"] == 0
+        assert (
+            found.other_metrics[f"eval/against/{name}/a/wins"]
+            == found.other_metrics[f"eval/against/{name}/b/losses"]
+            == 1
+        )
+        assert (
+            found.other_metrics[f"eval/cross_play/policy/{name}"] == 0.5
+            and found.other_metrics[f"eval/opponent_rating/{name}"] == 0
+        )
 
 
 class Stakes(ThreeMoves):
@@ -169,7 +173,7 @@ def test_a_rare_large_win_raises_a_rating(opened):
     baselines = dict(zero=lambda obs: 0, one=lambda obs: 1, two=lambda obs: 2)
     cfg = config(Stakes, env_keys=dict(n_evaluator_episode=40)) | dict(evaluation=dict(baselines=baselines))
     task, policy, _ = opened(cfg)
-    found = task.evaluator(policy).evaluate().more
+    found = task.evaluator(policy).play(EvalRequest()).other_metrics
     assert found["eval/opponent_rating/zero"] < found["eval/opponent_rating/one"] < found["eval/opponent_rating/two"]
 
 
@@ -177,7 +181,7 @@ def test_equal_returns_are_a_draw_however_they_were_summed(opened):
     task, policy, _ = opened(
         config(Stakes, arguments=dict(unit=0.1, shared=True), env_keys=dict(n_evaluator_episode=40))
     )
-    found = task.evaluator(policy).evaluate().more
+    found = task.evaluator(policy).play(EvalRequest()).other_metrics
     assert (
         found["eval/rating"] == 0 and found["eval/against/random/a/draws"] == found["eval/against/random/b/draws"] == 1
     )

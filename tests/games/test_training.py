@@ -13,8 +13,8 @@ from ding_lite.config import ConfigError
 from ding_lite.config.nesting import merged
 from ding_lite.entry import eval, parallel_pipeline, tune
 from ding_lite.envs import EnvError
+from ding_lite.games.evaluator import GameEvaluator
 from ding_lite.worker.evaluator import Evaluation
-from ding_lite.worker.game_evaluator import GameEvaluator
 from tests import running
 from tests.games.games import Bids, Nim, ThreeMoves, config, perfect_nim
 from tests.policy.algorithms import DISCRETE
@@ -44,7 +44,7 @@ def test_it_learns_nim_resumes_with_its_pool_and_reports_its_rating(name, with_r
     serial_pipeline(cfg)
     before, first = tensors_of(checkpoint()), metrics()[-1]
     serial_pipeline(cfg, resume=True)
-    assert same(before, tensors_of(checkpoint())) and (before["pool.number"][:3] > 0).all()
+    assert same(before, tensors_of(checkpoint())) and (before["rollout_transforms.self_play.number"][:3] > 0).all()
     serial_pipeline(cfg, max_env_step=5000, resume=True)
     last = metrics()[-1]
     assert plays_nim_perfectly(load_policy(LAST)) and last["eval/rating"] > metrics()[0]["eval/rating"] + 100
@@ -60,7 +60,7 @@ def test_every_discrete_algorithm_trains_within_a_mask_from_the_info(name):
     name = "ppo" if keys else name
     keys |= {} if name in ("pg", "a2c", "ppo", "impala") else dict(random_collect_size=100)
     trained = serial_pipeline(config(Nim, name, 1200, dict(mask_in_info=True), self_play=OFTEN, **keys))
-    assert trained.predict(1, action_mask=[1, 0]) == 1 and checkpoint()["policy"]["pool.games"].any()
+    assert trained.predict(1, action_mask=[1, 0]) == 1 and checkpoint()["policy"]["rollout_transforms.self_play.games"].any()
 
 
 def test_it_learns_a_simultaneous_game_in_borrowed_envs():
@@ -75,7 +75,7 @@ def test_the_pool_and_scripted_opponents_reach_parallel_collectors():
     assert plays_nim_perfectly(parallel_pipeline(cfg | dict(parallel=dict(collectors=2))))
     names = {name for line in metrics() for name in line}
     assert {f"collect/return_against/{name}" for name in ("pool", "perfect", "random", "latest")} <= names
-    assert checkpoint()["policy"]["pool.games"].sum() > 10 and any("/against/self_" in name for name in names)
+    assert checkpoint()["policy"]["rollout_transforms.self_play.games"].sum() > 10 and any("/against/self_" in name for name in names)
 
 
 @pytest.mark.parametrize(("stop_value", "best"), [(None, 2), (9, 3)])
@@ -104,7 +104,7 @@ def test_a_new_run_starts_from_the_weights_with_an_empty_pool_of_its_own_size():
     serial_pipeline(config(Nim, self_play=OFTEN) | dict(exp_name="first"))
     start = dict(learner=dict(hook=dict(load_ckpt_before_run="first")))
     serial_pipeline(config(Nim, steps=128, learn=start))
-    assert checkpoint()["policy"]["pool.number"].tolist() == [0] * 16
+    assert checkpoint()["policy"]["rollout_transforms.self_play.number"].tolist() == [0] * 16
     with pytest.raises(ConfigError, match="only from weights that fit"):
         serial_pipeline(config(Nim, "dqn", learn=start))
 
@@ -209,7 +209,7 @@ def test_a_checkpoint_cannot_name_a_function_to_call(capsys):
 def test_a_policy_for_one_of_pettingzoos_games_plays_it_from_its_own_observations_and_exports(game, capsys):
     import onnxruntime
 
-    from ding_lite.envs.contract.game import maker_of
+    from ding_lite.games.env import maker_of
 
     serial_pipeline(config(game, self_play=OFTEN))
     assert "_cumulative_rewards" not in capsys.readouterr().err

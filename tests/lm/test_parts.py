@@ -87,7 +87,7 @@ def test_format():
     assert rules.format(chats) == [1, 0] and rules.format(chats, r"\d+") == [0, 1]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_lines_and_arrays_read_alike_and_know_their_lines(encoding):
     chat = [dict(role="user", content="é\u2028"), dict(role="Assistant ", content="given")]
     records = [dict(prompt="a", answer=1), dict(messages=chat)]

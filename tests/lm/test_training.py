@@ -12,23 +12,20 @@ from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.lm.decoder import Decoder
 from ding_lite.lm.generative import Sampled
+from ding_lite.policy.building import policy_config
 from ding_lite.rl_utils.schedules import Clock
-from ding_lite.run.experiment import compile_experiment, policy_config
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.task import OpenRequest, Share
 from tests.lm.tiny import config, prompts, says_it_first, tiny
 from tests.policy.algorithms import LANGUAGE
 from tests.policy.test_options import flipped, options_of
-from tests.running import checkpoint, metrics, result, same
+from tests.running import checkpoint, metrics, opened_task, result, same
 
 pytestmark = pytest.mark.slow
 
 
 def parts(cfg, clock=None):
-    task = compile_experiment(cfg).task
-    task.open(OpenRequest(0, clock or Clock(), Share()), None)
-    policy = task.policy(None)
+    task, policy = opened_task(cfg, clock=clock)
     return policy, task.collector(policy), Learner(policy, task.batch_source(policy), Interrupts())
 
 

@@ -5,15 +5,13 @@ import pytest
 
 from ding_lite import serial_pipeline
 from ding_lite.config import compile_config
+from ding_lite.lm.held_out import half_of
 from ding_lite.lm.rewards import RewardConfig, Rewards
 from ding_lite.lm.rows import read_rows
 from ding_lite.rl_utils.policy_gradient import gae
 from ding_lite.rl_utils.returns import group_advantages, leave_one_out
-from ding_lite.rl_utils.schedules import Clock
-from ding_lite.run.experiment import compile_experiment
-from ding_lite.worker.task import OpenRequest
 from tests.lm.tiny import config, prompts
-from tests.running import checkpoint, metrics, result
+from tests.running import checkpoint, metrics, opened_task, result
 
 NAN = np.nan
 
@@ -65,11 +63,10 @@ def test_an_evaluation_has_a_figure_for_each_held_out_row_so_that_its_halves_kee
         return worth
 
     held_out = [dict(prompt="x " * count + "a", worth=worth) for count, worth in enumerate([1, None, 3, 4, None, 8])]
-    task = compile_experiment(config(env=dict(eval_data=held_out, rewards=[stated]))).task
-    task.open(OpenRequest(0, Clock()), None)
-    evaluation = task.evaluator(task.policy(None)).evaluate()
-    assert (evaluation.mean, evaluation.half(0).scores, evaluation.half(1).scores) == (4, [1, 3], [4, 8])
-    assert evaluation.half(1).more == {"eval/rewards/stated": 6, "eval/unjudged_share": 1 / 3}
+    task, policy = opened_task(config(env=dict(eval_data=held_out, rewards=[stated])))
+    evaluation = task.evaluator(policy).evaluate()
+    assert (evaluation.mean, half_of(evaluation, 0).scores, half_of(evaluation, 1).scores) == (4, [1, 3], [4, 8])
+    assert half_of(evaluation, 1).other_metrics == {"eval/rewards/stated": 6, "eval/unjudged_share": 1 / 3}
 
 
 @pytest.mark.slow

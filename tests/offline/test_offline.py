@@ -13,8 +13,8 @@ from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.data.dataset import as_rollout
 from ding_lite.data.dataset_files import read_dataset
 from ding_lite.entry import collect_demo_data, eval, serial_pipeline_offline
+from ding_lite.policy.building import policy_config
 from ding_lite.rl_utils.losses import conservative_gap, expectile_loss
-from ding_lite.run.experiment import policy_config
 from tests.envs.managers import launched
 from tests.policy.algorithms import OFFLINE
 from tests.policy.test_deploying import LAST, Everything

@@ -8,7 +8,7 @@ import pytest
 from gymnasium.wrappers import TimeLimit
 
 from ding_lite.config import ConfigError
-from ding_lite.run.experiment import policy_config
+from ding_lite.policy.building import policy_config
 from ding_lite.utils.notices import DingLiteWarning
 from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.worker.learner import batch_source

@@ -203,4 +203,4 @@ def test_a_report_says_when_the_score_could_not_be_judged(with_reports):
 def test_ppos_diagnostics_do_not_keep_its_update_from_being_replayed(seed):
     keys = dict(obs_norm=False, collect=dict(n_sample=1024), learn=dict(batch_size=256))
     serial_pipeline(config("CartPole-v1", "ppo", 1024, seed=seed, policy_keys=keys))
-    assert "Updates and acting run on ONNX Runtime" in Path("run/log/run.log").read_text()
+    assert "Updates and acting run compiled" in Path("run/log/run.log").read_text()

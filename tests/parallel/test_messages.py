@@ -19,11 +19,11 @@ from ding_lite.parallel.settings import ParallelConfig, Resources, plan_for
 from ding_lite.parallel.sockets import listen
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import Header, Weights, rollout_layout
-from ding_lite.run.experiment import compile_experiment, policy_config
+from ding_lite.policy.building import policy_config
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from tests.envs.managers import launched
-from tests.running import config, result, wait_until
+from tests.running import config, opened_task, result, wait_until
 from tests.toy_envs import Guess
 
 ROWS = 8
@@ -58,7 +58,7 @@ class Bench:
         manager = launched("base", [Guess] * 2)
         cfg = policy_config(dict(type="ppo", collect=dict(n_sample=ROWS * collectors)))
         self.policy = POLICY_REGISTRY.get("ppo")(cfg, manager.spec, 0)
-        layout = partial(rollout_layout, compile_experiment(config(Guess, "ppo")).task, self.policy)
+        layout = partial(rollout_layout, opened_task(config(Guess, "ppo"), stack)[0], self.policy)
         self.source, self.layout = Collector(manager, self.policy), layout(2)
         parallel, launcher = ParallelConfig(collectors=collectors), ByHand(stack)
         self.supervisor = RoleSupervisor(parallel, launcher, "", 1 << 20, stack)

@@ -61,7 +61,7 @@ def bonuses(rounds=1, clock=None, **keys):
         policy = create_policy(merged(dict(type="ppo", curiosity={}, compile=False), keys), manager)
         vars(policy.clock).update(vars(clock or Clock()))
         rollout = Collector(manager, policy).collect(200)
-    return policy, np.array([policy.rewarded(rollout).reward - rollout.reward for _ in range(rounds)])
+    return policy, np.array([policy.transformed(rollout).reward - rollout.reward for _ in range(rounds)])
 
 
 def test_noveld_pays_for_a_rise_over_half_the_novelty_before_and_only_on_a_first_visit():
@@ -76,11 +76,12 @@ def test_visits_are_counted_for_each_episode_across_collections_and_include_its_
 
 
 def test_the_loss_is_the_mean_squared_error_of_the_prediction():
-    curiosity = bonuses(0)[0].reward_module
+    policy = bonuses(0)[0]
+    curiosity = policy.rollout_transforms.curiosity
     for network, output in (curiosity.network.target, 1.0), (curiosity.network.predictor, torch.tensor([2.0, 4.0])):
         network.output.weight.data.zero_()
         network.output.bias.data.view(-1, 2).copy_(output)
-    obs = curiosity._owner[0].tensors(curiosity._owner[0].spec.obs.zeros(3))
+    obs = policy.tensors(policy.spec.obs.zeros(3))
     assert curiosity._update(obs)["curiosity_loss"].item() == (1 + 9) / 2
 
 
@@ -123,7 +124,7 @@ def test_what_is_seen_often_stops_being_novel_at_the_given_rate():
 
 def test_the_replayed_bonus_is_the_eager_one():
     (policy, replayed), (_, eager) = bonuses(6, compile=None), bonuses(6)
-    compiler = policy.reward_module._compiler
+    compiler = policy.rollout_transforms.curiosity._compiler
     assert not compiler.obstacles and len(compiler._recordings) >= 2
     np.testing.assert_allclose(replayed, eager, atol=1e-3)
 
@@ -166,10 +167,12 @@ def test_true_and_false_turn_it_on_and_off(given, is_on):
 def test_it_is_checkpointed_but_not_needed_to_act_and_a_new_run_may_turn_it_on_or_off():
     policy = serial_pipeline(cfg := curious(Guess, "dqn"))
     assert_replayed(policy._policy)
-    assert not any("reward_module" in name for name in policy._policy.acting_state())
+    assert not any("curiosity" in name for name in policy._policy.acting_state())
     before = checkpoint()["policy"]
     serial_pipeline(cfg, resume=True)
-    assert same(before, checkpoint()["policy"]) and before["reward_module.bonuses._extra_state"][0] == 400
+    assert (
+        same(before, checkpoint()["policy"]) and before["rollout_transforms.curiosity.bonuses._extra_state"][0] == 400
+    )
     obs = Guess().reset(seed=0)[0]
     assert pickle.loads(pickle.dumps(load_policy("run/ckpt/ckpt_last.pth.tar"))).predict(obs) == policy.predict(obs)
     for source, name, curiosity in ("run", "off", None), ("off", "on", {}):
@@ -183,7 +186,7 @@ def test_it_is_checkpointed_but_not_needed_to_act_and_a_new_run_may_turn_it_on_o
 def test_demonstrations_keep_their_own_rewards_and_stay_novel():
     np.savez("demos.npz", **at_random(Guess(), 300))
     serial_pipeline(curious(Guess, "dqn", 200, compile=False, collect=dict(demo_path="demos.npz")))
-    assert checkpoint()["policy"]["reward_module.bonuses._extra_state"][0] == result()["env_step"]
+    assert checkpoint()["policy"]["rollout_transforms.curiosity.bonuses._extra_state"][0] == result()["env_step"]
 
 
 @slow

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.config import ConfigError, compile_config
-from ding_lite.run.experiment import policy_config
+from ding_lite.policy.building import policy_config
 from ding_lite.utils.notices import DingLiteWarning
 from ding_lite.utils.registry import POLICY_REGISTRY
 from tests.envs.managers import launched

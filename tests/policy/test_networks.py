@@ -104,7 +104,7 @@ def test_batch_norm_and_dropout_act_only_in_the_passes_that_are_learnt_from(name
 @pytest.mark.parametrize("name", [name for name in ALL if name != "xqc"])  # which has its own norm, and no decay
 def test_it_learns_with_a_norm_dropout_residual_layers_and_weight_decay(name, norm):
     keys = merged(REGULARISED, dict(model=dict(norm_type=norm), learn=dict(weight_decay=0.01)))
-    if norm == "BN" and name in CONTINUOUS_ONLY:  # a batch-normed critic bootstraps poorly, as docs/configs.md warns
+    if norm == "BN" and name in CONTINUOUS_ONLY:  # a batch-normed critic bootstraps poorly, as docs/networks.md warns
         keys["learn"]["discount_factor"] = 0.5
     env, cfg = case(name, 2400, **keys)
     serial_pipeline(merged(cfg, dict(env=dict(n_evaluator_episode=20))))

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from ding_lite.config.nesting import merged, with_assignment
 from ding_lite.config.schema import option_paths
+from ding_lite.policy.building import policy_config
 from ding_lite.rl_utils.schedules import Clock
-from ding_lite.run.experiment import policy_config
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.learner import Learner, batch_source
@@ -29,14 +29,14 @@ NOT_ABOUT_LEARNING = {
         "device",
         "compile",
         "curiosity",
-        "collect.columns",
+        *("collect.columns", "collect.encoding", "collect.decimal", "collect.sheet"),
         "collect.demo_path",
         "collect.demo_ratio",
         "learn.demo_margin",
     ),
     *("model.obs_shape", "model.action_shape", "model.action_space", "other.replay_buffer.type", "collect.unroll_len"),
     *("model.agent_num", "model.agent_obs_shape", "model.global_obs_shape", "multi_agent", "model.float_images"),
-    *("model.board", "self_play"),
+    "model.board",
 }
 PRIORITY, SCHEDULE = ["priority=true", "priority_IS_weight=true"], ["learn.lr_scheduler={}"]
 HER = ["nstep=1", "other.replay_buffer.her={}"]

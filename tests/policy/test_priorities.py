@@ -2,18 +2,14 @@
 
 import pytest
 
-from ding_lite.run.experiment import compile_experiment
+from ding_lite.entry.resolve import resolve
 from tests.running import config
 
 UNWEIGHTED_IN_DI_ENGINE = ["dqn", "c51", "qrdqn", "iqn", "ddpg", "td3", "sac", "discrete_sac", "qmix"]
 
 
 def priorities(name, defaults="ding_lite", **keys):
-    return (
-        compile_experiment(config(policy=name, defaults=defaults, policy_keys=keys))
-        .policy.data_plan()
-        .source.priorities
-    )
+    return resolve(config(policy=name, defaults=defaults, policy_keys=keys)).policy.data_plan().source.priorities
 
 
 @pytest.mark.parametrize("name", [*UNWEIGHTED_IN_DI_ENGINE, "rainbow", "r2d2", "xqc"])

@@ -3,7 +3,7 @@
 import pytest
 
 from ding_lite.config.nesting import with_values
-from ding_lite.run.experiment import compile_experiment
+from ding_lite.entry.resolve import resolve
 from ding_lite.tuning.evaluation_env import check_agent_keys, evaluation_values
 from ding_lite.tuning.space import Choices
 from ding_lite.utils.errors import ConfigError
@@ -17,8 +17,8 @@ def held(cfg, choices, agent_keys=()):
     return evaluation_values(
         space,
         agent_keys,
-        compile_experiment(cfg).task,
-        lambda values: compile_experiment(with_values(cfg, values)).resolved(),
+        resolve(cfg).task,
+        lambda values: resolve(with_values(cfg, values)).resolved(),
     )
 
 

@@ -7,8 +7,10 @@ import pytest
 
 from ding_lite.config.nesting import with_assignment, with_values
 from ding_lite.config.reading import load_config
+from ding_lite.entry.resolve import resolve
+from ding_lite.entry.settings import TuneConfig
+from ding_lite.policy.building import policy_config
 from ding_lite.rl_utils.moments import margin_of_the_mean
-from ding_lite.run.experiment import TuneConfig, compile_experiment, policy_config
 from ding_lite.tuning import space as spaces
 from ding_lite.tuning.best_config import write_best
 from ding_lite.tuning.search import Trial
@@ -26,9 +28,7 @@ from tests.running import config
 
 def space_of(given, cfg=None):
     cfg = cfg or config(Pay, "ppo")
-    return space_for(
-        compile_experiment(cfg).policy, given, lambda values: compile_experiment(with_values(cfg, values)).resolved()
-    )
+    return space_for(resolve(cfg).policy, given, lambda values: resolve(with_values(cfg, values)).resolved())
 
 
 @pytest.mark.parametrize("name", sorted({*VALUE_BASED, *GRADIENT, *CONTINUOUS_ONLY, *OFFLINE, "qmix"}))
@@ -172,8 +172,8 @@ def test_best_yaml_is_the_config_that_was_scored(assignment):
 
 def test_without_such_a_file_it_names_a_class_that_can_be_imported_and_else_says_what_is_missing():
     write_best(Path("best.yaml"), config(Pay), {}, None)
-    assert compile_experiment("best.yaml").task.envs.cls is Pay
+    assert resolve("best.yaml").task.training_envs.source.constructor is Pay
     with pytest.warns(DingLiteWarning, match="cannot hold env.type"):
         write_best(Path("best.yaml"), config(type("Local", (Pay,), {})), {}, None)
     with pytest.raises(ConfigError, match="<Local>"):
-        compile_experiment("best.yaml")
+        resolve("best.yaml")

@@ -8,8 +8,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from ding_lite import serial_pipeline
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
 from ding_lite.experiment.progress import Meter, Progress
-from ding_lite.worker.evaluation import FAILED, SUCCESS, EvalRequest, Evaluation, Ranking
+from ding_lite.lm.held_out import half_of
+from ding_lite.worker.evaluation import FAILED, SUCCESS, EvalRequest, Evaluation
 from ding_lite.worker.evaluator import UNTRAINED_STEP_LIMIT
+from ding_lite.worker.ranking import Ranking
 from tests.running import config, metrics, result
 from tests.toy_envs import Counter
 from tests.worker.test_workers import evaluator_of
@@ -37,7 +39,7 @@ def test_a_failed_episode_scores_its_rewards_so_far_but_never_more_than_a_finish
     evaluation = evaluator_of(type("Paying", (Brittle,), dict(pay=pay)), 3, 20).evaluate()
     has_failed = np.array(evaluation.figures[FAILED], bool)
     assert evaluation.scores == np.where(has_failed, failed, finished).tolist()
-    assert 0 < evaluation.more[FAILED] == has_failed.mean() < 1
+    assert 0 < evaluation.other_metrics[FAILED] == has_failed.mean() < 1
 
 
 def test_failed_episodes_keep_a_run_from_ending_as_solved_and_are_in_its_verdict():
@@ -71,15 +73,19 @@ def test_a_policy_that_breaks_the_env_more_often_never_wins():
 
 def test_success_that_was_never_mentioned_is_failure():
     succeeding = Evaluation([0] * 3, [1] * 3, {SUCCESS: 1}, {SUCCESS: [1] * 3})
-    ranking, silent = Ranking.named("success_rate"), Evaluation([5] * 3, [1] * 3)
-    ranking.check(silent)
+    ranking, silent = Ranking().by("success_rate"), Evaluation([5] * 3, [1] * 3)
+    assert SUCCESS not in ranking.ranked_metrics(silent)
     assert ranking.is_clearly_better(succeeding, silent) and not ranking.is_clearly_better(silent, succeeding)
 
 
 def test_the_halves_of_a_fixed_set_share_no_row_even_where_some_are_unscored():
     figures = {"eval/return_mean": [1, 2, np.nan, 4, 5], "eval/length_mean": [1] * 5, "eval/x": [0, 1, 2, 3, 4]}
     whole = Evaluation([1, 2, 4, 5], [1] * 4, {}, figures)
-    assert (whole.half(0).scores, whole.half(1).scores, whole.half(0).more) == ([1, 5], [2, 4], {"eval/x": 2})
+    assert (half_of(whole, 0).scores, half_of(whole, 1).scores, half_of(whole, 0).other_metrics) == (
+        [1, 5],
+        [2, 4],
+        {"eval/x": 2},
+    )
 
 
 def test_training_starts_without_waiting_for_an_untrained_policys_long_episode(capsys):

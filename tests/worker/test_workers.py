@@ -7,7 +7,7 @@ import torch
 
 from ding_lite.algorithms.dqn import DQNPolicy
 from ding_lite.envs import BaseEnvTimestep, EnvError
-from ding_lite.run.experiment import policy_config
+from ding_lite.policy.building import policy_config
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.evaluation import evaluation_seeds
 from ding_lite.worker.evaluator import Evaluator

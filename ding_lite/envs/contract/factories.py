@@ -1,4 +1,4 @@
-"""Env factories that can be sent to a worker."""
+"""Env factories: picklable callables that each make one env, in whichever process steps it."""
 
 import inspect
 import pkgutil
@@ -13,7 +13,6 @@ from easydict import EasyDict
 
 from ding_lite.config.nesting import copied
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.envs.contract.sequences import FROM_THE_CONFIG
 from ding_lite.envs.contract.wrapping import STEP_LIMIT
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.lazy import how_to_install, import_extra
@@ -24,24 +23,27 @@ _EXTRA_OF = {"box2d": "box2d", "mujoco": "mujoco"}
 
 @dataclass(frozen=True)
 class ClassFactory:
-    """Makes a `BaseEnv` with a config of its own, or calls a Gymnasium class or a function with the config's keys."""
+    """Makes an env whose constructor takes the whole `env` section, as a `BaseEnv`'s does."""
 
     cls: Any
-    cfg: Mapping[str, Any]
-    as_arguments: bool = False
-    replay_path: str | None = None  # for an env that records itself
-    recast_space: Any = None  # see `BaseEnv`
+    section: Mapping[str, Any]
 
     def __call__(self) -> Any:
-        if self.as_arguments:
-            return self.cls(**copied(self.cfg))
-        cfg = EasyDict(copied(self.cfg))
-        env = self.cls(cfg=cfg) if _names_cfg(self.cls, cfg) else self.cls(cfg, **_named_keys(self.cls, self.cfg))
-        if self.recast_space:
-            env._recast_space = self.recast_space
-        if self.replay_path:
-            env.enable_save_replay(self.replay_path)
-        return env
+        cfg = EasyDict(copied(self.section))
+        if _takes_cfg_by_name(self.cls, cfg):
+            return self.cls(cfg=cfg)
+        return self.cls(cfg, **_named_keys(self.cls, self.section))
+
+
+@dataclass(frozen=True)
+class KeywordFactory:
+    """Calls a Gymnasium class or a function with a fresh copy of its arguments."""
+
+    make: Callable[..., Any]
+    arguments: Mapping[str, Any]
+
+    def __call__(self) -> Any:
+        return self.make(**copied(self.arguments))
 
 
 def is_for_the_section(first: inspect.Parameter) -> bool:
@@ -52,11 +54,12 @@ def is_for_the_section(first: inspect.Parameter) -> bool:
 def _named_keys(cls: Any, section: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that name a parameter after the section's, which would otherwise keep its default."""
     later = list(inspect.signature(partial(cls.__init__, None)).parameters.values())[1:]
-    names = (each.name for each in later if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY))
+    by_name = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+    names = [parameter.name for parameter in later if parameter.kind in by_name]
     return copied({name: section[name] for name in names if name in section and name != "type"})
 
 
-def _names_cfg(cls: Any, section: Mapping[str, Any]) -> bool:
+def _takes_cfg_by_name(cls: Any, section: Mapping[str, Any]) -> bool:
     """Whether the constructor takes its config by that name, rather than as its first argument."""
     signature = inspect.signature(partial(cls.__init__, None))
     by_name, first = "cfg" in signature.parameters, next(iter(signature.parameters.values()), None)
@@ -118,17 +121,60 @@ class GymFactory:
 
 
 @dataclass(frozen=True)
+class Wrapper:
+    """One thing that is done to each new env: `wrap(env, **arguments)` returns the env to use."""
+
+    wrap: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    key: str | None = None  # where the config lists it
+
+    def __call__(self, env: Any) -> Any:
+        env = self.wrap(env, **copied(self.arguments))
+        if self.key and not hasattr(env, "step"):
+            raise ContractViolation(f"{self.key} returned {brief(env)}, not an env.")
+        return env
+
+
+@dataclass(frozen=True)
 class BatchFactory:
     """Stands for each row of one batched env, which `make(num_envs=, **arguments)` returns."""
 
     make: Callable[..., Any]
     arguments: Mapping[str, Any]
     is_pool: bool = False  # EnvPool takes its seed as it is made, and ignores `reset(seed=)`
-    dressing: "EnvWrappers | None" = None
+    wrappers: Sequence[Wrapper] = ()
 
     def __call__(self, num_envs: int = 1, seed: int = 0) -> Any:
-        env = self.make(num_envs=num_envs, **copied(self.arguments), **{"seed": seed // 2} if self.is_pool else {})
-        return self.dressing(env) if self.dressing else env
+        seeding = {"seed": seed // 2} if self.is_pool else {}  # EnvPool's seeds have one bit fewer
+        return _make_wrapped(partial(self.make, num_envs=num_envs, **copied(self.arguments), **seeding), self.wrappers)
+
+
+def wrapped(factory: Callable[[], Any], wrappers: Sequence[Wrapper]) -> Callable[[], Any]:
+    """A factory of the same envs inside `wrappers`, innermost first."""
+    if not wrappers:
+        return factory
+    if isinstance(factory, BatchFactory):
+        return replace(factory, wrappers=wrappers)
+    return partial(_make_wrapped, factory, wrappers)
+
+
+def _make_wrapped(factory: Callable[[], Any], wrappers: Sequence[Wrapper]) -> Any:
+    env = factory()
+    for wrapper in wrappers:
+        env = wrapper(env)
+    return env
+
+
+def with_default_attributes(env: Any, **attributes: Any) -> Any:
+    """Give the env each attribute that its constructor has not set."""
+    for name, value in attributes.items():
+        vars(env).setdefault(name, value)
+    return env
+
+
+def saving_videos(env: Any, folder: str) -> Any:
+    env.enable_save_replay(folder)
+    return env
 
 
 def batched_version(spec: Any, arguments: Mapping[str, Any]) -> BatchFactory:
@@ -139,11 +185,9 @@ def batched_version(spec: Any, arguments: Mapping[str, Any]) -> BatchFactory:
 
 def pool_version(env_id: Any, arguments: Mapping[str, Any]) -> BatchFactory:
     if env_id not in (known := pool_ids()):
-        hint = (
-            " For an Atari game, set env.type='atari'."
-            if _named_as_atari(str(env_id))
-            else did_you_mean(str(env_id), known)
-        )
+        hint = did_you_mean(str(env_id), known)
+        if _named_as_atari(str(env_id)):
+            hint = " For an Atari game, set env.type='atari'."
         raise ConfigError(f"env.manager.type='env_pool' needs an env.env_id that EnvPool knows, not {env_id!r}.{hint}")
     return BatchFactory(partial(_make_pool, env_id), arguments, is_pool=True)
 
@@ -153,31 +197,9 @@ def pool_ids() -> list[str]:
 
 
 def _make_pool(env_id: str, **arguments: Any) -> Any:
-    return import_module("envpool").make_gymnasium(env_id, **arguments)
+    import envpool
 
-
-@dataclass(frozen=True)
-class EnvWrappers:
-    """What the config adds to a new env: wrappers, innermost first, and how to pad its sequences."""
-
-    wrappers: Sequence[tuple[Callable[..., Any], Mapping[str, Any]]]
-    sequence_keys: Mapping[str, Any]
-
-    def __call__(self, env: Any) -> Any:
-        for index, (wrapper, arguments) in enumerate(self.wrappers):
-            if not hasattr(env := wrapper(env, **copied(arguments)), "step"):
-                raise ContractViolation(f"env.wrappers[{index}] returned {brief(env)}, not an env.")
-        if self.sequence_keys:
-            setattr(env, FROM_THE_CONFIG, dict(self.sequence_keys))
-        return env
-
-    def around(self, factory: Callable[[], Any]) -> Callable[[], Any]:
-        if not (self.wrappers or self.sequence_keys):
-            return factory
-        return replace(factory, dressing=self) if isinstance(factory, BatchFactory) else partial(self._dressed, factory)
-
-    def _dressed(self, factory: Callable[[], Any]) -> Any:
-        return self(factory())
+    return envpool.make_gymnasium(env_id, **arguments)
 
 
 def gym_spec(env_id: str) -> Any:
@@ -196,8 +218,9 @@ def gym_spec(env_id: str) -> Any:
     except gymnasium.error.Error as error:
         hint = did_you_mean(name, gymnasium.registry) or did_you_mean(name, old_registry) or f" {error}"
         raise ConfigError(f"env.env_id is {env_id!r}, which Gymnasium does not know.{hint}") from None
-    door = "entry_point" if spec.entry_point else "vector_entry_point"
-    return replace(spec, **{door: _resolved(getattr(spec, door), env_id)})
+    if spec.entry_point:
+        return replace(spec, entry_point=_resolved(spec.entry_point, env_id))
+    return replace(spec, vector_entry_point=_resolved(spec.vector_entry_point, env_id))
 
 
 def _resolved(entry_point: Any, env_id: str) -> Any:

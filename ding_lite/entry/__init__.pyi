@@ -1,0 +1,10 @@
+from .aliases import tune as tune
+from .evaluation import eval as eval
+from .pipelines import parallel_pipeline as parallel_pipeline
+from .pipelines import serial_pipeline as serial_pipeline
+from .pipelines import serial_pipeline_bc as serial_pipeline_bc
+from .pipelines import serial_pipeline_offline as serial_pipeline_offline
+from .pipelines import serial_pipeline_onpolicy as serial_pipeline_onpolicy
+from .pipelines import serial_pipeline_reward_model_offpolicy as serial_pipeline_reward_model_offpolicy
+from .pipelines import serial_pipeline_reward_model_onpolicy as serial_pipeline_reward_model_onpolicy
+from .recording import collect_demo_data as collect_demo_data

@@ -1,0 +1,78 @@
+"""The third step of a run: the env's `after_run`, `report.html`, and the last words on the console."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ding_lite.config.nesting import plain
+from ding_lite.entry.policies import load_trained
+from ding_lite.entry.resolve import Experiment
+from ding_lite.entry.result import Result
+from ding_lite.entry.session import HowToResume, Session
+from ding_lite.experiment.report import REPORT, Ending, evaluation_sections, findings_section, write_report
+from ding_lite.experiment.section import ReportSection
+from ding_lite.utils.errors import TrainingError
+from ding_lite.utils.notices import notify
+
+
+def report(result: Result, session: Session) -> None:
+    experiment, ending = result.experiment, result.ending
+    after_run = _after_run(result)
+    with session.interrupts.held:
+        _write_page(result.run_dir, experiment, ending, after_run, session)
+    sections = [ReportSection("Verdict", ending.verdict)]
+    if ending.findings:
+        sections.append(findings_section(ending.findings, ending.evaluation))
+    sections += evaluation_sections(ending.evaluation, with_baselines=bool(experiment.run.evaluation.baselines))
+    sections += [*experiment.task.evaluation_sections(ending.evaluation), *after_run]
+    for section in sections:
+        if section.printed and (section.text or section.table):
+            session.console.say(f"\n{section.as_text()}")
+    session.console.say(f"\nReport: {result.run_dir / REPORT}")
+
+
+def report_failure(
+    error: BaseException, experiment: Experiment, result: Result | None, session: Session, how_to_resume: HowToResume
+) -> None:
+    """Write what can be reported, and say how to go on. A run that had not begun to train leaves nothing."""
+    folder = session.folder
+    if folder is None or session.what_is_saved is None:
+        return
+    is_interrupt = isinstance(error, KeyboardInterrupt)
+    stop = "Interrupted." if is_interrupt else f"Stopped by {type(error).__name__}."
+    cause = "" if is_interrupt else f"\n{error}"
+    ending = result.ending if result else Ending(stop, f"{stop} This run has yet to choose its policy.{cause}")
+    with suppress(KeyboardInterrupt), session.interrupts.held:
+        if how_to_resume and folder.last.exists():
+            advice = f"{stop} {session.what_is_saved}. To resume it:\n  {how_to_resume(folder.path)}"
+            session.console.say(advice, logging.ERROR)
+        if not session.has_a_report:
+            _write_page(folder.path, experiment, ending, [], session)
+
+
+def _after_run(result: Result) -> Sequence[ReportSection]:
+    choice, task = result.choice, result.experiment.task
+    if choice is None:
+        return []
+    try:
+        return task.after_run(
+            result.experiment.resolved(),
+            lambda: load_trained(choice.path, copy.deepcopy(result.custom)),
+            result.run_dir,
+        )
+    except OSError as error:
+        raise TrainingError(f"{task.name}.after_run failed: {type(error).__name__}: {error}") from error
+
+
+def _write_page(
+    run_dir: Path, experiment: Experiment, ending: Ending, after_run: Sequence[ReportSection], session: Session
+) -> None:
+    """If the page cannot be written, warn and keep the run."""
+    config, task = plain(experiment.resolved()), experiment.task
+    try:
+        write_report(run_dir, config, ending, after_run, task.evaluation_sections, session.console.warnings)
+    except Exception as error:
+        notify(f"{REPORT} could not be written: {type(error).__name__}: {error}")
+    session.has_a_report = True

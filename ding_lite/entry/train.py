@@ -1,0 +1,219 @@
+"""The second step of a run: open the task, build the policy and its workers, and run the loop to its end."""
+
+import logging
+import math
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ding_lite.config.nesting import plain
+from ding_lite.engine.threads import torch_threads
+from ding_lite.entry.diagnostics import diagnose
+from ding_lite.entry.policies import custom_network, policy_class_for
+from ding_lite.entry.resolve import Experiment
+from ding_lite.entry.result import Result, TrainingEnd, conclude
+from ding_lite.entry.resume import Histories, last_evaluation_of, restore_run
+from ding_lite.entry.session import Session
+from ding_lite.entry.warm_start import hand_over, warm_start
+from ding_lite.envs.section import EnvSetting
+from ding_lite.experiment.checkpoint import CallRecord, History, RunIdentity
+from ding_lite.experiment.metrics import MetricsLog
+from ding_lite.experiment.run_folder import RunFolder, new_folder
+from ding_lite.experiment.trackers import Trackers
+from ding_lite.model.custom import CustomModule
+from ding_lite.policy.base import BasePolicy
+from ding_lite.policy.building import check_custom_fits, load_weights, new_policy, stored_spec
+from ding_lite.rl_utils.schedules import Clock
+from ding_lite.utils.errors import DivergenceError
+from ding_lite.utils.files import withdraw
+from ding_lite.utils.notices import notify
+from ding_lite.utils.registry import POLICY_REGISTRY
+from ding_lite.worker.callbacks import Callback, Callbacks, Run, hooks_in
+from ding_lite.worker.checkpointer import Checkpointer
+from ding_lite.worker.choosing import Chooser
+from ding_lite.worker.evaluator import EvalRunner
+from ding_lite.worker.learner import Learner
+from ding_lite.worker.loop import Loop
+from ding_lite.worker.run_logger import RunLogger, TimeSpan, Workers
+from ding_lite.worker.task import OpenRequest, OpenTask, Share
+from ding_lite.worker.training_sample import TrainingSample
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """What a pipeline's call gives beside the config."""
+
+    custom: CustomModule | None = None
+    callbacks: Sequence[Callback] = ()
+    env_setting: EnvSetting | None = None
+    dynamic_seed: bool = True
+    in_parallel: bool = False
+    saves_on_failure: bool = True  # a study's trial is never resumed
+
+
+def train(experiment: Experiment, session: Session, options: TrainOptions) -> Result:
+    """Nothing is written until the config, the envs and the policy have all proved usable."""
+    task, console = experiment.task, session.console
+    options = replace(options, custom=options.custom or custom_network(experiment))
+    time = TimeSpan(session.started, deadline=session.started + (experiment.run.max_seconds or math.inf))
+    trackers = session.stack.enter_context(Trackers(experiment.run.trackers))
+    request = _open_request(experiment, session, options)
+    remote = None
+    if options.in_parallel:
+        from ding_lite.parallel.placement import RemoteWorkers  # which a serial run need not load
+
+        remote = RemoteWorkers(experiment.run.parallel, task, experiment.policy)
+
+    with ExitStack() as envs:
+        opened = task.open(request, envs)
+        policy = _build_policy(experiment, opened, request.clock, options.custom, session)
+        learner, histories, sample = _build_learner(experiment, opened, policy, options.custom, session, time)
+        if remote:
+            workers = remote.start(opened, request, learner, options.custom, envs)
+        else:
+            collector = opened.collector(policy) if request.training else None
+            workers = Workers(collector, learner, EvalRunner(opened.evaluator(policy)))
+        identity = _identity(experiment, opened, policy, options)
+
+        folder = session.folder or session.lock(new_folder(experiment.run.exp_name))
+        metrics = _start_writing(folder, identity, experiment, session, trackers)
+        place = f"recorded data, evaluated on {opened}" if experiment.policy.offline else opened
+        console.say(f"Training {experiment.policy.type} on {task.name}: {remote or place}. Seed {experiment.run.seed}.")
+        console.say(f"Run folder: {folder.path}")
+        console.say(f"The env has {policy.spec}.", logging.DEBUG)
+
+        logger = RunLogger(metrics, workers, histories.latest, time, task.log_gap)
+        checkpointer = Checkpointer(folder, identity, workers.learner, logger, task.ranking, histories.best)
+        current = task.trained_class(policy, folder.path, wrappers=opened.wrappers)
+        run = Run(current, policy.clock, folder.path, workers.collector, logger.users_values)
+        loop = Loop(workers, task, logger, checkpointer, Callbacks(hooks_in(options.callbacks), run), sample)
+        try:
+            with console.showing_progress(logger.progress):
+                reason = loop.run()
+                checkpointer.save(final=True)
+                choice = Chooser(checkpointer, logger.history, workers.eval_runner, len(opened.eval_seeds)).choose()
+            envs.close()
+        except BaseException as error:
+            if options.saves_on_failure:
+                _save_after_failure(error, checkpointer, envs, session)
+            raise
+
+    session.what_is_saved = "The training is complete and saved"
+    end = TrainingEnd(reason, loop.reached_stop_value, logger.history, logger.totals(), choice, sample)
+    result = conclude(experiment, folder, policy, options.custom, opened.wrappers, end, console)
+    if choice:
+        trackers.log(request.clock.steps, {"policy/score": choice.evaluation.mean})
+    return result
+
+
+def _open_request(experiment: Experiment, session: Session, options: TrainOptions) -> OpenRequest:
+    run, resumes, weights = experiment.run, experiment.resumes, experiment.resumes or experiment.starts_from
+    clock, last_evaluation = Clock(), {}
+    if resumes and session.folder:
+        check_custom_fits(resumes, options.custom)
+        clock, last_evaluation = resumes.clock.restored(), last_evaluation_of(resumes, session.folder)
+        session.console.say(f"Resuming {session.folder.path} from {clock.env_step:,} env steps.")
+    clock.max_env_step, clock.max_train_iter = run.max_env_step, run.max_train_iter
+    collects_here = not (experiment.policy.offline or options.in_parallel)
+    return OpenRequest(
+        run.seed,
+        clock,
+        training=Share() if collects_here else None,
+        idle_envs="layout" if options.in_parallel else "evaluation",
+        weights_spec=stored_spec(weights) if weights else None,
+        is_new_run=experiment.starts_from is not None,
+        dynamic_seed=options.dynamic_seed,
+        last_evaluation=last_evaluation,
+    )
+
+
+def _build_policy(
+    experiment: Experiment, opened: OpenTask, clock: Clock, custom: CustomModule | None, session: Session
+) -> BasePolicy:
+    cfg = experiment.policy
+    policy_class = policy_class_for(cfg, opened.spec, custom, experiment.task.built_in_env)
+    policy = new_policy(policy_class, cfg, opened.spec, custom, experiment.run.seed, clock)
+    policy.compiler.is_private = not (custom or cfg.compile)
+    policy.threads = session.stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
+    opened.announce(policy, session.folder.path if session.folder else Path(experiment.run.exp_name))
+    diagnose(experiment, policy)
+    return policy
+
+
+def _build_learner(
+    experiment: Experiment,
+    opened: OpenTask,
+    policy: BasePolicy,
+    custom: CustomModule | None,
+    session: Session,
+    time: TimeSpan,
+) -> tuple[Learner, Histories, TrainingSample]:
+    """A learner that stands where the run begins: at nothing, at its last checkpoint, or at another run's weights."""
+    resumes, starts_from = experiment.resumes, experiment.starts_from
+    if resumes:
+        load_weights(policy, resumes)
+    teacher = warm_start(policy, starts_from, custom) if starts_from else None
+    if experiment.policy.learn.learner.hook.handover_steps and not (teacher or resumes):
+        notify("handover_steps changes nothing, since this run does not start from another algorithm's weights.")
+    learner = Learner(policy, opened.batch_source(policy), session.interrupts)
+    if resumes and session.folder:
+        histories = restore_run(resumes, session.folder, learner)
+    else:
+        histories = Histories(History(began_trained=starts_from is not None and starts_from.is_trained))
+    sample = TrainingSample(histories.latest.rewards, learner.source.recorded)
+    if teacher:
+        hand_over(teacher, learner, opened, experiment.task, sample, time.deadline, session.console)
+    if policy.plan.epochs:
+        steps = math.ceil(policy.plan.epochs * learner.source.samples / policy.plan.batch_size)
+        policy.clock.max_train_iter = min(steps, policy.clock.max_train_iter or steps)
+    return learner, histories, sample
+
+
+def _identity(experiment: Experiment, opened: OpenTask, policy: BasePolicy, options: TrainOptions) -> RunIdentity:
+    user_code = [f"the callback {type(callback).__name__}" for callback in options.callbacks]
+    if options.env_setting:
+        user_code.append("env_setting")
+    if not POLICY_REGISTRY.is_built_in(experiment.policy.type):
+        user_code.append(f"the algorithm {experiment.policy.type}")
+    custom = options.custom
+    return RunIdentity(
+        config=plain(experiment.resolved()),
+        spec=policy.spec.to_plain(),
+        env=experiment.task.identity().model_copy(update={"wrappers": list(opened.wrappers)}),
+        call=CallRecord(parallel=options.in_parallel, dynamic_seed=bool(options.dynamic_seed), user_code=user_code),
+        custom_model=type(custom.module).__name__ if custom else False,
+        custom_argument=custom.argument if custom else None,
+        eval_seeds=list(opened.eval_seeds),
+    )
+
+
+def _start_writing(
+    folder: RunFolder, identity: RunIdentity, experiment: Experiment, session: Session, trackers: Trackers
+) -> MetricsLog:
+    """Open the run's files. The result of an earlier end of this run is out of date from here on."""
+    resumes = experiment.resumes
+    position = (resumes.clock.env_step, resumes.clock.train_iter) if resumes else None
+    metrics = session.stack.enter_context(closing(MetricsLog(folder.path, identity.config, position)))
+    trackers.start(folder.path, identity.config, resumes=resumes is not None)
+    metrics.listeners.append(trackers.log)
+    folder.write_config(identity.config)
+    withdraw(folder.path / "result.json")
+    session.console.log_to(folder.log / "run.log")
+    return metrics
+
+
+def _save_after_failure(error: BaseException, checkpointer: Checkpointer, envs: ExitStack, session: Session) -> None:
+    """Keep the last good state. Nothing here may hide `error`."""
+    session.console.record("".join(traceback.format_exception(error)).rstrip(), logging.ERROR)
+    session.what_is_saved = "The previous checkpoint is kept"
+    with suppress(KeyboardInterrupt), session.interrupts.held:
+        # Weights on the edge of diverging are no state to resume from, and a forced stop may have torn them.
+        if not (isinstance(error, DivergenceError) or session.interrupts.forced):
+            try:
+                checkpointer.save(final=True)
+                session.what_is_saved = "The run is saved"
+            except Exception as failure:
+                notify(f"The last state could not be saved: {failure}")
+        envs.close()

@@ -1,0 +1,11 @@
+from .aliases import PPOConfig as PPOConfig
+from .aliases import PPOPolicy as PPOPolicy
+from .aliases import SACConfig as SACConfig
+from .aliases import SACPolicy as SACPolicy
+from .aliases import create_policy as create_policy
+from .batches import Batch as Batch
+from .env_policy import Policy as Policy
+from .q_learning import QConfig as QConfig
+from .q_learning import QLearning as QLearning
+from .settings import PolicyConfig as PolicyConfig
+from .trained import TrainedPolicy as TrainedPolicy

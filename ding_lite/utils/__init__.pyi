@@ -1,0 +1,16 @@
+from .aliases import deep_merge_dicts as deep_merge_dicts
+from .aliases import set_pkg_seed as set_pkg_seed
+from .errors import CheckpointError as CheckpointError
+from .errors import ConfigError as ConfigError
+from .errors import DingLiteError as DingLiteError
+from .errors import TrainingError as TrainingError
+from .files import replacing as replacing
+from .files import write_json as write_json
+from .notices import inform as inform
+from .printing import printable as printable
+from .printing import show as show
+from .redaction import REDACTED as REDACTED
+from .registry import ENV_REGISTRY as ENV_REGISTRY
+from .registry import MODEL_REGISTRY as MODEL_REGISTRY
+from .registry import POLICY_REGISTRY as POLICY_REGISTRY
+from .resources import require_memory as require_memory
