@@ -14,7 +14,8 @@ from benchmarks.peers import ROOT
 from benchmarks.resumable import Result, measure_missing, measured
 from benchmarks.scores import ON_ONE_CORE, score_of
 from ding_lite import serial_pipeline
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 
 TASKS = {  # the name ends in the algorithm
     "doorkey_ppo": ("minigrid:MiniGrid-DoorKey-8x8-v0", 500_000),

@@ -16,7 +16,8 @@ from typing import Any
 from benchmarks.peers import ROOT, measure
 from benchmarks.resumable import Result, measure_missing, measured
 from benchmarks.scores import ON_ONE_CORE, score_of
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 from ding_lite.experiment.metrics import read_metrics
 
 SUITE = {  # each task's env and env steps; its name ends in the algorithm

@@ -19,7 +19,8 @@ from benchmarks.peers import ROOT
 from benchmarks.resumable import Result, measure_missing, measured
 from benchmarks.scores import FRESH_SEED, ON_ONE_CORE
 from ding_lite import load_policy, serial_pipeline
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 
 ENV_ID = "minigrid:MiniGrid-DoorKey-8x8-v0"
 STEPS = 100_000

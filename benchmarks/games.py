@@ -15,7 +15,8 @@ from benchmarks.peers import ROOT
 from benchmarks.resumable import Result, measure_missing, measured
 from benchmarks.scores import ON_ONE_CORE
 from ding_lite import load_policy, serial_pipeline
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 
 JUDGES = dict(

@@ -18,7 +18,8 @@ from benchmarks.peers import ROOT
 from benchmarks.resumable import Result, measure_missing, measured
 from benchmarks.scores import FRESH_SEED, ON_ONE_CORE, score_of
 from ding_lite import serial_pipeline
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 from ding_lite.experiment.metrics import read_metrics
 
 ENV_ID = "LunarLander-v3"

@@ -65,7 +65,7 @@ class PettingZooEnv(BaseEnv):
 
     def step(self, action: Any) -> BaseEnvTimestep:
         env, rows = self._env, zip(self._agents, self._done_by, action)
-        actions = {agent: _own_action(space, row) for agent, space, row in rows if agent in env.agents}
+        actions = {agent: _agents_action(space, row) for agent, space, row in rows if agent in env.agents}
         obs, rewards, terminated, truncated, infos = env.step(actions)
         playing = [agent for agent in env.agents if not (terminated.get(agent) or truncated.get(agent))]
         cut_off = [] if playing else [agent for agent in truncated if truncated[agent] and not terminated.get(agent)]
@@ -156,24 +156,24 @@ def _means(infos: Mapping[Any, Any]) -> dict[str, Any]:
 def _without_mask(space: Any) -> Any:
     if not (isinstance(space, spaces.Dict) and "action_mask" in space.spaces):
         return space
-    rest = {key: own for key, own in space.spaces.items() if key != "action_mask"}
+    rest = {key: part for key, part in space.spaces.items() if key != "action_mask"}
     return rest["observation"] if list(rest) == ["observation"] else spaces.Dict(rest)
 
 
-def _widest(each: list[Any]) -> Any:
+def _widest(agents_spaces: list[Any]) -> Any:
     """One space that has room for every agent's action."""
-    if all(isinstance(space, spaces.Discrete) for space in each):
-        return spaces.Discrete(max(space.n for space in each))
-    if all(isinstance(space, spaces.Box) and space.dtype.kind == "f" and space.is_bounded() for space in each):
-        return spaces.Box(-1, 1, (max(map(spaces.flatdim, each)),))
-    if all(space == each[0] for space in each):
-        return each[0]
+    if all(isinstance(space, spaces.Discrete) for space in agents_spaces):
+        return spaces.Discrete(max(space.n for space in agents_spaces))
+    if all(isinstance(space, spaces.Box) and space.dtype.kind == "f" and space.is_bounded() for space in agents_spaces):
+        return spaces.Box(-1, 1, (max(map(spaces.flatdim, agents_spaces)),))
+    if all(space == agents_spaces[0] for space in agents_spaces):
+        return agents_spaces[0]
     raise ConfigError(
-        f"The agents' action spaces must be all Discrete, all bounded Boxes, or all the same, not {each}."
+        f"The agents' action spaces must be all Discrete, all bounded Boxes, or all the same, not {agents_spaces}."
     )
 
 
-def _own_action(space: Any, row: Any) -> Any:
+def _agents_action(space: Any, row: Any) -> Any:
     if isinstance(space, spaces.Discrete):
         return np.asarray(row).item() + int(space.start)
     if isinstance(space, spaces.Dict | spaces.Tuple):
@@ -187,7 +187,7 @@ def _own_action(space: Any, row: Any) -> Any:
 def _unboxed(space: Any, value: Any) -> Any:
     """A `BaseEnv` gets each choice as an array of one."""
     if isinstance(space, spaces.Dict):
-        return {key: _unboxed(own, value[key]) for key, own in space.items()}
+        return {key: _unboxed(part, value[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_unboxed, space, value))
     return value.item() if isinstance(space, spaces.Discrete) else value

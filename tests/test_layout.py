@@ -7,6 +7,7 @@ import re
 
 import grimp
 
+from ding_lite.utils import POLICY_REGISTRY
 from tests.running import ROOT
 
 
@@ -33,3 +34,19 @@ def test_the_files_that_the_architecture_page_names_exist():
     assert (
         len(names) >= 10 and [name for name in names if not any(root.joinpath(name).exists() for root in roots)] == []
     )
+
+
+def test_every_algorithms_file_is_a_built_in_policy():
+    files = {path.stem for path in (ROOT / "ding_lite/algorithms").glob("[a-z]*.py")}
+    assert {name for name in files if not POLICY_REGISTRY.is_built_in(name)} == set()
+
+
+def test_the_core_knows_no_plug_in():
+    graph = grimp.build_graph("ding_lite", cache_dir=None)
+    for plug_in in "games", "lm":
+        importers = {
+            importer
+            for module in graph.find_descendants(f"ding_lite.{plug_in}")
+            for importer in graph.find_modules_that_directly_import(module)
+        }
+        assert {name for name in importers if not name.startswith(f"ding_lite.{plug_in}")} <= {"ding_lite.cli.modes"}

@@ -18,7 +18,7 @@ def cgroups(monkeypatch):
             Path("cgroup", name).write_text(f"{text}\n")
         Path("own").write_text(own)
 
-    monkeypatch.setattr(resources, "_OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(resources, "_PROCESS_CGROUPS", Path("own"))
     monkeypatch.setattr(resources, "_CGROUP_ROOT", Path("cgroup"))
     monkeypatch.setattr(resources, "allowed_cpus", lambda: list(range(64)))
     return lay_out

@@ -9,7 +9,7 @@ import pytest
 
 from ding_lite import Callback, load_policy, serial_pipeline
 from ding_lite.envs import EnvError
-from ding_lite.process.lifetime import ending_of
+from ding_lite.process.lifetime import describe_exit
 from ding_lite.process.stack_dumps import FileDumps
 from ding_lite.utils import TrainingError
 from ding_lite.utils.files import write_json
@@ -95,7 +95,7 @@ def test_a_stack_is_reported_without_signals(disaster, place, monkeypatch):
 
 
 def test_a_windows_crash_is_named():
-    assert ending_of(3221225477) == "crashed with an access violation (Windows status 0xC0000005)"
+    assert describe_exit(3221225477) == "crashed with an access violation (Windows status 0xC0000005)"
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ding_lite.cli.ready_made import ready_made
-from ding_lite.config.nesting import flattened, merged, value_in, with_assignment, with_values
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import flattened, merged, value_in, with_values
+from ding_lite.config.paths import shipped_configs
 from ding_lite.config.reading import load_config, python_file_of
 from ding_lite.config.schema import validate
-from ding_lite.config.shipped import shipped_configs
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.run_folder import new_folder
 from ding_lite.utils.errors import ConfigError

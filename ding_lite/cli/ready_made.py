@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ding_lite.config.nesting import merged
+from ding_lite.config.paths import installed_copy, shipped_configs
 from ding_lite.config.reading import load_config
-from ding_lite.config.shipped import installed_copy, shipped_configs
 from ding_lite.envs.contract.factories import is_atari
 from ding_lite.utils.registry import ENV_REGISTRY
 

@@ -26,7 +26,7 @@ _ENVS_WITH_SCALED_IMAGES = ("atari", "carracing")  # DI-engine's versions give i
 _UNSUPPORTED_OPTIONS = ("multi_agent", "noisy_net", "model.lstm_type")
 
 
-def class_for(
+def with_di_engines_protocol(
     kind: type[Policy], cfg: PolicyConfig, spec: EnvSpec, model: nn.Module, built_in_env: str | None
 ) -> type[Policy]:
     """The policy class to use with `model`: `kind`, or a subclass of it if `model` follows DI-engine's protocol."""

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ding_lite.config.nesting import flattened, plain, same_description
+from ding_lite.config.describing import plain, same_description
+from ding_lite.config.nesting import flattened
 from ding_lite.utils.errors import brief
 
 

@@ -14,8 +14,7 @@ from easydict import EasyDict
 
 from ding_lite.config.formats import PARSERS, not_utf8
 from ding_lite.config.nesting import TOO_DEEP, check_nesting, copied, merged, without_keys
-from ding_lite.config.paths import usable_path
-from ding_lite.config.shipped import installed_copy
+from ding_lite.config.paths import installed_copy, usable_path
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.redaction import remember_secrets
 

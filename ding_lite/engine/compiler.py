@@ -31,7 +31,7 @@ class Compiler:
         self._compile = compile
         self._quiet = quiet
         self.obstacles: dict[str, str] = {}  # why "updates" or "acting" is eager
-        self.is_private = False  # no user's code can reach the networks, so they need no watching
+        self.skips_watching = False  # no user's code can reach the networks, so they need no watching
         self._recordings: dict[Hashable, Recording] = {}
         self._sightings: Counter[Hashable] = Counter()  # of each layout of batch
         self._watch: Watch | None = None
@@ -112,7 +112,7 @@ class Compiler:
     def _may_compile(self, policy: nn.Module, job: str) -> bool:
         if job in self.obstacles:
             return False
-        if self._watch is None or (not self.is_private and self._watch.sees_a_change()):
+        if self._watch is None or (not self.skips_watching and self._watch.sees_a_change()):
             self._start_over(policy)
         return job not in self.obstacles
 

@@ -11,7 +11,8 @@ from torch import nn
 
 from ding_lite.compat.calls import with_input_cfg
 from ding_lite.config.comparing import leaves_out
-from ding_lite.config.nesting import flattened, plain, value_in
+from ding_lite.config.describing import plain
+from ding_lite.config.nesting import flattened, value_in
 from ding_lite.config.reading import ConfigSource
 from ding_lite.engine.threads import torch_threads
 from ding_lite.entry.policies import custom_network, policy_from

@@ -13,7 +13,7 @@ from ding_lite.experiment.report import curve, last_evaluation
 from ding_lite.experiment.section import Finding
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.inspection import inspected
+from ding_lite.policy.inspection import estimates_for
 from ding_lite.worker.training_sample import TrainingSample
 
 _FEWEST_LINES = 3  # of a metric, for its course to mean anything
@@ -79,7 +79,7 @@ def _sampled_rows(policy: Policy, sample: TrainingSample) -> tuple[Arrays, Array
     obs = sample.observations.rows()
     if not obs or rows_in(obs) < _FEWEST_ROWS:
         return {}, {}
-    outputs = inspected(policy, obs, Actor(policy).first_state(rows_in(obs)))
+    outputs = estimates_for(policy, obs, Actor(policy).first_state(rows_in(obs)))
     rows = policy.players.split(obs)
     live = policy.players.live(rows)
     if live is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from ding_lite.compat.models import class_for
+from ding_lite.compat.models import with_di_engines_protocol
 from ding_lite.compat.translating import translate
 from ding_lite.entry.resolve import Experiment, policy_class
 from ding_lite.envs.contract.adapter import EnvSpec
@@ -91,7 +91,7 @@ def policy_class_for(
         return algorithm
     for_the_actions = algorithm.for_actions(spec)
     if custom and custom.argument == "model":
-        return class_for(for_the_actions, cfg, spec, custom.module, built_in_env)
+        return with_di_engines_protocol(for_the_actions, cfg, spec, custom.module, built_in_env)
     return for_the_actions
 
 

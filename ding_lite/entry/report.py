@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ding_lite.config.nesting import plain
+from ding_lite.config.describing import plain
 from ding_lite.entry.policies import load_trained
 from ding_lite.entry.resolve import Experiment
 from ding_lite.entry.result import Result

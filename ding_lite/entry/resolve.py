@@ -10,7 +10,8 @@ from ding_lite.compat.imports import import_all, refuse_absent_policy
 from ding_lite.compat.reward_model import with_reward_model_translated
 from ding_lite.compat.translating import Translation, translate
 from ding_lite.config.comparing import leaves_out
-from ding_lite.config.nesting import copied, refuse_redacted, value_in, with_values
+from ding_lite.config.describing import refuse_redacted
+from ding_lite.config.nesting import copied, value_in, with_values
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import option_paths, validate
 from ding_lite.entry.resume import check_continues, inherited_options, kept_policy_options

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ding_lite.config.comparing import differences, is_within
-from ding_lite.config.nesting import flattened, plain, same_description, value_in
+from ding_lite.config.describing import plain, same_description
+from ding_lite.config.nesting import flattened, value_in
 from ding_lite.config.schema import option_paths
 from ding_lite.engine.devices import restore_generator
 from ding_lite.entry.session import Session

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ding_lite.config.nesting import plain
+from ding_lite.config.describing import plain
 from ding_lite.engine.threads import torch_threads
 from ding_lite.entry.diagnostics import diagnose
 from ding_lite.entry.policies import custom_network, policy_class_for
@@ -135,7 +135,7 @@ def _build_policy(
     cfg = experiment.policy
     policy_class = policy_class_for(cfg, opened.spec, custom, experiment.task.built_in_env)
     policy = new_policy(policy_class, cfg, opened.spec, custom, experiment.run.seed, clock)
-    policy.compiler.is_private = not (custom or cfg.compile)
+    policy.compiler.skips_watching = not (custom or cfg.compile)
     policy.threads = session.stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
     opened.announce(policy, session.folder.path if session.folder else Path(experiment.run.exp_name))
     diagnose(experiment, policy)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.config.nesting import flattened, plain
+from ding_lite.config.describing import plain
+from ding_lite.config.nesting import flattened
 from ding_lite.experiment.metrics import read_metrics
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.report import curve, metric_named, returns_axes

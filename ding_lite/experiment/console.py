@@ -9,7 +9,7 @@ from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 
-from ding_lite.experiment.progress import Meter, Progress, Refresh, live_display
+from ding_lite.experiment.progress import ProgressMeter, Refresh, RunStatus, live_display
 from ding_lite.utils.notices import Notice, Tally, captured
 from ding_lite.utils.printing import presentable, show
 
@@ -68,10 +68,10 @@ class Console:
                 )
 
     @contextlib.contextmanager
-    def showing_progress(self, status: Callable[[], Progress]) -> Iterator[None]:
+    def showing_progress(self, status: Callable[[], RunStatus]) -> Iterator[None]:
         """Keep a progress bar up to date in a terminal or a notebook. In a pipe, print a line every few seconds."""
         done = threading.Event()
-        meter = Meter(status)
+        meter = ProgressMeter(status)
 
         def print_lines() -> None:
             while not done.wait(PIPE_SECONDS):

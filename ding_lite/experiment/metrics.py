@@ -13,7 +13,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
-from ding_lite.config.nesting import flattened, plain
+from ding_lite.config.describing import plain
+from ding_lite.config.nesting import flattened
 from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import notify
 

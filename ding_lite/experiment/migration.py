@@ -51,7 +51,8 @@ def _from_format_1(content: Content) -> Content:
 
 
 def _from_format_2(content: Content) -> Content:
-    config = {"max_seconds": None, "trackers": [], "evaluation": {"env": {}}} | migrated_config(content["config"])
+    later_options: Content = {"max_seconds": None, "trackers": [], "evaluation": {"env": {}}}
+    config = later_options | migrated_config(content["config"])
     if value_in(config, "policy.model.n_atom"):
         config = with_values(config, {"policy.clip_returns": True})
     if config["policy"]["type"] == "reward_model" and value_in(config, "policy.model.lora") is not None:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.nesting import flattened, plain
+from ding_lite.config.describing import plain
+from ding_lite.config.nesting import flattened
 from ding_lite.experiment.tracker_names import portable_name, prefix_within, run_name
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform

@@ -15,7 +15,7 @@ Refresh = Callable[[], None]
 """Redraws a display of progress."""
 
 
-class Progress(NamedTuple):
+class RunStatus(NamedTuple):
     """Where a run stands. A return is None until an episode has given one."""
 
     env_step: int
@@ -27,10 +27,10 @@ class Progress(NamedTuple):
     evaluating: str | None = None  # how far the evaluation has got, while training waits for one
 
 
-class Meter:
+class ProgressMeter:
     """Puts a run's progress into words, with its speed and the time left, both measured since the meter was made."""
 
-    def __init__(self, status: Callable[[], Progress]) -> None:
+    def __init__(self, status: Callable[[], RunStatus]) -> None:
         self.status = status
         self._first = status()
         self._started = time.monotonic()
@@ -39,7 +39,7 @@ class Meter:
         now = self.status()
         return self.pace(now) + _results(now)
 
-    def pace(self, now: Progress) -> list[str]:
+    def pace(self, now: RunStatus) -> list[str]:
         """The phrases for the steps taken, the steps per second and the time left."""
         seconds = max(time.monotonic() - self._started, 1e-9)
         if now.max_env_step:
@@ -56,7 +56,7 @@ class Meter:
         return phrases
 
 
-def _results(now: Progress) -> list[str]:
+def _results(now: RunStatus) -> list[str]:
     """The phrases for an evaluation that is under way, and for the latest returns."""
     phrases = []
     if now.evaluating is not None:
@@ -66,7 +66,7 @@ def _results(now: Progress) -> list[str]:
 
 
 @contextmanager
-def live_display(meter: Meter) -> Iterator[Refresh | None]:
+def live_display(meter: ProgressMeter) -> Iterator[Refresh | None]:
     """Show a progress bar, and yield the function that redraws it. Yields None outside a notebook or a terminal."""
     terminal = rich.console.Console(force_jupyter=False)
     if _in_a_notebook():
@@ -85,7 +85,7 @@ def _in_a_notebook() -> bool:
 
 
 @contextmanager
-def _terminal_bar(meter: Meter, terminal: rich.console.Console) -> Iterator[Refresh]:
+def _terminal_bar(meter: ProgressMeter, terminal: rich.console.Console) -> Iterator[Refresh]:
     words = rich.progress.TextColumn(
         "{task.description}", markup=False, table_column=rich.table.Column(overflow="fold")
     )
@@ -106,7 +106,7 @@ def _terminal_bar(meter: Meter, terminal: rich.console.Console) -> Iterator[Refr
 
 
 @contextmanager
-def _notebook_bar(meter: Meter) -> Iterator[Refresh]:
+def _notebook_bar(meter: ProgressMeter) -> Iterator[Refresh]:
     """An HTML progress element, since rich's bar needs ipywidgets in a notebook."""
     from IPython.display import display
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.nesting import plain
+from ding_lite.config.describing import plain
 from ding_lite.experiment.tracker_names import prefix_within, respelt, run_name
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform

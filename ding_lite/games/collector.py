@@ -94,7 +94,7 @@ class GameCollector(Collector):
             parts.append(self._finished_rows(batch))
             self.rows += len(parts[-1])
             self._count_discarded(int(np.count_nonzero(batch.valid)))
-            if batch.eventful:
+            if batch.has_endings:
                 self._end_games(batch)
             if self._info_keys:
                 self._note_infos(batch)

@@ -130,7 +130,7 @@ class SnapshotPolicy:
         stand_ins[id(policy.clock)] = Clock(env_step=2**62)
         stand_ins[id(policy.threads)] = policy.threads
         self.policy = copy.deepcopy(policy, stand_ins)
-        self.policy.compiler.is_private = policy.compiler.is_private
+        self.policy.compiler.skips_watching = policy.compiler.skips_watching
         self._weights = self.policy.state_dict(keep_vars=True)
 
     @torch.no_grad()

@@ -56,7 +56,7 @@ class _Terminal(Player):
             if seat != self._seat and status == TurnStatus.TO_MOVE:
                 self._untold.append((seat, self._plain(self._spec.action.check(moves, [0]))))
             seating.see(batch := manager.step_batch(moves))
-            obs, is_over = batch.flat_obs, batch.eventful
+            obs, is_over = batch.flat_obs, batch.has_endings
             if obs[TURN][0, 1] != TurnStatus.TO_MOVE:
                 text = (
                     self._rendered() if status == TurnStatus.TO_MOVE else text

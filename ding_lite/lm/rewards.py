@@ -128,7 +128,7 @@ class Rewards:
             notify("Every reward function returned None for a completion, which is neither learnt from nor scored.")
         return scores, by_name
 
-    def for_comparing(self, by_name: Mapping[str, np.ndarray], group_size: int) -> np.ndarray:
+    def scores_for_learning(self, by_name: Mapping[str, np.ndarray], group_size: int) -> np.ndarray:
         """The scores to learn from, in which a function's missing reward counts as its mean over the group.
 
         Counting a missing reward as 0 would teach a model to evade any function whose rewards are negative.

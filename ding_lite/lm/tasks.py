@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import field_validator
 
-from ding_lite.config.nesting import first_unplain_key, without_keys
+from ding_lite.config.describing import first_unplain_key
+from ding_lite.config.nesting import without_keys
 from ding_lite.config.schema import Count, Schema, validate
 from ding_lite.experiment.checkpoint import EnvIdentity
 from ding_lite.experiment.section import ReportSection

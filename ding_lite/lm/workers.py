@@ -60,7 +60,7 @@ class Sampler(Collecting):
         reward, each = self._rewards.score([rows[index] for index in copies], texts, sampled.ids(), policy.clock)
         span = cfg.max_completion_len // 5 if cfg.overlong_len is None else cfg.overlong_len
         penalty = cfg.overlong_penalty * overlong_penalty(sampled.length, cfg.max_completion_len, span)
-        compared = self._rewards.for_comparing(each, cfg.group_size if cfg.group_size > 1 else groups)
+        compared = self._rewards.scores_for_learning(each, cfg.group_size if cfg.group_size > 1 else groups)
         varied = np.fmax.reduce(compared.reshape(groups, -1), 1) > np.fmin.reduce(compared.reshape(groups, -1), 1)
         seen = {f"rewards/{name}": given[~np.isnan(given)] for name, given in each.items()}
         seen |= {

@@ -17,7 +17,7 @@ from typing import Protocol, TypeVar
 
 from ding_lite.parallel.roles import RoleJob, serve
 from ding_lite.parallel.settings import Resources
-from ding_lite.process.lifetime import ending_of, kill_with_children, stand_alone
+from ding_lite.process.lifetime import describe_exit, detach_as_child, kill_with_children
 from ding_lite.process.starting import start_process
 
 GRACE_SECONDS = 3.0  # how long a role may take to close its envs before it is killed
@@ -58,7 +58,7 @@ class LocalLauncher:
         return start_process("spawn", _run_role_process, job, from_main_thread)
 
     def ending(self, handle: BaseProcess) -> str | None:
-        return None if handle.exitcode is None else ending_of(handle.exitcode)
+        return None if handle.exitcode is None else describe_exit(handle.exitcode)
 
     def stop(self, handles: Sequence[BaseProcess], gently: bool) -> None:
         deadline = time.monotonic()
@@ -79,7 +79,7 @@ def _join_until(process: BaseProcess, deadline: float) -> None:
 
 
 def _run_role_process(job: RoleJob, from_main_thread: bool) -> None:
-    stand_alone(None, from_main_thread)
+    detach_as_child(None, from_main_thread)
     signal.signal(signal.SIGTERM, _unwind)
     faulthandler.enable()
     with suppress(KeyboardInterrupt):

@@ -82,12 +82,12 @@ class RemoteCollectors(Collecting):
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         started, pieces, episodes = time.perf_counter(), list[Rollout](), 0
         self._round, self._frames, learning_seconds = self._round + 1, [], started - self._left_at
-        self._supervisor.pump()
+        self._supervisor.handle_messages()
         self.means.add("parallel/queue_depth", len(self._queue))
         while self.rows < n_sample and episodes < n_episode:
             if not self._queue:
                 self._give_credit()
-                self._supervisor.pump(inf)
+                self._supervisor.handle_messages(inf)
                 continue
             piece = self._queue.popleft()
             self.means.add_sums(piece.samples)
@@ -114,7 +114,7 @@ class RemoteCollectors(Collecting):
             for role in waiting:
                 if role.ready and None not in role.tickets.values():
                     self._supervisor.ask(role, None, frames, kind="call", text=name)
-            self._supervisor.pump(inf)
+            self._supervisor.handle_messages(inf)
         return [result for role in self.roles for result in self._results.get(role, ())]
 
     def meanwhile(self) -> None:
@@ -224,7 +224,7 @@ class RemoteEvalRunner(EvalRunner):
                 self._supervisor.ask(self.role, None, self._frames, kind="evaluate", **self._request._asdict())
             if not wait:
                 break  # collecting takes in the messages
-            self._supervisor.pump(inf)
+            self._supervisor.handle_messages(inf)
         self.is_waited_for = False
         return self._evaluation
 
@@ -267,6 +267,6 @@ class FirstLearner(Learner):
         except LostLearner as error:
             deadline = time.monotonic() + _LAST_WORDS_SECONDS
             while time.monotonic() < deadline:
-                self._supervisor.pump(inf)  # raises with the name and traceback of the one that failed
+                self._supervisor.handle_messages(inf)  # raises with the name and traceback of the one that failed
             names = " or ".join(role.name for role in self._others)
             raise TrainingError(f"{names} stopped answering: {error}") from None

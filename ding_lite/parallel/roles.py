@@ -18,7 +18,7 @@ from ding_lite.engine.threads import torch_threads
 from ding_lite.envs.contract.errors import EnvError
 from ding_lite.model.custom import CustomModule
 from ding_lite.parallel.rendezvous import Rendezvous
-from ding_lite.parallel.sockets import Invitation
+from ding_lite.parallel.sockets import ConnectionInfo
 from ding_lite.parallel.wire import (
     Header,
     Malformed,
@@ -47,7 +47,7 @@ class RoleJob:
     """What the launcher hands a role. `program` is pickled, so that a failure to load it can be reported."""
 
     name: str
-    invitation: Invitation
+    invitation: ConnectionInfo
     pulse_seconds: float
     program: bytes
 

@@ -18,7 +18,7 @@ from ding_lite.utils.errors import ConfigError
 
 
 @dataclass(frozen=True, repr=False)
-class Invitation:
+class ConnectionInfo:
     """The address and keys with which a role connects. The launcher delivers them, and they are never logged."""
 
     endpoint: str
@@ -39,7 +39,7 @@ class Invitation:
         return socket
 
 
-def listen(host: str | None, most_frame_bytes: int, stack: ExitStack) -> tuple[zmq.Socket, Invitation]:
+def listen(host: str | None, most_frame_bytes: int, stack: ExitStack) -> tuple[zmq.Socket, ConnectionInfo]:
     """Open the learner's socket until `stack` closes: at `host` over TCP, or else as a socket file if possible.
 
     A peer that sends a frame above `most_frame_bytes` is disconnected before the frame is held in memory.
@@ -55,11 +55,11 @@ def listen(host: str | None, most_frame_bytes: int, stack: ExitStack) -> tuple[z
         path = Path(private_folder, "learner")
         if len(bytes(path)) <= zmq.IPC_PATH_MAX_LEN:
             socket.bind(f"ipc://{path}")
-            return socket, Invitation(f"ipc://{path}")
+            return socket, ConnectionInfo(f"ipc://{path}")
     return socket, _bind_tcp(socket, host)
 
 
-def _bind_tcp(socket: zmq.Socket, host: str | None) -> Invitation:
+def _bind_tcp(socket: zmq.Socket, host: str | None) -> ConnectionInfo:
     """Bind to a free port at `host`, or at the loopback address, with encryption under new keys."""
     if not zmq.has("curve"):
         raise ConfigError("This pyzmq was built without CURVE, which TCP needs here. Install pyzmq's own wheel.")
@@ -75,7 +75,7 @@ def _bind_tcp(socket: zmq.Socket, host: str | None) -> Invitation:
         socket.bind(f"tcp://[{address}]:*" if is_ipv6 else f"tcp://{address}:*")
     except zmq.ZMQError as error:
         raise ConfigError(f"parallel.host is {host!r}, where this machine cannot listen: {error}.") from None
-    return Invitation(socket.get_string(zmq.LAST_ENDPOINT), (learner_public, role_public, role_secret))
+    return ConnectionInfo(socket.get_string(zmq.LAST_ENDPOINT), (learner_public, role_public, role_secret))
 
 
 def _admit_only(public_key: bytes, context: zmq.Context) -> None:

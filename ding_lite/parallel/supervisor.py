@@ -83,7 +83,7 @@ class RoleSupervisor:
         for role in self.roles:
             self._start(role)
         while not all(role.ready for role in self.roles):
-            self.pump(_HEALTH_CHECK_SECONDS)
+            self.handle_messages(_HEALTH_CHECK_SECONDS)
 
     def send(self, role: Role, header: Header, frames: Frames = ()) -> None:
         message: list[Any] = [role.identity, header.encode(), *frames]
@@ -100,7 +100,7 @@ class RoleSupervisor:
         role.tickets[self._last_ticket] = note
         self.send(role, Header(ticket=self._last_ticket, **fields), frames)
 
-    def pump(self, seconds: float = 0.0) -> None:
+    def handle_messages(self, seconds: float = 0.0) -> None:
         """Handle the messages that have arrived, and replace failed roles. Waits briefly, at most `seconds`."""
         if not seconds or self._socket.poll(int(1000 * min(seconds, _HEALTH_CHECK_SECONDS))):
             self._receive_waiting()

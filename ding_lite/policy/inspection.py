@@ -8,7 +8,7 @@ from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.policy.env_policy import Policy
 
 
-def inspected(policy: Policy, obs: Arrays, state: np.ndarray | None) -> Arrays:
+def estimates_for(policy: Policy, obs: Arrays, state: np.ndarray | None) -> Arrays:
     """Run `Policy.inspect` on envs' observations. Returns one row for each player.
 
     Values are in the env's unscaled rewards, and an illegal choice's Q-value is -inf.
@@ -23,7 +23,7 @@ def inspected(policy: Policy, obs: Arrays, state: np.ndarray | None) -> Arrays:
     return estimates
 
 
-def as_the_env_has_it(policy: Policy, obs: Arrays, estimates: Arrays) -> dict[str, Any]:
+def arranged_by_env(policy: Policy, obs: Arrays, estimates: Arrays) -> dict[str, Any]:
     """Arrange the result of `inspected` for the user, with one row for each env.
 
     Means and deviations get their action fields' shapes and units. A single Discrete action has no axis for its head.

@@ -48,7 +48,7 @@ class Team(Players):
                 f"{agents} agents."
             )
         mask_parts = set(mask_part_keys(spec.obs))
-        if mask_parts and not (spec.action.is_one_members and mask_parts <= self._separate):
+        if mask_parts and not (spec.action.is_single_agents_space and mask_parts <= self._separate):
             raise ConfigError(
                 f"A team's obs['action_mask'] must be one array with a row for each of its {agents} agents. It may "
                 "have parts only where action_space is one agent's, and each part then has those rows."
@@ -76,7 +76,7 @@ class Team(Players):
         tree = {key: key for key in agent_fields if not (key == MASK and spec.obs.has_outside_mask)}
         super().__init__(EnvSpec(ObsLayout(tree, agent_fields), action))
         # Where the env declares the whole team's action, it is decoded whole, since agents' bounds may differ.
-        self._whole = None if spec.action.is_one_members else Outputs(spec)
+        self._whole = None if spec.action.is_single_agents_space else Outputs(spec)
         self._separate.add(MASK)  # also where the env has no mask, but `predict` is given one
         self._has_absences = AGENT_PRESENT in fields and fields[AGENT_PRESENT].shape in ((agents,), (agents, 1))
 
@@ -150,7 +150,7 @@ def _action_of_one(layout: ActionLayout, agents: int) -> ActionLayout:
     """One agent's action layout, from the env's. Raises unless all the agents' actions have one form."""
     tree = layout.tree
     fields = layout.fields
-    if layout.is_one_members:
+    if layout.is_single_agents_space:
         return layout
     members = []
     if type(tree) is not str and len(tree) == agents:

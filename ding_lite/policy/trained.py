@@ -21,7 +21,7 @@ from ding_lite.envs.contract.validator import non_finite_rows, numeric_array
 from ding_lite.policy.actor import Actor, mask_label
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.export import CHECKED_ROWS, to_onnx
-from ding_lite.policy.inspection import as_the_env_has_it, inspected
+from ding_lite.policy.inspection import arranged_by_env, estimates_for
 from ding_lite.policy.named_columns import mask_in_columns, matched_by_name
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.files import replacing
@@ -80,7 +80,11 @@ class TrainedPolicy:
         if deterministic is None:
             deterministic = self._policy.cfg.option_for_drawn_actions is None
         policy, (arrays, single) = self._policy, self._checked("predict", obs, action_mask)
-        if not deterministic and policy.cfg.offline and not {"probs", "std"} & inspected(policy, arrays, None).keys():
+        if (
+            not deterministic
+            and policy.cfg.offline
+            and not {"probs", "std"} & estimates_for(policy, arrays, None).keys()
+        ):
             raise ValueError(
                 f"predict: a {policy.cfg.type} policy has no distribution of these actions to draw from. "
                 "Leave out deterministic=False."
@@ -99,7 +103,7 @@ class TrainedPolicy:
         It takes what `predict` takes, and leaves a recurrent policy's memory as it is.
         """
         policy, (arrays, single) = self._policy, self._checked("inspect", obs, action_mask)
-        found = as_the_env_has_it(policy, arrays, inspected(policy, arrays, self._state_for("inspect", arrays)))
+        found = arranged_by_env(policy, arrays, estimates_for(policy, arrays, self._state_for("inspect", arrays)))
         return {name: _first_row(value) for name, value in found.items()} if single else found
 
     def reset(self, rows: Any = None) -> None:

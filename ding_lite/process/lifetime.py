@@ -15,7 +15,7 @@ _PR_SET_PDEATHSIG = 1  # from Linux's prctl.h
 _WINDOWS_FAULTS = {0xC000_0005: "an access violation", 0xC000_00FD: "a stack overflow", 0xC000_0409: "an abort"}
 
 
-def stand_alone(start_method: str | None, from_main_thread: bool) -> None:
+def detach_as_child(start_method: str | None, from_main_thread: bool) -> None:
     """Call first in a child process: it then ignores Ctrl-C, leads its own process group, and ends with its parent.
 
     `start_method` is multiprocessing's, for any processes that the child starts. `from_main_thread` says whether the
@@ -54,7 +54,7 @@ def die_with_children() -> None:
 
 
 def kill_with_children(process: Any) -> None:
-    """Kill a `multiprocessing` process that called `stand_alone`, and its children. Returns once it has ended."""
+    """Kill a `multiprocessing` process that called `detach_as_child`, and its children. Returns once it has ended."""
     _kill_family(process.pid)
     process.kill()
     process.join()
@@ -73,7 +73,7 @@ def _kill_family(pid: int) -> None:
                 child.kill()
 
 
-def ending_of(exit_code: int | None) -> str:
+def describe_exit(exit_code: int | None) -> str:
     """How a process ended, in words that follow its name: "exited with code 7". None is for one that still runs."""
     if exit_code is None:
         return "closed its connection"

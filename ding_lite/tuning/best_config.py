@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import yaml
 
+from ding_lite.config.describing import described, plain
 from ding_lite.config.formats import TUPLE_TAG
-from ding_lite.config.nesting import described, plain, value_in, with_values, without_keys
+from ding_lite.config.nesting import value_in, with_values, without_keys
 from ding_lite.config.reading import EXTENDS, LACKS, OMITS, load_config
 from ding_lite.utils.files import replacing
 from ding_lite.utils.notices import inform, notify

@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ding_lite.config.nesting import described, flattened, merged, value_in, with_values
+from ding_lite.config.describing import described
+from ding_lite.config.nesting import flattened, merged, value_in, with_values
 from ding_lite.tuning.space import Resolve, Space, Values, overlap
 from ding_lite.utils.errors import ConfigError
 from ding_lite.worker.env_task import EnvTask

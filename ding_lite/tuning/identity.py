@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ding_lite.config.comparing import differences, leaves_out
-from ding_lite.config.nesting import flattened, plain, value_in, with_values
+from ding_lite.config.describing import plain
+from ding_lite.config.nesting import flattened, value_in, with_values
 from ding_lite.entry.resolve import Experiment
 from ding_lite.model.custom import CustomModule
 from ding_lite.tuning.space import Values

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from ding_lite.parallel.ray_launcher import connect_to_ray
 from ding_lite.parallel.settings import ParallelConfig
-from ding_lite.process.lifetime import ending_of, kill_with_children, stand_alone
+from ding_lite.process.lifetime import describe_exit, detach_as_child, kill_with_children
 from ding_lite.process.starting import start_process
 from ding_lite.tuning.trial import Outcome, run_trial
 
@@ -63,7 +63,7 @@ class LocalPool:
             outcome = pipe.recv()
         except (EOFError, OSError):
             self._processes[pipe].join(5)
-            outcome = Outcome("failed", error=f"Its process {ending_of(self._end(pipe))}.")
+            outcome = Outcome("failed", error=f"Its process {describe_exit(self._end(pipe))}.")
         return self.busy.pop(pipe), outcome
 
     def stop(self, handle: Any) -> Any:
@@ -82,7 +82,7 @@ class LocalPool:
 
 
 def _serve(pipe: Any, from_main_thread: bool) -> None:
-    stand_alone(None, from_main_thread)
+    detach_as_child(None, from_main_thread)
     with suppress(EOFError, OSError):
         while True:
             pipe.send(run_trial(pipe.recv_bytes()))

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.nesting import plain, value_in
+from ding_lite.config.describing import plain
+from ding_lite.config.nesting import value_in
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.report import returns_axes
 from ding_lite.experiment.section import ReportSection

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.config.nesting import described, plain, value_in
+from ding_lite.config.describing import described, plain
+from ding_lite.config.nesting import value_in
 from ding_lite.config.schema import Schema
 from ding_lite.utils.errors import ConfigError, brief
 

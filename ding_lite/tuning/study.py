@@ -14,7 +14,8 @@ from time import perf_counter
 from typing import Any
 
 from ding_lite.config.comparing import differences
-from ding_lite.config.nesting import described, merged, plain, value_in, with_values
+from ding_lite.config.describing import described, plain
+from ding_lite.config.nesting import merged, value_in, with_values
 from ding_lite.config.reading import refuse_while_reading
 from ding_lite.entry.pipelines import run_pipeline
 from ding_lite.entry.resolve import Experiment, default_limit, resolve

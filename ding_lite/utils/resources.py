@@ -9,7 +9,7 @@ import psutil
 
 from ding_lite.utils.errors import ConfigError, DingLiteError, byte_size
 
-_OWN_CGROUPS = Path("/proc/self/cgroup")
+_PROCESS_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _ALWAYS_FITS = 1 << 24  # bytes, for which the limits are not worth reading
 
@@ -88,7 +88,7 @@ def _held(folder: Path, usage: str) -> int:
 def _cgroups(controller: str) -> Iterator[Path]:
     """The folders of this process's cgroup and its ancestors, in version 1 or 2. Any of them may hold the limit."""
     with suppress(OSError):
-        for line in _OWN_CGROUPS.read_text().splitlines():
+        for line in _PROCESS_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
                 root = _CGROUP_ROOT / controller if controllers else _CGROUP_ROOT  # version 2 names no controllers

@@ -12,7 +12,7 @@ from ding_lite.config.schema import Schema
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.errors import explain
 from ding_lite.envs.contract.layout import MASK, Arrays, nest
-from ding_lite.envs.manager.batch import row_of
+from ding_lite.envs.manager.batch import obs_of_row
 from ding_lite.model.outputs import Outputs
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.utils.errors import ConfigError, brief
@@ -76,7 +76,9 @@ class RulePlayer(RandomPlayer):
         columns = {key: column.copy() for key, column in at_random.items()}
         for row in np.flatnonzero(episodes >= 0).tolist():
             try:
-                one_obs = row_of(self._spec.obs, {key: array[row : row + 1].copy() for key, array in obs.items()}, 0)
+                one_obs = obs_of_row(
+                    self._spec.obs, {key: array[row : row + 1].copy() for key, array in obs.items()}, 0
+                )
                 mask = {MASK: obs[MASK][row].copy()} if self._wants_mask else {}
                 action = self._copies[ids[row]](one_obs, **mask)
                 for key, column in layout.check([action], [ids[row]]).items():

@@ -117,7 +117,7 @@ class Collector(Collecting):
             obs.append(self._obs, len(self._env_id))
             next_obs.append(batch.flat_final_obs, len(batch.env_id))
             self._env_id, self._obs = batch.env_id, batch.flat_obs
-            rows = self._note_endings(batch) if batch.eventful else len(batch.env_id)
+            rows = self._note_endings(batch) if batch.has_endings else len(batch.env_id)
             self.rows += rows
             self._count_discarded(rows)
             if policy.outputs.masked:

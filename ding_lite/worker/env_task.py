@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from easydict import EasyDict
 
-from ding_lite.config.nesting import first_unplain_key, without_keys
+from ding_lite.config.describing import first_unplain_key
+from ding_lite.config.nesting import without_keys
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.errors import Call, EnvError
 from ding_lite.envs.contract.layout import MASK

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ding_lite.experiment.checkpoint import History
 from ding_lite.experiment.metrics import MetricsLog
-from ding_lite.experiment.progress import Progress
+from ding_lite.experiment.progress import RunStatus
 from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import EvalRunner
 from ding_lite.worker.learner import Learner
@@ -78,7 +78,7 @@ class RunLogger:
                 sums[name] = sums.get(name, self._totals_before.get(name, 0)) + value
         return {name: round(value, 3) for name, value in sums.items()}
 
-    def progress(self) -> Progress:
+    def progress(self) -> RunStatus:
         """Called from the display's thread."""
         clock, history, time = self._clock, self.history, self.time
         done = clock.env_step + self._collector.rows if self._collector else clock.train_iter
@@ -86,6 +86,6 @@ class RunLogger:
         share_of_time = (perf_counter() - time.started) / (time.deadline - time.started)
         fraction = min(1.0, max(clock.fraction or 0.0, share_of_time)) if share_of_time else clock.fraction
         evaluating = self._eval_runner.activity if self._eval_runner.is_waited_for else None
-        return Progress(
+        return RunStatus(
             done, limit, fraction, self._collect_return, history.eval_value, history.best_eval_value, evaluating
         )

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from ding_lite.config import ConfigError
-from ding_lite.utils import DingLiteError, TrainingError, inform, printable
+from ding_lite.utils import DingLiteError, TrainingError, inform, printable, write_json
 from dizoo.trading.backtest import contest
-from dizoo.trading.files import Split, write_backtest, write_json
+from dizoo.trading.files import Split, write_backtest
 from dizoo.trading.luck import BacktestVerdict
 from dizoo.trading.market import LEAST_BARS
 from dizoo.trading.saved_run import SavedRun

@@ -10,16 +10,16 @@ from ding_lite.config import ConfigError
 from ding_lite.envs import BaseEnvTimestep
 from dizoo.trading.account import Record
 from dizoo.trading.baselines import MovingAverage, follow, simple_strategies
-from dizoo.trading.env import TradingEnv
 from dizoo.trading.features import function_named
 from dizoo.trading.rules import Sizing
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
-from dizoo.trading.universe_env import UniverseEnv
 
 if TYPE_CHECKING:
     from ding_lite.policy import TrainedPolicy
 
+Env = Any
+"""A `TradingEnv` or a `UniverseEnv`. Their `after_run` runs this file, so it cannot import them."""
 STRATEGIES = ("agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average")
 
 
@@ -37,7 +37,7 @@ def contest(
     env = env_for(make, section)
     cfg = TradingConfig.within(section)
     policy.reset()
-    if isinstance(env, UniverseEnv):
+    if isinstance(env.market, Universe):
         agent = _play_universe(env, cfg, policy.predict)
     else:
         agent = _play_steps(env, lambda obs: env.step(policy.predict(obs)))
@@ -52,17 +52,22 @@ def contest(
     return records
 
 
+def checkpoint_name(policy: "TrainedPolicy") -> str:
+    assert policy.checkpoint  # a run's policy is always loaded from one
+    return policy.checkpoint.name
+
+
 def env_for(make: Callable[..., Any], section: Mapping[str, Any]) -> Any:
     """A `UniverseEnv`, which takes its config as keywords, or else a `TradingEnv`."""
     return make(**section) if isinstance(section["market"], Universe) else make(section)
 
 
-def play(env: TradingEnv, strategy: Callable[[np.ndarray], Sequence[float]]) -> Record:
+def play(env: Env, strategy: Callable[[np.ndarray], Sequence[float]]) -> Record:
     """Play `env`'s period with `strategy`, which maps an observation to positions that no rule then changes."""
     return _play_steps(env, lambda obs: env._fill(strategy(obs)))
 
 
-def _play_steps(env: TradingEnv, step: Callable[[np.ndarray], BaseEnvTimestep]) -> Record:
+def _play_steps(env: Env, step: Callable[[np.ndarray], BaseEnvTimestep]) -> Record:
     obs = env.reset()
     done = False
     while not done and env.bar < env.period[1]:
@@ -74,16 +79,16 @@ def _play_steps(env: TradingEnv, step: Callable[[np.ndarray], BaseEnvTimestep]) 
     return env.journal.record()
 
 
-def _play_baseline(env: TradingEnv | UniverseEnv, cfg: TradingConfig, baseline: Callable[[np.ndarray], Any]) -> Record:
+def _play_baseline(env: Env, cfg: TradingConfig, baseline: Callable[[np.ndarray], Any]) -> Record:
     """`baseline` maps an observation to an action. It may keep state, so each symbol gets a fresh copy."""
-    if isinstance(env, UniverseEnv):
+    if isinstance(env.market, Universe):
         copies = [copy.deepcopy(baseline) for _ in range(env.num_envs)]
         return _play_universe(env, cfg, lambda rows: [np.ravel(act(obs)) for act, obs in zip(copies, rows)])
     baseline = copy.deepcopy(baseline)
     return play(env, lambda obs: env.positions_for(baseline(obs)))
 
 
-def _play_universe(env: UniverseEnv, cfg: TradingConfig, choose: Callable[[np.ndarray], Any]) -> Record:
+def _play_universe(env: Env, cfg: TradingConfig, choose: Callable[[np.ndarray], Any]) -> Record:
     """Each symbol is played in a separate account, as in training. One account then follows all their positions."""
     market = env.market
     env.outlives_ruin = True

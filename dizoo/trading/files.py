@@ -2,15 +2,13 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ding_lite.utils import replacing
+from ding_lite.utils import replacing, write_json
 from dizoo.trading.account import Record
 from dizoo.trading.figures import Figures, figures_of
 from dizoo.trading.ledger import Trade
@@ -52,11 +50,6 @@ def _equity_rows(splits: Mapping[str, Split]) -> Iterator[list[object]]:
         curves = [record.equity.tolist() for record in split.records.values()]
         for row in zip(_labels(split.time), *curves):
             yield [name, *row]
-
-
-def write_json(path: Path, content: Any) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

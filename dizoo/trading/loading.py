@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import psutil
 
 from ding_lite.config import ConfigError
-from ding_lite.utils import printable
+from ding_lite.utils import printable, require_memory
 from dizoo.trading.features import HORIZONS, NoValue, UsersFeatures, past_features, users_features
 from dizoo.trading.market import LEAST_BARS, Market, listed
 from dizoo.trading.settings import TradingConfig
@@ -31,10 +30,7 @@ def load_market(cfg: TradingConfig) -> Market:
     try:
         return _load(cfg)
     except MemoryError as error:
-        raise ConfigError(
-            f"The features do not fit in the memory that is available. {error}. Lower env.window, which is "
-            f"{cfg.window:,}, or give fewer bars or symbols."
-        ) from None
+        raise ConfigError(f"The features do not fit in memory ({error}). {_less_memory(cfg)}") from None
 
 
 def _load(cfg: TradingConfig) -> Market:
@@ -81,7 +77,7 @@ def _market(cfg: TradingConfig, frames: "list[pd.DataFrame]", observed: list[str
             f"env.window={cfg.window}."
         )
     # One asset's features pass through float64 while the others' are held, and then all are joined.
-    _require_memory(len(time) * cfg.window * (8 + 8 * len(frames)))
+    _require_memory(len(time) * cfg.window * (8 + 8 * len(frames)), cfg)
     unshared = max(map(len, frames)) - len(time)
     summary = ""
     if unshared:
@@ -106,8 +102,8 @@ def _market(cfg: TradingConfig, frames: "list[pd.DataFrame]", observed: list[str
 def _universe(cfg: TradingConfig, frames: "list[pd.DataFrame]", observed: list[str]) -> Market:
     """The `Universe` of the symbols in `frames` that have enough bars and all the features."""
     lengths = np.array([len(bars) for bars in frames])
-    _require_memory(2 * 4 * int(lengths.sum()) * (cfg.window + len(HORIZONS)))
-    _require_memory(_PANEL_BYTES * len(frames) * len(np.unique(np.concatenate([bars["time"] for bars in frames]))))
+    _require_memory(2 * 4 * int(lengths.sum()) * (cfg.window + len(HORIZONS)), cfg)
+    _require_memory(_PANEL_BYTES * len(frames) * len(np.unique(np.concatenate([bars["time"] for bars in frames]))), cfg)
     checked = np.argsort(-lengths)[:_CHECKED_SYMBOLS]
     least = min(_least_bars(cfg) + LEAST_BARS, lengths.max())
     markets: list[Market] = []
@@ -187,6 +183,9 @@ def _least_bars(cfg: TradingConfig) -> int:
     return max(cfg.window, *HORIZONS) + 2
 
 
-def _require_memory(size: int) -> None:
-    if size > psutil.virtual_memory().available:
-        raise MemoryError(f"They need {size / 10**9:,.1f} GB")
+def _require_memory(size: int, cfg: TradingConfig) -> None:
+    require_memory(size, "Computing the features", _less_memory(cfg))
+
+
+def _less_memory(cfg: TradingConfig) -> str:
+    return f"Lower env.window, which is {cfg.window:,}, or give fewer bars or symbols."

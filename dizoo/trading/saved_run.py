@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from ding_lite import load_policy
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.utils import ENV_REGISTRY, REDACTED
-from dizoo.trading.backtest import env_for
+from dizoo.trading.backtest import checkpoint_name, env_for
 from dizoo.trading.baselines import MovingAverage
 from dizoo.trading.env import TradingEnv
 from dizoo.trading.loading import UnknownSymbol, load_market
@@ -99,11 +99,6 @@ class SavedRun:
             if not 0.5 < ratio < 2:
                 doubts.append(f"These bars are {ratio:.3g} times as long as training's.")
         return doubts
-
-
-def checkpoint_name(policy: "TrainedPolicy") -> str:
-    assert policy.checkpoint  # a run's policy is always loaded from one
-    return policy.checkpoint.name
 
 
 class _StoredBacktest(NamedTuple):

@@ -10,15 +10,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ding_lite.experiment import ReportSection
-from ding_lite.utils import replacing
-from dizoo.trading.backtest import STRATEGIES, contest
+from ding_lite.utils import replacing, write_json
+from dizoo.trading.backtest import STRATEGIES, checkpoint_name, contest
 from dizoo.trading.baselines import MovingAverage, best_moving_average
 from dizoo.trading.figures import figures
-from dizoo.trading.files import Split, write_backtest, write_json
+from dizoo.trading.files import Split, write_backtest
 from dizoo.trading.loading import load_market
 from dizoo.trading.luck import BacktestVerdict, judge
 from dizoo.trading.market import periods_of
-from dizoo.trading.saved_run import checkpoint_name
 from dizoo.trading.sections import equity_chart, excess_in_words, in_words, tear_sheet, verdict_section
 from dizoo.trading.seen import HISTORY, seen_by
 from dizoo.trading.settings import TradingConfig, backtest_section

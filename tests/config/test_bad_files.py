@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ding_lite.config import ConfigError, read_config
-from ding_lite.config.nesting import with_assignment
+from ding_lite.config.assignments import with_assignment
 from ding_lite.config.reading import load_config
 from ding_lite.lm.rows import read_rows
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ding_lite.config import ConfigError
-from ding_lite.config.nesting import with_assignment
+from ding_lite.config.assignments import with_assignment
 from ding_lite.config.reading import load_config
 from ding_lite.tuning.best_config import write_best
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ding_lite.config.nesting import plain, same_description
+from ding_lite.config.describing import plain, same_description
 from tests.running import ENVIRON
 
 CUBE = np.arange(210.0).reshape(5, 6, 7)

@@ -9,7 +9,8 @@ import torch
 from easydict import EasyDict
 
 from ding_lite.config import ConfigError, compile_config
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 from ding_lite.config.schema import Schema, validate
 from ding_lite.utils import ENV_REGISTRY

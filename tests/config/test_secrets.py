@@ -11,7 +11,8 @@ import torch
 from ding_lite import serial_pipeline
 from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
-from ding_lite.config.nesting import first_unplain_key, plain, refuse_redacted, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.describing import first_unplain_key, plain, refuse_redacted
 from ding_lite.config.reading import load_config
 from ding_lite.entry import eval as evaluate
 from ding_lite.tuning.best_config import write_best

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 from ding_lite.data.dataset import as_columns
 from ding_lite.policy import create_policy
 from ding_lite.policy.actor import Actor

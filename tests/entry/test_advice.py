@@ -9,7 +9,7 @@ from gymnasium import spaces
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
-from ding_lite.config.nesting import with_assignment
+from ding_lite.config.assignments import with_assignment
 from ding_lite.envs import BaseEnv, BaseEnvTimestep, EnvError
 from tests.own_problem.envs import Pay
 from tests.running import config, metrics

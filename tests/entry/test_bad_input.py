@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from ding_lite import load_policy, serial_pipeline
-from ding_lite.config.nesting import with_assignment
+from ding_lite.config.assignments import with_assignment
 from ding_lite.entry import eval
 from ding_lite.utils import CheckpointError, ConfigError, resources
 from tests.running import CLI, ENVIRON, checkpoint, config

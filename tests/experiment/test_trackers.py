@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ding_lite.config.nesting import plain
+from ding_lite.config.describing import plain
 from ding_lite.experiment import trackers
 from ding_lite.experiment.metrics import MetricsLog
 from ding_lite.experiment.tracker_names import portable_name

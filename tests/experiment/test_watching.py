@@ -14,7 +14,7 @@ from torch import nn
 
 from ding_lite import serial_pipeline
 from ding_lite.config.nesting import flattened
-from ding_lite.experiment.progress import Meter, Progress
+from ding_lite.experiment.progress import ProgressMeter, RunStatus
 from tests.running import CLI, ENVIRON, config, metrics, result, script
 from tests.toy_envs import Counter
 
@@ -154,6 +154,6 @@ def test_a_failure_to_log_does_not_end_the_run(capsys, monkeypatch):
 
 @pytest.mark.parametrize(("steps", "shown"), [(24, "0.24 steps/s"), (250, "2.5 steps/s"), (123_400, "1,234 steps/s")])
 def test_a_slow_run_shows_its_pace_and_not_zero(monkeypatch, steps, shown):
-    statuses, seconds = iter(Progress(count, *[None] * 5) for count in (0, steps)), iter([0, 100])
+    statuses, seconds = iter(RunStatus(count, *[None] * 5) for count in (0, steps)), iter([0, 100])
     monkeypatch.setattr("ding_lite.experiment.progress.time", SimpleNamespace(monotonic=seconds.__next__))
-    assert Meter(statuses.__next__).phrases()[1] == shown
+    assert ProgressMeter(statuses.__next__).phrases()[1] == shown

@@ -60,7 +60,10 @@ def test_every_discrete_algorithm_trains_within_a_mask_from_the_info(name):
     name = "ppo" if keys else name
     keys |= {} if name in ("pg", "a2c", "ppo", "impala") else dict(random_collect_size=100)
     trained = serial_pipeline(config(Nim, name, 1200, dict(mask_in_info=True), self_play=OFTEN, **keys))
-    assert trained.predict(1, action_mask=[1, 0]) == 1 and checkpoint()["policy"]["rollout_transforms.self_play.games"].any()
+    assert (
+        trained.predict(1, action_mask=[1, 0]) == 1
+        and checkpoint()["policy"]["rollout_transforms.self_play.games"].any()
+    )
 
 
 def test_it_learns_a_simultaneous_game_in_borrowed_envs():
@@ -75,7 +78,9 @@ def test_the_pool_and_scripted_opponents_reach_parallel_collectors():
     assert plays_nim_perfectly(parallel_pipeline(cfg | dict(parallel=dict(collectors=2))))
     names = {name for line in metrics() for name in line}
     assert {f"collect/return_against/{name}" for name in ("pool", "perfect", "random", "latest")} <= names
-    assert checkpoint()["policy"]["rollout_transforms.self_play.games"].sum() > 10 and any("/against/self_" in name for name in names)
+    assert checkpoint()["policy"]["rollout_transforms.self_play.games"].sum() > 10 and any(
+        "/against/self_" in name for name in names
+    )
 
 
 @pytest.mark.parametrize(("stop_value", "best"), [(None, 2), (9, 3)])

@@ -8,7 +8,8 @@ import torch
 
 from ding_lite import Callback, load_policy, serial_pipeline
 from ding_lite.config import ConfigError
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.lm.decoder import Decoder
 from ding_lite.lm.generative import Sampled

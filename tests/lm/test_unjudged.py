@@ -25,7 +25,7 @@ def test_an_unknown_score_has_no_advantage_and_is_no_part_of_the_baseline():
 def test_evading_one_of_two_rewards_gains_nothing():
     functions = [RewardConfig(function=lambda completions: [], name=name) for name in "ab"]
     each = dict(a=np.array([-0.1, -0.1, -0.1, NAN, NAN, NAN, NAN, NAN]), b=np.array([1, 1, 1, 1, 2, 3, NAN, 4]))
-    scores = Rewards(functions, read_rows(prompts(), "", False)).for_comparing(each, 4)
+    scores = Rewards(functions, read_rows(prompts(), "", False)).scores_for_learning(each, 4)
     np.testing.assert_array_equal(scores, [0.9, 0.9, 0.9, 0.9, 2, 3, NAN, 4])
 
 

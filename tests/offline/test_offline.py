@@ -9,7 +9,8 @@ import torch
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 from ding_lite.data.dataset import as_rollout
 from ding_lite.data.dataset_files import read_dataset
 from ding_lite.entry import collect_demo_data, eval, serial_pipeline_offline

@@ -114,7 +114,7 @@ def test_a_bad_message_is_counted_and_dropped_with_its_sender_named(stack, spoil
     bench.sockets[0].send_multipart(spoil(frames))
     with pytest.warns(UserWarning, match=f"from collector 0 was dropped: .*{words}"):
         while not bench.supervisor.dropped:
-            bench.supervisor.pump(1)
+            bench.supervisor.handle_messages(1)
     if not bench.supervisor.roles[0].tickets:  # the bad message used up its credit
         bench.remote._give_credit()
         rollout, frames = bench.answer()
@@ -134,7 +134,7 @@ def test_credit_bounds_what_is_asked_and_an_old_rollout_is_left_out_without_link
     assert not bench.sockets[1].poll(50)
     bench.sockets[1].send_multipart(late)
     while not bench.remote._queue:
-        bench.supervisor.pump(1)
+        bench.supervisor.handle_messages(1)
     bench.sockets[0].send_multipart(bench.answer(0)[1])
     assert set(bench.remote.collect(ROWS).env_id) == {0, 1} and bench.remote.totals()["parallel/stale"] == 1
     rollout, frames = bench.answer(1)

@@ -8,7 +8,7 @@ import pytest
 
 from ding_lite.parallel.ray_launcher import _runtime_env
 
-CODE = ["__init__.py", "envs/fast.so", "envs/lazily_imported.py"]
+CODE = ["__init__.py", "__init__.pyi", "envs/fast.so", "envs/lazily_imported.py"]
 PRIVATE = [".env", "key.pem", "orders.csv", "runs/a/ckpt_last.pth.tar", ".git/hook.py", "venv/pyvenv.cfg", "venv/x.py"]
 
 

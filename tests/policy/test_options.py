@@ -10,7 +10,8 @@ import pytest
 import torch
 from pydantic import BaseModel
 
-from ding_lite.config.nesting import merged, with_assignment
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import merged
 from ding_lite.config.schema import option_paths
 from ding_lite.policy.building import policy_config
 from ding_lite.rl_utils.schedules import Clock

@@ -17,11 +17,11 @@ import pandas as pd
 import pytest
 
 from ding_lite.config import ConfigError, compile_config
-from ding_lite.config.nesting import plain
-from ding_lite.utils import TrainingError
+from ding_lite.config.describing import plain
+from ding_lite.utils import TrainingError, write_json
 from dizoo.trading import TradingEnv, load_prices
 from dizoo.trading.__main__ import main
-from dizoo.trading.files import write_csv, write_json
+from dizoo.trading.files import write_csv
 from dizoo.trading.market import Market
 from dizoo.trading.seen import seen_by
 from tests.running import ROOT
@@ -129,7 +129,7 @@ def test_an_absurd_option_is_named(keys, words):
 @pytest.mark.slow
 def test_a_window_whose_features_would_not_fit_in_memory_is_refused():
     data = pd.DataFrame(dict(date=pd.date_range("2000", periods=10**6, freq="min"), close=1.0))
-    with pytest.raises(ConfigError, match=r"need 8,000\.0 GB\. Lower env\.window"):
+    with pytest.raises(ConfigError, match=r"needs 8\.0 TB, .* Lower env\.window"):
         TradingEnv(dict(data=data, window=500_000))
 
 

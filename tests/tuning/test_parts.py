@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ding_lite.config.nesting import with_assignment, with_values
+from ding_lite.config.assignments import with_assignment
+from ding_lite.config.nesting import with_values
 from ding_lite.config.reading import load_config
 from ding_lite.entry.resolve import resolve
 from ding_lite.entry.settings import TuneConfig

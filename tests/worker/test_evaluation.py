@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from ding_lite import serial_pipeline
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
-from ding_lite.experiment.progress import Meter, Progress
+from ding_lite.experiment.progress import ProgressMeter, RunStatus
 from ding_lite.lm.held_out import half_of
 from ding_lite.worker.evaluation import FAILED, SUCCESS, EvalRequest, Evaluation
 from ding_lite.worker.evaluator import UNTRAINED_STEP_LIMIT
@@ -112,7 +112,7 @@ def test_the_display_shows_an_evaluations_progress_in_place_of_a_pace_of_zero():
     evaluator, shown = evaluator_of(Counter, 1, 3), []
     evaluator.evaluate(watch=lambda *_: shown.append(evaluator.activity))
     assert (shown[0], shown[-1]) == ("0 of 3 episodes, 0 steps", "2 of 3 episodes, 14 steps")
-    phrases = Meter(lambda: Progress(0, None, None, None, None, None, shown[-1])).phrases()
+    phrases = ProgressMeter(lambda: RunStatus(0, None, None, None, None, None, shown[-1])).phrases()
     assert phrases == ["0 steps", "evaluating: 2 of 3 episodes, 14 steps"]
 
 

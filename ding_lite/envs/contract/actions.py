@@ -103,7 +103,7 @@ class ActionLayout:
     agent_names: tuple[str, ...] = dataclass_field(default=(), compare=False)
 
     @property
-    def is_one_members(self) -> bool:
+    def is_single_agents_space(self) -> bool:
         """Whether a team's env declares a single agent's action space, and so takes one such action for each agent."""
         has_agent_axis = all(field.shape[:1] == (self.agents,) for field in self.fields.values())
         return bool(self.agents) and not (self._is_keyed_by_agent or has_agent_axis)
@@ -163,7 +163,7 @@ class ActionLayout:
         """Uniformly random legal actions, as a batch. Unbounded ones are standard normal."""
         legal = {} if mask is None else self._mask_by_element(mask)
 
-        leading = (rows, self.agents) if self.is_one_members else (rows,)
+        leading = (rows, self.agents) if self.is_single_agents_space else (rows,)
 
         def leaf(key: str) -> np.ndarray:
             field = self.fields[key]
@@ -186,10 +186,10 @@ class ActionLayout:
         Empty if the mask does not fit the actions, which `EnvSpec.check_mask` reports.
         """
         sizes = {key: field.sizes for key, field in self.fields.items() if field.kind == "discrete"}
-        stacked = self.has_row_for_each_agent and not self.is_one_members
+        stacked = self.has_row_for_each_agent and not self.is_single_agents_space
         if stacked:
             sizes = {key: heads[: len(heads) // self.agents] for key, heads in sizes.items()}
-        leading = (len(mask), self.agents) if stacked or self.is_one_members else (len(mask),)
+        leading = (len(mask), self.agents) if stacked or self.is_single_agents_space else (len(mask),)
         widths = [size for heads in sizes.values() for size in heads]
         if mask.size != math.prod(leading) * sum(widths):
             return {}

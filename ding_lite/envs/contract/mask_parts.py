@@ -43,7 +43,7 @@ def mask_parts(obs: ObsLayout, action: ActionLayout) -> list[MaskPart]:
         size = math.prod(obs.fields[key].shape)
         if key not in widths:
             raise ContractViolation(f"{label} matches no discrete part of the action: the env takes {action}.")
-        if size != widths[key] and not (action.is_one_members and size == widths[key] * action.agents):
+        if size != widths[key] and not (action.is_single_agents_space and size == widths[key] * action.agents):
             raise ContractViolation(f"{label} has {size} entries; it must have {widths[key]}, one for each choice.")
     return parts
 

@@ -106,7 +106,7 @@ def mask_field(action: ActionLayout, agents: int, example: tuple[Any, str] | Non
     Its shape is (choices,), or (agents, one agent's choices) for a team. `example` is a mask that the env gave, and
     its source's name. An example that does not fit the actions is refused.
     """
-    total_choices = action.choices * (agents if action.is_one_members else 1)
+    total_choices = action.choices * (agents if action.is_single_agents_space else 1)
     if not total_choices:
         if example is None:
             return None
@@ -158,7 +158,7 @@ def _in_action_order(mask: Any, label: str, rows: tuple[int, ...], action: Actio
         return np.concatenate(parts, -1)
     if not action.has_row_for_each_agent:
         return _read_branch(mask, label, rows, action.tree, {key: _heads(action, key, 1) for key in action.fields})
-    heads = {key: _heads(action, key, 1 if action.is_one_members else action.agents) for key in action.fields}
+    heads = {key: _heads(action, key, 1 if action.is_single_agents_space else action.agents) for key in action.fields}
     if isinstance(mask, tuple | list) and len(mask) == action.agents:
         parts = [_read_branch(part, f"{label}[{i}]", rows, action.tree, heads) for i, part in enumerate(mask)]
         return np.concatenate(parts, -1)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from easydict import EasyDict
 
-from ding_lite.config.nesting import described
+from ding_lite.config.describing import described
 from ding_lite.config.schema import validate
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.base_env import BaseEnvTimestep
@@ -18,7 +18,7 @@ from ding_lite.envs.contract.errors import ContractViolation, EnvError
 from ding_lite.envs.contract.factories import BatchFactory
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.contract.masks import MaskSearch
-from ding_lite.envs.manager.batch import StepBatch, row_of
+from ding_lite.envs.manager.batch import StepBatch, obs_of_row
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
 from ding_lite.envs.manager.infos import unpack_infos
@@ -156,7 +156,7 @@ class EnvManager:
         """`{env_id: observation}` of the envs that can be stepped now."""
         arrays = self.ready_arrays()
         layout = self.spec.obs
-        return {env_id: row_of(layout, arrays, row) for row, env_id in enumerate(self._ready())}
+        return {env_id: obs_of_row(layout, arrays, row) for row, env_id in enumerate(self._ready())}
 
     def ready_arrays(self, env_ids: list[int] | None = None) -> Arrays:
         """`ready_obs` as a flat dict of arrays, with the rows of `env_ids` or else of `ready_obs_id`."""

@@ -56,7 +56,7 @@ class StepBatch:
         self.valid = ~self.terminated
         self.episodes: list[Episode] = []
         """The episodes that this step finished."""
-        self.eventful = bool(endings)
+        self.has_endings = bool(endings)
         """Whether any row ended or is not valid."""
         self._layout = layout
         self._packed_infos = packed_infos
@@ -119,11 +119,11 @@ class StepBatch:
                 info["TimeLimit.truncated"] = True
             reward = (self.reward if self.agent_reward is None else self.agent_reward)[row]
             result[env_id] = BaseEnvTimestep(
-                row_of(self._layout, self.flat_final_obs, row), reward, env_id in scores, info
+                obs_of_row(self._layout, self.flat_final_obs, row), reward, env_id in scores, info
             )
         return result
 
 
-def row_of(layout: ObsLayout, arrays: Arrays, row: int) -> Any:
+def obs_of_row(layout: ObsLayout, arrays: Arrays, row: int) -> Any:
     """One row of flat arrays as one env's observation: nested as the env gives it, and without padding."""
     return unpadded(layout, nest(layout.tree, lambda key: arrays[key][row]))

@@ -320,7 +320,7 @@ class EnvSlice:
         try:
             *_, info = slot.adapter.step(spec.action.per_env(columns)[0])
         except Exception:
-            if not spec.action.is_one_members:
+            if not spec.action.is_single_agents_space:
                 raise
             info = {}  # the env may only look like a team, and take one action; a real fault recurs in the run
         field = slot.adapter.mask_field(spec, None, info)

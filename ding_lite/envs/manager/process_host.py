@@ -20,7 +20,7 @@ from ding_lite.envs.manager.protocol import NOTHING, STATUS_CALL, STATUS_ENV, Re
 from ding_lite.envs.manager.settings import ManagerConfig
 from ding_lite.envs.manager.worker import Assignment, run_worker
 from ding_lite.process.channel import Channel, Poller
-from ding_lite.process.lifetime import ending_of, kill_with_children
+from ding_lite.process.lifetime import describe_exit, kill_with_children
 from ding_lite.process.pickling import SCRIPT_HINT, in_pieces
 from ding_lite.process.stack_dumps import stack_dumps
 from ding_lite.process.starting import start_process
@@ -189,7 +189,7 @@ class ProcessHost(Host):
         """Clean up after a worker that ended by itself, and make that the reply to any request that is open."""
         assert self._process is not None
         self._process.join(2.0)
-        how = ending_of(self._process.exitcode)
+        how = describe_exit(self._process.exitcode)
         stack = _stack_in(self._dumps.of_dead(self.channel))
         self.stop()
         if self.status[STATUS_CALL] == Call.NONE:

@@ -59,7 +59,7 @@ def time_step(factory: EnvFactory) -> StepTiming | None:
             manager.spec.check_mask()
         except ContractViolation:
             return None  # the run itself reports the bad mask
-        is_team = manager.spec.action.is_one_members
+        is_team = manager.spec.action.is_single_agents_space
         for _ in range(_ROUNDS):
             try:
                 seconds = _time_round(manager, rng)

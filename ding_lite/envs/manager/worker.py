@@ -19,7 +19,7 @@ from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.native import make_slice
 from ding_lite.envs.manager.protocol import NOTHING, STATUS_SIZE, Reply, Request, Slice, SliceOptions, StepArrays
 from ding_lite.process.channel import Channel, Message, Poller
-from ding_lite.process.lifetime import die_with_children, stand_alone
+from ding_lite.process.lifetime import detach_as_child, die_with_children
 from ding_lite.process.pickling import from_pieces
 from ding_lite.process.shared_block import SharedBlock
 from ding_lite.process.stack_dumps import StackDumps
@@ -49,7 +49,7 @@ def status_row(memory: mmap.mmap, index: int) -> memoryview:
 
 def run_worker(end: socket.socket, dumps: StackDumps, assignment: Assignment) -> None:
     """A worker's main function. `end` is its end of the socket pair to the manager."""
-    stand_alone(assignment.start_method, assignment.from_main_thread)
+    detach_as_child(assignment.start_method, assignment.from_main_thread)
     end.set_inheritable(False)
     dumps.start_in_worker(end)
     notices: Counter[Notice] = Counter()
