@@ -39,6 +39,20 @@ def without_reports(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def without_compiling(request, monkeypatch):
+    """Compiling takes longer than a short run saves by it. Slow tests and the engine's compile, as users' runs do.
+
+    Any other test asks for `with_compiling`.
+    """
+    folder = request.path.parent.name
+    wanted = "with_compiling" in request.fixturenames or request.node.get_closest_marker("slow")
+    if not wanted and folder not in ("envs", "engine", "devices"):
+        from ding_lite.engine.compiler import Compiler
+
+        monkeypatch.setattr("ding_lite.policy.base.Compiler", lambda option: Compiler(bool(option)))
+
+
+@pytest.fixture(autouse=True)
 def with_one_thread(request, monkeypatch):
     if request.path.parent.name != "envs":
         monkeypatch.setattr("ding_lite.engine.threads._MOST_THREADS", 1)
@@ -55,4 +69,9 @@ def with_seeded_networks(request):
 
 @pytest.fixture
 def with_reports():
+    pass
+
+
+@pytest.fixture
+def with_compiling():
     pass
