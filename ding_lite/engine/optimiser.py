@@ -254,8 +254,8 @@ class Optimiser(nn.Module):
         return first | {"later": later}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        """Format 1 has one group, of the parameters that learn now."""
-        saved: list[dict[str, Any]] = [{"places": self._groups[0].places} | state, *state.get("later", ())]
+        """A first group that lists no `places` has the parameters that learn now."""
+        saved = [state | {"places": state["places"] or self._groups[0].places}, *state["later"]]
         if [saved_group["places"] for saved_group in saved] != [group.places for group in self._groups]:
             self._groups = [_Group(saved_group["places"], self.weights) for saved_group in saved]
         for group, saved_group in zip(self._groups, saved):

@@ -172,7 +172,7 @@ def restore_run(checkpoint: Checkpoint, folder: RunFolder, learner: Learner) -> 
     best = _best_history(folder, learner)
     latest = checkpoint.history.model_copy(update={"best_eval_value": best.eval_value if best else None}, deep=True)
     if folder.buffer.exists():
-        with read_buffer(folder.buffer, checkpoint) as arrays:
+        with read_buffer(folder.buffer, checkpoint, learner.policy.plan.sequence_steps) as arrays:
             learner.restore(arrays)
     elif isinstance(learner.policy.plan.source, Replay):
         notify(f"{folder.buffer} is missing, so the replay buffer starts empty.")

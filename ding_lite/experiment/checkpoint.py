@@ -238,11 +238,14 @@ def write_buffer(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def read_buffer(path: Path, checkpoint: Checkpoint) -> Iterator[Mapping[str, np.ndarray]]:
-    """The arrays that were saved beside `checkpoint`. They are read one by one, as they are asked for."""
+def read_buffer(path: Path, checkpoint: Checkpoint, sequence_steps: int) -> Iterator[Mapping[str, np.ndarray]]:
+    """The arrays that were saved beside `checkpoint`. They are read one by one, as they are asked for.
+
+    `sequence_steps` is that of the policy's `DataPlan`.
+    """
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            yield migrated_buffer(arrays, checkpoint.clock.train_iter)
+            yield migrated_buffer(arrays, checkpoint.clock.train_iter, sequence_steps)
     except CheckpointError:
         raise
     except Exception as error:  # NumPy, zipfile and whoever uses the arrays each have errors of their own

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.config.nesting import value_in, with_values, without_keys
+from ding_lite.rl_utils.returns import discounted_sum
 from ding_lite.utils.seeding import Stream, derive_seed
 
 Content = dict[str, Any]
@@ -24,11 +25,14 @@ def migrated_checkpoint(content: Content) -> Content:
     return content
 
 
-def migrated_buffer(arrays: Mapping[str, np.ndarray], train_iter: int) -> Mapping[str, np.ndarray]:
-    """`train_iter` is that of the checkpoint beside the buffer."""
+def migrated_buffer(arrays: Mapping[str, np.ndarray], train_iter: int, sequence_steps: int) -> Mapping[str, np.ndarray]:
+    """`train_iter` is that of the buffer's checkpoint. `sequence_steps` is 0 unless it is read in sequences."""
     if int(arrays["format_version"]) > 1:
         return arrays
-    return ChainMap({"round_start": np.array(train_iter)}, arrays)  # type: ignore[arg-type]
+    added = {"round_start": np.array(train_iter)}
+    if sequence_steps:
+        added |= _cut_into_sequences(arrays, sequence_steps)
+    return ChainMap(added, arrays)  # type: ignore[arg-type]
 
 
 def migrated_config(config: Mapping[str, Any]) -> Content:
@@ -47,7 +51,19 @@ def _from_format_1(content: Content) -> Content:
         spec["obs"] = spec["obs"] | {"fields": fields}
     if "reward_scale.moments._extra_state" in policy:
         policy["reward_scale._extra_state"] = {"fourth": None}
+    for name, state in policy.items():
+        if isinstance(state, dict) and state.keys() == {"steps", "mean", "square"}:  # an optimiser's
+            policy[name] = state | {"places": None, "later": []}
     return content | {"spec": spec, "policy": policy, "config": config}
+
+
+def _cut_into_sequences(arrays: Mapping[str, np.ndarray], length: int) -> dict[str, np.ndarray]:
+    """In format 1 every step began a sequence. Now each is in one, whose first step has the highest priority."""
+    is_step, earlier = arrays["starts"], arrays["earlier"]
+    before = np.where(is_step & (earlier >= 0) & is_step[earlier], earlier, -1)
+    place = discounted_sum(before >= 0, 1.0, before).astype(np.int32) % length
+    highest = arrays.get("highest_priority", np.array(1.0))
+    return {"place": place, "priority": highest * (is_step & (place == 0)), "highest_priority": highest}
 
 
 def _from_format_2(content: Content) -> Content:
@@ -64,9 +80,10 @@ def _from_format_2(content: Content) -> Content:
     return content | {
         "config": config,
         "env": env,
-        "call": {},
+        "call": {"parallel": "parallel/learner_wait" in content["history"]["totals"]},
         "custom_argument": content.get("custom_argument", "model") if content["custom_model"] else None,
-        "policy": _with_transforms_renamed(content["policy"], config),
+        "spec": _spec_from_format_2(content["spec"]),
+        "policy": _state_from_format_2(content["policy"], config),
         "history": _history_from_format_2(content["history"], config),
     }
 
@@ -81,8 +98,20 @@ def _history_from_format_2(old: Content, config: Content) -> Content:
     return without_keys(old, _DROPPED_IN_FORMAT_3) | {"eval_ranked": ranked, "began_trained": began_trained}
 
 
-def _with_transforms_renamed(state: Content, config: Content) -> Content:
-    """Curiosity and a game's pool were attributes of the policy. Without those options, such a name is the user's."""
+def _spec_from_format_2(spec: Content) -> Content:
+    """Fields marked `legacy` came from format 1, which had fixed encodings and read no mask outside the observation."""
+    if "obs" not in spec:
+        return spec
+    old = spec["obs"]["fields"]
+    fields = {key: field | {"fixed_encoding": field.get("legacy", False)} for key, field in old.items()}
+    ignores_outside_mask = any(field["fixed_encoding"] for field in fields.values())
+    return spec | {"obs": spec["obs"] | {"fields": fields, "ignores_outside_mask": ignores_outside_mask}}
+
+
+def _state_from_format_2(state: Content, config: Content) -> Content:
+    if state.get("reward_scale._extra_state") == {"fourth": None}:  # from format 1; 0 gives the same factor
+        state = state | {"reward_scale._extra_state": {"fourth": 0.0}}
+    # Curiosity and a game's pool were attributes of the policy. Without those options, such a name is the user's.
     for option, attribute in ("curiosity", "reward_module."), ("self_play", "pool."):
         if config["policy"].get(option):
             prefix = re.compile(f"^{re.escape(attribute)}")

@@ -164,10 +164,12 @@ def _each_item(stage: nn.Module, items: Tensor, present: Tensor) -> Tensor:
 
 def _stage_for(field: Field, normalise: bool, float_images: bool | None, one_hot_always: bool) -> nn.Module:
     if field.sizes:
-        return _OneHot(field, one_hot_always or field.legacy)
+        return _OneHot(field, one_hot_always or field.fixed_encoding)
     axes = image_axes(field, float_images)
     if axes is not None:
-        return _Image(axes) if field.legacy or field.dtype in ("float32", "bool") else _IntegerImage(axes, field)
+        return (
+            _Image(axes) if field.fixed_encoding or field.dtype in ("float32", "bool") else _IntegerImage(axes, field)
+        )
     return _Normaliser(field.shape) if normalise and field.dtype != "bool" else _Float()
 
 

@@ -106,5 +106,12 @@ class DataPlan:
         return self.source if isinstance(self.source, Dataset) else None
 
     @property
+    def sequence_steps(self) -> int:
+        """The steps that are learnt from in each sequence of the replay buffer. 0 if it is not read in sequences."""
+        if isinstance(self.source, Replay) and self.source.sequences and self.collection:
+            return self.collection.sample_steps - self.source.burn_in
+        return 0
+
+    @property
     def epochs(self) -> int | None:
         return self.source.epochs if isinstance(self.source, Dataset) else None

@@ -22,13 +22,13 @@ class RewardScale(nn.Module):
         super().__init__()
         self.moments = RunningMoments()
         self._gamma = gamma
-        self._fourth: float | None = 0.0  # E[R⁴]; None in a policy of format 1, which learnt by the first size alone
+        self._fourth = 0.0  # E[R⁴]
         self._carried = np.zeros(0)  # each env's R at the end of the last rollout
 
     @property
     def factor(self) -> float:
         size = self.moments.root_mean_square
-        return 1 / max(size, math.sqrt((self._fourth or 0.0) / 3) / size)
+        return 1 / max(size, math.sqrt(self._fourth / 3) / size)
 
     def observe(self, rollout: Rollout) -> None:
         """Update R's moments from a rollout in time order."""
@@ -54,16 +54,14 @@ class RewardScale(nn.Module):
         """Change the moments as if every reward so far had been multiplied by `factor`."""
         self.moments.rescale(factor)
         self._carried *= factor
-        if self._fourth:
-            self._fourth *= factor**4
+        self._fourth *= factor**4
 
     def _update(self, returns: np.ndarray, fourth: float) -> None:
         self.moments.update(returns)
-        if self._fourth is not None:
-            self._fourth += float(fourth - self._fourth) * len(returns) / self.moments.count
+        self._fourth += float(fourth - self._fourth) * len(returns) / self.moments.count
 
-    def get_extra_state(self) -> dict[str, float | None]:
+    def get_extra_state(self) -> dict[str, float]:
         return {"fourth": self._fourth}
 
-    def set_extra_state(self, state: dict[str, float | None]) -> None:
+    def set_extra_state(self, state: dict[str, float]) -> None:
         self._fourth = state["fourth"]

@@ -57,7 +57,7 @@ class ReplaySource(BatchSource):
         self._demo_slots = self.buffer.kept
         self._sequences: SequenceIndex | None = None
         if replay.sequences:
-            self._sequences = SequenceIndex(self.buffer, sample_steps - replay.burn_in, replay.burn_in)
+            self._sequences = SequenceIndex(self.buffer, plan.sequence_steps, replay.burn_in)
             if self._demos:  # cut in the same places in a resumed run
                 self._demo_slots = self._sequences.add(self.buffer.kept, np.random.default_rng(0))
         self.wants_errors = replay.priorities is not None
@@ -168,13 +168,10 @@ class ReplaySource(BatchSource):
         self.buffer.restore(state)
         if self._replay.max_use:
             self._uses[: len(state["uses"])] = state["uses"]
-        if self._priorities and "priority" in state:
+        if self._priorities:
             self._priorities.restore(state)
-        if self._sequences and "place" in state:
+        if self._sequences:
             self._sequences.place[: self.buffer.used] = state["place"]
-        elif self._sequences and self._priorities:  # in format 1 every step began a sequence
-            steps = np.flatnonzero(self.buffer.starts)
-            self._priorities.admit(steps, self._sequences.add(steps, self._rng))
 
 
 def _with_blank_notes(recorded: Rollout, example: Arrays) -> Rollout:

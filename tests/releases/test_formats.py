@@ -11,6 +11,7 @@ from ding_lite import load_policy, serial_pipeline
 from ding_lite.config import ConfigError
 from ding_lite.config.nesting import flattened, merged
 from ding_lite.entry import eval
+from ding_lite.experiment.migration import migrated_buffer
 from dizoo.trading.__main__ import main as trading_main
 from tests.entry.test_resume import assert_in_order, buffer
 from tests.releases.runs import RUNS, MaskInParts
@@ -68,9 +69,20 @@ def test_a_run_scores_as_it_did_and_resumes_with_its_own_config_defaults_and_sca
     assert result()["train_iter"] > before["train_iter"] and {key: now.get(key) for key in then} == then
     assert not any(now[key] for key in now.keys() - then.keys()), "options that are newer than the run are off"
     assert checkpoint()["spec"]["action"] == saved["spec"]["action"]
-    assert (checkpoint()["policy"].get("reward_scale._extra_state") == {"fourth": None}) == (
-        version == 1 and name != "ppo"
-    )
+
+
+def test_a_format_1_policy_keeps_the_scale_of_its_rewards():
+    path = FIXTURES / "format_1_runs/qrdqn/ckpt/ckpt_last.pth.tar"
+    scale = load_policy(path)._policy.reward_scale
+    assert scale.factor == 1 / scale.moments.root_mean_square != 1
+
+
+def test_the_steps_of_a_format_1_buffer_are_each_in_one_sequence():
+    """Two episodes, of 5 steps and of 1, each followed by the slot of its last observation."""
+    starts, earlier = np.array([1, 1, 1, 1, 1, 0, 1, 0], bool), np.array([-1, 0, 1, 2, 3, 4, -1, 6])
+    arrays = migrated_buffer(dict(format_version=np.array(1), starts=starts, earlier=earlier), 0, sequence_steps=2)
+    assert arrays["place"][starts].tolist() == [0, 1, 0, 1, 0, 0]
+    assert np.flatnonzero(arrays["priority"]).tolist() == [0, 2, 4, 6]
 
 
 def test_a_new_run_from_format_1_weights_keeps_their_scale_and_obeys_the_mask(capsys):

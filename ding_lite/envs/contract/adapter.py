@@ -59,7 +59,7 @@ class EnvSpec:
 
         def core(spec: EnvSpec) -> tuple[ObsLayout, ActionLayout]:
             fields = {key: field.with_true_infinities() for key, field in spec.action.fields.items()}
-            # Formats 1 and 2 stored the parts of a mask as numbers, which their policies read as inputs.
+            # A policy may read the parts of a mask as numbers, where the env gives them as flags.
             seen = {
                 key: Field(field.label, field.shape, "bool") if key.startswith(f"{MASK}/") else field
                 for key, field in spec.obs.observed.fields.items()
@@ -80,7 +80,7 @@ class EnvSpec:
         """The `MaskSearch` for the envs of a policy that was made for this spec."""
         if self.obs.has_outside_mask:
             return "always"
-        return "never" if any(field.legacy for field in self.obs.fields.values()) else "reset"
+        return "never" if self.obs.ignores_outside_mask else "reset"
 
     @cached_property
     def mask_parts(self) -> list[MaskPart]:

@@ -57,7 +57,7 @@ class Field:
     names: tuple[str, ...] = ()  # of a pandas row's entries, or a frame's columns
     # These three say how a network reads the field, so they belong to a policy, and two envs are alike without them.
     high: Any = field(default=None, compare=False)  # integers' declared upper bounds, as lists that broadcast
-    legacy: bool = field(default=False, compare=False)  # format 1: uint8 images over 255, any Discrete one-hot
+    fixed_encoding: bool = field(default=False, compare=False)  # one-hot however large; an image ignores `high`
     pixel_range: bool | None = field(default=None, compare=False)  # whether floats span what pixels do; None if unclear
 
     @cached_property
@@ -94,6 +94,7 @@ class ObsLayout:
     fields: dict[str, Field]
     sequences: tuple[PaddedSequence, ...] = ()
     caveat: str = field(default="", compare=False)  # why later observations may not fit, and what to do then
+    ignores_outside_mask: bool = field(default=False, compare=False)  # its policy was trained without the env's mask
 
     @cached_property
     def picked(self) -> PaddedSequence | None:

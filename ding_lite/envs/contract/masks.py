@@ -25,7 +25,7 @@ MaskSearch = Literal["reset", "step", "always", "never"]
 - `step`: if the first reset does, or else one trial step of the first env, which is then reset again. An env with no
   discrete choice takes no trial step, and neither does a batched env.
 - `always`: for any env with a discrete choice. Where the env gives no mask, every choice is legal.
-- `never`: for a policy from a release that did not read such masks.
+- `never`: for a policy that was trained without such masks.
 """
 
 METHOD = "action_masks"
