@@ -14,6 +14,7 @@ from ding_lite.experiment.section import Finding
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.inspection import estimates_for
+from ding_lite.utils.notices import notify
 from ding_lite.worker.training_sample import TrainingSample
 
 _FEWEST_LINES = 3  # of a metric, for its course to mean anything
@@ -32,32 +33,40 @@ class FinishedRun:
     """What a check may look at."""
 
     policy: Policy
-    lines: Sequence[Line]  # of `metrics.jsonl`
-    evaluation: Line  # the metrics of the run's policy, on fresh episodes
-    rewards: dict[str, float]  # training's `low`est and `high`est reward, and whether any episode truly `ended`
-    obs: Arrays  # observations from all through training, a row for each player; empty if there are too few
-    policy_outputs: Arrays  # what the policy's `inspect` gives for those observations
+    """With the weights that the run chose, which may be from early in it."""
+    lines: Sequence[Line]
+    """All of `metrics.jsonl`."""
+    evaluation: Line
+    """That policy's metrics on fresh episodes. With random play as a baseline, they include its lead over that,
+    `eval/lead/random`, and half the width of the lead's 95% interval, `eval/lead_margin/random`."""
+    rewards: dict[str, float]
+    """Training's `low`est and `high`est reward, and whether any episode truly `ended`."""
+    obs: Arrays
+    """Observations from all through training, with a row for each player. Empty if there are too few."""
+    policy_outputs: Arrays
+    """For those rows, whichever the policy has of `probs` and `q` (rows, parts of the action, choices), `mean` and
+    `std` (rows, continuous elements) and `value` (rows,). For continuous actions `q` is (rows,)."""
 
     def late(self, name: str) -> float:
         """A metric's median over the run's second half. With too few values it is NaN, which fails every comparison."""
         values = curve(self.lines, name)[1]
         return float(np.median(values[len(values) // 2 :])) if len(values) >= _FEWEST_LINES else np.nan
 
-    def options(self, *wanted: tuple[str, str], condition: str = "") -> str:
-        """Advice such as "Lower policy.x (now 3)", from (verb, key) pairs, for the keys that this algorithm has."""
+    def advice(self, *wanted: tuple[str, str], condition: str = "") -> str:
+        """A sentence such as "Lower policy.x (now 3)", from (verb, key) pairs, for the keys that this algorithm has."""
         now = {f"policy.{key}": value for key, value in flattened(self.policy.cfg.model_dump()).items()}
         advice = ", or ".join(f"{verb} {key} (now {now[key]})" for verb, key in wanted if key in now)
         sentence = f"{condition}, {advice}." if condition else f"{advice[:1].upper()}{advice[1:]}."
         return sentence if advice else ""
 
     @property
-    def slower(self) -> list[tuple[str, str]]:
-        """For `options`: the ways to learn more slowly."""
+    def ways_to_slow_down(self) -> list[tuple[str, str]]:
+        """For `advice`: the ways to learn more slowly."""
         return [("lower", f"policy.learn.learning_rate{which}") for which in ("", "_q", "_critic")]
 
     @property
-    def explore(self) -> list[tuple[str, str]]:
-        """For `options`: the ways to explore more."""
+    def ways_to_explore(self) -> list[tuple[str, str]]:
+        """For `advice`: the ways to explore more."""
         return [
             ("raise", f"policy.{key}") for key in ("learn.entropy_weight", "other.eps.decay", "collect.noise_sigma")
         ]
@@ -69,8 +78,14 @@ def findings_of(policy: Policy, sample: TrainingSample, lines: Sequence[Line], e
     run = FinishedRun(policy, lines, evaluation, sample.rewards, obs, outputs)
     findings = []
     for check in CHECKS:
-        if found := check(run):
-            findings.append(Finding(check.__name__.removeprefix("_"), *found))
+        name = check.__name__.removeprefix("_")
+        try:
+            found = check(run)
+        except Exception as error:  # the other checks still count
+            notify(f"The run could not be checked for {name}: {type(error).__name__}: {error}")
+            continue
+        if found:
+            findings.append(Finding(name, *found))
     return findings
 
 
@@ -100,12 +115,12 @@ def _no_reward(run: FinishedRun) -> Found:
     return (
         f"No reward was ever seen: every training step gave {low:g}{ending}. So no action looked better than another.",
         "Check that the env pays a reward. If it is only rare, reward progress too, or start from an easier setting. "
-        + run.options(("set", "policy.curiosity"), ("set", "policy.collect.demo_path")),
+        + run.advice(("set", "policy.curiosity"), ("set", "policy.collect.demo_path")),
     )
 
 
 def _constant_inputs(run: FinishedRun) -> Found:
-    """Many sound envs have a few idle elements, so those count only if the run has got nowhere."""
+    """Inputs that never change. Many sound envs have a few, so those count only if the run has got nowhere."""
     inputs, names, is_all = run.policy.inputs, list[str](), True
     padding = {each.present for each in inputs.layout.sequences}
     for key, field in inputs.layout.fields.items():
@@ -134,7 +149,7 @@ def _constant_inputs(run: FinishedRun) -> Found:
 
 
 def _clipped_inputs(run: FinishedRun) -> Found:
-    """A policy that has just improved may reach states that training has not. Its score shows that to be harmless."""
+    """An input far outside its training range. That is harmless if a good policy merely reaches new states."""
     last, training = run.evaluation, curve(run.lines, "collect/return_mean")[1]
     is_harmless = _is_clearly_ahead(last) and len(training) and last["eval/return_mean"] >= training[-1]
     for name, share in last.items():
@@ -156,12 +171,14 @@ def _steps_too_large(run: FinishedRun) -> Found:
     return (
         f"The policy's steps are too large: late in the run, its KL divergence from the collecting policy was "
         f"{kl:.2g}, and {clipped:.0%} of the samples were clipped. About 0.02 and 20% are usual.",
-        run.options(*run.slower, ("set", "policy.learn.target_kl"), ("lower", "policy.learn.epoch_per_collect")),
+        run.advice(
+            *run.ways_to_slow_down, ("set", "policy.learn.target_kl"), ("lower", "policy.learn.epoch_per_collect")
+        ),
     )
 
 
 def _entropy_collapsed(run: FinishedRun) -> Found:
-    """A policy that has mastered its task is certain too, so the collapse must be early, and the score flat after."""
+    """Entropy that fell early, with a flat score after it. A policy that has mastered its task is certain too."""
     outputs, (steps, entropy) = run.policy.outputs, curve(run.lines, "train/entropy")
     if len(entropy) < _FEWEST_LINES or outputs.kind == "hybrid":
         return None
@@ -179,22 +196,22 @@ def _entropy_collapsed(run: FinishedRun) -> Found:
     return (
         f"Entropy collapsed: it was down to {entropy[steps == since][-1]:.2g} by step {since:,}, so the policy stopped "
         "trying other actions, and its score has not risen since.",
-        run.options(*run.explore, *run.slower, condition="If a better score is possible"),
+        run.advice(*run.ways_to_explore, *run.ways_to_slow_down, condition="If a better score is possible"),
     )
 
 
 def _critic_explains_nothing(run: FinishedRun) -> Found:
-    """Once a policy does well, what still varies in its returns may be all chance."""
+    """A useless critic. It counts only for a poor policy, since a good one's returns may vary by chance alone."""
     explained = run.late("train/explained_variance")
     if not explained < _NOTHING_EXPLAINED:
         return None
     if "eval/lead_margin/random" not in run.evaluation or _is_clearly_ahead(run.evaluation):
         return None
-    slower = run.slower[:1] if explained < -0.5 else []
+    slower = run.ways_to_slow_down[:1] if explained < -0.5 else []
     return (
         f"The critic explains nothing: its explained variance was {explained:.2f} late in the run, where 1 is perfect.",
         "Put what the reward depends on into the observation, or reduce the reward's noise. "
-        + run.options(
+        + run.advice(
             *slower,
             ("raise", "policy.learn.value_weight"),
             ("lower", "policy.collect.discount_factor"),
@@ -222,12 +239,14 @@ def _impossible_values(run: FinishedRun) -> Found:
         f"Values are beyond what the rewards allow: the critic {said}, but rewards from "
         f"{run.rewards['low']:.4g} to {run.rewards['high']:.4g}, discounted by {gamma:g}, sum to between "
         f"{low:.4g} and {high:.4g}.",
-        run.options(*run.slower, ("lower", "policy.learn.target_theta"), ("raise", "policy.learn.target_update_freq")),
+        run.advice(
+            *run.ways_to_slow_down, ("lower", "policy.learn.target_theta"), ("raise", "policy.learn.target_update_freq")
+        ),
     )
 
 
 def _actions_at_bounds(run: FinishedRun) -> Found:
-    """Swinging from one bound to the other is often the best control, so only one bound counts."""
+    """An action that stays at one bound. Swinging from one bound to the other is often the best control."""
     if "mean" not in run.policy_outputs or not run.policy.outputs.bounded:
         return None
     shares = np.stack([(sign * run.policy_outputs["mean"] >= _AT_A_BOUND).mean(0) for sign in (-1, 1)])
@@ -240,8 +259,8 @@ def _actions_at_bounds(run: FinishedRun) -> Found:
         f"An action is stuck at its bound: continuous element {stuck[0]} is at its {side} bound in "
         f"{shares[:, stuck[0]].max():.0%} of the sampled observations.{more}",
         "If the best action lies beyond, widen the action space. Otherwise the actor has saturated. "
-        + run.options(
-            *run.slower[:1],
+        + run.advice(
+            *run.ways_to_slow_down[:1],
             ("lower", "policy.learn.learning_rate_actor"),
             ("lower", "policy.learn.learning_rate_policy"),
         ),
@@ -264,7 +283,7 @@ def _final_below_best(run: FinishedRun) -> Found:
     return (
         f"Training lost ground: the last weights scored {last['eval/return_mean']:.5g}, and those at step "
         f"{best.get('eval/env_step') or step_of(best):,.0f} scored {best['eval/return_mean']:.5g}.",
-        run.options(*run.slower, ("set", "policy.learn.lr_scheduler")),
+        run.advice(*run.ways_to_slow_down, ("set", "policy.learn.lr_scheduler")),
     )
 
 
@@ -280,10 +299,10 @@ def _no_better_than_random(run: FinishedRun) -> Found:
     )
     outputs = [run.policy_outputs[name] for name in ("probs", "mean", "q") if name in run.policy_outputs]
     if outputs and all(np.allclose(output, output[0], 1e-4, 1e-6) for output in outputs):
-        advice = "If the inputs vary, large steps have silenced the network. " + run.options(*run.slower)
+        advice = "If the inputs vary, large steps have silenced the network. " + run.advice(*run.ways_to_slow_down)
         return f"{evidence} Its outputs are the same for every observation.", advice
     advice = "Train for longer, and check that the action changes the reward. "
-    return evidence, advice + run.options(*run.slower, condition="If the score fell")
+    return evidence, advice + run.advice(*run.ways_to_slow_down, condition="If the score fell")
 
 
 def _is_clearly_ahead(evaluation: Line) -> bool:

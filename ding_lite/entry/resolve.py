@@ -201,11 +201,14 @@ def _with_a_limit(run: RunConfig, policy: PolicyConfig, task: Task) -> RunConfig
 
 
 def _run_length_defaults(policy: PolicyConfig, run: RunConfig) -> dict[str, Any]:
-    """The algorithm's `defaults_for`, less the options to which a user's subclass or the task gives another default."""
+    """The algorithm's `defaults_for`, for the options that still have that algorithm's own default.
+
+    So if a user's subclass of `PPOConfig` gives `batch_size` another default, a long run does not change it.
+    """
     if not run.max_env_step or run.defaults != "ding_lite":
         return {}
-    author: Any = next(base for base in type(policy).__mro__ if "defaults_for" in vars(base))
-    usual, now = author.model_construct().model_dump(), policy.model_dump()
+    algorithms_schema: Any = next(base for base in type(policy).__mro__ if "defaults_for" in vars(base))
+    usual, now = algorithms_schema.model_construct().model_dump(), policy.model_dump()
     wanted = policy.defaults_for(run.max_env_step)
     return {key: value for key, value in wanted.items() if value_in(now, key) == value_in(usual, key)}
 

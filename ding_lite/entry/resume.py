@@ -1,4 +1,8 @@
-"""Resuming a run: finding its folder, deciding whether a config may continue it, and restoring its state."""
+"""Resuming a run: finding its folder, deciding whether a config may continue it, and restoring its state.
+
+A run calls `reopen_run` first. Then `resolve` calls `inherited_options`, `kept_policy_options` and `check_continues`,
+and `train` calls `resumed_position` and `resumed_learner`.
+"""
 
 import os
 import random
@@ -19,14 +23,18 @@ from ding_lite.experiment.checkpoint import Checkpoint, History, read_buffer, re
 from ding_lite.experiment.metrics import Line, read_metrics, step_of
 from ding_lite.experiment.report import last_evaluation
 from ding_lite.experiment.run_folder import STUDY_FILE, RunFolder, newest_folder, runs_named
-from ding_lite.policy.building import stored_policy_config
+from ding_lite.model.custom import CustomModule
+from ding_lite.policy.base import BasePolicy
+from ding_lite.policy.building import check_custom_fits, load_weights, stored_policy_config
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.settings import PolicyConfig
+from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.notices import inform, notify
 from ding_lite.utils.redaction import redacted_keys
+from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.task import Task
+from ding_lite.worker.task import OpenTask, Task
 
 Resume = bool | str | os.PathLike[str]
 """True for the newest run of the config's `exp_name`, or one run's folder."""
@@ -67,7 +75,7 @@ class Histories(NamedTuple):
 
 
 def wanted_resume(resume: Resume, config: Mapping[str, Any], exp_name: str) -> Resume:
-    """`policy.learn.resume_training` resumes a run if there is one."""
+    """`resume`, or else True if `policy.learn.resume_training` is set and there is a run to resume."""
     return resume or bool(value_in(config, "policy.learn.resume_training") and runs_named(exp_name))
 
 
@@ -160,31 +168,38 @@ def check_continues(checkpoint: Checkpoint, config: Mapping[str, Any], task: Tas
             inform(f"The run's {key} was {stored[key]:,}, and is now {now}.")
 
 
-def last_evaluation_of(checkpoint: Checkpoint, folder: RunFolder) -> Line:
-    """The metrics of the run's last evaluation. Lines past its checkpoint tell of training that was lost."""
-    position = checkpoint.clock.env_step, checkpoint.clock.train_iter
-    lines = read_metrics(folder.path)
-    return last_evaluation([line for line in lines if (line["env_step"], line["train_iter"]) <= position])
+def resumed_position(checkpoint: Checkpoint, folder: RunFolder, custom: CustomModule | None) -> tuple[Clock, Line]:
+    """The run's clock, and the metrics of its last evaluation. Lines past the checkpoint tell of lost training."""
+    check_custom_fits(checkpoint, custom)
+    clock = checkpoint.clock.restored()
+    inform(f"Resuming {folder.path} from {clock.env_step:,} env steps.")
+    position = clock.env_step, clock.train_iter
+    lines = [line for line in read_metrics(folder.path) if (line["env_step"], line["train_iter"]) <= position]
+    return clock, last_evaluation(lines)
 
 
-def restore_run(checkpoint: Checkpoint, folder: RunFolder, learner: Learner) -> Histories:
-    """Restore the replay buffer and the random generators. The policy has the checkpoint's weights already."""
-    best = _best_history(folder, learner)
-    latest = checkpoint.history.model_copy(update={"best_eval_value": best.eval_value if best else None}, deep=True)
+def resumed_learner(
+    checkpoint: Checkpoint, folder: RunFolder, policy: BasePolicy, opened: OpenTask, interrupts: Interrupts
+) -> tuple[Learner, Histories]:
+    """Restore the new policy's weights and optimisers, the replay buffer, the scores and the random generators."""
+    load_weights(policy, checkpoint)
+    learner = Learner(policy, opened.batch_source(policy), interrupts)
     if folder.buffer.exists():
-        with read_buffer(folder.buffer, checkpoint, learner.policy.plan.sequence_steps) as arrays:
+        with read_buffer(folder.buffer, checkpoint, policy.plan.sequence_steps) as arrays:
             learner.restore(arrays)
-    elif isinstance(learner.policy.plan.source, Replay):
+    elif isinstance(policy.plan.source, Replay):
         notify(f"{folder.buffer} is missing, so the replay buffer starts empty.")
+    best = _best_history(folder, policy)
+    latest = checkpoint.history.model_copy(update={"best_eval_value": best.eval_value if best else None}, deep=True)
     with checkpoint.blamed_for_errors("random"):
         torch.set_rng_state(checkpoint.random.torch)
-        restore_generator(learner.policy.device, checkpoint.random.model_dump(exclude_none=True))
+        restore_generator(policy.device, checkpoint.random.model_dump(exclude_none=True))
         random.setstate(checkpoint.random.python)
-    return Histories(latest, best)
+    return learner, Histories(latest, best)
 
 
-def _best_history(folder: RunFolder, learner: Learner) -> History | None:
-    """`ckpt_best` may be newer than `ckpt_last`, so the best score is read from it."""
+def _best_history(folder: RunFolder, policy: BasePolicy) -> History | None:
+    """The history in `ckpt_best`, which may be newer than `ckpt_last`. None if there is no best that still counts."""
     if not folder.best.exists():
         return None
     try:
@@ -194,7 +209,7 @@ def _best_history(folder: RunFolder, learner: Learner) -> History | None:
         notify(f"{error} It is kept as {kept.name}, and the best checkpoint is chosen anew from here on.")
         return None
     # A score from before the env's mask was obeyed may have been earned with illegal actions.
-    before, now = (set(value_in(spec, "obs.fields") or ()) for spec in (best.spec, learner.policy.spec.to_plain()))
+    before, now = (set(value_in(spec, "obs.fields") or ()) for spec in (best.spec, policy.spec.to_plain()))
     return best.history if best.history.is_trained and before == now else None
 
 
@@ -209,7 +224,7 @@ def _mention_kept_options(policy: Mapping[str, Any], as_a_new_run: Mapping[str, 
 
 
 def _refuse_to_overwrite(folder: RunFolder) -> None:
-    """For a folder with no `ckpt_last`. Only a run that stopped before it had anything to show may start over."""
+    """Refuse a folder with no `ckpt_last`, unless its run stopped before it had anything to show."""
     path, advice = folder.path, "Start a new run without --resume."
     if (path / "config.json").is_file() and b'"ding_lite"' not in (path / "config.json").read_bytes():
         raise CheckpointError(f"{path} is not a ding_lite run: another program wrote its config.json.")

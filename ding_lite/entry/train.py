@@ -14,7 +14,7 @@ from ding_lite.entry.diagnostics import diagnose
 from ding_lite.entry.policies import custom_network, policy_class_for
 from ding_lite.entry.resolve import Experiment
 from ding_lite.entry.result import Result, TrainingEnd, conclude
-from ding_lite.entry.resume import Histories, last_evaluation_of, restore_run
+from ding_lite.entry.resume import Histories, resumed_learner, resumed_position
 from ding_lite.entry.session import Session
 from ding_lite.entry.warm_start import hand_over, warm_start
 from ding_lite.envs.section import EnvSetting
@@ -24,7 +24,7 @@ from ding_lite.experiment.run_folder import RunFolder, new_folder
 from ding_lite.experiment.trackers import Trackers
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy
-from ding_lite.policy.building import check_custom_fits, load_weights, new_policy, stored_spec
+from ding_lite.policy.building import new_policy, stored_spec
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import DivergenceError
 from ding_lite.utils.files import withdraw
@@ -54,7 +54,10 @@ class TrainOptions:
 
 
 def train(experiment: Experiment, session: Session, options: TrainOptions) -> Result:
-    """Nothing is written until the config, the envs and the policy have all proved usable."""
+    """Train until there is a reason to stop, choose the run's policy, and write `result.json`.
+
+    Nothing is written until the config, the envs and the policy have all proved usable.
+    """
     task, console = experiment.task, session.console
     options = replace(options, custom=options.custom or custom_network(experiment))
     time = TimeSpan(session.started, deadline=session.started + (experiment.run.max_seconds or math.inf))
@@ -66,12 +69,12 @@ def train(experiment: Experiment, session: Session, options: TrainOptions) -> Re
 
         remote = RemoteWorkers(experiment.run.parallel, task, experiment.policy)
 
-    with ExitStack() as envs:
-        opened = task.open(request, envs)
+    with ExitStack() as env_stack:
+        opened = task.open(request, env_stack)
         policy = _build_policy(experiment, opened, request.clock, options.custom, session)
         learner, histories, sample = _build_learner(experiment, opened, policy, options.custom, session, time)
         if remote:
-            workers = remote.start(opened, request, learner, options.custom, envs)
+            workers = remote.start(opened, request, learner, options.custom, env_stack)
         else:
             collector = opened.collector(policy) if request.training else None
             workers = Workers(collector, learner, EvalRunner(opened.evaluator(policy)))
@@ -94,10 +97,10 @@ def train(experiment: Experiment, session: Session, options: TrainOptions) -> Re
                 reason = loop.run()
                 checkpointer.save(final=True)
                 choice = Chooser(checkpointer, logger.history, workers.eval_runner, len(opened.eval_seeds)).choose()
-            envs.close()
+            env_stack.close()
         except BaseException as error:
             if options.saves_on_failure:
-                _save_after_failure(error, checkpointer, envs, session)
+                _save_after_failure(error, checkpointer, env_stack, session)
             raise
 
     session.what_is_saved = "The training is complete and saved"
@@ -112,18 +115,16 @@ def _open_request(experiment: Experiment, session: Session, options: TrainOption
     run, resumes, weights = experiment.run, experiment.resumes, experiment.resumes or experiment.starts_from
     clock, last_evaluation = Clock(), {}
     if resumes and session.folder:
-        check_custom_fits(resumes, options.custom)
-        clock, last_evaluation = resumes.clock.restored(), last_evaluation_of(resumes, session.folder)
-        session.console.say(f"Resuming {session.folder.path} from {clock.env_step:,} env steps.")
+        clock, last_evaluation = resumed_position(resumes, session.folder, options.custom)
     clock.max_env_step, clock.max_train_iter = run.max_env_step, run.max_train_iter
     collects_here = not (experiment.policy.offline or options.in_parallel)
     return OpenRequest(
         run.seed,
         clock,
         training=Share() if collects_here else None,
-        idle_envs="layout" if options.in_parallel else "evaluation",
+        other_envs="layout" if options.in_parallel else "evaluation",
         weights_spec=stored_spec(weights) if weights else None,
-        is_new_run=experiment.starts_from is not None,
+        is_warm_start=experiment.starts_from is not None,
         dynamic_seed=options.dynamic_seed,
         last_evaluation=last_evaluation,
     )
@@ -151,16 +152,14 @@ def _build_learner(
     time: TimeSpan,
 ) -> tuple[Learner, Histories, TrainingSample]:
     """A learner that stands where the run begins: at nothing, at its last checkpoint, or at another run's weights."""
-    resumes, starts_from = experiment.resumes, experiment.starts_from
-    if resumes:
-        load_weights(policy, resumes)
-    teacher = warm_start(policy, starts_from, custom) if starts_from else None
-    if experiment.policy.learn.learner.hook.handover_steps and not (teacher or resumes):
-        notify("handover_steps changes nothing, since this run does not start from another algorithm's weights.")
-    learner = Learner(policy, opened.batch_source(policy), session.interrupts)
-    if resumes and session.folder:
-        histories = restore_run(resumes, session.folder, learner)
+    starts_from, teacher = experiment.starts_from, None
+    if experiment.resumes and session.folder:
+        learner, histories = resumed_learner(experiment.resumes, session.folder, policy, opened, session.interrupts)
     else:
+        teacher = warm_start(policy, starts_from, custom) if starts_from else None
+        if experiment.policy.learn.learner.hook.handover_steps and not teacher:
+            notify("handover_steps changes nothing, since this run does not start from another algorithm's weights.")
+        learner = Learner(policy, opened.batch_source(policy), session.interrupts)
         histories = Histories(History(began_trained=starts_from is not None and starts_from.is_trained))
     sample = TrainingSample(histories.latest.rewards, learner.source.recorded)
     if teacher:
@@ -204,7 +203,9 @@ def _start_writing(
     return metrics
 
 
-def _save_after_failure(error: BaseException, checkpointer: Checkpointer, envs: ExitStack, session: Session) -> None:
+def _save_after_failure(
+    error: BaseException, checkpointer: Checkpointer, env_stack: ExitStack, session: Session
+) -> None:
     """Keep the last good state. Nothing here may hide `error`."""
     session.console.record("".join(traceback.format_exception(error)).rstrip(), logging.ERROR)
     session.what_is_saved = "The previous checkpoint is kept"
@@ -216,4 +217,4 @@ def _save_after_failure(error: BaseException, checkpointer: Checkpointer, envs: 
                 session.what_is_saved = "The run is saved"
             except Exception as failure:
                 notify(f"The last state could not be saved: {failure}")
-        envs.close()
+        env_stack.close()

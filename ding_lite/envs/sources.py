@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from ding_lite.envs.contract.adapter import follows_gymnasium, is_old_gym
 from ding_lite.envs.contract.factories import (
@@ -41,11 +41,12 @@ class EnvSource:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """The keys that the env takes by name, each with its default, or with `inspect.Parameter.empty`."""
     takes_any_key: bool = False
-    """Otherwise a key that is not in `parameters` is refused."""
+    """Whether `factory` also gets keys that are not in `parameters`. Otherwise those are refused."""
     takes_env_id: bool = False
-    """Whether `env.env_id` is among the keys that `factory` gets."""
+    """Whether `factory` also gets `env_id`, which is otherwise one of our options."""
     takes_section: bool = False
-    """Whether `factory` gets the whole section, our options included, as a `BaseEnv` does."""
+    """Whether `factory` gets the whole section, our options included, as a `BaseEnv` does. The two flags above
+    then make no difference."""
     is_batched: bool = False
     """Whether one object holds all the envs, in evaluation too."""
     constructor: Any = None
@@ -53,6 +54,26 @@ class EnvSource:
     hooks: EnvHooks = field(default_factory=EnvHooks)
     registered_arguments: Mapping[str, Any] = field(default_factory=dict)
     """The arguments that a Gymnasium id is registered with."""
+
+    @classmethod
+    def from_signature(cls, name: str, constructor: Any, factory: Callable[[Mapping[str, Any]], EnvFactory]) -> Self:
+        """A source whose keys are the parameters of `constructor`, and whose hooks are that class's."""
+        declared = list(inspect.signature(constructor).parameters.values())
+        takes_any_key = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)
+        if takes_any_key and isinstance(constructor, type):
+            declared += _inherited_parameters(constructor)
+        parameters: dict[str, Any] = {}
+        for parameter in _named(declared):
+            parameters.setdefault(parameter.name, parameter.default)
+        return cls(
+            name,
+            factory,
+            parameters,
+            takes_any_key,
+            takes_env_id="env_id" in parameters,
+            constructor=constructor,
+            hooks=hooks_of(constructor),
+        )
 
     def accepts(self, key: str) -> bool:
         return self.takes_any_key or key in self.parameters
@@ -103,7 +124,7 @@ def gymnasium_id(target: Any, cfg: EnvConfig) -> EnvSource | None:
     name = str(cfg.env_id)
     spec = gym_spec(name)
     if not spec.entry_point:
-        source = _by_signature(name, spec.vector_entry_point, partial(batched_version, spec))
+        source = EnvSource.from_signature(name, spec.vector_entry_point, partial(batched_version, spec))
         return replace(source, takes_env_id=False, is_batched=True, registered_arguments=spec.kwargs)
 
     def factory(keys: Mapping[str, Any]) -> EnvFactory:
@@ -115,7 +136,7 @@ def gymnasium_id(target: Any, cfg: EnvConfig) -> EnvSource | None:
                 arguments.pop(key, None)
         return GymFactory(env_id, arguments, gym_spec(env_id))
 
-    source = _by_signature(name, spec.entry_point, factory)
+    source = EnvSource.from_signature(name, spec.entry_point, factory)
     of_gymnasium_make = {"max_episode_steps": spec.max_episode_steps, "disable_env_checker": True}
     parameters = {**source.parameters, **of_gymnasium_make}
     return replace(source, parameters=parameters, takes_env_id=True, registered_arguments=spec.kwargs)
@@ -128,7 +149,7 @@ def batched_maker(target: Any, cfg: EnvConfig) -> EnvSource | None:
     return replace(_called_with_keys(target, cfg, BatchFactory), is_batched=True)
 
 
-def function(target: Any, cfg: EnvConfig) -> EnvSource | None:
+def env_function(target: Any, cfg: EnvConfig) -> EnvSource | None:
     """A function that takes the section's keys and returns an env."""
     if isinstance(target, type) or not callable(target) or hasattr(target, "step"):
         return None
@@ -153,7 +174,7 @@ SOURCE_KINDS: list[Callable[[Any, EnvConfig], EnvSource | None]] = [
     env_pool_id,
     gymnasium_id,
     batched_maker,
-    function,
+    env_function,
     gymnasium_class,
     section_class,
 ]
@@ -161,36 +182,17 @@ SOURCE_KINDS: list[Callable[[Any, EnvConfig], EnvSource | None]] = [
 
 
 def section_source(cls: Any) -> EnvSource:
-    source = _by_signature(_name_of(cls), cls, partial(ClassFactory, cls))
+    source = EnvSource.from_signature(_name_of(cls), cls, partial(ClassFactory, cls))
     return replace(source, takes_any_key=True, takes_section=True)
 
 
 def _called_with_keys(maker: Any, cfg: EnvConfig, factory_class: Callable[..., EnvFactory]) -> EnvSource:
-    source = _by_signature(_name_of(maker), maker, partial(factory_class, maker))
+    source = EnvSource.from_signature(_name_of(maker), maker, partial(factory_class, maker))
     if isinstance(maker, type):
         return source
     if cfg.env_id is not None and not source.accepts("env_id"):
         raise ConfigError(f"env.type is {source.name}, which takes no env_id, so env.env_id would be ignored.")
     return replace(source, takes_env_id=source.accepts("env_id"))
-
-
-def _by_signature(name: str, constructor: Any, factory: Callable[[Mapping[str, Any]], EnvFactory]) -> EnvSource:
-    declared = list(inspect.signature(constructor).parameters.values())
-    takes_any_key = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)
-    if takes_any_key and isinstance(constructor, type):
-        declared += _inherited_parameters(constructor)
-    parameters: dict[str, Any] = {}
-    for parameter in _named(declared):
-        parameters.setdefault(parameter.name, parameter.default)
-    return EnvSource(
-        name,
-        factory,
-        parameters,
-        takes_any_key,
-        takes_env_id="env_id" in parameters,
-        constructor=constructor,
-        hooks=hooks_of(constructor),
-    )
 
 
 def _constructors(cls: type) -> list[list[inspect.Parameter]]:

@@ -61,7 +61,7 @@ class _Match:
 
 
 class _Referee(Player):
-    """Seats two sides, the first in each seat in turn, and keeps every seat's return."""
+    """Plays side 0 against side 1, and keeps each seat's return. Side 0 takes the next seat in each episode."""
 
     def __init__(self, seating: Seating) -> None:
         self._seating, self.returns = seating, dict[int, np.ndarray]()

@@ -89,7 +89,7 @@ class RemoteWorkers:
         if custom:
             _packed(custom, f"{custom.argument}=")  # so that the error names the argument
             custom = custom._replace(module=copy.deepcopy(custom.module).cpu())
-        request = replace(request, weights_spec=policy.spec, is_new_run=False)
+        request = replace(request, weights_spec=policy.spec, is_warm_start=False)
         return roles.RoleSetup(self._task.shipped(self._plan.env_workers), request, type(policy), policy.cfg, custom)
 
     def __str__(self) -> str:

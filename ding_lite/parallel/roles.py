@@ -36,7 +36,7 @@ from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import Notice, captured
 from ding_lite.worker.evaluation import EvalRequest
 from ding_lite.worker.learner import Learner
-from ding_lite.worker.task import IdleEnvs, OpenRequest, OpenTask, Share, Task
+from ding_lite.worker.task import OpenRequest, OpenTask, OtherEnvs, Share, Task
 
 PULSE = "+"  # ends the name of a role's second socket
 _MOST_NOTICES, _LONGEST_NOTICE, _LONGEST_TRACEBACK = 20, 2000, 50_000
@@ -134,10 +134,10 @@ class RoleSetup:
     device: str = "cpu"
 
     def open(
-        self, stack: ExitStack, training: Share | None = None, idle_envs: IdleEnvs = "evaluation"
+        self, stack: ExitStack, training: Share | None = None, other_envs: OtherEnvs = "evaluation"
     ) -> tuple[OpenTask, BasePolicy]:
         request, cfg = self.request, self.policy_config.model_copy(update={"device": self.device})
-        task = self.task.open(replace(request, training=training, idle_envs=idle_envs), stack)
+        task = self.task.open(replace(request, training=training, other_envs=other_envs), stack)
         stack.enter_context(torch_threads(cfg.num_threads))
         stream = (*training.stream, request.clock.env_step) if training else ()
         policy = new_policy(self.policy_class, cfg, task.spec, self.custom, request.seed, request.clock, stream)
@@ -147,7 +147,7 @@ class RoleSetup:
 
 def collecting(index: int, envs: slice, setup: RoleSetup, generation: int, link: Link, stack: ExitStack) -> None:
     """Answer each request with one rollout, made with the weights that came with the request."""
-    task, policy = setup.open(stack, Share(envs, (index, generation)), idle_envs=None)
+    task, policy = setup.open(stack, Share(envs, (index, generation)), other_envs=None)
     collector, weights, answered = task.collector(policy), Weights(policy), 0
     layout = rollout_layout(task, policy, envs.stop - envs.start)
     link.progress = lambda: (answered, collector.progress)
@@ -210,7 +210,7 @@ def learning(
     stack: ExitStack,
 ) -> None:
     """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
-    task, policy = setup.open(stack, idle_envs="layout")
+    task, policy = setup.open(stack, other_envs="layout")
     policy.load_state_dict(state)
     learner, layout = Learner(policy, task.batch_source(policy)), rollout_layout(task, policy, setup.task.env_num)
     learner.restore(data)

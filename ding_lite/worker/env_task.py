@@ -134,30 +134,32 @@ class OpenEnvs(OpenTask):
         self._task, self._request, self._stack = task, request, stack
         self._weights_spec = request.weights_spec if isinstance(request.weights_spec, EnvSpec) else None
         # A run that goes on with its weights must read masks as it did.
-        self._mask_search = self._weights_spec.mask_search if self._weights_spec and not request.is_new_run else None
-        self._managers: list[EnvManager] = []
+        self._mask_search = self._weights_spec.mask_search if self._weights_spec and not request.is_warm_start else None
         self._video: VideoRecorder | None = None
         self._lendings = 0
         self.most_scores = task.evaluation_envs.cfg.n_evaluator_episode
         self.eval_seeds = evaluation_seeds(request.seed, self.most_scores)
+        self._training: EnvManager | None = None
+        self._other: EnvManager | None = None
         if request.training:
-            self._launch_training_envs(request.training)
-        if request.idle_envs == "layout":
-            self._launch_idle_envs(task.training_envs, most=1)
-        elif request.idle_envs == "evaluation" and not (request.training and task.lends_envs):
-            self._launch_idle_envs(task.evaluation_envs)
-        self.first_manager = self._managers[0]  # of the training envs, if this process has any
-        self.evaluation_manager = self._managers[-1]
+            self._training = self._launch_training_envs(request.training)
+        if request.other_envs == "layout":
+            self._other = self._launch_other_envs(task.training_envs, most=1)
+        elif request.other_envs == "evaluation" and not (request.training and task.lends_envs):
+            self._other = self._launch_other_envs(task.evaluation_envs)
+        managers = [manager for manager in (self._training, self._other) if manager is not None]
+        self.first_manager = managers[0]  # the training envs', or else the only one
+        self.evaluation_manager = managers[-1]  # the evaluation envs', or else the only one
         self.wrappers = self.first_manager.description.wrappers
         env_spec = self.first_manager.spec.with_action_format_of(self.evaluation_manager.spec)
         self.spec = self._as_the_weights_read_it(self._policy_spec(env_spec))
 
     def batch_source(self, policy: Policy) -> BatchSource:
-        task, source = self._task, policy.plan.source
-        is_held_out = task.evaluation_envs is not task.training_envs and self._request.idle_envs == "evaluation"
+        task, source, manager = self._task, policy.plan.source, self.evaluation_manager
+        is_held_out = task.evaluation_envs is not task.training_envs and self._request.other_envs == "evaluation"
         if is_held_out and isinstance(source, Replay) and source.hindsight:
-            self._launch_idle_envs(task.training_envs, most=1)  # goals are relabelled with the training envs' rewards
-        return batch_source(policy, derive_seed(self._request.seed, Stream.BUFFER), self._managers[-1])
+            manager = self._launch_other_envs(task.training_envs, most=1)  # whose rewards score the relabelled goals
+        return batch_source(policy, derive_seed(self._request.seed, Stream.BUFFER), manager)
 
     def collector(self, policy: Policy) -> Collector:
         self._collector = Collector(self.first_manager, policy, self._task.training_envs.cfg.manager.info_keys or ())
@@ -201,7 +203,7 @@ class OpenEnvs(OpenTask):
     def _as_the_weights_read_it(self, spec: EnvSpec) -> EnvSpec:
         """The layout that any loaded weights were trained on, with this env's mask. Loading explains a misfit."""
         known = self._weights_spec
-        if known is None or not known.fits(spec if self._request.idle_envs else spec.with_action_format_of(known)):
+        if known is None or not known.fits(spec if self._request.other_envs else spec.with_action_format_of(known)):
             return spec
         if spec.mask_parts and not known.mask_parts:
             self._mention_unread_mask()
@@ -209,30 +211,30 @@ class OpenEnvs(OpenTask):
         return EnvSpec(known.obs.observed.with_mask(mask), known.action)
 
     def _mention_unread_mask(self) -> None:
-        """For weights that read a mask with parts as one more input."""
+        """Warn of weights that read a mask with parts as one more input, and refuse to start a new run from them."""
         problem = f"These weights are from a release that did not obey a mask like {self._task.name}'s, which has parts"
-        if self._request.is_new_run:
+        if self._request.is_warm_start:
             raise ConfigError(f"{problem}. A run that started from them would take illegal actions. Train anew.")
         notify(f"{problem}. They act as they did, and may take illegal actions. A new run obeys the mask.")
 
     def _training_seed(self, share: Share) -> int:
-        """A resumed run must not replay its first episodes, so the step count goes into the seed."""
+        """The training envs' seed. It depends on the step count, so that a resumed run plays new episodes."""
         request = self._request
         step = request.clock.env_step if request.dynamic_seed else 0
         return derive_seed(request.seed, Stream.COLLECTOR, step, *share.stream)
 
-    def _launch_training_envs(self, share: Share) -> None:
+    def _launch_training_envs(self, share: Share) -> EnvManager:
         clock = self._request.clock
         steps_left = (clock.max_env_step or math.inf) - clock.env_step
         manager = self._task.training_envs.collector_manager(share.envs, steps_left)
         manager.mask_search = self._mask_search or ("step" if self._task.lends_envs else "reset")
         manager.seed(self._training_seed(share), self._request.dynamic_seed)
         self._launch(manager)
+        return manager
 
-    def _launch_idle_envs(self, envs: EnvSection, most: int | None = None) -> None:
+    def _launch_other_envs(self, envs: EnvSection, most: int | None = None) -> EnvManager:
         """Launch envs that no collector steps, and check that they are like any training envs."""
-        request = self._request
-        training = self._managers[0] if request.training else None
+        request, training = self._request, self._training
         training_has_mask = training is not None and training.spec.obs.has_outside_mask
         manager = envs.evaluator_manager(training, most, request.video_folder)
         manager.mask_search = self._mask_search or ("always" if training_has_mask else "step")
@@ -252,25 +254,26 @@ class OpenEnvs(OpenTask):
         if request.video_folder and not envs.records_its_own_videos:
             self._video = self._stack.enter_context(VideoRecorder(manager, Path(request.video_folder)))
             inform(f"Videos: {self._video.folder}")
+        return manager
 
     def _launch(self, manager: EnvManager) -> None:
+        """Launch the manager. If an env's constructor fails while another env is open, suggest having only one."""
         self._stack.callback(_close_or_warn, manager)
         try:
             manager.launch()
         except EnvError as error:
             several_at_once = manager.env_num > 1 and manager.kind in ("subprocess", "async_subprocess")
-            another_is_open = bool(self._managers or error.env_id or several_at_once)
+            another_is_open = bool(self._training or self._other or error.env_id or several_at_once)
             if another_is_open and error.call is Call.BUILD and error.raised not in (None, "TypeError"):
                 error.args = (f"{error}\n\n{_ONLY_ONE}",)
             raise
-        self._managers.append(manager)
 
     def _start_training_episodes(self, manager: EnvManager, share: Share) -> None:
         manager.seed(self._training_seed(share), self._request.dynamic_seed)
         manager.reset()
 
     def _return_borrowed_envs(self) -> None:
-        """After an evaluation that played in the training envs."""
+        """If an evaluation has played in the training envs, start new training episodes in them."""
         if not (self._task.lends_envs and self._request.training):
             return
         self._start_training_episodes(self.evaluation_manager, self._request.training)

@@ -19,6 +19,7 @@ from ding_lite.worker.training_sample import TrainingSample
 
 _TRAINING = EvalRequest()
 _WARM_UP_CHUNK = 2000
+_MOST_STEPS_AT_FIRST, _MOST_UPDATES_AT_FIRST = 5000, 1000  # between two evaluations; the second is for offline runs
 _EVALUATION_SHARE = 0.1  # of the training between two evaluations
 _STEPS_FOR_AN_UPDATE = 10  # env steps that cost about as much as a gradient step
 
@@ -97,6 +98,7 @@ class Loop:
         largest = size if is_warming_up else 1.5 * size
         if clock.max_env_step is not None and clock.max_env_step - clock.env_step < largest:
             size = clock.max_env_step - clock.env_step
+        # Callbacks get the means of this round alone, and the next line of metrics those since the last line.
         since_the_last_line = collector.means.take_sums()
         rollout = collector.collect(size, is_warming_up, collection.episodes)
         of_this_round = collector.means.take_sums()
@@ -119,20 +121,23 @@ class Loop:
                     break
 
     def _evaluation_is_due(self) -> bool:
-        """Decided by counts, never by time, so that one seed gives one run."""
+        """Whether to evaluate now. This follows counts and never time, so that one seed gives one run.
+
+        Without `eval_freq`, that is after the usual gap. A costly evaluation waits longer, up to a tenth of the run.
+        """
         clock, history, every = self._clock, self._history, self._policy.cfg.eval.evaluator.eval_freq
         steps, updates = clock.env_step - history.eval_env_step, clock.train_iter - history.eval_train_iter
         if every or not updates:
             return updates >= (every or 1)
         # An evaluation resets the envs that it borrows, so training must first see an episode to its end.
-        has_ended_one = self._collector is not None and self._collector.episodes > self._episodes_when_evaluated
-        if self._task.lends_envs and self._collector and not has_ended_one and steps <= 2 * history.eval_steps:
+        an_episode_has_ended = self._collector is not None and self._collector.episodes > self._episodes_when_evaluated
+        if self._task.lends_envs and self._collector and not an_episode_has_ended and steps <= 2 * history.eval_steps:
             return False
         step_limit, update_limit = clock.max_env_step or inf, clock.max_train_iter or inf
         if self._collector:
-            is_due = steps >= max(min(5000, step_limit / 10), clock.env_step / 20)
+            is_due = steps >= _usual_gap(clock.env_step, step_limit, _MOST_STEPS_AT_FIRST)
         else:
-            is_due = updates >= max(min(1000, update_limit / 10), clock.train_iter / 20)
+            is_due = updates >= _usual_gap(clock.train_iter, update_limit, _MOST_UPDATES_AT_FIRST)
         # With a stop value, to evaluate later would be to stop later.
         may_wait = self._task.stop_value is None and steps < step_limit / 10 and updates < update_limit / 10
         is_costly = history.eval_steps > _EVALUATION_SHARE * (steps + _STEPS_FOR_AN_UPDATE * updates)
@@ -142,10 +147,10 @@ class Loop:
         history = self._history
         is_untrained = not (history.is_trained or self._clock.train_iter)
         lacks_a_best = history.is_trained and history.best_eval_value is None  # loaded weights, or ckpt_best is lost
-        was_stopped_in_one = self._learner.source.ended_a_round and self._evaluation_is_due()
+        was_stopped_while_evaluating = self._learner.source.ended_a_round and self._evaluation_is_due()
         if is_untrained and history.eval_value is None and not history.eval_steps:
             self._evaluate(begin=True, wait=False, request=EvalRequest("untrained"))
-        elif lacks_a_best or was_stopped_in_one:
+        elif lacks_a_best or was_stopped_while_evaluating:
             self._evaluate(begin=True, wait=False)
 
     def _evaluate(self, begin: bool, wait: bool, request: EvalRequest = _TRAINING) -> None:
@@ -188,3 +193,8 @@ class Loop:
             )
         if self._collector and (keys := self._collector.unseen_info_keys()):
             notify(f"env.manager.info_keys has {keys}, which never appeared in an info.")
+
+
+def _usual_gap(done: int, limit: float, most_at_first: int) -> float:
+    """The steps between two evaluations: a tenth of the run or `most_at_first`, and later 5% of the steps so far."""
+    return max(min(most_at_first, limit / 10), done / 20)

@@ -23,7 +23,7 @@ from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import Evaluating
 from ding_lite.worker.ranking import Ranking
 
-IdleEnvs = Literal["evaluation", "layout"] | None
+OtherEnvs = Literal["evaluation", "layout"] | None
 """The envs that a process opens beside any training envs. "layout" is one training env, to learn its shapes from."""
 
 
@@ -52,9 +52,9 @@ class OpenRequest:
     seed: int
     clock: Clock
     training: Share | None = None
-    idle_envs: IdleEnvs = "evaluation"
+    other_envs: OtherEnvs = "evaluation"
     weights_spec: Spec | None = None  # of any weights to be loaded, whose observations must be read as in training
-    is_new_run: bool = False  # it only starts from those weights, and so may gain or lose a mask
+    is_warm_start: bool = False  # a new run starts from those weights, and so may gain or lose a mask
     dynamic_seed: bool = True
     video_folder: str | None = None
     last_evaluation: Line = field(default_factory=dict)  # of the run that is resumed
