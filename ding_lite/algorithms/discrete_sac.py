@@ -26,7 +26,10 @@ class DiscreteSACConfig(SACConfig):
 
 
 class DiscreteSACPolicy(OffPolicyActorCritic):
-    """Each element of a MultiDiscrete action gets heads of its own, which learn as if it acted alone."""
+    """SAC with a categorical actor, and critics that give a Q-value for each discrete action.
+
+    Each element of a MultiDiscrete action gets heads of its own, which learn as if it acted alone.
+    """
 
     Config = DiscreteSACConfig
     cfg: DiscreteSACConfig
@@ -76,7 +79,7 @@ class DiscreteSACPolicy(OffPolicyActorCritic):
         return metrics | self.temperature.step(entropy, target_entropy)
 
     def _next_value(self, batch: Batch, alpha: Tensor) -> Tensor:
-        """Σₐ π(a)·(Q_target(a) − α·log π(a)) at `batch.next_obs`, for each head: (B, K)."""
+        """The soft value of `batch.next_obs`, Σₐ π(a)·(Q_target(a) − α·log π(a)): (batch, action heads)."""
         log_probs = self.outputs.distribution(self.actor(batch.next_obs), batch.next_obs).log_probs
         # An absent agent makes no choice, so it earns no entropy bonus.
         live_log_probs = log_probs if batch.next_live is None else log_probs * batch.next_live[:, None, None]

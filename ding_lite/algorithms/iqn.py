@@ -25,7 +25,10 @@ class IQNConfig(QConfig):
 
 
 class IQNPolicy(QLearning):
-    """Actions are chosen at evenly spaced fractions, so that a saved policy is deterministic."""
+    """Q-learning of return quantiles at fractions τ that are drawn anew for each update.
+
+    Actions are chosen at evenly spaced fractions, so that a saved policy is deterministic.
+    """
 
     Config = IQNConfig
     cfg: IQNConfig
@@ -39,7 +42,10 @@ class IQNPolicy(QLearning):
         return ImplicitQuantileNetwork(self.trunk, self.outputs.choices, sizes, sizes.quantile_embedding_size)
 
     def table(self, network: nn.Module, obs: Tensors, noisy: bool | Tensor | None = True) -> Tensor:
-        """Quantiles (B, K, N, fractions), at the fractions `noisy` if that is a tensor, or else evenly spaced."""
+        """The return's quantiles for each action: (batch, action heads, choices, fractions).
+
+        If `noisy` is a tensor, it holds the quantile fractions. Otherwise they are evenly spaced.
+        """
         fractions = noisy if isinstance(noisy, Tensor) else self._midpoints
         return self.outputs.by_head(network(obs, fractions))
 

@@ -1,4 +1,7 @@
-"""REINFORCE (Williams 1992): follow the returns of whole episodes. With no critic, a time limit is an ending."""
+"""REINFORCE (Williams 1992): a policy gradient weighted by the discounted returns of whole episodes.
+
+There is no critic to bootstrap from, so a time limit counts as a true ending.
+"""
 
 from collections.abc import Iterator
 from typing import Literal

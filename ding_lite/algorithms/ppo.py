@@ -54,7 +54,10 @@ class PPOConfig(GradientConfig, TeamOption):
         return self
 
     def defaults_for(self, env_steps: int) -> dict[str, Any]:
-        """Longer runs get larger batches and a decaying learning rate. At a constant rate they unlearn again."""
+        """Defaults for long runs: larger batches and a decaying learning rate.
+
+        At a constant rate, a long run unlearns what it has learnt.
+        """
         defaults: dict[str, Any] = {}
         if env_steps >= 100_000:
             defaults |= {"learn.lr_scheduler": dict(type="linear"), "learn.batch_size": 256}

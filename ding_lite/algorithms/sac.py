@@ -75,7 +75,10 @@ class SACPolicy(OffPolicyActorCritic):
         return {"control": self.sample(obs, noise)[0]}
 
     def sample(self, obs: Tensors, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The actor's actions for standard normal `noise`, (B, D) or (B, samples, D), and their log-probabilities."""
+        """Sample actions from the actor with standard normal `noise`. Returns them and their log-probabilities.
+
+        `noise` and the actions are (batch, action size), or (batch, samples, action size) for several in each row.
+        """
         output = self.actor(obs)
         if noise.ndim == 3:
             output = output[:, None]

@@ -112,7 +112,7 @@ class TD3Policy(OffPolicyActorCritic):
         return metrics
 
     def phase(self) -> bool:
-        """Whether the actor's step is due."""
+        """Whether this update trains the actor too, as one in every `actor_update_freq` does."""
         return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0
 
     def improve_actor(self, batch: Batch) -> Metrics:

@@ -46,7 +46,10 @@ class XQCConfig(SoftConfig, OffPolicyConfig, AtomsOption):
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=16)
 
     def defaults_for(self, env_steps: int) -> dict[str, Any]:
-        """A decaying learning rate. Growing weights would shrink the effective rate, but XQC's keep a fixed norm."""
+        """Default to a linearly decaying learning rate, for a run of any length.
+
+        In other algorithms growing weights shrink the effective rate, but XQC's weights keep a fixed norm.
+        """
         return {"learn.lr_scheduler": dict(type="linear", min_lr_lambda=0.1)}
 
 
@@ -95,7 +98,7 @@ class XQCPolicy(SACPolicy):
         return metrics | {"target_q": target_q, "priority": cross_entropy}
 
     def phase(self) -> bool:
-        """Whether the actor's step is due."""
+        """Whether this update trains the actor too, as one in every `actor_update_freq` does."""
         return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0
 
     def finish_update(self, batch: Batch, metrics: Metrics) -> None:
@@ -103,7 +106,7 @@ class XQCPolicy(SACPolicy):
             warn_of_clipped_returns(self._support, metrics)
 
     def get_extra_state(self) -> str:
-        """Add the atoms' values, which `widen_support` may have changed."""
+        """The state to checkpoint, with the atoms' values added, since `widen_support` may have changed them."""
         state = json.loads(super().get_extra_state())
         state["support"] = self._support.tolist()
         return json.dumps(state)

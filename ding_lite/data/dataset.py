@@ -1,4 +1,4 @@
-"""Recorded transitions, checked against an env as strictly as that env's own steps are."""
+"""Converts between a dataset's named arrays and a `Rollout`, checking them as strictly as an env's own steps."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ Headings = dict[str, tuple[str, ...]]
 
 @dataclass(frozen=True)
 class TableOptions:
-    """The options of `policy.collect` that settle what a table's file leaves in doubt."""
+    """The options of `policy.collect` for reading a table's file. None leaves each to be detected."""
 
     encoding: str | None = None
     decimal: str | None = None
@@ -30,7 +30,7 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class DatasetContent:
-    """What was read from a file or a DataFrame."""
+    """A dataset's arrays by name, as read from a file or a DataFrame, and where each came from."""
 
     arrays: Arrays
     given: frozenset[str]  # the arrays that the source itself has, by our names; any others were derived
@@ -43,7 +43,7 @@ class DatasetContent:
 
 
 def column_name(root: str, key: str, is_only: bool) -> str:
-    """A field's array name: "obs" if it `is_only` field of the observation, and otherwise such as "obs/cash"."""
+    """A field's array name in a dataset, such as "obs/cash"; or just `root`, such as "obs", if it is the only field."""
     return root if is_only and key != MASK else f"{root}/{key}"
 
 
@@ -57,7 +57,10 @@ def column_shapes(spec: EnvSpec) -> dict[str, tuple[int, ...]]:
 
 
 def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:
-    """The inverse of `as_rollout`. Each env's rows are put together, and where they stop counts as a time limit."""
+    """A rollout as a dataset's named arrays: the inverse of `as_rollout`.
+
+    Each env's rows are put together, and an episode that is unfinished at their end is marked as truncated.
+    """
     rows = rollout.select(rollout.env_id.argsort(kind="stable"))
     columns = {
         "reward": rows.reward,
@@ -76,9 +79,10 @@ def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:
 def as_rollout(
     columns: Arrays, spec: EnvSpec, for_values: bool = True, ignore_done: bool = False
 ) -> tuple[Rollout, np.ndarray]:
-    """The named arrays as a `Rollout`, with actions as the env takes them; and whether each row has a known next_obs.
+    """Check a dataset's named arrays against the env. Returns a `Rollout`, and which rows have a known next_obs.
 
-    An error names the field and row that do not fit. Unless the data is `for_values`, only obs and action are needed.
+    Actions stay as the env takes them. An error names the field and row that do not fit. `for_values` says that the
+    algorithm learns values, and so needs rewards and endings; otherwise only obs and action are needed.
     """
     checker = _Checker(columns)
     if for_values or "reward" in columns:

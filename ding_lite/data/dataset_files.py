@@ -42,7 +42,7 @@ _MOST_UNWRITTEN_BYTES = 100_000_000  # a writer may leave out flags or rewards t
 _ADVICE = "A dataset is held in memory whole, so save a part of it."
 
 NamedArray = tuple[str, np.ndarray | None]
-"""An array under the file's name for it. None stands for one that has no meaning here, and so is not read."""
+"""An array's name in the file, and the array. That is None for a name that is not used, and so is not read."""
 
 
 def write_dataset(file: BinaryIO, columns: Mapping[str, Any]) -> None:
@@ -56,7 +56,7 @@ def read_dataset(
     option: str = "policy.collect.data_path",
     table_options: TableOptions | None = None,
 ) -> DatasetContent:
-    """Read a path or a DataFrame, which the config gives as `option`.
+    """Read the dataset at a path or in a DataFrame. `option` is the config key that gave it, for errors.
 
     `columns`, `shapes` and `table_options` are for a table: see `table_content`.
     """
@@ -132,7 +132,7 @@ def _is_used(name: str) -> bool:
 
 
 def _is_table(path: Path) -> bool:
-    """Parquet is told by its content, and other tables by their suffix."""
+    """Whether `path` is a table, rather than named arrays. Parquet is told by its content, other tables by suffix."""
     if path.is_dir():
         return not any(path.rglob("metadata.json")) and any(path.rglob("*.parquet"))
     if path.name in _MINARI_FILES or _is_npz(path) or _first_bytes(path) == _HDF5:
@@ -262,7 +262,7 @@ def _minari(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _opened_minari(data: Path) -> Any:
-    """A `MinariDataset`, once its metadata and size are checked. Minari itself trusts the one and ignores the other."""
+    """Open a `MinariDataset`, after checking its metadata, which Minari trusts, and its size, which Minari ignores."""
     minari = import_extra("minari", "offline", "A Minari dataset")
     metadata = json.loads((data / "metadata.json").read_bytes())
     missing = [key for key in ("observation_space", "action_space") if key not in metadata]

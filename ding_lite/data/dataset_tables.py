@@ -1,4 +1,4 @@
-"""Logged transitions in a table, one for each row, as arrays by role: obs, action, reward and so on.
+"""Reads a table with one logged transition in each row into arrays by role: obs, action, reward and so on.
 
 `table_files` reads the file, `table_cells` turns cells into numbers, and `table_order` sorts the rows.
 """
@@ -48,7 +48,7 @@ def table_content(
     spellings: Mapping[str, str],
     options: TableOptions,
 ) -> DatasetContent:
-    """The arrays in a table, in the order of its episodes and steps.
+    """Read a table's file or a DataFrame into a dataset's arrays, sorted by episode and step.
 
     `columns` is `policy.collect.columns`. `shapes` has one row's shape for each array of observations or actions, and
     `spellings` maps other libraries' names for those arrays to ours.
@@ -98,7 +98,10 @@ def table_array(frame: pd.DataFrame, role: str, names: Sequence[str], shape: tup
 def _array(
     frame: pd.DataFrame, role: str, names: Sequence[str], shape: tuple[int, ...], decimal: str | None
 ) -> np.ndarray:
-    """`decimal` is the mark for a text column whose own cells leave it in doubt. None refuses such a column."""
+    """The numbers in the columns `names`, as one array of (rows, *shape). `role` names the array in errors.
+
+    `decimal` is the mark for a text column whose own cells leave it in doubt. None refuses such a column.
+    """
     if not names:
         raise ContractViolation(f"policy.collect.columns names nothing for {role}.")
     array = np.concatenate([column_numbers(frame[name], decimal).reshape(len(frame), -1) for name in names], 1)
@@ -127,7 +130,10 @@ class _ColumnRoles:
             )
 
     def find_data(self, rows: Rows) -> DataStart | None:
-        """The header is the first row with the most of the headings that are looked for. Rows above it are titles."""
+        """Find where the data starts among a file's first `rows`, or return None if no row has several cells.
+
+        The header is the first row with the most of the headings that are looked for. Rows above it are titles.
+        """
         candidates = [index for index, row in enumerate(rows) if sum(map(bool, row)) > 1]
         if not candidates:
             return None
@@ -254,7 +260,10 @@ def _by_number(numbered: list[re.Match[str]]) -> list[str]:
 
 
 def _in_the_order_of(obs_names: list[str], next_names: list[str]) -> list[str]:
-    """Columns such as next_x and next_y go in the order of x and y, however the table or the config lists them."""
+    """Reorder the next observation's columns, such as next_x and next_y, to match the observation's, x and y.
+
+    If the names do not pair up, `next_names` keeps the order in which the table or the config lists them.
+    """
 
     def stem(name: str) -> str:
         return re.sub(r"next|[\W_]", "", name.lower())

@@ -10,7 +10,7 @@ _FEWEST_ROWS = 8
 
 
 class EvenSample:
-    """Keeps up to `rows` random rows of evenly spaced batches, from fewer than `most` batches.
+    """Keeps up to `rows` random rows from each of fewer than `most` batches, evenly spaced along a stream.
 
     Whenever it is full, it drops every second batch and doubles the spacing.
     """

@@ -26,7 +26,10 @@ class Priorities:
         self._tree.set(changed, self._tree.leaves[changed])
 
     def draw(self, rng: np.random.Generator, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        """One slot from each of `count` equal strata, and the weights (1/P)^β, scaled to a largest of 1."""
+        """Draw `count` slots by priority. Returns them, and their importance weights (1/P)^β scaled to a largest of 1.
+
+        One slot comes from each of `count` equal strata of the total priority.
+        """
         slots = self._tree.find((np.arange(count) + rng.random(count)) / count)
         priority = self._tree.leaves[slots]
         return slots, ((priority.min() / priority) ** beta).astype(np.float32)
@@ -55,7 +58,7 @@ class Priorities:
 
 
 class SumTree:
-    """Finds leaves in proportion to their priorities. A whole batch goes through the tree together."""
+    """A sum tree, for sampling leaves in proportion to their priorities. A whole batch is looked up at once."""
 
     def __init__(self, capacity: int) -> None:
         self._levels: list[np.ndarray] = []  # leaves first; a row holds one node's children

@@ -159,7 +159,10 @@ class ReplayBuffer:
         return {key: array.take(frames if key in self._stacked else slots, axis=0) for key, array in self.obs.items()}
 
     def walk(self, slots: np.ndarray, steps: int, backwards: bool = False) -> np.ndarray:
-        """(slots, up to steps + 1): each slot and the transitions after or before it, padded with -1."""
+        """Follow each slot's episode for up to `steps` transitions, forwards or `backwards`, and return their slots.
+
+        The result is (slots, up to steps + 1). Each row begins with the slot itself, and is padded with -1.
+        """
         columns = [slots]
         for _ in range(steps):
             if backwards:
@@ -185,7 +188,10 @@ class ReplayBuffer:
         self._transitions = int(np.count_nonzero(self.starts[: self.capacity]))
 
     def _keep(self, rollout: Rollout, frame_stack: int) -> np.ndarray:
-        """Chain `rollout` in a buffer of its own, and copy that to the slots past the ring."""
+        """Store `rollout` in the slots past the ring, which are never overwritten, and return its transitions' slots.
+
+        It is linked in a buffer of its own first, and copied from there.
+        """
         apart = ReplayBuffer(len(self.reward) - self.capacity, rollout.obs, rollout.action, frame_stack)
         _, slots = apart.add(rollout)
         columns = self._columns()
@@ -226,7 +232,7 @@ class ReplayBuffer:
             slots = older
 
     def _frames(self, slots: np.ndarray) -> np.ndarray:
-        """(slots, depth): where each stack's frames are, oldest first."""
+        """The slots that hold each observation's stacked frames, oldest first: (slots, frames in a stack)."""
         frames = [slots]
         for _ in range(self._depth - 1):
             frames.append(self.earlier[frames[-1]])

@@ -1,4 +1,4 @@
-"""Stretches of episodes from a replay buffer, for recurrent networks and multi-step corrections."""
+"""Reads sequences of consecutive steps from a replay buffer, for recurrent networks and multi-step corrections."""
 
 from dataclasses import dataclass
 
@@ -72,7 +72,7 @@ class SequenceIndex:
         return np.asarray(buffer.starts[slots] & ((self.place[slots] == 0) | ~buffer.starts[buffer.earlier[slots]]))
 
     def steps(self, heads: np.ndarray) -> np.ndarray:
-        """(heads, up to length): each sequence's slots, padded with -1."""
+        """The slots of the sequences that begin at `heads`: (heads, up to length), padded with -1."""
         steps = self._buffer.walk(heads, self._length - 1)
         steps = np.where(np.arange(steps.shape[1]) < self._length - self.place[heads, None], steps, -1)
         return steps[:, (steps >= 0).any(0)]

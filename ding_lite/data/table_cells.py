@@ -1,4 +1,4 @@
-"""The cells of a logged table as numbers. A cell that could be read in two ways is refused."""
+"""Converts the cells of a logged table to numbers. A cell that could be read in two ways is refused."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,9 @@ _THREE_DIGITS = re.compile(r"[-+]?\d{3}")
 
 
 def table_decimal_mark(frame: pd.DataFrame, value_names: Sequence[str], separator: str | None) -> str | None:
-    """The decimal mark for the columns whose own cells, such as 1.250, leave it in doubt. None if the table does too.
+    """The table's decimal mark, "." or ",", or None if the table leaves it in doubt.
+
+    It is for the columns whose own cells, such as 1.250, could be read either way.
 
     Only the columns that are read as numbers, `value_names`, can prove a decimal comma: "1,2" may be a label.
     """
@@ -44,7 +46,10 @@ def table_decimal_mark(frame: pd.DataFrame, value_names: Sequence[str], separato
 
 
 def column_numbers(column: "pd.Series[Any]", decimal: str | None) -> np.ndarray:
-    """(rows,), or (rows, n) if each cell holds a list. `decimal` applies where the column's own cells prove no mark."""
+    """A column's cells as numbers: (rows,), or (rows, n) if each cell holds a list of n.
+
+    `decimal` is the decimal mark to use where the column's own cells prove none.
+    """
     _refuse(column, column.isna().to_numpy(), "")
     if isinstance(column.iloc[0], str) and column.iloc[0].lstrip().startswith("["):  # an array, as `to_csv` prints it
         arrays = [_printed_array(str(cell)) for cell in column]

@@ -1,4 +1,4 @@
-"""The one reader of users' tables: CSV and other text, JSON, xlsx and Parquet, also inside a .gz or .zip.
+"""Reads users' tables: CSV and other text, JSON, xlsx and Parquet, also inside a .gz or .zip.
 
 The reader finds the encoding and the separator, and parts the title and header rows from the data. What the cells mean
 is left to the caller: `dataset_tables` for logged transitions, and `dizoo.trading.prices` for prices.
@@ -89,7 +89,9 @@ def read_table(
     encoding: str | None = None,
     sheet: str | int | None = None,
 ) -> RawTable:
-    """Read a file, whose format is told by its content, or take a DataFrame apart. Errors call the source "it".
+    """Read a table's cells from a DataFrame, or from a file, whose content tells its format.
+
+    Errors call the source "it", so the caller must put its name in front.
 
     `encoding` is that of a text file; by default chardet detects it. `sheet` is a workbook's sheet, by name or by
     number from 0; by default the one that holds the table.
@@ -127,7 +129,10 @@ def _file_content(source: str | os.PathLike[str], max_bytes: float) -> bytes:
 
 
 def _read_within(file: IO[bytes] | gzip.GzipFile, max_bytes: float, declared_size: int = 0) -> bytes:
-    """Read in pieces, since a pipe, a device or a .gz declares no size, and stop at the limit or the memory's end."""
+    """Read all of `file`, and raise as soon as it passes `max_bytes` or the available memory.
+
+    It is read in pieces, since a pipe, a device or a .gz declares no size.
+    """
     content = io.BytesIO()
     piece = file.read(_PIECE_BYTES)
     memory_per_byte = 1 if piece.startswith((_GZIP, _ZIP, _PARQUET)) else _TEXT_MEMORY
@@ -161,7 +166,7 @@ def _unzipped(data: bytes, max_bytes: float) -> bytes:
 
 
 def _from_frame(frame: pd.DataFrame, description: str) -> RawTable:
-    """Each level of the headings is a header row, and each level of the index is a column."""
+    """A DataFrame as a `RawTable`. Each level of its headings is a header row, and each level of its index a column."""
     depth = frame.columns.nlevels
     headings: list[Any] = [heading if depth > 1 else (heading,) for heading in frame.columns]
     columns = [frame.iloc[:, position].reset_index(drop=True) for position in range(frame.shape[1])]
@@ -199,7 +204,10 @@ def _from_parquet(data: bytes, kind: TableKind) -> RawTable:
 
 
 def _from_workbook(data: bytes, kind: TableKind, wanted: str | int | None) -> RawTable:
-    """Not by `pd.read_excel`, which would pad every row out to a stray cell in the sheet's far corner."""
+    """Read the sheet `wanted` of an xlsx workbook, or else the only sheet that holds a table.
+
+    `pd.read_excel` is not used, since it would pad every row out to a stray cell in the sheet's far corner.
+    """
     import openpyxl
 
     _check_size(len(data), MAX_WORKBOOK_BYTES)
@@ -374,7 +382,10 @@ def _filled_rows(lines: list[str], separator: str) -> Iterator[tuple[list[str], 
 
 
 def _json_frame(text: str) -> pd.DataFrame:
-    """Not by `pd.read_json`, which must be told the shape, and cannot find a table that stands under a key."""
+    """Parse JSON or JSON Lines text into a DataFrame.
+
+    `pd.read_json` is not used: it must be told the shape, and cannot find a table that stands under a key.
+    """
     try:
         if _STARTS_AS_JSON_LINES.match(text[:_HEAD_CHARACTERS]):
             return _table_in([json.loads(line) for line in text.split("\n") if line.strip()])

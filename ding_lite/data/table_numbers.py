@@ -1,4 +1,4 @@
-"""Numbers as people write them in tables: decimal commas, thousands marks, currency signs, and K, M or B."""
+"""Parses numbers as people write them in tables: decimal commas, thousands marks, currency signs, and K, M or B."""
 
 import re
 from typing import Any
@@ -83,7 +83,7 @@ def _from_value(cell: Any) -> float | None:
 
 
 def _from_text(text: str, decimal: str) -> float | None:
-    """NaN for a missing value, and None for text that is no number with this decimal mark."""
+    """The number that `text` spells: NaN for a missing value, and None if it is no number with this decimal mark."""
     if _THOUSANDS_MARK[decimal] not in text:
         try:
             return float(text.replace(",", "."))

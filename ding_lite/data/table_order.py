@@ -1,4 +1,4 @@
-"""The order of a table's rows: by episode, and then by step columns, which may hold numbers, times or dates."""
+"""Sorts a table's rows by episode, and then by step columns, which may hold numbers, times or dates."""
 
 import re
 from itertools import product

@@ -1,4 +1,4 @@
-"""Telling time limits from true endings, in recorded data that does not."""
+"""Tells time limits from true endings in a dataset whose flags do not separate the two."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -15,7 +15,7 @@ _MOST_EXTRA_REWARD = 0.1  # the share of all reward that cut-off steps may hold,
 
 
 def with_time_limits(data: Rollout, source_arrays: Set[str], limit: int, is_enforced: bool) -> Rollout:
-    """`data`, in which an episode that ends at the env's `limit` of steps is cut off there, and has not truly ended.
+    """`data` with each episode that ends at the env's `limit` of steps marked as truncated, not terminated.
 
     `source_arrays` names the arrays that the source had. Flags for both kinds of ending are believed. So is `done`
     alone, unless the limit `is_enforced`: an env that only declares its longest episode may truly end there.

@@ -1,1 +1,1 @@
-"""How updates are carried out: optimisers, targets, train and eval modes, devices and threads."""
+"""The machinery of updates: the compiler, optimisers, target networks, train and eval modes, devices and threads."""

@@ -1,4 +1,7 @@
-"""Matches an aten operation's arguments to its lowering's parameters. Each is either passed on or refused."""
+"""Matches an aten operation's arguments to the parameters of its lowering, the function that translates it to ONNX.
+
+Each argument is either passed on or refused.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -27,9 +30,10 @@ _SEEN_IN_THE_RESULT = {
 def call_lowering(
     lowering: Callable[..., Any], operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result_dtype: Any
 ) -> Any:
-    """`lowering` gets each argument of the aten `operation` that it has a parameter for, with defaults filled in.
+    """Call `lowering` with the arguments of the aten `operation` that it has parameters for, and return its result.
 
-    Any other argument must be at its default. `dtype` is always the result's, as a NumPy dtype.
+    Defaults are filled in. Any other argument must be at its default, or `Unsupported` is raised. `dtype` is always the
+    result's, as a NumPy dtype.
     """
     by_position, by_name = _parameters(lowering)
     positional: list[Any] = []

@@ -22,7 +22,9 @@ _SIGHTINGS = 50  # a batch of another shape than the first is compiled once it h
 
 
 class Compiler:
-    """Keeps one `Recording` for each function and shape of input. `compile` is the option `policy.compile`.
+    """Compiles and runs a policy's updates and acting, with one `Recording` for each function and shape of input.
+
+    `compile` is the option `policy.compile`.
 
     A copy or a pickle starts with no recordings, since those are bound to one policy's memory.
     """
@@ -44,7 +46,10 @@ class Compiler:
         return Compiler, (self._compile, self._quiet), {"obstacles": self.obstacles}
 
     def sibling(self) -> "Compiler":
-        """A quiet compiler with the same obstacles but separate recordings, for a side job such as curiosity."""
+        """Make another compiler, for a side job such as curiosity. It stays eager wherever this one does.
+
+        It has recordings of its own, and reports nothing to the user.
+        """
         other = Compiler(self._compile, quiet=True)
         other.obstacles = dict(self.obstacles)
         return other
@@ -87,9 +92,10 @@ class Compiler:
     def act(
         self, policy: nn.Module, function: Callable[..., Any], method: Any, columns: dict[Any, Any], threads: Threads
     ) -> dict[str, np.ndarray] | None:
-        """Arrays from `function(policy, method, columns as tensors)`, or None if it must run eagerly.
+        """Run `function(policy, method, columns as tensors)` compiled, and return its results as arrays.
 
-        Rows are independent, so one recording serves any number of them up to its own.
+        None means that the caller must run it eagerly. Rows are independent, so one recording serves any number of them
+        up to its own.
         """
         if not self._may_compile(policy, "acting"):
             return None
@@ -169,7 +175,7 @@ class Compiler:
 
 
 def rounded_up(count: int, bits: int) -> int:
-    """The least number of `bits` significant binary digits that is at least `count`."""
+    """Round `count` up to a number with at most `bits` significant binary digits. One bit gives a power of two."""
     unit = 1 << max(count.bit_length() - bits, 0)
     return -(-count // unit) * unit
 

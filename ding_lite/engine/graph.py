@@ -1,4 +1,4 @@
-"""Values of an ONNX graph under construction, with arithmetic on them. Each knows its shape and dtype."""
+"""The nodes of an ONNX graph under construction, as `Value`s that support arithmetic and know their shape and dtype."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
 class Unsupported(Exception):
-    """Why a function cannot be compiled. The message is shown to the user after the word "because"."""
+    """Raised when a function cannot be compiled. The message is shown to the user after the word "because"."""
 
 
 @dataclass(eq=False)

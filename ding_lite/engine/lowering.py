@@ -1,4 +1,6 @@
-"""torch's aten operations in ONNX's operators, by name. In-place forms share a name; views need none.
+"""Lowerings: functions that translate torch's aten operations into ONNX operators, listed by name in `LOWERINGS`.
+
+An in-place form shares its operation's name, and views need no lowering.
 
 Each takes aten's arguments in order, with a `Value` for each tensor, and must use all that it takes. `arguments.py`
 refuses a call that sets any other. The recorder gives a result its final shape and dtype, so a reduction may keep its

@@ -28,7 +28,10 @@ def _overlap(first: _View, second: _View) -> bool:
 
 
 class StorageContents:
-    """The graph value that one storage holds. `flat` is its first contents, as a vector."""
+    """Tracks what one tensor storage holds, as a graph value, through reads and writes of its views.
+
+    `flat` is its first contents, as a vector.
+    """
 
     def __init__(self, flat: Value, is_constant: bool = False) -> None:
         self.is_constant = is_constant

@@ -1,4 +1,4 @@
-"""A graph's values as an ONNX model."""
+"""Builds a serialised ONNX model from a graph of `Value`s."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -15,7 +15,7 @@ _ATTRIBUTE_FIELDS = {float: ("f", "FLOAT"), int: ("i", "INT"), str: ("s", "STRIN
 
 @cache
 def _messages() -> Any:
-    """onnx's protobuf classes alone. Its package also imports ml_dtypes, which would delay each process by 0.7 s."""
+    """Load onnx's protobuf classes without its package, whose import of ml_dtypes would delay each process by 0.7 s."""
     package: Any = find_spec("onnx")
     spec: Any = PathFinder.find_spec("onnx_ml_pb2", package.submodule_search_locations)
     module = module_from_spec(spec)

@@ -115,7 +115,10 @@ class Optimiser(nn.Module):
         self._rate.fill_(self.learning_rate)
 
     def step(self, total: Tensor, **terms: Tensor) -> dict[str, Tensor]:
-        """Descend on `total`, only in this optimiser's parameters. `terms` name its parts, for logs and errors."""
+        """Take one gradient step on the loss `total`, in this optimiser's parameters only.
+
+        `terms` are the loss's parts by name, for logs and errors. Their means are returned.
+        """
         self.follow_freezing()
         learning = [weight for group in self._groups for weight in group.weights if weight.requires_grad]
         parts = iter(torch.autograd.grad(total, learning, materialize_grads=True) if learning else ())
@@ -126,7 +129,7 @@ class Optimiser(nn.Module):
         return self._descend(total, terms, gradients)
 
     def keep_unit_norm(self, module: nn.Module) -> None:
-        """Now and after each step, rescale each unit's incoming weights to length 1 in this module's linear layers."""
+        """Keep each unit's incoming weights at length 1 in this module's linear layers, from this call on."""
         self._unit_norm.update(layer.weight for layer in module.modules() if isinstance(layer, nn.Linear))
         self._normalise_rows()
 
@@ -144,7 +147,7 @@ class Optimiser(nn.Module):
             self._regroup()
 
     def accumulate(self, loss: Tensor) -> None:
-        """Add to the gradient that `apply_accumulated` will use. An optimiser uses either these two, or `step`."""
+        """Add the gradient of `loss` to the one that `apply_accumulated` will apply. Do not mix these with `step`."""
         (group,) = self._groups
         if group.weights[0].grad is None:
             for weight, part in zip(group.weights, group.parts_of(group.gradient)):
@@ -254,7 +257,7 @@ class Optimiser(nn.Module):
         return first | {"later": later}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        """A first group that lists no `places` has the parameters that learn now."""
+        """Restore Adam's state. A saved first group with no `places` stands for this optimiser's own first group."""
         saved = [state | {"places": state["places"] or self._groups[0].places}, *state["later"]]
         if [saved_group["places"] for saved_group in saved] != [group.places for group in self._groups]:
             self._groups = [_Group(saved_group["places"], self.weights) for saved_group in saved]

@@ -1,4 +1,4 @@
-"""Compiles one function for arguments of one shape, and checks the result against eager torch."""
+"""`Recording`: one function compiled for arguments of one shape, and checked against eager torch."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext

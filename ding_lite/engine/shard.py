@@ -1,4 +1,4 @@
-"""One learner's part of each batch, where several train together."""
+"""`Shard`: splits batches and averages gradients among data-parallel learners."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class LostLearner(RuntimeError):
-    """An exchange with the other learners failed."""
+    """Raised when an all-reduce with the other parallel learners fails, as when one of them has died."""
 
 
 @dataclass

@@ -8,7 +8,10 @@ from torch import nn
 
 
 class Target(nn.Module):
-    """A lagging copy of a network. It is always in eval mode, and its batch norms have the source's statistics."""
+    """A target network: a lagging copy of `network` that `follow` updates.
+
+    It is always in eval mode, and its batch norms have the source's statistics.
+    """
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

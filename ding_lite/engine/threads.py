@@ -20,7 +20,7 @@ _one_blas_thread = SharedContext(lambda: threadpool_limits(1, "blas"))  # NumPy'
 
 
 class Threads:
-    """Keeps `count`, the number of threads to use, at up to `most` and within the cores that other programs leave free.
+    """Chooses `count`, the number of threads to compute with: up to `most`, within the cores that are free.
 
     Threads spin while they wait for one another, so one without a core makes all many times slower. For the same
     reason torch gets only one while ONNX Runtime has the others.

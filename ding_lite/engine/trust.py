@@ -18,7 +18,7 @@ _FIXED_TYPES = (type(None), bool, int, float, str, bytes, torch.dtype, torch.dev
 
 
 def untrusted_parts(modules: list[nn.Module]) -> Iterator[str]:
-    """Yield the name of each such part of `modules`, as `Class.attribute`."""
+    """Yield the name, as `Class.attribute`, of each part of `modules` that may act differently from call to call."""
     classes = dict.fromkeys(base for module in modules for base in type(module).__mro__[:-1])  # all but `object`
     for kind in classes:
         for name, item in vars(kind).items():

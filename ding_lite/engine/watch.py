@@ -21,7 +21,7 @@ _gradient_facts = attrgetter("requires_grad", "_backward_hooks")
 
 
 def obstacle_in(policy: nn.Module, trusts_all_code: bool) -> str | None:
-    """Why this policy should not be compiled, if a reason shows before it runs."""
+    """The reason not to compile this policy, as text for the user, or None if none shows before it runs."""
     modules = list(policy.modules())
     weights = list(policy.parameters())
     if any(_hook_dicts(modules)) or any(weight._backward_hooks for weight in weights):
@@ -45,7 +45,7 @@ def _hook_dicts(modules: list[nn.Module]) -> list[dict[int, Any]]:
 
 
 class Watch:
-    """Sees what compiled code would miss: a new hook, a swapped layer, a changed option, a frozen or moved weight.
+    """Detects changes that compiled code would miss: a new hook, layer or option, or a frozen or moved weight.
 
     `sees_a_change` runs before every update, so the containers that it compares are gathered here, once.
     """

@@ -1,4 +1,4 @@
-"""Boards as text, for PettingZoo's games that draw only pictures. A free place shows the move that takes it."""
+"""Prints boards as text, for PettingZoo's games that draw only pictures. A free place shows the move that takes it."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +11,10 @@ MARKS = "XO"  # of the first seat and the second
 
 
 def _marks(view: Any, seat: int) -> np.ndarray:
-    """A view has the viewer's pieces in its first plane, and the opponent's in its second."""
+    """The board as an array of "X", "O" and "", from the observation `view` of the player in `seat`.
+
+    A view has the viewer's pieces in its first plane, and the opponent's in its second.
+    """
     planes = np.asarray(view["observation"])
     return np.where(planes[..., 0], MARKS[seat], np.where(planes[..., 1], MARKS[1 - seat], ""))
 
@@ -27,7 +30,10 @@ def _connect_four(view: Any, seat: int) -> str:
 
 
 PRINTERS = {("tictactoe_v3", (3, 3, 2)): _tic_tac_toe, ("connect_four_v3", (6, 7, 2)): _connect_four}
-"""By the name in a game's metadata, and its board's shape, since a game adapted from one may keep the name."""
+"""The function that prints each game's board, by the name in the game's metadata and the board's shape.
+
+The shape is in the key since a game adapted from one of these may keep its name.
+"""
 
 
 def printer_for(metadata: Mapping[str, Any], spec: EnvSpec) -> Callable[[Any, int], str] | None:

@@ -1,4 +1,4 @@
-"""Collects a policy's own moves in games against itself, its past selves and scripted opponents."""
+"""Collects a policy's own moves in games against itself, its earlier snapshots and scripted opponents."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -24,7 +24,10 @@ _LEARNER = 0  # among the seating's players, where the scripted opponents and th
 
 
 class _LearningPlayer(NetworkPlayer):
-    """Keeps each lane's latest move until that lane's next view shows what came of it."""
+    """The player that is being trained. It keeps its latest observation and move in each seat of each env.
+
+    They become a transition once that seat's next observation shows what came of the move.
+    """
 
     def __init__(self, policy: Policy, manager: EnvManager, seats: int) -> None:
         super().__init__(policy, lambda: policy.random if self.is_random else policy.explore, manager, seats)
@@ -46,7 +49,10 @@ class _LearningPlayer(NetworkPlayer):
 
 
 class GameCollector(Collector):
-    """A row runs from a move to the same player's next view. Its `env_id` is the player's lane (see `Seating`)."""
+    """The collector for self-play. A transition runs from a move to the same player's next observation.
+
+    Its `env_id` is the player's lane, which numbers one seat of one env (see `Seating`).
+    """
 
     def __init__(
         self,
@@ -135,7 +141,10 @@ class GameCollector(Collector):
         self._bounds, self._numbers = np.cumsum(shares), [0] * (1 + count) + self._pool.number.tolist()
 
     def _start_game(self, env_id: int) -> None:
-        """Draw the opponent. Against any but itself the learner has one seat, the next one in each game."""
+        """Draw the opponent of this env's next game, and seat the players.
+
+        Against any opponent but itself the learner has one seat, the next one in each game.
+        """
         opponent = int(self._bounds.searchsorted(self._policy.rng.random() * self._bounds[-1], "right"))
         seats = self._seating.seats
         seated = [opponent] * seats

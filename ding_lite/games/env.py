@@ -21,7 +21,7 @@ from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.lazy import import_extra
 
 TURN = "(turn)"
-"""The key of each observation's seat and `TurnStatus`. No network reads it."""
+"""The observation's key for the seat of the player shown, and its `TurnStatus`. No network reads it."""
 _BARE = "obs"  # the key of a view that is no dict
 _PACKAGED_GAME = re.compile(r"(pettingzoo\.\w+|mpe2)\.\w+_v\d+(:(raw_|parallel_)?env)?|\w+/\w+-v\d+|dizoo\.kuhn_poker")
 _AUDITED_MOVES = 300  # and the rest of that game, since many pay only at the end
@@ -34,10 +34,12 @@ class TurnStatus(IntEnum):
 
 
 class GameEnv:
-    """`step` takes the move of the player last shown. It returns the next one's view, and its reward since it moved.
+    """Wraps a PettingZoo game as a single-agent env, whose observations go to each player in turn.
 
-    Every player is shown once more when it has finished, and the action that follows is ignored. The episode ends with
-    the last such view. In a simultaneous game all players are shown the same moment, one after another.
+    `step` takes the move of the player last shown. It returns the next player's observation, and that player's reward
+    since its own last move. Every player is shown once more when it has finished, and the action that follows is
+    ignored. The episode ends with the last such view. In a simultaneous game all players are shown the same moment, one
+    after another.
     """
 
     def __init__(self, game: Any, arguments: Mapping[str, Any] | None = None, render_mode: str | None = None) -> None:
@@ -129,7 +131,10 @@ class GameEnv:
         return obs, reward + self._owed.pop(agent, 0.0), is_over and terminated, is_over and not terminated, info or {}
 
     def _last_view(self, agent: Any, view: Any, info: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
-        """Games mask every move of a player that has finished, but after a time limit its value needs one."""
+        """The last observation and info of a player that has finished, with a mask that allows some move.
+
+        Games mask every move of such a player, but after a time limit its value needs a legal one.
+        """
         earlier = self._latest.pop(agent, self._any_view)
         view = earlier if view is None else view
         if isinstance(view, Mapping) and MASK in view:
@@ -169,7 +174,7 @@ _LEAVING = (
 
 
 def _with_a_choice(mask: Any) -> Any:
-    """A mask, or each part of one, that allows nothing becomes one that allows everything."""
+    """`mask`, in which the whole, or any part, that allows no action is changed to allow every action."""
     if isinstance(mask, Mapping):
         return {name: _with_a_choice(part) for name, part in mask.items()}
     if isinstance(mask, tuple) and not np.isscalar(mask[0]):
@@ -178,7 +183,7 @@ def _with_a_choice(mask: Any) -> Any:
 
 
 def maker_of(game: Any) -> Any:
-    """What makes the game: a module's `env` or `parallel_env`, or else the class or function itself."""
+    """The callable that makes the game: a module's `env` or `parallel_env`, or else the class or function itself."""
     if isinstance(game, str) and "/" in game:
         return lambda **arguments: import_extra("pettingzoo", "games", "A game").make("aec", game, **arguments)
     try:
@@ -212,7 +217,7 @@ def _taking_turns(game: Any) -> Any:
 
 
 class _Completed:
-    """A simultaneous game whose results have an entry for every player, as PettingZoo's conversion needs."""
+    """Wraps a simultaneous game to give its results an entry for every player, as PettingZoo's conversion needs."""
 
     def __init__(self, game: Any) -> None:
         self._game, self.metadata, self.render_mode = game, getattr(game, "metadata", {}), None
@@ -225,7 +230,7 @@ class _Completed:
         return views, {agent: infos.get(agent) or {} for agent in self._game.agents}
 
     def step(self, actions: Mapping[Any, Any]) -> tuple[dict[Any, Any], ...]:
-        """A player that has left `agents` with neither flag set has finished too."""
+        """Step the game, and fill in missing entries. A player that left `agents` with no flag set is terminated."""
         names = "observations", "rewards", "terminations", "truncations", "infos"
         views, rewards, ended, cut_off, infos = _results(self._game.step(actions), *names)
         staying = self._game.agents
@@ -246,7 +251,7 @@ def _results(returned: Any, *names: str) -> tuple[Mapping[Any, Any], ...]:
 
 
 def players_spec(spec: EnvSpec) -> EnvSpec:
-    """From a `GameEnv`'s spec, that of the game's own observations."""
+    """The spec that a player's policy sees: a `GameEnv`'s `spec` with the game's own observations, without `TURN`."""
     tree = {key: branch for key, branch in spec.obs.tree.items() if key != TURN}
     fields, sequences = {key: field for key, field in spec.obs.fields.items() if key != TURN}, spec.obs.sequences
     if list(tree) == [_BARE]:

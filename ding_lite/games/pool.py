@@ -1,4 +1,4 @@
-"""A policy's past selves: a pool to train against, and a few fixed snapshots to be rated against."""
+"""Snapshots of a policy's earlier weights: a pool of opponents to train against, and a few fixed ones for ratings."""
 
 import copy
 from dataclasses import replace
@@ -16,8 +16,10 @@ from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.resources import require_memory
 
 RESULT = "result"
-"""A game's rollouts note this beside each action. On the last row of a game against a past self it holds that self's
-number and the player's return, and otherwise zeros."""
+"""The key, among a rollout's action arrays, of each game's result against a snapshot.
+
+On the last row of such a game it holds the snapshot's number and the player's return, and otherwise zeros.
+"""
 _FIXED, _FIXED_SPACING = 6, 3  # the fixed snapshots are the pool's 1st, 3rd, 9th, ... members
 _REMEMBERED_GAMES = 200
 _LEAST_WEIGHT = 0.01  # so that a beaten opponent is still tried now and then
@@ -82,7 +84,10 @@ class OpponentPool(RolloutTransform):
         return self.number[: self._cfg.pool_size].cpu().numpy() > 0
 
     def _win_rates(self) -> np.ndarray:
-        """For each slot, the mean return's place between the extremes. In a game of wins and losses, the win rate."""
+        """The policy's win rate against each slot of the pool, smoothed towards ½.
+
+        For returns other than a win or a loss, it is the mean return's place between the lowest and the highest seen.
+        """
         (low, high), size = self.extremes.tolist(), self._cfg.pool_size
         mean, games = (each[:size].cpu().numpy().astype(float) for each in (self.mean_return, self.games))
         rates = (mean - low) / (high - low) if high > low else 0.5
@@ -115,7 +120,7 @@ def pool_of(policy: BasePolicy) -> OpponentPool:
 
 
 class SnapshotPolicy:
-    """One copy of the policy, which takes each past self's weights in turn, so that acting is compiled only once.
+    """One copy of the policy, which loads each snapshot's weights in turn, so that acting is compiled only once.
 
     It explores as at the end of a run, so a snapshot plays alike whenever it is asked.
     """
@@ -135,7 +140,7 @@ class SnapshotPolicy:
 
     @torch.no_grad()
     def become(self, slot: int | None) -> Policy:
-        """The copy, with the weights of that slot, or for None with the policy's present ones."""
+        """Load the weights of the snapshot in `slot`, or for None the policy's current ones, and return the copy."""
         weights = self._source.acting_state() if slot is None else self._pool.weights_in(slot)
         for name, value in weights.items():
             if name in self._weights:

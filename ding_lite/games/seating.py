@@ -1,4 +1,4 @@
-"""Who sits where in the games of many envs, and getting everyone's move with one pass for each contestant."""
+"""Assigns players to the seats of many envs' games, and gets each player's moves in all its games as one batch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -65,7 +65,10 @@ class Seating:
 
 
 class NetworkPlayer(Player):
-    """A policy in a seat. `chooser()` puts the right weights into `policy`, and returns the method to choose with."""
+    """A `Player` whose moves come from a policy's network.
+
+    `chooser()` puts the right weights into `policy`, and returns the method to choose with.
+    """
 
     def __init__(self, policy: Policy, chooser: Callable[[], Choose], manager: EnvManager, seats: int) -> None:
         self._actor, self._chooser, self._seats, self._game = Actor(policy), chooser, seats, manager.description.name
@@ -79,7 +82,7 @@ class NetworkPlayer(Player):
         return self._actor.for_envs(self.noted_action(obs, env_ids))
 
     def noted_action(self, obs: Arrays, lanes: np.ndarray) -> Arrays:
-        """The action as a rollout holds it, with what the policy notes beside it."""
+        """Choose actions in the policy's own encoding, with the extras that a rollout stores, such as the state."""
         self._actor.check_masks(self._game, lanes // self._seats, obs)
         state = None if self._state is None else self._state[lanes]
         action = self._actor.choose(self._chooser(), obs, state)
@@ -89,14 +92,20 @@ class NetworkPlayer(Player):
 
 
 def margins_of(returns: np.ndarray, seat: np.ndarray) -> np.ndarray:
-    """From (games, seats): in each game, that `seat`'s return less each other's, (games, seats − 1)."""
+    """In each game, the return of the player in `seat` minus each other player's: (games, seats − 1).
+
+    `returns` is (games, seats), and `seat` is (games,).
+    """
     is_the_seat = np.arange(returns.shape[1]) == seat[:, None]
     margins = returns[is_the_seat][:, None] - returns[~is_the_seat].reshape(len(returns), -1)
     return np.asarray(margins * (np.abs(margins) > _ROUNDING * np.abs(returns).max()))
 
 
 def partners_in(returns: np.ndarray) -> np.ndarray:
-    """From (games, seats): which seats always had the same return, (seats, seats). If all did, none are partners."""
+    """Whether each pair of seats are partners, which always had the same return: (seats, seats).
+
+    `returns` is (games, seats). If all the seats always had the same return, each is only its own partner.
+    """
     gaps = np.abs(returns[:, :, None] - returns[:, None, :]).max(0)
     partners = gaps <= _ROUNDING * np.abs(returns).max()
     return np.eye(len(partners), dtype=bool) if partners.all(1).any() else np.asarray(partners)

@@ -8,7 +8,7 @@ from ding_lite.experiment.section import ReportSection
 
 RATING, OPPONENT_RATING, CROSS_PLAY = "eval/rating", "eval/opponent_rating/", "eval/cross_play/"
 POLICY = "policy"
-"""Its name among its opponents."""
+"""The name of the policy under training, in the cross-play metrics and table."""
 _RESULTS = ("wins", "draws", "losses")
 
 

@@ -22,7 +22,7 @@ _PERSON, _POLICY = 0, 1  # among the seating's players
 
 
 def play_in_the_terminal(game: OpenGame, policy: Policy, deterministic: bool) -> None:
-    """Games follow one another until the person types q. `game` must have one evaluation env."""
+    """Play games between a person and `policy` until the person types q. `game` must have one evaluation env."""
     terminal = _Terminal(game, policy, deterministic)
     with suppress(EOFError):
         while True:
@@ -30,7 +30,7 @@ def play_in_the_terminal(game: OpenGame, policy: Policy, deterministic: bool) ->
 
 
 class _Terminal(Player):
-    """The person's side of a game."""
+    """The human player: shows the board in the terminal, and reads the moves that are typed."""
 
     def __init__(self, game: OpenGame, policy: Policy, deterministic: bool) -> None:
         self._manager = game.evaluation_manager
@@ -100,7 +100,10 @@ class _Terminal(Player):
         return answers[typed]
 
     def _tell_of_moves(self, is_due: bool) -> None:
-        """Where all move at once, this round's moves stay secret until the person has moved too."""
+        """Print the opponents' moves that the person has not yet been shown.
+
+        Where all move at once, this round's moves stay secret until `is_due` says that the person has moved too.
+        """
         secret = self._seat if self._moves_at_once and not is_due else 0
         told = len(self._untold) - min(secret, len(self._untold))
         for seat, move in self._untold[:told]:

@@ -1,4 +1,4 @@
-"""The user's own network: tried once at the start so that a misfit is explained there, and watched for NaN after."""
+"""Wraps the user's own network: a trial call at the start explains wrong shapes, and later calls check for NaN."""
 
 import copy
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _DIVERGED_WEIGHT = 1e4
 
 
 class CustomModule(NamedTuple):
-    """The user's module, and the argument that it was given as."""
+    """The user's network, and whether it was given as `model=` or as `encoder=`."""
 
     module: nn.Module
     argument: Literal["model", "encoder"] = "model"

@@ -1,4 +1,4 @@
-"""From stored observations to what networks read: float32 tensors, scaled, with Discrete values one-hot."""
+"""Turns stored observations into what networks read: float32 tensors, scaled, with Discrete values one-hot."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -43,7 +43,7 @@ def image_axes(field: Field, float_images: bool | None) -> tuple[int, ...] | Non
 
 
 class View(NamedTuple):
-    """The prepared fields that a network reads."""
+    """The prepared observation fields that an actor or a critic reads: their layout, shapes, and which are images."""
 
     layout: ObsLayout
     shapes: dict[str, tuple[int, ...]]

@@ -38,7 +38,7 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 def activation_for(cfg: ModelConfig, width: int, of_images: bool = False) -> nn.Module:
-    """What follows a hidden layer: any norm, the activation, and any dropout."""
+    """Make the module that follows a hidden layer: any norm, the activation, and any dropout."""
     parts: list[nn.Module] = []
     if cfg.norm_type == "BN":
         parts.append(nn.BatchNorm2d(width) if of_images else BatchNorm(width))
@@ -101,7 +101,10 @@ class NoisyMLP(Dense):
         self.noise_sizes = [sum(pair) for pair in pairwise(widths)]
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
-        """`noise` is standard normal, (B, sum(noise_sizes)). Without it, the layers use their mean weights."""
+        """Apply the layers to `x` with `noise` on their weights, or without `noise` with their mean weights.
+
+        `noise` is standard normal, (batch, sum(noise_sizes)).
+        """
         if noise is None:
             return self.through(self.means, x)
         factors = noise.abs().sqrt().copysign(noise).split(self.noise_sizes, 1)

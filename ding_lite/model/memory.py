@@ -28,7 +28,7 @@ class Memory(nn.Module):
         self._agents = agents
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs, (B·L, width), and the state after the last step."""
+        """Run the layer from `state`. Returns its outputs, (sequences·steps, width), and the last state."""
         if features.shape[0] == state.shape[0]:
             output, state = self._step(features, state)
         else:

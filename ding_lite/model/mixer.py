@@ -23,9 +23,10 @@ class QMixModelConfig(RecurrentQConfig):
 
 
 class Mixer(nn.Module):
-    """Values (B, n) and the agents' rows of observations (B·A, ...) → the team's value, (B, 1).
+    """QMIX's mixer: combines the agents' Q-values, (B, values), into the team's value, (B, 1).
 
-    Its weights come from the state, and are never negative, so it rises with every agent's value.
+    B is the number of env steps, and the observations have a row for each agent, (B·agents, ...). The mixing weights
+    come from the state and are never negative, so the team's value rises with every agent's.
     """
 
     def __init__(self, trunk: Trunk, values: int, cfg: QMixModelConfig) -> None:
@@ -50,6 +51,6 @@ class QMixNetwork(RecurrentQNetwork):
         self.mixer = Mixer(trunk, self._values, cfg) if cfg.mixer else None
 
     def mixed(self, chosen: Tensor, obs: Mapping[str, Tensor]) -> Tensor:
-        """The team's value, (B, 1), from the Q-values of the agents' chosen actions, (B·A, heads)."""
+        """The team's value, (steps, 1), from the Q-values of the agents' chosen actions, (steps·agents, heads)."""
         values = chosen.reshape(-1, self._values)
         return values.sum(1, keepdim=True) if self.mixer is None else self.mixer(values, obs)

@@ -28,7 +28,9 @@ class _Embedding(nn.Module):
 
 
 class RandomDistillation(nn.Module):
-    """Raw observations → (B,): the error in predicting a fixed random network, which is large where they are new.
+    """RND's novelty of raw observations, (batch,): the error in predicting a fixed random network's features.
+
+    The error is large for observations that are new.
 
     It standardises the observations itself, whether or not the policy does.
     """

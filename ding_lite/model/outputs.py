@@ -1,7 +1,8 @@
 """Converts between a policy's actions and an env's, and applies action masks.
 
-A policy sees every action space as "choice", (B, K) indices counted from 0, and "control", (B, D) numbers for
-which [-1, 1] spans the env's bounds. Unbounded controls pass unscaled.
+A policy sees every action space as up to two parts, for a batch of B rows. "choice", (B, K), holds an index from 0 for
+each of K discrete elements, the heads, which have up to N choices each. "control", (B, D), holds D continuous numbers,
+for which [-1, 1] spans the env's bounds. Unbounded controls pass unscaled.
 """
 
 from collections.abc import Callable, Mapping
@@ -170,7 +171,9 @@ class Outputs(nn.Module):
         return np.asarray(~self.legal_choices(obs).any(-1).all(-1))
 
     def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
-        """Each field of the env's action, within its bounds. For tensors, pass `constant=torch.tensor`.
+        """Convert the policy's `action` into the env's action fields, within their bounds.
+
+        For tensors, pass `constant=torch.tensor`.
 
         Fields whose part is not in `action` are left out. In place of "control", `action` may have "spread":
         deviations, which are scaled to the env's units but neither shifted nor clipped.
@@ -190,7 +193,7 @@ class Outputs(nn.Module):
         return fields
 
     def encode(self, fields: Arrays) -> Arrays:
-        """The inverse of `decode`."""
+        """Convert the env's action fields into the policy's "choice" and "control": the inverse of `decode`."""
         parts: dict[str, list[np.ndarray]] = {}
         for key, code in self._codes.items():
             values = fields[key].reshape(len(fields[key]), -1) - code.offset
@@ -202,5 +205,5 @@ class Outputs(nn.Module):
         return {part: np.concatenate(columns, 1) for part, columns in parts.items()}
 
     def is_masked_out(self, choice: np.ndarray, obs: Arrays) -> np.ndarray:
-        """For each row, whether its mask forbids any of its choices, (B, K)."""
+        """For each row, whether the mask in `obs` forbids any of the indices in `choice`, (B, K)."""
         return np.asarray(~np.take_along_axis(self.legal_choices(obs), choice[:, :, None], 2).all((1, 2)))

@@ -50,7 +50,7 @@ class ActorNetwork(nn.Module):
 
 
 class Critics(nn.Module):
-    """One or two Q-networks on one encoder: obs and controls → (critics, B), or obs → (critics, B, choices).
+    """One or two Q-networks that share an encoder, for continuous actions (controls) or discrete ones (choices).
 
     In a team, each row's critic also sees its teammates' controls. `acts` is for a policy that has no actor, and
     chooses its actions by these critics.
@@ -70,7 +70,11 @@ class Critics(nn.Module):
         self.members = nn.ModuleList(trunk.head(widths, cfg, per_choice) for _ in range(count))
 
     def forward(self, obs: Mapping[str, Tensor], control: Tensor | None = None) -> Tensor:
-        """Each critic's Q-values. With N controls for each row, (B, N, D), the result is (critics, B, N)."""
+        """Each critic's Q-values: (critics, batch) for continuous actions `control`, (batch, action size).
+
+        Without `control` it values every discrete action: (critics, batch, choices). With several actions for each row,
+        (batch, samples, action size), the result is (critics, batch, samples).
+        """
         x = self.encoder(obs)
         if control is not None:
             if control.ndim == 3:
@@ -80,7 +84,10 @@ class Critics(nn.Module):
         return q if control is None else q.view(-1, *control.shape[:-1])
 
     def min_q(self, obs: Mapping[str, Tensor], control: Tensor, first_only: bool = False) -> Tensor:
-        """The lowest critic's value, or the first critic's, (B,). It is for an actor's loss, and trains no encoder."""
+        """The lowest of the critics' Q-values for `control`, (batch,), or with `first_only` the first critic's.
+
+        It is for an actor's loss, so no gradient reaches the encoder.
+        """
         with eval_mode(self):
             with torch.no_grad():
                 features = self.encoder(obs)
@@ -103,7 +110,7 @@ class Critics(nn.Module):
 
 
 class CategoricalCritics(Critics):
-    """obs and controls → (critics, B, atoms): the logits of the returns in `support`."""
+    """Distributional critics: obs and controls → logits over the returns in `support`, (critics, batch, atoms)."""
 
     support: Tensor
 

@@ -25,7 +25,7 @@ class QModelConfig(ModelConfig):
 
 
 class QHead(nn.Module):
-    """Features (B, width) → (B, choices), or (B, choices, atoms)."""
+    """The head of a Q-network, optionally dueling or noisy: features → (batch, choices), or (batch, choices, atoms)."""
 
     def __init__(
         self,
@@ -52,7 +52,10 @@ class QHead(nn.Module):
         self.noise_sizes = [stream.noise_sizes for stream in streams if isinstance(stream, NoisyMLP)]
 
     def forward(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
-        """`noise` has the columns of each stream's `noise_sizes`, one stream after the other."""
+        """The Q-values, or their atoms, for `features`. A noisy head without `noise` uses its mean weights.
+
+        `noise` has the columns of each stream's `noise_sizes`, one stream after the other.
+        """
         if noise is None:
             q = self.advantage(features)
             value = None if self.value is None else self.value(features)
@@ -70,7 +73,10 @@ class QHead(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """obs → (B, choices), or (B, choices, atoms). Without `noise`, a noisy one uses its mean weights."""
+    """An encoder and a `QHead`: observations → Q-values, (batch, choices), or (batch, choices, atoms).
+
+    Without `noise`, a noisy network uses its mean weights.
+    """
 
     def __init__(self, trunk: Trunk, choices: int, cfg: QModelConfig, atoms: int, noisy: bool) -> None:
         super().__init__()
@@ -84,7 +90,10 @@ class QNetwork(nn.Module):
 
 
 class ImplicitQuantileNetwork(nn.Module):
-    """obs and fractions τ, (B, N) or (1, N) → the returns' quantiles, (B, choices, N). Dabney et al. 2018, eq. 4."""
+    """IQN's network: observations and N fractions τ → the returns' quantiles, (batch, choices, N).
+
+    The fractions are (batch, N), or (1, N) for all rows alike. Dabney et al. 2018, eq. 4.
+    """
 
     frequencies: Tensor
 
@@ -110,7 +119,10 @@ class RecurrentQConfig(QModelConfig):
 
 
 class RecurrentQNetwork(nn.Module):
-    """Sequences of observations, laid end to end, and their first state → (rows, choices) and their last state."""
+    """A Q-network with a recurrent layer. Returns the Q-values, (rows, choices), and each sequence's last state.
+
+    It takes sequences of observations, laid end to end as rows, and the state at each sequence's start.
+    """
 
     def __init__(self, trunk: Trunk, choices: int, cfg: RecurrentQConfig) -> None:
         super().__init__()

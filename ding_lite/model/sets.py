@@ -59,7 +59,7 @@ class SetEncoder(nn.Module):
 
 
 class PickingHead(nn.Module):
-    """Stands in for an MLP of these `widths` where the action picks one of `limit` items.
+    """An output head for an action that picks one of `limit` items. It takes the place of an MLP of `widths`.
 
     The outputs begin with `per_item` scores for each item, made from that item's features. An MLP gives the rest.
     """

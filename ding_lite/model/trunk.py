@@ -105,7 +105,10 @@ class Trunk:
     acting: list[nn.Module] = field(default_factory=list)  # the encoders that `for_actor` has made
 
     def head(self, widths: Sequence[int], cfg: ModelConfig, per_choice: int) -> MLP | PickingHead:
-        """An MLP of `widths` on an encoder's features. Its first outputs are `per_choice` for each discrete choice."""
+        """Make an output head: an MLP of `widths`, or a `PickingHead` if the action picks an item of a sequence.
+
+        Its outputs begin with `per_choice` numbers for each discrete choice.
+        """
         return PickingHead(widths, cfg, self._picked.limit, per_choice) if self._picked else MLP(widths, cfg)
 
     def refuse_picking(self, what: str) -> None:

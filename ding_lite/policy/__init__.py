@@ -1,4 +1,4 @@
-"""What an algorithm is, the bases of its three families, and the trained policy."""
+"""The base classes of the algorithms (Q-learning, actor-critic, policy gradient), and `TrainedPolicy`."""
 
 from ding_lite.utils.lazy import lazy_package
 

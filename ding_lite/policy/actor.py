@@ -45,7 +45,7 @@ class Actor:
         return nest(self._policy.spec.action.tree, self._players.decode(action).__getitem__)
 
     def check_masks(self, env_name: str, env_ids: np.ndarray, obs: Arrays, over: np.ndarray | bool = False) -> None:
-        """Raise if an observation's mask allows no action, except in the rows `over`, whose episodes have ended."""
+        """Raise `EnvError` if an env's mask allows no action. `over` marks rows to skip, whose episodes have ended."""
         if not self._policy.outputs.masked:
             return
         is_stuck = self._players.has_no_choice(obs) & ~np.asarray(over)

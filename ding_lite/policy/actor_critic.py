@@ -73,7 +73,11 @@ class CriticLearner(nn.Module):
         self.target = Target(network)
 
     def step(self, q: Tensor, next_value: Tensor, batch: Batch, penalty: Tensor | None = None) -> Metrics:
-        """Take one gradient step of each critic's `q`, (critics, B, ...), towards r + γ·`next_value`, (B, ...)."""
+        """Take one gradient step on the critics' squared TD error, move their target, and return the metrics.
+
+        `q` is (critics, batch, ...), and its target is r + γ·`next_value`, (batch, ...). Any `penalty` adds to the
+        loss.
+        """
         shape = (-1,) + (1,) * (next_value.ndim - 1)
         target = td_target(batch.reward.view(shape), batch.discount.view(shape), next_value)
         error = q - target

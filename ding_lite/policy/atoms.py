@@ -1,4 +1,4 @@
-"""What the algorithms that learn a categorical distribution of returns share."""
+"""Helpers for the atoms (the support) of a categorical return distribution, for C51, Rainbow and XQC."""
 
 from functools import partial
 

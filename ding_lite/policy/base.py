@@ -1,4 +1,4 @@
-"""What the learner and the run ask of any algorithm, whether it plays in envs or writes text."""
+"""`BasePolicy`: the interface through which a run trains any algorithm, for an env or a language model."""
 
 import json
 import math
@@ -27,12 +27,14 @@ from ding_lite.utils.registry import TRANSFORM_REGISTRY
 TRANSFORMS = "rollout_transforms."
 """In a policy's `state_dict`, the prefix of its transforms' entries."""
 Metrics = dict[str, Any]
-"""By name: numbers, tensors, or functions that give either. Their means are logged. Under "priority", an update gives
-each sample's error."""
+"""An update's metrics by name: numbers, tensors, or functions that give either.
+
+Their means are logged. Under "priority", an update gives each sample's error.
+"""
 
 
 class Spec(Protocol):
-    """What a policy's weights are for: an env's layout, or a pretrained model."""
+    """Describes what a policy was built for: an env's observations and actions, or a pretrained model."""
 
     def to_plain(self) -> dict[str, Any]: ...
 
@@ -46,25 +48,28 @@ class RolloutTransform(nn.Module):
     """
 
     Config: ClassVar[type[Schema]]
-    """The schema of that section."""
+    """The schema of the config section that turns this transform on."""
     changes_rewards: ClassVar[bool] = False
     is_needed_for_acting: ClassVar[bool] = False
-    """Whether collectors and the evaluator are sent its tensors."""
+    """Whether the transform's tensors are sent to collectors and the evaluator, with the policy's weights."""
     carries_over: ClassVar[bool] = True
-    """Whether a new run that starts from the policy's weights keeps its state."""
+    """Whether the transform's state is kept by a new run that starts from this policy's weights."""
 
     def forward(self, rollout: Rollout, policy: "BasePolicy") -> Rollout:
         raise NotImplementedError
 
     def see_recorded(self, data: Rollout) -> None:
-        """Called once with any recorded data, which is not transformed."""
+        """Update any statistics from a dataset or demonstrations. It is called once; such data is not transformed."""
 
     def past_reward_factor(self, rollout: Rollout) -> float:
-        """The factor by which this new rollout shows all the rewards that were learnt from so far to be off."""
+        """The factor by which to multiply all the rewards learnt from so far, given this new rollout.
+
+        It is 1 unless the rollout shows that the transform had guessed the scale of the rewards wrongly.
+        """
         return 1.0
 
     def metrics(self) -> dict[str, float]:
-        """Logged under `collect/`."""
+        """The transform's latest metrics by name, which are logged under `collect/`."""
         return {}
 
 
@@ -74,7 +79,7 @@ class BasePolicy(nn.Module):
     Config: ClassVar[type[PolicyConfig]]
     spec: Spec
     reward_module: nn.Module | None
-    """If the algorithm sets one, it is called with each new rollout, and returns the rewards to learn from."""
+    """An optional reward model. It is called with each new rollout, and returns the rewards to learn from."""
     custom_argument: str | None = None  # "model" or "encoder", if the user gave a network
     is_heavy = False  # its arithmetic is large enough to gain from several threads
     data_lags = False  # rollouts come from older weights than the learner's, as in a parallel run
@@ -102,26 +107,33 @@ class BasePolicy(nn.Module):
 
     @classmethod
     def read_spec(cls, plain: Mapping[str, Any]) -> Spec:
-        """The spec that `to_plain` gave."""
+        """Rebuild a spec from the plain dict that `Spec.to_plain` returned."""
         raise NotImplementedError
 
     def update(self, batch: Any) -> Metrics:
-        """One gradient step. It reads no tensor's value and draws no noise, so it does the same on every call."""
+        """Take one gradient step on `batch`, and return the metrics.
+
+        So that it can be compiled, it must run the same operations on every call: it reads no tensor's value in Python,
+        and draws no noise.
+        """
         raise NotImplementedError
 
     def phase(self) -> Hashable:
-        """The one thing that `update` may branch on, such as whether a delayed step is due."""
+        """A key for the branch that the next `update` takes, such as whether a delayed actor step is due.
+
+        Each value is compiled separately, so `update` may branch on nothing else.
+        """
         return None
 
     def finish_update(self, batch: Any, metrics: Metrics) -> None:
-        """Plain Python after each update, such as a rare copy to a target. It may change `metrics`."""
+        """A hook that runs uncompiled after each update, as for a rare copy to a target. It may change `metrics`."""
 
     def minibatches(self, rollout: Rollout) -> Iterator[Any]:
-        """Without a replay buffer: the batches that `update` should get for this rollout."""
+        """Yield the batches for `update` from a new rollout. Only an algorithm with no replay buffer needs it."""
         raise NotImplementedError
 
     def observe(self, rollout: Rollout) -> Rollout:
-        """See new data, and return it as it is to be learnt from."""
+        """Update any running statistics from a new rollout, and return the rollout to learn from."""
         return rollout
 
     def add_transforms(self) -> None:
@@ -137,15 +149,18 @@ class BasePolicy(nn.Module):
         return [transform for transform in self.rollout_transforms.values() if isinstance(transform, RolloutTransform)]
 
     def changes_rewards(self) -> bool:
-        """Whether it learns from other rewards than the env's."""
+        """Whether a reward module or a transform changes the env's rewards before the policy learns from them."""
         return self.reward_module is not None or any(part.changes_rewards for part in self.active_transforms())
 
     def correct_past_rewards(self, rollout: Rollout) -> float:
-        """Returns the factor by which this new rollout shows all the rewards learnt from so far to have been off."""
+        """Return the factor by which to multiply all the rewards learnt from so far, given this new rollout.
+
+        It is the product of the transforms' `past_reward_factor`, and usually 1.
+        """
         return math.prod(transform.past_reward_factor(rollout) for transform in self.active_transforms())
 
     def transformed(self, rollout: Rollout) -> Rollout:
-        """A new rollout, after the reward module and the transforms. Recorded data does not pass through here."""
+        """Apply the reward module and the transforms to a new rollout. Datasets and demonstrations skip this."""
         if self.reward_module is not None:
             rollout = rollout.with_reward(self.reward_module(rollout))
         for transform in self.active_transforms():
@@ -164,7 +179,7 @@ class BasePolicy(nn.Module):
         return {name: value for part in self.active_transforms() for name, value in part.metrics().items()}
 
     def step(self, batch: Any) -> Metrics:
-        """`update`, at the scheduled learning rates and in training mode."""
+        """Run one `update`, in training mode and at the scheduled learning rates, and return its metrics."""
         self.threads.adapt()
         if schedule := self.cfg.learn.lr_scheduler:
             for optimiser in self.optimisers:
@@ -176,7 +191,7 @@ class BasePolicy(nn.Module):
     def run_update(
         self, compiler: Compiler, part: nn.Module, update: Callable[[Any], Metrics], batch: Any, phase: Hashable = None
     ) -> Metrics:
-        """`update(batch)` of this policy or of a `part` of it, compiled where it can be."""
+        """Run `update(batch)`, compiled if possible. `part` is the module that it trains: this policy or a part."""
         if self.shard.size > 1:
             compiler.stay_eager("several learners share each gradient", ("updates",))
         return compiler.update(part, update, batch, phase, self.threads)
@@ -186,7 +201,7 @@ class BasePolicy(nn.Module):
             return self.update(batch)
 
     def acting_state(self) -> Tensors:
-        """The live tensors that acting may read."""
+        """The entries of `state_dict` that acting needs. They share memory with the policy, and are not copies."""
         unneeded = [*self.only_for_learning(), self.reward_module]
         unneeded += [transform for transform in self.active_transforms() if not transform.is_needed_for_acting]
         paths = tuple(f"{path}." for path, module in self.named_modules(remove_duplicate=False) if module in unneeded)
@@ -194,7 +209,10 @@ class BasePolicy(nn.Module):
         return {name: value for name, value in state if not (name.startswith(paths) or name.endswith("_extra_state"))}
 
     def adam(self, parameters: Iterable[nn.Parameter], learning_rate: float, **options: Any) -> Optimiser:
-        """An optimiser that follows the schedule, clipping and decay under `learn`. Keep it in an attribute."""
+        """Make an AdamW optimiser with the schedule, clipping and weight decay of `policy.learn`.
+
+        Keep it in an attribute, so that checkpoints include it.
+        """
         learn = self.cfg.learn
         self.optimisers.append(
             Optimiser(parameters, learning_rate, learn.grad_clip_value, self.shard, learn.weight_decay, **options)
@@ -219,7 +237,7 @@ class BasePolicy(nn.Module):
 
 @contextmanager
 def in_float32() -> Iterator[None]:
-    """For building networks, whatever default the user's program has set."""
+    """Make float32 torch's default dtype while networks are built, whatever the user's program has set."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:

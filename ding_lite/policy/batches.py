@@ -1,4 +1,4 @@
-"""What an update gets: tensors on the policy's device, with one row for each player."""
+"""The batches that `update` gets: tensors on the policy's device, with one row for each player."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class Batch:
 
 
 class BurnIn(NamedTuple):
-    """The steps before each of B sequences, from which the present weights refresh its recurrent state."""
+    """The burn-in steps before each of B sequences, which are replayed to refresh its stored recurrent state."""
 
     obs: Tensors  # (B·steps, ...)
     state: Tensor  # (B, S), as stored at the first of those steps
@@ -45,7 +45,10 @@ class BurnIn(NamedTuple):
 
 @dataclass
 class SequenceBatch:
-    """B sequences padded to L steps, end to end. The step after each real one holds its next observation."""
+    """A batch of B sequences, each padded to L steps and laid end to end, for a recurrent or multi-step loss.
+
+    The step after each real one holds its next observation. S is the size of the recurrent state.
+    """
 
     obs: Tensors  # (B·L·players, ...), as are `action` and `live`
     action: Tensors
@@ -75,7 +78,7 @@ class Preparer:
     def transitions(
         self, read: Transitions, count: int = 1, weight: np.ndarray | None = None, demo: np.ndarray | None = None
     ) -> Iterator[Batch]:
-        """Split `read` into `count` equal batches. Preparing several together costs little more than one."""
+        """Yield the transitions `read` as `count` equal batches. Preparing several costs little more than one."""
         players = self.players
         obs, next_obs = players.split(read.obs), players.split(read.next_obs)
         action = players.rows(read.action)

@@ -25,12 +25,18 @@ _DENSE = 0.1  # the share of steps with a gain, from which the env's own reward 
 
 
 def noveld(before: np.ndarray, after: np.ndarray, is_first_visit: np.ndarray) -> np.ndarray:
-    """max(n(s′) − n(s)/2, 0) for novelties n, and 0 where the episode has been in s′ before."""
+    """NovelD's bonus, max(n(s′) − n(s)/2, 0), from the novelty n `before` and `after` each step.
+
+    It is 0 where the episode has been in s′ before.
+    """
     return np.asarray(np.maximum(after - before / 2, 0) * is_first_visit)
 
 
 class Visits:
-    """What each env's episode has seen. No checkpoint has it, since a resumed run begins new episodes."""
+    """Hashes of the observations that each env's current episode has visited.
+
+    Checkpoints leave them out, since a resumed run begins new episodes.
+    """
 
     def __init__(self) -> None:
         self._seen = defaultdict[int, set[int]](set)
@@ -53,11 +59,12 @@ def _hashes(obs: Arrays) -> list[int]:
 
 
 class BonusSize(nn.Module):
-    """The deviation that a bonus needs, in the env's own units: a share of the prize, plus the spread of the costs.
+    """Tracks the env's rewards, and returns the standard deviation to give the exploration bonus, in their units.
 
-    The first leaves the prize worth more than exploring. The second outweighs the costs that would stop an agent from
-    moving before it has found the prize, and fades as gains become common. The prize is √(E[r⁴] / E[r²]), which does
-    not shrink with its rarity, and is 1 until there has been a reward.
+    That is a share of the prize (the typical size of a nonzero reward) plus the spread of the costs (the negative
+    rewards). The first term leaves the prize worth more than exploring. The second outweighs the costs that would stop
+    an agent from moving before it has found the prize, and fades as positive rewards become common. The prize is
+    √(E[r⁴] / E[r²]), which does not shrink with its rarity, and is 1 until there has been a reward.
     """
 
     def __init__(self) -> None:
@@ -76,7 +83,7 @@ class BonusSize(nn.Module):
         return _PRIZE_SHARE * prize + float(self.spread.mean) * max(0.0, 1 - float(self.gains.mean) / _DENSE)
 
     def correction(self, reward: np.ndarray) -> float:
-        """1, or if these are the first rewards that are not 0, the factor that corrects all the bonuses so far."""
+        """The factor that corrects all the bonuses so far, if `reward` holds the first nonzero rewards; else 1."""
         if not self.squares.count or self.squares.mean or not reward.any():
             return 1.0
         squares = reward.ravel().astype(np.float64) ** 2
@@ -121,7 +128,10 @@ class Curiosity(RolloutTransform):
         self.size(data.reward)
 
     def past_reward_factor(self, rollout: Rollout) -> float:
-        """The size of the env's rewards is a guess until one has been seen."""
+        """The factor that corrects the earlier bonuses when the env's first nonzero reward comes, and otherwise 1.
+
+        Until that reward, the size of the env's rewards is a guess.
+        """
         return self.size.correction(rollout.reward)
 
     def metrics(self) -> dict[str, float]:
@@ -137,7 +147,7 @@ class Curiosity(RolloutTransform):
         return np.sqrt(np.concatenate(parts))
 
     def _learn(self, obs: Arrays, policy: BasePolicy) -> None:
-        """One shuffled pass, whose last batch is filled up from its first rows."""
+        """Train the predictor for one shuffled pass over `obs`. The last batch is filled up from the first rows."""
         rows = rows_in(obs)
         for batch in np.resize(policy.rng.permutation(rows), (math.ceil(rows / _ROWS), _ROWS)):
             tensors = policy.tensors(take(obs, policy.shard.part(batch)))

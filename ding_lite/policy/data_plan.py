@@ -1,4 +1,7 @@
-"""What an algorithm learns from, as its config's `data_plan` states it. The workers read this, never the config."""
+"""`DataPlan`: how much data an algorithm collects, and whether it learns from rollouts, replay or a dataset.
+
+A config's `data_plan` method makes it. The collector and the learner read the plan, never the config.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -65,7 +68,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Demonstrations:
-    """A dataset that gives `per_batch` of the samples in each batch from a replay buffer."""
+    """Demonstrations to mix into replay: `per_batch` of the samples in each batch come from `dataset`."""
 
     dataset: Dataset
     per_batch: int

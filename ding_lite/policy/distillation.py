@@ -1,4 +1,7 @@
-"""Teaching a policy of any algorithm to act as another does, through what its `inspect` shows."""
+"""Policy distillation: training a student of any algorithm to take a teacher's actions.
+
+The loss is on the probabilities, Q-values or means that the student's `inspect` returns.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -29,7 +32,10 @@ class _Lesson:
 
 
 class Distillation:
-    """`spread` is the deviation that the student's controls are to have, or None to leave that alone."""
+    """Trains `student` by supervised learning on stored observations and the teacher's actions in them.
+
+    `spread` is the standard deviation that the student's continuous actions should learn, or None to leave it alone.
+    """
 
     def __init__(self, student: Policy, spread: float | None = None) -> None:
         self._student, self._spread, self._compiler = student, spread, student.compiler.sibling()
@@ -39,7 +45,7 @@ class Distillation:
         self.actor_weights, self.critic_weights = set[nn.Parameter](), set[nn.Parameter]()
 
     def add(self, obs: Arrays, action: Arrays) -> None:
-        """Observations, and what the teacher does in them."""
+        """Store more observations to learn from, with the teacher's action in each."""
         if self._obs:
             self._obs, self._action = concatenate([self._obs, obs]), concatenate([self._action, action])
         else:
@@ -60,7 +66,7 @@ class Distillation:
             target.follow()
 
     def agreement(self) -> str:
-        """In words, over the observations that were learnt from."""
+        """A phrase for the log that says how closely the student matches the teacher on the stored observations."""
         own, wanted, parts = actions_of(self._student, self._obs), self._action, []
         if "choice" in own:
             parts.append(f"makes {np.mean(own['choice'] == wanted['choice']):.0%} of the same choices")
@@ -94,7 +100,10 @@ class Distillation:
         return torch.stack([term.mean() for term in terms]).sum()
 
     def _tell_actor_from_critic(self) -> None:
-        """The actor's weights are those that the actions depend on."""
+        """Sort the student's weights into `actor_weights`, which its actions depend on, and `critic_weights`.
+
+        Only the optimisers that hold some of the actor's weights are then stepped.
+        """
         student, lesson = self._student, self._lesson(np.zeros(2, int))
         found = student.inspect(lesson.obs, None)
         self.actor_weights = _behind([self._loss(found, lesson)], student)
@@ -105,7 +114,11 @@ class Distillation:
 
 
 class ImitationRegulariser:
-    """Imitation among a run's own updates: after each one at env step `start`, ever more rarely until `end`."""
+    """Adds imitation steps between a run's RL updates, so that the student does not forget its teacher.
+
+    At env step `start` one follows every update. They then grow rarer, and stop at `end`. `lessons` holds the
+    observations and the teacher's actions, as `Distillation.state` returns them.
+    """
 
     def __init__(self, student: Policy, lessons: Mapping[str, np.ndarray], start: int, end: int) -> None:
         self._student, self._span, self._lessons = student, (start, end), Distillation(student)
@@ -131,7 +144,7 @@ def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
 
 
 def can_be_taught(student: Policy) -> bool:
-    """Whether its `inspect` shows what its actions come from."""
+    """Whether `student` can be distilled into: its `inspect` must return the means, "probs" or "q" that it acts on."""
     found, outputs = student.infer_eagerly(type(student).inspect, student.spec.obs.zeros(2), None), student.outputs
     return (not outputs.controls or "mean" in found) and (not outputs.choices or "probs" in found or "q" in found)
 

@@ -34,10 +34,13 @@ from ding_lite.utils.errors import ConfigError
 
 
 class Policy(BasePolicy):
-    """An algorithm defines `Config`, `build`, `greedy`, `explore` and `update`. See docs/new-algorithm.md.
+    """The base class of the algorithms that play in envs. See docs/new-algorithm.md.
 
-    Actions are dicts of "choice" and "control" (see `Outputs`). A recurrent policy sets `state_size`, reads `state`,
-    and returns "next_state". A row is one player's: in a team each agent has its own (see `Players`).
+    A subclass defines `Config`, `build`, `greedy`, `explore` and `update`.
+
+    An action is a dict: "choice" holds its discrete part and "control" its continuous part (see `Outputs`). A recurrent
+    policy sets `state_size`, reads `state`, and returns "next_state". Each row of a batch is one player's: in a team
+    each agent has its own (see `Players`).
     """
 
     Config: ClassVar[type[PolicyConfig]] = PolicyConfig
@@ -106,11 +109,14 @@ class Policy(BasePolicy):
         return cls
 
     def takes_whole_model(self) -> bool:
-        """Whether `model=` stands for all the layers. Otherwise it is taken as `encoder=`."""
+        """Whether a user's `model=` replaces the whole network. If not, it is used as `encoder=` would be."""
         return False
 
     def build(self, model: nn.Module | None) -> None:
-        """Make the networks, on `self.trunk` and each through `placed`, and their optimisers."""
+        """Make the networks and their optimisers. `model` is the user's whole network, if `takes_whole_model`.
+
+        Get encoders and heads from `self.trunk`, and pass each network through `placed` to put it on the device.
+        """
         raise NotImplementedError
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
@@ -118,27 +124,29 @@ class Policy(BasePolicy):
         raise NotImplementedError
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """An action to learn from, for raw observations."""
+        """The actions to take while collecting training data, with exploration, for a batch of raw observations."""
         raise NotImplementedError
 
     def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
-        """Whichever it has of "probs" (B, K, N), the controls' "mean" and "std" (B, D), "value" (B,), and "q".
+        """The policy's action probabilities and value estimates for prepared observations, by name.
 
-        That is (B, K, N) for choices, or (B,) for the greedy controls. Values are in units of the scaled rewards.
+        An algorithm returns those that it has. "probs" is (batch, action heads, choices). "mean" and "std", of
+        continuous actions, are (batch, action size). "value" is (batch,). "q" has the shape of "probs" for discrete
+        actions, and is (batch,) for the greedy continuous action. Values are in units of the scaled rewards.
         """
         return {}
 
     def noted_sizes(self) -> dict[str, int]:
-        """The width of each further float32 array that `explore` returns, to be stored with the action."""
+        """The name and width of each extra float32 array that `explore` returns, to be stored with the action."""
         return {}
 
     def random(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """The warm-up's action."""
+        """Uniformly random legal actions, for the warm-up before learning starts (`random_collect_size`)."""
         needs_notes = self.state_size or self.noted_sizes()
         return (self.explore(obs, state) if needs_notes else {}) | self.outputs.random(self.rng, obs)
 
     def draw_noise(self, rows: int) -> Tensors:
-        """The `noise` of a `Batch` of this many rows."""
+        """Draw the random numbers that one `update` needs, for `rows` rows. It finds them in `batch.noise`."""
         return {}
 
     def minibatches(self, rollout: Rollout) -> Iterator[Any]:
@@ -154,7 +162,10 @@ class Policy(BasePolicy):
         return super().step(batch)
 
     def observe(self, rollout: Rollout) -> Rollout:
-        """Update the normalisers, which nothing else changes."""
+        """Update the observation and reward normalisers from a new rollout, and return the rollout.
+
+        Acting and gradient steps never change the normalisers.
+        """
         self.players.observe(rollout)
         rows, source = self.players.rows_of(rollout), self.plan.source
         if rows_in(obs := self.players.live_only(rows.obs)):
@@ -174,7 +185,11 @@ class Policy(BasePolicy):
         return self.infer(type(self).greedy, obs, state)
 
     def infer(self, method: Callable[..., Tensors], obs: Arrays, *columns: np.ndarray | None) -> Arrays:
-        """`method(self, prepared observations, *columns as tensors)`, from NumPy to NumPy, with one row for each."""
+        """Run the torch `method(self, prepared obs, *columns)` on NumPy inputs, and return NumPy arrays.
+
+        It runs without gradients, and compiled if possible. `columns` are further arguments, such as the recurrent
+        state. They and the results have a row for each observation.
+        """
         self.threads.adapt()
         results = self.compiler.act(self, _on_raw, method, dict(enumerate(columns)) | obs, self.threads)
         return results or self.infer_eagerly(method, obs, *columns)
@@ -186,7 +201,7 @@ class Policy(BasePolicy):
 
     @contextmanager
     def not_learning(self) -> Iterator[None]:
-        """For the passes of an update that only make its targets: no gradient, no dropout and no new statistics."""
+        """A context for computing an update's targets: no gradient, no dropout and no new batch-norm statistics."""
         with torch.no_grad(), eval_mode(self):
             yield
 
@@ -194,7 +209,10 @@ class Policy(BasePolicy):
         return self.inputs(self.tensors(obs))
 
     def noise(self, shape: Sequence[int], uniform: bool = False) -> Tensor:
-        """Standard normal values, or uniform ones from 0 to 1. Several learners draw what one alone would."""
+        """Draw a tensor of standard normal noise, or with `uniform` of values from 0 to 1.
+
+        Parallel learners each get their part of what a single learner would draw.
+        """
         draw: Any = self.rng.random if uniform else self.rng.standard_normal
         return self.tensor(self.shard.part(draw((shape[0] * self.shard.size, *shape[1:]), np.float32)))
 
@@ -212,5 +230,8 @@ class Policy(BasePolicy):
 
 
 def _on_raw(policy: Policy, method: Callable[..., Tensors], columns: dict[Any, Any]) -> Tensors:
-    """An observation's fields have their names as keys, and the other columns have numbers."""
+    """Prepare the raw observation in `columns`, and call `method` with it and the other columns.
+
+    An observation's fields have their names as keys, and the other columns have numbers.
+    """
     return method(policy, policy.inputs(columns), *(column for key, column in columns.items() if type(key) is int))

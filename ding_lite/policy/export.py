@@ -1,4 +1,4 @@
-"""The whole path from raw observation to the env's action, as one ONNX graph."""
+"""Exports a policy as one ONNX graph, from the raw observation to the env's action."""
 
 import contextlib
 import copy

@@ -1,4 +1,4 @@
-"""Whether an algorithm, its options and the sizes that its config states fit the env."""
+"""Checks that an algorithm, its options and the sizes that its config states fit the env."""
 
 import math
 from typing import Any, ClassVar, Protocol

@@ -24,7 +24,7 @@ class Imitation(Policy):
         return action
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """Sample the discrete choices. The controls are the greedy ones, since the actor learns no deviation."""
+        """Sample the discrete actions. Continuous ones are greedy, since the actor learns no deviation."""
         action = self.act(obs, state)
         if self.outputs.choices:
             probs = self.infer(Imitation.inspect, obs)["probs"]

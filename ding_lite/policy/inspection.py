@@ -24,7 +24,7 @@ def estimates_for(policy: Policy, obs: Arrays, state: np.ndarray | None) -> Arra
 
 
 def arranged_by_env(policy: Policy, obs: Arrays, estimates: Arrays) -> dict[str, Any]:
-    """Arrange the result of `inspected` for the user, with one row for each env.
+    """Arrange the result of `estimates_for` for the user, with one row for each env.
 
     Means and deviations get their action fields' shapes and units. A single Discrete action has no axis for its head.
     """

@@ -1,4 +1,4 @@
-"""Observations whose values have names: a DataFrame, a Series or a dict is read by name, never by position."""
+"""Reads an observation that is a DataFrame, a Series or a dict by its column names, never by position."""
 
 import math
 from collections.abc import Mapping, Sequence

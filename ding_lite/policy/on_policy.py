@@ -74,7 +74,10 @@ class GradientConfig(PolicyConfig, CuriosityOption):
 
 @dataclass
 class Minibatch:
-    """For a recurrent network `obs` is padded sequences, and `real` lists the rows that the other columns are for."""
+    """One batch of a rollout for a policy-gradient loss, with its advantages and value targets.
+
+    For a recurrent network `obs` is padded sequences, and `real` lists the rows that the other columns are for.
+    """
 
     obs: Tensors
     state: Tensor | None
@@ -89,7 +92,7 @@ class Minibatch:
 
 
 class Evaluated(NamedTuple):
-    """What the present weights make of a minibatch."""
+    """The log-probabilities, entropy, values and features that the current network gives for a minibatch."""
 
     log_prob: Tensor  # of its actions, (B,)
     entropy: Tensor  # the mean
@@ -98,12 +101,15 @@ class Evaluated(NamedTuple):
 
 
 class PolicyGradient(Policy):
-    """An algorithm defines `minibatches`, from `advantages` and `one_pass`, and its `loss`."""
+    """The base class of the policy-gradient algorithms: PPO, A2C, REINFORCE and IMPALA.
+
+    A subclass defines `loss`, and `minibatches` with the help of `advantages` and `one_pass`.
+    """
 
     cfg: GradientConfig
 
     def loss(self, batch: Minibatch, now: Evaluated) -> tuple[Tensor, Tensors]:
-        """The total to descend on, and its terms by name."""
+        """Return the total loss to minimise, and its terms by name for the log."""
         raise NotImplementedError
 
     def update(self, batch: Any) -> Metrics:
@@ -131,11 +137,14 @@ class PolicyGradient(Policy):
         return Evaluated(distribution.log_prob(batch.action), entropy, *columns[1:])
 
     def extra_columns(self, rollout: Rollout) -> dict[str, np.ndarray | Arrays]:
-        """Arrays with an entry for each row, or observations, which `loss` then finds in `batch.extra`."""
+        """Override this to pass more data to `loss`, which finds each entry's rows in `batch.extra`.
+
+        An entry is an array with a row for each row of `rollout`, or a dict of such observations.
+        """
         return {}
 
     def advantages(self, rollout: Rollout, lambda_: float, value_norm: bool) -> list[np.ndarray]:
-        """GAE's advantages, the values and their targets, on the critic's own scale."""
+        """Return [GAE advantages, values, value targets] for the rollout's rows, on the critic's own scale."""
         ends, scale = np.flatnonzero(rollout.successor < 0), self.returns.root_mean_square
         now = self._in_pieces(PolicyGradient._value, rollout.obs, rollout.action.get("state"))
         after = now["next_state"][ends] if self.state_size else None
@@ -171,7 +180,10 @@ class PolicyGradient(Policy):
     def one_pass(
         self, rollout: Rollout, log_probs: tuple[np.ndarray, Any], estimates: list[np.ndarray], sequence_len: int
     ) -> Iterator[Minibatch]:
-        """The rollout once, shuffled, in batches. `estimates` are as `advantages` gives them."""
+        """Yield shuffled minibatches for one epoch over the rollout.
+
+        `log_probs` is the result of the method `log_probs`, and `estimates` that of `advantages`.
+        """
         action = {key: array for key, array in rollout.action.items() if key not in ("output", "state")}
         state, live, extra = rollout.action.get("state"), self.players.live(rollout.obs), self.extra_columns(rollout)
         table = np.stack([log_probs[0], *estimates, np.broadcast_to(log_probs[1], len(rollout))], dtype=np.float32)
@@ -200,10 +212,10 @@ class PolicyGradient(Policy):
             yield Minibatch(*inputs, None if live is None else weight, more, *numbers)
 
     def _shuffled(self, rollout: Rollout, sequence_len: int) -> list[np.ndarray]:
-        """Nearly equal batches of sequences of rows.
+        """Shuffle the rollout's row indices into nearly equal batches, each (sequences, steps) and padded with -1.
 
         Large batches of single rows are made equal, and of a round size, by using up to an eighth of the rows twice.
-        One recording then serves every rollout, though their lengths differ.
+        One compiled update then serves every rollout, though their lengths differ.
         """
         units, most = self.rng.permutation(rollout.sequences(sequence_len)), self.plan.batch_size * self.players.count
         count = min(len(units), -(-len(rollout) // most))
@@ -233,7 +245,7 @@ class PolicyGradient(Policy):
         return self.outputs.distribution(output, obs).mode() | ({} if state is None else {"next_state": state})
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """Notes the network's output, from which the log-probabilities are later computed in one pass."""
+        """Sample actions, and return them with the network's "output", from which `log_probs` later works."""
         noted = self.infer(PolicyGradient._actor_output, obs, state)
         return self.outputs.sample(self.rng, noted["output"], obs) | noted
 
@@ -254,7 +266,7 @@ class PolicyGradient(Policy):
         return {"output": self.outputs.choices + 2 * self.outputs.controls}
 
     def random(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """The gradient needs the chance that each action had."""
+        """Warm up with `explore`, not uniform actions, since the gradient needs each action's probability."""
         return self.explore(obs, state)
 
     def _in_pieces(self, method: Callable[..., Tensors], obs: Arrays, state: np.ndarray | None) -> Arrays:

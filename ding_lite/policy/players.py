@@ -1,4 +1,7 @@
-"""Converts between envs' rows and players' rows. Buffers have one row for each env step, algorithms one per player."""
+"""Converts between rows of envs and rows of players. A player is one agent, alone or in a team.
+
+Buffers have one row for each env step, and algorithms one for each player.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,11 +14,14 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.outputs import Outputs
 
 Constant = Callable[[np.ndarray], Any]
-"""Makes a constant of the same kind as the rows: `np.asarray` for arrays, or `torch.tensor` for tensors."""
+"""A function that turns a NumPy constant into the rows' type: `np.asarray`, or `torch.tensor` for tensors."""
 
 
 class Players:
-    """One player for each env. A subclass, such as `Team`, has `count` of them, whose rows follow one another."""
+    """Maps envs' rows to players' rows. This base class is for one player in each env, and changes nothing.
+
+    A subclass, such as `Team`, has `count` players in each env, whose rows follow one another.
+    """
 
     count = 1  # rows for each env step
     agents = 0  # the team's size, or 0 outside a team
@@ -24,7 +30,7 @@ class Players:
     absence_matters = False  # whether an absent player has a value to learn
 
     def __init__(self, member: EnvSpec) -> None:
-        """`member` is what one player sees and does."""
+        """`member` is the spec of one player's observations and actions."""
         self.member = member
         self._outputs = Outputs(member)
 

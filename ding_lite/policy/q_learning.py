@@ -111,9 +111,10 @@ class QLearning(Policy):
         return [self.target]
 
     def table(self, network: nn.Module, obs: Tensors, noisy: bool | Tensor | None = True) -> Tensor:
-        """The network's outputs for K heads of N choices, with no mask applied: (B, K, N), or (B, K, N, atoms).
+        """The network's output for every action, with no mask applied: (B, K, N), or (B, K, N, atoms).
 
-        Noisy layers use `noisy` if it is a tensor, new noise if it is True, and otherwise their mean weights.
+        B is the batch size, K the number of discrete action heads, and N the most choices in a head. Noisy layers use
+        `noisy` if it is a tensor, new noise if it is True, and otherwise their mean weights.
         """
         if noisy is True and self._noisy:
             rows = len(next(iter(obs.values())))
@@ -122,11 +123,11 @@ class QLearning(Policy):
         return self.outputs.by_head(output)
 
     def expected(self, table: Tensor) -> Tensor:
-        """The Q-values, (B, K, N), that a `table` stands for."""
+        """The Q-values, (batch, heads, choices), from a `table`: for a distribution of returns, its mean."""
         return table
 
     def best(self, table: Tensor, obs: Tensors) -> Tensor:
-        """The legal choice with the highest Q-value in each head, (B, K)."""
+        """The legal choice with the highest Q-value in each action head: (batch, heads)."""
         return self.outputs.legal(self.expected(table), obs).argmax(2)
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
@@ -159,11 +160,11 @@ class QLearning(Policy):
         return torch.cat([self.noise((rows, size)) for sizes in self.q.head.noise_sizes for size in sizes], 1)
 
     def taken(self, batch: Batch) -> Tensor:
-        """The online network's output for the actions taken: (B, K), or (B, K, atoms)."""
+        """The online network's output for the actions taken: (batch, heads), or (batch, heads, atoms)."""
         return pick(self.table(self.q, batch.obs, batch.noise.get("now")), batch.action["choice"])
 
     def following(self, batch: Batch) -> Tensor:
-        """The target network's output for the best legal next actions: (B, K), or (B, K, atoms)."""
+        """The target network's output for the best legal next actions: (batch, heads), or (batch, heads, atoms)."""
         with self.not_learning():
             ranking = table = self.table(self.target, batch.next_obs, batch.noise.get("target"))
             if self.cfg.learn.double_q:

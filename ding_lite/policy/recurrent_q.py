@@ -38,9 +38,10 @@ class RecurrentQLearning(QLearning):
         self.state_size = self.q.memory.state_size
 
     def learnt_value(self, network: nn.Module, chosen: Tensor, batch: SequenceBatch) -> Tensor:
-        """The value that the TD error compares, with one row for each env step.
+        """The value that the TD error compares, with one row for each env step. By default it is `chosen`.
 
-        `chosen`, (players' rows, K), holds the Q-values of the chosen actions. QMIX mixes them into the team's value.
+        `chosen`, (players' rows, action heads), holds the Q-values of the chosen actions. QMIX mixes them into the
+        team's value.
         """
         return chosen
 
@@ -81,7 +82,7 @@ class RecurrentQLearning(QLearning):
         return weighted_mean(losses.view_as(batch.real) * batch.real / batch.real.float().mean(), batch.demo)
 
     def _unrolled(self, network: nn.Module, batch: SequenceBatch) -> Tensor:
-        """The network's Q-values at every step, (rows, K, N), from the state after any burn-in."""
+        """The network's Q-values at every step, (rows, heads, choices), from the state after any burn-in."""
         state = batch.state
         burn_in = batch.burn_in
         if burn_in is not None and state is not None:

@@ -135,11 +135,11 @@ class PlugInOptions(Schema):
     """One section that a plug-in adds under `policy`. It is mixed into the algorithm's schema, in front of it."""
 
     only_for: ClassVar[str]
-    """Ends the sentence "policy.<section> is for", which refuses the section in a run of another task."""
+    """The end of the error "policy.<section> is for ...", which refuses the section in a run of another task."""
 
     @classmethod
     def without_user_code(cls, section: Mapping[str, Any]) -> dict[str, Any]:
-        """The section as a checkpoint stores it, less whatever names a function."""
+        """The section in the form that a checkpoint stores: without any option that names a user's function."""
         return dict(section)
 
 
@@ -174,7 +174,7 @@ class PolicyConfig(Schema):
     @field_validator("device", mode="before")
     @classmethod
     def _names_a_device(cls, device: Any) -> Any:
-        """A `torch.device` prints as its name."""
+        """Check the option `device`, and return it as a string. A `torch.device` becomes its name."""
         if device is not None and not re.fullmatch(r"cpu|auto|mps|cuda(:\d{1,3})?", str(device)):
             raise ValueError("must be 'cpu', 'cuda', a numbered GPU such as 'cuda:1', 'mps' or 'auto'")
         return None if device is None else str(device)
@@ -200,11 +200,11 @@ class PolicyConfig(Schema):
 
     @property
     def option_for_drawn_actions(self) -> str | None:
-        """The option, if any, under which a trained policy draws its actions and does not take the likeliest."""
+        """The setting that makes a trained policy sample its actions, as text for messages; None if it is greedy."""
         return None
 
     def defaults_for(self, env_steps: int) -> dict[str, Any]:
-        """Other defaults for a run of this length, by dotted path.
+        """Defaults that replace the schema's for a run of `env_steps` steps, by dotted path.
 
         They must leave the network alone, so that weights carry over between runs.
         """
@@ -312,7 +312,10 @@ class OffPolicyConfig(PolicyConfig, CuriosityOption):
 
     @property
     def demonstrations(self) -> Demonstrations | None:
-        """None also for a user's subclass whose `collect` section has no `demo_path`."""
+        """The demonstrations to mix into each batch, or None if there are none.
+
+        It is None also for a user's subclass whose `collect` section has no `demo_path`.
+        """
         collect = self.collect
         return collect.demonstrations(self.learn.batch_size) if isinstance(collect, OffPolicyCollectConfig) else None
 

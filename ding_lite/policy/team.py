@@ -1,4 +1,4 @@
-"""A team as rows: each step of A agents becomes A rows, one after another, which one agent's networks can take.
+"""Multi-agent support: a step of a team of A agents becomes A consecutive rows, for one agent's networks.
 
 That is all that makes an algorithm multi-agent. The agents share weights, and each is told its own index.
 """

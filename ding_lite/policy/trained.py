@@ -1,4 +1,4 @@
-"""A trained policy as users hold it: raw observations in, the env's actions out."""
+"""`TrainedPolicy`, the object that users get: it turns raw observations into the env's actions."""
 
 import copy
 import json
@@ -28,10 +28,10 @@ from ding_lite.utils.files import replacing
 
 
 class TrainedPolicy:
-    """What `load_policy` and the pipelines return. `run_dir` is the folder of the run that trained it.
+    """A trained policy to `predict` with, `inspect` or `export`, as `load_policy` and the pipelines return it.
 
-    `checkpoint` is the file that holds these weights.
-    `result` is the run's `result.json`, or None if it has not finished.
+    `run_dir` is the folder of the run that trained it, and `checkpoint` the file that holds these weights. `result` is
+    the run's `result.json`, or None if the run has not finished.
     """
 
     _export_suffix = ".onnx"
@@ -60,7 +60,7 @@ class TrainedPolicy:
 
     @property
     def train_iter(self) -> int:
-        """The gradient steps behind these weights."""
+        """The number of gradient steps that these weights were trained for."""
         return self._policy.clock.train_iter
 
     @property
@@ -98,7 +98,9 @@ class TrainedPolicy:
         return layout.per_env(columns)[0] if single else nest(layout.tree, columns.__getitem__)
 
     def inspect(self, obs: Any, *, action_mask: Any = None) -> dict[str, Any]:
-        """Whichever of `probs`, `mean`, `std`, `value` and `q` the policy has, in the env's units.
+        """The policy's action probabilities and value estimates for `obs`, as a dict, in the env's units.
+
+        It has whichever the algorithm gives of `probs`, `mean` and `std` (of continuous actions), `value` and `q`.
 
         It takes what `predict` takes, and leaves a recurrent policy's memory as it is.
         """
@@ -107,7 +109,10 @@ class TrainedPolicy:
         return {name: _first_row(value) for name, value in found.items()} if single else found
 
     def reset(self, rows: Any = None) -> None:
-        """Forget the episode so far: in these rows of a batch, or altogether. Only recurrent policies remember."""
+        """Clear a recurrent policy's state for a new episode: in these `rows` of a batch, or in all.
+
+        It does nothing for a policy that is not recurrent.
+        """
         if rows is None:
             self._state = None
         elif self._state is not None:
@@ -115,7 +120,7 @@ class TrainedPolicy:
             self._state[rows] = 0
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
-        """Write `predict` as an ONNX model that onnxruntime agrees with, and say what it holds and takes."""
+        """Write `predict` to `path` as an ONNX model, checked in onnxruntime. Returns a description of the model."""
         path = Path(path).expanduser()
         if path.exists() and not overwrite:
             raise ConfigError(
@@ -139,7 +144,10 @@ class TrainedPolicy:
 
     @cached_property
     def _explorer(self) -> Policy:
-        """The same weights with a generator of their own, so that a draw in a callback does not change the run."""
+        """A copy of the policy that shares its weights, but has a random generator of its own.
+
+        Sampling an action in a callback then does not change the run.
+        """
         twin = copy.copy(self._policy)
         twin.rng, twin.compiler = np.random.default_rng(np.random.randint(2**31)), Compiler(False)
         twin.shard = Shard()
@@ -200,7 +208,7 @@ class TrainedPolicy:
             raise ContractViolation(f"{mask_label(spec.obs) if spec.obs.picked else label} allows no action.")
 
     def _batch_size(self, obs: Any) -> int | None:
-        """None for a single observation, and for whatever the validator is about to refuse."""
+        """The size of the batch `obs`. None for a single observation, or for one that the validator will refuse."""
         layout = self._policy.spec.obs
         key, field = next(iter(layout.fields.items()))
         try:

@@ -1,7 +1,8 @@
 """Distributions over actions.
 
-An action has up to two parts: "choice", (B, K) indices for K discrete heads, and "control", (B, D) real numbers.
-`torch.distributions` is not used, since its checks and objects are slow on small batches.
+An action has up to two parts, for a batch of B rows: "choice", (B, K) indices for K discrete heads of up to N choices
+each, and "control", (B, D) real numbers. `torch.distributions` is not used, since its checks and objects are slow on
+small batches.
 """
 
 import math
@@ -17,14 +18,17 @@ HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 def pick(table: Tensor, choice: Tensor) -> Tensor:
-    """The entries of `table` at `choice`, (B, K). A table (B, K, N) gives (B, K), and (B, K, N, M) gives (B, K, M)."""
+    """Gather from `table`, (batch, heads, choices), the entry of each head's index in `choice`, (batch, heads).
+
+    The result has the shape of `choice`. A fourth axis of `table`, such as atoms, is kept as the last.
+    """
     if table.ndim == 4:
         return table.gather(2, choice[:, :, None, None].expand(-1, -1, 1, table.shape[3])).squeeze(2)
     return table.gather(-1, choice.unsqueeze(-1)).squeeze(-1)
 
 
 def squashed_gaussian(mean: Tensor, log_std: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """a = tanh(mean + std·noise), (B, D), and log π(a), (B,). Haarnoja et al. 2018, appendix C.
+    """Sample a = tanh(mean + std·noise). Returns a, (B, D), and log π(a), (B,). Haarnoja et al. 2018, appendix C.
 
     log(1 − tanh²u) is taken as 2·(log 2 − u − softplus(−2u)), which stays finite where tanh saturates.
     """

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def td_target(reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
-    """r + γ·V(s′). `discount` is 0 after a true ending, and γⁿ after n steps otherwise."""
+    """The TD target, r + γ·V(s′). `discount` is 0 after a true ending, and γⁿ after n steps otherwise."""
     return torch.addcmul(reward, discount, next_value)
 
 
@@ -41,7 +41,10 @@ def presence_weights(present: np.ndarray) -> np.ndarray:
 
 
 def kl_estimate(log_prob: Tensor, reference: Tensor) -> Tensor:
-    """eᵈ − d − 1 with d = log π_ref − log π: unbiased for KL(π‖π_ref), and never negative. d is kept within ±20."""
+    """An estimate of KL(π‖π_ref) for each sample, which is unbiased and never negative.
+
+    It is eᵈ − d − 1, with d = log π_ref − log π kept within ±20.
+    """
     gap = (reference - log_prob).clamp(-20, 20)
     return gap.expm1() - gap
 
@@ -69,7 +72,7 @@ def preference_loss(chosen: Tensor, rejected: Tensor, centre_weight: float) -> T
 
 
 def expectile_loss(error: Tensor, tau: float) -> Tensor:
-    """|τ − 1[u < 0]|·u² for each u = target − estimate. Kostrikov et al. 2022, eq. 5."""
+    """IQL's expectile loss, |τ − 1[u < 0]|·u², for each `error` u = target − estimate. Kostrikov et al. 2022, eq. 5."""
     return torch.where(error < 0, 1 - tau, tau) * error.square()
 
 
@@ -82,7 +85,9 @@ def conservative_gap(proposed: Tensor, log_density: Tensor | float, recorded: Te
 
 
 def project_onto_atoms(probability: Tensor, position: Tensor, v_min: float, v_max: float) -> Tensor:
-    """Share the mass at each `position` between the two nearest of N evenly spaced atoms, all of shape (..., N).
+    """C51's projection: share the mass at each `position` between the two nearest of N evenly spaced atoms.
+
+    The atoms run from `v_min` to `v_max`. The tensors and the result are (..., N).
 
     Bellemare et al. 2017, algorithm 1.
     """
@@ -96,13 +101,15 @@ def project_onto_atoms(probability: Tensor, position: Tensor, v_min: float, v_ma
 
 
 def least_by_mean(probability: Tensor, support: Tensor) -> Tensor:
-    """For each row, the distribution of whichever critic expects the lower return: (1 or 2, B, N) → (B, N)."""
+    """For each row, the distribution of the critic with the lower mean: (1 or 2 critics, B, atoms) → (B, atoms)."""
     mean = (probability * support).sum(-1, keepdim=True)
     return torch.where(mean[0] <= mean[-1], probability[0], probability[-1])
 
 
 def quantile_huber(quantiles: Tensor, targets: Tensor, fractions: Tensor, kappa: float) -> Tensor:
-    """Σᵢ meanⱼ |τᵢ − 1[uᵢⱼ < 0]|·Huber_κ(uᵢⱼ)/κ, with uᵢⱼ = targetⱼ − quantileᵢ. Dabney et al. 2018, eq. 10.
+    """The quantile Huber loss of QR-DQN and IQN. Dabney et al. 2018, eq. 10.
+
+    Σᵢ meanⱼ |τᵢ − 1[uᵢⱼ < 0]|·Huber_κ(uᵢⱼ)/κ, with uᵢⱼ = targetⱼ − quantileᵢ.
 
     `quantiles` and their `fractions` τ are (..., N), `targets` is (..., M), and the result is (...).
     """

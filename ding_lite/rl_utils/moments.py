@@ -77,7 +77,10 @@ def standardised(values: np.ndarray) -> np.ndarray:
 
 
 def explained_variance(predicted: Values, actual: Values) -> float:
-    """1 for a perfect prediction, and 0 or less for one no better than a constant. NaN if `actual` never varies."""
+    """The share of the variance of `actual` that `predicted` explains: 1 − Var(actual − predicted)/Var(actual).
+
+    It is 1 for a perfect prediction, 0 or less for one no better than a constant, and NaN if `actual` never varies.
+    """
     variance = float(actual.var()) if len(actual) > 1 else 0.0
     return 1 - float((actual - predicted).var()) / variance if variance else math.nan
 

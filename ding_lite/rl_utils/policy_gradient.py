@@ -25,7 +25,7 @@ def gae(
 
 
 def approx_kl(log_ratio: Tensor) -> Tensor:
-    """ρ − 1 − log ρ for each ratio ρ = π_new/π_old. Its mean estimates KL(old ‖ new). Schulman 2020."""
+    """Terms whose mean estimates KL(old ‖ new): ρ − 1 − log ρ for each ratio ρ = π_new/π_old. Schulman 2020."""
     return log_ratio.expm1() - log_ratio
 
 
@@ -67,7 +67,9 @@ def vtrace(
     lambda_: float = 1.0,
     clips: tuple[float, float, float] = (1.0, 1.0, 1.0),
 ) -> tuple[Tensor, Tensor]:
-    """Value targets v and policy advantages, for sequences (..., L) of an older policy. Espeholt et al. 2018, sec. 4.
+    """V-trace's value targets and policy advantages, for sequences of an older policy μ. Espeholt et al. 2018, sec. 4.
+
+    The tensors and the results are (..., steps).
 
     `ratio` is π/μ, and 0 in padding. `clips` bound it in the targets (ρ̄), in the trace (c̄) and in the advantages.
     """

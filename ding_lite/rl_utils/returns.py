@@ -25,9 +25,9 @@ def discounted_sum(values: np.ndarray, decay: np.ndarray | float, successor: np.
 def nstep_return(
     rows: np.ndarray, reward: np.ndarray, terminated: np.ndarray, successor: np.ndarray, gamma: float, nstep: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each of `rows`: Σ γᵏ·rₖ over up to `nstep` steps, the discount of what follows, and the last row reached.
+    """The n-step return from each of `rows`, the discount of the value to bootstrap from, and the last row summed.
 
-    A team's `reward` has a column for each agent.
+    The return is Σ γᵏ·rₖ over up to `nstep` steps. A team's `reward` has a column for each agent.
     """
     total = reward[rows]
     discount = np.full(rows.shape, gamma, np.float32)
@@ -42,7 +42,9 @@ def nstep_return(
 
 
 def group_advantages(scores: np.ndarray, scaled: bool = True) -> np.ndarray:
-    """(r − mean)/(deviation + 10⁻⁴) within each row of `scores`, (groups, G). Equal scores give exactly 0.
+    """GRPO's advantages: (r − mean)/(deviation + 10⁻⁴) within each row of `scores`, (groups, group size).
+
+    Without `scaled` they are only centred. Equal scores give exactly 0.
 
     A score of NaN is unknown: it gets 0, and is left out of the mean and the deviation.
     """
@@ -57,7 +59,7 @@ def group_advantages(scores: np.ndarray, scaled: bool = True) -> np.ndarray:
 
 
 def leave_one_out(scores: np.ndarray) -> np.ndarray:
-    """r − the mean of the other known scores in its row of `scores`, (groups, G)."""
+    """RLOO's advantages: each score minus the mean of the other known scores in its row, (groups, group size)."""
     count = (~np.isnan(scores)).sum(1, keepdims=True)
     return np.asarray(group_advantages(scores, scaled=False) * count / np.maximum(count - 1, 1))
 

@@ -1,4 +1,4 @@
-"""Values that change over a run."""
+"""Schedules: the `Clock` of a run's progress, and values that are annealed over it."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass
 class Clock:
-    """How far a run has come. Schedules are functions of it, so restoring it restores them."""
+    """A run's counts of env steps, gradient steps and collections, and its limits.
+
+    Schedules are functions of the clock, so restoring it restores them.
+    """
 
     env_step: int = 0
     train_iter: int = 0

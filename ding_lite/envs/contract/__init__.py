@@ -1,1 +1,1 @@
-"""What an env is and returns, and the one gate that checks it."""
+"""The env contract: what an env must take and return, and the code that validates it."""

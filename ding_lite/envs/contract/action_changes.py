@@ -1,4 +1,4 @@
-"""Wrappers that change actions. A mask from the env inside one is for other actions than the policy's."""
+"""Detects wrappers that change an env's actions. A mask from inside such a wrapper is not for the policy's actions."""
 
 import copy
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _OBSERVATION_WRAPPERS = {"ObservationWrapper", "VectorObservationWrapper"}
 
 @dataclass(frozen=True)
 class ActionChange:
-    """The outermost wrapper that is known to change actions."""
+    """Facts about the outermost wrapper that changes an env's actions, which decide whether a mask still applies."""
 
     wrapper: str  # the class's name
     new_size: int  # the wrapper's number of choices, if the env inside has another number; otherwise 0

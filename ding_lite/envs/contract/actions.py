@@ -41,13 +41,16 @@ class ActionField:
         return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high))
 
     def with_true_infinities(self) -> "ActionField":
-        """A continuous bound that only means "no limit" becomes infinite, so that nothing is scaled to it."""
+        """This field with each huge continuous bound, which only means "no limit", made infinite.
+
+        Nothing is then scaled to such a bound.
+        """
         if self.kind != "continuous":
             return self
         return replace(self, low=tuple(map(_true_bound, self.low)), high=tuple(map(_true_bound, self.high)))
 
     def check(self, values: Any, env_ids: Sequence[int], agents: int) -> np.ndarray:
-        """One action for each env, in this field's dtype. Continuous ones are clipped to their bounds."""
+        """Validate one action for each env, and return them as an array. Continuous ones are clipped to the bounds."""
         is_numeric = type(values) is np.ndarray and values.dtype.kind in "if"
         array = values if is_numeric else numeric_array(values, self.label)
         rows = len(env_ids)
@@ -73,7 +76,11 @@ class ActionField:
         return not values or (self.low[0] <= min(values) and max(values) <= self.high[0])
 
     def _reshaped(self, array: np.ndarray, rows: int, agents: int) -> np.ndarray:
-        """Allow one number with or without an axis of its own, and a team that declares one member's space."""
+        """Reshape a batch of actions to this field's shape, or raise.
+
+        A single number may come with or without an axis of its own, and a team that declares one member's space gives
+        an action for each agent.
+        """
         leading_shapes = [(rows,), (rows, agents)] if agents else [(rows,)]
         spellings = [(), (1,)] if self.shape in ((), (1,)) else [self.shape]
         for leading in leading_shapes:
@@ -145,7 +152,7 @@ class ActionLayout:
         return {key: field.check(leaves[key], env_ids, self.agents) for key, field in self.fields.items()}
 
     def per_env(self, columns: Mapping[str, Any]) -> Sequence[Any]:
-        """Each env's own action, in its convention. A column is an array, or a list of ints."""
+        """Split a batch into one action for each env, as its `step` takes it. A column is an array or list of ints."""
         if type(self.tree) is str:
             return self._column(columns[self.tree])
         lists = {key: self._column(column) for key, column in columns.items()}
@@ -181,7 +188,9 @@ class ActionLayout:
         return nest(self.tree, leaf)
 
     def _mask_by_element(self, mask: np.ndarray) -> dict[str, list[np.ndarray]]:
-        """Each discrete field's parts of a mask, which lists head after head, in a team for each agent in turn.
+        """Split a batch's `mask` into a part for each element of each discrete field, by the field's key.
+
+        The mask lists element after element, and in a team does so for each agent in turn.
 
         Empty if the mask does not fit the actions, which `EnvSpec.check_mask` reports.
         """

@@ -1,4 +1,4 @@
-"""`Adapter` gives BaseEnv, Gymnasium and gym envs one interface. `EnvSpec` holds what an env sees and does."""
+"""`Adapter` gives BaseEnv, Gymnasium and gym envs one interface. `EnvSpec` describes their observations and actions."""
 
 import inspect
 import random
@@ -77,7 +77,7 @@ class EnvSpec:
 
     @property
     def mask_search(self) -> MaskSearch:
-        """The `MaskSearch` for the envs of a policy that was made for this spec."""
+        """When a manager should store a mask from outside the observation, for a policy that was made for this spec."""
         if self.obs.has_outside_mask:
             return "always"
         return "never" if self.obs.ignores_outside_mask else "reset"
@@ -103,7 +103,10 @@ class EnvSpec:
         return joined_mask(self.mask_parts, obs) if self.mask_parts else obs.get(MASK)
 
     def legal(self, obs: Arrays) -> np.ndarray | None:
-        """For a batch: the env's mask, less the choices that would pick padding. None if every choice is legal."""
+        """The legal choices for a batch of observations, as a bool array, or None if every choice is legal.
+
+        It is the env's mask, less the choices that would pick a sequence's padding.
+        """
         mask = self.mask(obs)
         picked = self.obs.picked
         if picked is None:
@@ -202,7 +205,7 @@ class Adapter:
         return info.get(MASK) is not None and MASK in self._obeyed_info(info, action)
 
     def _obeyed_info(self, info: Mapping[Any, Any], action: ActionLayout) -> Mapping[Any, Any]:
-        """`info`, unless its mask is for the actions of an env inside this one."""
+        """`info`, or an empty dict if its mask is for the actions of an env inside a wrapper that changes them."""
         if self.action_change and is_for_inner_actions(info.get(MASK), self.action_change, action):
             return {}
         return info
@@ -235,7 +238,7 @@ class Adapter:
             return np.ones(field.shape, bool)
 
     def _check_masks_agree(self, spec: EnvSpec, observed: Any, other: Any, label: str) -> None:
-        """The observation's mask is the one obeyed, so it must forbid whatever the other forbids."""
+        """Raise if the observation's mask, which is the one obeyed, allows an action that the `other` mask forbids."""
         field = mask_field(spec.action, spec.obs.agents)
         if field is None:
             return

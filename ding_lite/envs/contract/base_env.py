@@ -1,4 +1,4 @@
-"""What users subclass to bring their own environment."""
+"""`BaseEnv`, the class that users subclass to bring their own environment."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ class BaseEnv(ABC):
 
     @cached_property
     def cfg(self) -> Any:
-        """What `__init__` was given. A subclass may assign its own."""
+        """The config's `env` section, as `__init__` was given it. A subclass may assign its own."""
         return self._cfg
 
     @abstractmethod

@@ -49,7 +49,10 @@ class ResetWatch:
         self._endings = 0
 
     def see(self, obs: Arrays, ended: np.ndarray, resetting: np.ndarray) -> None:
-        """`ended` are the rows whose episodes this step ended, and `resetting` those that the step before did."""
+        """Take in one step's observations, and rule out the elements that do not behave as a reset's values would.
+
+        `ended` are the rows whose episodes this step ended, and `resetting` those whose episodes the step before ended.
+        """
         if len(ended):
             self._suspects &= (_side_by_side(obs, ended) == self._start).all(0)
         if len(resetting):
@@ -58,7 +61,7 @@ class ResetWatch:
 
     @property
     def is_cleared(self) -> bool:
-        """Whether no suspect is left, so that the watch can end."""
+        """Whether no element of the observation still suggests an early reset, so that the watch can end."""
         return not self._suspects.any()
 
     @property
@@ -79,7 +82,10 @@ class ResetMaskWatch:
         self._stayed: np.ndarray | int = 0
 
     def finds_resets(self, kept: Arrays, obs: Arrays, reset_mask: np.ndarray) -> bool:
-        """`kept` holds the rows outside the mask as they were before the reset, and `obs` all rows after it."""
+        """Take in one reset, and return whether the resets so far show that the env ignores `reset_mask`.
+
+        `kept` holds the rows outside the mask as they were before the reset, and `obs` all rows after it.
+        """
         if reset_mask.all():
             return False
         before = _side_by_side(kept, slice(1))[0].astype(float)
@@ -98,7 +104,7 @@ def _side_by_side(obs: Arrays, rows: slice | np.ndarray) -> np.ndarray:
 
 
 def mask_columns(info: Mapping[str, Any], key: str = MASK) -> Any:
-    """`info[key]`, in which the rows that Gymnasium's `_key` marks as not given allow everything."""
+    """A batched env's action masks, `info[key]`. A row that Gymnasium's `_key` marks as not given allows everything."""
     mask = info[key]
     if isinstance(mask, Mapping):
         parts = [name for name in mask if not (str(name).startswith("_") and name[1:] in mask)]

@@ -226,7 +226,7 @@ class _Check:
         return arrays
 
     def _read_extras(self, arrays: Arrays, obs: Any, info: Mapping[Any, Any]) -> None:
-        """Add a mask from outside the observation to `arrays`, and point out what is suspect."""
+        """Add a mask from outside the observation to `arrays`, and run the diagnostics that warn of likely mistakes."""
         if self._layout is None or self._action is None or arrays.keys() != self._layout.fields.keys():
             return
         spec = EnvSpec(self._layout, self._action)

@@ -106,7 +106,7 @@ def may_lose_precision(array: np.ndarray) -> bool:
 
 
 class Span:
-    """For each element of some readings: their range, and the most that rounding to float32 moves one."""
+    """Detects values whose variation is lost in float32, from each element's range and largest rounding error."""
 
     def __init__(self) -> None:
         self._low = np.array(np.inf)

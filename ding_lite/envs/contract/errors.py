@@ -53,7 +53,7 @@ class MissingMethod(EnvError):
 
 
 class MissingScript(EnvError):
-    """An env failed in a worker, perhaps only because workers do not run the user's script."""
+    """Raised when an env fails in a worker, perhaps only because workers do not run the user's script."""
 
 
 class ContractViolation(ValueError):
@@ -63,7 +63,7 @@ class ContractViolation(ValueError):
 def env_error(
     env_id: int, env_name: str, call: Call, problem: str | BaseException, *, number: int = 0, label: str = ""
 ) -> EnvError:
-    """`env 4 (TradingEnv), step() call 1,207: ...`, with the env's own traceback if it raised.
+    """Make an `EnvError` such as `env 4 (TradingEnv), step() call 1,207: ...`, with any traceback of the env's.
 
     `number` counts the env's calls of this kind. A `label`, such as a method's name, replaces the call's phrase.
     """

@@ -52,7 +52,10 @@ def is_for_the_section(first: inspect.Parameter) -> bool:
 
 
 def _named_keys(cls: Any, section: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys that name a parameter after the section's, which would otherwise keep its default."""
+    """The entries of `section` that name a constructor's parameter after its first, to be passed as keywords.
+
+    Those parameters would otherwise keep their defaults.
+    """
     later = list(inspect.signature(partial(cls.__init__, None)).parameters.values())[1:]
     by_name = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
     names = [parameter.name for parameter in later if parameter.kind in by_name]
@@ -60,7 +63,7 @@ def _named_keys(cls: Any, section: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _takes_cfg_by_name(cls: Any, section: Mapping[str, Any]) -> bool:
-    """Whether the constructor takes its config by that name, rather than as its first argument."""
+    """Whether the constructor takes the `env` section as `cfg=`, not as its first argument. Raises if neither."""
     signature = inspect.signature(partial(cls.__init__, None))
     by_name, first = "cfg" in signature.parameters, next(iter(signature.parameters.values()), None)
     is_meant_for_it = by_name or first is None or is_for_the_section(first)
@@ -84,7 +87,7 @@ def _takes_cfg_by_name(cls: Any, section: Mapping[str, Any]) -> bool:
 
 @dataclass(frozen=True)
 class OldGymSpec:
-    """An id that only gym's registry has, under the names of Gymnasium's `EnvSpec`."""
+    """The spec of an env id that only the old gym's registry has, with the attribute names of Gymnasium's `EnvSpec`."""
 
     entry_point: Callable[..., Any]
     kwargs: Mapping[str, Any]
@@ -92,7 +95,7 @@ class OldGymSpec:
     vector_entry_point: None = None
 
     def make(self, arguments: Mapping[str, Any]) -> Any:
-        """Without gym's own wrappers, which take only the five-value `step`."""
+        """Make the env, without gym's own wrappers, which take only the five-value `step`."""
         given = copied({**self.kwargs, **arguments})
         limit = given.pop("max_episode_steps", None) or self.max_episode_steps
         given.pop("disable_env_checker", None)
@@ -103,7 +106,10 @@ class OldGymSpec:
 
 @dataclass(frozen=True)
 class GymFactory:
-    """`gymnasium.make`. It carries the env's spec, so that an id registered in the user's script works in workers."""
+    """Makes an env by `gymnasium.make`.
+
+    It carries the env's spec, so that an id registered in the user's script works in workers.
+    """
 
     env_id: str
     arguments: Mapping[str, Any]
@@ -122,7 +128,7 @@ class GymFactory:
 
 @dataclass(frozen=True)
 class Wrapper:
-    """One thing that is done to each new env: `wrap(env, **arguments)` returns the env to use."""
+    """A wrapper to apply to each new env: `wrap(env, **arguments)` returns the env to use."""
 
     wrap: Callable[..., Any]
     arguments: Mapping[str, Any]
@@ -137,7 +143,7 @@ class Wrapper:
 
 @dataclass(frozen=True)
 class BatchFactory:
-    """Stands for each row of one batched env, which `make(num_envs=, **arguments)` returns."""
+    """Makes one batched env, by `make(num_envs=, **arguments)`. A manager's factories list it once for each row."""
 
     make: Callable[..., Any]
     arguments: Mapping[str, Any]

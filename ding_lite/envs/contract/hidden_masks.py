@@ -1,4 +1,4 @@
-"""Masks under wrappers: an `obs["action_mask"]` that one flattens or drops, and masks that cannot be obeyed."""
+"""Recovers an `obs["action_mask"]` that a wrapper flattens or drops, and reports masks that cannot be obeyed."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -42,7 +42,10 @@ class MaskKeeper:
 
 
 def keep_hidden_mask(env: Any) -> Callable[[], Any] | None:
-    """Where a wrapper hides the observation's mask, put a `MaskKeeper` inside it, and return what reads the mask."""
+    """Where a wrapper hides the observation's mask, put a `MaskKeeper` inside it.
+
+    Returns the function that reads the latest mask, or None if no keeper was put in.
+    """
     for outer, inner in pairwise(layers_of(env)):
         if declares_a_mask(outer) or has_own_step(outer) or not passes_results_on(outer):
             return None
@@ -53,7 +56,7 @@ def keep_hidden_mask(env: Any) -> Callable[[], Any] | None:
 
 
 def mask_refusal(layers: list[Any], change: ActionChange | None, has_mask: bool) -> str:
-    """Why an inner env's `obs["action_mask"]` should be obeyed and cannot be, with the remedy; or "" if all is well."""
+    """The error message, with a remedy, if wrappers keep an inner `obs["action_mask"]` from being obeyed; else ""."""
     if change and change.has_obs_mask_inside:
         if change.may_rewrite_obs or not (has_mask and declares_a_mask(layers[0])):
             return ""

@@ -1,4 +1,7 @@
-"""The first real observation fixes the layout. A declared space only says which integers stay integers."""
+"""Infers the layout of an env's observations from its first real one.
+
+A declared space does not set the shapes: it says which integers stay integers, and gives bounds and sequences.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -114,7 +117,7 @@ def _field_of(array: np.ndarray, space: Any, label: str, is_mask: bool) -> tuple
 
 
 def _pixel_range(array: np.ndarray, space: Any) -> bool | None:
-    """True for the bounds that float images have, False for values beyond any pixel's, and otherwise None."""
+    """Whether a float array has an image's range: True for pixels' bounds, False if beyond any pixel's, else None."""
     if space_kind(space) != "Box":
         return False if np.abs(array).max(initial=0) > 255 else None
     low, high = float(space.low.min()), float(space.high.max())

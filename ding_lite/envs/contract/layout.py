@@ -1,4 +1,4 @@
-"""The keys, shapes and dtypes of an env's observations, and the move between nested values and flat dicts."""
+"""The keys, shapes and dtypes of an env's observations, and the conversion between nested values and flat dicts."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""An `obs["action_mask"]` that is a dict or tuple, like the action. Each of its parts is a field of its own."""
+"""Reads an `obs["action_mask"]` that is a dict or tuple, like the action. Each of its parts is a field of its own."""
 
 import math
 from typing import NamedTuple
@@ -23,7 +23,7 @@ def mask_part_keys(obs: ObsLayout) -> list[str]:
 
 
 def mask_parts(obs: ObsLayout, action: ActionLayout) -> list[MaskPart]:
-    """The parts in the order of the action's discrete elements, each matched by its key."""
+    """Match the parts of `obs["action_mask"]` to the action's discrete elements by key, and list them in that order."""
     mask_keys = mask_part_keys(obs)
     if not mask_keys:
         return []

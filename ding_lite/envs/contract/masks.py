@@ -122,7 +122,7 @@ def mask_field(action: ActionLayout, agents: int, example: tuple[Any, str] | Non
 
 
 def read_mask(mask: Any, label: str, field: Field, rows: tuple[int, ...], action: ActionLayout) -> np.ndarray:
-    """`mask` in the field's shape, after any leading `rows`. None allows everything.
+    """Validate `mask`, and return it as a bool array of shape `rows + field.shape`. None allows everything.
 
     It is one array, head after head, or has the structure of `action`, as Gymnasium's `sample` takes it.
     For a batch it may also be a list with each row's mask.

@@ -33,14 +33,17 @@ LIMIT = "max_sequence_length"
 PICKS = "action_picks_from"
 SEQUENCE_KEYS = (LIMIT, PICKS)
 FROM_THE_CONFIG = "_ding_lite_sequence_keys"
-"""The attribute under which a factory leaves those keys on an env."""
+"""The attribute under which a factory leaves the config's values of `SEQUENCE_KEYS` on an env."""
 _MOST_ITEMS = 100_000
 _FEW_MORE_CHOICES = 2  # beside one for each item, such as waiting
 
 
 @dataclass(frozen=True)
 class Padding:
-    """`max_sequence_length` and `action_picks_from`, as the config or the env gives them. They are checked on use."""
+    """The settings for padding Sequence spaces: `max_sequence_length` and `action_picks_from`.
+
+    They are as the config or the env gives them, and are checked on use.
+    """
 
     limit: Any = None  # one number, or one for each sequence by its key
     picks_from: Any = None  # a sequence's key; True for the only one; False for none

@@ -1,4 +1,4 @@
-"""The one gate: everything that an env returns passes through here. Past it, data is trusted.
+"""Validates the observations, rewards, flags and infos that envs return. All pass here, and are trusted afterwards.
 
 Each check has a fast path for values that are already right, and a slow one that converts or explains.
 """
@@ -54,7 +54,10 @@ def pandas_names(value: Any) -> tuple[str, ...]:
 
 
 def conform(value: Any, field: Field, rows: tuple[int, ...] = ()) -> np.ndarray:
-    """`value` as an array that `field` can hold unharmed. `rows` is the shape of any leading batch axes."""
+    """Check `value` against `field`'s shape, dtype and range, and return it as an array.
+
+    `rows` is the shape of any leading batch axes.
+    """
     array = numeric_array(value, field.label)
     if array.shape != rows + field.shape:
         raise ContractViolation(
@@ -164,7 +167,7 @@ def surely_finite(values: np.ndarray) -> bool:
 def non_finite_rows(
     layout: ObsLayout, arrays: Arrays, rows: slice = slice(None)
 ) -> Iterator[tuple[int, ContractViolation]]:
-    """The rows (counted from the start of `rows`) that hold NaN or infinity, once for each field that does."""
+    """Yield (row, violation) for each row and field that holds NaN or infinity. Rows count from the start of `rows`."""
     for key, array in arrays.items():
         if array.dtype.kind != "f" or surely_finite(array[rows]):
             continue

@@ -1,4 +1,4 @@
-"""The wrappers around an env, whether the config lists them or a factory applies them.
+"""Inspects the wrappers around an env, whether the config lists them or a factory applies them.
 
 Classes are known by their names, so that workers need import neither Gymnasium nor gym.
 """
@@ -103,7 +103,7 @@ def class_names(layer: Any) -> set[str]:
 
 
 def wrapper_names(layers: list[Any]) -> tuple[str, ...]:
-    """The wrappers' class names, outermost last, without the passive ones."""
+    """The wrappers' class names, outermost last, without those that only watch, check or end episodes."""
     names = (type(layer).__name__ for layer in reversed(layers) if is_wrapper(layer))
     return tuple(name for name in names if name not in _PASSIVE)
 
@@ -114,13 +114,13 @@ def reward_wrapper_names(layers: list[Any]) -> tuple[str, ...]:
 
 
 def step_limit_of(layers: list[Any]) -> int:
-    """The limit that a factory left on one of the layers, or 0."""
+    """The time limit, in steps, that a factory left on one of the layers for the manager to enforce; or 0."""
     limits: Iterator[Any] = (getattr(layer, "__dict__", {}).get(STEP_LIMIT) for layer in layers)
     return int(next((limit for limit in limits if _is_count(limit)), 0))
 
 
 def time_limit_of(layers: list[Any]) -> int:
-    """The shortest of the limits that are enforced and the one that the env declares, or 0."""
+    """The most steps in an episode: the shortest of the enforced limits and the env's declared one, or 0 for none."""
     limits: list[Any] = [step_limit_of(layers)]
     declared = []
     for layer in layers:
@@ -146,7 +146,7 @@ def enforces_time_limit(layers: list[Any], limit: int) -> bool:
 
 
 def harmful_wrapper(layers: list[Any]) -> str:
-    """Why no policy can be trained or scored behind these wrappers, with the remedy; or "" if all is well."""
+    """The error message, with a remedy, if a wrapper would make training or scores wrong; otherwise ""."""
     for layer in layers:
         names = class_names(layer)
         state = getattr(layer, "__dict__", {})

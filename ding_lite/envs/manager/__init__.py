@@ -1,1 +1,1 @@
-"""What steps many envs at once, in this process or in workers."""
+"""Env managers, which step many envs at once, in this process or in workers."""

@@ -78,7 +78,10 @@ def _choose_kind(config: ManagerConfig, factories: Sequence[EnvFactory], env_ste
 
 
 def _refuse_single_env_options(config: ManagerConfig) -> None:
-    """A batched env in this process cannot be stopped, and its rows cannot be restarted or held back one by one."""
+    """Raise for timeouts, restarts or `auto_reset=False`, which `gym_vector` and `env_pool` cannot honour.
+
+    A batched env in this process cannot be stopped, and its rows cannot be restarted or held back one by one.
+    """
     refused = config.timeouts
     if config.on_error == "restart":
         refused.append("on_error")

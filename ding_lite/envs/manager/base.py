@@ -1,4 +1,4 @@
-"""What every env manager offers. The subclasses in `kinds` only choose where the envs run."""
+"""`EnvManager`, the base class of all env managers. The subclasses in `kinds` only choose where the envs run."""
 
 import operator
 import secrets
@@ -167,7 +167,7 @@ class EnvManager:
         return self._call_envs(name, (args, kwargs), env_id)
 
     def call_with(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """`call` for every env, with keywords of any name."""
+        """Call a method of every env, as `call` does, but with `kwargs` that may have any name, even `env_id`."""
         return self._call_envs(name, (tuple(args), dict(kwargs)), None)
 
     def call_for_each(self, name: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
@@ -275,7 +275,7 @@ class EnvManager:
         return 0
 
     def _awaited(self, supervisor: Supervisor) -> list[Host]:
-        """The hosts whose rows make the next batch."""
+        """The hosts whose steps go into the next batch: by default all that have been sent actions."""
         return list(self._in_flight)
 
     @property

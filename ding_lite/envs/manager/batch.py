@@ -21,7 +21,7 @@ class Episode(NamedTuple):
 
 
 class StepBatch:
-    """One row for each env stepped, in the order of `env_id`.
+    """The result of one `step_batch`, with one row for each env stepped, in the order of `env_id`.
 
     `obs` is what to act on next: after an ending, the next episode's first observation. `final_obs` is what the
     step led to, which differs from `obs` only in the rows that ended. Both have the env's own structure.
@@ -47,7 +47,7 @@ class StepBatch:
         self.env_id = env_id
         self.reward = arrays.reward[rows].copy()
         self.agent_reward: np.ndarray | None = None
-        """(rows, agents), if a team's envs reward each agent separately. `reward` is then the sum."""
+        """Each agent's reward, (rows, agents), if a team's envs give those; else None. `reward` is then the sum."""
         if arrays.agent_reward.size:
             is_separate = arrays.has_agent_reward[rows]
             if np.count_nonzero(is_separate):
@@ -106,7 +106,7 @@ class StepBatch:
         return infos
 
     def timesteps(self) -> dict[int, BaseEnvTimestep]:
-        """`{env_id: BaseEnvTimestep}`. An ended env's has its last observation, and its score in the info."""
+        """The batch as `{env_id: BaseEnvTimestep}`. An ended env gives its last obs, and its score in the info."""
         scores = {episode.env_id: episode.score for episode in self.episodes}
         result = {}
         for row, env_id in enumerate(self.env_id.tolist()):

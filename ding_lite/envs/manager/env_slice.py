@@ -457,7 +457,7 @@ def called_with(attribute: Any, arguments: Arguments) -> Any:
 def review_wrappers(
     layers: list[Any], change: ActionChange | None, spec: EnvSpec, reset_info: Mapping[Any, Any], options: SliceOptions
 ) -> str:
-    """Why no policy can be trusted behind these wrappers, or "". Warns if they may be hiding an action mask."""
+    """The error message if these wrappers would make a policy's results wrong, or "". Warns if they may hide a mask."""
     refusal = harmful_wrapper(layers)
     if refusal or not spec.action.choices or options.mask_search == "never":
         return refusal

@@ -24,7 +24,10 @@ class CallStatus(NamedTuple):
 
 
 class Host:
-    """Takes one request at a time. `reply` is None until the request is answered."""
+    """The base class of what runs a slice of envs for the supervisor, one request at a time.
+
+    `reply` is None until the request is answered.
+    """
 
     def __init__(self, env_ids: range, status: memoryview) -> None:
         self.env_ids = env_ids

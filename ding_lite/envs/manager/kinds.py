@@ -43,7 +43,10 @@ class SubprocessEnvManager(EnvManager):
 
 
 class AsyncSubprocessEnvManager(SubprocessEnvManager):
-    """A step returns the rows of the workers that have finished; the rest come with later steps."""
+    """Runs the envs in workers, and does not wait for all of them.
+
+    A step returns the rows of the workers that have finished; the rest come with later steps.
+    """
 
     kind = "async_subprocess"
 

@@ -43,7 +43,7 @@ class EnvLogs:
             handler.removeFilter(log_filter)
 
     def _passes(self, handler: logging.Handler, record: logging.LogRecord) -> bool:
-        """The filter. A record made inside a call to an env becomes a notice, and does not pass."""
+        """Whether `handler` should print `record`. One made inside a call to an env becomes a notice instead."""
         sink = current_sink()
         if sink is None or self._status[STATUS_CALL] == Call.NONE or threading.get_ident() != self._thread:
             return True

@@ -259,7 +259,7 @@ class VectorSlice:
         return time_limit, frames
 
     def _fault(self, error: Exception) -> EnvError:
-        """Blame one env if the error names its row, and otherwise the whole batch."""
+        """`error` as an `EnvError` that names one env if the error gives its row, and otherwise the whole batch."""
         if isinstance(error, RowViolation):
             env_id = self._first_id + error.row
             who = f"env {env_id}"

@@ -109,7 +109,7 @@ class ProcessHost(Host):
             self._died()
 
     def read(self) -> None:
-        """Take what the channel holds. Sets `reply` if that completes one."""
+        """Read what the worker has sent so far, and set `reply` if that completes a message."""
         try:
             message = self.channel.read()
         except EOFError:
@@ -140,7 +140,7 @@ class ProcessHost(Host):
         self.reply = Reply(value, faults)
 
     def check(self) -> None:
-        """Make a fault the reply if the worker has died or passed its timeout. Called while a reply is awaited."""
+        """Set `reply` to a fault if the worker has died or passed its timeout. Called while a reply is awaited."""
         assert self._process is not None
         if self._process.exitcode is not None:
             # An env's child process can keep the channel open. A reply sent before the end still counts.

@@ -17,7 +17,7 @@ from ding_lite.envs.contract.layout import Arrays, ObsLayout
 from ding_lite.envs.contract.masks import MaskSearch
 
 STATUS_SIZE = 8
-"""The int64s in a slice's status: three in use, padded to a cache line.
+"""The number of int64s in a slice's status: three in use, padded to a cache line.
 
 The slice writes them before each call to an env, so that the manager can name the call if the process dies or hangs.
 """

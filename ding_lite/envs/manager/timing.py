@@ -49,7 +49,10 @@ class _TimedManager(BaseEnvManager):
 
 
 def time_step(factory: EnvFactory) -> StepTiming | None:
-    """Play a new env at random for a few short rounds, and keep the quickest. None if no legal action is known."""
+    """Time a new env's steps under random actions, in a few short rounds, and keep the quickest round.
+
+    Returns None if no legal action is known.
+    """
     rng = np.random.default_rng(0)
     means: list[float] = []
     with shared_generators_preserved(), _TimedManager(factory) as manager:
