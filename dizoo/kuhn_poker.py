@@ -16,7 +16,9 @@ _OBS_SIZE = 9
 
 
 class KuhnPoker(AECEnv):
-    """Each player antes a chip and gets one of three cards. A pass checks or folds, and a bet of one chip also calls.
+    """Kuhn poker for two players, as a turn-based PettingZoo env.
+
+    Each player antes a chip and gets one of three cards. A pass checks or folds, and a bet of one chip also calls.
 
     An observation has shape (9,): the player's seat, the player's card and the first two moves, each one-hot.
     """

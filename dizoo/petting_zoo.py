@@ -1,4 +1,4 @@
-"""Any PettingZoo parallel env as a team. It needs only the env's own package (extra `mpe` for `mpe2`)."""
+"""Any PettingZoo parallel env as a multi-agent `BaseEnv`. It needs only the env's package (extra `mpe` for `mpe2`)."""
 
 import pkgutil
 import re
@@ -24,7 +24,9 @@ class PettingZooConfig(Schema):
 
 
 class PettingZooEnv(BaseEnv):
-    """Agents are rows, in the order of `possible_agents`. Unequal observations and actions are padded.
+    """A PettingZoo parallel env as a team, whose observations and actions have one row for each agent.
+
+    The rows are in the order of `possible_agents`. Unequal observations and actions are padded.
 
     An agent that has finished, or not yet joined, sees zeros and earns nothing, and its action is dropped.
     """
@@ -185,7 +187,7 @@ def _agents_action(space: Any, row: Any) -> Any:
 
 
 def _unboxed(space: Any, value: Any) -> Any:
-    """A `BaseEnv` gets each choice as an array of one."""
+    """`value` with each Discrete part as a plain number. A `BaseEnv` is given those as arrays of one element."""
     if isinstance(space, spaces.Dict):
         return {key: _unboxed(part, value[key]) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):

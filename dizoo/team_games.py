@@ -1,4 +1,4 @@
-"""The two PettingZoo games that DI-engine's configs name, with its keys. All agents get the sum of the rewards."""
+"""PettingZoo's Simple Spread and Pistonball, with DI-engine's config keys. All agents get the sum of the rewards."""
 
 from collections.abc import Mapping
 from typing import Any

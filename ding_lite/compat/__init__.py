@@ -1,3 +1,3 @@
-"""DI-engine's spellings, defaults, helpers and model protocol, kept out of the algorithms."""
+"""Compatibility with DI-engine: its config keys, defaults, helpers and model protocol, kept out of the algorithms."""
 
 __all__: list[str] = []

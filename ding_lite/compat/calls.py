@@ -1,4 +1,4 @@
-"""Where DI-engine's entry calls differ from ours in what they take and return."""
+"""Adapters that give ding_lite's entry functions the argument names and return values of DI-engine's."""
 
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 
 def with_input_cfg(function: Callable[P, R]) -> Callable[P, R]:
-    """Also take `cfg` by DI-engine's name for it."""
+    """Decorate `function` so that it also accepts its `cfg` argument as `input_cfg`, DI-engine's name for it."""
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -23,7 +23,7 @@ def with_input_cfg(function: Callable[P, R]) -> Callable[P, R]:
 
 
 class PolicyAndStop(TrainedPolicy):
-    """The policy, which also unpacks as `policy, stop`: whether it reached `env.stop_value`."""
+    """A trained policy that also unpacks as `policy, stop`, where `stop` says if `env.stop_value` was reached."""
 
     def __init__(self, policy: TrainedPolicy) -> None:
         super().__init__(policy._policy, policy.run_dir, policy.checkpoint, policy._wrappers)

@@ -1,4 +1,4 @@
-"""DI-engine's module names in `import_names`, and its algorithms that are not offered here."""
+"""Imports the modules in a config's `import_names`, and refuses DI-engine's algorithms that ding_lite lacks."""
 
 import re
 from importlib import import_module
@@ -24,7 +24,10 @@ def is_built_in_module(name: str) -> bool:
 
 
 def import_all(names: Any, key: str) -> None:
-    """DI-engine's own modules are skipped: what they register is built in, or else is refused by its type."""
+    """Import each module in `names`, the value of the config option `key`.
+
+    DI-engine's own modules are skipped: what they register is built in, or else is refused by its type.
+    """
     if not (isinstance(names, list | tuple | None) and all(isinstance(name, str) for name in names or ())):
         raise ConfigError(f"{key} is {names!r}, but it must be a list of module names.")
     for name in names or ():
@@ -40,7 +43,10 @@ def import_all(names: Any, key: str) -> None:
 
 
 def refuse_absent_policy(name: str) -> None:
-    """Name our replacement for one of DI-engine's algorithms. `sql` is the algorithm of its SQIL configs."""
+    """Raise a `ConfigError` that names the replacement, if `name` is a DI-engine algorithm that ding_lite lacks.
+
+    `sql` is the algorithm of DI-engine's SQIL configs.
+    """
     if name == "ppo_offpolicy":
         raise ConfigError("DI-engine's ppo_offpolicy is not here. Use ppo, or impala to learn from a replay buffer.")
     if name in _POLICIES_INSTEAD:

@@ -171,7 +171,10 @@ class _Critics(_ModelAdapter):
 
 
 class _DiEngineModelMixin(Policy):
-    """The base of the mixins that `class_for` puts before an algorithm's class, to replace the making of networks."""
+    """The base of the mixins that make an algorithm use a DI-engine model in place of its own networks.
+
+    `with_di_engines_protocol` puts such a mixin before the algorithm's class.
+    """
 
     def takes_whole_model(self) -> bool:
         return True

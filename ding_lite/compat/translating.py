@@ -1,4 +1,4 @@
-"""A whole config, from DI-engine's spellings to ours."""
+"""Translates a config's `env` and `policy` sections from DI-engine's keys to ding_lite's."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -20,7 +20,7 @@ from ding_lite.utils.registry import MODEL_REGISTRY, POLICY_REGISTRY
 
 
 class Translation(NamedTuple):
-    """The `env` and `policy` sections in our spelling, and what else DI-engine's keys in them stood for."""
+    """The `env` and `policy` sections in ding_lite's keys, and the model, env adapter and paths that they named."""
 
     env: dict[str, Any]
     policy: dict[str, Any]
@@ -33,7 +33,11 @@ class Translation(NamedTuple):
 
 
 def translate(env: Mapping[str, Any], policy: Mapping[str, Any] | None, is_di_engine_config: bool) -> Translation:
-    """In a DI-engine config, that library's defaults fill the gaps, and its idle keys get one notice, not errors."""
+    """Return copies of the `env` and `policy` sections in ding_lite's keys.
+
+    In a DI-engine config, that library's defaults fill the gaps, and keys that have no effect get one warning instead
+    of errors.
+    """
     new_env, new_policy = copied(env), copied(policy or {})
     import_all(new_env.get("import_names"), "env.import_names")
     idle, make_model = translate_env(new_env, new_policy, is_di_engine_config), None
@@ -59,7 +63,7 @@ def translate(env: Mapping[str, Any], policy: Mapping[str, Any] | None, is_di_en
 
 
 def get_vec_env_setting(cfg: Mapping[str, Any], collect: bool = True, eval_: bool = True) -> tuple[Any, Any, Any]:
-    """From a config's `env` section: the class, and a config for each training env and each evaluation env."""
+    """Return the env class, the training envs' configs and the evaluation envs' configs for the `env` section `cfg`."""
     envs = EnvSection.from_config(translate(cfg, None, is_di_engine_config=True).env)
     if not envs.source.takes_section:
         raise ConfigError(f"get_vec_env_setting is for a BaseEnv, which {envs.name} is not. Make it in a function.")
@@ -69,7 +73,10 @@ def get_vec_env_setting(cfg: Mapping[str, Any], collect: bool = True, eval_: boo
 
 
 def has_the_users_step(env_class: Any) -> bool:
-    """Whether this is a `BaseEnv` whose `step` the user wrote. In a DI-engine config it follows that library's ways."""
+    """Whether `env_class` is a `BaseEnv` whose `step` the user wrote.
+
+    In a DI-engine config, such an env follows DI-engine's conventions, such as its action formats.
+    """
     is_base_env = isinstance(env_class, type) and issubclass(env_class, BaseEnv)
     return is_base_env and not env_class.step.__module__.startswith(("ding_lite.", "dizoo."))
 
@@ -81,13 +88,19 @@ def _with_di_engines_actions(env: Any) -> Any:
 
 
 def built_in_base(policy_type: str) -> str:
-    """The algorithm whose keys and defaults apply: for the user's subclass of one of ours, that one."""
+    """The name of the built-in algorithm that `policy_type` is or inherits from, or else `policy_type` itself.
+
+    That algorithm's keys and defaults apply.
+    """
     homes = (kind.__module__.rpartition(".") for kind in POLICY_REGISTRY.get(policy_type).__mro__)
     return next((name for package, _, name in homes if package == "ding_lite.algorithms"), policy_type)
 
 
 def _take_registered_model(policy: dict[str, Any]) -> Callable[[], Any] | None:
-    """If `policy.model.type` names the user's class, take the section out: its other keys are that class's."""
+    """If `policy.model.type` names a registered class, remove `policy.model` and return a factory for that model.
+
+    The section's other keys are the class's arguments. Returns None for any other `policy.model`.
+    """
     if not isinstance(model := policy.get("model"), dict):
         return None
     import_all(model.get("import_names"), "policy.model.import_names")

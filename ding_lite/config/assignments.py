@@ -1,4 +1,4 @@
-"""Reading `--set key=value`."""
+"""Applies the command line's `--set key=value` overrides to a config."""
 
 import ast
 import itertools
@@ -13,7 +13,10 @@ _WORDS_IN_SET = {"true": True, "false": False, "null": None, "inf": math.inf}
 
 
 def with_assignment(config: Mapping[str, Any], assignment: str) -> dict[str, Any]:
-    """Apply one `--set a.b=value`. The value is a Python literal, `dict(...)`, true, false, null, or else text."""
+    """A copy of `config` with one `--set a.b=value` applied.
+
+    The value is a Python literal, `dict(...)`, true, false, null, inf, or else text.
+    """
     key, equals, text = assignment.partition("=")
     parts = key.strip().split(".")
     if not equals or not all(parts):

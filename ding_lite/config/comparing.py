@@ -11,7 +11,10 @@ from ding_lite.utils.errors import brief
 def differences(
     stored: Mapping[str, Any], current: Mapping[str, Any], free: Sequence[str], where: str = "checkpoint"
 ) -> list[str]:
-    """A line for each option that differs, unless it is within a `free` one. `where` says what stored the config."""
+    """A line of text for each option that differs between two configs, except options at or under a `free` path.
+
+    `where` names what stored the first config, such as "checkpoint".
+    """
     before, now = flattened(plain(stored)), flattened(plain(current))
     return [
         f"  {key}: {brief(before.get(key))} in the {where}, {brief(now.get(key))} now"
@@ -21,12 +24,12 @@ def differences(
 
 
 def is_within(key: str, options: Sequence[str]) -> bool:
-    """Whether this dotted path is one of `options`, or lies under one."""
+    """Whether the dotted path `key` is in `options`, or lies under a path that is."""
     return any(f"{key}.".startswith(f"{option}.") for option in options)
 
 
 def leaves_out(section: Mapping[str, Any], key: str) -> bool:
-    """Whether `section` says nothing of this dotted path. Switching a whole section off speaks for all its options."""
+    """Whether `section` leaves the dotted path `key` unset. A parent section that is None or False sets it."""
     for given, value in flattened(section).items():
         if is_within(given, [key]) or (is_within(key, [given]) and (value is None or value is False)):
             return False

@@ -1,4 +1,4 @@
-"""A config as it may be stored or sent: plain values, with descriptions for its objects, and without its secrets."""
+"""Turns a config into JSON values that can be stored or sent: objects become descriptions, and secrets are removed."""
 
 import hashlib
 import math
@@ -22,7 +22,7 @@ _CHUNK_OBJECTS = 1 << 10
 
 
 def plain(value: Any) -> Any:
-    """`value` as it may be written or sent: `described`, and without its secrets."""
+    """`value` in JSON's types and without its secrets, so that it may be stored or sent. See `described`."""
     return without_secrets(described(value))
 
 
@@ -77,7 +77,10 @@ def same_description(before: Any, now: Any) -> bool:
 
 
 def first_unplain_key(section: Mapping[Any, Any]) -> str | None:
-    """The first key whose value `plain` would change, so that a stored config cannot give that value back."""
+    """The first key whose value a stored config cannot give back, such as an object or a secret, or None.
+
+    These are the values that `plain` changes.
+    """
     stored = without_secrets(section)
     for key, value in entries_of(section):
         if not _is_strict_json(value) or stored.get(key) != value:
@@ -96,7 +99,10 @@ def _is_strict_json(value: Any) -> bool:
 
 
 def refuse_redacted(config: Mapping[str, Any]) -> None:
-    """Refuse a config that was stored or printed without its secrets, before an env is given the stand-in for one."""
+    """Raise a `ConfigError` if `config` holds the placeholder of a removed secret, before an env is given it.
+
+    A config that was stored or printed has such placeholders.
+    """
     if keys := redacted_keys(config):
         raise ConfigError(
             f"A secret was removed from {', '.join(keys)} when this config was stored or printed. "
@@ -105,7 +111,10 @@ def refuse_redacted(config: Mapping[str, Any]) -> None:
 
 
 def digest_of(data: Any) -> str:
-    """The first digits of a SHA-256 that is the same in every process. Only a few megabytes are copied at a time."""
+    """The first 8 hex digits of the SHA-256 of an array or a pandas table, the same in every process.
+
+    Only a few megabytes are copied at a time.
+    """
     pandas = sys.modules.get("pandas")  # env workers do not load pandas, and without it there are no tables
     if pandas and isinstance(data, pandas.DataFrame | pandas.Series):
         chunks = _table_chunks(pandas, data)
@@ -118,7 +127,7 @@ def digest_of(data: Any) -> str:
 
 
 def _array_chunks(array: np.ndarray) -> Iterator[bytes]:
-    """The dtype, then the values in row order, whatever their order in memory."""
+    """Yield the bytes to hash for an array: the dtype, then the values in row order, whatever their memory order."""
     yield str(array.dtype).encode()
     values = array.ravel() if array.flags.c_contiguous else array.flat
     if array.dtype.hasobject:  # the buffer holds addresses
@@ -130,7 +139,7 @@ def _array_chunks(array: np.ndarray) -> Iterator[bytes]:
 
 
 def _table_chunks(pandas: ModuleType, table: Any) -> Iterator[bytes]:
-    """The index, then each column's name and values, of a DataFrame or a Series."""
+    """Yield the bytes to hash for a DataFrame or a Series: the index, then each column's name and values."""
     columns = table.items() if table.ndim == 2 else [(table.name, table)]
     yield from _column_chunks(pandas, table.index)
     for name, column in columns:

@@ -1,4 +1,4 @@
-"""YAML, TOML and JSON, read within limits that keep a small file from taking all the time or memory."""
+"""Parsers for YAML, TOML and JSON configs, with limits that keep a small file from taking all the time or memory."""
 
 import json
 import re
@@ -35,7 +35,10 @@ class _YamlLoader(yaml.SafeLoader):
         self._lengths: dict[yaml.Node, int] = {}  # of each finished anchor, with its own aliases written out
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        """Aliases are counted here, since `<<` copies what they stand for before any value is built."""
+        """Compose a node, and refuse aliases that contain themselves or that expand to too much text.
+
+        Aliases are counted here, since `<<` copies what they stand for before any value is built.
+        """
         event = self.peek_event()
         aliased_before = self._aliased
         node: Any = super().compose_node(parent, index)
@@ -100,6 +103,6 @@ PARSERS: dict[str, Callable[[bytes], Any]] = {
 
 
 def not_utf8(error: UnicodeDecodeError) -> str:
-    """What to tell the user of a file that could not be decoded: the line, the cause and the remedy."""
+    """The error text for a file that could not be decoded: the line, the cause and the remedy."""
     line = error.object.count(b"\n", 0, error.start) + 1
     return f"line {line} holds bytes that are not valid {error.encoding.upper()}, so save this file as UTF-8"

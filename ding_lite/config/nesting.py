@@ -71,7 +71,7 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flattened(section: Mapping[Any, Any], path: str = "") -> dict[str, Any]:
-    """{"a": {"b": 1}} as {"a.b": 1}."""
+    """Flatten nested dicts into one dict by dotted path: {"a": {"b": 1}} becomes {"a.b": 1}."""
     flat: dict[str, Any] = {}
     for key, value in entries_of(section):
         if isinstance(value, Mapping) and value:
@@ -82,7 +82,7 @@ def flattened(section: Mapping[Any, Any], path: str = "") -> dict[str, Any]:
 
 
 def with_values(config: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """`config` with `values`, which are by dotted path, `merged` on top."""
+    """A copy of `config` with `values` merged on top. The keys of `values` are dotted paths."""
     result = copied(config)
     for key, value in values.items():
         nested = value
@@ -109,7 +109,7 @@ def value_in(config: Any, key: str) -> Any:
 
 
 def entries_of(section: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
-    """`section.items()`, which in an EasyDict a key named "items" would hide."""
+    """The (key, value) pairs of `section`. This avoids `items()`, which a key named "items" hides in an EasyDict."""
     return [(key, section[key]) for key in section]
 
 

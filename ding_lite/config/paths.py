@@ -1,4 +1,4 @@
-"""Paths that the user gives, and the configs that are installed with the package."""
+"""Checks the paths that the user gives, and finds the configs that are installed with the package."""
 
 import os
 from contextlib import suppress
@@ -14,7 +14,10 @@ _HOMES = {
 
 
 def usable_path(name: str | os.PathLike[str], what: str) -> Path:
-    """`name` with `~` expanded. The file need not exist, but a name that no file can have is refused as `what`."""
+    """`name` as a path with `~` expanded. The file need not exist.
+
+    A name that no file can have raises a `ConfigError`, whose message calls the path `what`.
+    """
     try:
         path = Path(name).expanduser()
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -31,7 +34,10 @@ def usable_path(name: str | os.PathLike[str], what: str) -> Path:
 
 
 def installed_copy(path: Path) -> Path | None:
-    """Where `configs/...` or `dizoo/...` lies, from whichever folder it is asked for."""
+    """The installed location of a path that starts with `configs/` or `dizoo/`, or None for any other path.
+
+    The result does not depend on the working directory.
+    """
     if len(path.parts) < 2 or path.parts[0] not in _HOMES:
         return None
     return _HOMES[path.parts[0]].joinpath(*path.parts[1:])

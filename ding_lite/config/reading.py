@@ -42,7 +42,7 @@ _CREATE_SECTIONS = {
 
 
 def load_config(source: ConfigSource) -> dict[str, Any]:
-    """A private copy of the config in a file, a `(main_config, create_config)` pair or a dict."""
+    """Load a config file, a `(main_config, create_config)` pair or a dict, and return it as one new nested dict."""
     config = _as_one_dict(source)
     remember_secrets(config)
     return config
@@ -69,7 +69,7 @@ def read_config(path: str | os.PathLike[str]) -> tuple[EasyDict, EasyDict | None
 
 
 def python_file_of(config_path: str | os.PathLike[str]) -> Path | None:
-    """The Python file that a config file is, or extends."""
+    """The path of a Python config, or of the Python config that a YAML, TOML or JSON file extends, or else None."""
     path = _found(config_path)
     if path.suffix.lower() == ".py":
         return path.resolve()
@@ -196,7 +196,7 @@ def _unreadable(path: Path, error: BaseException) -> ConfigError:
 
 
 def _complaint(error: BaseException) -> str:
-    """A parser's message, and the line that it blames as a repr, which shows tabs and no-break spaces."""
+    """A parser's error message, with the faulty line quoted as a repr, which shows tabs and no-break spaces."""
     message = " ".join(str(error).split()).replace(' in "<byte string>"', "")
     line = None
     if isinstance(error, SyntaxError):

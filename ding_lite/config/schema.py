@@ -1,4 +1,4 @@
-"""The base of every config schema, and the wording of what is wrong with a config."""
+"""The base class of every config schema, and validation that explains each wrong option in a sentence."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
@@ -59,7 +59,7 @@ class Schema(BaseModel):
 
     @classmethod
     def within(cls, section: Mapping[str, Any]) -> Self:
-        """This schema's options, read from a section whose other keys are ignored."""
+        """Build this schema from the keys of `section` that are its options. Other keys are ignored."""
         return cls(**{key: section[key] for key in cls.model_fields if key in section})
 
 
@@ -67,7 +67,10 @@ S = TypeVar("S", bound=Schema)
 
 
 def validate(schema: type[S], values: Any, path: str, owner: str) -> S:
-    """Check `values`, which stand at `path` in the config. `owner`, such as "dqn", is named in errors."""
+    """Return `values` as an instance of `schema`, or raise a `ConfigError` that explains every wrong option.
+
+    `path` is the dotted path of `values` in the config. `owner`, such as "dqn", is named in errors.
+    """
     try:
         return schema.model_validate(values)
     except ValidationError as failure:
@@ -94,7 +97,10 @@ def option_paths(schema: type[Schema], path: str = "") -> Iterator[str]:
 
 
 def stable_baselines3_advice(name: str, algorithm: Any) -> str | None:
-    """What to write in place of `name`, if that is one of Stable-Baselines3's. `algorithm` is the `policy.type`."""
+    """A sentence on what to write in place of the Stable-Baselines3 option `name`, or None for any other name.
+
+    `algorithm` is the `policy.type`.
+    """
     if isinstance(algorithm, str) and algorithm in POLICY_REGISTRY:
         return advice_for(name, list(option_paths(POLICY_REGISTRY.get(algorithm).Config, "policy")))
     return advice_for(name, None)
@@ -137,7 +143,7 @@ def _suggest(key: str, options: Sequence[str], algorithm: Any) -> str:
 
 
 def _key_in(values: Any, location: tuple[int | str, ...], is_missing: bool) -> str:
-    """pydantic's location of an error, without the labels that it adds for the members of a union."""
+    """The dotted path in `values` of a pydantic error's `location`, without pydantic's labels for union members."""
     parts = []
     for part in location:
         in_list = isinstance(values, list | tuple) and isinstance(part, int)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class _Counterpart(NamedTuple):
-    """The options that do the job of one of Stable-Baselines3's, in those algorithms that have them all."""
+    """The ding_lite options that replace one Stable-Baselines3 option, in each algorithm that has all of `paths`."""
 
     paths: str  # dotted, from the config's top level, and separated by spaces
     difference: str = ""  # in unit or form

@@ -28,7 +28,7 @@ class DAPOConfig(GRPOConfig):
 
 
 class GRPOPolicy(Generative):
-    """A token's advantage is its completion's score, relative to the completions of the same prompt."""
+    """GRPO: a token's advantage is its completion's score, relative to the completions of the same prompt."""
 
     Config = GRPOConfig
     cfg: GRPOConfig
@@ -69,7 +69,7 @@ def _token_rewards(score: np.ndarray, sampled: Sampled, kl_weight: float) -> np.
 
 
 class RLOOPolicy(Generative):
-    """A token's advantage is its completion's return, less the mean return of the prompt's other completions."""
+    """RLOO: a token's advantage is its completion's return, less the mean return of the prompt's other completions."""
 
     Config = RLOOConfig
     cfg: RLOOConfig

@@ -1,4 +1,4 @@
-"""What the language-model policies share, and how users hold a trained one."""
+"""The base class and configs of the language-model policies, and the trained policy that users predict with."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ class TextConfig(PolicyConfig):
 
 @dataclass(frozen=True)
 class TextSpec:
-    """In place of an env's layout: which weights training started from."""
+    """A checksum of the pretrained weights that training started from. It takes the place of an env's `EnvSpec`."""
 
     fingerprint: int
 
@@ -58,7 +58,10 @@ class TrainedTextPolicy(TrainedPolicy):
     _export_suffix = _export_check = ""
 
     def predict(self, obs: Any) -> Any:  # type: ignore[override]
-        """For text or a chat's messages: the greedy completion, or a reward model's score. A list gives a list."""
+        """The greedy completion of a text or a chat, or a reward model's score for it.
+
+        A chat is a list of messages. A list of texts or chats gives a list of results.
+        """
         single = isinstance(obs, str) or (isinstance(obs, list) and bool(obs) and isinstance(obs[0], Mapping))
         policy: Any = self._policy
         answers = policy.answers(read_rows([{"prompt": text} for text in ([obs] if single else obs)], "predict", False))
@@ -86,7 +89,7 @@ class TextPolicy(BasePolicy):
     def __init__(
         self, cfg: TextConfig, spec: Spec | None, seed: int, custom: CustomModule | None, clock: Clock | None
     ) -> None:
-        """The spec is the pretrained model's, so `spec` is not read."""
+        """Load the pretrained model and make the optimiser. `spec` is not read: the loaded model gives the spec."""
         if custom:
             raise ConfigError(
                 f"{cfg.type} takes no {custom.argument}=. Save it, and give its folder as policy.model.name."
@@ -112,7 +115,7 @@ class TextPolicy(BasePolicy):
         raise NotImplementedError
 
     def further_layers(self) -> list[nn.Parameter]:
-        """The weights that it trains beside the model's, such as a value head."""
+        """Make any layers that are trained beside the model, such as a value head, and return their weights."""
         return []
 
     def acting_state(self) -> Tensors:

@@ -284,7 +284,10 @@ class Decoder(Pretrained):
         return int(hidden.shape[1])
 
     def _unbatched_log_probs(self, prompts: Sequence[list[int]], completions: Sequence[list[int]]) -> Tensor:
-        """What `score` should return, computed for one text at a time with no padding and no cache."""
+        """Each completion token's log-probability, computed one text at a time with no padding and no cache.
+
+        `score` should give the same values.
+        """
         results = []
         for prompt, completion in zip(prompts, completions):
             logits = self.model(input_ids=torch.tensor([prompt + completion], device=self._device)).logits

@@ -1,4 +1,4 @@
-"""Evaluation on a fixed set of rows. One half of them picks the best checkpoint, and the other gives the score."""
+"""Evaluation on held-out prompts or pairs. Half of these rows pick the best checkpoint, and half give the score."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ UNJUDGED = "eval/unjudged_share"
 
 
 class RowsEvaluator(Evaluating):
-    """The second half of the rows stands in for an env's fresh episodes."""
+    """The base of the evaluators that score held-out rows.
+
+    Where an env's evaluator would play fresh episodes, this evaluator gives the rows at odd indices.
+    """
 
     def evaluate(self) -> Evaluation:
         """Score all the rows."""
@@ -35,6 +38,6 @@ class RowsRanking(Ranking):
 
 
 def half_of(evaluation: Evaluation, first: int) -> Evaluation:
-    """Every second row, counted from 0 or 1. A single row is in both halves."""
+    """The evaluation of every second row, starting at index `first`, 0 or 1. A single row is in both halves."""
     rows = len(evaluation.by_episode()[RETURN])
     return evaluation if rows == 1 else evaluation.of_episodes(range(first, rows, 2))

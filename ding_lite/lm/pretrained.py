@@ -50,7 +50,10 @@ class PretrainedConfig(Schema):
     @field_validator("name", mode="before")
     @classmethod
     def _make_folder_absolute(cls, value: object) -> object:
-        """A checkpoint then finds its base model from any working directory. A Hub name is left as it is."""
+        """Make a model folder's path absolute, so that a checkpoint finds its base model from any working directory.
+
+        A Hub name is left as it is.
+        """
         if isinstance(value, os.PathLike):
             return str(Path(value).expanduser().resolve())
         if isinstance(value, str) and value and Path(value).expanduser().is_dir():

@@ -44,7 +44,10 @@ class RewardModelConfig(TextConfig):
 
 
 class PairSource(BatchSource):
-    """Batches of pairs, in shuffled passes. The place follows from the step count, so resuming needs no state."""
+    """Yields batches of preference pairs, in shuffled epochs.
+
+    The position in the data follows from the count of gradient steps, so resuming needs no state.
+    """
 
     def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row], seed: int) -> None:
         self._pairs, self._seed, self.samples = policy.pairs_of(rows), seed, len(rows)
@@ -59,7 +62,7 @@ class PairSource(BatchSource):
 
 
 class Accuracy(RowsEvaluator):
-    """A held-out pair scores 1 if it is put in the right order."""
+    """Evaluates a reward model: a held-out pair scores 1 if its chosen text scores above its rejected text, else 0."""
 
     def __init__(self, policy: "RewardModelPolicy", rows: Sequence[Row]) -> None:
         self._scorer, self._pairs = policy.pretrained, policy.pairs_of(rows)

@@ -72,7 +72,10 @@ def _read_text(path: Path, key: str) -> str:
 
 
 def _json_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    """The place and value of each row, in one JSON array or one after another. `json.loads` would not give lines."""
+    """Yield each row's place ("file, line 7") and value, from a JSON array or from JSON values one after another.
+
+    `json.loads` would not give the line numbers.
+    """
     text = text.rstrip()
     position = 0
     end = len(text)

@@ -114,7 +114,10 @@ class Scorer(Pretrained):
         return 0
 
     def _new_layers(self) -> list[str]:
-        """Only the head may be new, and the pooler before it, which a masked language model may lack."""
+        """The names of the layers that start untrained. Raises `ConfigError` if the model's body has such a layer.
+
+        Only the head may be new, and the pooler before it, which a masked language model may lack.
+        """
         layers = set()
         for weight in self.untrained:
             layer, _, inner = weight.partition(".")

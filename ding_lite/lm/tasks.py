@@ -58,7 +58,7 @@ class TextEnvConfig(Schema):
 
 
 class SplitRows(NamedTuple):
-    """No prompt is in both."""
+    """The training rows and the held-out rows. No prompt is in both lists."""
 
     training: list[Row]
     held_out: list[Row]
@@ -66,7 +66,10 @@ class SplitRows(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class TextTask(Task):
-    """The data is read when it is first needed, and checked before the model is loaded."""
+    """The base of the language-model tasks: the training rows, held-out rows and rewards of an `env` section.
+
+    The data is read when it is first needed, and checked before the model is loaded.
+    """
 
     trained_class = TrainedTextPolicy
     log_gap = 1
@@ -103,7 +106,10 @@ class TextTask(Task):
 
     @classmethod
     def key_naming_code(cls, section: Mapping[str, Any], was_built_in: bool) -> str | None:
-        """A stored section has a description in angle brackets where the user gave rows or a function."""
+        """The first key of a stored `env` section that needs the user's code or objects, or None.
+
+        A stored section has a description in angle brackets where the user gave rows or a function.
+        """
         for key in "data", "eval_data":
             if str(section.get(key)).startswith("<"):
                 return key

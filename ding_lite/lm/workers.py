@@ -22,7 +22,10 @@ _FLAT_ROUNDS_TO_MENTION = 5
 
 
 class Sampler(Collecting):
-    """Takes the prompts in shuffled passes, samples a group for each, and scores them."""
+    """A language model's collector: samples a group of completions for each prompt, and scores the completions.
+
+    The prompts are taken in shuffled epochs.
+    """
 
     def __init__(self, policy: Generative, rows: Sequence[Row], rewards: Rewards, seed: int) -> None:
         self._policy, self._rewards, self._cfg = policy, rewards, policy.cfg.collect
@@ -32,7 +35,11 @@ class Sampler(Collecting):
         self.rows = self.episodes = self._flat_rounds = 0
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
-        """Collect whole groups. With `max_refills`, a group of equal rewards is kept only if no better one comes."""
+        """Return a rollout of `n_sample` completions, rounded up to whole groups.
+
+        With `max_refills`, a group whose rewards are all equal is kept only if too few groups with unequal rewards
+        come.
+        """
         size = self._cfg.group_size
         wanted, rollouts, varied = -(-n_sample // size), list[Rollout](), np.zeros(0, bool)
         while len(rollouts) <= self._cfg.max_refills and varied.sum() < wanted:
@@ -52,7 +59,10 @@ class Sampler(Collecting):
         return kept
 
     def _sample(self, groups: int) -> tuple[Rollout, np.ndarray]:
-        """Sample and score so many groups. Also returns whether each one's rewards differ, before any penalty."""
+        """Sample and score a group of completions for each of the next `groups` prompts.
+
+        Returns the rollout, and for each group whether its rewards differ before any length penalty.
+        """
         policy, cfg, started = self._policy, self._cfg, perf_counter()
         rows, prompts = zip(*islice(self._prompts, groups))
         sampled, copies = policy.sample(prompts), np.arange(groups).repeat(cfg.group_size)
@@ -95,7 +105,7 @@ class Sampler(Collecting):
 
 
 class HeldOut(RowsEvaluator):
-    """Scores one greedy completion of each held-out prompt by its reward."""
+    """A language model's evaluator: scores one greedy completion of each held-out prompt with the reward functions."""
 
     def __init__(self, policy: Generative, rows: Sequence[Row], rewards: Rewards) -> None:
         self._policy, self._rows, self._rewards = policy, rows, rewards

@@ -26,7 +26,7 @@ Handle = TypeVar("Handle")
 
 
 class Launcher(Protocol[Handle]):
-    """Runs roles somewhere. A `Handle` is whatever the launcher needs to watch and stop one role."""
+    """The interface for starting, watching and stopping roles. A `Handle` is the launcher's reference to one role."""
 
     host: str | None
     """The address at which roles reach this process, or None for a private socket on this machine."""

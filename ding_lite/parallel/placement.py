@@ -1,4 +1,4 @@
-"""A run's collectors, evaluator and further learners in other processes."""
+"""Starts a parallel run's collectors, evaluator and further learners in other processes, and assigns their GPUs."""
 
 import copy
 from collections.abc import Callable
@@ -31,7 +31,10 @@ _FRAME_SLACK_BYTES = 1 << 26  # an oversized frame within this is counted and na
 
 
 class RemoteWorkers:
-    """Starts a parallel run's other processes. This one is the first learner, and has the folder and the callbacks."""
+    """Starts a parallel run's other processes.
+
+    The calling process is the first learner, and keeps the run folder and the callbacks.
+    """
 
     def __init__(self, cfg: ParallelConfig, task: Task, policy_config: PolicyConfig) -> None:
         if task.lends_envs:
@@ -45,7 +48,10 @@ class RemoteWorkers:
     def start(
         self, opened: OpenTask, request: OpenRequest, learner: Learner, custom: CustomModule | None, stack: ExitStack
     ) -> Workers:
-        """`request` is the one by which this process has `opened` the task. `stack` stops the other processes."""
+        """Start the other processes, and return the collector, learner and evaluator that the training loop calls.
+
+        `opened` is the task as this process opened it, with `request`. Closing `stack` stops the other processes.
+        """
         cfg, plan, policy, env_num = self._cfg, self._plan, learner.policy, self._task.env_num
         policy.data_lags = True
         on_gpu = policy.device != CPU
@@ -57,7 +63,10 @@ class RemoteWorkers:
         setup = self._role_setup(request, policy, custom)
 
         def add_role(name: str, needs: Resources, program: Callable[..., None], receive: Any, rank: int = 0) -> Role:
-            """Each learner has a GPU of its own. The other roles take turns, beginning after the learners'."""
+            """Register a role with the supervisor, choose its device, and return the role.
+
+            Each learner has a GPU of its own. The other roles take the GPUs in turn, beginning after the learners'.
+            """
             place = rank or cfg.learners + sum(bool(role.request.gpus) for role in supervisor.roles)
             placed = replace(setup, device=gpus[place % len(gpus)] if on_gpu and needs.gpus else "cpu")
             role = Role(name, needs, lambda generation: _packed(partial(program, placed, generation)), receive)
@@ -101,7 +110,10 @@ class RemoteWorkers:
 
 
 def gpus_for_roles(cfg: ParallelConfig, device: torch.device, option: str | None) -> list[str]:
-    """The GPUs' names, with the first learner's `device` first. `option` is `policy.device`, which may name one."""
+    """The names of the devices that roles may use, starting with the first learner's `device`.
+
+    `option` is the value of `policy.device`, which may name a single GPU.
+    """
     if device == CPU or cfg.launcher == "ray":  # which shows each role only its own
         return [device.type]
     count = torch.cuda.device_count() if device.type == "cuda" and ":" not in (option or "") else 1

@@ -1,4 +1,4 @@
-"""What the loop holds in place of a collector and an evaluator when those run elsewhere, and its learner then."""
+"""The training loop's proxies for remote collectors and a remote evaluator, and the first of several learners."""
 
 import time
 from collections import defaultdict, deque
@@ -48,9 +48,10 @@ class _Piece:
 
 
 class RemoteCollectors(Collecting):
-    """Asks the collectors for rollouts. Each has at most `queue_len` requests, counting its rollouts that wait here.
+    """The training loop's collector in a parallel run: requests rollouts from the collector processes and joins them.
 
-    A collection is made of whichever rollouts come first, so one slow or lost collector holds nobody up.
+    Each process has at most `queue_len` requests, counting its rollouts that wait here. A collection is made of
+    whichever rollouts come first, so a slow or lost collector holds nobody up.
     """
 
     def __init__(
@@ -108,7 +109,11 @@ class RemoteCollectors(Collecting):
         return Rollout.joined(pieces)
 
     def call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """A collector answers after the rollouts that it has been asked for. One that replaces it is asked again."""
+        """Call the method `name` of the envs in every collector, and return the results in the collectors' order.
+
+        A collector answers after the rollouts that it has been asked for. If it is replaced, its replacement is asked
+        again.
+        """
         frames, self._results = [encode_values([args, kwargs], f"run.envs.call({name!r}) was given")], {}
         while waiting := [role for role in self.roles if role in self._supervisor.roles and role not in self._results]:
             for role in waiting:
@@ -179,7 +184,10 @@ class RemoteCollectors(Collecting):
                 env_step += plan.rows
 
     def _joined_on(self, piece: _Piece) -> Rollout:
-        """After a rollout that was lost or left out, the episodes must not be linked across the gap."""
+        """The piece's rollout, with each env's first row marked as `first` if an earlier rollout is missing.
+
+        Episodes must not be linked across a rollout that was lost or left out.
+        """
         rollout, role = piece.rollout, piece.role
         if piece.ticket_index != self._taken[role] + 1:
             self._after_a_gap[self._ids[self.roles.index(role)]] = True
@@ -241,7 +249,10 @@ class RemoteEvalRunner(EvalRunner):
 
 
 class FirstLearner(Learner):
-    """Passes each rollout on to the other learners, so that all hold the same data and make the same updates."""
+    """The main process's learner when there are several: it also sends each rollout to the other learners.
+
+    All then hold the same data and make the same updates.
+    """
 
     def __init__(self, alone: Learner, supervisor: RoleSupervisor, others: Sequence[Role], layout: WireLayout) -> None:
         super().__init__(alone.policy, alone.source, alone.interrupts)

@@ -1,4 +1,4 @@
-"""Roles as Ray actors (extra `ray`). Ray chooses the nodes and ships the code."""
+"""Runs a parallel run's processes as Ray actors (extra `ray`). Ray chooses the nodes and ships the code."""
 
 import atexit
 import logging
@@ -163,7 +163,7 @@ def _is_sent(file: Path) -> bool:
 
 
 def _may_hold_code(folder: Path) -> bool:
-    """False for a hidden folder, a virtual environment, and a link to a folder that contains the link."""
+    """Whether to look for code in `folder`: not if it is hidden, a virtual environment, or a link to an ancestor."""
     is_a_loop = folder.is_symlink() and folder.parent.resolve().is_relative_to(folder.resolve())
     return not (folder.name.startswith(".") or (folder / "pyvenv.cfg").exists() or is_a_loop)
 

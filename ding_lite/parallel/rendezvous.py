@@ -29,7 +29,7 @@ class Rendezvous:
     def arrange(
         cls, size: int, seconds: float, host: str | None, stack: ExitStack
     ) -> tuple["Rendezvous", "distributed.Store | None"]:
-        """Called by the first learner. Returns the rendezvous, and the TCP store that this learner passes to `join`.
+        """Set up the rendezvous in the first learner. Returns it, and the TCP store that this learner passes to `join`.
 
         Without a `host` the learners share one machine and meet through a file, and the store is None.
         """

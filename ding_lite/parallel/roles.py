@@ -1,4 +1,7 @@
-"""The programs of a collector, an evaluator and a further learner: the serial classes, behind a socket."""
+"""The main loops of the collector, evaluator and further-learner processes, which are called roles.
+
+Each loop wraps the serial pipeline's class, and answers requests that arrive on a socket.
+"""
 
 import threading
 import traceback
@@ -44,7 +47,10 @@ _MOST_NOTICES, _LONGEST_NOTICE, _LONGEST_TRACEBACK = 20, 2000, 50_000
 
 @dataclass(frozen=True)
 class RoleJob:
-    """What the launcher hands a role. `program` is pickled, so that a failure to load it can be reported."""
+    """A role's name, connection details and program, which the launcher passes to the new process.
+
+    `program` is pickled, so that a failure to load it can be reported.
+    """
 
     name: str
     invitation: ConnectionInfo
@@ -67,7 +73,7 @@ def serve(job: RoleJob) -> None:
 
 
 class Link:
-    """A role's end of the connection. A thread tells the learner whenever `progress` has moved."""
+    """A role's connection to the first learner. A thread sends a heartbeat whenever `progress()` changes."""
 
     def __init__(self, context: Any, job: RoleJob) -> None:
         self._socket, self._notices = job.invitation.connect(context, job.name), Counter[Notice]()
@@ -124,7 +130,7 @@ class Link:
 
 @dataclass(frozen=True)
 class RoleSetup:
-    """What a role opens its own task and builds its own policy from."""
+    """The task, policy class, config and device from which a role builds its own envs and policy."""
 
     task: Task
     request: OpenRequest
@@ -146,7 +152,7 @@ class RoleSetup:
 
 
 def collecting(index: int, envs: slice, setup: RoleSetup, generation: int, link: Link, stack: ExitStack) -> None:
-    """Answer each request with one rollout, made with the weights that came with the request."""
+    """A collector's main loop: answer each request with one rollout, made with the weights that came with it."""
     task, policy = setup.open(stack, Share(envs, (index, generation)), other_envs=None)
     collector, weights, answered = task.collector(policy), Weights(policy), 0
     layout = rollout_layout(task, policy, envs.stop - envs.start)
@@ -209,7 +215,10 @@ def learning(
     link: Link,
     stack: ExitStack,
 ) -> None:
-    """Store what the first learner stores and draw what it draws, but compute only this rank's part of each batch."""
+    """A further learner's main loop: store each rollout that the first learner sends, and make the same updates.
+
+    It draws the same batches as the first learner, but computes only this rank's part of each.
+    """
     task, policy = setup.open(stack, other_envs="layout")
     policy.load_state_dict(state)
     learner, layout = Learner(policy, task.batch_source(policy)), rollout_layout(task, policy, setup.task.env_num)

@@ -1,4 +1,4 @@
-"""The options under `parallel`, and every size that follows from them."""
+"""The options under `parallel`, and how a run's envs and samples are shared among its collector processes."""
 
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address

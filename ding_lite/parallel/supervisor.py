@@ -55,7 +55,8 @@ class Role:
 class RoleSupervisor:
     """Starts the roles, sends them requests, passes on their answers, and replaces roles that crash or stall.
 
-    All of this happens inside the learner's own calls, chiefly `pump`, so no other thread touches the learner's state.
+    All of this happens inside the learner's own calls, chiefly `handle_messages`, so no other thread touches the
+    learner's state.
     """
 
     def __init__(
@@ -206,7 +207,7 @@ class RoleSupervisor:
         self._start(role)
 
     def _remove_if_no_room(self, role: Role) -> None:
-        """Give up a replacement for which the cluster has no room, if another role does the same job."""
+        """Drop a role whose replacement does not fit on the cluster, or end the run if no other role does its job."""
         misfit = self._misfit()
         if not misfit:
             return

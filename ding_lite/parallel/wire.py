@@ -1,4 +1,7 @@
-"""What travels between roles: a JSON header, and then one raw frame for each array. Nothing is ever unpickled."""
+"""The format of messages between a parallel run's processes: a JSON header, then one raw frame for each array.
+
+Nothing is ever unpickled.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -21,7 +24,7 @@ _SCORES: Arrays = {"score": np.zeros(1), "length": np.zeros(1, np.int64)}
 
 
 class Malformed(ValueError):
-    """A message is not what was declared, and is dropped."""
+    """A received message does not have the expected format, and is dropped."""
 
 
 class Header(BaseModel):
@@ -76,10 +79,13 @@ class Header(BaseModel):
 
 
 class WireLayout:
-    """The arrays of one kind of message. `example` has one row of each; both ends derive it from the config."""
+    """Encodes the arrays of one kind of message as frames, and checks and decodes received frames.
+
+    `example` has one row of each array, which gives its dtype and shape. Both ends derive it from the config.
+    """
 
     def __init__(self, example: Mapping[str, np.ndarray], limits: Mapping[str, Any] | None = None) -> None:
-        """The integers under a key of `limits` must be within its half-open range."""
+        """`limits` maps an array's name to the half-open range (low, high) that its integers must lie in."""
         self._fields = {name: (array.dtype, array.shape[1:], array.nbytes) for name, array in example.items()}
         self._limits = limits or {}
         self.widest_row = max(array.nbytes for array in example.values())
@@ -133,7 +139,7 @@ def decode_evaluation(header: Header, frames: Sequence[Any], most_rows: int) -> 
 
 
 def encode_values(values: Any, what: str) -> bytes:
-    """The arguments or results of an env's method, as JSON."""
+    """Encode the arguments or results of an env's method as JSON. `what` opens the error for an unsupported value."""
 
     def as_plain(value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -167,13 +173,16 @@ def decode_values(frames: Sequence[Any]) -> list[Any]:
 
 
 def rollout_layout(task: OpenTask, policy: BasePolicy, envs: int) -> WireLayout:
-    """The layout of the rollouts of a collector that steps so many envs."""
+    """The `WireLayout` of the rollouts from a collector that steps `envs` envs."""
     example, limits = task.rollout_format(policy)
     return WireLayout(example.columns(), {**limits, "env_id": (0, envs * task.seats)})
 
 
 class Weights:
-    """The tensors that a policy needs for acting, as frames. A layer may replace its tensors, so none is kept."""
+    """Encodes a policy's acting weights as message frames, and loads such frames into the policy.
+
+    A layer may replace its tensors, so they are looked up afresh each time.
+    """
 
     def __init__(self, policy: BasePolicy) -> None:
         self._policy = policy

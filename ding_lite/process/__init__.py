@@ -1,1 +1,1 @@
-"""Starting, feeding and ending processes."""
+"""Worker processes: starting and stopping them, and reaching them through sockets, pickles and shared memory."""

@@ -13,7 +13,7 @@ from time import perf_counter
 _HEADER = struct.Struct("<IQIQ")  # mark, number, kind, length
 _MARK = 0xD1A9_11FE  # tells a message from a dying worker's stack dump, which uses the same socket
 SPIN_SECONDS = 300e-6
-"""Waking a sleeping process costs more than a cheap step, so a waiter polls this long before it sleeps."""
+"""How long `Poller` busy-waits before it sleeps. Waking a sleeping process costs more than a cheap env step."""
 _LATE_SECONDS = 1e-3  # a spin that overruns by this much has lost its core to another program
 _MOST_LATE_SHARE = 0.25  # of recent spins; above it, the waiter stops spinning
 _REST_SECONDS = 0.25  # for this long
@@ -43,9 +43,10 @@ class Channel:
             self._socket.sendall(piece)
 
     def read(self, patiently: bool = False) -> Message | None:
-        """Take what has arrived, and return the message if it is now whole. Raises EOFError if no more will come.
+        """Read the bytes that have arrived, and return the next message if it is complete, or else None.
 
-        `patiently` waits for the rest of a large message, which is then never copied.
+        Raises EOFError if no more will come. `patiently` waits for the rest of a large message, which is then never
+        copied.
         """
         try:
             data: bytes | bytearray = self._socket.recv(1 << 18 if self._partial else 448)  # a small buffer is cheaper
@@ -97,7 +98,7 @@ class Channel:
 
 
 class Poller:
-    """Waits until one of some channels can be read.
+    """Waits until any of several channels can be read.
 
     It first spins: it polls, and yields the core between polls. Where another program keeps the core busy, each yield
     loses a whole time slice, whereas a sleeper is woken at once. So after many late spins it only sleeps for a while.
@@ -121,7 +122,7 @@ class Poller:
             self._poll.unregister(fd)
 
     def wait(self, seconds: float | None, spin: bool = True) -> Sequence[tuple[int, int]]:
-        """(descriptor, event) for each readable channel; empty if `seconds` pass first."""
+        """Wait for data, and return (descriptor, event) for each readable channel, or nothing once `seconds` pass."""
         poll = self._ready
         now = perf_counter()
         if spin and _yield and now >= self._rests_until:

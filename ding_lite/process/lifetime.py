@@ -1,4 +1,4 @@
-"""A child process that leaves Ctrl-C to its parent, and never outlives it."""
+"""Ends a child process with its parent, leaves Ctrl-C to the parent, and describes how a process exited."""
 
 import contextlib
 import ctypes
@@ -74,7 +74,10 @@ def _kill_family(pid: int) -> None:
 
 
 def describe_exit(exit_code: int | None) -> str:
-    """How a process ended, in words that follow its name: "exited with code 7". None is for one that still runs."""
+    """How a process ended, in words that follow its name: "exited with code 7".
+
+    `exit_code` is None for a process that still runs, but has closed its connection.
+    """
     if exit_code is None:
         return "closed its connection"
     if exit_code >= 0xC000_0000:

@@ -30,7 +30,10 @@ class _Pickler(cloudpickle.Pickler):
     )
 
     def reducer_override(self, value: Any) -> Any:
-        """Clone a tensor that views a larger buffer, as an optimiser's parameters do, or all of that would be sent."""
+        """Pickle a tensor that views a larger buffer as a clone, so that the rest of the buffer is not sent.
+
+        An optimiser's parameters are such views.
+        """
         torch = sys.modules.get("torch")
         if torch and type(value) is torch.Tensor and value.layout == torch.strided and not value.requires_grad:
             is_a_part = value.untyped_storage().nbytes() > value.nbytes
@@ -74,7 +77,10 @@ def pickled(
     otherwise: str = ", or set env.manager.type='base'",
     **options: Any,
 ) -> bytes:
-    """`value` pickled for a worker. On failure, a `ConfigError` calls it `what`, and offers the remedy `otherwise`."""
+    """Pickle `value` for a worker.
+
+    On failure, a `ConfigError` calls the value `what`, and ends its advice with the further remedy `otherwise`.
+    """
     packed = io.BytesIO()
     try:
         _Pickler(packed, **options).dump(value)
@@ -95,7 +101,10 @@ def unpickled(data: Any, **options: Any) -> Any:
 
 
 def lacks_the_script(error: BaseException) -> bool:
-    """Whether an error in a worker looks like one that would not have happened in the user's own process."""
+    """Whether a worker's error seems to come from a class, module or env id that only the user's script defines.
+
+    Such an error would not have happened in the user's own process.
+    """
     unknown_id = getattr(sys.modules.get("gymnasium.error"), "UnregisteredEnv", ())
     is_of_the_script = isinstance(error, AttributeError) and error.obj is sys.modules["__main__"]
     return is_of_the_script or isinstance(error, (pickle.PickleError, ModuleNotFoundError, unknown_id))

@@ -1,4 +1,7 @@
-"""Where a worker was when it crashed or hung, in faulthandler's format. The parent makes one for each worker."""
+"""Gets the stack trace of a worker that crashed or hung, in faulthandler's format.
+
+The parent makes one `StackDumps` for each worker.
+"""
 
 import faulthandler
 import multiprocessing

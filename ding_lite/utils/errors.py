@@ -32,14 +32,14 @@ class DivergenceError(TrainingError):
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The choice that `word` is most likely a misspelling of."""
+    """The choice that `word` is most likely a misspelling of, ignoring case, or None if no choice is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing when no choice is close."""
+    """The text " Did you mean X?" for the choice nearest to `word`, to end a message, or "" if no choice is close."""
     match = nearest(word, choices)
     return f" Did you mean {match}?" if match else ""
 
@@ -75,7 +75,7 @@ def brief(value: object) -> str:
 
 
 def byte_size(count: float) -> str:
-    """1_500_000 as '1.5 MB'."""
+    """A count of bytes as text with a unit: 1_500_000 becomes '1.5 MB'."""
     for unit in ("bytes", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"

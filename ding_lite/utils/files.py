@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Atomic file writes: a file is written whole or not at all."""
 
 import json
 import os
@@ -57,7 +57,10 @@ def _partial_of(path: Path) -> Path:
 
 
 def _open_like(partial: Path, path: Path) -> BinaryIO:
-    """A new file at `partial`, with the mode and group of `path`, or else of what `withdraw` left."""
+    """Open a new file at `partial` for writing, with the mode and group of `path`.
+
+    If `path` is gone, they come from the empty file that `withdraw` left at `partial`.
+    """
     old = next((file.stat() for file in (path, partial) if file.is_file()), None)
     partial.unlink(missing_ok=True)  # whoever has it open must not see the new content
     if old is None or os.name == "nt":  # on Windows, a file takes its folder's permissions

@@ -1,4 +1,4 @@
-"""Imports that wait until they are needed."""
+"""Lazy imports: of a package's public names, of optional dependencies, and of a config's "module:name" strings."""
 
 import pkgutil
 import re
@@ -24,7 +24,7 @@ _INSTEAD = {
     r"envs\.\w+ManagerV2": "Leave out the V2; step_batch takes and returns stacked arrays",
     r"envs\.\w+Wrapper": "Use one of gymnasium.wrappers. For Atari, env.type='atari' does the usual preprocessing",
 }
-"""What to use in place of the names that DI-engine's packages have and ours lack."""
+"""Advice for the import of a name that DI-engine has and ding_lite lacks, by a pattern for that name."""
 
 
 def lazy_package(package: str, init_file: str) -> tuple[Lookup, Callable[[], list[str]], list[str]]:

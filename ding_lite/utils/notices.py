@@ -1,4 +1,4 @@
-"""Say each thing once: warnings and log records are shown the first time and counted after that."""
+"""Warnings and messages for the user. Inside a run, each is shown the first time and only counted after that."""
 
 import logging
 import re
@@ -46,7 +46,7 @@ def without_numbers(text: str) -> str:
 
 
 def inform(text: str) -> None:
-    """Tell the user something. Inside a run it obeys `log_level`, and goes to the text log too."""
+    """Print a message for the user. Inside a run it obeys `log_level`, and goes to the text log too."""
     if sink := _sink.get():
         sink(Notice(logging.INFO, text), 1)
     else:
@@ -84,7 +84,7 @@ class Tally:
 
 
 def current_sink() -> Sink | None:
-    """Where notices go now, if something captures them."""
+    """The function that receives this thread's notices inside `captured`, or None outside it."""
     return _sink.get()
 
 

@@ -26,12 +26,15 @@ def printable(name: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    """`text` with its tabs and newlines, without colours, and with any other control character spelt out."""
+    """`text` made safe for a terminal: colour codes are removed, and other control characters are spelt out.
+
+    Tabs and newlines are kept.
+    """
     return _spelt_out(_COLOUR.sub("", text).replace("\r\n", "\n"))
 
 
 def presentable(text: str) -> str:
-    """`text` as it may be shown, logged or reported: `printable_lines`, and with no secret."""
+    """`text` with secrets redacted and control characters made safe, so that it may be shown, logged or reported."""
     return printable_lines(redacted(text))
 
 
@@ -54,7 +57,10 @@ def show(text: str, to_stderr: bool = False) -> None:
 
 
 def shell_command(words: Sequence[str]) -> str:
-    """A line to paste into this system's shell, which on Windows is PowerShell. Secrets must be typed in again."""
+    """Quote `words` as one command to paste into this system's shell, which on Windows is PowerShell.
+
+    Secrets are redacted, and must be typed in again.
+    """
     words = redacted_words(words)
     return _powershell_command(words) if os.name == "nt" else shlex.join(words)
 

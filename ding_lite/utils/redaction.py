@@ -49,7 +49,7 @@ def remember_secrets(config: Any) -> set[str]:
 
 
 def masked(text: str) -> str:
-    """`text` without the secrets that their form or their name gives away."""
+    """`text` with `REDACTED` for each secret that is recognised by its format or by the name before it."""
     pieces = []
     position = 0
     for start, end in secret_spans(text):
@@ -59,7 +59,10 @@ def masked(text: str) -> str:
 
 
 def redacted(message: str) -> str:
-    """`masked`, and without any secret that this process has seen in a config. A run folder's name stays whole."""
+    """`message` with `REDACTED` for each secret that `masked` finds or that this process has seen in a config.
+
+    A run folder's name stays whole.
+    """
     secrets = _known.copy()
     for name in _run_names.copy():
         if name in message and _without(name, secrets) != name:
@@ -91,7 +94,7 @@ def _without(text: str, secrets: set[str]) -> str:
 
 
 def _texts(value: Any, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each string within `value`, after the keys that lead to it."""
+    """Yield (the keys that lead to it, the string) for each string within `value`."""
     if isinstance(value, str):
         yield names, value
     elif isinstance(value, Mapping):
@@ -120,7 +123,7 @@ def _replaced(value: Any, names: tuple[str, ...], secrets: set[str]) -> Any:
 
 
 def _named_items(items: Iterable[Any], names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Each item after the names that lead to it. In ["--password", "x"], the first item is a name of the second."""
+    """Yield (the names that lead to it, the item) for each item. In ["--password", "x"], the flag is a name of "x"."""
     before = None
     for item in items:
         if isinstance(before, str) and isinstance(item, str) and is_named_by(before, item):

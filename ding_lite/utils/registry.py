@@ -31,7 +31,7 @@ class Registry:
     def register(
         self, module_name: str | None = None, module: Any = None, force_overwrite: bool = False
     ) -> Callable[[T], T]:
-        """Use as `@REGISTRY.register("name")`, or call as `REGISTRY.register("name", Class)`."""
+        """Register a class under a name: as `@REGISTRY.register("name")`, or as `REGISTRY.register("name", Class)`."""
 
         def add(entry: Any) -> Any:
             name = module_name or entry.__name__
@@ -63,7 +63,7 @@ class Registry:
         return self.get(name)(*args, **kwargs)
 
     def is_built_in(self, name: object) -> bool:
-        """Whether this is the name of one of our classes, and the user has registered no other under it."""
+        """Whether `name` is that of a built-in class, and the user has registered no other class under it."""
         if not isinstance(name, str) or name not in self._built_in:
             return False
         return _path_of(self._entries[name]) == self._built_in[name].path
@@ -92,6 +92,6 @@ MODEL_REGISTRY = Registry("model")
 POLICY_REGISTRY = Registry("policy")
 TASK_REGISTRY = Registry("task")
 TRANSFORM_REGISTRY = Registry("rollout transform")
-"""By the section under `policy` that turns each on. They apply in the order of their names."""
+"""The rollout transforms, each named after the `policy` section that turns it on. They apply in order of name."""
 POLICY_SECTION_REGISTRY = Registry("plug-in section")
 """The sections that plug-ins add under `policy`."""

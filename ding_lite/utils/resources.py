@@ -20,7 +20,7 @@ def allowed_cpus() -> list[int]:
 
 
 def usable_cores() -> int:
-    """The CPUs that this process may run on, or its tightest cgroup's quota in whole cores if that is less."""
+    """The number of CPUs that this process may run on, or its tightest cgroup's quota in whole cores if less."""
     cores = len(allowed_cpus())
     for folder in _cgroups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -48,7 +48,10 @@ def available_memory() -> int:
 
 
 def require_memory(size: int, what: str, advice: str) -> None:
-    """Refuse `what`, which needs `size` bytes, before the system kills the process for it."""
+    """Raise a `ConfigError` with `advice` if `what` needs `size` bytes and less memory than that is available.
+
+    Otherwise the system would kill the process.
+    """
     if size <= _ALWAYS_FITS:
         return
     available = available_memory()

@@ -1,4 +1,4 @@
-"""What counts as a secret: the names, values and forms of text that give one away."""
+"""Detects API keys, tokens and passwords, by an option's name, by its value, or by their format within a text."""
 
 import math
 import re
@@ -77,7 +77,10 @@ _FLAG = re.compile(r"--(?<![\w-]--)(\w[\w.-]{0,200}+)[ \t]++(?=('[^'\n]{1,4096}+
 
 
 def is_secret(names: tuple[str, ...], value: Any) -> bool:
-    """Whether the keys `names`, which lead to `value`, mark it as a secret. A section such as `credentials` does."""
+    """Whether `value` is a secret, judged by the keys `names` that lead to it.
+
+    An enclosing section's name, such as `credentials`, counts too.
+    """
     if type(value) is int:
         return bool(names) and value >= _LEAST_NUMBER.get(kind_of(names[-1]), math.inf)
     if not (isinstance(value, str | bytes) and value and names):

@@ -25,9 +25,10 @@ class Stream(IntEnum):
 
 
 def derive_seed(seed: int, *path: int) -> int:
-    """The seed of the child `path` of `seed`. It has 31 bits, which every simulator accepts.
+    """The seed of the random stream that `path`, such as (Stream.COLLECTOR, 3), names under the run's `seed`.
 
-    Children are hashed, not counted up, so that env 1 of seed 0 is not env 0 of seed 1.
+    The result has 31 bits, which every simulator accepts. Seeds are hashed, not counted up, so that env 1 of seed 0 is
+    not env 0 of seed 1.
     """
     return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1)[0] >> 1)
 
@@ -41,7 +42,7 @@ def seed_shared_generators(seed: int) -> None:
 
 @contextmanager
 def shared_generators_preserved(python_too: bool = True) -> Iterator[None]:
-    """Undo whatever the block does to the generators of `seed_shared_generators`."""
+    """Restore torch's global random state after the block, and with `python_too` that of Python's `random`."""
     python_state = random.getstate()
     torch_states = [(generator, generator.get_state()) for generator in _torch_generators()]
     try:

@@ -1,4 +1,4 @@
-"""Process-wide settings that several runs, in several threads, may need at once."""
+"""A context manager for a process-wide setting that several runs, in several threads, may need at once."""
 
 import threading
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Keeping the libraries that ding_lite loads from reporting to their makers."""
+"""Turns off the telemetry of the libraries that ding_lite loads."""
 
 import os
 
@@ -12,6 +12,9 @@ SWITCHES = {
 
 
 def switch_off_telemetry() -> None:
-    """Set those `SWITCHES` that the user has not. Call this first, since the libraries read them on import."""
+    """Set each environment variable in `SWITCHES` that the user has not set.
+
+    Call this first, since the libraries read the variables on import.
+    """
     for name, value in SWITCHES.items():
         os.environ.setdefault(name, value)

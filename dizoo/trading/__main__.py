@@ -57,7 +57,7 @@ def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 2 for bad input, and 1 for a failure."""
+    """Run the `signal` or `backtest` command. Returns the exit status: 2 for bad input, and 1 for a failure."""
     args = _parsed(argv)
     try:
         run = SavedRun.load(args)
@@ -77,7 +77,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check_the_output() -> None:
-    """`inform` never fails, but a signal that did not reach its file, as on a full disk, must not exit with 0."""
+    """Flush stdout, and raise a `TrainingError` if the output could not be written, as on a full disk.
+
+    `inform` never fails, but a signal that did not reach its file must not exit with 0.
+    """
     try:
         print(end="", flush=True)
     except OSError as error:

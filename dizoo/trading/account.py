@@ -1,4 +1,4 @@
-"""Moving a ledger through a market bar by bar, and the record of where it went."""
+"""Steps a trading account through a market bar by bar, and records its equity, weights and trades."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def advance(
 
 @dataclass(frozen=True)
 class Record:
-    """How one strategy's account went through one period."""
+    """One strategy's results over one period: its equity curve, weights, profits, trades and costs."""
 
     equity: np.ndarray  # (bars,): starts with 1, and stays at its floor after ruin
     weights: np.ndarray  # (bars, assets): each holding's share of the equity at each close

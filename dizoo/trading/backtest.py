@@ -1,4 +1,4 @@
-"""The agent beside the simple strategies and the user's own, all on the same ledger."""
+"""Backtests the agent, the built-in baselines and the user's baselines over one period, with the same accounting."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -30,7 +30,7 @@ def contest(
     baselines: Mapping[str, Any],
     average: MovingAverage | None,
 ) -> dict[str, Record]:
-    """Each strategy's record, by name: the agent's, the built-in strategies', and those of the user's `baselines`.
+    """Backtest the agent, the built-in strategies and the user's `baselines`, and return their records by name.
 
     `make` is the env's class, and `section` its config with a `market` and a `period`.
     """
@@ -58,7 +58,7 @@ def checkpoint_name(policy: "TrainedPolicy") -> str:
 
 
 def env_for(make: Callable[..., Any], section: Mapping[str, Any]) -> Any:
-    """A `UniverseEnv`, which takes its config as keywords, or else a `TradingEnv`."""
+    """Build the env class `make` from `section`: as keywords for a `UniverseEnv`, or as one dict for a `TradingEnv`."""
     return make(**section) if isinstance(section["market"], Universe) else make(section)
 
 
@@ -80,7 +80,10 @@ def _play_steps(env: Env, step: Callable[[np.ndarray], BaseEnvTimestep]) -> Reco
 
 
 def _play_baseline(env: Env, cfg: TradingConfig, baseline: Callable[[np.ndarray], Any]) -> Record:
-    """`baseline` maps an observation to an action. It may keep state, so each symbol gets a fresh copy."""
+    """Backtest the user's `baseline`, which maps an observation to an action, and return its record.
+
+    A baseline may keep state, so each symbol of a universe gets a fresh copy.
+    """
     if isinstance(env.market, Universe):
         copies = [copy.deepcopy(baseline) for _ in range(env.num_envs)]
         return _play_universe(env, cfg, lambda rows: [np.ravel(act(obs)) for act, obs in zip(copies, rows)])
@@ -89,7 +92,10 @@ def _play_baseline(env: Env, cfg: TradingConfig, baseline: Callable[[np.ndarray]
 
 
 def _play_universe(env: Env, cfg: TradingConfig, choose: Callable[[np.ndarray], Any]) -> Record:
-    """Each symbol is played in a separate account, as in training. One account then follows all their positions."""
+    """Backtest `choose`, which maps a universe's observations to actions, and return the portfolio's record.
+
+    Each symbol is played in a separate account, as in training. One account then follows all their positions.
+    """
     market = env.market
     env.outlives_ruin = True
     ordered = np.zeros(len(market.features))  # the position ordered at each of `market.lines`' bars

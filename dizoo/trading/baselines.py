@@ -1,4 +1,7 @@
-"""The simple strategies that an agent must beat. They meet the ledger directly, so no subclass or rule changes them."""
+"""The baselines that an agent must beat: cash, buy-and-hold, random, equal weight and a moving average.
+
+They trade on the ledger directly, so neither an env subclass nor `env.rules` changes them.
+"""
 
 from typing import NamedTuple
 
@@ -15,7 +18,7 @@ _LENGTHS = (5, 10, 20, 50, 100, 200)
 
 
 class MovingAverage(NamedTuple):
-    """Long while the close is above its mean over `bars`, and otherwise at the position `below`."""
+    """A baseline that is long while the close is above its mean over `bars` bars, and otherwise at position `below`."""
 
     bars: int
     below: int
@@ -32,7 +35,10 @@ class MovingAverage(NamedTuple):
 
 
 def best_moving_average(market: Market, period: Period, cfg: TradingConfig) -> MovingAverage:
-    """The rule that earns most in `period`, by the sum of each bar's return after costs, which needs no ledger."""
+    """The moving-average baseline that earns most in `period`.
+
+    Earnings are the sum of each bar's return after costs, which needs no ledger.
+    """
     bars = slice(*period)
     returns = np.diff(np.log(np.vstack([market.fill[period[0] + 1 : period[1] + 1], market.close[period[1]]])), axis=0)
 
@@ -46,9 +52,9 @@ def best_moving_average(market: Market, period: Period, cfg: TradingConfig) -> M
 def follow(
     market: Market, period: Period, cfg: TradingConfig, targets: np.ndarray, sizes: np.ndarray, sizing: Sizing
 ) -> Record:
-    """Trade one account towards `targets`, the positions wanted after each bar.
+    """Trade one account towards `targets`, the positions wanted after each bar, and return its record.
 
-    `sizes` are those of a full position. Both are (bars, assets).
+    `sizes` holds the size of a full position. Both arrays are (bars, assets).
     """
     ledger = open_ledger(market, period[0], cfg)
     journal = Journal(market, period, ledger, cfg.borrow_rate)

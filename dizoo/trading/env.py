@@ -20,7 +20,10 @@ from dizoo.trading.universe_env import UniverseEnv
 
 
 class TradingEnv(TradingHooks, BaseEnv):
-    """The agent sees a bar's close, and its order fills in the next bar. An episode's rewards sum to its log return.
+    """An env for trading one asset or a portfolio on historical prices, with one step for each bar.
+
+    The agent sees a bar's close, and its order fills in the next bar. Without `risk_aversion`, an episode's rewards sum
+    to its log return.
 
     A training episode is a random stretch of the training period. With `period` in the config, a name or a pair of
     bars, that period is played whole.
@@ -89,7 +92,10 @@ class TradingEnv(TradingHooks, BaseEnv):
         return obs
 
     def _fill(self, positions: Sequence[float], moves: list[bool] | None = None) -> BaseEnvTimestep:
-        """Trade to `positions` in the next bar, past any rules or subclass. `moves` marks the assets to trade."""
+        """Trade to `positions` in the next bar, and return the timestep. `moves` marks the assets to trade.
+
+        This bypasses `env.rules` and any subclass's `step`.
+        """
         ledger = self.ledger
         before = ledger.equity
         self.bar += 1

@@ -1,4 +1,4 @@
-"""What the agent observes of one asset. Row t uses nothing after bar t's close."""
+"""Computes the features that the agent observes of one asset. Row t uses nothing after bar t's close."""
 
 import pkgutil
 from collections.abc import Callable
@@ -23,7 +23,7 @@ FeatureFunction = Callable[["pd.DataFrame"], Any]
 
 
 class NoValue(ConfigError):
-    """A feature is missing in all of a symbol's bars."""
+    """A feature has no value in any of a symbol's bars."""
 
 
 class UsersFeatures(NamedTuple):
@@ -55,7 +55,10 @@ def past_features(close: np.ndarray, window: int) -> np.ndarray:
 
 
 def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, checks: bool) -> UsersFeatures:
-    """The `columns` of `bars`, and what `env.features` makes. `checks` also runs it on parts of the history."""
+    """One symbol's user-defined features: the `columns` of `bars`, and the result of the function `features`.
+
+    `checks` also runs that function on parts of the history, to find lookahead and a dependence on the first bar.
+    """
     import pandas as pd
 
     frame = bars[columns]
@@ -95,7 +98,7 @@ def _start_dependent(function: FeatureFunction, bars: "pd.DataFrame", whole: "pd
 
 
 def _foretold(column: "pd.Series[float]", level: "pd.Series[float]") -> int:
-    """The horizon of a future return that the column matches as a label would, or 0."""
+    """The horizon, in bars, of a future return that `column` leaks as a label would, or 0 if it leaks none."""
     if level.diff().std() == 0 or abs(level.diff().autocorr()) > 0.3:
         return 0  # in a smooth series an honest column may foretell returns too
     # A label may be a return, a running sum of returns, or a future price.

@@ -1,4 +1,7 @@
-"""A tear sheet's figures. Ratios are of each bar's simple return, annualised, with no interest on cash."""
+"""A backtest's performance metrics, such as the return, the Sharpe ratio and the drawdown.
+
+Ratios are of each bar's simple return, annualised, with no interest on cash.
+"""
 
 from typing import Any
 
@@ -30,7 +33,7 @@ def figures(equity: np.ndarray, bars_per_year: float) -> Figures:
 
 
 def figures_of(record: Record, buy_and_hold: Record, bars_per_year: float) -> Figures:
-    """`figures`, and the strategy's exposure, costs, trading and beta against buy-and-hold."""
+    """A strategy's metrics: those of `figures`, and its exposure, costs, trading and beta against buy-and-hold."""
     returns = returns_of(record.equity)
     benchmark = returns_of(buy_and_hold.equity)
     gross = np.abs(record.weights[1:]).sum(1)

@@ -1,4 +1,4 @@
-"""A backtest's files."""
+"""Writes a backtest's files: backtest.json, trades.csv and equity.csv."""
 
 import csv
 import io

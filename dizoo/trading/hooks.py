@@ -1,4 +1,4 @@
-"""What a run asks of a trading env's class, whether it plays one account or a batch."""
+"""The class methods that a run calls on `TradingEnv` and `UniverseEnv`: env configs, folds, tuning and backtests."""
 
 import warnings
 from collections.abc import Mapping
@@ -41,12 +41,15 @@ class TradingHooks:
 
     @classmethod
     def data_fingerprint(cls, cfg: Any) -> str:
-        """Other prices would move the periods, so a run may not be resumed on them."""
+        """A checksum of the prices and features. A run may not resume on other prices, which would move the periods."""
         return load_market(TradingConfig.within(cfg)).fingerprint()
 
     @classmethod
     def further_runs(cls, cfg: Any) -> dict[str, dict[str, Any]]:
-        """The run itself is the last fold, so that its checkpoint is the one trained on the latest data."""
+        """The config overrides of the extra runs for `env.folds` and `env.seeds`, by the name of each run's subfolder.
+
+        The main run is the last fold, so that its checkpoint is the one trained on the latest data.
+        """
         options, first = TradingConfig.within(cfg["env"]), cfg["seed"]
         folds, seeds = range(1, 1 if options.fold else options.folds), range(first + 1, first + options.seeds)
         runs: dict[str, dict[str, Any]] = {f"fold{fold}": dict(env=dict(seeds=1, fold=fold)) for fold in folds}
@@ -61,7 +64,10 @@ class TradingHooks:
 
     @classmethod
     def _keys_for_trials(cls, cfg: Any, searched: list[str]) -> dict[str, Any]:
-        """The keys for each trial. A later fold validates on an earlier one's test, so a study uses the first."""
+        """The config overrides for each tuning trial. Refuses `searched` keys that would change the periods or prices.
+
+        A later fold validates on an earlier fold's test period, so tuning uses the first fold.
+        """
         for key in searched:
             section, name, *_ = key.split(".")
             if section == "env" and name in _PERIOD_KEYS:
@@ -87,7 +93,10 @@ class TradingHooks:
 
 
 def _loaded(cfg: Mapping[str, Any]) -> tuple[dict[str, Any], Market]:
-    """The prices are read and the periods checked here, once. The envs get arrays, and so need no pandas."""
+    """Load the prices and check the periods. Returns the `env` section with the market in it, and the market.
+
+    This is done here, once, so that the envs get arrays and need no pandas.
+    """
     trading_cfg = TradingConfig.within(cfg)
     market = load_market(trading_cfg)
     periods_of(market, trading_cfg)

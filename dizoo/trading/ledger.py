@@ -1,4 +1,4 @@
-"""The account from which both the rewards and the backtest's figures come."""
+"""A trading account's bookkeeping, from which both the rewards and the backtest's metrics come."""
 
 from collections.abc import Collection, Sequence
 from operator import mul
@@ -56,7 +56,10 @@ class Ledger:
         return self.equity - sum(map(mul, self.units, self._prices))
 
     def mark(self, prices: Sequence[float], years: float = 0.0) -> None:
-        """Value the account at new prices. Borrowed cash and shorts pay for `years`, on their value before."""
+        """Value the account at new prices, and charge `years` of interest on borrowed cash and shorts.
+
+        The interest is on their value at the previous prices.
+        """
         equity = self.equity
         if years and self.loan_rate:
             equity += self.loan_rate * years * min(self.cash, 0.0)
@@ -78,9 +81,10 @@ class Ledger:
     def trade(
         self, positions: Sequence[float], chosen: Sequence[bool] | None = None, halted: Collection[int] = ()
     ) -> list[Trade]:
-        """At the latest prices, move the `chosen` assets: by default those whose position has changed.
+        """Trade the `chosen` assets to `positions` at the latest prices, and return the trades.
 
-        The `halted` assets cannot be sold to raise cash.
+        By default the chosen assets are those whose position has changed. The `halted` assets cannot be sold to raise
+        cash.
         """
         prices, units, rate, share = self._prices, self.units, self._rate, self._unit
         if chosen is not None:
@@ -131,8 +135,8 @@ class Ledger:
     def _cut_to_the_cash(self, targets: dict[int, float], halted: Collection[int]) -> list[int]:
         """Lower the `targets`, which are values to hold, until no loan is needed. Returns the assets lowered.
 
-        All purchases are cut by one share, and none spends the cash that it would take to close the shorts. Closing a
-        short is never cut: if that needs more than the cash, one share of every long is sold.
+        All purchases are cut by the same fraction, and none spends the cash that it would take to close the shorts.
+        Closing a short is never cut: if that needs more than the cash, the same fraction of every long is sold.
         """
         held = list(map(mul, self.units, self._prices))
         rounding = _ROUNDING * self.equity

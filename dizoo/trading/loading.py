@@ -1,4 +1,4 @@
-"""From the env's options to its `Market`."""
+"""Builds the trading env's `Market` from its options: reads the prices, adjusts for splits and computes features."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The traded assets' prices and features as arrays, and the three periods."""
+"""The traded assets' prices and features as arrays, and their training, validation and test periods."""
 
 import zlib
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from dizoo.trading.settings import TradingConfig
 LEAST_BARS = 20  # in a period
 _PIECE_BARS = 4096
 Period = tuple[int, int]
-"""The first bar that is observed, and the last that is reached."""
+"""A range of bars, as indices: the first bar that is observed, and the last that is reached."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Market:
         return []
 
     def part(self, split: str) -> Self:
-        """The market with only the assets that a split trades."""
+        """The market with only the assets that are traded in `split`: "train", "validation" or "test"."""
         return self
 
     @property

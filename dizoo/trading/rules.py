@@ -1,4 +1,7 @@
-"""`env.rules`: what becomes of the positions that an agent wants, before they are ordered."""
+"""Applies `env.rules` to the agent's positions before they are ordered.
+
+The rules are the user's function, a stop-loss, a volatility target, going flat overnight and a limit on leverage.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,7 +18,7 @@ _DAY, _SHORTEST_PAUSE = np.timedelta64(24, "h"), np.timedelta64(30, "m")
 
 
 class Bar(NamedTuple):
-    """What `env.rules.function` knows of one symbol, at one close."""
+    """One symbol's state at a bar's close, which is passed to `env.rules.function`."""
 
     symbol: str
     time: np.datetime64
@@ -25,7 +28,10 @@ class Bar(NamedTuple):
 
 
 class Rules:
-    """Applies `env.rules` to `count` lines: the assets of one account, or one asset in each of many accounts."""
+    """Applies `env.rules` to `count` positions at once, which are called lines.
+
+    The lines are the assets of one account, or one asset in each of many accounts.
+    """
 
     def __init__(self, options: TradingConfig, market: Market, count: int) -> None:
         self._cfg = cfg = options.rules or RulesConfig()
@@ -47,7 +53,10 @@ class Rules:
     def targets(
         self, wanted: np.ndarray, held: np.ndarray, at: tuple[Any, Any], describe: Callable[[int], Bar]
     ) -> tuple[np.ndarray, np.ndarray | float]:
-        """The positions to have, and the size of a full one. `at` is each line's bar and asset in the market."""
+        """Apply the rules to the `wanted` positions. Returns the target positions, and the size of a full position.
+
+        `at` is each line's bar and asset in the market.
+        """
         cfg = self._cfg
         size = 1.0
         if self._function:
@@ -62,7 +71,10 @@ class Rules:
         return target + 0.0, size  # which turns -0.0 into 0.0
 
     def _after_stops(self, wanted: np.ndarray, side: np.ndarray, at: tuple[Any, Any], limit: float) -> np.ndarray:
-        """A side that was stopped out stays shut until the agent has asked for something else."""
+        """`wanted`, with 0 for each line whose stop-loss was hit by a loss of at least the fraction `limit`.
+
+        A side that was stopped out stays shut until the agent has asked for something else.
+        """
         self._entry = np.where(side != self._side, self._market.fill[at], self._entry)
         self._side = side
         stopped = np.where(side * (self._market.close[at] / self._entry - 1) <= -limit, side, self._stopped)
@@ -80,7 +92,11 @@ class Rules:
 
 
 def _closing_bars(time: np.ndarray, start: bool | str) -> np.ndarray:
-    """Marks the bars that must order flat: a session's last two, as orders fill a bar later, or all from a time."""
+    """A mask, (bars,), of the bars after which the order must be flat, for `env.rules.flat_at_session_end`.
+
+    These are a session's last two bars, as orders fill a bar later, and all bars from `start` on if that is a time of
+    day.
+    """
     opening = _session_start(time)
     day = (time - opening).astype("datetime64[D]")
     clock = time - opening - day

@@ -84,7 +84,7 @@ class SavedRun:
         return env
 
     def doubts(self) -> list[str]:
-        """Why the agent's orders on these prices may mean little."""
+        """Warnings that the agent's orders may mean little: it is untrained, or was trained on another bar length."""
         doubts = []
         is_trained = self.policy.train_iter > 0
         with suppress(OSError, ValueError, LookupError, TypeError):
@@ -110,7 +110,9 @@ class _StoredBacktest(NamedTuple):
 
 
 def _stored_backtest(run: Path) -> _StoredBacktest:
-    """The one place that tells the formats of a trading run's folder apart.
+    """Read which checkpoint, loan terms and moving average the run's stored backtest used.
+
+    This is the only place that tells the formats of a trading run's folder apart.
 
     The backtests of formats 1 and 2 name no checkpoint: they are of ckpt_best, and their accounts borrowed for free.
     Format 1 also has no moving average.
@@ -126,7 +128,7 @@ def _stored_backtest(run: Path) -> _StoredBacktest:
 
 
 def _json_object(path: Path) -> dict[str, Any] | None:
-    """None if the file is missing or damaged."""
+    """The JSON object in the file at `path`, or None if the file is missing or damaged."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""A backtest as tables and charts."""
+"""The report sections that show a backtest as text, tables and charts."""
 
 import calendar
 import math

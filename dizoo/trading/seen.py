@@ -13,7 +13,7 @@ from ding_lite.utils import CheckpointError
 from dizoo.trading.market import Market
 
 HISTORY = "history.npz"
-"""The bars that training and validation saw, and the test period's equity curves."""
+"""The name of the file with the bars that training and validation saw, and the test period's equity curves."""
 _MOST_PACKING = 100  # times the file's size; a run does not compress its history at all
 
 
@@ -80,7 +80,7 @@ def started_from(run: Path) -> str | None:
 
 
 def _seen_in_lineage(run: Path, market: Market) -> Iterator[Seen]:
-    """For `run`, then for the run that it started from, and so on."""
+    """Yield how much of `market` was seen by `run`, then by the run whose weights it started from, and so on."""
     visited = set()
     place = os.path.realpath(run)
     while place not in visited:
@@ -99,7 +99,7 @@ def _seen_in_lineage(run: Path, market: Market) -> Iterator[Seen]:
 
 
 def _run_folder_of(source: Path) -> Path:
-    """`source` is a run folder, its ckpt folder, or a checkpoint in that."""
+    """The run folder that holds `source`, which is that folder, its ckpt folder, or a checkpoint in the latter."""
     for folder in (source, source.parent):
         if folder.name == "ckpt":
             return folder.parent

@@ -12,7 +12,7 @@ from dizoo.trading.settings import SeriesConfig
 
 
 class OutsideSeries:
-    """One table of `env.series`.
+    """One table of `env.series`, such as an interest rate, read so that it can be joined to a symbol's bars.
 
     `frame` has the `time` from which each row is known, any `symbol`, and a column for each of `names`.
     """
@@ -42,7 +42,7 @@ class OutsideSeries:
         self.summary = f"Outside series from {source}: {', '.join(self.names)}, each taken as known {when}."
 
     def joined_to(self, bars: pd.DataFrame) -> pd.DataFrame:
-        """One symbol's `bars` with the series' columns. A value stands at the first bar that knows it."""
+        """One symbol's `bars` with the series' columns added. Each value is at the first bar by which it is known."""
         if taken := set(self.names) & set(bars.columns):
             raise ConfigError(f"env.series has a column {min(taken)!r}, as the prices do. Rename it.")
         rows = self.frame[self.frame["symbol"] == bars["symbol"].iloc[0]] if "symbol" in self.frame else self.frame

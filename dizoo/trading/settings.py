@@ -1,4 +1,4 @@
-"""The trading env's own keys under `env`."""
+"""The config schemas of the trading env's options under `env`."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,10 @@ def symbol_and_time(key: str) -> tuple[str | None, datetime]:
 
 
 def backtest_section(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A config's `env`, with any costs that `evaluation.env` gives. Training may use others, but no backtest does."""
+    """The `env` section for a backtest: the config's, with any costs that `evaluation.env` sets.
+
+    Training may use other costs, but no backtest does.
+    """
     evaluated = config.get("evaluation", {}).get("env", {})
     return {**config["env"], **{key: evaluated[key] for key in ("fee", "slippage", "borrow_rate") if key in evaluated}}
 

@@ -1,4 +1,4 @@
-"""What a trained agent would hold after the latest bar."""
+"""Computes trading signals: the positions that a trained agent would hold after the latest bar."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -51,7 +51,10 @@ def signals_of(run: SavedRun, held: Sequence[float] | None) -> list[Signal]:
 
 
 def _start_of_the_replay(run: SavedRun) -> int:
-    """One episode before the last bar. A stop-loss remembers every entry, so with one it is the backtest's start."""
+    """The bar from which the agent is replayed: one episode before the last bar.
+
+    A stop-loss remembers every entry, so with a stop-loss the replay starts where the backtest did.
+    """
     if not run.options.has_stop_loss:
         return len(run.market.time) - 1 - run.options.episode_length
     return _start_of_the_backtest(run) or 0
@@ -95,7 +98,7 @@ def _of_one_account(run: SavedRun, period: Period, held: Sequence[float] | None)
 
 
 def _of_a_universe(run: SavedRun, market: Universe, period: Period, held: Sequence[float] | None) -> list[Signal]:
-    """Each symbol is replayed to its own last bar. A delisted symbol gets no signal."""
+    """The signals for a universe, in which each symbol is replayed to its own last bar. A delisted symbol gets none."""
     cfg = run.options
     first, last = period
     sizes = full_weights(market, slice(last, last + 1), cfg)[0]
@@ -136,7 +139,10 @@ def _affordable(shares: np.ndarray, run: SavedRun) -> np.ndarray:
 
 
 def _checked(held: Sequence[float], names: list[str], cfg: TradingConfig) -> list[float]:
-    """The positions of `--position`. One may exceed 1 if a weight can drift past it, or rules can size it so."""
+    """Return the positions of `--position`, after checking their count and range.
+
+    A position may exceed 1 if a weight can drift past 1, or rules can size it so.
+    """
     most = 100 if cfg.positions == "continuous" or cfg.rules or cfg.max_weight else 1
     if len(held) != len(names) or not all(cfg.lowest * most <= position <= most for position in held):
         raise ConfigError(f"--position needs one number from {cfg.lowest} to 1 for each of: {', '.join(names)}.")

@@ -1,4 +1,4 @@
-"""`env.data` as one frame of prices, whether it is a file, a DataFrame, a folder, a glob or a list."""
+"""Reads `env.data` into one frame of prices, whether it is a file, a DataFrame, a folder, a glob or a list."""
 
 import glob
 import os
@@ -60,7 +60,7 @@ def _read(sources: list[Source], options: ReadingOptions) -> Prices:
 
 
 def _stamp(source: Source) -> tuple[str, str, int, int] | None:
-    """What tells that a file is still the same: its names, time of change and size. None if `source` is no file."""
+    """A file's cache key: its given and real paths, time of change and size. None if `source` is no file."""
     if not isinstance(source, str | os.PathLike):
         return None
     path = os.path.expanduser(source)

@@ -1,4 +1,7 @@
-"""`env.splits` and `env.real_moves`: the user's word on the jumps in the traded symbols' prices."""
+"""Adjusts prices for the stock splits in `env.splits`, and refuses unexplained jumps that look like splits.
+
+`env.real_moves` lists the jumps that the user declares to be real.
+"""
 
 import math
 from collections.abc import Iterable
@@ -21,7 +24,10 @@ class LikelySplit(ConfigError):
 
 
 def with_splits_settled(frames: list[pd.DataFrame], cfg: TradingConfig) -> tuple[list[pd.DataFrame], list[str]]:
-    """Each symbol's bars, adjusted for `env.splits`, and sentences on that. An unexplained likely split is refused."""
+    """Return each symbol's bars adjusted for `env.splits`, and notes on the splits and large moves for the summary.
+
+    A jump that looks like a split is refused, unless `env.splits` or `env.real_moves` explains it.
+    """
     splits = cfg.splits or {}
     unnamed = [key for key in splits if not symbol_and_time(key)[0]]
     if unnamed and len(frames) > 1:

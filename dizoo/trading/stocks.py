@@ -25,7 +25,7 @@ def relative_volume(bars: "pd.DataFrame") -> Any:
 
 
 class StocksEnv(TradingEnv):
-    """Actions 0 to 4 move the position by -2 to 2, within short and long.
+    """DI-engine's `stocks-v0` as a trading env. Actions 0 to 4 move the position by -2 to 2, within short and long.
 
     For each bar of the window, the observation has the price against the latest, the return and the relative volume.
     Then come the position, and the time since the last trade as a share of a training episode.

@@ -1,4 +1,4 @@
-"""The end of a trading run: its backtest, and what its folds and seeds show together."""
+"""Backtests a finished trading run, and sums up the results of its walk-forward folds and its seeds."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Many symbols, each on its own bars, beside one calendar of all their times."""
+"""A market of many symbols whose bars need not share their times, aligned on one calendar of all those times."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -84,7 +84,10 @@ class Universe(Market):
         return np.asarray(listed / listed.sum(1, keepdims=True).clip(min=1))
 
     def possible(self, bar: int, wanted: list[float], moves: list[bool]) -> tuple[list[float], list[bool]]:
-        """A halted symbol cannot be traded, and a delisted one is sold at its last price."""
+        """The `wanted` positions and their `moves`, changed for the symbols that cannot be traded in this bar.
+
+        A halted symbol is not traded, and a delisted symbol is sold at its last price.
+        """
         gone = self.gone <= bar
         return np.where(gone, 0.0, wanted).tolist(), (gone | (self.has_bar[bar] & moves)).tolist()
 

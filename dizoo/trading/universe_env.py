@@ -1,4 +1,4 @@
-"""A universe as a batched env. Each row trades one symbol in an account of its own, so one policy serves them all."""
+"""The batched env for `env.symbol="all"`. Each row trades one symbol in its own account, so one policy serves all."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from dizoo.trading.universe import Universe
 
 
 class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
-    """A row sees and earns what `TradingEnv` would on that symbol alone.
+    """A vector env over a universe of symbols. Each row sees and earns what `TradingEnv` would on its symbol alone.
 
     A training episode is a random stretch of a random symbol. With `period`, row i plays the i-th symbol through it.
     """
@@ -78,7 +78,10 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
         self._units[rows] = (self.positions * self._equity / self.market.lines.close[self.bar, 0])[rows]
 
     def orders_for(self, actions: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's position after the rules, and whether that is a trade. A second call at one bar gives the same."""
+        """Each row's position for `actions` after the rules, and whether that is a trade.
+
+        A second call at the same bar gives the same result.
+        """
         real = self._real_positions()
         wanted = np.asarray(actions, float).reshape(-1) + (0 if self._sizing.follows_drift else self._options.lowest)
         if self._rules:

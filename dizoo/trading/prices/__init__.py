@@ -63,9 +63,11 @@ def load_prices(
     sheet: str | int | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
-    """A frame, oldest first, of `time`, `symbol`, `close`, and `open`, `high`, `low`, `volume` where they exist.
+    """Read a price file into a DataFrame with one row for each bar of each symbol, oldest first.
 
-    `source` is a CSV, TSV, JSON, xlsx or Parquet file, or a DataFrame. One line says how it was read. The options
+    The columns are `time`, `symbol` and `close`, and `open`, `high`, `low` and `volume` where they exist.
+
+    `source` is a CSV, TSV, JSON, xlsx or Parquet file, or a DataFrame. A printed line says how it was read. The options
     settle what cannot be told from the data, and an error names the one that is needed.
     """
     file = read_prices(source, ReadingOptions(columns, dayfirst, decimal, extra_columns, sheet, encoding))
@@ -155,7 +157,10 @@ def _decimal_mark_of(table: PriceTable, columns: PriceColumns, timed: "pd.Series
 
 
 def _symbols(cells: "pd.Series[Any]", times: "pd.Series[Any]") -> "pd.Series[str]":
-    """Each row's symbol. One may be written on its first row only, or after a spreadsheet's apostrophe for text."""
+    """Each row's symbol, cleaned of spaces and of a spreadsheet's leading apostrophe.
+
+    A symbol may be written on its first row only, so an empty cell takes the symbol above it.
+    """
     symbols = cells.where(cells.astype(str).str.strip() != "").ffill().astype(str).str.strip().str.lstrip("'")
     symbols = symbols.map({symbol: printable(symbol) for symbol in symbols.dropna().unique()})
     # Spellings that differ only in case are one symbol, unless they have bars at the same times.
@@ -174,10 +179,10 @@ def _symbols(cells: "pd.Series[Any]", times: "pd.Series[Any]") -> "pd.Series[str
 
 
 def _on_the_adjusted_close(prices: pd.DataFrame) -> pd.DataFrame:
-    """An adjusted close replaces the close, and open, high and low are scaled alike.
+    """`prices` with any adjusted close in place of the close, and with open, high and low scaled alike.
 
-    Some sources only copy the close under that heading. So it vouches for a symbol's large moves, and replaces its
-    factors, only if its ratio to the close changes somewhere.
+    Some sources only copy the close under that heading. So a symbol is marked as `ADJUSTED`, which makes its large
+    moves count as real and drops its factors, only if the ratio of the two closes changes somewhere.
     """
     if "adjusted" not in prices:
         return prices

@@ -17,9 +17,9 @@ from dizoo.trading.prices.numbers import read_numbers
 
 FACTOR = "adjustment"
 TRUST = "trust in the adjustment"
-"""A column beside `FACTOR`, with its `Trust`."""
+"""The name of the column that holds the `Trust` in the `FACTOR` column."""
 DOUBTED = "doubted split"
-"""A column with the file's ratio at each large split that its prices may or may not be adjusted for."""
+"""The name of the column with the file's ratio at each large split that the prices may or may not be adjusted for."""
 RATIO = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:[:/]|[ -]for[ -])\s*(\d+(?:\.\d+)?)\s*")
 _PRICES = ("open", "high", "low", "close")
 _CLEAR_EVIDENCE = 5.0  # mean moves of a bar, which is odds of about 150 to 1 if returns have a Laplace distribution
@@ -98,7 +98,11 @@ def rescaled(prices: pd.DataFrame, scale: np.ndarray) -> pd.DataFrame:
 
 
 def _reading(close: np.ndarray, factors: np.ndarray, trust: Trust) -> _Reading:
-    """Try each meaning that vendors give such a column, and take the one under which the closes move clearly least."""
+    """Work out which adjustments one symbol's `factors` call for, and which stay in doubt.
+
+    Each meaning that vendors give such a column is tried, and the meaning under which the closes move clearly least is
+    taken.
+    """
     returns = np.diff(np.log(close))
     is_given = np.isfinite(factors) & (factors > 0)
     logs = np.log(np.where(is_given, factors, 1.0))

@@ -1,4 +1,4 @@
-"""Large moves between one bar and the next, and which of them look like a split."""
+"""Finds large price moves between one bar and the next, and marks those that look like a stock split."""
 
 import math
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from dizoo.trading.prices.factors import DOUBTED
 from dizoo.trading.prices.times import label_of
 
 ADJUSTED = "adjusted"
-"""A column that is true where the close is one that the file has visibly adjusted."""
+"""The name of the column that is true where the file has visibly adjusted the close."""
 _SPLIT_SIZE = math.log(1.35)  # either way: 3-for-2 on a day that gains 11%
 _LARGE = math.log(1.25)  # from close to close, since the day may undo a part of its opening move
 _UNUSUAL = 6.0  # times the mean move of the bars around it
@@ -35,7 +35,7 @@ class Jump(NamedTuple):
 
 
 def jumps_in(bars: pd.DataFrame) -> list[Jump]:
-    """The moves of one symbol's close that are both large and unusual for it, and those at its doubted splits."""
+    """One symbol's jumps: the moves of its close that are large and unusual for it, or marked in `DOUBTED`."""
     close = bars["close"].to_numpy(float)
     moves = np.diff(np.log(close))
     jumps = []

@@ -20,9 +20,10 @@ def sample_of(column: "pd.Series[Any]", size: int) -> list[str]:
 
 
 def decimal_mark(columns: "Iterable[tuple[str, pd.Series[Any]]]", has_decimal_points: bool) -> str:
-    """One mark for the whole file, from (role, column) pairs. "1.234" could have either, so other numbers settle it.
+    """The file's decimal mark, "." or ",", judged from the cells of (role, column) pairs.
 
-    If none does, `has_decimal_points` lets a point pass as the decimal mark.
+    "1.234" could have either mark, so other numbers settle it. If none does, `has_decimal_points` lets a point pass as
+    the decimal mark.
     """
     proofs: dict[str, str] = {}  # for each mark, a cell that proves it
     doubtful: dict[str, list[str]] = {".": [], ",": []}  # prices such as 1.234, by the mark in them
@@ -60,7 +61,10 @@ def decimal_mark(columns: "Iterable[tuple[str, pd.Series[Any]]]", has_decimal_po
 
 
 def read_numbers(column: "pd.Series[Any]", decimal: str, label: str, strict: "pd.Series[bool]") -> "pd.Series[float]":
-    """Missing cells become NaN. Any other unreadable cell is an error in the `strict` rows, and NaN in the rest."""
+    """Parse a column as floats, with NaN for missing cells. `label` names the column in errors.
+
+    Any other unreadable cell is an error in the `strict` rows, and NaN in the rest.
+    """
     numbers, is_unreadable = parse_numbers(column, decimal)
     refused = np.flatnonzero(is_unreadable & strict.to_numpy())
     if len(refused):

@@ -1,4 +1,7 @@
-"""Which column is which: by the user's word, then by heading, then by content. What stays in doubt is an error."""
+"""Finds which columns of a price table hold the time, symbol, open, high, low, close and volume: their roles.
+
+`env.columns` decides first, then the headings, then the content. What stays in doubt is an error.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,12 +26,12 @@ _CLOSES = frozenset({"close", "adjusted"})
 _SETTLE = "Name it in env.columns, as in dict(close='Heading'), or by its number from 0."
 
 Roles = dict[str, int]
-"""The column of each role, such as "close", for one symbol."""
+"""For one symbol, the column index of each role, such as "close"."""
 
 
 @dataclass(frozen=True)
 class PriceColumns:
-    """What each column of a price table holds. Columns go by their numbers."""
+    """The indices of a price table's time, symbol, price and extra columns."""
 
     time: list[int]  # one column, a date and a clock, or a year, a month and a day
     symbol: int | None
@@ -39,7 +42,7 @@ class PriceColumns:
 
 
 class SeriesColumns(NamedTuple):
-    """What each column of a table of outside series holds."""
+    """The indices of the time, symbol and value columns in a table of `env.series`."""
 
     time: list[int]
     symbol: int | None
@@ -54,7 +57,7 @@ def closing_column(roles: Roles) -> int:
 def find_price_columns(
     table: PriceTable, named: Mapping[str, str | int], extra_columns: Sequence[str], decimal: str | None
 ) -> PriceColumns:
-    """`named` is `env.columns`."""
+    """Find the time, symbol, price and extra columns of a price table. `named` is `env.columns`."""
     if unknown := set(named).difference(_ROLES):
         raise ConfigError(f"env.columns has {sorted(unknown)}, but its keys may be: {', '.join(_ROLES)}.")
     if clash := set(extra_columns).intersection(_ROLES):
@@ -90,7 +93,10 @@ def find_price_columns(
 
 
 def find_series_columns(table: PriceTable, names: Sequence[str] | None, decimal: str | None) -> SeriesColumns:
-    """The values are the columns `names`, or else all that hold numbers."""
+    """Find the time, symbol and value columns in a table of `env.series`.
+
+    The values are the columns `names`, or else all that hold numbers.
+    """
     finder = _ColumnFinder(table, decimal)
     values = {name: finder.take_named(name, "its columns") for name in names or ()}
     time = finder.take_time(None, None)
@@ -111,7 +117,7 @@ def _is_price_heading(heading: str) -> bool:
 
 
 class _ColumnFinder:
-    """Gives each column at most one role. A column is free until it is taken."""
+    """Assigns roles, such as time or close, to a table's columns. A column is free until it is taken for a role."""
 
     def __init__(self, table: PriceTable, decimal: str | None) -> None:
         self._table = table
@@ -153,7 +159,7 @@ class _ColumnFinder:
         return self._take(matches[0])
 
     def take_time(self, date: int | None, clock: int | None) -> list[int]:
-        """The time's columns. `date` and `clock` are those that the user has named."""
+        """Take the time's columns, and return their indices. `date` and `clock` are any that the user has named."""
         words = [plain(heading) for heading in self.headings]
         if date is None and {"year", "month", "day"} <= set(words) and not self._headed("time"):
             self._time = [self._take(words.index(part)) for part in ("year", "month", "day")]
@@ -166,7 +172,10 @@ class _ColumnFinder:
         return self._time
 
     def take_symbol(self) -> int | None:
-        """The column of symbols: one with such a heading, or, where times repeat, the first column of words."""
+        """Take the column of symbols, and return its index or None.
+
+        It is a column with a heading such as "ticker", or, where times repeat, the first column of words.
+        """
         times = [self._table.cells[index].iloc[:100_000].astype(str) for index in self._time]
         times_repeat = len(set(zip(*times))) < 0.9 * len(times[0])
         headed = [index for index in self._headed("symbol") if times_repeat or self._has_few_values(index)]
@@ -202,7 +211,10 @@ class _ColumnFinder:
         return index
 
     def _take_date(self) -> int:
-        """A number may be a volume or a price, so it counts as a time only under such a heading, or standing first."""
+        """Take the column of dates, and return its index.
+
+        A number may be a volume or a price, so it counts as a time only under a time's heading, or standing first.
+        """
         numeric = self.numeric()
         dated = [index for index in self._free if self._mostly(index, looks_like_time)]
         spelt = [index for index in dated if index not in numeric]
@@ -219,7 +231,7 @@ class _ColumnFinder:
         return self._take(candidates[0])
 
     def _take_clock(self, date: int) -> int | None:
-        """A column with the time of day, unless the dates have one themselves."""
+        """Take the column with the time of day, and return its index. None if it is absent or the dates have one."""
         if any(":" in text and not re.search("[ T]00:00:00", text) for text in self._samples[date]):
             return None
         for index in self._free:
@@ -241,7 +253,10 @@ class _ColumnFinder:
         return len(times) > 0 and times.iloc[0] > times.iloc[-1]
 
     def _going_with(self, close: int) -> Roles:
-        """The open, high, low and so on for a close that the user has named, which may be of another series."""
+        """The open, high, low and other columns that belong with the `close` column that the user has named.
+
+        The table's other price columns may be of another series.
+        """
         if prefixed := split_symbol(self.headings[close]):
             roles = {}
             for index in self._free:
@@ -262,7 +277,7 @@ class _ColumnFinder:
         return {symbol: self._roles(group, PRICE_ROLES) for symbol, group in groups.items()}
 
     def _by_symbol_in_heading(self) -> dict[str, Roles]:
-        """From headings such as "AAPL.Close"."""
+        """The price columns of each symbol, from headings such as "AAPL.Close"."""
         found: dict[str, Roles] = {}
         for index in self.numeric():
             if symbol_and_role := split_symbol(self.headings[index]):
@@ -292,14 +307,19 @@ class _ColumnFinder:
         return {role: index for role, index in found.items() if index not in initials or len(initials) > 3}
 
     def _holds_factors(self, index: int) -> bool:
-        """A column of factors may be empty but for one row, and one headed "split" may hold "train" and "test"."""
+        """Whether a column has the heading of adjustment factors, and some cell with a number or a ratio.
+
+        A column of factors may be empty but for one row, and a column headed "split" may hold "train" and "test".
+        """
         if FACTOR not in meanings(self.headings[index]):
             return False
         cells = sample_of(self._table.cells[index].drop_duplicates(), 60)
         return any(looks_numeric(text) or RATIO.fullmatch(text) for text in cells)
 
     def _by_content(self, known: Roles) -> dict[str, Roles]:
-        """With no close by name: one column of numbers, an open-high-low-close block, or a column for each symbol.
+        """The price columns of each symbol, judged from the numbers, for a table in which no heading names a close.
+
+        The table may have one column of numbers, an open-high-low-close block, or a column for each symbol.
 
         `known` has the other roles that headings show.
         """

@@ -1,4 +1,4 @@
-"""Which rows are bars: not a footer, an unfinished day or a repeat."""
+"""Cleans a price table's rows: sorts them, and finds footers, quotes of an unfinished day and repeated bars."""
 
 from typing import Any
 

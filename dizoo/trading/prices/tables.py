@@ -1,4 +1,4 @@
-"""A price file as a `PriceTable`: where its bars start, and which heading stands over which column."""
+"""Reads a price file into a `PriceTable`: finds where its bars start, and lines its headings up with its columns."""
 
 import os
 from collections import Counter
@@ -66,7 +66,10 @@ def source_name(source: Source) -> str:
 def read_price_table(
     source: Source, encoding: str | None = None, sheet: str | int | None = None, section: str = "env"
 ) -> PriceTable:
-    """`section` is where the config has the options `encoding` and `sheet`."""
+    """Read a file or a DataFrame into a `PriceTable`.
+
+    `section` is the config section with the options `encoding` and `sheet`, for error messages.
+    """
     if isinstance(source, pd.DataFrame):
         stem = "asset"
     elif isinstance(source, str | os.PathLike):

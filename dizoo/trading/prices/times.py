@@ -1,4 +1,4 @@
-"""Times as people write them. Bars with a zone become UTC, except daily ones, which keep their own date.
+"""Parses a price file's dates and times. Times with a zone become UTC, but daily bars keep their local date.
 
 pandas parses ISO times, epochs and Excel's day numbers. Other text is split into its numbers here, since pandas'
 guessing parser swaps day and month from row to row, fills missing parts from today, and reads GMT+1 as GMT-1.
@@ -122,7 +122,10 @@ def _from_counts(column: "pd.Series[Any]") -> Times:
 
 
 def _from_text(texts: "pd.Series[str]", clocks: "pd.Series[str] | None", dayfirst: bool | None) -> Times:
-    """`clocks` is a separate column of times of day. Dates and clocks repeat, so each distinct one is parsed once."""
+    """Parse times that are written as text. `clocks` is any separate column of times of day.
+
+    Dates and clocks repeat, so each distinct text is parsed once.
+    """
     date_texts, clock_texts = zip(*map(_date_and_clock, texts.tolist()))
     if clocks is not None:
         width = 6 if any(len(text) > 4 for text in sample_of(clocks, 200)) else 4  # 93000 has lost its first zero
@@ -156,7 +159,7 @@ def _local_days_or_utc(local: "pd.Series[Any]", utc: "pd.Series[Any]") -> Times:
 
 
 def _date_and_clock(text: str) -> tuple[str, str]:
-    """A time's text in two parts. The clock is "" if there is none."""
+    """Split a time's text into its date and its time of day, which is "" if there is none."""
     if text.isdigit() and len(text) in (12, 14):
         return text[:8], text[8:]
     clock = _CLOCK.search(text)
@@ -215,7 +218,11 @@ def _days(texts: list[str], dayfirst: bool | None) -> tuple[np.ndarray, str]:
 
 
 def _is_day_first(unsure: dict[str, _Date], stated: bool | None) -> bool:
-    """A number above 12 shows which is the day. Without one, `env.dayfirst` must say, unless it makes no difference."""
+    """Whether the day comes before the month in the `unsure` dates. `stated` is `env.dayfirst`.
+
+    A number above 12 shows which is the day. Without such a number, `stated` must say, unless the order makes no
+    difference.
+    """
     proofs: dict[bool, str] = {}
     for text, parts in unsure.items():
         if parts.first > 12:
@@ -236,7 +243,10 @@ def _is_day_first(unsure: dict[str, _Date], stated: bool | None) -> bool:
 
 
 def _day(parts: _Date, dayfirst: bool) -> date | None:
-    """None for a day that the calendar lacks. A two-digit year is the latest one up to next year."""
+    """The date that `parts` spell, or None for a day that the calendar lacks.
+
+    A two-digit year is the latest such year up to next year.
+    """
     if parts.order == "ymd":
         year, month, day = parts.first, parts.second, parts.third
     elif parts.order == "dmy" or dayfirst:
@@ -255,7 +265,7 @@ def _day(parts: _Date, dayfirst: bool) -> date | None:
 
 
 def _clock_of(text: str) -> tuple[float, float]:
-    """Seconds since midnight, and the zone's offset in seconds, which is NaN if none is given or known."""
+    """Parse a time of day into seconds since midnight and the zone's offset in seconds, which is NaN if unknown."""
     if not text:
         return 0.0, np.nan
     parts = _CLOCK_PARTS.fullmatch(text.strip())

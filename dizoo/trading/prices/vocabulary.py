@@ -107,7 +107,10 @@ def meanings(heading: str) -> dict[str, int]:
 
 
 def split_symbol(heading: str) -> tuple[str, str] | None:
-    """("AAPL", "close") from "AAPL.Close", "Close_AAPL", "BidClose" or "('Close', 'AAPL')"."""
+    """Split a heading into its symbol and its role, or return None if it does not have both.
+
+    "AAPL.Close", "Close_AAPL" and "('Close', 'AAPL')" give ("AAPL", "close"), and "BidClose" gives ("Bid", "close").
+    """
     text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[()'\"]", "", heading)).strip()
     found = []
     for gap in re.finditer(r"[\s._,:|-]+", text):
