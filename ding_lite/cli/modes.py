@@ -25,7 +25,7 @@ _ONE_ENV = dict(evaluator_env_num=1, manager=dict(type="base"))
 
 
 def run(args: Namespace) -> None:
-    """DI-engine's modes `serial_onpolicy` and `serial_offline` are `serial`, which reads that from the policy."""
+    """Run the mode that the flags name. DI-engine's `serial_onpolicy` and `serial_offline` are both `serial`."""
     modes = dict(tune=tune, eval=eval, play=play, collect=collect, check_env=check_env, export=export, compare=compare)
     mode = list_all if args.mode == "list" else modes.get(args.mode, train)
     if not args.profile:
@@ -212,7 +212,7 @@ def _checkpoint(args: Namespace) -> Path:
 
 
 def _writable(output: Path, suffix: str) -> Path:
-    """The suffix keeps a slip of the hand from overwriting a checkpoint or a config."""
+    """Check the output's folder and suffix. The suffix keeps a slip from overwriting a checkpoint or a config."""
     if suffix and (output.suffix != suffix or not output.parent.is_dir()):
         raise ConfigError(f"--output is {output}, but it must be a {suffix} file in a folder that exists.")
     return output

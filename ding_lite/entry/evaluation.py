@@ -1,4 +1,4 @@
-"""`eval`: score a checkpoint, and record what it does."""
+"""`eval`: score a checkpoint, and make videos of its episodes."""
 
 import logging
 import os
@@ -103,7 +103,10 @@ def loaded_for_playing(
     state_dict: Mapping[str, Any] | None,
     load_path: str | os.PathLike[str] | None,
 ) -> Iterator[Playing]:
-    """The arguments are those of `eval`. Whatever the block opens through `stack` is closed at its end."""
+    """Load a checkpoint's policy and resolve its env's config, from the arguments of `eval`.
+
+    Whatever the block opens through `stack` is closed at its end.
+    """
     experiment = None if cfg is None else resolve(cfg, env_setting=env_setting, is_for_training=False)
     if experiment and load_path is None and state_dict is None:
         load_path = experiment.translation.load_path

@@ -161,7 +161,10 @@ def parallel_pipeline(
 def _run_for_a_caller(
     name: str, cfg: ConfigSource | None, overrides: Mapping[str, Any], resume: Resume, options: TrainOptions
 ) -> TrainedPolicy:
-    """`name` is the function that the user called, and `overrides` are its arguments that are top-level options."""
+    """Run a pipeline that was called from Python.
+
+    `name` is the function that the user called, and `overrides` are its arguments that are top-level options.
+    """
     if cfg is not None:
         config = load_config(cfg)
     elif isinstance(resume, str | os.PathLike):
@@ -189,7 +192,7 @@ def _further_runs_of(experiment: Experiment) -> FurtherRuns:
 
 
 def _train_further_runs(result: Result, runs: FurtherRuns, options: TrainOptions, session: Session) -> None:
-    """Such as the folds of a walk-forward test. They print only their warnings."""
+    """Train the runs that the env asks for, such as the folds of a walk-forward test. They print only their warnings."""
     experiment = result.experiment
     log_level = "error" if experiment.run.log_level == "error" else "warning"
     config = merged(experiment.resolved(), dict(log_level=log_level, policy=dict(learn=dict(resume_training=False))))

@@ -69,7 +69,7 @@ def _after_run(result: Result) -> Sequence[ReportSection]:
 def _write_page(
     run_dir: Path, experiment: Experiment, ending: Ending, after_run: Sequence[ReportSection], session: Session
 ) -> None:
-    """If the page cannot be written, warn and keep the run."""
+    """Write `report.html`. If that fails, warn and keep the run."""
     config, task = plain(experiment.resolved()), experiment.task
     try:
         write_report(run_dir, config, ending, after_run, task.evaluation_sections, session.console.warnings)

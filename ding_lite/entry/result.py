@@ -102,7 +102,7 @@ def conclude(
 
 
 def _findings(policy: BasePolicy, sample: TrainingSample, folder: RunFolder, evaluation: Line) -> list[Finding] | None:
-    """None if the run was not checked. If a check fails, warn and keep the finished run."""
+    """The run's findings. None if the run was not checked. If a check fails, warn and keep the finished run."""
     if not isinstance(policy, Policy):
         return None
     try:

@@ -87,7 +87,10 @@ def network_differences(cfg: PolicyConfig, checkpoint: Checkpoint, free: Sequenc
 
 
 def _differences(policy: BasePolicy, checkpoint: Checkpoint) -> list[str]:
-    """Two values of `float_images` are no difference if they make the same fields images."""
+    """The options in which the policy's network differs from the checkpoint's.
+
+    Two values of `float_images` are no difference if they make the same fields images.
+    """
     free = []
     if isinstance(policy, Policy):
         before, now = dict(stored_policy_config(checkpoint).model).get("float_images"), policy.cfg.model.float_images
@@ -97,7 +100,7 @@ def _differences(policy: BasePolicy, checkpoint: Checkpoint) -> list[str]:
 
 
 def _state_for_a_new_run(policy: BasePolicy, saved: Mapping[str, Any]) -> dict[str, Any]:
-    """A new run may turn a transform on or off. It keeps one's state only if that carries over, and is complete."""
+    """The saved state, fitted to the new run's rollout transforms, which may be others than the old run's."""
 
     def under(prefix: str, state: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in state.items() if name.startswith(prefix)}

@@ -17,7 +17,7 @@ _RUN_HOOKS = ("after_run", "further_runs", "data_fingerprint")
 
 @dataclass(frozen=True)
 class EnvHooks:
-    """Each hook is None unless the class defines it."""
+    """The optional members of an env's class. Each hook is None unless the class defines it."""
 
     config_schema: type[BaseModel] | None = None
     default_config: Callable[[], Section] | None = None
@@ -44,7 +44,7 @@ class EnvHooks:
 
 
 def hooks_of(constructor: Any) -> EnvHooks:
-    """Only a class has hooks. A function that makes envs has none."""
+    """The hooks that an env's class defines. A function that makes envs has none."""
     if not isinstance(constructor, type):
         return EnvHooks()
     schema = getattr(constructor, "config_schema", None)
@@ -67,7 +67,7 @@ def hooks_of(constructor: Any) -> EnvHooks:
 
 
 def _class_method(cls: type, name: str) -> Callable[..., Any] | None:
-    """An instance method of this name is no hook. It is refused if it was clearly meant as one."""
+    """The class method of this name, or None. An instance method is refused if it was clearly meant as the hook."""
     method = getattr(cls, name, None)
     parameters = set(inspect.signature(method).parameters) if inspect.isfunction(method) else set()
     if not parameters & {"self", "cls"}:

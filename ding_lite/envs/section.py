@@ -130,7 +130,7 @@ class EnvSection:
     def evaluator_manager(
         self, like: EnvManager | None = None, most: int | None = None, video_folder: str | None = None
     ) -> EnvManager:
-        """Always synchronous, and of single envs if there are any, since each episode then gets a seed of its own.
+        """A manager of the evaluation envs. It is synchronous, and of single envs if it can be, to seed each episode.
 
         Under `auto` it is of the same kind as `like`, the training envs' manager. It has at `most` so many envs.
         """
@@ -226,7 +226,10 @@ class EnvSection:
         return replace(self, source=source_for(cls, self.cfg), cfg=self.cfg.model_copy(update=options))
 
     def _section_for_hooks(self) -> EasyDict:
-        """Without an `env_id` that no one gave, so that `cfg.get("env_id", default)` finds the env's default."""
+        """The section as the env's class gets it.
+
+        It has no `env_id` unless one was given, so that `cfg.get("env_id", default)` finds the env's default.
+        """
         section = dict(self.source.registered_arguments) | _dumped(self.cfg)
         if section["env_id"] is None:
             del section["env_id"]
@@ -257,7 +260,7 @@ def _defaults(given: EnvConfig, source: EnvSource) -> dict[str, Any]:
 
 
 def _class_defaults(given: EnvConfig, source: EnvSource) -> dict[str, Any]:
-    """A Gymnasium env may mean something else by `default_config`, as highway-env's do. Then it is not used."""
+    """The class's `default_config`, unless it has keys that the env cannot take, as highway-env's has."""
     defaults = dict(source.hooks.default_config()) if source.hooks.default_config else {}
     known = {*_schema_for(source).model_fields, *source.parameters}
     takes_them_all = source.takes_any_key and (source.takes_section or given.type is not None)
@@ -341,7 +344,7 @@ def _not_in_this_process(keys: Mapping[str, Any]) -> EnvFactory:
 
 
 def _dumped(section: Schema) -> dict[str, Any]:
-    """Unlike `model_dump`, this leaves live objects as they are."""
+    """The section as a dict. Unlike `model_dump`, this leaves live objects as they are."""
 
     def dump(value: Any) -> Any:
         if isinstance(value, Schema):

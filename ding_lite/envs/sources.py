@@ -217,7 +217,7 @@ def _named(parameters: list[inspect.Parameter]) -> list[inspect.Parameter]:
 
 
 def _old_gym_takes_section(cls: type, cfg: EnvConfig) -> bool:
-    """An old gym class may take either the section or its keys. Where its signature cannot tell, it is refused."""
+    """Whether an old gym class takes the whole section, and not its keys. If its signature cannot tell, it is refused."""
     keys, parameters = {key for key, _ in cfg}, list[inspect.Parameter]()
     for declared in _constructors(cls):
         if not declared or declared[0].kind is not inspect.Parameter.VAR_POSITIONAL:  # which only passes them on

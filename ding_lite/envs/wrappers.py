@@ -32,7 +32,7 @@ def is_gymnasium_wrapper(wrapper_type: Any) -> bool:
 
 
 def _entries(value: Any) -> list[Any]:
-    """A shell takes the quotes out of ["a:B", "c:D"], which then arrives as one text."""
+    """The value as a list. A shell takes the quotes out of ["a:B", "c:D"], which then arrives as one text."""
     if isinstance(value, str) and "(" in value:
         raise ConfigError(f"env.wrappers is {value!r}, which cannot be read. Put each 'module:Name' in quotes.")
     if isinstance(value, str):

@@ -41,7 +41,10 @@ def write_report(
     task_sections: Callable[[Line, Sequence[Line]], Sequence[ReportSection]],
     warnings: Sequence[str],
 ) -> None:
-    """`task_sections` makes the task's own tables and charts, from the final evaluation and all the metrics."""
+    """Write `report.html`.
+
+    `task_sections` makes the task's own tables and charts, from the final evaluation and all the metrics.
+    """
     lines = read_metrics(run_dir)
     with chart_style():
         sections = [ReportSection("Verdict", ending.verdict)]
@@ -85,7 +88,7 @@ def last_evaluation(lines: Sequence[Line]) -> Line:
 
 
 def evaluation_sections(evaluation: Line, with_baselines: bool = True) -> list[ReportSection]:
-    """The policy beside its baselines, and what the envs told of its episodes."""
+    """Tables of an evaluation: the policy beside its baselines, and the figures in its episodes' last infos."""
     compared = [
         ["", "mean return", "policy's lead", "95% interval"],
         ["policy", f"{evaluation.get('eval/return_mean', 0):.6g}", "", ""],

@@ -82,7 +82,10 @@ def read_result(run_dir: Path) -> dict[str, Any] | None:
 
 
 def new_folder(exp_name: str) -> Path:
-    """`exp_name`, or a suffixed sibling if that holds anything. Of two runs that start together, each gets its own."""
+    """Make and claim the folder `exp_name`, or a suffixed sibling if that holds anything.
+
+    Of two runs that start together, each gets its own.
+    """
     base = _resolved(exp_name)
     if not (base.name and str(exp_name).strip()):
         raise ConfigError(f"The run folder {brief(exp_name)} has no name. Give one such as runs/mine.")
@@ -117,7 +120,7 @@ def _candidates(base: Path) -> Iterator[Path]:
 
 
 def mention_newer_sibling(folder: Path) -> None:
-    """Training twice under one name leaves the older run under that name, which is easy to forget."""
+    """Warn if a newer run has this folder's name with a suffix, since the user may have meant that one."""
     if (runs := runs_named(str(folder))) and runs[-1] != folder.resolve():
         notify(f"Using {folder}, as asked. A newer run of that name is in {runs[-1]}.")
 

@@ -54,7 +54,7 @@ class _Match:
         return float(np.clip(0.5 + self.leads(stake).mean() / 2, 0, 1))
 
     def record(self, seat: int) -> dict[str, float]:
-        """A win is a return above every opponent's, and a draw a first place that is shared with one."""
+        """The shares of wins, draws and losses in this seat. A draw is a first place that an opponent shares."""
         lead = np.nanmin(self.margins[self.seat == seat], 1)
         results = dict(wins=lead > 0, draws=lead == 0, losses=lead < 0) if len(lead) else {}
         return {name: float(games.mean()) for name, games in results.items()}

@@ -39,7 +39,7 @@ Opponents = Mapping[str, Rule | None]
 
 @dataclass(frozen=True, kw_only=True)
 class GameTask(EnvTask):
-    """The managers step `GameEnv`s, and the policy's spec is that of one player's view."""
+    """Self-play. The managers step `GameEnv`s, and the policy's spec is that of one player's view."""
 
     # With less entropy, each side overfits the other's latest habits.
     policy_defaults = {"self_play": {}, "learn.entropy_weight": 0.05}

@@ -45,7 +45,10 @@ class RandomPlayer(Player):
 
 
 class RulePlayer(RandomPlayer):
-    """`rule(obs)` gets one env's observation, and any mask from outside that if it takes `action_mask`."""
+    """Plays a rule of the user's.
+
+    `rule(obs)` gets one env's observation, and any mask from outside that if it takes `action_mask`.
+    """
 
     def __init__(self, spec: EnvSpec, seed: int, key: str, rule: Rule) -> None:
         super().__init__(spec, seed)
@@ -55,7 +58,10 @@ class RulePlayer(RandomPlayer):
         self._copies: dict[int, Rule] = {}
 
     def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
-        """Several episodes are under way at once, so a rule with a memory is copied for each of them."""
+        """Give the episode its own copy of the rule.
+
+        Several episodes are under way at once, so a rule with a memory is copied for each of them.
+        """
         try:
             copied: dict[int, Any] = {}
             self._copies[env_id] = copy.deepcopy(self._rule, copied)

@@ -23,7 +23,7 @@ class BatchSource:
 
     @property
     def ended_a_round(self) -> bool:
-        """Whether a resumed run is known to stand between two calls of `batches`."""
+        """Whether a resumed run is known to have stopped at the end of a round of updates, where evaluations come."""
         return False
 
     def add(self, rollout: Rollout) -> None:
@@ -47,7 +47,10 @@ class BatchSource:
 
 
 class RolloutSource(BatchSource):
-    """Each rollout is learnt from once, in the policy's own minibatches. `rows_of` makes players' rows of it."""
+    """The source of an on-policy algorithm's batches.
+
+    Each rollout is learnt from once, in the policy's own minibatches. `rows_of` makes players' rows of it.
+    """
 
     def __init__(self, policy: BasePolicy, rows_of: Callable[[Rollout], Rollout] = lambda rollout: rollout) -> None:
         self._policy, self._rows_of, self._waiting = policy, rows_of, list[Rollout]()

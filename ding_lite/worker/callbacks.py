@@ -1,4 +1,4 @@
-"""How users extend a run."""
+"""Callbacks, by which users' code sees and steers a run."""
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -65,14 +65,17 @@ class Callback:
     """Override any of these, and pass an instance in `serial_pipeline(cfg, callbacks=[...])`."""
 
     def after_collect(self, run: Run, metrics: dict[str, float]) -> None:
-        """`metrics` is of this collection: `collect/steps`, `collect/reward_mean` and `info/<key>`, and if an episode
-        ended in it, `collect/return_mean`, `collect/length_mean` and `episode_info/<key>`."""
+        """Called after each collection.
+
+        `metrics` is of this collection: `collect/steps`, `collect/reward_mean` and `info/<key>`, and if an episode
+        ended in it, `collect/return_mean`, `collect/length_mean` and `episode_info/<key>`.
+        """
 
     def after_update(self, run: Run, metrics: dict[str, float]) -> None:
-        """`metrics` has this gradient step's losses, as `train/...`."""
+        """Called after each gradient step. `metrics` has this gradient step's losses, as `train/...`."""
 
     def after_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
-        """`metrics` is the line that goes to `metrics.jsonl`."""
+        """Called after each evaluation. `metrics` is the line that goes to `metrics.jsonl`."""
 
 
 Hook = Callable[[Run, dict[str, float]], Any]

@@ -34,7 +34,10 @@ _BUFFER_TIME_SHARE = 0.05  # of a run's time, at most, goes to saving the replay
 
 
 class Checkpointer:
-    """`best` is the history in `ckpt_best`, if a resumed run has one."""
+    """Writes a run's checkpoints and buffer, and keeps its best.
+
+    `best` is the history in `ckpt_best`, if a resumed run has one.
+    """
 
     def __init__(
         self,
@@ -111,7 +114,7 @@ class Checkpointer:
         return line
 
     def record_giving_up(self, evaluation: Evaluation) -> None:
-        """An evaluation that was given up has no score, but its cost puts off the next one."""
+        """Note the steps that an abandoned evaluation played, which put off the next one."""
         self._logger.history.eval_steps = int(evaluation.other_metrics[STEPS])
         self.save()
 
@@ -133,7 +136,7 @@ class Checkpointer:
                 notify(f"{refusal} Training goes on, and the next save tries again.")
 
     def _write_checkpoints(self) -> FileInUse | None:
-        """A checkpoint whose file is open in another program is kept for the next save."""
+        """Write the waiting checkpoints. One whose file another program has open waits on, and that error is returned."""
         refusal = None
         for path in sorted(self._unwritten):  # ckpt_best first
             checkpoint = self._unwritten.pop(path)
@@ -144,7 +147,7 @@ class Checkpointer:
         return refusal
 
     def _save_buffer(self) -> None:
-        """The buffer is written after the weights, which are worth more. A run can go on, and resume, without it."""
+        """Write the replay buffer. A failure only warns, since a run can go on, and resume, without it."""
         started = perf_counter()
         try:
             if arrays := self._learner.state():

@@ -45,13 +45,16 @@ class Choice:
 
 
 class Chooser:
-    """For a run whose last weights have been evaluated and saved. `episodes` is the number in one evaluation."""
+    """Chooses between a run's last weights, once they are evaluated and saved, and its best.
+
+    `episodes` is the number in one evaluation.
+    """
 
     def __init__(self, checkpointer: Checkpointer, history: History, runner: EvalRunner, episodes: int) -> None:
         self._checkpointer, self._last, self._runner, self._episodes = checkpointer, history, runner, episodes
 
     def choose(self) -> Choice | None:
-        """None if nothing was learnt."""
+        """The run's policy and its score. None if nothing was learnt."""
         checkpointer, folder, last = self._checkpointer, self._checkpointer.folder, self._last
         if not last.is_trained:
             return None
@@ -69,7 +72,10 @@ class Chooser:
             return self._scored(folder.best, best.history, "best_is_better")
 
     def _beats_the_last(self, best: Checkpoint) -> bool:
-        """A best that is not behind, but not clearly ahead, gets one more match with more episodes."""
+        """Whether the best clearly beats the last weights on fresh episodes.
+
+        A best that is not behind, but not clearly ahead, gets one more match with more episodes.
+        """
         ranking = self._checkpointer.ranking
         # Both play with the last weights' transforms, which may hold their opponents.
         weights = {name: value for name, value in best.policy.items() if not name.startswith(TRANSFORMS)}

@@ -89,7 +89,7 @@ class Collector(Collecting):
         return self._manager.call_with(name, args, kwargs)
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
-        """Whole steps of the envs, until there are `n_sample` transitions or `n_episode` episodes have ended."""
+        """Step all the envs until there are `n_sample` transitions or `n_episode` episodes have ended."""
         policy, actor, choose = self._policy, self._actor, self._policy.random if random else self._choose
         room = (n_sample if n_episode == inf else min(n_sample, _FIRST_ROOM)) + 2 * self._manager.env_num
         require_memory(
@@ -217,7 +217,10 @@ def _columns(batch: StepBatch, reward_shape: tuple[int, ...]) -> Arrays:
 
 
 def _match(sent_id: np.ndarray, received_id: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An env's k-th row received answers its k-th row sent. Returns the sent row of each, and those unanswered."""
+    """Pair an async manager's results with the actions sent: an env's k-th result answers its k-th action.
+
+    Returns the index of each result's action, and the indices of the actions that still await one.
+    """
     by_env_sent, by_env_received = sent_id.argsort(kind="stable"), received_id.argsort(kind="stable")
     ids = received_id[by_env_received]
     rank = np.arange(len(ids)) - ids.searchsorted(ids)

@@ -23,7 +23,7 @@ _BATCHES_IN_A_ROUND = 50  # between two looks at whether an evaluation or a chec
 
 
 class DatasetSource(BatchSource):
-    """Samples uniformly, with replacement."""
+    """Draws batches from a dataset, uniformly and with replacement, in rounds of a fixed number of batches."""
 
     def __init__(self, policy: Policy, dataset: Dataset, seed: int, envs: EnvManager) -> None:
         self._policy, self._rng = policy, np.random.default_rng(seed)
@@ -36,7 +36,7 @@ class DatasetSource(BatchSource):
         return self._catch_up() == 0
 
     def batches(self) -> Iterator[Any]:
-        """The rest of the round. Its rows follow from `_rng` as it was at the round's start, wherever a run stops."""
+        """The round's remaining batches. All are drawn from the round's start, so a resumed run gets the same."""
         data, plan, done = self.recorded, self._policy.plan, self._catch_up()
         rng = copy.deepcopy(self._rng)
         for rows in self._draw_a_round(rng):
@@ -67,7 +67,7 @@ class DatasetSource(BatchSource):
             left -= count
 
     def _catch_up(self) -> int:
-        """Pass over the rounds that the weights have been through. Returns the batches done of the present one."""
+        """Advance the generator past the rounds already learnt. Returns how many of this round's batches are done."""
         clock = self._policy.clock
         while clock.train_iter - self._round_start >= _BATCHES_IN_A_ROUND:
             deque(self._draw_a_round(self._rng), maxlen=0)

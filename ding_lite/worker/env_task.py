@@ -126,7 +126,7 @@ class EnvTask(Task):
 
 
 class OpenEnvs(OpenTask):
-    """Launches the env managers that a request asks for."""
+    """An `EnvTask` with its env managers launched, as the request asks."""
 
     spec: EnvSpec
 

@@ -64,7 +64,7 @@ class Episodes:
         return f"{len(self._outcomes):,} of {len(self.seeds):,} episodes, {self.steps - self._steps_before:,} steps"
 
     def play(self, player: Player, watch: Callable[[int, int], None] | None = None) -> dict[int, EpisodeOutcome]:
-        """Each episode's outcome. `watch(env_id, episode)` comes before every step."""
+        """Play all the episodes, and return each one's outcome. `watch(env_id, episode)` comes before every step."""
         restarts, self._failures = self._manager.restarts, Counter[int]()
         self._outcomes, self._steps_before = {}, self.steps
         with shared_generators_preserved():
@@ -138,7 +138,10 @@ class Episodes:
 
 
 def with_failures_scored(outcomes: dict[int, EpisodeOutcome]) -> dict[int, EpisodeOutcome]:
-    """A failed episode scores its rewards so far, but no more than the worst of the others: failing must not pay."""
+    """Cap the scores of failed episodes.
+
+    A failed episode scores its rewards so far, but no more than the worst of the others: failing must not pay.
+    """
     worst = min((outcome.score for outcome in outcomes.values() if not outcome.failed), default=inf)
     return {
         episode: outcome._replace(score=min(outcome.score, worst)) if outcome.failed else outcome

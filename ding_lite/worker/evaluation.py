@@ -71,7 +71,7 @@ class Evaluation:
         return {name: np.array(values, float) for name, values in figures.items()}
 
     def repeated_scenarios(self, earlier: Sequence[float]) -> list[int]:
-        """One episode of each scenario, if every env repeats its own whatever the seed. Otherwise it is empty.
+        """If each env ignores its seed and replays one scenario: the index of one episode of each. Otherwise empty.
 
         `earlier` has the scores of the same weights on other seeds.
         """

@@ -125,7 +125,7 @@ class Evaluator:
         return self._episodes.activity
 
     def evaluate(self, watch: Callable[[int, int], None] | None = None) -> Evaluation:
-        """`watch(env_id, episode)` is called before every step."""
+        """Play and score the episodes. `watch(env_id, episode)` is called before every step."""
         return self.play(EvalRequest(), watch)
 
     def play(self, request: EvalRequest, watch: Callable[[int, int], None] | None = None) -> Evaluation:
@@ -160,7 +160,7 @@ class Evaluator:
         return Evaluation(scores, lengths, metrics, figures, self._manager.env_num, player.trace.distinct_starts)
 
     def _played_baselines(self, request: EvalRequest) -> dict[str, dict[int, EpisodeOutcome]]:
-        """Training's episodes never change, so the baselines play those once."""
+        """The baselines' outcomes, by name. Training's episodes never change, so the baselines play those once."""
         if self.rules is None or request.purpose == "choice":
             return {}
         if self._baselines is not None and not request.is_fresh:
@@ -205,7 +205,7 @@ class Evaluator:
 
 
 def unfinished_figures(outcomes: Iterable[EpisodeOutcome], step_limit: int) -> dict[str, list[float]]:
-    """Which episodes failed and which were cut off, if any did or were."""
+    """By metric, a 1 for each episode that failed or was cut off. Raises if every episode failed."""
     outcomes = list(outcomes)
     if all(outcome.failed for outcome in outcomes):
         raise EnvError("No evaluation episode reached its end: each was abnormal or failed, every time.", 0)

@@ -60,7 +60,10 @@ class Handover:
         self._lessons, self._rollouts = Distillation(student, spread), list[Rollout]()
 
     def run(self, envs: EnvManager, see: Callable[[Rollout], None]) -> None:
-        """The handover's env steps count towards the run's, and its gradient steps do not. `see` gets each rollout."""
+        """Imitate the teacher, and then fit the critic.
+
+        The handover's env steps count towards the run's, and its gradient steps do not. `see` gets each rollout.
+        """
         student, clock = self._student, self._student.clock
         usual, most_updates = student.compiler, clock.max_train_iter
         student.compiler = usual.sibling()  # what is compiled for a frozen actor must not be used later
@@ -108,7 +111,10 @@ class Handover:
         return action if self._rollouts else action | self._teacher.act(obs, state)
 
     def _fit_the_critic(self) -> None:
-        """Where the values are the actor, as in Q-learning, each step on them is followed by one of imitation."""
+        """Train the student's values on the handover's data, with its actor frozen.
+
+        Where the values are the actor, as in Q-learning, each step on them is followed by one of imitation.
+        """
         lessons, clock = self._lessons, self._student.clock
         inform("Handover: fitting the values.")
         with _only_learning(self._student, lessons.critic_weights or lessons.actor_weights):

@@ -28,7 +28,9 @@ _Drawn = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]
 
 
 class ReplaySource(BatchSource):
-    """`replay.updates` batches for every collection's worth of steps, however the collections are rounded.
+    """Keeps a replay buffer, and draws batches from it.
+
+    `replay.updates` batches for every collection's worth of steps, however the collections are rounded.
 
     `envs` are idle envs, which tell of frame stacks and time limits, and score relabelled goals.
     """
@@ -127,7 +129,10 @@ class ReplaySource(BatchSource):
         return weights if beta else None
 
     def _with_demonstrations(self, weight: np.ndarray | None, count: int) -> _Drawn:
-        """Each batch ends with its demonstrations. They are drawn evenly, and weigh as much as its other samples."""
+        """Add demonstrations to the drawn slots of `count` batches.
+
+        Each batch ends with its demonstrations. They are drawn evenly, and weigh as much as its other samples.
+        """
         if not self._demos:
             return self._slots, weight, None
         drawn = self._rng.choice(self._demo_slots, (count, self._demos_per_batch))
@@ -175,6 +180,6 @@ class ReplaySource(BatchSource):
 
 
 def _with_blank_notes(recorded: Rollout, example: Arrays) -> Rollout:
-    """Zeros stand for what a policy stores beside its actions, such as its recurrent state."""
+    """The recorded data, with zeros for what the policy stores beside its actions, such as its recurrent state."""
     notes = {key: np.zeros((len(recorded), *array.shape[1:]), array.dtype) for key, array in example.items()}
     return replace(recorded, action=notes | recorded.action)

@@ -13,7 +13,10 @@ from ding_lite.worker.learner import Learner
 
 
 class Workers(NamedTuple):
-    """In a parallel run, the collector and the evaluation runner are proxies for other processes."""
+    """What the loop drives.
+
+    In a parallel run, the collector and the evaluation runner are proxies for other processes.
+    """
 
     collector: Collecting | None
     learner: Learner
@@ -29,7 +32,10 @@ class TimeSpan:
 
 
 class RunLogger:
-    """Lines are at least `gap` steps apart. Steps space them, not time, so that one seed gives one set of lines."""
+    """Gathers the workers' metrics into lines of `metrics.jsonl`.
+
+    Lines are at least `gap` steps apart. Steps space them, not time, so that one seed gives one set of lines.
+    """
 
     def __init__(self, metrics: MetricsLog, workers: Workers, history: History, time: TimeSpan, gap: int) -> None:
         self.history = history
@@ -79,7 +85,7 @@ class RunLogger:
         return {name: round(value, 3) for name, value in sums.items()}
 
     def progress(self) -> RunStatus:
-        """Called from the display's thread."""
+        """Where the run stands, for the progress bar. Called from the display's thread."""
         clock, history, time = self._clock, self.history, self.time
         done = clock.env_step + self._collector.rows if self._collector else clock.train_iter
         limit = clock.max_env_step if self._collector else clock.max_train_iter

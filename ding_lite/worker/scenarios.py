@@ -31,7 +31,10 @@ class Trace:
             self._steps.append((taken, _checksum([batch.reward, *batch.flat_final_obs.values()])))
 
     def differs_from(self, other: "Trace") -> bool:
-        """In more than the policy's own actions explain. The same scenarios in another order are no difference."""
+        """Whether the two evaluations met other scenarios, in more than the policies' different actions explain.
+
+        The same scenarios in another order are no difference.
+        """
         if self._starts != other._starts:
             return sorted(self._starts.values()) != sorted(other._starts.values())
         for (action, outcome), (other_action, other_outcome) in zip(self._steps, other._steps):

@@ -9,7 +9,10 @@ _KEPT_BATCHES, _ROWS = 32, 64
 
 
 class TrainingSample:
-    """`rewards` is kept in checkpoints: the `low`est and `high`est reward, and whether an episode truly `ended`."""
+    """Keeps the range of training's rewards, and observations from all through it.
+
+    `rewards` is kept in checkpoints: the `low`est and `high`est reward, and whether an episode truly `ended`.
+    """
 
     def __init__(self, rewards: dict[str, float], recorded: Rollout | None) -> None:
         self.rewards = rewards
