@@ -49,7 +49,8 @@ def train(args: Namespace) -> None:
     seeds, stored = list(dict.fromkeys(args.seed or ())), None
     options = TrainOptions(in_parallel=args.mode == "parallel")
     if isinstance(args.resume, str) and not (args.config or args.env or args.policy):
-        stored, call = stored_run(args.resume)
+        with Console("info").saying_each_notice_once():
+            stored, call = stored_run(args.resume, options, _assigned_keys(args))
         seeds = seeds or seeds_in(Path(stored["exp_name"]))
         in_parallel = options.in_parallel if args.mode_was_given else call.parallel
         options = TrainOptions(dynamic_seed=call.dynamic_seed, in_parallel=in_parallel)
@@ -66,6 +67,8 @@ def train(args: Namespace) -> None:
     parent = folder_to_resume(args.resume, exp_name) if args.resume else new_folder(exp_name)
     command = _command_that_resumes(args, parent)
     variants = [Variant(f"seed{seed}", config | {"seed": seed}, parent / f"seed{seed}") for seed in seeds]
+    for variant in variants:  # so that --resume finds the seeds that were yet to start
+        variant.folder.mkdir(exist_ok=True)
     run_many(variants, InThisProcess(partial(run_variant, options=options, how_to_resume=lambda _: command)))
     _compare([parent], parent / "compare.html", args.quiet)
 
@@ -93,8 +96,7 @@ def eval(args: Namespace) -> None:
             path = _checkpoint(args)
         config = _config_or_the_checkpoints(args, path)
     held_out = flattened({"env": (config.get("evaluation") or {}).get("env") or {}})
-    for assignment in args.set or ():
-        key = assignment.partition("=")[0].strip()
+    for key in _assigned_keys(args):
         if key in held_out:
             raise ConfigError(f"--set {key} would change nothing, since evaluation.{key} lies over it. Set that one.")
     for seed in args.seed or [None]:
@@ -216,6 +218,10 @@ def _writable(output: Path, suffix: str) -> Path:
     if suffix and (output.suffix != suffix or not output.parent.is_dir()):
         raise ConfigError(f"--output is {output}, but it must be a {suffix} file in a folder that exists.")
     return output
+
+
+def _assigned_keys(args: Namespace) -> list[str]:
+    return [assignment.partition("=")[0].strip() for assignment in args.set or ()]
 
 
 def _config(args: Namespace, otherwise: dict[str, Any] | None = None) -> dict[str, Any]:

@@ -60,7 +60,8 @@ def run_pipeline(
 def run_variant(variant: Variant, options: TrainOptions, how_to_resume: HowToResume) -> None:
     """One of many runs, in its own folder. A run that is there already is resumed."""
     config = merged(variant.config, {"exp_name": variant.folder})
-    run_pipeline(config, variant.folder.exists(), replace(options, custom=copy.deepcopy(options.custom)), how_to_resume)
+    has_begun = variant.folder.is_dir() and any(variant.folder.iterdir())
+    run_pipeline(config, has_begun, replace(options, custom=copy.deepcopy(options.custom)), how_to_resume)
 
 
 @with_input_cfg
@@ -168,8 +169,8 @@ def _run_for_a_caller(
     if cfg is not None:
         config = load_config(cfg)
     elif isinstance(resume, str | os.PathLike):
-        config, call = stored_run(resume)
-        options = replace(options, dynamic_seed=call.dynamic_seed)
+        config, call = stored_run(resume, options)
+        options = replace(options, dynamic_seed=options.dynamic_seed and call.dynamic_seed)
     else:
         raise ConfigError(f"{name} needs a config, or resume= with the folder of a run.")
     config = merged(config, {key: value for key, value in overrides.items() if value is not None})
@@ -192,7 +193,7 @@ def _further_runs_of(experiment: Experiment) -> FurtherRuns:
 
 
 def _train_further_runs(result: Result, runs: FurtherRuns, options: TrainOptions, session: Session) -> None:
-    """Train the runs that the env asks for, such as the folds of a walk-forward test. They print only their warnings."""
+    """Train the runs that the env asks for, such as a walk-forward's folds. They print only their warnings."""
     experiment = result.experiment
     log_level = "error" if experiment.run.log_level == "error" else "warning"
     config = merged(experiment.resolved(), dict(log_level=log_level, policy=dict(learn=dict(resume_training=False))))

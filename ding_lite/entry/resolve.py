@@ -154,7 +154,7 @@ def default_limit(run: RunConfig, policy: PolicyConfig) -> dict[str, int]:
 
 
 def _task_class(algorithm: type[BasePolicy], env: Mapping[str, Any], env_setting: EnvSetting | None) -> type[Task]:
-    """The class of the run's task. That is the algorithm's, unless that is "env" and a built-in env has a task of its own."""
+    """The class of the run's task: the algorithm's, unless a built-in env has a task of its own."""
     name, env_type = algorithm.Config.task, env.get("type")
     if (
         name == "env"

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ding_lite.compat.imports import is_built_in_module
+from ding_lite.config.comparing import is_within
 from ding_lite.config.nesting import flattened, merged, value_in, with_values
 from ding_lite.entry.resume import folder_to_resume, seeds_in
+from ding_lite.entry.train import TrainOptions
 from ding_lite.experiment.checkpoint import CallRecord, Checkpoint, read_checkpoint
 from ding_lite.experiment.run_folder import LAST, STUDY_FILE
 from ding_lite.policy.building import stored_policy_config
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import notify
 from ding_lite.utils.redaction import redacted_keys
 from ding_lite.utils.registry import POLICY_REGISTRY, POLICY_SECTION_REGISTRY, TASK_REGISTRY
 from ding_lite.worker.baselines import RANDOM
@@ -20,7 +22,6 @@ from ding_lite.worker.task import Task
 
 _DATA_KEYS = {"collect.data_path", "collect.demo_path"}  # only training reads these
 _DESCRIPTION = re.compile(r"<.+>")  # which a stored config has in place of an object
-_TRACKER_LABELS = {"type", "experiment_name", "run_name", "project", "name", "group", "tags", "mode"}
 _REMEDY = "Give the config with -c."
 
 
@@ -43,10 +44,13 @@ def config_for_playing(checkpoint: Checkpoint, has_env_setting: bool = False) ->
         return top | {"defaults": stored["defaults"], "env": env, "policy": policy, "evaluation": {"env": held_out}}
 
 
-def stored_run(folder: str | os.PathLike[str]) -> tuple[dict[str, Any], CallRecord]:
+def stored_run(
+    folder: str | os.PathLike[str], options: TrainOptions, given_keys: Sequence[str] = ()
+) -> tuple[dict[str, Any], CallRecord]:
     """The config that resumes the run in this folder, or the seeds' runs, and how its pipeline was called.
 
-    It leaves out the seed and the limits, which a resumed run inherits.
+    A run that needs code, a secret or a connection is refused, unless the caller gives that again: in `options`, or by
+    setting one of `given_keys`. The config leaves out the seed and the limits, which a resumed run inherits.
     """
     path = folder_to_resume(folder, "")
     if (path / STUDY_FILE).exists():
@@ -56,52 +60,62 @@ def stored_run(folder: str | os.PathLike[str]) -> tuple[dict[str, Any], CallReco
     if not saved:
         raise ConfigError(f"{path} has no {LAST}, so it has no config to resume with. {_REMEDY}")
     checkpoint = read_checkpoint(saved[0])
-    with checkpoint.blamed_for_errors("config"):
-        config = _config_for_resuming(checkpoint, path)
-    if runs != [path]:  # for the seeds that are yet to start
-        config |= {key: checkpoint.config[key] for key in ("max_env_step", "max_train_iter", "max_seconds")}
-    return config, checkpoint.call
-
-
-def _config_for_resuming(checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
     stored = checkpoint.config
-    needs = _user_code_of(checkpoint)
-    if needs:
-        raise ConfigError(
-            f"{folder} cannot be resumed from its stored config, since it needs {', '.join(needs)}. "
-            "Repeat the command or the call that started it, with --resume or resume=."
+    with checkpoint.blamed_for_errors("config"):
+        needs = _missing_code(checkpoint, options)
+        needs += [words for key, words in _options_to_give_again(stored) if not is_within(key, given_keys)]
+        if needs:
+            raise ConfigError(
+                f"{path} cannot be resumed from its stored config, since it needs {', '.join(needs)}. "
+                "Repeat the command or the call that started it, with --resume or resume=."
+            )
+        config = {key: stored[key] for key in ("defaults", "trackers", "tune", "parallel", "evaluation")}
+        config["env"] = config_for_playing(checkpoint, has_env_setting=options.env_setting is not None)["env"]
+        config["policy"] = _without_imports(stored["policy"])
+    if checkpoint.call.user_code is None:
+        notify(
+            f"{path} is from a release that did not store a run's callbacks, env_setting or dynamic_seed=False. "
+            "If it had any, stop it, and repeat the call that started it with resume=."
         )
-    playing = config_for_playing(checkpoint)
-    sections = {key: stored[key] for key in ("defaults", "trackers", "parallel", "evaluation")}
-    policy = _without_imports(stored["policy"])
-    return sections | {"exp_name": str(folder), "env": playing["env"], "policy": policy}
+    if runs != [path]:  # for the seeds that are yet to start
+        config |= {key: stored[key] for key in ("max_env_step", "max_train_iter", "max_seconds")}
+    return config | {"exp_name": str(path)}, checkpoint.call
 
 
-def _user_code_of(checkpoint: Checkpoint) -> list[str]:
-    """In words, what the run used that only the user can give again. The env is checked apart from this."""
-    stored, needs = checkpoint.config, list(checkpoint.call.user_code)
-    if checkpoint.custom_model:
-        needs.append(f"your network {checkpoint.custom_model}")
-    if not needs and not POLICY_REGISTRY.is_built_in(checkpoint.algorithm):
-        needs.append(f"the algorithm {checkpoint.algorithm}")
+def _missing_code(checkpoint: Checkpoint, options: TrainOptions) -> list[str]:
+    """In words, the user's code that the run had and this call lacks."""
+    had, has = checkpoint.call.user_code or [], options.user_code(checkpoint.algorithm)
+    missing = [code for code in had if code not in has]
+    if checkpoint.algorithm not in POLICY_REGISTRY and not missing:
+        missing.append(f"the algorithm {checkpoint.algorithm}")
+    if checkpoint.custom_model and options.custom is None:
+        missing.append(f"your network {checkpoint.custom_model}")
+    return missing
+
+
+def _options_to_give_again(stored: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each option that is not taken from a stored config, and what it holds in words. `env` is checked apart."""
     for section in "env", "evaluation.env", "policy":
-        modules = value_in(stored, f"{section}.import_names") or ()
-        needs += [f"the module {name}" for name in modules if not is_built_in_module(name)]
+        for name in value_in(stored, f"{section}.import_names") or ():
+            if not is_built_in_module(name):
+                yield f"{section}.import_names", f"the module {name}"
     for name, rule in stored["evaluation"].get("baselines", {}).items():
         if rule not in (None, RANDOM):
-            needs.append(f"the baseline {name}")
+            yield f"evaluation.baselines.{name}", f"the baseline {name}"
     for name in POLICY_SECTION_REGISTRY:
         section = stored["policy"].get(name)
         if section and POLICY_SECTION_REGISTRY.get(name).without_user_code(section) != section:
-            needs.append(f"the functions in policy.{name}")
+            yield f"policy.{name}", f"the functions in policy.{name}"
     for key, value in flattened(stored["policy"]).items():
         if isinstance(value, str) and _DESCRIPTION.fullmatch(value):
-            needs.append(f"the object in policy.{key}")
-    # These say where to connect, and what to run there. That is never taken from a file that another may have written.
-    if any(isinstance(entry, Mapping) and not entry.keys() <= _TRACKER_LABELS for entry in stored["trackers"]):
-        needs.append("your trackers' arguments")
-    needs += [f"parallel.{key}" for key in ("address", "host", "runtime_env") if stored["parallel"].get(key)]
-    return needs + [f"the secret in {key}" for key in redacted_keys(stored)]
+            yield f"policy.{key}", f"the object in policy.{key}"
+    for key in redacted_keys(stored):
+        yield key, f"the secret in {key}"
+    # Somebody else may have written the file, so it must not choose where to connect, or what to run there.
+    if stored["trackers"]:
+        yield "trackers", "its trackers (--set trackers=...)"
+    if stored["parallel"]["launcher"] != "local":
+        yield "parallel", "its Ray cluster (--set parallel=...)"
 
 
 def _check_env_needs_no_code(

@@ -52,6 +52,15 @@ class TrainOptions:
     in_parallel: bool = False
     saves_on_failure: bool = True  # a study's trial is never resumed
 
+    def user_code(self, algorithm: str) -> list[str]:
+        """In words, the user's code that a run of this algorithm has, beside its config and its network."""
+        code = [f"the callback {type(callback).__name__}" for callback in self.callbacks]
+        if self.env_setting:
+            code.append("env_setting")
+        if algorithm in POLICY_REGISTRY and not POLICY_REGISTRY.is_built_in(algorithm):
+            code.append(f"the algorithm {algorithm}")
+        return code
+
 
 def train(experiment: Experiment, session: Session, options: TrainOptions) -> Result:
     """Train until there is a reason to stop, choose the run's policy, and write `result.json`.
@@ -171,11 +180,7 @@ def _build_learner(
 
 
 def _identity(experiment: Experiment, opened: OpenTask, policy: BasePolicy, options: TrainOptions) -> RunIdentity:
-    user_code = [f"the callback {type(callback).__name__}" for callback in options.callbacks]
-    if options.env_setting:
-        user_code.append("env_setting")
-    if not POLICY_REGISTRY.is_built_in(experiment.policy.type):
-        user_code.append(f"the algorithm {experiment.policy.type}")
+    user_code = options.user_code(experiment.policy.type)
     custom = options.custom
     return RunIdentity(
         config=plain(experiment.resolved()),

@@ -262,7 +262,7 @@ def _defaults(given: EnvConfig, source: EnvSource) -> dict[str, Any]:
 def _class_defaults(given: EnvConfig, source: EnvSource) -> dict[str, Any]:
     """The class's `default_config`, unless it has keys that the env cannot take, as highway-env's has."""
     defaults = dict(source.hooks.default_config()) if source.hooks.default_config else {}
-    known = {*_schema_for(source).model_fields, *source.parameters}
+    known = {*_schema_for(source).model_fields, *(() if source.takes_any_key else source.parameters)}
     takes_them_all = source.takes_any_key and (source.takes_section or given.type is not None)
     if not (takes_them_all or defaults.keys() <= known):
         return {}
@@ -283,7 +283,9 @@ def _wrapping_keys(given: EnvConfig, source: EnvSource) -> dict[str, Any]:
             f"env.wrappers is for Gymnasium envs, and would wrap nothing in {source.name}. Apply the wrappers inside "
             "that class. If the key is the env's own, declare it in its config_schema or default_config."
         )
-        if source.hooks.config_schema or any(map(is_gymnasium_wrapper, wrapper_types(wrappers))):
+        listed = wrapper_types(wrappers)
+        are_gymnasiums = any(is_gymnasium_wrapper(kind) or str(kind).startswith("gymnasium.") for kind in listed)
+        if source.hooks.config_schema or are_gymnasiums:
             raise ConfigError(problem)
         notify(problem)  # the env gets the whole section, so only the user knows whether it reads this key
     return keys

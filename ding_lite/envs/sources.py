@@ -188,9 +188,8 @@ def section_source(cls: Any) -> EnvSource:
 
 def _called_with_keys(maker: Any, cfg: EnvConfig, factory_class: Callable[..., EnvFactory]) -> EnvSource:
     source = EnvSource.from_signature(_name_of(maker), maker, partial(factory_class, maker))
-    if isinstance(maker, type):
-        return source
-    if cfg.env_id is not None and not source.accepts("env_id"):
+    is_only_a_label = isinstance(maker, type)  # DI-engine's configs name their env's class in both keys
+    if cfg.env_id is not None and not (source.accepts("env_id") or is_only_a_label):
         raise ConfigError(f"env.type is {source.name}, which takes no env_id, so env.env_id would be ignored.")
     return replace(source, takes_env_id=source.accepts("env_id"))
 
@@ -217,7 +216,7 @@ def _named(parameters: list[inspect.Parameter]) -> list[inspect.Parameter]:
 
 
 def _old_gym_takes_section(cls: type, cfg: EnvConfig) -> bool:
-    """Whether an old gym class takes the whole section, and not its keys. If its signature cannot tell, it is refused."""
+    """Whether an old gym class takes the whole section, and not its keys. A doubtful signature is refused."""
     keys, parameters = {key for key, _ in cfg}, list[inspect.Parameter]()
     for declared in _constructors(cls):
         if not declared or declared[0].kind is not inspect.Parameter.VAR_POSITIONAL:  # which only passes them on

@@ -59,7 +59,7 @@ class CallRecord(_Record):
 
     parallel: bool = False
     dynamic_seed: bool = True
-    user_code: list[str] = []  # in words, such as "the callback Curriculum"
+    user_code: list[str] | None = []  # in words, such as "the callback Curriculum"; None if it was not recorded
 
 
 class SavedClock(_Record):

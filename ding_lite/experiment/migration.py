@@ -67,7 +67,7 @@ def _cut_into_sequences(arrays: Mapping[str, np.ndarray], length: int) -> dict[s
 
 
 def _from_format_2(content: Content) -> Content:
-    later_options: Content = {"max_seconds": None, "trackers": [], "evaluation": {"env": {}}}
+    later_options: Content = {"max_seconds": None, "trackers": [], "tune": {}, "evaluation": {"env": {}}}
     config = later_options | migrated_config(content["config"])
     if value_in(config, "policy.model.n_atom"):
         config = with_values(config, {"policy.clip_returns": True})
@@ -80,7 +80,7 @@ def _from_format_2(content: Content) -> Content:
     return content | {
         "config": config,
         "env": env,
-        "call": {"parallel": "parallel/learner_wait" in content["history"]["totals"]},
+        "call": {"parallel": "parallel/learner_wait" in content["history"]["totals"], "user_code": None},
         "custom_argument": content.get("custom_argument", "model") if content["custom_model"] else None,
         "spec": _spec_from_format_2(content["spec"]),
         "policy": _state_from_format_2(content["policy"], config),

@@ -136,7 +136,7 @@ class Checkpointer:
                 notify(f"{refusal} Training goes on, and the next save tries again.")
 
     def _write_checkpoints(self) -> FileInUse | None:
-        """Write the waiting checkpoints. One whose file another program has open waits on, and that error is returned."""
+        """Write the waiting checkpoints. One whose file is in use waits on, and that error is returned."""
         refusal = None
         for path in sorted(self._unwritten):  # ckpt_best first
             checkpoint = self._unwritten.pop(path)
