@@ -42,14 +42,16 @@ class PettingZooEnv(BaseEnv):
                 "self-play, give it as env=dict(type='game', game=...)."
             )
         self._team_reward, self._agents = cfg.get("team_reward", False), list(env.possible_agents)
-        self._seen = [_without_mask(env.observation_space(agent)) for agent in self._agents]
-        self._done_by = [env.action_space(agent) for agent in self._agents]
-        first = self._seen[0]
-        self._as_given = all(isinstance(own, spaces.Box) and own.shape == first.shape != () for own in self._seen)
-        shape = first.shape if self._as_given else (max(map(spaces.flatdim, self._seen)),)
+        self._view_spaces = [_without_mask(env.observation_space(agent)) for agent in self._agents]
+        self._action_spaces = [env.action_space(agent) for agent in self._agents]
+        first = self._view_spaces[0]
+        self._as_given = all(
+            isinstance(view, spaces.Box) and view.shape == first.shape != () for view in self._view_spaces
+        )
+        shape = first.shape if self._as_given else (max(map(spaces.flatdim, self._view_spaces)),)
         dtype = np.uint8 if self._as_given and first.dtype == np.uint8 else np.float32
         self._blank = np.zeros((len(self._agents), *shape), dtype)
-        member = _widest(self._done_by)
+        member = _widest(self._action_spaces)
         each = [member] * len(self._agents)
         # A Dict of equal arrays' spaces has the agents' actions stacked, which is quicker than a Tuple.
         stacks = not isinstance(member, spaces.Dict | spaces.Tuple)
@@ -66,7 +68,7 @@ class PettingZooEnv(BaseEnv):
         return self._observe(obs, infos, self._env.agents)
 
     def step(self, action: Any) -> BaseEnvTimestep:
-        env, rows = self._env, zip(self._agents, self._done_by, action)
+        env, rows = self._env, zip(self._agents, self._action_spaces, action)
         actions = {agent: _agents_action(space, row) for agent, space, row in rows if agent in env.agents}
         obs, rewards, terminated, truncated, infos = env.step(actions)
         playing = [agent for agent in env.agents if not (terminated.get(agent) or truncated.get(agent))]
@@ -119,10 +121,10 @@ class PettingZooEnv(BaseEnv):
             if isinstance(view, Mapping) and "action_mask" in view:
                 view, mask = {key: value for key, value in view.items() if key != "action_mask"}, view["action_mask"]
                 view = view["observation"] if list(view) == ["observation"] else view
-            view = view if self._as_given else spaces.flatten(self._seen[row], view)
+            view = view if self._as_given else spaces.flatten(self._view_spaces[row], view)
             states[row, : len(view)] = view
             if "action_mask" in team:
-                width = getattr(self._done_by[row], "n", None)
+                width = getattr(self._action_spaces[row], "n", None)
                 team["action_mask"][row, :width] = True if mask is None else np.hstack(tuple(mask))
             elif mask is not None:
                 raise ConfigError(

@@ -67,11 +67,11 @@ class Distillation:
 
     def agreement(self) -> str:
         """A phrase for the log that says how closely the student matches the teacher on the stored observations."""
-        own, wanted, parts = actions_of(self._student, self._obs), self._action, []
-        if "choice" in own:
-            parts.append(f"makes {np.mean(own['choice'] == wanted['choice']):.0%} of the same choices")
-        if "control" in own:
-            error, is_bounded = np.abs(own["control"] - wanted["control"]).mean(), self._student.outputs.bounded
+        taken, wanted, parts = actions_of(self._student, self._obs), self._action, []
+        if "choice" in taken:
+            parts.append(f"makes {np.mean(taken['choice'] == wanted['choice']):.0%} of the same choices")
+        if "control" in taken:
+            error, is_bounded = np.abs(taken["control"] - wanted["control"]).mean(), self._student.outputs.bounded
             parts.append(f"acts within {f'{error / 2:.1%} of the range' if is_bounded else f'{error:.2g}'} on average")
         return " and ".join(parts)
 

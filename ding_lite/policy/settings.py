@@ -248,7 +248,7 @@ class OffPolicyCollectConfig(TableConfig, CollectConfig):
     demo_path: DataSource | None = None
     """[Demonstrations](offline.md#demonstrations) to mix into every batch, in any form that `data_path` takes."""
     demo_ratio: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Their share of a batch; by default half."""
+    """The demonstrations' share of a batch; by default half."""
 
     @model_validator(mode="after")
     def _has_the_demonstrations(self) -> Self:
@@ -290,7 +290,7 @@ class PrioritisedReplayConfig(ReplayConfig):
     beta: Fraction = 0.4
     """With importance weights: their first exponent, which grows to 1."""
     anneal_step: Count = 100_000
-    """The gradient steps over which it grows."""
+    """The gradient steps over which `beta` grows."""
 
 
 class OtherConfig(Schema):

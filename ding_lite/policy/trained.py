@@ -183,8 +183,9 @@ class TrainedPolicy:
                 write(one, row)
         else:
             padding_writer(layout, arrays, rows=(rows,))(obs, slice(None))
-        for _, violation in non_finite_rows(layout, arrays):
-            raise violation
+        violations = [violation for _, violation in non_finite_rows(layout, arrays)]
+        if violations:
+            raise violations[0]
         return arrays, rows is None
 
     def _add_mask(self, arrays: Arrays, mask: Any, single: bool) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from dizoo.trading.figures import returns_of
 
 _RESAMPLES = 2000
+_CHUNKS = 20  # of resamples that are drawn together, which bounds the memory
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def block_interval(returns: np.ndarray, tries: int = 1) -> tuple[float, float]:
     total = np.concatenate([[0.0], np.cumsum(np.concatenate([returns, returns[:block]]))])
     sums = total[block : count + block] - total[:count]
     rng = np.random.default_rng(0)
-    resampled = [sums[rng.integers(count, size=round(count / block))].mean() * count / block for _ in range(_RESAMPLES)]
+    shape = _RESAMPLES // _CHUNKS, round(count / block)
+    means = [sums[rng.integers(count, size=shape)].mean(1) for _ in range(_CHUNKS)]
+    resampled = np.concatenate(means) * count / block
     # With few blocks, percentiles lie too close. Widen them as Student's t does the normal's 1.96, to second order.
     freedom = max(count / block - 1, 1)
     widening = np.sqrt(1 + 1 / freedom) * (1 + 1.21 / freedom + 1.44 / freedom**2)

@@ -16,8 +16,8 @@ class PortfolioEnv(TradingEnv):
 
     An agent sees its own asset's features and position, and the critic sees those of every asset.
 
-    The rewards sum to the account's log return. Each is the agent's own profit after costs, plus an equal share of the
-    small difference between those profits and the logarithm.
+    Without `risk_aversion`, the rewards sum to the account's log return. Each is the agent's own profit after costs,
+    plus an equal share of the small difference between those profits and the logarithm.
     """
 
     def __init__(self, cfg: Mapping[str, Any] | None = None) -> None:

@@ -160,7 +160,8 @@ class EnvManager:
 
     def ready_arrays(self, env_ids: list[int] | None = None) -> Arrays:
         """`ready_obs` as a flat dict of arrays, with the rows of `env_ids` or else of `ready_obs_id`."""
-        return {key: array[env_ids or self._ready()] for key, array in self._supervisor.arrays.obs.items()}
+        rows = self._ready() if env_ids is None else env_ids
+        return {key: array[rows] for key, array in self._supervisor.arrays.obs.items()}
 
     def call(self, name: str, *args: Any, env_id: Iterable[int] | None = None, **kwargs: Any) -> list[Any]:
         """Call a method of each env, and return the results."""
