@@ -1,6 +1,8 @@
+import gc
 import os
 import signal
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -10,6 +12,7 @@ if hasattr(signal, "SIGHUP"):
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # Tests run on every core at once, where torch's threads would spend their time waiting for one another.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+_FOLDERS_OF_SHORT_RUNS = ("compat", "config", "entry", "experiment", "offline", "own_problem")
 
 
 def pytest_addoption(parser):
@@ -18,6 +21,10 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     return True if collection_path.name == "test_cuda.py" and not config.getoption("--gpu") else None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full garbage collection would walk torch's objects and all the collected tests
 
 
 def pytest_runtest_setup(item):
@@ -53,8 +60,28 @@ def without_compiling(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def without_syncing(monkeypatch):
+    """A run waits for the disk a dozen times, which only a power cut would show."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture(autouse=True)
+def with_a_brief_choice(request, monkeypatch):
+    """The episodes that choose and score a run's policy take longer than a short run's training, so there are fewer.
+
+    Tests that count them, or that need the choice to be right, ask for `with_the_full_choice`.
+    """
+    folder = request.path.parent.name
+    if "with_the_full_choice" not in request.fixturenames and folder in _FOLDERS_OF_SHORT_RUNS:
+        from ding_lite.worker import choosing
+
+        for name in "_USUAL", "_IF_UNCLEAR":
+            monkeypatch.setattr(choosing, name, choosing._USUAL._replace(episodes=1))
+
+
+@pytest.fixture(autouse=True)
 def with_one_thread(request, monkeypatch):
-    if request.path.parent.name != "envs":
+    if "with_threads" not in request.fixturenames and request.path.parent.name != "envs":
         monkeypatch.setattr("ding_lite.engine.threads._MOST_THREADS", 1)
 
 
@@ -75,3 +102,27 @@ def with_reports():
 @pytest.fixture
 def with_compiling():
     pass
+
+
+@pytest.fixture
+def with_the_full_choice():
+    pass
+
+
+@pytest.fixture
+def with_threads(monkeypatch):
+    """Torch may use every core, as in a user's process."""
+    import torch
+
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    torch.set_num_threads(os.cpu_count())
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def warm_python():
+    from tests.warm_python import WarmPython
+
+    with closing(WarmPython()) as python:
+        yield python

@@ -34,8 +34,14 @@ def config(env="CartPole-v1", policy="dqn", steps=400, **sections):
         | dict(collector_env_num=4, evaluator_env_num=2, n_evaluator_episode=4, manager=dict(type="base")),
         policy=dict(type=policy, eval=dict(evaluator=dict(eval_freq=10**6)), **_SMALL.get(policy, {})),
     )
-    own = dict(env=sections.pop("env_keys", {}), policy=sections.pop("policy_keys", {}))
-    return merged(base, own | sections)
+    keys = dict(env=sections.pop("env_keys", {}), policy=sections.pop("policy_keys", {}))
+    return merged(base, keys | sections)
+
+
+def short_config(policy="dqn", steps=120, **sections):
+    """A few updates on a CartPole whose episodes last at most 12 steps, for tests in which the score plays no part."""
+    env_keys = dict(max_episode_steps=12, evaluator_env_num=4) | sections.pop("env_keys", {})
+    return config("CartPole-v1", policy, steps, env_keys=env_keys, **sections)
 
 
 def opened_task(cfg, stack=None, clock=None):

@@ -1,12 +1,11 @@
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from docs import make_options
-from tests.running import ENVIRON, ROOT
+from tests.running import ROOT
+from tests.warm_python import cold_python
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 PROGRAMS = {
@@ -26,13 +25,22 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def printed_by(name, python):
+    Path("program.py").write_text(PROGRAMS[name], "utf-8")
+    status = python("program.py").wait()
+    assert (status, Path("stderr.txt").read_text()) == (0, "")
+    return Path("stdout.txt").read_text()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_the_docs_programs_run_without_a_warning(name):
-    Path("program.py").write_text(PROGRAMS[name])
-    done = subprocess.run([sys.executable, "program.py"], capture_output=True, text=True, env=ENVIRON)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert name != "README.md:0" or done.stdout.endswith("[2]\n")
+def test_the_readmes_program_learns_in_a_new_python():
+    assert printed_by("README.md:0", cold_python).endswith("[2]\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "README.md:0"])
+def test_the_docs_programs_run_without_a_warning(name, warm_python):
+    printed_by(name, warm_python)

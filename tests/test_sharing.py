@@ -23,7 +23,7 @@ from ding_lite.envs import BaseEnvManager, SubprocessEnvManager
 from ding_lite.policy import create_policy
 from ding_lite.process.pickling import pickled
 from ding_lite.worker import Collector, Learner
-from tests.running import config
+from tests.running import config, short_config
 from tests.toy_envs import Counter
 
 
@@ -147,8 +147,8 @@ def test_a_rollout_costs_about_its_observations_and_their_successors():
 
 def test_a_nearly_empty_buffer_makes_a_small_file_and_resumes():
     keys = dict(priority=True, other=dict(replay_buffer=dict(replay_buffer_size=10**6, max_use=100)))
-    serial_pipeline(config(steps=200, policy_keys=keys))
-    serial_pipeline(config(policy_keys=keys), resume=True)
+    serial_pipeline(short_config(steps=200, policy_keys=keys))
+    serial_pipeline(short_config(steps=400, policy_keys=keys), resume=True)
     assert Path("run/ckpt/replay_buffer.npz").stat().st_size < 50_000
 
 

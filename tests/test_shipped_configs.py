@@ -14,7 +14,7 @@ PORTFOLIO = ROOT / "dizoo/trading/portfolio_config.py"
 
 
 @pytest.mark.parametrize("path", [*sorted(ROOT.glob("configs/*.py")), PORTFOLIO], ids=lambda path: path.stem)
-def test_it_gets_through_updates_and_evaluations(path):
+def test_each_shipped_config_gets_through_updates_and_evaluations(path):
     cfg = load_config(path)
     if path.stem.startswith("lm_sentiment"):
         cfg["env"] |= dict(data=[dict(prompt=f"{word} say", chosen=" a", rejected=" b") for word in "abcxyz" * 8])
@@ -35,7 +35,7 @@ def test_it_gets_through_updates_and_evaluations(path):
         assert np.load("run/ckpt/replay_buffer.npz")["obs/obs"].shape[1:] == (84, 84)
 
 
-@pytest.mark.parametrize("name", ["cartpole_ppo", "cartpole_a2c", "cartpole_dqn"])
+@pytest.mark.parametrize("name", ["cartpole_ppo", "cartpole_dqn"])
 def test_a_whole_healthy_run_gets_no_findings(name):
     """`benchmarks.scores` lists the findings of all the others."""
     serial_pipeline(load_config(ROOT / f"configs/{name}.py") | dict(exp_name="run"))

@@ -30,7 +30,7 @@ assert "onnxruntime" in sys.modules
 
 @needs_seccomp
 def test_a_default_run_opens_no_connection():
-    run = script(FORBID + DEFAULT_RUN, env=USERS_ENVIRON | {"OMP_NUM_THREADS": "1"})
+    run = script(FORBID + DEFAULT_RUN, env=USERS_ENVIRON)
     errors = run.communicate(timeout=300)[1]
     assert run.returncode == 0, errors
     assert result()["env_step"] >= 500 and Path("run/report.html").exists()

@@ -16,7 +16,7 @@ from ding_lite.utils.files import write_json
 from ding_lite.utils.printing import _powershell_command
 from tests.envs.managers import launched, play
 from tests.envs.test_faults import one_faulty
-from tests.running import WINDOWS, checkpoint, config, result
+from tests.running import WINDOWS, checkpoint, config, result, short_config
 
 
 @pytest.fixture
@@ -77,9 +77,9 @@ def test_a_checkpoint_that_stays_open_gives_a_warning_and_is_written_later(name,
 
 def test_the_final_checkpoint_is_kept_beside_one_that_stays_open(reading, monkeypatch):
     monkeypatch.setattr("ding_lite.utils.files._PATIENCE_SECONDS", 0.0)
-    first = serial_pipeline(config(steps=200))
+    first = serial_pipeline(short_config())
     with reading("run/ckpt/ckpt_last.pth.tar"), pytest.raises(TrainingError, match="another program") as caught:
-        serial_pipeline(config(), resume=True)
+        serial_pipeline(short_config(steps=160), resume=True)
     kept = str(caught.value).partition("The new version is ")[2].splitlines()[0].removesuffix(".")
     assert load_policy(kept).train_iter > load_policy("run/ckpt/ckpt_last.pth.tar").train_iter == first.train_iter
 

@@ -87,7 +87,7 @@ def test_a_hand_written_loop_learns(kind):
     assert TrainedPolicy(policy).predict([1, 1]) == [1]
 
 
-def test_their_modes_and_flags():
+def test_di_engines_modes_and_flags_work():
     config = saved(pair("ppo", collect=dict(n_sample=64), load_path="a/ckpt/ckpt_best.pth.tar"))
     assert (
         main(["-m", "serial_onpolicy", "-c", config, "--train-iter", "2e0", "--exp-name", "a", "--profile", "p"]) == 0

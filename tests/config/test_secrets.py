@@ -47,8 +47,8 @@ class Broker(Counter):
         return super().step(action)
 
 
-def broker(steps=200, **keys):
-    return config(Broker, steps=steps, env_keys=dict(api_key=KEY) | keys, policy_keys=dict(compile=False))
+def broker(steps=120, **keys):
+    return config(Broker, steps=steps, env_keys=dict(api_key=KEY) | keys)
 
 
 def files_with(secret):
@@ -207,7 +207,7 @@ def test_the_run_folder_is_stored_and_printed_whole(name):
 def test_a_run_does_not_resume_on_another_coin():
     serial_pipeline(broker(token="ETH-USDT"))
     with pytest.raises(CheckpointError, match=r"env\.token: 'ETH-USDT' in the checkpoint, 'BTC-USDT' now"):
-        serial_pipeline(broker(400, token="BTC-USDT"), resume=True)
+        serial_pipeline(broker(160, token="BTC-USDT"), resume=True)
 
 
 def test_no_shipped_config_has_anything_redacted():
@@ -252,14 +252,14 @@ def test_a_run_resumes_with_the_same_secret_or_a_new_one(key, stored_in_clear):
         saved["config"]["env"] |= dict(api_key=KEY, feed="amqp://me:old@first")
         torch.save(saved, "run/ckpt/ckpt_last.pth.tar")
     with pytest.raises(CheckpointError, match=r"env\.feed") as refusal:
-        serial_pipeline(broker(400, api_key=key, feed="amqp://me:new@second"), resume=True)
+        serial_pipeline(broker(160, api_key=key, feed="amqp://me:new@second"), resume=True)
     assert ":old@" not in str(refusal.value) and ":new@" not in str(refusal.value)
-    serial_pipeline(broker(400, api_key=key, feed="amqp://me:new@first"), resume=True)
-    assert result()["env_step"] == 400 and files_with(KEY) == []
+    serial_pipeline(broker(160, api_key=key, feed="amqp://me:new@first"), resume=True)
+    assert result()["env_step"] == 160 and files_with(KEY) == []
 
 
 def test_a_checkpoint_does_not_build_an_env_without_its_secret():
-    cfg = config(steps=120, env_keys=dict(render_mode="https://me:hunter@screen"), policy_keys=dict(compile=False))
+    cfg = config(steps=120, env_keys=dict(render_mode="https://me:hunter@screen"))
     serial_pipeline(cfg)
     with pytest.raises(ConfigError, match=r"env\.render_mode"):
         evaluate(load_path="run")

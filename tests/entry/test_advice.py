@@ -81,6 +81,6 @@ def test_a_key_may_have_the_name_of_a_method(name):
             return BaseEnvTimestep(self.draw(), self.cfg[name], True, {})
 
     for maker, score in (Reading, 3), (lambda **given: Pay(rate=given[name]), 12):
-        cfg = config(maker, "ppo", 8, env_keys={name: 3.0}, policy_keys=dict(compile=False))
+        cfg = config(maker, "ppo", 8, env_keys={name: 3.0})
         policy = serial_pipeline(cfg | dict(evaluation=dict(baselines=dict(one=lambda obs: 1))))
         assert metrics(policy.run_dir)[-1]["eval/baseline/one"] == score

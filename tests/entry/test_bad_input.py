@@ -12,7 +12,7 @@ from ding_lite import load_policy, serial_pipeline
 from ding_lite.config.assignments import with_assignment
 from ding_lite.entry import eval
 from ding_lite.utils import CheckpointError, ConfigError, resources
-from tests.running import CLI, ENVIRON, checkpoint, config
+from tests.running import CLI, ENVIRON, checkpoint, config, short_config
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_memory_that_runs_out_all_the_same_is_explained():
             return torch.empty(10**15) if self.training else super().forward(x)
 
     with pytest.raises(ConfigError, match="The memory ran out"):
-        serial_pipeline(config(), model=Greedy(4, 2))
+        serial_pipeline(short_config(), model=Greedy(4, 2))
 
 
 def places(value, path=()):
@@ -58,8 +58,9 @@ def places(value, path=()):
 
 def test_a_checkpoint_with_any_field_malformed_is_used_or_refused_but_never_crashes():
     serial_pipeline(
-        config(
-            steps=120, env_keys=dict(n_evaluator_episode=1), policy_keys=dict(model=dict(encoder_hidden_size_list=[2]))
+        short_config(
+            env_keys=dict(n_evaluator_episode=1, evaluator_env_num=1),
+            policy_keys=dict(model=dict(encoder_hidden_size_list=[2])),
         )
     )
     refused = set()
@@ -78,15 +79,15 @@ def test_a_checkpoint_with_any_field_malformed_is_used_or_refused_but_never_cras
 
 
 def test_a_malformed_field_is_named():
-    serial_pipeline(config(steps=8))
+    serial_pipeline(short_config(steps=8))
     torch.save(checkpoint() | {"clock": checkpoint()["clock"] | {"env_step": "8"}}, "run/ckpt/ckpt_last.pth.tar")
     with pytest.raises(CheckpointError, match=r"its clock\.env_step is '8'.*--load-path"):
-        serial_pipeline(config(), resume=True)
+        serial_pipeline(short_config(), resume=True)
 
 
 @pytest.mark.parametrize("arguments", [["-m", "list"], pytest.param(["-c", "c.json"], marks=pytest.mark.slow)])
 def test_a_closed_pipe_is_no_error(arguments):
-    Path("c.json").write_text(json.dumps(config(steps=8, log_level="info")))
+    Path("c.json").write_text(json.dumps(short_config(steps=8, log_level="info")))
     reader, writer = os.pipe()
     os.close(reader)
     done = subprocess.run([*CLI, *arguments], stdout=writer, stderr=subprocess.PIPE, env=ENVIRON, text=True)

@@ -6,7 +6,7 @@ import pytest
 
 from ding_lite.cli.main import main
 from ding_lite.experiment.comparison import bootstrap_interval, interquartile_mean
-from tests.running import CLI, ENVIRON, checkpoint, config, result
+from tests.running import CLI, ENVIRON, checkpoint, config, result, short_config
 
 USER_ENV = """
 import numpy as np
@@ -22,8 +22,8 @@ class Mine(BaseEnv):
 """
 
 
-def write_config(**keys):
-    Path("c.py").write_text(f"main_config = {config(**keys)}")
+def write_config(cfg=None):
+    Path("c.py").write_text(f"main_config = {cfg or short_config()}")
     return ["-c", "c.py"]
 
 
@@ -67,12 +67,12 @@ def test_a_config_finds_the_env_beside_it_and_its_fault_exits_with_1():
 
 def test_check_env_mode_and_an_env_defined_in_the_config_itself(capsys):
     Path("c.py").write_text(
-        f"{USER_ENV}\nmain_config = {config()}\nmain_config['env'].update(type=Mine, env_id=None, reward=1)"
+        f"{USER_ENV}\nmain_config = {config(steps=120)}\nmain_config['env'].update(type=Mine, env_id=None, reward=1)"
     )
     assert main(["-m", "check_env", "-c", "c.py", "--set", "env.reward=text"]) == 1
     assert "Mine has 1 problem:" in capsys.readouterr().err
     assert main(["-m", "check_env", "-c", "c.py"]) == 0
-    assert main(["-c", "c.py", "--set", "env.manager.type=subprocess"]) == 0
+    assert main(["-c", "c.py", "--set", "env.manager=dict(type=subprocess, num_workers=1)"]) == 0
     assert main(["-m", "eval", "--load-path", "run"]) == 2
     assert "Give the config with -c" in capsys.readouterr().err
 
@@ -89,7 +89,7 @@ def test_e_and_p_pick_the_tuned_config_and_flags_win(capsys):
 
 @pytest.mark.slow
 def test_eval_mode_gives_exactly_the_logged_score(capsys):
-    keys = write_config(env="Pendulum-v1", policy="ppo", policy_keys=dict(eval=dict(evaluator=dict(eval_freq=4))))
+    keys = write_config(config("Pendulum-v1", "ppo", policy_keys=dict(eval=dict(evaluator=dict(eval_freq=4)))))
     assert main([*keys, "-s", "3"]) == 0
     for extra in ([], keys, [*keys, "--set", "env.manager.type=subprocess"], ["-s", "4"]):
         assert main(["-m", "eval", "--quiet", "--load-path", "run/ckpt/ckpt_best.pth.tar", *extra]) == 0
@@ -103,7 +103,7 @@ def test_eval_mode_gives_exactly_the_logged_score(capsys):
 def test_replay_path_records_each_episode():
     import imageio.v2 as imageio
 
-    assert main(write_config()) == 0
+    assert main(write_config(config())) == 0
     assert main(["-m", "eval", "--load-path", "run", "--replay-path", "videos"]) == 0
     frames = [imageio.get_reader(path).count_frames() for path in Path("videos").glob("*.mp4")]
     assert (len(frames), np.mean(frames)) == (result()["policy"]["episodes"], result()["policy"]["score"])
@@ -113,8 +113,8 @@ def test_replay_path_records_each_episode():
 def test_several_seeds_get_a_folder_each_a_comparison_and_one_resume(capsys):
     keys = [*write_config(), "--exp-name", "<b>"]
     assert main([*keys, "-s", "0", "-s", "1"]) == 0
-    assert main([*keys, "-s", "0", "-s", "1", "-s", "2", "--resume", "--env-step", "500"]) == 0
-    assert [result(f"<b>/seed{seed}")["env_step"] for seed in range(3)] == [500] * 3
+    assert main([*keys, "-s", "0", "-s", "1", "-s", "2", "--resume", "--env-step", "160"]) == 0
+    assert [result(f"<b>/seed{seed}")["env_step"] for seed in range(3)] == [160] * 3
     assert main(["-m", "compare", "<b>", "<b>/seed0", "-o", "both.html"]) == 0
     assert "needs 2 runs" in capsys.readouterr().out and "<b>" not in Path("both.html").read_text()
 
@@ -133,19 +133,19 @@ def test_the_interval_over_runs_holds_the_truth_about_19_times_in_20(runs):
 
 
 def test_a_folder_of_seeds_is_not_resumed_as_one_run(capsys):
-    assert main([*write_config(steps=120), "-s", "0", "-s", "3"]) == 0
+    assert main([*write_config(), "-s", "0", "-s", "3"]) == 0
     assert main(["-c", "c.py", "--resume"]) == 2
     assert "-s 0 -s 3 --resume" in capsys.readouterr().err and not Path("run/ckpt").exists()
 
 
 def test_weights_are_not_poured_into_a_network_that_would_act_differently(capsys):
-    assert main(write_config(steps=120)) == 0
+    assert main(write_config()) == 0
     assert main(["-c", "c.py", "--load-path", "run", "--set", "policy.model.activation=tanh"]) == 2
     assert "policy.model.activation: 'relu' in the checkpoint, 'tanh' now" in capsys.readouterr().err
 
 
 def test_eval_mentions_a_newer_run_and_needs_the_config_where_its_copy_is_inexact(capsys):
-    assert main(write_config(steps=120)) == main(["-c", "c.py"]) == main(["-m", "eval", "--load-path", "run"]) == 0
+    assert main(write_config()) == main(["-c", "c.py"]) == main(["-m", "eval", "--load-path", "run"]) == 0
     assert "A newer run of that name" in capsys.readouterr().err
     assert main(["-c", "c.py", "--exp-name", "odd", "--set", "env.sutton_barto_reward=(0,)"]) == 0
     assert main(["-m", "eval", "--load-path", "odd"]) == 2

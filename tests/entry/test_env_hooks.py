@@ -132,7 +132,7 @@ def test_further_runs_start_from_the_untrained_network_and_end_before_after_run(
             ended.append(run_dir.name)
 
     ended = []
-    serial_pipeline(config(Studied, steps=200), encoder=nn.Linear(3, 4))
+    serial_pipeline(config(Studied, steps=120), encoder=nn.Linear(3, 4))
     first, second = (checkpoint(run)["policy"]["q.encoder.model.weight"] for run in ("run", "run/same"))
     assert ended == ["same", "run"] and (first == second).all() and result("run/same")["train_iter"] > 0
     Studied.further_runs = classmethod(lambda cls, cfg: {"again": {}})

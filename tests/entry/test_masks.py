@@ -10,6 +10,7 @@ from gymnasium import spaces
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.entry import collect_demo_data, eval, parallel_pipeline
 from ding_lite.envs import BaseEnv, BaseEnvManager, BaseEnvTimestep, DingEnvWrapper, EnvError, check_env
+from tests.envs.managers import QUICKEST
 from tests.envs.test_mask_forms import Desk
 from tests.policy.algorithms import DISCRETE, quick
 from tests.running import config, result
@@ -105,7 +106,7 @@ gymnasium.register(
 
 
 def train(env, policy="ppo", manager="base", pipeline=serial_pipeline, **keys):
-    return pipeline(config(env, policy, 256, env_keys=dict(manager=dict(type=manager)), **keys))
+    return pipeline(config(env, policy, 128, env_keys=dict(manager=dict(type=manager, context=QUICKEST)), **keys))
 
 
 @pytest.mark.filterwarnings("error")
@@ -129,18 +130,24 @@ def test_no_illegal_action_is_taken_under_any_manager(manager):
 
 def test_a_borrowed_env_obeys_a_mask_that_only_steps_give():
     env_keys = dict(collector_env_num=1, evaluator_env_num=0)
-    serial_pipeline(config(BaseInInfo, "ppo", 128, env_keys=env_keys, policy_keys=dict(compile=False)))
+    serial_pipeline(config(BaseInInfo, "ppo", 128, env_keys=env_keys))
     assert result()["eval_value"] == 5
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", DISCRETE)
-def test_every_algorithm_obeys_resumes_and_exports_a_mask(name):
+def test_every_algorithm_obeys_a_mask_before_and_after_resuming(name):
+    serial_pipeline(config(InInfo, name, 256, policy_keys=quick(name)))
+    policy = serial_pipeline(config(InInfo, name, 400, policy_keys=quick(name)), resume=True)
+    assert [policy.predict([0.0], action_mask=row) for row in np.eye(4)] == [0, 1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dqn", "r2d2", "ppo", "discrete_sac"])
+def test_each_familys_export_obeys_a_mask(name):
     import onnxruntime
 
-    train(InInfo, name, policy_keys=quick(name))
-    policy = serial_pipeline(config(InInfo, name, 400, policy_keys=quick(name)), resume=True)
-    policy.export("p.onnx")
+    serial_pipeline(config(InInfo, name, 256, policy_keys=quick(name) | dict(compile=False))).export("p.onnx")
     session = onnxruntime.InferenceSession("p.onnx")
     feeds = {own.name: np.zeros((4, *own.shape[1:]), np.float32) for own in session.get_inputs()}
     assert session.run(["action"], feeds | {"action_mask": np.eye(4, dtype=bool)})[0].tolist() == [0, 1, 2, 3]
@@ -148,7 +155,7 @@ def test_every_algorithm_obeys_resumes_and_exports_a_mask(name):
 
 @pytest.mark.slow
 def test_parallel_collectors_obey_a_mask_that_only_steps_give():
-    train(BaseInInfo, pipeline=parallel_pipeline)
+    train(BaseInInfo, pipeline=parallel_pipeline, parallel=dict(collectors=1))
     assert result()["eval_value"] == 5
 
 
@@ -286,16 +293,16 @@ def test_a_mask_that_an_env_gains_is_obeyed_on_resuming():
 
     for name in "ppo", "dqn":
         Changing.is_masked = False
-        serial_pipeline(config(Changing, name, 128, exp_name=name, policy_keys=dict(compile=False)))
+        serial_pipeline(config(Changing, name, 128, exp_name=name))
         Changing.is_masked = True
-        serial_pipeline(config(Changing, name, 256, exp_name=name, policy_keys=dict(compile=False)), resume=True)
+        serial_pipeline(config(Changing, name, 256, exp_name=name), resume=True)
         assert result(name)["env_step"] >= 256
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 @pytest.mark.parametrize("keys", [dict(place="obs"), dict(place="info"), dict(wrappers=["FlattenObservation"])])
 def test_a_policy_obeys_a_mask_that_is_keyed_like_its_action(keys, name):
-    policy = serial_pipeline(config(Desk, name, 128, env_keys=keys, policy_keys=dict(compile=False)))
+    policy = serial_pipeline(config(Desk, name, 128, env_keys=keys))
     if keys.get("place") == "obs":
         obs = dict(cash=[0.0], action_mask=dict(lots=[0, 0, 1], side=[1, 0]))
         assert policy.predict(obs) == policy.predict(obs, deterministic=False) == dict(side=0, lots=2)

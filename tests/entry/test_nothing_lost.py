@@ -14,7 +14,7 @@ from ding_lite.cli.main import main
 from ding_lite.entry import report
 from ding_lite.utils import CheckpointError, ConfigError, TrainingError
 from dizoo.trading.env import TradingEnv
-from tests.running import ROOT, checkpoint, config, metrics, result, same, words_of
+from tests.running import ROOT, checkpoint, config, metrics, result, same, short_config, words_of
 from tests.toy_envs import Counter
 from tests.trading.series import frame, walk
 
@@ -40,10 +40,10 @@ def test_a_buffer_that_cannot_be_written_costs_neither_the_weights_nor_the_run(c
 
     with monkeypatch.context() as patch:
         patch.setattr(np, "savez", full)
-        serial_pipeline(config(steps=200))
-    assert checkpoint()["clock"]["env_step"] == 200 and "The weights are saved" in capsys.readouterr().err
-    serial_pipeline(config(), resume=True)
-    assert result()["env_step"] == 400
+        serial_pipeline(short_config())
+    assert checkpoint()["clock"]["env_step"] == 120 and "The weights are saved" in capsys.readouterr().err
+    serial_pipeline(short_config(steps=160), resume=True)
+    assert result()["env_step"] == 160
 
 
 @pytest.mark.parametrize("gone", ["ckpt/ckpt_last.pth.tar", "ckpt"])
@@ -73,21 +73,21 @@ def test_blank_and_foreign_lines_cost_no_metrics_and_are_kept(with_reports):
             with open(run.run_dir / "metrics.jsonl", "a") as file:
                 file.write('{"mine": 1}\n')
 
-    serial_pipeline(config(steps=200))
+    serial_pipeline(short_config())
     ours, foreign = Path("run/metrics.jsonl").read_text().splitlines(), ["", "# a note", "[1]", '{"env_step": "x"}']
     Path("run/metrics.jsonl").write_text("\n".join([*foreign, *ours]))  # as an editor saves it, with no last newline
-    serial_pipeline(config(), resume=True, callbacks=[Notes()])
+    serial_pipeline(short_config(steps=160), resume=True, callbacks=[Notes()])
     lines = Path("run/metrics.jsonl").read_text().splitlines()
     assert lines[: len(foreign + ours)] == foreign + ours and lines[-1] == '{"mine": 1}'
-    assert json.loads(lines[-2])["env_step"] == 400 and "last evaluation" in Path("run/report.html").read_text()
+    assert json.loads(lines[-2])["env_step"] == 160 and "last evaluation" in Path("run/report.html").read_text()
 
 
-@pytest.mark.parametrize("steps", [200, 400])
+@pytest.mark.parametrize("steps", [120, 160])
 @pytest.mark.parametrize("spoil", [lambda path: path.write_bytes(b"PK"), Path.unlink])
 def test_a_run_resumes_without_its_best_checkpoint_and_gets_a_new_one(spoil, steps):
-    serial_pipeline(config(steps=200))
+    serial_pipeline(config(Counter, steps=120))
     spoil(Path("run/ckpt/ckpt_best.pth.tar"))
-    serial_pipeline(config(steps=steps), resume=True)
+    serial_pipeline(config(Counter, steps=steps), resume=True)
     assert result()["best_eval_value"] == checkpoint(name="best")["history"]["eval_value"] >= result()["eval_value"]
     assert Path("run/ckpt/ckpt_best.pth.tar.damaged").exists() == (spoil is not Path.unlink)
 
@@ -110,12 +110,12 @@ def interrupt_the_report(monkeypatch, of="run"):
 
 
 def test_a_signal_in_the_report_leaves_it_and_a_command_for_that_very_run(capsys, monkeypatch, with_reports):
-    Path("c.json").write_text(json.dumps(config(steps=8)))
+    Path("c.json").write_text(json.dumps(short_config(steps=8)))
     interrupt_the_report(monkeypatch)
     assert main(["-c", "c.json"]) == 130 and Path("run/report.html").exists()
     command = printed_command(capsys)
     monkeypatch.setattr(report, "write_report", lambda *arguments: None)
-    sibling = serial_pipeline(config(steps=8)).run_dir
+    sibling = serial_pipeline(short_config(steps=8)).run_dir
     assert main([*command, "--env-step", "16"]) == 0
     assert (result()["env_step"], result(sibling)["env_step"]) == (16, 8)
 
@@ -145,14 +145,16 @@ def test_a_full_disk_after_training_is_explained(capsys):
 @pytest.mark.parametrize("name", ["bc", pytest.param("cql", marks=pytest.mark.slow)])
 def test_an_offline_run_resumes_exactly_wherever_it_is_interrupted(name):
     keys = DATA | dict(learn=dict(lr_scheduler=dict(epoch_num=4)), eval=dict(evaluator=dict(eval_freq=50)))
-    cfg = config(policy=name, steps=None, max_train_iter=160, log_level="error", policy_keys=keys)
+    keys["model"] = dict(actor_head_hidden_size=16)
+    env_keys = dict(max_episode_steps=40, evaluator_env_num=4)
+    cfg = config(policy=name, steps=None, max_train_iter=160, log_level="error", env_keys=env_keys, policy_keys=keys)
     serial_pipeline(cfg | dict(exp_name="whole"))
     for count, stop in enumerate([7, 50, 73]):
         with pytest.raises(KeyboardInterrupt):
             serial_pipeline(cfg, callbacks=[InterruptAt(stop)], resume=bool(count))
     serial_pipeline(cfg, resume=True)
-    for own in "last", "best":
-        assert same(checkpoint(name=own)["policy"], checkpoint("whole", own)["policy"])
+    for kept in "last", "best":
+        assert same(checkpoint(name=kept)["policy"], checkpoint("whole", kept)["policy"])
     scores = [
         [(line["train_iter"], line["eval/return_mean"]) for line in metrics(run) if "eval/return_mean" in line]
         for run in ("run", "whole")
@@ -161,7 +163,7 @@ def test_an_offline_run_resumes_exactly_wherever_it_is_interrupted(name):
 
 
 def test_export_and_compare_replace_no_file_unasked(capsys):
-    serial_pipeline(config(steps=120))
+    serial_pipeline(short_config(steps=120))
     for name in "mine.onnx", "mine.html":
         Path(name).write_text("mine")
     assert (
@@ -176,7 +178,7 @@ def test_export_and_compare_replace_no_file_unasked(capsys):
 
 @pytest.mark.slow
 def test_export_and_compare_replace_a_file_when_asked():
-    serial_pipeline(config(steps=120))
+    serial_pipeline(short_config(steps=120))
     for name in "mine.onnx", "mine.html":
         Path(name).write_text("mine")
     assert main(["-m", "export", "--load-path", "run", "-o", "mine.onnx", "--overwrite"]) == 0

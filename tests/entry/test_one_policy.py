@@ -17,6 +17,7 @@ from ding_lite.entry import parallel_pipeline
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from tests.running import ROOT, checkpoint, config, metrics, result
 
+pytestmark = pytest.mark.usefixtures("with_the_full_choice")
 BEST, LAST = "ckpt/ckpt_best.pth.tar", "ckpt/ckpt_last.pth.tar"
 
 
@@ -94,7 +95,9 @@ def test_a_parallel_run_chooses_as_well():
     waits = Waits({})
     waits.has_scored_a_3 = False
     options = dict(compile=False, collect=dict(n_sample=8), eval=dict(evaluator=dict(eval_freq=1)))
-    policy = parallel_pipeline(config(Dial, "a2c", 10**6, policy_keys=options), callbacks=[waits])
+    policy = parallel_pipeline(
+        config(Dial, "a2c", 10**6, policy_keys=options, parallel=dict(collectors=1)), callbacks=[waits]
+    )
     assert result()["policy"]["checkpoint"] == BEST and policy.predict([1.0]) == 3 and result()["eval_value"] < 1
     assert result()["policy"]["metrics"]["eval/episode_info/wear"] == 9
 
@@ -192,7 +195,12 @@ def test_a_best_that_is_ahead_but_not_clearly_plays_more_episodes():
 
     chosen = []
     for seed in range(8):
-        policy, _ = run_with([3, 0], exp_name=f"r{seed}", seed=seed, env_keys=dict(type=Rare, n_evaluator_episode=10))
+        policy, _ = run_with(
+            [3, 0],
+            exp_name=f"r{seed}",
+            seed=seed,
+            env_keys=dict(type=Rare, n_evaluator_episode=10, evaluator_env_num=10),
+        )
         chosen.append(policy.predict([1.0]))
     assert chosen.count(3) >= 6  # of 8; ten episodes alone would find about 2
 

@@ -2,7 +2,6 @@ import os
 import re
 import shlex
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -15,7 +14,17 @@ from ding_lite.cli.main import main
 from ding_lite.envs import EnvError
 from ding_lite.experiment.run_folder import RunFolder
 from ding_lite.utils import CheckpointError, ConfigError, TrainingError
-from tests.running import CLI, ENVIRON, WINDOWS, checkpoint, config, metrics, result, same, script, wait_until
+from tests.envs.managers import QUICKEST
+from tests.running import (
+    WINDOWS,
+    checkpoint,
+    config,
+    metrics,
+    result,
+    same,
+    short_config,
+    wait_until,
+)
 from tests.toy_envs import Counter
 
 PRIORITISED = dict(priority=True, priority_IS_weight=True, learn=dict(lr_scheduler=dict(epoch_num=100)))
@@ -33,9 +42,9 @@ def buffer(run="run"):
 
 
 def test_resuming_a_finished_run_restores_and_rewrites_exactly_the_same_state():
-    serial_pipeline(config(policy_keys=PRIORITISED), seed=3)
+    serial_pipeline(short_config(steps=400, policy_keys=PRIORITISED), seed=3)
     before, arrays, lines = checkpoint(), buffer(), metrics()
-    serial_pipeline(config(policy_keys=PRIORITISED), resume=True)
+    serial_pipeline(short_config(steps=400, policy_keys=PRIORITISED), resume=True)
     after = checkpoint()
     before["history"].pop("totals"), after["history"].pop("totals")
     assert same(before, after) and same(arrays, buffer()) and metrics() == lines
@@ -53,7 +62,7 @@ class Tape(Counter):
 @pytest.mark.parametrize(
     ("policy", "keys", "steps"), [("dqn", PRIORITISED | dict(random_collect_size=96), 256), ("ppo", {}, 256)]
 )
-def test_a_stopped_and_resumed_run_equals_one_that_never_stopped(policy, keys, steps):
+def test_a_stopped_and_resumed_run_equals_one_that_never_stopped(policy, keys, steps, with_compiling):
     serial_pipeline(config(Tape, policy, 2 * steps, exp_name="whole", policy_keys=keys))
     serial_pipeline(config(Tape, policy, steps, policy_keys=keys))
     serial_pipeline(config(Tape, policy, 2 * steps, policy_keys=keys), resume=True)
@@ -70,26 +79,26 @@ def test_the_best_checkpoint_is_not_replaced_by_a_worse_one_after_resuming():
             return super().step(action)._replace(reward=0 if Path("run/result.json").exists() or worse else 1)
 
     worse = False
-    serial_pipeline(config(Declining))
+    serial_pipeline(config(Declining, steps=120))
     best, worse = Path("run/ckpt/ckpt_best.pth.tar").read_bytes(), True
-    serial_pipeline(config(Declining, steps=600), resume=True)
+    serial_pipeline(config(Declining, steps=160), resume=True)
     assert Path("run/ckpt/ckpt_best.pth.tar").read_bytes() == best
     assert (result()["eval_value"], result()["best_eval_value"]) == (0, 5)
 
 
 def test_resume_continues_the_newest_sibling_and_says_which(capsys):
-    serial_pipeline(config(steps=200))
-    newest = serial_pipeline(config(steps=200)).run_dir
-    assert serial_pipeline(config(log_level="info"), resume=True).run_dir == newest
-    assert f"Resuming {newest} from 200" in capsys.readouterr().out and result()["env_step"] == 200
+    serial_pipeline(short_config())
+    newest = serial_pipeline(short_config()).run_dir
+    assert serial_pipeline(short_config(steps=160, log_level="info"), resume=True).run_dir == newest
+    assert f"Resuming {newest} from 120" in capsys.readouterr().out and result()["env_step"] == 120
 
 
 def test_a_config_that_no_longer_fits_is_refused_with_its_keys():
     with pytest.raises(CheckpointError, match="no run to resume"):
-        serial_pipeline(config(), resume=True)
-    serial_pipeline(config(steps=200))
+        serial_pipeline(short_config(), resume=True)
+    serial_pipeline(short_config())
     with pytest.raises(CheckpointError) as caught:
-        serial_pipeline(config(policy_keys=dict(nstep=9), env_keys=dict(stop_value=5)), seed=4, resume=True)
+        serial_pipeline(short_config(policy_keys=dict(nstep=9), env_keys=dict(stop_value=5)), seed=4, resume=True)
     assert re.findall(r"^  (\S+): (.*) in the checkpoint, (.*) now", str(caught.value), re.M) == [
         ("seed", "0", "4"),
         ("policy.nstep", "3", "9"),
@@ -97,9 +106,9 @@ def test_a_config_that_no_longer_fits_is_refused_with_its_keys():
 
 
 def test_two_runs_cannot_write_to_one_folder():
-    serial_pipeline(config(steps=200))
+    serial_pipeline(short_config())
     with RunFolder(Path("run")), pytest.raises(ConfigError, match="Another run is writing"):
-        serial_pipeline(config(), resume=True)
+        serial_pipeline(short_config(), resume=True)
 
 
 def test_a_failing_env_leaves_its_last_good_state_and_the_way_to_resume(capsys):
@@ -160,22 +169,17 @@ def test_a_signal_in_mid_update_waits_for_the_update():
 
     handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
-        serial_pipeline(config(), model=Signalling(4, 2))
+        serial_pipeline(short_config(), model=Signalling(4, 2))
     assert checkpoint()["clock"]["train_iter"] == checkpoint()["policy"]["optimiser._extra_state"]["steps"] == 1
     assert signal.getsignal(signal.SIGINT) is handler
 
 
-def start_cli(*arguments):
-    Path("my config.py").write_text(f"main_config = {config(steps=10**6)}")
-    command = [
-        *CLI,
-        "-c",
-        "my config.py",
-        "--set",
-        "policy.learn.learner.hook.save_ckpt_after_seconds=0.02",
-        *arguments,
-    ]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=ENVIRON, start_new_session=True)
+def start_cli(python, cfg, *arguments):
+    """A run that saves and evaluates often."""
+    Path("my config.py").write_text(f"main_config = {cfg}")
+    saving = ["--set", "policy.learn.learner.hook.save_ckpt_after_seconds=0.02"]
+    evaluating = ["--set", "policy.eval.evaluator.eval_freq=20"]
+    return python("-m", "ding_lite.entry", "-c", "my config.py", *saving, *evaluating, *arguments)
 
 
 def logged_steps():
@@ -189,12 +193,14 @@ def logged_steps():
 
 @pytest.mark.posix
 @pytest.mark.parametrize("name", ["SIGINT", *(pytest.param(x, marks=pytest.mark.slow) for x in ("SIGTERM", "SIGHUP"))])
-def test_a_signal_leaves_a_checkpoint_and_prints_a_command_that_resumes(name):
-    run = start_cli("-s", "5", "--set", "env.manager.type=subprocess")
+def test_a_signal_leaves_a_checkpoint_and_prints_a_command_that_resumes(name, warm_python):
+    manager = dict(type="subprocess", num_workers=1, context=QUICKEST)
+    run = start_cli(warm_python, short_config(steps=10**6, env_keys=dict(manager=manager)), "-s", "5")
     wait_until(lambda: logged_steps() > 0)
     os.killpg(run.pid, getattr(signal, name))
-    errors = run.communicate(timeout=60)[1]
-    assert run.returncode == 130 and "Traceback" not in errors
+    assert run.wait(timeout=60) == 130
+    errors = Path("stderr.txt").read_text()
+    assert "Traceback" not in errors
     stopped_at = checkpoint()["clock"]["env_step"]
     assert stopped_at == metrics()[-1]["env_step"]
     assert main([*shlex.split(errors.splitlines()[-1])[3:], "--env-step", str(stopped_at + 160)]) == 0
@@ -206,20 +212,24 @@ def test_a_signal_leaves_a_checkpoint_and_prints_a_command_that_resumes(name):
 
 
 @pytest.mark.slow
-def test_a_run_killed_at_20_random_moments_resumes_from_a_whole_checkpoint_each_time():
+def test_a_run_killed_at_20_random_moments_resumes_from_a_whole_checkpoint_each_time(warm_python):
     rng, last, reached, best = np.random.default_rng(0), Path("run/ckpt/ckpt_last.pth.tar"), 0, -np.inf
     for kill in range(20):
         written = last.stat().st_mtime_ns if kill else 0
-        run = start_cli("--set", "policy.eval.evaluator.eval_freq=20", *["--resume"] * bool(kill))
+        flags = ["--resume"] if kill else []
+        run = start_cli(warm_python, config(steps=10**6, env_keys=dict(max_episode_steps=50)), *flags)
         wait_until(lambda: run.poll() is not None or (last.exists() and last.stat().st_mtime_ns > written))  # noqa: B023
         time.sleep(rng.uniform(0, 0.5))
         run.kill()
-        assert run.communicate()[1] == "" and run.returncode == (1 if WINDOWS else -signal.SIGKILL)
-        assert load_policy(last).predict(np.zeros(4)) in (0, 1)
+        assert run.wait() == (1 if WINDOWS else -signal.SIGKILL) and Path("stderr.txt").read_text() == ""
+        saved, loaded = checkpoint(), load_policy(last)
+        assert loaded.train_iter == saved["policy"]["optimiser._extra_state"]["steps"], "the parts are of one moment"
+        for name, weight in loaded._policy.named_parameters():
+            assert weight.isfinite().all() and torch.equal(weight, saved["policy"][name]), name
         has_a_best = best > -np.inf or Path("run/ckpt/ckpt_best.pth.tar").exists()  # only trained weights are one
         score = checkpoint(name="best")["history"]["eval_value"] if has_a_best else -np.inf
-        assert checkpoint()["clock"]["env_step"] >= reached and score >= best
-        reached, best = checkpoint()["clock"]["env_step"], score
+        assert saved["clock"]["env_step"] >= reached and score >= best
+        reached, best = saved["clock"]["env_step"], score
     assert main(["-c", "my config.py", "--resume", "--env-step", str(reached + 500)]) == 0
     assert reached > 2000 and result()["best_eval_value"] >= best
     assert_in_order(metrics())
@@ -227,16 +237,17 @@ def test_a_run_killed_at_20_random_moments_resumes_from_a_whole_checkpoint_each_
 
 @pytest.mark.slow
 @pytest.mark.posix
-def test_a_full_disk_leaves_the_previous_checkpoint_whole():
-    serial_pipeline(config(steps=200))
+def test_a_full_disk_leaves_the_previous_checkpoint_whole(warm_python):
+    serial_pipeline(short_config())
     before = {path.name: path.read_bytes() for path in Path("run/ckpt").glob("ckpt_*")}
-    program = script(f"""
+    Path("program.py").write_text(f"""
 import resource
 from ding_lite import serial_pipeline
 resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))  # writes fail part of the way in, as on a full disk
-serial_pipeline({config()}, resume=True)
+serial_pipeline({short_config(steps=160)}, resume=True)
 """)
-    assert "The previous version is whole" in program.communicate(timeout=60)[1].splitlines()[-1]
+    assert warm_python("program.py").wait(timeout=60) == 1
+    assert "The previous version is whole" in Path("stderr.txt").read_text().splitlines()[-1]
     assert {path.name: path.read_bytes() for path in Path("run/ckpt").glob("*ckpt_*")} == before
 
 
@@ -246,7 +257,7 @@ class Payload:
 
 
 def test_a_bad_checkpoint_is_explained_and_never_runs_code():
-    serial_pipeline(config(steps=200))
+    serial_pipeline(short_config())
     good, bad = Path("run/ckpt/ckpt_last.pth.tar").read_bytes(), Path("bad.pth.tar")
     middle = len(good) // 2
     for make, words in [
@@ -263,7 +274,7 @@ def test_a_bad_checkpoint_is_explained_and_never_runs_code():
     assert not Path("code ran").exists()
     Path("run/ckpt/replay_buffer.npz").write_bytes(b"PK")
     with pytest.raises(CheckpointError, match=r"replay_buffer\.npz is damaged"):
-        serial_pipeline(config(), resume=True)
+        serial_pipeline(short_config(), resume=True)
 
 
 def test_load_path_starts_a_new_run_from_the_weights():
@@ -271,7 +282,7 @@ def test_load_path_starts_a_new_run_from_the_weights():
         def after_evaluation(self, run, metrics):
             run.stop()
 
-    serial_pipeline(config())
+    serial_pipeline(config(steps=120))
     keys = dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run="run/ckpt/ckpt_last.pth.tar"))))
     serial_pipeline(config(exp_name="next", policy_keys=keys), callbacks=[Stop()])
     assert (result("next")["env_step"], result("next")["eval_value"]) == (0, result()["eval_value"])

@@ -15,7 +15,7 @@ from ding_lite.entry import serial_pipeline_onpolicy
 from ding_lite.envs import EnvError
 from ding_lite.experiment import ReportSection
 from tests.envs.managers import QUICKEST
-from tests.running import checkpoint, config, metrics, result, same
+from tests.running import checkpoint, config, metrics, result, same, short_config
 from tests.toy_envs import Aim, Counter, Guess
 
 both = pytest.mark.parametrize("policy", ["dqn", "ppo"])
@@ -26,7 +26,7 @@ def timeless(lines):
 
 
 def test_a_run_writes_its_folder_and_leaves_the_config_alone(with_reports):
-    cfg = config()
+    cfg = short_config()
     before = copy.deepcopy(cfg)
     policy = serial_pipeline(cfg)
     assert cfg == before and policy.run_dir == Path("run").resolve() and serial_pipeline_onpolicy is serial_pipeline
@@ -36,20 +36,22 @@ def test_a_run_writes_its_folder_and_leaves_the_config_alone(with_reports):
     written = json.loads(Path("run/config.json").read_text())
     assert written["policy"]["learn"]["batch_size"] == 64 and written["versions"]["torch"] == version("torch")
     assert all({"env_step", "train_iter", "wall_seconds"} <= line.keys() for line in metrics())
-    assert result()["eval_value"] == metrics()[-1]["eval/return_mean"] and result()["env_step"] == 400
+    assert result()["eval_value"] == metrics()[-1]["eval/return_mean"] and result()["env_step"] == 120
     assert checkpoint(name="best")["format_version"] == 3 and len(set(checkpoint()["eval_seeds"])) == 4
     assert re.search(r"Time: envs \d+%, acting \d+%, learning \d+%, evaluation", Path("run/log/run.log").read_text())
 
 
 def test_an_existing_folder_gets_a_sibling():
-    folders = {serial_pipeline(config(steps=120)).run_dir for _ in range(3)}
+    folders = {serial_pipeline(short_config()).run_dir for _ in range(3)}
     assert len(folders) == 3 and all(folder.name.startswith("run") for folder in folders)
 
 
 @both
-def test_one_seed_fixes_a_run_bit_for_bit_under_any_manager(policy):
+def test_one_seed_fixes_a_run_bit_for_bit_under_any_manager(policy, with_compiling):
     for name, seed, manager in (("a", 0, "base"), ("b", 0, "subprocess"), ("c", 1, "base")):
-        serial_pipeline(config(policy=policy, exp_name=name, env_keys=dict(manager=dict(type=manager))), seed)
+        serial_pipeline(
+            short_config(policy, 256, exp_name=name, env_keys=dict(manager=dict(type=manager, context=QUICKEST))), seed
+        )
     assert same(checkpoint("a")["policy"], checkpoint("b")["policy"]) and timeless(metrics("a")) == timeless(
         metrics("b")
     )
@@ -60,12 +62,12 @@ def test_one_seed_fixes_a_run_bit_for_bit_under_any_manager(policy):
 def test_evaluating_more_often_does_not_change_training(policy):
     for name, every in (("a", 2), ("b", 10**6)):
         serial_pipeline(
-            config(policy=policy, exp_name=name, policy_keys=dict(eval=dict(evaluator=dict(eval_freq=every))))
+            short_config(policy, 256, exp_name=name, policy_keys=dict(eval=dict(evaluator=dict(eval_freq=every))))
         )
     assert same(checkpoint("a")["policy"], checkpoint("b")["policy"]) and len(metrics("a")) > len(metrics("b"))
 
 
-def test_training_and_evaluation_envs_of_two_seeds_all_get_different_seeds():
+def test_training_and_evaluation_envs_of_two_seeds_all_get_different_seeds(with_the_full_choice):
     seen = []
 
     class Noting(Counter):
@@ -106,38 +108,40 @@ def test_values_bootstrap_through_a_time_limit_but_not_an_ending(truncate, value
 
 @both
 def test_limits_are_exact_and_an_argument_wins(policy):
-    serial_pipeline(config(policy=policy, steps=10**6, max_train_iter=50), max_train_iter=7)
+    serial_pipeline(short_config(policy=policy, steps=10**6, max_train_iter=50), max_train_iter=7)
     assert (result()["train_iter"], result()["reason"], result()["stop"]) == (7, "max_train_iter", False)
 
 
 def test_n_sample_need_not_divide_by_the_envs_and_the_update_ratio_holds():
-    serial_pipeline(config(steps=1100, policy_keys=dict(collect=dict(n_sample=5), learn=dict(update_per_collect=1))))
-    assert (result()["env_step"], result()["train_iter"]) == (1100, 200)
+    serial_pipeline(
+        short_config(steps=300, policy_keys=dict(collect=dict(n_sample=5), learn=dict(update_per_collect=1)))
+    )
+    assert (result()["env_step"], result()["train_iter"]) == (300, 40)
 
 
 def test_stop_value_ends_a_run_only_once_it_has_trained():
     serial_pipeline(
-        config(steps=None, env_keys=dict(stop_value=0), policy_keys=dict(eval=dict(evaluator=dict(eval_freq=1))))
+        short_config(steps=None, env_keys=dict(stop_value=0), policy_keys=dict(eval=dict(evaluator=dict(eval_freq=1))))
     )
     assert result()["stop"] and result()["train_iter"] == 2
 
 
 def test_with_no_limit_a_run_stops_by_itself_and_says_so(capsys, monkeypatch):
     monkeypatch.setattr("ding_lite.entry.resolve.DEFAULT_ENV_STEPS", 200)
-    serial_pipeline(config(steps=None, log_level="info"))
+    serial_pipeline(short_config(steps=None, log_level="info"))
     assert result()["env_step"] == 200 and "stops at 200 env steps" in capsys.readouterr().out
 
 
 def test_a_run_too_short_to_learn_says_so(capsys):
-    serial_pipeline(config(steps=40))
+    serial_pipeline(short_config(steps=40))
     assert "no gradient step" in capsys.readouterr().err
 
 
 @both
 @pytest.mark.parametrize("manager", ["async_subprocess", "gym_vector"])
 def test_the_other_managers_train(policy, manager):
-    serial_pipeline(config(policy=policy, env_keys=dict(manager=dict(type=manager, context=QUICKEST))))
-    assert result()["env_step"] >= 400 and result()["train_iter"] > 0
+    serial_pipeline(short_config(policy, 256, env_keys=dict(manager=dict(type=manager, context=QUICKEST))))
+    assert result()["env_step"] >= 256 and result()["train_iter"] > 0
 
 
 @pytest.mark.slow
@@ -149,7 +153,7 @@ def test_a_real_gym_env_trains_in_workers():
 
 
 def test_env_setting_gives_each_env_its_own_config():
-    cfg = config(Counter)
+    cfg = config(Counter, steps=120)
     del cfg["env"]["type"]
     serial_pipeline(cfg, env_setting=(Counter, [dict(length=2)] * 3, [dict(length=9)]))
     assert (metrics()[-1]["collect/length_mean"], metrics()[-1]["eval/length_mean"]) == (2, 9)
@@ -171,7 +175,7 @@ def test_callbacks_see_each_stage_and_can_stop_the_run():
                 ("evaluation", metrics["env_step"] == run.env_step and run.policy.predict(np.zeros(4)) in (0, 1))
             )
 
-    serial_pipeline(config(), callbacks=[Watcher()])
+    serial_pipeline(short_config(steps=400), callbacks=[Watcher()])
     assert seen == [("evaluation", True), ("collect", 100), ("collect", 16), ("update", True), ("evaluation", True)]
     assert result()["reason"] == "callback"
 
@@ -196,7 +200,7 @@ def test_after_run_gets_the_best_policy_and_its_text_stays_text(with_reports):
             assert (policy.predict(obs) == load_policy(run_dir / "ckpt/ckpt_best.pth.tar").predict(obs)).all()
             return [ReportSection("<b>title", cfg.env.note, [["<i>"], ["<u>"]])]
 
-    serial_pipeline(config(Reporting, exp_name="<em>$x^$", env_keys=dict(note="<script>alert(1)</script>")))
+    serial_pipeline(config(Reporting, steps=120, exp_name="<em>$x^$", env_keys=dict(note="<script>alert(1)</script>")))
     page = Path("<em>$x^$/report.html").read_text()
     assert not re.search("<(b|i|u|em|script)>", page) and "&lt;script&gt;alert(1)" in page
     assert page.count("data:image/svg+xml") == 2 and "http" not in page
@@ -212,7 +216,7 @@ class TwoHeads(nn.Module):
         return out[:, :3], out[:, 3]
 
 
-def test_a_users_network_learns_and_must_be_given_again_to_load():
+def test_a_users_network_learns_and_must_be_given_again_to_load(with_compiling):
     policy = serial_pipeline(config(Guess, "ppo", 6000, env_keys=dict(view="dict")), model=TwoHeads())
     assert result()["eval_value"] == 5
     with pytest.raises(ConfigError, match=r"your own network, TwoHeads.*model=TwoHeads"):
@@ -255,7 +259,7 @@ def test_evaluation_envs_must_match_the_training_envs():
 @pytest.mark.parametrize(
     ("episodes", "stop_value", "gap"), [(1, None, 5120), (4, None, 6144), (20, None, 8192), (20, 0, 5120)]
 )
-def test_long_evaluations_come_less_often_unless_they_may_end_the_run(episodes, stop_value, gap):
+def test_long_evaluations_come_less_often_unless_they_may_end_the_run(episodes, stop_value, gap, with_compiling):
     """A round is 1,024 steps and 40 updates, and an episode is 200 steps. A tenth of the run is 8 rounds."""
 
     class Stop(Callback):
@@ -265,6 +269,8 @@ def test_long_evaluations_come_less_often_unless_they_may_end_the_run(episodes, 
 
     learn = dict(batch_size=256, epoch_per_collect=10)
     keys = dict(collect=dict(n_sample=1024), learn=learn, eval=dict(evaluator=dict(eval_freq=None)))
-    env = dict(n_evaluator_episode=episodes, stop_value=stop_value, collector_env_num=16)
-    serial_pipeline(config("Pendulum-v1", "ppo", 80_000, env_keys=env, policy_keys=keys), callbacks=[Stop()])
+    keys["model"] = dict(encoder_hidden_size_list=[2])
+    env = dict(length=200, stop_value=stop_value, collector_env_num=64)
+    env |= dict(n_evaluator_episode=episodes, evaluator_env_num=episodes)
+    serial_pipeline(config(Counter, "ppo", 80_000, env_keys=env, policy_keys=keys), callbacks=[Stop()])
     assert [line["env_step"] for line in metrics() if "eval/return_mean" in line] == [0, gap]

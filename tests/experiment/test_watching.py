@@ -15,7 +15,8 @@ from torch import nn
 from ding_lite import serial_pipeline
 from ding_lite.config.nesting import flattened
 from ding_lite.experiment.progress import ProgressMeter, RunStatus
-from tests.running import CLI, ENVIRON, config, metrics, result, script
+from tests.envs.managers import QUICKEST
+from tests.running import CLI, ENVIRON, config, metrics, result, short_config
 from tests.toy_envs import Counter
 
 NOISY = """
@@ -32,13 +33,15 @@ class Noisy(Counter):
         logging.getLogger("broker").warning("order %d rejected", self.obs[0])
         return super().step(action)
 
-serial_pipeline(config(Noisy, log_level="info", env_keys=dict(manager=dict(type={manager!r}))))
+serial_pipeline(config(Noisy, log_level="info", env_keys=dict(manager=dict(type={manager!r}, context={context!r}))))
 """
 
 
 @pytest.mark.parametrize("manager", ["base", "subprocess"])
-def test_an_env_that_warns_on_every_step_is_heard_once_and_counted(manager):
-    output = script(NOISY.format(manager=manager), stderr=subprocess.STDOUT).communicate(timeout=120)[0]
+def test_an_env_that_warns_on_every_step_is_heard_once_and_counted(manager, warm_python):
+    Path("noisy.py").write_text(NOISY.format(manager=manager, context=QUICKEST))
+    assert warm_python("noisy.py").wait(timeout=120) == 0
+    output = Path("stderr.txt").read_text() + Path("stdout.txt").read_text()
     assert len(output.splitlines()) < 40
     for words in ("stale price", "gap at bar", "rejected"):
         first, count = (line for line in output.splitlines() if words in line)
@@ -47,7 +50,7 @@ def test_an_env_that_warns_on_every_step_is_heard_once_and_counted(manager):
         assert "Repeated" not in first and count.startswith("Repeated 581 times")
 
 
-def test_logging_is_left_as_it_was_and_log_files_get_every_record():
+def test_logging_is_left_as_it_was_and_log_files_get_every_record(with_the_full_choice):
     class Logging(Counter):
         def step(self, action):
             logging.getLogger("trades").warning("bought")
@@ -65,7 +68,7 @@ def test_logging_is_left_as_it_was_and_log_files_get_every_record():
 
 def test_log_level_decides_what_is_printed_but_not_what_is_logged(capsys):
     for level, printed in (("warning", 0), ("info", 9), ("DEBUG", 10)):
-        serial_pipeline(config(exp_name=level, log_level=level, evaluation=dict(baselines=dict(random=None))))
+        serial_pipeline(short_config(exp_name=level, log_level=level, evaluation=dict(baselines=dict(random=None))))
         lines = [line for line in capsys.readouterr().out.splitlines() if line and "steps/s" not in line]
         assert len(lines) == printed and "Training dqn" in Path(level, "log/run.log").read_text()
 
@@ -97,7 +100,7 @@ def test_numbers_in_infos_become_metrics(capsys):
             info = {"profit": np.array([self.obs[1]]), "note": "text", "episode_info": {"trades": 7}}
             return super().step(action)._replace(info=info)
 
-    serial_pipeline(config(Informative, env_keys=dict(manager=dict(info_keys=["profit", "note", "absent"]))))
+    serial_pipeline(config(Informative, steps=120, env_keys=dict(manager=dict(info_keys=["profit", "note", "absent"]))))
     assert (metrics()[-1]["info/profit"], metrics()[-1]["episode_info/trades"]) == (2, 7)
     warned = capsys.readouterr().err
     assert "info/note is left out" in warned and "['absent'], which never appeared" in warned
@@ -114,7 +117,9 @@ def test_tensorboard_reads_back_every_option_whatever_it_holds():
 
     odd = dict(nothing=None, items=[1, {"a": nn.Tanh()}], deep=EasyDict(x=dict(y=2.5)), cls=int, module=np, inf=np.inf)
     serial_pipeline(
-        config(Counter, env_keys=odd | dict(array=np.zeros((2, 3)), empty={}, text="ünï", numbered={1: True}))
+        config(
+            Counter, steps=120, env_keys=odd | dict(array=np.zeros((2, 3)), empty={}, text="ünï", numbered={1: True})
+        )
     )
     content = board().PluginTagToContent("hparams")["_hparams_/session_start_info"]
     read = {
@@ -130,14 +135,14 @@ def test_tensorboard_reads_back_every_option_whatever_it_holds():
 
 
 def test_tensorboard_and_the_metrics_agree_after_lost_steps_are_trained_again():
-    serial_pipeline(config(steps=200))
+    serial_pipeline(short_config(steps=120))
     early = Path("run/ckpt/ckpt_last.pth.tar").read_bytes()
-    serial_pipeline(config(steps=600), resume=True)
+    serial_pipeline(short_config(steps=200), resume=True)
     Path("run/ckpt/ckpt_last.pth.tar").write_bytes(early)  # as if killed before the later checkpoint
     with Path("run/metrics.jsonl").open("a") as file:
         file.write('{"env_step": 7')
-    serial_pipeline(config(steps=400), resume=True)
-    assert [line["env_step"] for line in metrics()] == [0, 200, 400]
+    serial_pipeline(short_config(steps=160), resume=True)
+    assert [line["env_step"] for line in metrics()] == [0, 120, 160]
     assert [(event.step, event.value) for event in board().Scalars("eval/return_mean")] == [
         (line["env_step"], line["eval/return_mean"]) for line in metrics()
     ]
@@ -148,8 +153,8 @@ def test_a_failure_to_log_does_not_end_the_run(capsys, monkeypatch):
         raise OSError("No space left on device")
 
     monkeypatch.setattr("tensorboardX.event_file_writer.EventsWriter.flush", fail)
-    serial_pipeline(config())
-    assert result()["env_step"] == 400 and "Logging to TensorBoard failed" in capsys.readouterr().err
+    serial_pipeline(short_config())
+    assert result()["env_step"] == 120 and "Logging to TensorBoard failed" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("steps", "shown"), [(24, "0.24 steps/s"), (250, "2.5 steps/s"), (123_400, "1,234 steps/s")])

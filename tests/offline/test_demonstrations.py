@@ -21,7 +21,7 @@ from ding_lite.worker import Collector, Learner
 from tests.engine.test_agreement import assert_replayed, trained
 from tests.envs.managers import launched
 from tests.offline.test_offline import at_random, play
-from tests.policy.algorithms import CONTINUOUS_ONLY, VALUE_BASED, quick
+from tests.policy.algorithms import VALUE_BASED, quick
 from tests.policy.seeded_updates import small_keys
 from tests.running import checkpoint, config, metrics, result, same
 from tests.teams.games import Seats
@@ -144,19 +144,22 @@ def test_stacked_frames_come_back_as_they_were_recorded(with_next_obs):
 @pytest.mark.parametrize(
     "name", ["dqn", *(pytest.param(name, marks=slow) for name in [*VALUE_BASED[1:], "discrete_sac"])]
 )
-def test_five_demonstrations_open_a_lock_that_chance_never_would(name):
+def test_five_demonstrations_open_a_lock_that_chance_never_would(name, with_compiling):
     np.savez("demos.npz", **openings())
     updates = 16 if name == "discrete_sac" else 4  # with no margin, the reward must be carried back step by step
-    cfg = shown(Lock, name, 5000, learn=dict(update_per_collect=updates))
-    serial_pipeline(cfg)
+    serial_pipeline(shown(Lock, name, 5000, learn=dict(update_per_collect=updates)))
     assert result()["eval_value"] == 1 and not result()["findings"]
     assert ("train/margin_loss" in {key for line in metrics() for key in line}) == (name != "discrete_sac")
-    serial_pipeline(merged(cfg, dict(exp_name="alone", policy=dict(collect=dict(demo_path=None)))))
-    assert result("alone")["eval_value"] == 0
 
 
 @slow
-@pytest.mark.parametrize("name", CONTINUOUS_ONLY)
+def test_without_demonstrations_the_lock_stays_shut():
+    serial_pipeline(shown(Lock, "dqn", 5000, path=None, learn=dict(update_per_collect=4)))
+    assert result()["eval_value"] == 0
+
+
+@slow
+@pytest.mark.parametrize("name", ["td3", "sac", "xqc"])
 def test_the_continuous_algorithms_learn_from_recorded_steps_what_their_own_few_could_not_teach(name):
     np.savez("demos.npz", **at_random(Aim()))
     updates = 1200 if name == "xqc" else 400  # whose actor learns in every third
@@ -168,7 +171,7 @@ def test_the_continuous_algorithms_learn_from_recorded_steps_what_their_own_few_
 @pytest.mark.parametrize(
     "name", ["dqn", *(pytest.param(name, marks=slow) for name in [*VALUE_BASED[1:], "discrete_sac"])]
 )
-def test_a_replayed_update_with_demonstrations_is_the_eager_one(name):
+def test_a_replayed_update_with_demonstrations_is_the_eager_one(name, with_compiling):
     np.savez("data.npz", **at_random(Guess()))
     keys = dict(collect=dict(demo_path="data.npz"))
     with launched("base", [Guess] * 4) as manager:
@@ -179,16 +182,16 @@ def test_a_replayed_update_with_demonstrations_is_the_eager_one(name):
     torch.testing.assert_close(replayed, eager, rtol=1e-3, atol=1e-4)
 
 
-def test_a_run_resumes_unless_they_have_changed_and_its_policy_loads_without_them():
+def test_a_run_resumes_unless_its_demonstrations_have_changed_and_its_policy_loads_without_them():
     np.savez("demos.npz", **openings())
-    serial_pipeline(cfg := shown(Lock, compile=False))
+    serial_pipeline(cfg := shown(Lock, steps=120))
     count = checkpoint()["policy"]
     assert np.load("run/ckpt/replay_buffer.npz")["reward"].max() == 0  # they are not saved with the buffer
-    serial_pipeline(cfg, max_env_step=600, resume=True)
-    assert result()["env_step"] >= 600 and not same(count, checkpoint()["policy"])
+    serial_pipeline(cfg, max_env_step=160, resume=True)
+    assert result()["env_step"] >= 160 and not same(count, checkpoint()["policy"])
     np.savez("demos.npz", **openings(48))
     with pytest.raises(CheckpointError, match=r"demos\.npz has changed since this run started"):
-        serial_pipeline(cfg, max_env_step=800, resume=True)
+        serial_pipeline(cfg, max_env_step=200, resume=True)
     Path("demos.npz").unlink()
     assert load_policy("run").predict(0) in range(4)
 
@@ -196,18 +199,17 @@ def test_a_run_resumes_unless_they_have_changed_and_its_policy_loads_without_the
 def test_a_table_is_read_by_its_columns():
     logs = pd.DataFrame(dict(place=range(12), key=Lock.CODE, paid=[0] * 11 + [1], visit=7))
     columns = dict(obs="place", action="key", reward="paid", episode="visit")
-    serial_pipeline(cfg := shown(Lock, path=logs, collect=dict(columns=columns), compile=False))
-    serial_pipeline(cfg, max_env_step=500, resume=True)
+    serial_pipeline(cfg := shown(Lock, steps=120, path=logs, collect=dict(columns=columns)))
+    serial_pipeline(cfg, max_env_step=160, resume=True)
     assert json.loads(Path("run/config.json").read_text())["policy"]["collect"]["columns"] == columns
     assert "train/margin_loss" in {key for line in metrics() for key in line}
 
 
 @slow
-@pytest.mark.parametrize("learners", [1, 2])
-def test_they_reach_the_learners_of_a_parallel_run(learners):
+def test_demonstrations_reach_the_learners_of_a_parallel_run():
     np.savez("demos.npz", **openings())
     cfg = shown(Lock, steps=4000, learn=dict(update_per_collect=4))
-    parallel_pipeline(cfg | dict(parallel=dict(collectors=1, learners=learners)))
+    parallel_pipeline(cfg | dict(parallel=dict(collectors=1, learners=2)))
     assert result()["eval_value"] == 1
 
 

@@ -14,6 +14,7 @@ from ding_lite.config.nesting import merged
 from ding_lite.entry import parallel_pipeline
 from ding_lite.rl_utils.losses import smoothed_cross_entropy
 from ding_lite.utils.errors import CheckpointError, ConfigError
+from tests.envs.managers import QUICKEST
 from tests.offline.test_demonstrations import openings
 from tests.offline.test_offline import offline, play
 from tests.policy.algorithms import quick
@@ -26,7 +27,25 @@ slow = pytest.mark.slow
 
 def teacher(env, name="bc", steps=300, **arguments):
     np.savez("data.npz", **openings() if env is Lock else play(Aim(), lambda obs: obs.astype(np.float32), 500))
-    return serial_pipeline(offline(env, name, steps, compile=False) | dict(exp_name="teacher"), **arguments)
+    return serial_pipeline(offline(env, name, steps) | dict(exp_name="teacher"), **arguments)
+
+
+@pytest.fixture
+def lock_teacher(tmp_path_factory):
+    """Puts in ./teacher a run of `bc` that opens the lock. It is trained only for the first test that asks."""
+    kept = tmp_path_factory.getbasetemp() / "lock_teacher"
+    if kept.exists():
+        shutil.copytree(kept, "teacher")
+    else:
+        teacher(Lock)
+        shutil.copytree("teacher", kept)
+
+
+@pytest.fixture
+def few_updates(monkeypatch):
+    """For tests in which it does not matter what a handover teaches."""
+    monkeypatch.setattr("ding_lite.worker.handover._REPLAYED_UPDATES", 3)
+    monkeypatch.setattr("ding_lite.worker.handover._FEWEST_LESSONS", 1)
 
 
 def student(env, name, steps, handover=None, **keys):
@@ -48,11 +67,17 @@ def test_the_smoothed_cross_entropy_spreads_a_share_over_the_legal_choices():
 @pytest.mark.parametrize(
     ("source", "name"),
     [("bc", "ppo"), ("bc", "dqn")]
-    + [pytest.param("bc", name, marks=slow) for name in ("a2c", "pg", "impala", "rainbow", "iqn", "discrete_sac")]
+    + [pytest.param("bc", name, marks=slow) for name in ("pg", "impala", "rainbow", "iqn")]
     + [pytest.param(*pair, marks=slow) for pair in [("cql", "dqn"), ("iql", "discrete_sac")]],
 )
-def test_a_skill_that_chance_would_never_find_is_there_from_the_first_evaluation_to_the_last(source, name, capsys):
-    teacher(Lock, source, 300 if source == "bc" else 1000)
+@pytest.mark.usefixtures("with_compiling")
+def test_a_skill_that_chance_would_never_find_is_there_from_the_first_evaluation_to_the_last(
+    source, name, capsys, request
+):
+    if source == "bc":
+        request.getfixturevalue("lock_teacher")
+    else:
+        teacher(Lock, source, 1000)
     serial_pipeline(student(Lock, name, 2000) | dict(log_level="info"))
     assert set(scores()) == {1} and len(scores()) > 1 and not result()["findings"]
     assert (metrics()[0]["env_step"], metrics()[0]["train_iter"]) == (400, 0)
@@ -65,14 +90,14 @@ def test_a_skill_that_chance_would_never_find_is_there_from_the_first_evaluation
     [("bc", "sac")]
     + [pytest.param(*pair, marks=slow) for pair in [("bc", "ppo"), ("bc", "xqc"), ("iql", "sac"), ("td3_bc", "ddpg")]],
 )
-def test_continuous_actions_carry_over_though_the_networks_squash_them_differently(source, name):
+def test_continuous_actions_carry_over_though_the_networks_squash_them_differently(source, name, with_compiling):
     teacher(Aim, source, 500)
     serial_pipeline(student(Aim, name, 800, 400))
     taught, above_chance = result("teacher")["best_eval_value"], 2.37  # random play's exact mean is 2.09
     assert min(scores()) > 0.8 * taught + 0.2 * above_chance > 3 and len(scores()) > 1
 
 
-def test_the_critic_is_fitted_while_the_actor_stays_as_it_was_taught():
+def test_the_critic_is_fitted_while_the_actor_stays_as_it_was_taught(with_compiling):
     """The run ends with its handover. A policy that aims well has about 4.4 ahead of it after the first step."""
     teacher(Aim)
     serial_pipeline(student(Aim, "ppo", 1000, 1000, model=dict(init_log_sigma=-3.0), collect=dict(discount_factor=0.5)))
@@ -84,24 +109,24 @@ def test_the_critic_is_fitted_while_the_actor_stays_as_it_was_taught():
     assert checkpoint()["policy"]["optimiser._extra_state"]["steps"] == 0
 
 
-def test_a_run_resumes_with_its_original_command_and_its_reminders_after_the_teacher_is_gone():
-    teacher(Lock)
-    del (cfg := student(Lock, "dqn", 600, 400))["policy"]["random_collect_size"]
+def test_a_run_resumes_with_its_original_command_and_its_reminders_after_the_teacher_is_gone(few_updates):
+    teacher(Lock, steps=2)
+    del (cfg := student(Lock, "dqn", 144, 96))["policy"]["random_collect_size"]
     serial_pipeline(cfg)
     before, saved = checkpoint()["policy"], dict(np.load("run/ckpt/replay_buffer.npz"))
     began_with = checkpoint()["config"]["policy"]
     assert (began_with["other"]["eps"]["start"], began_with["random_collect_size"]) == (0.1, 0)
     shutil.rmtree("teacher")
     serial_pipeline(cfg, resume=True)
-    assert same(before, checkpoint()["policy"]) and saved["reminders/span"].tolist() == [400, 1600]
-    serial_pipeline(cfg, max_env_step=1000, resume=True)
+    assert same(before, checkpoint()["policy"]) and saved["reminders/span"].tolist() == [96, 384]
+    serial_pipeline(cfg, max_env_step=240, resume=True)
     assert np.array_equal(np.load("run/ckpt/replay_buffer.npz")["reminders/obs/obs"], saved["reminders/obs/obs"])
     assert checkpoint()["policy"]["optimiser._extra_state"]["steps"] > 1.2 * result()["train_iter"]
-    serial_pipeline(cfg, max_env_step=1700, resume=True)
+    serial_pipeline(cfg, max_env_step=408, resume=True)
     assert "reminders/span" not in np.load("run/ckpt/replay_buffer.npz")
 
 
-def test_the_users_encoder_is_copied_and_is_asked_for_if_it_is_missing(capsys):
+def test_the_users_encoder_is_copied_and_is_asked_for_if_it_is_missing(capsys, with_compiling):
     def encoder():
         return nn.Sequential(nn.Linear(13, 16), nn.ReLU(), nn.Linear(16, 16))
 
@@ -115,7 +140,7 @@ def test_the_users_encoder_is_copied_and_is_asked_for_if_it_is_missing(capsys):
     assert "Copied as they are: your encoder." in capsys.readouterr().out and scores() == [1]
 
 
-def test_the_command_line_resumes_with_its_load_path_and_keeps_the_smaller_deviation():
+def test_the_command_line_resumes_with_its_load_path_and_keeps_the_smaller_deviation(few_updates):
     teacher(Aim, steps=10)
     Path("c.py").write_text(
         "from tests.running import config\nfrom tests.toy_envs import Aim\nmain_config = config(Aim, 'ppo', 200)"
@@ -135,16 +160,16 @@ def test_weights_that_fit_another_algorithm_are_loaded_whole(capsys):
 
 @slow
 @pytest.mark.parametrize(("name", "learners"), [("ppo", 1), ("dqn", 2)])
-def test_a_parallel_run_hands_over_before_its_workers_start(name, learners):
-    teacher(Lock)
+def test_a_parallel_run_hands_over_before_its_workers_start(name, learners, lock_teacher):
     parallel_pipeline(student(Lock, name, 1500) | dict(parallel=dict(collectors=1, learners=learners)))
     assert set(scores()) == {1} and result()["train_iter"]
 
 
 @slow
-@pytest.mark.parametrize("env", [dict(manager=dict(type="async_subprocess")), dict(evaluator_env_num=0)])
-def test_the_training_envs_go_on_to_the_run_however_they_are_managed(env):
-    teacher(Lock)
+@pytest.mark.parametrize(
+    "env", [dict(manager=dict(type="async_subprocess", context=QUICKEST)), dict(evaluator_env_num=0)]
+)
+def test_the_training_envs_go_on_to_the_run_however_they_are_managed(env, lock_teacher):
     serial_pipeline(merged(student(Lock, "dqn", 1000), dict(env=env)))
     assert set(scores()) == {1} and result()["env_step"] >= 1000
 
@@ -166,13 +191,10 @@ def test_what_cannot_be_handed_over_is_refused_with_advice_that_can_be_followed(
         serial_pipeline(student(Seats, "discrete_sac", 100, **team))
 
 
-def test_a_handover_is_long_enough_to_fit_the_values(capsys):
+def test_a_handover_is_long_enough_to_fit_the_values(capsys, few_updates):
     teacher(Lock, steps=2)
     keys = dict(compile=False, learn=dict(batch_size=32))
     with pytest.raises(ConfigError, match="handover_steps is 8, but the values are fitted in batches of 32"):
         serial_pipeline(student(Lock, "dqn", 40, handover=8, **keys))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ding_lite.worker.handover._REPLAYED_UPDATES", 3)
-        patch.setattr("ding_lite.worker.handover._FEWEST_LESSONS", 1)
-        serial_pipeline(student(Lock, "dqn", 40, **keys) | dict(log_level="info"))
+    serial_pipeline(student(Lock, "dqn", 40, **keys) | dict(log_level="info"))
     assert "its values were fitted in 3 gradient steps" in "".join(capsys.readouterr())

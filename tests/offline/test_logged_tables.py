@@ -75,7 +75,7 @@ def test_each_form_reads_like_the_clean_table(form):
     assert read(FORMS[form]) == READ
 
 
-def test_workbooks_and_archives():
+def test_a_workbook_or_an_archive_reads_like_the_clean_table():
     with pd.ExcelWriter("log.xlsx") as book:
         LOG.to_excel(book, sheet_name="March", startrow=2, startcol=1, index=False)
         LOG.assign(action=0).to_excel(book, sheet_name="April", index=False)

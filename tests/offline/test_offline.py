@@ -1,4 +1,5 @@
 import pickle
+from itertools import islice
 from pathlib import Path
 
 import gymnasium
@@ -14,8 +15,10 @@ from ding_lite.config.nesting import merged
 from ding_lite.data.dataset import as_rollout
 from ding_lite.data.dataset_files import read_dataset
 from ding_lite.entry import collect_demo_data, eval, serial_pipeline_offline
+from ding_lite.policy import create_policy
 from ding_lite.policy.building import policy_config
 from ding_lite.rl_utils.losses import conservative_gap, expectile_loss
+from ding_lite.worker import Learner
 from tests.envs.managers import launched
 from tests.policy.algorithms import OFFLINE
 from tests.policy.test_deploying import LAST, Everything
@@ -60,7 +63,8 @@ def offline(env, name, steps, path="data.npz", env_keys=None, **keys):
         pytest.param("td3_bc", Aim, 4.2, marks=slow),
     ],
 )
-def test_it_finds_a_good_policy_in_random_play_and_resumes_exactly_and_reloads(name, env, goal):
+@pytest.mark.usefixtures("with_compiling")
+def test_an_offline_algorithm_finds_a_good_policy_in_random_play_resumes_exactly_and_reloads(name, env, goal):
     np.savez("data.npz", **at_random(env()))
     whole = serial_pipeline_offline(offline(env, name, 1500) | dict(exp_name="whole"))
     serial_pipeline_offline(offline(env, name, 500))
@@ -190,19 +194,26 @@ def test_every_option_changes_what_is_learnt_and_the_policy_exports(name):
     np.savez("data.npz", **at_random(Aim(), 200))
 
     def weights(keys):
-        policy = serial_pipeline_offline(offline(Aim, name, 6) | dict(policy=keys))._policy
+        policy = create_policy(keys | dict(compile=False), envs)
+        policy.clock.max_train_iter = 6
+        assert len(list(islice(Learner(policy, envs).updates(), 6))) == 6
         return torch.cat([parameter.detach().ravel() for parameter in policy.parameters()])
 
-    idle = []
+    envs, idle, unflipped = launched("base", [Aim]), [], {}
     for path in set(options_of(name)) - {"collect.data_path", "learn.train_epoch", *OF_TABLES}:
         keys = offline(Aim, name, 6)["policy"]
         for assignment in NEEDS.get(path, ()):
             keys = with_assignment(keys, assignment)
         if "epoch_num" in path or (name == "bc" and path in ("reward_norm", "learn.ignore_done")):
             continue  # one counts rounds of 50 steps, and the others can only be False
-        if torch.equal(weights(keys), weights(with_assignment(keys, f"{path}={flipped(policy_config(keys), path)!r}"))):
+        if repr(keys) not in unflipped:
+            unflipped[repr(keys)] = weights(keys)
+            assert torch.equal(unflipped[repr(keys)], weights(keys))
+        changed = with_assignment(keys, f"{path}={flipped(policy_config(keys), path)!r}")
+        if torch.equal(unflipped[repr(keys)], weights(changed)):
             idle.append(path)
-    assert idle == [] and "action float" in load_policy(LAST).export("policy.onnx")
+    assert idle == []
+    assert "action float" in serial_pipeline_offline(offline(Aim, name, 6, compile=False)).export("policy.onnx")
 
 
 @slow
@@ -244,10 +255,13 @@ def test_a_dataset_that_minari_wrote_loads_by_id_or_folder(env_id, storage, monk
 
 def test_the_reward_scale_does_not_depend_on_the_order_of_the_rows():
     data, factors = at_random(gymnasium.make("Pendulum-v1"), 1000), []
+    envs = launched("base", [lambda: gymnasium.make("Pendulum-v1")])
     for order in (np.arange(1000), np.random.default_rng(0).permutation(1000)):
         np.savez("data.npz", **{name: array[order] for name, array in data.items()})
-        factors.append(serial_pipeline_offline(offline("Pendulum-v1", "iql", 1))._policy.reward_scale.factor)
-    assert factors[1] == pytest.approx(factors[0], rel=0.3)
+        policy = create_policy(offline("Pendulum-v1", "iql", 1)["policy"], envs)
+        Learner(policy, envs)
+        factors.append(policy.reward_scale.factor)
+    assert factors[1] == pytest.approx(factors[0], rel=0.3) and factors[0] != 1
 
 
 def test_other_libraries_endings_and_names_are_read_as_they_mean_them():

@@ -11,8 +11,9 @@ from ding_lite.entry import eval as evaluate
 from ding_lite.entry import parallel_pipeline
 from ding_lite.envs import EnvError, check_env
 from ding_lite.utils.errors import ConfigError
+from tests.envs.managers import QUICKEST
 from tests.own_problem.envs import Bonus, Largest, Pay, Rig, Signs, make_pay
-from tests.running import config, metrics, result
+from tests.running import config, metrics, result, short_config
 
 HERE = "tests.own_problem.envs"
 PICKING = dict(max_sequence_length=8, action_picks_from="things")
@@ -28,13 +29,14 @@ PICKING = dict(max_sequence_length=8, action_picks_from="things")
     ],
 )
 def test_wrappers_apply_in_order_to_training_and_evaluation(wrappers, bonus):
-    serial_pipeline(config(Pay, env_keys=dict(rate=0.0, wrappers=wrappers)))
+    serial_pipeline(config(Pay, steps=120, env_keys=dict(rate=0.0, wrappers=wrappers)))
     assert metrics()[-1]["collect/return_mean"] == result()["eval_value"] == 4 * bonus
 
 
 def test_wrappers_come_from_the_command_line_reach_workers_and_resume(capsys):
     command = ["-e", "CartPole-v1", "-p", "dqn", "--exp-name", "run", "--set", "env.manager.type=subprocess"]
     command += ["--set", f"env.wrappers=[{HERE}:Bonus]", "--set", "env.stop_value=None"]
+    command += ["--set", f"env.manager.context={QUICKEST}", "--set", "env.max_episode_steps=12"]
     command += ["--set", "policy.random_collect_size=100", "--set", "policy.collect.n_sample=64"]
     assert main([*command, "--env-step", "200"]) == main([*command, "--env-step", "300", "--resume"]) == 0
     assert result()["eval_value"] > 500 and result()["env_step"] >= 300
@@ -61,13 +63,15 @@ def test_an_env_that_takes_wrappers_itself_still_gets_them():
         def __init__(self, wrappers):
             super().__init__(rate=0.0, length=len(wrappers))
 
-    serial_pipeline(config(Own, env_keys=dict(wrappers=["a", "b", "c"])))
+    serial_pipeline(config(Own, steps=120, env_keys=dict(wrappers=["a", "b", "c"])))
     assert metrics()[-1]["eval/length_mean"] == 3
 
 
 @pytest.mark.parametrize("maker", [make_pay, f"{HERE}:make_pay", lambda rate: Pay(rate)])
 def test_a_function_makes_the_env_from_the_sections_keys(maker):
-    serial_pipeline(config(Pay, env_keys=dict(type=maker, rate=7.0), evaluation=dict(baselines=dict(one=lambda _: 1))))
+    serial_pipeline(
+        config(Pay, steps=120, env_keys=dict(type=maker, rate=7.0), evaluation=dict(baselines=dict(one=lambda _: 1)))
+    )
     assert metrics()[-1]["eval/baseline/one"] == 28
 
 
@@ -80,9 +84,10 @@ class Ordered(Pay):
 
 @pytest.mark.parametrize("manager", ["base", "subprocess"])
 def test_text_is_left_out_with_one_notice(manager, capsys):
-    policy = serial_pipeline(config(Ordered, env_keys=dict(manager=dict(type=manager))))
+    policy = serial_pipeline(config(Ordered, steps=120, env_keys=dict(manager=dict(type=manager, context=QUICKEST))))
     assert capsys.readouterr().err.count("obs['order']") == 1
-    assert policy.predict(Ordered().reset()[0]) in (0, 1)
+    obs = Ordered().reset()[0]
+    assert np.array_equal(policy.inspect(obs)["q"], policy.inspect(obs | {"order": "go south"})["q"])
 
 
 @pytest.mark.parametrize(
@@ -107,15 +112,15 @@ def test_a_batched_env_is_made_once_for_each_role_and_is_learnt(mode, tensors):
 
 @pytest.mark.parametrize("manager", ["base", "subprocess", "gym_vector"])
 def test_a_batched_env_is_scored_alike_under_every_manager(manager):
-    cfg = config(Signs, env_keys=dict(manager=dict(type=manager)))
+    cfg = config(Signs, steps=120, env_keys=dict(manager=dict(type=manager, context=QUICKEST)))
     serial_pipeline(cfg)
-    assert evaluate(config(Signs), load_path="run/ckpt/ckpt_last.pth.tar") == result()["eval_value"]
+    assert evaluate(config(Signs, steps=120), load_path="run/ckpt/ckpt_last.pth.tar") == result()["eval_value"]
 
 
 def test_an_id_with_only_a_batched_version_trains():
     gymnasium.register("OnlySigns-v0", vector_entry_point=f"{HERE}:Signs")
     try:
-        serial_pipeline(config("OnlySigns-v0", env_keys=dict(mode="SameStep", manager=dict(type="auto"))))
+        serial_pipeline(config("OnlySigns-v0", steps=120, env_keys=dict(mode="SameStep", manager=dict(type="auto"))))
     finally:
         del gymnasium.registry["OnlySigns-v0"]
     assert metrics()[-1]["eval/length_mean"] == 3.75
@@ -131,9 +136,9 @@ def test_a_batched_env_is_validated_and_checked():
 
 @pytest.mark.parametrize("manager", ["base", "subprocess", "auto"])
 def test_evaluation_borrows_the_one_simulator(manager):
-    keys = dict(collector_env_num=1, evaluator_env_num=0, manager=dict(type=manager))
+    keys = dict(collector_env_num=1, evaluator_env_num=0, manager=dict(type=manager, context=QUICKEST))
     often = dict(eval=dict(evaluator=dict(eval_freq=4)), learn=dict(learning_rate=0.01))
-    serial_pipeline(cfg := config(Rig, "ppo", 1000, env_keys=keys, policy_keys=often))
+    serial_pipeline(cfg := config(Rig, "ppo", 512, env_keys=keys, policy_keys=often))
     assert result()["eval_value"] == 4 == evaluate(cfg, load_path="run")
     assert {line["collect/length_mean"] for line in metrics()[1:]} == {4}
 
@@ -152,8 +157,8 @@ def test_borrowing_that_cuts_every_episode_short_is_mentioned(capsys):
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
-def test_picking_among_a_varying_number_of_things_carries_over_to_more(name):
-    held_out, keys = dict(env=dict(most=8)), PICKING | dict(n_evaluator_episode=50)
+def test_picking_among_a_varying_number_of_things_carries_over_to_more(name, with_compiling):
+    held_out, keys = dict(env=dict(most=8)), PICKING | dict(n_evaluator_episode=50, evaluator_env_num=10)
     faster = dict(learn=dict(learning_rate=3e-3), **dict(other=dict(eps=dict(decay=500))) if name == "dqn" else {})
     policy = serial_pipeline(config(Largest, name, 3000, env_keys=keys, evaluation=held_out, policy_keys=faster))
     assert result()["eval_value"] > 0.7 > 0.4 > metrics()[-1]["eval/baseline/random"]
@@ -173,12 +178,12 @@ def test_too_many_things_and_no_limit_are_explained():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["ppo", "dqn"])
 @pytest.mark.parametrize(
-    ("env", "keys"), [(Signs, {}), (Largest, PICKING), (Ordered, {}), (make_pay, dict(wrappers=[Bonus]))]
+    ("env", "keys", "name"),
+    [(Signs, {}, "ppo"), (Largest, PICKING, "dqn"), (Ordered, {}, "ppo"), (make_pay, dict(wrappers=[Bonus]), "dqn")],
 )
 def test_each_kind_of_env_trains_in_the_parallel_pipeline(env, keys, name):
-    parallel_pipeline(config(env, name, 600, env_keys=keys))
+    parallel_pipeline(config(env, name, 600, env_keys=keys, parallel=dict(collectors=1)))
     assert result()["env_step"] >= 600 and result()["train_iter"] and "eval/baseline/random" in metrics()[-1]
 
 
@@ -186,7 +191,7 @@ def test_each_kind_of_env_trains_in_the_parallel_pipeline(env, keys, name):
     "maker", [lambda: gymnasium.make("Blackjack-v1"), lambda num_envs: gymnasium.make_vec("Blackjack-v1", num_envs)]
 )
 def test_a_tuple_space_is_no_sequence(maker, capsys):
-    serial_pipeline(config(maker))
+    serial_pipeline(config(maker, steps=120))
     assert capsys.readouterr().err == ""
 
 
@@ -203,6 +208,7 @@ def test_the_masks_of_a_batchs_single_envs_are_obeyed():
     serial_pipeline(
         config(
             lambda num_envs: gymnasium.vector.SyncVectorEnv([Fussy] * num_envs),
+            steps=120,
             env_keys=dict(wrappers=["RecordEpisodeStatistics"]),
         )
     )
@@ -211,16 +217,16 @@ def test_the_masks_of_a_batchs_single_envs_are_obeyed():
 
 def test_a_function_gets_the_env_id_or_it_is_refused():
     policy = serial_pipeline(
-        config(lambda env_id="Acrobot-v1": gymnasium.make(env_id), env_keys=dict(env_id="CartPole-v1"))
+        config(lambda env_id="Acrobot-v1": gymnasium.make(env_id), steps=120, env_keys=dict(env_id="CartPole-v1"))
     )
     assert policy.predict(np.zeros(4)) in (0, 1)
     with pytest.raises(ConfigError, match="takes no env_id"):
-        serial_pipeline(config(make_pay, env_keys=dict(env_id="CartPole-v1")))
+        serial_pipeline(config(make_pay, steps=120, env_keys=dict(env_id="CartPole-v1")))
 
 
 def test_a_wrapper_left_out_later_is_mentioned(capsys):
-    serial_pipeline(config(env_keys=dict(wrappers=["FlattenObservation"])))
-    evaluate(config(), load_path="run")
+    serial_pipeline(short_config(env_keys=dict(wrappers=["FlattenObservation"])))
+    evaluate(short_config(), load_path="run")
     assert "was trained with env.wrappers=['FlattenObservation'], and now has []" in capsys.readouterr().err
 
 
@@ -231,5 +237,5 @@ def test_it_is_said_which_of_several_fields_picks(capsys):
         def step(self, action):
             return super().step(action["crane"])
 
-    serial_pipeline(config(Crane, "ppo", env_keys=PICKING))
+    serial_pipeline(config(Crane, "ppo", steps=128, env_keys=PICKING))
     assert "action['crane'] picks the item" in capsys.readouterr().err

@@ -13,8 +13,9 @@ from ding_lite.entry import parallel_pipeline
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.worker.baselines import comparison
 from ding_lite.worker.episodes import EpisodeOutcome
+from tests.envs.managers import QUICKEST
 from tests.own_problem.envs import Pay, always_one
-from tests.running import config, metrics, result
+from tests.running import config, metrics, result, short_config
 from tests.toy_envs import BitFlip, Guess
 
 HELD_OUT = dict(env=dict(rate=10.0, length=6), baselines={"one": always_one, "zero": lambda obs: 0})
@@ -29,7 +30,9 @@ HELD_OUT = dict(env=dict(rate=10.0, length=6), baselines={"one": always_one, "ze
     ],
 )
 def test_only_evaluation_gets_the_held_out_keys_and_the_baselines_play_there(pipeline, manager):
-    pipeline(cfg := config(Pay, env_keys=dict(manager=dict(type=manager)), evaluation=HELD_OUT))
+    pipeline(
+        cfg := config(Pay, steps=120, env_keys=dict(manager=dict(type=manager, context=QUICKEST)), evaluation=HELD_OUT)
+    )
     last = metrics()[-1]
     assert (last["eval/length_mean"], last["eval/baseline/one"], last["eval/baseline/zero"]) == (6, 60, 0)
     assert last["eval/lead/one"] == last["eval/return_mean"] - 60 and 0 < last["eval/baseline/random"] < 60
@@ -43,7 +46,7 @@ def test_a_baseline_plays_the_policys_own_scenarios():
             obs, _, *rest = super().step(action)
             return obs, 100 * float(obs[1]), *rest
 
-    serial_pipeline(config(Lottery, evaluation=dict(baselines=dict(one=always_one))))
+    serial_pipeline(config(Lottery, steps=120, evaluation=dict(baselines=dict(one=always_one))))
     last = metrics()[-1]
     assert last["eval/return_std"] > 10
     assert [last[f"eval/{kind}/{name}"] for kind in ("lead", "lead_margin") for name in ("one", "random")] == [0] * 4
@@ -56,20 +59,20 @@ def test_the_interval_is_students_on_the_paired_differences():
 
 
 def test_the_report_and_the_console_show_the_comparison_as_text(with_reports, capsys):
-    serial_pipeline(config(Pay, log_level="info", evaluation=dict(baselines={"<b>$x$": always_one})))
+    serial_pipeline(config(Pay, steps=120, log_level="info", evaluation=dict(baselines={"<b>$x$": always_one})))
     page = Path("run/report.html").read_text()
     assert "Against the baselines" in page and "&lt;b&gt;$x$" in page and "<b>" not in page
     assert "95% interval" in capsys.readouterr().out
 
 
 def test_success_and_episode_info_are_averaged_over_the_evaluation():
-    serial_pipeline(config(Pay, "ppo", 1000, policy_keys=dict(learn=dict(learning_rate=0.01))))
+    serial_pipeline(config(Pay, "ppo", 512, policy_keys=dict(learn=dict(learning_rate=0.01))))
     assert (metrics()[-1]["eval/success_rate"], metrics()[-1]["eval/episode_info/paid"]) == (1, 4)
     serial_pipeline(
         config(
             Pay,
             "ppo",
-            1000,
+            512,
             exp_name="fined",
             env_keys=dict(rate=-1.0),
             policy_keys=dict(learn=dict(learning_rate=0.01)),
@@ -102,9 +105,9 @@ def test_a_baseline_may_not_break_the_mask():
 
 
 def test_a_run_resumes_with_other_baselines_but_not_with_another_held_out_env():
-    serial_pipeline(config(Pay, evaluation=dict(env=dict(rate=2.0))))
+    serial_pipeline(config(Pay, steps=120, evaluation=dict(env=dict(rate=2.0))))
     serial_pipeline(
-        config(Pay, steps=500, evaluation=dict(env=dict(rate=2.0), baselines=dict(one=always_one))), resume=True
+        config(Pay, steps=160, evaluation=dict(env=dict(rate=2.0), baselines=dict(one=always_one))), resume=True
     )
     assert metrics()[-1]["eval/baseline/one"] == 8
     for evaluation in {}, dict(env=dict(rate=3.0)):
@@ -113,7 +116,7 @@ def test_a_run_resumes_with_other_baselines_but_not_with_another_held_out_env():
 
 
 def test_a_checkpoint_alone_is_scored_on_its_held_out_env():
-    serial_pipeline(config(evaluation=dict(env=dict(max_episode_steps=3), baselines=dict(one=always_one))))
+    serial_pipeline(short_config(evaluation=dict(env=dict(max_episode_steps=3), baselines=dict(one=always_one))))
     assert evaluate(load_path="run") == 3
 
 
@@ -128,7 +131,7 @@ def test_hindsight_relabels_with_the_training_envs_reward():
             return super().compute_reward(achieved, desired, info)
 
     her = dict(other=dict(replay_buffer=dict(her={})), nstep=1)
-    serial_pipeline(config(Goals, evaluation=dict(env=dict(held_out=True)), policy_keys=her))
+    serial_pipeline(config(Goals, steps=200, evaluation=dict(env=dict(held_out=True)), policy_keys=her))
     assert result()["train_iter"]
 
 
@@ -140,12 +143,14 @@ def test_a_rule_with_a_memory_starts_each_episode_afresh():
             was_used, self.used = self.used, True
             return int(not was_used)
 
-    serial_pipeline(config(Pay, evaluation=dict(baselines=dict(once=Once()))))
+    serial_pipeline(config(Pay, steps=120, evaluation=dict(baselines=dict(once=Once()))))
     assert metrics()[-1]["eval/baseline/once"] == 1
 
 
 def test_the_command_line_minds_the_held_out_env(capsys):
-    cfg = config(Pay, evaluation=dict(env=dict(rate=2.0))) | dict(env=dict(type="tests.own_problem.envs:Pay"))
+    cfg = config(Pay, steps=120, evaluation=dict(env=dict(rate=2.0))) | dict(
+        env=dict(type="tests.own_problem.envs:Pay")
+    )
     Path("c.json").write_text(json.dumps(cfg))
     assert main(["-c", "c.json"]) == main(["-m", "check_env", "-c", "c.json"]) == 0
     assert main(["-m", "eval", "-c", "c.json", "--load-path", "run", "--set", "env.rate=5"]) == 2

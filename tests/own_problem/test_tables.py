@@ -70,7 +70,7 @@ def test_shuffled_rows_are_sorted_and_printed_arrays_are_read():
     assert read(text, {}) == dict(obs=[[1, 2], [3, 4], [5, 6]], action=[1, 0, 0], done=[0, 1, 1], truncated=[0, 1, 0])
 
 
-def test_patterns_fields_and_shapes():
+def test_columns_that_match_a_pattern_fill_a_field_in_its_shape():
     shapes = {"obs/book": (2, 2), "obs/cash": (), "action": (1,)}
     named = dict(obs=dict(book="b*", cash="money"), action="a")
     assert read("b1,b10,b2,b3,money,a\n1,4,2,3,5,6\n", named, shapes=shapes) == {

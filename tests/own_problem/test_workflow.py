@@ -14,8 +14,9 @@ from ding_lite.envs import EnvError
 from ding_lite.experiment import trackers
 from ding_lite.experiment.tracker_names import portable_name
 from ding_lite.utils.errors import ConfigError
+from tests.envs.managers import QUICKEST
 from tests.own_problem.envs import Bonus, Pay
-from tests.running import ROOT, config, metrics, result
+from tests.running import ROOT, config, metrics, result, short_config
 from tests.toy_envs import Counter
 
 
@@ -36,8 +37,9 @@ class Raise(Callback):
     ],
 )
 def test_a_callback_reaches_the_training_envs_and_logs(pipeline, manager):
-    keys = dict(manager=dict(type=manager), wrappers=[dict(type=Bonus, amount=0.0)])
-    pipeline(config(Pay, "ppo", 1000, env_keys=keys), callbacks=[callback := Raise()])
+    keys = dict(manager=dict(type=manager, context=QUICKEST), wrappers=[dict(type=Bonus, amount=0.0)])
+    steps = 1000 if pipeline is parallel_pipeline else 384  # a collector is some rounds ahead of the callback
+    pipeline(config(Pay, "ppo", steps, env_keys=keys), callbacks=[callback := Raise()])
     last = metrics()[-1]
     assert callback.answers[:2] == [[1.0] * 4, [1000.0] * 4] and last["level"] == len(callback.answers)
     assert max(line.get("collect/return_mean", 0) for line in metrics()) > 1000 and last["eval/return_mean"] <= 4
@@ -45,23 +47,23 @@ def test_a_callback_reaches_the_training_envs_and_logs(pipeline, manager):
 
 def test_a_method_that_the_envs_lack_is_named():
     with pytest.raises(EnvError, match="set_rate"):
-        serial_pipeline(config(), callbacks=[Raise()])
+        serial_pipeline(short_config(), callbacks=[Raise()])
 
 
 def test_a_time_limit_ends_the_run_and_its_result_is_on_the_policy():
-    policy = serial_pipeline(config(Counter, steps=None, env_keys=dict(sleep=0.001)), max_seconds=1.5)
+    policy = serial_pipeline(config(Counter, steps=None, env_keys=dict(sleep=0.001)), max_seconds=0.5)
     assert policy.result == result() == load_policy("run").result
-    assert result()["reason"] == "max_seconds" and result()["wall_seconds"] >= 1.5
+    assert result()["reason"] == "max_seconds" and result()["wall_seconds"] >= 0.5
 
 
 def test_a_time_limit_cuts_a_long_collection_short():
     slow = config(Counter, "ppo", 10**6, env_keys=dict(sleep=0.001), policy_keys=dict(collect=dict(n_sample=10**5)))
-    serial_pipeline(slow | dict(max_seconds=1))
-    assert result()["env_step"] < 2000
+    serial_pipeline(slow | dict(max_seconds=0.5))
+    assert result()["env_step"] < 1000
 
 
 def test_a_resumed_run_gets_its_seconds_again():
-    Path("c.json").write_text(json.dumps(config(steps=None)))
+    Path("c.json").write_text(json.dumps(short_config(steps=None)))
     assert main(["-c", "c.json", "--seconds", "1"]) == 0
     steps = result()["env_step"]
     assert main(["-c", "c.json", "--resume"]) == 0
@@ -87,8 +89,8 @@ class Broken:
 def test_a_trackers_failure_never_ends_a_run(fails_in, monkeypatch, capsys):
     monkeypatch.setitem(trackers._KINDS, "mlflow", Broken)
     monkeypatch.setattr(trackers, "CLOSING_SECONDS", 1)
-    serial_pipeline(config(trackers=[dict(type="mlflow", fails_in=fails_in)]))
-    assert result()["env_step"] >= 400 and "Warning: The tracker mlflow" in capsys.readouterr().err
+    serial_pipeline(short_config(trackers=[dict(type="mlflow", fails_in=fails_in)]))
+    assert result()["env_step"] == 120 and "Warning: The tracker mlflow" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -126,8 +128,10 @@ def test_an_mlflow_server_that_is_down_only_warns(monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        serial_pipeline(config(trackers=dict(type="mlflow", tracking_uri=f"http://127.0.0.1:{deaf.getsockname()[1]}")))
-    assert result()["env_step"] >= 400 and "The tracker mlflow failed" in capsys.readouterr().err
+        serial_pipeline(
+            short_config(trackers=dict(type="mlflow", tracking_uri=f"http://127.0.0.1:{deaf.getsockname()[1]}"))
+        )
+    assert result()["env_step"] == 120 and "The tracker mlflow failed" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -135,7 +139,7 @@ def test_wandb_records_offline(with_reports, monkeypatch, capsys):
     for name in "CACHE_DIR", "CONFIG_DIR", "DATA_DIR":
         monkeypatch.setenv(f"WANDB_{name}", str(Path.cwd()))
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    serial_pipeline(config(trackers=[dict(type="wandb", mode="offline", project="trial")]))
+    serial_pipeline(short_config(trackers=[dict(type="wandb", mode="offline", project="trial")]))
     (log,) = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert json.loads(Path("run/log/wandb.json").read_text())["id"] in log.name
     assert all(words in log.read_bytes() for words in (b"eval/return_mean", b"trial", b"CartPole-v1", b"report"))

@@ -16,8 +16,6 @@ from tests.running import config, metrics, result
 from tests.toy_envs import Counter
 from tests.worker.test_workers import evaluator_of
 
-EAGER = dict(compile=False)
-
 
 class Brittle(BaseEnv):
     """Three steps pay `pay` each. About half of the scenarios break the simulator at the second."""
@@ -43,7 +41,7 @@ def test_a_failed_episode_scores_its_rewards_so_far_but_never_more_than_a_finish
 
 
 def test_failed_episodes_keep_a_run_from_ending_as_solved_and_are_in_its_verdict():
-    serial_pipeline(config(Brittle, "ppo", 128, env_keys=dict(stop_value=0, n_evaluator_episode=20), policy_keys=EAGER))
+    serial_pipeline(config(Brittle, "ppo", 128, env_keys=dict(stop_value=0, n_evaluator_episode=20)))
     assert not result()["stop"] and result()["eval_value"] > 0 and "The env failed in" in result()["verdict"]
 
 
@@ -133,13 +131,13 @@ def test_random_play_does_not_draw_the_envs_own_numbers():
             reward, done = 1.0 * (actions == self.wanted), np.ones(self.num_envs, bool)
             return self.reset()[0], reward, done, ~done, {}
 
-    serial_pipeline(config(Echo, "ppo", 128, env_keys=dict(n_evaluator_episode=200), policy_keys=EAGER))
+    serial_pipeline(config(Echo, "ppo", 128, env_keys=dict(n_evaluator_episode=200)))
     for line in metrics()[-1], result()["policy"]["metrics"]:
         assert line["eval/baseline/random"] == pytest.approx(0.2, abs=0.1)
 
 
 def test_an_evaluation_waits_to_borrow_the_envs_until_a_training_episode_has_ended():
     one_env = dict(collector_env_num=1, evaluator_env_num=0, n_evaluator_episode=1, length=150, stop_value=1e9)
-    options = EAGER | dict(collect=dict(n_sample=20), eval=dict(evaluator=dict(eval_freq=None)))
+    options = dict(collect=dict(n_sample=20), eval=dict(evaluator=dict(eval_freq=None)))
     serial_pipeline(config(Counter, "a2c", 400, env_keys=one_env, policy_keys=options))
     assert metrics()[-1]["collect/episodes"] == 2
