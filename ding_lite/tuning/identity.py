@@ -9,46 +9,65 @@ from ding_lite.config.comparing import differences, leaves_out
 from ding_lite.config.describing import plain
 from ding_lite.config.nesting import flattened, value_in, with_values
 from ding_lite.entry.resolve import Experiment
-from ding_lite.model.custom import CustomModule
-from ding_lite.tuning.space import Values
+from ding_lite.tuning.plan import StudyPlan
+from ding_lite.tuning.records import Values
+from ding_lite.tuning.space import space_in_words
 from ding_lite.utils.errors import CheckpointError
 
 FREE_TO_CHANGE = ("exp_name", "log_level", "trackers", "parallel", "tune", "policy.num_threads", "env.manager")
 
 
-def inputs_of(experiment: Experiment, custom: CustomModule | None) -> dict[str, Any]:
-    """What the scores depend on, outside the config."""
-    dataset = experiment.policy.data_plan().dataset
-    network = custom and f"{custom.argument}={type(custom.module).__name__}"
-    inputs: dict[str, Any] = {"env data": experiment.task.identity().data, "your network": network}
+def identity_of(plan: StudyPlan) -> dict[str, Any]:
+    """The resolved config, the space, the network and the data, as `study.db` stores them: plain and without secrets.
+
+    The added keys are phrases, because an error shows them to the user.
+    """
+    custom = plan.job.custom
+    identity = plan.original | {
+        "searched": space_in_words(plan.space),
+        "scored with": plan.evaluation_values or None,
+        "env data": plan.experiment.task.identity().data,
+        "your network": None,
+    }
     if custom:
-        inputs["its weights"] = sum(each.numel() for each in custom.module.parameters())
-    if dataset and isinstance(dataset.source, str) and (data := Path(dataset.source).expanduser()).is_file():
-        with data.open("rb") as file:
-            inputs["recorded data"] = file_digest(file, "sha256").hexdigest()[:12]
-    return inputs
+        identity["your network"] = f"{custom.argument}={type(custom.module).__name__}"
+        identity["its weights"] = sum(parameter.numel() for parameter in custom.module.parameters())
+    data_file = _recorded_data_file(plan.experiment)
+    if data_file:
+        with data_file.open("rb") as file:
+            identity["recorded data"] = file_digest(file, "sha256").hexdigest()[:12]
+    return dict(plain(identity))
 
 
 def kept_options(stored: Mapping[str, Any], experiment: Experiment) -> Values:
-    """The stored study's values of the policy's options that the config omits, where the defaults now differ."""
-    now = plain(experiment.policy.model_dump())
-    if stored["policy"]["type"] != now["type"]:
+    """The stored study's value of each policy option that the config leaves out, where today's default is another."""
+    policy = plain(experiment.policy.model_dump())
+    if stored["policy"]["type"] != policy["type"]:
         return {}
     return {
         f"policy.{key}": value
         for key, value in flattened(stored["policy"]).items()
-        if leaves_out(experiment.translation.policy, key) and value != value_in(now, key)
+        if leaves_out(experiment.translation.policy, key) and value != value_in(policy, key)
     }
 
 
 def check_same_study(stored: Mapping[str, Any], now: Mapping[str, Any], experiment: Experiment, folder: Path) -> None:
-    """An option that is newer than the stored study may have its default."""
-    known = flattened(stored["policy"])
-    newer = {
+    """Refuse an identity that differs from the stored one. An option newer than the study may have its default."""
+    stored_options = flattened(stored["policy"])
+    newer_options = {
         f"policy.{key}": value
         for key, value in flattened(now["policy"]).items()
-        if key not in known and leaves_out(experiment.translation.policy, key)
+        if key not in stored_options and leaves_out(experiment.translation.policy, key)
     }
-    if changes := differences(with_values(stored, newer), now, FREE_TO_CHANGE, "study"):
+    changes = differences(with_values(stored, newer_options), now, FREE_TO_CHANGE, "study")
+    if changes:
         advice = "Put them back, or start a new study."
         raise CheckpointError("\n".join([f"The config no longer fits the study in {folder}:", *changes, advice]))
+
+
+def _recorded_data_file(experiment: Experiment) -> Path | None:
+    dataset = experiment.policy.data_plan().dataset
+    if not (dataset and isinstance(dataset.source, str)):
+        return None
+    path = Path(dataset.source).expanduser()
+    return path if path.is_file() else None

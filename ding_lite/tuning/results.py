@@ -1,164 +1,197 @@
-"""What a study leaves in its folder: `tuning.json` and `report.html`."""
+"""A study's result as the user reads it: `tuning.json`, the printed tables and `report.html`."""
 
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ding_lite.config.describing import plain
 from ding_lite.config.nesting import value_in
 from ding_lite.experiment.page import chart_style, write_page
 from ding_lite.experiment.report import returns_axes
 from ding_lite.experiment.section import ReportSection
-from ding_lite.tuning.search import Trial
-from ding_lite.tuning.space import Space, in_words
-from ding_lite.tuning.verdict import Finalist, Verdict
+from ding_lite.tuning.records import Trial
+from ding_lite.tuning.space import Space, space_in_words
+from ding_lite.tuning.verdict import Contender, StudyVerdict
 from ding_lite.worker.ranking import Ranking
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _WHOSE_SCORES = "Each score is of the policy that its run chose, the last weights or the best, on fresh episodes."
 
 
-def summary_of(
-    verdict: Verdict, trials: Sequence[Trial], seeds: Sequence[int], importances: Mapping[str, float], ranking: Ranking
-) -> dict[str, Any]:
+@dataclass(frozen=True)
+class StudyResult:
+    """All that the files and tables of a finished study are made from."""
+
+    verdict: StudyVerdict
+    trials: Sequence[Trial]
+    fresh_seeds: Sequence[int]
+    importances: Mapping[str, float]
+    space: Space
+    original: Mapping[str, Any]  # the config as given, with every default filled in
+    ranking: Ranking  # the metric of every score
+
+
+def summary_of(result: StudyResult) -> dict[str, Any]:
     """The content of `tuning.json`."""
-
-    def finalist(each: Finalist) -> dict[str, Any]:
-        interval = (
-            None if each.gain is None or each.margin is None else [each.gain - each.margin, each.gain + each.margin]
-        )
-        figures = {"scores": each.scores, "mean": each.mean, "gain": each.gain, "interval": interval}
-        return {"trial": each.trial.number, "values": each.trial.values} | figures
-
-    searched = [
-        {"trial": each.number, "values": each.values, "state": each.outcome.state, "search_score": each.outcome.score}
-        | {"seconds": round(each.outcome.seconds, 2), "error": each.outcome.error or None}
-        | ({"policy": each.outcome.policy} if each.outcome.policy else {})
-        for each in trials
-    ]
-    whole = {
+    verdict = result.verdict
+    summary = {
         "helped": verdict.helped,
-        "verdict": _sentence(verdict, ranking),
-        "seeds": seeds,
-        "best": finalist(verdict.winner),
+        "verdict": _verdict_sentence(result),
+        "seeds": result.fresh_seeds,
+        "best": _contender_summary(verdict.winner),
+        "original": _contender_summary(verdict.original),
+        "finalists": [_contender_summary(finalist) for finalist in verdict.finalists],
+        "scored_by": _signed_metric(result.ranking),
+        "importances": result.importances,
+        "trials": [_trial_summary(trial) for trial in result.trials],
     }
-    whole |= {"original": finalist(verdict.original), "finalists": list(map(finalist, verdict.rivals))}
-    return dict(plain(whole | {"scored_by": _signed(ranking), "importances": importances, "trials": searched}))
+    return dict(plain(summary))
 
 
-def verdict_sections(verdict: Verdict, original: Mapping[str, Any], ranking: Ranking) -> list[ReportSection]:
-    """`original` is the config as given, with its defaults."""
-    scores = [["config", f"mean {_measure(ranking)}", "gain", "95% interval", "each seed"]]
-    for each in verdict.original, *verdict.rivals:
-        name = "original" if each is verdict.original else f"trial {each.trial.number}"
-        gain = ["", ""]
-        if each.gain is not None and each.margin is not None:
-            gain = [f"{each.gain:+.4g}", f"{each.gain - each.margin:+.4g} to {each.gain + each.margin:+.4g}"]
-        seeds = ", ".join(_score(score) for score in each.scores)
-        scores.append([name + " (best.yaml)" * (each is verdict.winner), _score(each.mean), *gain, seeds])
-    changes = [
-        [key, _text(key, value_in(original, key)), _text(key, value)]
-        for key, value in verdict.winner.trial.values.items()
-    ]
-    retrained = ReportSection("Retrained on fresh seeds", f"{_sentence(verdict, ranking)}\n{_WHOSE_SCORES}", scores)
-    if not changes:
-        return [retrained]
-    return [ReportSection("Tuned options", table=[["option", "original", "tuned"], *changes]), retrained]
+def _contender_summary(contender: Contender) -> dict[str, Any]:
+    gain = contender.gain
+    return {
+        "trial": contender.trial.number,
+        "values": contender.trial.values,
+        "scores": contender.scores,
+        "mean": contender.mean,
+        "gain": gain.mean if gain else None,
+        "interval": [gain.low, gain.high] if gain else None,
+    }
 
 
-def write_study_report(
-    folder: Path,
-    sections: Sequence[ReportSection],
-    trials: Sequence[Trial],
-    space: Space,
-    importances: Mapping[str, float],
-    ranking: Ranking,
-) -> None:
-    states = ", ".join(f"{count} {state}" for state, count in Counter(each.outcome.state for each in trials).items())
-    progress = (
-        f"Of {len(trials)} trials, {states}. The highest scores here are partly luck, so they are not the verdict."
-    )
-    searched = in_words(space)
-    mattered = [
-        [key, f"{importances[key]:.0%}" if key in importances else "", searched[key]]
-        for key in {**importances, **space}
-    ]
-    caveat = "How much each option sets the best quarter of the trials apart. With few trials it is rough."
-    rows = [
-        [
-            each.number,
-            each.outcome.state,
-            _score(each.outcome.score, ""),
-            each.outcome.policy_in_words,
-            f"{each.outcome.seconds:.0f}",
-        ]
-        + [_text(key, each.values[key]) if each.values else "as given" for key in space]
-        + [each.outcome.error.partition("\n")[0]]
-        for each in trials
-    ]
+def _trial_summary(trial: Trial) -> dict[str, Any]:
+    outcome = trial.outcome
+    summary: dict[str, Any] = {
+        "trial": trial.number,
+        "values": trial.values,
+        "state": outcome.state,
+        "search_score": outcome.score,
+        "seconds": round(outcome.seconds, 2),
+        "error": outcome.error or None,
+    }
+    if outcome.policy:
+        summary["policy"] = outcome.policy
+    return summary
+
+
+def verdict_sections(result: StudyResult) -> list[ReportSection]:
+    """The tables that a study prints: the tuned options, unless the original won, and then the fresh scores."""
+    if result.verdict.winner.trial.is_original:
+        return [_fresh_scores_section(result)]
+    return [_tuned_options_section(result), _fresh_scores_section(result)]
+
+
+def write_study_report(folder: Path, result: StudyResult) -> None:
     with chart_style():
-        more = [
-            ReportSection("The search", progress, figure=_progress(trials, ranking)),
-            ReportSection(
-                "Which options mattered",
-                caveat if importances else "There are too few trials to tell.",
-                [["option", "importance", "searched"], *mattered],
-            ),
-            ReportSection(
-                "Trials",
-                table=[
-                    [
-                        "trial",
-                        "state",
-                        "score",
-                        "policy",
-                        "seconds",
-                        *(key.partition(".")[2] for key in space),
-                        "error",
-                    ],
-                    *rows,
-                ],
-            ),
+        sections = [
+            *reversed(verdict_sections(result)),  # a page opens with the verdict, while a terminal ends with it
+            _search_section(result),
+            _importance_section(result),
+            _trials_section(result),
         ]
-        write_page(folder / "report.html", f"Tuning {folder.name}", [*reversed(sections), *more])
+        write_page(folder / "report.html", f"Tuning {folder.name}", sections)
 
 
-def _progress(trials: Sequence[Trial], ranking: Ranking) -> Any:
+def _tuned_options_section(result: StudyResult) -> ReportSection:
+    table = [["option", "original", "tuned"]]
+    for key, value in result.verdict.winner.trial.values.items():
+        table.append([key, _value_text(key, value_in(result.original, key)), _value_text(key, value)])
+    return ReportSection("Tuned options", table=table)
+
+
+def _fresh_scores_section(result: StudyResult) -> ReportSection:
+    verdict = result.verdict
+    table = [["config", f"mean {_score_label(result.ranking)}", "gain", "95% interval", "each seed"]]
+    for contender in verdict.original, *verdict.finalists:
+        name = "original" if contender is verdict.original else f"trial {contender.trial.number}"
+        if contender is verdict.winner:
+            name += " (best.yaml)"
+        gain = contender.gain
+        gain_cells = [f"{gain.mean:+.4g}", f"{gain.low:+.4g} to {gain.high:+.4g}"] if gain else ["", ""]
+        scores = ", ".join(_score_text(score) for score in contender.scores)
+        table.append([name, _score_text(contender.mean), *gain_cells, scores])
+    return ReportSection("Retrained on fresh seeds", f"{_verdict_sentence(result)}\n{_WHOSE_SCORES}", table)
+
+
+def _search_section(result: StudyResult) -> ReportSection:
+    counts = Counter(trial.outcome.state for trial in result.trials)
+    states = ", ".join(f"{count} {state}" for state, count in counts.items())
+    caveat = "The highest scores here are partly luck, so they are not the verdict."
+    text = f"Of {len(result.trials)} trials, {states}. {caveat}"
+    return ReportSection("The search", text, figure=_search_chart(result))
+
+
+def _search_chart(result: StudyResult) -> "Figure":
+    """Each trial's score against its number, and a line for the best score so far."""
     axes = returns_axes("trial")
-    axes.set_ylabel(_measure(ranking))
-    finished = [(each.number, each.outcome.score) for each in trials if each.outcome.score is not None]
-    pruned = [(each.number, each.outcome.rungs[-1]) for each in trials if each.outcome.state == "pruned"]
-    if pruned:
-        axes.plot(*zip(*pruned), "x", color="0.6", label="pruned, at its last score")
-    if finished:
-        axes.plot(*zip(*finished), "o", label="finished")
-        best = [max(score for _, score in finished[: index + 1]) for index in range(len(finished))]
-        axes.step([number for number, _ in finished], best, where="post", linewidth=1, label="best so far")
-        axes.legend()
+    axes.set_ylabel(_score_label(result.ranking))
     axes.xaxis.get_major_locator().set_params(integer=True)
+    pruned = {trial.number: trial.outcome.rungs[-1] for trial in result.trials if trial.outcome.state == "pruned"}
+    if pruned:
+        axes.plot(list(pruned), list(pruned.values()), "x", color="0.6", label="pruned, at its last score")
+    finished = {trial.number: trial.outcome.score for trial in result.trials if trial.outcome.score is not None}
+    if finished:
+        axes.plot(list(finished), list(finished.values()), "o", label="finished")
+        best_so_far = list(accumulate(finished.values(), max))
+        axes.step(list(finished), best_so_far, where="post", linewidth=1, label="best so far")
+        axes.legend()
     return axes.figure
 
 
-def _sentence(verdict: Verdict, ranking: Ranking) -> str:
+def _importance_section(result: StudyResult) -> ReportSection:
+    searched = space_in_words(result.space)
+    table = [["option", "importance", "searched"]]
+    table += [[key, f"{share:.0%}", searched[key]] for key, share in result.importances.items()]
+    table += [[key, "", searched[key]] for key in result.space if key not in result.importances]
+    if result.importances:
+        text = "How much each option sets the best quarter of the trials apart. With few trials it is rough."
+    else:
+        text = "There are too few trials to tell."
+    return ReportSection("Which options mattered", text, table)
+
+
+def _trials_section(result: StudyResult) -> ReportSection:
+    option_names = [key.partition(".")[2] for key in result.space]
+    table = [["trial", "state", "score", "policy", "seconds", *option_names, "error"]]
+    for trial in result.trials:
+        outcome = trial.outcome
+        score = _score_text(outcome.score, missing="")
+        row = [str(trial.number), outcome.state, score, outcome.policy_in_words, f"{outcome.seconds:.0f}"]
+        for key in result.space:
+            row.append("as given" if trial.is_original else _value_text(key, trial.values[key]))
+        row.append(outcome.error.partition("\n")[0])
+        table.append(row)
+    return ReportSection("Trials", table=table)
+
+
+def _verdict_sentence(result: StudyResult) -> str:
+    """The verdict, with the name of the metric unless that is the return."""
+    sentence, ranking = result.verdict.sentence(), result.ranking
     if ranking == Ranking():
-        return verdict.sentence()
+        return sentence
     negated = ", negated so that higher is better" if ranking.sign < 0 else ""
-    return f"{verdict.sentence()} These scores are of {ranking.metric}{negated}."
+    return f"{sentence} These scores are of {ranking.metric}{negated}."
 
 
-def _signed(ranking: Ranking) -> str:
+def _signed_metric(ranking: Ranking) -> str:
     return f"-{ranking.metric}" if ranking.sign < 0 else ranking.metric
 
 
-def _measure(ranking: Ranking) -> str:
-    return "return" if ranking == Ranking() else _signed(ranking)
+def _score_label(ranking: Ranking) -> str:
+    return "return" if ranking == Ranking() else _signed_metric(ranking)
 
 
-def _score(score: float | None, otherwise: str = "broke") -> str:
-    return otherwise if score is None else f"{score:.5g}"
+def _score_text(score: float | None, missing: str = "broke") -> str:
+    return missing if score is None else f"{score:.5g}"
 
 
-def _text(key: str, value: Any) -> str:
-    """The key goes through `plain` too, since it may show that the value is a secret."""
+def _value_text(key: str, value: Any) -> str:
+    """An option's value as JSON. `plain` is given the key too, since the key may show that the value is a secret."""
     return json.dumps(plain({key: value})[key], ensure_ascii=False)

@@ -1,105 +1,112 @@
-"""One training run of a study, in a worker: silent, and stopped early if it lags behind the others."""
+"""One training run of a study, as a worker makes it: silent, and pruned if it lags behind earlier trials."""
 
 import io
+import math
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from dataclasses import dataclass, field, replace
-from importlib import import_module
-from math import inf
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from time import perf_counter
-from typing import Any, Literal
+from typing import Any, Self
 
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from ding_lite.config.nesting import value_in
 from ding_lite.entry.resolve import Experiment, resolve
 from ding_lite.entry.session import open_session
 from ding_lite.entry.train import TrainOptions, train
 from ding_lite.model.custom import CustomModule
-from ding_lite.process.pickling import SCRIPT_HINT, lacks_the_script, unpickled
+from ding_lite.process.pickling import lacks_the_script, pickled, unpickled
+from ding_lite.tuning.records import RUNGS, ScoredPolicy, TrialOutcome
 from ding_lite.utils.errors import ConfigError, DingLiteError, DivergenceError, TrainingError
 from ding_lite.utils.notices import captured
 from ding_lite.utils.printing import presentable
-from ding_lite.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
+from ding_lite.utils.registry import ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY, Registry
 from ding_lite.worker.callbacks import Callback, Run
 from ding_lite.worker.env_task import SpecMismatch
 from ding_lite.worker.evaluation import RETURN, SUCCESS
 from ding_lite.worker.ranking import Ranking
 
-RUNGS = (0.2, 0.4, 0.7)
-"""The shares of its budget at which a trial is compared with the others."""
-_REGISTRIES = ENV_REGISTRY, MODEL_REGISTRY, POLICY_REGISTRY
+_SCRIPT_HINT = (
+    "\n\nA worker does not run your script or config, so it lacks what they only define, register or load by path. "
+    "Move that to a module which the env imports."
+)
 
 
 @dataclass(frozen=True)
-class Job:
-    config: dict[str, Any]
-    folder: Path | None  # None keeps nothing
-    bars: Sequence[float | None] = ()  # for each rung, the score below which it is pruned
-    custom: CustomModule | None = None
-    callbacks: Sequence[Callback] = ()
-    registered: Sequence[Mapping[str, Any]] = ()  # see `registered_here`
+class UserRegistrations:
+    """The classes and Gymnasium ids that the user's script or config has registered, which a new worker lacks."""
+
+    envs: Mapping[str, object]
+    models: Mapping[str, object]
+    policies: Mapping[str, object]
+    gymnasium_specs: Mapping[str, EnvSpec]  # only of the ids that the config names
+
+    @classmethod
+    def of_this_process(cls, config: Mapping[str, Any]) -> Self:
+        env_ids = [str(value_in(config, key)) for key in ("env.env_id", "evaluation.env.env_id")]
+        specs = {env_id: gymnasium.registry[env_id] for env_id in env_ids if env_id in gymnasium.registry}
+        return cls(_users_entries(ENV_REGISTRY), _users_entries(MODEL_REGISTRY), _users_entries(POLICY_REGISTRY), specs)
+
+    def register(self) -> None:
+        pairs = (ENV_REGISTRY, self.envs), (MODEL_REGISTRY, self.models), (POLICY_REGISTRY, self.policies)
+        for registry, entries in pairs:
+            for name, entry in entries.items():
+                registry.register(name, entry, force_overwrite=True)
+        gymnasium.registry.update(self.gymnasium_specs)
 
 
-@dataclass
-class Outcome:
-    state: Literal["finished", "pruned", "diverged", "failed"]
-    score: float | None = None  # if it finished: that of the run's policy, on fresh episodes
-    rungs: list[float] = field(default_factory=list)
-    seconds: float = 0.0
-    error: str = ""
-    is_bad_config: bool = False
-    is_spec_mismatch: bool = False  # its training envs do not fit the evaluation envs
-    is_stopped: bool = False  # by the study's time limit
-    warnings: list[str] = field(default_factory=list)
-    policy: dict[str, Any] | None = None  # the `checkpoint` that was scored, and its `train_iter`
-
-    @property
-    def policy_in_words(self) -> str:
-        if not self.policy:
-            return ""
-        return f"{Path(self.policy['checkpoint']).name}, after {self.policy['train_iter']:,} gradient steps"
+def _users_entries(registry: Registry) -> dict[str, object]:
+    return {name: registry.get(name) for name in registry if not registry.is_built_in(name)}
 
 
-def registered_here(env_ids: Sequence[Any]) -> list[dict[str, Any]]:
-    """What the user's script or config has registered, which a worker would lack. The last is Gymnasium's."""
-    own = [{name: each.get(name) for name in each if not each.is_built_in(name)} for each in _REGISTRIES]
-    specs = import_module("gymnasium").registry
-    return [*own, {env_id: specs[env_id] for env_id in map(str, env_ids) if env_id in specs}]
+@dataclass(frozen=True)
+class TrialJob:
+    """All that a worker needs to make one run."""
+
+    config: Mapping[str, Any]
+    custom: CustomModule | None
+    callbacks: Sequence[Callback]
+    registrations: UserRegistrations
+    folder: Path | None = None  # with None, the run writes to a temporary folder
+    prune_thresholds: Sequence[float | None] = ()  # for each of the `RUNGS`, the score below which the run is pruned
+
+    def packed(self) -> bytes:
+        """The job, pickled for `run_trial`."""
+        return pickled(self, "The config, network or callback", "")
 
 
-def run_trial(packed: bytes) -> Outcome:
-    """`packed` is a pickled `Job`. Whatever goes wrong is told in the outcome."""
-    started, pruner = perf_counter(), _Pruner()
+def run_trial(packed_job: bytes) -> TrialOutcome:
+    """Train and score one run, and print nothing. An error is not raised, but described in the outcome."""
+    started = perf_counter()
+    rung_scores: list[float] = []
     with ExitStack() as stack:
-        for redirect in redirect_stdout, redirect_stderr:
-            stack.enter_context(redirect(_Discarding()))
+        stack.enter_context(redirect_stdout(_Discarding()))
+        stack.enter_context(redirect_stderr(_Discarding()))
         stack.enter_context(captured(lambda *_: None))
         try:
-            job = unpickled(packed)
+            job: TrialJob = unpickled(packed_job)
             folder = job.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            outcome = _train(job, folder, pruner)
+            outcome = _train_and_score(job, folder, rung_scores)
         except _Pruned:
-            outcome = Outcome("pruned")
+            outcome = TrialOutcome("pruned")
         except DivergenceError as error:
-            outcome = Outcome("diverged", error=str(error))
+            outcome = TrialOutcome("diverged", error=str(error))
         except Exception as error:
-            text = str(error) if isinstance(error, DingLiteError) else f"{type(error).__name__}: {error}"
-            hint = SCRIPT_HINT.partition(", or set")[0] + "." if lacks_the_script(error) else ""
-            outcome = Outcome("failed", error=presentable(text) + hint, is_bad_config=isinstance(error, ConfigError))
-            outcome.is_spec_mismatch = isinstance(error, SpecMismatch)
-    outcome.seconds, outcome.rungs = perf_counter() - started, pruner.rungs
-    return outcome
+            outcome = _failure(error)
+    return replace(outcome, seconds=perf_counter() - started, rungs=rung_scores)
 
 
-def _train(job: Job, folder: Path, pruner: "_Pruner") -> Outcome:
-    for registry, entries in zip(_REGISTRIES, job.registered):
-        for name, entry in entries.items():
-            registry.register(name, entry, force_overwrite=True)
-    import_module("gymnasium").registry.update(job.registered[-1] if job.registered else {})
-    experiment = resolve(job.config | {"exp_name": folder})
-    pruner.bars, pruner.seconds, pruner.ranking = job.bars, experiment.run.max_seconds, ranking_of(experiment)
+def _train_and_score(job: TrialJob, folder: Path, rung_scores: list[float]) -> TrialOutcome:
+    """Appends to `rung_scores` as the run goes, so that the caller has those scores even if the run raises."""
+    job.registrations.register()
+    experiment = resolve({**job.config, "exp_name": folder})
+    ranking = study_ranking(experiment)
+    pruner = _Pruner(job.prune_thresholds, ranking, experiment.run.max_seconds, rung_scores)
     options = TrainOptions(job.custom, [*job.callbacks, pruner], saves_on_failure=False)
     try:
         # With no `report`, a trial never calls the env's `after_run`, which may look at test data.
@@ -109,55 +116,92 @@ def _train(job: Job, folder: Path, pruner: "_Pruner") -> Outcome:
         shutil.rmtree(folder / "ckpt", ignore_errors=True)
         raise
     (folder / "ckpt" / "replay_buffer.npz").unlink(missing_ok=True)
+
     if choice is None:
         raise ConfigError("It made no gradient step, so it has no policy to score. Raise the budget.")
-    if share := pruner.ranking.unfinished_share(choice.evaluation.other_metrics):
-        raise TrainingError(f"{share:.0%} of its policy's episodes failed or gave no figure, so it cannot be scored.")
-    score = score_in(choice.evaluation.metrics(), pruner.ranking)
+    unfinished = ranking.unfinished_share(choice.evaluation.other_metrics)
+    if unfinished:
+        raise TrainingError(
+            f"{unfinished:.0%} of its policy's episodes failed or gave no figure, so it cannot be scored."
+        )
+    score = _score_in(choice.evaluation.metrics(), ranking)
     if score is None:
-        raise TrainingError(f"Its policy's evaluation has no {pruner.ranking.metric} to score it by.")
-    pruner.rungs += [score] * (len(RUNGS) - len(pruner.rungs))  # it reached its stop value early
-    policy = {"checkpoint": f"ckpt/{choice.path.name}", "train_iter": choice.train_iter}
-    return Outcome("finished", score, warnings=list(map(presentable, session.console.warnings)), policy=policy)
+        raise TrainingError(f"Its policy's evaluation has no {ranking.metric} to score it by.")
+    while len(rung_scores) < len(RUNGS):  # the run reached its stop value before these rungs
+        rung_scores.append(score)
+    policy = ScoredPolicy(checkpoint=f"ckpt/{choice.path.name}", train_iter=choice.train_iter)
+    warnings = [presentable(warning) for warning in session.console.warnings]
+    return TrialOutcome("finished", score, warnings=warnings, policy=policy)
 
 
-def ranking_of(experiment: Experiment) -> Ranking:
-    """What a study scores by: `evaluation.best_by`, or the return. A game's ratings are each run's own."""
+def _failure(error: Exception) -> TrialOutcome:
+    text = presentable(str(error) if isinstance(error, DingLiteError) else f"{type(error).__name__}: {error}")
+    if lacks_the_script(error):
+        text += _SCRIPT_HINT
+    return TrialOutcome(
+        "failed",
+        error=text,
+        is_bad_config=isinstance(error, ConfigError),
+        is_spec_mismatch=isinstance(error, SpecMismatch),
+    )
+
+
+def study_ranking(experiment: Experiment) -> Ranking:
+    """The metric that a study scores by: `evaluation.best_by`, or the return.
+
+    It is never a game's rating, since the ratings of two runs cannot be compared.
+    """
     return replace(experiment.task.ranking, metric=RETURN, sign=1).by(experiment.run.evaluation.best_by)
 
 
-def score_in(metrics: Mapping[str, float], ranking: Ranking) -> float | None:
-    """Higher is better, so a metric that should be low is negated. An env may tell of success only when it comes."""
-    value = metrics.get(ranking.metric, 0.0 if ranking.metric == SUCCESS else None)
-    return None if value is None or ranking.why_unscored(metrics) else ranking.sign * value
+def _score_in(metrics: Mapping[str, float], ranking: Ranking) -> float | None:
+    """An evaluation's score, negated if lower is better. None if the evaluation cannot be scored."""
+    if ranking.why_unscored(metrics):
+        return None
+    if ranking.metric in metrics:
+        return ranking.sign * metrics[ranking.metric]
+    return 0.0 if ranking.metric == SUCCESS else None  # some envs report success only when it happens
 
 
 class _Pruned(Exception):
-    pass
+    """Ends a run that has fallen below a prune threshold."""
 
 
 class _Pruner(Callback):
-    """A rung's score is the mean of the latest two evaluations of trained weights."""
+    """Scores the run at each rung, and raises `_Pruned` if the run is below that rung's threshold.
 
-    def __init__(self) -> None:
-        self.bars: Sequence[float | None] = ()
-        self.seconds: float | None = None
-        self.ranking = Ranking()
-        self.scores, self.rungs = list[float](), list[float]()
+    A rung's score is the mean of the latest two evaluations of trained weights. A run whose latest evaluation alone
+    reaches the threshold is spared.
+    """
+
+    def __init__(
+        self, thresholds: Sequence[float | None], ranking: Ranking, max_seconds: float | None, rung_scores: list[float]
+    ) -> None:
+        self._thresholds = thresholds
+        self._ranking = ranking
+        self._max_seconds = max_seconds or math.inf
+        self._rung_scores = rung_scores
+        self._evaluation_scores: list[float] = []
 
     def after_evaluation(self, run: Run, metrics: dict[str, float]) -> None:
-        score = score_in(metrics, self.ranking)
-        if score is None or not metrics.get("eval/train_iter", metrics["train_iter"]):
+        score = _score_in(metrics, self._ranking)
+        is_trained = metrics.get("eval/train_iter", metrics["train_iter"]) > 0
+        if score is None or not is_trained:
             return
-        self.scores.append(score)
-        progress = max(run._clock.fraction or 0.0, metrics["wall_seconds"] / (self.seconds or inf))
-        while (rung := len(self.rungs)) < len(RUNGS) and progress >= RUNGS[rung]:
-            self.rungs.append(fmean(self.scores[-2:]))
-            bar = self.bars[rung] if self.bars and progress < 1 else None
-            if bar is not None and max(self.rungs[-1], self.scores[-1]) < bar:
+        self._evaluation_scores.append(score)
+        rung_score = fmean(self._evaluation_scores[-2:])
+        progress = max(run._clock.fraction or 0.0, metrics["wall_seconds"] / self._max_seconds)
+        for rung in range(len(self._rung_scores), len(RUNGS)):
+            if progress < RUNGS[rung]:
+                return
+            self._rung_scores.append(rung_score)
+            threshold = self._thresholds[rung] if self._thresholds else None
+            if threshold is not None and progress < 1 and max(rung_score, score) < threshold:
                 raise _Pruned
 
 
 class _Discarding(io.TextIOBase):
+    """A text stream that drops all that is written to it."""
+
     def write(self, text: str) -> int:
         return len(text)

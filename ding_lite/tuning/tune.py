@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Iterable
+from pathlib import Path
 
 from torch import nn
 
@@ -10,7 +11,8 @@ from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config, python_file_of
 from ding_lite.entry.resume import Resume
 from ding_lite.model.custom import custom_module
-from ding_lite.tuning.study import Study, Tuning
+from ding_lite.tuning.conclusion import Tuning
+from ding_lite.tuning.study import Study
 from ding_lite.worker.callbacks import Callback
 from ding_lite.worker.interrupts import Terminated
 
@@ -34,9 +36,12 @@ def tune(
     config = merged(load_config(cfg), {"tune": limits})
     source = python_file_of(cfg) if isinstance(cfg, str | os.PathLike) else None
     custom = custom_module(model, encoder)
+    study = Study(config, resume, _call_that_resumes, source, custom, callbacks)
     try:
-        return Study(
-            config, resume, lambda folder: f"tune(cfg, ..., resume={str(folder)!r})", source, custom, callbacks
-        ).run()
+        return study.run()
     except Terminated:
         raise SystemExit(128 + signal.SIGTERM) from None
+
+
+def _call_that_resumes(folder: Path) -> str:
+    return f"tune(cfg, ..., resume={str(folder)!r})"

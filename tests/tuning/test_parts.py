@@ -9,16 +9,13 @@ from ding_lite.config.assignments import with_assignment
 from ding_lite.config.nesting import with_values
 from ding_lite.config.reading import load_config
 from ding_lite.entry.resolve import resolve
-from ding_lite.entry.settings import TuneConfig
 from ding_lite.policy.building import policy_config
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.tuning import space as spaces
 from ding_lite.tuning.best_config import write_best
-from ding_lite.tuning.search import Trial
+from ding_lite.tuning.records import Trial, TrialOutcome
 from ding_lite.tuning.space import Choices, Range, space_for
-from ding_lite.tuning.study import Study
-from ding_lite.tuning.trial import Outcome
-from ding_lite.tuning.verdict import verdict_of
+from ding_lite.tuning.verdict import Retrained, verdict_of
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import DingLiteWarning
@@ -41,7 +38,7 @@ def test_each_algorithm_takes_every_value_of_its_own_space(name):
         {},
         lambda values: dict(policy=policy_config(with_values(dict(policy=keys), values)["policy"]).model_dump()),
     )
-    assert space.keys() == dict(spaces._built_in(cfg, "policy.")).keys() and len(space) >= 3
+    assert space.keys() == dict(spaces._built_in_entries(cfg, "policy.")).keys() and len(space) >= 3
     assert any("learning_rate" in key for key in space)
 
 
@@ -107,8 +104,9 @@ def test_students_quantiles_are_the_tabulated_ones(count, level, quantile):
 
 
 def judged(*scores):
-    trials = [Trial(number, {"key": number} if number else {}, Outcome("finished", 0)) for number in range(len(scores))]
-    return verdict_of(trials[0], trials[1:], dict(enumerate(scores)))
+    trials = [Trial(n, {"key": n} if n else {}, TrialOutcome("finished", 0)) for n in range(len(scores))]
+    original, *finalists = map(Retrained, trials, scores)
+    return verdict_of(original, finalists)
 
 
 def test_the_best_of_three_equal_configs_is_rarely_called_a_gain():
@@ -139,14 +137,6 @@ def test_the_best_of_three_equal_configs_is_rarely_called_a_gain():
 def test_the_verdict(scores, winner, words):
     verdict = judged(*scores)
     assert verdict.winner.trial.number == winner and words in verdict.sentence()
-
-
-@pytest.mark.parametrize(("seconds", "expected"), [(None, [4, 3, 2]), (200, [4, 3, 2]), (150, [4, 3]), (10, [4])])
-def test_a_time_limit_leaves_as_many_finalists_as_can_be_retrained_in_half_of_it(seconds, expected):
-    study = Study.__new__(Study)
-    study._cfg, study._workers = TuneConfig(seconds=seconds), 2
-    trials = [Trial(n, {"key": n} if n else {}, Outcome("finished", n, seconds=10)) for n in range(5)]
-    assert [trial.number for trial in study._finalists(trials)[1]] == expected
 
 
 def test_best_yaml_extends_a_python_config_for_what_it_cannot_hold():

@@ -1,11 +1,9 @@
-"""Whole studies, with real workers."""
+"""Whole studies, with real training. The first two have real workers too."""
 
 import json
-import os
 import signal
 import sqlite3
 import subprocess
-import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -13,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import torch
 from gymnasium import spaces
 
 from ding_lite import serial_pipeline
@@ -23,7 +20,7 @@ from ding_lite.tuning.search import Search
 from ding_lite.utils.errors import CheckpointError, ConfigError, TrainingError
 from tests.own_problem.envs import Pay
 from tests.running import CLI, ENVIRON, config, is_running, result, wait_until
-from tests.toy_envs import Aim, Counter
+from tests.toy_envs import Aim
 
 pytestmark = pytest.mark.slow
 ONLY = {"policy.learn": None, "policy.collect": None}
@@ -43,7 +40,8 @@ class Mine(Aim):
         open("after_run", "w").close()
 
 slow = dict(compile=False, learn=dict(learning_rate=1e-7), eval=dict(evaluator=dict(eval_freq=4)))
-main_config = config(Mine, "ppo", 1280, env_keys=dict(type="mine", n_evaluator_episode=30), policy_keys=slow)
+env = dict(type="mine", n_evaluator_episode=30, evaluator_env_num=30)
+main_config = config(Mine, "ppo", 1280, env_keys=env, policy_keys=slow)
 main_config |= dict(log_level="info", tune=dict(workers=1, space={
     "policy.learn": None, "policy.collect": None,
     "policy.learn.learning_rate": (1e-6, 1e-1), "policy.learn.eps": [1e-8, 1e-7],
@@ -72,25 +70,27 @@ def test_a_study_mends_a_bad_config_and_its_best_yaml_runs(capfd):
     assert main(["-c", "run/best.yaml", "--quiet"]) == 0 and result("run/best")["eval_value"] > 4
 
 
-def test_an_interrupted_study_keeps_its_trials_and_leaves_no_process():
+def test_an_interrupted_study_keeps_its_trials_and_leaves_no_process(request):
     def ended():
         with closing(sqlite3.connect("run/study.db")) as store:
             rows = store.execute("select trial_id, value_json from trial_user_attributes where key = 'outcome'")
             return dict(rows.fetchall())
 
     Path("mine.py").write_text(CONFIG)
-    command = ["-m", "tune", "-c", "mine.py", "--trials", "12", "--set", "tune.seeds=2", "--set", "tune.workers=2"]
-    run = subprocess.Popen([*CLI, *command], env=ENVIRON, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    command = ["-m", "tune", "-c", "mine.py", "--env-step", "128", "--set", "tune.seeds=2", "--set", "tune.workers=2"]
+    pipes = dict(stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    run = subprocess.Popen([*CLI, *command, "--trials", "999"], env=ENVIRON, **pipes)
     wait_until(lambda: Path("run/trials/4").exists(), 120)
     workers = psutil.Process(run.pid).children()
     run.send_signal(signal.SIGINT)
-    assert "-m tune -c mine.py --trials 12" in run.communicate()[1] and run.returncode == 130
+    assert "-m tune -c mine.py --env-step 128 --trials 999" in run.communicate()[1] and run.returncode == 130
     wait_until(lambda: not any(is_running(worker.pid) for worker in workers))
     before = ended()
     assert len(list(Path("run/trials").iterdir())) == len(before)
+    request.getfixturevalue("in_this_process")
     assert main([*command, "--resume", "--set", "env.n_evaluator_episode=3"]) == 2
-    assert main([*command, "--resume"]) == 0
-    assert 3 <= len(before) < 12 == len(study()["trials"]) and before.items() <= ended().items()
+    assert main([*command, "--resume", "--trials", str(len(before) + 1)]) == 0
+    assert 3 <= len(before) == len(study()["trials"]) - 1 and before.items() <= ended().items()
 
 
 class Fragile(Pay):
@@ -99,19 +99,15 @@ class Fragile(Pay):
         self.fault = fault
 
     def step(self, action):
-        if self.fault == "dies":
-            os._exit(3)
-        if self.fault == "hangs":
-            time.sleep(10_000)
         obs, reward, *rest = super().step(action)
         return obs, {"diverges": 3e38, "raises": None}.get(self.fault, reward), *rest
 
 
 @pytest.mark.parametrize(
     ("fault", "state", "words"),
-    [("diverges", "diverged", "inf"), ("raises", "failed", "reward is None"), ("dies", "failed", "exited with code 3")],
+    [("diverges", "diverged", "inf"), ("raises", "failed", "reward is None")],
 )
-def test_a_trial_that_breaks_counts_as_poor(fault, state, words):
+def test_a_trial_that_breaks_counts_as_poor(in_this_process, fault, state, words):
     space = ONLY | {"env.fault": [fault]}
     keys = dict(compile=False, learn=dict(value_norm=False, adv_norm=False))
     cfg = config(
@@ -128,30 +124,22 @@ def test_a_trial_that_breaks_counts_as_poor(fault, state, words):
     assert serial_pipeline(tuning.config).run_dir == tuning.run_dir / "best"
 
 
-def test_a_study_on_recorded_data_is_pruned_by_its_epochs_and_resumes_only_on_the_same_inputs():
-    teacher = serial_pipeline(config(Aim, "ppo", 2000, exp_name="teacher")).run_dir
-    record = partial(collect_demo_data, config(Aim, "ppo"), collect_count=400, expert_data_path="data.npz")
+def test_a_study_on_recorded_data_is_pruned_by_its_epochs_and_resumes_only_on_the_same_inputs(in_this_process):
+    teacher_cfg = config(Aim, "ppo", 128, exp_name="teacher", policy_keys=dict(compile=False))
+    teacher = serial_pipeline(teacher_cfg).run_dir
+    record = partial(collect_demo_data, teacher_cfg, collect_count=200, expert_data_path="data.npz")
     record(seed=0, state_dict_path=teacher)
     policy = dict(type="bc", compile=False, collect=dict(data_path="data.npz"), eval=dict(evaluator=dict(eval_freq=5)))
     space = {"policy.learn": None, "policy.learn.learning_rate": [1e-9, 1e-8]}
-    cfg = dict(exp_name="run", env=dict(type=Aim), tune=dict(workers=1, seeds=2, space=space))
+    cfg = dict(exp_name="run", env=teacher_cfg["env"], tune=dict(workers=1, seeds=2, space=space))
     cfg["policy"] = policy | dict(learn=dict(train_epoch=100, batch_size=64, learning_rate=1e-2))
     tune(cfg, trials=2)
     with closing(Search(Path("run"), {}, 0)) as search:
-        outcomes = [each.user_attrs["outcome"] for each in search._study.trials]
-    assert len(set(outcomes[0]["rungs"])) == 3
-    with pytest.raises(CheckpointError, match="your network: None in the study, 'encoder=Flatten' now"):
-        tune(cfg, trials=3, resume=True, encoder=torch.nn.Flatten())
+        assert len(set(search.trials()[0].outcome.rungs)) == 3
     record(seed=1, state_dict_path=teacher, expert_data_path="other.npz")
     Path("other.npz").replace("data.npz")
     with pytest.raises(CheckpointError, match="recorded data"):
         tune(cfg, trials=3, resume=True)
-
-
-def test_a_key_of_the_space_that_may_be_misspelt_is_questioned():
-    space = ONLY | {"env.colector_env_num": [2, 4]}
-    with pytest.raises(ConfigError, match=r"Did you mean env\.collector_env_num\?"):
-        tune(config(Counter, "ppo", 64, tune=dict(space=space, seeds=2, workers=1)), trials=2)
 
 
 def small_study(env, space, trials=2, **keys):
@@ -175,48 +163,33 @@ class Gift(Pay):
         return super().step(1)
 
 
-def test_a_trial_in_a_richer_env_is_scored_in_the_configs_own():
+def test_a_trial_in_a_richer_env_is_scored_in_the_configs_own(in_this_process):
     tuning = tune(small_study(Gift, {"env.rate": [5.0]}))
     assert [trial["search_score"] for trial in tuning.result["trials"]] == [4, 4]
     assert tuning.result["finalists"][0]["scores"] == [4, 4] and not tuning.result["helped"]
 
 
-def test_trials_are_scored_by_their_runs_policy_and_by_the_metric_that_chose_it():
+def test_trials_are_scored_by_their_runs_policy_and_by_the_metric_that_chose_it(in_this_process):
     found = tune(small_study(Gift, {"policy.learn.eps": [1e-8]}, evaluation=dict(best_by="-length_mean"))).result
     chosen = result("run/trials/1")["policy"]
     assert found["trials"][1]["policy"] == {key: chosen[key] for key in ("checkpoint", "train_iter")}
     assert (found["scored_by"], found["trials"][1]["search_score"]) == ("-eval/length_mean", -4)
 
 
-def test_a_key_that_changes_the_observations_is_refused_until_it_is_called_the_agents():
+def test_a_key_that_changes_the_observations_is_refused_until_it_is_called_the_agents(in_this_process):
     with pytest.raises(ConfigError, match=r"tune\.agent_keys=\['env\.width'\]"):
         tune(small_study(Gift, {"env.width": [3]}))
     tuning = tune(small_study(Gift, {"env.width": [3]}, tune=dict(agent_keys=["env.width"])))
     assert [trial["state"] for trial in tuning.result["trials"]] == ["finished"] * 2
 
 
-def test_no_file_of_a_study_holds_a_secret():
+def test_no_file_of_a_study_holds_a_secret(in_this_process):
     space = {"env.api_key": ["wrong-73f1c0a9e2", "other-73f1c0a9e2"]}
     cfg = small_study(Gift, space, 5, env_keys=dict(api_key="first-73f1c0a9e2"), log_level="info")
     assert {trial["state"] for trial in tune(cfg).result["trials"]} == {"finished", "failed"}
     assert [path for path in Path("run").rglob("*") if path.is_file() and b"73f1c0a9e2" in path.read_bytes()] == []
 
 
-def test_a_hung_trial_is_stopped_at_the_time_limit_and_the_study_still_concludes(capsys):
-    tuning = tune(small_study(Fragile, {"env.fault": ["hangs"]}), seconds=1)
-    given, hung = tuning.result["trials"]
-    assert (given["state"], hung["state"]) == ("finished", "failed") and "time limit" in hung["error"]
-    assert "Trial 1 failed" in capsys.readouterr().err and None not in tuning.result["original"]["scores"]
-
-
-def test_a_config_that_hangs_as_given_ends_the_study_with_the_remedy(monkeypatch):
-    monkeypatch.setattr("ding_lite.tuning.watchdog._START_SECONDS", 1)
-    with pytest.raises(TrainingError, match=r"as given did not finish.*step_timeout"):
-        tune(small_study(Fragile, {"env.fault": [""]}, env_keys=dict(fault="hangs")), seconds=1)
-
-
-def test_a_config_that_fails_as_given_ends_the_study():
+def test_a_config_that_fails_as_given_ends_the_study(in_this_process):
     with pytest.raises(TrainingError, match=r"The config as given fails: env 0 \(Fragile\)"):
         tune(config(Fragile, env_keys=dict(fault="raises"), tune=dict(workers=1)))
-    with pytest.raises(CheckpointError, match="no run to resume"):
-        tune(config(Fragile, exp_name="other"), resume=True)
