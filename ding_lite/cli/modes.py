@@ -78,6 +78,8 @@ def tune(args: Namespace) -> None:
 
     if len(args.seed or ()) > 1:
         raise ConfigError("A study takes one seed. tune.seeds says on how many others its finalists are retrained.")
+    if args.resume and not (args.config or args.env):
+        raise ConfigError("A study needs its config to resume. Repeat the command that started it, with --resume.")
     flags = {"tune.trials": args.trials, "tune.seconds": args.seconds, "seed": args.seed[0] if args.seed else None}
     config = with_values(_config_with_flags(args), {key: value for key, value in flags.items() if value is not None})
     source = python_file_of(args.config) if args.config else None

@@ -106,7 +106,7 @@ def reopen_run(resume: Resume, exp_name: str, session: Session) -> Checkpoint | 
         flags = " ".join(f"-s {seed}" for seed in seeds)
         raise ConfigError(f"{path} holds several seeds' runs. Resume them with: {flags} --resume")
     if (path / STUDY_FILE).exists():
-        raise ConfigError(f"{path} holds a study, not a run. Resume it with -m tune.")
+        raise ConfigError(f"{path} holds a study, not a run. Resume it with -m tune and its config.")
     folder = session.lock(path)
     if not folder.last.exists():
         _refuse_to_overwrite(folder)
