@@ -3,6 +3,7 @@
 `speed`: the speed of the env and of the price reader.
 `size`: the time and memory of a run on 100 symbols.
 `cycle`, `unseen`: how much of a planted cycle's profit the agent gets, in its own symbol and in unseen ones.
+`portfolio`: the portfolio config's verdict and test return on three assets, each with a planted cycle of its own.
 `edges`, `studies`: how often a run, or a tuned study, claims an edge on a random walk.
 """
 
@@ -31,6 +32,7 @@ BARS = 4000
 NOISE = 0.005  # the standard deviation of a bar's log return
 _FIRST_UPDATES = 2200  # env steps; a run with no gradient step has no backtest
 CONFIG = ROOT / "dizoo/trading/config.py"
+PORTFOLIO_CONFIG = ROOT / "dizoo/trading/portfolio_config.py"
 
 
 def prices(log_close: np.ndarray, spacing: str = "B") -> pd.DataFrame:
@@ -64,8 +66,8 @@ def share_of_the_oracle(period: int, seed: int) -> float:
     return math.log1p(trained_on(data, seed)["total_return"]) / math.log(oracle.equity[-1])
 
 
-def called_an_edge(seed: int, max_env_step: int | None = None) -> bool:
-    return trained_on(prices(np.random.default_rng(seed).normal(0, 0.01, 2000).cumsum()), seed, max_env_step)["edge"]
+def called_an_edge(seed: int) -> bool:
+    return trained_on(prices(np.random.default_rng(seed).normal(0, 0.01, 2000).cumsum()), seed)["edge"]
 
 
 def share_on_unseen_symbols(seed: int) -> float:
@@ -91,6 +93,20 @@ def share_on_unseen_symbols(seed: int) -> float:
     oracle = trained_on(data, seed, _FIRST_UPDATES, rules=oracle_rule, **keys)
     agent = trained_on(data, seed, **keys)
     return math.log1p(agent["total_return"]) / math.log1p(oracle["total_return"])
+
+
+def portfolio_on_cycles(seed: int) -> dict[str, Any]:
+    """The verdict of the shipped portfolio config on assets whose cycles last 30, 50 and 80 bars."""
+    rng = np.random.default_rng(seed)
+    assets = {}
+    for period in (30, 50, 80):
+        cycle = NOISE * period / (2 * np.pi) * np.sin(2 * np.pi * np.arange(2000) / period)
+        assets[f"S{period}"] = prices(cycle + rng.normal(0, NOISE, 2000).cumsum()).assign(symbol=f"S{period}")
+    env = dict(data=pd.concat(assets.values()), symbol=list(assets), manager=dict(type="base"))
+    with tempfile.TemporaryDirectory() as folder:
+        config = merged(load_config(PORTFOLIO_CONFIG), dict(exp_name=folder, log_level="warning", env=env))
+        serial_pipeline(config, seed, max_env_step=30_000)
+        return json.loads(Path(folder, "verdict.json").read_text())
 
 
 def study_claims_an_edge(seed: int) -> bool:
@@ -148,13 +164,16 @@ def speed() -> None:
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["speed", "size", "cycle", "unseen", "edges", "studies"]
+    parts = sys.argv[1:] or ["speed", "size", "cycle", "unseen", "portfolio", "edges", "studies"]
     if "speed" in parts:
         speed()
     if "size" in parts:
         size()
     if "unseen" in parts:
         print("Cycles in unseen symbols:", *(f"{share_on_unseen_symbols(seed):.0%}" for seed in range(3)), flush=True)
+    if "portfolio" in parts:
+        for verdict in map(portfolio_on_cycles, range(3)):
+            print(f"A portfolio of cycles: {verdict['total_return']:+.0%}, edge: {verdict['edge']}", flush=True)
     if "studies" in parts:
         print(f"{sum(map(study_claims_an_edge, range(20)))} of 20 studies on random walks claim an edge", flush=True)
     if "cycle" in parts:

@@ -16,18 +16,20 @@ from ding_lite.policy import create_policy
 from ding_lite.utils import TrainingError
 from ding_lite.worker import Collector, Learner
 from tests.envs.managers import launched
-from tests.policy.algorithms import ALL, OFFLINE
-from tests.policy.seeded_updates import CASES, LANGUAGE_CASES, env_of, language_updated, recorded, small_keys, updated
+from tests.parallel.starting import fork_roles
+from tests.policy.algorithms import ALL, FAMILIES, OFFLINE, slow_except, small_keys
+from tests.policy.seeded_updates import CASES, LANGUAGE_CASES, env_of, language_updated, recorded, updated
 from tests.running import checkpoint, config, result
 from tests.toy_envs import Aim, Guess
 
 slow, CUDA = pytest.mark.slow, dict(device="cuda")
 ONE_OF_EACH = [*{name: case for case, (name, *_) in reversed(CASES.items())}.values(), "ppo-hybrid", "ppo-recurrent"]
+EACH_FAMILY = [case for case in ONE_OF_EACH if CASES[case][0] in [*FAMILIES, "rainbow", "iqn", "bc", "qmix"]]
 ONLINE = [case for case in ONE_OF_EACH if CASES[case][0] not in OFFLINE]
 
 
 def mostly_slow(cases):
-    return [case if case in ("dqn-discrete", "sac-continuous") else pytest.param(case, marks=slow) for case in cases]
+    return slow_except(["dqn-discrete"], cases)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +78,7 @@ def test_a_language_model_gets_the_cpus_weights(name, records, gpu):
     torch.testing.assert_close(language_updated(name, **CUDA)["last"], records[name]["last"], rtol=1e-5, atol=5e-5)
 
 
-@pytest.mark.parametrize("case", mostly_slow(ONE_OF_EACH))
+@pytest.mark.parametrize("case", mostly_slow(EACH_FAMILY))
 def test_a_run_resumes_and_its_checkpoint_acts_alike_on_the_cpu(case, gpu):
     serial_pipeline(short_run(case, 4))
     first = result()["train_iter"]
@@ -89,7 +91,7 @@ def test_a_run_resumes_and_its_checkpoint_acts_alike_on_the_cpu(case, gpu):
 
 
 @slow
-@pytest.mark.parametrize("case", ["qrdqn-discrete", "iqn-discrete", "c51-discrete", "sac-team", "ppo-recurrent"])
+@pytest.mark.parametrize("case", ["iqn-discrete", "c51-discrete", "ppo-recurrent"])
 def test_it_exports_and_stays_on_the_gpu(case, gpu):
     trained, obs = serial_pipeline(short_run(case, 2)), observations(case)
     before = trained.inspect(obs)
@@ -113,8 +115,9 @@ def test_a_round_of_updates_waits_for_the_gpu_once(case, gpu):
 
 
 @slow
-@pytest.mark.parametrize("case", ["dqn-priorities", "ppo-recurrent", "sac-continuous", "impala-discrete", "qmix-team"])
-def test_a_learner_on_the_gpu_trains_with_collectors_on_the_cpu(case, gpu):
+@pytest.mark.parametrize("case", ["dqn-priorities", "ppo-recurrent", "qmix-team"])
+def test_a_learner_on_the_gpu_trains_with_collectors_on_the_cpu(case, gpu, monkeypatch):
+    fork_roles(monkeypatch)
     trained = parallel_pipeline(short_run(case, 8) | dict(parallel=dict(collectors=1)))
     assert result()["train_iter"] >= 8 and not next(trained._policy.parameters()).is_cpu
 
@@ -146,6 +149,6 @@ def test_a_loss_that_is_not_finite_is_named_and_not_applied(gpu):
 
 
 def test_a_checkpoint_is_scored_on_a_machine_that_lacks_its_gpu(gpu, monkeypatch):
-    serial_pipeline(config("CartPole-v1", steps=120, policy_keys=dict(device="cuda:0")))
+    serial_pipeline(config("CartPole-v1", steps=116, policy_keys=dict(device="cuda:0")))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert eval(load_path="run") == result()["policy"]["score"]

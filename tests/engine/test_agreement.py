@@ -15,8 +15,8 @@ from ding_lite.policy.actor import Actor
 from ding_lite.policy.building import policy_config
 from ding_lite.worker import Collector, Learner
 from tests.envs.managers import launched
-from tests.policy.algorithms import OFFLINE
-from tests.policy.seeded_updates import CASES, env_of, small_keys
+from tests.policy.algorithms import OFFLINE, small_keys
+from tests.policy.seeded_updates import CASES, env_of
 from tests.policy.test_options import NEEDS, flipped, options_of
 
 # Options that only change the data, or that stop learning.
@@ -99,10 +99,9 @@ def assert_replayed(policy):
 @pytest.mark.parametrize(
     ("case", "seed"),
     [
-        pytest.param(case, seed, marks=[] if case in QUICK and not seed else pytest.mark.slow)
-        for case in CASES
-        for seed in range(2)
-        if case != "ppo-image"
+        *((case, 0) for case in QUICK),
+        *(pytest.param(case, 0, marks=pytest.mark.slow) for case in CASES if case not in [*QUICK, "ppo-image"]),
+        *(pytest.param(case, 1, marks=pytest.mark.slow) for case in QUICK),
     ],
 )
 def test_under_random_options_a_replayed_policy_learns_and_acts_as_an_eager_one(case, seed):

@@ -4,7 +4,7 @@ import copy
 import multiprocessing
 import subprocess
 import sys
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from types import SimpleNamespace
 
 import numpy as np
@@ -103,8 +103,13 @@ def learnt(make_encoder, compile, between_rounds=lambda policy, encoder: None):
     return policy
 
 
+@cache
+def eagerly(make_encoder, **options):
+    return learnt(make_encoder, False, **options)
+
+
 def assert_as_if_eager(make_encoder, compile, **options):
-    policy, eager = learnt(make_encoder, compile, **options), learnt(make_encoder, False, **options)
+    policy, eager = learnt(make_encoder, compile, **options), eagerly(make_encoder, **options)
     torch.testing.assert_close(dict(policy.named_parameters()), dict(eager.named_parameters()), rtol=0, atol=2e-5)
     return policy.compiler.obstacles.get("updates")
 
@@ -162,14 +167,15 @@ CHANGES = {
 }
 
 
+def changeable():
+    return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Dropout(0.1))
+
+
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_after_the_recording_is_obeyed(change):
-    def make():
-        return nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Dropout(0.1))
-
-    obstacle = assert_as_if_eager(make, None, between_rounds=CHANGES[change])
+    obstacle = assert_as_if_eager(changeable, None, between_rounds=CHANGES[change])
     assert (obstacle is not None) == ("hook" in change)
-    assert not same(learnt(make, False).state_dict(), learnt(make, False, CHANGES[change]).state_dict())
+    assert not same(eagerly(changeable).state_dict(), eagerly(changeable, between_rounds=CHANGES[change]).state_dict())
 
 
 @pytest.mark.parametrize("compile", [None, True])
@@ -294,7 +300,7 @@ def test_the_guard_against_nan_holds_within_a_replay():
     ],
 )
 def test_a_run_says_in_one_line_which_it_got(keys, line, capsys):
-    serial_pipeline(config(policy="ppo", policy_keys=keys, log_level="info"))
+    serial_pipeline(config(policy="ppo", steps=128, policy_keys=keys, log_level="info"))
     (said,) = (each for each in capsys.readouterr().out.splitlines() if each.startswith("Updates "))
     assert line in said
 

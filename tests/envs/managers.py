@@ -16,7 +16,6 @@ KINDS = {
     "async": dict(type="async_subprocess", num_workers=2, context=QUICKEST),
 }
 every_kind = pytest.mark.parametrize("kind", KINDS)
-with_workers = pytest.mark.parametrize("kind", ["subprocess", "pipes", "async"])
 
 
 def launched(kind, factories, seed=0, **options):

@@ -55,9 +55,12 @@ def error_from(kind, factories):
     return str(caught.value)
 
 
-@every_kind
 @pytest.mark.filterwarnings("ignore:.*overflow")
-@pytest.mark.parametrize("name", OBS_BREACHES)
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    # Every manager runs the same checks: of shapes for each env, and of finiteness for a whole slice.
+    [*(("base", name) for name in OBS_BREACHES), ("subprocess", "nan"), ("pipes", "nan"), ("async", "shape")],
+)
 @pytest.mark.parametrize(("call", "at"), [("reset", 1), ("reset", 3), ("step", 7), ("step", 8)])
 def test_a_bad_observation_names_the_env_the_call_and_the_field(kind, name, call, at):
     change, words = OBS_BREACHES[name]
@@ -67,8 +70,15 @@ def test_a_bad_observation_names_the_env_the_call_and_the_field(kind, name, call
     assert words in message
 
 
-@every_kind
-@pytest.mark.parametrize("name", STEP_BREACHES)
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        *(("base", name) for name in STEP_BREACHES),
+        ("subprocess", "reward nan"),
+        ("pipes", "none"),
+        ("async", "info list"),
+    ],
+)
 def test_a_bad_timestep_names_the_env_the_step_and_the_part(kind, name):
     fault, words = STEP_BREACHES[name]
     message = error_from(kind, one_faulty("step", 5, fault))

@@ -3,6 +3,7 @@ import os
 import re
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from gymnasium import spaces
 
 from ding_lite.envs import BaseEnvTimestep, EnvError, SubprocessEnvManager
 from ding_lite.envs.contract.errors import Call
-from tests.envs.managers import every_kind, launched, play, with_workers
+from tests.envs.managers import QUICKEST, every_kind, launched, play
 from tests.running import KILLED, WINDOWS
 from tests.toy_envs import DISASTERS, Counter, Faulty, one_faulty
 
@@ -36,8 +37,9 @@ def error_from(kind, call, disaster, **options):
     return str(caught.value)
 
 
-@every_kind
-@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize(
+    ("kind", "call"), [*product(["base", "subprocess"], CALLS), ("pipes", "reset"), ("async", "step")]
+)
 def test_an_exception_comes_with_the_envs_own_traceback(kind, call):
     message = error_from(kind, call, "raise")
     assert "raised ValueError: the market is closed" in message
@@ -66,26 +68,38 @@ def test_sys_exit_in_an_env_is_its_fault_not_ours(kind):
     assert "raised SystemExit: 3" in error_from(kind, "step", "sys.exit")
 
 
-@with_workers
-@pytest.mark.parametrize("call", CALLS)
+DEATHS = dict(
+    exit="exited with code 7", kill=KILLED, segfault="(exited|crashed) with" if WINDOWS else "killed by SIGSEGV"
+)
+
+
 @pytest.mark.parametrize(
-    ("disaster", "words"),
+    ("kind", "call", "disaster"),
     [
-        ("exit", "exited with code 7"),
-        ("kill", KILLED),
-        ("segfault", "(exited|crashed) with" if WINDOWS else "killed by SIGSEGV"),
+        *(("subprocess", call, "segfault") for call in CALLS),
+        ("subprocess", "step", "exit"),
+        ("subprocess", "constructor", "kill"),
+        ("pipes", "step", "kill"),
+        ("pipes", "reset", "exit"),
+        ("async", "step", "kill"),
+        ("async", "close", "exit"),
     ],
 )
-def test_a_dead_worker_is_traced_to_its_env_and_call(kind, call, disaster, words):
+def test_a_dead_worker_is_traced_to_its_env_and_call(kind, call, disaster):
     message = error_from(kind, call, disaster)
-    assert re.search(words, message)
+    assert re.search(DEATHS[disaster], message)
     assert disaster != "segfault" or message.endswith("in crash_in_here")
 
 
-@with_workers
 @pytest.mark.parametrize(
-    ("call", "option"),
-    [("step", "step"), ("reset", "reset"), pytest.param("constructor", "connect", marks=needs_forking)],
+    ("kind", "call", "option"),
+    [
+        ("subprocess", "step", "step"),
+        ("subprocess", "reset", "reset"),
+        pytest.param("subprocess", "constructor", "connect", marks=needs_forking),
+        ("pipes", "reset", "reset"),
+        ("async", "step", "step"),
+    ],
 )
 def test_a_timeout_shows_where_the_env_stuck(kind, call, option):
     message = error_from(kind, call, "hang", **{f"{option}_timeout": 0.3})
@@ -98,7 +112,7 @@ def test_a_timeout_is_for_each_env_not_for_its_whole_worker():
         assert manager.step_batch([0] * 12).valid.all()
 
 
-@every_kind
+@pytest.mark.parametrize("kind", ["base", "subprocess", "async"])
 @needs_forking
 def test_a_long_wait_without_a_timeout_is_mentioned_once(kind, monkeypatch):
     monkeypatch.setattr("ding_lite.envs.manager.host.PATIENCE_SECONDS", 0.2)
@@ -169,7 +183,7 @@ class SlowTeam:
 
 def play_slow_team(on_error):
     factories = [partial(SlowTeam, Path("slept").resolve() if index == 6 else None) for index in range(10)]
-    with SubprocessEnvManager(factories, dict(context="spawn", reset_timeout=1, on_error=on_error)) as manager:
+    with SubprocessEnvManager(factories, dict(context=QUICKEST, reset_timeout=1, on_error=on_error)) as manager:
         manager.launch()
         for step in range(30):
             before = manager.ready_obs
@@ -213,8 +227,11 @@ class FailsOnce(Counter):
         return timestep._replace(obs=timestep.obs + self.maybe("step", 3))
 
 
-RESTARTS = [("base", "raise"), ("base", "nan")] + [
-    (kind, disaster) for kind in ("subprocess", "pipes", "async") for disaster in ("raise", "nan", "kill", "hang")
+RESTARTS = [
+    *product(["base", "subprocess"], ["raise", "nan"]),
+    *product(["subprocess", "async"], ["kill", "hang"]),
+    ("pipes", "kill"),
+    ("async", "raise"),
 ]
 
 

@@ -82,7 +82,7 @@ def test_no_worker_child_or_segment_outlives_the_trainer(name):
 @pytest.mark.slow
 @pytest.mark.posix
 @pytest.mark.parametrize("context", ["fork", "forkserver"])
-@pytest.mark.parametrize("name", ENDINGS)
+@pytest.mark.parametrize("name", ["forgets close", "SIGINT while an env hangs", "SIGKILL while an env hangs"])
 def test_nor_with_the_other_start_methods(name, context):
     assert_nothing_is_left(*ENDINGS[name], context)
 

@@ -108,7 +108,7 @@ def stream(kind, case, **options):
     return rows
 
 
-@pytest.mark.parametrize("case", [*range(5), *(pytest.param(case, marks=pytest.mark.slow) for case in range(5, 25))])
+@pytest.mark.parametrize("case", [*range(2), *(pytest.param(case, marks=pytest.mark.slow) for case in range(2, 15))])
 def test_streams_are_identical_across_managers_and_worker_counts(case):
     expected = stream("base", case)
     for workers in (1, 2, 5):

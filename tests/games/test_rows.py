@@ -222,7 +222,7 @@ def test_a_mask_is_obeyed_though_the_space_leaves_it_out(opened):
         assert opened(config(Undeclared))[2].collect(200).obs["action_mask"].dtype == bool  # Nim checks each move
 
 
-def test_a_board_is_read_by_a_convolution_and_replayed(opened):
+def test_a_board_is_read_by_a_convolution_and_replayed(opened, with_compiling):
     class Grid(ThreeMoves):
         def observation_space(self, agent):
             return spaces.Box(0, 1, (4, 5, 2))

@@ -17,7 +17,7 @@ from ding_lite.games.evaluator import GameEvaluator
 from ding_lite.worker.evaluator import Evaluation
 from tests import running
 from tests.games.games import Bids, Nim, ThreeMoves, config, perfect_nim
-from tests.policy.algorithms import DISCRETE
+from tests.parallel.starting import fork_roles
 from tests.running import checkpoint, metrics, result, same
 
 slow, LAST = pytest.mark.slow, "run/ckpt/ckpt_last.pth.tar"
@@ -54,12 +54,12 @@ def test_it_learns_nim_resumes_with_its_pool_and_reports_its_rating(name, with_r
 
 
 @slow
-@pytest.mark.parametrize("name", [*(name for name in DISCRETE if name not in ("ppo", "dqn")), "recurrent"])
-def test_every_discrete_algorithm_trains_within_a_mask_from_the_info(name):
+@pytest.mark.parametrize("name", ["pg", "impala", "rainbow", "r2d2", "discrete_sac", "recurrent"])
+def test_each_family_of_algorithms_trains_within_a_mask_from_the_info(name):
     keys = dict(model=dict(lstm_type="gru")) if name == "recurrent" else {}
     name = "ppo" if keys else name
     keys |= {} if name in ("pg", "a2c", "ppo", "impala") else dict(random_collect_size=100)
-    trained = serial_pipeline(config(Nim, name, 1200, dict(mask_in_info=True), self_play=OFTEN, **keys))
+    trained = serial_pipeline(config(Nim, name, 1200, dict(mask_in_info=True), self_play=OFTEN, compile=False, **keys))
     assert (
         trained.predict(1, action_mask=[1, 0]) == 1
         and checkpoint()["policy"]["rollout_transforms.self_play.games"].any()
@@ -72,7 +72,8 @@ def test_it_learns_a_simultaneous_game_in_borrowed_envs():
 
 
 @slow
-def test_the_pool_and_scripted_opponents_reach_parallel_collectors():
+def test_the_pool_and_scripted_opponents_reach_parallel_collectors(monkeypatch):
+    fork_roles(monkeypatch)
     self_play = OFTEN | dict(opponents=dict(perfect="tests.games.games:perfect_nim", random="random"))
     cfg = config(Nim, steps=8000, self_play=self_play, learn=dict(learning_rate=3e-3))
     assert plays_nim_perfectly(parallel_pipeline(cfg | dict(parallel=dict(collectors=2))))
@@ -116,7 +117,7 @@ def test_a_new_run_starts_from_the_weights_with_an_empty_pool_of_its_own_size():
 
 @slow
 def test_a_game_can_be_tuned():
-    assert tune(config(Nim, steps=300) | dict(tune=dict(trials=2, seeds=2, workers=1))).result["verdict"]
+    assert tune(config(Nim, steps=300, compile=False) | dict(tune=dict(trials=2, seeds=2, workers=1))).result["verdict"]
 
 
 def test_a_game_gets_more_entropy_unless_the_config_says():
@@ -216,7 +217,7 @@ def test_a_policy_for_one_of_pettingzoos_games_plays_it_from_its_own_observation
 
     from ding_lite.games.env import maker_of
 
-    serial_pipeline(config(game, self_play=OFTEN))
+    serial_pipeline(config(game, self_play=OFTEN, compile=False))
     assert "_cumulative_rewards" not in capsys.readouterr().err
     policy, env = load_policy("run"), maker_of(game)()
     policy.export("policy.onnx")

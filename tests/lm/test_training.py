@@ -1,5 +1,6 @@
 import shutil
 import warnings
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from ding_lite.rl_utils.schedules import Clock
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.learner import Learner
 from tests.lm.tiny import config, prompts, says_it_first, tiny
+from tests.parallel.starting import fork_roles
 from tests.policy.algorithms import LANGUAGE
 from tests.policy.test_options import flipped, options_of
 from tests.running import checkpoint, metrics, opened_task, result, same
@@ -159,7 +161,12 @@ def test_every_option_changes_what_is_learnt(name):
         "learn.micro_batch_size",
         "collect.max_prompt_len",
     }
-    for path in sorted(set(options_of(name)) - fixed):
+    paths = set(options_of(name)) - fixed
+    if name == "dapo":  # it is GRPO with other defaults
+        grpo = policy_config(keys | dict(type="grpo"))
+        paths = {path for path in paths if attrgetter(path)(policy_config(keys)) != attrgetter(path)(grpo)}
+        assert paths
+    for path in sorted(paths):
         key = path.rpartition(".")[2]
         value = 0 if (name, key) == ("dapo", "max_refills") else FLIPS.get(key) or flipped(policy_config(keys), path)
         if torch.equal(usual, weights(with_assignment(keys, f"{path}={value!r}"))):
@@ -239,7 +246,9 @@ def test_a_checkpoint_refuses_another_base_model_and_a_run_says_little(capsys):
         load_policy("run/ckpt/ckpt_last.pth.tar")
 
 
-def test_sampling_and_scoring_run_as_collectors_beside_two_learners():
+def test_sampling_and_scoring_run_as_collectors_beside_two_learners(monkeypatch):
+    fork_roles(monkeypatch)
+
     class Ratios(Callback):
         def after_update(self, run, metrics):
             errors.append(metrics.get("train/ratio_error", 0))

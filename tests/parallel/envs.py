@@ -15,7 +15,7 @@ class Marked(Guess):
         super().__init__()
         self.folder, self.fate, self.at, self.always, self.steps = Path(folder), fate, at, always, 0
         (self.folder / f"pid{os.getpid()}").touch()
-        self.slow = fate == "slow evaluation"
+        self.slow_steps = 10  # two episodes
         if fate == "no start" and len(list(self.folder.glob("pid*"))) > 1:
             raise OSError("no licence for a second process")
 
@@ -23,8 +23,10 @@ class Marked(Guess):
         self.steps += 1
         if self.steps == 7:
             (self.folder / f"drew {os.getpid()} {random.random()}").touch()
-        if self.slow:
-            time.sleep(0.5 * (self.folder / "stopped").exists())
+        if self.fate == "slow evaluation":
+            if self.slow_steps and (self.folder / "stopped").exists():
+                self.slow_steps -= 1
+                time.sleep(0.5)
             return super().step(action)
         if self.steps == self.at and self.fate:
             try:

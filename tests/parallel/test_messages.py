@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import zmq
 
 from ding_lite.config import ConfigError
@@ -19,12 +20,16 @@ from ding_lite.parallel.settings import ParallelConfig, Resources, plan_for
 from ding_lite.parallel.sockets import listen
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import Header, Weights, rollout_layout
+from ding_lite.policy import create_policy
+from ding_lite.policy.actor import Actor
 from ding_lite.policy.building import policy_config
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from tests.envs.managers import launched
+from tests.parallel.starting import fork_roles
+from tests.policy.algorithms import ALL, CONTINUOUS_ONLY, GRADIENT, quick
 from tests.running import config, opened_task, result, wait_until
-from tests.toy_envs import Guess
+from tests.toy_envs import Aim, Guess
 
 ROWS = 8
 
@@ -152,6 +157,23 @@ def test_weights_arrive_whole_and_do_not_change_on_the_way(stack):
     assert np.array_equal(receiver.policy.explore(rollout.obs, None)["output"], expected)
 
 
+@pytest.mark.parametrize("name", ALL)
+def test_the_weights_that_are_sent_are_all_that_a_collector_needs_to_act_as_the_learner_does(name):
+    with launched("base", [Aim if name in CONTINUOUS_ONLY else Guess] * 2) as manager:
+        sender, receiver = (create_policy(quick(name) | dict(type=name), manager) for _ in range(2))
+        rollout = Collector(manager, sender).collect(32, random=name not in GRADIENT)
+    sender.observe(rollout)
+    for weight in sender.parameters():
+        torch.nn.init.normal_(weight)
+
+    def actions(policy):
+        actor = Actor(policy)
+        return actor.choose(policy.act, rollout.obs, actor.first_state(len(rollout)))
+
+    Weights(receiver).load(Weights(sender).encode())
+    torch.testing.assert_close(actions(receiver), actions(sender))
+
+
 def has_ipv6_loopback():
     try:
         system_socket.create_server(("::1", 0), family=system_socket.AF_INET6).close()
@@ -181,7 +203,8 @@ def test_over_tcp_a_peer_without_the_runs_keys_gets_no_hearing_and_no_weights(ho
 
 @pytest.mark.slow
 @needs_ipv6
-def test_collectors_and_learners_meet_at_an_ipv6_address():
+def test_collectors_and_learners_meet_at_an_ipv6_address(monkeypatch):
+    fork_roles(monkeypatch)
     parallel = dict(host="[::1]", collectors=1, learners=2)
     parallel_pipeline(config(Guess, "ppo", 256, parallel=parallel, policy_keys=dict(compile=False)))
     assert result()["env_step"] >= 256 and result()["train_iter"] > 0

@@ -16,13 +16,19 @@ from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.envs import EnvError
 from ding_lite.utils import TrainingError
 from tests.parallel.envs import Marked, pids
-from tests.policy.algorithms import ALL, CONTINUOUS_ONLY, quick
+from tests.parallel.starting import fork_roles
+from tests.policy.algorithms import CONTINUOUS_ONLY, quick
 from tests.running import CLI, ENVIRON, KILLED, ROOT, checkpoint, config, is_running, metrics, result, wait_until
 from tests.teams.games import Seats
 from tests.toy_envs import Aim, Guess
 
 slow = pytest.mark.slow
 SHORT = dict(policy=dict(collect=dict(n_sample=8)))
+
+
+@pytest.fixture(autouse=True)
+def with_forked_roles(monkeypatch):
+    fork_roles(monkeypatch)
 
 
 def marked(name="dqn", steps=3000, parallel=None, **keys):
@@ -63,8 +69,9 @@ def test_a_run_that_reaches_its_stop_value_ends_with_the_weights_that_did():
 
 
 @slow
-@pytest.mark.parametrize("name", [*(name for name in ALL if name != "dqn"), "qmix"])
-def test_every_online_algorithm_learns_in_parallel(name):
+@pytest.mark.parametrize("name", ["pg", "impala", "r2d2", "sac", "qmix"])
+def test_each_way_of_collecting_learns_in_parallel(name):
+    """Whole episodes, sequences, recurrent states, continuous actions and teams. Other tests run dqn and ppo."""
     env, goal = (Seats, 4) if name == "qmix" else (Aim, 4.3) if name in CONTINUOUS_ONLY else (Guess, 5)
     keys = merged(quick(name), dict(eval=dict(evaluator=dict(eval_freq=10))))
     cfg = config(env, name, 30_000, env_keys=dict(stop_value=goal), policy_keys=keys, parallel=dict(collectors=1))
@@ -162,8 +169,8 @@ def test_two_learners_make_one_learners_updates_on_the_same_data(name, env, keys
 @pytest.mark.posix
 @pytest.mark.parametrize("number", [signal.SIGINT, 9])
 def test_a_stopped_run_leaves_nothing_running_and_resumes(number):
-    cfg = marked(steps=10**7) | dict(log_level="info")
-    cfg["env"] |= dict(type=None, manager=dict(type="subprocess"))
+    cfg = marked(steps=10**7, parallel=dict(collectors=1)) | dict(log_level="info")
+    cfg["env"] |= dict(type=None, manager=dict(type="subprocess", num_workers=1))
     cfg["policy"]["eval"]["evaluator"]["eval_freq"] = 50
     Path("config.py").write_text(
         f"from tests.parallel.envs import Marked\nmain_config = {cfg!r}\nmain_config['env']['type'] = Marked"
@@ -184,7 +191,7 @@ def test_a_stopped_run_leaves_nothing_running_and_resumes(number):
 
 @slow
 def test_the_trading_config_runs_in_parallel():
-    flags = ["--env-step", "3000", "--exp-name", "run", "--set", "parallel.collectors=2"]
+    flags = ["--env-step", "2400", "--exp-name", "run", "--set", "parallel.collectors=2"]
     assert main(["-m", "parallel", "-c", str(ROOT / "dizoo/trading/config.py"), *flags]) == 0
     assert Path("run/backtest.json").exists()
 

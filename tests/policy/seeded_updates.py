@@ -23,7 +23,7 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.policy import create_policy
 from ding_lite.worker import Collector, Learner
 from tests.envs.managers import launched
-from tests.policy.algorithms import CONTINUOUS, DISCRETE, GRADIENT, LANGUAGE, OFFLINE, VALUE_BASED
+from tests.policy.algorithms import CONTINUOUS, DISCRETE, GRADIENT, LANGUAGE, OFFLINE, small_keys
 from tests.policy.test_algorithms import Only
 from tests.policy.test_deploying import Everything
 from tests.running import ROOT, checkpoint
@@ -78,25 +78,6 @@ class _WithoutImage:
 
 def env_of(case):
     return partial(_WithoutImage, CASES[case][1]) if case.endswith(("heads", "hybrid")) else CASES[case][1]
-
-
-def small_keys(name):
-    keys = dict(type=name, learn=dict(batch_size=8), model=dict(encoder_hidden_size_list=[6]))
-    if name in ("pg", "a2c", "ppo"):
-        return merged(keys, dict(learn=dict(batch_size=24) | (dict(epoch_per_collect=2) if name == "ppo" else {})))
-    if name not in [*VALUE_BASED, "impala", "qmix"]:
-        keys["model"] |= dict(actor_head_hidden_size=6) | ({} if name == "bc" else dict(critic_head_hidden_size=6))
-    if name in OFFLINE:
-        return keys | dict(collect=dict(data_path="data.npz"))
-    sizes = dict(
-        r2d2=dict(burnin_step=1, learn_unroll_len=3),
-        impala=dict(unroll_len=4),
-        qmix=dict(collect=dict(unroll_len=4), model=dict(mixer_hidden_size=2)),
-    )
-    keys = merged(keys, dict(random_collect_size=0, learn=dict(update_per_collect=4)))
-    keys = merged(keys, dict(learn=dict(target_update_freq=3)) if name in [*VALUE_BASED, "qmix"] else {})
-    keys = merged(keys, dict(model=dict(n_atom=7)) if name in ("c51", "rainbow", "xqc") else {})
-    return merged(merged(keys, dict(collect=dict(n_sample=_ROWS // (4 if name in sizes else 1)))), sizes.get(name, {}))
 
 
 def recorded():

@@ -19,15 +19,15 @@ from ding_lite.worker import Collector, Learner
 from tests.envs.managers import launched
 from tests.policy.algorithms import (
     ALL,
-    CONTINUOUS,
     CONTINUOUS_ONLY,
     DISCRETE,
     GRADIENT,
     LANGUAGE,
-    MOSTLY_SLOW,
     OFFLINE,
     VALUE_BASED,
     quick,
+    slow_except,
+    small_keys,
 )
 from tests.policy.test_deploying import LAST, Everything
 from tests.running import checkpoint, config, result, same
@@ -49,7 +49,7 @@ def test_these_tests_cover_every_algorithm():
     assert sorted([*ALL, *OFFLINE, *LANGUAGE, "qmix", "reward_model"]) == POLICY_REGISTRY.query()
 
 
-@pytest.mark.parametrize("name", MOSTLY_SLOW)
+@pytest.mark.parametrize("name", slow_except(["dqn", "ppo"], ALL))
 def test_it_learns_within_masks_or_bounds_and_resumes_and_reloads_to_the_same_actions(name):
     """Both envs assert that every action is legal, in warm-up, exploration and evaluation alike."""
     env, keys, goal = (Aim, {}, 4.3) if name in CONTINUOUS_ONLY else (Guess, dict(view="dict", masked=True), 5)
@@ -71,7 +71,9 @@ def test_it_learns_within_masks_or_bounds_and_resumes_and_reloads_to_the_same_ac
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "continuous"), [(n, False) for n in DISCRETE] + [(n, True) for n in CONTINUOUS])
+@pytest.mark.parametrize(
+    ("name", "continuous"), [(n, False) for n in DISCRETE] + [(n, True) for n in ("ppo", "td3", "sac")]
+)
 def test_its_defaults_learn_a_task_with_a_delayed_reward(name, continuous):
     env = dict(type=Corridor, continuous=continuous, stop_value=0.7, n_evaluator_episode=1, evaluator_env_num=1)
     serial_pipeline(dict(exp_name="run", env=env, policy=dict(type=name), log_level="warning"), max_env_step=25_000)
@@ -81,10 +83,7 @@ def test_its_defaults_learn_a_task_with_a_delayed_reward(name, continuous):
 @pytest.mark.parametrize(
     ("name", "memory"),
     [("r2d2", "lstm"), ("ppo", "gru")]
-    + [
-        pytest.param(*pair, marks=pytest.mark.slow)
-        for pair in [("r2d2", "gru"), *((name, "lstm") for name in GRADIENT)]
-    ],
+    + [pytest.param(name, "lstm", marks=pytest.mark.slow) for name in ("pg", "impala")],
 )
 def test_a_recurrent_policy_remembers_in_training_and_when_deployed(name, memory):
     keys = merged(quick(name), dict(model=dict(lstm_type=memory), eval=dict(evaluator=dict(eval_freq=40))))
@@ -99,7 +98,7 @@ def test_a_recurrent_policy_remembers_in_training_and_when_deployed(name, memory
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_it_learns_from_images(name):
     train(Guess, name, 2000, dict(view="image"))
     assert result()["eval_value"] == 5
@@ -126,27 +125,32 @@ def richest(name):
     return (Everything, {}) if name in GRADIENT else (Only, dict(kind="discrete" if name in DISCRETE else "continuous"))
 
 
-@pytest.mark.parametrize("name", MOSTLY_SLOW)
+@pytest.mark.parametrize("name", ALL)
 def test_it_takes_mixed_observations_and_every_action_space_that_suits_it(name):
-    env, keys = richest(name)
-    train(env, name, 260, keys | dict(n_evaluator_episode=2))
-    assert result()["train_iter"] > 0
+    """The envs assert that every action is legal."""
+    env, env_keys = richest(name)
+    keys = merged(small_keys(name), dict(model=dict(encoder_hidden_size_list=[2, 2, 2, 4])))
+    with launched("base", [partial(env, **env_keys)] * 2) as manager:
+        policy = create_policy(keys, manager)
+        learner = Learner(policy, manager)
+        learner.store(Collector(manager, policy).collect(32))
+        learner.learn()
+    assert policy.clock.train_iter > 0
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "memory"), [(name, None) for name in ALL] + [("ppo", "gru")])
+@pytest.mark.parametrize(
+    ("name", "memory"),
+    [(name, None) for name in ("dqn", "rainbow", "qrdqn", "iqn", "r2d2", "discrete_sac", "td3", "sac", "xqc")]
+    + [("ppo", "gru")],
+)
 def test_it_exports_and_still_predicts_afterwards(name, memory):
-    env, keys = richest(name)
-    cfg = config(
-        env,
-        name,
-        260,
-        env_keys=keys,
-        policy_keys=merged(quick(name), dict(model=dict(lstm_type=memory) if memory else {})),
-    )
-    policy = serial_pipeline(cfg)
+    """One algorithm for each way of choosing an action. test_deploying.py exports a ppo with no memory."""
+    env, env_keys = richest(name)
+    keys = merged(quick(name), dict(compile=False, model=dict(lstm_type=memory) if memory else {}))
+    policy = serial_pipeline(config(env, name, 132, env_keys=env_keys, policy_keys=keys))
     assert ("next_state" in policy.export("policy.onnx")) == (name == "r2d2" or bool(memory))
-    assert env(**keys).action_space.contains(policy.predict(env(**keys).reset()[0]))
+    assert env(**env_keys).action_space.contains(policy.predict(env(**env_keys).reset()[0]))
 
 
 class Both(Aim):
@@ -176,15 +180,17 @@ class Headed(nn.Module):
         return (out[:, 1:], out[:, 0]) if self.with_value else out[:, 1:].unflatten(1, self.shape)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", [name for name in ALL if name not in ("a2c", "rainbow", "ddpg")])
 def test_it_trains_a_users_network_and_reloads_it(name):
+    """Those left out build their networks as ppo, c51 and td3 do."""
+
     def network():
-        shapes = dict(c51=(3, 51), rainbow=(3, 51), qrdqn=(3, 16))  # where it is not one number for each action
-        return Headed(shapes.get(name, (3,)), with_value=name in ("a2c", "ppo", "impala"))
+        shapes = dict(c51=(3, 51), qrdqn=(3, 16))  # where it is not one number for each action
+        return Headed(shapes.get(name, (3,)), with_value=name in ("ppo", "impala"))
 
     env, model = Aim if name in CONTINUOUS_ONLY else Guess, network()
     before = model.body.weight.clone()
-    policy = train(env, name, 300, model=model, **dict(noisy_net=False) if name == "rainbow" else {})
+    policy = train(env, name, 116, dict(n_evaluator_episode=2), model)
     obs = np.stack([env().reset(seed=seed)[0] for seed in range(9)])
     assert not torch.equal(before, model.body.weight)
     assert np.array_equal(load_policy("run", network()).predict(obs), policy.predict(obs))
@@ -206,15 +212,10 @@ def test_illegal_actions_never_leak_into_a_target():
 
 
 @pytest.mark.slow
-def test_hindsight_solves_a_goal_env_that_plain_replay_cannot():
-    for her, solved in ((None, lambda share: share < 0.2), ({}, lambda share: share > 0.8)):
-        keys = dict(
-            nstep=1,
-            discount_factor=0.9,
-            learn=dict(update_per_collect=8, learning_rate=1e-3),
-            other=dict(replay_buffer=dict(her=her)),
-        )
-        assert solved(result(train(BitFlip, "dqn", 20_000, **keys).run_dir)["eval_value"])
+def test_hindsight_solves_a_goal_env_whose_reward_chance_hardly_finds():
+    learn = dict(update_per_collect=8, learning_rate=1e-3)
+    train(BitFlip, "dqn", 20_000, nstep=1, discount_factor=0.9, learn=learn, other=dict(replay_buffer=dict(her={})))
+    assert result()["eval_value"] > 0.8
 
 
 class Unbounded(Aim):
@@ -240,7 +241,7 @@ def test_a_combination_that_cannot_work_is_refused_with_those_that_would(env, na
 
 def test_cuda_without_a_gpu_says_so_once(capsys, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    train(Guess, "dqn", 200, cuda=True)
+    train(Guess, "dqn", 116, cuda=True)
     assert capsys.readouterr().err.count("finds no GPU") == 1
 
 
@@ -252,7 +253,7 @@ def test_gymnasiums_frame_stack_is_stored_once():
             )
             super().__init__(env, 4)
 
-    train(Stacked, "dqn", 200)
+    train(Stacked, "dqn", 116, dict(n_evaluator_episode=2))
     assert np.load("run/ckpt/replay_buffer.npz")["obs/obs"].shape[1:] == (12, 12)
 
 

@@ -83,7 +83,7 @@ def test_a_recorded_update_widens_the_range_as_the_eager_one_does(name):
     for is_recorded in (False, True):
         keys = merged(quick(name), dict(reward_norm=False, compile=is_recorded))
         env_keys = dict(rate=30.0, is_continuous=name == "xqc")
-        policy = serial_pipeline(config(Salary, name, 160, env_keys=env_keys, policy_keys=keys))._policy
+        policy = serial_pipeline(config(Salary, name, 116, env_keys=env_keys, policy_keys=keys))._policy
         values.append(next(buffer for key, buffer in policy.named_buffers() if key.endswith("support"))[-1].item())
     assert values[0] > 30 and values[1] == pytest.approx(values[0], rel=1e-3)
 

@@ -19,7 +19,8 @@ from ding_lite.worker import Collector
 from tests.engine.test_agreement import assert_replayed
 from tests.envs.managers import launched
 from tests.offline.test_offline import at_random
-from tests.policy.algorithms import ALL, CONTINUOUS_ONLY, quick
+from tests.parallel.starting import fork_roles
+from tests.policy.algorithms import CONTINUOUS_ONLY, quick
 from tests.policy.test_deploying import Everything
 from tests.running import checkpoint, config, metrics, result, same
 from tests.teams.games import Seats
@@ -122,22 +123,26 @@ def test_what_is_seen_often_stops_being_novel_at_the_given_rate():
     assert novelty(30) < novelty(1) / 5 < novelty(30, learning_rate=1e-6)
 
 
-def test_the_replayed_bonus_is_the_eager_one():
+def test_the_replayed_bonus_is_the_eager_one(with_compiling):
     (policy, replayed), (_, eager) = bonuses(6, compile=None), bonuses(6)
     compiler = policy.rollout_transforms.curiosity._compiler
     assert not compiler.obstacles and len(compiler._recordings) >= 2
     np.testing.assert_allclose(replayed, eager, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["ppo", pytest.param("dqn", marks=slow)])
-def test_it_finds_a_reward_that_the_same_run_without_it_never_sees(name, capsys):
-    serial_pipeline(cfg := curious(Ladder, name, 20_000))
+@slow
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_it_finds_a_reward_that_chance_never_sees(name):
+    serial_pipeline(curious(Ladder, name, 20_000))
     assert result()["eval_value"] == 1 and not result()["findings"]
     first = next(line for line in metrics() if "collect/return_mean" in line)
     assert first["collect/return_mean"] == 0 < first["collect/curiosity_bonus"]
-    serial_pipeline(merged(cfg, dict(exp_name="plain", log_level="info", policy=dict(curiosity=None))))
+
+
+def test_a_run_that_never_sees_a_reward_is_told_of_it(capsys):
+    serial_pipeline(config(Ladder, "ppo", 256, log_level="info"))
     said = capsys.readouterr()
-    assert "no_reward" in str(result("plain")["findings"]) and "Set policy.curiosity" in said.out + said.err
+    assert "no_reward" in str(result()["findings"]) and "Set policy.curiosity" in said.out + said.err
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
@@ -164,7 +169,7 @@ def test_true_and_false_turn_it_on_and_off(given, is_on):
     assert bool(compile_config(config(Guess, "ppo", policy_keys=dict(curiosity=given))).policy.curiosity) == is_on
 
 
-def test_it_is_checkpointed_but_not_needed_to_act_and_a_new_run_may_turn_it_on_or_off():
+def test_it_is_checkpointed_but_not_needed_to_act_and_a_new_run_may_turn_it_on_or_off(with_compiling):
     policy = serial_pipeline(cfg := curious(Guess, "dqn"))
     assert_replayed(policy._policy)
     assert not any("curiosity" in name for name in policy._policy.acting_state())
@@ -190,8 +195,8 @@ def test_demonstrations_keep_their_own_rewards_and_stay_novel():
 
 
 @slow
-@pytest.mark.parametrize("name", [name for name in ALL if name not in ("ppo", "dqn")])
-def test_every_online_algorithm_still_learns_an_easy_task_with_it(name):
+@pytest.mark.parametrize("name", ["r2d2", "impala", "sac"])
+def test_each_other_family_still_learns_an_easy_task_with_it(name):
     env, goal = (Aim, 4.3) if name in CONTINUOUS_ONLY else (Guess, 5)
     serial_pipeline(curious(env, name, 2400, dict(n_evaluator_episode=20)))
     assert result()["eval_value"] >= goal and any("collect/curiosity_bonus" in line for line in metrics())
@@ -203,14 +208,14 @@ def test_every_online_algorithm_still_learns_an_easy_task_with_it(name):
     [(Everything, "ppo", {}), (Seats, "ppo", dict(multi_agent=True)), (Seats, "qmix", {})],
 )
 def test_it_reads_any_observation_and_a_teams(env, name, keys):
-    serial_pipeline(curious(env, name, 600, **keys))
+    serial_pipeline(curious(env, name, 600, compile=False, **keys))
     assert 0 < metrics()[-1]["collect/curiosity_bonus"] < np.inf and result()["train_iter"]
 
 
 @slow
-@pytest.mark.parametrize("learners", [1, 2])
-def test_it_works_in_a_parallel_run(learners):
-    parallel_pipeline(curious(Ladder, "ppo", 30_000) | dict(parallel=dict(collectors=2, learners=learners)))
+def test_it_works_in_a_parallel_run(monkeypatch):
+    fork_roles(monkeypatch)
+    parallel_pipeline(curious(Ladder, "ppo", 30_000) | dict(parallel=dict(collectors=2, learners=2)))
     assert result()["eval_value"] == 1
 
 

@@ -40,7 +40,7 @@ class Everything(gymnasium.Env):
 
 
 def test_predict_takes_one_observation_or_a_batch_and_its_actions_are_legal():
-    trained, env = serial_pipeline(config(Everything, "ppo")), Everything()
+    trained, env = serial_pipeline(config(Everything, "ppo", 128)), Everything()
     loaded, seen, actions = load_policy(LAST), [env.reset()[0]], []
     for _ in range(30):
         actions.append(loaded.predict(seen[-1]))
@@ -82,7 +82,7 @@ def test_predict_explains_a_wrong_observation():
 def test_the_onnx_model_takes_raw_observations_and_gives_the_envs_actions(capsys):
     import onnxruntime
 
-    serial_pipeline(config(Everything, "ppo"))
+    serial_pipeline(config(Everything, "ppo", 128))
     assert main(["-m", "export", "--load-path", LAST, "-o", "policy.onnx"]) == 0
     assert "obs/pair/0 int64" in capsys.readouterr().out
     seen = [Everything().reset()[0] for _ in range(7)]

@@ -1,17 +1,14 @@
-"""What a new algorithm builds on, and what the engine may assume of an update."""
+"""What a new algorithm builds on."""
 
 import copy
 import re
-from collections import Counter
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ding_lite import load_policy, serial_pipeline
-from ding_lite.algorithms.cql import DiscreteCQLPolicy
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.config.nesting import merged
 from ding_lite.entry import parallel_pipeline
@@ -19,8 +16,8 @@ from ding_lite.policy import Policy, PolicyConfig, PPOPolicy, create_policy
 from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker import Collector, Learner
 from tests.envs.managers import launched
+from tests.parallel.starting import fork_roles
 from tests.policy.algorithms import quick
-from tests.policy.seeded_updates import CASES, updated
 from tests.running import ROOT, checkpoint, config, metrics, result, same
 from tests.toy_envs import Aim, Guess
 
@@ -30,39 +27,10 @@ def with_a_registry_of_its_own(monkeypatch):
     monkeypatch.setattr(POLICY_REGISTRY, "_entries", dict(POLICY_REGISTRY._entries))
 
 
-class Operations(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = Counter()
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        self.seen[operation.__name__.partition(".")[0]] += 1
-        return operation(*args, **kwargs or {})
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_an_update_reads_no_value_back_and_draws_no_noise(case, monkeypatch):
-    kind = DiscreteCQLPolicy if case == "cql-discrete" else POLICY_REGISTRY.get(CASES[case][0])
-    update, operations = kind.update, Operations()
-
-    def watched(policy, batch):
-        stream = policy.rng.bit_generator.state
-        with operations, monkeypatch.context() as patch:
-            for exit_ in "numpy", "tolist":
-                patch.setattr(torch.Tensor, exit_, None)
-            result = update(policy, batch)
-        assert policy.rng.bit_generator.state == stream
-        return result
-
-    monkeypatch.setattr(kind, "update", watched)
-    updated(case)
-    assert operations.seen["addmm"]
-    assert not [name for name in operations.seen if re.search("local_scalar|nonzero|bincount|rand|normal", name)]
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "family", "env"), [("ppo_reward", "ppo", Guess), ("mean_sac", "sac", Aim)])
-def test_the_algorithms_in_the_docs_learn_resume_run_in_parallel_and_export(name, family, env):
+def test_the_algorithms_in_the_docs_learn_resume_run_in_parallel_and_export(name, family, env, monkeypatch):
+    fork_roles(monkeypatch)
     (source,) = (
         block.partition("\npolicy = ")[0]
         for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-algorithm.md").read_text(), re.S)

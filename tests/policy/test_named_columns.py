@@ -113,7 +113,8 @@ def test_the_labels_of_an_env_that_gives_a_series_are_matched_too():
         serial_pipeline(cloning(LabelledMachine, NAMES[::-1]))
 
 
-def test_the_names_outlive_resuming_a_warm_start_and_a_handover():
+def test_the_names_outlive_resuming_a_warm_start_and_a_handover(monkeypatch):
+    monkeypatch.setattr("ding_lite.worker.handover._FEWEST_LESSONS", 3)
     serial_pipeline(cloning())
     serial_pipeline(cloning(updates=4), resume=True)
     np.savez("arrays.npz", obs=ROWS, action=LOGS.action)

@@ -12,18 +12,19 @@ from ding_lite.config.nesting import merged
 from ding_lite.entry import collect_demo_data, eval, parallel_pipeline
 from ding_lite.utils import CheckpointError
 from tests.offline.test_offline import at_random, offline
-from tests.policy.algorithms import ALL, CONTINUOUS_ONLY, MOSTLY_SLOW, OFFLINE, quick
+from tests.parallel.starting import fork_roles
+from tests.policy.algorithms import ALL, CONTINUOUS_ONLY, FAMILIES, OFFLINE, quick, slow_except
 from tests.policy.test_deploying import LAST
 from tests.running import checkpoint, config, result
 from tests.teams.games import Seats
 from tests.toy_envs import Aim, Guess
 
 slow = pytest.mark.slow
-EVERY = [*MOSTLY_SLOW, *(pytest.param(name, marks=slow) for name in [*OFFLINE, "qmix"])]
+EVERY = slow_except(["dqn", "ppo", "sac"], [*ALL, *OFFLINE, "qmix"])
 REGULARISED = dict(model=dict(norm_type="BN", dropout=0.05, residual=True, encoder_hidden_size_list=[32, 32]))
 
 
-def case(name, steps=300, **keys):
+def case(name, steps=132, **keys):
     """An env that suits the algorithm, and a short run on it."""
     env = Seats if name == "qmix" else Aim if name in [*CONTINUOUS_ONLY, "td3_bc"] else Guess
     if name in OFFLINE:
@@ -45,15 +46,17 @@ class Features(nn.Module):
         return self.layer((obs["agent_state"] if isinstance(obs, dict) else obs).expand(-1, 3)).tanh()
 
 
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize(
+    "name", slow_except(["dqn", "ppo", "sac"], [*FAMILIES, "discrete_sac", "xqc", "bc", "iql", "qmix"])
+)
 def test_an_encoder_is_trained_in_place_under_our_heads_and_resumes_reloads_and_evaluates(name):
-    (env, cfg), encoder = case(name), Features()
+    (env, cfg), encoder = case(name, compile=False), Features()
     first = copy.deepcopy(encoder)
     policy, obs = serial_pipeline(cfg, encoder=encoder), observations(env)
     assert 0 < (encoder.layer.weight - first.layer.weight).abs().max() < 0.2, "trained, and not initialised anew"
     assert np.array_equal(load_policy("run", encoder=Features()).predict(obs), policy.predict(obs))
     assert eval(cfg, load_path=LAST, encoder=Features()) == result()["eval_value"]
-    more = dict(max_train_iter=20) if name in OFFLINE else dict(max_env_step=700)
+    more = dict(max_train_iter=20) if name in OFFLINE else dict(max_env_step=result()["env_step"] + 100)
     assert serial_pipeline(cfg, resume=True, encoder=Features(), **more).train_iter > policy.train_iter
 
 
@@ -79,7 +82,8 @@ def test_a_misused_encoder_is_explained(capsys):
 
 
 @slow
-def test_an_encoder_trains_in_parallel_records_and_exports():
+def test_an_encoder_trains_in_parallel_records_and_exports(monkeypatch):
+    fork_roles(monkeypatch)
     cfg = case("ppo", 2000)[1] | dict(parallel=dict(collectors=1, learners=2))
     assert "action" in parallel_pipeline(cfg, encoder=Features()).export("policy.onnx")
     assert result()["eval_value"] == 5
@@ -89,7 +93,7 @@ def test_an_encoder_trains_in_parallel_records_and_exports():
 
 @pytest.mark.parametrize("name", EVERY)
 def test_batch_norm_and_dropout_act_only_in_the_passes_that_are_learnt_from(name):
-    env, cfg = case(name, **REGULARISED)
+    env, cfg = case(name, compile=False, **REGULARISED)
     policy, obs = serial_pipeline(cfg), observations(env)
     counts = {key: int(value) for key, value in checkpoint()["policy"].items() if key.endswith("num_batches_tracked")}
     online = {count for key, count in counts.items() if not key.startswith("target.")}
@@ -100,8 +104,7 @@ def test_batch_norm_and_dropout_act_only_in_the_passes_that_are_learnt_from(name
 
 
 @slow
-@pytest.mark.parametrize("norm", ["LN", "BN"])
-@pytest.mark.parametrize("name", [name for name in ALL if name != "xqc"])  # which has its own norm, and no decay
+@pytest.mark.parametrize(("name", "norm"), [("dqn", "BN"), ("r2d2", "LN"), ("ppo", "BN"), ("sac", "LN"), ("td3", "BN")])
 def test_it_learns_with_a_norm_dropout_residual_layers_and_weight_decay(name, norm):
     keys = merged(REGULARISED, dict(model=dict(norm_type=norm), learn=dict(weight_decay=0.01)))
     if norm == "BN" and name in CONTINUOUS_ONLY:  # a batch-normed critic bootstraps poorly, as docs/networks.md warns

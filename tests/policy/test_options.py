@@ -19,7 +19,7 @@ from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.learner import Learner, batch_source
 from tests.envs.managers import launched
-from tests.policy.algorithms import CONTINUOUS, GRADIENT, MOSTLY_SLOW, VALUE_BASED
+from tests.policy.algorithms import ALL, CONTINUOUS, GRADIENT, VALUE_BASED, slow_except
 from tests.teams.games import Seats
 from tests.toy_envs import Aim, BitFlip, Guess
 
@@ -154,7 +154,7 @@ def base_keys(name):
     return keys
 
 
-@pytest.mark.parametrize("name", [*MOSTLY_SLOW, pytest.param("qmix", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", slow_except(["ppo"], [*ALL, "qmix"]))
 def test_every_option_changes_what_is_learnt(name):
     class ContinuousBitFlip(BitFlip):
         def __init__(self):

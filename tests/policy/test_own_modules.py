@@ -9,13 +9,14 @@ from torch import nn
 from ding_lite import Callback, serial_pipeline
 from ding_lite.engine.optimiser import Optimiser
 from ding_lite.engine.target import Target
-from ding_lite.entry import parallel_pipeline
+from ding_lite.entry import eval, parallel_pipeline
 from ding_lite.utils import ConfigError, TrainingError
-from tests.policy.algorithms import CONTINUOUS_ONLY, MOSTLY_SLOW, quick
+from tests.parallel.starting import fork_roles
+from tests.policy.algorithms import ALL, CONTINUOUS_ONLY, quick, slow_except
 from tests.running import checkpoint, config, result, same
 
 
-def train(model, name="dqn", steps=200, **arguments):
+def train(model, name="dqn", steps=132, **arguments):
     env = "Pendulum-v1" if name in CONTINUOUS_ONLY else "CartPole-v1"
     keys = quick(name) | dict(eval=dict(evaluator=dict(max_episode_steps=5)))
     return serial_pipeline(config(env, name, steps, log_level="error", policy_keys=keys), model=model, **arguments)
@@ -53,15 +54,16 @@ def test_a_layer_that_rebinds_its_weight_learns_exactly_as_one_that_does_not():
     for kind in nn.Linear, MaxNorm:
         torch.manual_seed(0)
         keys = dict(compile=False, learn=dict(target_update_freq=5))  # or only the stock layer would be replayed
-        run = serial_pipeline(config(policy_keys=keys), model=nn.Sequential(kind(4, 8), nn.Linear(8, 2))).run_dir
+        run = serial_pipeline(
+            config(steps=200, policy_keys=keys), model=nn.Sequential(kind(4, 8), nn.Linear(8, 2))
+        ).run_dir
         states.append(checkpoint(run)["policy"])
     assert same(*states)
 
 
 @pytest.mark.slow
-def test_the_evaluator_of_a_parallel_run_gets_a_rebound_weight():
-    from ding_lite.entry import eval
-
+def test_the_evaluator_of_a_parallel_run_gets_a_rebound_weight(monkeypatch):
+    fork_roles(monkeypatch)
     cfg = config(steps=3000, policy_keys=dict(learn=dict(learning_rate=0.01)))
     parallel_pipeline(cfg, model=MaxNorm(4, 2))
     assert eval(cfg, model=MaxNorm(4, 2), load_path="run/ckpt/ckpt_last.pth.tar") == result()["eval_value"]
@@ -95,11 +97,11 @@ def test_an_encoder_that_a_callback_unfreezes_learns_in_actor_and_critics_and_re
 
     model = nn.Linear(3, 8).requires_grad_(False)
     first = model.weight.clone()
-    train(model, "sac", callbacks=[Thaw()])
+    before = train(model, "sac", callbacks=[Thaw()]).train_iter
     weights = [own for name, own in checkpoint()["policy"].items() if name.endswith("model.weight")]
     assert len(weights) == 3 and not any(torch.equal(own, first) for own in weights)
     model = nn.Linear(3, 8).requires_grad_(False)
-    assert train(model, "sac", 300, callbacks=[Thaw()], resume=True).train_iter > 60
+    assert train(model, "sac", 160, callbacks=[Thaw()], resume=True).train_iter > before
 
 
 def test_a_tensor_that_a_network_keeps_from_acting_can_be_learnt_with():
@@ -131,10 +133,10 @@ def test_a_float64_network_is_refused_by_its_dtype():
         train(nn.Linear(4, 2).double())
 
 
-@pytest.mark.parametrize("name", MOSTLY_SLOW)
+@pytest.mark.parametrize("name", slow_except(["dqn", "ppo", "sac"], ALL))
 def test_torchs_default_dtype_may_be_float64(name):
     torch.set_default_dtype(torch.float64)
     try:
-        assert train(None, name, 300).train_iter > 0 and torch.get_default_dtype() == torch.float64
+        assert train(None, name).train_iter > 0 and torch.get_default_dtype() == torch.float64
     finally:
         torch.set_default_dtype(torch.float32)

@@ -10,8 +10,7 @@ from ding_lite.policy import create_policy
 from ding_lite.policy.batches import Batch
 from ding_lite.rl_utils.losses import least_by_mean
 from tests.envs.managers import launched
-from tests.policy.algorithms import quick
-from tests.policy.seeded_updates import small_keys
+from tests.policy.algorithms import quick, small_keys
 from tests.running import config
 from tests.toy_envs import Aim
 

@@ -13,7 +13,7 @@ from tests.running import same
 SMALL = dict(random_collect_size=0, model=dict(actor_head_hidden_size=16, critic_head_hidden_size=16))
 KEYS = dict(
     ppo=dict(learn=dict(entropy_weight=0.1, epoch_per_collect=2)),
-    **dict.fromkeys(["sac", "td3", "discrete_sac"], SMALL | dict(learn=dict(batch_size=32))),
+    **dict.fromkeys(["sac", "td3", "discrete_sac"], SMALL | dict(learn=dict(batch_size=32, update_per_collect=4))),
     qmix=dict(random_collect_size=0),
 )
 
@@ -49,8 +49,7 @@ def stored(name, **env):
     return policy, learner
 
 
-@pytest.mark.parametrize("flags", [(3, 1), (3,)])
-@pytest.mark.parametrize("name", ["ppo", "sac", "td3", "discrete_sac"])
+@pytest.mark.parametrize(("name", "flags"), [("ppo", (3, 1)), ("sac", (3,)), ("td3", (3, 1)), ("discrete_sac", (3,))])
 def test_what_an_absent_agent_sees_changes_no_weight_no_normaliser_and_no_temperature(name, flags):
     states = []
     for ghost in 0.0, 1e4:

@@ -25,8 +25,7 @@ TEAMS = [
     pytest.param("discrete_sac", Seats, {}, marks=slow),
     pytest.param("ppo", Lift, {}, marks=slow),
     pytest.param("sac", Lift, {}, marks=slow),
-    pytest.param("ddpg", Lift, {}, marks=slow),
-    ("td3", Lift, {}),
+    pytest.param("td3", Lift, {}, marks=slow),
 ]
 
 
@@ -52,12 +51,13 @@ def test_a_team_learns_to_coordinate_and_resumes_and_reloads(name, env, model):
 
 
 @slow
-@pytest.mark.parametrize(("name", "env", "model"), TEAMS)
-def test_a_team_exports(name, env, model):
-    signature = serial_pipeline(team(env, name, 200, model=model)).export("team.onnx")
+@pytest.mark.parametrize(("name", "env"), [("ppo", Seats), ("qmix", Seats), ("sac", Lift)])
+def test_a_team_exports(name, env):
+    signature = serial_pipeline(team(env, name, 200, compile=False)).export("team.onnx")
     assert "obs/agent_state" in signature and ("['rows', 3]" if env is Seats else "action/left") in signature
 
 
+@slow
 def test_four_traders_in_ten_subprocess_envs_learn_off_policy_after_a_random_warm_up():
     env = dict(collector_env_num=10, manager=dict(type="subprocess", info_keys=["profit"]))
     sizes = dict(agent_num=4, agent_obs_shape=6, global_obs_shape=12, action_shape=3)
@@ -67,13 +67,17 @@ def test_four_traders_in_ten_subprocess_envs_learn_off_policy_after_a_random_war
 
 @pytest.mark.parametrize(("name", "total"), [("ppo", -2), ("discrete_sac", -2), ("ddpg", -2), ("qmix", 0)])
 def test_each_agent_follows_its_own_reward_except_in_qmix(name, total):
-    serial_pipeline(team(Rivals, name, 1500, dict(continuous=name == "ddpg")))
+    rates = dict(
+        ddpg=["learning_rate_actor", "learning_rate_critic"], discrete_sac=["learning_rate_policy", "learning_rate_q"]
+    )
+    learn = dict.fromkeys(rates.get(name, ["learning_rate"]), 0.01)
+    serial_pipeline(team(Rivals, name, 300, dict(continuous=name == "ddpg"), learn=learn))
     assert result()["eval_value"] == pytest.approx(total, abs=0.1)
 
 
 @pytest.mark.parametrize(("name", "env"), [("ppo", Seats), ("discrete_sac", Seats), ("sac", Lift), ("qmix", Seats)])
 def test_an_actor_reads_only_its_own_state_and_a_critic_the_global_one(name, env):
-    policy = serial_pipeline(team(env, name, 200))._policy
+    policy = serial_pipeline(team(env, name, 128))._policy
     raw = {key: np.float32([value]) for key, value in env().reset().items()}
 
     def outputs(**changes):
@@ -92,7 +96,7 @@ def test_an_actor_reads_only_its_own_state_and_a_critic_the_global_one(name, env
 
 
 def test_the_mixer_never_falls_when_an_agents_value_rises():
-    policy = serial_pipeline(team(Seats, "qmix", 200))._policy
+    policy = serial_pipeline(team(Seats, "qmix", 8))._policy
     torch.manual_seed(0)
     for parameter in policy.q.mixer.parameters():
         nn.init.normal_(parameter)
@@ -110,7 +114,7 @@ def test_a_users_network_encodes_each_agents_own_observation():
 
     for name in ("ppo", "discrete_sac", "qmix"):
         before = (model := Own(6, 8)).weight.clone()
-        serial_pipeline(team(Seats, name, 300), model=model)
+        serial_pipeline(team(Seats, name, 128), model=model)
         assert not torch.equal(before, model.weight)
 
 
@@ -167,7 +171,7 @@ def test_the_petting_zoo_adapter_pads_unlike_agents_and_lets_one_finish_early():
 
 @pytest.mark.parametrize("name", ["ppo", "qmix"])
 def test_agents_that_finish_early_learn(name):
-    serial_pipeline(team(PettingZooEnv, name, 1500, dict(parallel_env=Relay)))
+    serial_pipeline(team(PettingZooEnv, name, 512, dict(parallel_env=Relay), learn=dict(learning_rate=0.01)))
     assert result()["eval_value"] == 6
 
 
@@ -213,7 +217,7 @@ def test_a_petting_zoo_env_given_bare_is_shown_the_adapter():
 )
 def test_real_mpe_envs_train(game, name):
     keys = dict(parallel_env=f"mpe2.{game}", arguments=dict(continuous_actions=name != "qmix"))
-    serial_pipeline(team(PettingZooEnv, name, 400, keys))
+    serial_pipeline(team(PettingZooEnv, name, 200, keys, compile=False))
     assert result()["train_iter"] > 0 and metrics()[-1]["eval/length_mean"] == 25
 
 

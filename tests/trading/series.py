@@ -27,7 +27,7 @@ def universe(count=4, bars=500):
     return pd.concat(frames, ignore_index=True)
 
 
-def train(data, steps=300, policy="dqn", kind="trading", more=None, **env):
+def train(data, steps=BRIEFLY, policy="dqn", kind="trading", more=None, **env):
     keys = dict(type=kind, data=data, evaluator_env_num=1, n_evaluator_episode=1, **env)
     return serial_pipeline(config(None, policy, steps, log_level="info", env_keys=keys, **more or {}))
 

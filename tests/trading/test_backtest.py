@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.trading import called_an_edge, share_of_the_oracle
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
@@ -19,12 +18,12 @@ from tests.running import ROOT, config, result
 from tests.trading.series import BRIEFLY, frame, load, walk
 
 
-def train(data, steps=300, policy="dqn", resume=False, **env):
+def train(data, steps=BRIEFLY, policy="dqn", resume=False, **env):
     keys = dict(data=data, evaluator_env_num=1, n_evaluator_episode=1, **env)
     return serial_pipeline(config(TradingEnv, policy, steps, log_level="info", env_keys=keys), resume=resume)
 
 
-def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(capsys, with_reports):
+def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(capsys, with_reports, with_compiling):
     shipped = str(ROOT / "dizoo/trading/config.py")
     assert main(["-c", shipped, "--set", "env.fe=0.1"]) == 2
     assert "Did you mean env.fee?" in capsys.readouterr().err
@@ -46,7 +45,7 @@ def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(caps
 
 def test_the_test_periods_prices_have_no_say_in_the_agent():
     close = walk()
-    runs = [train(frame(own)).run_dir for own in (close, np.append(close[:400], walk(100, seed=9)))]
+    runs = [train(frame(own), 300).run_dir for own in (close, np.append(close[:400], walk(100, seed=9)))]
     first, second = (load(run / "backtest.json") for run in runs)
     assert (first["train"], first["validation"]) == (second["train"], second["validation"])
     assert first["test"] != second["test"]
@@ -73,24 +72,28 @@ def test_folds_and_seeds_get_runs_and_files_of_their_own(capsys):
 
 def test_a_run_is_not_resumed_on_other_prices():
     frame(walk()).to_csv("p.csv", index=False)
-    train("p.csv", steps=BRIEFLY)
+    train("p.csv")
     frame(walk(seed=1)).to_csv("p.csv", index=False)
     with pytest.raises(ConfigError, match="env data: '500 bars"):
-        train("p.csv", steps=BRIEFLY, resume=True)
+        train("p.csv", resume=True)
 
 
-@pytest.mark.parametrize("name", ["best", "last"])
-def test_the_signal_and_the_backtest_trade_and_name_the_policy_that_the_run_chose(name, capsys):
+def test_the_signal_and_the_backtest_trade_and_name_the_policy_that_the_run_chose(capsys):
     frame(walk()).to_csv("p.csv", index=False)
     train("p.csv")
     chosen, verdict = result()["policy"], load("run/verdict.json")
     assert (verdict["checkpoint"], verdict["train_iter"]) == (chosen["checkpoint"], chosen["train_iter"])
-    checkpoint = f"ckpt/ckpt_{name}.pth.tar"
-    Path("run/result.json").write_text(json.dumps(result() | dict(policy=chosen | dict(checkpoint=checkpoint))))
-    assert trading_main(["backtest", "run", "-o", "again"]) == 0
-    assert f"The agent is ckpt_{name}.pth.tar" in capsys.readouterr().out
-    assert trading_main(["signal", "run", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["checkpoint"] == load("again/verdict.json")["checkpoint"] == checkpoint
+    for name in ("best", "last"):
+        checkpoint = f"ckpt/ckpt_{name}.pth.tar"
+        Path("run/result.json").write_text(json.dumps(result() | dict(policy=chosen | dict(checkpoint=checkpoint))))
+        assert trading_main(["backtest", "run", "-o", name]) == 0
+        assert f"The agent is ckpt_{name}.pth.tar" in capsys.readouterr().out
+        assert trading_main(["signal", "run", "--json"]) == 0
+        assert (
+            json.loads(capsys.readouterr().out)["checkpoint"]
+            == load(f"{name}/verdict.json")["checkpoint"]
+            == checkpoint
+        )
 
 
 def test_a_run_that_never_learnt_gives_no_backtest_and_no_signal(capsys):
@@ -146,28 +149,6 @@ def test_the_sentence_tells_an_edge_from_luck_from_a_loss():
         "not clearly beat cash" in (verdict := judge(np.append(1, np.full(499, 1.0001)), 1 / steady)).sentence
         and not verdict.edge
     )
-
-
-@pytest.mark.slow
-def test_the_default_config_earns_most_of_what_a_planted_cycle_offers():
-    assert share_of_the_oracle(period=40, seed=0) >= 0.7
-
-
-@pytest.mark.slow
-def test_at_most_3_of_20_random_walks_are_called_an_edge():
-    assert sum(called_an_edge(seed, max_env_step=6000) for seed in range(20)) <= 3
-
-
-@pytest.mark.slow
-def test_the_portfolio_config_finds_each_assets_own_planted_cycle():
-    bars, rng = np.arange(2000), np.random.default_rng(0)
-    levels = {f"S{period}": 0.005 * period / 6.28 * np.sin(6.28 * bars / period) for period in (30, 50, 80)}
-    data = pd.concat(
-        frame(100 * np.exp(own + rng.normal(0, 0.005, 2000).cumsum()), symbol=name) for name, own in levels.items()
-    )
-    own = dict(exp_name="run", env=dict(data=data, symbol=list(levels), manager=dict(type="base")))
-    serial_pipeline(merged(load_config(ROOT / "dizoo/trading/portfolio_config.py"), own), max_env_step=30_000)
-    assert load("run/verdict.json")["edge"] and load("run/backtest.json")["test"]["agent"]["total_return"] > 0.5
 
 
 @pytest.mark.slow

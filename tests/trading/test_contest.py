@@ -87,7 +87,14 @@ def test_the_figures_are_empyricals():
 @pytest.mark.slow
 def test_a_study_opens_the_test_period_once_for_its_winner_and_counts_its_tries(capsys):
     env = dict(type="trading", data=frame(walk()), evaluator_env_num=1, n_evaluator_episode=1, folds=2)
-    cfg = config(None, steps=200, env_keys=env, log_level="info", tune=dict(trials=3, seeds=2, workers=1))
+    cfg = config(
+        None,
+        steps=BRIEFLY,
+        env_keys=env,
+        policy_keys=dict(compile=False),
+        log_level="info",
+        tune=dict(trials=3, seeds=2, workers=1),
+    )
     tune(cfg)
     assert sorted(Path("run").rglob("verdict.json")) == [
         Path("run/best/fold1/verdict.json"),
@@ -102,7 +109,13 @@ def test_a_study_opens_the_test_period_once_for_its_winner_and_counts_its_tries(
 @pytest.mark.slow
 def test_an_extended_study_tests_its_winner_again_and_keeps_the_earlier_run():
     env = dict(type="trading", data=frame(walk()), evaluator_env_num=1, n_evaluator_episode=1)
-    cfg = config(None, steps=200, env_keys=env, tune=dict(seeds=2, workers=1, space={"env.window": [3, 5]}))
+    cfg = config(
+        None,
+        steps=BRIEFLY,
+        env_keys=env,
+        policy_keys=dict(compile=False),
+        tune=dict(seeds=2, workers=1, space={"env.window": [3, 5]}),
+    )
     tune(cfg, trials=2)
     for _ in range(2):
         trials = tune(cfg, trials=3, resume=True).result["trials"]

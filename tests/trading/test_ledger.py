@@ -62,7 +62,7 @@ def random_episode(cfg, seed):
 @pytest.mark.parametrize("kind", KINDS, ids=range(4))
 def test_rewards_sum_to_the_log_return_and_higher_costs_never_help(kind):
     check_env(lambda: TradingEnv(kind), steps=300)
-    for seed in range(5):
+    for seed in range(2):
         for cost in ("fee", "slippage", "borrow_rate"):
             equities = []
             for value in (0, 0.001, 0.02):

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.trading import share_on_unseen_symbols
 from ding_lite.cli.main import main
 from ding_lite.config import ConfigError
 from ding_lite.entry import eval
@@ -128,6 +127,7 @@ def test_the_equity_is_what_the_trades_and_the_prices_alone_give(max_weight):
     assert load("run/backtest.json")["test"]["agent"]["exposure"] == pytest.approx(np.mean(gross))
 
 
+@pytest.mark.slow
 def test_the_shipped_config_trains_backtests_and_signals_a_folder(capsys, with_reports):
     flags = ["--set", f"env.data={written()}", "--set", "env.symbol=all", "--env-step", "2400", "--exp-name", "run"]
     assert main(["-c", str(ROOT / "dizoo/trading/config.py"), *flags]) == 0
@@ -159,7 +159,7 @@ def test_the_shipped_config_trains_backtests_and_signals_a_folder(capsys, with_r
 
 def test_held_out_symbols_have_no_say_in_the_agent_and_are_all_that_the_test_trades():
     changed = DATA.assign(close=np.where(DATA["symbol"] == "S0", DATA["close"] ** 2 / 100, DATA["close"]))
-    first, second = (train(data, symbol="all", test_symbols=["S0"]).run_dir for data in (DATA, changed))
+    first, second = (train(data, 300, symbol="all", test_symbols=["S0"]).run_dir for data in (DATA, changed))
     results = [load(run / "backtest.json") for run in (first, second)]
     assert results[0]["validation"] == results[1]["validation"] and results[0]["test"] != results[1]["test"]
     trades = pd.read_csv(first / "trades.csv")
@@ -180,11 +180,6 @@ def test_held_out_symbols_have_no_say_in_the_agent_and_are_all_that_the_test_tra
 def test_a_wrong_option_is_explained(keys, words):
     with pytest.raises(ConfigError, match=words):
         train(DATA, **keys)
-
-
-@pytest.mark.slow
-def test_an_agent_finds_planted_cycles_in_symbols_that_it_never_saw():
-    assert share_on_unseen_symbols(seed=0) >= 0.7
 
 
 def test_an_outside_series_is_seen_only_once_it_is_known():
