@@ -57,7 +57,9 @@ def test_an_encoder_is_trained_in_place_under_our_heads_and_resumes_reloads_and_
     assert np.array_equal(load_policy("run", encoder=Features()).predict(obs), policy.predict(obs))
     assert eval(cfg, load_path=LAST, encoder=Features()) == result()["eval_value"]
     more = dict(max_train_iter=20) if name in OFFLINE else dict(max_env_step=result()["env_step"] + 100)
-    assert serial_pipeline(cfg, resume=True, encoder=Features(), **more).train_iter > policy.train_iter
+    before = result()["train_iter"]
+    serial_pipeline(cfg, resume=True, encoder=Features(), **more)
+    assert result()["train_iter"] > before
 
 
 @pytest.mark.parametrize(("shared", "copies"), [(None, 2), (True, 1)])

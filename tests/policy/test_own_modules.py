@@ -97,11 +97,13 @@ def test_an_encoder_that_a_callback_unfreezes_learns_in_actor_and_critics_and_re
 
     model = nn.Linear(3, 8).requires_grad_(False)
     first = model.weight.clone()
-    before = train(model, "sac", callbacks=[Thaw()]).train_iter
+    train(model, "sac", callbacks=[Thaw()])
+    before = result()["train_iter"]
     weights = [own for name, own in checkpoint()["policy"].items() if name.endswith("model.weight")]
     assert len(weights) == 3 and not any(torch.equal(own, first) for own in weights)
     model = nn.Linear(3, 8).requires_grad_(False)
-    assert train(model, "sac", 160, callbacks=[Thaw()], resume=True).train_iter > before
+    train(model, "sac", 160, callbacks=[Thaw()], resume=True)
+    assert result()["train_iter"] > before
 
 
 def test_a_tensor_that_a_network_keeps_from_acting_can_be_learnt_with():
