@@ -6,8 +6,10 @@
 import json
 import os
 import sys
+import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -127,6 +129,10 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
 
 def rllib(workload: str, collectors: int, tick: Stopwatch, figures: dict[str, Any]) -> None:
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", OMP_NUM_THREADS="1")
+    # Without this file in its home, Ray's head asks the clouds' metadata addresses, even with its usage reports off.
+    home = tempfile.TemporaryDirectory()
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("max_workers: 0")
+    os.environ["HOME"] = home.name
     import ray
     from ray.rllib.algorithms.ppo import PPOConfig
 
@@ -144,6 +150,7 @@ def rllib(workload: str, collectors: int, tick: Stopwatch, figures: dict[str, An
             tick(int(algorithm.train()["env_runners"]["num_env_steps_sampled_lifetime"]))
     finally:
         ray.shutdown()
+        home.cleanup()
 
 
 if __name__ == "__main__":

@@ -82,7 +82,10 @@ def test_a_run_ships_its_env_and_outlives_its_collectors_node_and_a_misfit_is_re
     Path("mine/my_env").mkdir(parents=True)
     Path("mine/my_env/__init__.py").write_text(ENV)
     Path("mine/my_env/.env").write_text("which must stay here")
-    output, errors = (run := script(PROGRAM, env=ENVIRON | LOOPBACK | AUTHENTICATED)).communicate(timeout=300)
+    # Without this file in its home, Ray's head asks the clouds' metadata addresses, even with its usage reports off.
+    Path("ray_bootstrap_config.yaml").write_text("max_workers: 0")
+    run = script(PROGRAM, env=ENVIRON | LOOPBACK | AUTHENTICATED | dict(HOME=os.getcwd()))
+    output, errors = run.communicate(timeout=300)
     assert run.returncode == 0, errors
     assert "cannot fit this run: the evaluator needs {'CPU': 1.0, 'GPU': 1.0}" in output
     assert "collector 0 is being replaced" in errors and "collector 1 is being replaced" in errors
