@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile -c constraints.txt
 SPREAD := -n 2 --dist worksteal
-# Tests start hundreds of Pythons, and where those may not write bytecode, each would compile the project again.
-PRECOMPILE := $(BIN)/python -m compileall -q ding_lite dizoo
 EXTRAS := gym,envpool,onnx,video,parquet,atari,box2d,mujoco,games,mpe,pistonball,offline,ray,lm,mlflow,tune,wandb
 ALL_EXTRAS := dev,$(EXTRAS),trials
 FLOORS ?= .venv/floors
+
+# Most installed modules are never imported, so each is compiled at its first import. Python must keep that bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-all test-floors test-gpu test-windows lint format bench
 
@@ -14,12 +15,10 @@ run: .venv/.core
 	$(BIN)/python -m ding_lite.entry -c dizoo/trading/config.py
 
 test: .venv/.dev
-	$(PRECOMPILE)
 	$(BIN)/python -m pytest -q $(SPREAD) -m "not slow"
 
 # `make test-all ONLY=slow` leaves out what `make test` runs.
 test-all: .venv/.all
-	$(PRECOMPILE)
 	$(BIN)/python -m pytest -q $(SPREAD) $(if $(ONLY),-m $(ONLY))
 
 # A few tests for each extra, with the oldest versions that setup.cfg allows. torch stays at its pin, since a newer
@@ -68,6 +67,8 @@ bench: .venv/.all
 	$(INSTALL) -e ".[dev]"
 	touch $@
 
+# uv fetches and unpacks these many packages side by side.
 .venv/.all: .venv/.dev
-	$(INSTALL) -e ".[$(ALL_EXTRAS)]"
+	$(INSTALL) uv
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -c constraints.txt --editable ".[$(ALL_EXTRAS)]"
 	touch $@
