@@ -53,8 +53,11 @@ def test_the_workflow_makes_the_same_targets_as_ci():
     )
 
 
-def test_the_tests_that_are_listed_for_the_floors_exist():
-    for line in (ROOT / "tests/floors.txt").read_text().split():
+@pytest.mark.parametrize("listing", ["floors.txt", "windows.txt"])
+def test_the_tests_that_a_listing_names_exist(listing):
+    lines = re.findall("^tests/.*", (ROOT / "tests" / listing).read_text(), re.M)
+    assert lines
+    for line in lines:
         file, _, name = line.partition("::")
         assert f"def {name}" in (ROOT / file).read_text(), line
 

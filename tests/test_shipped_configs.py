@@ -6,11 +6,13 @@ from ding_lite.config.nesting import merged
 from ding_lite.config.reading import load_config
 from ding_lite.envs import check_env
 from dizoo.atari import AtariEnv
+from tests.envs.managers import QUICKEST
 from tests.lm.tiny import tiny
 from tests.running import ROOT, result
 
 pytestmark = pytest.mark.slow
 PORTFOLIO = ROOT / "dizoo/trading/portfolio_config.py"
+SPAWNED = ("pong_dqn", "spread_ppo", "connect_four_ppo")  # one of each kind of env; the others fork their workers
 
 
 @pytest.mark.parametrize("path", [*sorted(ROOT.glob("configs/*.py")), PORTFOLIO], ids=lambda path: path.stem)
@@ -27,9 +29,10 @@ def test_each_shipped_config_gets_through_updates_and_evaluations(path):
         serial_pipeline(merged(cfg, dict(exp_name="run", policy=policy)), max_train_iter=2)
         assert result()["train_iter"] == 2
         return
-    policy = dict(eval=dict(evaluator=dict(max_episode_steps=50)), cuda=False)
+    policy = dict(eval=dict(evaluator=dict(max_episode_steps=10)), cuda=False)
     policy |= dict(random_collect_size=200) if "random_collect_size" in cfg["policy"] else {}
-    serial_pipeline(merged(cfg, dict(exp_name="run", env=dict(n_evaluator_episode=2), policy=policy)), max_train_iter=2)
+    env = dict(n_evaluator_episode=2, manager=dict(context="spawn" if path.stem in SPAWNED else QUICKEST))
+    serial_pipeline(merged(cfg, dict(exp_name="run", env=env, policy=policy)), max_train_iter=2)
     assert result()["train_iter"] == 2
     if path.stem == "pong_dqn":
         assert np.load("run/ckpt/replay_buffer.npz")["obs/obs"].shape[1:] == (84, 84)

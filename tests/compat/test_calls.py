@@ -17,6 +17,7 @@ from ding_lite.policy import TrainedPolicy, create_policy
 from ding_lite.utils import ENV_REGISTRY
 from ding_lite.worker import Collector, Evaluator, Learner
 from tests.compat.di_engine_style import Signal, pair
+from tests.envs.managers import QUICKEST
 from tests.running import ENVIRON, result
 
 pytestmark = pytest.mark.filterwarnings("ignore:These keys")
@@ -45,7 +46,7 @@ def test_their_calls_train_evaluate_record_and_clone(capsys):
 
 @pytest.mark.slow
 def test_their_script_builds_its_managers():
-    main_config, create_config = pair("dqn")
+    main_config, create_config = pair("dqn", dict(manager=dict(context=QUICKEST)))
     cfg = compile_config(
         main_config, SyncSubprocessEnvManager, seed=3, auto=True, create_cfg=create_config, save_cfg=True
     )

@@ -146,10 +146,9 @@ SPREAD = dict(env_family="mpe", env_id="simple_spread_v2", n_agent=4, n_landmark
         pytest.param("petting_zoo_pistonball", dict(n_pistons=3, channel_first=True), [3, 457, 120], 3, marks=slow),
     ],
 )
-def test_their_env_types_have_their_sizes(kind, keys, obs_shape, action_shape):
+def test_their_env_types_have_their_sizes(kind, keys, obs_shape, action_shape, monkeypatch):
     model, brief = dict(obs_shape=obs_shape, action_shape=action_shape), dict(evaluator=dict(max_episode_steps=3))
-    if kind.startswith("petting"):
-        model["encoder_hidden_size_list"] = [4, 4, 4, 8]
+    monkeypatch.setattr("ding_lite.model.trunk.IMAGE_WIDTHS", (4, 4, 4, 8))  # or pistonball's checkpoint is 1 GB
     cfg = pair(
         "ppo", keys, kind, model=model, eval=brief, multi_agent=kind.startswith("petting"), collect=dict(n_sample=4)
     )

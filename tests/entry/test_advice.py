@@ -71,16 +71,19 @@ def test_a_folder_of_seeds_names_one_of_its_runs():
         load_policy("all")
 
 
-@pytest.mark.parametrize("name", ["keys", "items", "values", "get", "copy", "model_config"])
-def test_a_key_may_have_the_name_of_a_method(name):
+def test_a_key_may_have_the_name_of_a_method():
+    keys = dict(keys=1.0, items=2.0, values=4.0, get=8.0, copy=16.0, model_config=32.0)
+
     class Reading(Table):
         def draw(self):
             return np.zeros(1)
 
         def step(self, action):
-            return BaseEnvTimestep(self.draw(), self.cfg[name], True, {})
+            return BaseEnvTimestep(self.draw(), sum(self.cfg[name] for name in keys), True, {})
 
-    for maker, score in (Reading, 3), (lambda **given: Pay(rate=given[name]), 12):
-        cfg = config(maker, "ppo", 8, env_keys={name: 3.0})
-        policy = serial_pipeline(cfg | dict(evaluation=dict(baselines=dict(one=lambda obs: 1))))
-        assert metrics(policy.run_dir)[-1]["eval/baseline/one"] == score
+    def make_pay(**arguments):
+        return Pay(rate=sum(arguments[name] for name in keys))
+
+    for maker, score in (Reading, 63), (make_pay, 4 * 63):
+        cfg = config(maker, "ppo", 8, env_keys=keys, evaluation=dict(baselines=dict(one=lambda obs: 1)))
+        assert metrics(serial_pipeline(cfg).run_dir)[-1]["eval/baseline/one"] == score

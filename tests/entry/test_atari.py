@@ -48,7 +48,7 @@ def test_breakout_ends_though_the_policy_never_fires_and_only_its_end_is_scored(
             if not endings[-1]:
                 break
             env.reset()
-    assert endings == [True] * 4 * (not for_evaluation) + [False]
+    assert endings == ([False] if for_evaluation else [True, True, True, True, False])
 
 
 @pytest.mark.slow
@@ -60,10 +60,12 @@ def test_an_atari_id_on_the_command_line_gets_atari_settings():
 
 
 @pytest.mark.slow
-def test_a_run_on_raw_frames_is_warned_of_them_and_still_resumes_by_its_id(capsys):
+def test_a_run_on_raw_frames_is_warned_of_them_and_resumes_only_on_raw_frames(capsys):
     Path("raw.json").write_text(
         json.dumps(dict(exp_name="runs/breakout_dqn", env=dict(env_id="ALE/Breakout-v5"), policy=dict(type="dqn")))
     )
     assert main(["-c", "raw.json", *SHORT]) == 0 and "env.type='atari'" in capsys.readouterr().err
-    assert main(["-e", "ALE/Breakout-v5", "-p", "dqn", *SHORT, "--env-step", "16", "--resume"]) == 0
+    assert main(["-e", "ALE/Breakout-v5", "-p", "dqn", *SHORT, "--env-step", "16", "--resume"]) == 2
+    assert "env.type: None in the checkpoint, 'atari' now" in capsys.readouterr().err
+    assert main(["--resume", "runs/breakout_dqn", "--env-step", "16"]) == 0
     assert checkpoint("runs/breakout_dqn")["clock"]["env_step"] == 16

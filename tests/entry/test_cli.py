@@ -58,11 +58,12 @@ def test_a_flag_that_makes_no_sense_is_refused(arguments):
 def test_a_config_finds_the_env_beside_it_and_its_fault_exits_with_1():
     Path("project").mkdir()
     Path("project/my_env.py").write_text(USER_ENV)
-    own = "dict(type=Mine, reward=None, manager=dict(type='subprocess'))"
-    Path("project/c.py").write_text(f"from my_env import Mine\nmain_config = dict(env={own}, policy=dict(type='ppo'))")
+    env = "dict(type=Mine, reward=None, manager=dict(type='subprocess', num_workers=1))"
+    Path("project/c.py").write_text(f"from my_env import Mine\nmain_config = dict(env={env}, policy=dict(type='ppo'))")
     done = subprocess.run([*CLI, "-c", "project/c.py"], capture_output=True, text=True, env=ENVIRON)
     assert done.returncode == 1 and "Traceback" not in done.stderr
-    assert "(Mine), step() call 1: reward is None" in done.stderr.splitlines()[-1]
+    # The first call is the trial step that looks for an action mask.
+    assert "(Mine), step() call 2: reward is None" in done.stderr.splitlines()[-1]
 
 
 def test_check_env_mode_and_an_env_defined_in_the_config_itself(capsys):

@@ -148,7 +148,7 @@ def test_the_other_managers_train(policy, manager):
 def test_a_real_gym_env_trains_in_workers():
     from gym.envs.classic_control import CartPoleEnv
 
-    serial_pipeline(config(CartPoleEnv, "ppo", 6000, env_keys=dict(manager=dict(type="subprocess"))))
+    serial_pipeline(config(CartPoleEnv, "ppo", 6000, env_keys=dict(manager=dict(type="subprocess", num_workers=1))))
     assert result()["eval_value"] > max(60, metrics()[0]["eval/return_mean"])
 
 

@@ -41,6 +41,7 @@ def wandb(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     import wandb
 
+    wandb.teardown()  # or it would keep the settings that it read in an earlier test
     yield wandb
     wandb.teardown()
 

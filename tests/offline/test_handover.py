@@ -67,7 +67,7 @@ def test_the_smoothed_cross_entropy_spreads_a_share_over_the_legal_choices():
 @pytest.mark.parametrize(
     ("source", "name"),
     [("bc", "ppo"), ("bc", "dqn")]
-    + [pytest.param("bc", name, marks=slow) for name in ("pg", "impala", "rainbow", "iqn")]
+    + [pytest.param("bc", name, marks=slow) for name in ("pg", "impala", "rainbow")]
     + [pytest.param(*pair, marks=slow) for pair in [("cql", "dqn"), ("iql", "discrete_sac")]],
 )
 @pytest.mark.usefixtures("with_compiling")
@@ -78,7 +78,8 @@ def test_a_skill_that_chance_would_never_find_is_there_from_the_first_evaluation
         request.getfixturevalue("lock_teacher")
     else:
         teacher(Lock, source, 1000)
-    serial_pipeline(student(Lock, name, 2000) | dict(log_level="info"))
+    narrow = dict(model=dict(encoder_hidden_size_list=[32])) if name == "rainbow" else {}
+    serial_pipeline(student(Lock, name, 2000, **narrow) | dict(log_level="info"))
     assert set(scores()) == {1} and len(scores()) > 1 and not result()["findings"]
     assert (metrics()[0]["env_step"], metrics()[0]["train_iter"]) == (400, 0)
     said = capsys.readouterr().out

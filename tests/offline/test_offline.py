@@ -18,6 +18,7 @@ from ding_lite.entry import collect_demo_data, eval, serial_pipeline_offline
 from ding_lite.policy import create_policy
 from ding_lite.policy.building import policy_config
 from ding_lite.rl_utils.losses import conservative_gap, expectile_loss
+from ding_lite.utils import POLICY_REGISTRY
 from ding_lite.worker import Learner
 from tests.envs.managers import launched
 from tests.policy.algorithms import OFFLINE
@@ -194,7 +195,8 @@ def test_every_option_changes_what_is_learnt_and_the_policy_exports(name):
     np.savez("data.npz", **at_random(Aim(), 200))
 
     def weights(keys):
-        policy = create_policy(keys | dict(compile=False), envs)
+        torch.manual_seed(0)
+        policy = POLICY_REGISTRY.get(name)(policy_config(keys | dict(compile=False)), envs.spec, seed=0)
         policy.clock.max_train_iter = 6
         assert len(list(islice(Learner(policy, envs).updates(), 6))) == 6
         return torch.cat([parameter.detach().ravel() for parameter in policy.parameters()])

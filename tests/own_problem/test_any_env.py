@@ -156,18 +156,27 @@ def test_borrowing_that_cuts_every_episode_short_is_mentioned(capsys):
     assert "No training episode has reached its end" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn"])
-def test_picking_among_a_varying_number_of_things_carries_over_to_more(name, with_compiling):
+@pytest.mark.parametrize(
+    ("name", "exploring"),
+    [("ppo", {}), pytest.param("dqn", dict(other=dict(eps=dict(decay=500))), marks=pytest.mark.slow)],
+)
+def test_picking_among_a_varying_number_of_things_carries_over_to_more(name, exploring, with_compiling):
     held_out, keys = dict(env=dict(most=8)), PICKING | dict(n_evaluator_episode=50, evaluator_env_num=10)
-    faster = dict(learn=dict(learning_rate=3e-3), **dict(other=dict(eps=dict(decay=500))) if name == "dqn" else {})
-    policy = serial_pipeline(config(Largest, name, 3000, env_keys=keys, evaluation=held_out, policy_keys=faster))
+    faster = dict(learn=dict(learning_rate=3e-3)) | exploring
+    serial_pipeline(config(Largest, name, 3000, env_keys=keys, evaluation=held_out, policy_keys=faster))
     assert result()["eval_value"] > 0.7 > 0.4 > metrics()[-1]["eval/baseline/random"]
+
+
+@pytest.mark.parametrize(("name", "output", "when_absent"), [("ppo", "probs", 0), ("dqn", "q", -np.inf)])
+def test_a_pick_follows_its_thing_in_any_order_and_is_never_an_absent_one(name, output, when_absent):
+    policy = serial_pipeline(config(Largest, name, 128, env_keys=PICKING))
     obs = Largest(8).reset(seed=3)[0]
-    count, kind = len(obs["things"]), "probs" if name == "ppo" else "q"
-    forward, backward = (policy.inspect(obs | {"things": obs["things"][::step]})[kind] for step in (1, -1))
+    count = len(obs["things"])
+    forward, backward = (policy.inspect(obs | {"things": obs["things"][::step]})[output] for step in (1, -1))
+    assert np.ptp(forward[:count]) > 1e-4, "the things are told apart"
     np.testing.assert_allclose(forward[:count], backward[:count][::-1], atol=1e-5)
-    assert count < 8 and set(forward[count:]) == {0 if name == "ppo" else -np.inf}
-    assert load_policy("run/ckpt/ckpt_last.pth.tar").predict(obs) == forward.argmax()
+    assert count < 8 and set(forward[count:]) == {when_absent}
+    assert load_policy("run").predict(obs) == forward.argmax()
 
 
 def test_too_many_things_and_no_limit_are_explained():

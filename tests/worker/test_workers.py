@@ -94,7 +94,7 @@ def test_evaluation_repeats_itself_and_disturbs_no_random_stream():
     assert streams() == before
 
 
-def test_an_endless_episode_is_cut_off_and_said_to_be():
+def test_an_endless_episode_is_cut_off_and_said_to_be(with_compiling):
     with pytest.warns(UserWarning, match="cut off after 10,000 steps"):
         assert evaluator_of(partial(Counter, dict(length=-1)), 1, 1).evaluate().lengths == [10_000]
     with pytest.warns(UserWarning, match="cut off after 7 steps"):
