@@ -91,7 +91,7 @@ def with_seeded_networks(request):
     if request.path.parent.name != "envs":
         import torch
 
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture
@@ -118,6 +118,13 @@ def with_threads(monkeypatch):
     torch.set_num_threads(os.cpu_count())
     yield
     torch.set_num_threads(1)
+
+
+@pytest.fixture
+def with_forked_roles(monkeypatch):
+    from tests.parallel.starting import fork_roles
+
+    fork_roles(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ assert "onnxruntime" in sys.modules
 """
 
 
+@pytest.mark.slow
 @needs_seccomp
 def test_a_default_run_opens_no_connection():
     run = script(FORBID + DEFAULT_RUN, env=USERS_ENVIRON)

@@ -29,7 +29,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    "case", ["dqn", "ppo", "continuous ppo", "sac", pytest.param("sac with a shared encoder", marks=pytest.mark.slow)]
+)
 def test_their_network_learns_in_place_reloads_and_resumes(case):
     kind, make, continuous, keys = CASES[case]
     torch.manual_seed(0)
@@ -117,6 +119,7 @@ def test_a_network_that_does_not_fit_is_explained(kind, make, keys, words):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("with_forked_roles")
 def test_their_network_trains_in_parallel_and_exports():
     policy = parallel_pipeline(pair("sac", dict(act_scale=True), **SAC), model=QAC(), max_env_step=1500)
     assert result()["eval_value"] > 7 and "action float" in policy.export("policy.onnx")

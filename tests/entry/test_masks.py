@@ -154,6 +154,7 @@ def test_each_familys_export_obeys_a_mask(name):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("with_forked_roles")
 def test_parallel_collectors_obey_a_mask_that_only_steps_give():
     train(BaseInInfo, pipeline=parallel_pipeline, parallel=dict(collectors=1))
     assert result()["eval_value"] == 5

@@ -79,6 +79,7 @@ def test_the_object_the_folder_the_hook_and_eval_all_mean_the_chosen_policy(acti
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("with_forked_roles")
 def test_a_parallel_run_chooses_as_well():
     class Waits(Turns):
         def after_update(self, run, metrics):

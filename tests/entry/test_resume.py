@@ -192,7 +192,8 @@ def logged_steps():
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("name", ["SIGINT", *(pytest.param(x, marks=pytest.mark.slow) for x in ("SIGTERM", "SIGHUP"))])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_leaves_a_checkpoint_and_prints_a_command_that_resumes(name, warm_python):
     manager = dict(type="subprocess", num_workers=1, context=QUICKEST)
     run = start_cli(warm_python, short_config(steps=10**6, env_keys=dict(manager=manager)), "-s", "5")

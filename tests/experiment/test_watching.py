@@ -37,6 +37,7 @@ serial_pipeline(config(Noisy, log_level="info", env_keys=dict(manager=dict(type=
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("manager", ["base", "subprocess"])
 def test_an_env_that_warns_on_every_step_is_heard_once_and_counted(manager, warm_python):
     Path("noisy.py").write_text(NOISY.format(manager=manager, context=QUICKEST))

@@ -206,6 +206,7 @@ def test_a_table_is_read_by_its_columns():
 
 
 @slow
+@pytest.mark.usefixtures("with_forked_roles")
 def test_demonstrations_reach_the_learners_of_a_parallel_run():
     np.savez("demos.npz", **openings())
     cfg = shown(Lock, steps=4000, learn=dict(update_per_collect=4))

@@ -161,6 +161,7 @@ def test_weights_that_fit_another_algorithm_are_loaded_whole(capsys):
 
 @slow
 @pytest.mark.parametrize(("name", "learners"), [("ppo", 1), ("dqn", 2)])
+@pytest.mark.usefixtures("with_forked_roles")
 def test_a_parallel_run_hands_over_before_its_workers_start(name, learners, lock_teacher):
     parallel_pipeline(student(Lock, name, 1500) | dict(parallel=dict(collectors=1, learners=learners)))
     assert set(scores()) == {1} and result()["train_iter"]

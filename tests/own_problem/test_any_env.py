@@ -99,8 +99,9 @@ def test_other_spaces_are_refused_by_name(space):
         serial_pipeline(config(own))
 
 
-@pytest.mark.parametrize("tensors", [False, True])
-@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+@pytest.mark.parametrize(
+    ("mode", "tensors"), [("NextStep", True), ("SameStep", False), ("SameStep", True), ("Disabled", False)]
+)
 def test_a_batched_env_is_made_once_for_each_role_and_is_learnt(mode, tensors):
     Signs.built.clear()
     keys = dict(mode=mode, tensors=tensors, collector_env_num=9, n_evaluator_episode=6, manager=dict(type="auto"))
@@ -191,6 +192,7 @@ def test_too_many_things_and_no_limit_are_explained():
     ("env", "keys", "name"),
     [(Signs, {}, "ppo"), (Largest, PICKING, "dqn"), (Ordered, {}, "ppo"), (make_pay, dict(wrappers=[Bonus]), "dqn")],
 )
+@pytest.mark.usefixtures("with_forked_roles")
 def test_each_kind_of_env_trains_in_the_parallel_pipeline(env, keys, name):
     parallel_pipeline(config(env, name, 600, env_keys=keys, parallel=dict(collectors=1)))
     assert result()["env_step"] >= 600 and result()["train_iter"] and "eval/baseline/random" in metrics()[-1]

@@ -29,6 +29,7 @@ HELD_OUT = dict(env=dict(rate=10.0, length=6), baselines={"one": always_one, "ze
         pytest.param(parallel_pipeline, "base", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.usefixtures("with_forked_roles")
 def test_only_evaluation_gets_the_held_out_keys_and_the_baselines_play_there(pipeline, manager):
     pipeline(
         cfg := config(Pay, steps=120, env_keys=dict(manager=dict(type=manager, context=QUICKEST)), evaluation=HELD_OUT)

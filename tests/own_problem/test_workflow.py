@@ -36,6 +36,7 @@ class Raise(Callback):
         pytest.param(parallel_pipeline, "base", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.usefixtures("with_forked_roles")
 def test_a_callback_reaches_the_training_envs_and_logs(pipeline, manager):
     keys = dict(manager=dict(type=manager, context=QUICKEST), wrappers=[dict(type=Bonus, amount=0.0)])
     steps = 1000 if pipeline is parallel_pipeline else 384  # a collector is some rounds ahead of the callback
