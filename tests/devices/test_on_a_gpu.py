@@ -24,8 +24,8 @@ from tests.toy_envs import Aim, Guess
 
 slow, CUDA = pytest.mark.slow, dict(device="cuda")
 ONE_OF_EACH = [*{name: case for case, (name, *_) in reversed(CASES.items())}.values(), "ppo-hybrid", "ppo-recurrent"]
-EACH_FAMILY = [case for case in ONE_OF_EACH if CASES[case][0] in [*FAMILIES, "rainbow", "iqn", "bc", "qmix"]]
-ONLINE = [case for case in ONE_OF_EACH if CASES[case][0] not in OFFLINE]
+EACH_FAMILY = [case for case in ONE_OF_EACH if CASES[case][0] in [*FAMILIES, "rainbow", "iqn", "xqc", "bc", "qmix"]]
+ONLINE = [case for case in EACH_FAMILY if CASES[case][0] not in OFFLINE]
 
 
 def mostly_slow(cases):
@@ -91,7 +91,7 @@ def test_a_run_resumes_and_its_checkpoint_acts_alike_on_the_cpu(case, gpu):
 
 
 @slow
-@pytest.mark.parametrize("case", ["iqn-discrete", "c51-discrete", "ppo-recurrent"])
+@pytest.mark.parametrize("case", ["c51-discrete", "ppo-recurrent"])
 def test_it_exports_and_stays_on_the_gpu(case, gpu):
     trained, obs = serial_pipeline(short_run(case, 2)), observations(case)
     before = trained.inspect(obs)

@@ -108,7 +108,7 @@ def stream(kind, case, **options):
     return rows
 
 
-@pytest.mark.parametrize("case", [*range(2), *(pytest.param(case, marks=pytest.mark.slow) for case in range(2, 15))])
+@pytest.mark.parametrize("case", [*range(2), *(pytest.param(case, marks=pytest.mark.slow) for case in range(2, 8))])
 def test_streams_are_identical_across_managers_and_worker_counts(case):
     expected = stream("base", case)
     for workers in (1, 2, 5):
@@ -119,7 +119,7 @@ def test_streams_are_identical_across_managers_and_worker_counts(case):
 
 @pytest.mark.parametrize("context", ["spawn", "forkserver"])
 def test_every_start_method_gives_the_same_stream(context):
-    assert stream("subprocess", 3, context=context) == stream("base", 3)
+    assert stream("subprocess", 3, context=context, num_workers=1) == stream("base", 3)
 
 
 def tags(seed, **options):

@@ -15,6 +15,7 @@ from ding_lite.config import ConfigError
 from ding_lite.envs import BaseEnvManager, DingEnvWrapper
 from ding_lite.envs.contract.factories import BatchFactory
 from ding_lite.envs.section import EnvSection
+from tests.envs.managers import QUICKEST
 from tests.own_problem.envs import Bonus, Pay
 
 
@@ -34,7 +35,7 @@ def stacked():
         stacked,
         lambda: DingEnvWrapper(stacked()),
         BatchFactory(lambda num_envs: SyncVectorEnv([stacked] * num_envs), {}),
-        BatchFactory(lambda num_envs: AsyncVectorEnv([stacked] * num_envs, context="spawn"), {}),
+        BatchFactory(lambda num_envs: AsyncVectorEnv([stacked] * num_envs, context=QUICKEST), {}),
     ],
 )
 def test_the_wrappers_and_the_time_limit_inside_a_factory_are_seen(factory):

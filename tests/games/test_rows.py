@@ -16,6 +16,7 @@ from ding_lite.model.board import BoardEncoder
 from ding_lite.rl_utils.rating import fitted_rating
 from ding_lite.worker import Learner
 from ding_lite.worker.evaluation import EvalRequest
+from tests.envs.managers import KINDS
 from tests.games.games import Bids, Nim, ThreeMoves, config
 from tests.running import opened_task
 
@@ -111,9 +112,11 @@ def test_in_a_simultaneous_game_neither_sees_the_others_move_before_its_own(open
     assert (left.reward == np.sign(moves[0] - moves[1])).all() and (right.reward == -left.reward).all()
 
 
-@pytest.mark.parametrize("manager", ["base", "subprocess", "async_subprocess"])
+@pytest.mark.parametrize(
+    "manager", [KINDS["base"], dict(type="subprocess", num_workers=1), KINDS["async"]], ids=["base", "spawned", "async"]
+)
 def test_with_three_players_every_loser_gets_the_final_reward(manager, opened):
-    _, _, collector = opened(config(Nim, arguments=dict(players=3), env_keys=dict(manager=dict(type=manager))))
+    _, _, collector = opened(config(Nim, arguments=dict(players=3), env_keys=dict(manager=manager)))
     rollout = collector.collect(400)
     assert not rollout.reward[~rollout.done].any() and set(rollout.reward[rollout.done]) == {1, -1}
     linked = np.flatnonzero(rollout.successor >= 0)

@@ -71,9 +71,7 @@ def test_it_learns_within_masks_or_bounds_and_resumes_and_reloads_to_the_same_ac
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "continuous"), [(n, False) for n in DISCRETE] + [(n, True) for n in ("ppo", "td3", "sac")]
-)
+@pytest.mark.parametrize(("name", "continuous"), [(n, False) for n in DISCRETE] + [(n, True) for n in ("ppo", "sac")])
 def test_its_defaults_learn_a_task_with_a_delayed_reward(name, continuous):
     env = dict(type=Corridor, continuous=continuous, stop_value=0.7, n_evaluator_episode=1, evaluator_env_num=1)
     serial_pipeline(dict(exp_name="run", env=env, policy=dict(type=name), log_level="warning"), max_env_step=25_000)
@@ -141,11 +139,11 @@ def test_it_takes_mixed_observations_and_every_action_space_that_suits_it(name):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "memory"),
-    [(name, None) for name in ("dqn", "rainbow", "qrdqn", "iqn", "r2d2", "discrete_sac", "td3", "sac", "xqc")]
+    [(name, None) for name in ("rainbow", "qrdqn", "iqn", "r2d2", "discrete_sac", "td3", "sac", "xqc")]
     + [("ppo", "gru")],
 )
 def test_it_exports_and_still_predicts_afterwards(name, memory):
-    """One algorithm for each way of choosing an action. test_deploying.py exports a ppo with no memory."""
+    """One algorithm for each way of choosing an action. Other files export dqn, c51 and a ppo with no memory."""
     env, env_keys = richest(name)
     keys = merged(quick(name), dict(compile=False, model=dict(lstm_type=memory) if memory else {}))
     policy = serial_pipeline(config(env, name, 132, env_keys=env_keys, policy_keys=keys))

@@ -215,7 +215,8 @@ def test_it_reads_any_observation_and_a_teams(env, name, keys):
 @slow
 def test_it_works_in_a_parallel_run(monkeypatch):
     fork_roles(monkeypatch)
-    parallel_pipeline(curious(Ladder, "ppo", 30_000) | dict(parallel=dict(collectors=2, learners=2)))
+    cfg = curious(Ladder, "ppo", 30_000, dict(stop_value=1), eval=dict(evaluator=dict(eval_freq=20)))
+    parallel_pipeline(cfg | dict(parallel=dict(collectors=2, learners=2)))
     assert result()["eval_value"] == 1
 
 

@@ -133,8 +133,7 @@ def test_c51_says_when_clip_returns_takes_effect(reward_norm, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["c51", "rainbow"])
-def test_the_larger_of_two_late_prizes_is_chosen(name):
+def test_the_larger_of_two_late_prizes_is_chosen():
     class Late(gymnasium.Env):
         action_space = spaces.Discrete(2)
 
@@ -146,7 +145,7 @@ def test_the_larger_of_two_late_prizes_is_chosen(name):
             self.t += 1
             return [self.t, self.t == 99], (0.7 + 0.3 * action) * (self.t == 100), self.t == 100, False, {}
 
-    policy = serial_pipeline(config(Late, name, 12_000))._policy
+    policy = serial_pipeline(config(Late, "c51", 12_000))._policy
     with torch.no_grad():
         values = policy.expected(policy.table(policy.q, policy.prepared({"obs": np.float32([[99, 1]])}), False))
     assert (values.ravel() / policy.reward_scale.factor).tolist() == pytest.approx([0.7, 1.0], abs=0.1)

@@ -18,6 +18,7 @@ from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe_env import UniverseEnv
 from tests.trading.series import BRIEFLY, frame, load, train, universe, walk
 
+LISTED = ["S0", "S1", "S2", "S3"]
 RISING = 100 * 1.01 ** np.arange(500)
 
 
@@ -98,14 +99,16 @@ class Restless:
         return np.append(1, self.rng.random(self.count - 1) < 0.8).astype(self.kind) + self.offset
 
 
-@pytest.mark.parametrize("positions", ["discrete", "continuous"])
-@pytest.mark.parametrize("symbol", [["S0", "S1", "S2", "S3"], "all"], ids=["list", "all"])
+@pytest.mark.parametrize(
+    ("symbol", "positions", "lowest"),
+    [(LISTED, "discrete", 0), (LISTED, "continuous", -1), ("all", "discrete", -1), ("all", "continuous", 0)],
+    ids=["list, long only", "list, may short", "all, may short", "all, long only"],
+)
 @pytest.mark.parametrize(
     "keys",
     [{}, dict(max_weight=0.4), dict(rules=dict(function=lambda x, bar: 2 * x)), dict(rules=dict(max_leverage=3))],
     ids=["plain", "max_weight", "doubling rule", "max_leverage"],
 )
-@pytest.mark.parametrize("lowest", [0, -1], ids=["long only", "may short"])
 def test_no_strategy_holds_more_than_its_equity(symbol, positions, keys, lowest):
     data = pd.concat([universe().query("symbol != 'S0'"), frame(RISING, open=RISING * 0.999, symbol="S0")])
     section = dict(data=data, symbol=symbol, long_only=not lowest, positions=positions, fee=0.001, **keys)

@@ -89,7 +89,7 @@ def test_a_study_opens_the_test_period_once_for_its_winner_and_counts_its_tries(
     env = dict(type="trading", data=frame(walk()), evaluator_env_num=1, n_evaluator_episode=1, folds=2)
     cfg = config(
         None,
-        steps=BRIEFLY,
+        steps=200,
         env_keys=env,
         policy_keys=dict(compile=False),
         log_level="info",
@@ -111,7 +111,7 @@ def test_an_extended_study_tests_its_winner_again_and_keeps_the_earlier_run():
     env = dict(type="trading", data=frame(walk()), evaluator_env_num=1, n_evaluator_episode=1)
     cfg = config(
         None,
-        steps=BRIEFLY,
+        steps=200,
         env_keys=env,
         policy_keys=dict(compile=False),
         tune=dict(seeds=2, workers=1, space={"env.window": [3, 5]}),
