@@ -127,7 +127,7 @@ def test_making_a_policy_as_di_engine_does_says_what_to_do():
         PPOPolicy(dict(cuda=False), nn.Linear(4, 2))
 
 
-def test_a_copy_of_a_policy_learns_by_itself():
+def test_a_copy_of_a_policy_learns_by_itself(with_compiling):
     with launched("base", [Guess] * 4) as manager:
         policy = create_policy(dict(type="ppo"), manager)
         twin, before = copy.deepcopy(policy), copy.deepcopy(policy.state_dict())

@@ -95,7 +95,7 @@ def test_an_encoder_trains_in_parallel_records_and_exports(monkeypatch):
 
 @pytest.mark.parametrize("name", EVERY)
 def test_batch_norm_and_dropout_act_only_in_the_passes_that_are_learnt_from(name):
-    env, cfg = case(name, compile=False, **REGULARISED)
+    env, cfg = case(name, compile=name in ("dqn", "td3"), **REGULARISED)
     policy, obs = serial_pipeline(cfg), observations(env)
     counts = {key: int(value) for key, value in checkpoint()["policy"].items() if key.endswith("num_batches_tracked")}
     online = {count for key, count in counts.items() if not key.startswith("target.")}

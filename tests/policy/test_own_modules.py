@@ -27,6 +27,7 @@ def encoder(width=4):
 
 
 @pytest.mark.parametrize("whole_in_eval", [False, True])
+@pytest.mark.usefixtures("with_compiling")
 def test_a_frozen_encoder_in_eval_mode_never_changes_while_the_rest_is_in_training_mode(whole_in_eval):
     model = nn.Sequential(encoder().requires_grad_(False).eval(), encoder(8), nn.Linear(8, 2))
     before = copy.deepcopy(model)
@@ -90,7 +91,7 @@ def test_freezing_and_unfreezing_follow_torchs_adam_across_a_checkpoint():
         assert all(torch.allclose(a, b, atol=1e-5) for a, b in zip(own.parameters(), theirs.parameters()))
 
 
-def test_an_encoder_that_a_callback_unfreezes_learns_in_actor_and_critics_and_resumes():
+def test_an_encoder_that_a_callback_unfreezes_learns_in_actor_and_critics_and_resumes(with_compiling):
     class Thaw(Callback):
         def after_update(self, run, metrics):
             model.requires_grad_(run.train_iter >= 10)
@@ -136,7 +137,7 @@ def test_a_float64_network_is_refused_by_its_dtype():
 
 
 @pytest.mark.parametrize("name", slow_except(["dqn", "ppo", "sac"], ALL))
-def test_torchs_default_dtype_may_be_float64(name):
+def test_torchs_default_dtype_may_be_float64(name, with_compiling):
     torch.set_default_dtype(torch.float64)
     try:
         assert train(None, name).train_iter > 0 and torch.get_default_dtype() == torch.float64
