@@ -117,7 +117,7 @@ def test_a_timeout_is_for_each_env_not_for_its_whole_worker():
 def test_a_long_wait_without_a_timeout_is_mentioned_once(kind, monkeypatch):
     monkeypatch.setattr("ding_lite.envs.manager.host.PATIENCE_SECONDS", 0.2)
     with pytest.warns(UserWarning, match=r"waiting for env 1, step\(\) call 1") as caught:  # noqa: SIM117
-        with launched(kind, [Counter, partial(Counter, dict(sleep=1.0))]) as manager:
+        with launched(kind, [Counter, partial(Counter, dict(sleep=0.6))]) as manager:
             play(manager, 2)
     assert len(caught) == 1
 
