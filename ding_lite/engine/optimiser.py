@@ -258,7 +258,8 @@ class Optimiser(nn.Module):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Restore Adam's state. A saved first group with no `places` stands for this optimiser's own first group."""
-        saved = [state | {"places": state["places"] or self._groups[0].places}, *state["later"]]
+        first: dict[str, Any] = state | {"places": state["places"] or self._groups[0].places}
+        saved = [first, *state["later"]]
         if [saved_group["places"] for saved_group in saved] != [group.places for group in self._groups]:
             self._groups = [_Group(saved_group["places"], self.weights) for saved_group in saved]
         for group, saved_group in zip(self._groups, saved):

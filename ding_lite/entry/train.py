@@ -19,7 +19,7 @@ from ding_lite.entry.session import Session
 from ding_lite.entry.warm_start import hand_over, warm_start
 from ding_lite.envs.section import EnvSetting
 from ding_lite.experiment.checkpoint import CallRecord, History, RunIdentity
-from ding_lite.experiment.metrics import MetricsLog
+from ding_lite.experiment.metrics import Line, MetricsLog
 from ding_lite.experiment.run_folder import RunFolder, new_folder
 from ding_lite.experiment.trackers import Trackers
 from ding_lite.model.custom import CustomModule
@@ -122,7 +122,8 @@ def train(experiment: Experiment, session: Session, options: TrainOptions) -> Re
 
 def _open_request(experiment: Experiment, session: Session, options: TrainOptions) -> OpenRequest:
     run, resumes, weights = experiment.run, experiment.resumes, experiment.resumes or experiment.starts_from
-    clock, last_evaluation = Clock(), {}
+    clock = Clock()
+    last_evaluation: Line = {}
     if resumes and session.folder:
         clock, last_evaluation = resumed_position(resumes, session.folder, options.custom)
     clock.max_env_step, clock.max_train_iter = run.max_env_step, run.max_train_iter
