@@ -10,22 +10,29 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 from ding_lite.config import ConfigError
 from ding_lite.utils import DingLiteError, TrainingError, inform, printable, write_json
 from dizoo.trading.backtest import contest
 from dizoo.trading.files import Split, write_backtest
+from dizoo.trading.holdings import read_holdings
 from dizoo.trading.luck import BacktestVerdict
 from dizoo.trading.market import LEAST_BARS
 from dizoo.trading.saved_run import SavedRun
 from dizoo.trading.sections import verdict_section
 from dizoo.trading.seen import seen_by
 from dizoo.trading.settings import TradingConfig
-from dizoo.trading.signals import Signal, signals_of, warnings_for
-from dizoo.trading.study import agent_in_words, checkpoint_of, verdict_on
+from dizoo.trading.signal_output import signal_as_json, signal_in_words
+from dizoo.trading.signals import (
+    account_of,
+    aliases_of,
+    signals_of,
+    signals_with_orders,
+    warnings_for,
+    warnings_on_orders,
+)
+from dizoo.trading.study import agent_in_words, verdict_on
 
-_COMMAND_OF_FLAG = dict(position="signal", json="signal", equity="signal", output="backtest")
+_COMMAND_OF_FLAG = dict(position="signal", holdings="signal", json="signal", equity="signal", output="backtest")
 
 
 def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -44,6 +51,9 @@ def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--real-moves", type=_move, nargs="+", metavar="MOVE", help="more of env.real_moves: 2020-03-16, or all")
     add("-c", "--config", metavar="FILE", help="the run's config, if it has functions or an env class of your own")
     add("--position", type=position, nargs="+", help="signal: long, flat, short or a weight: what you hold now")
+    add("--holdings", metavar="FILE", help="signal: a table of the symbols and units that you hold, to get orders")
+    add("--holdings.sheet", dest="holdings_sheet", metavar="NAME", help="that file's sheet, if several have holdings")
+    add("--holdings.encoding", dest="holdings_encoding", metavar="NAME", help="that file's encoding, if it is misread")
     add("--json", action="store_true", help="signal: print only JSON")
     add("--equity", type=_amount, metavar="AMOUNT", help="signal: your account's value, to get the units to hold")
     add("-o", "--output", type=_folder, metavar="DIR", help="backtest: a new folder for its files")
@@ -51,6 +61,10 @@ def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
     for flag, command in _COMMAND_OF_FLAG.items():
         if vars(args)[flag] and command != args.command:
             parser.error(f"--{flag} is for {command}, not {args.command}")
+    if args.holdings is not None and args.position:
+        parser.error("--holdings and --position both say what you hold; give one of them")
+    if args.holdings is None and (args.holdings_sheet or args.holdings_encoding):
+        parser.error("--holdings.sheet and --holdings.encoding need --holdings")
     if args.real_moves and "all" in args.real_moves:
         args.real_moves = "all"
     return args
@@ -135,53 +149,23 @@ def _amount(text: str) -> float:
 
 
 def signal(run: SavedRun, args: argparse.Namespace) -> None:
-    market = run.market
-    signals = signals_of(run, args.position)
-    warnings = warnings_for(run, is_holding_given=bool(args.position))
-    fill = "close" if np.array_equal(market.fill, market.close) else "open"
-    if args.json:
-        content = dict(
-            time=market.label(-1),
-            fill=fill,
-            symbols={order.symbol: _signal_as_json(order, args.equity) for order in signals},
-            warnings=warnings,
-            data=market.summary,
-            checkpoint=checkpoint_of(run.policy),
-            train_iter=run.policy.train_iter,
+    account = None
+    if args.holdings is None:
+        signals = signals_of(run, args.position)
+    else:
+        holdings = read_holdings(
+            args.holdings, run.market.names, aliases_of(run), args.holdings_encoding, args.holdings_sheet
         )
-        inform(json.dumps(content, indent=2))
+        account = account_of(run, holdings, args.equity)
+        signals = signals_with_orders(run, account)
+    warnings = warnings_for(run, is_holding_given=bool(args.position or account))
+    if account:
+        warnings += warnings_on_orders(run, signals, account)
+    if args.json:
+        inform(signal_as_json(run, signals, args.equity, warnings))
     else:
-        lines = [_signal_in_words(order, args.equity) for order in signals]
-        inform("\n".join([f"After the bar of {market.label(-1)}, to fill at the next {fill}:", *lines]))
+        inform(signal_in_words(run, signals, args.equity, account))
     _warn(warnings)
-
-
-def _signal_as_json(order: Signal, equity: float | None) -> dict[str, float]:
-    entry = dict(
-        position=order.position,
-        previous_position=order.previous_position,
-        share_of_equity=order.share_of_equity,
-        price=order.price,
-    )
-    if equity:
-        entry["units"] = order.units(equity)
-    return entry
-
-
-def _signal_in_words(order: Signal, equity: float | None) -> str:
-    if order.position > 0:
-        side = "long"
-    elif order.position < 0:
-        side = "short"
-    else:
-        side = "flat"
-    change = "unchanged" if order.position == order.previous_position else f"from {order.previous_position:.3g}"
-    line = f"{order.symbol}: {side}, position {order.position:.3g} ({change})"
-    if order.position:
-        line += f", {order.share_of_equity:.1%} of the equity"
-    if equity:
-        line += f", {order.units(equity):,.6g} units"
-    return line
 
 
 def _warn(warnings: Sequence[str]) -> None:

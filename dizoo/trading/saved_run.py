@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 from pydantic import ValidationError
 
 from ding_lite import load_policy
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.utils import ENV_REGISTRY, REDACTED
 from dizoo.trading.backtest import checkpoint_name, env_for
+from dizoo.trading.bar_length import other_bar_length
 from dizoo.trading.baselines import MovingAverage
 from dizoo.trading.env import TradingEnv
 from dizoo.trading.loading import UnknownSymbol, load_market
 from dizoo.trading.market import Market, Period
 from dizoo.trading.portfolio import PortfolioEnv
-from dizoo.trading.seen import seen_bars, started_from
+from dizoo.trading.seen import started_from
 from dizoo.trading.settings import TradingConfig, backtest_section
 from dizoo.trading.splits import LikelySplit
 from dizoo.trading.stocks import StocksEnv
@@ -94,10 +94,8 @@ class SavedRun:
                 f"{checkpoint_name(self.policy)} is from before any training, so its orders are arbitrary. "
                 "Resume the run, which then chooses a trained policy."
             )
-        if seen := seen_bars(self.path):
-            ratio = float(np.median(np.diff(self.market.time)) / np.median(np.diff(seen.time)))
-            if not 0.5 < ratio < 2:
-                doubts.append(f"These bars are {ratio:.3g} times as long as training's.")
+        if other_length := other_bar_length(self.path, self.market):
+            doubts.append(other_length.sentence)
         return doubts
 
 

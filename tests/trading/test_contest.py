@@ -158,7 +158,7 @@ def test_a_feature_that_depends_on_the_start_is_named_and_its_signal_needs_the_s
     assert "starts where training's did, on 2000-01-03" in capsys.readouterr().err
 
 
-def test_a_signal_warns_of_a_stale_column_longer_bars_and_an_old_bar(capsys):
+def test_a_signal_warns_of_a_stale_column_and_an_old_bar(capsys):
     bars = frame(walk(), mood=np.sin(np.arange(500)))
     bars.assign(date=pd.date_range(end=pd.Timestamp.now().normalize(), periods=500)).to_csv("fresh.csv", index=False)
     bars.assign(mood=bars["mood"][:450]).to_csv("old.csv", index=False)
@@ -171,8 +171,6 @@ def test_a_signal_warns_of_a_stale_column_longer_bars_and_an_old_bar(capsys):
 
     stale, old = warnings("old.csv")
     assert "'mood' has had no value since 2001-09-21" in stale and "days old" in old and warnings("fresh.csv") == []
-    bars.assign(date=pd.date_range(end=pd.Timestamp.now().normalize(), periods=500, freq="7D")).to_csv("weeks.csv")
-    assert warnings("weeks.csv") == ["These bars are 7 times as long as training's."]
 
 
 def test_a_backtest_on_other_prices_of_the_same_times_is_not_called_unseen(capsys):
