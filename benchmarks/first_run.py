@@ -1,4 +1,4 @@
-"""The time and memory of the shipped trading config's whole command, with and without env workers (Linux only)."""
+"""The time and memory of the whole command, for each shipped trading config (Linux only)."""
 
 import argparse
 import subprocess
@@ -14,18 +14,18 @@ import psutil
 from benchmarks.peers import ROOT
 from ding_lite.experiment.metrics import read_metrics
 
-FLAGS = {"default": [], "with workers": ["--set", "env.manager.type=subprocess"]}
+CONFIGS = {"trader": "dizoo/trading/config.py", "dqn": "dizoo/trading/dqn_config.py"}
 
 
-def one_run(flags: list[str]) -> dict[str, float]:
+def one_run(config: str) -> dict[str, float]:
     """The seconds that each part of the command takes, and the peak memory of all its processes together."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "ding_lite.entry", "-c", "dizoo/trading/config.py", "--exp-name", folder]
+        command = [sys.executable, "-m", "ding_lite.entry", "-c", config, "--exp-name", folder]
         metrics = Path(folder) / "metrics.jsonl"
         first_step = 0.0
         peak = 0
         started = time.perf_counter()
-        run = subprocess.Popen([*command, "--quiet", *flags], cwd=ROOT)
+        run = subprocess.Popen([*command, "--quiet"], cwd=ROOT)
         while run.poll() is None:
             if not first_step and metrics.exists() and metrics.stat().st_size:
                 first_step = time.perf_counter() - started  # an upper bound: a whole evaluation has been played
@@ -50,10 +50,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    results: dict[str, list[dict[str, float]]] = {name: [] for name in FLAGS}
+    results: dict[str, list[dict[str, float]]] = {name: [] for name in CONFIGS}
     for _ in range(args.rounds):
-        for name, flags in FLAGS.items():
-            results[name].append(one_run(flags))
+        for name, config in CONFIGS.items():
+            results[name].append(one_run(config))
     for name, runs in results.items():
         cells = []
         for figure in runs[0]:

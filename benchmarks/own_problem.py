@@ -24,7 +24,7 @@ _DIAGNOSTICS = {  # `Learner.metrics` averages the losses too
     "ding_lite.entry.result.findings_of": "findings",
     "ding_lite.worker.evaluator.Evaluator._played_baselines": "random play",
 }
-_RUNS = ("configs/pendulum_ppo.py", "configs/acrobot_dqn.py", "configs/pendulum_sac.py", "dizoo/trading/config.py")
+_RUNS = ("configs/pendulum_ppo.py", "configs/acrobot_dqn.py", "configs/pendulum_sac.py", "dizoo/trading/dqn_config.py")
 
 
 def cost(choose: Callable[[Any], Any], jobs: int) -> float:

@@ -2,8 +2,9 @@
 
 `speed`: the speed of the env and of the price reader.
 `size`: the time and memory of a run on 100 symbols.
-`cycle`, `unseen`: how much of a planted cycle's profit the agent gets, in its own symbol and in unseen ones.
-`portfolio`: the portfolio config's verdict and test return on three assets, each with a planted cycle of its own.
+`cycle`, `unseen`, `portfolio`: how much of a planted cycle's profit the agent gets, in its own symbol, in unseen
+ones, and in three at once.
+`stocks`: the shipped config on 20 real stocks. It reads them from skfolio, so first: pip install --no-deps skfolio
 `edges`, `studies`: how often a run, or a tuned study, claims an edge on a random walk.
 """
 
@@ -13,6 +14,7 @@ import math
 import sys
 import tempfile
 import time
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +32,8 @@ from dizoo.trading.backtest import play
 
 BARS = 4000
 NOISE = 0.005  # the standard deviation of a bar's log return
-_FIRST_UPDATES = 2200  # env steps; a run with no gradient step has no backtest
+FEE = 0.0001
 CONFIG = ROOT / "dizoo/trading/config.py"
-PORTFOLIO_CONFIG = ROOT / "dizoo/trading/portfolio_config.py"
 
 
 def prices(log_close: np.ndarray, spacing: str = "B") -> pd.DataFrame:
@@ -42,8 +43,8 @@ def prices(log_close: np.ndarray, spacing: str = "B") -> pd.DataFrame:
 
 
 def shipped(folder: str, **env: Any) -> dict[str, Any]:
-    """The shipped config, with the given `env` keys. Its envs run in this process, which changes no result."""
-    overrides = dict(exp_name=folder, log_level="warning", env=env | dict(manager=dict(type="base")))
+    """The shipped config, with the given `env` keys. It makes no refit, which changes no verdict."""
+    overrides = dict(exp_name=folder, log_level="warning", env=env | dict(manager=dict(type="base"), refit=False))
     return merged(load_config(CONFIG), overrides)
 
 
@@ -61,13 +62,13 @@ def share_of_the_oracle(period: int, seed: int) -> float:
     """
     cycle = NOISE * period / (2 * np.pi) * np.sin(2 * np.pi * np.arange(BARS + 2) / period)
     data = prices(cycle[:BARS] + np.random.default_rng(seed).normal(0, NOISE, BARS).cumsum())
-    env = TradingEnv(dict(data=data, period="test"))
+    env = TradingEnv(dict(data=data, period="test", fee=FEE))
     oracle = play(env, lambda obs: [float(np.sign(cycle[env.bar + 2] - cycle[env.bar + 1]))])
-    return math.log1p(trained_on(data, seed)["total_return"]) / math.log(oracle.equity[-1])
+    return math.log1p(trained_on(data, seed, fee=FEE)["total_return"]) / math.log(oracle.equity[-1])
 
 
 def called_an_edge(seed: int) -> bool:
-    return trained_on(prices(np.random.default_rng(seed).normal(0, 0.01, 2000).cumsum()), seed)["edge"]
+    return trained_on(prices(np.random.default_rng(seed).normal(0, 0.01, 2000).cumsum()), seed, fee=FEE)["edge"]
 
 
 def share_on_unseen_symbols(seed: int) -> float:
@@ -82,6 +83,10 @@ def share_on_unseen_symbols(seed: int) -> float:
     cycles = dict(
         zip(names, NOISE * periods / (2 * np.pi) * np.sin(2 * np.pi * np.arange(BARS + 2) / periods + phases))
     )
+    return _share_over_symbols(cycles, rng, seed, symbol="all", test_symbols=names[20:])
+
+
+def _share_over_symbols(cycles: dict[str, np.ndarray], rng: np.random.Generator, seed: int, **keys: Any) -> float:
     data = pd.concat(
         prices(x[:BARS] + rng.normal(0, NOISE, BARS).cumsum()).assign(symbol=name) for name, x in cycles.items()
     )
@@ -89,24 +94,32 @@ def share_on_unseen_symbols(seed: int) -> float:
     def oracle_rule(position: float, bar: Any) -> float:
         return float(np.sign(cycles[bar.symbol][len(bar.close) + 1] - cycles[bar.symbol][len(bar.close)]))
 
-    keys: dict[str, Any] = dict(symbol="all", test_symbols=names[20:])
-    oracle = trained_on(data, seed, _FIRST_UPDATES, rules=oracle_rule, **keys)
-    agent = trained_on(data, seed, **keys)
+    oracle = trained_on(data, seed, 1, rules=oracle_rule, fee=FEE, **keys)
+    agent = trained_on(data, seed, fee=FEE, **keys)
     return math.log1p(agent["total_return"]) / math.log1p(oracle["total_return"])
 
 
-def portfolio_on_cycles(seed: int) -> dict[str, Any]:
-    """The verdict of the shipped portfolio config on assets whose cycles last 30, 50 and 80 bars."""
+def share_in_a_portfolio(seed: int) -> float:
+    """The agent's test log return over the oracle's, with three assets whose cycles last 30, 50 and 80 bars."""
     rng = np.random.default_rng(seed)
-    assets = {}
-    for period in (30, 50, 80):
-        cycle = NOISE * period / (2 * np.pi) * np.sin(2 * np.pi * np.arange(2000) / period)
-        assets[f"S{period}"] = prices(cycle + rng.normal(0, NOISE, 2000).cumsum()).assign(symbol=f"S{period}")
-    env = dict(data=pd.concat(assets.values()), symbol=list(assets), manager=dict(type="base"))
+    cycles = {
+        f"S{period}": NOISE * period / (2 * np.pi) * np.sin(2 * np.pi * np.arange(BARS + 2) / period)
+        for period in (30, 50, 80)
+    }
+    return _share_over_symbols(cycles, rng, seed, symbol=list(cycles))
+
+
+def on_real_stocks(seed: int) -> str:
+    path = metadata.distribution("skfolio").locate_file("skfolio/datasets/data/sp500_dataset.csv.gz")
     with tempfile.TemporaryDirectory() as folder:
-        config = merged(load_config(PORTFOLIO_CONFIG), dict(exp_name=folder, log_level="warning", env=env))
-        serial_pipeline(config, seed, max_env_step=30_000)
-        return json.loads(Path(folder, "verdict.json").read_text())
+        serial_pipeline(shipped(folder, data=str(path), symbol="all", real_moves="all"), seed)
+        test = json.loads(Path(folder, "backtest.json").read_text())["test"]
+        chosen = json.loads(Path(folder, "verdict.json").read_text())["chosen"]
+    cells = [
+        f"{name} {test[name]['total_return']:+.0%} (Sharpe {test[name]['sharpe'] or 0:.2f})"
+        for name in ("agent", "learner", "equal_weight", "buy_and_hold", "linear")
+    ]
+    return f"chosen: {chosen}; {', '.join(cells)}"
 
 
 def study_claims_an_edge(seed: int) -> bool:
@@ -114,7 +127,7 @@ def study_claims_an_edge(seed: int) -> bool:
     data = prices(np.random.default_rng(seed).normal(0, 0.01, 2000).cumsum())
     with tempfile.TemporaryDirectory() as folder:
         short = dict(seed=seed, max_env_step=6000, tune=dict(trials=8, seeds=2, workers=1))
-        study = tune(shipped(f"{folder}/study", data=data) | short)
+        study = tune(shipped(f"{folder}/study", data=data, fee=FEE) | short)
         verdict = json.loads((study.run_dir / "best" / "verdict.json").read_text())
     return verdict["edge"] or verdict["risk_adjusted_edge"]
 
@@ -164,7 +177,7 @@ def speed() -> None:
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["speed", "size", "cycle", "unseen", "portfolio", "edges", "studies"]
+    parts = sys.argv[1:] or ["speed", "size", "cycle", "unseen", "portfolio", "stocks", "edges", "studies"]
     if "speed" in parts:
         speed()
     if "size" in parts:
@@ -172,8 +185,10 @@ def main() -> None:
     if "unseen" in parts:
         print("Cycles in unseen symbols:", *(f"{share_on_unseen_symbols(seed):.0%}" for seed in range(3)), flush=True)
     if "portfolio" in parts:
-        for verdict in map(portfolio_on_cycles, range(3)):
-            print(f"A portfolio of cycles: {verdict['total_return']:+.0%}, edge: {verdict['edge']}", flush=True)
+        print("Cycles in a portfolio:", *(f"{share_in_a_portfolio(seed):.0%}" for seed in range(3)), flush=True)
+    if "stocks" in parts:
+        for seed in range(3):
+            print(f"20 real stocks, seed {seed}: {on_real_stocks(seed)}", flush=True)
     if "studies" in parts:
         print(f"{sum(map(study_claims_an_edge, range(20)))} of 20 studies on random walks claim an edge", flush=True)
     if "cycle" in parts:

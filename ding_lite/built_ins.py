@@ -32,6 +32,7 @@ _POLICIES = {
     "sac": "ding_lite.algorithms.sac:SACPolicy",
     "td3": "ding_lite.algorithms.td3:TD3Policy",
     "td3_bc": "ding_lite.algorithms.td3_bc:TD3BCPolicy",
+    "trader": "dizoo.trading.trader:TraderPolicy",
     "xqc": "ding_lite.algorithms.xqc:XQCPolicy",
     "dapo": "ding_lite.lm.algorithms:DAPOPolicy",
     "grpo": "ding_lite.lm.algorithms:GRPOPolicy",
@@ -84,7 +85,7 @@ def _load(path: str) -> Any:
         zoo = pkgutil.resolve_name("dizoo")
         if not hasattr(zoo, "OF_DING_LITE"):
             raise ConfigError(
-                f"The env {path.partition(':')[2]} is in ding_lite's dizoo, but Python finds another, "
+                f"{path.partition(':')[2]} is in ding_lite's dizoo, but Python finds another, "
                 f"{zoo.__path__[0]}. DI-engine needs a virtual environment of its own, and a folder of yours another "
                 "name."
             )

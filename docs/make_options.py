@@ -39,7 +39,7 @@ def rows(schema: type[Schema], path: str, values: Any = None) -> Iterator[Row]:
     for name, field in schema.model_fields.items():
         default = field.default if values is None else getattr(values, name)
         meaning = next((docstrings(parent)[name] for parent in parents if name in docstrings(parent)), "")
-        if get_origin(field.annotation) is Literal and get_args(field.annotation) == (False,):
+        if field.annotation is type(None) or get_args(field.annotation) in ((False,), (0,)):
             continue  # an option of the others, which this one refuses
         if get_origin(field.annotation) is Literal and len(choices := get_args(field.annotation)) > 1:
             meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
@@ -58,7 +58,7 @@ def table(title: str, own: list[Row], *more: str) -> str:
 
 def page() -> str:
     """An option is described once, with the algorithms that have it and each one's default."""
-    names = [name for name in POLICY_REGISTRY.query() if POLICY_REGISTRY.get(name).__module__.startswith("ding_lite.")]
+    names = [name for name in POLICY_REGISTRY.query() if POLICY_REGISTRY.is_built_in(name)]
     defaults: dict[tuple[str, str], dict[str, str]] = {}
     for name in names:
         for key, default, meaning in rows(POLICY_REGISTRY.get(name).Config, "policy."):

@@ -27,6 +27,8 @@ from ding_lite.experiment.run_folder import read_result
 from ding_lite.model.custom import CustomModule, custom_module
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.building import check_spec_fits
+from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.fixed_action import FixedActionPolicy
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import shared_generators_preserved
@@ -125,6 +127,8 @@ def loaded_for_playing(
         stack.enter_context(shared_generators_preserved())
         _mention_other_options(experiment, checkpoint)
         policy = policy_from(checkpoint, custom or custom_network(experiment), experiment.policy)
+        if checkpoint.fixed_action and isinstance(policy, Policy):
+            policy = FixedActionPolicy(policy, checkpoint.fixed_action.value)
         policy.threads = stack.enter_context(torch_threads(policy.cfg.num_threads, policy.is_heavy))
         yield Playing(experiment, checkpoint, policy, console, stack)
 
@@ -151,8 +155,10 @@ def _mention_missing_opponents(experiment: Experiment, checkpoint: Checkpoint) -
 def _print_evaluation(evaluation: Evaluation, playing: Playing) -> None:
     console, scores, metrics = playing.console, evaluation.scores, evaluation.metrics()
     episodes = "1 episode" if len(scores) == 1 else f"{len(scores)} episodes"
+    fixed = playing.checkpoint.fixed_action
+    which = f"the fixed action {fixed.name}" if fixed else f"after {playing.policy.clock.train_iter:,} gradient steps"
     console.say(
-        f"{playing.checkpoint.path}, after {playing.policy.clock.train_iter:,} gradient steps: mean return "
+        f"{playing.checkpoint.path}, {which}: mean return "
         f"{evaluation.mean!r} over {episodes}, from {min(scores):.6g} to {max(scores):.6g}."
     )
     if failed := metrics.get(FAILED):

@@ -15,7 +15,7 @@ from ding_lite.compat.calls import PolicyAndStop, with_input_cfg
 from ding_lite.config.nesting import merged
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.entry.many import InThisProcess, Variant, run_many
-from ding_lite.entry.report import report, report_failure
+from ding_lite.entry.report import after_the_run, report, report_failure
 from ding_lite.entry.resolve import Experiment, policy_class, resolve, top_level
 from ding_lite.entry.result import Result
 from ding_lite.entry.resume import Resume, reopen_run, wanted_resume
@@ -44,13 +44,18 @@ def run_pipeline(
         checkpoint = reopen_run(wanted_resume(resume, config, run.exp_name), run.exp_name, session)
         experiment = resolve(config, checkpoint, options.env_setting)
         further_runs = _further_runs_of(experiment)
-        untrained = copy.deepcopy(options.custom) if further_runs else None
+        final_runs = experiment.task.hooks.final_runs
+        for_other_runs = TrainOptions(custom=copy.deepcopy(options.custom) if further_runs or final_runs else None)
         result = None
         try:
             result = train(experiment, session, options)
             if further_runs and result.choice:
-                _train_further_runs(result, further_runs, TrainOptions(custom=untrained), session)
-            report(result, session)
+                _train_further_runs(result, further_runs, for_other_runs, session)
+            result, sections = after_the_run(result)
+            if final_runs and result.choice and not options.env_setting:
+                runs = final_runs(EasyDict(experiment.resolved()), result.policy)
+                _train_further_runs(result, runs, for_other_runs, session)
+            report(result, sections, session)
         except BaseException as error:
             report_failure(error, experiment, result, session, how_to_resume)
             raise

@@ -66,11 +66,12 @@ def load_trained(path: Path, custom: CustomModule | None) -> TrainedPolicy:
     policy = policy_from(checkpoint, custom)
     run_dir = path.resolve().parent.parent if path.parent.name == "ckpt" else None
     trained_class: type[TrainedPolicy] = TASK_REGISTRY.get(policy.cfg.task).trained_class
-    return trained_class(policy, run_dir, path, checkpoint.env.wrappers)
+    trained, fixed = trained_class(policy, run_dir, path, checkpoint.env.wrappers), checkpoint.fixed_action
+    return trained._replaced_by(fixed.name, fixed.value, path) if fixed else trained
 
 
 def policy_from(checkpoint: Checkpoint, custom: CustomModule | None, beside: PolicyConfig | None = None) -> BasePolicy:
-    """The checkpoint's policy, on the CPU, or on the device that the config `beside` asks for."""
+    """The checkpoint's learnt policy, on the CPU, or on the device that the config `beside` asks for."""
     check_custom_fits(checkpoint, custom)
     device, cuda = (beside.device, beside.cuda) if beside else (None, False)
     cfg, spec = stored_policy_config(checkpoint, device=device, cuda=cuda), stored_spec(checkpoint)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ding_lite.config.describing import plain
 from ding_lite.entry.policies import load_trained
 from ding_lite.entry.resolve import Experiment
-from ding_lite.entry.result import Result
+from ding_lite.entry.result import Result, with_the_envs_verdict
 from ding_lite.entry.session import HowToResume, Session
 from ding_lite.experiment.report import REPORT, Ending, evaluation_sections, findings_section, write_report
 from ding_lite.experiment.section import ReportSection
@@ -17,15 +17,24 @@ from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.notices import notify
 
 
-def report(result: Result, session: Session) -> None:
+def after_the_run(result: Result) -> tuple[Result, Sequence[ReportSection]]:
+    """Call the env's `after_run`. Returns the result, with the env's verdict if it has one, and the other sections."""
+    sections = _after_run(result)
+    verdicts = [section.text for section in sections if section.is_verdict]
+    if verdicts:
+        result = with_the_envs_verdict(result, "\n".join(verdicts))
+    return result, [section for section in sections if not section.is_verdict]
+
+
+def report(result: Result, after_run: Sequence[ReportSection], session: Session) -> None:
     experiment, ending = result.experiment, result.ending
-    after_run = _after_run(result)
     with session.interrupts.held:
         _write_page(result.run_dir, experiment, ending, after_run, session)
     sections = [ReportSection("Verdict", ending.verdict)]
     if ending.findings:
-        sections.append(findings_section(ending.findings, ending.evaluation))
-    sections += evaluation_sections(ending.evaluation, with_baselines=bool(experiment.run.evaluation.baselines))
+        sections.append(findings_section(ending))
+    with_baselines = bool(experiment.run.evaluation.baselines) and not ending.is_judged_by_the_env
+    sections += evaluation_sections(ending.evaluation, with_baselines)
     sections += [*experiment.task.evaluation_sections(ending.evaluation), *after_run]
     for section in sections:
         if section.printed and (section.text or section.table):

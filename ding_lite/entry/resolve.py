@@ -1,7 +1,7 @@
 """The first step of a run: from the user's loose config to a checked `Experiment`, which nothing changes afterwards."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from easydict import EasyDict
@@ -14,7 +14,7 @@ from ding_lite.config.describing import refuse_redacted
 from ding_lite.config.nesting import copied, value_in, with_values
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import option_paths, validate
-from ding_lite.entry.resume import check_continues, inherited_options, kept_policy_options
+from ding_lite.entry.resume import check_continues, inherited_options, kept_env_options, kept_policy_options
 from ding_lite.entry.settings import RunConfig
 from ding_lite.envs.section import EnvSetting
 from ding_lite.experiment.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
@@ -80,9 +80,12 @@ def resolve(
     if draft.offline and run.max_env_step:
         raise ConfigError(f"{draft.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
     kept = kept_policy_options(checkpoint, draft) if checkpoint else {}
-    task = task_class.from_config(
-        TaskConfig(translation.env, run.evaluation, _filled(draft, section, kept), env_setting, translation.adapt_env)
+    task_config = TaskConfig(
+        translation.env, run.evaluation, _filled(draft, section, kept), env_setting, translation.adapt_env
     )
+    task = task_class.from_config(task_config)
+    if checkpoint and (kept_in_env := kept_env_options(checkpoint.config["env"], translation.env, task)):
+        task = task_class.from_config(replace(task_config, env={**translation.env, **kept_in_env}))
 
     starts_from = None
     if is_for_training:
@@ -97,7 +100,7 @@ def resolve(
 
     experiment = Experiment(run, policy, task, given, translation, checkpoint, starts_from)
     if checkpoint:
-        check_continues(checkpoint, experiment.resolved(), task, as_a_new_run)
+        check_continues(checkpoint, experiment.resolved(), task, as_a_new_run, translation.env)
     if is_for_training:
         _check_schedule_ends(run, policy)
     return experiment

@@ -1,11 +1,12 @@
 """What training comes to: the run's policy, its verdict and findings, and `result.json`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ding_lite.entry.findings import findings_of
+from ding_lite.entry.fixed_action import final_choice
 from ding_lite.entry.resolve import Experiment
 from ding_lite.entry.verdict import NO_POLICY, verdict_on
 from ding_lite.experiment.checkpoint import History, read_checkpoint
@@ -13,7 +14,7 @@ from ding_lite.experiment.console import Console
 from ding_lite.experiment.metrics import Line, read_metrics
 from ding_lite.experiment.progress import duration
 from ding_lite.experiment.report import Ending, time_shares
-from ding_lite.experiment.run_folder import RunFolder
+from ding_lite.experiment.run_folder import RunFolder, read_result
 from ding_lite.experiment.section import Finding
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy
@@ -73,32 +74,44 @@ def conclude(
         f"{duration(end.totals['wall_seconds'])}."
     )
     ending = Ending(stop, NO_POLICY)
+    trained = experiment.task.trained_class(policy, folder.path, choice.path if choice else None, wrappers)
     if choice:
         if choice.path != folder.last:
             chosen = read_checkpoint(choice.path)
             policy.load_state_dict(chosen.policy)
             policy.clock = chosen.clock.restored()
-        evaluation = choice.evaluation.metrics()
+        of_the_learner = choice.evaluation.metrics()
         is_solved = end.reached_stop_value and choice.reason != "best_is_better"
-        findings = _findings(policy, end.sample, folder, evaluation) if clock.train_iter and not is_solved else None
+        findings = _findings(policy, end.sample, folder, of_the_learner) if clock.train_iter and not is_solved else None
+        choice, trained = final_choice(experiment, folder, choice, trained)
         verdict = verdict_on(choice, experiment.policy.type, experiment.task.ranking)
-        ending = Ending(stop, verdict, evaluation, choice.train_iter, findings)
+        ending = Ending(stop, verdict, choice.evaluation.metrics(), choice.train_iter, findings)
     content = {
         "stop": end.reached_stop_value,
         "reason": end.reason,
         "env_step": clock.env_step,
         "train_iter": clock.train_iter,
         "verdict": ending.verdict,
-        "policy": _described(choice, folder.path) if choice else None,
+        "policy": _described(choice, folder.path, trained.fixed_action) if choice else None,
         "eval_value": end.history.eval_value,
         "best_eval_value": end.history.best_eval_value,
         "wall_seconds": end.totals["wall_seconds"],
         "findings": [finding.name for finding in ending.findings or ()],
     }
-    write_json(folder.path / "result.json", content)
+    _write_result(folder.path, content, trained)
     console.say(f"{stop}\nTime: {time_shares(end.totals)}.")
-    trained = experiment.task.trained_class(policy, folder.path, choice.path if choice else None, wrappers)
     return Result(experiment, folder.path, trained, custom, choice, ending)
+
+
+def with_the_envs_verdict(result: Result, verdict: str) -> Result:
+    """`result` with this verdict in place of its own, in `result.json` too."""
+    _write_result(result.run_dir, {**(result.policy.result or {}), "verdict": verdict}, result.policy)
+    return replace(result, ending=replace(result.ending, verdict=verdict, is_judged_by_the_env=True))
+
+
+def _write_result(run_dir: Path, content: dict[str, Any], trained: TrainedPolicy) -> None:
+    write_json(run_dir / "result.json", content)
+    trained.result = trained.learner.result = read_result(run_dir)
 
 
 def _findings(policy: BasePolicy, sample: TrainingSample, folder: RunFolder, evaluation: Line) -> list[Finding] | None:
@@ -112,10 +125,11 @@ def _findings(policy: BasePolicy, sample: TrainingSample, folder: RunFolder, eva
         return None
 
 
-def _described(choice: Choice, run_dir: Path) -> dict[str, Any]:
+def _described(choice: Choice, run_dir: Path, fixed_action: str | None) -> dict[str, Any]:
     return {
         "checkpoint": choice.path.relative_to(run_dir).as_posix(),
         "train_iter": choice.train_iter,
+        "fixed_action": fixed_action,
         "score": choice.evaluation.mean,
         "margin": choice.margin,
         "episodes": len(choice.evaluation.scores),

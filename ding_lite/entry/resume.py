@@ -1,7 +1,7 @@
 """Resuming a run: finding its folder, deciding whether a config may continue it, and restoring its state.
 
-A run calls `reopen_run` first. Then `resolve` calls `inherited_options`, `kept_policy_options` and `check_continues`,
-and `train` calls `resumed_position` and `resumed_learner`.
+A run calls `reopen_run` first. Then `resolve` calls `inherited_options`, `kept_policy_options`, `kept_env_options`
+and `check_continues`, and `train` calls `resumed_position` and `resumed_learner`.
 """
 
 import os
@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ding_lite.config.comparing import differences, is_within
+from ding_lite.config.comparing import differences, is_within, newer_options
 from ding_lite.config.describing import plain, same_description
-from ding_lite.config.nesting import flattened, value_in
+from ding_lite.config.nesting import flattened, value_in, with_values
 from ding_lite.config.schema import option_paths
 from ding_lite.engine.devices import restore_generator
 from ding_lite.entry.session import Session
@@ -141,9 +141,21 @@ def kept_policy_options(checkpoint: Checkpoint, policy: PolicyConfig) -> dict[st
     }
 
 
-def check_continues(checkpoint: Checkpoint, config: Mapping[str, Any], task: Task, as_a_new_run: PolicyConfig) -> None:
+def kept_env_options(stored: Mapping[str, Any], given: Mapping[str, Any], task: Task) -> dict[str, Any]:
+    """From a `stored` env section, the keys that the env's class keeps, where the user's section leaves them out."""
+    return {key: stored[key] for key in task.hooks.kept_on_resume if key not in given and stored.get(key) is not None}
+
+
+def check_continues(
+    checkpoint: Checkpoint,
+    config: Mapping[str, Any],
+    task: Task,
+    as_a_new_run: PolicyConfig,
+    given_env: Mapping[str, Any],
+) -> None:
     """Refuse a resolved `config` that differs from the run's, and say what is kept and what has changed."""
     stored = checkpoint.config | {"policy": stored_policy_config(checkpoint).model_dump()}
+    stored["env"] = with_values(stored["env"], newer_options(stored["env"], plain(config["env"]), given_env))
     free = [*FREE_TO_CHANGE, *(f"env.{key}" for key in task.hooks.free_on_resume)]
     changes = differences(stored, config, free)
     if checkpoint.env.data is not None:

@@ -91,7 +91,8 @@ def train(experiment: Experiment, session: Session, options: TrainOptions) -> Re
 
         folder = session.folder or session.lock(new_folder(experiment.run.exp_name))
         metrics = _start_writing(folder, identity, experiment, session, trackers)
-        place = f"recorded data, evaluated on {opened}" if experiment.policy.offline else opened
+        data = "recorded data" if experiment.policy.offline else "the env's data"
+        place = opened if policy.plan.collection else f"{data}, evaluated on {opened}"
         console.say(f"Training {experiment.policy.type} on {task.name}: {remote or place}. Seed {experiment.run.seed}.")
         console.say(f"Run folder: {folder.path}")
         console.say(f"The env has {policy.spec}.", logging.DEBUG)
@@ -127,7 +128,7 @@ def _open_request(experiment: Experiment, session: Session, options: TrainOption
     if resumes and session.folder:
         clock, last_evaluation = resumed_position(resumes, session.folder, options.custom)
     clock.max_env_step, clock.max_train_iter = run.max_env_step, run.max_train_iter
-    collects_here = not (experiment.policy.offline or options.in_parallel)
+    collects_here = experiment.policy.data_plan().collection is not None and not options.in_parallel
     return OpenRequest(
         run.seed,
         clock,

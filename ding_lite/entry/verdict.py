@@ -16,6 +16,7 @@ _REASONS = {
     "last_is_best": "its last weights, which were also its best",
     "reached_stop_value": "the weights that reached its stop value",
     "last_is_no_worse": "its last weights, which its best checkpoint did not clearly beat",
+    "fixed_action": "a fixed action, which its learner did not beat",
     "best_is_better": "its best checkpoint, which clearly beat its last weights",
 }
 

@@ -41,6 +41,14 @@ class EnvHooks:
     """The first key of a stored section that would make the env import or call something that the user chose."""
     free_on_resume: Sequence[str] = ()
     """The keys under `env` that may change when a run is resumed."""
+    kept_on_resume: Sequence[str] = ()
+    """The keys under `env` that have the run's own value if a resumed run's config leaves them out."""
+    fixed_action: Callable[[Section, Any], tuple[str, float] | None] | None = None
+    """From the config and the trained policy: the name and value of a fixed action to be the run's policy instead."""
+    final_runs: Callable[[Section, Any], Any] | None = None
+    """From the config and the run's policy: as `further_runs`, but these are trained once `after_run` has ended."""
+    plays_random: bool = True
+    """Whether random play is a baseline by default."""
 
 
 def hooks_of(constructor: Any) -> EnvHooks:
@@ -63,6 +71,10 @@ def hooks_of(constructor: Any) -> EnvHooks:
         keys_for_the_winner=_class_method(constructor, "_keys_for_the_winner"),
         key_naming_code=_class_method(constructor, "_key_naming_code"),
         free_on_resume=getattr(constructor, "_free_on_resume", ()),
+        kept_on_resume=getattr(constructor, "_kept_on_resume", ()),
+        fixed_action=_class_method(constructor, "_fixed_action"),
+        final_runs=_class_method(constructor, "_final_runs"),
+        plays_random=getattr(constructor, "_plays_random", True),
     )
 
 

@@ -13,11 +13,11 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError, field_validator
 from torch import Tensor
 
 from ding_lite.experiment.migration import migrated_buffer, migrated_checkpoint
-from ding_lite.experiment.run_folder import BEST, LAST, mention_newer_sibling, read_result
+from ding_lite.experiment.run_folder import BEST, FIXED, LAST, mention_newer_sibling, read_result
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import CheckpointError, DingLiteError, brief
 from ding_lite.utils.files import replacing
@@ -109,6 +109,13 @@ class RandomStates(_Record):
     python: tuple[int, tuple[int, ...], float | None]
 
 
+class FixedAction(_Record):
+    """An action that is always taken, in place of whatever a checkpoint's weights would choose."""
+
+    name: str
+    value: FiniteFloat  # of every element, in the env's units
+
+
 class RunIdentity(_Record):
     """The part of a checkpoint that stays the same all through a run."""
 
@@ -132,6 +139,7 @@ class Checkpoint(RunIdentity):
     clock: SavedClock
     history: History
     random: RandomStates
+    fixed_action: FixedAction | None = None
     path: Path = Path()  # where it was read from; not stored
 
     @property
@@ -218,7 +226,7 @@ def checkpoint_path(path: str | os.PathLike[str]) -> Path:
 def run_policy_path(run_dir: Path) -> Path:
     """The checkpoint that the run chose. A run that has made no choice means its best, or else its last."""
     chosen = (read_result(run_dir) or {}).get("policy")
-    if isinstance(chosen, dict) and chosen.get("checkpoint") in (BEST, LAST):
+    if isinstance(chosen, dict) and chosen.get("checkpoint") in (BEST, LAST, FIXED):
         return Path(run_dir, chosen["checkpoint"])
     saved = [run_dir / name for name in (BEST, LAST) if os.path.isfile(run_dir / name)]
     if not saved:

@@ -116,7 +116,7 @@ def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
 
 
 def _score_and_checkpoint(policy: Mapping[str, Any]) -> str:
-    checkpoint = "best" if policy["checkpoint"] == BEST else "last"
+    checkpoint = policy.get("fixed_action") or ("best" if policy["checkpoint"] == BEST else "last")
     return f"{policy['score']:.5g} ({checkpoint})"
 
 

@@ -31,6 +31,7 @@ class Ending:
     evaluation: Line = field(default_factory=dict)  # the metrics of the run's policy, on fresh episodes
     policy_iter: int | None = None  # the gradient steps behind that policy
     findings: Sequence[Finding] | None = None
+    is_judged_by_the_env: bool = False  # the verdict is the env's, and rests on more than `evaluation`
 
 
 def write_report(
@@ -49,10 +50,11 @@ def write_report(
     with chart_style():
         sections = [ReportSection("Verdict", ending.verdict)]
         if ending.findings is not None:
-            sections.append(findings_section(ending.findings, ending.evaluation))
+            sections.append(findings_section(ending))
         if warnings:
             sections.append(ReportSection("Warnings", "\n\n".join(warnings)))
-        sections += [*after_run, *evaluation_sections(ending.evaluation), *task_sections(ending.evaluation, lines)]
+        sections += [*after_run, *evaluation_sections(ending.evaluation, not ending.is_judged_by_the_env)]
+        sections += task_sections(ending.evaluation, lines)
         sections.append(ReportSection("Summary", ending.stop, _summary(lines)))
         if lines:
             sections.append(ReportSection("Returns", figure=_returns(lines, ending)))
@@ -125,10 +127,11 @@ def _figures_from_infos(evaluation: Line) -> list[list[str]]:
     return [["mean", *columns], *rows]
 
 
-def findings_section(findings: Sequence[Finding], evaluation: Line) -> ReportSection:
+def findings_section(ending: Ending) -> ReportSection:
+    findings = ending.findings or ()
     text = "\n\n".join(f"{finding.evidence}\nTo try: {finding.advice}".strip() for finding in findings)
     text = text or "None of the usual faults showed."
-    if "eval/lead_margin/random" not in evaluation:
+    if "eval/lead_margin/random" not in ending.evaluation and not ending.is_judged_by_the_env:
         text += "\n\nThe score was not judged: that needs random play as a baseline."
     return ReportSection("Findings", text)
 

@@ -22,6 +22,7 @@ from ding_lite.utils.version import __version__
 
 STUDY_FILE = "study.db"
 BEST, LAST = "ckpt/ckpt_best.pth.tar", "ckpt/ckpt_last.pth.tar"
+FIXED = "ckpt/ckpt_fixed.pth.tar"
 _LOCK = ".lock"
 _SUFFIX = re.compile(r"(?:_(\d{6})_(\d{6})(?:_(\d+))?)?")
 
@@ -54,7 +55,7 @@ class FolderLock:
 class RunFolder(FolderLock):
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.best, self.last = path / BEST, path / LAST
+        self.best, self.last, self.fixed = path / BEST, path / LAST, path / FIXED
         self.buffer, self.log = path / "ckpt" / "replay_buffer.npz", path / "log"
         super().__init__(path, self.best.parent, self.log)
 

@@ -25,6 +25,8 @@ class ReportSection:
     Every string is shown as text, never as markup.
     The title, table and text are also printed, unless `printed` is False. `table` is rows of cells, the header first;
     `figure` is a matplotlib Figure.
+
+    With `is_verdict`, its text is the run's verdict, in place of the usual one and its table of baselines.
     """
 
     title: str
@@ -32,6 +34,7 @@ class ReportSection:
     table: Sequence[Sequence[Any]] = ()
     figure: Any = None
     printed: bool = True
+    is_verdict: bool = False
 
     def as_text(self) -> str:
         """The title, the table and the text, as they are printed."""

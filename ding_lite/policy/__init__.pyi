@@ -4,8 +4,12 @@ from .aliases import SACConfig as SACConfig
 from .aliases import SACPolicy as SACPolicy
 from .aliases import create_policy as create_policy
 from .batches import Batch as Batch
+from .env_data import EnvDataConfig as EnvDataConfig
+from .env_data import EnvDataPolicy as EnvDataPolicy
 from .env_policy import Policy as Policy
 from .q_learning import QConfig as QConfig
 from .q_learning import QLearning as QLearning
+from .settings import LearnConfig as LearnConfig
+from .settings import ModelConfig as ModelConfig
 from .settings import PolicyConfig as PolicyConfig
 from .trained import TrainedPolicy as TrainedPolicy

@@ -128,5 +128,5 @@ def _require_option(algorithm: str, path: str, purpose: str) -> None:
         return path in option_paths(POLICY_REGISTRY.get(name).Config)
 
     if not has_the_option(algorithm):
-        able = filter(has_the_option, POLICY_REGISTRY.query())
+        able = filter(has_the_option, POLICY_REGISTRY.loadable())
         raise ConfigError(f"{algorithm} cannot {purpose}. These algorithms can: {', '.join(able)}.")

@@ -1,4 +1,4 @@
-"""`DataPlan`: how much data an algorithm collects, and whether it learns from rollouts, replay or a dataset.
+"""`DataPlan`: how much data an algorithm collects, and whether it learns from rollouts, replay or given data.
 
 A config's `data_plan` method makes it. The collector and the learner read the plan, never the config.
 """
@@ -67,6 +67,11 @@ class Dataset:
 
 
 @dataclass(frozen=True)
+class EnvData:
+    """Data that a training env holds whole, and returns from its `training_data` method."""
+
+
+@dataclass(frozen=True)
 class Demonstrations:
     """Demonstrations to mix into replay: `per_batch` of the samples in each batch come from `dataset`."""
 
@@ -88,9 +93,12 @@ class Replay:
     demonstrations: Demonstrations | None = None
 
 
+Source = Rollouts | Replay | Dataset | EnvData
+
+
 @dataclass(frozen=True)
 class DataPlan:
-    source: Rollouts | Replay | Dataset
+    source: Source
     collection: Collection | None  # None if nothing is collected
     batch_size: int
     gamma: float = 1.0

@@ -45,10 +45,9 @@ def _takes_actions(algorithm: type[_Algorithm], outputs: Outputs) -> bool:
 def _alternatives(cfg: PolicyConfig, outputs: Outputs) -> list[str]:
     """The names of the algorithms that do the same job as `cfg`'s, and take these actions."""
     names = []
-    for name in POLICY_REGISTRY.query():
-        algorithm = POLICY_REGISTRY.get(name)
+    for name, algorithm in POLICY_REGISTRY.loadable().items():
         config = algorithm.Config
-        does_same_job = config.task == cfg.task and config.offline == cfg.offline
+        does_same_job = config.task == cfg.task and config.offline == cfg.offline and not config.needs_env_data
         suits_players = issubclass(config, TeamOption) if cfg.is_team else not config.pools_rewards
         if does_same_job and suits_players and _takes_actions(algorithm, outputs):
             names.append(name)

@@ -20,6 +20,7 @@ from ding_lite.policy.data_plan import (
     Relabelling,
     Replay,
     Rollouts,
+    Source,
 )
 from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.errors import brief
@@ -145,6 +146,7 @@ class PlugInOptions(Schema):
 
 class PolicyConfig(Schema):
     offline: ClassVar[bool] = False
+    needs_env_data: ClassVar[bool] = False  # so that it works only in envs that have `training_data`
     task: ClassVar[str] = "env"  # its name in TASK_REGISTRY
     pools_rewards: ClassVar[bool] = False  # a team learns from the sum, where each agent has its own
     type: str
@@ -220,7 +222,7 @@ class PolicyConfig(Schema):
     def data_plan(self) -> DataPlan:
         return self._plan(Rollouts(), Collection(self.collect.n_sample))
 
-    def _plan(self, source: Rollouts | Replay | Dataset, collection: Collection | None, nstep: int = 1) -> DataPlan:
+    def _plan(self, source: Source, collection: Collection | None, nstep: int = 1) -> DataPlan:
         return DataPlan(source, collection, self.learn.batch_size, self.gamma, nstep, self.learn.ignore_done)
 
 

@@ -21,6 +21,7 @@ from ding_lite.envs.contract.validator import non_finite_rows, numeric_array
 from ding_lite.policy.actor import Actor, mask_label
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.export import CHECKED_ROWS, to_onnx
+from ding_lite.policy.fixed_action import FixedActionPolicy
 from ding_lite.policy.inspection import arranged_by_env, estimates_for
 from ding_lite.policy.named_columns import mask_in_columns, matched_by_name
 from ding_lite.utils.errors import ConfigError
@@ -32,6 +33,9 @@ class TrainedPolicy:
 
     `run_dir` is the folder of the run that trained it, and `checkpoint` the file that holds these weights. `result` is
     the run's `result.json`, or None if the run has not finished.
+
+    Where the env has chosen a fixed action over what was learnt, `fixed_action` is its name, and `learner` is the
+    policy that lost. Otherwise they are None and this policy.
     """
 
     _export_suffix = ".onnx"
@@ -43,6 +47,8 @@ class TrainedPolicy:
         self._policy: Policy = policy  # a subclass may hold another kind of `BasePolicy`
         self.run_dir = run_dir
         self.checkpoint = checkpoint
+        self.fixed_action: str | None = None
+        self._learner: TrainedPolicy | None = None
         self._wrappers = wrappers
         self._state: np.ndarray | None = None
         self.result: dict[str, Any] | None = None
@@ -56,7 +62,13 @@ class TrainedPolicy:
     def _description(self) -> str:
         """The algorithm and checkpoint in words. It names no folder, since it goes into files for others."""
         source = f" in {self.checkpoint.name}" if self.checkpoint else ""
+        if self.fixed_action:
+            return f"fixed action {self.fixed_action}{source}, which {self._policy.cfg.type} did not beat"
         return f"{self._policy.cfg.type} policy{source}, after {self.train_iter:,} gradient steps"
+
+    @property
+    def learner(self) -> "TrainedPolicy":
+        return self._learner or self
 
     @property
     def train_iter(self) -> int:
@@ -66,7 +78,7 @@ class TrainedPolicy:
     @property
     def has_custom_model(self) -> bool:
         """Whether it was trained with `model=` or `encoder=`."""
-        return bool(self._policy.custom_argument)
+        return bool(self.learner._policy.custom_argument)
 
     def predict(self, obs: Any, *, action_mask: Any = None, deterministic: bool | None = None) -> Any:
         """The best legal action for one observation, as `env.step` takes it.
@@ -102,8 +114,11 @@ class TrainedPolicy:
 
         It has whichever the algorithm gives of `probs`, `mean` and `std` (of continuous actions), `value` and `q`.
 
-        It takes what `predict` takes, and leaves a recurrent policy's memory as it is.
+        It takes what `predict` takes, and leaves a recurrent policy's memory as it is. A fixed action has no estimates,
+        so they are then the `learner`'s.
         """
+        if self._learner:
+            return self._learner.inspect(obs, action_mask=action_mask)
         policy, (arrays, single) = self._policy, self._checked("inspect", obs, action_mask)
         found = arranged_by_env(policy, arrays, estimates_for(policy, arrays, self._state_for("inspect", arrays)))
         return {name: _first_row(value) for name, value in found.items()} if single else found
@@ -141,6 +156,12 @@ class TrainedPolicy:
         with replacing(path) as file:
             file.write(model)
         return "\n".join([*sentences, signature])
+
+    def _replaced_by(self, name: str, value: float, checkpoint: Path) -> "TrainedPolicy":
+        """The policy of a fixed action, with this one as its `learner`."""
+        fixed = TrainedPolicy(FixedActionPolicy(self._policy, value), self.run_dir, checkpoint, self._wrappers)
+        fixed.fixed_action, fixed._learner = name, self
+        return fixed
 
     @cached_property
     def _explorer(self) -> Policy:

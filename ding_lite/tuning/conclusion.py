@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.comparing import differences
+from ding_lite.config.comparing import differences, newer_options
 from ding_lite.config.nesting import with_values
 from ding_lite.entry.many import InThisProcess, Variant, run_many
 from ding_lite.entry.pipelines import run_variant
@@ -111,7 +111,8 @@ def _holds_a_run_of(folder: Path, config: dict[str, Any]) -> bool:
     except (OSError, ValueError, TypeError):
         return False
     resolved = resolve(config, is_for_training=False).resolved()
-    return not differences(stored, resolved, (*FREE_TO_CHANGE, "versions"))
+    newer = [f"env.{key}" for key in newer_options(stored.get("env", {}), resolved["env"], config["env"])]
+    return not differences(stored, resolved, (*FREE_TO_CHANGE, *newer, "versions"))
 
 
 def _unused_earlier_folder(study_folder: Path) -> Path:

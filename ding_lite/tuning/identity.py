@@ -5,10 +5,11 @@ from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.comparing import differences, leaves_out
+from ding_lite.config.comparing import differences, leaves_out, newer_options
 from ding_lite.config.describing import plain
 from ding_lite.config.nesting import flattened, value_in, with_values
 from ding_lite.entry.resolve import Experiment
+from ding_lite.entry.resume import kept_env_options
 from ding_lite.tuning.plan import StudyPlan
 from ding_lite.tuning.records import Values
 from ding_lite.tuning.space import space_in_words
@@ -40,11 +41,12 @@ def identity_of(plan: StudyPlan) -> dict[str, Any]:
 
 
 def kept_options(stored: Mapping[str, Any], experiment: Experiment) -> Values:
-    """The stored study's value of each policy option that the config leaves out, where today's default is another."""
+    """The stored study's value of each option that the config leaves out, where today's default is another."""
     policy = plain(experiment.policy.model_dump())
     if stored["policy"]["type"] != policy["type"]:
         return {}
-    return {
+    in_env = kept_env_options(stored["env"], experiment.translation.env, experiment.task)
+    return {f"env.{key}": value for key, value in in_env.items()} | {
         f"policy.{key}": value
         for key, value in flattened(stored["policy"]).items()
         if leaves_out(experiment.translation.policy, key) and value != value_in(policy, key)
@@ -53,13 +55,12 @@ def kept_options(stored: Mapping[str, Any], experiment: Experiment) -> Values:
 
 def check_same_study(stored: Mapping[str, Any], now: Mapping[str, Any], experiment: Experiment, folder: Path) -> None:
     """Refuse an identity that differs from the stored one. An option newer than the study may have its default."""
-    stored_options = flattened(stored["policy"])
-    newer_options = {
-        f"policy.{key}": value
-        for key, value in flattened(now["policy"]).items()
-        if key not in stored_options and leaves_out(experiment.translation.policy, key)
+    newer = {
+        f"{section}.{key}": value
+        for section, given in dict(env=experiment.translation.env, policy=experiment.translation.policy).items()
+        for key, value in newer_options(stored[section], now[section], given).items()
     }
-    changes = differences(with_values(stored, newer_options), now, FREE_TO_CHANGE, "study")
+    changes = differences(with_values(stored, newer), now, FREE_TO_CHANGE, "study")
     if changes:
         advice = "Put them back, or start a new study."
         raise CheckpointError("\n".join([f"The config no longer fits the study in {folder}:", *changes, advice]))

@@ -1,6 +1,7 @@
 """Names for the envs, models, policies and tasks that configs refer to. `ding_lite/built_ins.py` lists our own."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from ding_lite.utils.errors import ConfigError, did_you_mean
@@ -70,6 +71,14 @@ class Registry:
 
     def query(self) -> list[str]:
         return sorted(self._entries)
+
+    def loadable(self) -> dict[str, Any]:
+        """The classes by name, without any built-in one that cannot be imported here."""
+        classes = {}
+        for name in self.query():
+            with suppress(ConfigError):
+                classes[name] = self.get(name)
+        return classes
 
     __getitem__ = get
     keys = query

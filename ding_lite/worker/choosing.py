@@ -19,7 +19,9 @@ class _Budget(NamedTuple):
 
 _USUAL, _IF_UNCLEAR = _Budget(10, 4_000), _Budget(50, 20_000)
 _FEWEST_EPISODES = 3
-Reason = Literal["last_is_best", "reached_stop_value", "last_is_no_worse", "best_is_better", "always_last"]
+Reason = Literal[
+    "last_is_best", "reached_stop_value", "last_is_no_worse", "best_is_better", "always_last", "fixed_action"
+]
 
 
 @dataclass(frozen=True)

@@ -25,13 +25,13 @@ from ding_lite.experiment.page import chart_style
 from ding_lite.experiment.section import ReportSection
 from ding_lite.experiment.video import VideoRecorder
 from ding_lite.policy.actor import Actor
-from ding_lite.policy.data_plan import Replay
+from ding_lite.policy.data_plan import EnvData, Replay
 from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import ConfigError, TrainingError, brief
 from ding_lite.utils.notices import inform, notify
 from ding_lite.utils.registry import ENV_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed
-from ding_lite.worker.baselines import Rules, rules_of
+from ding_lite.worker.baselines import RANDOM, Rules, rules_of
 from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collector
 from ding_lite.worker.evaluation import evaluation_seeds
@@ -60,6 +60,7 @@ class EnvTask(Task):
         training = evaluation = EnvSection.from_config(config.env, config.env_setting, config.adapt_env)
         if config.evaluation.env:
             evaluation = training.held_out(config.env, config.evaluation.env)
+        usual_baselines = {} if training.source.hooks.plays_random else {RANDOM: None}
         return cls(
             name=training.name,
             section=training.resolved(),
@@ -71,7 +72,7 @@ class EnvTask(Task):
             hooks=training.source.hooks,
             training_envs=training,
             evaluation_envs=evaluation,
-            baselines=rules_of(config.evaluation.baselines),
+            baselines=rules_of(usual_baselines | config.evaluation.baselines),
         )
 
     @classmethod
@@ -159,6 +160,9 @@ class OpenEnvs(OpenTask):
         is_held_out = task.evaluation_envs is not task.training_envs and self._request.other_envs == "evaluation"
         if is_held_out and isinstance(source, Replay) and source.hindsight:
             manager = self._launch_other_envs(task.training_envs, most=1)  # whose rewards score the relabelled goals
+        if isinstance(source, EnvData):
+            manager = task.training_envs.collector_manager(slice(1), env_steps=0)
+            self._launch(manager)
         return batch_source(policy, derive_seed(self._request.seed, Stream.BUFFER), manager)
 
     def collector(self, policy: Policy) -> Collector:

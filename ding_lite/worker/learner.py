@@ -14,11 +14,12 @@ from ding_lite.engine.devices import means_of
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.base import BasePolicy, Metrics
-from ding_lite.policy.data_plan import Dataset, Replay, Rollouts
+from ding_lite.policy.data_plan import Dataset, EnvData, Replay, Rollouts
 from ding_lite.policy.distillation import ImitationRegulariser
 from ding_lite.policy.env_policy import Policy
 from ding_lite.worker.batch_source import BatchSource, RolloutSource
 from ding_lite.worker.dataset_source import DatasetSource
+from ding_lite.worker.env_data_source import EnvDataSource
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.replay_source import ReplaySource
 
@@ -27,6 +28,7 @@ _SOURCES: dict[type, Callable[..., BatchSource]] = {
     Rollouts: lambda policy, *_: RolloutSource(policy, policy.players.rows_of),
     Replay: ReplaySource,
     Dataset: DatasetSource,
+    EnvData: EnvDataSource,
 }
 """The batch source for each kind of source in a data plan.
 It is made from the policy, that source, a seed and idle envs."""

@@ -12,13 +12,12 @@ from pathlib import Path
 
 from ding_lite.config import ConfigError
 from ding_lite.utils import DingLiteError, TrainingError, inform, printable, write_json
-from dizoo.trading.backtest import contest
 from dizoo.trading.files import Split, write_backtest
 from dizoo.trading.holdings import read_holdings
 from dizoo.trading.luck import BacktestVerdict
 from dizoo.trading.market import LEAST_BARS
 from dizoo.trading.saved_run import SavedRun
-from dizoo.trading.sections import verdict_section
+from dizoo.trading.sections import backtest_table, span_in_words, verdict_in_words
 from dizoo.trading.seen import seen_by
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.signal_output import signal_as_json, signal_in_words
@@ -30,7 +29,7 @@ from dizoo.trading.signals import (
     warnings_for,
     warnings_on_orders,
 )
-from dizoo.trading.study import agent_in_words, verdict_on
+from dizoo.trading.study import agent_in_words, backtest_of, verdict_on
 
 _COMMAND_OF_FLAG = dict(position="signal", holdings="signal", json="signal", equity="signal", output="backtest")
 
@@ -76,7 +75,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         run = SavedRun.load(args)
         if not args.json:
-            inform(f"{agent_in_words(run.policy)} It was trained in {args.run}, on {run.source}.\n{run.market.summary}")
+            agent = agent_in_words(run.policy, run.options)
+            inform(f"{agent} It is from {run.policy.run_dir}, a run on {run.source}.\n{run.market.summary}")
         if args.command == "signal":
             signal(run, args)
         else:
@@ -186,9 +186,10 @@ def backtest(run: SavedRun, args: argparse.Namespace) -> None:
         )
     run.env(period)  # which refuses prices that do not fit the policy
     section = run.section | {"market": market, "period": period}
-    split = Split(market, period, contest(run.make, section, run.policy, run.baselines, run.moving_average))
-    verdict = verdict_on(split, run.policy, cfg, seen.is_new_from(period[0]), run.moving_average)
-    inform(f"\n{verdict_section(split, verdict, 'on these prices', note, cfg).as_text()}")
+    split = backtest_of(run.make, section, run.policy, run.baselines, run.fitted)
+    verdict = verdict_on(split, run.policy, cfg, seen.is_new_from(period[0]), run.fitted)
+    table = backtest_table(split, verdict, span_in_words(market, split.time, "on these prices"), [note], cfg)
+    inform(f"\n{table.as_text()}\n{verdict_in_words(verdict, len(market.names))}")
     warnings = run.doubts()
     loan = split.records["agent"].weights.sum(1).max() - 1
     if market.free_loans and loan >= 0.001:

@@ -13,7 +13,7 @@ from dizoo.trading.settings import TradingConfig
 def open_ledger(market: Market, bar: int, cfg: TradingConfig) -> Ledger:
     """A flat account with an equity of 1, at the close of `bar`."""
     prices = market.close[bar].tolist()
-    return Ledger(prices, cfg.fee, cfg.slippage, cfg.borrow_rate, market.unit, cfg.may_borrow, market.free_loans)
+    return Ledger(prices, cfg.fee_rate, cfg.slippage, cfg.borrow_rate, market.unit, cfg.may_borrow, market.free_loans)
 
 
 def advance(
@@ -42,16 +42,18 @@ class Record:
     trades: list[tuple[int, Trade]]  # each with its bar
     turnover: float
     costs: float  # fees, slippage and borrowing
+    gross_equity: float  # at the end, had the same weights been held at no cost
+    fee: float
 
 
 class Journal:
     """Collects a ledger's equity, units and trades after each bar of a period, for a `Record`."""
 
-    def __init__(self, market: Market, period: Period, ledger: Ledger, borrow_rate: float) -> None:
+    def __init__(self, market: Market, period: Period, ledger: Ledger, cfg: TradingConfig) -> None:
         self._market = market
         self._period = period
         self._ledger = ledger
-        self._borrow_rate = borrow_rate
+        self._cfg = cfg
         self._equity = [1.0]
         self._units = [ledger.units[:]]
         self._trades: list[tuple[int, Trade]] = []
@@ -81,11 +83,19 @@ class Journal:
         loans = (values.sum(1) - equity[:-1]).clip(min=0)[:, None]
         longs = values.clip(min=0)
         borrowed = loans * longs / longs.sum(1, keepdims=True).clip(min=RUIN)
-        costs = ((borrowed * self._ledger.loan_rate - values.clip(max=0) * self._borrow_rate) * years).sum(0)
-        for _, trade in self._trades:
+        interest = (borrowed * self._ledger.loan_rate - values.clip(max=0) * self._cfg.borrow_rate) * years
+        costs, costs_by_bar = interest.sum(0), interest.sum(1)
+        for bar, trade in self._trades:
             costs[trade.asset] += trade.cost
-        profits = (before * (fill - close[:-1]) + units[1:] * (close[1:] - fill)).sum(0) - costs
+            costs_by_bar[bar - first - 1] += trade.cost
         missing = 0, last - first - self.bars
-        weights = np.pad(units * close / equity[:, None], (missing, (0, 0)))
-        turnover = self._ledger.turnover
-        return Record(np.pad(equity, missing, "edge"), weights, profits, self._trades, turnover, float(costs.sum()))
+        return Record(
+            equity=np.pad(equity, missing, "edge"),
+            weights=np.pad(units * close / equity[:, None], (missing, (0, 0))),
+            profits=(before * (fill - close[:-1]) + units[1:] * (close[1:] - fill)).sum(0) - costs,
+            trades=self._trades,
+            turnover=self._ledger.turnover,
+            costs=float(costs.sum()),
+            gross_equity=float(np.prod((equity[1:] + costs_by_bar) / equity[:-1])),
+            fee=self._cfg.fee_rate,
+        )

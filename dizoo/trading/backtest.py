@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ding_lite.config import ConfigError
 from ding_lite.envs import BaseEnvTimestep
 from dizoo.trading.account import Record
-from dizoo.trading.baselines import MovingAverage, follow, simple_strategies
+from dizoo.trading.baselines import FittedBaselines, follow, simple_strategies
 from dizoo.trading.features import function_named
 from dizoo.trading.rules import Sizing
 from dizoo.trading.settings import TradingConfig
@@ -20,28 +20,45 @@ if TYPE_CHECKING:
 
 Env = Any
 """A `TradingEnv` or a `UniverseEnv`. Their `after_run` runs this file, so it cannot import them."""
-STRATEGIES = ("agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average")
+STRATEGIES = ("agent", "learner", "cash", "buy_and_hold", "random", "equal_weight", "moving_average", "linear")
+
+
+class Player(Protocol):
+    """What a backtest needs of a policy."""
+
+    def predict(self, obs: Any) -> Any: ...
+
+    def reset(self) -> None: ...
+
+
+class Agent(NamedTuple):
+    player: Player
+    keys: Mapping[str, Any]  # to lay over the `env` section that it plays in
+
+
+def play_agent(make: Callable[..., Any], section: Mapping[str, Any], agent: Agent) -> Record:
+    """Backtest `agent` through the env, and so under the user's rules.
+
+    `make` is the env's class, and `section` its config with a `market` and a `period`.
+    """
+    section = {**section, **agent.keys}
+    env = env_for(make, section)
+    agent.player.reset()
+    if isinstance(env.market, Universe):
+        return _play_universe(env, TradingConfig.within(section), agent.player.predict)
+    return _play_steps(env, lambda obs: env.step(agent.player.predict(obs)))
 
 
 def contest(
     make: Callable[..., Any],
     section: Mapping[str, Any],
-    policy: "TrainedPolicy",
+    agents_trades: int,
     baselines: Mapping[str, Any],
-    average: MovingAverage | None,
+    fitted: FittedBaselines,
 ) -> dict[str, Record]:
-    """Backtest the agent, the built-in strategies and the user's `baselines`, and return their records by name.
-
-    `make` is the env's class, and `section` its config with a `market` and a `period`.
-    """
+    """Backtest the built-in strategies and the user's `baselines`, and return their records by name."""
     env = env_for(make, section)
-    cfg = TradingConfig.within(section)
-    policy.reset()
-    if isinstance(env.market, Universe):
-        agent = _play_universe(env, cfg, policy.predict)
-    else:
-        agent = _play_steps(env, lambda obs: env.step(policy.predict(obs)))
-    records = {"agent": agent} | simple_strategies(env.market, env.period, cfg, len(agent.trades), average)
+    records = simple_strategies(env.market, env.period, TradingConfig.within(section), agents_trades, fitted)
     without_rules = {**section, "rules": None, "max_weight": None}
     for name, baseline in baselines.items():
         if baseline is None or baseline == "random":

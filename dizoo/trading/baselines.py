@@ -1,14 +1,16 @@
-"""The baselines that an agent must beat: cash, buy-and-hold, random, equal weight and a moving average.
+"""The baselines of a backtest: cash, buy-and-hold, random, equal weight, a moving average and a regression.
 
 They trade on the ledger directly, so neither an env subclass nor `env.rules` changes them.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from dizoo.trading.account import Journal, Record, advance, open_ledger
 from dizoo.trading.features import moving_mean
+from dizoo.trading.linear import Linear, fit_linear
 from dizoo.trading.market import Market, Period
 from dizoo.trading.rules import Sizing
 from dizoo.trading.settings import TradingConfig
@@ -44,9 +46,21 @@ def best_moving_average(market: Market, period: Period, cfg: TradingConfig) -> M
 
     def gain(rule: MovingAverage) -> float:
         held = rule.positions(market, period) * market.even_split(bars)
-        return float((held * returns - (cfg.fee + cfg.slippage) * np.abs(np.diff(held, axis=0, prepend=0))).sum())
+        return float((held * returns - cfg.cost_rate * np.abs(np.diff(held, axis=0, prepend=0))).sum())
 
     return max((MovingAverage(bars, below) for below in range(cfg.lowest, 1) for bars in _LENGTHS), key=gain)
+
+
+class FittedBaselines(NamedTuple):
+    """The baselines that learn from the bars before the test. The folder of an older run may lack either."""
+
+    moving_average: MovingAverage | None = None
+    linear: Linear | None = None
+
+    @classmethod
+    def of(cls, market: Market, periods: Mapping[str, Period], cfg: TradingConfig) -> "FittedBaselines":
+        before_the_test = periods["train"][0], periods["validation"][1]
+        return cls(best_moving_average(market, periods["validation"], cfg), fit_linear(market, before_the_test, cfg))
 
 
 def follow(
@@ -57,7 +71,7 @@ def follow(
     `sizes` holds the size of a full position. Both arrays are (bars, assets).
     """
     ledger = open_ledger(market, period[0], cfg)
-    journal = Journal(market, period, ledger, cfg.borrow_rate)
+    journal = Journal(market, period, ledger, cfg)
     target_changes = np.asarray(np.diff(targets, axis=0, prepend=0).any(1))
     checks_every_bar = bool(sizing.follows_drift or sizing.most_gross or isinstance(market, Universe))
     for step, has_changed in enumerate(target_changes.tolist()):
@@ -72,7 +86,7 @@ def follow(
 
 
 def simple_strategies(
-    market: Market, period: Period, cfg: TradingConfig, agents_trades: int, average: MovingAverage | None
+    market: Market, period: Period, cfg: TradingConfig, agents_trades: int, fitted: FittedBaselines
 ) -> dict[str, Record]:
     """The built-in strategies' records. The random trader changes a position about as often as the agent does."""
     even = market.even_split(slice(*period))
@@ -92,6 +106,8 @@ def simple_strategies(
         records["equal_weight"] = records["buy_and_hold"]
     else:
         records["equal_weight"] = played(even, keeping_units._replace(follows_drift=True))
-    if average:
-        records["moving_average"] = played(average.positions(market, period) * even)
+    if fitted.moving_average:
+        records["moving_average"] = played(fitted.moving_average.positions(market, period) * even)
+    if fitted.linear:
+        records["linear"] = played(fitted.linear.positions(market, period, cfg) * even)
     return records

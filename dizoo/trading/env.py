@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from dizoo.trading.loading import load_market
 from dizoo.trading.market import Period, periods_of
 from dizoo.trading.rules import Bar, Rules, Sizing
 from dizoo.trading.settings import TradingConfig
+from dizoo.trading.training_bars import TrainingBars, training_bars
 from dizoo.trading.universe_env import UniverseEnv
 
 
@@ -60,7 +62,7 @@ class TradingEnv(TradingHooks, BaseEnv):
         self.trades: list[Trade] = []  # of the latest step
         self.journal: Journal | None = None  # kept for a backtest, and so only where a whole period is played
         if self._plays_whole_period:
-            self.journal = Journal(self.market, self.period, self.ledger, self._options.borrow_rate)
+            self.journal = Journal(self.market, self.period, self.ledger, self._options)
         if self._rules:
             self._rules.start()
         return self.observe()
@@ -90,6 +92,23 @@ class TradingEnv(TradingHooks, BaseEnv):
         obs[: self._feature_count] = self.market.features[self.bar]
         obs[self._feature_count :] = self.ledger.positions
         return obs
+
+    def training_data(self) -> TrainingBars | None:
+        """The whole period as a table, for `trader`. None if a subclass has other observations or actions."""
+        if type(self).observe is not TradingEnv.observe or not self.has_usual_actions:
+            return None
+        has_other_rewards = self.has_its_own_step or type(self).step_to is not TradingEnv.step_to
+        return replace(training_bars(self.market, self.period, self._options), has_other_rewards=has_other_rewards)
+
+    @property
+    def has_usual_actions(self) -> bool:
+        """Whether a subclass has left the actions as they are."""
+        is_the_usual_space = self.action_space == self._options.action_space(len(self.market.names))
+        return is_the_usual_space and type(self).positions_for is TradingEnv.positions_for
+
+    @property
+    def has_its_own_step(self) -> bool:
+        return type(self).step is not TradingEnv.step
 
     def _fill(self, positions: Sequence[float], moves: list[bool] | None = None) -> BaseEnvTimestep:
         """Trade to `positions` in the next bar, and return the timestep. `moves` marks the assets to trade.

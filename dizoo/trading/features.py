@@ -44,6 +44,12 @@ def _lagged(series: np.ndarray, lag: int) -> np.ndarray:
     return series[np.maximum(np.arange(len(series)) - lag, 0)]
 
 
+def trailing_volatility(close: np.ndarray) -> np.ndarray:
+    """The root mean square of the latest 60 log returns, along the first axis."""
+    returns = np.diff(np.log(close), axis=0, prepend=np.log(close[:1]))
+    return np.asarray(np.sqrt(moving_mean(returns**2, max(HORIZONS)).clip(min=0)) + 1e-9)
+
+
 def past_features(close: np.ndarray, window: int) -> np.ndarray:
     """The latest log returns, and the price against its moving averages, in units of the trailing volatility."""
     level = np.log(close / close[0])
@@ -102,7 +108,9 @@ def _foretold(column: "pd.Series[float]", level: "pd.Series[float]") -> int:
     if level.diff().std() == 0 or abs(level.diff().autocorr()) > 0.3:
         return 0  # in a smooth series an honest column may foretell returns too
     # A label may be a return, a running sum of returns, or a future price.
-    as_returns = column, column.diff(), column.where(column > 0).apply(np.log) - level
+    as_returns = [column, column.diff()]
+    if column[column != 0].nunique() > _FEWEST_PAIRS:  # a flag is no price, and would leave only the level to compare
+        as_returns.append(column.where(column > 0).apply(np.log) - level)
     ranks = [form.rank() for form in as_returns if form.std() > 0]
     for horizon in (1, 2, 3, 5, 10, 20):
         if len(level) < 40 * horizon:

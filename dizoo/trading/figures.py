@@ -3,6 +3,7 @@
 Ratios are of each bar's simple return, annualised, with no interest on cash.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,10 +42,23 @@ def figures_of(record: Record, buy_and_hold: Record, bars_per_year: float) -> Fi
         "beta": _ratio((returns * (benchmark - benchmark.mean())).mean(), benchmark.var()),
         "exposure": float(gross.mean()),
         "max_exposure": float(gross.max()),
+        "gross_return": record.gross_equity - 1,
+        "break_even_fee": break_even_fee(float(record.equity[-1]), record.turnover, record.fee),
         "costs": record.costs,
         "turnover": record.turnover,
         "trades": len(record.trades),
     }
+
+
+def break_even_fee(final_equity: float, turnover: float, fee: float) -> float | None:
+    """The fee at which the same trades would gain nothing, to first order in the fee.
+
+    It is None if nothing was traded, or if they lose even with no fee.
+    """
+    if not turnover:
+        return None
+    highest = fee + math.log(final_equity) / turnover
+    return highest if highest > 0 else None
 
 
 def returns_of(equity: np.ndarray) -> np.ndarray:

@@ -9,10 +9,10 @@ from ding_lite.config import ConfigError
 from ding_lite.utils import inform
 from dizoo.trading.loading import load_market
 from dizoo.trading.market import Market, periods_of
-from dizoo.trading.settings import TradingConfig
+from dizoo.trading.settings import REFIT, TradingConfig
 
 _USUAL_FEES = 0.02
-_PERIOD_KEYS = ("data", "validation_start", "test_start", "test_symbols", "folds", "fold")
+_PERIOD_KEYS = ("data", "validation_start", "test_start", "test_symbols", "folds", "fold", "all_bars")
 _PRICE_KEYS = ("symbol", "columns", "dayfirst", "decimal", "sheet", "splits", "real_moves", "encoding")
 _AGENT_KEYS = (  # they change what the agent sees or orders, and not what an order earns
     *("window", "features", "extra_columns", "series", "episode_length"),
@@ -22,13 +22,18 @@ _AGENT_KEYS = (  # they change what the agent sees or orders, and not what an or
 
 class TradingHooks:
     config_schema = TradingConfig
-    _free_on_resume = ("real_moves",)
+    _free_on_resume = ("real_moves", "holding_competes", "refit")
+    _kept_on_resume = ("fee",)
+    _plays_random = False  # the backtest has a random trader, and gives the verdict
 
     @classmethod
     def create_collector_env_cfg(cls, cfg: Any) -> list[Any]:
         section, market = _loaded(cfg)
         inform(market.summary)
-        fee = TradingConfig.within(cfg).fee
+        options = TradingConfig.within(cfg)
+        fee = options.fee_rate
+        if options.fee is None and options.data is not None:
+            inform(f"No env.fee is given, so a cautious {fee:.1%} of every trade is assumed. Give your own.")
         if fee > _USUAL_FEES:
             warnings.warn(
                 f"env.fee={fee} takes {fee:.0%} of every trade. For {fee}%, give {fee / 100:g}.", stacklevel=2
@@ -51,9 +56,13 @@ class TradingHooks:
         The main run is the last fold, so that its checkpoint is the one trained on the latest data.
         """
         options, first = TradingConfig.within(cfg["env"]), cfg["seed"]
+        if options.all_bars:
+            return {}
         folds, seeds = range(1, 1 if options.fold else options.folds), range(first + 1, first + options.seeds)
-        runs: dict[str, dict[str, Any]] = {f"fold{fold}": dict(env=dict(seeds=1, fold=fold)) for fold in folds}
-        return runs | {f"seed{seed}": dict(seed=seed, env=dict(seeds=1)) for seed in seeds}
+        runs: dict[str, dict[str, Any]] = {
+            f"fold{fold}": dict(env=dict(seeds=1, fold=fold, refit=False)) for fold in folds
+        }
+        return runs | {f"seed{seed}": dict(seed=seed, env=dict(seeds=1, refit=False)) for seed in seeds}
 
     @classmethod
     def after_run(cls, cfg: Any, policy: Any, run_dir: Path) -> Any:
@@ -63,10 +72,24 @@ class TradingHooks:
         return conclude(cls, cfg, policy, run_dir)
 
     @classmethod
+    def _fixed_action(cls, cfg: Any, learner: Any) -> tuple[str, float] | None:
+        from dizoo.trading.choice import fixed_action
+
+        return fixed_action(cls, cfg, learner)
+
+    @classmethod
+    def _final_runs(cls, cfg: Any, policy: Any) -> dict[str, dict[str, Any]]:
+        from dizoo.trading.study import needs_a_refit
+
+        is_needed = needs_a_refit(TradingConfig.within(cfg["env"]), policy)
+        return {REFIT: dict(env=dict(all_bars=True))} if is_needed else {}
+
+    @classmethod
     def _keys_for_trials(cls, cfg: Any, searched: list[str]) -> dict[str, Any]:
         """The config overrides for each tuning trial. Refuses `searched` keys that would change the periods or prices.
 
-        A later fold validates on an earlier fold's test period, so tuning uses the first fold.
+        A later fold validates on an earlier fold's test period, so tuning uses the first fold. A trial is scored by
+        what it has learnt, even if holding is better.
         """
         for key in searched:
             section, name, *_ = key.split(".")
@@ -76,7 +99,8 @@ class TradingHooks:
                 raise ConfigError(f"{key} cannot be tuned, since trials would then be scored on other prices.")
         walks_forward = TradingConfig.within(cfg).folds > 1 and cfg["fold"] is None
         agent_keys = [f"env.{name}" for name in _AGENT_KEYS]
-        return dict(env=dict(fold=1) if walks_forward else {}, tune=dict(agent_keys=agent_keys))
+        env = dict(holding_competes=False) | (dict(fold=1) if walks_forward else {})
+        return dict(env=env, tune=dict(agent_keys=agent_keys))
 
     @classmethod
     def _key_naming_code(cls, section: Mapping[str, Any]) -> str | None:
@@ -100,4 +124,11 @@ def _loaded(cfg: Mapping[str, Any]) -> tuple[dict[str, Any], Market]:
     trading_cfg = TradingConfig.within(cfg)
     market = load_market(trading_cfg)
     periods_of(market, trading_cfg)
-    return {**cfg, "data": None, "features": None, "series": None, "market": market}, market
+    return {
+        **cfg,
+        "fee": trading_cfg.fee_rate,
+        "data": None,
+        "features": None,
+        "series": None,
+        "market": market,
+    }, market

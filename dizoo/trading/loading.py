@@ -138,6 +138,8 @@ def _universe(cfg: TradingConfig, frames: "list[pd.DataFrame]", observed: list[s
 
 def _held_out(cfg: TradingConfig, names: list[str]) -> list[str]:
     """The symbols of `env.test_symbols`. A share of them is drawn the same way in every run."""
+    if cfg.all_bars:
+        return []
     if isinstance(cfg.test_symbols, float):
         count = max(1, round(cfg.test_symbols * len(names)))
         chosen = sorted(np.random.default_rng(0).permutation(names)[:count].tolist())

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from statistics import NormalDist
+from typing import Any, Self
 
 import numpy as np
 
-from dizoo.trading.figures import returns_of
+from dizoo.trading.figures import Figures, returns_of
+from dizoo.trading.settings import TradingConfig
 
+_HIGHEST_USUAL_FEE = 0.02
 _RESAMPLES = 2000
 _CHUNKS = 20  # of resamples that are drawn together, which bounds the memory
 
@@ -32,9 +35,38 @@ class BacktestVerdict:
     risk_adjusted_edge: bool = False
     risk_sentence: str = ""
     leads: dict[str, list[float]] = field(default_factory=dict)  # by strategy: the excess over it, and its bounds
+    gross_return: float | None = None  # before costs
+    fee: float | None = None
+    break_even_fee: float | None = None
+    cost_sentence: str = ""
+    folds_sentence: str = ""
+    # In a walk-forward the rest are the last fold's.
+    chosen: str = "learner"  # what the agent is: that, "cash", "buy_and_hold" or "equal_weight"
+    learnt_until: str | None = None  # the last bar of the validation period
+    refit: bool = False  # whether `signal` uses a refit
     moving_average: list[int] | None = None  # the baseline's bars and its position below the mean
-    checkpoint: str | None = None  # the agent's, within its run folder; None where several agents' folds are joined
+    linear: dict[str, Any] | None = None  # the baseline's fit
+    checkpoint: str | None = None  # the agent's, within its run folder
     train_iter: int | None = None
+
+    def with_costs(self, agent: Figures, cfg: TradingConfig) -> Self:
+        """This verdict, with what costs take from the agent that has these figures."""
+        gross, break_even = agent["gross_return"], agent["break_even_fee"]
+        fee = f"{'an assumed' if cfg.fee is None else 'a'} fee of {_per_cent(cfg.fee_rate)}"
+        sentence = f"It returned {gross:+.1%} before costs, and {self.total_return:+.1%} after them, at {fee}."
+        if not agent["trades"]:
+            sentence = f"The other strategies paid {fee}."
+        elif break_even is not None and break_even > _HIGHEST_USUAL_FEE:
+            sentence += " No usual fee would take that gain away."
+        elif break_even is not None:
+            sentence += f" The gain is gone at a fee of {_per_cent(break_even)}."
+        if cfg.fee is None and cfg.data is not None:
+            sentence += " Give your own as env.fee."
+        return replace(self, gross_return=gross, fee=cfg.fee_rate, break_even_fee=break_even, cost_sentence=sentence)
+
+
+def _per_cent(fraction: float) -> str:
+    return f"{np.format_float_positional(100 * fraction, 2, fractional=False, trim='-')}%"
 
 
 def block_interval(returns: np.ndarray, tries: int = 1) -> tuple[float, float]:
@@ -89,8 +121,16 @@ def judge(
     else:
         conclusion = "the difference cannot be told from luck"
     sentence = f"The agent {_outcome_in_words(gain, held_gain)} buy-and-hold ({held_gain:+.1%}); {conclusion}."
+    if is_the_same(agent, buy_and_hold):
+        sentence = f"The agent {_outcome_in_words(gain, gain)} buy-and-hold."
+        return BacktestVerdict(gain, held_gain, 0.0, 0.0, 0.0, False, sentence, unseen, tries, leads=leads)
     verdict = BacktestVerdict(gain, held_gain, excess, low, high, edge, sentence, unseen, tries, leads=leads)
     return _with_sharpe_lead(verdict, returns_of(agent), returns_of(buy_and_hold), bars_per_year, beats_cash)
+
+
+def is_the_same(curve: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two equity curves differ only by rounding."""
+    return bool(np.allclose(curve, other, rtol=1e-9, atol=0))
 
 
 def _outcome_in_words(gain: float, held_gain: float) -> str:
@@ -107,6 +147,8 @@ def _outcome_in_words(gain: float, held_gain: float) -> str:
 
 def _lead(agent: np.ndarray, other: np.ndarray, tries: int) -> list[float]:
     """The excess return of one equity curve over another, and the bounds of its interval."""
+    if is_the_same(agent, other):
+        return [0.0, 0.0, 0.0]
     excess = np.diff(np.log(agent / other))
     return list(np.expm1(np.minimum([excess.sum(), *block_interval(excess, tries)], 700)).tolist())
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ding_lite.config import ConfigError
-from dizoo.trading.features import HORIZONS, moving_mean
+from dizoo.trading.features import trailing_volatility
 from dizoo.trading.settings import TradingConfig
 
 LEAST_BARS = 20  # in a period
@@ -71,11 +71,10 @@ class Market:
     @cached_property
     def volatility(self) -> np.ndarray:
         """(bars, assets): the root mean square of the latest 60 log returns, annualised by the symbol's bars a year."""
-        returns = np.diff(np.log(self.close), axis=0, prepend=np.log(self.close[:1]))
         bars_per_year = np.empty(len(self.time))
         for start, end in pairwise([0, *self.joins, len(self.time)]):
             bars_per_year[start:end] = (end - start - 1) / self.years(start, end - 1)
-        return np.sqrt(moving_mean(returns**2, max(HORIZONS)).clip(min=0) * bars_per_year[:, None]) + 1e-9
+        return np.asarray(trailing_volatility(self.close) * np.sqrt(bars_per_year[:, None]))
 
     def with_one_more_bar(self) -> Self:
         """The market with a last bar added in which nothing moves, so that a final order can be played."""
@@ -85,7 +84,7 @@ class Market:
         return replace(self, time=time, close=close, fill=fill, features=features)
 
     def label(self, bar: int) -> str:
-        return str(np.datetime_as_string(self.time[bar], "s")).replace("T", " ").removesuffix(" 00:00:00")
+        return time_label(self.time[bar])
 
     def fingerprint(self) -> str:
         """A checksum of the prices and features, by which a resumed run knows that its data is the same."""
@@ -94,6 +93,10 @@ class Market:
             for start in range(0, len(array), _PIECE_BARS):
                 checksum = zlib.crc32(array[start : start + _PIECE_BARS].tobytes(), checksum)
         return f"{len(self.time):,} bars, checksum {checksum:08x}"
+
+
+def time_label(time: np.datetime64) -> str:
+    return str(np.datetime_as_string(time, "s")).replace("T", " ").removesuffix(" 00:00:00")
 
 
 def listed(names: list[str], most: int = 8) -> str:
@@ -107,7 +110,8 @@ def periods_of(market: Market, cfg: TradingConfig) -> dict[str, Period]:
     """The "train", "validation" and "test" periods. Each starts by observing the last bar of the one before.
 
     With folds, the test period is cut into parts. Each part's validation period, as long as the first's, lies just
-    before it, and its training period is everything earlier.
+    before it, and its training period is everything earlier. Under `all_bars`, training takes every bar, and the
+    other two periods are the latest of those.
     """
     bars = len(market.time)
     fold = cfg.fold or cfg.folds
@@ -128,6 +132,8 @@ def periods_of(market: Market, cfg: TradingConfig) -> dict[str, Period]:
             f"too few: {', '.join(short)}. Give more data, or change env.validation_start, env.test_start, env.folds "
             "or env.window."
         )
+    if cfg.all_bars:
+        return {"train": (market.first, bars - 1), "validation": (test, bars - 1), "test": (test, bars - 1)}
     cuts = np.linspace(test, bars - 1, cfg.folds + 1).astype(int).tolist()
     edges = [market.first, cuts[fold - 1] - (test - validation), cuts[fold - 1], cuts[fold]]
     return {name: (edges[index], edges[index + 1]) for index, name in enumerate(("train", "validation", "test"))}

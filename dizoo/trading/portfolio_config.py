@@ -6,7 +6,6 @@ main_config = dict(
     env=dict(
         type="portfolio",
         symbol=["USD", "JPY", "GBP", "CHF"],
-        fee=0.0001,
         collector_env_num=10,
         # The validation period is one fixed path, so one episode tells all that there is to know.
         evaluator_env_num=1,

@@ -38,10 +38,7 @@ class Rules:
         self._market = market
         self._long_only = options.long_only
         self._function = None if cfg.function is None else function_named(cfg.function, "env.rules.function")
-        self._closing = None  # (bars,): whether the order after that bar must be flat
-        if cfg.flat_at_session_end:
-            times = np.split(market.time, market.joins)
-            self._closing = np.concatenate([_closing_bars(time, cfg.flat_at_session_end) for time in times])
+        self._closing = closing_bars(market, cfg.flat_at_session_end) if cfg.flat_at_session_end else None
         self._side = np.zeros(count)  # -1, 0 or 1: what is held
         self._stopped = np.zeros(count)  # the side that a stop-loss has shut, or 0
         self._entry = np.ones(count)  # the price at which the side was entered
@@ -91,12 +88,16 @@ class Rules:
         return float(found)
 
 
-def _closing_bars(time: np.ndarray, start: bool | str) -> np.ndarray:
+def closing_bars(market: Market, start: bool | str) -> np.ndarray:
     """A mask, (bars,), of the bars after which the order must be flat, for `env.rules.flat_at_session_end`.
 
     These are a session's last two bars, as orders fill a bar later, and all bars from `start` on if that is a time of
     day.
     """
+    return np.concatenate([_closing_bars_of_a_symbol(time, start) for time in np.split(market.time, market.joins)])
+
+
+def _closing_bars_of_a_symbol(time: np.ndarray, start: bool | str) -> np.ndarray:
     opening = _session_start(time)
     day = (time - opening).astype("datetime64[D]")
     clock = time - opening - day

@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,15 +15,17 @@ from pydantic import ValidationError
 from ding_lite import load_policy
 from ding_lite.config import ConfigError, compile_config
 from ding_lite.utils import ENV_REGISTRY, REDACTED
-from dizoo.trading.backtest import checkpoint_name, env_for
+from dizoo.trading.backtest import Agent, checkpoint_name, env_for
 from dizoo.trading.bar_length import other_bar_length
-from dizoo.trading.baselines import MovingAverage
+from dizoo.trading.baselines import FittedBaselines, MovingAverage
+from dizoo.trading.choice import agent_of
 from dizoo.trading.env import TradingEnv
+from dizoo.trading.linear import Linear
 from dizoo.trading.loading import UnknownSymbol, load_market
-from dizoo.trading.market import Market, Period
+from dizoo.trading.market import Market, Period, time_label
 from dizoo.trading.portfolio import PortfolioEnv
-from dizoo.trading.seen import started_from
-from dizoo.trading.settings import TradingConfig, backtest_section
+from dizoo.trading.seen import seen_bars, started_from
+from dizoo.trading.settings import REFIT, TradingConfig, backtest_section
 from dizoo.trading.splits import LikelySplit
 from dizoo.trading.stocks import StocksEnv
 from dizoo.trading.universe import Universe
@@ -47,13 +50,16 @@ class SavedRun:
     section: dict[str, Any]  # the run's `env` keys, with the command line's changes
     market: Market
     baselines: dict[str, Any]  # the user's, from the config given with -c
-    moving_average: MovingAverage | None  # the baseline that did best on the run's validation period
+    fitted: FittedBaselines
+    verdict: dict[str, Any] | None  # the run's `verdict.json`, if it has finished and was tested
     source: str  # what the run was trained on
 
     @classmethod
     def load(cls, args: argparse.Namespace) -> "SavedRun":
+        """For `signal` the policy is the run's refit, if it has one. For `backtest` it is the one that was tested."""
         stored = _stored_backtest(args.run)
-        policy = load_policy(stored.policy_path)
+        has_a_refit = bool(stored.verdict and stored.verdict.get("refit"))
+        policy = _refit_of(args.run) if has_a_refit and args.command == "signal" else load_policy(stored.policy_path)
         section = _saved_section(args.run)
         config = compile_config(args.config) if args.config else None
         source = str(section["data"] or "the ECB's euro rates")
@@ -65,15 +71,26 @@ class SavedRun:
             raise ConfigError(f"{error}\nHere, give those as --splits JSON and --real-moves MOVE.") from None
         baselines = dict(config["evaluation"]["baselines"]) if config else {}
         make = UniverseEnv if isinstance(market, Universe) else env_class
-        return cls(args.run, policy, make, section, market, baselines, stored.moving_average, source)
+        return cls(args.run, policy, make, section, market, baselines, stored.fitted, stored.verdict, source)
+
+    @cached_property
+    def agent(self) -> Agent:
+        return agent_of(self.policy, self.section | {"market": self.market})
+
+    @property
+    def learnt_until(self) -> str | None:
+        """The last bar that played any part in training or choosing the policy."""
+        seen = seen_bars(self.policy.run_dir or self.path)
+        return time_label(seen.time[-1]) if seen else None
 
     @property
     def options(self) -> TradingConfig:
-        return TradingConfig.within(self.section)
+        """The options under which the agent trades."""
+        return TradingConfig.within({**self.section, **self.agent.keys})
 
     def env(self, period: Period, market: Market | None = None) -> Any:
         """An env that plays `period`. It is refused if its observations do not fit the policy."""
-        env = env_for(self.make, self.section | {"market": market or self.market, "period": period})
+        env = env_for(self.make, {**self.section, **self.agent.keys, "market": market or self.market, "period": period})
         try:
             self.policy.predict(env.reset()[0] if isinstance(self.market, Universe) else env.reset())
         except ValueError as error:
@@ -86,6 +103,8 @@ class SavedRun:
     def doubts(self) -> list[str]:
         """Warnings that the agent's orders may mean little: it is untrained, or was trained on another bar length."""
         doubts = []
+        if self.verdict is None and not self.options.all_bars:
+            doubts.append("The run has not finished, so nothing shows that this agent beats holding. Resume it.")
         is_trained = self.policy.train_iter > 0
         with suppress(OSError, ValueError, LookupError, TypeError):
             is_trained = is_trained or bool(started_from(self.path))
@@ -104,25 +123,42 @@ class _StoredBacktest(NamedTuple):
 
     policy_path: Path
     free_loans: bool
-    moving_average: MovingAverage | None
+    fitted: FittedBaselines
+    verdict: dict[str, Any] | None
 
 
 def _stored_backtest(run: Path) -> _StoredBacktest:
-    """Read which checkpoint, loan terms and moving average the run's stored backtest used.
+    """Read which checkpoint, loan terms and baselines the run's stored backtest used.
 
     This is the only place that tells the formats of a trading run's folder apart.
 
     The backtests of formats 1 and 2 name no checkpoint: they are of ckpt_best, and their accounts borrowed for free.
-    Format 1 also has no moving average.
+    They have no regression, and format 1 has no moving average. A walk-forward's joined verdict is in their folds.json.
     """
-    verdict = _json_object(run / "verdict.json")
     result = _json_object(run / "result.json")
-    average = None
+    verdict = _json_object(run / "verdict.json") or {}
+    average = linear = None
     with suppress(LookupError, TypeError, ValueError):
-        average = MovingAverage(*map(int, (verdict or {})["moving_average"]))
-    if verdict is not None and result is not None and "checkpoint" not in verdict and "policy" not in result:
-        return _StoredBacktest(run / "ckpt" / "ckpt_best.pth.tar", free_loans=True, moving_average=average)
-    return _StoredBacktest(run, free_loans=False, moving_average=average)
+        average = MovingAverage(*map(int, verdict["moving_average"]))
+    with suppress(LookupError, TypeError, ValueError):
+        fit = verdict["linear"]
+        linear = Linear(list(map(float, fit["slopes"])), float(fit["drift"]), float(fit["band"]))
+    fitted = FittedBaselines(average, linear)
+    if result is None or not verdict:
+        if result and result.get("policy") and not _saved_section(run)["all_bars"]:
+            raise ConfigError(f"{run} has no readable verdict.json. Resume the run, which writes it.")
+        return _StoredBacktest(run, free_loans=False, fitted=fitted, verdict=None)
+    if "checkpoint" not in verdict and "policy" not in result:
+        joined = (_json_object(run / "folds.json") or {}).get("verdict")
+        verdict = joined if isinstance(joined, dict) else verdict
+        return _StoredBacktest(run / "ckpt" / "ckpt_best.pth.tar", free_loans=True, fitted=fitted, verdict=verdict)
+    return _StoredBacktest(run, free_loans=False, fitted=fitted, verdict=verdict)
+
+
+def _refit_of(run: Path) -> "TrainedPolicy":
+    if _json_object(run / REFIT / "result.json") is None or seen_bars(run / REFIT) is None:
+        raise ConfigError(f"The signal comes from {run / REFIT}, which is missing or unfinished. Resume {run}.")
+    return load_policy(run / REFIT)
 
 
 def _json_object(path: Path) -> dict[str, Any] | None:

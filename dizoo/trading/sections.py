@@ -3,7 +3,8 @@
 import calendar
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
@@ -14,17 +15,21 @@ from matplotlib.figure import Figure
 from ding_lite.experiment import ReportSection
 from dizoo.trading.figures import Figures, drawdown, returns_by
 from dizoo.trading.files import Split
-from dizoo.trading.luck import BacktestVerdict
+from dizoo.trading.luck import BacktestVerdict, is_the_same
+from dizoo.trading.market import Market
 from dizoo.trading.settings import TradingConfig
 
 _LABELS = {"buy_and_hold": "buy-and-hold", "equal_weight": "equal weight", "moving_average": "moving average"}
 _COLOURS = dict(agent="C0", cash="0.55", buy_and_hold="C1", random="C2", equal_weight="C5", moving_average="C4")
+_COLOURS |= dict(learner="C9", linear="C3")
 _MOST_POINTS = 4000  # in a curve
 _MOST_NAMES = 4  # of symbols, in a title
 _MOST_TICKS = 30
 _FAR_DRIFTED = 1.5  # times the gross exposure that was ordered
 _FIGURES = {
     "total_return": ("Return", "+.1%"),
+    "gross_return": ("Return before costs", "+.1%"),
+    "break_even_fee": ("Fee that leaves no gain", ".3%"),
     "cagr": ("CAGR", "+.1%"),
     "volatility": ("Volatility", ".1%"),
     "sharpe": ("Sharpe", ".2f"),
@@ -38,45 +43,74 @@ _FIGURES = {
     "turnover": ("Turnover", ",.1f"),
     "trades": ("Trades", ","),
 }
-_IN_THE_VERDICT = ("total_return", "sharpe", "max_drawdown", "turnover", "trades")
+_IN_THE_VERDICT = ("total_return", "gross_return", "sharpe", "max_drawdown", "turnover")
 
 
-def verdict_section(split: Split, verdict: BacktestVerdict, where: str, note: str, cfg: TradingConfig) -> ReportSection:
-    """The printed verdict, with a row for each strategy. `where` names the period in the title."""
-    market = split.market
-    first, last = split.period
+def label_of(strategy: str) -> str:
+    return _LABELS.get(strategy, strategy)
+
+
+def verdict_in_words(verdict: BacktestVerdict, assets: int) -> str:
+    lines = [verdict.sentence]
+    if verdict.low < verdict.high:
+        lines.append(f"Excess over buy-and-hold: {excess_in_words(verdict)}.")
+    lines += [verdict.risk_sentence, _against_the_rules(verdict, assets), verdict.cost_sentence, verdict.folds_sentence]
+    if verdict.tries > 1:
+        lines.append(f"These settings are the best of {verdict.tries:,} tries, and every interval is widened for that.")
+    return "\n".join(filter(None, lines))
+
+
+def span_in_words(market: Market, time: np.ndarray, where: str) -> str:
+    """The title of a backtest over these times, of which the first only gives the starting equity."""
+    names = ", ".join(market.names) if len(market.names) <= _MOST_NAMES else f"{len(market.names)} symbols"
+    first, last = (market.label(int(bar)) for bar in market.time.searchsorted(time[[1, -1]]))
+    return f"{names} {where}, {first} to {last}"
+
+
+def backtest_table(
+    split: Split, verdict: BacktestVerdict, title: str, notes: Sequence[str], cfg: TradingConfig
+) -> ReportSection:
+    """One period's strategies side by side, as a table and a chart."""
     figures = split.figures()
-    table = [["strategy", "return", "Sharpe", "max drawdown", "turnover", "trades", "agent's lead", "95% interval"]]
-    for name in _shown(split):
-        cells = [_cell(key, figures[name]) for key in _IN_THE_VERDICT]
-        if name in verdict.leads:
-            lead, low, high = verdict.leads[name]
-            cells += [f"{lead:+.1%}", f"{low:+.1%} to {high:+.1%}"]
-        else:
-            cells += ["", ""]
-        table.append([_LABELS.get(name, name), *cells])
-    notes = [in_words(verdict), _against_the_rules(verdict, _shown(split)), note]
     most_ordered = cfg.rules.max_leverage if cfg.rules and cfg.rules.max_leverage else 1
     most = figures["agent"]["max_exposure"]
     if most > _FAR_DRIFTED * most_ordered:
-        notes.append(
+        notes = [
+            *notes,
             f"The agent's exposure drifted to {most:.1f} times its equity, since a held position keeps its units. "
-            "env.rules.max_leverage limits that."
-        )
-    names = ", ".join(market.names) if len(market.names) <= _MOST_NAMES else f"{len(market.names)} symbols"
-    title = f"{names} {where}, {market.label(first + 1)} to {market.label(last)}, after costs"
+            "env.rules.max_leverage limits that.",
+        ]
+    table = strategies_table(figures, verdict, _shown_in(split))
     return ReportSection(title, "\n".join(filter(None, notes)), table, _chart(split))
 
 
-def tear_sheet(splits: Mapping[str, Split]) -> list[ReportSection]:
+def strategies_table(figures: Mapping[str, Figures], verdict: BacktestVerdict, names: Sequence[str]) -> list[list[str]]:
+    table = [["strategy", "return", "gross", "Sharpe", "max drawdown", "turnover", "agent's lead", "95% interval"]]
+    for name in names:
+        cells = [_cell(key, figures[name]) for key in _IN_THE_VERDICT]
+        lead, low, high = verdict.leads.get(name, (0, 0, 0))
+        cells += [f"{lead:+.1%}", f"{low:+.1%} to {high:+.1%}"] if low < high else ["", ""]
+        table.append([label_of(name), *cells])
+    return table
+
+
+def shown(curves: Mapping[str, np.ndarray], assets: int) -> list[str]:
+    """The strategies to show: not the learner if it is the agent, and with one asset not equal weight."""
+    hidden = ["equal_weight"] if assets == 1 else []
+    if is_the_same(curves["learner"], curves["agent"]):
+        hidden.append("learner")
+    return [name for name in curves if name not in hidden]
+
+
+def tear_sheet(splits: Mapping[str, Split], is_one_fold: bool) -> list[ReportSection]:
     """The sections that only the report has: all the figures, the months, the assets and how the data was read."""
     test = splits["test"]
     market = test.market
     figures = {name: split.figures() for name, split in splits.items()}
     columns = {f"agent, {name}": strategies["agent"] for name, strategies in figures.items()}
-    for name in _shown(test):
+    for name in _shown_in(test):
         if name not in ("agent", "cash", "random"):
-            columns[_LABELS.get(name, name)] = figures["test"][name]
+            columns[label_of(name)] = figures["test"][name]
     table = [["", *columns]]
     for key, (label, _) in _FIGURES.items():
         table.append([label, *(_cell(key, column) for column in columns.values())])
@@ -88,15 +122,10 @@ def tear_sheet(splits: Mapping[str, Split]) -> list[ReportSection]:
     sections = [ReportSection("Tear sheet", text, table, printed=False), _monthly(test)]
     if len(market.names) > 1:
         sections.append(_by_asset(test))
+    if is_one_fold:
+        sections = [replace(section, title=f"{section.title}, in this fold") for section in sections]
     sections.append(ReportSection("How the data was read", "\n".join([market.summary, *market.details]), printed=False))
     return sections
-
-
-def in_words(verdict: BacktestVerdict) -> str:
-    lines = [verdict.sentence, f"Excess over buy-and-hold: {excess_in_words(verdict)}.", verdict.risk_sentence]
-    if verdict.tries > 1:
-        lines.append(f"These settings are the best of {verdict.tries:,} tries, and every interval is widened for that.")
-    return "\n".join(filter(None, lines))
 
 
 def excess_in_words(verdict: BacktestVerdict) -> str:
@@ -105,7 +134,7 @@ def excess_in_words(verdict: BacktestVerdict) -> str:
 
 def equity_chart(axes: Axes, time: np.ndarray, curves: Mapping[str, np.ndarray]) -> None:
     rows = _thinned(len(time))
-    spare_colours = cycle(["C3", "C6", "C8", "C9"])
+    spare_colours = cycle(["C6", "C8", "k", "C7"])
     for name, curve in curves.items():
         axes.plot(
             time[rows],
@@ -119,28 +148,29 @@ def equity_chart(axes: Axes, time: np.ndarray, curves: Mapping[str, np.ndarray])
         axes.set_yscale("log")
     axes.set_ylabel("equity")
     axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    axes.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
+    axes.legend(ncols=7, loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
 
 
-def _shown(split: Split) -> list[str]:
-    """The strategies to show. With one asset, equal weight is left out, since it is buy-and-hold."""
-    return [name for name in split.records if name != "equal_weight" or len(split.market.names) > 1]
+def _shown_in(split: Split) -> list[str]:
+    return shown({name: record.equity for name, record in split.records.items()}, len(split.market.names))
 
 
-def _against_the_rules(verdict: BacktestVerdict, shown: list[str]) -> str:
-    """A sentence on the agent's leads over equal weight, the moving average and the user's baselines."""
+def _against_the_rules(verdict: BacktestVerdict, assets: int) -> str:
+    """A sentence on the agent's leads over equal weight, the fitted baselines and the user's own."""
     names_by_outcome: dict[str, list[str]] = {"clearly beat": [], "cannot be told from": [], "clearly lost to": []}
-    for name in shown:
-        if name in ("agent", "cash", "buy_and_hold", "random"):
+    for name, (_, low, high) in verdict.leads.items():
+        if name in ("learner", "cash", "buy_and_hold", "random", verdict.chosen) or (name, assets) == (
+            "equal_weight",
+            1,
+        ):
             continue
-        _, low, high = verdict.leads[name]
         if low > 0:
             outcome = "clearly beat"
         elif high < 0:
             outcome = "clearly lost to"
         else:
             outcome = "cannot be told from"
-        names_by_outcome[outcome].append(_LABELS.get(name, name))
+        names_by_outcome[outcome].append(label_of(name))
     clauses = [f"{outcome} {' and '.join(names)}" for outcome, names in names_by_outcome.items() if names]
     if not (clauses and verdict.unseen):
         return ""
@@ -194,7 +224,7 @@ def _chart(split: Split) -> Figure:
     height = 1.2 if len(names) == 1 else min(1 + len(names) / 8, 4.5)
     figure = Figure((9.5, 5.2 + height), layout="constrained")
     equity, falls, positions = figure.subplots(3, sharex=True, height_ratios=[3, 1.5, height])
-    equity_chart(equity, split.time, {name: split.records[name].equity for name in _shown(split)})
+    equity_chart(equity, split.time, {name: split.records[name].equity for name in _shown_in(split)})
     time, weights = split.time[rows], split.records["agent"].weights[rows]
     for name in "buy_and_hold", "agent":
         falls.plot(time, -100 * drawdown(split.records[name].equity)[rows], color=_COLOURS[name], linewidth=1)

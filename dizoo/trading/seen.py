@@ -5,11 +5,12 @@ import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ding_lite.utils import CheckpointError
+from ding_lite.utils import CheckpointError, replacing
+from dizoo.trading.files import Split
 from dizoo.trading.market import Market
 
 HISTORY = "history.npz"
@@ -69,6 +70,22 @@ def seen_bars(run: Path) -> SeenBars | None:
     except Exception as error:  # NumPy, zipfile and zlib each have errors of their own for a damaged file
         raise CheckpointError(f"{path} is damaged ({error}). Resume that run, which writes it again.") from None
     return SeenBars(time, close)
+
+
+def write_history(run: Path, market: Market, last_seen: int, test: Split | None) -> None:
+    """Store the bars of `market` up to `last_seen`, and the equity curves of any test period."""
+    arrays: dict[str, Any] = dict(time=market.time[: last_seen + 1], close=market.close[: last_seen + 1])
+    if test:
+        curves = [record.equity for record in test.records.values()]
+        arrays |= dict(test_time=test.time, strategies=list(test.records), equity=curves)
+    with replacing(run / HISTORY) as file:
+        np.savez(file, **arrays)
+
+
+def stored_test_period(run: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The times of a run's test period, and each strategy's equity at them, as `write_history` has just stored them."""
+    with np.load(run / HISTORY) as history:
+        return history["test_time"], dict(zip(history["strategies"].tolist(), history["equity"]))
 
 
 def started_from(run: Path) -> str | None:

@@ -11,6 +11,10 @@ from pydantic import Field, field_validator, model_validator
 
 from ding_lite.config import Schema
 
+REFIT = "refit"
+"""The subfolder of the run that is trained on all the bars."""
+_SHIPPED_RATES_FEE = 0.0001  # about half the spread of a major currency pair
+_CAUTIOUS_FEE = 0.001  # what a large crypto exchange takes, and more than most liquid stocks cost
 _SYMBOL_AND_TIME = re.compile(r"(?:(.+) )?(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)")
 
 
@@ -113,8 +117,9 @@ class TradingConfig(Schema):
     """[Limits](trading.md#rules) on the agent's positions, the same in training, the backtest and the signal."""
     risk_aversion: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """λ in the reward r − λ·r²/2, where r is the bar's log return. It makes smaller positions pay, so try 2 to 10."""
-    fee: float = Field(default=0.0001, ge=0, lt=0.4)
-    """The cost of a unit of turnover: 0.001 takes 0.1% of every amount bought or sold."""
+    fee: float | None = Field(default=None, ge=0, lt=0.4)
+    """The cost of a unit of turnover: 0.001 takes 0.1% of every amount bought or sold. If none is given, 0.001 is
+    assumed for your prices, and 0.0001 for the shipped rates."""
     slippage: float = Field(default=0.0, ge=0, lt=0.4)
     """How much worse than the bar's price an order fills, as a fraction of it."""
     borrow_rate: float = Field(default=0.0, ge=0, allow_inf_nan=False)
@@ -133,6 +138,30 @@ class TradingConfig(Schema):
     """Repeat everything with this many seeds."""
     tries: int | None = Field(default=None, ge=1, le=10**9)
     """How many settings were tried before these. The verdict allows for them; a study fills it in."""
+    holding_competes: bool = True
+    """Cash or holding becomes the agent, unless the learner [is ahead of them](trading.md#the-agent) on validation.
+    With `False` the agent is always the learner."""
+    refit: bool = True
+    """If the learner is the agent, train it again on all the bars once the test is scored. `signal` uses that refit."""
+    all_bars: bool = False
+    """Train on every bar and symbol, as a refit does. Nothing is then left to test on."""
+
+    @property
+    def fee_rate(self) -> float:
+        """The fee that is given, or else the one that is assumed."""
+        if self.fee is not None:
+            return self.fee
+        return _SHIPPED_RATES_FEE if self.data is None else _CAUTIOUS_FEE
+
+    @property
+    def cost_rate(self) -> float:
+        return self.fee_rate + self.slippage
+
+    @property
+    def resizes_positions(self) -> bool:
+        """Whether an order may have another size than the position that the agent asked for."""
+        rules = self.rules or RulesConfig()
+        return bool(self.max_weight or rules.function or rules.volatility_target or (rules.max_leverage or 1) < 1)
 
     @property
     def is_universe(self) -> bool:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dizoo.trading.choice import chosen_in
 from dizoo.trading.market import Market
 from dizoo.trading.saved_run import SavedRun
+from dizoo.trading.settings import REFIT
 from dizoo.trading.signals import Account, Signal
 from dizoo.trading.study import checkpoint_of
 
@@ -19,7 +21,11 @@ def signal_as_json(run: SavedRun, signals: Sequence[Signal], equity: float | Non
         symbols={signal.symbol: _entry(signal, equity) for signal in signals},
         warnings=warnings,
         data=run.market.summary,
-        checkpoint=checkpoint_of(run.policy),
+        chosen=chosen_in(run.policy),
+        verdict=_verdict_of(run),
+        edge=bool(run.verdict and run.verdict.get("edge")),
+        learnt_until=run.learnt_until,
+        checkpoint=f"{REFIT}/{checkpoint_of(run.policy)}" if _is_a_refit(run) else checkpoint_of(run.policy),
         train_iter=run.policy.train_iter,
     )
     if any(signal.held is not None for signal in signals):
@@ -31,13 +37,31 @@ def signal_as_json(run: SavedRun, signals: Sequence[Signal], equity: float | Non
 
 
 def signal_in_words(run: SavedRun, signals: Sequence[Signal], equity: float | None, account: Account | None) -> str:
-    lines = [f"After the bar of {run.market.label(-1)}, to fill at the next {_fill(run.market)}:"]
+    lines = [_basis(run), "", f"After the bar of {run.market.label(-1)}, to fill at the next {_fill(run.market)}:"]
     lines += [_line(signal, equity) for signal in signals]
     if account is None:
         return "\n".join(lines)
     orders = [f"{_side(signal).title()} {abs(signal.order)} {signal.symbol}" for signal in _to_trade(signals)]
     holdings = f"{account.source}. The equity is {account.equity:,.2f}, with {account.cash:,.2f} in cash."
     return "\n".join([holdings, *lines, "", *(orders or ["There is nothing to trade."])])
+
+
+def _verdict_of(run: SavedRun) -> str | None:
+    return str(run.verdict.get("sentence")) if run.verdict else None
+
+
+def _is_a_refit(run: SavedRun) -> bool:
+    return bool(run.verdict and run.verdict.get("refit"))
+
+
+def _basis(run: SavedRun) -> str:
+    """What the signal rests on: the run's verdict, and the bars that the agent has learnt from."""
+    lines = [f"The run's verdict: {_verdict_of(run) or 'none, since it has not been tested.'}"]
+    if _is_a_refit(run):
+        lines.append(f"This signal is from the refit on all the run's bars. It has learnt up to {run.learnt_until}.")
+    elif run.learnt_until:
+        lines.append(f"This signal is from an agent that has learnt from no bar after {run.learnt_until}.")
+    return "\n".join(lines)
 
 
 def _fill(market: Market) -> str:

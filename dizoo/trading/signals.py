@@ -96,7 +96,7 @@ def _of_one_account(run: SavedRun, period: Period, held: Sequence[float] | None)
     obs = env.reset()
     done = False
     while env.bar < last and not done:
-        obs, _, done, _ = env.step(run.policy.predict(obs))
+        obs, _, done, _ = env.step(run.agent.player.predict(obs))
     holding = None
     if done:  # by ruin, or by a subclass's long steps, so the last bar is played afresh
         holding = list(env.ledger.positions)
@@ -108,7 +108,7 @@ def _of_one_account(run: SavedRun, period: Period, held: Sequence[float] | None)
         env.ledger.hold(holding)
         obs = env.observe()
     before = np.array(env.ledger.positions, float)
-    env.step(run.policy.predict(obs))
+    env.step(run.agent.player.predict(obs))
     positions = before.copy()
     for trade in env.trades:
         positions[trade.asset] = env.ledger.positions[trade.asset]
@@ -134,7 +134,7 @@ def _of_a_universe(run: SavedRun, market: Universe, period: Period, held: Sequen
         if holdings and due.any():
             env.hold(due, [holdings.get(symbol, 0) for symbol in env.symbol[due]])
             obs = env.observe()
-        actions = run.policy.predict(obs)
+        actions = run.agent.player.predict(obs)
         before[env.symbol[due]] = env.positions[due]
         positions[env.symbol[due]] = env.orders_for(actions)[0][due]
         obs, _, ruined, out_of_data, _ = env.step(actions)
@@ -213,7 +213,7 @@ def signals_with_orders(run: SavedRun, account: Account) -> list[Signal]:
     orders = whole_orders(
         holdings + delisted,
         account.cash,
-        cost_rate=_cost_rate(cfg),
+        cost_rate=cfg.cost_rate,
         min_trade=sizing.band,
         may_borrow=cfg.may_borrow,
         keeps_units=cfg.positions == "discrete" and not cfg.rules and not cfg.max_weight,
@@ -223,15 +223,11 @@ def signals_with_orders(run: SavedRun, account: Account) -> list[Signal]:
     ]
 
 
-def _cost_rate(cfg: TradingConfig) -> float:
-    return cfg.fee + cfg.slippage
-
-
 def _after_the_orders(account: Account, signals: Sequence[Signal], cfg: TradingConfig) -> Account:
     """The account once the orders of `signals` have filled at the latest close."""
     units = account.units | {signal.symbol: (signal.held or 0.0) + signal.order for signal in signals}
     bought = sum(signal.order * signal.price for signal in signals)
-    costs = _cost_rate(cfg) * sum(abs(signal.order) * signal.price for signal in signals)
+    costs = cfg.cost_rate * sum(abs(signal.order) * signal.price for signal in signals)
     return account._replace(units=units, cash=account.cash - bought - costs, equity=account.equity - costs)
 
 

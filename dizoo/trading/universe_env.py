@@ -11,6 +11,7 @@ from dizoo.trading.loading import load_market
 from dizoo.trading.market import periods_of
 from dizoo.trading.rules import Bar, Rules, Sizing
 from dizoo.trading.settings import TradingConfig
+from dizoo.trading.training_bars import TrainingBars, training_bars
 from dizoo.trading.universe import Universe
 
 
@@ -72,6 +73,10 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
     def observe(self) -> np.ndarray:
         return np.column_stack([self.market.features[self.bar], self.positions.astype(np.float32)])
 
+    def training_data(self) -> TrainingBars:
+        """The whole period as a table, for `trader`."""
+        return training_bars(self.market, self.period, self._options)
+
     def hold(self, rows: np.ndarray, positions: Any) -> None:
         """Set the positions of the rows in the mask `rows`, with no trade and no cost."""
         self.positions[rows] = positions
@@ -107,7 +112,7 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
         if self._rules and not (options.may_borrow or self.market.free_loans):
             weights = np.minimum(positions, 1.0)
         is_solvent = equity > RUIN
-        rate = (options.fee + options.slippage) * np.where(weights * equity > held, 1, -1)
+        rate = options.cost_rate * np.where(weights * equity > held, 1, -1)
         equity = np.where(moves, (equity + rate * held) / (1 + rate * weights), equity)
         units = np.where(moves, weights * equity / fill, self._units)
         equity = equity + units * (close - fill)

@@ -46,7 +46,7 @@ def train(env, name, steps, env_keys=None, model=None, resume=False, **keys):
 
 
 def test_these_tests_cover_every_algorithm():
-    assert sorted([*ALL, *OFFLINE, *LANGUAGE, "qmix", "reward_model"]) == POLICY_REGISTRY.query()
+    assert sorted([*ALL, *OFFLINE, *LANGUAGE, "qmix", "reward_model", "trader"]) == POLICY_REGISTRY.query()
 
 
 @pytest.mark.parametrize("name", slow_except(["dqn", "ppo"], ALL))

@@ -19,7 +19,7 @@ from tests.trading.series import BRIEFLY, frame, load, walk
 
 
 def train(data, steps=BRIEFLY, policy="dqn", resume=False, **env):
-    keys = dict(data=data, evaluator_env_num=1, n_evaluator_episode=1, **env)
+    keys = dict(data=data, evaluator_env_num=1, n_evaluator_episode=1, holding_competes=False, refit=False, **env)
     return serial_pipeline(config(TradingEnv, policy, steps, log_level="info", env_keys=keys), resume=resume)
 
 
@@ -30,11 +30,13 @@ def test_the_shipped_config_trains_prints_its_table_and_writes_the_backtest(caps
     assert main(["-c", shipped, "--env-step", "2400", "--exp-name", "run"]) == 0
     output = capsys.readouterr().out
     assert (
-        output.count("close from") == 1 and "buy-and-hold" in output and "luck" in Path("run/report.html").read_text()
+        output.count("close from") == 1
+        and "buy-and-hold" in output
+        and "nothing beat holding" in Path("run/report.html").read_text()
     )
     results = load("run/backtest.json")
     assert list(results) == ["train", "validation", "test"]
-    strategies = ["agent", "cash", "buy_and_hold", "random", "equal_weight", "moving_average"]
+    strategies = ["agent", "learner", "cash", "buy_and_hold", "random", "equal_weight", "moving_average", "linear"]
     assert all(list(own) == strategies for own in results.values())
     assert results["test"]["cash"]["sharpe"] is None and not any(results["test"]["cash"].values())
     assert math.log1p(results["validation"]["agent"]["total_return"]) == pytest.approx(result()["policy"]["score"])
@@ -87,7 +89,7 @@ def test_the_signal_and_the_backtest_trade_and_name_the_policy_that_the_run_chos
         checkpoint = f"ckpt/ckpt_{name}.pth.tar"
         Path("run/result.json").write_text(json.dumps(result() | dict(policy=chosen | dict(checkpoint=checkpoint))))
         assert trading_main(["backtest", "run", "-o", name]) == 0
-        assert f"The agent is ckpt_{name}.pth.tar" in capsys.readouterr().out
+        assert f"The agent is the learner: ckpt_{name}.pth.tar" in capsys.readouterr().out
         assert trading_main(["signal", "run", "--json"]) == 0
         assert (
             json.loads(capsys.readouterr().out)["checkpoint"]

@@ -10,8 +10,8 @@ import pytest
 
 from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main
-from dizoo.trading.backtest import contest, play
-from dizoo.trading.baselines import MovingAverage, simple_strategies
+from dizoo.trading.backtest import Agent, contest, play, play_agent
+from dizoo.trading.baselines import FittedBaselines, MovingAverage, simple_strategies
 from dizoo.trading.ledger import Ledger
 from dizoo.trading.loading import load_market
 from dizoo.trading.settings import TradingConfig
@@ -116,7 +116,8 @@ def test_no_strategy_holds_more_than_its_equity(symbol, positions, keys, lowest)
     section |= dict(market=market, period=(market.first, len(market.time) - 1))
     make, rng = UniverseEnv if symbol == "all" else TradingEnv, np.random.default_rng(1)
     mine = {"mine": lambda obs: 1 * (rng.random(1 if symbol == "all" else 4) < 0.9)}
-    records = contest(make, section, Restless(4, positions, lowest), mine, MovingAverage(5, 0))
+    agent = play_agent(make, section, Agent(Restless(4, positions, lowest), {}))
+    records = {"agent": agent} | contest(make, section, len(agent.trades), mine, FittedBaselines(MovingAverage(5, 0)))
     if "max_leverage" in keys.get("rules", {}):
         del records["agent"]  # which alone may borrow
     exposures = {name: record.weights.sum(1).max() for name, record in records.items() if name != "cash"}
@@ -126,7 +127,7 @@ def test_no_strategy_holds_more_than_its_equity(symbol, positions, keys, lowest)
 def test_the_long_baselines_do_not_borrow_beside_an_agent_that_may():
     data = pd.concat([frame(walk(), symbol="A"), frame(RISING, symbol="B")])
     cfg = TradingConfig(data=data, symbol=["A", "B"], rules=dict(max_leverage=2))
-    records = simple_strategies(load_market(cfg), (60, 499), cfg, 50, MovingAverage(5, 0))
+    records = simple_strategies(load_market(cfg), (60, 499), cfg, 50, FittedBaselines(MovingAverage(5, 0)))
     assert max(record.weights.sum(1).max() for record in records.values()) == pytest.approx(1)
 
 
