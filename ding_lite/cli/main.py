@@ -73,7 +73,7 @@ _EXAMPLES = """examples:
   %(prog)s -c dizoo/trading/config.py
   %(prog)s -e CartPole-v1 -p ppo -s 0 -s 1 --set policy.learn.batch_size=128
   %(prog)s --resume runs/trading --env-step 1e6
-  %(prog)s -m parallel -c dizoo/trading/config.py --set parallel.collectors=2
+  %(prog)s -m parallel -c dizoo/trading/dqn_config.py --set parallel.collectors=2
   %(prog)s -m tune -c my_config.py --trials 30
   %(prog)s -m eval --load-path runs/trading
   %(prog)s -m collect --load-path runs/trading --env-step 1e4 -o demos.npz

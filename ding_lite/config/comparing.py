@@ -23,12 +23,6 @@ def differences(
     ]
 
 
-def newer_options(stored: Mapping[str, Any], now: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of the section `now` that `stored` is too old to have, and that the user's section leaves out."""
-    stored_options = flattened(stored)
-    return {key: value for key, value in flattened(now).items() if key not in stored_options and leaves_out(given, key)}
-
-
 def is_within(key: str, options: Sequence[str]) -> bool:
     """Whether the dotted path `key` is in `options`, or lies under a path that is."""
     return any(f"{key}.".startswith(f"{option}.") for option in options)

@@ -100,7 +100,7 @@ def resolve(
 
     experiment = Experiment(run, policy, task, given, translation, checkpoint, starts_from)
     if checkpoint:
-        check_continues(checkpoint, experiment.resolved(), task, as_a_new_run, translation.env)
+        check_continues(checkpoint, experiment.resolved(), task, as_a_new_run)
     if is_for_training:
         _check_schedule_ends(run, policy)
     return experiment

@@ -105,7 +105,9 @@ def conclude(
 
 def with_the_envs_verdict(result: Result, verdict: str) -> Result:
     """`result` with this verdict in place of its own, in `result.json` too."""
-    _write_result(result.run_dir, {**(result.policy.result or {}), "verdict": verdict}, result.policy)
+    _write_result(
+        result.run_dir, {**(result.policy.result or {}), "verdict": verdict, "judged_by_the_env": True}, result.policy
+    )
     return replace(result, ending=replace(result.ending, verdict=verdict, is_judged_by_the_env=True))
 
 

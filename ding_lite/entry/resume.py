@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ding_lite.config.comparing import differences, is_within, newer_options
+from ding_lite.config.comparing import differences, is_within
 from ding_lite.config.describing import plain, same_description
-from ding_lite.config.nesting import flattened, value_in, with_values
+from ding_lite.config.nesting import flattened, value_in
 from ding_lite.config.schema import option_paths
 from ding_lite.engine.devices import restore_generator
 from ding_lite.entry.session import Session
@@ -146,16 +146,16 @@ def kept_env_options(stored: Mapping[str, Any], given: Mapping[str, Any], task: 
     return {key: stored[key] for key in task.hooks.kept_on_resume if key not in given and stored.get(key) is not None}
 
 
-def check_continues(
-    checkpoint: Checkpoint,
-    config: Mapping[str, Any],
-    task: Task,
-    as_a_new_run: PolicyConfig,
-    given_env: Mapping[str, Any],
-) -> None:
+def with_newer_env_options(stored: Mapping[str, Any], task: Task) -> dict[str, Any]:
+    """A stored config, with the default of each option that the env has gained since."""
+    fields = task.hooks.config_schema.model_fields if task.hooks.config_schema else {}
+    defaults = {name: field.default for name, field in fields.items() if isinstance(field.default, int | float | str)}
+    return {**stored, "env": defaults | stored["env"]}
+
+
+def check_continues(checkpoint: Checkpoint, config: Mapping[str, Any], task: Task, as_a_new_run: PolicyConfig) -> None:
     """Refuse a resolved `config` that differs from the run's, and say what is kept and what has changed."""
-    stored = checkpoint.config | {"policy": stored_policy_config(checkpoint).model_dump()}
-    stored["env"] = with_values(stored["env"], newer_options(stored["env"], plain(config["env"]), given_env))
+    stored = with_newer_env_options(checkpoint.config, task) | {"policy": stored_policy_config(checkpoint).model_dump()}
     free = [*FREE_TO_CHANGE, *(f"env.{key}" for key in task.hooks.free_on_resume)]
     changes = differences(stored, config, free)
     if checkpoint.env.data is not None:

@@ -47,6 +47,8 @@ class EnvHooks:
     """From the config and the trained policy: the name and value of a fixed action to be the run's policy instead."""
     final_runs: Callable[[Section, Any], Any] | None = None
     """From the config and the run's policy: as `further_runs`, but these are trained once `after_run` has ended."""
+    why_last: Callable[[Section], str | None] | None = None
+    """From the section: the reason, if the run's policy must be its last weights whatever the evaluations say."""
     plays_random: bool = True
     """Whether random play is a baseline by default."""
 
@@ -74,6 +76,7 @@ def hooks_of(constructor: Any) -> EnvHooks:
         kept_on_resume=getattr(constructor, "_kept_on_resume", ()),
         fixed_action=_class_method(constructor, "_fixed_action"),
         final_runs=_class_method(constructor, "_final_runs"),
+        why_last=_class_method(constructor, "_why_last"),
         plays_random=getattr(constructor, "_plays_random", True),
     )
 

@@ -63,7 +63,7 @@ class TrainedPolicy:
         """The algorithm and checkpoint in words. It names no folder, since it goes into files for others."""
         source = f" in {self.checkpoint.name}" if self.checkpoint else ""
         if self.fixed_action:
-            return f"fixed action {self.fixed_action}{source}, which {self._policy.cfg.type} did not beat"
+            return f"fixed action {self.fixed_action}{source}, which the learner did not beat"
         return f"{self._policy.cfg.type} policy{source}, after {self.train_iter:,} gradient steps"
 
     @property

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.comparing import differences, newer_options
+from ding_lite.config.comparing import differences
 from ding_lite.config.nesting import with_values
 from ding_lite.entry.many import InThisProcess, Variant, run_many
 from ding_lite.entry.pipelines import run_variant
 from ding_lite.entry.resolve import resolve
+from ding_lite.entry.resume import with_newer_env_options
 from ding_lite.entry.train import TrainOptions
 from ding_lite.experiment.migration import migrated_config
 from ding_lite.experiment.progress import duration
@@ -110,9 +111,9 @@ def _holds_a_run_of(folder: Path, config: dict[str, Any]) -> bool:
         stored = migrated_config(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
         return False
-    resolved = resolve(config, is_for_training=False).resolved()
-    newer = [f"env.{key}" for key in newer_options(stored.get("env", {}), resolved["env"], config["env"])]
-    return not differences(stored, resolved, (*FREE_TO_CHANGE, *newer, "versions"))
+    experiment = resolve(config, is_for_training=False)
+    stored = with_newer_env_options({"env": {}} | stored, experiment.task)
+    return not differences(stored, experiment.resolved(), (*FREE_TO_CHANGE, "versions"))
 
 
 def _unused_earlier_folder(study_folder: Path) -> Path:

@@ -5,11 +5,11 @@ from hashlib import file_digest
 from pathlib import Path
 from typing import Any
 
-from ding_lite.config.comparing import differences, leaves_out, newer_options
+from ding_lite.config.comparing import differences, leaves_out
 from ding_lite.config.describing import plain
 from ding_lite.config.nesting import flattened, value_in, with_values
 from ding_lite.entry.resolve import Experiment
-from ding_lite.entry.resume import kept_env_options
+from ding_lite.entry.resume import kept_env_options, with_newer_env_options
 from ding_lite.tuning.plan import StudyPlan
 from ding_lite.tuning.records import Values
 from ding_lite.tuning.space import space_in_words
@@ -55,12 +55,14 @@ def kept_options(stored: Mapping[str, Any], experiment: Experiment) -> Values:
 
 def check_same_study(stored: Mapping[str, Any], now: Mapping[str, Any], experiment: Experiment, folder: Path) -> None:
     """Refuse an identity that differs from the stored one. An option newer than the study may have its default."""
-    newer = {
-        f"{section}.{key}": value
-        for section, given in dict(env=experiment.translation.env, policy=experiment.translation.policy).items()
-        for key, value in newer_options(stored[section], now[section], given).items()
+    stored_options = flattened(stored["policy"])
+    newer_options = {
+        f"policy.{key}": value
+        for key, value in flattened(now["policy"]).items()
+        if key not in stored_options and leaves_out(experiment.translation.policy, key)
     }
-    changes = differences(with_values(stored, newer), now, FREE_TO_CHANGE, "study")
+    stored = with_values(with_newer_env_options(stored, experiment.task), newer_options)
+    changes = differences(stored, now, FREE_TO_CHANGE, "study")
     if changes:
         advice = "Put them back, or start a new study."
         raise CheckpointError("\n".join([f"The config no longer fits the study in {folder}:", *changes, advice]))

@@ -60,16 +60,18 @@ class EnvTask(Task):
         training = evaluation = EnvSection.from_config(config.env, config.env_setting, config.adapt_env)
         if config.evaluation.env:
             evaluation = training.held_out(config.env, config.evaluation.env)
-        usual_baselines = {} if training.source.hooks.plays_random else {RANDOM: None}
+        hooks = training.source.hooks
+        usual_baselines = {} if hooks.plays_random else {RANDOM: None}
+        why_last = hooks.why_last(training.resolved()) if hooks.why_last else None
         return cls(
             name=training.name,
             section=training.resolved(),
-            ranking=Ranking().by(config.evaluation.best_by),
+            ranking=replace(Ranking().by(config.evaluation.best_by), why_last=why_last),
             stop_value=evaluation.cfg.stop_value,
             env_num=training.cfg.collector_env_num,
             lends_envs=evaluation.lends_envs,
             built_in_env=training.built_in,
-            hooks=training.source.hooks,
+            hooks=hooks,
             training_envs=training,
             evaluation_envs=evaluation,
             baselines=rules_of(usual_baselines | config.evaluation.baselines),

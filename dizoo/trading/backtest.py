@@ -34,6 +34,7 @@ class Player(Protocol):
 class Agent(NamedTuple):
     player: Player
     keys: Mapping[str, Any]  # to lay over the `env` section that it plays in
+    keeps_its_first_shares: bool = False  # in a universe, whatever lists or delists later
 
 
 def play_agent(make: Callable[..., Any], section: Mapping[str, Any], agent: Agent) -> Record:
@@ -45,7 +46,7 @@ def play_agent(make: Callable[..., Any], section: Mapping[str, Any], agent: Agen
     env = env_for(make, section)
     agent.player.reset()
     if isinstance(env.market, Universe):
-        return _play_universe(env, TradingConfig.within(section), agent.player.predict)
+        return _play_universe(env, TradingConfig.within(section), agent.player.predict, agent.keeps_its_first_shares)
     return _play_steps(env, lambda obs: env.step(agent.player.predict(obs)))
 
 
@@ -108,7 +109,9 @@ def _play_baseline(env: Env, cfg: TradingConfig, baseline: Callable[[np.ndarray]
     return play(env, lambda obs: env.positions_for(baseline(obs)))
 
 
-def _play_universe(env: Env, cfg: TradingConfig, choose: Callable[[np.ndarray], Any]) -> Record:
+def _play_universe(
+    env: Env, cfg: TradingConfig, choose: Callable[[np.ndarray], Any], keeps_its_first_shares: bool = False
+) -> Record:
     """Backtest `choose`, which maps a universe's observations to actions, and return the portfolio's record.
 
     Each symbol is played in a separate account, as in training. One account then follows all their positions.
@@ -125,6 +128,8 @@ def _play_universe(env: Env, cfg: TradingConfig, choose: Callable[[np.ndarray], 
         playing &= ~(ruined | out_of_data)
     bars = slice(*env.period)
     sizes = full_weights(market, bars, cfg)
+    if keeps_its_first_shares:
+        sizes = np.broadcast_to(sizes[0], sizes.shape)
     return follow(market, env.period, cfg, ordered[market.row[bars]] * sizes, sizes, Sizing.of(cfg, market.unit))
 
 

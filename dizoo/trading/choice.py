@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from dizoo.trading.account import Record
 from dizoo.trading.backtest import Agent, env_for, play_agent
 from dizoo.trading.loading import load_market
 from dizoo.trading.settings import TradingConfig, backtest_section
@@ -55,22 +56,26 @@ def fixed_action(env_class: type, cfg: Mapping[str, Any], learner: "TrainedPolic
     if not options.holding_competes or options.all_bars:
         return None
     section |= {"market": load_market(options), "period": "validation"}
-    names = competitors(env_for(env_class, section), options)
-    if not names:
+    records = simple_records(env_class, section)
+    if not records:
         return None
 
-    def score(agent: Agent) -> float:
-        equity = play_agent(env_class, section, agent).equity
-        return float(options.reward_for(np.diff(np.log(equity))).sum())
+    def score(record: Record) -> float:
+        return float(options.reward_for(np.diff(np.log(record.equity))).sum())
 
-    scores = {name: score(_simple_agent(name, section)) for name in names}
-    best = max(scores, key=scores.__getitem__)
-    if score(Agent(learner, {})) > scores[best] + _ROUNDING:
+    best = max(records, key=lambda name: score(records[name]))
+    if score(play_agent(env_class, section, Agent(learner, {}))) > score(records[best]) + _ROUNDING:
         return None
     return best, _action_for(_POSITIONS[best], options)
 
 
-def competitors(env: Any, options: TradingConfig) -> list[str]:
+def simple_records(env_class: type, section: Mapping[str, Any]) -> dict[str, Record]:
+    """How each simple strategy that can be the agent does in the `section`'s period."""
+    names = _competitors(env_for(env_class, section), TradingConfig.within(section))
+    return {name: play_agent(env_class, section, _simple_agent(name, section)) for name in names}
+
+
+def _competitors(env: Any, options: TradingConfig) -> list[str]:
     """The simple strategies that can be played in this env, the simplest first."""
     if isinstance(env.market, Universe):
         return list(_POSITIONS)
@@ -86,9 +91,12 @@ def competitors(env: Any, options: TradingConfig) -> list[str]:
 def _simple_agent(name: str, section: Mapping[str, Any]) -> Agent:
     market = section["market"]
     assets = None if isinstance(market, Universe) else len(market.names)
-    keys = {"positions": _KINDS[name]} if name in _KINDS and assets != 1 else {}
+    keys: dict[str, Any] = {"positions": _KINDS[name]} if name in _KINDS and assets != 1 else {}
+    rules = TradingConfig.within(section).rules
+    if rules and rules.stop_loss:  # holding never asks for another side, so its first stop would be for ever
+        keys["rules"] = dict(rules) | {"re_entry": True}
     action = _action_for(_POSITIONS[name], TradingConfig.within({**section, **keys}))
-    return Agent(_SameAction(action, assets), keys)
+    return Agent(_SameAction(action, assets), keys, keeps_its_first_shares=name == "buy_and_hold")
 
 
 def _action_for(position: int, options: TradingConfig) -> float:

@@ -89,7 +89,7 @@ def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, chec
             raise ConfigError(f"The column {name!r} all but gives the next {bars_ahead}-bar return, so it looks ahead.")
         if len(bars) - known[-1] > max(_STALE_BARS, _STALE_GAPS * np.median(np.diff(known, prepend=0))):
             since = bars["time"].iloc[known[-1]]
-            stale.append(f"The feature {name!r} has had no value since {since:%Y-%m-%d}, so that one is still used.")
+            stale.append(f"The feature {name!r} has had no value since {since:%Y-%m-%d}, so its last is used.")
     return UsersFeatures(frame.ffill().to_numpy(np.float32), stale, start_dependent)
 
 

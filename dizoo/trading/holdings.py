@@ -102,7 +102,8 @@ class _Symbols:
         names = {_CASH: _CASH} | {spelling.casefold(): name for spelling, name in self._spellings.items()}
         if guesses := difflib.get_close_matches(cell.casefold(), names, n=1):
             return f"Did you mean {names[guesses[0]]}?"
-        return f"It trades {listed(self._names)}. Leave other holdings out, of the equity too."
+        traded = f"It trades {listed(self._names)}."
+        return f"{traded} If that is your cash, name the row cash. Leave other holdings out, of the equity too."
 
 
 def _folded(symbol: str) -> str:

@@ -9,9 +9,8 @@ from ding_lite.config import ConfigError
 from ding_lite.utils import inform
 from dizoo.trading.loading import load_market
 from dizoo.trading.market import Market, periods_of
-from dizoo.trading.settings import REFIT, TradingConfig
+from dizoo.trading.settings import HIGHEST_USUAL_FEE, REFIT, TradingConfig
 
-_USUAL_FEES = 0.02
 _PERIOD_KEYS = ("data", "validation_start", "test_start", "test_symbols", "folds", "fold", "all_bars")
 _PRICE_KEYS = ("symbol", "columns", "dayfirst", "decimal", "sheet", "splits", "real_moves", "encoding")
 _AGENT_KEYS = (  # they change what the agent sees or orders, and not what an order earns
@@ -34,7 +33,7 @@ class TradingHooks:
         fee = options.fee_rate
         if options.fee is None and options.data is not None:
             inform(f"No env.fee is given, so a cautious {fee:.1%} of every trade is assumed. Give your own.")
-        if fee > _USUAL_FEES:
+        if fee > HIGHEST_USUAL_FEE:
             warnings.warn(
                 f"env.fee={fee} takes {fee:.0%} of every trade. For {fee}%, give {fee / 100:g}.", stacklevel=2
             )
@@ -76,6 +75,12 @@ class TradingHooks:
         from dizoo.trading.choice import fixed_action
 
         return fixed_action(cls, cfg, learner)
+
+    @classmethod
+    def _why_last(cls, cfg: Any) -> str | None:
+        return (
+            "since it has learnt from every bar that could judge them" if TradingConfig.within(cfg).all_bars else None
+        )
 
     @classmethod
     def _final_runs(cls, cfg: Any, policy: Any) -> dict[str, dict[str, Any]]:

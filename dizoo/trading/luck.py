@@ -8,9 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from dizoo.trading.figures import Figures, returns_of
-from dizoo.trading.settings import TradingConfig
+from dizoo.trading.settings import HIGHEST_USUAL_FEE, TradingConfig
 
-_HIGHEST_USUAL_FEE = 0.02
 _RESAMPLES = 2000
 _CHUNKS = 20  # of resamples that are drawn together, which bounds the memory
 
@@ -42,6 +41,7 @@ class BacktestVerdict:
     folds_sentence: str = ""
     # In a walk-forward the rest are the last fold's.
     chosen: str = "learner"  # what the agent is: that, "cash", "buy_and_hold" or "equal_weight"
+    validation: dict[str, float] = field(default_factory=dict)  # the return there of each that might be chosen
     learnt_until: str | None = None  # the last bar of the validation period
     refit: bool = False  # whether `signal` uses a refit
     moving_average: list[int] | None = None  # the baseline's bars and its position below the mean
@@ -55,8 +55,8 @@ class BacktestVerdict:
         fee = f"{'an assumed' if cfg.fee is None else 'a'} fee of {_per_cent(cfg.fee_rate)}"
         sentence = f"It returned {gross:+.1%} before costs, and {self.total_return:+.1%} after them, at {fee}."
         if not agent["trades"]:
-            sentence = f"The other strategies paid {fee}."
-        elif break_even is not None and break_even > _HIGHEST_USUAL_FEE:
+            sentence = f"All figures are at {fee}."
+        elif break_even is not None and break_even > HIGHEST_USUAL_FEE:
             sentence += " No usual fee would take that gain away."
         elif break_even is not None:
             sentence += f" The gain is gone at a fee of {_per_cent(break_even)}."
@@ -120,9 +120,9 @@ def judge(
         conclusion = "that gap is more than bad luck"
     else:
         conclusion = "the difference cannot be told from luck"
-    sentence = f"The agent {_outcome_in_words(gain, held_gain)} buy-and-hold ({held_gain:+.1%}); {conclusion}."
+    sentence = f"The agent {_gain_in_words(gain)}, where buy-and-hold {_gain_in_words(held_gain)}; {conclusion}."
     if is_the_same(agent, buy_and_hold):
-        sentence = f"The agent {_outcome_in_words(gain, gain)} buy-and-hold."
+        sentence = f"The agent {_gain_in_words(gain)}, as buy-and-hold did."
         return BacktestVerdict(gain, held_gain, 0.0, 0.0, 0.0, False, sentence, unseen, tries, leads=leads)
     verdict = BacktestVerdict(gain, held_gain, excess, low, high, edge, sentence, unseen, tries, leads=leads)
     return _with_sharpe_lead(verdict, returns_of(agent), returns_of(buy_and_hold), bars_per_year, beats_cash)
@@ -133,16 +133,10 @@ def is_the_same(curve: np.ndarray, other: np.ndarray) -> bool:
     return bool(np.allclose(curve, other, rtol=1e-9, atol=0))
 
 
-def _outcome_in_words(gain: float, held_gain: float) -> str:
-    if gain > 0:
-        money = f"made {gain:.1%}"
-    elif gain < 0:
-        money = f"lost {-gain:.1%}"
-    else:
-        money = "made nothing"
-    if gain == held_gain:
-        return f"{money} and matched"
-    return f"{money} and beat" if gain > held_gain else f"{money} and lost to"
+def _gain_in_words(gain: float) -> str:
+    if gain == 0:
+        return "made nothing"
+    return f"made {gain:.1%}" if gain > 0 else f"lost {-gain:.1%}"
 
 
 def _lead(agent: np.ndarray, other: np.ndarray, tries: int) -> list[float]:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ding_lite.config import ConfigError
-from dizoo.trading.features import trailing_volatility
+from dizoo.trading.features import HORIZONS, trailing_volatility
 from dizoo.trading.settings import TradingConfig
 
 LEAST_BARS = 20  # in a period
@@ -125,6 +125,13 @@ def periods_of(market: Market, cfg: TradingConfig) -> dict[str, Period]:
         "test": (bars - 1 - test) // cfg.folds,
     }
     short = [f"{name} {max(size, 0):,}" for name, size in sizes.items() if size < LEAST_BARS]
+    if short and market.first > max(cfg.window, *HORIZONS):
+        raise ConfigError(
+            f"A column, series or feature of yours has no value before {market.label(min(market.first, bars - 1))}, "
+            f"so the first {market.first:,} of the {bars:,} bars cannot be used. Each period needs {LEAST_BARS}, but "
+            f"these have too few: {', '.join(short)}. Leave that feature out, or give later dates as "
+            "env.validation_start and env.test_start."
+        )
     if short:
         raise ConfigError(
             f"env.data has {bars:,} bars, from {market.label(0)} to {market.label(-1)}, and the features "

@@ -16,7 +16,15 @@ from dizoo.trading.choice import LEARNER
 from dizoo.trading.figures import Figures, break_even_fee, figures
 from dizoo.trading.files import Split
 from dizoo.trading.luck import BacktestVerdict, judge
-from dizoo.trading.sections import equity_chart, excess_in_words, label_of, shown, span_in_words, strategies_table
+from dizoo.trading.sections import (
+    LEADS_NOTE,
+    equity_chart,
+    excess_in_words,
+    label_of,
+    shown,
+    span_in_words,
+    strategies_table,
+)
 from dizoo.trading.seen import stored_test_period
 from dizoo.trading.settings import TradingConfig
 
@@ -42,9 +50,10 @@ def joined_folds(
     won = sum(verdict.chosen == LEARNER for verdict in verdicts)
     whole = replace(
         whole.with_costs(joined["agent"], cfg),
-        sentence=f"Over {cfg.folds} folds, end to end: {whole.sentence}",
-        folds_sentence=f"The learner was the agent in {won} of the {cfg.folds} folds. In the last: {last_choice}",
+        sentence=f"The {cfg.folds} folds are joined end to end. {whole.sentence}",
+        folds_sentence=f"The learner won {won} of the {cfg.folds} folds. The signal is the last fold's.\n{last_choice}",
         chosen=last.chosen,
+        validation=last.validation,
         learnt_until=last.learnt_until,
         refit=last.refit,
         moving_average=last.moving_average,
@@ -60,9 +69,9 @@ def joined_folds(
     equity_chart(chart.subplots(), time, {name: curves[name] for name in names})
     title = span_in_words(test.market, time, "in all the folds' test periods")
     by_fold = {f"fold {number}": verdict for number, verdict in enumerate(verdicts, 1)}
-    note = "The verdict is on the folds joined. One fold alone is weaker evidence."
+    note = "The verdict is on the folds joined. Each starts in cash, so holding buys once in each."
     return whole, [
-        ReportSection(title, table=strategies_table(joined, whole, names), figure=chart),
+        ReportSection(title, LEADS_NOTE, strategies_table(joined, whole, names), chart),
         ReportSection("Walking forward", note, _table(by_fold)),
     ]
 
@@ -104,7 +113,7 @@ def _verdict_in(folder: Path) -> BacktestVerdict:
 
 
 def _table(verdicts: Mapping[str, BacktestVerdict]) -> list[list[str]]:
-    table = [["", "agent", "buy-and-hold", "excess", "edge", "chosen"]]
+    table = [["", "agent", "buy-and-hold", "excess", "edge", "chosen", "learner on validation"]]
     for name, verdict in verdicts.items():
         table.append(
             [
@@ -114,6 +123,7 @@ def _table(verdicts: Mapping[str, BacktestVerdict]) -> list[list[str]]:
                 excess_in_words(verdict),
                 "yes" if verdict.edge else "no",
                 label_of(verdict.chosen),
+                f"{verdict.validation[LEARNER]:+.1%}",
             ]
         )
     return table

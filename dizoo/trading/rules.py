@@ -70,12 +70,15 @@ class Rules:
     def _after_stops(self, wanted: np.ndarray, side: np.ndarray, at: tuple[Any, Any], limit: float) -> np.ndarray:
         """`wanted`, with 0 for each line whose stop-loss was hit by a loss of at least the fraction `limit`.
 
-        A side that was stopped out stays shut until the agent has asked for something else.
+        A side that was stopped out stays shut until the agent has asked for something else, or under `re_entry` until
+        the price is back where it was entered.
         """
-        self._entry = np.where(side != self._side, self._market.fill[at], self._entry)
+        self._entry = np.where((side != self._side) & (side != 0), self._market.fill[at], self._entry)
         self._side = side
         stopped = np.where(side * (self._market.close[at] / self._entry - 1) <= -limit, side, self._stopped)
         self._stopped = np.where(np.sign(wanted) == stopped, stopped, 0.0)
+        if self._cfg.re_entry:
+            self._stopped[stopped * (self._market.close[at] - self._entry) >= 0] = 0.0
         return np.where(self._stopped != 0, 0.0, wanted)
 
     def _by_the_user(self, position: float, bar: Bar) -> float:

@@ -144,9 +144,10 @@ def _stored_backtest(run: Path) -> _StoredBacktest:
         fit = verdict["linear"]
         linear = Linear(list(map(float, fit["slopes"])), float(fit["drift"]), float(fit["band"]))
     fitted = FittedBaselines(average, linear)
+    is_judged = bool(result and verdict and result.get("judged_by_the_env"))
+    if result and result.get("policy") and not (is_judged or _saved_section(run)["all_bars"]):
+        raise ConfigError(f"{run} has no verdict on its present policy. Resume the run, which writes it.")
     if result is None or not verdict:
-        if result and result.get("policy") and not _saved_section(run)["all_bars"]:
-            raise ConfigError(f"{run} has no readable verdict.json. Resume the run, which writes it.")
         return _StoredBacktest(run, free_loans=False, fitted=fitted, verdict=None)
     if "checkpoint" not in verdict and "policy" not in result:
         joined = (_json_object(run / "folds.json") or {}).get("verdict")

@@ -17,8 +17,9 @@ from dizoo.trading.figures import Figures, drawdown, returns_by
 from dizoo.trading.files import Split
 from dizoo.trading.luck import BacktestVerdict, is_the_same
 from dizoo.trading.market import Market
-from dizoo.trading.settings import TradingConfig
+from dizoo.trading.settings import HIGHEST_USUAL_FEE, TradingConfig
 
+LEADS_NOTE = "Only gross is before costs. A lead is the agent's final equity over the other's, less 1."
 _LABELS = {"buy_and_hold": "buy-and-hold", "equal_weight": "equal weight", "moving_average": "moving average"}
 _COLOURS = dict(agent="C0", cash="0.55", buy_and_hold="C1", random="C2", equal_weight="C5", moving_average="C4")
 _COLOURS |= dict(learner="C9", linear="C3")
@@ -81,7 +82,7 @@ def backtest_table(
             "env.rules.max_leverage limits that.",
         ]
     table = strategies_table(figures, verdict, _shown_in(split))
-    return ReportSection(title, "\n".join(filter(None, notes)), table, _chart(split))
+    return ReportSection(title, "\n".join(filter(None, [LEADS_NOTE, *notes])), table, _chart(split))
 
 
 def strategies_table(figures: Mapping[str, Figures], verdict: BacktestVerdict, names: Sequence[str]) -> list[list[str]]:
@@ -129,6 +130,8 @@ def tear_sheet(splits: Mapping[str, Split], is_one_fold: bool) -> list[ReportSec
 
 
 def excess_in_words(verdict: BacktestVerdict) -> str:
+    if verdict.low == verdict.high:
+        return f"{verdict.excess_return:+.1%}"
     return f"{verdict.excess_return:+.1%} (95% interval {verdict.low:+.1%} to {verdict.high:+.1%})"
 
 
@@ -171,16 +174,22 @@ def _against_the_rules(verdict: BacktestVerdict, assets: int) -> str:
         else:
             outcome = "cannot be told from"
         names_by_outcome[outcome].append(label_of(name))
-    clauses = [f"{outcome} {' and '.join(names)}" for outcome, names in names_by_outcome.items() if names]
+    clauses = [f"{outcome} {_in_a_list(names)}" for outcome, names in names_by_outcome.items() if names]
     if not (clauses and verdict.unseen):
         return ""
     return f"Of the simple rules, it {', and '.join(clauses)}."
+
+
+def _in_a_list(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
 def _cell(key: str, figures: Figures) -> str:
     value = figures[key]
     if value is None:
         return "n/a"
+    if key == "break_even_fee" and value > HIGHEST_USUAL_FEE:
+        return f"over {HIGHEST_USUAL_FEE:.0%}"
     return format(value, _FIGURES[key][1] if abs(value) < 1e9 else ".2g")
 
 

@@ -36,8 +36,7 @@ class OutsideSeries:
         if not (has_clock or bars_are_daily):  # a day's figure is not known in its morning
             known += pd.Timedelta(days=1)
             when = "the end of its day"
-        if delay:
-            when = f"{cfg.delay} after {when}"
+        when = f"{cfg.delay} after {when}" if delay else f"at {when}"
         self.frame = frame.assign(time=known.dt.as_unit("us")).sort_values("time", kind="stable")
         self.summary = f"Outside series from {source}: {', '.join(self.names)}, each taken as known {when}."
 

@@ -13,6 +13,7 @@ from ding_lite.config import Schema
 
 REFIT = "refit"
 """The subfolder of the run that is trained on all the bars."""
+HIGHEST_USUAL_FEE = 0.02
 _SHIPPED_RATES_FEE = 0.0001  # about half the spread of a major currency pair
 _CAUTIOUS_FEE = 0.001  # what a large crypto exchange takes, and more than most liquid stocks cost
 _SYMBOL_AND_TIME = re.compile(r"(?:(.+) )?(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?)")
@@ -45,6 +46,8 @@ def _dated(key: object) -> str:
 class RulesConfig(Schema):
     stop_loss: float | None = Field(default=None, gt=0, lt=1)
     """Go flat once a close is this fraction worse than the price of entry, until the agent asks for another side."""
+    re_entry: bool | None = None
+    """With `True`, a stop-loss also lifts once a close is back at the price of entry. It always does for holding."""
     max_leverage: float | None = Field(default=None, gt=0, le=10)
     """The limit on gross exposure, as a multiple of the equity. It is checked at each close. Only a limit above 1 lets
     the agent borrow cash."""

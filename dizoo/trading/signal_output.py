@@ -47,7 +47,9 @@ def signal_in_words(run: SavedRun, signals: Sequence[Signal], equity: float | No
 
 
 def _verdict_of(run: SavedRun) -> str | None:
-    return str(run.verdict.get("sentence")) if run.verdict else None
+    if run.verdict is None:
+        return None
+    return f"{run.verdict.get('sentence')} {run.verdict.get('folds_sentence', '')}".strip()
 
 
 def _is_a_refit(run: SavedRun) -> bool:
@@ -59,6 +61,8 @@ def _basis(run: SavedRun) -> str:
     lines = [f"The run's verdict: {_verdict_of(run) or 'none, since it has not been tested.'}"]
     if _is_a_refit(run):
         lines.append(f"This signal is from the refit on all the run's bars. It has learnt up to {run.learnt_until}.")
+    elif run.learnt_until and run.policy.fixed_action:
+        lines.append(f"That choice was made on the bars up to {run.learnt_until}.")
     elif run.learnt_until:
         lines.append(f"This signal is from an agent that has learnt from no bar after {run.learnt_until}.")
     return "\n".join(lines)
@@ -98,8 +102,10 @@ def _line(signal: Signal, equity: float | None) -> str:
         side = "short"
     else:
         side = "flat"
-    change = "unchanged" if signal.position == signal.previous_position else f"from {signal.previous_position:.3g}"
-    line = f"{signal.symbol}: {side}, position {signal.position:.3g} ({change})"
+    line = f"{signal.symbol}: {side}, position {signal.position:.3g}"
+    if signal.held is None:  # or the order says what changes
+        is_kept = signal.position == signal.previous_position
+        line += " (unchanged)" if is_kept else f" (from {signal.previous_position:.3g})"
     if signal.position:
         line += f", {signal.share_of_equity:.1%} of the equity"
     if signal.held is not None:

@@ -13,7 +13,7 @@ from dizoo.trading.market import Period, listed
 from dizoo.trading.orders import Holding, side_of, whole_orders
 from dizoo.trading.rules import Sizing
 from dizoo.trading.saved_run import SavedRun
-from dizoo.trading.seen import seen_bars
+from dizoo.trading.seen import seen_bars, seen_by
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
 
@@ -290,11 +290,13 @@ def warnings_for(run: SavedRun, is_holding_given: bool) -> list[str]:
     """Reasons not to act on the signal as it stands."""
     market, cfg = run.market, run.options
     warnings = [*market.stale, *run.doubts()]
-    if cfg.has_stop_loss and (is_holding_given or _start_of_the_backtest(run) is None):
+    if seen_by(run.path, market).overlap:
+        warnings.append("These are not the prices that the run was tested on, so its verdict says nothing of them.")
+    may_be_stopped = cfg.has_stop_loss and run.policy.fixed_action != "cash"
+    if may_be_stopped and (is_holding_given or _start_of_the_backtest(run) is None):
         warnings.append(
-            "The stop-loss counts from the entries of a replay of these bars, which may not be yours. The replay is "
-            "the backtest's if the file reaches back to the validation period and neither --position nor "
-            "--holdings is given."
+            "The stop-loss counts from the agent's own entries in these bars, which may not be yours. Check it against "
+            "the prices that you paid."
         )
     age = np.datetime64("now") - market.time[-1]
     day = np.timedelta64(1, "D")

@@ -1,5 +1,6 @@
 """Backtests a finished trading run, writes its files, and gives its verdict."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -7,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from ding_lite.experiment import ReportSection
 from ding_lite.utils import write_json
+from dizoo.trading.account import Record
 from dizoo.trading.backtest import Agent, checkpoint_name, contest, env_for, play_agent
 from dizoo.trading.baselines import FittedBaselines
-from dizoo.trading.choice import LEARNER, agent_of, chosen_in, competitors
+from dizoo.trading.choice import LEARNER, agent_of, chosen_in, simple_records
 from dizoo.trading.files import Split, write_backtest
 from dizoo.trading.loading import load_market
 from dizoo.trading.luck import BacktestVerdict, judge
@@ -31,8 +33,11 @@ def checkpoint_of(policy: "TrainedPolicy") -> str:
 def agent_in_words(policy: "TrainedPolicy", cfg: TradingConfig) -> str:
     if policy.fixed_action is None:
         return f"The agent is the learner: {checkpoint_name(policy)}, after {policy.train_iter:,} gradient steps."
-    is_limited = policy.fixed_action != "cash" and (cfg.rules or cfg.max_weight)
-    return f"The agent is {label_of(policy.fixed_action)}{', within your rules' if is_limited else ''}."
+    name = label_of(policy.fixed_action)
+    if policy.fixed_action == "cash" or not (cfg.rules or cfg.max_weight):
+        return f"The agent is {name}."
+    after_a_stop = " After a stop, it buys again when the price is back at its entry." if cfg.has_stop_loss else ""
+    return f"The agent is {name}, within your rules.{after_a_stop}"
 
 
 def needs_a_refit(cfg: TradingConfig, policy: "TrainedPolicy") -> bool:
@@ -89,12 +94,13 @@ def conclude(env_class: type, cfg: Mapping[str, Any], policy: "TrainedPolicy", r
     write_history(run_dir, trained_on, periods["validation"][1], test)
     write_backtest(run_dir, splits)
     seen = seen_by(run_dir, market)
-    has_competed = bool(options.holding_competes and competitors(env_for(env_class, sections["validation"]), options))
-    choice = _choice_in_words(policy, options, splits["validation"], has_competed)
+    contestants = {LEARNER: splits["validation"].records[LEARNER]} | simple_records(env_class, sections["validation"])
+    choice = _choice_in_words(policy, options, contestants)
     verdict = verdict_on(test, policy, options, seen.is_new_from(test.period[0]), fitted)
     verdict = replace(
         verdict,
-        sentence=f"{choice} {verdict.sentence}",
+        sentence=f"{choice}\n{verdict.sentence}",
+        validation={name: float(record.equity[-1] - 1) for name, record in contestants.items()},
         learnt_until=market.label(periods["validation"][1]),
         refit=needs_a_refit(options, policy),
     )
@@ -107,6 +113,7 @@ def conclude(env_class: type, cfg: Mapping[str, Any], policy: "TrainedPolicy", r
         verdict, tables = joined_folds(run_dir, test, verdict, options, choice)
     else:
         tables = [backtest_table(test, verdict, span_in_words(test.market, test.time, where), notes, options)]
+    _outdate_any_refit(run_dir, is_trained_on=verdict.refit)
     write_json(run_dir / "verdict.json", asdict(verdict))
     if options.seeds > 1:
         tables.append(seeds_section(run_dir, cfg["seed"], options.seeds))
@@ -117,13 +124,30 @@ def conclude(env_class: type, cfg: Mapping[str, Any], policy: "TrainedPolicy", r
     return [headline, *tables, *tear_sheet(splits, is_one_fold=options.folds > 1)]
 
 
-def _choice_in_words(policy: "TrainedPolicy", cfg: TradingConfig, validation: Split, has_competed: bool) -> str:
+def _outdate_any_refit(run_dir: Path, is_trained_on: bool) -> None:
+    """A refit from an earlier end of this run counts as unfinished until it is trained on, or else is set aside."""
+    refit = run_dir / REFIT
+    if is_trained_on:
+        (refit / "result.json").unlink(missing_ok=True)
+    elif refit.exists():
+        names = (run_dir / f"earlier_{REFIT}_{number}" for number in itertools.count(1))
+        refit.rename(next(name for name in names if not name.exists()))
+
+
+def _choice_in_words(policy: "TrainedPolicy", cfg: TradingConfig, contestants: Mapping[str, Record]) -> str:
+    """Why the agent is what it is, from each contestant's record on the validation period."""
     agent = agent_in_words(policy, cfg)
-    if not has_competed:
-        return f"{agent} It did not have to beat holding on the validation period."
+    if list(contestants) == [LEARNER]:
+        return f"{agent} It did not have to beat holding, since the env has actions of its own."
+    returns = [
+        f"{label_of(name)} {record.equity[-1] - 1:+.1%}" for name, record in contestants.items() if record.trades
+    ]
+    if not contestants[LEARNER].trades:
+        returns.insert(0, "the learner found nothing to trade")
+    figures = "; ".join(returns) + (", within your rules" if cfg.rules or cfg.max_weight else "")
+    if not cfg.holding_competes:
+        return f"Holding was not allowed to win the validation period ({figures}). {agent}"
     if policy.fixed_action is None:
-        return f"The learner was ahead of cash and of holding on the validation period. {agent}"
-    learner = validation.records[LEARNER]
-    what = "holding cash" if policy.fixed_action == "cash" else "holding"
-    how = f"returned {learner.equity[-1] - 1:+.1%}" if learner.trades else "found nothing to trade"
-    return f"On the validation period nothing beat {what}: the learner {how}. {agent}"
+        return f"The learner won the validation period ({figures}). {agent}"
+    holding = "holding cash" if policy.fixed_action == "cash" else "holding"
+    return f"On the validation period nothing beat {holding} ({figures}). {agent}"

@@ -192,7 +192,7 @@ def test_a_stopped_run_leaves_nothing_running_and_resumes(number):
 @slow
 def test_the_trading_config_runs_in_parallel():
     flags = ["--env-step", "2400", "--exp-name", "run", "--set", "parallel.collectors=2"]
-    assert main(["-m", "parallel", "-c", str(ROOT / "dizoo/trading/config.py"), *flags]) == 0
+    assert main(["-m", "parallel", "-c", str(ROOT / "dizoo/trading/dqn_config.py"), *flags]) == 0
     assert Path("run/backtest.json").exists()
 
 

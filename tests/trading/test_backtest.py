@@ -146,7 +146,7 @@ def test_the_sentence_tells_an_edge_from_luck_from_a_loss():
     market, steady = walk(), np.exp(np.arange(500) * 0.001)
     assert judge(market * steady**3, market).edge
     assert "cannot be told from luck" in judge(walk(seed=1), market).sentence
-    assert "lost to buy-and-hold" in (sentence := judge(market / steady, market).sentence) and "bad luck" in sentence
+    assert "more than bad luck" in (sentence := judge(market / steady, market).sentence) and "bad luck" in sentence
     assert (
         "not clearly beat cash" in (verdict := judge(np.append(1, np.full(499, 1.0001)), 1 / steady)).sentence
         and not verdict.edge

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 from ding_lite import load_policy, serial_pipeline
+from ding_lite.config import ConfigError
 from ding_lite.entry import eval
 from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main
@@ -86,6 +88,16 @@ def test_holding_keeps_to_the_users_rules(capsys):
     assert signal(capsys)["symbols"]["p"]["share_of_equity"] == pytest.approx(0.3, abs=0.02)
 
 
+def test_holding_buys_again_once_the_price_is_back_from_a_stop():
+    close = 100 * np.exp(0.004 * IN_VALIDATION)
+    close[305:310] *= 0.85
+    assert competing(frame(close), rules=dict(stop_loss=0.05), fee=0.0).fixed_action == "buy_and_hold"
+    trades = pd.read_csv("run/trades.csv").query("split == 'validation'")
+    assert trades["position"].tolist() == [1, 0, 1] and trades["price"].tolist() == pytest.approx(
+        close[[300, 306, 311]]
+    )
+
+
 def test_an_env_with_actions_of_its_own_keeps_its_learner_and_says_so():
     assert competing(frame(walk()), "dqn", kind="stocks-v0", refit=False).fixed_action is None
     assert "did not have to beat holding" in load("run/verdict.json")["sentence"]
@@ -131,6 +143,27 @@ def test_a_walk_forwards_verdict_is_that_of_its_folds_joined(capsys, with_report
         assert "Against the baselines" not in text and "random play" not in text
 
 
+def test_a_signal_on_another_instrument_says_that_the_verdict_is_not_about_it(capsys):
+    for name, close in dict(p=walk(), longer=walk(600), other=walk(seed=1)).items():
+        frame(close).to_csv(f"{name}.csv", index=False)
+    competing("p.csv")
+    for name, is_other in dict(longer=False, other=True).items():
+        assert ("not the prices that the run" in str(signal(capsys, "--data", f"{name}.csv")["warnings"])) == is_other
+
+
+def test_a_column_that_starts_late_is_named_as_the_reason_for_too_few_bars():
+    data = frame(walk(), late=np.where(BARS < 350, np.nan, walk(seed=1)))
+    with pytest.raises(ConfigError, match="has no value before 2001-05-07"):
+        TradingEnv(dict(data=data, extra_columns=["late"]))
+
+
+@pytest.mark.parametrize("start", range(100, 900, 160))
+def test_a_rare_flag_is_not_taken_for_a_future_price(start):
+    flag = np.isin(np.arange(1000), range(start, start + 40)) * 1
+    env = TradingEnv(dict(data=frame(walk(1000), flag=flag), extra_columns=["flag"]))
+    assert env.market.features[:, -1].sum() == 40
+
+
 def test_a_users_prices_get_a_cautious_fee_which_is_said_and_a_given_fee_stands(capsys):
     for env, fee, is_said in ({}, 0.001, True), (dict(fee=0.0), 0.0, False):
         run = train(frame(walk()), 1, "trader", **env).run_dir
@@ -141,15 +174,54 @@ def test_a_users_prices_get_a_cautious_fee_which_is_said_and_a_given_fee_stands(
     assert TradingEnv()._options.fee_rate == 0.0001
 
 
-def test_a_run_from_before_these_options_resumes_at_the_fee_that_it_had():
-    cfg = config(TradingEnv, "dqn", 120, env_keys=dict(data=frame(walk()), evaluator_env_num=1, n_evaluator_episode=1))
+def test_a_run_from_before_these_options_resumes_with_its_folds_at_the_fee_that_it_had():
+    keys = dict(data=frame(walk()), evaluator_env_num=1, n_evaluator_episode=1, folds=2)
+    cfg = config(TradingEnv, "dqn", 120, env_keys=keys)
     serial_pipeline(cfg | dict(env=cfg["env"] | dict(fee=0.0001, refit=False)))
-    stored = torch.load("run/ckpt/ckpt_last.pth.tar")
-    for key in "holding_competes", "refit", "all_bars":
-        del stored["config"]["env"][key]
-    torch.save(stored, "run/ckpt/ckpt_last.pth.tar")
+    for path in Path("run").rglob("ckpt_last.pth.tar"):
+        stored = torch.load(path)
+        for key in "holding_competes", "refit", "all_bars":
+            del stored["config"]["env"][key]
+        torch.save(stored, path)
     serial_pipeline(cfg, resume=True)
     assert load("run/verdict.json")["fee"] == 0.0001
+
+
+def test_buy_and_hold_as_the_agent_is_the_baseline_of_that_name_where_symbols_list_and_delist():
+    trends = {"A": 0.02, "B": 0.0, "C": 0.0, "late": 0.0}
+    frames = [
+        frame(walk(seed=seed) * np.exp(trend * IN_VALIDATION), symbol=name)
+        for seed, (name, trend) in enumerate(trends.items())
+    ]
+    assert (
+        competing(pd.concat([*frames[:2], frames[2][:450], frames[3][370:]]), symbol="all").fixed_action
+        == "buy_and_hold"
+    )
+    test = load("run/backtest.json")["test"]
+    assert test["agent"] == pytest.approx(test["buy_and_hold"])
+
+
+def test_a_refit_has_its_last_weights_even_if_those_that_it_started_from_score_better():
+    first = competing(hinted(), extra_columns=["hint"], refit=False)
+    hook = dict(policy_keys=dict(learn=dict(learner=dict(hook=dict(load_ckpt_before_run=first.run_dir)))))
+    other = hinted(size=-1, seed=1)
+    other.loc[640:, "hint"] *= -1  # so that the loaded weights are right in the latest bars, and only there
+    assert train(other, 120, "trader", more=hook, extra_columns=["hint"], all_bars=True).train_iter == 1
+
+
+def test_no_signal_comes_from_the_verdict_or_the_refit_of_an_earlier_end(capsys, monkeypatch):
+    hinted().to_csv("p.csv", index=False)
+    competing("p.csv", extra_columns=["hint"])
+    for stopped_in, message in ("after_the_run", "no verdict on its present policy"), ("run_variant", "unfinished"):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(f"ding_lite.entry.pipelines.{stopped_in}", Mock(side_effect=KeyboardInterrupt))
+            serial_pipeline(resume="run", max_env_step=600)
+        assert main(["signal", "run"]) == 2 and message in capsys.readouterr().err
+    serial_pipeline(resume="run")
+    assert signal(capsys)["train_iter"] == 3
+    cfg = load("run/config.json")
+    serial_pipeline(dict(exp_name="run", env=cfg["env"] | dict(refit=False), policy=cfg["policy"]), resume=True)
+    assert not Path("run/refit").exists() and Path("run/earlier_refit_1/ckpt").exists()
 
 
 def test_gross_is_the_return_with_no_costs_and_the_break_even_fee_leaves_nothing():
