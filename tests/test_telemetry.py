@@ -23,14 +23,15 @@ def refuse_an_unswitched_runtime(event, arguments):
 sys.addaudithook(refuse_an_unswitched_runtime)
 from ding_lite import serial_pipeline
 
-serial_pipeline(dict(exp_name="run", env=dict(env_id="CartPole-v1"), policy=dict(type="a2c")), max_env_step=500)
+cfg = dict(exp_name="run", env=dict(env_id="CartPole-v1"), policy=dict(type="a2c"))
+serial_pipeline(cfg, max_env_step=500).export("policy.onnx")
 assert "onnxruntime" in sys.modules
 """
 
 
 @pytest.mark.slow
 @needs_seccomp
-def test_a_default_run_opens_no_connection():
+def test_a_default_run_and_its_export_open_no_connection():
     run = script(FORBID + DEFAULT_RUN, env=USERS_ENVIRON)
     errors = run.communicate(timeout=300)[1]
     assert run.returncode == 0, errors

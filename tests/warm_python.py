@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.running import ENVIRON
 
-_IMPORTED_ONCE = ["ding_lite.entry.pipelines", "matplotlib.figure", "onnxruntime", "pandas"]
+_IMPORTED_ONCE = ["ding_lite.entry.pipelines", "matplotlib.figure", "llvmlite.binding", "pandas"]
 _CAN_FORK = sys.platform == "linux"  # on macOS, a fork is unsafe once torch is loaded
 
 

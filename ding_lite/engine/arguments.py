@@ -1,4 +1,4 @@
-"""Matches an aten operation's arguments to the parameters of its lowering, the function that translates it to ONNX.
+"""Matches an aten operation's arguments to the parameters of its lowering.
 
 Each argument is either passed on or refused.
 """

@@ -78,7 +78,6 @@ class Compiler:
                 if self._sightings[layout] >= _SIGHTINGS and tensors:
                     buffers = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
                     recording = self._add((layout, phase), function, [batch], buffers)
-        threads.use_for_torch(recording is None)
         if recording is None:
             results = {name: x.detach() if isinstance(x, Tensor) else x for name, x in function(batch).items()}
         else:
@@ -146,7 +145,7 @@ class Compiler:
         return self._recordings[key]
 
     def _call(self, recording: Recording, job: str, threads: Threads) -> Mapping[str, Any]:
-        results = recording(threads.count)
+        results = recording(threads.most)
         if recording.was_checked and self._watch and self._watch.sees_a_change():
             recording.obstacle = recording.obstacle or "it changes an attribute in Python"
         if recording.obstacle:
@@ -157,12 +156,12 @@ class Compiler:
     def _report(self, policy: nn.Module) -> None:
         """Tell the user what is compiled: at the first update, and again whenever that changes."""
         self._has_reported = True
-        runtime = "ONNX Runtime" if next(policy.parameters()).is_cpu else "CUDA graphs"
+        form = "native code" if next(policy.parameters()).is_cpu else "CUDA graphs"
 
         def how(job: str) -> str:
             if job in self.obstacles:
                 return f"in eager torch, because {self.obstacles[job]}"
-            return f"compiled, on {runtime}"
+            return f"compiled, as {form}"
 
         if how("updates") == how("acting"):
             message = f"Updates and acting run {how('updates')}."

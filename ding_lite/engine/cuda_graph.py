@@ -32,14 +32,12 @@ class CudaReplay:
     keep the graph's own tensors, so after each run they see that run's numbers.
     """
 
-    identity = None
-
     def __init__(self, function: Callable[[], Mapping[str, Tensor]]) -> None:
         self._graph = torch.cuda.CUDAGraph()
         with _capturing(self._graph), deferring_checks() as self._checks:
             self._results = {name: result.detach() for name, result in function().items()}
 
-    def __call__(self, threads: int) -> Mapping[str, Any] | None:
+    def __call__(self) -> Mapping[str, Any] | None:
         self._graph.replay()
         run_checks(self._checks)
         return self._results

@@ -1,5 +1,21 @@
-"""The nodes of an ONNX graph under construction, as `Value`s that support arithmetic and know their shape and dtype."""
+"""The engine's intermediate representation: `Value`s of fixed shapes, made by a few primitive operations.
 
+| `op` | Its result, from `inputs` and `attribute` |
+|---|---|
+| input, constant | `array`. An input is read anew at each run |
+| view | Elements of its input, taken as dense, by the `Layout` in `attribute` |
+| Those in `ELEMENTWISE` | One function of inputs that all have the result's shape |
+| sum, max, min | Over the axes in `attribute`, which are kept with size 1 |
+| matmul | (batch, m, k) times (batch, k, n) |
+| assemble | Each input written in turn to its `Layout` in `attribute`. Together they cover the result |
+| take | Its first input, a vector, at the positions in its second |
+| put, put_add | Its first input, with its third written or added at the flat positions in its second, in order |
+| require | Its first input. If its second, a single bool, is false, the program stops and changes nothing |
+
+`take` and `put` clamp their positions, so they are safe even where a `require` is about to fail.
+"""
+
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,158 +23,228 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-Shape = tuple[int, ...]
+from ding_lite.engine.strides import Layout, Shape, composed
+
 Operand: TypeAlias = "Value | float"
-ELEMENT_TYPES = dict(float32=1, uint8=2, int8=3, int16=5, int32=6, int64=7, bool=9, float64=11)  # ONNX's numbers
-_PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+COMPARISONS = {"equal", "less", "less_equal"}
+OF_REALS = {"sqrt", "exp", "expm1", "log", "floor", "sin", "cos", "erf"}
+ELEMENTWISE = {
+    *("copy", "cast", "where", "add", "subtract", "multiply", "divide", "power", "negative", "absolute"),
+    *("maximum", "minimum", "floor_divide", "bitwise_and", "bitwise_or", "invert"),
+    *COMPARISONS,
+    *OF_REALS,
+}
+"""They mean what NumPy's functions of these names do. `divide` is for reals, and `floor_divide` for integers."""
+REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
+DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
+_serials = itertools.count()
 
 
 class Unsupported(Exception):
     """Raised when a function cannot be compiled. The message is shown to the user after the word "because"."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Value:
-    """The result of the ONNX operator `op`; or an "input", read from `array` at each run; or a "constant".
-
-    Reshaping, transposing and broadcasting cancel or merge where they can, since each node costs a microsecond.
-    """
-
     op: str
     shape: Shape
     dtype: np.dtype[Any]
-    inputs: Sequence["Value"] = ()
-    attributes: dict[str, Any] = field(default_factory=dict)
+    inputs: tuple["Value", ...] = ()
+    attribute: Any = None
     array: Any = None
+    serial: int = field(default_factory=lambda: next(_serials))  # a value is always newer than its inputs
 
-    def apply(self, op: str, shape: Sequence[int], *others: "Value", **attributes: Any) -> "Value":
-        return Value(op, tuple(shape), self.dtype, (self, *others), attributes)
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def source(self) -> "Value":
+        """The value that this is a view of, or else itself."""
+        return self.inputs[0] if self.op == "view" else self
+
+    @property
+    def layout(self) -> Layout:
+        """Where its elements lie in its `source`."""
+        return self.attribute if self.op == "view" else Layout.dense(self.shape)
+
+    def view(self, shape: Sequence[int], offset: int, strides: Sequence[int]) -> "Value":
+        """A strided view of this value's elements, counted in row-major order."""
+        shape = tuple(map(int, shape))
+        source, layout = self, Layout.of(shape, offset, strides)
+        while source.op == "view" and (deeper := composed(shape, layout, source.shape, source.layout)):
+            source, layout = source.source, deeper
+        if shape == source.shape and layout == Layout.dense(shape):
+            return source
+        return Value("view", shape, self.dtype, (source,), layout)
+
+    def reshape(self, shape: Sequence[int]) -> "Value":
+        if math.prod(shape) != self.size:
+            raise ValueError(f"{self.shape} cannot be reshaped to {shape}")
+        return self if tuple(shape) == self.shape else self.view(shape, *Layout.dense(shape))
+
+    def transpose(self, order: Sequence[int]) -> "Value":
+        strides = Layout.dense(self.shape).strides
+        return self.view([self.shape[axis] for axis in order], 0, [strides[axis] for axis in order])
+
+    def expand(self, shape: Sequence[int]) -> "Value":
+        if math.prod(shape) == self.size:
+            return self.reshape(shape)
+        if np.broadcast_shapes(self.shape, tuple(shape)) != tuple(shape):
+            raise ValueError(f"{self.shape} cannot be broadcast to {shape}")
+        return self.view(shape, 0, [0] * (len(shape) - len(self.shape)) + list(Layout.dense(self.shape).strides))
+
+    def corner(self, sizes: Sequence[int]) -> "Value":
+        """The first `sizes` elements along each axis."""
+        return self.view(sizes, *Layout.dense(self.shape))
 
     def cast(self, dtype: Any) -> "Value":
         if self.dtype == dtype:
             return self
-        if self.op == "constant":
-            return constant(self.array, dtype)
-        if self.op == "Expand":
-            return self.inputs[0].cast(dtype).expand(self.shape)
-        return Value("Cast", self.shape, np.dtype(dtype), (self,), {"to": ELEMENT_TYPES[np.dtype(dtype).name]})
-
-    def reshape(self, shape: Sequence[int]) -> "Value":
-        shape = tuple(shape)
-        if shape == self.shape:
-            return self
-        if self.array is not None:
-            return leaf(self.op, self.array.reshape(shape))
-        if self.op == "Expand" and math.prod(self.inputs[0].shape) == 1:
-            return self.inputs[0].reshape(()).expand(shape)
-        return self.inputs[0].reshape(shape) if self.op == "Reshape" else self.apply("Reshape", shape, integers(shape))
-
-    def transpose(self, order: Sequence[int]) -> "Value":
-        if self.op == "Transpose":
-            return self.inputs[0].transpose([self.attributes["perm"][axis] for axis in order])
-        shape, moved = [self.shape[axis] for axis in order], [axis for axis in order if self.shape[axis] > 1]
-        return self.reshape(shape) if moved == sorted(moved) else self.apply("Transpose", shape, perm=list(order))
-
-    def expand(self, shape: Sequence[int]) -> "Value":
-        if math.prod(shape) == math.prod(self.shape):
-            return self.reshape(shape)
-        return (self.inputs[0] if self.op == "Expand" else self).apply("Expand", shape, integers(shape))
-
-    def slice(self, starts: Sequence[int], sizes: Sequence[int]) -> "Value":
-        if tuple(sizes) == self.shape:
-            return self
-        if self.array is not None and len(sizes) == 1:
-            return leaf(self.op, self.array[starts[0] : starts[0] + sizes[0]])
-        return self.apply("Slice", sizes, integers(starts), integers(np.add(starts, sizes)))
-
-    def reduce(self, op: str, axes: int | Sequence[int] | None = None) -> "Value":
-        """Apply ONNX's Reduce`op` over `axes`, which are kept with size 1. None, or no axes, means all."""
-        rank = len(self.shape)
-        named = {axis % (rank or 1) for axis in ([axes] if isinstance(axes, int) else axes or range(rank))}
-        long = [axis for axis, size in enumerate(self.shape) if axis in named and size > 1]
-        shape = [1 if axis in long else size for axis, size in enumerate(self.shape)]
-        if not long:
-            return self
-        before, count = math.prod(self.shape[: long[0]]), math.prod(self.shape[axis] for axis in long)
-        after = math.prod(self.shape[long[-1] + 1 :])
-        is_matrix = (before == 1) != (after == 1) and before * count * after == math.prod(self.shape)
-        if not (is_matrix and op in ("Sum", "Mean") and self.dtype == np.float32):
-            return self.apply(f"Reduce{op}", shape, integers(long))
-        # A product with a vector is up to nine times as fast as ONNX Runtime's reduction.
-        weights = leaf("constant", np.full(count, 1 if op == "Sum" else 1 / count, np.float32))
-        if before == 1:
-            return (weights.reshape((1, count)) @ self.reshape((count, after))).reshape(shape)
-        return (weights.reshape((1, count)) @ self.reshape((before, count)).transpose([1, 0])).reshape(shape)
-
-    def __matmul__(self, other: "Value", *bias: "Value") -> "Value":
-        """The product of two matrices, plus any `bias`. Gemm reads a transposed matrix without copying it."""
-        flips_x, flips_y = self.op == "Transpose", other.op == "Transpose"
-        x = self.inputs[0] if flips_x else self
-        y = other.inputs[0] if flips_y else other
-        return x.apply("Gemm", (self.shape[0], other.shape[1]), y, *bias, transA=int(flips_x), transB=int(flips_y))
-
-    def __add__(self, other: Operand) -> "Value":
-        return elementwise("Add", self, other)
-
-    def __sub__(self, other: Operand) -> "Value":
-        return elementwise("Sub", self, other)
-
-    def __rsub__(self, other: Operand) -> "Value":
-        return elementwise("Sub", other, self)
-
-    def __mul__(self, other: Operand) -> "Value":
-        return self if type(other) is int and other == 1 else elementwise("Mul", self, other)
-
-    def __truediv__(self, other: Operand) -> "Value":
-        return elementwise("Div", self.real, other)
-
-    def __rtruediv__(self, other: Operand) -> "Value":
-        return elementwise("Div", other, self.real)
-
-    def __gt__(self, other: Operand) -> "Value":
-        return elementwise("Greater", self, other)
-
-    def __lt__(self, other: Operand) -> "Value":
-        return elementwise("Less", self, other)
+        if self.source.op == "constant":
+            return constant(self.source.array.ravel()[self.layout.places(self.shape)].reshape(self.shape), dtype)
+        return _applied("cast", _supported(dtype), [self])
 
     @property
     def real(self) -> "Value":
         return self if self.dtype.kind == "f" else self.cast(np.float32)
 
+    def reduce(self, op: str, axes: int | Sequence[int] | None = None) -> "Value":
+        """The sum, mean, max or min over `axes`, which are kept with size 1. None, or no axes, means all."""
+        rank = len(self.shape)
+        named = {axis % (rank or 1) for axis in ([axes] if isinstance(axes, int) else axes or range(rank))}
+        long = tuple(axis for axis, size in enumerate(self.shape) if axis in named and size > 1)
+        if not long:
+            return self
+        shape = tuple(1 if axis in long else size for axis, size in enumerate(self.shape))
+        if op == "mean":
+            return Value("sum", shape, self.dtype, (self,), long) / (self.size // math.prod(shape))
+        return Value(op, shape, self.dtype, (self,), long)
+
+    def take(self, positions: "Value") -> "Value":
+        return Value("take", positions.shape, self.dtype, (self.reshape([self.size]), positions))
+
+    def put(self, positions: "Value", values: "Value", adds: bool = False) -> "Value":
+        inputs = self, positions.reshape([positions.size]), values.cast(self.dtype).reshape([positions.size])
+        return Value("put_add" if adds else "put", self.shape, self.dtype, inputs)
+
+    def require(self, condition: "Value") -> "Value":
+        """This value, in a program that stops unless all of `condition` holds."""
+        holds = condition.cast(np.uint8).reduce("min").reshape(()).cast(bool)
+        return Value("require", self.shape, self.dtype, (self, holds))
+
+    def __matmul__(self, other: "Value") -> "Value":
+        """The product of two matrices, or of two batches of them."""
+        if self.dtype.kind != "f":
+            raise Unsupported("it multiplies matrices of integers")
+        x, y = (each.reshape((1, *each.shape)[-3:]) for each in (self, other))
+        product = Value("matmul", (*x.shape[:2], y.shape[2]), self.dtype, (x, y))
+        return product.reshape(product.shape[-len(self.shape) :])
+
+    def __add__(self, other: Operand) -> "Value":
+        return elementwise("add", self, other)
+
+    def __sub__(self, other: Operand) -> "Value":
+        return elementwise("subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> "Value":
+        return elementwise("subtract", other, self)
+
+    def __mul__(self, other: Operand) -> "Value":
+        return self if type(other) is int and other == 1 else elementwise("multiply", self, other)
+
+    def __truediv__(self, other: Operand) -> "Value":
+        return elementwise("divide", self.real, other)
+
+    def __rtruediv__(self, other: Operand) -> "Value":
+        return elementwise("divide", other, self.real)
+
+    def __neg__(self) -> "Value":
+        return elementwise("negative", self)
+
+    def __abs__(self) -> "Value":
+        return elementwise("absolute", self)
+
+    def __gt__(self, other: Operand) -> "Value":
+        return elementwise("less", other, self)
+
+    def __lt__(self, other: Operand) -> "Value":
+        return elementwise("less", self, other)
+
+    def __ge__(self, other: Operand) -> "Value":
+        return elementwise("less_equal", other, self)
+
+    def __le__(self, other: Operand) -> "Value":
+        return elementwise("less_equal", self, other)
+
+    def equals(self, other: Operand) -> "Value":
+        return elementwise("equal", self, other)
+
+    def __and__(self, other: Operand) -> "Value":
+        return elementwise("bitwise_and", self, other)
+
+    def __or__(self, other: Operand) -> "Value":
+        return elementwise("bitwise_or", self, other)
+
+    def __invert__(self) -> "Value":
+        return elementwise("invert", self)
+
     __radd__, __rmul__ = __add__, __mul__
 
 
-def leaf(op: str, array: np.ndarray) -> Value:
-    return Value(op, array.shape, array.dtype, array=array)
+def _supported(dtype: Any) -> np.dtype[Any]:
+    if np.dtype(dtype).name not in DTYPES:
+        raise Unsupported(f"it computes in {np.dtype(dtype).name}")
+    return np.dtype(dtype)
+
+
+def input_from(array: np.ndarray) -> Value:
+    """The contents of the dense `array`, at the start of each run."""
+    return Value("input", array.shape, _supported(array.dtype), array=array)
 
 
 def constant(values: Any, dtype: Any = None) -> Value:
-    """A constant with a copy of `values`. If all the elements are equal, one is stored and broadcast."""
-    array = np.array(values, dtype, order="C")
-    if array.size > 1 and (array == array.flat[0]).all():
+    """A constant with a copy of `values`. If all the elements are the same, one is stored and broadcast."""
+    with np.errstate(over="ignore"):  # as in torch, a real that is too large for its dtype is infinite
+        array = np.array(values, dtype, order="C")
+    bits = array.view(f"u{_supported(array.dtype).itemsize}")
+    if array.size > 1 and (bits == bits.flat[0]).all():
         return constant(array.flat[0]).expand(array.shape)
-    return leaf("constant", array)
+    return Value("constant", array.shape, array.dtype, array=array)
 
 
-def integers(values: Any) -> Value:
-    return leaf("constant", np.array(values, np.int64))
+def assembled(shape: Sequence[int], parts: Sequence[tuple[Layout, Value]]) -> Value:
+    layouts, values = zip(*parts)
+    return Value("assemble", tuple(shape), values[0].dtype, values, layouts)
 
 
-def elementwise(op: str, *operands: Operand, **attributes: Any) -> Value:
-    """Apply ONNX's `op` with torch's broadcasting and type promotion. The first operand of "Where" is its condition."""
-    condition, operands = (operands[:1], operands[1:]) if op == "Where" else ((), operands)
+def common_dtype(operands: Sequence[Operand]) -> np.dtype[Any]:
+    """The dtype of an operation on these operands, by torch's rules."""
     dtypes = [each.dtype for each in operands if isinstance(each, Value)]
     numbers = [each for each in operands if not isinstance(each, Value)]
     reals = [dtype for dtype in dtypes if dtype.kind == "f"]
     reals = reals or [np.dtype(np.float32) for number in numbers if isinstance(number, float)]
-    dtype = np.result_type(*reals) if reals else np.result_type(*dtypes, *numbers)
-    if dtype.kind == "b" and op not in ("And", "Or", "Not"):  # the others take only numbers
+    return np.result_type(*reals) if reals else np.result_type(*dtypes, *numbers)
+
+
+def elementwise(op: str, *operands: Operand) -> Value:
+    """Apply `op` with torch's broadcasting and type promotion. The first operand of "where" is its condition."""
+    condition, operands = (operands[:1], operands[1:]) if op == "where" else ((), operands)
+    dtype = common_dtype(operands)
+    if op in OF_REALS and dtype.kind != "f":
+        dtype = np.dtype(np.float32)
+    elif dtype.kind == "b" and op not in ("where", "bitwise_and", "bitwise_or", "invert"):
         dtype = np.dtype(np.int32)
     values: Any = [*condition, *(x.cast(dtype) if isinstance(x, Value) else constant(x, dtype) for x in operands)]
-    narrow = [value.inputs[0] if value.op == "Expand" else value for value in values]
-    dtype, shape = np.dtype(bool) if op in _PREDICATES else dtype, np.broadcast_shapes(*(x.shape for x in narrow))
-    long = [axis - len(shape) for axis, size in enumerate(shape) if size != 1]
-    if len(long) < len(shape):  # an axis of size 1 would make ONNX Runtime loop over tiny spans
-        narrow = [x.reshape([x.shape[axis] for axis in long if -axis <= len(x.shape)]) for x in narrow]
-    result = Value(op, tuple(shape[axis] for axis in long), dtype, narrow, attributes).reshape(shape)
-    return result.expand(np.broadcast_shapes(*(value.shape for value in values)))
+    return _applied(op, np.dtype(bool) if op in COMPARISONS else dtype, values)
+
+
+def _applied(op: str, dtype: np.dtype[Any], values: Sequence[Value]) -> Value:
+    """`op` on the broadcast `values`. Along an axis on which they all repeat, it is computed only once."""
+    shape = np.broadcast_shapes(*(value.shape for value in values))
+    values = [value.expand(shape) for value in values]
+    strides = [value.layout.strides for value in values]
+    varying = tuple(size if any(each[axis] for each in strides) else 1 for axis, size in enumerate(shape))
+    if varying != shape:
+        values = [value.corner(varying) for value in values]
+    return Value(op, varying, dtype, tuple(values)).expand(shape)

@@ -1,6 +1,6 @@
 """Watches the aten operations of a function, its backward pass and its optimiser, while they run as usual."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Self
@@ -13,9 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ding_lite.engine.arguments import call_lowering
 from ding_lite.engine.checks import Check, deferring_checks, run_checks
-from ding_lite.engine.graph import Unsupported, Value, constant, leaf
+from ding_lite.engine.graph import Unsupported, Value, constant, input_from
 from ding_lite.engine.lowering import LOWERINGS
 from ding_lite.engine.memory import StorageContents
+from ding_lite.engine.program import Program
 
 _MOST_BYTES = 1 << 28  # of all the tensors that one call makes
 _MOST_OPERATIONS = 20_000
@@ -135,17 +136,21 @@ class Recorder(Observer):
 
     def __init__(self) -> None:
         super().__init__()
-        self.draws: list[Callable[[], Any]] = []  # each fills a mask, from torch's generator
-        self.assumed: list[tuple[Value, bool]] = []  # what each `if` on a tensor found
+        self._draws: list[Callable[[], Any]] = []  # each fills a mask, from torch's generator
+        self._guards: list[Value] = []  # each says that an `if` on a tensor goes as it did
         self._contents: dict[int, StorageContents] = {}
 
-    def written(self) -> list[tuple[Tensor, Value]]:
-        """Each storage of the state that was changed, and its new contents."""
-        return [
-            (storage, self._contents[address].whole())
+    def program(self, results: Mapping[str, Tensor]) -> Program:
+        """What the recorded call did, given the tensors that it returned."""
+        for result in results.values():
+            self.meet(result)
+        outputs = {name: self.value_of(result) for name, result in results.items()}
+        writes = [
+            (storage.numpy(), self._contents[address].whole())
             for address, (storage, _) in self.state.items()
             if self._contents[address].was_written
         ]
+        return Program(outputs, writes, self._guards, self._draws)
 
     def value_of(self, item: Any) -> Any:
         """An operation's argument with each tensor replaced by its present value in the graph."""
@@ -159,7 +164,7 @@ class Recorder(Observer):
         super().meet(tensor)
         address = _address(tensor)
         if address in self.state and address not in self._contents:
-            self._contents[address] = StorageContents(leaf("input", self.state[address][0].numpy()))
+            self._contents[address] = StorageContents(input_from(self.state[address][0].numpy()))
 
     def _note(self, name: str, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         results = list(result) if isinstance(result, tuple | list) else [result]
@@ -169,12 +174,13 @@ class Recorder(Observer):
         if func is torch.ops.aten.bernoulli_.float:
             is_constant = False
             mask = torch.empty_like(result)
-            self.draws.append(partial(func, mask, *args[1:], **kwargs))
-            values = [StorageContents(leaf("input", _storage_of(mask).numpy())).read(mask)]
+            self._draws.append(partial(func, mask, *args[1:], **kwargs))
+            values = [StorageContents(input_from(_storage_of(mask).numpy())).read(mask)]
         elif torch.Tag.nondeterministic_seeded in func.tags:
             raise Unsupported(f"it draws noise of its own, with {name}")
         elif name == "_local_scalar_dense" and isinstance(result, bool):
-            self.assumed.append((self.value_of(args[0]), result))
+            condition = self.value_of(args[0]).reshape(())
+            self._guards.append(condition if result else ~condition)
             return
         elif is_constant:
             arrays = [output.detach().numpy() if isinstance(output, Tensor) else None for output in results]

@@ -12,7 +12,7 @@ from torch import Tensor
 from ding_lite.engine.cuda_graph import CudaObserver, CudaReplay, on_side_stream
 from ding_lite.engine.graph import Unsupported
 from ding_lite.engine.recorder import Observer, Recorder, attention_in_steps
-from ding_lite.engine.replay import CompiledFunction, OnnxReplay
+from ding_lite.engine.replay import CompiledFunction, NativeReplay
 from ding_lite.utils.errors import DingLiteError
 
 _CHECKED_CALLS = 2
@@ -36,15 +36,17 @@ class Recording:
         self._on_cpu = buffers[0].is_cpu
         self._arrays = [buffer.numpy() for buffer in buffers] if self._on_cpu else []
         self._compiled: CompiledFunction | None = None
+        self._identity: Any = None  # equal for two recordings of the same operations on the same memory
         self.obstacle: str | None = None
 
     def __call__(self, threads: int) -> Mapping[str, Any]:
+        """`threads` is the most that the run may ever use. The first call's decides how large products are made."""
         self._calls += 1
         self.was_checked = self._calls <= _CHECKED_CALLS
         if self.was_checked or self._compiled is None:
             with nullcontext() if self._on_cpu else on_side_stream(self._device):
                 return self._checked(threads)
-        results = self._compiled(threads)
+        results = self._compiled()
         return self._function() if results is None else results
 
     def fill(self, arrays: list[np.ndarray]) -> None:
@@ -71,11 +73,11 @@ class Recording:
                 if not all(map(torch.is_tensor, eager.values())):
                     raise Unsupported("it returns something other than tensors")
                 expected = {name: result.detach().clone() for name, result in eager.items()}
-                compiled = self._compile(observer, eager)
+                compiled = self._compile(observer, eager, threads)
                 for storage, before in observer.state.values():
                     storage.copy_(before)
                 generator.set_state(first_draw)
-                results = compiled(threads)
+                results = compiled()
                 if results is None or not _agree(observer, after, expected, results):
                     raise Unsupported("its compiled form gave other numbers than torch")
                 self._compiled = compiled
@@ -87,15 +89,17 @@ class Recording:
             generator.set_state(last_draw)
             return eager
 
-    def _compile(self, observer: Observer, results: Mapping[str, Tensor]) -> CompiledFunction:
+    def _compile(self, observer: Observer, results: Mapping[str, Tensor], threads: int) -> CompiledFunction:
         if not isinstance(observer, Recorder):
             return self._compiled or CudaReplay(self._function)
-        for result in results.values():
-            observer.meet(result)
-        compiled = OnnxReplay(observer, results)
-        if self._compiled and compiled.identity != self._compiled.identity:
+        program = observer.program(results)
+        identity = program.structure(), list(observer.state)
+        if self._compiled is None:
+            self._identity = identity
+            return NativeReplay(program, threads)
+        if identity != self._identity:
             raise Unsupported("it did not do the same operations on each call")
-        return self._compiled or compiled
+        return self._compiled
 
 
 @contextmanager

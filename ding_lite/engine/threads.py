@@ -1,4 +1,4 @@
-"""How many threads torch and compiled functions compute with."""
+"""How many threads torch computes with. Native code has one."""
 
 import os
 from collections.abc import Iterator
@@ -22,15 +22,13 @@ _one_blas_thread = SharedContext(lambda: threadpool_limits(1, "blas"))  # NumPy'
 class Threads:
     """Chooses `count`, the number of threads to compute with: up to `most`, within the cores that are free.
 
-    Threads spin while they wait for one another, so one without a core makes all many times slower. For the same
-    reason torch gets only one while ONNX Runtime has the others.
+    Threads spin while they wait for one another, so one without a core makes all many times slower.
     """
 
     def __init__(self, most: int = 1, count: int = 1) -> None:
         self.count = count
-        self._most = most
+        self.most = max(most, count)
         self._cpus = allowed_cpus()
-        self._for_torch = True
         self._due = inf  # the time of the next reading
         if most > 1:
             self._last_reading = self._reading()
@@ -45,15 +43,9 @@ class Threads:
         self._last_reading = now, spare_now
         self._due = now + _WINDOW_SECONDS
         free_cores = (spare_now - spare_then) / (now - then)
-        self.count = min(self._most, max(1, int(free_cores + 1 - _NEARLY_FREE)))
-        if self._for_torch and self.count != torch.get_num_threads():
+        self.count = min(self.most, max(1, int(free_cores + 1 - _NEARLY_FREE)))
+        if self.count != torch.get_num_threads():
             torch.set_num_threads(self.count)
-
-    def use_for_torch(self, wanted: bool) -> None:
-        """Give torch all `count` threads if `wanted`, or only one while a compiled function has them."""
-        if wanted != self._for_torch and max(self._most, self.count) > 1:
-            self._for_torch = wanted
-            torch.set_num_threads(self.count if wanted else 1)
 
     def _reading(self) -> tuple[float, float]:
         """The time, and the CPU seconds that no other process has used."""

@@ -45,8 +45,7 @@ class _Graph(nn.Module):
 
 def to_onnx(policy: Policy, doc_string: str) -> tuple[bytes, str]:
     """Return the serialised model, checked against the policy, and a description of its inputs and outputs."""
-    import onnxruntime
-
+    onnxruntime = import_extra("onnxruntime", "onnx", "Export")
     import_extra("onnxscript", "onnx", "Export")
     policy = cpu_copy(policy, policy.device)
     feeds = _examples(policy, CHECKED_ROWS)

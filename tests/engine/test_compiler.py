@@ -291,7 +291,7 @@ def test_the_guard_against_nan_holds_within_a_replay():
 @pytest.mark.parametrize(
     ("keys", "line"),
     [
-        ({}, "Updates and acting run compiled, on ONNX Runtime."),
+        ({}, "Updates and acting run compiled, as native code."),
         (dict(compile=False), "Updates and acting run in eager torch, because policy.compile is False."),
         (
             dict(model=dict(lstm_type="gru")),
@@ -326,11 +326,10 @@ def test_a_method_that_a_library_adds_to_every_module_is_no_obstacle_but_a_chang
 
 
 @pytest.mark.slow
-def test_recording_imports_neither_torchs_compiler_nor_the_whole_of_onnx():
+def test_recording_imports_neither_torchs_compiler_nor_onnx():
     program = (
         "import sys, ding_lite, tests.running as r; ding_lite.serial_pipeline(r.config());"
-        "assert 'onnxruntime' in sys.modules and not {'torch._dynamo', 'ml_dtypes'} & set(sys.modules);"
-        "import onnx; onnx.helper.make_model(onnx.helper.make_graph([], 'still usable', [], []))"
+        "assert 'llvmlite' in sys.modules and not {'torch._dynamo', 'onnx', 'onnxruntime'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], env=ENVIRON).returncode == 0
 

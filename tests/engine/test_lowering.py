@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from ding_lite.engine import lowering
 from ding_lite.engine.recorder import Recorder, attention_in_steps
-from ding_lite.engine.replay import OnnxReplay
+from ding_lite.engine.replay import NativeReplay
 
 
 def in_place(change):
@@ -132,7 +132,7 @@ def replayed(function, new_inputs):
     assert recorder.obstacle is None
     for tensor, new in zip(inputs, new_inputs):
         tensor.data.copy_(new)
-    found = {name: torch.from_numpy(array) for name, array in OnnxReplay(recorder, results)(1).items()}
+    found = {name: torch.from_numpy(array) for name, array in NativeReplay(recorder.program(results))().items()}
     return found, with_gradients(function, *inputs)
 
 

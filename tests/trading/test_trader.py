@@ -2,7 +2,6 @@ import math
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from torch import nn
@@ -209,6 +208,8 @@ def test_a_trader_from_other_bars_is_fitted_afresh():
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 0], ids=["learner", "fixed action"])
 def test_the_export_acts_as_the_runs_policy_does(size):
+    import onnxruntime
+
     policy, _ = traded(hinted(size=size), holding_competes=True)
     assert (policy.fixed_action is None) == bool(size)
     policy.export("policy.onnx")

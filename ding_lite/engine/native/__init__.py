@@ -1,0 +1,1 @@
+"""Compiles a `Program` to machine code with LLVM. docs/architecture.md has the steps."""

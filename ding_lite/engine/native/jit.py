@@ -1,0 +1,121 @@
+"""Turns kernels into machine code with llvmlite. Each distinct kernel is compiled once in a process."""
+
+import ctypes
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from ding_lite.engine.native import loops, matrices
+from ding_lite.engine.native.builder import Function
+from ding_lite.engine.native.kernels import Kernel, Map, Product, Put, Reduce, Transpose
+
+_RUN = """
+define i32 @run(ptr %calls) nounwind {
+entry:
+  br label %next
+next:
+  %call = phi ptr [%calls, %entry], [%following, %work]
+  %kernel = load ptr, ptr %call
+  %is_over = icmp eq ptr %kernel, null
+  br i1 %is_over, label %end, label %work
+work:
+  %place = getelementptr ptr, ptr %call, i64 1
+  %buffers = load ptr, ptr %place
+  %status = call i32 %kernel(ptr %buffers)
+  %following = getelementptr ptr, ptr %call, i64 2
+  %goes_on = icmp eq i32 %status, 0
+  br i1 %goes_on, label %next, label %end
+end:
+  %result = phi i32 [0, %next], [1, %work]
+  ret i32 %result
+}
+"""
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str  # as LLVM lists them: "+avx2,-avx512f"
+
+    @classmethod
+    def here(cls) -> "Processor":
+        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        if "+avx512f" in features:
+            return 64
+        return 32 if "+avx" in features else 16
+
+    @property
+    def registers(self) -> int:
+        """How many vectors it holds."""
+        return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
+
+    def machine(self) -> Any:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        return llvm.Target.from_triple(self.triple).create_target_machine(self.name, self.features, opt=2, jit=True)
+
+
+def module_text(kernels: Mapping[str, Kernel], processor: Processor) -> str:
+    """LLVM's IR for a function for each of the `kernels`, by name."""
+    definitions = []
+    declarations: set[str] = set()
+    for name, kernel in kernels.items():
+        f, status = Function(), "0"
+        if isinstance(kernel, Map):
+            loops.emit_map(f, kernel, processor.vector_bytes // 4)
+        elif isinstance(kernel, Reduce):
+            loops.emit_reduce(f, kernel, processor.vector_bytes // 4)
+        elif isinstance(kernel, Product):
+            matrices.emit_product(f, kernel, processor.vector_bytes // kernel.dtype.itemsize, processor.registers)
+        elif isinstance(kernel, Transpose):
+            matrices.emit_transpose(f, kernel)
+        elif isinstance(kernel, Put):
+            loops.emit_put(f, kernel)
+        else:
+            status = loops.emit_check(f)
+        definitions.append(f.text(name, status))
+        declarations |= f.declarations
+    return "\n".join([f'target triple = "{processor.triple}"', *definitions, *sorted(declarations)])
+
+
+class Jit:
+    """The machine code that this process has made for one processor.
+
+    `run(address)` takes pairs of pointers, to a kernel and to its list of buffers, which end with a null. It calls each
+    kernel in turn, and returns 1 as soon as one does.
+    """
+
+    def __init__(self, processor: Processor) -> None:
+        self._processor = processor
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_RUN), processor.machine())
+        self._engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+        self.run: Callable[[int], int] = signature(self._engine.get_function_address("run"))
+        self._addresses: dict[Kernel, int] = {}
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+
+    def addresses_of(self, kernels: Iterable[Kernel]) -> Mapping[Kernel, int]:
+        with self._lock:
+            new = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._addresses]
+            if new:
+                named = {f"kernel{next(self._numbers)}": kernel for kernel in new}
+                module = llvm.parse_assembly(module_text(named, self._processor))
+                module.verify()  # LLVM would end the process on faulty code
+                self._engine.add_module(module)
+                self._engine.finalize_object()
+                self._addresses |= {kernel: self._engine.get_function_address(name) for name, kernel in named.items()}
+        return self._addresses
+
+
+@cache
+def jit_for(processor: Processor | None = None) -> Jit:
+    return Jit(processor or Processor.here())
