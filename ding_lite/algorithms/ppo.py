@@ -1,6 +1,6 @@
 """PPO (Schulman et al. 2017) with generalised advantage estimation. For a team it is MAPPO (Yu et al. 2022)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -73,7 +73,7 @@ class PPOPolicy(PolicyGradient):
     def build(self, model: nn.Module | None) -> None:
         super().build(model)
         # In a list, since the compiler takes a new value of an attribute for a change to the policy.
-        self._latest_kl: list[Callable[[], Tensor] | None] = [None]
+        self._latest_metrics: list[Metrics] = [{}]
 
     def make_network(self, model: nn.Module | None) -> ActorCritic:
         return ActorCritic(self.trunk, self.outputs, self.cfg.model, model, self.cfg.learn.ppo_param_init)
@@ -91,28 +91,22 @@ class PPOPolicy(PolicyGradient):
 
     def update(self, batch: Minibatch) -> Metrics:
         now = self.evaluate_actions(batch)
-        # The log-ratio itself is mere rounding in a first batch, and would fail the compiler's check against torch.
-        return self._descend(batch, now) | {"log_prob": now.log_prob}
+        log_ratio = now.log_prob.detach() - batch.log_prob
+        is_clipped = log_ratio.expm1().abs() > self.cfg.learn.clip_ratio
+        return self._descend(batch, now) | {
+            "clip_fraction": weighted_mean(is_clipped.float(), batch.live),
+            "approx_kl": weighted_mean(approx_kl(log_ratio), batch.live),
+        }
 
     def finish_update(self, batch: Minibatch, metrics: Metrics) -> None:
-        """Add `clip_fraction` and `approx_kl` as functions, so that only the updates that are logged compute them."""
         super().finish_update(batch, metrics)
-        log_prob = metrics.pop("log_prob", None)
-        if log_prob is None:  # a subclass has replaced `update`
-            return
-        clip = self.cfg.learn.clip_ratio
-        live = batch.live
-        log_ratio = log_prob.detach() - batch.log_prob
-        metrics["clip_fraction"] = lambda: weighted_mean((log_ratio.expm1().abs() > clip).float(), live)
-        metrics["approx_kl"] = lambda: weighted_mean(approx_kl(log_ratio), live)
-        self._latest_kl[0] = metrics["approx_kl"]
+        self._latest_metrics[0] = metrics
 
     def _has_moved_too_far(self, target_kl: float) -> bool:
         """Whether the latest batch's `approx_kl` is above 1.5 times `target_kl`."""
-        latest_kl = self._latest_kl[0]
-        if latest_kl is None:
+        if "approx_kl" not in self._latest_metrics[0]:
             raise ConfigError(f"policy.learn.target_kl needs PPOPolicy.update, which {type(self).__name__} replaces.")
-        kl = latest_kl()
+        kl = self._latest_metrics[0]["approx_kl"].clone()
         self.shard.average_(kl)  # so that parallel learners stop at the same batch
         return float(kl) > 1.5 * target_kl
 

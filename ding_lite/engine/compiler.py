@@ -1,6 +1,6 @@
 """Runs a policy's updates and its acting: compiled where that is known to be right, and in eager torch otherwise."""
 
-from collections import Counter
+from collections import Counter, UserDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import is_dataclass
 from typing import Any
@@ -15,10 +15,19 @@ from ding_lite.engine.threads import Threads
 from ding_lite.engine.watch import Watch, obstacle_in
 from ding_lite.utils.notices import current_sink, inform, notify
 
-_ARRAYS = (Tensor, np.ndarray)
+_ARRAYS = (np.ndarray, Tensor)
 _MOST_RECORDINGS = 24
 _MOST_CHANGES = 20  # to the networks, each of which means compiling again
 _SIGHTINGS = 50  # a batch of another shape than the first is compiled once it has come this often
+
+
+class Results(UserDict[str, Any]):
+    """An update's results by name. Native code gives arrays, and each becomes a tensor only if it is looked up."""
+
+    def __getitem__(self, name: str) -> Any:
+        if type(self.data[name]) is np.ndarray:
+            self.data[name] = torch.from_numpy(self.data[name])
+        return self.data[name]
 
 
 class Compiler:
@@ -65,25 +74,30 @@ class Compiler:
         batch: Any,
         phase: Hashable,
         threads: Threads,
-    ) -> dict[str, Any]:
-        """Return the metrics of `function(batch)`, compiled if possible. Each `phase` is compiled separately."""
-        tensors: list[Tensor] = []
+    ) -> Results:
+        """Return the metrics of `function(batch)`, compiled if possible. Each `phase` is compiled separately.
+
+        On the CPU the batch may hold arrays, which `function` gets as tensors.
+        """
+        arrays: list[Any] = []
+        layout = _layout([batch], arrays)
         recording = None
         if self._may_compile(policy, "updates"):
-            layout = _layout([batch] if torch.is_tensor(batch) else batch, tensors)
             recording = self._recordings.get((layout, phase))
             if recording is None:
                 is_first_layout = not self._sightings
                 self._sightings[layout] += _SIGHTINGS if is_first_layout else 1
-                if self._sightings[layout] >= _SIGHTINGS and tensors:
-                    buffers = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
+                if self._sightings[layout] >= _SIGHTINGS and arrays:
+                    buffers = [torch.as_tensor(x).detach().clone(memory_format=torch.contiguous_format) for x in arrays]
                     recording = self._add((layout, phase), function, [batch], buffers)
+        results = Results()
         if recording is None:
-            results = {name: x.detach() if isinstance(x, Tensor) else x for name, x in function(batch).items()}
+            if any(type(array) is np.ndarray for array in arrays):
+                batch = _with_buffers(batch, map(torch.as_tensor, arrays))
+            results.data = {name: x.detach() if isinstance(x, Tensor) else x for name, x in function(batch).items()}
         else:
-            for buffer, tensor in zip(recording.buffers, tensors):
-                buffer.copy_(tensor)
-            results = {name: _copied_tensor(x) for name, x in self._call(recording, "updates", threads).items()}
+            recording.fill_whole(arrays)
+            results.data = {name: _copied(x) for name, x in self._call(recording, "updates", threads).items()}
         if not self._has_reported and not self._quiet:
             self._report(policy)
         return results
@@ -179,10 +193,10 @@ def rounded_up(count: int, bits: int) -> int:
     return -(-count // unit) * unit
 
 
-def _copied_tensor(result: Any) -> Any:
-    """A copy of a recording's result, which its next call would overwrite. An array becomes a tensor."""
+def _copied(result: Any) -> Any:
+    """A copy of a recording's result, which its next call would overwrite."""
     if type(result) is np.ndarray:
-        return torch.from_numpy(result.copy())
+        return result.copy()
     return result.detach().clone() if isinstance(result, Tensor) else result
 
 
@@ -201,11 +215,13 @@ def _layout(item: Any, found: list[Any], from_axis: int = 0) -> Hashable:
         return item if isinstance(item, Hashable) else object()
     layout: list[Any] = [*parts]
     for part in parts.values():
-        if isinstance(part, _ARRAYS):
+        if part is None:
+            layout.append(None)
+        elif type(part) is not dict and isinstance(part, _ARRAYS):  # to ask whether a dict is a tensor is slow
             found.append(part)
             layout += part.dtype, part.shape[from_axis:] if from_axis else part.shape
         else:
-            layout.append(part if part is None else _layout(part, found, from_axis))
+            layout.append(_layout(part, found, from_axis))
     return tuple(layout)
 
 

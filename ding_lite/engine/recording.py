@@ -57,6 +57,14 @@ class Recording:
             else:
                 view[: len(array)] = array
 
+    def fill_whole(self, arrays: list[Any]) -> None:
+        """Copy each array or tensor into its buffer, which has its shape."""
+        for buffer, view, array in zip_longest(self.buffers, self._arrays, arrays):
+            if type(array) is np.ndarray:
+                view[...] = array
+            else:
+                buffer.copy_(array)
+
     def _checked(self, threads: int) -> Mapping[str, Any]:
         """Run the function both ways from the same state and random seed, and compare."""
         observer = Recorder() if self._on_cpu else CudaObserver()

@@ -3,11 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-import torch
-
 from ding_lite.engine.program import Program
-
-_DENORMAL = 5e-324
 
 
 class CompiledFunction(Protocol):
@@ -33,10 +29,4 @@ class NativeReplay:
     def __call__(self) -> Mapping[str, Any] | None:
         for draw in self._draws:
             draw()
-        # Adam's means for a dead unit decay into denormals, which halve the speed of an update on Intel processors.
-        was_flushing = _DENORMAL * 1.0 == 0
-        torch.set_flush_denormal(True)
-        try:
-            return self._executable.outputs if self._executable.run() else None
-        finally:
-            torch.set_flush_denormal(was_flushing)
+        return self._executable.outputs if self._executable.run() else None

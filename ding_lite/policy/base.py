@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, cast
 
 import numpy as np
 import torch
@@ -180,11 +180,15 @@ class BasePolicy(nn.Module):
 
     def step(self, batch: Any) -> Metrics:
         """Run one `update`, in training mode and at the scheduled learning rates, and return its metrics."""
+        return self._step(self._update_in_training_mode, batch, batch)
+
+    def _step(self, update: Callable[[Any], Metrics], argument: Any, batch: Any) -> Metrics:
+        """`update(argument)` is the update on `batch`."""
         self.threads.adapt()
         if schedule := self.cfg.learn.lr_scheduler:
             for optimiser in self.optimisers:
                 optimiser.schedule(schedule.share_at(self.clock))
-        metrics = self.run_update(self.compiler, self, self._update_in_training_mode, batch, self.phase())
+        metrics = self.run_update(self.compiler, self, update, argument, self.phase())
         self.finish_update(batch, metrics)
         return metrics
 
@@ -194,7 +198,7 @@ class BasePolicy(nn.Module):
         """Run `update(batch)`, compiled if possible. `part` is the module that it trains: this policy or a part."""
         if self.shard.size > 1:
             compiler.stay_eager("several learners share each gradient", ("updates",))
-        return compiler.update(part, update, batch, phase, self.threads)
+        return cast(Metrics, compiler.update(part, update, batch, phase, self.threads))  # which acts as a dict
 
     def _update_in_training_mode(self, batch: Any) -> Metrics:
         with training_mode(self):

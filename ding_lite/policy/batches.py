@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +34,31 @@ class Batch:
     next_live: Tensor | None = None  # and 1 for each agent that is present in `next_obs`, or else 0
     noise: Tensors = field(default_factory=dict)  # from the policy's `draw_noise`
     demo: Tensor | None = None  # weights that turn a mean over all rows into the mean over the demonstrations
+
+
+class StoredBatch:
+    """A `Batch` whose `arrays` are still in NumPy, with the observations as they were stored.
+
+    A compiled update prepares them itself, so that no torch code runs. Any other reader gets `prepared`'s fields.
+    """
+
+    def __init__(self, arrays: Batch, preparer: "Preparer") -> None:
+        self.arrays = arrays
+        self._preparer = preparer
+
+    @cached_property
+    def prepared(self) -> Batch:
+        return self._preparer.prepared(self.arrays)
+
+    @property
+    def was_read(self) -> bool:
+        """Whether the tensors have been handed out, and so may have been changed."""
+        return "prepared" in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Batch.__dataclass_fields__:
+            raise AttributeError(name)
+        return getattr(self.prepared, name)
 
 
 class BurnIn(NamedTuple):
@@ -77,7 +103,7 @@ class Preparer:
 
     def transitions(
         self, read: Transitions, count: int = 1, weight: np.ndarray | None = None, demo: np.ndarray | None = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[StoredBatch]:
         """Yield the transitions `read` as `count` equal batches. Preparing several costs little more than one."""
         players = self.players
         obs, next_obs = players.split(read.obs), players.split(read.next_obs)
@@ -95,19 +121,25 @@ class Preparer:
                 discount = discount * next_live
                 weight = live if weight is None else weight * live
         size = len(reward) // count
+        columns = dict(reward=reward, discount=discount, weight=weight, live=live, next_live=next_live, demo=demo)
         for start in range(0, len(reward), size):
             rows = slice(start, start + size)
-            yield Batch(
-                obs=self._obs(obs, rows),
-                action=self._tensors(action, rows),
-                reward=self._tensor(reward[rows]),
-                discount=self._tensor(discount[rows]),
-                next_obs=self._obs(next_obs, rows),
-                weight=self._optional(weight, rows),
-                live=self._optional(live, rows),
-                next_live=self._optional(next_live, rows),
-                demo=self._optional(demo, rows),
-            )
+            fields: dict[str, Any] = {name: column[rows] for name, column in columns.items() if column is not None}
+            for name, arrays in ("obs", obs), ("action", action), ("next_obs", next_obs):
+                fields[name] = {key: array[rows] for key, array in arrays.items()}
+            yield StoredBatch(Batch(**fields), self)
+
+    def prepared(self, stored: Batch) -> Batch:
+        """The batch with its arrays as tensors on the device, and its observations prepared for the networks."""
+
+        def placed(item: Any) -> Any:
+            if isinstance(item, dict):
+                return {key: placed(part) for key, part in item.items()}
+            return self._tensor(item) if isinstance(item, np.ndarray) else item
+
+        batch = Batch(**placed(vars(stored)))
+        batch.obs, batch.next_obs = self.inputs.forward(batch.obs), self.inputs.forward(batch.next_obs)
+        return batch
 
     def sequences(
         self, read: Sequences, gamma: float, nstep: int, weight: np.ndarray | None, demo: np.ndarray | None = None
@@ -142,14 +174,14 @@ class Preparer:
             demo=self._optional(demo),
         )
 
-    def _optional(self, array: np.ndarray | None, rows: slice = slice(None)) -> Tensor | None:
-        return None if array is None else on_device(array[rows], self.device)
+    def _optional(self, array: np.ndarray | None) -> Tensor | None:
+        return None if array is None else on_device(array, self.device)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return on_device(array, self.device)
 
-    def _tensors(self, arrays: Arrays, rows: slice = slice(None)) -> Tensors:
-        return {key: on_device(array[rows], self.device) for key, array in arrays.items()}
+    def _tensors(self, arrays: Arrays) -> Tensors:
+        return {key: on_device(array, self.device) for key, array in arrays.items()}
 
-    def _obs(self, obs: Arrays, rows: slice = slice(None)) -> Tensors:
-        return self.inputs.forward(self._tensors(obs, rows))
+    def _obs(self, obs: Arrays) -> Tensors:
+        return self.inputs.forward(self._tensors(obs))

@@ -14,6 +14,7 @@ from ding_lite.data.dataset import Headings
 from ding_lite.data.hindsight import with_goals_pooled
 from ding_lite.data.replay import Transitions
 from ding_lite.data.rollout import Rollout
+from ding_lite.engine.devices import CPU
 from ding_lite.engine.modes import eval_mode
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.layout import Arrays, flatten, rows_in
@@ -22,7 +23,7 @@ from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
 from ding_lite.model.trunk import Trunk
 from ding_lite.policy.base import BasePolicy, Metrics, in_float32
-from ding_lite.policy.batches import Batch, Preparer
+from ding_lite.policy.batches import Batch, Preparer, StoredBatch
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.fit import check_actions, check_parts, check_sizes, mention_doubtful_images
 from ding_lite.policy.players import Players
@@ -157,9 +158,17 @@ class Policy(BasePolicy):
             yield from self.prepare.transitions(steps.select(self.shard.part(rows)))
 
     def step(self, batch: Any) -> Metrics:
+        if isinstance(batch, StoredBatch):
+            if self.device == CPU and "updates" not in self.compiler.obstacles and not batch.was_read:
+                batch.arrays.noise = self.draw_noise(len(batch.arrays.reward))
+                return self._step(self._update_stored, batch.arrays, batch)
+            batch = batch.prepared
         if isinstance(batch, Batch):
             batch.noise = self.draw_noise(len(batch.reward))
         return super().step(batch)
+
+    def _update_stored(self, stored: Batch) -> Metrics:
+        return self._update_in_training_mode(self.prepare.prepared(stored))
 
     def observe(self, rollout: Rollout) -> Rollout:
         """Update the observation and reward normalisers from a new rollout, and return the rollout.

@@ -169,30 +169,32 @@ class Collector(Collecting):
 
     def _assemble(self, sent: list[_Sent], seen: RowStore, got: Arrays, led_to: RowStore) -> Rollout:
         """Pair each row received with the observation and action that were sent for it."""
-        sent_id, action = np.concatenate([part[0] for part in sent]), concatenate([part[1] for part in sent])
+        action = concatenate([part[1] for part in sent])
         env_id, answered, valid = got["env_id"], None, None
         if self._manager.kind == "async_subprocess":
+            sent_id = np.concatenate([part[0] for part in sent])
             answered, waiting = _match(sent_id, env_id)
             self._unanswered = (sent_id[waiting], take(action, waiting)), seen.peek(waiting)
+            previous = previous_row(env_id)
+        else:  # every step has a row for each env, in order
+            previous = np.maximum(np.arange(-self._manager.env_num, len(env_id) - self._manager.env_num), -1)
         # An episode cut off by a discarded step simply has no next row, which is all that truncation means later on.
-        breaks, previous = got["terminated"] | got["truncated"] | ~got["valid"], previous_row(env_id)
+        done = got["terminated"] | got["truncated"]
+        breaks = done | ~got["valid"]
         got["first"] = np.where(previous < 0, self._starts_episode[env_id], breaks[previous])
         self._starts_episode[env_id] = breaks
+        got["done"] = done
         if not got["valid"].all():
             valid = np.flatnonzero(got["valid"])
             got, answered = take(got, valid), valid if answered is None else answered[valid]
         obs, action = seen.take_out(answered), action if answered is None else take(action, answered)
         next_obs = led_to.take_out(valid)
-        return Rollout(
-            obs,
-            action,
-            got["reward"],
-            got["terminated"],
-            next_obs,
-            got["env_id"],
-            got["first"],
-            got["terminated"] | got["truncated"],
+        rollout = Rollout(
+            obs, action, got["reward"], got["terminated"], next_obs, got["env_id"], got["first"], got["done"]
         )
+        if valid is None:  # which spares the rollout from sorting its rows to find them
+            rollout.predecessor = np.where(rollout.first, -1, previous)
+        return rollout
 
 
 def add_episode_info(means: Means, prefix: str, info: Mapping[Any, Any]) -> None:

@@ -86,10 +86,11 @@ class Learner:
                     if self.regulariser:
                         self.regulariser.after_update()
                     clock.train_iter += 1
-                    errors = metrics.pop("priority", None)
-                    if errors is not None and self.source.wants_errors:
-                        self._check()
-                        self.source.report(errors)
+                    if "priority" in metrics:
+                        if self.source.wants_errors:
+                            self._check()
+                            self.source.report(metrics["priority"])
+                        del metrics["priority"]
                 self._recent.append(metrics)
                 self.seconds += perf_counter() - started
                 yield metrics

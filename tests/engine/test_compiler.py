@@ -318,6 +318,19 @@ def test_each_updates_metrics_are_its_own_and_a_run_resumes_without_the_engine()
     assert checkpoint()["clock"]["train_iter"] > len(losses)
 
 
+def test_a_finish_update_gets_tensors_and_prepared_observations_from_a_compiled_update(monkeypatch):
+    seen = []
+
+    def finish_update(policy, batch, metrics):
+        prepared = policy.prepared(batch.arrays.obs)
+        seen.append((policy.compiler.obstacles, torch.equal(batch.obs["obs"], prepared["obs"]), metrics["q_loss"]))
+
+    monkeypatch.setattr("ding_lite.policy.q_learning.QLearning.finish_update", finish_update)
+    serial_pipeline(config(steps=160, policy_keys=dict(compile=True)))
+    assert len(seen) > 4 and all(not obstacles and is_prepared for obstacles, is_prepared, _ in seen)
+    assert len({loss.detach().item() for *_, loss in seen}) == len(seen)
+
+
 def test_a_method_that_a_library_adds_to_every_module_is_no_obstacle_but_a_changed_call_is(monkeypatch):
     monkeypatch.setattr(nn.Module, "smart_apply", lambda self: None, raising=False)
     assert obstacle_in(nn.Linear(1, 1), trusts_all_code=False) is None

@@ -18,8 +18,10 @@ class Executable:
     """Runs stretches of native kernels, with any calls of torch between them. It makes none of the program's draws."""
 
     def __init__(self, program: Program, threads: int = 1, processor: Processor | None = None) -> None:
-        self._calls, self.outputs = schedule(program, threads)  # the calls keep all the arrays alive
         jit = jit_for(processor)
+        if jit.processor.name.startswith("znver") and jit.processor.vector_bytes == 64:
+            threads //= 2  # torch's BLAS leaves AMD's widest vectors unused, so two of its threads only match ours
+        self._calls, self.outputs = schedule(program, threads)  # the calls keep all the arrays alive
         addresses = jit.addresses_of(call.kernel for call in self._calls if not isinstance(call.kernel, TorchCall))
         self._tables: list[np.ndarray] = []
         self._stages: list[Callable[[], int]] = []  # each returns 1 to stop

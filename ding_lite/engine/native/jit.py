@@ -16,6 +16,7 @@ from ding_lite.engine.native.kernels import Kernel, Map, Product, Put, Reduce, T
 _RUN = """
 define i32 @run(ptr %calls) nounwind {
 entry:
+  FLUSH_DENORMALS
   br label %next
 next:
   %call = phi ptr [%calls, %entry], [%following, %work]
@@ -31,9 +32,30 @@ work:
   br i1 %goes_on, label %next, label %end
 end:
   %result = phi i32 [0, %next], [1, %work]
+  RESTORE_DENORMALS
   ret i32 %result
 }
 """
+# Adam's means for a dead unit decay into denormals, which halve the speed of an update on Intel processors. So `run`
+# sets the processor's flags that take them for 0, and then puts the caller's flags back.
+_X86_FLAGS = (
+    "declare void @llvm.x86.sse.stmxcsr(ptr)\ndeclare void @llvm.x86.sse.ldmxcsr(ptr)",
+    """%callers = alloca i32
+  %ours = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %callers)
+  %flags = load i32, ptr %callers
+  %flushing = or i32 %flags, u0x8040
+  store i32 %flushing, ptr %ours
+  call void @llvm.x86.sse.ldmxcsr(ptr %ours)""",
+    "call void @llvm.x86.sse.ldmxcsr(ptr %callers)",
+)
+_ARM_FLAGS = (
+    "declare i64 @llvm.aarch64.get.fpcr()\ndeclare void @llvm.aarch64.set.fpcr(i64)",
+    """%flags = call i64 @llvm.aarch64.get.fpcr()
+  %flushing = or i64 %flags, u0x01000000
+  call void @llvm.aarch64.set.fpcr(i64 %flushing)""",
+    "call void @llvm.aarch64.set.fpcr(i64 %flags)",
+)
 
 
 class Processor(NamedTuple):
@@ -53,9 +75,13 @@ class Processor(NamedTuple):
         return 32 if "+avx" in features else 16
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def registers(self) -> int:
         """How many vectors it holds."""
-        return 32 if self.vector_bytes == 64 or self.triple.startswith(("aarch64", "arm64")) else 16
+        return 32 if self.vector_bytes == 64 or self.is_arm else 16
 
     def machine(self) -> Any:
         llvm.initialize_all_targets()
@@ -86,6 +112,13 @@ def module_text(kernels: Mapping[str, Kernel], processor: Processor) -> str:
     return "\n".join([f'target triple = "{processor.triple}"', *definitions, *sorted(declarations)])
 
 
+def runner_text(processor: Processor) -> str:
+    """LLVM's IR for `Jit.run`."""
+    declarations, flush, restore = _ARM_FLAGS if processor.is_arm else _X86_FLAGS
+    run = _RUN.replace("FLUSH_DENORMALS", flush).replace("RESTORE_DENORMALS", restore)
+    return "\n".join([f'target triple = "{processor.triple}"', run, declarations])
+
+
 class Jit:
     """The machine code that this process has made for one processor.
 
@@ -94,8 +127,8 @@ class Jit:
     """
 
     def __init__(self, processor: Processor) -> None:
-        self._processor = processor
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_RUN), processor.machine())
+        self.processor = processor
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(runner_text(processor)), processor.machine())
         self._engine.finalize_object()
         signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
         self.run: Callable[[int], int] = signature(self._engine.get_function_address("run"))
@@ -108,7 +141,7 @@ class Jit:
             new = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._addresses]
             if new:
                 named = {f"kernel{next(self._numbers)}": kernel for kernel in new}
-                module = llvm.parse_assembly(module_text(named, self._processor))
+                module = llvm.parse_assembly(module_text(named, self.processor))
                 module.verify()  # LLVM would end the process on faulty code
                 self._engine.add_module(module)
                 self._engine.finalize_object()
