@@ -77,12 +77,12 @@ class Compiler:
     ) -> Results:
         """Return the metrics of `function(batch)`, compiled if possible. Each `phase` is compiled separately.
 
-        On the CPU the batch may hold arrays, which `function` gets as tensors.
+        On the CPU the batch may hold arrays. While it is being compiled, `function` gets them as tensors.
         """
         arrays: list[Any] = []
-        layout = _layout([batch], arrays)
         recording = None
         if self._may_compile(policy, "updates"):
+            layout = _layout([batch], arrays)
             recording = self._recordings.get((layout, phase))
             if recording is None:
                 is_first_layout = not self._sightings
@@ -92,8 +92,6 @@ class Compiler:
                     recording = self._add((layout, phase), function, [batch], buffers)
         results = Results()
         if recording is None:
-            if any(type(array) is np.ndarray for array in arrays):
-                batch = _with_buffers(batch, map(torch.as_tensor, arrays))
             results.data = {name: x.detach() if isinstance(x, Tensor) else x for name, x in function(batch).items()}
         else:
             recording.fill_whole(arrays)

@@ -14,6 +14,8 @@ from torch import nn
 
 from ding_lite import Callback, serial_pipeline
 from ding_lite.engine import lowering, recording
+from ding_lite.engine.compiler import Compiler
+from ding_lite.engine.threads import Threads
 from ding_lite.engine.watch import Watch, obstacle_in
 from ding_lite.policy import create_policy
 from ding_lite.utils.errors import DivergenceError
@@ -316,6 +318,12 @@ def test_each_updates_metrics_are_its_own_and_a_run_resumes_without_the_engine()
     assert len(set(losses)) == len(losses) > 20
     serial_pipeline(config(steps=500, policy_keys=dict(compile=False)), resume=True)
     assert checkpoint()["clock"]["train_iter"] > len(losses)
+
+
+def test_an_eager_update_gets_the_very_batch_that_it_was_given():
+    batch, seen = dict(lengths=np.arange(3)), []
+    Compiler(False).update(nn.Linear(1, 1), lambda given: seen.append(given) or {}, batch, None, Threads(1))
+    assert seen[0] is batch
 
 
 def test_a_finish_update_gets_tensors_and_prepared_observations_from_a_compiled_update(monkeypatch):

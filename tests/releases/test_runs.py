@@ -31,6 +31,8 @@ CONFIGS = dict(
     grpo=["-c", "language.py", "--set", "policy.type=grpo"],
     lm_ppo=["-c", "language.py", "--set", "policy.type=lm_ppo"],
 )
+# The changelog's upgrade step for a trading run that is to go on logging random play.
+UPGRADES = dict(universe=["--set", "evaluation.baselines.random=random"])
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +53,7 @@ def test_a_run_resumes_from_its_folder_and_keeps_its_metric_names(name):
     run = "seeds/seed1" if name == "seeds" else name
     before, names = result(run), {key for line in metrics(run) for key in line}
     names = {key for key in names if not key.startswith("eval/clipped/")}  # logged only for inputs that were clipped
-    command = [*CONFIGS.get(name, ()), "--quiet", "--resume", name]
+    command = [*CONFIGS.get(name, ()), *UPGRADES.get(name, ()), "--quiet", "--resume", name]
     assert main(command) == 0 and result(run)["train_iter"] == before["train_iter"] > 0
     assert main([*command, *(["--train-iter", "4"] if name in LANGUAGE else ["--env-step", "600"])]) == 0
     assert result(run)["train_iter"] > before["train_iter"]
