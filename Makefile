@@ -55,6 +55,7 @@ bench: .venv/.all
 	$(BIN)/python -m benchmarks.env_speed
 	$(BIN)/python -m benchmarks.env_turns
 	$(BIN)/python -m benchmarks.train_speed
+	$(BIN)/python -m benchmarks.floor
 	$(BIN)/python -m benchmarks.update_time
 
 .venv/.core: setup.cfg constraints.txt

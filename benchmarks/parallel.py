@@ -1,4 +1,4 @@
-"""The parallel pipeline: `goal`, `samples`, `speedup`, `scaling`, `throughput`, `messages`, `memory` and `scores`."""
+"""The parallel pipeline's speed, memory and scores. Name the parts to run, such as `goal` or `costly_env`."""
 
 import sys
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import mean, median, variance
 from typing import Any
 
-from benchmarks.parallel_rate import UNTIMED_ROUNDS, WORKLOADS, Frames
+from benchmarks.parallel_rate import UNTIMED_ROUNDS, WORKLOADS, Costly, Frames
 from benchmarks.peers import ROOT, install, measure, median_and_range
 from benchmarks.scores import SOLVED_AT, score_of
 from ding_lite.config.nesting import merged
@@ -18,25 +18,46 @@ from ding_lite.experiment.metrics import read_metrics
 PIPELINES: dict[str, Any] = {"serial": serial_pipeline, "parallel": parallel_pipeline}
 
 
-def goal() -> None:
-    """Wall time until an evaluation solves LunarLander, start-up and evaluations included."""
-    overrides = dict(log_level="warning", env=dict(stop_value=SOLVED_AT["lunarlander"]))
-    config = merged(load_config(ROOT / "configs" / "lunarlander_ppo.py"), overrides)
-    seconds: dict[str, list[float]] = {name: [] for name in PIPELINES}
-    steps: dict[str, list[float]] = {name: [] for name in PIPELINES}
+def _time_to_stop_value(runs: dict[str, tuple[Any, dict[str, Any]]]) -> None:
+    """Time each pipeline and config on seeds 0 to 9, in turns. Start-up and evaluations are included."""
+    seconds: dict[str, list[float]] = {name: [] for name in runs}
+    steps: dict[str, list[float]] = {name: [] for name in runs}
     for seed in range(10):
-        for name, pipeline in PIPELINES.items():
+        for name, (pipeline, config) in runs.items():
             with tempfile.TemporaryDirectory() as folder:
                 started = time.perf_counter()
-                last = read_metrics(pipeline(config | dict(exp_name=folder), seed).run_dir)[-1]
+                run = pipeline(config | dict(exp_name=folder, log_level="warning"), seed)
                 elapsed = time.perf_counter() - started
+                last = read_metrics(run.run_dir)[-1]
             seconds[name].append(elapsed)
             steps[name].append(last["env_step"])
             print(
                 f"{name} {seed} {elapsed:.1f} s, {last['env_step']:,} steps {last['eval/return_mean']:.0f}", flush=True
             )
-    for name in PIPELINES:
+    for name in runs:
         print(f"{name}: {median_and_range(seconds[name])} s, {median_and_range(steps[name])} steps")
+
+
+def goal() -> None:
+    """Wall time until an evaluation solves LunarLander."""
+    overrides = dict(env=dict(stop_value=SOLVED_AT["lunarlander"]))
+    config = merged(load_config(ROOT / "configs" / "lunarlander_ppo.py"), overrides)
+    _time_to_stop_value({name: (pipeline, config) for name, pipeline in PIPELINES.items()})
+
+
+def costly_env() -> None:
+    """Wall time until an evaluation of default PPO solves a CartPole that computes for 1 ms a step."""
+
+    def config(**manager: str) -> dict[str, Any]:
+        env = dict(type=Costly, stop_value=SOLVED_AT["cartpole"], manager=manager)
+        return dict(env=env, policy=dict(type="ppo"), max_env_step=90_000)
+
+    runs = {
+        "serial, base": (serial_pipeline, config(type="base")),
+        "serial, subprocess": (serial_pipeline, config(type="subprocess")),
+        "parallel": (parallel_pipeline, config()),
+    }
+    _time_to_stop_value(runs)
 
 
 def samples() -> None:
@@ -120,6 +141,7 @@ def scores() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (goal, samples, speedup, scaling, throughput, messages, memory, scores)}
+    every_part = goal, costly_env, samples, speedup, scaling, throughput, messages, memory, scores
+    parts = {part.__name__: part for part in every_part}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

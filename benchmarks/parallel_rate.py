@@ -35,6 +35,19 @@ class Sleepy(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.step(action)
 
 
+class Costly(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """A CartPole that computes for 1 ms of its own CPU time at each step."""
+
+    def __init__(self, _: Any = None) -> None:
+        super().__init__(gymnasium.make("CartPole-v1"))
+
+    def step(self, action: Any) -> Any:
+        end = time.thread_time() + 0.001
+        while time.thread_time() < end:
+            pass
+        return self.env.step(action)
+
+
 class Frames(gymnasium.Env[Any, Any]):
     action_space = gymnasium.spaces.Discrete(2)
     frame = np.random.default_rng(0).integers(256, size=(4, 84, 84), dtype=np.uint8)

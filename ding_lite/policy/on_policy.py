@@ -147,11 +147,13 @@ class PolicyGradient(Policy):
         """Return [GAE advantages, values, value targets] for the rollout's rows, on the critic's own scale."""
         ends, scale = np.flatnonzero(rollout.successor < 0), self.returns.root_mean_square
         now = self._in_pieces(PolicyGradient._value, rollout.obs, rollout.action.get("state"))
-        after = now["next_state"][ends] if self.state_size else None
-        last = self._in_pieces(PolicyGradient._value, take(rollout.next_obs, ends), after)
+        # The ends are repeated up to a whole piece, since each other number of rows would be compiled anew.
+        rows = np.resize(ends, max(len(ends), min(len(rollout), self._piece_rows)))
+        after = now["next_state"][rows] if self.state_size else None
+        last = self._in_pieces(PolicyGradient._value, take(rollout.next_obs, rows), after)
         value = now["value"] * scale
         next_value = value[rollout.successor]
-        next_value[ends] = last["value"] * scale
+        next_value[ends] = last["value"][: len(ends)] * scale
         reward, discount = self.prepare.scaled(rollout.reward), self.plan.gamma * ~rollout.terminated
         advantage = gae(reward, value, next_value, discount, rollout.successor, lambda_)
         self._of_the_rollout.update(explained_variance=explained_variance(value, value + advantage))
@@ -269,10 +271,15 @@ class PolicyGradient(Policy):
         """Warm up with `explore`, not uniform actions, since the gradient needs each action's probability."""
         return self.explore(obs, state)
 
+    @property
+    def _piece_rows(self) -> int:
+        """Few enough rows to stay in the processor's cache. It is a power of two, which fills its recording exactly."""
+        most = min(_MOST_ROWS, _MOST_PREPARED_BYTES // self.inputs.row_bytes)
+        return rounded_up(most // 2 + 1, bits=1)
+
     def _in_pieces(self, method: Callable[..., Tensors], obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """`infer` for many rows, few enough at a time to stay in the processor's cache."""
-        most, pieces = min(_MOST_ROWS, _MOST_PREPARED_BYTES // self.inputs.row_bytes), []
-        step = rounded_up(most // 2 + 1, bits=1)  # a power of two, which fills its recording exactly
+        """`infer` for many rows, one piece at a time."""
+        step, pieces = self._piece_rows, []
         for start in range(0, rows_in(obs), step):
             rows = slice(start, start + step)
             part = {key: array[rows] for key, array in obs.items()}
