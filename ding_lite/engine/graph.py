@@ -37,7 +37,7 @@ ELEMENTWISE = {
 """They mean what NumPy's functions of these names do. `divide` is for reals, and `floor_divide` for integers."""
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
 DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64"}
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 
 
 class Unsupported(Exception):
@@ -52,7 +52,7 @@ class Value:
     inputs: tuple["Value", ...] = ()
     attribute: Any = None
     array: Any = None
-    serial: int = field(default_factory=lambda: next(_serials))  # a value is always newer than its inputs
+    serial: int = field(default_factory=next_serial)  # a value is always newer than its inputs
 
     @property
     def size(self) -> int:
@@ -138,7 +138,8 @@ class Value:
         if self.dtype.kind != "f":
             raise Unsupported("it multiplies matrices of integers")
         x, y = (each.reshape((1, *each.shape)[-3:]) for each in (self, other))
-        product = Value("matmul", (*x.shape[:2], y.shape[2]), self.dtype, (x, y))
+        shape = (*x.shape[:2], y.shape[2])
+        product = Value("matmul", shape, self.dtype, (x, y)) if x.size else constant(0, self.dtype).expand(shape)
         return product.reshape(product.shape[-len(self.shape) :])
 
     def __add__(self, other: Operand) -> "Value":
@@ -154,7 +155,8 @@ class Value:
         return self if type(other) is int and other == 1 else elementwise("multiply", self, other)
 
     def __truediv__(self, other: Operand) -> "Value":
-        return elementwise("divide", self.real, other)
+        x, y = promoted(self, other)
+        return elementwise("divide", x.real, y)
 
     def __rtruediv__(self, other: Operand) -> "Value":
         return elementwise("divide", other, self.real)
@@ -219,12 +221,24 @@ def assembled(shape: Sequence[int], parts: Sequence[tuple[Layout, Value]]) -> Va
 
 
 def common_dtype(operands: Sequence[Operand]) -> np.dtype[Any]:
-    """The dtype of an operation on these operands, by torch's rules."""
-    dtypes = [each.dtype for each in operands if isinstance(each, Value)]
+    """The dtype of an operation on these operands, by torch's rules.
+
+    Reals outrank integers, and integers bools. Within the highest kind, values with axes outrank those with none.
+    """
+    values = [each for each in operands if isinstance(each, Value)]
     numbers = [each for each in operands if not isinstance(each, Value)]
-    reals = [dtype for dtype in dtypes if dtype.kind == "f"]
-    reals = reals or [np.dtype(np.float32) for number in numbers if isinstance(number, float)]
-    return np.result_type(*reals) if reals else np.result_type(*dtypes, *numbers)
+    reals = [value for value in values if value.dtype.kind == "f"]
+    if not reals and any(isinstance(number, float) for number in numbers):
+        return np.dtype(np.float32)
+    highest = reals or [value for value in values if value.dtype.kind != "b"] or values
+    deciding = [value for value in highest if value.shape] or highest
+    return np.result_type(*(value.dtype for value in deciding), *([] if reals else numbers))
+
+
+def promoted(*operands: Any) -> list[Any]:
+    """The operands, with each `Value` among them cast to their common dtype. None stays None."""
+    dtype = common_dtype([each for each in operands if each is not None])
+    return [each.cast(dtype) if isinstance(each, Value) else each for each in operands]
 
 
 def elementwise(op: str, *operands: Operand) -> Value:

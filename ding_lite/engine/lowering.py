@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ding_lite.engine.graph import Operand, Unsupported, Value, assembled, common_dtype, constant, elementwise
+from ding_lite.engine.graph import Operand, Unsupported, Value, assembled, constant, elementwise, promoted
 from ding_lite.engine.strides import Layout
 
 where = partial(elementwise, "where")
@@ -51,8 +51,19 @@ def _log1p(x: Value) -> Value:
     return where(rounded.equals(1) | rounded.equals(math.inf), x, log(rounded) * (x / (rounded - 1)))
 
 
+def _add(x: Value, y: Operand, alpha: float) -> Value:
+    x, y = promoted(x, y)
+    return x + y * alpha
+
+
+def _sub(x: Operand, y: Operand, alpha: float) -> Any:
+    x, y = promoted(x, y)
+    return x - y * alpha
+
+
 def _floor_divide(x: Value, y: Operand) -> Value:
-    if common_dtype([x, y]).kind == "f":
+    x, y = promoted(x, y)
+    if x.dtype.kind == "f":
         raise Unsupported("it rounds a quotient of real numbers")
     return elementwise("floor_divide", x, y).require(~_as_value(y).equals(0))
 
@@ -73,17 +84,21 @@ def _pow(x: Any, power: Operand) -> Any:
             return exp(power * math.log(np.float32(x)))  # as in Adam's step, which then needs no call of torch
     elif power == 1:
         return x
+    elif power in (0.5, -0.5):  # torch takes the root, which differs from the power at -inf and -0
+        return sqrt(x) if power > 0 else 1 / sqrt(x)
     elif power in (2, 3):
         return x * x if power == 2 else x * x * x
     return elementwise("power", x, power)
 
 
 def _clamp(x: Value, low: "Operand | None" = None, high: "Operand | None" = None) -> Value:
+    x, low, high = promoted(x, low, high)
     x = x if low is None else elementwise("maximum", x, low)
     return x if high is None else elementwise("minimum", x, high)
 
 
 def _addcmul(x: Value, first: Value, second: Value, value: float) -> Value:
+    x, first, second = promoted(x, first, second)
     large, small = (first, second) if first.size > second.size else (second, first)
     return x + large * (small * value)
 
@@ -95,6 +110,7 @@ def _lerp(x: Value, end: Value, share: Operand) -> Value:
 
 
 def _copysign(x: Value, sign: Value) -> Value:
+    x, sign = (each.real for each in promoted(x, sign))
     return where(sign + 1 / sign < 0, -abs(x), abs(x))  # the reciprocal tells -0 from 0
 
 
@@ -185,8 +201,7 @@ def _resized(shape: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
 
 
 def _cat(parts: Sequence[Value], axis: int) -> Value:
-    dtype = common_dtype(parts)
-    parts = [part.cast(dtype) for part in parts if part.size]
+    parts = [part for part in promoted(*parts) if part.size]
     shape = _resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     strides = Layout.dense(shape).strides
     starts = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()
@@ -343,9 +358,9 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "fill": lambda x, value: _as_value(value).expand(x.shape),
     "where": lambda condition, x, y: where(condition, x, y),
     "remainder": lambda x, y: x - _floor_divide(_as_value(x), y) * y,
-    "add": lambda x, y, alpha: x + y * alpha,
-    "sub": lambda x, y, alpha: x - y * alpha,
-    "rsub": lambda x, y, alpha: y - x * alpha,
+    "add": _add,
+    "sub": _sub,
+    "rsub": lambda x, y, alpha: _sub(y, x, alpha),
     "mul": lambda x, y: x * y,
     "div": _div,
     "floor_divide": _floor_divide,

@@ -49,8 +49,8 @@ class StorageContents:
 
     def write(self, tensor: Tensor, value: Value) -> None:
         view = self._view_of(tensor)
-        if view.layout.repeats(view.shape):
-            raise Unsupported("it writes to a broadcast tensor")
+        if view.layout.may_overlap_itself(view.shape):
+            raise Unsupported("it writes to a tensor whose elements share memory")
         self.was_written = True
         if tensor.numel() == self._flat.size:
             order = sorted(range(tensor.ndim), key=lambda axis: -view.layout.strides[axis])

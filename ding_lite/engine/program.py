@@ -76,13 +76,13 @@ class Program:
         return *operations, *self.outputs, *map(numbers.get, self.results)
 
 
-def needed_by(results: Iterable[Value]) -> list[Value]:
-    """The `results` and all that they are computed from, oldest first."""
+def needed_by(results: Iterable[Value], since: int = 0) -> list[Value]:
+    """The `results` and all that they are computed from, oldest first, leaving out any with a serial below `since`."""
     found: set[Value] = set()
     waiting = list(results)
     while waiting:
         value = waiting.pop()
-        if value not in found:
+        if value not in found and value.serial >= since:
             found.add(value)
             waiting += value.inputs
     return sorted(found, key=lambda value: value.serial)

@@ -13,10 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ding_lite.engine.arguments import call_lowering
 from ding_lite.engine.checks import Check, deferring_checks, run_checks
-from ding_lite.engine.graph import Unsupported, Value, constant, input_from
+from ding_lite.engine.graph import Unsupported, Value, constant, input_from, next_serial
 from ding_lite.engine.lowering import LOWERINGS
 from ding_lite.engine.memory import StorageContents
-from ding_lite.engine.program import Program
+from ding_lite.engine.program import Program, needed_by
+from ding_lite.utils.sharing import SharedContext
 
 _MOST_BYTES = 1 << 28  # of all the tensors that one call makes
 _MOST_OPERATIONS = 20_000
@@ -137,7 +138,7 @@ class Recorder(Observer):
     def __init__(self) -> None:
         super().__init__()
         self._draws: list[Callable[[], Any]] = []  # each fills a mask, from torch's generator
-        self._guards: list[Value] = []  # each says that an `if` on a tensor goes as it did
+        self._guards: list[Value] = []  # each says that an `if` on a tensor goes as it did, or an index is valid
         self._contents: dict[int, StorageContents] = {}
 
     def program(self, results: Mapping[str, Tensor]) -> Program:
@@ -188,8 +189,7 @@ class Recorder(Observer):
         elif name in LOWERINGS:
             named = {key: self.value_of(item) for key, item in kwargs.items()}
             dtype = next(_numpy_dtype(output) for output in results if output is not None)
-            values = call_lowering(LOWERINGS[name], func, self.value_of(args), named, dtype)
-            values = [values] if isinstance(values, Value) else values
+            values = self._lowered(name, func, self.value_of(args), named, dtype)
             if name == "native_batch_norm":  # it writes its running statistics, though its schema does not say so
                 results += args[3:5]
         else:
@@ -198,6 +198,15 @@ class Recorder(Observer):
         for tensor, value in zip(results, values):
             if isinstance(tensor, Tensor) and tensor.numel():
                 self._write(tensor, value, is_constant)
+
+    def _lowered(self, name: str, func: Any, args: Any, kwargs: dict[str, Any], dtype: np.dtype[Any]) -> list[Any]:
+        """The operation's results. What it requires is guarded even if they go unused, since torch would raise."""
+        first = next_serial()
+        values = call_lowering(LOWERINGS[name], func, args, kwargs, dtype)
+        values = [values] if isinstance(values, Value) else list(values)
+        made = needed_by([value for value in values if value is not None], since=first)
+        self._guards += [value.inputs[1] for value in made if value.op == "require"]
+        return values
 
     def _write(self, tensor: Tensor, value: Value, is_constant: bool) -> None:
         dtype = _numpy_dtype(tensor)
@@ -209,8 +218,7 @@ class Recorder(Observer):
 
 
 @contextmanager
-def attention_in_steps() -> Iterator[None]:
-    """Makes torch's attention layers run as products and a softmax, rather than as one opaque operation."""
+def _unfused_attention() -> Iterator[None]:
     was_fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -218,3 +226,11 @@ def attention_in_steps() -> Iterator[None]:
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(was_fused)
+
+
+_attention_setting = SharedContext(_unfused_attention)  # torch has one for all threads
+
+
+def attention_in_steps() -> SharedContext:
+    """Makes torch's attention layers run as products and a softmax, rather than as one opaque operation."""
+    return _attention_setting

@@ -33,6 +33,15 @@ class Layout(NamedTuple):
         """Whether it is broadcast along some axis."""
         return any(size > 1 and not stride for size, stride in zip(shape, self.strides))
 
+    def may_overlap_itself(self, shape: Sequence[int]) -> bool:
+        """Whether two elements may lie in one place, as in a broadcast or in sliding windows."""
+        reach = 0
+        for stride, size in sorted(zip(self.strides, shape)):
+            if size > 1 and stride <= reach:
+                return True
+            reach += stride * (size - 1)
+        return False
+
 
 def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> tuple[Shape, list[Shape]]:
     """The same loops over fewer axes: without those of size 1, and with neighbours joined where all `strides` allow."""

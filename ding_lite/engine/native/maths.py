@@ -82,10 +82,13 @@ def _cast(f: Function, x: Vector, dtype: np.dtype[Any]) -> Vector:
         if is_real:
             return f.convert("fpext" if dtype.itemsize > x.dtype.itemsize else "fptrunc", x, dtype)
         return f.convert("sitofp" if is_signed else "uitofp", x, dtype)
-    if is_real:  # LLVM leaves the result undefined for a real that does not fit
-        fits = f.compare("fcmp olt", f.intrinsic("fabs", x), 2.0**63)
-        whole = f.convert("fptosi", f.select(fits, x, filled(x, -(2.0**63))), np.int64)
-        return _cast(f, whole, dtype)
+    if is_real:
+        # LLVM leaves the result undefined for a real that does not fit. The least integer, which torch gives on x86, is
+        # never a valid index.
+        wide = dtype if dtype == np.int32 else np.dtype(np.int64)
+        least = -(2.0 ** (8 * wide.itemsize - 1))
+        fits = f.compare("fcmp olt", f.intrinsic("fabs", x), -least)
+        return _cast(f, f.convert("fptosi", f.select(fits, x, filled(x, least)), wide), dtype)
     if dtype.itemsize == x.dtype.itemsize and x.dtype.kind != "b":
         return x._replace(dtype=dtype)
     if dtype.itemsize < x.dtype.itemsize:
