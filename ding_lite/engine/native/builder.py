@@ -71,13 +71,12 @@ class Function:
         self._names = itertools.count()
         self._block = "entry"
 
-    def text(self, name: str, status: str = "0") -> str:
+    def text(self, name: str, attributes: str, status: str = "0") -> str:
         pointers = [
             f"%place{slot} = getelementptr ptr, ptr %buffers, i64 {slot}\n%buffer{slot} = load ptr, ptr %place{slot}"
             for slot in sorted(self._slots)
         ]
-        # Probing the stack inline spares Windows a call to __chkstk, which nothing would link.
-        head = f'define i32 @{name}(ptr %buffers) nounwind "probe-stack"="inline-asm" "min-legal-vector-width"="512" {{'
+        head = f"define i32 @{name}(ptr %buffers) {attributes} {{"
         return "\n".join([head, "entry:", *pointers, *self._lines, f"ret i32 {status}", "}"])
 
     def emit(self, instruction: str) -> str:

@@ -18,7 +18,7 @@ class Executable:
     """Runs stretches of native kernels, with any calls of torch between them. It makes none of the program's draws."""
 
     def __init__(self, program: Program, threads: int = 1, processor: Processor | None = None) -> None:
-        jit = jit_for(processor)
+        self._jit = jit = jit_for(processor)  # which owns the machine code
         if jit.processor.name.startswith("znver") and jit.processor.vector_bytes == 64:
             threads //= 2  # torch's BLAS leaves AMD's widest vectors unused, so two of its threads only match ours
         self._calls, self.outputs = schedule(program, threads)  # the calls keep all the arrays alive

@@ -2,13 +2,14 @@
 
 import ctypes
 import itertools
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from ding_lite.engine.graph import Unsupported
 from ding_lite.engine.native import loops, matrices
 from ding_lite.engine.native.builder import Function
 from ding_lite.engine.native.kernels import Kernel, Map, Product, Put, Reduce, Transpose
@@ -57,6 +58,13 @@ _ARM_FLAGS = (
     "call void @llvm.aarch64.set.fpcr(i64 %flags)",
 )
 
+_jits: dict["Processor | None", "Jit"] = {}
+_compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a fork waits for any thread that is compiling, or the child never could
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+
 
 class Processor(NamedTuple):
     triple: str
@@ -65,7 +73,12 @@ class Processor(NamedTuple):
 
     @classmethod
     def here(cls) -> "Processor":
-        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:
+            features = ""
+        # A name alone would switch on all that the model has, even what this system or virtual machine has turned off.
+        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name() if features else "generic", features)
 
     @property
     def vector_bytes(self) -> int:
@@ -77,6 +90,10 @@ class Processor(NamedTuple):
     @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
 
     @property
     def registers(self) -> int:
@@ -91,6 +108,9 @@ class Processor(NamedTuple):
 
 def module_text(kernels: Mapping[str, Kernel], processor: Processor) -> str:
     """LLVM's IR for a function for each of the `kernels`, by name."""
+    attributes = 'nounwind "min-legal-vector-width"="512"'
+    if not processor.is_windows:  # where LLVM would call a function named inline-asm. By default it calls __chkstk
+        attributes += ' "probe-stack"="inline-asm"'
     definitions = []
     declarations: set[str] = set()
     for name, kernel in kernels.items():
@@ -107,7 +127,7 @@ def module_text(kernels: Mapping[str, Kernel], processor: Processor) -> str:
             loops.emit_put(f, kernel)
         else:
             status = loops.emit_check(f)
-        definitions.append(f.text(name, status))
+        definitions.append(f.text(name, attributes, status))
         declarations |= f.declarations
     return "\n".join([f'target triple = "{processor.triple}"', *definitions, *sorted(declarations)])
 
@@ -127,6 +147,11 @@ class Jit:
     """
 
     def __init__(self, processor: Processor) -> None:
+        family = processor.triple.partition("-")[0]
+        if family != "x86_64" and not processor.is_arm:
+            raise Unsupported(f"native code is made only for x86-64 and ARM64, and this machine is {family}")
+        if processor.is_windows:  # a kernel that needs more than a page of the stack calls this first
+            llvm.add_symbol("__chkstk", ctypes.cast(ctypes.CDLL("ntdll")["__chkstk"], ctypes.c_void_p).value)
         self.processor = processor
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(runner_text(processor)), processor.machine())
         self._engine.finalize_object()
@@ -134,10 +159,9 @@ class Jit:
         self.run: Callable[[int], int] = signature(self._engine.get_function_address("run"))
         self._addresses: dict[Kernel, int] = {}
         self._numbers = itertools.count()
-        self._lock = threading.Lock()
 
     def addresses_of(self, kernels: Iterable[Kernel]) -> Mapping[Kernel, int]:
-        with self._lock:
+        with _compiling:
             new = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._addresses]
             if new:
                 named = {f"kernel{next(self._numbers)}": kernel for kernel in new}
@@ -149,6 +173,8 @@ class Jit:
         return self._addresses
 
 
-@cache
 def jit_for(processor: Processor | None = None) -> Jit:
-    return Jit(processor or Processor.here())
+    with _compiling:
+        if processor not in _jits:
+            _jits[processor] = Jit(processor or Processor.here())
+        return _jits[processor]
