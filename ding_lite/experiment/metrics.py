@@ -21,6 +21,7 @@ from ding_lite.utils.notices import notify
 Line = dict[str, Any]
 """One line of `metrics.jsonl`: `env_step`, `train_iter`, `wall_seconds`, and metrics by name."""
 _POSITION = ("env_step", "train_iter", "wall_seconds")
+_FLUSH_SECONDS = 1.0  # between flushes of TensorBoard's file, each of which waits for the disk
 
 
 def read_metrics(run_dir: Path) -> list[Line]:
@@ -56,9 +57,12 @@ def _position(line: Line) -> tuple[int, int]:
     return line["env_step"], line["train_iter"]
 
 
-def _scalar(name: str, value: float) -> Summary:
-    """A summary tagged `name` exactly. tensorboardX's `scalar` would give "x>0" and "x<0" the same tag."""
-    return Summary(value=[Summary.Value(tag=name.encode(errors="backslashreplace").decode(), simple_value=value)])
+def _scalars(values: Mapping[str, float]) -> Summary:
+    """One summary, tagged with exactly these names. tensorboardX's `scalar` would give "x>0" and "x<0" the same tag."""
+    scalars = Summary()
+    for name, value in values.items():
+        scalars.value.add(tag=name.encode(errors="backslashreplace").decode(), simple_value=value)
+    return scalars
 
 
 class MetricsLog:
@@ -69,6 +73,7 @@ class MetricsLog:
         self._last: Line = {}
         self._last_offset = 0  # where the last line starts in the file, in bytes
         self._board: Any = None  # tensorboardX's EventsWriter
+        self._flush_due = 0.0
         self.listeners: list[Callable[[int, Line], None]] = []  # each gets a step, and the values that are new at it
         with _reported("metrics.jsonl"):
             self._rewind(resumed_at or (-1, -1))
@@ -97,9 +102,10 @@ class MetricsLog:
         fresh = {name: value for name, value in new.items() if name not in (*_POSITION, *logged)}
         if self._board:
             with _reported("TensorBoard"):
-                for name, value in fresh.items():
-                    self._emit(step=step_of(line), summary=_scalar(name, value))
-                self._board.flush()
+                self._emit(step=step_of(line), summary=_scalars(fresh))
+                if time.monotonic() >= self._flush_due:
+                    self._board.flush()
+                    self._flush_due = time.monotonic() + _FLUSH_SECONDS
         for listener in self.listeners:
             listener(step_of(line), fresh)
         return self._last

@@ -69,6 +69,7 @@ class Outputs(nn.Module):
                     high=high.astype(field.dtype),
                 )
                 self.controls += len(low)
+        self._has_choice_offsets = any(code.offset.any() for code in self._codes.values() if code.part == "choice")
         self.choices = sum(self.sizes)
         if self.choices > _MOST_CHOICES:
             raise ConfigError(f"The env takes {spec.action}: {self.choices:,} choices, above the limit of a million.")
@@ -185,7 +186,9 @@ class Outputs(nn.Module):
             elif part not in action:
                 continue
             elif part == "choice":
-                values = action[part][:, columns] + constant(offset)
+                values = action[part][:, columns]
+                if self._has_choice_offsets:
+                    values = values + constant(offset)
             else:
                 values = action[part][:, columns] * constant(radius) + constant(offset)
                 values = values.clip(constant(low), constant(high))

@@ -24,6 +24,8 @@ _MOST_DISCARDED_IN_A_ROW = 1000
 NO_TRAINING_ENVS = "run.envs.call reaches the training envs, and this run has none."
 _FIRST_ROOM = 1024  # rows, where a collection's length is not known
 _Sent = tuple[np.ndarray, Arrays]  # env ids, and the actions sent for them
+_RECEIVED = ("env_id", "reward", "terminated", "truncated", "valid")
+_Received = tuple[np.ndarray, ...]  # those columns of one batch
 
 
 class Collecting(Protocol):
@@ -96,7 +98,7 @@ class Collector(Collecting):
             2 * room * self._row_bytes, f"A collection of {n_sample:,} steps", "Lower policy.collect.n_sample."
         )
         obs, next_obs = RowStore(self._obs, room), RowStore(self._obs, room)
-        sent, got, reward_shape = list[_Sent](), list[Arrays](), policy.players.reward_shape
+        sent, got, reward_shape = list[_Sent](), list[_Received](), policy.players.reward_shape
         if self._unanswered:
             sent.append(self._unanswered[0])
             obs.append(self._unanswered[1], len(sent[0][0]))
@@ -113,7 +115,8 @@ class Collector(Collecting):
             self.acting_seconds += acted - started
             self.env_seconds += perf_counter() - acted
             sent.append((self._env_id, action))
-            got.append(_columns(batch, reward_shape))
+            reward = _team_rewards(batch, reward_shape) if reward_shape else batch.reward
+            got.append((batch.env_id, reward, batch.terminated, batch.truncated, batch.valid))
             obs.append(self._obs, len(self._env_id))
             next_obs.append(batch.flat_final_obs, len(batch.env_id))
             self._env_id, self._obs = batch.env_id, batch.flat_obs
@@ -126,7 +129,8 @@ class Collector(Collecting):
             if self._info_keys:
                 self._note_infos(batch)
         self.rows = 0
-        return self._assemble(sent, obs, concatenate(got), next_obs)
+        columns = got[0] if len(got) == 1 else map(np.concatenate, zip(*got))
+        return self._assemble(sent, obs, dict(zip(_RECEIVED, columns)), next_obs)
 
     @property
     def progress(self) -> float:
@@ -184,7 +188,7 @@ class Collector(Collecting):
         got["first"] = np.where(previous < 0, self._starts_episode[env_id], breaks[previous])
         self._starts_episode[env_id] = breaks
         got["done"] = done
-        if not got["valid"].all():
+        if np.count_nonzero(got["valid"]) < len(env_id):
             valid = np.flatnonzero(got["valid"])
             got, answered = take(got, valid), valid if answered is None else answered[valid]
         obs, action = seen.take_out(answered), action if answered is None else take(action, answered)
@@ -210,12 +214,9 @@ def add_number(means: Means, name: str, value: Any) -> None:
         notify(f"{name} is left out of the metrics when it is not one finite number ({brief(type(value))}).")
 
 
-def _columns(batch: StepBatch, reward_shape: tuple[int, ...]) -> Arrays:
-    columns = {name: getattr(batch, name) for name in ("env_id", "reward", "terminated", "truncated", "valid")}
-    if reward_shape:
-        separate = batch.agent_reward
-        columns["reward"] = np.tile(batch.reward[:, None], reward_shape) if separate is None else separate
-    return columns
+def _team_rewards(batch: StepBatch, reward_shape: tuple[int, ...]) -> np.ndarray:
+    """A reward for each agent: its own, or else the team's."""
+    return np.tile(batch.reward[:, None], reward_shape) if batch.agent_reward is None else batch.agent_reward
 
 
 def _match(sent_id: np.ndarray, received_id: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -44,6 +44,7 @@ from ding_lite.utils.notices import notify
 StepResult = tuple[Any, Any, bool, bool, dict[Any, Any]]
 """obs, reward, terminated, truncated, info. The observation and the reward are not validated yet."""
 
+_RESET_INFO_TYPES = (dict, Mapping, type(None))  # dict comes first, since the test for a Mapping is slow
 _DEFINE_RESET = "Define it as reset(self, *, seed=None, options=None), and begin it with super().reset(seed=seed)."
 
 
@@ -177,7 +178,7 @@ class Adapter:
         self._seed = None
         self._episode_steps = 0
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
-        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], _RESET_INFO_TYPES)
         if self.five_values:
             if not is_pair:
                 raise ContractViolation(f"returned {brief(result)}; a Gymnasium env's reset returns (obs, info).")

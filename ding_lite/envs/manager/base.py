@@ -61,6 +61,7 @@ class EnvManager:
         self._running: Supervisor | None = None
         self._failure: BaseException | None = None  # the error that closed the manager
         self._all_ids = list(range(self.env_num))  # the hot path recognises this very list with `is`
+        self._id_array = np.arange(self.env_num)
         self._finished: set[int] = set()  # without auto-reset, the envs that wait for `reset`
         self._in_flight: dict[Host, list[int]] = {}  # the envs whose step was sent, and is not yet delivered
         self._spaces: dict[str, Any] | None = None
@@ -370,14 +371,10 @@ class EnvManager:
             self._finished.update(env_id for env_id, _, _, score, _, _ in endings if score is not None)
         if env_ids != asked:
             env_ids = sorted(env_ids) if self.kind == "async_subprocess" else asked
-        rows: slice | np.ndarray
-        if env_ids == self._all_ids:
-            ids = np.arange(self.env_num)
-            rows = slice(None)
-        else:
-            ids = rows = np.array(env_ids, np.int64)
+        is_whole = env_ids == self._all_ids
+        ids = self._id_array.copy() if is_whole else np.array(env_ids, np.int64)
         layout = supervisor.description.spec.obs
-        return StepBatch(layout, supervisor.arrays, ids, rows, self._config.copy_on_get, endings, infos)
+        return StepBatch(layout, supervisor.arrays, ids, is_whole, self._config.copy_on_get, endings, infos)
 
     def _call_envs(self, name: str, arguments: Arguments, env_id: Iterable[int] | None) -> list[Any]:
         """Read or call the attribute `name` of these envs, or of all. An exception in it leaves the manager open."""
@@ -426,7 +423,7 @@ def _counted(count: int, noun: str) -> str:
 
 def _rows_of(columns: Arrays, rows: slice | list[int]) -> dict[str, Any]:
     """These rows of each action column. Single integers go as a list, which pickles many times faster."""
-    return {
-        key: column[rows].tolist() if column.ndim == 1 and column.dtype.kind == "i" else column[rows]
-        for key, column in columns.items()
-    }
+    picked = {}
+    for key, column in columns.items():
+        picked[key] = column[rows].tolist() if column.ndim == 1 and column.dtype.kind == "i" else column[rows]
+    return picked

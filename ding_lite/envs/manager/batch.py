@@ -33,25 +33,28 @@ class StepBatch:
         layout: ObsLayout,
         arrays: StepArrays,
         env_id: np.ndarray,
-        rows: slice | np.ndarray,
+        is_whole: bool,
         copy: bool,
         endings: Sequence[Ending],
         packed_infos: list[bytes],
     ) -> None:
+        """`is_whole` says that `env_id` is every env, in order, so that no rows need picking out of `arrays`."""
         count = len(env_id)
-        needs_copy = copy and type(rows) is slice  # indexing with an array copies by itself
-        self.flat_obs: Arrays = {
-            key: array[rows].copy() if needs_copy else array[rows] for key, array in arrays.obs.items()
-        }
+        self.flat_obs: Arrays = {}
+        for key, array in arrays.obs.items():
+            if is_whole:
+                self.flat_obs[key] = array.copy() if copy else array[:]
+            else:
+                self.flat_obs[key] = array[env_id]
         self.flat_final_obs = self.flat_obs
         self.env_id = env_id
-        self.reward = arrays.reward[rows].copy()
+        self.reward = arrays.reward.copy() if is_whole else arrays.reward[env_id]
         self.agent_reward: np.ndarray | None = None
         """Each agent's reward, (rows, agents), if a team's envs give those; else None. `reward` is then the sum."""
         if arrays.agent_reward.size:
-            is_separate = arrays.has_agent_reward[rows]
+            is_separate = arrays.has_agent_reward[env_id]
             if np.count_nonzero(is_separate):
-                self.agent_reward = np.where(is_separate[:, None], arrays.agent_reward[rows], self.reward[:, None])
+                self.agent_reward = np.where(is_separate[:, None], arrays.agent_reward[env_id], self.reward[:, None])
         self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
         self.valid = ~self.terminated
         self.episodes: list[Episode] = []
@@ -62,9 +65,9 @@ class StepBatch:
         self._packed_infos = packed_infos
         self._info: list[dict[Any, Any]] | None = None
         if endings:
-            self._record(endings, arrays, dict(zip(env_id.tolist(), range(count))))
+            self._record(endings, arrays, range(count) if is_whole else dict(zip(env_id.tolist(), range(count))))
 
-    def _record(self, endings: Sequence[Ending], arrays: StepArrays, row_by_env: dict[int, int]) -> None:
+    def _record(self, endings: Sequence[Ending], arrays: StepArrays, row_by_env: range | dict[int, int]) -> None:
         """Fill in the flags, episodes, infos and last observations of the rows that ended or were discarded."""
         self.flat_final_obs = {key: array.copy() for key, array in self.flat_obs.items()}
         for env_id, terminated, truncated, score, length, packed_info in endings:
@@ -93,7 +96,9 @@ class StepBatch:
     @property
     def info(self) -> list[dict[Any, Any]]:
         """Each row's info, unpickled when first read."""
-        if self._info is None:
+        if self._info is None and not self._packed_infos:
+            self._info = [{} for _ in range(len(self.env_id))]
+        elif self._info is None:
             infos = self.infos_by_env()
             self._info = [infos.get(env_id) or {} for env_id in self.env_id.tolist()]
         return self._info

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -252,6 +252,7 @@ class EnvSlice:
         self._mask = spec.obs.fields[MASK] if spec.obs.has_outside_mask else None
         self._may_miss_a_mask = bool(spec.action.choices) and not spec.has_mask
         self._floats = [array[self._rows].reshape(-1) for array in arrays.obs.values() if array.dtype.kind == "f"]
+        self._final_floats = [array for array in arrays.final_obs.values() if array.dtype.kind == "f"]
 
     def _adopt(self, slot: _Slot, adapter: Adapter) -> None:
         """Put a newly made env into its slot."""
@@ -374,10 +375,9 @@ class EnvSlice:
             )
         elif self._diagnostics:
             self._diagnose(self._diagnostics, obs, info)
-        non_finite = next(non_finite_rows(self._spec.obs, self._arrays.final_obs, slice(env_id, env_id + 1)), None)
-        if non_finite:
-            _, violation = non_finite
-            raise violation
+        if not all(surely_finite(array[env_id]) for array in self._final_floats):
+            for _, violation in non_finite_rows(self._spec.obs, self._arrays.final_obs, slice(env_id, env_id + 1)):
+                raise violation
         score = slot.score
         if "eval_episode_return" in info:
             score = read_number(info["eval_episode_return"], "info['eval_episode_return']")
@@ -389,9 +389,11 @@ class EnvSlice:
         endings.append(ending)
         _, _, _, score, _, _ = ending
         if self._options.auto_reset or score is None:
-            # A repeated seed is the env's alone: others in this process must not replay their draws with it.
-            with nullcontext() if slot.repeated_seed is None else shared_generators_preserved():
+            if slot.repeated_seed is None:
                 self._write_first(slot, self._reset(slot, None, True))
+            else:  # the seed is the env's alone: others in this process must not replay their draws with it
+                with shared_generators_preserved():
+                    self._write_first(slot, self._reset(slot, None, True))
             self._status[STATUS_CALL] = Call.STEP
         else:
             for key, array in self._arrays.obs.items():
