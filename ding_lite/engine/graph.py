@@ -7,6 +7,7 @@
 | Those in `ELEMENTWISE` | One function of inputs that all have the result's shape |
 | sum, max, min | Over the axes in `attribute`, which are kept with size 1 |
 | matmul | (batch, m, k) times (batch, k, n) |
+| convolve | A convolution or one of its gradients, by the `Convolution` in `attribute` |
 | assemble | Each input written in turn to its `Layout` in `attribute`. Together they cover the result |
 | take | Its first input, a vector, at the positions in its second |
 | put, put_add | Its first input, with its third written or added at the flat positions in its second, in order |

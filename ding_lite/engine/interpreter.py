@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 
 from ding_lite.engine.graph import REDUCTIONS, Value
 from ding_lite.engine.program import Program
@@ -43,6 +44,10 @@ def _computed(value: Value, inputs: list[np.ndarray]) -> Any:
         result = np.empty(value.size, value.dtype)
         for layout, part in zip(value.attribute, inputs):
             result[layout.places(part.shape)] = part
+        return result
+    if op == "convolve":
+        result = np.empty(value.shape, value.dtype)
+        value.attribute(*map(torch.from_numpy, inputs), out=torch.from_numpy(result))
         return result
     if op == "take":
         return inputs[0].take(inputs[1], mode="clip")

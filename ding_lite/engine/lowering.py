@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ding_lite.engine.convolution import convolution, convolution_backward
 from ding_lite.engine.graph import Operand, Unsupported, Value, assembled, constant, elementwise, promoted
 from ding_lite.engine.strides import Layout
 
@@ -411,6 +412,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "dot": lambda x, y: (x * y).reduce("sum"),
     "bmm": lambda x, y: x @ y,
     "baddbmm": lambda bias, x, y: x @ y + bias,
+    "convolution": convolution,
+    "convolution_backward": convolution_backward,
     # Joining and picking
     "cat": _cat,
     "stack": _stack,

@@ -26,8 +26,6 @@ def obstacle_in(policy: nn.Module, trusts_all_code: bool) -> str | None:
     weights = list(policy.parameters())
     if any(_hook_dicts(modules)) or any(weight._backward_hooks for weight in weights):
         return "the network has hooks, which compiled code would not call"
-    if weights[0].is_cpu and any(isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) for module in modules):
-        return "convolutions gain nothing from being compiled"
     if weights[0].is_cpu and sum(weight.numel() for weight in weights) > _MOST_WEIGHTS:
         return "the networks are too large to gain from being compiled"
     untrusted = None if trusts_all_code else next(untrusted_parts(modules), None)

@@ -100,7 +100,7 @@ def assert_replayed(policy):
     ("case", "seed"),
     [
         *((case, 0) for case in QUICK),
-        *(pytest.param(case, 0, marks=pytest.mark.slow) for case in CASES if case not in [*QUICK, "ppo-image"]),
+        *(pytest.param(case, 0, marks=pytest.mark.slow) for case in CASES if case not in QUICK),
         *(pytest.param(case, 1, marks=pytest.mark.slow) for case in QUICK),
     ],
 )

@@ -99,6 +99,16 @@ CASES = {
     ),
     "batched": lambda x, y, index: torch.baddbmm(y[0, :3], x.view(2, 3, 4), y.view(2, 4, 3)) @ y.view(2, 3, 4),
     "attention": attention,
+    "convolution": lambda x, y, index: functional.conv2d(x.view(2, 1, 3, 4), y.view(6, 1, 2, 2), y[:, 0], (1, 2), 1),
+    "grouped convolution with gaps": lambda x, y, index: functional.conv1d(
+        x.view(1, 4, 6), y.view(6, 2, 2), dilation=2, groups=2
+    ),
+    "convolution of channels-last images": lambda x, y, index: (
+        functional.conv2d(x.view(1, 4, 3, 2).permute(0, 3, 1, 2), y.view(3, 2, 2, 2)).relu().flatten(1)
+    ),
+    "convolution of fixed volumes": lambda x, y, index: functional.conv3d(
+        x.detach().view(1, 2, 3, 4), y.view(3, 1, 2, 2, 2)
+    ),
     "joining after nothing": lambda x, y, index: torch.cat([y[:, :0], x], 1),
     "joining": lambda x, y, index: torch.stack([torch.cat([x, index, y[:, :0]], -1), torch.cat([y, x], 1)], 1),
     "slices": lambda x, y, index: x[1:4, -3:-1] * y[-1, 2:] + x[2, 1],
@@ -169,6 +179,7 @@ def obstacle_to(function):
         (lambda x, y, index: index.div(2, rounding_mode="trunc"), "rounds a quotient"),
         (lambda x, y, index: index // 1.5, "rounds a quotient"),
         (lambda x, y, index: x.view(torch.int32) + 1, "bits as another dtype"),
+        (lambda x, y, index: functional.conv_transpose1d(x[None], y[:, None]), "transposed convolution"),
         (lambda x, y, index: x.to("meta"), "_to_copy"),
     ],
 )

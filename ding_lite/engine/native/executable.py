@@ -47,7 +47,7 @@ class Executable:
 
 def _torch_stage(call: Call) -> Callable[[], int]:
     assert isinstance(call.kernel, TorchCall)
-    function = getattr(torch, call.kernel.function)
+    function = call.kernel.function
     out, *arguments = (
         torch.from_numpy(array).as_strided(shape, layout.strides, layout.offset)
         for array, (shape, layout) in zip(call.arrays, call.kernel.views)

@@ -1,9 +1,12 @@
 """Cuts a program into kernels. A chain of elementwise operations is computed within the loop that uses it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import torch
+
+from ding_lite.engine.convolution import Convolution
 from ding_lite.engine.graph import ELEMENTWISE, REDUCTIONS, Value
 from ding_lite.engine.native import kernels
 from ding_lite.engine.native.kernels import Apply, Body, Instruction, Kernel, Load, Map, Number, Take, TorchCall
@@ -11,8 +14,8 @@ from ding_lite.engine.program import needed_by
 from ding_lite.engine.strides import Layout, Shape, composed
 
 _LONGEST_CHAIN = 64
-_TORCH_NAMES = {"sin": "sin", "cos": "cos", "erf": "erf", "power": "pow"}
-_TORCH_NAMES_IN_FLOAT64 = _TORCH_NAMES | {"exp": "exp", "expm1": "expm1", "log": "log"}
+_BY_TORCH: dict[str, Callable[..., object]] = {"sin": torch.sin, "cos": torch.cos, "erf": torch.erf, "power": torch.pow}
+_BY_TORCH_IN_FLOAT64 = _BY_TORCH | {"exp": torch.exp, "expm1": torch.expm1, "log": torch.log}
 
 
 class Step(NamedTuple):
@@ -35,10 +38,12 @@ def steps_for(results: Sequence[Value]) -> list[Step]:
     return [step for value in values if value in stored and value.array is None for step in _steps(value, stored)]
 
 
-def _torch_function(value: Value) -> str | None:
+def _torch_function(value: Value) -> Callable[..., object] | None:
     if value.op == "matmul":
-        return "bmm" if value.attribute == "torch" else None
-    return (_TORCH_NAMES_IN_FLOAT64 if value.dtype == "float64" else _TORCH_NAMES).get(value.op)
+        return torch.bmm if value.attribute == "torch" else None
+    if isinstance(value.attribute, Convolution):
+        return value.attribute
+    return (_BY_TORCH_IN_FLOAT64 if value.dtype == "float64" else _BY_TORCH).get(value.op)
 
 
 def _buffers_read_by(value: Value) -> Iterable[Value]:

@@ -3,6 +3,7 @@
 A kernel is called with a list of buffers, and names each by its place in that list, its slot. It writes to slot 0.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,9 +88,9 @@ class Check(NamedTuple):
 
 
 class TorchCall(NamedTuple):
-    """Not compiled: the torch function of this name is called with views of the other slots, and slot 0 as `out`."""
+    """Not compiled: this function of tensors is called with views of the other slots, and slot 0 as `out`."""
 
-    function: str
+    function: Callable[..., object]
     views: tuple[tuple[Shape, Layout], ...]  # one for each slot
 
 
