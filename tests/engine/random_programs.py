@@ -84,6 +84,7 @@ class RandomProgram:
         self._pool = [self._input(self._shape())]
         steps = [self._unary, self._binary, self._choice, self._view, self._join, self._reduction, self._product]
         steps += [self._gather, self._scatter, self._index, self._write, self._integers, self._rounding]
+        steps += [] if self.has_gradients else [self._update] * 2
         steps = rng.sample(steps, rng.randint(2, len(steps)))  # so that some programs do few things many times
         for _ in range(rng.randint(3, 12)):
             x = self._pool[-1] if rng.random() < 0.6 else rng.choice(self._pool)
@@ -247,6 +248,17 @@ class RandomProgram:
             else:
                 part[self._input([1], range(-len(part), len(part)))] = 2.0
         return x
+
+    def _update(self, x):
+        """Replace all of an input, as an optimiser does, by a function of itself. Returns its old contents."""
+        rng = self._rng
+        reals = [each for each in self.inputs[: self._inputs_used] if each.is_floating_point() and each.ndim]
+        state = rng.choice(reals)
+        old = state.clone()
+        shuffled = old.transpose(0, -1).reshape(old.shape)
+        other = rng.choice([shuffled, old[:1], old.amax(), x.amin(), self._broadcast_to(old).clone()])
+        state.copy_(rng.choice([other, old - other, 1 - old]))
+        return old
 
     def _integers(self, x):
         rng = self._rng
