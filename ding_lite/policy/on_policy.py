@@ -188,10 +188,10 @@ class PolicyGradient(Policy):
         """
         action = {key: array for key, array in rollout.action.items() if key not in ("output", "state")}
         state, live, extra = rollout.action.get("state"), self.players.live(rollout.obs), self.extra_columns(rollout)
-        table = np.stack([log_probs[0], *estimates, np.broadcast_to(log_probs[1], len(rollout))], dtype=np.float32)
+        table = np.stack([log_probs[0], *estimates, np.broadcast_to(log_probs[1], len(rollout))], 1, dtype=np.float32)
         for units in self._shuffled(rollout, sequence_len if self.state_size else 1):
             whole = units[units >= 0]  # the batch, of which this learner may get a part
-            columns, counted = table.take(whole, 1), slice(None) if live is None else live[whole]
+            columns, counted = table.take(whole, 0).T.copy(), slice(None) if live is None else live[whole]
             if self.cfg.learn.adv_norm:
                 columns[1, counted] = standardised(columns[1, counted])
             columns[1] *= columns[-1]

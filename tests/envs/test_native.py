@@ -55,6 +55,25 @@ def test_the_validator_names_the_row_at_fault():
             manager.step_batch([0, 0])
 
 
+@pytest.mark.parametrize("count", [2, 100])
+def test_a_batched_env_may_change_its_actions_in_place_and_never_gets_a_wrong_one(count):
+    class Shifting(CartPoleVectorEnv):
+        def step(self, action):
+            result = super().step(action)
+            action -= 1
+            return result
+
+    factory = GymFactory("CartPole-v1", {}, replace(gym_spec("CartPole-v1"), vector_entry_point=Shifting))
+    with launched("gym_vector", [factory] * count) as manager:
+        actions = np.ones(count, int)
+        manager.step_batch(actions)
+        assert actions.tolist() == [1] * count
+        for wrong in -1, 2:
+            actions[-1] = wrong
+            with pytest.raises(ValueError, match=f"env {count - 1} is {wrong}"):
+                manager.step_batch(actions)
+
+
 def test_an_env_with_no_batched_version_is_still_validated_one_by_one():
     extra = one_faulty("step", 2, lambda step: step._replace(obs=step.obs | {"more": 1}))
     with launched("gym_vector", extra) as manager, pytest.raises(EnvError, match=r"env 2 .*extra key"):

@@ -15,6 +15,8 @@ from ding_lite.envs.contract.spaces import choices_of, space_kind
 from ding_lite.envs.contract.validator import checked_leaves, numeric_array
 from ding_lite.utils.errors import brief
 
+FEW_ROWS = 64
+"""Up to this many integers are quicker to check and to pickle as a list than as an array."""
 _STANDS_FOR_INFINITY = 1e18  # such as the largest float32 or int64; a square of it overflows
 
 
@@ -56,7 +58,7 @@ class ActionField:
         rows = len(env_ids)
         if array.shape != (rows, *self.shape):
             array = self._reshaped(array, rows, agents)
-        if array.ndim == 1 and array.dtype.kind == "i" and self.kind == "discrete" and self._all_within(array.tolist()):
+        if array.ndim == 1 and array.dtype.kind == "i" and self.kind == "discrete" and self._all_within(array):
             return array
         low, high = self.bounds
         if self.kind == "continuous":
@@ -72,7 +74,8 @@ class ActionField:
             f"{self.label} for env {env_ids[row]} is {array[row].tolist()}, but the env takes {self}."
         )
 
-    def _all_within(self, values: list[int]) -> bool:
+    def _all_within(self, array: np.ndarray) -> bool:
+        values = array.tolist() if len(array) <= FEW_ROWS else [array.min(), array.max()]
         return not values or (self.low[0] <= min(values) and max(values) <= self.high[0])
 
     def _reshaped(self, array: np.ndarray, rows: int, agents: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from easydict import EasyDict
 
 from ding_lite.config.describing import described
 from ding_lite.config.schema import validate
+from ding_lite.envs.contract.actions import FEW_ROWS
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.base_env import BaseEnvTimestep
 from ding_lite.envs.contract.errors import ContractViolation, EnvError
@@ -422,8 +423,9 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _rows_of(columns: Arrays, rows: slice | list[int]) -> dict[str, Any]:
-    """These rows of each action column. Single integers go as a list, which pickles many times faster."""
+    """These rows of each action column. A few single integers go as a list, which pickles many times faster."""
     picked = {}
     for key, column in columns.items():
-        picked[key] = column[rows].tolist() if column.ndim == 1 and column.dtype.kind == "i" else column[rows]
+        part = column[rows]
+        picked[key] = part.tolist() if part.ndim == 1 and part.dtype.kind == "i" and len(part) <= FEW_ROWS else part
     return picked

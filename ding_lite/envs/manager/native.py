@@ -186,7 +186,7 @@ class VectorSlice:
         fields = self._env_action.fields
 
         def column(key: str) -> Any:
-            return self._as_env_input(np.asarray(columns[key], fields[key].dtype)[order])
+            return self._as_env_input(np.array(columns[key], fields[key].dtype)[order])  # a copy, which it may change
 
         result = self._env.step(nest(self._env_action.tree, column))
         if not isinstance(result, tuple) or len(result) != 5:
