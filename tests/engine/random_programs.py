@@ -84,6 +84,7 @@ class RandomProgram:
         self._pool = [self._input(self._shape())]
         steps = [self._unary, self._binary, self._choice, self._view, self._join, self._reduction, self._product]
         steps += [self._gather, self._scatter, self._index, self._write, self._integers, self._rounding]
+        steps += [self._convolution]
         steps += [] if self.has_gradients else [self._update] * 2
         steps = rng.sample(steps, rng.randint(2, len(steps)))  # so that some programs do few things many times
         for _ in range(rng.randint(3, 12)):
@@ -208,6 +209,17 @@ class RandomProgram:
         if not batch and rng.random() < 0.5:
             return functional.linear(left, right.T, self._operand([n], "whole"))
         return left @ right
+
+    def _convolution(self, x):
+        rng = self._rng
+        groups, axes = rng.choice([1, 1, 2]), rng.choice([1, 2])
+        batch, channels, filters = rng.choices([1, 2, 3], k=3)
+        images = self._operand([batch, groups * channels, *rng.choices([5, 6, 9], k=axes)], "whole")
+        weight = self._operand([groups * filters, channels, *rng.choices([1, 2, 3], k=axes)], "whole")
+        bias = self._operand([groups * filters], "whole") if rng.random() < 0.7 else None
+        stride, dilation = rng.choices([1, 2], k=2)
+        convolve = functional.conv1d if axes == 1 else functional.conv2d
+        return convolve(images, weight, bias, stride, rng.choice([0, 1]), dilation, groups)
 
     def _gather(self, x):
         axis, shape = self._axis(x), [self._rng.choice([size, size, (size + 1) // 2]) for size in x.shape]
