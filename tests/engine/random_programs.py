@@ -219,7 +219,10 @@ class RandomProgram:
         bias = self._operand([groups * filters], "whole") if rng.random() < 0.7 else None
         stride, dilation = rng.choices([1, 2], k=2)
         convolve = functional.conv1d if axes == 1 else functional.conv2d
-        return convolve(images, weight, bias, stride, rng.choice([0, 1]), dilation, groups)
+        # Whether torch multiplies the padding's zeros by an infinite weight or gradient depends on the strides.
+        padding = 0 if self.has_gradients else rng.choice([0, 1])
+        weight = weight.where(weight.abs() < math.inf, 0) if padding else weight
+        return convolve(images, weight, bias, stride, padding, dilation, groups)
 
     def _gather(self, x):
         axis, shape = self._axis(x), [self._rng.choice([size, size, (size + 1) // 2]) for size in x.shape]

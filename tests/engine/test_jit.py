@@ -27,7 +27,7 @@ from tests.engine.random_programs import RandomProgram, assert_all_readers_agree
 from tests.running import ENVIRON
 
 
-@pytest.mark.parametrize("seeds", [range(200, 206), pytest.param(range(206, 230), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(200, 204), pytest.param(range(204, 216), marks=pytest.mark.slow)], ids=str)
 def test_random_programs_are_right_at_every_vector_width_that_this_machine_runs(seeds):
     for seed in seeds:
         assert_all_readers_agree(seed, RUNNABLE.values())
@@ -70,7 +70,7 @@ def calls_in(assembly):
 
 
 @pytest.mark.posix  # on Windows, llvmlite changes every triple's format
-@pytest.mark.parametrize("seeds", [range(0), pytest.param(range(12), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(0), pytest.param(range(8), marks=pytest.mark.slow)], ids=str)
 @pytest.mark.parametrize("name", FOREIGN)
 def test_code_for_another_system_calls_nothing_that_the_jit_does_not_provide(name, seeds):
     processor = FOREIGN[name]

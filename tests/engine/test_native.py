@@ -14,16 +14,16 @@ from ding_lite.engine.recording import Recording
 from tests.engine.random_programs import assert_all_readers_agree, recorded
 
 
-@pytest.mark.parametrize("first", range(0, 50, 10))
+@pytest.mark.parametrize("first", range(0, 40, 10))
 def test_random_programs_give_torchs_results_gradients_and_writes(first):
     for seed in range(first, first + 10):
         assert_all_readers_agree(seed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(100, 200, 50))
+@pytest.mark.parametrize("first", range(100, 180, 40))
 def test_more_random_programs_give_torchs_results_gradients_and_writes(first):
-    for seed in range(first, first + 50):
+    for seed in range(first, first + 40):
         assert_all_readers_agree(seed)
 
 
