@@ -57,6 +57,8 @@ bench: .venv/.all
 	$(BIN)/python -m benchmarks.train_speed
 	$(BIN)/python -m benchmarks.floor
 	$(BIN)/python -m benchmarks.update_time
+	$(BIN)/python -m benchmarks.readme_example
+	$(BIN)/python -m benchmarks.parallel costly_env
 
 .venv/.core: setup.cfg constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

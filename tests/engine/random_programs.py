@@ -219,8 +219,8 @@ class RandomProgram:
         bias = self._operand([groups * filters], "whole") if rng.random() < 0.7 else None
         stride, dilation = rng.choices([1, 2], k=2)
         convolve = functional.conv1d if axes == 1 else functional.conv2d
-        # Whether torch multiplies the padding's zeros by an infinite weight or gradient depends on the strides.
-        padding = 0 if self.has_gradients else rng.choice([0, 1])
+        # A padding's zero times an infinity is NaN in some of torch's routines, and skipped in others.
+        padding = 0 if self.has_gradients and self._specials else rng.choice([0, 1])
         weight = weight.where(weight.abs() < math.inf, 0) if padding else weight
         return convolve(images, weight, bias, stride, padding, dilation, groups)
 
