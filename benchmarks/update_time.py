@@ -18,7 +18,8 @@ from ding_lite import serial_pipeline
 from ding_lite.engine.compiler import Compiler
 from ding_lite.engine.recording import Recording
 from ding_lite.engine.threads import torch_threads
-from ding_lite.policy.base import BasePolicy
+from ding_lite.policy.batches import Batch, StoredBatch
+from ding_lite.policy.env_policy import Policy
 
 
 class Products(TorchDispatchMode):
@@ -34,7 +35,7 @@ class Products(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-def policy_and_batch(workload: str) -> tuple[BasePolicy, Any]:
+def policy_and_batch(workload: str) -> tuple[Policy, Any]:
     """The policy and the batch of a short run's last update."""
     spy = patch.object(Compiler, "update", autospec=True, side_effect=Compiler.update)
     with spy as update, tempfile.TemporaryDirectory() as folder:
@@ -57,12 +58,15 @@ def table_row(workload: str, rounds: int) -> str:
     policy, batch = policy_and_batch(workload)
     threads = threads_for(workload)
     eager = copy.deepcopy(policy)
+    eager_batch = batch
+    if isinstance(batch, Batch):  # from replay, and still in NumPy
+        batch, eager_batch = StoredBatch(batch, policy.prepare), policy.prepare.prepared(batch)
     eager.compiler = Compiler(False)
     with torch_threads(threads) as policy.threads, torch_threads(threads) as eager.threads:
         with Products() as seen:
-            eager.step(batch)
+            eager.step(eager_batch)
         products = Recording(lambda: {str(i): x @ y for i, (x, y) in enumerate(seen.factors)}, [seen.factors[0][0]])
-        calls = partial(eager.step, batch), partial(policy.step, batch), partial(products, threads)
+        calls = partial(eager.step, eager_batch), partial(policy.step, batch), partial(products, threads)
         for _ in range(60):  # to warm up, and to get past the calls that are compiled and checked
             for call in calls:
                 call()
