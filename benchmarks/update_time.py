@@ -60,7 +60,8 @@ def table_row(workload: str, rounds: int) -> str:
     eager = copy.deepcopy(policy)
     eager_batch = batch
     if isinstance(batch, Batch):  # from replay, and still in NumPy
-        batch, eager_batch = StoredBatch(batch, policy.prepare), policy.prepare.prepared(batch)
+        eager_batch = policy.prepare.prepared(batch)
+        batch = StoredBatch(batch, policy.prepare)
     eager.compiler = Compiler(False)
     with torch_threads(threads) as policy.threads, torch_threads(threads) as eager.threads:
         with Products() as seen:
