@@ -16,6 +16,7 @@ from ding_lite.entry import parallel_pipeline, serial_pipeline
 from ding_lite.experiment.metrics import read_metrics
 
 PIPELINES: dict[str, Any] = {"serial": serial_pipeline, "parallel": parallel_pipeline}
+TWO_COLLECTORS: dict[str, Any] = dict(parallel=dict(collectors=2))  # which a serial run ignores
 
 
 def _time_to_stop_value(runs: dict[str, tuple[Any, dict[str, Any]]]) -> None:
@@ -26,7 +27,7 @@ def _time_to_stop_value(runs: dict[str, tuple[Any, dict[str, Any]]]) -> None:
         for name, (pipeline, config) in runs.items():
             with tempfile.TemporaryDirectory() as folder:
                 started = time.perf_counter()
-                run = pipeline(config | dict(exp_name=folder, log_level="warning"), seed)
+                run = pipeline(config | TWO_COLLECTORS | dict(exp_name=folder, log_level="warning"), seed)
                 elapsed = time.perf_counter() - started
                 last = read_metrics(run.run_dir)[-1]
             seconds[name].append(elapsed)
@@ -67,7 +68,7 @@ def samples() -> None:
     for seed in range(30):
         for name, pipeline in PIPELINES.items():
             with tempfile.TemporaryDirectory() as folder:
-                lines = read_metrics(pipeline(config | dict(exp_name=folder), seed).run_dir)
+                lines = read_metrics(pipeline(config | TWO_COLLECTORS | dict(exp_name=folder), seed).run_dir)
             returns[name].append(mean(line["collect/return_mean"] for line in lines if "collect/return_mean" in line))
     serial, parallel = map(mean, returns.values())
     error = sum(variance(by_seed) / len(by_seed) for by_seed in returns.values()) ** 0.5 / serial

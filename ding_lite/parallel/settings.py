@@ -27,7 +27,7 @@ class Resources(Schema):
 
 class ParallelConfig(Schema):
     collectors: Processes | None = None
-    """Collector processes. By default one for each core, up to 4, or fewer if the sizes do not divide."""
+    """Collector processes. By default one for each spare core, up to 4, or fewer if the sizes do not divide."""
     learners: Processes = 1
     """Learners that share each batch. The first is the calling process."""
     launcher: Literal["local", "ray"] = "local"
@@ -125,11 +125,9 @@ def plan_for(cfg: ParallelConfig, policy: PolicyConfig, env_num: int) -> Plan:
 
 
 def _default_collectors(groups: int, env_num: int) -> int:
-    """The most collectors that the cores allow and that can share the `groups` of a collection equally.
-
-    No core is kept for the learner, which mostly waits wherever the envs are slow enough for a parallel run to pay.
-    """
-    most = min(env_num, usable_cores(), _MOST_DEFAULT_COLLECTORS)
+    """The most collectors that the spare cores allow and that can share the `groups` of a collection equally."""
+    spare_cores = max(1, usable_cores() - 1)
+    most = min(env_num, spare_cores, _MOST_DEFAULT_COLLECTORS)
     return max(count for count in range(1, most + 1) if groups % count == 0)
 
 
