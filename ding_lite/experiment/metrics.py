@@ -21,7 +21,6 @@ from ding_lite.utils.notices import notify
 Line = dict[str, Any]
 """One line of `metrics.jsonl`: `env_step`, `train_iter`, `wall_seconds`, and metrics by name."""
 _POSITION = ("env_step", "train_iter", "wall_seconds")
-_FLUSH_SECONDS = 1.0  # between flushes of TensorBoard's file, each of which waits for the disk
 
 
 def read_metrics(run_dir: Path) -> list[Line]:
@@ -73,7 +72,6 @@ class MetricsLog:
         self._last: Line = {}
         self._last_offset = 0  # where the last line starts in the file, in bytes
         self._board: Any = None  # tensorboardX's EventsWriter
-        self._flush_due = 0.0
         self.listeners: list[Callable[[int, Line], None]] = []  # each gets a step, and the values that are new at it
         with _reported("metrics.jsonl"):
             self._rewind(resumed_at or (-1, -1))
@@ -103,9 +101,7 @@ class MetricsLog:
         if self._board:
             with _reported("TensorBoard"):
                 self._emit(step=step_of(line), summary=_scalars(fresh))
-                if time.monotonic() >= self._flush_due:
-                    self._board.flush()
-                    self._flush_due = time.monotonic() + _FLUSH_SECONDS
+                self._board.flush()
         for listener in self.listeners:
             listener(step_of(line), fresh)
         return self._last
