@@ -16,6 +16,7 @@ from ding_lite.parallel.launchers import LocalLauncher
 from ding_lite.parallel.proxies import FirstLearner, RemoteCollectors, RemoteEvalRunner
 from ding_lite.parallel.ray_launcher import RayLauncher
 from ding_lite.parallel.rendezvous import Rendezvous
+from ding_lite.parallel.roles import RoleSetup
 from ding_lite.parallel.settings import ParallelConfig, Resources, plan_for
 from ding_lite.parallel.supervisor import Role, RoleSupervisor
 from ding_lite.parallel.wire import rollout_layout
@@ -62,7 +63,9 @@ class RemoteWorkers:
         supervisor = RoleSupervisor(cfg, launcher, str(policy.spec), most_bytes, stack)
         setup = self._role_setup(request, policy, custom)
 
-        def add_role(name: str, needs: Resources, program: Callable[..., None], receive: Any, rank: int = 0) -> Role:
+        def add_role(
+            name: str, needs: Resources, program: Callable[..., None], setup: RoleSetup, receive: Any, rank: int = 0
+        ) -> Role:
             """Register a role with the supervisor, choose its device, and return the role.
 
             Each learner has a GPU of its own. The other roles take the GPUs in turn, beginning after the learners'.
@@ -76,9 +79,12 @@ class RemoteWorkers:
         collectors = RemoteCollectors(supervisor, policy, plan, layout, opened.seats)
         for index, envs in enumerate(plan.envs):
             program = partial(roles.collecting, index, envs)
-            collectors.roles.append(add_role(f"collector {index}", cfg.collector, program, collectors.receive))
+            collectors.roles.append(add_role(f"collector {index}", cfg.collector, program, setup, collectors.receive))
         eval_runner = RemoteEvalRunner(supervisor, policy, opened.most_scores)
-        eval_runner.role = add_role("the evaluator", cfg.evaluator, roles.evaluating, eval_runner.receive)
+        for_evaluating = replace(setup, task=self._task.shipped(plan.evaluator_workers))
+        eval_runner.role = add_role(
+            "the evaluator", cfg.evaluator, roles.evaluating, for_evaluating, eval_runner.receive
+        )
         if cfg.learners == 1:
             supervisor.start()
             return Workers(collectors, learner, eval_runner)
@@ -87,19 +93,19 @@ class RemoteWorkers:
         program = partial(roles.learning, rendezvous, on_cpu(policy.state_dict()), learner.state())
         others = []
         for rank in range(1, cfg.learners):
-            others.append(add_role(f"learner {rank}", needs, partial(program, rank), None, rank))
+            others.append(add_role(f"learner {rank}", needs, partial(program, rank), setup, None, rank))
             others[-1].replaceable = False
         supervisor.start()
         first = FirstLearner(learner, supervisor, others, layout(env_num))
         rendezvous.join(policy, 0, stack, store)
         return Workers(collectors, first, eval_runner)
 
-    def _role_setup(self, request: OpenRequest, policy: BasePolicy, custom: CustomModule | None) -> roles.RoleSetup:
+    def _role_setup(self, request: OpenRequest, policy: BasePolicy, custom: CustomModule | None) -> RoleSetup:
         if custom:
             _packed(custom, f"{custom.argument}=")  # so that the error names the argument
             custom = custom._replace(module=copy.deepcopy(custom.module).cpu())
         request = replace(request, weights_spec=policy.spec, is_warm_start=False)
-        return roles.RoleSetup(self._task.shipped(self._plan.env_workers), request, type(policy), policy.cfg, custom)
+        return RoleSetup(self._task.shipped(self._plan.env_workers), request, type(policy), policy.cfg, custom)
 
     def __str__(self) -> str:
         cfg, collectors = self._cfg, len(self._plan.envs)

@@ -34,6 +34,7 @@ from ding_lite.worker.learner import Learner
 _LAST_WORDS_SECONDS = 3.0
 _STALE_TO_MENTION = 3
 _TIME_MARGIN = 1.3  # on a collector's time for a rollout, so that the learner seldom waits
+_LEAST_OVERLAP = 0.25  # learning's time over collecting's, below which fresh weights are worth more than the overlap
 
 
 @dataclass
@@ -76,19 +77,25 @@ class RemoteCollectors(Collecting):
         self._unseen: set[str] | None = None
         self._round = self._stale = self.rows = self.episodes = 0
         self._waited = 0.0
+        self._learning_seconds = deque([0.0], maxlen=2)  # in the last two rounds, of which one may have compiled
         self._left_at, self._credit_due = inf, inf
         self._work_seconds: dict[Role, tuple[float, float]] = {}  # in all, and on its latest rollout
         self._results: dict[Role, list[Any]] = {}
 
     def collect(self, n_sample: int, random: bool = False, n_episode: float = inf) -> Rollout:
         started, pieces, episodes = time.perf_counter(), list[Rollout](), 0
-        self._round, self._frames, learning_seconds = self._round + 1, [], started - self._left_at
+        self._round += 1
+        self._frames = []
+        self._learning_seconds.append(max(0.0, started - self._left_at))
         self._supervisor.handle_messages()
         self.means.add("parallel/queue_depth", len(self._queue))
+        ask_at = started
         while self.rows < n_sample and episodes < n_episode:
             if not self._queue:
-                self._give_credit()
-                self._supervisor.handle_messages(inf)
+                patience = ask_at - time.perf_counter()
+                if patience <= 0:
+                    self._give_credit()
+                self._supervisor.handle_messages(patience if patience > 0 else inf)
                 continue
             piece = self._queue.popleft()
             self.means.add_sums(piece.samples)
@@ -97,13 +104,12 @@ class RemoteCollectors(Collecting):
             self.means.add("parallel/policy_lag", self._clock.train_iter - piece.train_iter)
             pieces.append(self._joined_on(piece))
             self.rows, episodes = self.rows + len(piece.rollout), episodes + piece.episodes
+            if self._takes_turns() and any(role.tickets for role in self.roles):
+                # A second rollout with these weights would arrive no sooner than the others' first, unless they stall.
+                ask_at = time.perf_counter() + self._work_seconds[piece.role][1] / 2
         self._left_at = time.perf_counter()
         self._waited += self._left_at - started
-        # On-policy data is the better the fresher its weights, so a collector with time to spare starts late.
-        spare = learning_seconds - _TIME_MARGIN * max(
-            (latest for _, latest in self._work_seconds.values()), default=0.0
-        )
-        self._credit_due = self._left_at + (spare if self._plan.starts_late else 0.0)
+        self._credit_due = self._left_at + self._delay()
         self.meanwhile()
         self.rows = 0
         return Rollout.joined(pieces)
@@ -159,6 +165,22 @@ class RemoteCollectors(Collecting):
 
     def unseen_info_keys(self) -> list[str]:
         return sorted(self._unseen or ())
+
+    def _collecting_seconds(self) -> float:
+        """How long the slowest collector worked on its latest rollout."""
+        return max((latest for _, latest in self._work_seconds.values()), default=0.0)
+
+    def _takes_turns(self) -> bool:
+        """Whether collectors wait for the end of learning, which is too short for an overlap to save much time."""
+        return self._plan.starts_late and min(self._learning_seconds) < _LEAST_OVERLAP * self._collecting_seconds()
+
+    def _delay(self) -> float:
+        """Seconds until the next rollouts are requested. On-policy data is the better the fresher its weights."""
+        if not self._plan.starts_late:
+            return 0.0
+        if self._takes_turns():
+            return inf
+        return min(self._learning_seconds) - _TIME_MARGIN * self._collecting_seconds()
 
     def _give_credit(self) -> None:
         plan, clock = self._plan, self._clock

@@ -87,6 +87,7 @@ class Plan:
     queue_len: int  # the rollouts that a collector may be ahead of the learner
     oldest: int | None  # on-policy only: a rollout that is more collections old than this is discarded
     env_workers: int  # the env processes of each collector, unless the config sets their number
+    evaluator_workers: int  # the same for the evaluator
 
     @property
     def starts_late(self) -> bool:
@@ -114,13 +115,16 @@ def plan_for(cfg: ParallelConfig, policy: PolicyConfig, env_num: int) -> Plan:
 
     is_on_policy = isinstance(data_plan.source, Rollouts)
     queue_len = cfg.queue_len or (1 if is_on_policy else 2)
+    env_workers = max(1, usable_cores() // (collectors + cfg.learners))
     return Plan(
         envs=_even_slices(env_num, collectors),
         rows=collection.steps // collectors,
         episodes=collection.count // collectors if collection.key == "n_episode" else None,
         queue_len=queue_len,
         oldest=queue_len + 1 if is_on_policy else None,
-        env_workers=max(1, usable_cores() // (collectors + cfg.learners)),
+        env_workers=env_workers,
+        # At the end of a run, all else waits for the evaluator. Under Ray it has only the CPUs that it reserves.
+        evaluator_workers=usable_cores() if cfg.launcher == "local" else env_workers,
     )
 
 

@@ -148,6 +148,18 @@ def test_credit_bounds_what_is_asked_and_an_old_rollout_is_left_out_without_link
     assert not rollout.first[:2].any() and after_the_gap.first[:2].all() and set(after_the_gap.env_id) == {2, 3}
 
 
+@pytest.mark.parametrize(("collecting_seconds", "is_asked_early"), [(0.0, True), (60.0, False)])
+def test_collectors_wait_for_new_weights_if_learning_is_short_beside_collecting(
+    stack, collecting_seconds, is_asked_early
+):
+    bench = Bench(stack, collectors=2)
+    for index, socket in enumerate(bench.sockets):
+        socket.send_multipart(with_header(bench.answer(index)[1], totals={"time/env": collecting_seconds}))
+    bench.remote.collect(2 * ROWS)
+    bench.remote.meanwhile()
+    assert [bool(role.tickets) for role in bench.remote.roles] == [is_asked_early] * 2
+
+
 def test_weights_arrive_whole_and_do_not_change_on_the_way(stack):
     sender, receiver = Bench(stack), Bench(stack)
     sender.policy.observe(rollout := sender.source.collect(ROWS))
