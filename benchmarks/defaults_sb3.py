@@ -6,6 +6,7 @@ import time
 
 import gymnasium
 import stable_baselines3
+import suite_envs  # noqa: F401
 import torch
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -15,6 +16,8 @@ def make(env_id: str) -> gymnasium.Env:
     env = gymnasium.make(env_id)
     if "MiniGrid" in env_id:
         return gymnasium.wrappers.FlattenObservation(gymnasium.wrappers.FilterObservation(env, ["image", "direction"]))
+    if isinstance(env.observation_space, gymnasium.spaces.Tuple):  # which it refuses too
+        return gymnasium.wrappers.FlattenObservation(env)
     return env
 
 

@@ -22,6 +22,7 @@ PACKAGES = {
         "minigrid==3.3.0",
         "highway-env==1.12.2",
         "popgym==1.0.7",
+        "minatar==1.0.15",
         *_ATARI,
         "opencv-python-headless",
     ],
