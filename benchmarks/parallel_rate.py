@@ -123,12 +123,13 @@ def ding_lite(workload: str, collectors: int, tick: Stopwatch, figures: dict[str
     env_class = Sleepy if workload == "sleepy" else Frames
     env: dict[str, Any] = dict(env_id="CartPole-v1") if workload in ("balanced", "messages") else dict(type=env_class)
     env |= dict(collector_env_num=ENVS, n_evaluator_episode=1, evaluator_env_num=1, manager=dict(type="base"))
+    widths = None if "env_id" in env or sizes["epochs"] else [1, 1, 1, 1]
     policy = dict(
         type="ppo" if sizes["epochs"] else "carrier",
         obs_norm=False,
         num_threads=1,
-        model={} if "env_id" in env or sizes["epochs"] else dict(encoder_hidden_size_list=[1, 1, 1, 1]),
-        learn=dict(epoch_per_collect=sizes["epochs"] or 1, batch_size=sizes["batch"]),
+        model=dict(encoder_hidden_size_list=widths, activation="tanh", norm_type=None),
+        learn=dict(epoch_per_collect=sizes["epochs"] or 1, batch_size=sizes["batch"], kl_limit=None),
         collect=dict(n_sample=sizes["n_sample"]),
         eval=dict(evaluator=dict(eval_freq=10**8, max_episode_steps=1)),
     )

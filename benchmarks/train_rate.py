@@ -24,6 +24,11 @@ UNTIMED = {"ppo": 3072, "dqn": 1400, "sac": 1040, "sac64": 1040, "batched": 3 * 
 ENV_IDS = {name: "Pendulum-v1" if name.startswith("sac") else "CartPole-v1" for name in ROUNDS}
 ALGORITHMS = {name: name for name in ROUNDS} | {"sac64": "sac", "batched": "ppo"}
 FOREVER = 10**8
+PLAIN: dict[str, dict[str, Any]] = {  # the peers' networks and losses, in place of our defaults
+    "ppo": dict(model=dict(norm_type=None, activation="tanh"), learn=dict(kl_limit=None)),
+    "dqn": dict(model=dict(norm_type=None)),
+    "sac": dict(model=dict(norm_type=None)),
+}
 
 
 class Finished(Exception):
@@ -64,6 +69,9 @@ def threads_for(workload: str) -> int:
 
 
 def config_for(workload: str, threads: int) -> dict[str, Any]:
+    from ding_lite.config.nesting import merged
+
+    wide = dict(actor_head_hidden_size=256, critic_head_hidden_size=256)
     narrow = dict(actor_head_hidden_size=64, critic_head_hidden_size=64)
     off_policy = dict(random_collect_size=WARM_UP, collect=dict(n_sample=ENVS), nstep=1)
     policies: dict[str, dict[str, Any]] = {
@@ -71,12 +79,13 @@ def config_for(workload: str, threads: int) -> dict[str, Any]:
         "dqn": dict(
             off_policy, model=dict(dueling=False), learn=dict(batch_size=64, update_per_collect=2, double_q=False)
         ),
-        "sac": dict(off_policy, learn=dict(batch_size=256, update_per_collect=8)),
+        "sac": dict(off_policy, model=wide, learn=dict(batch_size=256, update_per_collect=8)),
         "sac64": dict(off_policy, model=narrow, learn=dict(batch_size=100, update_per_collect=8)),
         "batched": dict(learn=dict(epoch_per_collect=1, batch_size=2048), collect=dict(n_sample=ROUNDS["batched"])),
     }
     like_the_peers = dict(obs_norm=False, reward_norm=False, eval=dict(evaluator=dict(eval_freq=FOREVER)))
-    policy = dict(type=ALGORITHMS[workload], num_threads=threads, **policies[workload], **like_the_peers)
+    policy = merged(PLAIN[ALGORITHMS[workload]], policies[workload])
+    policy |= dict(type=ALGORITHMS[workload], num_threads=threads, **like_the_peers)
     env = dict(env_id=ENV_IDS[workload], collector_env_num=ENVS, manager=dict(type="base"))
     if workload == "batched":
         env |= dict(collector_env_num=BATCHED_ENVS, manager=dict(type="gym_vector"))

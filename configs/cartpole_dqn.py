@@ -2,5 +2,5 @@ main_config = dict(
     exp_name="runs/cartpole_dqn",
     max_env_step=100_000,
     env=dict(env_id="CartPole-v1", stop_value=500, evaluator_env_num=10, n_evaluator_episode=20),
-    policy=dict(type="dqn", learn=dict(batch_size=128, lr_scheduler=dict(type="linear"))),
+    policy=dict(type="dqn"),
 )

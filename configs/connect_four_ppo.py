@@ -6,8 +6,15 @@ main_config = dict(
         type="ppo",
         obs_norm=False,  # so that a piece is the same number in every cell
         self_play=dict(snapshot_freq=40_000, opponents=dict(random="random"), scripted_share=0.1, latest_share=0.8),
-        model=dict(board=dict(window=4), encoder_hidden_size_list=[128], activation="relu", share_encoder=True),
-        learn=dict(learning_rate=2e-3, epoch_per_collect=2, batch_size=256, entropy_weight=0.1),
+        model=dict(board=dict(window=4), encoder_hidden_size_list=[128], norm_type=None, share_encoder=True),
+        learn=dict(
+            learning_rate=2e-3,
+            lr_scheduler=dict(type="linear"),
+            kl_limit=None,
+            epoch_per_collect=2,
+            batch_size=256,
+            entropy_weight=0.1,
+        ),
         collect=dict(n_sample=2048, discount_factor=0.9, gae_lambda=0.7),
         eval=dict(evaluator=dict(eval_freq=2000)),
     ),

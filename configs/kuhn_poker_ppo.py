@@ -5,17 +5,19 @@ main_config = dict(
     policy=dict(
         type="ppo",
         self_play=dict(deterministic=False, latest_share=1.0),
+        model=dict(activation="tanh", norm_type=None),
         # Self-play orbits the equilibrium unless the entropy bonus damps it. Large updates and Adam's momentum widen
         # the orbit, so the clip is tight and the momentum is 0.
         learn=dict(
             entropy_weight=0.15,
             clip_ratio=0.05,
             betas=(0.0, 0.999),
-            learning_rate=1e-3,
+            lr_scheduler=dict(type="linear"),
+            kl_limit=None,
             epoch_per_collect=4,
             batch_size=512,
         ),
-        collect=dict(discount_factor=1.0),
+        collect=dict(n_sample=2048, discount_factor=1.0),
         eval=dict(evaluator=dict(eval_freq=500)),
     ),
 )

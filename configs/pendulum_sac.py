@@ -2,9 +2,5 @@ main_config = dict(
     exp_name="runs/pendulum_sac",
     max_env_step=20_000,
     env=dict(env_id="Pendulum-v1", evaluator_env_num=10, n_evaluator_episode=20),
-    policy=dict(
-        type="sac",
-        model=dict(actor_head_hidden_size=64, critic_head_hidden_size=128),
-        learn=dict(batch_size=128, discount_factor=0.98, target_theta=0.01),
-    ),
+    policy=dict(type="sac"),
 )

@@ -5,16 +5,16 @@ main_config = dict(
     policy=dict(
         type="ppo",
         cuda=True,
-        model=dict(activation="relu"),
+        model=dict(norm_type=None),
         learn=dict(
             batch_size=256,
+            kl_limit=None,
             epoch_per_collect=4,
             learning_rate=2.5e-4,
             clip_ratio=0.1,
             entropy_weight=0.01,
             lr_scheduler=dict(type="linear"),
         ),
-        collect=dict(n_sample=1024),
         eval=dict(evaluator=dict(eval_freq=2000)),
     ),
 )

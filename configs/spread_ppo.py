@@ -12,7 +12,9 @@ main_config = dict(
     policy=dict(
         type="ppo",
         multi_agent=True,
+        model=dict(activation="tanh", norm_type=None),
         learn=dict(
+            kl_limit=None,
             batch_size=200,
             epoch_per_collect=5,
             learning_rate=2e-3,

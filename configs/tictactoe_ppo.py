@@ -6,8 +6,15 @@ main_config = dict(
         type="ppo",
         # Good players reach few of the positions. Random play shows the policy all the others.
         self_play=dict(opponents=dict(random="random"), scripted_share=0.3, latest_share=0.5),
-        model=dict(encoder_hidden_size_list=[128, 128], activation="relu"),
-        learn=dict(learning_rate=2e-3, entropy_weight=0.2, epoch_per_collect=6),
+        model=dict(encoder_hidden_size_list=[128, 128], norm_type=None),
+        learn=dict(
+            learning_rate=2e-3,
+            lr_scheduler=dict(type="linear"),
+            kl_limit=None,
+            entropy_weight=0.2,
+            epoch_per_collect=6,
+            batch_size=256,
+        ),
         collect=dict(n_sample=2048),
         eval=dict(evaluator=dict(eval_freq=1000)),
     ),

@@ -72,7 +72,7 @@ def page() -> str:
         section = ".".join(key.split(".")[:-1][:2])
         sections.setdefault(section, []).append((key, "; ".join([usual, *others]), f"{meaning} | {users}"))
     parts = ["# Options\n\nGenerated from the schemas by `python -m docs.make_options`."]
-    parts.append("A few defaults [follow the run's budget](algorithms.md#defaults-follow-the-budget).\n")
+    parts.append("A few defaults [follow the run's budget](algorithms.md#defaults).\n")
     parts += [table("The top level", list(rows(RunConfig, ""))), table("Envs", list(rows(EnvConfig, "env.")))]
     parts.append(table("The trading and portfolio envs", list(rows(TradingConfig, "env."))))
     parts.append(table("The petting_zoo env", list(rows(PettingZooConfig, "env."))))

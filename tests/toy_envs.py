@@ -184,7 +184,8 @@ class Lock(gymnasium.Env):
     def step(self, action):
         is_right = bool(action == self.CODE[self.place])
         self.place += is_right
-        return self.place, float(self.place == 12), self.place == 12 or not is_right, False, {}
+        is_open = self.place == len(self.CODE)
+        return self.place, float(is_open), is_open or not is_right, False, {}
 
 
 class BitFlip(gymnasium.Env):

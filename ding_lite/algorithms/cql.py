@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ding_lite.algorithms.sac import SACPolicy, SoftConfig
+from ding_lite.algorithms.sac import ContinuousSoftLearnConfig, SACPolicy, SoftConfig
 from ding_lite.config.schema import BatchSize, NonNegative, Width
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import Critics
-from ding_lite.policy.actor_critic import CriticLearner, OfflineCriticConfig, SoftLearnConfig
+from ding_lite.policy.actor_critic import CriticLearner, OfflineCriticConfig
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.env_policy import Policy
@@ -21,7 +21,7 @@ from ding_lite.rl_utils.distributions import pick
 from ding_lite.rl_utils.losses import conservative_gap
 
 
-class CQLLearnConfig(SoftLearnConfig, OfflineLearnConfig):
+class CQLLearnConfig(ContinuousSoftLearnConfig, OfflineLearnConfig):
     search_space = dict(min_q_weight=(0.05, 10.0))
     batch_size: BatchSize = 128
     min_q_weight: NonNegative = 0.01

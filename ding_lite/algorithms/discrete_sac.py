@@ -3,24 +3,29 @@
 import numpy as np
 from torch import Tensor, nn
 
-from ding_lite.algorithms.sac import SACConfig, SACLearnConfig
+from ding_lite.config.schema import Count
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import QActorCriticConfig
-from ding_lite.policy.actor_critic import OffPolicyActorCritic, Temperature
+from ding_lite.policy.actor_critic import CriticConfig, OffPolicyActorCritic, SoftLearnConfig, Temperature
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig, epsilon_greedy
-from ding_lite.policy.settings import OffPolicyCollectConfig
+from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
 from ding_lite.rl_utils.distributions import ILLEGAL, pick
 from ding_lite.rl_utils.losses import weighted_mean
 
 _ENTROPY_SHARE = 0.3  # the default target entropy, as a share of a uniform policy's
 
 
-class DiscreteSACConfig(SACConfig):
+class DiscreteSACLearnConfig(SoftLearnConfig, OffPolicyLearnConfig):
+    search_space = dict(update_per_collect=[4, 8, 16])
+    update_per_collect: Count = 8
+
+
+class DiscreteSACConfig(CriticConfig, OffPolicyConfig, TeamOption):
     model: QActorCriticConfig = QActorCriticConfig(actor_head_hidden_size=64, critic_head_hidden_size=128)
-    learn: SACLearnConfig = SACLearnConfig(batch_size=128, target_theta=0.01)
+    learn: DiscreteSACLearnConfig = DiscreteSACLearnConfig(batch_size=128, target_theta=0.01)
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=32)
     other: EpsOtherConfig = EpsOtherConfig(eps=EpsConfig(start=0.2, end=0.02))
 

@@ -1,8 +1,10 @@
 """PPO (Schulman et al. 2017) with generalised advantage estimation. For a team it is MAPPO (Yu et al. 2022)."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Self
 
+import numpy as np
 from pydantic import model_validator
 from torch import Tensor, nn
 
@@ -19,10 +21,12 @@ from ding_lite.policy.on_policy import (
     Minibatch,
     PolicyGradient,
 )
-from ding_lite.policy.settings import TeamOption
+from ding_lite.policy.settings import AUTO_SCHEDULE, LrSchedulerConfig, TeamOption
 from ding_lite.rl_utils.losses import weighted_mean
-from ding_lite.rl_utils.policy_gradient import approx_kl, clipped_surrogate, clipped_value_error
+from ding_lite.rl_utils.policy_gradient import adapted_brake, approx_kl, clipped_surrogate, clipped_value_error
 from ding_lite.utils.errors import ConfigError
+
+_STEPS_OF_A_SHORT_RUN = 100_000
 
 
 class PPOLearnConfig(AdvantageLearnConfig):
@@ -30,6 +34,10 @@ class PPOLearnConfig(AdvantageLearnConfig):
     epoch_per_collect: Count = 10
     """Passes over each rollout."""
     batch_size: BatchSize = 128
+    lr_scheduler: LrSchedulerConfig | None = AUTO_SCHEDULE
+    kl_limit: Positive | None = 0.03
+    """How far a rollout's updates may move the policy, as a KL in nats. An observation's KL above it is penalised, and
+    the learning rate is [lowered](algorithms.md#defaults) to keep the mean KL within it. `None` turns both off."""
     clip_ratio: Positive = 0.2
     """PPO's ε: the objective clips the probability ratio of the new policy to the old at 1 ± ε."""
     target_kl: Positive | None = None
@@ -43,7 +51,7 @@ class PPOLearnConfig(AdvantageLearnConfig):
 class PPOConfig(GradientConfig, TeamOption):
     recompute_adv: bool = False
     """Estimate advantages again before each epoch."""
-    model: ActorCriticConfig = ActorCriticConfig()
+    model: ActorCriticConfig = ActorCriticConfig(activation="relu", norm_type="LN")
     learn: PPOLearnConfig = PPOLearnConfig()
     collect: AdvantageCollectConfig = AdvantageCollectConfig(n_sample=1024)
 
@@ -52,18 +60,6 @@ class PPOConfig(GradientConfig, TeamOption):
         if self.multi_agent and self.model.share_encoder:
             raise ValueError("a team's critic reads more than its actors, so model.share_encoder cannot be True")
         return self
-
-    def defaults_for(self, env_steps: int) -> dict[str, Any]:
-        """Defaults for long runs: larger batches and a decaying learning rate.
-
-        At a constant rate, a long run unlearns what it has learnt.
-        """
-        defaults: dict[str, Any] = {}
-        if env_steps >= 100_000:
-            defaults |= {"learn.lr_scheduler": dict(type="linear"), "learn.batch_size": 256}
-        if env_steps >= 500_000:
-            defaults |= {"learn.learning_rate": 5e-4, "collect.n_sample": 2048}
-        return defaults
 
 
 class PPOPolicy(PolicyGradient):
@@ -80,14 +76,40 @@ class PPOPolicy(PolicyGradient):
 
     def minibatches(self, rollout: Rollout) -> Iterator[Minibatch]:
         learn = self.cfg.learn
-        log_probs = self.log_probs(rollout)
+        # Not the outputs that acted, since the normalisers have learnt from the rollout, which is no step of PPO's.
+        before = self.actor_outputs(rollout) if learn.kl_limit else None
+        yield from self._epochs(rollout, before)
+        if learn.kl_limit and before is not None:
+            kl = self._mean_kl(rollout, before)
+            self.optimiser.brake = adapted_brake(self.optimiser.brake, kl, learn.kl_limit * self._share_of_kl_limit())
+
+    def _share_of_kl_limit(self) -> float:
+        """The mean KL's limit falls with the schedule, and as 1/√steps with the run's length.
+
+        Part of each step is noise. Over many large steps, that settles the policy on the first habit that pays.
+        """
+        clock = self.clock
+        steps = max(clock.max_env_step or 0, clock.env_step, _STEPS_OF_A_SHORT_RUN)
+        cooling = 1.0 if clock.progress is None else self.scheduled_share()
+        return cooling * math.sqrt(_STEPS_OF_A_SHORT_RUN / steps)
+
+    def _epochs(self, rollout: Rollout, before: np.ndarray | None) -> Iterator[Minibatch]:
+        learn = self.cfg.learn
+        log_probs = self.log_probs(rollout, before)
         for epoch in range(learn.epoch_per_collect):
             if epoch == 0 or self.cfg.recompute_adv:
                 estimates = self.advantages(rollout, self.cfg.collect.gae_lambda, learn.value_norm)
-            for batch in self.one_pass(rollout, log_probs, estimates, learn.sequence_len):
+            for batch in self.one_pass(rollout, log_probs, estimates, learn.sequence_len, before):
                 yield batch
                 if learn.target_kl and self._has_moved_too_far(learn.target_kl):
                     return
+
+    def _mean_kl(self, rollout: Rollout, before: np.ndarray) -> float:
+        """The mean KL of the present policy from the one whose outputs were `before`, over the rollout's live rows."""
+        now = self.distribution_of(rollout, self.actor_outputs(rollout))
+        kl = now.kl_from(self.distribution_of(rollout, before)).cpu().numpy()
+        live = self.players.live(rollout.obs)
+        return float(kl.mean() if live is None else kl[live].sum() / max(1, live.sum()))
 
     def update(self, batch: Minibatch) -> Metrics:
         now = self.evaluate_actions(batch)
@@ -117,6 +139,9 @@ class PPOPolicy(PolicyGradient):
         value_clip = learn.clip_ratio if learn.value_clip else None
         value_loss = clipped_value_error(now.value, batch.value, batch.value_target, value_clip)
         total = policy_loss + learn.value_weight * value_loss
+        if learn.kl_limit and now.kl is not None:
+            # The clip sees only the action that was taken, and lets a sure choice lose a fifth of its probability.
+            total = total + weighted_mean((now.kl - learn.kl_limit).clamp(min=0), batch.live)
         if learn.entropy_weight:  # a weight of 0 would still cost the entropy's backward pass
             total = total - learn.entropy_weight * now.entropy
         return total, dict(policy_loss=policy_loss, value_loss=value_loss, entropy=now.entropy)

@@ -1,13 +1,15 @@
 """SAC (Haarnoja et al. 2018), with its temperature tuned to a target entropy."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
+from pydantic import Field
 from torch import Tensor, nn
 
-from ding_lite.config.schema import Count
+from ding_lite.config.schema import BatchSize, Count, Width
 from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.inputs import Tensors
+from ding_lite.model.q_actor_critic import QActorCriticConfig
 from ding_lite.policy.actor_critic import (
     CriticConfig,
     OffPolicyActorCritic,
@@ -17,26 +19,46 @@ from ding_lite.policy.actor_critic import (
 )
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
-from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig, OffPolicyLearnConfig, TeamOption
+from ding_lite.policy.settings import (
+    AUTO_SCHEDULE,
+    OffPolicyCollectConfig,
+    OffPolicyConfig,
+    OffPolicyLearnConfig,
+    TeamOption,
+)
 from ding_lite.rl_utils.distributions import squashed_gaussian
 from ding_lite.rl_utils.losses import weighted_mean
 
 _LOG_STD_RANGE = (-20.0, 2.0)
 
 
-class SACLearnConfig(SoftLearnConfig, OffPolicyLearnConfig):
-    search_space = dict(update_per_collect=[4, 8, 16])
-    update_per_collect: Count = 8
+class ContinuousSoftLearnConfig(SoftLearnConfig):
+    entropy_per_control: float = Field(-1.0, allow_inf_nan=False)
+    """Without `target_entropy`: the target for each element of a continuous action, in nats."""
+
+
+class SACLearnConfig(ContinuousSoftLearnConfig, OffPolicyLearnConfig):
+    search_space = dict(update_per_collect=[8, 16, 32])
+    update_per_collect: Count = 16
+    batch_size: BatchSize = 128
+    entropy_per_control: float = Field(-0.5, allow_inf_nan=False)
+
+
+class SACModelConfig(QActorCriticConfig):
+    norm_type: Literal["LN", "BN"] | None = "LN"
+    actor_head_hidden_size: Width = 128
+    critic_head_hidden_size: Width = 128
 
 
 class SoftConfig(CriticConfig):
     """The options that SAC shares with CQL and XQC."""
 
-    learn: SoftLearnConfig = SoftLearnConfig()
+    learn: ContinuousSoftLearnConfig = ContinuousSoftLearnConfig()
 
 
 class SACConfig(SoftConfig, OffPolicyConfig, TeamOption):
-    learn: SACLearnConfig = SACLearnConfig()
+    model: SACModelConfig = SACModelConfig()
+    learn: SACLearnConfig = SACLearnConfig(lr_scheduler=AUTO_SCHEDULE)
     collect: OffPolicyCollectConfig = OffPolicyCollectConfig(n_sample=16)
 
 
@@ -45,7 +67,6 @@ class SACPolicy(OffPolicyActorCritic):
     cfg: SoftConfig
     action_kinds: ClassVar[tuple[str, ...]] = ("continuous",)
     needs_bounds = True
-    entropy_per_control: ClassVar[float] = -1.0  # the default target entropy, for each element of the action
 
     def build(self, model: nn.Module | None) -> None:
         learn = self.cfg.learn
@@ -115,5 +136,5 @@ class SACPolicy(OffPolicyActorCritic):
         entropy = -weighted_mean(log_prob.detach(), batch.live)
         target_entropy = self.cfg.learn.target_entropy
         if target_entropy is None:
-            target_entropy = self.entropy_per_control * self.outputs.controls
+            target_entropy = self.cfg.learn.entropy_per_control * self.outputs.controls
         return metrics | self.temperature.step(entropy, target_entropy)

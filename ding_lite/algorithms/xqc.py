@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ding_lite.algorithms.sac import SACLearnConfig, SACPolicy, SoftConfig
-from ding_lite.config.schema import BatchSize, Count, Depth, Natural, Width
+from ding_lite.config.schema import Count, Depth, Natural, Width
 from ding_lite.engine.modes import batch_statistics
 from ding_lite.model.layers import BatchNorm
 from ding_lite.model.q_actor_critic import ActorNetwork, CategoricalCritics, CategoricalCriticsConfig, Critics
@@ -30,9 +30,6 @@ class XQCModelConfig(CategoricalCriticsConfig):
 
 
 class XQCLearnConfig(SACLearnConfig):
-    search_space = dict(update_per_collect=[8, 16, 32])
-    update_per_collect: Count = 16
-    batch_size: BatchSize = 128
     target_theta: Annotated[float, Field(gt=0, le=1)] = 0.02
     actor_update_freq: Count = 2
     """Critic steps for each step of the actor."""
@@ -56,7 +53,6 @@ class XQCConfig(SoftConfig, OffPolicyConfig, AtomsOption):
 class XQCPolicy(SACPolicy):
     Config = XQCConfig
     cfg: XQCConfig
-    entropy_per_control = -0.5
 
     def build(self, model: nn.Module | None) -> None:
         super().build(model)

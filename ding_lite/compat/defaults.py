@@ -39,8 +39,9 @@ _SAC = merged(
         other=dict(replay_buffer=dict(replay_buffer_size=1_000_000)),
     ),
 )
+_PLAIN = dict(model=dict(norm_type=None), learn=dict(lr_scheduler=None))
 _POLICIES: dict[str, dict[str, Any]] = dict(
-    dqn=_DQN,
+    dqn=merged(_DQN, _PLAIN),
     c51=_C51,
     qrdqn=_QUANTILES,
     iqn=merged(_QUANTILES, dict(model=dict(quantile_embedding_size=128))),
@@ -69,7 +70,7 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
     ),
     ddpg=_DDPG,
     td3=_DDPG,
-    sac=_SAC,
+    sac=merged(merged(_SAC, _PLAIN), dict(learn=dict(entropy_per_control=-1.0))),
     discrete_sac=_SAC,
     cql=dict(
         model=_WIDE_HEADS,
@@ -106,8 +107,16 @@ _POLICIES: dict[str, dict[str, Any]] = dict(
     ),
     ppo=dict(
         recompute_adv=True,
-        model=_ACTOR_CRITIC,
-        learn=dict(epoch_per_collect=10, batch_size=64, learning_rate=3e-4, value_clip=True, entropy_weight=0.0),
+        model=dict(_ACTOR_CRITIC, norm_type=None),
+        learn=dict(
+            epoch_per_collect=10,
+            batch_size=64,
+            learning_rate=3e-4,
+            lr_scheduler=None,
+            kl_limit=None,
+            value_clip=True,
+            entropy_weight=0.0,
+        ),
         collect=dict(discount_factor=0.99, gae_lambda=0.95),
     ),
 )

@@ -86,6 +86,7 @@ class Optimiser(nn.Module):
         self._unit_norm: set[Tensor] = set()
         self._regroup()
         self.learning_rate = learning_rate
+        self.brake = 1.0  # a factor on the scheduled rate, for an algorithm that sizes its own steps
         # These are tensors, so that a compiled step reads and writes them.
         self._rate = self.flat.new_full((), learning_rate)
         self.healthy = self.flat.new_ones((), dtype=torch.bool)  # false from the first step that was not finite
@@ -110,9 +111,11 @@ class Optimiser(nn.Module):
         return network
 
     def schedule(self, share: float) -> None:
-        """Set the learning rate to this share of the initial one."""
-        self.learning_rate = self._first_rate * share
-        self._rate.fill_(self.learning_rate)
+        """Set the learning rate to this share of the initial one, times `brake`."""
+        rate = self._first_rate * share * self.brake
+        if rate != self.learning_rate:
+            self.learning_rate = rate
+            self._rate.fill_(rate)
 
     def step(self, total: Tensor, **terms: Tensor) -> dict[str, Tensor]:
         """Take one gradient step on the loss `total`, in this optimiser's parameters only.
@@ -254,12 +257,13 @@ class Optimiser(nn.Module):
             {"places": group.places, "steps": int(group.steps), "mean": group.mean, "square": group.square}
             for group in self._groups
         )
-        return first | {"later": later}
+        return first | {"later": later, "brake": self.brake}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         """Restore Adam's state. A saved first group with no `places` stands for this optimiser's own first group."""
         first: dict[str, Any] = state | {"places": state["places"] or self._groups[0].places}
         saved = [first, *state["later"]]
+        self.brake = state["brake"]
         if [saved_group["places"] for saved_group in saved] != [group.places for group in self._groups]:
             self._groups = [_Group(saved_group["places"], self.weights) for saved_group in saved]
         for group, saved_group in zip(self._groups, saved):

@@ -18,7 +18,6 @@ from ding_lite.engine.threads import torch_threads
 from ding_lite.entry.policies import custom_network, policy_from
 from ding_lite.entry.resolve import Experiment, resolve
 from ding_lite.entry.stored_config import config_for_playing
-from ding_lite.entry.warm_start import network_differences
 from ding_lite.envs.section import EnvSetting
 from ding_lite.experiment.checkpoint import Checkpoint, checkpoint_from, checkpoint_path, read_checkpoint
 from ding_lite.experiment.console import Console
@@ -26,7 +25,7 @@ from ding_lite.experiment.report import evaluation_sections
 from ding_lite.experiment.run_folder import read_result
 from ding_lite.model.custom import CustomModule, custom_module
 from ding_lite.policy.base import BasePolicy
-from ding_lite.policy.building import check_spec_fits
+from ding_lite.policy.building import check_spec_fits, network_differences
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.fixed_action import FixedActionPolicy
 from ding_lite.utils.errors import ConfigError

@@ -49,7 +49,7 @@ def create_policy(
         raise ConfigError(f"{cfg['type']} learns from text, not from envs, so call serial_pipeline.")
     translation = translate({}, cfg, is_di_engine_config=False)
     checked = policy_config(translation.policy)
-    if checked.learn.lr_scheduler and not checked.learn.lr_scheduler.epoch_num:
+    if checked.learn.lr_scheduler and checked.learn.lr_scheduler.needs_an_end:
         raise ConfigError("In a loop of your own the run's end is unknown, so learn.lr_scheduler needs epoch_num.")
     with shared_generators_preserved():
         seed_shared_generators(seed)

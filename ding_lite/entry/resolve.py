@@ -19,7 +19,7 @@ from ding_lite.entry.settings import RunConfig
 from ding_lite.envs.section import EnvSetting
 from ding_lite.experiment.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
 from ding_lite.policy.base import BasePolicy
-from ding_lite.policy.building import policy_config
+from ding_lite.policy.building import network_options, policy_config
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.notices import inform
@@ -62,8 +62,9 @@ def resolve(
 ) -> Experiment:
     """Check the config, and decide each option that it leaves out. `checkpoint` is that of a run to be resumed.
 
-    A left-out option under `policy` has the first of these that speaks of it: the checkpoint's value, the default
-    for starting from another algorithm, the default for the run's length, the task's default, and its schema's.
+    A left-out option under `policy` has the first of these that speaks of it: the checkpoint's value, that of the
+    network that it starts from, the default for starting from another algorithm, the default for the run's length,
+    the task's default, and its schema's.
     A config that is only to be checked or played in needs no end, and no weights to start from.
     """
     given = load_config(config)
@@ -95,6 +96,8 @@ def resolve(
     defaults = _run_length_defaults(draft, run)
     if starts_from and starts_from.algorithm != draft.type:
         defaults |= draft.defaults_after_a_handover()
+    if starts_from:
+        defaults |= network_options(starts_from, draft)
     as_a_new_run = _filled(draft, section, defaults)
     policy = _filled(as_a_new_run, section, kept)
 
@@ -206,7 +209,7 @@ def _with_a_limit(run: RunConfig, policy: PolicyConfig, task: Task) -> RunConfig
 def _run_length_defaults(policy: PolicyConfig, run: RunConfig) -> dict[str, Any]:
     """The algorithm's `defaults_for`, for the options that still have that algorithm's own default.
 
-    So if a user's subclass of `PPOConfig` gives `batch_size` another default, a long run does not change it.
+    So if a user's subclass of `DQNConfig` gives ε's `decay` another default, the run's length does not change it.
     """
     if not run.max_env_step or run.defaults != "ding_lite":
         return {}
@@ -218,6 +221,7 @@ def _run_length_defaults(policy: PolicyConfig, run: RunConfig) -> dict[str, Any]
 
 def _check_schedule_ends(run: RunConfig, policy: PolicyConfig) -> None:
     schedule = policy.learn.lr_scheduler
-    if schedule and not (schedule.epoch_num or run.max_env_step or run.max_train_iter or policy.data_plan().epochs):
+    has_an_end = run.max_env_step or run.max_train_iter or run.max_seconds or policy.data_plan().epochs
+    if schedule and schedule.needs_an_end and not has_an_end:
         key = "max_train_iter" if policy.offline else "max_env_step"
-        raise ConfigError(f"policy.learn.lr_scheduler needs an end: set {key}, or its epoch_num.")
+        raise ConfigError(f"policy.learn.lr_scheduler needs an end: set {key}, or its epoch_num, or the type 'auto'.")

@@ -2,12 +2,11 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
 
-from ding_lite.config.comparing import differences
 from ding_lite.entry.policies import policy_from
 from ding_lite.experiment.checkpoint import Checkpoint
 from ding_lite.experiment.console import Console
@@ -15,10 +14,16 @@ from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import image_axes
 from ding_lite.model.trunk import Encoder
 from ding_lite.policy.base import TRANSFORMS, BasePolicy
-from ding_lite.policy.building import check_custom_fits, check_spec_fits, load_weights, misfits_of, stored_policy_config
+from ding_lite.policy.building import (
+    check_custom_fits,
+    check_spec_fits,
+    load_weights,
+    misfits_of,
+    network_differences,
+    stored_policy_config,
+)
 from ding_lite.policy.distillation import can_be_taught
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.notices import inform
 from ding_lite.worker.env_task import OpenEnvs
@@ -26,18 +31,6 @@ from ding_lite.worker.handover import Handover
 from ding_lite.worker.learner import Learner
 from ding_lite.worker.task import OpenTask, Task
 from ding_lite.worker.training_sample import TrainingSample
-
-# These options under `policy.model` are only checked against the env, or do not change what given weights compute.
-_NOT_OF_THE_NETWORK = (
-    "obs_shape",
-    "agent_num",
-    "agent_obs_shape",
-    "global_obs_shape",
-    "action_shape",
-    "action_space",
-    "init_log_sigma",
-    "dropout",
-)
 
 
 def warm_start(policy: BasePolicy, checkpoint: Checkpoint, custom: CustomModule | None) -> Policy | None:
@@ -74,16 +67,6 @@ def hand_over(
     except KeyboardInterrupt:
         console.say("Interrupted in the handover, so nothing is saved. Start the run again.", logging.ERROR)
         raise
-
-
-def network_differences(cfg: PolicyConfig, checkpoint: Checkpoint, free: Sequence[str] = ()) -> list[str]:
-    """The options in which `cfg` would make other actions of the checkpoint's weights."""
-
-    def network(policy: PolicyConfig) -> dict[str, Any]:
-        return {"policy": {"model": dict(policy.model), "obs_norm": policy.obs_norm}}
-
-    free = [*free, *(f"policy.model.{key}" for key in _NOT_OF_THE_NETWORK)]
-    return differences(network(stored_policy_config(checkpoint)), network(cfg), free)
 
 
 def _differences(policy: BasePolicy, checkpoint: Checkpoint) -> list[str]:

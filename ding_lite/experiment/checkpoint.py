@@ -71,6 +71,10 @@ class SavedClock(_Record):
     max_env_step: PositiveInt | None
     max_train_iter: PositiveInt | None
 
+    @classmethod
+    def of(cls, clock: Clock) -> "SavedClock":
+        return cls(**{name: getattr(clock, name) for name in cls.model_fields})
+
     def restored(self) -> Clock:
         return Clock(**dict(self))
 

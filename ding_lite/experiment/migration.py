@@ -27,11 +27,14 @@ def migrated_checkpoint(content: Content) -> Content:
 
 def migrated_buffer(arrays: Mapping[str, np.ndarray], train_iter: int, sequence_steps: int) -> Mapping[str, np.ndarray]:
     """`train_iter` is that of the buffer's checkpoint. `sequence_steps` is 0 unless it is read in sequences."""
-    if int(arrays["format_version"]) > 1:
-        return arrays
-    added = {"round_start": np.array(train_iter)}
-    if sequence_steps:
-        added |= _cut_into_sequences(arrays, sequence_steps)
+    version = int(arrays["format_version"])
+    added: dict[str, np.ndarray] = {}
+    if version == 1:
+        added["round_start"] = np.array(train_iter)
+        if sequence_steps:
+            added |= _cut_into_sequences(arrays, sequence_steps)
+    if version <= 2 and "reminders/span" in arrays:
+        added["reminders/smoothing"] = np.array(0.3)
     return ChainMap(added, arrays)  # type: ignore[arg-type]
 
 
@@ -69,11 +72,20 @@ def _cut_into_sequences(arrays: Mapping[str, np.ndarray], length: int) -> dict[s
 def _from_format_2(content: Content) -> Content:
     later_options: Content = {"max_seconds": None, "trackers": [], "tune": {}, "evaluation": {"env": {}}}
     config = later_options | migrated_config(content["config"])
-    if value_in(config, "policy.model.n_atom"):
+    has_atoms = bool(value_in(config, "policy.model.n_atom"))
+    if has_atoms:
         config = with_values(config, {"policy.clip_returns": True})
     if config["policy"]["type"] == "reward_model" and value_in(config, "policy.model.lora") is not None:
         # Under LoRA, a new pooler was neither trained nor saved. The run's seed draws it again.
         config = with_values(config, {"policy.model.frozen_pooler_seed": derive_seed(config["seed"], Stream.GLOBAL)})
+    if "obs" in content["spec"] and "norm_type" not in config["policy"]["model"]:
+        config = with_values(config, {"policy.model.norm_type": None})
+    learn = config["policy"].get("learn", {})
+    if "ppo_param_init" in learn:
+        config = with_values(config, {"policy.learn.kl_limit": None})
+    is_sac = "auto_alpha" in learn and "eps" not in config["policy"].get("other", {}) and not has_atoms
+    if is_sac:  # or an algorithm derived from it, but for discrete_sac and xqc
+        config = with_values(config, {"policy.learn.entropy_per_control": -1.0})
     env = content["env"] | {"wrappers": _listed_wrappers(config["env"].get("wrappers") or [])}
     if "obs" not in content["spec"]:  # every language model's section counted as holding an object
         env["unplain_key"] = None
@@ -111,6 +123,8 @@ def _spec_from_format_2(spec: Content) -> Content:
 def _state_from_format_2(state: Content, config: Content) -> Content:
     if state.get("reward_scale._extra_state") == {"fourth": None}:  # from format 1; 0 gives the same factor
         state = state | {"reward_scale._extra_state": {"fourth": 0.0}}
+    optimisers = {name: part for name, part in state.items() if isinstance(part, dict) and "square" in part}
+    state = state | {name: part | {"brake": 1.0} for name, part in optimisers.items()}
     # Curiosity and a game's pool were attributes of the policy. Without those options, such a name is the user's.
     for option, attribute in ("curiosity", "reward_module."), ("self_play", "pool."):
         if config["policy"].get(option):

@@ -101,10 +101,12 @@ class ActorCritic(nn.Module):
             self.critic = trunk.head([(self.critic_encoder or self.encoder).width, *hidden, 1], cfg, per_choice=0)
         if orthogonal:
             # A last gain of 0.01 makes the first policy nearly uniform.
-            gains = (self.encoder, None), (self.critic_encoder, None), (self.actor, 0.01), (self.critic, 1.0)
+            # Normalised features are large, so there the critic needs it too, or its noise drowns a rare reward.
+            critic_gain = 0.01 if cfg.norm_type == "LN" else 1.0
+            gains = (self.encoder, None), (self.critic_encoder, None), (self.actor, 0.01), (self.critic, critic_gain)
             for part, last_gain in gains:
                 if part is not None and not isinstance(part, CustomNetwork):
-                    initialise_orthogonally(part, last_gain)
+                    initialise_orthogonally(part, last_gain, is_normed=cfg.norm_type == "LN")
 
     @property
     def width(self) -> int:

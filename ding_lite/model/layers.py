@@ -37,13 +37,24 @@ class BatchNorm(nn.BatchNorm1d):
             return super().forward(x)
 
 
+class ImageLayerNorm(nn.GroupNorm):
+    """Group norm with one group, written as the layer norm that it is, which can be compiled."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(1, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed = nn.functional.layer_norm(x, x.shape[1:], eps=self.eps)
+        return normed * self.weight[:, None, None] + self.bias[:, None, None]
+
+
 def activation_for(cfg: ModelConfig, width: int, of_images: bool = False) -> nn.Module:
     """Make the module that follows a hidden layer: any norm, the activation, and any dropout."""
     parts: list[nn.Module] = []
     if cfg.norm_type == "BN":
         parts.append(nn.BatchNorm2d(width) if of_images else BatchNorm(width))
     elif cfg.norm_type == "LN":
-        parts.append(nn.GroupNorm(1, width) if of_images else nn.LayerNorm(width))
+        parts.append(ImageLayerNorm(width) if of_images else nn.LayerNorm(width))
     parts.append(_ACTIVATIONS[cfg.activation]())
     if cfg.dropout and not of_images:
         parts.append(nn.Dropout(cfg.dropout))
@@ -144,11 +155,14 @@ class CNN(nn.Module):
         return self.mlp(x.flatten(1))
 
 
-def initialise_orthogonally(module: Any, last_gain: float | None = None) -> None:
-    """Give each layer orthogonal weights of gain √2 and zero biases. A head's `last_layers` get any `last_gain`."""
+def initialise_orthogonally(module: Any, last_gain: float | None = None, is_normed: bool = False) -> None:
+    """Give each layer orthogonal weights of gain √2 and zero biases. A head's `last_layers` get any `last_gain`.
+
+    If `is_normed`, the hidden layers keep their biases. Layer norm of W·x alone is blind to the size of x.
+    """
     layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     for layer in layers:
-        gain = last_gain if last_gain and layer in module.last_layers else math.sqrt(2)
-        nn.init.orthogonal_(layer.weight, gain)
-        if layer.bias is not None:
+        is_last = last_gain is not None and layer in module.last_layers
+        nn.init.orthogonal_(layer.weight, last_gain if last_gain and is_last else math.sqrt(2))
+        if layer.bias is not None and (is_last or not is_normed):
             nn.init.zeros_(layer.bias)

@@ -42,8 +42,8 @@ class SoftLearnConfig(CriticLearnConfig):
     auto_alpha: bool = True
     """Tune the temperature, so that the policy's entropy approaches `target_entropy`."""
     target_entropy: float | None = None
-    """The entropy that the temperature is tuned for, in nats. By default -1 for each continuous element (-0.5 in
-    `xqc`), or 30% of the entropy of a uniform choice among the legal actions."""
+    """The entropy that the temperature is tuned for, in nats. By default `entropy_per_control` for each continuous
+    element, or 30% of the entropy of a uniform choice among the legal actions."""
 
 
 class CriticConfig(PolicyConfig):

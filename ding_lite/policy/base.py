@@ -185,12 +185,17 @@ class BasePolicy(nn.Module):
     def _step(self, update: Callable[[Any], Metrics], argument: Any, batch: Any) -> Metrics:
         """`update(argument)` is the update on `batch`."""
         self.threads.adapt()
-        if schedule := self.cfg.learn.lr_scheduler:
-            for optimiser in self.optimisers:
-                optimiser.schedule(schedule.share_at(self.clock))
+        share = self.scheduled_share()
+        for optimiser in self.optimisers:
+            optimiser.schedule(share)
         metrics = self.run_update(self.compiler, self, update, argument, self.phase())
         self.finish_update(batch, metrics)
         return metrics
+
+    def scheduled_share(self) -> float:
+        """The share of their first learning rates that `learn.lr_scheduler` now gives the optimisers."""
+        schedule = self.cfg.learn.lr_scheduler
+        return schedule.share_at(self.clock) if schedule else 1.0
 
     def run_update(
         self, compiler: Compiler, part: nn.Module, update: Callable[[Any], Metrics], batch: Any, phase: Hashable = None

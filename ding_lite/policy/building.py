@@ -1,18 +1,20 @@
 """From a config's `policy` section to a new policy, and from a checkpoint's weights into one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from pydantic import create_model
 from torch import nn
 
+from ding_lite.config.comparing import differences
 from ding_lite.config.nesting import value_in
 from ding_lite.config.schema import option_paths, validate
 from ding_lite.engine.threads import torch_threads
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.experiment.checkpoint import Checkpoint
 from ding_lite.model.custom import CustomModule
+from ding_lite.model.settings import ModelConfig
 from ding_lite.policy.base import BasePolicy, Spec
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.rl_utils.schedules import Clock
@@ -21,6 +23,17 @@ from ding_lite.utils.registry import POLICY_REGISTRY, POLICY_SECTION_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators
 
 _MISFITS_SHOWN = 3
+# These options under `policy.model` are only checked against the env, or do not change what given weights compute.
+_NOT_OF_THE_NETWORK = (
+    "obs_shape",
+    "agent_num",
+    "agent_obs_shape",
+    "global_obs_shape",
+    "action_shape",
+    "action_space",
+    "init_log_sigma",
+    "dropout",
+)
 
 
 def policy_config(section: Mapping[str, Any]) -> PolicyConfig:
@@ -66,6 +79,30 @@ def stored_spec(checkpoint: Checkpoint) -> Spec:
     policy_class: type[BasePolicy] = POLICY_REGISTRY.get(checkpoint.algorithm)
     with checkpoint.blamed_for_errors("spec"):
         return policy_class.read_spec(checkpoint.spec)
+
+
+def network_options(checkpoint: Checkpoint, cfg: PolicyConfig) -> dict[str, Any]:
+    """By dotted path, the options that shape the checkpoint's network, if `cfg` has the same kind of network.
+
+    A run that starts from those weights takes them as its defaults, so that the weights fit.
+    """
+    if checkpoint.algorithm not in POLICY_REGISTRY:
+        return {}
+    stored = stored_policy_config(checkpoint).model
+    if not isinstance(stored, ModelConfig) or type(stored) is not type(cfg.model):
+        return {}
+    options = stored.model_dump(exclude={*_NOT_OF_THE_NETWORK, "float_images"})
+    return {f"model.{name}": value for name, value in options.items()}
+
+
+def network_differences(cfg: PolicyConfig, checkpoint: Checkpoint, free: Sequence[str] = ()) -> list[str]:
+    """The options in which `cfg` would make other actions of the checkpoint's weights."""
+
+    def network(policy: PolicyConfig) -> dict[str, Any]:
+        return {"policy": {"model": dict(policy.model), "obs_norm": policy.obs_norm}}
+
+    free = [*free, *(f"policy.model.{key}" for key in _NOT_OF_THE_NETWORK)]
+    return differences(network(stored_policy_config(checkpoint)), network(cfg), free)
 
 
 def check_spec_fits(checkpoint: Checkpoint, spec: Spec | None) -> None:

@@ -24,12 +24,9 @@ _PRIZE_SHARE = 0.05
 _DENSE = 0.1  # the share of steps with a gain, from which the env's own reward keeps an agent moving
 
 
-def noveld(before: np.ndarray, after: np.ndarray, is_first_visit: np.ndarray) -> np.ndarray:
-    """NovelD's bonus, max(n(s′) − n(s)/2, 0), from the novelty n `before` and `after` each step.
-
-    It is 0 where the episode has been in s′ before.
-    """
-    return np.asarray(np.maximum(after - before / 2, 0) * is_first_visit)
+def noveld(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """NovelD's bonus, max(n(s′) − n(s)/2, 0), from the novelty n `before` and `after` each step."""
+    return np.asarray(np.maximum(after - before / 2, 0))
 
 
 class Visits:
@@ -115,10 +112,12 @@ class Curiosity(RolloutTransform):
         if self._cfg.type == "noveld":
             before, first_rows = novelty[rollout.predecessor], np.flatnonzero(rollout.predecessor < 0)
             before[first_rows] = self._novelty(take(rollout.obs, first_rows), policy)
-            bonus = noveld(before, novelty, self._visits.are_first(rollout))
+            bonus = noveld(before, novelty)
+        # Paid at every visit, a bonus would teach the agent to stand still wherever its view is the most novel.
+        bonus = bonus * self._visits.are_first(rollout)
         self._learn(rollout.next_obs, policy)
         self.bonuses.update(bonus)
-        share_left = 1 - (policy.clock.fraction or 0.0) if self._cfg.decay else 1
+        share_left = 1 - (policy.clock.progress or 0.0) if self._cfg.decay else 1
         size = self._cfg.weight * share_left * self.size(rollout.reward)
         bonus = (bonus - self.bonuses.mean) * (size / (math.sqrt(self.bonuses.variance) or 1.0))
         self._metrics.update(novelty=float(novelty.mean()), curiosity_bonus=float(np.abs(bonus).mean()))

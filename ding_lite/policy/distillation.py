@@ -20,8 +20,9 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.losses import large_margin_loss, smoothed_cross_entropy
 
 _ROWS = 256
-_SMOOTHING = 0.3  # a student that is as certain as its teacher would never try anything else
+FIRST_SMOOTHING = 0.3  # a student that is as certain as its teacher would never try anything else
 _MARGIN = 0.1
+_HOLD_ON_CONTROLS = 4.0  # a squared error is flat near the teacher, where a young critic's errors are not
 _LAST_CHANCE = 0.05  # of a reminder after an update
 
 
@@ -29,16 +30,23 @@ _LAST_CHANCE = 0.05  # of a reminder after an update
 class _Lesson:
     obs: Tensors
     action: Tensors
+    smoothing: Tensor
+    spread: Tensor | None
 
 
 class Distillation:
     """Trains `student` by supervised learning on stored observations and the teacher's actions in them.
 
-    `spread` is the standard deviation that the student's continuous actions should learn, or None to leave it alone.
+    `smoothing` is the share of each choice's probability that the student learns to spread evenly. `spread` is the
+    standard deviation that its continuous actions learn, or None to leave that alone. Both may change between steps.
+    `control_weight` multiplies the squared error of continuous actions.
     """
 
-    def __init__(self, student: Policy, spread: float | None = None) -> None:
-        self._student, self._spread, self._compiler = student, spread, student.compiler.sibling()
+    def __init__(
+        self, student: Policy, smoothing: float, spread: float | None = None, control_weight: float = 1.0
+    ) -> None:
+        self.smoothing, self.spread, self._control_weight = smoothing, spread, control_weight
+        self._student, self._compiler = student, student.compiler.sibling()
         self._obs: Arrays = {}
         self._action: Arrays = {}
         self._optimisers = student.optimisers
@@ -59,7 +67,8 @@ class Distillation:
 
     def state(self) -> Arrays:
         parts = dict(obs=self._obs, action=self._action)
-        return {f"{name}/{key}": array for name, arrays in parts.items() for key, array in arrays.items()}
+        state = {f"{name}/{key}": array for name, arrays in parts.items() for key, array in arrays.items()}
+        return state | {"smoothing": np.array(self.smoothing)}
 
     def update_targets(self) -> None:
         for target in (part for part in self._student.modules() if isinstance(part, Target)):
@@ -77,7 +86,12 @@ class Distillation:
 
     def _lesson(self, rows: np.ndarray) -> _Lesson:
         student = self._student
-        return _Lesson(student.prepared(take(self._obs, rows)), student.tensors(take(self._action, rows)))
+        return _Lesson(
+            obs=student.prepared(take(self._obs, rows)),
+            action=student.tensors(take(self._action, rows)),
+            smoothing=student.tensor(np.full(1, self.smoothing, np.float32)),
+            spread=student.tensor(np.full(1, self.spread, np.float32)) if self.spread else None,
+        )
 
     def _update(self, lesson: _Lesson) -> Metrics:
         with training_mode(self._student):
@@ -90,13 +104,13 @@ class Distillation:
         outputs, terms = self._student.outputs, []
         if outputs.choices and "probs" in found:
             even = outputs.legal(torch.zeros_like(found["probs"]), lesson.obs).softmax(2)
-            terms.append(smoothed_cross_entropy(found["probs"], lesson.action["choice"], even, _SMOOTHING))
+            terms.append(smoothed_cross_entropy(found["probs"], lesson.action["choice"], even, lesson.smoothing))
         elif outputs.choices:
             terms.append(large_margin_loss(outputs.legal(found["q"], lesson.obs), lesson.action["choice"], _MARGIN))
         if outputs.controls:
-            terms.append((found["mean"] - lesson.action["control"]).square())
-        if "std" in found and self._spread:
-            terms.append((found["std"] - self._spread).square())
+            terms.append(self._control_weight * (found["mean"] - lesson.action["control"]).square())
+        if "std" in found and lesson.spread is not None:
+            terms.append((found["std"] - lesson.spread).square())
         return torch.stack([term.mean() for term in terms]).sum()
 
     def _tell_actor_from_critic(self) -> None:
@@ -121,7 +135,8 @@ class ImitationRegulariser:
     """
 
     def __init__(self, student: Policy, lessons: Mapping[str, np.ndarray], start: int, end: int) -> None:
-        self._student, self._span, self._lessons = student, (start, end), Distillation(student)
+        self._student, self._span = student, (start, end)
+        self._lessons = Distillation(student, float(lessons["smoothing"]), control_weight=_HOLD_ON_CONTROLS)
         self._lessons.add(_under("obs/", lessons), _under("action/", lessons))
 
     @classmethod

@@ -18,6 +18,7 @@ from ding_lite.policy.base import Metrics
 from ding_lite.policy.data_plan import Rollouts
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import CollectConfig, CuriosityOption, LearnConfig, PolicyConfig
+from ding_lite.rl_utils.distributions import ActionDistribution
 from ding_lite.rl_utils.losses import presence_weights, weighted_mean
 from ding_lite.rl_utils.moments import RunningMoments, explained_variance, standardised
 from ding_lite.rl_utils.policy_gradient import gae, lag_weights
@@ -89,6 +90,7 @@ class Minibatch:
     advantage: Tensor  # standardised with `adv_norm`, and weighted for any lag or absence
     value: Tensor
     value_target: Tensor
+    old_output: Tensor | None = None  # the actor's, under the weights of `log_prob`
 
 
 class Evaluated(NamedTuple):
@@ -98,6 +100,7 @@ class Evaluated(NamedTuple):
     entropy: Tensor  # the mean
     value: Tensor
     features: Tensor
+    kl: Tensor | None = None  # of each row, (B,), from the batch's `old_output` if it has one
 
 
 class PolicyGradient(Policy):
@@ -134,7 +137,9 @@ class PolicyGradient(Policy):
             columns = [column[batch.real] if len(column) else column for column in columns]
         distribution = self.outputs.distribution(columns[0], obs)
         entropy = weighted_mean(distribution.entropy(), batch.live)
-        return Evaluated(distribution.log_prob(batch.action), entropy, *columns[1:])
+        old = None if batch.old_output is None else self.outputs.distribution(batch.old_output, obs)
+        kl = None if old is None else distribution.kl_from(old)
+        return Evaluated(distribution.log_prob(batch.action), entropy, columns[1], columns[2], kl)
 
     def extra_columns(self, rollout: Rollout) -> dict[str, np.ndarray | Arrays]:
         """Override this to pass more data to `loss`, which finds each entry's rows in `batch.extra`.
@@ -161,30 +166,41 @@ class PolicyGradient(Policy):
             self.returns.update(value + advantage)
         return [column / self.returns.root_mean_square for column in (advantage, value, value + advantage)]
 
-    def log_probs(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray | float]:
+    def log_probs(self, rollout: Rollout, outputs: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | float]:
         """Each action's log-probability before this rollout is learnt from, and its importance weight.
 
         Where data lags, a clip centred on the stale policy that acted would let each round undo the one before. So it
-        is centred on the learner's, and the weights make up for the difference (Hilton et al. 2021).
+        is centred on the learner's, and the weights make up for the difference (Hilton et al. 2021). The same is done
+        if the caller gives `actor_outputs`.
         """
         action = self.tensors({key: rollout.action[key] for key in ("choice", "control") if key in rollout.action})
-        masks = {key: self.tensor(rollout.obs[key]) for key in self.outputs.mask_keys if key in rollout.obs}
-
-        def under(output: np.ndarray) -> np.ndarray:
-            return self.outputs.distribution(self.tensor(output), masks).log_prob(action).cpu().numpy()
-
-        acted = under(rollout.action["output"])
-        if not self.data_lags:
+        acted = self.distribution_of(rollout, rollout.action["output"]).log_prob(action).cpu().numpy()
+        if outputs is None and not self.data_lags:
             return acted, 1.0
-        now = under(self._in_pieces(PolicyGradient._actor_output, rollout.obs, rollout.action.get("state"))["output"])
+        outputs = self.actor_outputs(rollout) if outputs is None else outputs
+        now = self.distribution_of(rollout, outputs).log_prob(action).cpu().numpy()
         return now, lag_weights(now, acted)
 
+    def actor_outputs(self, rollout: Rollout) -> np.ndarray:
+        """The parameters of the action distribution for each row, under the present weights and normalisers."""
+        return self._in_pieces(PolicyGradient._actor_output, rollout.obs, rollout.action.get("state"))["output"]
+
+    def distribution_of(self, rollout: Rollout, outputs: np.ndarray) -> ActionDistribution:
+        masks = {key: self.tensor(rollout.obs[key]) for key in self.outputs.mask_keys if key in rollout.obs}
+        return self.outputs.distribution(self.tensor(outputs), masks)
+
     def one_pass(
-        self, rollout: Rollout, log_probs: tuple[np.ndarray, Any], estimates: list[np.ndarray], sequence_len: int
+        self,
+        rollout: Rollout,
+        log_probs: tuple[np.ndarray, Any],
+        estimates: list[np.ndarray],
+        sequence_len: int,
+        old_outputs: np.ndarray | None = None,
     ) -> Iterator[Minibatch]:
         """Yield shuffled minibatches for one epoch over the rollout.
 
-        `log_probs` is the result of the method `log_probs`, and `estimates` that of `advantages`.
+        `log_probs` is the result of the method `log_probs`, and `estimates` that of `advantages`. With `old_outputs`,
+        from `actor_outputs`, a loss gets each row's KL from them.
         """
         action = {key: array for key, array in rollout.action.items() if key not in ("output", "state")}
         state, live, extra = rollout.action.get("state"), self.players.live(rollout.obs), self.extra_columns(rollout)
@@ -210,8 +226,9 @@ class PolicyGradient(Policy):
                 name: self.prepared(take(column, rows)) if isinstance(column, dict) else self.tensor(column[rows])
                 for name, column in extra.items()
             }
-            *numbers, weight = map(self.tensor, columns)
-            yield Minibatch(*inputs, None if live is None else weight, more, *numbers)
+            log_prob, advantage, value, target, weight = map(self.tensor, columns)
+            old = None if old_outputs is None else self.tensor(old_outputs.take(rows, 0))
+            yield Minibatch(*inputs, None if live is None else weight, more, log_prob, advantage, value, target, old)
 
     def _shuffled(self, rollout: Rollout, sequence_len: int) -> list[np.ndarray]:
         """Shuffle the rollout's row indices into nearly equal batches, each (sequences, steps) and padded with -1.

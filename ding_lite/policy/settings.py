@@ -1,5 +1,6 @@
 """The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
 
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -26,6 +27,8 @@ from ding_lite.rl_utils.schedules import Clock, annealed
 from ding_lite.utils.errors import brief
 
 HANDOVER_LOG_SIGMA = -1.2  # of controls whose bounds are -1 and 1
+_STEPS_AT_THE_FIRST_RATE = 100_000
+_UPDATES_FOR_A_FULL_DECAY = 2000
 
 
 def _path_or_table(value: Any) -> Any:
@@ -64,16 +67,32 @@ class LearnerConfig(Schema):
 
 
 class LrSchedulerConfig(Schema):
-    type: Literal["linear", "cosine"] = "linear"
-    """The shape of the decay."""
+    type: Literal["linear", "cosine", "auto"] = "linear"
+    """The shape of the decay. `auto` keeps the first rate for half of the run, and then falls linearly. If the run's
+    end is unknown, it falls as 1/√steps from 100,000 steps on."""
     min_lr_lambda: Fraction = 0.0
     """The final learning rate, as a share of the first."""
     epoch_num: Count | None = None
     """The number of collections over which it decays; by default the whole run."""
 
+    @property
+    def needs_an_end(self) -> bool:
+        """Whether it works only in a run with a limit of steps or seconds."""
+        return self.type != "auto" and not self.epoch_num
+
     def share_at(self, clock: Clock) -> float:
-        progress = clock.collects / self.epoch_num if self.epoch_num else clock.fraction or 0.0
-        return annealed(self.type, 1.0, self.min_lr_lambda, progress)
+        progress = clock.collects / self.epoch_num if self.epoch_num else clock.progress
+        if self.type != "auto":
+            return annealed(self.type, 1.0, self.min_lr_lambda, progress or 0.0)
+        if progress is None:
+            return max(self.min_lr_lambda, 1 / math.sqrt(max(1.0, clock.steps / _STEPS_AT_THE_FIRST_RATE)))
+        # A lower rate takes the noise out of the last weights. After few steps they are short of learning instead.
+        depth = min(1.0, clock.train_iter / _UPDATES_FOR_A_FULL_DECAY)
+        return annealed("linear", 1.0, self.min_lr_lambda, depth * max(0.0, 2 * progress - 1))
+
+
+AUTO_SCHEDULE = LrSchedulerConfig.model_construct(set(), type="auto")
+"""A default whose `type` counts as unset, so that a config's own `lr_scheduler` is linear unless it says otherwise."""
 
 
 class LearnConfig(Schema):
@@ -117,14 +136,14 @@ class TeamOption(Schema):
 
 class CuriosityConfig(Schema):
     type: Literal["noveld", "rnd"] = "noveld"
-    """`rnd` pays for every novel observation. `noveld` pays for a rise in novelty, once in an episode for each
+    """`rnd` pays for an observation's novelty, and `noveld` for a rise in it. Each pays once in an episode for each
     observation."""
     weight: Positive = 1.0
     """Multiplies the bonus, which is otherwise [scaled to the env's rewards](algorithms.md#curiosity)."""
     learning_rate: Positive = 1e-3
     """Adam's step size for the network whose error is the novelty."""
     decay: bool = True
-    """Let the bonus fall to 0 over a run with a limit of steps, so that the last weights serve the env's reward."""
+    """Let the bonus fall to 0 over a run that has a limit, so that the last weights serve the env's reward."""
 
 
 class CuriosityOption(Schema):
@@ -286,7 +305,7 @@ class HerConfig(Schema):
 
 class PrioritisedReplayConfig(ReplayConfig):
     her: HerConfig | None = None
-    """Hindsight relabelling for a goal env; `dict()` turns it on. It needs `nstep=1`."""
+    """Hindsight relabelling for a goal env; `dict()` turns it on. It needs `nstep=1`, which is then the default."""
     alpha: NonNegative = 0.6
     """With priorities: the power of the error in a transition's chance of being drawn."""
     beta: Fraction = 0.4
@@ -344,6 +363,12 @@ class OffPolicyConfig(PolicyConfig, CuriosityOption):
     def _no_priorities_no_weights(cls, values: Any) -> Any:
         turned_off = isinstance(values, dict) and not values.get("priority", cls.model_fields["priority"].default)
         return {"priority_IS_weight": False} | values if turned_off else values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hindsight_takes_single_steps(cls, values: Any) -> Any:
+        has_hindsight = isinstance(values, dict) and value_in(values, "other.replay_buffer.her") not in (None, False)
+        return {"nstep": 1} | values if has_hindsight else values
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:

@@ -73,6 +73,18 @@ class ActionDistribution:
         control = (log_std + (0.5 + HALF_LOG_TWO_PI)).sum(-1)
         return control if self.logits is None else self._choice_entropy() + control
 
+    def kl_from(self, other: "ActionDistribution") -> Tensor:
+        """KL(self ‖ other) of each row's whole action, in nats, (B,)."""
+        parts = []
+        if self.logits is not None:
+            parts.append((self.log_probs.exp() * (self.log_probs - other.log_probs)).sum((1, 2)))
+        if self.gaussian is not None and other.gaussian is not None:
+            (mean, log_std), (other_mean, other_log_std) = self.gaussian, other.gaussian
+            log_ratio = log_std - other_log_std
+            shift = (mean - other_mean) * (-other_log_std).exp()
+            parts.append((0.5 * ((2 * log_ratio).exp() + shift.square() - 1) - log_ratio).sum(1))
+        return sum(parts[1:], parts[0])
+
     def parameters(self) -> dict[str, Tensor]:
         """The choices' "probs", (B, K, N), and the controls' "mean" and "std", (B, D), where the action has them."""
         parameters = {}

@@ -25,12 +25,12 @@ def large_margin_loss(q: Tensor, shown: Tensor, margin: float) -> Tensor:
     return (q + handicap).amax(-1) - q.gather(-1, index).squeeze(-1)
 
 
-def smoothed_cross_entropy(probs: Tensor, shown: Tensor, even: Tensor, smoothing: float) -> Tensor:
+def smoothed_cross_entropy(probs: Tensor, shown: Tensor, even: Tensor, smoothing: Tensor | float) -> Tensor:
     """The cross-entropy of `probs`, (..., N), against the indices `shown`, (...), with label smoothing.
 
     The target puts 1 − `smoothing` on the shown action, and spreads the rest by the distribution `even`, (..., N).
     """
-    on_shown = torch.full_like(even[..., :1], 1 - smoothing)
+    on_shown = torch.ones_like(even[..., :1]) - smoothing
     target = (even * smoothing).scatter_add(-1, shown.unsqueeze(-1), on_shown)
     return -(target * (probs + 1e-10).log()).sum(-1)
 

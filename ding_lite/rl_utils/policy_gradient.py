@@ -1,5 +1,7 @@
 """The maths of the policy gradients: advantages, off-policy corrections and clipped losses."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +9,8 @@ from torch import Tensor
 from ding_lite.rl_utils.returns import discounted_sum
 
 _MOST_LAG_WEIGHT = 2.0
+_HARDEST_BRAKE = 0.01
+_MOST_FALL, _MOST_RISE = 2 / 3, 1.2  # of the brake, in one round
 
 
 def gae(
@@ -27,6 +31,15 @@ def gae(
 def approx_kl(log_ratio: Tensor) -> Tensor:
     """Terms whose mean estimates KL(old ‖ new): ρ − 1 − log ρ for each ratio ρ = π_new/π_old. Schulman 2020."""
     return log_ratio.expm1() - log_ratio
+
+
+def adapted_brake(brake: float, kl: float, limit: float) -> float:
+    """The next factor on the learning rate, after a round of updates has moved the policy by `kl`.
+
+    KL grows with the square of a step, so the factor changes by √(limit/kl), within bounds. It is never above 1.
+    """
+    change = math.sqrt(limit / kl) if kl > 0 else math.inf
+    return min(1.0, max(_HARDEST_BRAKE, brake * min(_MOST_RISE, max(_MOST_FALL, change))))
 
 
 def lag_weights(log_prob: np.ndarray, behaviour_log_prob: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ class Clock:
     collects: int = 0
     max_env_step: int | None = None
     max_train_iter: int | None = None
+    time_fraction: float | None = None  # the share of `max_seconds` that is used up; a checkpoint leaves it out
 
     @property
     def steps(self) -> int:
@@ -27,6 +28,15 @@ class Clock:
         """The share of the run that is done, by whichever limit is nearer; None if there is no limit."""
         pairs = (self.env_step, self.max_env_step), (self.train_iter, self.max_train_iter)
         return max((min(1.0, done / limit) for done, limit in pairs if limit), default=None)
+
+    @property
+    def progress(self) -> float | None:
+        """What schedules follow: `fraction`, or the time in a run that only `max_seconds` ends.
+
+        Counts come first, so that one seed gives one run.
+        """
+        fraction = self.fraction
+        return self.time_fraction if fraction is None else fraction
 
 
 def annealed(shape: str, start: float, end: float, progress: float) -> float:

@@ -4,7 +4,6 @@ import copy
 import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -170,7 +169,7 @@ class Checkpointer:
         return Checkpoint(
             **dict(self._identity),
             policy=state,
-            clock=SavedClock(**asdict(self.policy.clock)),
+            clock=SavedClock.of(self.policy.clock),
             history=self._history_now(),
             random=RandomStates(torch=torch.get_rng_state(), python=random.getstate(), **on_gpu),
         )

@@ -254,9 +254,8 @@ class OpenEnvs(OpenTask):
                 training.seed(self._training_seed(request.training), request.dynamic_seed)
                 training.launch()
             if training.spec.with_action_format_of(manager.spec) != manager.spec:
-                raise SpecMismatch(
-                    f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}.", 0
-                )
+                problem = f"The training envs have {training.spec}, but the evaluation envs have {manager.spec}."
+                raise SpecMismatch(f"{problem} {training.spec.obs.caveat}".rstrip(), 0)
         if request.video_folder and not envs.records_its_own_videos:
             self._video = self._stack.enter_context(VideoRecorder(manager, Path(request.video_folder)))
             inform(f"Videos: {self._video.folder}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
@@ -13,9 +14,10 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.data_plan import Replay
-from ding_lite.policy.distillation import Distillation, ImitationRegulariser, actions_of
+from ding_lite.policy.distillation import FIRST_SMOOTHING, Distillation, ImitationRegulariser, actions_of
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import HANDOVER_LOG_SIGMA
+from ding_lite.rl_utils.returns import discounted_sum
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import inform, notify
 from ding_lite.worker.collector import Collector
@@ -44,20 +46,34 @@ def handover_steps(student: Policy) -> int:
     return math.ceil(min(given or usual, limit))
 
 
+def has_lost_the_skill(teachers_returns: np.ndarray, students_returns: np.ndarray) -> bool:
+    """Whether the student's mean return is lower by more than half the teacher's, and by more than its deviation."""
+    if not (len(teachers_returns) and len(students_returns)):
+        return False
+    tolerance = max(abs(teachers_returns.mean()) / 2, teachers_returns.std())
+    return bool(students_returns.mean() < teachers_returns.mean() - tolerance)
+
+
 class Handover:
     """The student's actor imitates the teacher, and then waits while its critic is fitted.
 
     The teacher plays the first round. The student plays the others, and is told what the teacher would have done, so
     that it learns to recover from its own mistakes (DAgger, Ross et al. 2011). An off-policy student follows its critic
     wherever that errs, so an `ImitationRegulariser` holds it near the teacher for a while.
+
+    The student also learns to explore. Where one slip spoils a long episode, it would then never see the teacher's
+    return, and would unlearn the skill. So it explores less after each round in which it has lost that return.
     """
 
     def __init__(self, teacher: Policy, learner: Learner, deadline: float) -> None:
         student = learner.policy
         assert isinstance(student, Policy)
         self._teacher, self._student, self._learner, self._deadline = teacher, student, learner, deadline
-        spread = math.exp(dict(student.cfg.model).get("init_log_sigma", HANDOVER_LOG_SIGMA))
-        self._lessons, self._rollouts = Distillation(student, spread), list[Rollout]()
+        log_sigma = dict(student.cfg.model).get("init_log_sigma", HANDOVER_LOG_SIGMA)
+        self._may_narrow_spread = log_sigma == HANDOVER_LOG_SIGMA  # any other is the user's choice
+        self._lessons = Distillation(student, FIRST_SMOOTHING, math.exp(log_sigma))
+        self._rollouts: list[Rollout] = []
+        self._first_valued_round = 1  # the rounds before it were played by the teacher, or with more exploration
 
     def run(self, envs: EnvManager, see: Callable[[Rollout], None]) -> None:
         """Imitate the teacher, and then fit the critic.
@@ -93,10 +109,15 @@ class Handover:
         student, steps = self._student, math.ceil(handover_steps(self._student) / _ROUNDS)
         collector = Collector(envs, student, choose=self._choose)
         collector.deadline = self._deadline
+        rewards: list[Rollout] = []
         for done in range(_ROUNDS):
             inform(f"Handover: imitating, round {done + 1} of {_ROUNDS}.")
             rollout = collector.collect(steps)
             see(rollout)
+            rewards.append(replace(rollout, obs={}, action={}, next_obs={}))
+            if done and has_lost_the_skill(_returns(rewards[:1]), _returns(rewards[self._first_valued_round :])):
+                self._explore_less()
+                self._first_valued_round = done + 1
             self._rollouts.append(self._learner.store(rollout))
             self._lessons.add(rollout.obs, actions_of(self._teacher, rollout.obs))
             for _ in range(max(_FEWEST_LESSONS, steps // _STEPS_FOR_A_LESSON)):
@@ -104,6 +125,12 @@ class Handover:
                     return
                 self._lessons.step()
         self._lessons.update_targets()
+
+    def _explore_less(self) -> None:
+        lessons = self._lessons
+        lessons.smoothing /= 4
+        if lessons.spread and self._may_narrow_spread:
+            lessons.spread /= 2
 
     def _choose(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """The teacher's action in the first round, with what the student notes beside it, and later the student's."""
@@ -134,9 +161,16 @@ class Handover:
             return
         source.batches()  # which drops what is waiting, since the teacher's round is not the student's to value
         for _ in range(_CRITIC_PASSES if self._lessons.critic_weights else 0):
-            for rollout in self._rollouts[1:]:
+            for rollout in self._rollouts[min(self._first_valued_round, _ROUNDS - 1) :]:
                 source.add(rollout)
             yield from learner.updates()
+
+
+def _returns(rollouts: list[Rollout]) -> np.ndarray:
+    """The return of each episode that begins and ends within these consecutive rollouts."""
+    rows = Rollout.joined(rollouts)
+    began_here = discounted_sum(rows.first, 1.0, rows.predecessor) > 0
+    return np.asarray(discounted_sum(rows.reward, 1.0, rows.predecessor)[rows.done & began_here])
 
 
 @contextmanager

@@ -55,6 +55,7 @@ class Loop:
         """Train until there is a reason to stop, and return it."""
         self._evaluate_at_the_start()
         while not (reason := self._reason_to_stop()):
+            self._clock.time_fraction = self._logger.time_fraction()
             if self._collector and self._policy.plan.collection:
                 self._collect(self._collector, self._policy.plan.collection)
             if not self._is_ending():

@@ -1,6 +1,7 @@
 """What a run shows of itself as it goes: lines of metrics, and its progress."""
 
 from dataclasses import dataclass
+from math import inf
 from time import perf_counter
 from typing import NamedTuple
 
@@ -68,6 +69,13 @@ class RunLogger:
         self._logged_step = self._clock.steps
         with self._learner.interrupts.held:
             return self._metrics.write(line)
+
+    def time_fraction(self) -> float | None:
+        """The share of the run's time that has passed, any earlier parts included; None if time has no limit."""
+        if self.time.deadline == inf:
+            return None
+        began = self.time.started - self._totals_before.get("wall_seconds", 0)
+        return min(1.0, (perf_counter() - began) / (self.time.deadline - began))
 
     def totals(self) -> dict[str, float]:
         """The metrics that are sums over the whole run, any earlier parts of it included."""

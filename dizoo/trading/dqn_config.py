@@ -16,9 +16,9 @@ main_config = dict(
         nstep=2,
         random_collect_size=2000,
         # Prices are mostly noise, and a larger network memorises it.
-        model=dict(encoder_hidden_size_list=[16, 16]),
+        model=dict(encoder_hidden_size_list=[16, 16], norm_type=None),
         learn=dict(batch_size=128, update_per_collect=10, learning_rate=1e-3, lr_scheduler=dict(type="linear")),
         collect=dict(n_sample=80),
-        other=dict(eps=dict(decay=30_000)),
+        other=dict(eps=dict(decay=30_000, end=0.05)),
     ),
 )

@@ -16,8 +16,9 @@ main_config = dict(
         type="ppo",
         multi_agent=True,
         # Prices are mostly noise, and a larger network memorises it.
-        model=dict(encoder_hidden_size_list=[16, 16]),
+        model=dict(encoder_hidden_size_list=[16, 16], activation="tanh", norm_type=None),
         learn=dict(
+            kl_limit=None,
             batch_size=250,
             epoch_per_collect=4,
             learning_rate=3e-3,

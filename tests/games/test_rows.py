@@ -233,7 +233,7 @@ def test_a_board_is_read_by_a_convolution_and_replayed(opened, with_compiling):
         def observe(self, agent):
             return self.rng.random((4, 5, 2), np.float32)
 
-    task, policy, collector = opened(config(Grid, model=dict(board=dict(filters=6))))
+    task, policy, collector = opened(config(Grid, model=dict(board=dict(filters=6), norm_type=None)))
     board, x = next(part for part in policy.modules() if isinstance(part, BoardEncoder)), torch.rand(7, 4, 5, 2)
     weight, bias = board.filters.parameters()
     convolved = torch.conv2d(x.permute(0, 3, 1, 2), weight.view(6, 2, 3, 3), bias, padding=1)

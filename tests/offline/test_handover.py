@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from ding_lite import load_policy, serial_pipeline
@@ -14,6 +15,7 @@ from ding_lite.config.nesting import merged
 from ding_lite.entry import parallel_pipeline
 from ding_lite.rl_utils.losses import smoothed_cross_entropy
 from ding_lite.utils.errors import CheckpointError, ConfigError
+from ding_lite.worker.handover import has_lost_the_skill
 from tests.envs.managers import QUICKEST
 from tests.offline.test_demonstrations import openings
 from tests.offline.test_offline import offline, play
@@ -84,6 +86,30 @@ def test_a_skill_that_chance_would_never_find_is_there_from_the_first_evaluation
     assert (metrics()[0]["env_step"], metrics()[0]["train_iter"]) == (400, 0)
     said = capsys.readouterr().out
     assert f"Starting from the {source} policy in" in said and f"{name} makes 100% of the same choices" in said
+
+
+@pytest.mark.parametrize(
+    ("teachers", "students", "is_lost"),
+    [([1, 1], [0, 0, 1], True), ([1, 1], [1, 1, 0], False), ([-40, 160], [-20], False), ([], [0], False)],
+)
+def test_a_student_has_lost_the_skill_if_it_earns_far_less_than_the_teacher(teachers, students, is_lost):
+    assert has_lost_the_skill(np.array(teachers, float), np.array(students, float)) == is_lost
+
+
+class LongLock(Lock):
+    CODE = (*Lock.CODE, *Lock.CODE[::-1], 1, 2, 3, 0, 0, 1)
+    observation_space = spaces.Discrete(31)
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=slow), pytest.param(2, marks=slow)])
+def test_ppo_keeps_a_clones_skill_where_one_slip_spoils_a_long_episode(seed, with_compiling):
+    np.savez("data.npz", **play(LongLock(), lambda obs: LongLock.CODE[int(obs)], 60))
+    serial_pipeline(offline(LongLock, "bc", 300) | dict(exp_name="teacher"))
+    learn = dict(learner=dict(hook=dict(load_ckpt_before_run="teacher")))
+    env = dict(type=LongLock, n_evaluator_episode=1)
+    serial_pipeline(dict(exp_name="run", env=env, policy=dict(type="ppo", learn=learn), max_env_step=20_000), seed)
+    assert set(scores()) == {1} and len(scores()) > 5
+    assert min(line["collect/return_mean"] for line in metrics() if "collect/return_mean" in line) > 0.4
 
 
 @pytest.mark.parametrize(

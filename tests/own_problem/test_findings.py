@@ -121,7 +121,7 @@ def test_a_critic_that_explains_nothing_is_found(with_compiling):
 
 
 def test_values_beyond_what_the_rewards_allow_are_found(with_compiling):
-    unstable = learn(learning_rate=1.0, target_update_freq=1, double_q=False)
+    unstable = learn(learning_rate=1.0, target_update_freq=1, double_q=False) | dict(model=dict(norm_type=None))
     assert "impossible_values" in findings("CartPole-v1", "dqn", 1500, policy_keys=unstable)
 
 

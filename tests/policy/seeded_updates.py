@@ -50,11 +50,24 @@ CASES = {
     "dqn-plain": ("dqn", Guess, dict(model=dict(dueling=False), learn=dict(double_q=False, target_update_theta=0.1))),
     "ppo-image": ("ppo", partial(Guess, "image"), dict(model=dict(encoder_hidden_size_list=[2, 2, 2, 4]))),
     "ppo-hybrid": ("ppo", Everything, dict(model=dict(bound_type="tanh"))),
+    **{f"{name}-defaults": (name, env, {}) for name, env in dict(ppo=_MASKED, dqn=_MASKED, sac=Aim).items()},
+    "ppo-continuous-defaults": ("ppo", Aim, dict(learn=dict(kl_limit=1e-4))),  # so low that it acts
+    "ppo-image-defaults": ("ppo", partial(Guess, "image"), dict(model=dict(encoder_hidden_size_list=[2, 2, 2, 4]))),
     "ppo-options": (
         "ppo",
         Aim,
         dict(recompute_adv=True, learn=dict(value_clip=True, entropy_weight=0.1, lr_scheduler=dict(epoch_num=2))),
     ),
+}
+# The textbook forms. Only the cases named "-defaults" have what these algorithms add by default.
+_TEXTBOOK = dict(
+    ppo=dict(model=dict(norm_type=None, activation="tanh"), learn=dict(kl_limit=None)),
+    dqn=dict(model=dict(norm_type=None)),
+    sac=dict(nstep=1, model=dict(norm_type=None), learn=dict(entropy_per_control=-1.0)),
+)
+CASES = {
+    case: (name, env, keys if case.endswith("-defaults") else merged(_TEXTBOOK.get(name, {}), keys))
+    for case, (name, env, keys) in CASES.items()
 }
 LANGUAGE_CASES = [*LANGUAGE, "reward_model"]
 

@@ -228,7 +228,7 @@ class Unbounded(Aim):
         (Unbounded, "td3", {}, r"from -inf to inf. These algorithms would work: a2c, impala, pg, ppo\."),
         (Both, "dqn", {}, r"would work: a2c, impala, pg, ppo\."),
         (Guess, "dqn", dict(nstep=1, other=dict(replay_buffer=dict(her={}))), "needs a goal env"),
-        (BitFlip, "dqn", dict(other=dict(replay_buffer=dict(her={}))), "nstep must be 1"),
+        (BitFlip, "dqn", dict(nstep=3, other=dict(replay_buffer=dict(her={}))), "nstep must be 1"),
         (BitFlip, "r2d2", dict(nstep=1, other=dict(replay_buffer=dict(her={}))), "dqn, c51"),
     ],
 )

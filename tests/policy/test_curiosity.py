@@ -65,9 +65,8 @@ def bonuses(rounds=1, clock=None, **keys):
     return policy, np.array([policy.transformed(rollout).reward - rollout.reward for _ in range(rounds)])
 
 
-def test_noveld_pays_for_a_rise_over_half_the_novelty_before_and_only_on_a_first_visit():
-    before, after = np.array([1.0, 4.0, 1.0]), np.array([3.0, 1.0, 3.0])
-    assert noveld(before, after, np.array([True, True, False])).tolist() == [2.5, 0.0, 0.0]
+def test_noveld_pays_for_a_rise_over_half_the_novelty_before():
+    assert noveld(np.array([1.0, 4.0]), np.array([3.0, 1.0])).tolist() == [2.5, 0.0]
 
 
 def test_visits_are_counted_for_each_episode_across_collections_and_include_its_start():
@@ -250,3 +249,12 @@ def test_di_engines_rnd_is_translated_and_the_keys_that_are_not_used_are_named()
 def test_the_rest_of_its_reward_models_are_refused_by_name(cfg, message):
     with pytest.raises(ConfigError, match=message):
         compile_config(cfg)
+
+
+@pytest.mark.parametrize("kind", ["noveld", "rnd"])
+def test_standing_still_in_a_novel_place_earns_less_than_arriving_there(kind):
+    with launched("base", [Ladder]) as manager:
+        policy = create_policy(dict(type="ppo", curiosity=dict(type=kind), compile=False), manager)
+    rollout = steps([0] * 4, [1, 0, 0, 0], [0, 9, 9, 9], [9, 9, 9, 9])
+    arriving, *staying = policy.transformed(rollout).reward
+    assert arriving > 0 > max(staying) == min(staying)

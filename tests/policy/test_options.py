@@ -75,7 +75,7 @@ FLIPPED = {
         eps=0.1,
         bound_type="tanh",
         max_use=1,
-        norm_type="LN",
+        kl_limit=1e-9,
         dropout=0.5,
         weight_decay=0.5,
         target_update_theta=0.5,
@@ -118,6 +118,8 @@ def flipped(cfg, path):
         return "exp" if "eps" in path else "cosine"
     if name == "lstm_type":
         return "lstm" if value == "gru" else "gru"
+    if name == "norm_type":
+        return None if value else "LN"
     if name in FLIPPED:
         return FLIPPED[name]
     return not value if isinstance(value, bool) else value + 1 if isinstance(value, int) else value / 2

@@ -81,7 +81,8 @@ def test_leaving_is_an_ending_unless_the_team_goes_on_paying_those_who_left(shar
     assert fresh.players.absence_matters == shared
 
 
-def test_under_a_shared_reward_only_ppos_critic_learns_from_absent_agents():
+def test_under_a_shared_reward_only_ppos_critic_learns_from_absent_agents(monkeypatch):
+    monkeypatch.setitem(KEYS, "ppo", dict(learn=dict(kl_limit=None)))  # so that no advantage has an importance weight
     _, learner = stored("ppo", shared=True)
     batch = next(learner.source.batches())
     absent = batch.live == 0
