@@ -43,7 +43,24 @@ def migrated_config(config: Mapping[str, Any]) -> Content:
     config = _without_old_checksums(config)
     if value_in(config, "policy.self_play") is None:  # every algorithm had this key, in a game or not
         config = without_keys(config, ["policy.self_play"])
-    return dict(config)
+    return with_values(config, _options_it_predates(config["policy"]))
+
+
+def _options_it_predates(policy: Mapping[str, Any]) -> Content:
+    """By dotted path, the value with which it ran, for each newer option whose default is another.
+
+    An algorithm is known by its options, since a user's subclass has a name of its own.
+    """
+    model, learn = policy.get("model", {}), policy.get("learn", {})
+    options: Content = {}
+    if "activation" in model and "norm_type" not in model:
+        options["policy.model.norm_type"] = None
+    if "ppo_param_init" in learn and "kl_limit" not in learn:
+        options["policy.learn.kl_limit"] = None
+    is_discrete_sac_or_xqc = "eps" in policy.get("other", {}) or "n_atom" in model
+    if "auto_alpha" in learn and "entropy_per_control" not in learn and not is_discrete_sac_or_xqc:
+        options["policy.learn.entropy_per_control"] = -1.0
+    return options
 
 
 def _from_format_1(content: Content) -> Content:
@@ -72,20 +89,11 @@ def _cut_into_sequences(arrays: Mapping[str, np.ndarray], length: int) -> dict[s
 def _from_format_2(content: Content) -> Content:
     later_options: Content = {"max_seconds": None, "trackers": [], "tune": {}, "evaluation": {"env": {}}}
     config = later_options | migrated_config(content["config"])
-    has_atoms = bool(value_in(config, "policy.model.n_atom"))
-    if has_atoms:
+    if value_in(config, "policy.model.n_atom"):
         config = with_values(config, {"policy.clip_returns": True})
     if config["policy"]["type"] == "reward_model" and value_in(config, "policy.model.lora") is not None:
         # Under LoRA, a new pooler was neither trained nor saved. The run's seed draws it again.
         config = with_values(config, {"policy.model.frozen_pooler_seed": derive_seed(config["seed"], Stream.GLOBAL)})
-    if "obs" in content["spec"] and "norm_type" not in config["policy"]["model"]:
-        config = with_values(config, {"policy.model.norm_type": None})
-    learn = config["policy"].get("learn", {})
-    if "ppo_param_init" in learn:
-        config = with_values(config, {"policy.learn.kl_limit": None})
-    is_sac = "auto_alpha" in learn and "eps" not in config["policy"].get("other", {}) and not has_atoms
-    if is_sac:  # or an algorithm derived from it, but for discrete_sac and xqc
-        config = with_values(config, {"policy.learn.entropy_per_control": -1.0})
     env = content["env"] | {"wrappers": _listed_wrappers(config["env"].get("wrappers") or [])}
     if "obs" not in content["spec"]:  # every language model's section counted as holding an object
         env["unplain_key"] = None

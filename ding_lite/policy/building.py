@@ -84,7 +84,8 @@ def stored_spec(checkpoint: Checkpoint) -> Spec:
 def network_options(checkpoint: Checkpoint, cfg: PolicyConfig) -> dict[str, Any]:
     """By dotted path, the options that shape the checkpoint's network, if `cfg` has the same kind of network.
 
-    A run that starts from those weights takes them as its defaults, so that the weights fit.
+    A run that starts from those weights takes them as its defaults, so that the weights fit. Another algorithm takes
+    only the kind of hidden layer, since the other options may be what sets it apart.
     """
     if checkpoint.algorithm not in POLICY_REGISTRY:
         return {}
@@ -92,6 +93,8 @@ def network_options(checkpoint: Checkpoint, cfg: PolicyConfig) -> dict[str, Any]
     if not isinstance(stored, ModelConfig) or type(stored) is not type(cfg.model):
         return {}
     options = stored.model_dump(exclude={*_NOT_OF_THE_NETWORK, "float_images"})
+    if checkpoint.algorithm != cfg.type:
+        options = {name: options[name] for name in ("activation", "norm_type")}
     return {f"model.{name}": value for name, value in options.items()}
 
 
