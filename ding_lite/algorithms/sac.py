@@ -33,7 +33,7 @@ _LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class ContinuousSoftLearnConfig(SoftLearnConfig):
-    entropy_per_control: float = Field(-1.0, allow_inf_nan=False)
+    entropy_per_control: float = Field(default=-1.0, allow_inf_nan=False)
     """Without `target_entropy`: the target for each element of a continuous action, in nats."""
 
 
@@ -41,7 +41,7 @@ class SACLearnConfig(ContinuousSoftLearnConfig, OffPolicyLearnConfig):
     search_space = dict(update_per_collect=[8, 16, 32])
     update_per_collect: Count = 16
     batch_size: BatchSize = 128
-    entropy_per_control: float = Field(-0.5, allow_inf_nan=False)
+    entropy_per_control: float = Field(default=-0.5, allow_inf_nan=False)
 
 
 class SACModelConfig(QActorCriticConfig):

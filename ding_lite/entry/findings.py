@@ -21,6 +21,7 @@ _FEWEST_LINES = 3  # of a metric, for its course to mean anything
 _FEWEST_ROWS = 50  # of sampled observations
 _LARGE_KL, _LARGE_CLIP_FRACTION = 0.1, 0.5
 _COLLAPSED = 0.03  # of the uniform policy's entropy, or of half the action's range
+_SURE = 0.2  # on the same scale
 _NOTHING_EXPLAINED = 0.02
 _AT_A_BOUND = 0.99  # of the way from the middle
 _STUCK_SHARE = 0.95
@@ -186,6 +187,8 @@ def _entropy_collapsed(run: FinishedRun) -> Found:
         left = np.exp(entropy / outputs.controls) / np.sqrt(2 * np.pi * np.e)
     else:
         left = entropy / max(np.log(outputs.sizes).sum(), 1e-9)
+    if run.policy.cfg.learn.learner.hook.load_ckpt_before_run and left[0] < _SURE:
+        return None  # it began with a skill, and was sure of it from the start
     early = steps <= max(steps[-1] / 3, steps[1])
     if not (np.median(left[~early]) < _COLLAPSED and left[early].min() < _COLLAPSED):
         return None

@@ -89,7 +89,8 @@ def _mention_unused_layer_options(policy: BasePolicy) -> None:
     has_skip = any(any(mlp.skips) for mlp in mlps)
     has_cnn = any(isinstance(part, CNN) for part in policy.modules())
     reason = "changes nothing, because this network has no built-in hidden layer"
-    if model.norm_type and not (has_dense_layer or has_cnn):
+    is_chosen = model.norm_type != getattr(type(policy.cfg).model_fields["model"].default, "norm_type", None)
+    if model.norm_type and is_chosen and not (has_dense_layer or has_cnn):
         notify(f"policy.model.norm_type {reason}.")
     if model.dropout and not has_dense_layer:
         notify(f"policy.model.dropout {reason}.")

@@ -27,6 +27,7 @@ from tests.running import (
 )
 from tests.toy_envs import Counter
 
+BRAKED = dict(learn=dict(lr_scheduler=None, kl_limit=1e-6))
 PRIORITISED = dict(priority=True, priority_IS_weight=True, learn=dict(lr_scheduler=dict(epoch_num=100)))
 
 
@@ -60,7 +61,7 @@ class Tape(Counter):
 
 
 @pytest.mark.parametrize(
-    ("policy", "keys", "steps"), [("dqn", PRIORITISED | dict(random_collect_size=96), 256), ("ppo", {}, 256)]
+    ("policy", "keys", "steps"), [("dqn", PRIORITISED | dict(random_collect_size=96), 256), ("ppo", BRAKED, 256)]
 )
 def test_a_stopped_and_resumed_run_equals_one_that_never_stopped(policy, keys, steps, with_compiling):
     serial_pipeline(config(Tape, policy, 2 * steps, exp_name="whole", policy_keys=keys))

@@ -39,6 +39,8 @@ def plays_nim_perfectly(policy):
 def test_it_learns_nim_resumes_with_its_pool_and_reports_its_rating(name, with_reports):
     keys = dict(eval=dict(evaluator=dict(eval_freq=60)), self_play=OFTEN, learn=dict(learning_rate=3e-3))
     keys["learn"] |= dict(target_update_freq=20) if name == "dqn" else {}  # its 600 updates must carry a win back
+    if name == "ppo":  # the rating's gain is from the untrained network's, which depends on its kind
+        keys["model"] = dict(norm_type=None, activation="tanh")
     cfg = config(Nim, name, 1500, env_keys=dict(n_evaluator_episode=40, collector_env_num=16), **keys)
     cfg["evaluation"] = dict(baselines=dict(perfect=perfect_nim))
     serial_pipeline(cfg)

@@ -101,11 +101,12 @@ def test_an_input_far_outside_its_training_range_is_named(capsys):
 
 @pytest.mark.slow
 def test_steps_that_are_too_large_are_found_and_target_kl_reins_them_in(capsys):
-    hasty = dict(learning_rate=0.03, epoch_per_collect=20)
-    rarely = dict(eval=dict(evaluator=dict(eval_freq=200)))
+    hasty = dict(learning_rate=0.03, epoch_per_collect=20, kl_limit=None)
+    unnormed = dict(model=dict(norm_type=None, activation="tanh"))  # layer norm alone would rein them in
+    rarely = dict(eval=dict(evaluator=dict(eval_freq=200))) | unnormed
     assert "steps_too_large" in findings("CartPole-v1", log_level="info", policy_keys=learn(**hasty) | rarely)
     assert "policy.learn.learning_rate (now 0.03), or set policy.learn.target_kl" in capsys.readouterr().out
-    findings("CartPole-v1", exp_name="reined", policy_keys=learn(**hasty, target_kl=0.01))
+    findings("CartPole-v1", exp_name="reined", policy_keys=learn(**hasty, target_kl=0.01) | unnormed)
     assert result("reined")["train_iter"] < result()["train_iter"] / 2
     assert "steps_too_large" not in result("reined")["findings"]
 

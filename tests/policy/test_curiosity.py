@@ -132,7 +132,8 @@ def test_the_replayed_bonus_is_the_eager_one(with_compiling):
 @slow
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_it_finds_a_reward_that_chance_never_sees(name):
-    serial_pipeline(curious(Ladder, name, 20_000))
+    # At 0.99, a slip costs dqn less than the old bonuses in its buffer differ by, so it finds the top but loses it.
+    serial_pipeline(curious(Ladder, name, 20_000, **(dict(discount_factor=0.9) if name == "dqn" else {})))
     assert result()["eval_value"] == 1 and not result()["findings"]
     first = next(line for line in metrics() if "collect/return_mean" in line)
     assert first["collect/return_mean"] == 0 < first["collect/curiosity_bonus"]

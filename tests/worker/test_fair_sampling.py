@@ -50,7 +50,8 @@ def test_long_sequences_soon_all_have_priorities_of_their_own():
 def test_lagging_data_is_clipped_around_the_learner_and_weighted_by_the_ratio_to_the_actor(name):
     batches = []
     for lags in False, True:
-        policy, learner = filled(dict(type=name, learn=dict(batch_size=200)), length=5, steps=200)
+        learn = dict(batch_size=200) | (dict(kl_limit=None) if name == "ppo" and not lags else {})
+        policy, learner = filled(dict(type=name, learn=learn), length=5, steps=200)
         with torch.no_grad():
             policy.network.actor.layers[-1].bias += torch.tensor([0.5, 0, 0, 0, -0.5])  # learnt since it acted
         policy.data_lags = lags
