@@ -45,6 +45,8 @@ def warm_start(policy: BasePolicy, checkpoint: Checkpoint, custom: CustomModule 
     own_stream = policy.rng.bit_generator.state
     load_weights(policy, checkpoint.model_copy(update={"policy": state}))
     policy.rng.bit_generator.state = own_stream
+    for optimiser in policy.optimisers:
+        optimiser.brake = 1.0  # the old run's was for its own rate, and for its last, smallest steps
     inform(f"Starting from the policy in {checkpoint.path}.")
     return None
 

@@ -129,6 +129,15 @@ def test_ppo_lowers_a_rate_that_is_far_too_high_and_resumes_with_what_it_found()
     assert rates()[-1] == pytest.approx(0.1 * brake)
 
 
+@pytest.mark.parametrize("name", ["ppo", "a2c"])
+def test_a_new_run_from_a_ppo_runs_weights_begins_at_its_own_rate(name):
+    serial_pipeline(cfg(512, learn=dict(kl_limit=1e-9), collect=dict(n_sample=128)) | dict(exp_name="old"))
+    assert checkpoint("old")["policy"]["optimiser._extra_state"]["brake"] < 0.5
+    learn = dict(learning_rate=0.002, learner=dict(hook=dict(load_ckpt_before_run="old")))
+    serial_pipeline(cfg(LONG, name, learn=learn), callbacks=[AtOnce()])
+    assert rates()[-1] == 0.002
+
+
 def test_the_normalisers_drift_is_not_counted_as_a_step_of_ppos():
     """With no learning to speak of, all change in the policy comes from observations whose scale keeps growing."""
 
