@@ -6,8 +6,8 @@ from ding_lite.model.q_network import QModelConfig
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
+from ding_lite.policy.lr_scheduler import AUTO_SCHEDULE
 from ding_lite.policy.q_learning import NoisyQConfig, QLearnConfig, QLearning
-from ding_lite.policy.settings import AUTO_SCHEDULE
 from ding_lite.rl_utils.losses import td_target
 
 

@@ -13,6 +13,7 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.model.actor_critic import ActorCritic, ActorCriticConfig
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import Metrics
+from ding_lite.policy.lr_scheduler import AUTO_SCHEDULE, LrSchedulerConfig
 from ding_lite.policy.on_policy import (
     AdvantageCollectConfig,
     AdvantageLearnConfig,
@@ -21,7 +22,7 @@ from ding_lite.policy.on_policy import (
     Minibatch,
     PolicyGradient,
 )
-from ding_lite.policy.settings import AUTO_SCHEDULE, LrSchedulerConfig, TeamOption
+from ding_lite.policy.settings import TeamOption
 from ding_lite.rl_utils.losses import weighted_mean
 from ding_lite.rl_utils.policy_gradient import adapted_brake, approx_kl, clipped_surrogate, clipped_value_error
 from ding_lite.utils.errors import ConfigError

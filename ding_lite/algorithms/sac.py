@@ -19,8 +19,8 @@ from ding_lite.policy.actor_critic import (
 )
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.batches import Batch
+from ding_lite.policy.lr_scheduler import AUTO_SCHEDULE
 from ding_lite.policy.settings import (
-    AUTO_SCHEDULE,
     OffPolicyCollectConfig,
     OffPolicyConfig,
     OffPolicyLearnConfig,

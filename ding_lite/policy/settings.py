@@ -1,6 +1,5 @@
 """The options under `policy` that algorithms share. Each algorithm's own schema is at the top of its file."""
 
-import math
 import os
 import re
 from collections.abc import Mapping
@@ -23,12 +22,10 @@ from ding_lite.policy.data_plan import (
     Rollouts,
     Source,
 )
-from ding_lite.rl_utils.schedules import Clock, annealed
+from ding_lite.policy.lr_scheduler import LrSchedulerConfig
 from ding_lite.utils.errors import brief
 
 HANDOVER_LOG_SIGMA = -1.2  # of controls whose bounds are -1 and 1
-_STEPS_AT_THE_FIRST_RATE = 100_000
-_UPDATES_FOR_A_FULL_DECAY = 2000
 
 
 def _path_or_table(value: Any) -> Any:
@@ -64,35 +61,6 @@ class HookConfig(Schema):
 
 class LearnerConfig(Schema):
     hook: HookConfig = HookConfig()
-
-
-class LrSchedulerConfig(Schema):
-    type: Literal["linear", "cosine", "auto"] = "linear"
-    """The shape of the decay. `auto` keeps the first rate for half of the run, and then falls linearly. If the run's
-    end is unknown, it falls as 1/√steps from 100,000 steps on."""
-    min_lr_lambda: Fraction = 0.0
-    """The final learning rate, as a share of the first."""
-    epoch_num: Count | None = None
-    """The number of collections over which it decays; by default the whole run."""
-
-    @property
-    def needs_an_end(self) -> bool:
-        """Whether it works only in a run with a limit of steps or seconds."""
-        return self.type != "auto" and not self.epoch_num
-
-    def share_at(self, clock: Clock) -> float:
-        progress = clock.collects / self.epoch_num if self.epoch_num else clock.progress
-        if self.type != "auto":
-            return annealed(self.type, 1.0, self.min_lr_lambda, progress or 0.0)
-        if progress is None:
-            return max(self.min_lr_lambda, 1 / math.sqrt(max(1.0, clock.steps / _STEPS_AT_THE_FIRST_RATE)))
-        # A lower rate takes the noise out of the last weights. After few steps they are short of learning instead.
-        depth = min(1.0, clock.train_iter / _UPDATES_FOR_A_FULL_DECAY)
-        return annealed("linear", 1.0, self.min_lr_lambda, depth * max(0.0, 2 * progress - 1))
-
-
-AUTO_SCHEDULE = LrSchedulerConfig.model_construct(set(), type="auto")
-"""A default whose `type` counts as unset, so that a config's own `lr_scheduler` is linear unless it says otherwise."""
 
 
 class LearnConfig(Schema):

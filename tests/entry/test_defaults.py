@@ -12,7 +12,7 @@ from ding_lite.algorithms.dqn import DQNConfig, DQNPolicy
 from ding_lite.config import compile_config
 from ding_lite.config.nesting import flattened
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
-from ding_lite.policy.settings import AUTO_SCHEDULE
+from ding_lite.policy.lr_scheduler import AUTO_SCHEDULE
 from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution
 from ding_lite.rl_utils.policy_gradient import adapted_brake
 from ding_lite.rl_utils.schedules import Clock
@@ -61,7 +61,7 @@ def test_the_auto_schedule_follows_the_steps_or_else_the_time_or_else_needs_no_e
 
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_a_run_that_only_max_seconds_ends_lowers_its_rate_with_the_time(name, monkeypatch):
-    monkeypatch.setattr("ding_lite.policy.settings._UPDATES_FOR_A_FULL_DECAY", 1)
+    monkeypatch.setattr("ding_lite.policy.lr_scheduler._UPDATES_FOR_A_FULL_DECAY", 1)
     times = iter(np.linspace(0, 1, 6))
     monkeypatch.setattr("ding_lite.worker.run_logger.RunLogger.time_fraction", lambda _: next(times, 1.0))
     seen = []
