@@ -97,10 +97,11 @@ class PPOPolicy(PolicyGradient):
     def _epochs(self, rollout: Rollout, before: np.ndarray | None) -> Iterator[Minibatch]:
         learn = self.cfg.learn
         log_probs = self.log_probs(rollout, before)
-        for epoch in range(learn.epoch_per_collect):
-            if epoch == 0 or self.cfg.recompute_adv:
-                estimates = self.advantages(rollout, self.cfg.collect.gae_lambda, learn.value_norm)
-            for batch in self.one_pass(rollout, log_probs, estimates, learn.sequence_len, before):
+        estimations = learn.epoch_per_collect if self.cfg.recompute_adv else 1
+        epochs_for_each = learn.epoch_per_collect // estimations
+        for _ in range(estimations):
+            estimates = self.advantages(rollout, self.cfg.collect.gae_lambda, learn.value_norm)
+            for batch in self.one_pass(rollout, log_probs, estimates, learn.sequence_len, before, epochs_for_each):
                 yield batch
                 if learn.target_kl and self._has_moved_too_far(learn.target_kl):
                     return

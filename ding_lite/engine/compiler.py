@@ -110,11 +110,11 @@ class Compiler:
         """
         if not self._may_compile(policy, "acting"):
             return None
-        arrays: list[np.ndarray] = []
-        layout = _layout(columns, arrays, from_axis=1)
+        arrays = [column for column in columns.values() if column is not None]
+        layout = [(name, x.dtype, x.shape[1:]) for name, x in columns.items() if x is not None]
         rows = len(arrays[0])
         room = rounded_up(max(rows, 8), bits=1)
-        key = method, layout, room
+        key = method, room, len(columns), *layout
         recording = self._recordings.get(key)
         if recording is None:
             device = next(policy.parameters()).device
@@ -198,10 +198,10 @@ def _copied(result: Any) -> Any:
     return result.detach().clone() if isinstance(result, Tensor) else result
 
 
-def _layout(item: Any, found: list[Any], from_axis: int = 0) -> Hashable:
+def _layout(item: Any, found: list[Any]) -> Hashable:
     """A key for `item`'s structure, dtypes and shapes, which must all match for a recording to be reused.
 
-    Axes before `from_axis` are left out of the key. The tensors and arrays in `item` are appended to `found`.
+    The tensors and arrays in `item` are appended to `found`.
     """
     if isinstance(item, dict):
         parts = item
@@ -217,9 +217,9 @@ def _layout(item: Any, found: list[Any], from_axis: int = 0) -> Hashable:
             layout.append(None)
         elif type(part) is not dict and isinstance(part, _ARRAYS):  # to ask whether a dict is a tensor is slow
             found.append(part)
-            layout += part.dtype, part.shape[from_axis:] if from_axis else part.shape
+            layout += part.dtype, part.shape
         else:
-            layout.append(_layout(part, found, from_axis))
+            layout.append(_layout(part, found))
     return tuple(layout)
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +16,8 @@ from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import Metrics
 from ding_lite.policy.data_plan import Rollouts
 from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.minibatches import Minibatch as Minibatch
+from ding_lite.policy.minibatches import shuffled
 from ding_lite.policy.settings import CollectConfig, CuriosityOption, LearnConfig, PolicyConfig
 from ding_lite.rl_utils.distributions import ActionDistribution
 from ding_lite.rl_utils.losses import presence_weights, weighted_mean
@@ -24,6 +25,7 @@ from ding_lite.rl_utils.moments import RunningMoments, explained_variance, stand
 from ding_lite.rl_utils.policy_gradient import gae, lag_weights
 
 _MOST_PREPARED_BYTES, _MOST_ROWS = 1 << 23, 512
+_GATHERED_BYTES = 1 << 20  # of observations, for as many minibatches as that holds
 
 
 class GradientLearnConfig(LearnConfig):
@@ -71,26 +73,6 @@ class GradientConfig(PolicyConfig, CuriosityOption):
     """Not needed. If given, it is checked against the env."""
     model: ActorConfig = ActorConfig()
     learn: GradientLearnConfig = GradientLearnConfig()
-
-
-@dataclass
-class Minibatch:
-    """One batch of a rollout for a policy-gradient loss, with its advantages and value targets.
-
-    For a recurrent network `obs` is padded sequences, and `real` lists the rows that the other columns are for.
-    """
-
-    obs: Tensors
-    state: Tensor | None
-    real: Tensor | None
-    action: Tensors
-    live: Tensor | None  # where players come and go: each row's weight in the actor's losses
-    extra: dict[str, Any]  # from `extra_columns`
-    log_prob: Tensor  # under the weights from before this rollout was learnt from
-    advantage: Tensor  # standardised with `adv_norm`, and weighted for any lag or absence
-    value: Tensor
-    value_target: Tensor
-    old_output: Tensor | None = None  # the actor's, under the weights of `log_prob`
 
 
 class Evaluated(NamedTuple):
@@ -196,8 +178,9 @@ class PolicyGradient(Policy):
         estimates: list[np.ndarray],
         sequence_len: int,
         old_outputs: np.ndarray | None = None,
+        epochs: int = 1,
     ) -> Iterator[Minibatch]:
-        """Yield shuffled minibatches for one epoch over the rollout.
+        """Yield shuffled minibatches for one pass over the rollout, or for as many as `epochs`.
 
         `log_probs` is the result of the method `log_probs`, and `estimates` that of `advantages`. With `old_outputs`,
         from `actor_outputs`, a loss gets each row's KL from them.
@@ -205,18 +188,12 @@ class PolicyGradient(Policy):
         action = {key: array for key, array in rollout.action.items() if key not in ("output", "state")}
         state, live, extra = rollout.action.get("state"), self.players.live(rollout.obs), self.extra_columns(rollout)
         table = np.stack([log_probs[0], *estimates, np.broadcast_to(log_probs[1], len(rollout))], 1, dtype=np.float32)
-        for units in self._shuffled(rollout, sequence_len if self.state_size else 1):
-            whole = units[units >= 0]  # the batch, of which this learner may get a part
-            columns, counted = table.take(whole, 0).T.copy(), slice(None) if live is None else live[whole]
-            if self.cfg.learn.adv_norm:
-                columns[1, counted] = standardised(columns[1, counted])
-            columns[1] *= columns[-1]
-            if live is not None:
-                columns[-1] = presence_weights(live[whole])
-                columns[1] *= columns[-1]
-            if self.shard.size > 1:
-                places = self.shard.part((units >= 0).cumsum().reshape(units.shape) - 1)
-                columns = columns[:, places[(units := self.shard.part(units)) >= 0]]
+        most = self.plan.batch_size * self.players.count
+        batches = shuffled(rollout, most, sequence_len if self.state_size else 1, epochs, self.rng)
+        together = 1 if self.state_size else max(1, _GATHERED_BYTES // (self.inputs.row_bytes * batches[0].size))
+        for start in range(0, len(batches), together):  # to gather several costs little more than one
+            parts, columns = zip(*(self._own_part(units, table, live) for units in batches[start : start + together]))
+            units = np.concatenate(parts)
             padded, first, real = units.ravel(), None, None
             rows = padded[padded >= 0]
             if state is not None:
@@ -226,21 +203,29 @@ class PolicyGradient(Policy):
                 name: self.prepared(take(column, rows)) if isinstance(column, dict) else self.tensor(column[rows])
                 for name, column in extra.items()
             }
-            log_prob, advantage, value, target, weight = map(self.tensor, columns)
+            log_prob, advantage, value, target, weight = map(self.tensor, np.concatenate(columns, 1))
             old = None if old_outputs is None else self.tensor(old_outputs.take(rows, 0))
-            yield Minibatch(*inputs, None if live is None else weight, more, log_prob, advantage, value, target, old)
+            whole = Minibatch(*inputs, None if live is None else weight, more, log_prob, advantage, value, target, old)
+            yield from whole.split([len(part) for part in parts])
 
-    def _shuffled(self, rollout: Rollout, sequence_len: int) -> list[np.ndarray]:
-        """Shuffle the rollout's row indices into nearly equal batches, each (sequences, steps) and padded with -1.
+    def _own_part(self, units: np.ndarray, table: np.ndarray, live: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """This learner's share of one batch's `units`, and the columns of `table` for their rows.
 
-        Large batches of single rows are made equal, and of a round size, by using up to an eighth of the rows twice.
-        One compiled update then serves every rollout, though their lengths differ.
+        The advantages are standardised over the whole batch, and then weighted.
         """
-        units, most = self.rng.permutation(rollout.sequences(sequence_len)), self.plan.batch_size * self.players.count
-        count = min(len(units), -(-len(rollout) // most))
-        if sequence_len == 1 and count > 1 and (size := -(-len(units) // count)) >= 32:
-            units = np.resize(units, (count * min(most, rounded_up(size, bits=4)), 1))
-        return np.array_split(units, count)
+        whole = units[units >= 0]
+        columns, counted = table.take(whole, 0).T.copy(), slice(None) if live is None else live[whole]
+        if self.cfg.learn.adv_norm:
+            columns[1, counted] = standardised(columns[1, counted])
+        columns[1] *= columns[-1]
+        if live is not None:
+            columns[-1] = presence_weights(live[whole])
+            columns[1] *= columns[-1]
+        if self.shard.size == 1:
+            return units, columns
+        places = self.shard.part((units >= 0).cumsum().reshape(units.shape) - 1)
+        units = self.shard.part(units)
+        return units, np.ascontiguousarray(columns[:, places[units >= 0]])
 
     def takes_whole_model(self) -> bool:
         return not (self.cfg.model.lstm_type or self.players.agents)
