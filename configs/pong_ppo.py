@@ -15,6 +15,7 @@ main_config = dict(
             entropy_weight=0.01,
             lr_scheduler=dict(type="linear"),
         ),
+        collect=dict(discount_factor=0.99),
         eval=dict(evaluator=dict(eval_freq=2000)),
     ),
 )

@@ -15,7 +15,7 @@ main_config = dict(
             epoch_per_collect=6,
             batch_size=256,
         ),
-        collect=dict(n_sample=2048),
+        collect=dict(n_sample=2048, discount_factor=0.99),
         eval=dict(evaluator=dict(eval_freq=1000)),
     ),
 )

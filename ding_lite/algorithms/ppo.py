@@ -54,7 +54,7 @@ class PPOConfig(GradientConfig, TeamOption):
     """Estimate advantages again before each epoch."""
     model: ActorCriticConfig = ActorCriticConfig(activation="relu", norm_type="LN")
     learn: PPOLearnConfig = PPOLearnConfig()
-    collect: AdvantageCollectConfig = AdvantageCollectConfig(n_sample=1024)
+    collect: AdvantageCollectConfig = AdvantageCollectConfig(n_sample=1024, discount_factor=0.995)
 
     @model_validator(mode="after")
     def _a_team_shares_no_encoder(self) -> Self:
