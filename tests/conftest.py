@@ -12,7 +12,16 @@ if hasattr(signal, "SIGHUP"):
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # Tests run on every core at once, where torch's threads would spend their time waiting for one another.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
-_FOLDERS_OF_SHORT_RUNS = ("compat", "config", "entry", "experiment", "offline", "own_problem", "trading")
+_FOLDERS_OF_SHORT_RUNS = (
+    "compat",
+    "config",
+    "entry",
+    "experiment",
+    "offline",
+    "own_problem",
+    "real_problems",
+    "trading",
+)
 
 
 def pytest_addoption(parser):

@@ -13,6 +13,11 @@ PROGRAMS = {
     for page in PAGES
     for index, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 } | {path.name: path.read_text("utf-8") for path in ROOT.glob("examples/*.py")}
+VERDICTS = {
+    "simulators.md:0": "It beats the baseline well_paid",
+    "call_centre.py": "It beats the baseline least_busy",
+    "battery.py": "(?s)episodes, within the limit of 8.*It beats the baseline rule",
+}
 
 
 def test_the_option_reference_is_current():
@@ -41,6 +46,12 @@ def test_the_readmes_program_learns_in_a_new_python():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "README.md:0"])
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in ("README.md:0", *VERDICTS)])
 def test_the_docs_programs_run_without_a_warning(name, warm_python):
     printed_by(name, warm_python)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", VERDICTS)
+def test_the_examples_beat_their_rules(name, warm_python):
+    assert re.search(VERDICTS[name], printed_by(name, warm_python))

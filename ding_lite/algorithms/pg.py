@@ -14,7 +14,7 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.data_plan import Collection, DataPlan, Rollouts
 from ding_lite.policy.on_policy import Evaluated, GradientConfig, Minibatch, OnPolicyLearnConfig, PolicyGradient
-from ding_lite.rl_utils.returns import discounted_sum
+from ding_lite.rl_utils.returns import discounted_sum, step_discounts
 
 
 class PGLearnConfig(OnPolicyLearnConfig):
@@ -57,7 +57,8 @@ class PGPolicy(PolicyGradient):
         self._unfinished[:] = [rollout.select(np.flatnonzero(is_running))]
         episodes = rollout.select(np.flatnonzero(is_finished))
         if episodes:
-            returns = discounted_sum(self.prepare.scaled(episodes.reward), self.plan.gamma, episodes.successor)
+            discounts = step_discounts(self.plan.gamma, episodes.duration)
+            returns = discounted_sum(self.prepare.scaled(episodes.reward), discounts, episodes.successor)
             estimates = [returns, np.zeros_like(returns), returns]  # advantages, values and value targets
             yield from self.one_pass(episodes, self.log_probs(episodes), estimates, self.cfg.learn.sequence_len)
 

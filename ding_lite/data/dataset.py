@@ -9,7 +9,9 @@ from ding_lite.envs.contract.actions import ActionField
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.diagnostics import WATCHED_OBSERVATIONS, Span, may_lose_precision
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.envs.contract.layout import MASK, Arrays, Field
+from ding_lite.envs.contract.layout import BOUNDS, MASK, Arrays, Field
+from ding_lite.envs.contract.step_measures import DURATION
+from ding_lite.rl_utils.returns import UNTIMED
 from ding_lite.utils.notices import inform
 
 _BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
@@ -44,7 +46,7 @@ class DatasetContent:
 
 def column_name(root: str, key: str, is_only: bool) -> str:
     """A field's array name in a dataset, such as "obs/cash"; or just `root`, such as "obs", if it is the only field."""
-    return root if is_only and key != MASK else f"{root}/{key}"
+    return root if is_only and key not in (MASK, BOUNDS) else f"{root}/{key}"
 
 
 def column_shapes(spec: EnvSpec) -> dict[str, tuple[int, ...]]:
@@ -67,6 +69,8 @@ def as_columns(rollout: Rollout, spec: EnvSpec) -> Arrays:
         "terminated": rows.terminated,
         "truncated": (rows.successor < 0) & ~rows.terminated,
     }
+    if rows.duration is not None and (is_timed := rows.duration != UNTIMED).any():
+        columns[DURATION] = np.where(is_timed, rows.duration, rows.duration[is_timed].mean())
     for root, arrays, tree in (
         ("obs", rows.obs, spec.obs.tree),
         ("next_obs", rows.next_obs, spec.obs.tree),
@@ -117,7 +121,9 @@ def as_rollout(
     first = np.append(True, done[:-1])
     for key, array in obs.items():  # shuffled or interleaved rows do not continue one another
         first[1:] |= (array[1:] != next_obs[key][:-1]).any(tuple(range(1, array.ndim)))
-    return Rollout(obs, action, reward, terminated, next_obs, np.zeros(len(reward), np.int64), first, done), kept
+    duration = checker.durations() if DURATION in columns else None
+    env_id = np.zeros(len(reward), np.int64)
+    return Rollout(obs, action, reward, terminated, next_obs, env_id, first, done, duration), kept
 
 
 class _Checker:
@@ -163,11 +169,18 @@ class _Checker:
     def flags(self, name: str) -> np.ndarray:
         return self.numbers(name, (), "bool")
 
+    def durations(self) -> np.ndarray:
+        array = self.numbers(DURATION, (), "float64")
+        self._refuse(DURATION, array, array < 0, "but a step cannot last less than 0")
+        return array
+
     def action(self, name: str, field: ActionField) -> np.ndarray:
         array = self.numbers(name, field.shape, "int64" if field.kind == "discrete" else field.dtype)
         low, high = field.bounds
         slack = 0 if field.kind == "discrete" else _BOUND_SLACK * np.nan_to_num(high - low, posinf=0)
         self._refuse(name, array, (array < low - slack) | (array > high + slack), f"but the env takes {field}")
+        if field.is_simplex:
+            self._refuse(name, array, field.are_no_shares(array), f"but the env takes {field}")
         return array.clip(low, high)
 
     def _observation(self, name: str, field: Field) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Recorded transitions on disk, read into and written from one flat dict of arrays. See docs/offline.md.
 
-The keys are `reward`, `terminated`, `truncated`, `done`, and `obs`, `next_obs` and `action` or their fields.
+The keys are `reward`, `terminated`, `truncated`, `done`, `step_duration`,
+and `obs`, `next_obs` and `action` or their fields.
 """
 
 import json
@@ -18,6 +19,7 @@ from ding_lite.config.paths import usable_path
 from ding_lite.data.dataset import DatasetContent, TableOptions
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.step_measures import DURATION
 from ding_lite.envs.contract.validator import is_text
 from ding_lite.utils.errors import ConfigError, brief, byte_size, did_you_mean
 from ding_lite.utils.lazy import import_extra
@@ -34,7 +36,7 @@ _SPELLINGS = {
     **dict(state="obs", states="obs", next_state="next_obs", next_states="next_obs", obs_next="next_obs"),
     **dict(dones="done", terminals="terminated", terminations="terminated"),
 }
-_USED = ("obs", "next_obs", "action", "reward", "terminated", "truncated", "done", "format_version")
+_USED = ("obs", "next_obs", "action", "reward", "terminated", "truncated", "done", DURATION, "format_version")
 _HDF5, _ZIP, _PARQUET = b"\x89HDF", b"PK", b"PAR1"
 _MINARI_FILES = ("main_data.hdf5", "metadata.json")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".xls", ".parquet", ".gz", ".zip")
@@ -252,6 +254,8 @@ def _minari(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
         cut_off = np.array(episode.truncations, bool)
         cut_off[-1:] |= ~np.array(episode.terminations[-1:], bool)
         columns = {"reward": episode.rewards, "terminated": episode.terminations, "truncated": cut_off}
+        if DURATION in (episode.infos or {}):  # whose first entry may be the reset's
+            columns[DURATION] = np.asarray(episode.infos[DURATION])[-len(episode.rewards) :]
         columns |= _leaves("action", episode.actions)
         for name, array in _leaves("obs", episode.observations).items():
             columns[name] = array[:-1]

@@ -20,6 +20,7 @@ from ding_lite.data.table_files import MEMORY_ADVICE, DataStart, RawTable, Rows,
 from ding_lite.data.table_order import row_order
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.step_measures import DURATION
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.lazy import import_extra
 from ding_lite.utils.notices import inform
@@ -31,7 +32,7 @@ _SPELLINGS = {
     **dict.fromkeys(("t", "timestep", "time_step"), _STEP),
     **dict.fromkeys(("episode_id", "episode_index", "ep", "ep_id", "trajectory", "traj_id"), _EPISODE),
 }
-_SCALAR_ROLES = ("reward", "terminated", "truncated", "done", _EPISODE, _STEP)
+_SCALAR_ROLES = ("reward", "terminated", "truncated", "done", DURATION, _EPISODE, _STEP)
 _NUMBERED = re.compile(r"(.+?)[ _.\[]?(\d+)\]?")  # obs_3, obs.3, obs[3] or obs3
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|sum|average|mean)( \w+)?:?|(gesamt|summe|ergebnis|totale|totaal|suma|somme|soma|razem)\w*:?"

@@ -9,6 +9,7 @@ from ding_lite.envs.contract.errors import ContractViolation, EnvError, MissingM
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.contract.validator import numeric_array
 from ding_lite.envs.manager.base import EnvManager
+from ding_lite.rl_utils.returns import step_discounts
 from ding_lite.utils.errors import ConfigError
 
 ACHIEVED = "achieved_goal"
@@ -80,7 +81,8 @@ class Hindsight:
             if ends_anyway.any():
                 real_goal = batch.next_obs[DESIRED][rows[ends_anyway]]
                 ends_anyway[ends_anyway] = ~self._ended(achieved[ends_anyway], real_goal)
-            batch.discount[rows] = gamma * ~(ends_anyway | self._ended(achieved, goal))
+            discounts = step_discounts(gamma, buffer.duration, slots[rows])
+            batch.discount[rows] = discounts * ~(ends_anyway | self._ended(achieved, goal))
         batch.obs[DESIRED][rows] = batch.next_obs[DESIRED][rows] = goal
         batch.reward[rows] = self._call_env("compute_reward", achieved, goal)
 

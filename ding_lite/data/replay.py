@@ -13,7 +13,7 @@ import numpy as np
 
 from ding_lite.data.rollout import Rollout, take
 from ding_lite.envs.contract.layout import MASK, Arrays
-from ding_lite.rl_utils.returns import nstep_return
+from ding_lite.rl_utils.returns import UNTIMED, nstep_return
 from ding_lite.utils.errors import ConfigError, TrainingError, byte_size
 from ding_lite.utils.resources import available_memory
 
@@ -73,6 +73,10 @@ class ReplayBuffer:
         self.action = {key: np.zeros((capacity, *array.shape[1:]), array.dtype) for key, array in action.items()}
         self.reward = np.zeros((capacity, *reward_shape), np.float32)
         self.terminated = np.zeros(capacity, bool)
+        # These two are made when the first such rollout comes.
+        self.duration: np.ndarray | None = None
+        self.cost: np.ndarray | None = None
+        self._cost_prices: np.ndarray | float = 0.0  # at which the costs have been taken off `reward`
         # The links are -1 where there is none; writes to -1 land in a spare last entry.
         self.starts = np.zeros(capacity + 1, bool)  # a transition starts here
         self.earlier = np.full(capacity + 1, -1)  # the slot before this one in its chain
@@ -122,6 +126,11 @@ class ReplayBuffer:
         self.later[start], self.earlier[after] = after, start
         self.reward[start] = rollout.reward
         self.terminated[start] = rollout.terminated
+        self._make_room_for(rollout.duration, rollout.cost)
+        if self.duration is not None:
+            self.duration[start] = UNTIMED if rollout.duration is None else rollout.duration
+        if self.cost is not None:
+            self.cost[start] = rollout.cost
         for key, array in self.action.items():
             array[start] = rollout.action[key]
         for key, values in self._newest_frames(rollout.next_obs).items():
@@ -137,6 +146,13 @@ class ReplayBuffer:
         self._transitions += len(start)
         return lost, start
 
+    def reprice(self, prices: np.ndarray) -> None:
+        """Make each stored reward the env's, less its costs at these prices. `add` takes rewards at the same prices."""
+        change = prices - self._cost_prices
+        if self.cost is not None and change.any():
+            self.reward[: self.used] -= self.cost[: self.used] @ change.astype(np.float32)
+        self._cost_prices = prices
+
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Draw `count` slots that start a transition, uniformly and with replacement."""
         slots = rng.integers(self.used, size=count * self.used // self._transitions + 16)
@@ -150,7 +166,8 @@ class ReplayBuffer:
 
     def read(self, slots: np.ndarray, gamma: float, nstep: int) -> Transitions:
         """Copies of the transitions that start at `slots`."""
-        reward, discount, last = nstep_return(slots, self.reward, self.terminated, self.successor, gamma, nstep)
+        columns = self.reward, self.terminated, self.successor
+        reward, discount, last = nstep_return(slots, *columns, gamma, nstep, self.duration)
         obs, next_obs = self.observations(slots), self.observations(self.later[last])
         return Transitions(obs, take(self.action, slots), reward, discount, next_obs)
 
@@ -178,10 +195,13 @@ class ReplayBuffer:
     def state(self) -> Arrays:
         """The arrays to save, as views of the used slots. Running episodes are not continued after `restore`."""
         columns = {name: array[: self.used] for name, array in self._columns().items()}
-        return {"written": np.array(self._written)} | columns
+        prices = {} if self.cost is None else {"cost_prices": np.array(self._cost_prices)}
+        return {"written": np.array(self._written)} | columns | prices
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self._written = int(state["written"])
+        self._make_room_for(state.get("duration"), state.get("cost"))
+        self._cost_prices = state.get("cost_prices", 0.0)
         for name, array in self._columns().items():
             is_new_mask = name == f"obs/{MASK}" and name not in state  # steps saved with no mask allowed all
             array[: self.used] = True if is_new_mask else state[name]
@@ -194,6 +214,7 @@ class ReplayBuffer:
         """
         apart = ReplayBuffer(len(self.reward) - self.capacity, rollout.obs, rollout.action, frame_stack)
         _, slots = apart.add(rollout)
+        self._make_room_for(rollout.duration, rollout.cost)
         columns = self._columns()
         for name, array in apart._columns().items():
             array = array[: apart.capacity]
@@ -201,6 +222,12 @@ class ReplayBuffer:
                 array = np.where(array < 0, -1, array + self.capacity)
             columns[name][self.capacity : self.capacity + apart.capacity] = array
         return slots + self.capacity
+
+    def _make_room_for(self, duration: np.ndarray | None, cost: np.ndarray | None) -> None:
+        if duration is not None and self.duration is None:
+            self.duration = np.full(len(self.reward), UNTIMED, np.float32)
+        if cost is not None and self.cost is None:
+            self.cost = np.zeros((len(self.reward), cost.shape[1]), np.float32)
 
     def _release(self, written: int) -> np.ndarray:
         """Free old slots until `written` have been handed out. Returns the slots whose transitions are lost.
@@ -260,6 +287,8 @@ class ReplayBuffer:
             "later": self.later,
             "successor": self.successor,
         }
+        optional = {"duration": self.duration, "cost": self.cost}
+        columns |= {name: array for name, array in optional.items() if array is not None}
         columns |= {f"obs/{key}": array for key, array in self.obs.items()}
         return columns | {f"action/{key}": array for key, array in self.action.items()}
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.envs.contract.layout import Arrays
-from ding_lite.rl_utils.returns import discounted_sum
+from ding_lite.rl_utils.returns import UNTIMED, discounted_sum, step_discounts
 
 _DICTS = ("obs", "action", "next_obs")
 
@@ -26,6 +26,8 @@ class Rollout:
     env_id: np.ndarray
     first: np.ndarray  # the row starts an episode, so it does not continue its env's previous row
     done: np.ndarray  # the episode ended here, truly or by a time limit
+    duration: np.ndarray | None = None  # in the env's unit as collected, and in typical steps once it is stored
+    cost: np.ndarray | None = None  # (rows, constraints)
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -40,7 +42,17 @@ class Rollout:
             env_id=self.env_id[rows],
             first=self.first[rows],
             done=self.done[rows],
+            duration=None if self.duration is None else self.duration[rows],
+            cost=None if self.cost is None else self.cost[rows],
         )
+
+    def discounts(self, gamma: float) -> np.ndarray:
+        """The discount of the value after each row: 0 after a true ending, and otherwise γ for each typical step."""
+        return step_discounts(gamma, self.duration) * ~self.terminated
+
+    def with_durations(self) -> "Rollout":
+        """This rollout, with `UNTIMED` for each row if it has no durations."""
+        return self if self.duration is not None else replace(self, duration=np.full(len(self), UNTIMED))
 
     def with_reward(self, reward: np.ndarray) -> "Rollout":
         return replace(self, reward=np.asarray(reward, np.float32).reshape(self.reward.shape))
@@ -50,9 +62,11 @@ class Rollout:
         flat: Arrays = {}
         for name, arrays in zip(_DICTS, (self.obs, self.action, self.next_obs)):
             flat |= {f"{name}/{key}": array for key, array in arrays.items()}
-        return flat | dict(
+        flat |= dict(
             reward=self.reward, terminated=self.terminated, env_id=self.env_id, first=self.first, done=self.done
         )
+        optional = dict(duration=self.duration, cost=self.cost)
+        return flat | {name: array for name, array in optional.items() if array is not None}
 
     @classmethod
     def from_columns(cls, columns: Arrays) -> "Rollout":
@@ -67,7 +81,11 @@ class Rollout:
 
     @classmethod
     def joined(cls, parts: list["Rollout"]) -> "Rollout":
-        return parts[0] if len(parts) == 1 else cls.from_columns(concatenate([part.columns() for part in parts]))
+        if len(parts) == 1:
+            return parts[0]
+        if any(part.duration is not None for part in parts):
+            parts = [part.with_durations() for part in parts]
+        return cls.from_columns(concatenate([part.columns() for part in parts]))
 
     def pieces(self, rows: int) -> Iterable["Rollout"]:
         """Split the rollout into consecutive parts of at most `rows` rows."""

@@ -27,6 +27,7 @@ class Sequences:
     lead_in: Arrays | None  # the B·burn_in observations before the sequences, which refresh the recurrent state
     lead_in_state: np.ndarray | None  # (B, S): the recurrent state stored at the lead-in's first step
     has_lead_in: np.ndarray  # (B,); a sequence without one starts from `first_state`
+    duration: np.ndarray | None = None  # of each row, in typical steps
 
     @property
     def first_state(self) -> np.ndarray:
@@ -103,4 +104,5 @@ class SequenceIndex:
             lead_in=lead_in,
             lead_in_state=lead_in_state,
             has_lead_in=has_lead_in,
+            duration=None if buffer.duration is None else buffer.duration[slots],
         )

@@ -125,7 +125,7 @@ def _constant_inputs(run: FinishedRun) -> Found:
     inputs, names, is_all = run.policy.inputs, list[str](), True
     padding = {each.present for each in inputs.layout.sequences}
     for key, field in inputs.layout.fields.items():
-        if key == MASK or key in padding:
+        if key == MASK or key in padding or key in inputs.layout.bounds_keys:
             continue
         if key in inputs.normalisers:  # it has seen all the data
             moments = inputs.normalisers[key].moments
@@ -226,6 +226,8 @@ def _impossible_values(run: FinishedRun) -> Found:
     gamma, values = run.policy.plan.gamma, run.policy_outputs.get("value", run.policy_outputs.get("q"))
     if values is None or gamma >= 1 or not run.rewards or run.policy.changes_rewards():
         return None
+    if run.policy.typical_step.count:  # any number of short steps can be rewarded within the horizon
+        return None
     rewards = np.array([min(run.rewards["low"], 0), max(run.rewards["high"], 0)])
     unit = 1 / run.policy.reward_scale.factor if run.policy.reward_scale else 1.0
     bonus = np.nan_to_num(run.late("train/alpha") * max(abs(run.late("train/entropy")), 1)) * unit
@@ -250,7 +252,8 @@ def _impossible_values(run: FinishedRun) -> Found:
 
 def _actions_at_bounds(run: FinishedRun) -> Found:
     """An action that stays at one bound. Swinging from one bound to the other is often the best control."""
-    if "mean" not in run.policy_outputs or not run.policy.outputs.bounded:
+    has_shares = any(field.is_simplex for field in run.policy.spec.action.fields.values())
+    if "mean" not in run.policy_outputs or not run.policy.outputs.bounded or has_shares:
         return None
     shares = np.stack([(sign * run.policy_outputs["mean"] >= _AT_A_BOUND).mean(0) for sign in (-1, 1)])
     stuck = np.flatnonzero(shares.max(0) >= _STUCK_SHARE)

@@ -17,6 +17,7 @@ from ding_lite.experiment.checkpoint import Checkpoint, checkpoint_path, read_ch
 from ding_lite.model.custom import CustomModule, custom_module
 from ding_lite.policy.base import BasePolicy, Spec
 from ding_lite.policy.building import check_custom_fits, load_weights, policy_config, stored_policy_config, stored_spec
+from ding_lite.policy.constraints import constrain
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.policy.trained import TrainedPolicy
@@ -79,6 +80,7 @@ def policy_from(checkpoint: Checkpoint, custom: CustomModule | None, beside: Pol
     # With the user's own network, an error may as well be that network's.
     with shared_generators_preserved(), nullcontext() if custom else checkpoint.blamed_for_errors("spec"):
         policy = policy_class_for(cfg, spec, custom, built_in_env)(cfg, spec, 0, custom, checkpoint.clock.restored())
+        constrain(policy, checkpoint.config["constraints"])
     load_weights(policy, checkpoint)
     return policy
 

@@ -63,7 +63,7 @@ def collect_demo_data(
             )
         manager = playing.stack.enter_context(task.training_envs.collector_manager())
         manager.seed(derive_seed(seed, Stream.RECORDING))
-        manager.mask_search, manager.gives_hints = policy.spec.mask_search, False
+        manager.read_envs_as(policy.spec)
         manager.launch()
         check_spec_fits(playing.checkpoint, manager.spec)
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,7 @@ def collect_demo_data(
 
         collector = Collector(manager, policy, choose=choose)
         rollout = collector.collect(int(collect_count)).select(np.arange(int(collect_count)))
-        action = policy.outputs.decode(rollout.action)
+        action = policy.outputs.decode(rollout.action, obs=rollout.obs)
         action = {key: array.astype(policy.spec.action.fields[key].dtype) for key, array in action.items()}
         with replacing(output) as file:
             write_dataset(file, as_columns(replace(rollout, action=action), policy.spec))

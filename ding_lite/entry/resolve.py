@@ -20,6 +20,7 @@ from ding_lite.envs.section import EnvSetting
 from ding_lite.experiment.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.building import network_options, policy_config
+from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.notices import inform
@@ -82,7 +83,12 @@ def resolve(
         raise ConfigError(f"{draft.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
     kept = kept_policy_options(checkpoint, draft) if checkpoint else {}
     task_config = TaskConfig(
-        translation.env, run.evaluation, _filled(draft, section, kept), env_setting, translation.adapt_env
+        translation.env,
+        run.evaluation,
+        _filled(draft, section, kept),
+        env_setting,
+        translation.adapt_env,
+        run.constraints,
     )
     task = task_class.from_config(task_config)
     if checkpoint and (kept_in_env := kept_env_options(checkpoint.config["env"], translation.env, task)):
@@ -101,6 +107,8 @@ def resolve(
     as_a_new_run = _filled(draft, section, defaults)
     policy = _filled(as_a_new_run, section, kept)
 
+    if run.constraints and (obstacle := _obstacle_to_constraints(run, policy, task)):
+        raise ConfigError(f"constraints does not work with {obstacle}.")
     experiment = Experiment(run, policy, task, given, translation, checkpoint, starts_from)
     if checkpoint:
         check_continues(checkpoint, experiment.resolved(), task, as_a_new_run)
@@ -217,6 +225,25 @@ def _run_length_defaults(policy: PolicyConfig, run: RunConfig) -> dict[str, Any]
     usual, now = algorithms_schema.model_construct().model_dump(), policy.model_dump()
     wanted = policy.defaults_for(run.max_env_step)
     return {key: value for key, value in wanted.items() if value_in(now, key) == value_in(usual, key)}
+
+
+def _obstacle_to_constraints(run: RunConfig, policy: PolicyConfig, task: Task) -> str | None:
+    plan = policy.data_plan()
+    if plan.collection is None:
+        return f"{policy.type}, since its data has no costs. Use ppo or sac"
+    if not task.limits or task.opponent_options:
+        return "a game or a language model, which give no costs"
+    if policy.is_team:
+        return "a team"
+    if plan.dataset:
+        return "policy.collect.demo_path, since demonstrations have no costs"
+    if isinstance(plan.source, Replay) and plan.source.hindsight:
+        return "policy.other.replay_buffer.her, which replaces the rewards that the costs are taken off"
+    if dict(policy).get("curiosity"):
+        return "policy.curiosity, which rescales the rewards that the costs are taken off"
+    if run.parallel.learners > 1:
+        return "several parallel.learners, since only the first hears of the evaluations' costs"
+    return None
 
 
 def _check_schedule_ends(run: RunConfig, policy: PolicyConfig) -> None:

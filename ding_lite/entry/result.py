@@ -23,6 +23,7 @@ from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
 from ding_lite.worker.choosing import Choice
+from ding_lite.worker.limits import broken_limits
 from ding_lite.worker.training_sample import TrainingSample
 
 _REASONS = {
@@ -84,15 +85,18 @@ def conclude(
         is_solved = end.reached_stop_value and choice.reason != "best_is_better"
         findings = _findings(policy, end.sample, folder, of_the_learner) if clock.train_iter and not is_solved else None
         choice, trained = final_choice(experiment, folder, choice, trained)
-        verdict = verdict_on(choice, experiment.policy.type, experiment.task.ranking)
+        verdict = verdict_on(choice, experiment.policy.type, experiment.task.ranking, experiment.task.limits)
         ending = Ending(stop, verdict, choice.evaluation.metrics(), choice.train_iter, findings)
+    described = _described(choice, folder.path, trained.fixed_action) if choice else None
+    if described and experiment.task.limits:
+        described["feasible"] = not broken_limits(experiment.task.limits, ending.evaluation)
     content = {
         "stop": end.reached_stop_value,
         "reason": end.reason,
         "env_step": clock.env_step,
         "train_iter": clock.train_iter,
         "verdict": ending.verdict,
-        "policy": _described(choice, folder.path, trained.fixed_action) if choice else None,
+        "policy": described,
         "eval_value": end.history.eval_value,
         "best_eval_value": end.history.best_eval_value,
         "wall_seconds": end.totals["wall_seconds"],

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from ding_lite.config.schema import Count, Natural, Positive, Processes, Schema
+from ding_lite.envs.contract.step_measures import RESERVED_KEYS
 from ding_lite.parallel.settings import ParallelConfig
 from ding_lite.worker.baselines import EvaluationConfig
 
@@ -45,6 +46,8 @@ class RunConfig(Schema):
     """Whose default values fill the keys that are left out. A `create_config` implies `di-engine`."""
     trackers: list[Any] = []
     """Where metrics go as well: `"mlflow"`, `"wandb"`, or dicts with one of those as `type`, and its arguments."""
+    constraints: dict[str, Annotated[float, Field(allow_inf_nan=False)]] = {}
+    """[Limits](limits.md), such as `dict(wear=8.0)`: an episode's sum of `info["wear"]` is at most 8, on average."""
     evaluation: EvaluationConfig = EvaluationConfig()
     tune: TuneConfig = TuneConfig()
     parallel: ParallelConfig = ParallelConfig()
@@ -59,6 +62,13 @@ class RunConfig(Schema):
         if isinstance(value, Mapping):
             return [value]
         return [] if value is None else value
+
+    @field_validator("constraints")
+    @classmethod
+    def _name_costs(cls, limits: dict[str, float]) -> dict[str, float]:
+        for name in limits.keys() & RESERVED_KEYS:
+            raise ValueError(f"info[{name!r}] has a meaning of its own, so give that cost under another key")
+        return dict(sorted(limits.items()))  # the order of a buffer's columns must not depend on the config's
 
     @field_validator("log_level", mode="before")
     @classmethod

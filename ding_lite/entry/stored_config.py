@@ -41,6 +41,7 @@ def config_for_playing(checkpoint: Checkpoint, has_env_setting: bool = False) ->
         if policy.get("device") not in (None, "cpu"):
             policy["device"] = "auto"
         top = {key: stored[key] for key in ("exp_name", "seed", "max_env_step", "max_train_iter", "log_level")}
+        top["constraints"] = stored["constraints"]
         return top | {"defaults": stored["defaults"], "env": env, "policy": policy, "evaluation": {"env": held_out}}
 
 
@@ -69,7 +70,7 @@ def stored_run(
                 f"{path} cannot be resumed from its stored config, since it needs {', '.join(needs)}. "
                 "Repeat the command or the call that started it, with --resume or resume=."
             )
-        config = {key: stored[key] for key in ("defaults", "trackers", "tune", "parallel", "evaluation")}
+        config = {key: stored[key] for key in ("defaults", "trackers", "tune", "parallel", "constraints", "evaluation")}
         config["env"] = config_for_playing(checkpoint, has_env_setting=options.env_setting is not None)["env"]
         config["policy"] = _without_imports(stored["policy"])
     if checkpoint.call.user_code is None:

@@ -25,6 +25,7 @@ from ding_lite.experiment.trackers import Trackers
 from ding_lite.model.custom import CustomModule
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.building import new_policy, stored_spec
+from ding_lite.policy.constraints import constrain
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import DivergenceError
 from ding_lite.utils.files import withdraw
@@ -147,6 +148,7 @@ def _build_policy(
     cfg = experiment.policy
     policy_class = policy_class_for(cfg, opened.spec, custom, experiment.task.built_in_env)
     policy = new_policy(policy_class, cfg, opened.spec, custom, experiment.run.seed, clock)
+    constrain(policy, experiment.task.limits)
     policy.compiler.skips_watching = not (custom or cfg.compile)
     policy.threads = session.stack.enter_context(torch_threads(cfg.num_threads, policy.is_heavy))
     opened.announce(policy, session.folder.path if session.folder else Path(experiment.run.exp_name))

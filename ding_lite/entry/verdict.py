@@ -4,11 +4,14 @@ import numpy as np
 
 from ding_lite.experiment.metrics import Line
 from ding_lite.experiment.report import baseline_scores
+from ding_lite.policy.constraints import COST, COST_EPISODES, COST_MARGIN
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.utils.printing import presentable
 from ding_lite.worker.baselines import RANDOM, baseline_figure
 from ding_lite.worker.choosing import Choice
 from ding_lite.worker.evaluation import CUT_OFF, FAILED, RETURN
+from ding_lite.worker.limit_sections import baselines_costs
+from ding_lite.worker.limits import Limits, broken_limits
 from ding_lite.worker.ranking import Ranking
 
 NO_POLICY = "This run has no policy, since it ended before its first gradient step."
@@ -21,20 +24,25 @@ _REASONS = {
 }
 
 
-def verdict_on(choice: Choice, algorithm: str, ranking: Ranking) -> str:
+def verdict_on(choice: Choice, algorithm: str, ranking: Ranking, limits: Limits) -> str:
     metrics = choice.evaluation.metrics()
     which = f"its last weights, {ranking.why_last}" if choice.reason == "always_last" else _REASONS[choice.reason]
     sentences = [
         f"This {algorithm} run's policy is {which}: {choice.path.name}, after {choice.train_iter:,} gradient steps.",
         _score(choice, ranking),
         *_unfinished(metrics),
+        *_costs(limits, metrics),
     ]
+    if reason := ranking.why_unacceptable(metrics):
+        sentences.insert(0, f"This run found no policy within its limits. In the nearest, {reason}.")
     subject = "There it" if choice.scenarios else "It"
     if ranking.metric != RETURN:
         subject = "In return it"
     for name, score in baseline_scores(metrics).items():
         lead, margin = metrics[f"eval/lead/{name}"], metrics.get(f"eval/lead_margin/{name}")
         sentences.append(f"{subject} {_relation(lead, margin)} {_named(name)}, which scores {score:.5g}.")
+        if broken := broken_limits(limits, baselines_costs(limits, metrics, name)):
+            sentences[-1] = f"{sentences[-1][:-1]} and passes the limit on {' and '.join(broken)}."
     if ranking.metric != RETURN and ranking.metric in metrics and choice.reason != "always_last":
         sentences += _on_the_chosen_metric(choice, ranking)
     return presentable("\n".join(sentences))
@@ -71,6 +79,18 @@ def _unfinished(metrics: Line) -> list[str]:
         )
     if CUT_OFF in metrics:
         sentences.append(f"{metrics[CUT_OFF]:.0%} of those episodes were cut off, and count by their rewards so far.")
+    return sentences
+
+
+def _costs(limits: Limits, metrics: Line) -> list[str]:
+    sentences = []
+    for name, limit in limits.items():
+        mean, margin = metrics[COST + name], metrics.get(COST_MARGIN + name)
+        side = "above" if name in broken_limits(limits, metrics) else "within"
+        sentence = (
+            f"Its {name} averages {mean:.5g} in {metrics[COST_EPISODES]:,.0f} episodes, {side} the limit of {limit:g}"
+        )
+        sentences.append(f"{sentence}, {_interval(mean, margin)}." if margin else f"{sentence}.")
     return sentences
 
 

@@ -24,6 +24,7 @@ from ding_lite.policy.building import (
 )
 from ding_lite.policy.distillation import can_be_taught
 from ding_lite.policy.env_policy import Policy
+from ding_lite.policy.typical_step import TypicalStep
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.utils.notices import inform
 from ding_lite.worker.env_task import OpenEnvs
@@ -45,6 +46,7 @@ def warm_start(policy: BasePolicy, checkpoint: Checkpoint, custom: CustomModule 
     own_stream = policy.rng.bit_generator.state
     load_weights(policy, checkpoint.model_copy(update={"policy": state}))
     policy.rng.bit_generator.state = own_stream
+    policy.typical_step = TypicalStep()  # this run's env may tell the time in another unit
     for optimiser in policy.optimisers:
         optimiser.brake = 1.0  # the old run's was for its own rate, and for its last, smallest steps
     inform(f"Starting from the policy in {checkpoint.path}.")

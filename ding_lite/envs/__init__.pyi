@@ -8,8 +8,10 @@ from .aliases import get_vec_env_setting as get_vec_env_setting
 from .contract.base_env import BaseEnv as BaseEnv
 from .contract.base_env import BaseEnvTimestep as BaseEnvTimestep
 from .contract.errors import EnvError as EnvError
+from .contract.simplex import Simplex as Simplex
 from .manager.auto import create_env_manager as create_env_manager
 from .manager.checking import check_env as check_env
 from .manager.kinds import AsyncSubprocessEnvManager as AsyncSubprocessEnvManager
 from .manager.kinds import BaseEnvManager as BaseEnvManager
 from .manager.kinds import SubprocessEnvManager as SubprocessEnvManager
+from .simulation.env import SimulationEnv as SimulationEnv

@@ -117,7 +117,7 @@ def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
 
 def _score_and_checkpoint(policy: Mapping[str, Any]) -> str:
     checkpoint = policy.get("fixed_action") or ("best" if policy["checkpoint"] == BEST else "last")
-    return f"{policy['score']:.5g} ({checkpoint})"
+    return f"{policy['score']:.5g} ({checkpoint}{'' if policy.get('feasible', True) else ', not within its limits'})"
 
 
 def _middle(values: Sequence[float]) -> str:

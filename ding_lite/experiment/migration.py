@@ -43,7 +43,7 @@ def migrated_config(config: Mapping[str, Any]) -> Content:
     config = _without_old_checksums(config)
     if value_in(config, "policy.self_play") is None:  # every algorithm had this key, in a game or not
         config = without_keys(config, ["policy.self_play"])
-    return with_values(config, _options_it_predates(config["policy"]))
+    return {"constraints": {}} | with_values(config, _options_it_predates(config["policy"]))
 
 
 def _options_it_predates(policy: Mapping[str, Any]) -> Content:

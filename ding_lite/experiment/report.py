@@ -16,7 +16,7 @@ from ding_lite.experiment.section import Finding, ReportSection
 
 REPORT = "report.html"
 _MOST_PANELS = 12  # in each figure
-_TRAINING = ("rewards/", "train/", "info/", "episode_info/")
+_TRAINING = ("rewards/", "collect/cost", "train/", "info/", "episode_info/")
 _EVALUATION = ("eval/success_rate", "eval/failed_share", "eval/episode_info/")
 _BASELINE = "eval/baseline/"
 _RUNS_OWN = ("eval/", "collect/", "time/", "env/", "parallel/", "env_step", "train_iter", "wall_seconds")

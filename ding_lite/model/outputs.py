@@ -2,7 +2,8 @@
 
 A policy sees every action space as up to two parts, for a batch of B rows. "choice", (B, K), holds an index from 0 for
 each of K discrete elements, the heads, which have up to N choices each. "control", (B, D), holds D continuous numbers,
-for which [-1, 1] spans the env's bounds. Unbounded controls pass unscaled.
+for which [-1, 1] spans the env's bounds. Unbounded controls pass unscaled. Shares, and bounds that move, are in
+`controls`.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,10 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ding_lite.envs.contract.action_bounds import bounds_in
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
 from ding_lite.envs.contract.mask_parts import mask_part_keys
+from ding_lite.model.controls import (
+    controls_of_shares,
+    controls_within_bounds,
+    neutral_action,
+    shares_of,
+    spread_of_shares,
+    within_bounds,
+)
 from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution
 from ding_lite.utils.errors import ConfigError
 
@@ -171,41 +181,74 @@ class Outputs(nn.Module):
         """For each row, whether its mask leaves some head no legal choice."""
         return np.asarray(~self.legal_choices(obs).any(-1).all(-1))
 
-    def decode(self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray) -> dict[str, Any]:
+    def decode(
+        self, action: Mapping[str, Any], constant: Callable[[np.ndarray], Any] = np.asarray, obs: Any = None
+    ) -> dict[str, Any]:
         """Convert the policy's `action` into the env's action fields, within their bounds.
 
-        For tensors, pass `constant=torch.tensor`.
-
-        Fields whose part is not in `action` are left out. In place of "control", `action` may have "spread":
-        deviations, which are scaled to the env's units but neither shifted nor clipped.
+        For tensors, pass `constant=torch.tensor`. `obs` is needed where the bounds move. Fields whose part is not in
+        `action` are left out.
         """
         fields = {}
-        for key, (part, columns, offset, radius, low, high) in self._codes.items():
-            if part == "control" and "spread" in action:
-                values = action["spread"][:, columns] * radius
-            elif part not in action:
+        for key, code in self._codes.items():
+            if code.part not in action:
                 continue
-            elif part == "choice":
-                values = action[part][:, columns]
-                if self._has_choice_offsets:
-                    values = values + constant(offset)
+            field, values = self.layout.fields[key], action[code.part][:, code.columns]
+            if code.part == "choice":
+                values = values + constant(code.offset) if self._has_choice_offsets else values
+            elif field.is_simplex:
+                values = shares_of(values.reshape(-1, *field.shape))
+            elif self._spec.obs.bounds_keys:
+                values = within_bounds(values, *self._moving_bounds(code, obs, constant))
             else:
-                values = action[part][:, columns] * constant(radius) + constant(offset)
-                values = values.clip(constant(low), constant(high))
-            fields[key] = values.reshape(-1, *self.layout.fields[key].shape)
+                values = values * constant(code.radius) + constant(code.offset)
+                values = values.clip(constant(code.low), constant(code.high))
+            fields[key] = values.reshape(-1, *field.shape)
         return fields
 
-    def encode(self, fields: Arrays) -> Arrays:
+    def decode_spread(self, mean: np.ndarray, spread: np.ndarray, obs: Arrays) -> Arrays:
+        """Convert the deviations of controls with this `mean` into the env's units, by field."""
+        fields = {}
+        for key, code in self._codes.items():
+            if code.part == "choice":
+                continue
+            shape = (-1, *self.layout.fields[key].shape)
+            centre, deviation = mean[:, code.columns], spread[:, code.columns]
+            if self.layout.fields[key].is_simplex:
+                deviation = spread_of_shares(centre.reshape(shape), deviation.reshape(shape))
+            elif self._spec.obs.bounds_keys:
+                low, _, high = self._moving_bounds(code, obs, np.asarray)
+                deviation = deviation * (high - low) / 2
+            else:
+                deviation = deviation * code.radius
+            fields[key] = deviation.reshape(shape)
+        return fields
+
+    def encode(self, fields: Arrays, obs: Arrays | None = None) -> Arrays:
         """Convert the env's action fields into the policy's "choice" and "control": the inverse of `decode`."""
         parts: dict[str, list[np.ndarray]] = {}
         for key, code in self._codes.items():
-            values = fields[key].reshape(len(fields[key]), -1) - code.offset
-            if code.part == "control":
-                values = (values / np.where(code.radius > 0, code.radius, 1)).astype(np.float32)
+            rows = len(fields[key])
+            values = fields[key].reshape(rows, -1)
+            if code.part == "choice":
+                values = (values - code.offset).astype(np.int64)
+            elif self.layout.fields[key].is_simplex:
+                values = controls_of_shares(fields[key]).reshape(rows, -1)
+            elif self._spec.obs.bounds_keys:
+                values = controls_within_bounds(values, *self._moving_bounds(code, obs, np.asarray))
             else:
-                values = values.astype(np.int64)
-            parts.setdefault(code.part, []).append(values)
+                values = (values - code.offset) / np.where(code.radius > 0, code.radius, 1)
+            parts.setdefault(code.part, []).append(values if code.part == "choice" else values.astype(np.float32))
         return {part: np.concatenate(columns, 1) for part, columns in parts.items()}
+
+    def _moving_bounds(self, code: _FieldCode, obs: Any, constant: Callable[[np.ndarray], Any]) -> tuple[Any, Any, Any]:
+        """The low, neutral and high action of each row of the raw `obs`, within the action space's own bounds."""
+        if obs is None:
+            raise ConfigError("This needs actions whose bounds are fixed, but the env gives action_bounds.")
+        given = bounds_in(self._spec.obs, obs)
+        low, high = (bound.clip(constant(code.low), constant(code.high)) for bound in given)
+        is_signed = constant(((code.low < 0) & (code.high > 0)).astype(code.low.dtype))
+        return low, neutral_action(low, high, is_signed), high
 
     def is_masked_out(self, choice: np.ndarray, obs: Arrays) -> np.ndarray:
         """For each row, whether the mask in `obs` forbids any of the indices in `choice`, (B, K)."""

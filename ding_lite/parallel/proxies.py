@@ -284,7 +284,7 @@ class FirstLearner(Learner):
             supervisor.send(role, Header(kind="learn"))
 
     def store(self, rollout: Rollout) -> Rollout:
-        frames = self._layout.encode(rollout.columns())
+        frames = self._layout.encode(rollout.with_durations().columns())
         for role in self._others:
             self._supervisor.send(role, Header(kind="learn", rows=len(rollout)), frames)
         return super().store(rollout)

@@ -173,7 +173,7 @@ def collecting(index: int, envs: slice, setup: RoleSetup, generation: int, link:
         rollout = collector.collect(request.rows, request.random, request.episodes or inf)
         answered += 1
         link.send(
-            layout.encode(rollout.columns()),
+            layout.encode(rollout.with_durations().columns()),
             kind="rollout",
             ticket=request.ticket,
             rows=len(rollout),

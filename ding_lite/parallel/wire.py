@@ -175,7 +175,8 @@ def decode_values(frames: Sequence[Any]) -> list[Any]:
 def rollout_layout(task: OpenTask, policy: BasePolicy, envs: int) -> WireLayout:
     """The `WireLayout` of the rollouts from a collector that steps `envs` envs."""
     example, limits = task.rollout_format(policy)
-    return WireLayout(example.columns(), {**limits, "env_id": (0, envs * task.seats)})
+    # Whether an env times its steps shows only as it is stepped, so every rollout travels with durations.
+    return WireLayout(example.with_durations().columns(), {**limits, "env_id": (0, envs * task.seats)})
 
 
 class Weights:

@@ -40,9 +40,9 @@ class Actor:
         state = None if state is None else state.reshape(-1, self._policy.state_size)
         return self._players.joined(choose(self._players.split(obs), state))
 
-    def for_envs(self, action: Arrays) -> Any:
+    def for_envs(self, action: Arrays, obs: Arrays | None = None) -> Any:
         """Decode the policy's actions into the env's own structure and units, as `step_batch` takes them."""
-        return nest(self._policy.spec.action.tree, self._players.decode(action).__getitem__)
+        return nest(self._policy.spec.action.tree, self._players.decode(action, obs=obs).__getitem__)
 
     def check_masks(self, env_name: str, env_ids: np.ndarray, obs: Arrays, over: np.ndarray | bool = False) -> None:
         """Raise `EnvError` if an env's mask allows no action. `over` marks rows to skip, whose episodes have ended."""

@@ -21,6 +21,7 @@ from ding_lite.engine.threads import Threads
 from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.settings import PolicyConfig
+from ding_lite.policy.typical_step import TypicalStep
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.registry import TRANSFORM_REGISTRY
 
@@ -68,6 +69,9 @@ class RolloutTransform(nn.Module):
         """
         return 1.0
 
+    def see_evaluation(self, metrics: Mapping[str, float]) -> None:
+        """Called with the metrics of each of training's evaluations."""
+
     def metrics(self) -> dict[str, float]:
         """The transform's latest metrics by name, which are logged under `collect/`."""
         return {}
@@ -96,6 +100,7 @@ class BasePolicy(nn.Module):
         self.device = chosen_device(cfg.device, cfg.cuda)
         self.shard = Shard()  # this learner's part of each batch, if there are several learners
         self.threads = Threads()
+        self.typical_step = TypicalStep()
         self.optimisers: list[Optimiser] = []
         self.reward_module = None
         self.rollout_transforms = nn.ModuleDict()
@@ -160,7 +165,12 @@ class BasePolicy(nn.Module):
         return math.prod(transform.past_reward_factor(rollout) for transform in self.active_transforms())
 
     def transformed(self, rollout: Rollout) -> Rollout:
-        """Apply the reward module and the transforms to a new rollout. Datasets and demonstrations skip this."""
+        """Apply the reward module and the transforms to a new rollout. Datasets and demonstrations skip this.
+
+        Any durations are first converted into typical steps.
+        """
+        self.typical_step.observe(rollout)
+        rollout = self.typical_step.converted(rollout)
         if self.reward_module is not None:
             rollout = rollout.with_reward(self.reward_module(rollout))
         for transform in self.active_transforms():

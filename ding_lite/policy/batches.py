@@ -149,7 +149,7 @@ class Preparer:
         action = players.rows(read.action)
         steps = np.arange(len(read.reward))
         reward, discount, last = nstep_return(
-            steps, self.scaled(read.reward), read.terminated, read.successor, gamma, nstep
+            steps, self.scaled(read.reward), read.terminated, read.successor, gamma, nstep, read.duration
         )
         state = burn_in = None
         if "state" in action:

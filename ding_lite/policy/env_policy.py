@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from ding_lite.data.rollout import Rollout
 from ding_lite.engine.devices import CPU
 from ding_lite.engine.modes import eval_mode
 from ding_lite.envs.contract.adapter import EnvSpec
-from ding_lite.envs.contract.layout import Arrays, flatten, rows_in
+from ding_lite.envs.contract.layout import BOUNDS, Arrays, flatten, rows_in
 from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
@@ -30,6 +31,7 @@ from ding_lite.policy.players import Players
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import PolicyConfig
 from ding_lite.policy.team import Team
+from ding_lite.policy.typical_step import TypicalStep
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError
 
@@ -100,7 +102,8 @@ class Policy(BasePolicy):
     def read_spec(cls, plain: Mapping[str, Any]) -> EnvSpec:
         spec = TypeAdapter(EnvSpec).validate_python(plain)
         for layout in spec.obs.observed, spec.action:
-            if flatten(layout.tree, layout.tree).keys() != layout.fields.keys():
+            outside = {BOUNDS} if layout is not spec.action and spec.obs.has_outside_bounds else set()
+            if flatten(layout.tree, layout.tree).keys() != layout.fields.keys() - outside:
                 raise ValueError("its tree and its fields differ")
         return spec
 
@@ -152,7 +155,7 @@ class Policy(BasePolicy):
 
     def minibatches(self, rollout: Rollout) -> Iterator[Any]:
         """Shuffled `Batch`es that hold each step of the rollout once."""
-        discount = np.float32(self.plan.gamma) * ~rollout.terminated
+        discount = rollout.discounts(self.plan.gamma).astype(np.float32)
         steps = Transitions(rollout.obs, rollout.action, rollout.reward, discount, rollout.next_obs)
         for rows in np.array_split(self.rng.permutation(len(rollout)), -(-len(rollout) // self.plan.batch_size)):
             yield from self.prepare.transitions(steps.select(self.shard.part(rows)))
@@ -229,12 +232,15 @@ class Policy(BasePolicy):
         learnt: dict[str, Any] = {"absence_matters": True} if self.players.absence_matters else {}
         if self.obs_columns:
             learnt["obs_columns"] = self.obs_columns
+        if self.typical_step.count:
+            learnt["typical_step"] = asdict(self.typical_step)
         return json.dumps({**self.rng.bit_generator.state, **learnt})
 
     def set_extra_state(self, state: Any) -> None:
         super().set_extra_state(state)
         learnt = json.loads(state)
         self.players.absence_matters |= "absence_matters" in learnt
+        vars(self.typical_step).update(asdict(TypicalStep(**learnt.get("typical_step", {}))))
         self.obs_columns |= {key: tuple(names) for key, names in learnt.get("obs_columns", {}).items()}
 
 

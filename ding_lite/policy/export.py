@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ding_lite.engine.devices import cpu_copy
 from ding_lite.envs.contract.actions import ActionLayout
-from ding_lite.envs.contract.layout import MASK, Arrays, ObsLayout
+from ding_lite.envs.contract.layout import Arrays, ObsLayout, flatten
 from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.lazy import import_extra
@@ -37,7 +37,7 @@ class _Graph(nn.Module):
         state = tensors[-1].reshape(-1, policy.state_size) if policy.state_size else None
         prepared = policy.inputs(players.split(obs, torch.tensor))
         action = players.joined(policy.greedy(prepared, state))
-        outputs = list(players.decode(action, torch.tensor).values())
+        outputs = list(players.decode(action, torch.tensor, obs).values())
         if policy.state_size:
             outputs.append(action["next_state"])
         return tuple(outputs)
@@ -126,7 +126,7 @@ def _examples(policy: Policy, rows: int) -> Arrays:
             values = rng.normal(normaliser.moments.mean, np.sqrt(normaliser.moments.variance) + 1e-3, shape)
         else:
             values = rng.standard_normal(shape)
-        is_outside = key == MASK and policy.spec.obs.has_outside_mask
+        is_outside = key not in flatten(policy.spec.obs.tree, policy.spec.obs.tree)  # a mask or bounds
         feeds[key if is_outside else name] = values.astype(field.dtype)
     if policy.state_size:
         feeds["state"] = rng.uniform(-1, 1, (rows, policy.state_size * policy.players.count)).astype(np.float32)

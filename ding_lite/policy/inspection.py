@@ -38,8 +38,11 @@ def arranged_by_env(policy: Policy, obs: Arrays, estimates: Arrays) -> dict[str,
                 array = array[:, 0]
             arranged[name] = array.reshape(*leading_axes, *array.shape[1:])
     is_bare_array = isinstance(policy.spec.action.tree, str)
-    for name, part in (("mean", "control"), ("std", "spread")):
-        if name in estimates:
-            fields = players.decode(players.joined({part: estimates[name]}))
-            arranged[name] = fields["action"] if is_bare_array else fields
+    controls = {}
+    if "mean" in estimates:
+        controls["mean"] = players.decode(players.joined({"control": estimates["mean"]}), obs=obs)
+    if "std" in estimates:
+        mean = estimates.get("mean", np.zeros_like(estimates["std"]))
+        controls["std"] = players.decode_spread(mean, estimates["std"], obs)
+    arranged |= {name: fields["action"] if is_bare_array else fields for name, fields in controls.items()}
     return arranged

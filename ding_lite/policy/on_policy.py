@@ -141,7 +141,7 @@ class PolicyGradient(Policy):
         value = now["value"] * scale
         next_value = value[rollout.successor]
         next_value[ends] = last["value"][: len(ends)] * scale
-        reward, discount = self.prepare.scaled(rollout.reward), self.plan.gamma * ~rollout.terminated
+        reward, discount = self.prepare.scaled(rollout.reward), rollout.discounts(self.plan.gamma)
         advantage = gae(reward, value, next_value, discount, rollout.successor, lambda_)
         self._of_the_rollout.update(explained_variance=explained_variance(value, value + advantage))
         if value_norm:

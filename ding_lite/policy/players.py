@@ -71,6 +71,10 @@ class Players:
         is_stuck = self._outputs.has_no_choice(masks)
         return np.asarray(is_stuck.reshape(-1, self.count).any(1))
 
-    def decode(self, action: Mapping[str, Any], constant: Constant = np.asarray) -> dict[str, Any]:
+    def decode(self, action: Mapping[str, Any], constant: Constant = np.asarray, obs: Any = None) -> dict[str, Any]:
         """Decode actions with one row for each env into the env's action fields. See `Outputs.decode`."""
-        return self._outputs.decode(action, constant)
+        return self._outputs.decode(action, constant, obs)
+
+    def decode_spread(self, mean: np.ndarray, spread: np.ndarray, obs: Arrays) -> Arrays:
+        """The deviations of controls with one row for each player, as the env's action fields."""
+        return self._outputs.decode_spread(mean, spread, obs)

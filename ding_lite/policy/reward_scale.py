@@ -7,11 +7,13 @@ from torch import nn
 
 from ding_lite.data.rollout import Rollout
 from ding_lite.rl_utils.moments import RunningMoments
-from ding_lite.rl_utils.returns import discounted_sum
+from ding_lite.rl_utils.returns import discounted_sum, step_discounts
 
 
 class RewardScale(nn.Module):
     """Gives the `factor` that scales rewards so that the running return R = r + γ·R_before is about 1 in size.
+
+    For a step that lasts τ typical steps, γ^τ takes the place of γ.
 
     The size is R's root mean square, or √(E[R⁴] / 3·E[R²]) if that is larger. The two agree for a normal distribution,
     but where R is mostly 0 the first shrinks with a prize's rarity, and the second stays near the prize.
@@ -36,15 +38,18 @@ class RewardScale(nn.Module):
         if new_envs > 0:
             self._carried = np.append(self._carried, np.zeros(new_envs))
         continues = (rollout.predecessor < 0) & ~rollout.first
-        rewards = rollout.reward + continues * self._gamma * self._carried[rollout.env_id]
-        returns = discounted_sum(rewards, self._gamma, rollout.predecessor)
+        discounts = step_discounts(self._gamma, rollout.duration)
+        rewards = rollout.reward + continues * discounts * self._carried[rollout.env_id]
+        returns = discounted_sum(rewards, discounts, rollout.predecessor)
         self._carried[rollout.env_id] = returns  # each env's last row wins
         squares = returns * returns
         self._update(returns, squares.dot(squares) / len(returns))
 
     def observe_unordered(self, rollout: Rollout) -> None:
         """Update R's moments from shuffled rows, as if rewards were independent and episodes ended at a steady rate."""
-        decay = self._gamma * (1 - max(rollout.done.mean(), 1 / len(rollout)))
+        decay = float(np.mean(step_discounts(self._gamma, rollout.duration))) * (
+            1 - max(rollout.done.mean(), 1 / len(rollout))
+        )
         reward = rollout.reward.astype(np.float64)
         square = (reward.mean() / (1 - decay)) ** 2 + reward.var() / (1 - decay**2)
         fourth = ((reward - reward.mean()) ** 4).mean() / (1 - decay**4)

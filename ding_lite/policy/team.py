@@ -132,6 +132,7 @@ class Team(Players):
             env_id=(rollout.env_id[:, None] * agents + np.arange(agents)).ravel(),
             first=rollout.first.repeat(agents),
             done=rollout.done.repeat(agents),
+            duration=None if rollout.duration is None else rollout.duration.repeat(agents),
         )
         now, later = self.live(rows.obs), self.live(rows.next_obs)
         if now is None or later is None or self.absence_matters:
@@ -139,10 +140,18 @@ class Team(Players):
         rows = replace(rows, terminated=rows.terminated | ~later, done=rows.done | ~later)
         return rows if now.all() else rows.select(np.flatnonzero(now))
 
-    def decode(self, action: Mapping[str, Any], constant: Constant = np.asarray) -> dict[str, Any]:
+    def decode(self, action: Mapping[str, Any], constant: Constant = np.asarray, obs: Any = None) -> dict[str, Any]:
         if self._whole:
             return self._whole.decode(action, constant)
-        fields = super().decode(self.rows(action), constant)
+        return self._by_agent(super().decode(self.rows(action), constant))
+
+    def decode_spread(self, mean: np.ndarray, spread: np.ndarray, obs: Arrays) -> Arrays:
+        if self._whole:
+            whole = self.joined({"mean": mean, "spread": spread})
+            return self._whole.decode_spread(whole["mean"], whole["spread"], obs)
+        return self._by_agent(super().decode_spread(mean, spread, obs))
+
+    def _by_agent(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         return {key: x.reshape(-1, self.agents, *x.shape[1:]) for key, x in fields.items()}
 
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from ding_lite.engine.compiler import Compiler
 from ding_lite.engine.shard import Shard
+from ding_lite.envs.contract.action_bounds import check_observed_bounds, read_bounds
 from ding_lite.envs.contract.errors import ContractViolation
-from ding_lite.envs.contract.layout import MASK, Arrays, nest, rows_in
+from ding_lite.envs.contract.layout import BOUNDS, MASK, Arrays, nest, rows_in
 from ding_lite.envs.contract.masks import mask_field, read_mask
 from ding_lite.envs.contract.sequences import padded, padding_writer
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array
@@ -80,18 +81,20 @@ class TrainedPolicy:
         """Whether it was trained with `model=` or `encoder=`."""
         return bool(self.learner._policy.custom_argument)
 
-    def predict(self, obs: Any, *, action_mask: Any = None, deterministic: bool | None = None) -> Any:
+    def predict(
+        self, obs: Any, *, action_mask: Any = None, action_bounds: Any = None, deterministic: bool | None = None
+    ) -> Any:
         """The best legal action for one observation, as `env.step` takes it.
 
         For a batch (arrays with one more leading axis, or a list of observations) it returns a batch.
         A DataFrame, Series or dict is read by the names of the columns that the policy learnt from, if it had any.
         `action_mask` is for a mask that the env gives outside its observation: 1 for each legal choice.
-        A policy that was trained with one needs it.
+        `action_bounds` is likewise (low, high) for a continuous action. A policy that was trained with one needs it.
         With `deterministic=False` the action is drawn as in training. By default it is chosen as in evaluation.
         """
         if deterministic is None:
             deterministic = self._policy.cfg.option_for_drawn_actions is None
-        policy, (arrays, single) = self._policy, self._checked("predict", obs, action_mask)
+        policy, (arrays, single) = self._policy, self._checked("predict", obs, action_mask, action_bounds)
         if (
             not deterministic
             and policy.cfg.offline
@@ -106,10 +109,11 @@ class TrainedPolicy:
         action = Actor(policy).choose(choose, arrays, self._state_for("predict", arrays))
         self._state = action.get("next_state")
         layout = policy.spec.action
-        columns = {key: array.astype(layout.fields[key].dtype) for key, array in policy.players.decode(action).items()}
+        decoded = policy.players.decode(action, obs=arrays)
+        columns = {key: array.astype(layout.fields[key].dtype) for key, array in decoded.items()}
         return layout.per_env(columns)[0] if single else nest(layout.tree, columns.__getitem__)
 
-    def inspect(self, obs: Any, *, action_mask: Any = None) -> dict[str, Any]:
+    def inspect(self, obs: Any, *, action_mask: Any = None, action_bounds: Any = None) -> dict[str, Any]:
         """The policy's action probabilities and value estimates for `obs`, as a dict, in the env's units.
 
         It has whichever the algorithm gives of `probs`, `mean` and `std` (of continuous actions), `value` and `q`.
@@ -118,8 +122,8 @@ class TrainedPolicy:
         so they are then the `learner`'s.
         """
         if self._learner:
-            return self._learner.inspect(obs, action_mask=action_mask)
-        policy, (arrays, single) = self._policy, self._checked("inspect", obs, action_mask)
+            return self._learner.inspect(obs, action_mask=action_mask, action_bounds=action_bounds)
+        policy, (arrays, single) = self._policy, self._checked("inspect", obs, action_mask, action_bounds)
         found = arranged_by_env(policy, arrays, estimates_for(policy, arrays, self._state_for("inspect", arrays)))
         return {name: _first_row(value) for name, value in found.items()} if single else found
 
@@ -174,13 +178,14 @@ class TrainedPolicy:
         twin.shard = Shard()
         return twin
 
-    def _checked(self, method: str, obs: Any, action_mask: Any) -> tuple[Arrays, bool]:
+    def _checked(self, method: str, obs: Any, action_mask: Any, action_bounds: Any) -> tuple[Arrays, bool]:
         layout, columns = self._policy.spec.obs, self._policy.obs_columns
         try:
             arrays, single = self._read(matched_by_name(obs, layout, columns))
             if action_mask is None:
                 action_mask = mask_in_columns(obs, layout, columns)
             self._add_mask(arrays, action_mask, single)
+            self._add_bounds(arrays, action_bounds, single)
         except ContractViolation as violation:
             raise ValueError(f"{method}: {violation}".replace("earlier observations", "those in training")) from None
         return arrays, single
@@ -228,6 +233,30 @@ class TrainedPolicy:
             )
         if (MASK in arrays or policy.outputs.masked) and policy.players.has_no_choice(arrays).any():
             raise ContractViolation(f"{mask_label(spec.obs) if spec.obs.picked else label} allows no action.")
+
+    def _add_bounds(self, arrays: Arrays, bounds: Any, single: bool) -> None:
+        spec = self._policy.spec
+        if spec.obs.has_outside_bounds:
+            if bounds is None:
+                raise ContractViolation(
+                    "this policy was trained with bounds that move, and could pass them without knowing. "
+                    "Give the env's bounds as action_bounds=(low, high)."
+                )
+            arrays[BOUNDS][:] = read_bounds(bounds, BOUNDS, spec.action, None if single else rows_in(arrays))
+        elif bounds is not None:
+            why = "reads its bounds from the observation" if spec.obs.bounds_keys else "was trained with fixed bounds"
+            raise ContractViolation(f"this policy {why}, so leave out action_bounds=.")
+        elif spec.obs.bounds_keys:
+            check_observed_bounds(spec.obs, spec.action, arrays)
+
+    def _unrestricted(self) -> dict[str, Any]:
+        """The arguments of `predict` that allow every action, of those that this policy needs."""
+        spec, arguments = self._policy.spec, dict[str, Any]()
+        if spec.obs.has_outside_mask:
+            arguments[MASK] = np.ones(spec.obs.fields[MASK].shape, bool)
+        if spec.obs.has_outside_bounds:
+            arguments[BOUNDS] = spec.action.continuous_field.bounds
+        return arguments
 
     def _batch_size(self, obs: Any) -> int | None:
         """The size of the batch `obs`. None for a single observation, or for one that the validator will refuse."""

@@ -2,10 +2,23 @@
 
 Rows from many envs are mixed. `successor[i]` is the row that continues row i's episode, or -1 if none does:
 the episode ended, was cut off, or has not been collected further. Whether a row bootstraps is a separate
-matter, settled by its `discount`: 0 after a true ending, γ otherwise.
+matter, settled by its `discount`: 0 after a true ending, γ otherwise, and γ^τ for a step that lasts τ typical steps.
 """
 
 import numpy as np
+
+UNTIMED = -1.0
+"""Among durations, the mark of a step that has none. Such a step counts as one of typical length."""
+
+
+def step_discounts(
+    gamma: float, duration: np.ndarray | None, rows: np.ndarray | slice = slice(None)
+) -> np.ndarray | float:
+    """γ^τ for these `rows`, where τ is a step's duration in typical steps. Without durations it is γ."""
+    if duration is None:
+        return gamma
+    lasted = duration[rows]
+    return np.asarray(gamma ** np.where(lasted == UNTIMED, 1, lasted), np.float32)
 
 
 def discounted_sum(values: np.ndarray, decay: np.ndarray | float, successor: np.ndarray) -> np.ndarray:
@@ -23,21 +36,28 @@ def discounted_sum(values: np.ndarray, decay: np.ndarray | float, successor: np.
 
 
 def nstep_return(
-    rows: np.ndarray, reward: np.ndarray, terminated: np.ndarray, successor: np.ndarray, gamma: float, nstep: int
+    rows: np.ndarray,
+    reward: np.ndarray,
+    terminated: np.ndarray,
+    successor: np.ndarray,
+    gamma: float,
+    nstep: int,
+    duration: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The n-step return from each of `rows`, the discount of the value to bootstrap from, and the last row summed.
 
-    The return is Σ γᵏ·rₖ over up to `nstep` steps. A team's `reward` has a column for each agent.
+    The return is Σ γᵗ·rₖ over up to `nstep` steps, where t is the time until step k begins.
+    A team's `reward` has a column for each agent.
     """
     total = reward[rows]
-    discount = np.full(rows.shape, gamma, np.float32)
+    discount = np.full(rows.shape, step_discounts(gamma, duration, rows), np.float32)
     last = rows
     for _ in range(nstep - 1):
         following = successor[last]
         goes_on = following >= 0
         last = np.where(goes_on, following, last)
         total = total + (goes_on * discount * reward[last].T).T  # transposed, to broadcast over a team's columns
-        discount = np.where(goes_on, discount * np.float32(gamma), discount)
+        discount = np.where(goes_on, discount * step_discounts(gamma, duration, last), discount)
     return total, discount * ~terminated[last], last
 
 

@@ -124,6 +124,8 @@ def _train_and_score(job: TrialJob, folder: Path, rung_scores: list[float]) -> T
         raise TrainingError(
             f"{unfinished:.0%} of its policy's episodes failed or gave no figure, so it cannot be scored."
         )
+    if reason := ranking.why_unacceptable(choice.evaluation.metrics()):
+        raise TrainingError(f"It found no policy within the limits: {reason}.")
     score = _score_in(choice.evaluation.metrics(), ranking)
     if score is None:
         raise TrainingError(f"Its policy's evaluation has no {ranking.metric} to score it by.")

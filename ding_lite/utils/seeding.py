@@ -22,6 +22,7 @@ class Stream(IntEnum):
     CHOICE = 6
     SCORE = 7
     RANDOM_PLAYER = 8
+    COSTS = 9
 
 
 def derive_seed(seed: int, *path: int) -> int:

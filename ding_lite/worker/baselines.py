@@ -11,7 +11,7 @@ import numpy as np
 from ding_lite.config.schema import Schema
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.errors import explain
-from ding_lite.envs.contract.layout import MASK, Arrays, nest
+from ding_lite.envs.contract.layout import BOUNDS, MASK, Arrays, nest
 from ding_lite.envs.manager.batch import obs_of_row
 from ding_lite.model.outputs import Outputs
 from ding_lite.rl_utils.moments import margin_of_the_mean
@@ -41,19 +41,21 @@ class RandomPlayer(Player):
         self._spec, self._rng = spec, np.random.default_rng(derive_seed(seed, Stream.RANDOM_PLAYER))
 
     def choose(self, obs: Arrays, env_ids: np.ndarray, episodes: np.ndarray) -> Any:
-        return self._spec.action.sample(self._rng, len(env_ids), self._spec.legal(obs))
+        return self._spec.sample(self._rng, obs)
 
 
 class RulePlayer(RandomPlayer):
     """Plays a rule of the user's.
 
-    `rule(obs)` gets one env's observation, and any mask from outside that if it takes `action_mask`.
+    `rule(obs)` gets one env's observation, and any mask or bounds from outside that, if it has a parameter
+    `action_mask` or `action_bounds`.
     """
 
     def __init__(self, spec: EnvSpec, seed: int, key: str, rule: Rule) -> None:
         super().__init__(spec, seed)
         self._name, self._rule = key, rule
         self._wants_mask = spec.obs.has_outside_mask and MASK in inspect.signature(rule).parameters
+        self._wants_bounds = spec.obs.has_outside_bounds and BOUNDS in inspect.signature(rule).parameters
         self._outputs = None if spec.obs.agents else Outputs(spec)
         self._copies: dict[int, Rule] = {}
 
@@ -85,14 +87,19 @@ class RulePlayer(RandomPlayer):
                 one_obs = obs_of_row(
                     self._spec.obs, {key: array[row : row + 1].copy() for key, array in obs.items()}, 0
                 )
-                mask = {MASK: obs[MASK][row].copy()} if self._wants_mask else {}
-                action = self._copies[ids[row]](one_obs, **mask)
+                allowed: dict[str, Any] = {MASK: obs[MASK][row].copy()} if self._wants_mask else {}
+                if self._wants_bounds:
+                    allowed[BOUNDS] = tuple(obs[BOUNDS][row].reshape(2, *layout.continuous_field.shape).copy())
+                action = self._copies[ids[row]](one_obs, **allowed)
                 for key, column in layout.check([action], [ids[row]]).items():
                     columns[key][row] = column[0]
             except Exception as error:
                 raise ConfigError(f"{self._name}, in episode {episodes[row]}: {explain(error)}") from None
+        if bounds := self._spec.bounds(obs):  # the rule is held to them, as it is to the action space's own
+            key = next(key for key, field in layout.fields.items() if field.kind == "continuous")
+            columns[key] = columns[key].clip(*(bound.reshape(columns[key].shape) for bound in bounds))
         if self._outputs and self._outputs.masked:
-            illegal = self._outputs.is_masked_out(self._outputs.encode(columns)["choice"], obs) & (episodes >= 0)
+            illegal = self._outputs.is_masked_out(self._outputs.encode(columns, obs)["choice"], obs) & (episodes >= 0)
             if illegal.any():
                 taken = nest(layout.tree, lambda key: columns[key][illegal.argmax()].tolist())
                 problem = f"{self._name} chose {taken}, which was not legal then."

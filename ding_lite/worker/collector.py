@@ -19,6 +19,7 @@ from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.utils.resources import require_memory
+from ding_lite.worker.step_measures import StepMeasures
 
 _MOST_DISCARDED_IN_A_ROW = 1000
 NO_TRAINING_ENVS = "run.envs.call reaches the training envs, and this run has none."
@@ -102,6 +103,7 @@ class Collector(Collecting):
         if self._unanswered:
             sent.append(self._unanswered[0])
             obs.append(self._unanswered[1], len(sent[0][0]))
+        measures = StepMeasures(self._manager.cost_names)
         last_episode = self.episodes + n_episode
         while self.rows < n_sample and self.episodes < last_episode:
             if (started := perf_counter()) > self.deadline and self.rows:
@@ -110,13 +112,14 @@ class Collector(Collecting):
             action = actor.choose(choose, self._obs, state)
             if self._state is not None and state is not None:
                 self._state[self._env_id], action["state"] = action.pop("next_state"), state
-            env_action, acted = actor.for_envs(action), perf_counter()
+            env_action, acted = actor.for_envs(action, self._obs), perf_counter()
             batch = self._manager.step_batch(env_action)
             self.acting_seconds += acted - started
             self.env_seconds += perf_counter() - acted
             sent.append((self._env_id, action))
             reward = _team_rewards(batch, reward_shape) if reward_shape else batch.reward
             got.append((batch.env_id, reward, batch.terminated, batch.truncated, batch.valid))
+            measures.add(batch)
             obs.append(self._obs, len(self._env_id))
             next_obs.append(batch.flat_final_obs, len(batch.env_id))
             self._env_id, self._obs = batch.env_id, batch.flat_obs
@@ -130,7 +133,7 @@ class Collector(Collecting):
                 self._note_infos(batch)
         self.rows = 0
         columns = got[0] if len(got) == 1 else map(np.concatenate, zip(*got))
-        return self._assemble(sent, obs, dict(zip(_RECEIVED, columns)), next_obs)
+        return self._assemble(sent, obs, dict(zip(_RECEIVED, columns)) | measures.columns(), next_obs)
 
     @property
     def progress(self) -> float:
@@ -196,6 +199,7 @@ class Collector(Collecting):
         rollout = Rollout(
             obs, action, got["reward"], got["terminated"], next_obs, got["env_id"], got["first"], got["done"]
         )
+        rollout.duration, rollout.cost = got.get("duration"), got.get("cost")
         if valid is None:  # which spares the rollout from sorting its rows to find them
             rollout.predecessor = np.where(rollout.first, -1, previous)
         return rollout

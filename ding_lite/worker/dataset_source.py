@@ -43,7 +43,7 @@ class DatasetSource(BatchSource):
             count = len(rows) // plan.batch_size
             if done < count:
                 columns = data.reward, data.terminated, data.successor
-                reward, discount, last = nstep_return(rows, *columns, plan.gamma, plan.nstep)
+                reward, discount, last = nstep_return(rows, *columns, plan.gamma, plan.nstep, data.duration)
                 read = Transitions(
                     take(data.obs, rows), take(data.action, rows), reward, discount, take(data.next_obs, last)
                 )

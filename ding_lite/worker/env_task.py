@@ -21,6 +21,7 @@ from ding_lite.envs.section import EnvSection
 from ding_lite.envs.settings import WRAPPERS
 from ding_lite.envs.wrappers import is_gymnasium_wrapper, wrapper_types
 from ding_lite.experiment.checkpoint import EnvIdentity
+from ding_lite.experiment.metrics import Line
 from ding_lite.experiment.page import chart_style
 from ding_lite.experiment.section import ReportSection
 from ding_lite.experiment.video import VideoRecorder
@@ -37,6 +38,8 @@ from ding_lite.worker.collector import Collector
 from ding_lite.worker.evaluation import evaluation_seeds
 from ding_lite.worker.evaluator import Evaluating, Evaluator
 from ding_lite.worker.learner import batch_source
+from ding_lite.worker.limit_sections import limit_sections
+from ding_lite.worker.limits import LimitedRanking
 from ding_lite.worker.ranking import Ranking
 from ding_lite.worker.task import OpenRequest, OpenTask, RolloutFormat, Share, Task, TaskConfig
 
@@ -63,15 +66,17 @@ class EnvTask(Task):
         hooks = training.source.hooks
         usual_baselines = {} if hooks.plays_random else {RANDOM: None}
         why_last = hooks.why_last(training.resolved()) if hooks.why_last else None
+        ranking = LimitedRanking(limits=config.limits) if config.limits else Ranking()
         return cls(
             name=training.name,
             section=training.resolved(),
-            ranking=replace(Ranking().by(config.evaluation.best_by), why_last=why_last),
+            ranking=replace(ranking.by(config.evaluation.best_by), why_last=why_last),
             stop_value=evaluation.cfg.stop_value,
             env_num=training.cfg.collector_env_num,
             lends_envs=evaluation.lends_envs,
             built_in_env=training.built_in,
             hooks=hooks,
+            limits=config.limits,
             training_envs=training,
             evaluation_envs=evaluation,
             baselines=rules_of(usual_baselines | config.evaluation.baselines),
@@ -110,6 +115,9 @@ class EnvTask(Task):
     def open(self, request: OpenRequest, stack: ExitStack) -> "OpenEnvs":
         return OpenEnvs(self, request, stack)
 
+    def evaluation_sections(self, evaluation: Line, lines: Sequence[Line] = ()) -> list[ReportSection]:
+        return limit_sections(self.limits, evaluation, lines)
+
     def after_run(
         self, config: Mapping[str, Any], load_policy: Callable[[], Any], run_dir: Path
     ) -> Sequence[ReportSection]:
@@ -138,6 +146,7 @@ class OpenEnvs(OpenTask):
         self._weights_spec = request.weights_spec if isinstance(request.weights_spec, EnvSpec) else None
         # A run that goes on with its weights must read masks as it did.
         self._mask_search = self._weights_spec.mask_search if self._weights_spec and not request.is_warm_start else None
+        self._reads_bounds = request.is_warm_start or not self._weights_spec or bool(self._weights_spec.obs.bounds_keys)
         self._video: VideoRecorder | None = None
         self._lendings = 0
         self.most_scores = task.evaluation_envs.cfg.n_evaluator_episode
@@ -174,13 +183,16 @@ class OpenEnvs(OpenTask):
     def evaluator(self, policy: Policy) -> Evaluating:
         step_limit = policy.cfg.eval.evaluator.max_episode_steps
         evaluator = Evaluator(self.evaluation_manager, policy, self.eval_seeds, step_limit)
-        evaluator.rules = self._task.baselines
+        evaluator.rules, evaluator.limits = self._task.baselines, self._task.limits
         evaluator.watch, evaluator.afterwards = self._watch, self._return_borrowed_envs
         return evaluator
 
     def rollout_format(self, policy: Policy) -> RolloutFormat:
         choices = np.tile(policy.outputs.sizes, policy.players.count)
-        return RolloutFormat(Actor(policy).example_rollout(), {"action/choice": (0, choices)})
+        example = Actor(policy).example_rollout()
+        if self._task.limits:
+            example.cost = np.zeros((1, len(self._task.limits)))
+        return RolloutFormat(example, {"action/choice": (0, choices)})
 
     @contextmanager
     def training_manager(self) -> Iterator[EnvManager]:
@@ -190,7 +202,8 @@ class OpenEnvs(OpenTask):
             self._start_training_episodes(self.first_manager, self._request.training)
             return
         with self._task.training_envs.collector_manager() as manager:
-            manager.mask_search, manager.gives_hints = self.spec.mask_search, False
+            manager.read_envs_as(self.spec)
+            manager.cost_names = tuple(self._task.limits)
             manager.seed(self._training_seed(Share()), self._request.dynamic_seed)
             manager.launch()
             yield manager
@@ -264,6 +277,7 @@ class OpenEnvs(OpenTask):
     def _launch(self, manager: EnvManager) -> None:
         """Launch the manager. If an env's constructor fails while another env is open, suggest having only one."""
         self._stack.callback(_close_or_warn, manager)
+        manager.reads_bounds, manager.cost_names = self._reads_bounds, tuple(self._task.limits)
         try:
             manager.launch()
         except EnvError as error:

@@ -11,6 +11,7 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
+from ding_lite.worker.step_measures import costs_of
 
 _ATTEMPTS = 3
 
@@ -20,6 +21,7 @@ class EpisodeOutcome(NamedTuple):
     length: int
     info: dict[Any, Any] | None  # of the last step; None if the episode was cut off, or failed
     failed: bool = False  # each attempt was abnormal, or ended in a restart
+    costs: tuple[float, ...] = ()  # the sums of the manager's `cost_names`
 
     @property
     def was_cut_off(self) -> bool:
@@ -55,6 +57,7 @@ class Episodes:
         self.give_up_after: float = inf  # steps of one episode
         self.steps = 0  # of the envs together, in all plays
         self.was_disturbed = False  # in the latest play, by a restart or an abnormal step
+        self.info_keys: set[Any] = set()  # those seen so far, if the run has costs
         self._outcomes: dict[int, EpisodeOutcome] = {}
         self._steps_before = 0
 
@@ -79,13 +82,14 @@ class Episodes:
         episode = np.arange(envs)  # each env's present episode, or its next
         playing = np.zeros(envs, bool)
         total, length = np.zeros(envs), np.zeros(envs, np.int64)
+        costs = np.zeros((envs, len(manager.cost_names)))
         while (episode < len(self.seeds)).any():
             due = (episode < len(self.seeds)) & ~playing
             if is_batched and playing.any():
                 due[:] = False
             self._reset(np.flatnonzero(due), episode)
             playing |= due
-            total[due], length[due] = 0, 0
+            total[due], length[due], costs[due] = 0, 0, 0
             env_ids = np.flatnonzero(playing | is_batched)
             obs, episodes = manager.ready_arrays(env_ids.tolist()), np.where(playing, episode, -1)[env_ids]
             for row in np.flatnonzero(due[env_ids]).tolist():
@@ -101,13 +105,18 @@ class Episodes:
                 self.steps += len(env_ids)
                 total[env_ids] += batch.reward * batch.valid
                 length[env_ids] += 1
+                if manager.cost_names:
+                    costs[env_ids] += costs_of(batch, manager.cost_names)
+                    self.info_keys.update(*batch.infos_by_env().values())
                 ended = batch.terminated | batch.truncated | ~batch.valid | (length[env_ids] >= self.step_limit)
                 over = ended & (episodes >= 0)
                 if self.give_up_after < self.step_limit and length[playing].max() > self.give_up_after:
                     raise EpisodeTooLong
             for env_id, is_valid in zip(env_ids[over].tolist(), batch.valid[over]):
                 playing[env_id] = False
-                so_far = EpisodeOutcome(float(total[env_id]), int(length[env_id]), None, failed=not is_valid)
+                so_far = EpisodeOutcome(
+                    float(total[env_id]), int(length[env_id]), None, not is_valid, tuple(costs[env_id])
+                )
                 if self._note_ending(int(episode[env_id]), so_far, batch, env_id):
                     episode[env_id] += envs
 
@@ -120,9 +129,7 @@ class Episodes:
         self._outcomes[episode] = so_far
         for ended in batch.episodes:
             if ended.env_id == env_id and not so_far.failed:
-                self._outcomes[episode] = EpisodeOutcome(
-                    ended.score, so_far.length, batch.infos_by_env().get(env_id, {})
-                )
+                self._outcomes[episode] = so_far._replace(score=ended.score, info=batch.infos_by_env().get(env_id, {}))
         return True
 
     def _reset(self, due: np.ndarray, episode: np.ndarray) -> None:
@@ -141,9 +148,11 @@ def with_failures_scored(outcomes: dict[int, EpisodeOutcome]) -> dict[int, Episo
     """Cap the scores of failed episodes.
 
     A failed episode scores its rewards so far, but no more than the worst of the others: failing must not pay.
+    Likewise its costs are at least the highest of any.
     """
     worst = min((outcome.score for outcome in outcomes.values() if not outcome.failed), default=inf)
+    highest = tuple(map(max, zip(*(outcome.costs for outcome in outcomes.values()))))
     return {
-        episode: outcome._replace(score=min(outcome.score, worst)) if outcome.failed else outcome
+        episode: outcome._replace(score=min(outcome.score, worst), costs=highest) if outcome.failed else outcome
         for episode, outcome in outcomes.items()
     }

@@ -1,6 +1,7 @@
 """Scores the greedy policy, and its baselines on the same episodes."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import count
 from math import inf, nan
 from time import perf_counter
 from typing import Any, Protocol
@@ -13,10 +14,12 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.policy.actor import Actor
+from ding_lite.policy.constraints import COST
 from ding_lite.policy.env_policy import Policy
-from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.errors import ConfigError, did_you_mean
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
+from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.baselines import Rules, baseline_figure, comparison, players_of
 from ding_lite.worker.collector import add_episode_info, add_number
 from ding_lite.worker.episodes import EpisodeOutcome, Episodes, EpisodeTooLong, Player
@@ -30,12 +33,15 @@ from ding_lite.worker.evaluation import (
     Evaluation,
     means_of_figures,
 )
+from ding_lite.worker.limits import Limits, measured_costs
 from ding_lite.worker.scenarios import Trace
 
 DEFAULT_STEP_LIMIT = 10_000
 UNTRAINED_STEP_LIMIT = 2_000
 _SUCCESS_KEYS = ("is_success", "success")  # the second is that of Gymnasium-Robotics' mazes
 _KEPT_OBSERVATIONS = 32  # batches of them, spread over an evaluation
+# The most env steps that an evaluation spends on measuring costs, as a number and as a share of the run's.
+_FOR_COSTS, _FINALLY_FOR_COSTS = (10_000, 0.1), (50_000, 2.0)
 
 
 class Evaluating(Protocol):
@@ -109,6 +115,8 @@ class Evaluator:
         self._success_key: str | None = None
         self._baselines: dict[str, dict[int, EpisodeOutcome]] | None = None
         self.rules: Rules | None = None  # the baselines beside random play; None for no baseline at all
+        self.limits: Limits = {}  # on the manager's `cost_names`
+        self._training_rounds = count()  # numbers the rounds that training's evaluations play for their costs
         self.watch: Callable[[int, int], None] | None = None  # called before every step, as for a video
         self.afterwards: Callable[[], None] = lambda: None  # called after every evaluation
 
@@ -140,8 +148,9 @@ class Evaluator:
         return evaluation
 
     def _evaluation(self, request: EvalRequest, watch: Callable[[int, int], None] | None) -> Evaluation:
-        player = _GreedyPlayer(self._policy, self._manager)
+        player, steps_before = _GreedyPlayer(self._policy, self._manager), self._episodes.steps
         outcomes = self._episodes.play(player, watch)
+        steps = self._episodes.steps - steps_before
         figures = unfinished_figures(outcomes.values(), self._episodes.step_limit)
         if not (self._episodes.was_disturbed or request.is_fresh):
             self._check_scenarios_repeat(player.trace)
@@ -156,8 +165,41 @@ class Evaluator:
             if request.is_fresh:  # for the verdict's comparison by `best_by`
                 reported[LENGTH] = [each.length for each in baseline.values()]
                 figures |= {baseline_figure(name, metric): values for metric, values in reported.items()}
+        if self.limits:
+            before_costs = self._episodes.steps
+            metrics |= self._costs(request, outcomes, steps)
+            metrics[STEPS] = steps + self._episodes.steps - before_costs
         scores, lengths = [each.score for each in outcomes.values()], [each.length for each in outcomes.values()]
         return Evaluation(scores, lengths, metrics, figures, self._manager.env_num, player.trace.distinct_starts)
+
+    def _costs(self, request: EvalRequest, outcomes: Mapping[int, EpisodeOutcome], steps: int) -> dict[str, float]:
+        """The policy's mean costs. `outcomes` are the evaluation's own episodes, which took `steps` steps.
+
+        Training's are the same each time, so their luck would never average out. New episodes take their place.
+        """
+        episodes, first_seed = self._episodes, self._episodes.seeds[0]
+        most, share = _FINALLY_FOR_COSTS if request.is_fresh else _FOR_COSTS
+        last_step = episodes.steps + min(most, share * (self._policy.clock.max_env_step or inf))
+        rounds = count() if request.is_fresh else self._training_rounds
+
+        def play_a_round() -> np.ndarray:
+            this_round = next(rounds)
+            episodes.seeds = [derive_seed(first_seed, Stream.COSTS, this_round, episode) for episode in outcomes]
+            played = episodes.play(_GreedyPlayer(self._policy, self._manager))
+            return np.array([outcome.costs for outcome in played.values()])
+
+        def more() -> np.ndarray | None:
+            return play_a_round() if request.purpose != "untrained" and episodes.steps + steps <= last_step else None
+
+        first = play_a_round() if request.purpose == "training" else np.array([x.costs for x in outcomes.values()])
+        metrics = measured_costs(self.limits, first, more)
+        for name in self.limits.keys() - episodes.info_keys:
+            keys = [key for key in episodes.info_keys if isinstance(key, str)]
+            raise ConfigError(
+                f"constraints limits {name!r}, but no step of {self._manager.description.name} has had info[{name!r}]."
+                f"{did_you_mean(name, keys)} Give that cost from the first episode on, as 0 where there is none."
+            )
+        return metrics
 
     def _played_baselines(self, request: EvalRequest) -> dict[str, dict[int, EpisodeOutcome]]:
         """The baselines' outcomes, by name. Training's episodes never change, so the baselines play those once."""
@@ -187,7 +229,7 @@ class Evaluator:
             add_episode_info(numbers, "eval/", info)
             if self._success_key:
                 add_number(numbers, SUCCESS, info.get(self._success_key, False))
-            rows.append(numbers.take())
+            rows.append(numbers.take() | {COST + name: cost for name, cost in zip(self.limits, outcome.costs)})
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name, nan) for row in rows] for name in names}
 
@@ -241,7 +283,7 @@ class _GreedyPlayer(Player):
         self._action = self._actor.choose(self._policy.act, obs, None if self._state is None else self._state[env_ids])
         if self._state is not None:
             self._state[env_ids] = self._action["next_state"]
-        return self._actor.for_envs(self._action)
+        return self._actor.for_envs(self._action, obs)
 
     def see(self, batch: StepBatch) -> None:
         self.trace.step(self._action, batch)

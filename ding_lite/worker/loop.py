@@ -171,6 +171,8 @@ class Loop:
             inform(f"The untrained policy is not scored, since an episode passed {UNTRAINED_STEP_LIMIT:,} steps.")
             self._checkpointer.record_giving_up(evaluation)
             return
+        for transform in self._policy.active_transforms():
+            transform.see_evaluation(evaluation.other_metrics)
         line = self._checkpointer.record_evaluation(evaluation, self._evaluated)
         for hook in self._callbacks.hooks.after_evaluation:
             with self._checkpointer.using_weights(self._evaluated.policy if self._evaluated else None):

@@ -38,6 +38,10 @@ class Ranking:
         """The reason, if this evaluation's scores stand for nothing."""
         return None
 
+    def why_unacceptable(self, metrics: Mapping[str, float]) -> str | None:
+        """The reason, if a policy with this evaluation may not be used, whatever its score."""
+        return None
+
     def may_stop(self, metrics: Mapping[str, float]) -> bool:
         """Whether this evaluation may count as having reached `env.stop_value`."""
         return self.why_unscored(metrics) is None and FAILED not in metrics

@@ -43,8 +43,12 @@ class RecordedData:
                 data = with_time_limits(data, content.given, env.time_limit, env.enforces_time_limit)
         except ContractViolation as violation:
             raise ConfigError(f"{self.name} cannot be learnt from: {violation}") from None
-        self.rollout = data
-        if not (policy.clock.train_iter or policy.clock.env_step):
+        is_a_new_run = not (policy.clock.train_iter or policy.clock.env_step)
+        if is_a_new_run:
+            policy.typical_step.observe(data)
+            policy.typical_step.is_fixed = policy.typical_step.total > 0  # since the data is converted only once
+        self.rollout = policy.typical_step.converted(data)
+        if is_a_new_run:
             self._fit_normalisers()
         inform(f"{self.name}: {len(data):,} transitions, with a mean reward of {data.reward.mean():.4g}.")
 
@@ -81,7 +85,7 @@ class RecordedData:
     def _transitions(self, content: DatasetContent, needs_rewards: bool) -> Rollout:
         policy, outputs = self._policy, self._policy.outputs
         data, whole = as_rollout(content.arrays, policy.spec, needs_rewards, policy.plan.ignores_endings)
-        action = outputs.encode(data.action)
+        action = outputs.encode(data.action, data.obs)
         if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
             raise ContractViolation(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")
         data = replace(data, action=action)

@@ -16,6 +16,7 @@ from ding_lite.data.sequences import SequenceIndex
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.policy.actor import Actor
+from ding_lite.policy.constraints import lagrangian_of
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.losses import presence_weights
@@ -74,6 +75,13 @@ class ReplaySource(BatchSource):
         self._read_ahead = 1 if self._priorities or replay.max_use else batches_per_read(policy)
 
     def add(self, rollout: Rollout) -> None:
+        if self._demos and rollout.duration is not None and self._demos.rollout.duration is None:
+            raise ConfigError(
+                f"The env's steps differ in length, but {self._demos.name} does not say how long its steps lasted. "
+                "Give it an array or a column step_duration, in the env's unit."
+            )
+        if lagrangian := lagrangian_of(self._policy):
+            self.buffer.reprice(lagrangian.prices)
         for piece in rollout.pieces(self.buffer.most_at_once):
             lost, added = self.buffer.add(piece)
             if self._priorities:

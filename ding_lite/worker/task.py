@@ -21,6 +21,7 @@ from ding_lite.worker.baselines import EvaluationConfig
 from ding_lite.worker.batch_source import BatchSource
 from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluator import Evaluating
+from ding_lite.worker.limits import Limits
 from ding_lite.worker.ranking import Ranking
 
 OtherEnvs = Literal["evaluation", "layout"] | None
@@ -36,6 +37,7 @@ class TaskConfig:
     policy: PolicyConfig
     env_setting: EnvSetting | None = None
     adapt_env: AdaptEnv | None = None  # for a `BaseEnv` that was written for DI-engine
+    limits: Limits = field(default_factory=dict)  # the config's `constraints`
 
 
 class Share(NamedTuple):
@@ -111,6 +113,7 @@ class Task(ABC):
     lends_envs: bool = False  # evaluation plays in the training envs
     built_in_env: str | None = None  # the env's name, if it is one of ours
     hooks: EnvHooks = field(default_factory=EnvHooks)
+    limits: Limits = field(default_factory=dict)  # only a task that can keep them sets this
 
     @classmethod
     @abstractmethod

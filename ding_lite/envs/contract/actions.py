@@ -11,13 +11,14 @@ import numpy as np
 
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays, Tree, leaf_names, nest
-from ding_lite.envs.contract.spaces import choices_of, space_kind
+from ding_lite.envs.contract.spaces import choices_of, is_simplex, space_kind
 from ding_lite.envs.contract.validator import checked_leaves, numeric_array
 from ding_lite.utils.errors import brief
 
 FEW_ROWS = 64
 """Up to this many integers are quicker to check and to pickle as a list than as an array."""
 _STANDS_FOR_INFINITY = 1e18  # such as the largest float32 or int64; a square of it overflows
+SHARES_SLACK = 1e-3  # by which a sum of shares may miss 1, as rounded ones do
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class ActionField:
     dtype: str
     low: tuple[int | float, ...]
     high: tuple[int | float, ...]
+    is_simplex: bool = False  # the elements along its last axis are shares, which sum to 1
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +63,11 @@ class ActionField:
         if array.ndim == 1 and array.dtype.kind == "i" and self.kind == "discrete" and self._all_within(array):
             return array
         low, high = self.bounds
-        if self.kind == "continuous":
+        if self.is_simplex:
+            wrong = self.are_no_shares(array)
+            if not wrong.any():
+                return array.clip(0, 1).astype(self.dtype, copy=False)
+        elif self.kind == "continuous":
             if np.isfinite(array).all():
                 return np.minimum(np.maximum(array.astype(self.dtype, copy=False), low), high)
             wrong = ~np.isfinite(array)
@@ -73,6 +79,11 @@ class ActionField:
         raise ContractViolation(
             f"{self.label} for env {env_ids[row]} is {array[row].tolist()}, but the env takes {self}."
         )
+
+    @staticmethod
+    def are_no_shares(array: np.ndarray) -> np.ndarray:
+        """For each element, whether it is negative or in a row that does not sum to 1. NaN is no share either."""
+        return np.asarray(~((array >= -SHARES_SLACK) & (np.abs(array.sum(-1, keepdims=True) - 1) <= SHARES_SLACK)))
 
     def _all_within(self, array: np.ndarray) -> bool:
         values = array.tolist() if len(array) <= FEW_ROWS else [array.min(), array.max()]
@@ -92,6 +103,8 @@ class ActionField:
         raise ContractViolation(f"{self.label} has shape {array.shape}, but {rows} envs take {(rows, *self.shape)}.")
 
     def __str__(self) -> str:
+        if self.is_simplex:
+            return f"{self.shape[-1]} shares that sum to 1"
         low, high = (bound[0] if len(set(bound)) == 1 else list(bound) for bound in (self.low, self.high))
         shape = f" of shape {self.shape}" if self.shape else ""
         return f"{self.kind} actions{shape} from {low} to {high}"
@@ -133,6 +146,11 @@ class ActionLayout:
         """The number of choices, summed over all the discrete elements. A mask has this many entries."""
         return sum(sum(field.sizes) for field in self.fields.values() if field.kind == "discrete")
 
+    @cached_property
+    def continuous_field(self) -> ActionField:
+        """The first continuous field. An env that gives `action_bounds` has no other."""
+        return next(field for field in self.fields.values() if field.kind == "continuous")
+
     @property
     def first_size(self) -> int:
         """The number of choices of the first discrete element, or 0."""
@@ -169,8 +187,17 @@ class ActionLayout:
             return column
         return self._column(column.tolist()) if column.dtype.kind == "i" else [np.array(item) for item in column]
 
-    def sample(self, rng: np.random.Generator, rows: int, mask: np.ndarray | None = None) -> Any:
-        """Uniformly random legal actions, as a batch. Unbounded ones are standard normal."""
+    def sample(
+        self,
+        rng: np.random.Generator,
+        rows: int,
+        mask: np.ndarray | None = None,
+        bounds: tuple[np.ndarray, np.ndarray] | None = None,
+    ) -> Any:
+        """Uniformly random legal actions, as a batch. Unbounded ones are standard normal.
+
+        `bounds` has each row's lows and highs for the continuous field.
+        """
         legal = {} if mask is None else self._mask_by_element(mask)
 
         leading = (rows, self.agents) if self.is_single_agents_space else (rows,)
@@ -179,6 +206,11 @@ class ActionLayout:
             field = self.fields[key]
             low, high = field.bounds
             shape = leading + field.shape
+            if field.is_simplex:
+                return rng.dirichlet(np.ones(shape[-1]), shape[:-1])
+            if field.kind == "continuous" and bounds:
+                least, most = (bound.reshape(shape).clip(low, high) for bound in bounds)
+                return least + rng.random(shape) * (most - least)
             if field.kind == "continuous":
                 bounded = np.isfinite(low) & np.isfinite(high)
                 uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 1), shape)
@@ -212,6 +244,9 @@ class ActionLayout:
         plain = asdict(self)
         if not self.agent_names:
             del plain["agent_names"]
+        for field in plain["fields"].values():
+            if not field["is_simplex"]:
+                del field["is_simplex"]
         return plain
 
     def __str__(self) -> str:
@@ -260,6 +295,8 @@ def _read_leaf(space: Any, label: str, rescales: bool) -> ActionField:
     def by_element(bound: Any) -> tuple[int | float, ...]:
         return tuple(np.broadcast_to(bound, shape).ravel().tolist())
 
+    if is_simplex(space):
+        return ActionField(label, "continuous", shape, dtype.name, by_element(0.0), by_element(1.0), is_simplex=True)
     if kind == "Box" and dtype.kind == "f":
         low, high = (-1.0, 1.0) if rescales else (space.low, space.high)
         field = ActionField(label, "continuous", shape, dtype.name, by_element(low), by_element(high))

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from ding_lite.envs.contract.action_bounds import bounds_in
 from ding_lite.envs.contract.action_changes import ActionChange, action_change
 from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.base_env import BaseEnv
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.hidden_masks import keep_hidden_mask
 from ding_lite.envs.contract.inference import infer_layout
-from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
+from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, rows_in
 from ding_lite.envs.contract.mask_parts import MaskPart, joined_mask, mask_part_keys, mask_parts
 from ding_lite.envs.contract.masks import (
     MaskSearch,
@@ -119,6 +120,14 @@ class EnvSpec:
             legal = mask.reshape(len(present), -1).copy()
         legal[:, : picked.limit] &= present
         return legal
+
+    def bounds(self, obs: Mapping[str, Any]) -> tuple[Any, Any] | None:
+        """The lows and highs of the next continuous action, each (rows, size), or None if its bounds do not move."""
+        return bounds_in(self.obs, obs) if self.obs.bounds_keys else None
+
+    def sample(self, rng: np.random.Generator, obs: Arrays) -> Any:
+        """Uniformly random actions that a batch of observations allows."""
+        return self.action.sample(rng, rows_in(obs), self.legal(obs), self.bounds(obs))
 
     def to_plain(self) -> dict[str, Any]:
         return {"obs": self.obs.to_plain(), "action": self.action.to_plain()}
@@ -328,7 +337,8 @@ class Adapter:
         space = self.declared("action_space")
         if self._is_base_env and self.env._recast_space and not agents:
             space = self.env._recast_space(space)
-        return read_action_space(space, boxed=self._boxed, rescales=rescales, agents=agents)
+        boxed = self.env._takes_boxed_actions if self._is_base_env else self._boxed
+        return read_action_space(space, boxed=boxed, rescales=rescales, agents=agents)
 
     def layout(self, first_obs: Any) -> ObsLayout:
         """The layout of the env's observations. Warns if the first one departs from the declared space."""

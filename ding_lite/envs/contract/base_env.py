@@ -25,8 +25,9 @@ class BaseEnv(ABC):
     action_space: Any
     config_schema: ClassVar[Any] = None
     """A `ding_lite.config.Schema` of the env's own keys. With one, any other key under `env` is an error."""
+    _takes_boxed_actions = True  # a discrete action comes as an array of shape (1,), not as an int
     _rescales_actions = False  # the config has DI-engine's `act_scale`, so the env takes actions from -1 to 1
-    _wrapped_reset_info: Mapping[Any, Any] = {}  # from the latest reset of a Gymnasium env inside this one
+    _wrapped_reset_info: Mapping[Any, Any] = {}  # from the latest reset of a Gymnasium env or a simulation inside it
     _recast_space: Any = None  # a function from the declared action space to the one that `step` really takes
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -9,6 +9,15 @@ import numpy as np
 from numpy.random import MT19937
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from ding_lite.envs.contract.action_bounds import (
+    IN_INFO,
+    LATE_BOUNDS,
+    bounds_in,
+    check_observed_bounds,
+    gives_bounds,
+    read_bounds,
+    with_bounds,
+)
 from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.adapter import Adapter, EnvSpec, malformed
 from ding_lite.envs.contract.base_env import BaseEnv
@@ -16,9 +25,10 @@ from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain
 from ding_lite.envs.contract.factories import ClassFactory
 from ding_lite.envs.contract.hidden_masks import mask_refusal
-from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, Tree, leaf_names
+from ding_lite.envs.contract.layout import BOUNDS, MASK, Arrays, Field, ObsLayout, Tree, leaf_names
 from ding_lite.envs.contract.masks import LATE_MASK
 from ding_lite.envs.contract.sequences import padded
+from ding_lite.envs.contract.step_measures import checked_measures
 from ding_lite.envs.contract.validator import (
     check_structure,
     conform,
@@ -70,6 +80,8 @@ class _Check:
         self._layout: ObsLayout | None = None
         self._action: ActionLayout | None = None
         self._mask: Field | None = None
+        self._bounded: ObsLayout | None = None  # the layout with its action bounds, if the env gives any
+        self._bounds: tuple[np.ndarray, np.ndarray] | None = None  # for the next action
         self._diagnostics: EnvDiagnostics | None = None
         self._steps = self._resets = self._endings = 0
 
@@ -87,6 +99,8 @@ class _Check:
             self._note(ContractViolation(harm))
         first = self._play(0, min(steps, _REPLAYED_STEPS))
         again = self._play(0, min(steps, _REPLAYED_STEPS))
+        self._play(1, 1)  # so that the next reset comes in mid-episode, however long the episodes are
+        self._reset()  # and as in a run, where an evaluation resets an env that has only just been reset
         self._play(1, steps)
         if not (self.problems or self._endings):  # an episode's last steps are where indices run out
             self._play(2, _PATIENCE * steps, until_an_ending=True)
@@ -123,7 +137,7 @@ class _Check:
                 break
             if len(seen) < _REPLAYED_STEPS:
                 seen.append({key: array.tobytes() for key, array in obs.items() if key != MASK})
-            actions = self._action.check(self._action.sample(rng, 1, legal), [0])
+            actions = self._action.check(self._action.sample(rng, 1, legal, self._bounds), [0])
             obs = self._step(self._action.per_env(actions)[0])
             if until_an_ending and obs is None:
                 break
@@ -175,6 +189,7 @@ class _Check:
                 info = read_info(info)
                 if info.get("abnormal"):
                     return None
+                checked_measures(info)
             with self._noted():
                 read_reward(reward, self._layout.agents if self._layout else 0)
             for flag, label in zip(flags, flag_labels):
@@ -230,6 +245,7 @@ class _Check:
         if self._layout is None or self._action is None or arrays.keys() != self._layout.fields.keys():
             return
         spec = EnvSpec(self._layout, self._action)
+        self._read_bounds(spec, arrays, info)
         if self._mask is None and self._steps <= 1:  # as in a run, which looks at one reset and one step
             self._mask = self._adapter.mask_field(spec, obs, info)
         if self._mask is not None:
@@ -252,6 +268,20 @@ class _Check:
             )
         if self._diagnostics and self._diagnostics.observations_left:
             self._diagnostics.see(obs, info)
+
+    def _read_bounds(self, spec: EnvSpec, arrays: Arrays, info: Mapping[Any, Any]) -> None:
+        self._bounds = None
+        if self._bounded is None:
+            if not gives_bounds(spec.obs, info):
+                return
+            self._bounded = with_bounds(spec.obs, spec.action, layers_of(self._adapter.env))
+            if self._steps:
+                raise ContractViolation(LATE_BOUNDS)
+        if self._bounded.has_outside_bounds:
+            arrays = {BOUNDS: read_bounds(info.get(BOUNDS), IN_INFO, spec.action)[None]}
+        else:
+            check_observed_bounds(self._bounded, spec.action, arrays)
+        self._bounds = bounds_in(self._bounded, arrays)
 
     def _read_without_layout(self, value: Any, path: tuple[Any, ...]) -> None:
         """Check that an observation holds only finite numbers, when no layout could be inferred from it."""

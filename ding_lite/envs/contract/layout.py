@@ -14,6 +14,7 @@ Tree = Any
 """Nested dicts and tuples, like the env's own value, with the key of a flat dict at each leaf."""
 
 MASK = "action_mask"
+BOUNDS = "action_bounds"
 ITEMS, PRESENT = "items", "present"  # the two branches of a `PaddedSequence`
 
 
@@ -95,6 +96,7 @@ class ObsLayout:
     sequences: tuple[PaddedSequence, ...] = ()
     caveat: str = field(default="", compare=False)  # why later observations may not fit, and what to do then
     ignores_outside_mask: bool = field(default=False, compare=False)  # its policy was trained without the env's mask
+    bounds_keys: tuple[str, ...] = ()  # the one or two fields that hold the next action's bounds; see `action_bounds`
 
     @cached_property
     def picked(self) -> PaddedSequence | None:
@@ -111,6 +113,11 @@ class ObsLayout:
     def has_outside_mask(self) -> bool:
         """Whether `fields` has an action mask that the env gives outside its observation. See `masks`."""
         return MASK in self.fields and MASK not in flatten(self.tree, self.tree)
+
+    @cached_property
+    def has_outside_bounds(self) -> bool:
+        """Whether `fields` has action bounds that the env gives in its info."""
+        return self.bounds_keys == (BOUNDS,) and BOUNDS not in flatten(self.tree, self.tree)
 
     @property
     def observed(self) -> "ObsLayout":
@@ -132,7 +139,10 @@ class ObsLayout:
         return {key: np.zeros((rows, *field.shape), field.dtype) for key, field in self.fields.items()}
 
     def to_plain(self) -> dict[str, Any]:
-        return asdict(self)
+        plain = asdict(self)
+        if not self.bounds_keys:
+            del plain["bounds_keys"]
+        return plain
 
     def __str__(self) -> str:
         return ", ".join(

@@ -20,6 +20,11 @@ def varying_kind(space: Any) -> str | None:
     return next((cls.__name__ for cls in type(space).__mro__ if cls.__name__ in _VARYING_KINDS), None)
 
 
+def is_simplex(space: Any) -> bool:
+    """Whether `space` is ding_lite's `Simplex`, which is also a Box."""
+    return any(cls.__name__ == "Simplex" and cls.__module__.startswith("ding_lite.") for cls in type(space).__mro__)
+
+
 def is_batched(env: Any) -> bool:
     """Whether this env, or this class, is a Gymnasium VectorEnv."""
     env_class = env if isinstance(env, type) else type(env)

@@ -19,6 +19,7 @@ from ding_lite.envs.contract.errors import ContractViolation, EnvError
 from ding_lite.envs.contract.factories import BatchFactory
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.contract.masks import MaskSearch
+from ding_lite.envs.contract.step_measures import DURATION
 from ding_lite.envs.manager.batch import StepBatch, obs_of_row
 from ding_lite.envs.manager.env_slice import EnvFactory
 from ding_lite.envs.manager.host import Host
@@ -37,7 +38,9 @@ class EnvManager:
     """Steps many envs as one, and validates all that they return. Use it in a `with` block, or call `close`."""
 
     kind: ClassVar[str]
-    # A pipeline sets these three before the launch.
+    # A pipeline sets these before the launch.
+    reads_bounds = True  # obey the env's `action_bounds`
+    cost_names: tuple[str, ...] = ()  # the keys of an info that `constraints` limits
     mask_search: MaskSearch = "reset"
     gives_hints = True  # warn of what is legal but probably a mistake
     for_a_policy = False  # refuse envs in which a policy's actions or scores would be wrong
@@ -86,6 +89,10 @@ class EnvManager:
             seeds = {env_id: derive_seed(seed, env_id) for env_id in self._all_ids}
         self._seeds |= {env_id: operator.index(value) for env_id, value in seeds.items()}
         self._dynamic_seed = dynamic_seed is not False
+
+    def read_envs_as(self, spec: EnvSpec) -> None:
+        """Before the launch: read masks and bounds as in the training of a policy that was made for `spec`."""
+        self.mask_search, self.reads_bounds, self.gives_hints = spec.mask_search, bool(spec.obs.bounds_keys), False
 
     def launch(self) -> None:
         """Make and reset every env."""
@@ -263,7 +270,9 @@ class EnvManager:
         return SliceOptions(
             auto_reset=config.auto_reset,
             keep_going=config.on_error == "restart",
-            info_keys=None if config.info_keys is None else tuple(config.info_keys),
+            info_keys=None if config.info_keys is None else (*config.info_keys, *self.cost_names, DURATION),
+            reads_bounds=self.reads_bounds,
+            cost_names=self.cost_names,
             mask_search=self.mask_search,
             gives_hints=self.gives_hints,
             for_a_policy=self.for_a_policy,

@@ -64,6 +64,7 @@ class StepBatch:
         self._layout = layout
         self._packed_infos = packed_infos
         self._info: list[dict[Any, Any]] | None = None
+        self._infos_by_env: Infos | None = None
         if endings:
             self._record(endings, arrays, range(count) if is_whole else dict(zip(env_id.tolist(), range(count))))
 
@@ -105,10 +106,11 @@ class StepBatch:
 
     def infos_by_env(self) -> Infos:
         """`{env_id: info}`, without the envs whose info is empty."""
-        infos: Infos = {}
-        for packed in self._packed_infos:
-            infos |= unpack_infos(packed)
-        return infos
+        if self._infos_by_env is None:
+            self._infos_by_env = {}
+            for packed in self._packed_infos:
+                self._infos_by_env |= unpack_infos(packed)
+        return self._infos_by_env
 
     def timesteps(self) -> dict[int, BaseEnvTimestep]:
         """The batch as `{env_id: BaseEnvTimestep}`. An ended env gives its last obs, and its score in the info."""

@@ -92,7 +92,7 @@ def _play(manager: EnvManager, seed: int, steps: int) -> tuple[list[bytes], int]
                 env_id = int(stuck.argmax())
                 who = f"env {env_id} ({manager.description.name})"
                 raise EnvError(f"{who}: no action is legal, though the episode goes on.", env_id)
-        batch = manager.step_batch(manager.spec.action.sample(rng, manager.env_num, legal))
+        batch = manager.step_batch(manager.spec.sample(rng, obs))
         obs = batch.flat_obs
         if manager.resets_late:
             awaits_reset = batch.terminated | batch.truncated

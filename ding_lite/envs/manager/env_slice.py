@@ -9,14 +9,26 @@ import numpy as np
 from numpy.random import MT19937
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from ding_lite.envs.contract.action_bounds import (
+    IN_INFO,
+    LATE_BOUNDS,
+    UNBOUNDED_RUN,
+    check_observed_bounds,
+    final_bounds,
+    gives_bounds,
+    read_bounds,
+    with_bounds,
+)
 from ding_lite.envs.contract.action_changes import ActionChange
+from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.adapter import Adapter, EnvSpec
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
 from ding_lite.envs.contract.hidden_masks import mask_refusal, mention_inner_mask
-from ding_lite.envs.contract.layout import MASK, Field
+from ding_lite.envs.contract.layout import BOUNDS, MASK, Field, ObsLayout
 from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field
 from ding_lite.envs.contract.sequences import padding_writer
+from ding_lite.envs.contract.step_measures import DURATION, checked_measures
 from ding_lite.envs.contract.validator import (
     FLOAT32_MAX,
     non_finite_rows,
@@ -162,11 +174,11 @@ class EnvSlice:
         write = self._write
         rewards = self._rewards
         agents = self._agents
-        info_keys = self._options.info_keys
+        info_keys, cost_names = self._options.info_keys, self._options.cost_names
         obs_array, obs_dtype, obs_shape = self._single_array
         ndarray = np.ndarray
         lowest, highest = -FLOAT32_MAX, FLOAT32_MAX
-        has_extras = self._mask is not None or self._diagnostics is not None
+        has_extras = self._mask is not None or self._diagnostics is not None or self._spec.obs.bounds_keys
         if agents:
             self._arrays.has_agent_reward[self._rows] = False
         endings: list[Ending] = []
@@ -181,6 +193,8 @@ class EnvSlice:
                 if info and info.get("abnormal"):
                     self._end(slot, discarded_step(env_id, self._packer.pack({env_id: info})), endings)
                     continue
+                if info and (cost_names or DURATION in info):
+                    info = info | checked_measures(info, cost_names)
                 if type(reward) is not float or not lowest <= reward <= highest:
                     reward, agent_rewards = read_reward(reward, agents)
                     if agent_rewards is not None:
@@ -196,11 +210,11 @@ class EnvSlice:
                     obs_array[env_id] = obs
                 else:
                     write(obs, env_id)
-                if has_extras or (info and MASK in info):
+                if has_extras or (info and (MASK in info or BOUNDS in info)):
                     self._write_extras(slot, obs, info)
-                if info_keys:
+                if info and info_keys:
                     info = {key: info[key] for key in info_keys if key in info}
-                if info and info_keys != ():
+                if info:
                     infos[env_id] = dict(info)
             except BaseException as error:
                 self._record_fault(slot, error)
@@ -272,6 +286,7 @@ class EnvSlice:
         adapter.mention_unseeded_generator()
         layout = adapter.layout(slot.first_obs)
         action = adapter.action_layout(layout.agents)
+        layout = with_any_bounds(layout, action, adapter.reset_info, layers_of(adapter.env), slot.name, self._options)
         mask = self._find_mask(slot, EnvSpec(layout, action), seed, dynamic)
         spec = EnvSpec(layout.with_mask(mask), action)
         layers = layers_of(adapter.env)
@@ -315,7 +330,9 @@ class EnvSlice:
         legal = spec.legal(obs)
         if legal is not None and not legal.any():
             return None  # the first real step reports that no action is legal
-        columns = spec.action.check(spec.action.sample(np.random.default_rng(0), 1, legal), [slot.env_id])
+        if spec.obs.has_outside_bounds:
+            obs[BOUNDS][0] = read_bounds(slot.adapter.reset_info.get(BOUNDS), IN_INFO, spec.action)
+        columns = spec.action.check(spec.sample(np.random.default_rng(0), obs), [slot.env_id])
         slot.steps += 1
         self._announce(slot, Call.STEP, slot.steps)
         try:
@@ -334,7 +351,14 @@ class EnvSlice:
         self._write_extras(slot, obs, slot.adapter.reset_info)
 
     def _write_extras(self, slot: _Slot, obs: Any, info: Mapping[Any, Any]) -> None:
-        """Write a mask from outside the observation, or report one that came too late; and run the diagnostics."""
+        """Write a mask and bounds from outside the observation, or report late ones; and run the diagnostics."""
+        layout = self._spec.obs
+        if layout.has_outside_bounds:
+            self._arrays.obs[BOUNDS][slot.env_id] = read_bounds(info.get(BOUNDS), IN_INFO, self._spec.action)
+        elif layout.bounds_keys:
+            check_observed_bounds(layout, self._spec.action, self._arrays.obs, slot.env_id)
+        elif info.get(BOUNDS) is not None:
+            report_late_bounds(slot.name, self._options)
         if self._mask is not None:
             self._arrays.obs[MASK][slot.env_id] = slot.adapter.mask(info, self._mask, self._spec.action)
         elif self._may_miss_a_mask and slot.adapter.gives_mask(info, self._spec.action):
@@ -369,6 +393,9 @@ class EnvSlice:
         """Check and write an episode's last observation, and return the episode's record."""
         env_id = slot.env_id
         self._write_final(obs, env_id)
+        if self._spec.obs.has_outside_bounds:
+            latest = self._arrays.obs[BOUNDS][env_id]
+            self._arrays.final_obs[BOUNDS][env_id] = final_bounds(info, self._spec.action, latest)
         if self._mask is not None:
             self._arrays.final_obs[MASK][env_id] = slot.adapter.final_mask(
                 info, self._mask, self._spec.action, terminated
@@ -477,6 +504,33 @@ def report_unstored_mask(env_name: str, options: SliceOptions) -> None:
         raise ContractViolation(LATE_MASK)
     elif options.gives_hints:
         notify(f"{env_name}'s {LATE_MASK}")
+
+
+def with_any_bounds(
+    layout: ObsLayout,
+    action: ActionLayout,
+    first_info: Mapping[Any, Any],
+    layers: list[Any],
+    env_name: str,
+    options: SliceOptions,
+) -> ObsLayout:
+    """`layout` with the env's `action_bounds`, if it gives any and they are to be obeyed."""
+    if not gives_bounds(layout, first_info):
+        return layout
+    if not options.reads_bounds:
+        notify(UNBOUNDED_RUN.format(env_name))
+        return layout
+    return with_bounds(layout, action, layers)
+
+
+def report_late_bounds(env_name: str, options: SliceOptions) -> None:
+    """Report bounds that are not stored: an error if a policy should obey them, otherwise a warning."""
+    if not options.reads_bounds:
+        notify(UNBOUNDED_RUN.format(env_name))
+    elif options.for_a_policy:
+        raise ContractViolation(LATE_BOUNDS)
+    elif options.gives_hints:
+        notify(f"{env_name}'s {LATE_BOUNDS}")
 
 
 def _snapshot(obs: Any) -> Any:

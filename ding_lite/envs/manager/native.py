@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import MT19937
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from ding_lite.envs.contract.action_bounds import IN_INFO, check_observed_bounds, final_bounds, read_bounds
 from ding_lite.envs.contract.action_changes import ActionChange, action_change
 from ding_lite.envs.contract.actions import ActionLayout, read_action_space
 from ding_lite.envs.contract.adapter import EnvSpec
@@ -26,9 +27,10 @@ from ding_lite.envs.contract.batches import (
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, explain, raised_class
 from ding_lite.envs.contract.inference import infer_layout
-from ding_lite.envs.contract.layout import MASK, nest
+from ding_lite.envs.contract.layout import BOUNDS, MASK, nest
 from ding_lite.envs.contract.masks import batch_mask_method, given_mask, is_for_inner_actions, mask_field, read_mask
 from ding_lite.envs.contract.sequences import padding_of, padding_writer
+from ding_lite.envs.contract.step_measures import checked_measures
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
 from ding_lite.envs.contract.wrapping import (
     SB3_VEC_ENV,
@@ -39,7 +41,15 @@ from ding_lite.envs.contract.wrapping import (
     time_limit_of,
     wrapper_names,
 )
-from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice, called_with, report_unstored_mask, review_wrappers
+from ding_lite.envs.manager.env_slice import (
+    EnvFactory,
+    EnvSlice,
+    called_with,
+    report_late_bounds,
+    report_unstored_mask,
+    review_wrappers,
+    with_any_bounds,
+)
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
 from ding_lite.envs.manager.protocol import (
@@ -133,6 +143,7 @@ class VectorSlice:
         action = _in_float32(self._env_action) if self._is_pool else self._env_action
         with batch_layers_of(env) as layers:
             change = action_change(layers)
+        layout = with_any_bounds(layout, action, first_info, layers, self._name, self._options)
         spec = self._with_outside_mask(EnvSpec(layout, action), change, first_info)
         self._may_miss_a_mask = bool(action.choices) and not spec.has_mask
         time_limit, frame_stack = self._time_limit_and_frame_stack(layers)
@@ -337,7 +348,7 @@ class VectorSlice:
         """Write what to act on next, and the last observations of the rows that ended."""
         if self._mode == "SameStep" and len(ended):
             self._read_final(info, ended, terminated)
-        self._write(obs, info)
+        self._write(obs, info, () if self._mode == "SameStep" else ended.tolist())
         if self._mode != "SameStep":
             self._keep_as_final(ended)
         if self._mode_is_assumed:
@@ -377,6 +388,10 @@ class VectorSlice:
             return
         for row in ended.tolist():
             self._write_final(take_row(info[key], row), row)
+        for row in ended.tolist() if self._spec.obs.has_outside_bounds else ():
+            self._final[BOUNDS][row] = final_bounds(
+                self._final_info(info, row), self._spec.action, self._obs[BOUNDS][row]
+            )
         if self._spec.obs.has_outside_mask and self._obeys_info:
             field = self._spec.obs.fields[MASK]
             for row in ended.tolist():
@@ -401,12 +416,13 @@ class VectorSlice:
         for key, array in kept.items():
             self._obs[key][~mask] = array
 
-    def _write(self, obs: Any, info: Mapping[str, Any]) -> None:
-        """Check and write every row's observation and mask."""
+    def _write(self, obs: Any, info: Mapping[str, Any], ended: Sequence[int] = ()) -> None:
+        """Check and write every row's observation, mask and bounds. The rows `ended` show a last observation."""
         self._write_all(obs, slice(None))
         non_finite = next(non_finite_rows(self._spec.obs, self._obs), None)
         if non_finite:
             raise RowViolation(*non_finite)
+        self._write_bounds(info, ended)
         if self._spec.obs.has_outside_mask:
             field = self._spec.obs.fields[MASK]
             self._obs[MASK][:] = read_mask(*self._masks_from_env(info), field, (self._count,), self._spec.action)
@@ -415,6 +431,25 @@ class VectorSlice:
             self._may_miss_a_mask = False
         if self._diagnostics and self._diagnostics.observations_left:
             self._diagnostics.see(obs, info)
+
+    def _write_bounds(self, info: Mapping[str, Any], ended: Sequence[int]) -> None:
+        layout, action = self._spec.obs, self._spec.action
+        if layout.has_outside_bounds:
+            for row, stored in enumerate(self._obs[BOUNDS]):
+                given = info_row(info, row, [BOUNDS] if BOUNDS in info else [])
+                try:
+                    is_last = row in ended
+                    stored[:] = (
+                        final_bounds(given, action, stored)
+                        if is_last
+                        else read_bounds(given.get(BOUNDS), IN_INFO, action)
+                    )
+                except ContractViolation as violation:
+                    raise RowViolation(row, violation) from None
+        elif layout.bounds_keys:
+            check_observed_bounds(layout, action, self._obs, np.isin(np.arange(self._count), ended, invert=True))
+        elif info.get(BOUNDS) is not None:
+            report_late_bounds(self._name, self._options)
 
     def _masks_from_env(self, info: Mapping[str, Any]) -> tuple[Any, str]:
         """All rows' masks from the info or the env's method, or None; and their source's name for messages."""
@@ -439,6 +474,12 @@ class VectorSlice:
         by_row = {row: info_row(info, row, keys) for row in range(self._count)} if keys else {}
         for row in ended:
             by_row[row] = self._final_info(info, row) if self._mode == "SameStep" else info_row(info, row, info)
+        for row, row_info in by_row.items():
+            try:
+                row_info |= checked_measures(row_info, self._options.cost_names)
+            except ContractViolation as violation:
+                if row not in self._resetting:  # such a step is discarded
+                    raise RowViolation(row, violation) from None
         return {self._first_id + row: row_info for row, row_info in by_row.items() if row_info}
 
     def _refuse_subset(self, count: int) -> None:

@@ -63,6 +63,8 @@ class SliceOptions:
     mask_search: MaskSearch
     gives_hints: bool  # warn of what is legal but probably a mistake
     for_a_policy: bool  # a policy will act, so a mask that the manager does not store is a fault
+    reads_bounds: bool  # False for a policy that was trained without the env's `action_bounds`
+    cost_names: tuple[str, ...]  # the keys of an info that are costs, which are validated and always delivered
     batch: Literal["vector", "pool"] | None  # Gymnasium's or EnvPool's kind of batched env; None for single envs
 
 

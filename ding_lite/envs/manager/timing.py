@@ -93,7 +93,7 @@ def _time_round(manager: _TimedManager, rng: np.random.Generator) -> list[float]
     obs = manager.ready_arrays()
     deadline = time.perf_counter() + _ROUND_SECONDS
     while len(seconds) < 3 or (len(seconds) < _ROUND_STEPS and time.perf_counter() < deadline):
-        actions = manager.spec.action.sample(rng, 1, manager.spec.legal(obs))
+        actions = manager.spec.sample(rng, obs)
         obs = manager.step_batch(actions).flat_obs
         seconds.append(manager.env_seconds)
     return seconds[1:]

@@ -1,0 +1,1 @@
+"""Envs whose simulator is in charge, and calls the policy."""

@@ -1,0 +1,208 @@
+"""Keeps a policy's costs within their limits, by taking them off the reward at prices that it adjusts.
+
+The prices are Lagrange multipliers (Tessler et al. 2019), set by a proportional-integral controller (Stooke et al.
+2020). Its errors are relative to the limit, its output is relative to the sizes of rewards and costs, and its time is
+counted in gradient steps. So one setting of its gains serves any env, in any units.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from ding_lite.data.rollout import Rollout
+from ding_lite.policy.base import BasePolicy, RolloutTransform
+from ding_lite.rl_utils.returns import discounted_sum
+
+COST, COST_MARGIN = "eval/cost/", "eval/cost_margin/"
+"""Before a cost's name: an evaluation's mean for an episode, and half the width of that mean's 95% interval."""
+COST_EPISODES = "eval/cost_episodes"
+_NAME = "constraints"
+_FEWEST_UPDATES = 50  # between two changes of the prices, each of which rewrites a replay buffer's rewards
+_RESPONSE_UPDATES = 1000  # about how long a policy takes to follow a new price
+_RESPONSE_EPISODES = 4  # of each env; long episodes tell of a new price only late
+_PRECISION, _MOST_EPISODES = 0.05, 300  # a response time has enough episodes to know a cost to this share of its limit
+_PROPORTIONAL_GAIN = 2.0
+_MOST_PROPORTIONAL = 0.5  # where a cost reacts sharply, more would swing the price between extremes
+_EVALUATIONS_WEIGHT = 0.3  # the least, of the latest in their running means
+_SMALL_PRICE, _HIGHEST_PRICE = 0.1, 1000.0  # as multiples of the price at which costs are as large as rewards
+_MOST_CAUTION = 0.2  # the share of a limit that is given up where a cost's mean is known only roughly
+
+
+@dataclass
+class _TypicalSize:
+    """E[x²] / E[|x|]: the size of a quantity when it is not 0, however rarely that is."""
+
+    absolute: float = 0.0
+    squared: float = 0.0
+
+    def update(self, values: np.ndarray) -> None:
+        self.absolute += float(np.abs(values).sum())
+        self.squared += float(values.dot(values))
+
+    @property
+    def value(self) -> float:
+        return self.squared / self.absolute if self.absolute else 1.0
+
+
+@dataclass
+class PriceController:
+    """The price of one cost, relative to the price at which the cost is as large as the reward."""
+
+    integral: float = 0.0
+    error: float = 0.0  # from -1 to 1, and positive while the cost is too high
+    largest_excess: float = 0.0  # in either direction
+    training_cost: float | None = None  # of an episode, lately
+    offset: float = 0.0  # the greedy policy's cost less the exploring one's
+    cost_at_offset: float = 0.0  # `training_cost` when that was measured
+    margin: float = 0.0  # of an evaluation's mean
+    variance: float = 0.0  # of one episode's cost
+
+    @property
+    def relative_price(self) -> float:
+        """Linear near 0, so that it can vanish, and exponential above, so that it can reach any size."""
+        proportional = float(np.clip(_PROPORTIONAL_GAIN * self.error, -_MOST_PROPORTIONAL, _MOST_PROPORTIONAL))
+        return _SMALL_PRICE * math.expm1(max(0.0, self.integral + proportional))
+
+    def episodes_needed(self, limit: float) -> float:
+        """For a response time. With fewer, the price would follow the episodes' luck."""
+        return min(_MOST_EPISODES, self.variance / (_PRECISION * limit) ** 2) if limit else 0.0
+
+    def see_training(self, cost: float, limit: float, elapsed: float) -> None:
+        """Take in the mean cost of the training episodes that ended in the last `elapsed` response times."""
+        recent = cost if self.training_cost is None else self.training_cost
+        smoothing = 1 - math.exp(-4 * elapsed)
+        self.training_cost = recent + smoothing * (cost - recent)
+        aim = limit - min(self.margin / 2, _MOST_CAUTION * abs(limit))
+        excess = self.training_cost + self._present_offset(self.training_cost) - aim
+        self.largest_excess = max(self.largest_excess, abs(excess))
+        scale = min(abs(limit) or math.inf, self.largest_excess) or 1.0
+        self.error = float(np.clip(excess / scale, -1, 1))
+        self.integral = float(
+            np.clip(self.integral + self.error * elapsed, 0, math.log1p(_HIGHEST_PRICE / _SMALL_PRICE))
+        )
+
+    def see_evaluation(self, cost: float, margin: float, episodes: float) -> None:
+        """Take in the greedy policy's mean cost. The more that it surprises, beyond its margin, the more it counts."""
+        if self.training_cost is None:
+            return
+        offset = self._present_offset(self.training_cost)
+        surprise = cost - self.training_cost - offset
+        weight = max(_EVALUATIONS_WEIGHT, 1 - 2 * margin / abs(surprise)) if surprise else 0.0
+        self.offset, self.cost_at_offset = offset + weight * surprise, self.training_cost
+        self.margin += _EVALUATIONS_WEIGHT * (margin - self.margin)
+        self.variance = episodes * (margin / 2) ** 2
+
+    def _present_offset(self, training_cost: float) -> float:
+        """The offset shrinks with the cost. Otherwise the price could rise without end, until the next evaluation."""
+        has_fallen = 0 <= training_cost < self.cost_at_offset
+        return self.offset * training_cost / self.cost_at_offset if has_fallen else self.offset
+
+
+class Lagrangian(RolloutTransform):
+    """Takes each step's costs off its reward. `prices` has the reward that one unit of each cost now loses.
+
+    Training's episodes tell quickly how the costs move. Evaluations tell how far the deployed policy's costs, which are
+    the ones that are limited, lie from those.
+    """
+
+    changes_rewards = True
+
+    def __init__(self, limits: Mapping[str, float]) -> None:
+        super().__init__()
+        self._limits = dict(limits)
+        self._controllers = {name: PriceController() for name in limits}
+        self._cost_sizes = {name: _TypicalSize() for name in limits}
+        self._reward_size = _TypicalSize()
+        self._episodes = _EpisodeCosts(len(limits))
+        self.prices = np.zeros(len(limits))
+
+    def forward(self, rollout: Rollout, policy: BasePolicy) -> Rollout:
+        assert rollout.cost is not None
+        self._reward_size.update(rollout.reward.astype(np.float64))
+        for size, costs in zip(self._cost_sizes.values(), rollout.cost.T):
+            size.update(costs)
+        episodes = self._episodes
+        episodes.add(rollout, policy.clock.train_iter)
+        if episodes.count and episodes.updates >= _FEWEST_UPDATES:
+            by_updates, ended = min(episodes.updates / _RESPONSE_UPDATES, 1), episodes.count
+            for (name, controller), cost in zip(self._controllers.items(), episodes.take_means()):
+                needed = max(_RESPONSE_EPISODES * episodes.envs, controller.episodes_needed(self._limits[name]))
+                controller.see_training(cost, self._limits[name], min(by_updates, ended / needed))
+            self._set_prices()
+        return rollout.with_reward(rollout.reward - rollout.cost @ self.prices)
+
+    def see_evaluation(self, metrics: Mapping[str, float]) -> None:
+        for name, controller in self._controllers.items():
+            controller.see_evaluation(
+                metrics[COST + name], metrics.get(COST_MARGIN + name, 0.0), metrics[COST_EPISODES]
+            )
+
+    def metrics(self) -> dict[str, float]:
+        metrics = {f"cost_price/{name}": price for name, price in zip(self._limits, self.prices.tolist())}
+        costs = {name: controller.training_cost for name, controller in self._controllers.items()}
+        return metrics | {f"cost/{name}": cost for name, cost in costs.items() if cost is not None}
+
+    def _set_prices(self) -> None:
+        reward = self._reward_size.value
+        self.prices = np.array(
+            [each.relative_price * reward / self._cost_sizes[name].value for name, each in self._controllers.items()]
+        )
+
+    def get_extra_state(self) -> str:
+        costs = {name: [asdict(each), asdict(self._cost_sizes[name])] for name, each in self._controllers.items()}
+        prices = dict(zip(self._limits, self.prices.tolist()))
+        return json.dumps({"reward": asdict(self._reward_size), "costs": costs, "prices": prices})
+
+    def set_extra_state(self, state: str) -> None:
+        """A new run that starts from these weights may limit other costs, so they are matched by name."""
+        saved = json.loads(state)
+        self._reward_size = _TypicalSize(**saved["reward"])
+        for name in self._limits.keys() & saved["costs"].keys():
+            controller, size = saved["costs"][name]
+            self._controllers[name], self._cost_sizes[name] = PriceController(**controller), _TypicalSize(**size)
+        self.prices = np.array([saved["prices"].get(name, 0.0) for name in self._limits])
+
+
+class _EpisodeCosts:
+    """Sums the costs of the episodes in consecutive rollouts, and counts those that ended since `take_means`."""
+
+    def __init__(self, costs: int) -> None:
+        self.count = self.updates = 0
+        self._train_iter: int | None = None
+        self._totals = np.zeros(costs)
+        self._running = np.zeros((0, costs))  # for each env, the sums of its episode so far
+
+    @property
+    def envs(self) -> int:
+        return len(self._running)
+
+    def add(self, rollout: Rollout, train_iter: int) -> None:
+        assert rollout.cost is not None
+        self.updates += 0 if self._train_iter is None else max(0, train_iter - self._train_iter)
+        self._train_iter = train_iter
+        if (new_envs := rollout.env_id.max() + 1 - self.envs) > 0:
+            self._running = np.pad(self._running, ((0, new_envs), (0, 0)))
+        continues = (rollout.predecessor < 0) & ~rollout.first
+        costs = rollout.cost + continues[:, None] * self._running[rollout.env_id]
+        sums = np.stack([discounted_sum(column, 1.0, rollout.predecessor) for column in costs.T], 1)
+        self._running[rollout.env_id] = sums  # each env's last row wins
+        self._totals += sums[rollout.done].sum(0)
+        self.count += int(np.count_nonzero(rollout.done))
+
+    def take_means(self) -> list[float]:
+        means = (self._totals / self.count).tolist()
+        self._totals[:] = self.count = self.updates = 0
+        return list(means)
+
+
+def constrain(policy: BasePolicy, limits: Mapping[str, float]) -> None:
+    """Have a new policy learn within these limits, if there are any."""
+    if limits:
+        policy.rollout_transforms[_NAME] = Lagrangian(limits)
+
+
+def lagrangian_of(policy: BasePolicy) -> Lagrangian | None:
+    return next((part for part in policy.active_transforms() if isinstance(part, Lagrangian)), None)
