@@ -14,6 +14,7 @@ from ding_lite.entry.settings import RunConfig
 from ding_lite.envs.settings import EnvConfig
 from ding_lite.games.settings import SelfPlayOption
 from ding_lite.lm.tasks import TextEnvConfig
+from ding_lite.policy.lr_scheduler import LrSchedulerConfig
 from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
 from dizoo.atari import AtariConfig
 from dizoo.gym_task import GymTaskConfig
@@ -45,6 +46,8 @@ def rows(schema: type[Schema], path: str, values: Any = None) -> Iterator[Row]:
             meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
         if meaning and not isinstance(default, Schema):
             yield f"{path}{name}", "required" if field.is_required() else f"`{default!r}`", meaning
+        elif isinstance(default, LrSchedulerConfig):
+            yield f"{path}{name}", f"`dict(type={default.type!r})`", meaning
         for section in (field.annotation, *get_args(field.annotation)):
             if isinstance(section, type) and issubclass(section, Schema):
                 yield from rows(section, f"{path}{name}.", default or None)

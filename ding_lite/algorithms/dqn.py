@@ -9,6 +9,7 @@ from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
 from ding_lite.policy.lr_scheduler import AUTO_SCHEDULE
 from ding_lite.policy.q_learning import NoisyQConfig, QLearnConfig, QLearning
 from ding_lite.rl_utils.losses import td_target
+from ding_lite.rl_utils.schedules import LONGEST_PLANNED_RUN
 
 
 class DQNConfig(NoisyQConfig):
@@ -18,7 +19,7 @@ class DQNConfig(NoisyQConfig):
 
     def defaults_for(self, env_steps: int) -> dict[str, Any]:
         """Let ε fall over a sixth of a long run."""
-        return {"other.eps.decay": max(EpsConfig().decay, env_steps // 6)}
+        return {"other.eps.decay": max(EpsConfig().decay, min(env_steps, LONGEST_PLANNED_RUN) // 6)}
 
 
 class DQNPolicy(QLearning):

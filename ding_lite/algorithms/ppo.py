@@ -25,6 +25,7 @@ from ding_lite.policy.on_policy import (
 from ding_lite.policy.settings import TeamOption
 from ding_lite.rl_utils.losses import weighted_mean
 from ding_lite.rl_utils.policy_gradient import adapted_brake, approx_kl, clipped_surrogate, clipped_value_error
+from ding_lite.rl_utils.schedules import LONGEST_PLANNED_RUN
 from ding_lite.utils.errors import ConfigError
 
 _STEPS_OF_A_SHORT_RUN = 100_000
@@ -90,7 +91,7 @@ class PPOPolicy(PolicyGradient):
         Part of each step is noise. Over many large steps, that settles the policy on the first habit that pays.
         """
         clock = self.clock
-        steps = max(clock.max_env_step or 0, clock.env_step, _STEPS_OF_A_SHORT_RUN)
+        steps = max(min(clock.max_env_step or 0, LONGEST_PLANNED_RUN), clock.env_step, _STEPS_OF_A_SHORT_RUN)
         cooling = 1.0 if clock.progress is None else self.scheduled_share()
         return cooling * math.sqrt(_STEPS_OF_A_SHORT_RUN / steps)
 

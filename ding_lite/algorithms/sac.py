@@ -38,7 +38,7 @@ class ContinuousSoftLearnConfig(SoftLearnConfig):
 
 
 class SACLearnConfig(ContinuousSoftLearnConfig, OffPolicyLearnConfig):
-    search_space = dict(update_per_collect=[8, 16, 32])
+    search_space = dict(update_per_collect=[4, 8, 16])
     update_per_collect: Count = 16
     batch_size: BatchSize = 128
     entropy_per_control: float = Field(default=-0.5, allow_inf_nan=False)

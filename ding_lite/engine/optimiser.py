@@ -263,7 +263,7 @@ class Optimiser(nn.Module):
         """Restore Adam's state. A saved first group with no `places` stands for this optimiser's own first group."""
         first: dict[str, Any] = state | {"places": state["places"] or self._groups[0].places}
         saved = [first, *state["later"]]
-        self.brake = state["brake"]
+        self.brake = state.get("brake", 1.0)  # a `state_dict` that a user saved is not migrated
         if [saved_group["places"] for saved_group in saved] != [group.places for group in self._groups]:
             self._groups = [_Group(saved_group["places"], self.weights) for saved_group in saved]
         for group, saved_group in zip(self._groups, saved):

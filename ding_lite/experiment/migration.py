@@ -131,8 +131,6 @@ def _spec_from_format_2(spec: Content) -> Content:
 def _state_from_format_2(state: Content, config: Content) -> Content:
     if state.get("reward_scale._extra_state") == {"fourth": None}:  # from format 1; 0 gives the same factor
         state = state | {"reward_scale._extra_state": {"fourth": 0.0}}
-    optimisers = {name: part for name, part in state.items() if isinstance(part, dict) and "square" in part}
-    state = state | {name: part | {"brake": 1.0} for name, part in optimisers.items()}
     # Curiosity and a game's pool were attributes of the policy. Without those options, such a name is the user's.
     for option, attribute in ("curiosity", "reward_module."), ("self_play", "pool."):
         if config["policy"].get(option):

@@ -285,8 +285,9 @@ class FirstLearner(Learner):
 
     def store(self, rollout: Rollout) -> Rollout:
         frames = self._layout.encode(rollout.with_durations().columns())
+        header = Header(kind="learn", rows=len(rollout), time_fraction=self.policy.clock.time_fraction)
         for role in self._others:
-            self._supervisor.send(role, Header(kind="learn", rows=len(rollout)), frames)
+            self._supervisor.send(role, header, frames)
         return super().store(rollout)
 
     def finish(self) -> None:

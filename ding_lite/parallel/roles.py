@@ -230,9 +230,10 @@ def learning(
         except Malformed as fault:
             raise RuntimeError(f"It cannot keep in step, since a rollout arrived damaged: {fault}.") from None
 
-    for _, rollout in link.requests(policy, read):
+    for request, rollout in link.requests(policy, read):
         if rollout is None:
             rendezvous.join(policy, rank, stack)
             continue
+        policy.clock.time_fraction = request.time_fraction
         learner.store(rollout)
         deque(learner.updates(), maxlen=0)

@@ -55,6 +55,7 @@ class Header(BaseModel):
     starts: NonNegativeInt = 0
     env_step: NonNegativeInt = 0
     train_iter: NonNegativeInt = 0  # the version of the weights that follow
+    time_fraction: float | None = None  # as in `Clock`, so that all the learners' schedules agree
     error: str = ""  # the name of its class
     text: str = ""
     samples: dict[str, tuple[float, PositiveInt]] = {}  # sums and counts

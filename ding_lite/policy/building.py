@@ -90,7 +90,7 @@ def network_options(checkpoint: Checkpoint, cfg: PolicyConfig) -> dict[str, Any]
     if checkpoint.algorithm not in POLICY_REGISTRY:
         return {}
     stored = stored_policy_config(checkpoint).model
-    if not isinstance(stored, ModelConfig) or type(stored) is not type(cfg.model):
+    if not isinstance(stored, ModelConfig) or dict(stored).keys() != dict(cfg.model).keys():
         return {}
     options = stored.model_dump(exclude={*_NOT_OF_THE_NETWORK, "float_images"})
     if checkpoint.algorithm != cfg.type:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ding_lite.engine.devices import cpu_copy
 from ding_lite.envs.contract.actions import ActionLayout
-from ding_lite.envs.contract.layout import Arrays, ObsLayout, flatten
+from ding_lite.envs.contract.layout import BOUNDS, Arrays, ObsLayout, flatten
 from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import TrainingError
 from ding_lite.utils.lazy import import_extra
@@ -34,6 +34,9 @@ class _Graph(nn.Module):
         policy = self.policy
         players = policy.players
         obs = dict(zip(policy.spec.obs.fields, tensors))
+        if policy.spec.obs.has_outside_bounds:  # the network reads them as they are stored: within the space's own
+            low, high = (torch.tensor(x.ravel().astype(np.float32)) for x in policy.spec.action.continuous_field.bounds)
+            obs[BOUNDS] = obs[BOUNDS].maximum(low).minimum(high)
         state = tensors[-1].reshape(-1, policy.state_size) if policy.state_size else None
         prepared = policy.inputs(players.split(obs, torch.tensor))
         action = players.joined(policy.greedy(prepared, state))

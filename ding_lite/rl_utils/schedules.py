@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+LONGEST_PLANNED_RUN = 1_000_000
+"""The most env steps that a default plans for. A higher limit is often only a cap, which the run never reaches."""
+
 
 @dataclass
 class Clock:

@@ -103,7 +103,8 @@ class Collector(Collecting):
         if self._unanswered:
             sent.append(self._unanswered[0])
             obs.append(self._unanswered[1], len(sent[0][0]))
-        measures = StepMeasures(self._manager.cost_names)
+        cost_names = self._manager.cost_names
+        measures = StepMeasures(cost_names)
         last_episode = self.episodes + n_episode
         while self.rows < n_sample and self.episodes < last_episode:
             if (started := perf_counter()) > self.deadline and self.rows:
@@ -131,6 +132,8 @@ class Collector(Collecting):
                 actor.check_masks(self._manager.description.name, self._env_id, self._obs, over)
             if self._info_keys:
                 self._note_infos(batch)
+            if not self._seen_keys.issuperset(cost_names):
+                self._seen_keys.update(name for name in cost_names for info in batch.info if name in info)
         self.rows = 0
         columns = got[0] if len(got) == 1 else map(np.concatenate, zip(*got))
         return self._assemble(sent, obs, dict(zip(_RECEIVED, columns)) | measures.columns(), next_obs)
@@ -145,7 +148,8 @@ class Collector(Collecting):
         return counts | {"time/envs": self.env_seconds, "time/acting": self.acting_seconds}
 
     def unseen_info_keys(self) -> list[str]:
-        return [key for key in self._info_keys if self.env_seconds and key not in self._seen_keys]
+        wanted = (*self._info_keys, *self._manager.cost_names)
+        return [key for key in wanted if self.env_seconds and key not in self._seen_keys]
 
     def _count_discarded(self, valid_rows: int) -> None:
         self._discarded = 0 if valid_rows else self._discarded + 1

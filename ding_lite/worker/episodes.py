@@ -57,7 +57,6 @@ class Episodes:
         self.give_up_after: float = inf  # steps of one episode
         self.steps = 0  # of the envs together, in all plays
         self.was_disturbed = False  # in the latest play, by a restart or an abnormal step
-        self.info_keys: set[Any] = set()  # those seen so far, if the run has costs
         self._outcomes: dict[int, EpisodeOutcome] = {}
         self._steps_before = 0
 
@@ -107,7 +106,6 @@ class Episodes:
                 length[env_ids] += 1
                 if manager.cost_names:
                     costs[env_ids] += costs_of(batch, manager.cost_names)
-                    self.info_keys.update(*batch.infos_by_env().values())
                 ended = batch.terminated | batch.truncated | ~batch.valid | (length[env_ids] >= self.step_limit)
                 over = ended & (episodes >= 0)
                 if self.give_up_after < self.step_limit and length[playing].max() > self.give_up_after:

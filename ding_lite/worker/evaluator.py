@@ -16,7 +16,7 @@ from ding_lite.envs.manager.batch import StepBatch
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.constraints import COST
 from ding_lite.policy.env_policy import Policy
-from ding_lite.utils.errors import ConfigError, did_you_mean
+from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.means import Means
 from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import Stream, derive_seed
@@ -192,14 +192,7 @@ class Evaluator:
             return play_a_round() if request.purpose != "untrained" and episodes.steps + steps <= last_step else None
 
         first = play_a_round() if request.purpose == "training" else np.array([x.costs for x in outcomes.values()])
-        metrics = measured_costs(self.limits, first, more)
-        for name in self.limits.keys() - episodes.info_keys:
-            keys = [key for key in episodes.info_keys if isinstance(key, str)]
-            raise ConfigError(
-                f"constraints limits {name!r}, but no step of {self._manager.description.name} has had info[{name!r}]."
-                f"{did_you_mean(name, keys)} Give that cost from the first episode on, as 0 where there is none."
-            )
-        return metrics
+        return measured_costs(self.limits, first, more)
 
     def _played_baselines(self, request: EvalRequest) -> dict[str, dict[int, EpisodeOutcome]]:
         """The baselines' outcomes, by name. Training's episodes never change, so the baselines play those once."""

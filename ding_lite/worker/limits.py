@@ -1,19 +1,39 @@
 """Measuring a policy's costs against a run's `constraints`, and ranking its evaluations by them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ding_lite.policy.constraints import COST, COST_EPISODES, COST_MARGIN
 from ding_lite.rl_utils.moments import margin_of_the_mean
-from ding_lite.worker.evaluation import Evaluation
+from ding_lite.utils.errors import ConfigError
+from ding_lite.worker.evaluation import CUT_OFF, Evaluation
 from ding_lite.worker.ranking import Ranking
 
 Limits = Mapping[str, float]
 _PRECISION = 0.02  # of the limit: a margin that is small enough
 _FAR = 3  # margins from the limit, where no further episode could change anything
 _FEWEST_EPISODES, _MOST_EPISODES = 30, 2000
+
+
+def check_costs_are_given(limits: Limits, unseen_keys: Collection[str], env_name: str) -> None:
+    """Refuse a cost that no info of training has had. A misspelt one would always seem to be within its limit."""
+    for name in limits:
+        if name in unseen_keys:
+            raise ConfigError(
+                f"constraints limits {name!r}, but no step of {env_name} has had info[{name!r}]. Check the spelling. "
+                "If that cost is only rare, give it as 0 where there is none."
+            )
+
+
+def check_episodes_end(evaluation: Evaluation, steps_of_each_env: int) -> None:
+    """For a run in which no training episode has ended: refuse it if they have outlasted an evaluation's cut-off."""
+    if evaluation.other_metrics.get(CUT_OFF) and steps_of_each_env > max(evaluation.lengths):
+        raise ConfigError(
+            "constraints limits the costs of an episode, but no training episode has ended in "
+            f"{steps_of_each_env:,} steps. Give the env a time limit."
+        )
 
 
 def measured_costs(limits: Limits, first: np.ndarray, more: Callable[[], np.ndarray | None]) -> dict[str, float]:

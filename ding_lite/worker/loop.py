@@ -13,6 +13,7 @@ from ding_lite.worker.checkpointer import Checkpointer
 from ding_lite.worker.collector import Collecting
 from ding_lite.worker.evaluation import EvalRequest, Evaluation
 from ding_lite.worker.evaluator import UNTRAINED_STEP_LIMIT
+from ding_lite.worker.limits import check_costs_are_given, check_episodes_end
 from ding_lite.worker.run_logger import RunLogger, Workers
 from ding_lite.worker.task import Task
 from ding_lite.worker.training_sample import TrainingSample
@@ -21,6 +22,7 @@ _TRAINING = EvalRequest()
 _WARM_UP_CHUNK = 2000
 _MOST_STEPS_AT_FIRST, _MOST_UPDATES_AT_FIRST = 5000, 1000  # between two evaluations; the second is for offline runs
 _EVALUATION_SHARE = 0.1  # of the training between two evaluations
+_STEPS_TO_SHOW_A_COST = 2000
 _STEPS_FOR_AN_UPDATE = 10  # env steps that cost about as much as a gradient step
 
 
@@ -47,6 +49,7 @@ class Loop:
         if self._collector:
             self._collector.deadline = self._deadline
         self._began_at_its_end = self._clock.fraction == 1
+        self._is_new, self._first_step = not self._clock.train_iter, self._clock.env_step
         self._is_evaluating = False
         self._episodes_when_evaluated = 0  # the training episodes that had ended by the latest evaluation
         self._evaluated: Checkpoint | None = None  # the snapshot that a lagging evaluator has, or had last
@@ -107,6 +110,12 @@ class Loop:
         collector.means.add_sums(of_this_round)
         self._learner.store(rollout)
         self._sample.see(rollout)
+        if (
+            self._task.limits
+            and self._is_new
+            and clock.env_step >= min(_STEPS_TO_SHOW_A_COST, clock.max_env_step or inf)
+        ):
+            check_costs_are_given(self._task.limits, collector.unseen_info_keys(), self._task.name)
         for hook in self._callbacks.hooks.after_collect:
             sizes = {"collect/steps": len(rollout), "collect/reward_mean": float(rollout.reward.mean())}
             hook(self._callbacks.run, sizes | means_of(of_this_round))
@@ -171,6 +180,8 @@ class Loop:
             inform(f"The untrained policy is not scored, since an episode passed {UNTRAINED_STEP_LIMIT:,} steps.")
             self._checkpointer.record_giving_up(evaluation)
             return
+        if self._task.limits and self._collector and not self._collector.episodes:
+            check_episodes_end(evaluation, (self._clock.env_step - self._first_step) // self._task.env_num)
         for transform in self._policy.active_transforms():
             transform.see_evaluation(evaluation.other_metrics)
         line = self._checkpointer.record_evaluation(evaluation, self._evaluated)
@@ -194,7 +205,8 @@ class Loop:
                 f"The run ended after {self._clock.env_step:,} env steps with no gradient step. Learning needs "
                 f"{self._policy.plan.warm_up:,} steps of warm-up (policy.random_collect_size), and a whole batch."
             )
-        if self._collector and (keys := self._collector.unseen_info_keys()):
+        unseen = self._collector.unseen_info_keys() if self._collector else []
+        if keys := [key for key in unseen if key not in self._task.limits]:
             notify(f"env.manager.info_keys has {keys}, which never appeared in an info.")
 
 

@@ -11,6 +11,7 @@ from ding_lite import Callback, serial_pipeline
 from ding_lite.algorithms.dqn import DQNConfig, DQNPolicy
 from ding_lite.config import compile_config
 from ding_lite.config.nesting import flattened
+from ding_lite.entry.resolve import resolve
 from ding_lite.policy.exploration import EpsConfig, EpsOtherConfig
 from ding_lite.policy.lr_scheduler import AUTO_SCHEDULE
 from ding_lite.rl_utils.distributions import ILLEGAL, ActionDistribution
@@ -197,3 +198,23 @@ def test_a_run_that_starts_from_weights_takes_their_network_where_the_config_is_
     serial_pipeline(cfg(LONG, model=network) | dict(exp_name="old"), callbacks=[AtOnce()])
     serial_pipeline(cfg(LONG, learn=dict(learner=dict(hook=dict(load_ckpt_before_run="old")))), callbacks=[AtOnce()])
     assert {key: saved()[f"model.{key}"] for key in network} == network
+
+
+def test_a_limit_far_above_a_million_steps_is_planned_for_as_a_million():
+    decays = [compile_config(cfg(steps, "dqn")).policy.other.eps.decay for steps in (LONG, 10**10)]
+    assert decays == [LONG // 6] * 2
+    long, capped = (serial_pipeline(cfg(steps), callbacks=[AtOnce()])._policy for steps in (LONG, 10**10))
+    assert long._share_of_kl_limit() == capped._share_of_kl_limit() == pytest.approx(0.1**0.5)
+
+
+def test_sac_searches_what_its_stored_studies_did():
+    assert POLICY_REGISTRY.get("sac").Config(type="sac").learn.search_space["update_per_collect"] == [4, 8, 16]
+
+
+def test_cql_starts_from_sacs_weights_with_sacs_kind_of_layer():
+    sac = dict(type="sac", random_collect_size=16, learn=dict(batch_size=8))
+    env = dict(env_id="Pendulum-v1", max_episode_steps=5, manager=dict(type="base"))
+    serial_pipeline(dict(exp_name="sac", env=env, policy=sac), max_env_step=32)
+    start = dict(learner=dict(hook=dict(load_ckpt_before_run="sac")))
+    cql = dict(type="cql", collect=dict(data_path="unread.npz"), learn=start)
+    assert resolve(dict(env=env, policy=cql)).policy.model.norm_type == "LN"

@@ -158,10 +158,21 @@ def test_two_learners_make_one_learners_updates_on_the_same_data(name, env, keys
     if name == "r2d2":  # a batch's loss is a mean over its steps, so the halves must have as many
         keys = dict(burnin_step=0, learn_unroll_len=1, collect=dict(n_sample=32))
     cfg = config(env, name, None, max_train_iter=12, policy_keys=merged(quick(name), keys))
+    callbacks = []
+    if name == "ppo":  # its rate follows the time, which only the first learner reads
+
+        class Stopping(Callback):
+            def after_collect(self, run, metrics):
+                if run.train_iter >= 12:
+                    run.stop()
+
+        monkeypatch.setattr("ding_lite.worker.run_logger.RunLogger.time_fraction", lambda _: 0.5)
+        cfg = merged(cfg, dict(max_train_iter=None, max_seconds=600, policy=dict(learn=dict(lr_scheduler={}))))
+        callbacks = [Stopping()]
     host = "127.0.0.1" if name == "sac" else None  # they meet over TCP, or through a file
-    two = parallel_pipeline(cfg | dict(parallel=dict(collectors=1, learners=2, host=host)))._policy
+    two = parallel_pipeline(cfg | dict(parallel=dict(collectors=1, learners=2, host=host)), callbacks=callbacks)._policy
     monkeypatch.setattr(Collector, "collect", lambda *_: rollouts.pop(0))
-    one = serial_pipeline(cfg)._policy
+    one = serial_pipeline(cfg, callbacks=callbacks)._policy
     assert not rollouts and all(torch.allclose(a, b, atol=2e-5) for a, b in zip(one.parameters(), two.parameters()))
 
 

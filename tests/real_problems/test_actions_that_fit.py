@@ -133,6 +133,33 @@ def test_bounds_that_cannot_be_obeyed_are_refused(env, message):
         trained(env)
 
 
+@pytest.mark.parametrize(
+    "env, message",
+    [
+        (lambda: gymnasium.wrappers.FlattenObservation(Tank("obs")), "FlattenObservation hides"),
+        (lambda: gymnasium.wrappers.ClipAction(Budget()), "ClipAction turns a Simplex into a plain Box"),
+    ],
+)
+def test_a_wrapper_that_hides_what_fits_is_refused(env, message):
+    with pytest.raises(EnvError, match=message):
+        check_env(env, steps=3)
+    with pytest.raises(ConfigError, match=message):
+        serial_pipeline(config(env, "ppo", env_keys=dict(manager=dict(type="base"))))
+
+
+@pytest.mark.parametrize("agents", [2, 3])
+def test_each_agent_of_a_team_may_take_shares(agents):
+    def run(self):
+        shares = self.decide({"agent_state": np.eye(agents, 2)}, time=0)
+        assert shares.shape == (agents, 3) and all(map(self.action_space.contains, shares))
+        self.reward(1, time=2)
+
+    team = type("Team", (SimulationEnv,), dict(run=run, action_space=Simplex(3)))
+    policy = serial_pipeline(config(team, "ppo", 128, policy_keys=dict(multi_agent=True)))
+    seen = policy.inspect({"agent_state": np.eye(agents, 2)})
+    assert seen["mean"].sum(1) == pytest.approx(1) and seen["std"].shape == (agents, 3)
+
+
 def test_a_policy_from_before_the_env_gave_bounds_still_plays_but_starts_no_new_run(capsys):
     box = spaces.Box(0, 1)
     trained(deciding(box))

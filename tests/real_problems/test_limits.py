@@ -141,9 +141,39 @@ def test_a_run_resumes_with_its_prices_and_its_limits():
         serial_pipeline(cfg | dict(constraints=dict(fuel=9)), resume=True)
 
 
-def test_a_cost_that_the_env_never_gives_is_refused_before_training():
-    with pytest.raises(ConfigError, match=r"no step of Throttle has had info\['feul'\]. Did you mean fuel"):
+def test_a_cost_that_the_env_never_gives_is_refused_early():
+    with pytest.raises(ConfigError, match=r"no step of Throttle has had info\['feul'\]. Check the spelling"):
         serial_pipeline(config(Throttle, "ppo", constraints=dict(feul=1)))
+
+
+def test_a_policy_that_never_has_a_cost_can_be_evaluated_and_resumed():
+    class Careful(Throttle):
+        def step(self, action):
+            *results, _ = super().step(action)
+            return *results, {"skids": 1} if action[0] > self.scale else {}
+
+    cfg = config(Careful, "ppo", 128, constraints=dict(skids=0), env_keys=dict(scale=0.95))
+    ended = serial_pipeline(cfg | dict(evaluation=dict(baselines=dict(random=None)))).result
+    assert ended["policy"]["feasible"] and evaluate(cfg, load_path="run") == ended["policy"]["score"]
+    assert serial_pipeline(cfg, max_env_step=132, resume=True).result["env_step"] == 132
+
+
+def test_episodes_that_never_end_are_refused():
+    class Endless(Throttle):
+        def step(self, action):
+            self.steps = 0
+            return super().step(action)
+
+    keys = dict(eval=dict(evaluator=dict(max_episode_steps=5)))
+    with pytest.raises(ConfigError, match="no training episode has ended in 32 steps"):
+        serial_pipeline(config(Endless, "ppo", 128, constraints=dict(fuel=1), policy_keys=keys))
+
+
+def test_a_wrapper_that_would_lose_costs_is_refused():
+    with pytest.raises(ConfigError, match="MaxAndSkipObservation keeps only the last info"):
+        serial_pipeline(
+            config(Throttle, "ppo", constraints=dict(fuel=1), env_keys=dict(wrappers=["MaxAndSkipObservation"]))
+        )
 
 
 def test_a_cost_that_is_no_number_is_refused():

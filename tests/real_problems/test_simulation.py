@@ -272,6 +272,15 @@ def test_the_old_rule_is_a_baseline_and_the_same_class_plays_the_policy():
     assert env_class().play(load_policy("run")) == {"return": 4, "calls": 8}
 
 
+def test_play_treats_a_rule_as_an_evaluation_does():
+    def run(self):
+        self.reward(self.decide([1, 2], action_bounds=(0, 5)).sum())
+
+    env = simulation(run, spaces.Box(0, 9, (2,)))()
+    assert env.play(lambda obs: obs * 3) == {"return": 3 + 5}
+    assert env.play(lambda obs, action_bounds: action_bounds[1] - 1) == {"return": 8}
+
+
 def test_the_call_centre_differs_from_its_plain_model_in_under_15_lines():
     assert 5 < len(re.findall(r"  # new", (ROOT / "examples/call_centre.py").read_text())) < 15
     check_env(call_centre.CallCentre, steps=50)

@@ -59,7 +59,10 @@ def with_bounds(layout: ObsLayout, action: ActionLayout, layers: list[Any]) -> O
     is_a_pair = [math.prod(field.shape) for field in fields.values()] == [size, size]
     is_stacked = [(field.shape[:1], math.prod(field.shape)) for field in fields.values()] == [((2,), 2 * size)]
     if not (is_a_pair or is_stacked):
-        raise ContractViolation(f"{label} must be (low, high), each with the action's {size} number(s).")
+        raise ContractViolation(
+            f"{label} must be (low, high), each with the action's {size} number(s). "
+            f"If a wrapper changes the observation, give them as {IN_INFO}."
+        )
     return replace(layout, bounds_keys=tuple(fields))
 
 

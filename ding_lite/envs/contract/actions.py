@@ -66,7 +66,8 @@ class ActionField:
         if self.is_simplex:
             wrong = self.are_no_shares(array)
             if not wrong.any():
-                return array.clip(0, 1).astype(self.dtype, copy=False)
+                shares = array.clip(0, 1)
+                return np.asarray(shares / shares.sum(-1, keepdims=True), self.dtype)
         elif self.kind == "continuous":
             if np.isfinite(array).all():
                 return np.minimum(np.maximum(array.astype(self.dtype, copy=False), low), high)
@@ -128,7 +129,8 @@ class ActionLayout:
     @property
     def is_single_agents_space(self) -> bool:
         """Whether a team's env declares a single agent's action space, and so takes one such action for each agent."""
-        has_agent_axis = all(field.shape[:1] == (self.agents,) for field in self.fields.values())
+        shapes = (field.shape[:-1] if field.is_simplex else field.shape for field in self.fields.values())
+        has_agent_axis = all(shape[:1] == (self.agents,) for shape in shapes)
         return bool(self.agents) and not (self._is_keyed_by_agent or has_agent_axis)
 
     @property

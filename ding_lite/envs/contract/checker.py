@@ -39,6 +39,7 @@ from ding_lite.envs.contract.validator import (
     read_number,
     read_reward,
 )
+from ding_lite.envs.contract.wrapper_faults import hidden_by_a_wrapper
 from ding_lite.envs.contract.wrapping import harmful_wrapper, layers_of
 from ding_lite.utils.notices import notify, without_numbers
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
@@ -102,6 +103,8 @@ class _Check:
         self._play(1, 1)  # so that the next reset comes in mid-episode, however long the episodes are
         self._reset()  # and as in a run, where an evaluation resets an env that has only just been reset
         self._play(1, steps)
+        if hidden := hidden_by_a_wrapper(layers_of(self._adapter.env), self._bounded is not None):
+            self._note(ContractViolation(hidden))
         if not (self.problems or self._endings):  # an episode's last steps are where indices run out
             self._play(2, _PATIENCE * steps, until_an_ending=True)
         if not self.problems and first != again:

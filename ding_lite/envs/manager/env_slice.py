@@ -36,6 +36,7 @@ from ding_lite.envs.contract.validator import (
     read_reward,
     surely_finite,
 )
+from ding_lite.envs.contract.wrapper_faults import hidden_by_a_wrapper
 from ding_lite.envs.contract.wrapping import (
     enforces_time_limit,
     harmful_wrapper,
@@ -487,7 +488,8 @@ def review_wrappers(
     layers: list[Any], change: ActionChange | None, spec: EnvSpec, reset_info: Mapping[Any, Any], options: SliceOptions
 ) -> str:
     """The error message if these wrappers would make a policy's results wrong, or "". Warns if they may hide a mask."""
-    refusal = harmful_wrapper(layers)
+    may_hide_bounds = options.reads_bounds and not spec.obs.bounds_keys
+    refusal = harmful_wrapper(layers) or hidden_by_a_wrapper(layers, not may_hide_bounds, options.cost_names)
     if refusal or not spec.action.choices or options.mask_search == "never":
         return refusal
     refusal = mask_refusal(layers, change, spec.has_mask)

@@ -15,6 +15,7 @@ from ding_lite.envs.contract.layout import BOUNDS, MASK
 from ding_lite.envs.contract.step_measures import DURATION, RESERVED_KEYS, as_amount_of_time
 from ding_lite.envs.contract.validator import read_number
 from ding_lite.envs.simulation.coroutine import Coroutine
+from ding_lite.envs.simulation.playing import chooser
 from ding_lite.utils.errors import brief
 
 _MOST_RUNS_WITHOUT_A_DECISION = 1000
@@ -96,20 +97,11 @@ class SimulationEnv(BaseEnv):
 
         Returns the sum of the rewards under "return", and that of each cost under its name.
         """
-        is_trained = hasattr(policy, "predict")
-        choose = policy.predict if is_trained else policy
-        parameters = inspect.signature(choose).parameters
-        if is_trained:
-            policy.reset()
-        self.reset()
+        choose = chooser(policy, self, self.reset())
         episode, total, done = self._episode, 0.0, False
         assert episode
         while not done:
-            obs, restrictions = episode.decision
-            if is_trained:
-                restrictions = policy._unrestricted() | restrictions
-            action = choose(obs, **{key: value for key, value in restrictions.items() if key in parameters})
-            _, reward, done, _ = self.step(action)
+            _, reward, done, _ = self.step(choose(*episode.decision))
             total += reward
         return {"return": total, **episode.total_costs}
 
