@@ -70,9 +70,9 @@ def solar_for_the_evening(obs: np.ndarray) -> list[float]:
 
 main_config = dict(
     exp_name="runs/battery",
-    max_env_step=120_000,
+    max_env_step=400_000,
     constraints=dict(wear=WEAR_LIMIT),
-    env=dict(type=Battery, n_evaluator_episode=50),
+    env=dict(type=Battery, n_evaluator_episode=200),
     policy=dict(type="ppo"),
     evaluation=dict(baselines=dict(rule=solar_for_the_evening)),
 )

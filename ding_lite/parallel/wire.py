@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, Validat
 
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.policy.base import BasePolicy
+from ding_lite.rl_utils.returns import UNTIMED
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.means import means_of
 from ding_lite.worker.evaluation import Evaluation, Purpose
@@ -177,7 +178,9 @@ def rollout_layout(task: OpenTask, policy: BasePolicy, envs: int) -> WireLayout:
     """The `WireLayout` of the rollouts from a collector that steps `envs` envs."""
     example, limits = task.rollout_format(policy)
     # Whether an env times its steps shows only as it is stepped, so every rollout travels with durations.
-    return WireLayout(example.with_durations().columns(), {**limits, "env_id": (0, envs * task.seats)})
+    return WireLayout(
+        example.with_durations().columns(), {**limits, "env_id": (0, envs * task.seats), "duration": (UNTIMED, np.inf)}
+    )
 
 
 class Weights:

@@ -24,7 +24,7 @@ _FEWEST_UPDATES = 50  # between two changes of the prices, each of which rewrite
 _RESPONSE_UPDATES = 1000  # about how long a policy takes to follow a new price
 _RESPONSE_EPISODES = 4  # of each env; long episodes tell of a new price only late
 _PRECISION, _MOST_EPISODES = 0.05, 300  # a response time has enough episodes to know a cost to this share of its limit
-_PROPORTIONAL_GAIN = 2.0
+_PROPORTIONAL_GAIN, _INTEGRAL_GAIN = 2.0, 3.0
 _MOST_PROPORTIONAL = 0.5  # where a cost reacts sharply, more would swing the price between extremes
 _EVALUATIONS_WEIGHT = 0.3  # the least, of the latest in their running means
 _SMALL_PRICE, _HIGHEST_PRICE = 0.1, 1000.0  # as multiples of the price at which costs are as large as rewards
@@ -58,6 +58,7 @@ class PriceController:
     offset: float = 0.0  # the greedy policy's cost less the exploring one's
     cost_at_offset: float = 0.0  # `training_cost` when that was measured
     margin: float = 0.0  # of an evaluation's mean
+    caution: float = 0.5  # how many such margins below the limit it aims
     variance: float = 0.0  # of one episode's cost
 
     @property
@@ -75,16 +76,15 @@ class PriceController:
         recent = cost if self.training_cost is None else self.training_cost
         smoothing = 1 - math.exp(-4 * elapsed)
         self.training_cost = recent + smoothing * (cost - recent)
-        aim = limit - min(self.margin / 2, _MOST_CAUTION * abs(limit))
+        aim = limit - min(self.caution * self.margin, _MOST_CAUTION * abs(limit))
         excess = self.training_cost + self._present_offset(self.training_cost) - aim
         self.largest_excess = max(self.largest_excess, abs(excess))
         scale = min(abs(limit) or math.inf, self.largest_excess) or 1.0
         self.error = float(np.clip(excess / scale, -1, 1))
-        self.integral = float(
-            np.clip(self.integral + self.error * elapsed, 0, math.log1p(_HIGHEST_PRICE / _SMALL_PRICE))
-        )
+        change = elapsed * np.clip(_INTEGRAL_GAIN * self.error, -1, 1)
+        self.integral = float(np.clip(self.integral + change, 0, math.log1p(_HIGHEST_PRICE / _SMALL_PRICE)))
 
-    def see_evaluation(self, cost: float, margin: float, episodes: float) -> None:
+    def see_evaluation(self, cost: float, margin: float, episodes: float, limit: float) -> None:
         """Take in the greedy policy's mean cost. The more that it surprises, beyond its margin, the more it counts."""
         if self.training_cost is None:
             return
@@ -94,6 +94,11 @@ class PriceController:
         self.offset, self.cost_at_offset = offset + weight * surprise, self.training_cost
         self.margin += _EVALUATIONS_WEIGHT * (margin - self.margin)
         self.variance = episodes * (margin / 2) ** 2
+        # Only weights that clearly keep the limit can be the run's policy, so two evaluations in three should.
+        if cost + margin / 2 <= limit:
+            self.caution = max(0.5, self.caution - 0.15)
+        elif cost <= limit + margin:
+            self.caution = min(2.0, self.caution + 0.3)
 
     def _present_offset(self, training_cost: float) -> float:
         """The offset shrinks with the cost. Otherwise the price could rise without end, until the next evaluation."""
@@ -136,9 +141,8 @@ class Lagrangian(RolloutTransform):
 
     def see_evaluation(self, metrics: Mapping[str, float]) -> None:
         for name, controller in self._controllers.items():
-            controller.see_evaluation(
-                metrics[COST + name], metrics.get(COST_MARGIN + name, 0.0), metrics[COST_EPISODES]
-            )
+            margin = metrics.get(COST_MARGIN + name, 0.0)
+            controller.see_evaluation(metrics[COST + name], margin, metrics[COST_EPISODES], self._limits[name])
 
     def metrics(self) -> dict[str, float]:
         metrics = {f"cost_price/{name}": price for name, price in zip(self._limits, self.prices.tolist())}

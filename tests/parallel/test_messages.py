@@ -79,7 +79,7 @@ class Bench:
         wait_until(lambda: self.remote.meanwhile() or self.sockets[index].poll(0), 5)  # as between updates
         request, rollout = Header.decode(self.sockets[index].recv_multipart()[0]), self.source.collect(ROWS)
         header = Header(kind="rollout", ticket=request.ticket, rows=ROWS)
-        return rollout, [header.encode(), *self.layout.encode(rollout.columns())]
+        return rollout, [header.encode(), *self.layout.encode(rollout.with_durations().columns())]
 
 
 @pytest.fixture
@@ -102,11 +102,12 @@ def with_header(frames, **fields):
     [
         (lambda frames: [b""], "header has 0 bytes"),
         (lambda frames: [pickle.dumps(Trap())], "header is wrong"),
-        (lambda frames: frames[:-1], "has 8 arrays, not 9"),
+        (lambda frames: frames[:-1], "has 9 arrays, not 10"),
         (lambda frames: [frames[0], frames[1][:-1], *frames[2:]], "obs/obs has 84 bytes, not 96"),
         (lambda frames: [frames[0], frames[1] * np.float32("nan"), *frames[2:]], "obs/obs is not finite"),
         (lambda frames: [*frames[:2], frames[2] + 3, *frames[3:]], "action/choice is out of range"),
-        (lambda frames: [*frames[:-1], b"\x02" * ROWS], "done is neither true nor false"),
+        (lambda frames: [*frames[:-2], b"\x02" * ROWS, frames[-1]], "done is neither true nor false"),
+        (lambda frames: [*frames[:-1], 5 * frames[-1]], "duration is out of range"),
         (lambda frames: with_header(frames[:1] + [b""] * 9, rows=0), "has 0 rows"),
         (lambda frames: with_header(frames[:1] + [np.concatenate([x] * 9) for x in frames[1:]], rows=72), "72 rows"),
         (lambda frames: with_header(frames, ticket=99), "nobody asked for"),

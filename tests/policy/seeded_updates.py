@@ -69,6 +69,8 @@ CASES = {
     case: (name, env, keys if case.endswith("-defaults") else merged(_TEXTBOOK.get(name, {}), keys))
     for case, (name, env, keys) in CASES.items()
 }
+_RECORDED_WITH = dict(ppo=dict(collect=dict(discount_factor=0.99)))
+CASES = {case: (name, env, merged(_RECORDED_WITH.get(name, {}), keys)) for case, (name, env, keys) in CASES.items()}
 LANGUAGE_CASES = [*LANGUAGE, "reward_model"]
 
 

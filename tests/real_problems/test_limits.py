@@ -68,8 +68,18 @@ def test_the_price_follows_the_deployed_policys_cost_and_not_the_exploring_ones(
         controller = PriceController()
         for _ in range(10):
             controller.see_training(exploring, limit=8.0, elapsed=0.5)
-            controller.see_evaluation(deployed, margin=0.0, episodes=10)
+            controller.see_evaluation(deployed, margin=0.0, episodes=10, limit=8.0)
         assert (controller.relative_price > 0) == (deployed > 8)
+
+
+def test_the_aim_is_lowered_while_evaluations_only_just_keep_the_limit():
+    controller = PriceController(training_cost=7.7, margin=0.6)
+    for _ in range(2):
+        controller.see_evaluation(7.9, margin=0.6, episodes=400, limit=8.0)
+    assert controller.caution == pytest.approx(1.1)
+    controller.see_evaluation(12.0, margin=0.6, episodes=400, limit=8.0)  # the price is still on its way up
+    controller.see_evaluation(7.0, margin=0.6, episodes=400, limit=8.0)
+    assert controller.caution == pytest.approx(0.95)
 
 
 def test_an_episodes_cost_is_summed_across_rollouts_and_taken_off_the_reward():

@@ -67,7 +67,7 @@ def test_a_study_mends_a_bad_config_and_its_best_yaml_runs(capfd):
     )
     assert "chatter" not in printed and not Path("after_run").exists()
     assert "Which options mattered" in Path("run/report.html").read_text()
-    assert main(["-c", "run/best.yaml", "--quiet"]) == 0 and result("run/best")["eval_value"] > 4
+    assert main(["-c", "run/best.yaml", "--quiet"]) == 0 and result("run/best")["policy"]["score"] > 4
 
 
 def test_an_interrupted_study_keeps_its_trials_and_leaves_no_process(request):
