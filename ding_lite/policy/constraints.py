@@ -15,6 +15,7 @@ import numpy as np
 from ding_lite.data.rollout import Rollout
 from ding_lite.policy.base import BasePolicy, RolloutTransform
 from ding_lite.rl_utils.returns import discounted_sum
+from ding_lite.rl_utils.schedules import Clock
 
 COST, COST_MARGIN = "eval/cost/", "eval/cost_margin/"
 """Before a cost's name: an evaluation's mean for an episode, and half the width of that mean's 95% interval."""
@@ -22,6 +23,7 @@ COST_EPISODES = "eval/cost_episodes"
 _NAME = "constraints"
 _FEWEST_UPDATES = 50  # between two changes of the prices, each of which rewrites a replay buffer's rewards
 _RESPONSE_UPDATES = 1000  # about how long a policy takes to follow a new price
+_RESPONSES_IN_A_RUN = 10
 _RESPONSE_EPISODES = 4  # of each env; long episodes tell of a new price only late
 _PRECISION, _MOST_EPISODES = 0.05, 300  # a response time has enough episodes to know a cost to this share of its limit
 _PROPORTIONAL_GAIN, _INTEGRAL_GAIN = 2.0, 3.0
@@ -132,7 +134,7 @@ class Lagrangian(RolloutTransform):
         episodes = self._episodes
         episodes.add(rollout, policy.clock.train_iter)
         if episodes.count and episodes.updates >= _FEWEST_UPDATES:
-            by_updates, ended = min(episodes.updates / _RESPONSE_UPDATES, 1), episodes.count
+            by_updates, ended = min(episodes.updates / _response_updates(policy.clock), 1), episodes.count
             for (name, controller), cost in zip(self._controllers.items(), episodes.take_means()):
                 needed = max(_RESPONSE_EPISODES * episodes.envs, controller.episodes_needed(self._limits[name]))
                 controller.see_training(cost, self._limits[name], min(by_updates, ended / needed))
@@ -168,6 +170,12 @@ class Lagrangian(RolloutTransform):
             controller, size = saved["costs"][name]
             self._controllers[name], self._cost_sizes[name] = PriceController(**controller), _TypicalSize(**size)
         self.prices = np.array([saved["prices"].get(name, 0.0) for name in self._limits])
+
+
+def _response_updates(clock: Clock) -> float:
+    """A short run has shorter response times, down to half, or it would end before the price has settled."""
+    expected = clock.train_iter / clock.progress if clock.progress else math.inf
+    return float(np.clip(expected / _RESPONSES_IN_A_RUN, _RESPONSE_UPDATES / 2, _RESPONSE_UPDATES))
 
 
 class _EpisodeCosts:

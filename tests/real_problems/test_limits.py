@@ -13,6 +13,7 @@ from ding_lite.entry import eval as evaluate
 from ding_lite.entry import parallel_pipeline
 from ding_lite.envs import EnvError
 from ding_lite.policy.constraints import Lagrangian, PriceController, lagrangian_of
+from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from ding_lite.worker.evaluation import Evaluation
 from ding_lite.worker.limits import LimitedRanking, measured_costs
@@ -83,7 +84,7 @@ def test_the_aim_is_lowered_while_evaluations_only_just_keep_the_limit():
 
 
 def test_an_episodes_cost_is_summed_across_rollouts_and_taken_off_the_reward():
-    lagrangian, policy = Lagrangian(dict(wear=1.0)), SimpleNamespace(clock=SimpleNamespace(train_iter=0))
+    lagrangian, policy = Lagrangian(dict(wear=1.0)), SimpleNamespace(clock=Clock())
     episode = three_steps()
     episode.cost = np.array([[1.0], [2.0], [4.0]])
     assert lagrangian(episode.select(np.arange(2)), policy).reward.tolist() == [4, 8]
