@@ -71,6 +71,9 @@ class PriceController:
 
     def episodes_needed(self, limit: float) -> float:
         """For a response time. With fewer, the price would follow the episodes' luck."""
+        cost = self.training_cost or 0.0
+        if cost + self._present_offset(cost) - limit > abs(limit):  # no luck explains that much
+            return 0.0
         return min(_MOST_EPISODES, self.variance / (_PRECISION * limit) ** 2) if limit else 0.0
 
     def see_training(self, cost: float, limit: float, elapsed: float) -> None:

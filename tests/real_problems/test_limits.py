@@ -73,6 +73,11 @@ def test_the_price_follows_the_deployed_policys_cost_and_not_the_exploring_ones(
         assert (controller.relative_price > 0) == (deployed > 8)
 
 
+def test_a_noisy_cost_slows_the_price_only_near_its_limit():
+    near, far = (PriceController(training_cost=cost, variance=4.0) for cost in (9.0, 90.0))
+    assert (near.episodes_needed(8.0), far.episodes_needed(8.0)) == (pytest.approx(25), 0)
+
+
 def test_the_aim_is_lowered_while_evaluations_only_just_keep_the_limit():
     controller = PriceController(training_cost=7.7, margin=0.6)
     for _ in range(2):
