@@ -11,22 +11,15 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from ding_lite.envs.contract.action_bounds import (
     IN_INFO,
-    LATE_BOUNDS,
-    UNBOUNDED_RUN,
     check_observed_bounds,
     final_bounds,
-    gives_bounds,
     read_bounds,
-    with_bounds,
 )
-from ding_lite.envs.contract.action_changes import ActionChange
-from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.adapter import Adapter, EnvSpec
 from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
-from ding_lite.envs.contract.hidden_masks import mask_refusal, mention_inner_mask
-from ding_lite.envs.contract.layout import BOUNDS, MASK, Field, ObsLayout
-from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN, mask_field
+from ding_lite.envs.contract.layout import BOUNDS, MASK, Field
+from ding_lite.envs.contract.masks import mask_field
 from ding_lite.envs.contract.sequences import padding_writer
 from ding_lite.envs.contract.step_measures import DURATION, checked_measures
 from ding_lite.envs.contract.validator import (
@@ -36,10 +29,8 @@ from ding_lite.envs.contract.validator import (
     read_reward,
     surely_finite,
 )
-from ding_lite.envs.contract.wrapper_faults import hidden_by_a_wrapper
 from ding_lite.envs.contract.wrapping import (
     enforces_time_limit,
-    harmful_wrapper,
     layers_of,
     reward_wrapper_names,
     wrapper_names,
@@ -61,7 +52,7 @@ from ding_lite.envs.manager.protocol import (
     StepReport,
     discarded_step,
 )
-from ding_lite.utils.notices import notify
+from ding_lite.envs.manager.refusals import report_late_bounds, report_unstored_mask, review_wrappers, with_any_bounds
 from ding_lite.utils.seeding import derive_seed, seed_shared_generators, shared_generators_preserved
 
 _ABSENT: Any = object()
@@ -482,57 +473,6 @@ def called_with(attribute: Any, arguments: Arguments) -> Any:
         return [attribute(*args) for args in arguments]
     args, kwargs = arguments
     return attribute(*args, **kwargs)
-
-
-def review_wrappers(
-    layers: list[Any], change: ActionChange | None, spec: EnvSpec, reset_info: Mapping[Any, Any], options: SliceOptions
-) -> str:
-    """The error message if these wrappers would make a policy's results wrong, or "". Warns if they may hide a mask."""
-    may_hide_bounds = options.reads_bounds and not spec.obs.bounds_keys
-    refusal = harmful_wrapper(layers) or hidden_by_a_wrapper(layers, not may_hide_bounds, options.cost_names)
-    if refusal or not spec.action.choices or options.mask_search == "never":
-        return refusal
-    refusal = mask_refusal(layers, change, spec.has_mask)
-    if options.gives_hints and not spec.has_mask and not refusal:
-        mention_inner_mask(layers, change, reset_info)
-    return refusal
-
-
-def report_unstored_mask(env_name: str, options: SliceOptions) -> None:
-    """Report a mask that first appears after the layout is fixed: an error if a policy acts, otherwise a warning."""
-    if options.mask_search == "never":
-        notify(UNMASKED_RUN.format(env_name))
-    elif options.for_a_policy:
-        raise ContractViolation(LATE_MASK)
-    elif options.gives_hints:
-        notify(f"{env_name}'s {LATE_MASK}")
-
-
-def with_any_bounds(
-    layout: ObsLayout,
-    action: ActionLayout,
-    first_info: Mapping[Any, Any],
-    layers: list[Any],
-    env_name: str,
-    options: SliceOptions,
-) -> ObsLayout:
-    """`layout` with the env's `action_bounds`, if it gives any and they are to be obeyed."""
-    if not gives_bounds(layout, first_info):
-        return layout
-    if not options.reads_bounds:
-        notify(UNBOUNDED_RUN.format(env_name))
-        return layout
-    return with_bounds(layout, action, layers)
-
-
-def report_late_bounds(env_name: str, options: SliceOptions) -> None:
-    """Report bounds that are not stored: an error if a policy should obey them, otherwise a warning."""
-    if not options.reads_bounds:
-        notify(UNBOUNDED_RUN.format(env_name))
-    elif options.for_a_policy:
-        raise ContractViolation(LATE_BOUNDS)
-    elif options.gives_hints:
-        notify(f"{env_name}'s {LATE_BOUNDS}")
 
 
 def _snapshot(obs: Any) -> Any:

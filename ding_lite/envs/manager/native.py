@@ -41,15 +41,7 @@ from ding_lite.envs.contract.wrapping import (
     time_limit_of,
     wrapper_names,
 )
-from ding_lite.envs.manager.env_slice import (
-    EnvFactory,
-    EnvSlice,
-    called_with,
-    report_late_bounds,
-    report_unstored_mask,
-    review_wrappers,
-    with_any_bounds,
-)
+from ding_lite.envs.manager.env_slice import EnvFactory, EnvSlice, called_with
 from ding_lite.envs.manager.infos import InfoPacker, Infos
 from ding_lite.envs.manager.logs import EnvLogs
 from ding_lite.envs.manager.protocol import (
@@ -67,6 +59,7 @@ from ding_lite.envs.manager.protocol import (
     StepReport,
     discarded_step,
 )
+from ding_lite.envs.manager.refusals import report_late_bounds, report_unstored_mask, review_wrappers, with_any_bounds
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.seeding import seed_shared_generators
 
