@@ -15,6 +15,9 @@ from ding_lite.policy.actor import Actor
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.inspection import estimates_for
 from ding_lite.utils.notices import notify
+from ding_lite.worker.baselines import RANDOM
+from ding_lite.worker.limit_sections import baselines_costs
+from ding_lite.worker.limits import Limits, broken_limits
 from ding_lite.worker.training_sample import TrainingSample
 
 _FEWEST_LINES = 3  # of a metric, for its course to mean anything
@@ -47,6 +50,8 @@ class FinishedRun:
     policy_outputs: Arrays
     """For those rows, whichever the policy has of `probs` and `q` (rows, parts of the action, choices), `mean` and
     `std` (rows, continuous elements) and `value` (rows,). For continuous actions `q` is (rows,)."""
+    limits: Limits
+    """The run's `constraints`."""
 
     def late(self, name: str) -> float:
         """A metric's median over the run's second half. With too few values it is NaN, which fails every comparison."""
@@ -73,10 +78,12 @@ class FinishedRun:
         ]
 
 
-def findings_of(policy: Policy, sample: TrainingSample, lines: Sequence[Line], evaluation: Line) -> list[Finding]:
+def findings_of(
+    policy: Policy, sample: TrainingSample, lines: Sequence[Line], evaluation: Line, limits: Limits
+) -> list[Finding]:
     """What each of `CHECKS` finds. A finding is named after its check, without the underscore."""
     obs, outputs = _sampled_rows(policy, sample)
-    run = FinishedRun(policy, lines, evaluation, sample.rewards, obs, outputs)
+    run = FinishedRun(policy, lines, evaluation, sample.rewards, obs, outputs, limits)
     findings = []
     for check in CHECKS:
         name = check.__name__.removeprefix("_")
@@ -277,7 +284,8 @@ def _final_below_best(run: FinishedRun) -> Found:
     last = last_evaluation(run.lines)
     if "eval/lead_margin/random" not in last:
         return None
-    best = max((line for line in run.lines if "eval/return_mean" in line), key=lambda line: line["eval/return_mean"])
+    usable = [line for line in run.lines if "eval/return_mean" in line and not broken_limits(run.limits, line)]
+    best = max(usable, key=lambda line: line["eval/return_mean"], default=last)
     lost = best["eval/return_mean"] - last["eval/return_mean"]
     margins = [line.get("eval/lead_margin/random", 0) for line in (best, last)]
     if not (
@@ -298,6 +306,8 @@ def _no_better_than_random(run: FinishedRun) -> Found:
     margin = last.get("eval/lead_margin/random")
     if margin is None or last["eval/lead/random"] > margin / 4:
         return None
+    if broken_limits(run.limits, baselines_costs(run.limits, last, RANDOM)):
+        return None  # random play's score is bought with costs that the policy may not have
     evidence = (
         f"The policy is no better than random play: it scores {last['eval/return_mean']:.5g}, and random actions "
         f"{last['eval/baseline/random']:.5g} on the same episodes "

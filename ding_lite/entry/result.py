@@ -23,7 +23,7 @@ from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import notify
 from ding_lite.worker.choosing import Choice
-from ding_lite.worker.limits import broken_limits
+from ding_lite.worker.limits import Limits, broken_limits
 from ding_lite.worker.training_sample import TrainingSample
 
 _REASONS = {
@@ -83,7 +83,9 @@ def conclude(
             policy.clock = chosen.clock.restored()
         of_the_learner = choice.evaluation.metrics()
         is_solved = end.reached_stop_value and choice.reason != "best_is_better"
-        findings = _findings(policy, end.sample, folder, of_the_learner) if clock.train_iter and not is_solved else None
+        findings = None
+        if clock.train_iter and not is_solved:
+            findings = _findings(policy, end.sample, folder, of_the_learner, experiment.task.limits)
         choice, trained = final_choice(experiment, folder, choice, trained)
         verdict = verdict_on(choice, experiment.policy.type, experiment.task.ranking, experiment.task.limits)
         ending = Ending(stop, verdict, choice.evaluation.metrics(), choice.train_iter, findings)
@@ -120,12 +122,14 @@ def _write_result(run_dir: Path, content: dict[str, Any], trained: TrainedPolicy
     trained.result = trained.learner.result = read_result(run_dir)
 
 
-def _findings(policy: BasePolicy, sample: TrainingSample, folder: RunFolder, evaluation: Line) -> list[Finding] | None:
+def _findings(
+    policy: BasePolicy, sample: TrainingSample, folder: RunFolder, evaluation: Line, limits: Limits
+) -> list[Finding] | None:
     """The run's findings. None if the run was not checked. If a check fails, warn and keep the finished run."""
     if not isinstance(policy, Policy):
         return None
     try:
-        return findings_of(policy, sample, read_metrics(folder.path), evaluation)
+        return findings_of(policy, sample, read_metrics(folder.path), evaluation, limits)
     except Exception as error:
         notify(f"The run could not be checked for common faults: {type(error).__name__}: {error}")
         return None

@@ -69,6 +69,9 @@ class RolloutTransform(nn.Module):
         """
         return 1.0
 
+    def begin_evaluation(self) -> None:
+        """Called when the present weights are sent to be evaluated."""
+
     def see_evaluation(self, metrics: Mapping[str, float]) -> None:
         """Called with the metrics of each of training's evaluations."""
 

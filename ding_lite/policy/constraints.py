@@ -28,6 +28,7 @@ _RESPONSE_EPISODES = 4  # of each env; long episodes tell of a new price only la
 _PRECISION, _MOST_EPISODES = 0.05, 300  # a response time has enough episodes to know a cost to this share of its limit
 _PROPORTIONAL_GAIN, _INTEGRAL_GAIN = 2.0, 3.0
 _MOST_PROPORTIONAL = 0.5  # where a cost reacts sharply, more would swing the price between extremes
+_LARGE_ERROR, _DAMPING, _LEAST_GAIN = 0.5, 0.6, 0.1
 _EVALUATIONS_WEIGHT = 0.3  # the least, of the latest in their running means
 _SMALL_PRICE, _HIGHEST_PRICE = 0.1, 1000.0  # as multiples of the price at which costs are as large as rewards
 _MOST_CAUTION = 0.2  # the share of a limit that is given up where a cost's mean is known only roughly
@@ -57,17 +58,21 @@ class PriceController:
     error: float = 0.0  # from -1 to 1, and positive while the cost is too high
     largest_excess: float = 0.0  # in either direction
     training_cost: float | None = None  # of an episode, lately
+    trend: float = 0.0  # its change in a response time
     offset: float = 0.0  # the greedy policy's cost less the exploring one's
     cost_at_offset: float = 0.0  # `training_cost` when that was measured
     margin: float = 0.0  # of an evaluation's mean
     caution: float = 0.5  # how many such margins below the limit it aims
     variance: float = 0.0  # of one episode's cost
+    gain: float = 1.0  # the share of the usual gains that is used
+    swing: float = 0.0  # the sign of the latest large error
+    since_swing: float = 0.0  # response times for which the error has been large with that sign
 
     @property
     def relative_price(self) -> float:
         """Linear near 0, so that it can vanish, and exponential above, so that it can reach any size."""
         proportional = float(np.clip(_PROPORTIONAL_GAIN * self.error, -_MOST_PROPORTIONAL, _MOST_PROPORTIONAL))
-        return _SMALL_PRICE * math.expm1(max(0.0, self.integral + proportional))
+        return _SMALL_PRICE * math.expm1(max(0.0, self.integral + self.gain * proportional))
 
     def episodes_needed(self, limit: float) -> float:
         """For a response time. With fewer, the price would follow the episodes' luck."""
@@ -81,22 +86,27 @@ class PriceController:
         recent = cost if self.training_cost is None else self.training_cost
         smoothing = 1 - math.exp(-4 * elapsed)
         self.training_cost = recent + smoothing * (cost - recent)
+        self.trend += smoothing * ((self.training_cost - recent) / elapsed - self.trend)
         aim = limit - min(self.caution * self.margin, _MOST_CAUTION * abs(limit))
         excess = self.training_cost + self._present_offset(self.training_cost) - aim
         self.largest_excess = max(self.largest_excess, abs(excess))
         scale = min(abs(limit) or math.inf, self.largest_excess) or 1.0
         self.error = float(np.clip(excess / scale, -1, 1))
-        change = elapsed * np.clip(_INTEGRAL_GAIN * self.error, -1, 1)
+        self._damp_swings(elapsed)
+        if self.error >= _LARGE_ERROR and excess + self.trend < 0:
+            return  # the cost will be at its aim within a response time, so a higher price would overshoot
+        change = self.gain * elapsed * np.clip(_INTEGRAL_GAIN * self.error, -1, 1)
         self.integral = float(np.clip(self.integral + change, 0, math.log1p(_HIGHEST_PRICE / _SMALL_PRICE)))
 
-    def see_evaluation(self, cost: float, margin: float, episodes: float, limit: float) -> None:
-        """Take in the greedy policy's mean cost. The more that it surprises, beyond its margin, the more it counts."""
-        if self.training_cost is None:
-            return
-        offset = self._present_offset(self.training_cost)
-        surprise = cost - self.training_cost - offset
+    def see_evaluation(self, cost: float, training_cost: float, margin: float, episodes: float, limit: float) -> None:
+        """Take in the greedy policy's mean cost. The more that it surprises, beyond its margin, the more it counts.
+
+        `training_cost` is from when the evaluation began, since a parallel run trains on meanwhile.
+        """
+        offset = self._present_offset(training_cost)
+        surprise = cost - training_cost - offset
         weight = max(_EVALUATIONS_WEIGHT, 1 - 2 * margin / abs(surprise)) if surprise else 0.0
-        self.offset, self.cost_at_offset = offset + weight * surprise, self.training_cost
+        self.offset, self.cost_at_offset = offset + weight * surprise, training_cost
         self.margin += _EVALUATIONS_WEIGHT * (margin - self.margin)
         self.variance = episodes * (margin / 2) ** 2
         # Only weights that clearly keep the limit can be the run's policy, so two evaluations in three should.
@@ -104,6 +114,18 @@ class PriceController:
             self.caution = max(0.5, self.caution - 0.15)
         elif cost <= limit + margin:
             self.caution = min(2.0, self.caution + 0.3)
+
+    def _damp_swings(self, elapsed: float) -> None:
+        """Lower the gain when the cost swings quickly from far above its aim to far below, or back."""
+        if abs(self.error) < _LARGE_ERROR:
+            return
+        if self.swing * self.error < 0:
+            if self.since_swing < 1:
+                self.gain = max(_LEAST_GAIN, self.gain * _DAMPING)
+            self.since_swing = 0.0
+        elif self.since_swing > 1:
+            self.gain = min(1.0, self.gain * math.exp(elapsed))
+        self.swing, self.since_swing = math.copysign(1, self.error), self.since_swing + elapsed
 
     def _present_offset(self, training_cost: float) -> float:
         """The offset shrinks with the cost. Otherwise the price could rise without end, until the next evaluation."""
@@ -127,6 +149,7 @@ class Lagrangian(RolloutTransform):
         self._cost_sizes = {name: _TypicalSize() for name in limits}
         self._reward_size = _TypicalSize()
         self._episodes = _EpisodeCosts(len(limits))
+        self._costs_when_evaluated: dict[str, float] = {}
         self.prices = np.zeros(len(limits))
 
     def forward(self, rollout: Rollout, policy: BasePolicy) -> Rollout:
@@ -144,15 +167,22 @@ class Lagrangian(RolloutTransform):
             self._set_prices()
         return rollout.with_reward(rollout.reward - rollout.cost @ self.prices)
 
+    def begin_evaluation(self) -> None:
+        self._costs_when_evaluated = self._training_costs()
+
     def see_evaluation(self, metrics: Mapping[str, float]) -> None:
-        for name, controller in self._controllers.items():
-            margin = metrics.get(COST_MARGIN + name, 0.0)
-            controller.see_evaluation(metrics[COST + name], margin, metrics[COST_EPISODES], self._limits[name])
+        for name, training_cost in self._costs_when_evaluated.items():
+            cost, margin = metrics[COST + name], metrics.get(COST_MARGIN + name, 0.0)
+            episodes, limit = metrics[COST_EPISODES], self._limits[name]
+            self._controllers[name].see_evaluation(cost, training_cost, margin, episodes, limit)
 
     def metrics(self) -> dict[str, float]:
         metrics = {f"cost_price/{name}": price for name, price in zip(self._limits, self.prices.tolist())}
+        return metrics | {f"cost/{name}": cost for name, cost in self._training_costs().items()}
+
+    def _training_costs(self) -> dict[str, float]:
         costs = {name: controller.training_cost for name, controller in self._controllers.items()}
-        return metrics | {f"cost/{name}": cost for name, cost in costs.items() if cost is not None}
+        return {name: cost for name, cost in costs.items() if cost is not None}
 
     def _set_prices(self) -> None:
         reward = self._reward_size.value

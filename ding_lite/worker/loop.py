@@ -22,6 +22,7 @@ _TRAINING = EvalRequest()
 _WARM_UP_CHUNK = 2000
 _MOST_STEPS_AT_FIRST, _MOST_UPDATES_AT_FIRST = 5000, 1000  # between two evaluations; the second is for offline runs
 _EVALUATION_SHARE = 0.1  # of the training between two evaluations
+_GAPS_UNDER_LIMITS = 0.25
 _STEPS_TO_SHOW_A_COST = 2000
 _STEPS_FOR_AN_UPDATE = 10  # env steps that cost about as much as a gradient step
 
@@ -145,13 +146,15 @@ class Loop:
             return False
         step_limit, update_limit = clock.max_env_step or inf, clock.max_train_iter or inf
         if self._collector:
-            is_due = steps >= _usual_gap(clock.env_step, step_limit, _MOST_STEPS_AT_FIRST)
+            gaps = steps / _usual_gap(clock.env_step, step_limit, _MOST_STEPS_AT_FIRST)
         else:
-            is_due = updates >= _usual_gap(clock.train_iter, update_limit, _MOST_UPDATES_AT_FIRST)
+            gaps = updates / _usual_gap(clock.train_iter, update_limit, _MOST_UPDATES_AT_FIRST)
         # With a stop value, to evaluate later would be to stop later.
         may_wait = self._task.stop_value is None and steps < step_limit / 10 and updates < update_limit / 10
         is_costly = history.eval_steps > _EVALUATION_SHARE * (steps + _STEPS_FOR_AN_UPDATE * updates)
-        return is_due and not (may_wait and is_costly)
+        if self._task.limits and not is_costly:  # costs swing about their limits, and the best weights are close below
+            return gaps >= _GAPS_UNDER_LIMITS
+        return gaps >= 1 and not (may_wait and is_costly)
 
     def _evaluate_at_the_start(self) -> None:
         history = self._history
@@ -168,6 +171,8 @@ class Loop:
         if begin and not self._is_evaluating:
             self._is_evaluating = True
             self._evaluated = self._checkpointer.snapshot() if self._eval_runner.lags else None
+            for transform in self._policy.active_transforms():
+                transform.begin_evaluation()
             self._eval_runner.begin(request)
         evaluation = self._eval_runner.result(wait) if self._is_evaluating else None
         if evaluation is not None:

@@ -43,7 +43,7 @@ QUICK = [
 ]
 
 
-def with_random_options(keys, seed):
+def with_random_options(keys, seed, for_images=False):
     rng = random.Random(f"{seed} {keys}")
     paths = [path for path in options_of(keys["type"]) if not any(word in path for word in LEFT_OUT)]
     layers = dict(activation=rng.choice(["relu", "tanh", "elu", "gelu", "silu", "leakyrelu"]))
@@ -56,6 +56,9 @@ def with_random_options(keys, seed):
                 changed = with_assignment(changed, assignment)
             policy_config(changed := with_assignment(changed, f"{path}={flipped(policy_config(changed), path)!r}"))
         except ValueError:  # these two options are refused together
+            continue
+        widths = changed.get("model", {}).get("encoder_hidden_size_list")
+        if for_images and widths and len(widths) < 3:  # refused too, since an image needs three channel counts
             continue
         keys = changed
     if keys["learn"].get("lr_scheduler") is not None:
@@ -105,7 +108,8 @@ def assert_replayed(policy):
     ],
 )
 def test_under_random_options_a_replayed_policy_learns_and_acts_as_an_eager_one(case, seed):
-    (policy, losses, actions), (eager, *expected) = both_ways(case, partial(with_random_options, seed=seed))
+    change = partial(with_random_options, seed=seed, for_images="image" in case)
+    (policy, losses, actions), (eager, *expected) = both_ways(case, change)
     assert_replayed(policy)
     assert len(losses) >= 2
     torch.testing.assert_close([losses, actions], expected, rtol=1e-3, atol=1e-4)

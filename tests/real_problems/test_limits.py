@@ -69,8 +69,31 @@ def test_the_price_follows_the_deployed_policys_cost_and_not_the_exploring_ones(
         controller = PriceController()
         for _ in range(10):
             controller.see_training(exploring, limit=8.0, elapsed=0.5)
-            controller.see_evaluation(deployed, margin=0.0, episodes=10, limit=8.0)
+            controller.see_evaluation(deployed, controller.training_cost, margin=0.0, episodes=10, limit=8.0)
         assert (controller.relative_price > 0) == (deployed > 8)
+
+
+def test_an_evaluation_is_set_against_the_training_cost_of_its_own_time():
+    controller = PriceController(training_cost=10.0)  # which has halved while the evaluator played
+    controller.see_evaluation(20.0, training_cost=20.0, margin=0.0, episodes=10, limit=8.0)
+    assert controller.offset == 0
+
+
+def test_a_cost_that_swings_quickly_lowers_the_gain_and_one_that_stays_high_restores_it():
+    controller = PriceController()
+    for cost in 24.0, 0.0, 0.0, 24.0:
+        controller.see_training(cost, limit=8.0, elapsed=0.4)
+    assert controller.gain == pytest.approx(0.36)
+    for _ in range(10):
+        controller.see_training(24.0, limit=8.0, elapsed=0.4)
+    assert controller.gain == 1
+
+
+def test_the_price_waits_for_a_cost_that_is_falling_fast():
+    falling, steady = (PriceController(integral=2.0, training_cost=cost) for cost in (40.0, 20.0))
+    for controller in falling, steady:
+        controller.see_training(20.0, limit=8.0, elapsed=0.25)
+    assert (falling.integral, steady.integral) == (2.0, 2.25)
 
 
 def test_a_noisy_cost_slows_the_price_only_near_its_limit():
@@ -81,10 +104,10 @@ def test_a_noisy_cost_slows_the_price_only_near_its_limit():
 def test_the_aim_is_lowered_while_evaluations_only_just_keep_the_limit():
     controller = PriceController(training_cost=7.7, margin=0.6)
     for _ in range(2):
-        controller.see_evaluation(7.9, margin=0.6, episodes=400, limit=8.0)
+        controller.see_evaluation(7.9, 8.0, margin=0.6, episodes=400, limit=8.0)
     assert controller.caution == pytest.approx(1.1)
-    controller.see_evaluation(12.0, margin=0.6, episodes=400, limit=8.0)  # the price is still on its way up
-    controller.see_evaluation(7.0, margin=0.6, episodes=400, limit=8.0)
+    controller.see_evaluation(12.0, 8.0, margin=0.6, episodes=400, limit=8.0)  # the price is still on its way up
+    controller.see_evaluation(7.0, 8.0, margin=0.6, episodes=400, limit=8.0)
     assert controller.caution == pytest.approx(0.95)
 
 
@@ -230,3 +253,4 @@ def test_the_policy_goes_as_near_to_the_tighter_limit_as_it_may(pipeline, algori
     settings = policy.predict(np.arange(5.0)[:, None])
     assert policy.result["policy"]["feasible"] and np.square(settings).sum() <= 0.45
     assert settings.sum() >= 0.9 * 1.5
+    assert not {"final_below_best", "no_better_than_random"} & set(policy.result["findings"])  # both pass the limit

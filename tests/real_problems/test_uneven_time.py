@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from gymnasium.wrappers import MaxAndSkipObservation
 
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.data.hindsight import Hindsight
@@ -159,6 +160,13 @@ def test_a_bad_duration_is_refused(duration, problem):
         serial_pipeline(config(Timed, env_keys=dict(duration=duration)))
     with pytest.raises(EnvError, match=problem):
         check_env(Timed(duration), steps=2)
+
+
+def test_a_wrapper_that_would_lose_durations_is_refused():
+    with pytest.raises(EnvError, match="MaxAndSkipObservation keeps only the last info"):
+        serial_pipeline(config(Timed, "ppo", env_keys=dict(wrappers=["MaxAndSkipObservation"])))
+    with pytest.raises(EnvError, match="MaxAndSkipObservation keeps only the last info"):
+        check_env(lambda: MaxAndSkipObservation(Timed()))
 
 
 def test_a_duration_may_be_a_timedelta():

@@ -39,7 +39,7 @@ from ding_lite.envs.contract.validator import (
     read_number,
     read_reward,
 )
-from ding_lite.envs.contract.wrapper_faults import hidden_by_a_wrapper
+from ding_lite.envs.contract.wrapper_faults import hidden_by_a_wrapper, step_joining_wrapper
 from ding_lite.envs.contract.wrapping import harmful_wrapper, layers_of
 from ding_lite.utils.notices import notify, without_numbers
 from ding_lite.utils.seeding import seed_shared_generators, shared_generators_preserved
@@ -192,7 +192,7 @@ class _Check:
                 info = read_info(info)
                 if info.get("abnormal"):
                     return None
-                checked_measures(info)
+                checked_measures(info, (), step_joining_wrapper(layers_of(self._adapter.env)))
             with self._noted():
                 read_reward(reward, self._layout.agents if self._layout else 0)
             for flag, label in zip(flags, flag_labels):

@@ -15,7 +15,7 @@ _SKIPPING = {"AtariPreprocessing", "MaxAndSkipEnv", "MaxAndSkipObservation", "Re
 
 def hidden_by_a_wrapper(layers: list[Any], gives_bounds: bool, cost_names: Sequence[str] = ()) -> str:
     """The error message if one of `layers`, outermost first, hides such a thing; or ""."""
-    for index, (outer, inner) in enumerate(pairwise(layers)):
+    for outer, inner in pairwise(layers):
         if not is_wrapper(outer):
             continue
         name = type(outer).__name__
@@ -23,9 +23,21 @@ def hidden_by_a_wrapper(layers: list[Any], gives_bounds: bool, cost_names: Seque
             return f"{name} hides obs[{BOUNDS!r}]. Leave that wrapper out, or give the bounds as info[{BOUNDS!r}]."
         if class_names(outer) & _RESCALING and is_simplex(_space(inner, "action_space")):
             return f"{name} turns a Simplex into a plain Box, whose actions are no shares. Leave that wrapper out."
-        # A wrapper further out that has a `step` of its own may be what gives the costs.
-        if cost_names and class_names(outer) & _SKIPPING and not any(map(has_own_step, layers[:index])):
-            return f"{name} keeps only the last info of the steps that it joins, so their costs would be lost."
+    if cost_names and (name := step_joining_wrapper(layers)):
+        return f"{name} keeps only the last info of the steps that it joins, so their costs would be lost."
+    return ""
+
+
+def step_joining_wrapper(layers: list[Any]) -> str:
+    """The name of a wrapper that makes one step of several, and keeps only the last one's info; or "".
+
+    One further out that has a `step` of its own may be what fills in the info, so the search ends there.
+    """
+    for layer in layers:
+        if is_wrapper(layer) and class_names(layer) & _SKIPPING:
+            return type(layer).__name__
+        if has_own_step(layer):
+            break
     return ""
 
 

@@ -29,6 +29,7 @@ from ding_lite.envs.contract.validator import (
     read_reward,
     surely_finite,
 )
+from ding_lite.envs.contract.wrapper_faults import step_joining_wrapper
 from ding_lite.envs.contract.wrapping import (
     enforces_time_limit,
     layers_of,
@@ -70,6 +71,7 @@ class _Slot:
         self.factory = factory
         self.is_open = False  # the env is built, and not yet closed
         self.name = ""
+        self.joining_wrapper = ""
         self.stream = MT19937(0)
         self.repeated_seed: int | None = None  # with `dynamic_seed=False`, the seed of every episode
         self.first_obs: Any = None  # kept from `build` until `attach`
@@ -186,7 +188,7 @@ class EnvSlice:
                     self._end(slot, discarded_step(env_id, self._packer.pack({env_id: info})), endings)
                     continue
                 if info and (cost_names or DURATION in info):
-                    info = info | checked_measures(info, cost_names)
+                    info = info | checked_measures(info, cost_names, slot.joining_wrapper)
                 if type(reward) is not float or not lowest <= reward <= highest:
                     reward, agent_rewards = read_reward(reward, agents)
                     if agent_rewards is not None:
@@ -270,6 +272,7 @@ class EnvSlice:
         slot.adapter = adapter
         slot.is_open = True
         slot.name = adapter.name
+        slot.joining_wrapper = step_joining_wrapper(layers_of(adapter.env))
         slot.steps = slot.resets = 0
 
     def _describe(self, slot: _Slot, seed: int, dynamic: bool) -> Description:

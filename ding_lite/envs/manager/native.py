@@ -32,6 +32,7 @@ from ding_lite.envs.contract.masks import batch_mask_method, given_mask, is_for_
 from ding_lite.envs.contract.sequences import padding_of, padding_writer
 from ding_lite.envs.contract.step_measures import checked_measures
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
+from ding_lite.envs.contract.wrapper_faults import step_joining_wrapper
 from ding_lite.envs.contract.wrapping import (
     SB3_VEC_ENV,
     batch_layers_of,
@@ -140,6 +141,7 @@ class VectorSlice:
         spec = self._with_outside_mask(EnvSpec(layout, action), change, first_info)
         self._may_miss_a_mask = bool(action.choices) and not spec.has_mask
         time_limit, frame_stack = self._time_limit_and_frame_stack(layers)
+        self._joining_wrapper = step_joining_wrapper(layers)
         return Description(
             spec=spec,
             name=self._name,
@@ -469,7 +471,7 @@ class VectorSlice:
             by_row[row] = self._final_info(info, row) if self._mode == "SameStep" else info_row(info, row, info)
         for row, row_info in by_row.items():
             try:
-                row_info |= checked_measures(row_info, self._options.cost_names)
+                row_info |= checked_measures(row_info, self._options.cost_names, self._joining_wrapper)
             except ContractViolation as violation:
                 if row not in self._resetting:  # such a step is discarded
                     raise RowViolation(row, violation) from None

@@ -3,12 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ding_lite.envs.contract.action_bounds import (
-    LATE_BOUNDS,
-    UNBOUNDED_RUN,
-    gives_bounds,
-    with_bounds,
-)
+from ding_lite.envs.contract.action_bounds import LATE_BOUNDS, UNBOUNDED_RUN, gives_bounds, with_bounds
 from ding_lite.envs.contract.action_changes import ActionChange
 from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.adapter import EnvSpec
@@ -17,12 +12,8 @@ from ding_lite.envs.contract.hidden_masks import mask_refusal, mention_inner_mas
 from ding_lite.envs.contract.layout import ObsLayout
 from ding_lite.envs.contract.masks import LATE_MASK, UNMASKED_RUN
 from ding_lite.envs.contract.wrapper_faults import hidden_by_a_wrapper
-from ding_lite.envs.contract.wrapping import (
-    harmful_wrapper,
-)
-from ding_lite.envs.manager.protocol import (
-    SliceOptions,
-)
+from ding_lite.envs.contract.wrapping import harmful_wrapper
+from ding_lite.envs.manager.protocol import SliceOptions
 from ding_lite.utils.notices import notify
 
 
