@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ding_lite.config.schema import Count
-from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.inputs import Tensors
 from ding_lite.model.q_actor_critic import QActorCriticConfig
 from ding_lite.policy.actor_critic import CriticConfig, OffPolicyActorCritic, SoftLearnConfig, Temperature
@@ -49,16 +49,16 @@ class DiscreteSACPolicy(OffPolicyActorCritic):
         return self.outputs.distribution(self.actor(obs), obs).mode()
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        logits = self.infer(DiscreteSACPolicy._logits, obs)["logits"]
-        return epsilon_greedy(self, self.cfg.other.eps, self.outputs.sample(self.rng, logits, obs), obs)
+        action = self.infer(DiscreteSACPolicy._sampled, obs, self.outputs.sampling_noise(self.rng, rows_in(obs)))
+        return epsilon_greedy(self, self.cfg.other.eps, action, obs)
 
     def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
         probs = self.outputs.distribution(self.actor(obs), obs).parameters()["probs"]
         q = self.outputs.by_head(self.critic.network(obs).amin(0))
         return {"probs": probs, "q": q, "value": (probs * q).sum(2).mean(1)}
 
-    def _logits(self, obs: Tensors) -> Tensors:
-        return {"logits": self.actor(obs)}
+    def _sampled(self, obs: Tensors, noise: Tensor) -> Tensors:
+        return self.outputs.sample(self.actor(obs), obs, noise)
 
     def exploration_metrics(self) -> dict[str, float]:
         return super().exploration_metrics() | {"epsilon": self.cfg.other.eps.at(self.clock.env_step)}

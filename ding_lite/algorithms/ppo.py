@@ -123,6 +123,9 @@ class PPOPolicy(PolicyGradient):
             "approx_kl": weighted_mean(approx_kl(log_ratio), batch.live),
         }
 
+    def updates_in_a_row(self) -> int:
+        return 1 if self.cfg.learn.target_kl else super().updates_in_a_row()
+
     def finish_update(self, batch: Minibatch, metrics: Metrics) -> None:
         super().finish_update(batch, metrics)
         self._latest_metrics[0] = metrics

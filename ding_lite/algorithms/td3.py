@@ -111,6 +111,9 @@ class TD3Policy(OffPolicyActorCritic):
         self.target_actor.follow(learn.target_theta)
         return metrics
 
+    def updates_in_a_row(self) -> int:
+        return super().updates_in_a_row() if self.cfg.learn.actor_update_freq == 1 else 1
+
     def phase(self) -> bool:
         """Whether this update trains the actor too, as one in every `actor_update_freq` does."""
         return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0

@@ -93,6 +93,9 @@ class XQCPolicy(SACPolicy):
             metrics |= self.improve_actor(batch)
         return metrics | {"target_q": target_q, "priority": cross_entropy}
 
+    def updates_in_a_row(self) -> int:
+        return super().updates_in_a_row() if self.cfg.learn.actor_update_freq == 1 else 1
+
     def phase(self) -> bool:
         """Whether this update trains the actor too, as one in every `actor_update_freq` does."""
         return self.clock.train_iter % self.cfg.learn.actor_update_freq == 0

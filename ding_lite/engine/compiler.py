@@ -3,6 +3,7 @@
 from collections import Counter, UserDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import is_dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ _SIGHTINGS = 50  # a batch of another shape than the first is compiled once it h
 
 class Results(UserDict[str, Any]):
     """An update's results by name. Native code gives arrays, and each becomes a tensor only if it is looked up."""
+
+    def __init__(self, data: dict[str, Any] | None = None) -> None:
+        self.data = data or {}
 
     def __getitem__(self, name: str) -> Any:
         if type(self.data[name]) is np.ndarray:
@@ -99,6 +103,16 @@ class Compiler:
         if not self._has_reported and not self._quiet:
             self._report(policy)
         return results
+
+    def repeater(self, policy: nn.Module, batch: Any, phase: Hashable) -> Callable[[Any, int], list[Results]] | None:
+        """A function that makes several updates on batches like this one in one native call, or None if there is none.
+
+        It takes a batch that holds those batches end to end, and their number. See `Recording.repeat`.
+        """
+        if not self._may_compile(policy, "updates"):
+            return None
+        recording = self._recordings.get((_layout([batch], []), phase))
+        return partial(_repeat, recording) if recording and recording.can_repeat else None
 
     def act(
         self, policy: nn.Module, function: Callable[..., Any], method: Any, columns: dict[Any, Any], threads: Threads
@@ -183,6 +197,12 @@ class Compiler:
             notify(message)
         elif current_sink():
             inform(message)
+
+
+def _repeat(recording: Recording, batches: Any, count: int) -> list[Results]:
+    arrays: list[Any] = []
+    _layout([batches], arrays)
+    return list(map(Results, recording.repeat(arrays, count)))
 
 
 def rounded_up(count: int, bits: int) -> int:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from itertools import zip_longest
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,6 +15,9 @@ from ding_lite.engine.graph import Unsupported
 from ding_lite.engine.recorder import Observer, Recorder, attention_in_steps
 from ding_lite.engine.replay import CompiledFunction, NativeReplay
 from ding_lite.utils.errors import DingLiteError
+
+if TYPE_CHECKING:
+    from ding_lite.engine.native.executable import Repeated
 
 _CHECKED_CALLS = 2
 _TOLERANCE = 0.03  # rounding alone comes near 0.01, where it tips a ReLU or a choice of one sample in a batch
@@ -49,13 +53,35 @@ class Recording:
         results = self._compiled()
         return self._function() if results is None else results
 
+    @property
+    def can_repeat(self) -> bool:
+        return self._calls >= _CHECKED_CALLS and self.obstacle is None and self._repeated is not None
+
+    def repeat(self, arrays: list[Any], count: int) -> list[dict[str, np.ndarray]]:
+        """Call the function `count` times, in one native call. Each array holds the calls' arguments end to end.
+
+        Returns each call's results. There are fewer if a call needs eager torch.
+        """
+        repeated = self._repeated
+        assert repeated is not None
+        for stack, array in zip(repeated.arguments, arrays):
+            stack[:count] = (array if type(array) is np.ndarray else array.numpy()).reshape(stack[:count].shape)
+        count = repeated.run(count)
+        outputs = [(name, stack[:count].copy()) for name, stack in repeated.outputs.items()]
+        return [{name: stack[call, ...] for name, stack in outputs} for call in range(count)]
+
+    @cached_property
+    def _repeated(self) -> "Repeated | None":
+        return self._compiled.repeated(self._arrays) if isinstance(self._compiled, NativeReplay) else None
+
     def fill(self, arrays: list[np.ndarray]) -> None:
         """Copy each array into the first rows of its buffer."""
-        for buffer, view, array in zip_longest(self.buffers, self._arrays, arrays):
-            if view is None:
-                buffer[: len(array)].copy_(torch.from_numpy(array), non_blocking=True)
-            else:
+        if self._on_cpu:
+            for view, array in zip(self._arrays, arrays):
                 view[: len(array)] = array
+        else:
+            for buffer, array in zip(self.buffers, arrays):
+                buffer[: len(array)].copy_(torch.from_numpy(array), non_blocking=True)
 
     def fill_whole(self, arrays: list[Any]) -> None:
         """Copy each array or tensor into its buffer, which has its shape."""

@@ -1,9 +1,16 @@
 """Runs a recorded function on the CPU, as native code."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
 
 from ding_lite.engine.program import Program
+
+if TYPE_CHECKING:
+    from ding_lite.engine.native.executable import Repeated
+
+MOST_IN_A_ROW = 32  # runs in one native call, during which nothing can interrupt
 
 
 class CompiledFunction(Protocol):
@@ -30,3 +37,9 @@ class NativeReplay:
         for draw in self._draws:
             draw()
         return self._executable.outputs if self._executable.run() else None
+
+    def repeated(self, arguments: Sequence[np.ndarray]) -> "Repeated | None":
+        """The function for several runs in one call, or None if a run needs Python: to draw noise, or to call torch."""
+        if self._draws or not self._executable.is_all_native:
+            return None
+        return self._executable.repeated(arguments, MOST_IN_A_ROW)

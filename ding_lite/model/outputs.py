@@ -147,19 +147,21 @@ class Outputs(nn.Module):
         logits, mean, log_std = output.split([self.choices, self.controls, self.controls], 1)
         return ActionDistribution(self.legal(self.by_head(logits), obs) if self.sizes else None, (mean, log_std))
 
-    def sample(self, rng: np.random.Generator, output: np.ndarray, obs: Arrays) -> Arrays:
-        """A draw from `distribution(output)`, in NumPy. Choices use the Gumbel-max trick."""
+    def sampling_noise(self, rng: np.random.Generator, rows: int) -> np.ndarray:
+        """The noise for `sample`, (B, choices + controls): Gumbel for each choice, and normal for each control."""
+        if not self.controls:
+            return rng.gumbel(size=(rows, self.choices)).astype(np.float32)
+        gumbel = rng.gumbel(size=(rows, self.choices))
+        return np.concatenate([gumbel, rng.standard_normal((rows, self.controls), np.float32)], 1, dtype=np.float32)
+
+    def sample(self, output: Tensor, obs: Mapping[str, Tensor], noise: Tensor) -> dict[str, Tensor]:
+        """A draw from `distribution(output)`. Choices use the Gumbel-max trick."""
         choices, controls = self.choices, self.controls
-        rows = len(output)
         action = {}
         if choices:
-            scores = (output[:, :choices] + rng.gumbel(size=(rows, choices))).take(self._column, 1)
-            if self.masked or MASK in obs or not self._heads_are_equal:
-                scores = np.where(self.legal_choices(obs), scores, -np.inf)
-            action["choice"] = scores.argmax(2)
+            action["choice"] = self.legal(self.by_head(output[:, :choices] + noise[:, :choices]), obs).argmax(2)
         if controls:
-            noise = rng.standard_normal((rows, controls), np.float32)
-            action["control"] = output[:, choices:-controls] + np.exp(output[:, -controls:]) * noise
+            action["control"] = output[:, choices:-controls] + output[:, -controls:].exp() * noise[:, choices:]
         return action
 
     def legal_choices(self, obs: Arrays) -> np.ndarray:

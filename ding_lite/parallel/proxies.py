@@ -295,9 +295,9 @@ class FirstLearner(Learner):
         for role in self._others:
             self._supervisor.remove(role)
 
-    def updates(self) -> Generator[Metrics, None, None]:
+    def updates(self, each: bool = True) -> Generator[Metrics, None, None]:
         try:
-            yield from super().updates()
+            yield from super().updates(each)
         except LostLearner as error:
             deadline = time.monotonic() + _LAST_WORDS_SECONDS
             while time.monotonic() < deadline:

@@ -195,15 +195,25 @@ class BasePolicy(nn.Module):
         """Run one `update`, in training mode and at the scheduled learning rates, and return its metrics."""
         return self._step(self._update_in_training_mode, batch, batch)
 
+    def steps(self, batch: Any, most: int) -> Iterator[Metrics]:
+        """`step` on this batch, and perhaps on those after it in its stack, up to `most` in all. Yields their metrics.
+
+        The caller advances the clock after each.
+        """
+        yield self.step(batch)
+
     def _step(self, update: Callable[[Any], Metrics], argument: Any, batch: Any) -> Metrics:
         """`update(argument)` is the update on `batch`."""
+        self._before_updates()
+        metrics = self.run_update(self.compiler, self, update, argument, self.phase())
+        self.finish_update(batch, metrics)
+        return metrics
+
+    def _before_updates(self) -> None:
         self.threads.adapt()
         share = self.scheduled_share()
         for optimiser in self.optimisers:
             optimiser.schedule(share)
-        metrics = self.run_update(self.compiler, self, update, argument, self.phase())
-        self.finish_update(batch, metrics)
-        return metrics
 
     def scheduled_share(self) -> float:
         """The share of their first learning rates that `learn.lr_scheduler` now gives the optimisers."""

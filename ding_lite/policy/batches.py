@@ -16,6 +16,7 @@ from ding_lite.envs.contract.layout import Arrays
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.policy.players import Players
 from ding_lite.policy.reward_scale import RewardScale
+from ding_lite.policy.stacks import Stack, Stackable
 from ding_lite.rl_utils.losses import presence_weights
 from ding_lite.rl_utils.returns import nstep_return
 
@@ -36,7 +37,7 @@ class Batch:
     demo: Tensor | None = None  # weights that turn a mean over all rows into the mean over the demonstrations
 
 
-class StoredBatch:
+class StoredBatch(Stackable):
     """A `Batch` whose `arrays` are still in NumPy, with the observations as they were stored.
 
     A compiled update prepares them itself, so that no torch code runs. Any other reader gets `prepared`'s fields.
@@ -121,13 +122,12 @@ class Preparer:
                 discount = discount * next_live
                 weight = live if weight is None else weight * live
         size = len(reward) // count
-        columns = dict(reward=reward, discount=discount, weight=weight, live=live, next_live=next_live, demo=demo)
-        for start in range(0, len(reward), size):
-            rows = slice(start, start + size)
-            fields: dict[str, Any] = {name: column[rows] for name, column in columns.items() if column is not None}
-            for name, arrays in ("obs", obs), ("action", action), ("next_obs", next_obs):
-                fields[name] = {key: array[rows] for key, array in arrays.items()}
-            yield StoredBatch(Batch(**fields), self)
+        whole = Batch(obs, action, reward, discount, next_obs, weight, live, next_live, {}, demo)  # type: ignore[arg-type]
+        for place in range(count):
+            stack = Stack(whole, size, count, place)
+            batch = StoredBatch(stack.next_batches(1), self)
+            batch.stack = stack
+            yield batch
 
     def prepared(self, stored: Batch) -> Batch:
         """The batch with its arrays as tensors on the device, and its observations prepared for the networks."""

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any, ClassVar
+from dataclasses import asdict, replace
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from ding_lite.data.replay import Transitions
 from ding_lite.data.rollout import Rollout
 from ding_lite.engine.devices import CPU
 from ding_lite.engine.modes import eval_mode
+from ding_lite.engine.replay import MOST_IN_A_ROW
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.layout import BOUNDS, Arrays, flatten, rows_in
 from ding_lite.model.custom import CustomModule
@@ -169,6 +170,41 @@ class Policy(BasePolicy):
         if isinstance(batch, Batch):
             batch.noise = self.draw_noise(len(batch.reward))
         return super().step(batch)
+
+    def updates_in_a_row(self) -> int:
+        """How many of the next updates can be made before the rate or `phase` changes, or `finish_update` acts.
+
+        A user's subclass may run Python anywhere, so it gets one at a time.
+        """
+        is_built_in = type(self).__module__.startswith("ding_lite.algorithms.")
+        schedule, clock = self.cfg.learn.lr_scheduler, self.clock
+        later = replace(clock, train_iter=clock.train_iter + MOST_IN_A_ROW)
+        rate_moves = schedule is not None and schedule.share_at(later) != schedule.share_at(clock)
+        return MOST_IN_A_ROW if is_built_in and not rate_moves else 1
+
+    def steps(self, batch: Any, most: int) -> Iterator[Metrics]:
+        stack = getattr(batch, "stack", None)
+        count = min(most, stack.left, self.updates_in_a_row()) if stack and self.device == CPU else 1
+        if stack is None or count == 1 or "updates" in self.compiler.obstacles:
+            yield self.step(batch)
+            return
+        is_stored = isinstance(batch, StoredBatch)
+        update, first = (self._update_stored, batch.arrays) if is_stored else (self._update_in_training_mode, batch)
+        if is_stored:
+            first.noise = self.draw_noise(stack.rows)
+        made = []
+        if repeat := self.compiler.repeater(self, first, self.phase()):
+            batches = stack.next_batches(count)
+            if is_stored and first.noise:
+                noises = [first.noise, *(self.draw_noise(stack.rows) for _ in range(count - 1))]
+                batches.noise = {name: torch.stack([noise[name] for noise in noises]) for name in first.noise}
+            self._before_updates()
+            made = repeat(batches, count)
+        for metrics in made:
+            self.finish_update(batch, cast(Metrics, metrics))
+            yield cast(Metrics, metrics)
+        if not made:
+            yield self._step(update, first, batch)
 
     def _update_stored(self, stored: Batch) -> Metrics:
         return self._update_in_training_mode(self.prepare.prepared(stored))

@@ -9,10 +9,11 @@ from torch import Tensor
 from ding_lite.data.rollout import Rollout
 from ding_lite.engine.compiler import rounded_up
 from ding_lite.model.inputs import Tensors
+from ding_lite.policy.stacks import Stack, Stackable
 
 
 @dataclass
-class Minibatch:
+class Minibatch(Stackable):
     """One batch of a rollout for a policy-gradient loss, with its advantages and value targets.
 
     For a recurrent network `obs` is padded sequences, and `real` lists the rows that the other columns are for.
@@ -32,7 +33,13 @@ class Minibatch:
 
     def split(self, sizes: list[int]) -> list["Minibatch"]:
         """Consecutive parts with these numbers of rows. Only a batch of single rows can have several."""
-        return [self] if len(sizes) == 1 else [Minibatch(**fields) for fields in _split(vars(self), sizes)]
+        if len(sizes) == 1:
+            return [self]
+        parts = [Minibatch(**fields) for fields in _split(vars(self), sizes)]
+        if len(set(sizes)) == 1:
+            for place, part in enumerate(parts):
+                part.stack = Stack(self, sizes[0], len(parts), place)
+        return parts
 
 
 def _split(item: Any, sizes: list[int]) -> Any:

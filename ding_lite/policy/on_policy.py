@@ -250,8 +250,7 @@ class PolicyGradient(Policy):
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """Sample actions, and return them with the network's "output", from which `log_probs` later works."""
-        noted = self.infer(PolicyGradient._actor_output, obs, state)
-        return self.outputs.sample(self.rng, noted["output"], obs) | noted
+        return self.infer(PolicyGradient._sampled, obs, state, self.outputs.sampling_noise(self.rng, rows_in(obs)))
 
     def inspect(self, obs: Tensors, state: Tensor | None) -> Tensors:
         output, value, _, _ = self.network(obs, state)
@@ -261,6 +260,10 @@ class PolicyGradient(Policy):
     def _actor_output(self, obs: Tensors, state: Tensor | None) -> Tensors:
         output, _, _, state = self.network(obs, state, with_value=False)
         return {"output": output} | ({} if state is None else {"next_state": state})
+
+    def _sampled(self, obs: Tensors, state: Tensor | None, noise: Tensor) -> Tensors:
+        noted = PolicyGradient._actor_output(self, obs, state)
+        return self.outputs.sample(noted["output"], obs, noise) | noted
 
     def _value(self, obs: Tensors, state: Tensor | None) -> Tensors:
         _, value, _, state = self.network(obs, state)

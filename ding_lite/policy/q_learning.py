@@ -197,6 +197,11 @@ class QLearning(Policy):
             self.target.follow(self.cfg.learn.target_update_theta)
         return metrics | {"priority": priority.detach()}
 
+    def updates_in_a_row(self) -> int:
+        learn, most = self.cfg.learn, super().updates_in_a_row()
+        until_the_copy = learn.target_update_freq - self.clock.train_iter % learn.target_update_freq
+        return most if learn.target_update_theta else min(most, until_the_copy)
+
     def finish_update(self, batch: Any, metrics: Metrics) -> None:
         learn = self.cfg.learn
         if not learn.target_update_theta and (self.clock.train_iter + 1) % learn.target_update_freq == 0:

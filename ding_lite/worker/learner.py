@@ -1,9 +1,11 @@
 """Turns rollouts into gradient steps."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from statistics import fmean
 from time import perf_counter
 
@@ -73,25 +75,24 @@ class Learner:
 
     def learn(self) -> dict[str, float]:
         """Make the updates that the stored data calls for, and return the means of their losses."""
-        deque(self.updates(), maxlen=0)
+        deque(self.updates(each=False), maxlen=0)
         return self.metrics()
 
-    def updates(self) -> Generator[Metrics, None, None]:
-        """Make the updates that are due, and yield each one's metrics. The guard against NaN is read when they end."""
+    def updates(self, each: bool = True) -> Generator[Metrics, None, None]:
+        """Make the updates that are due, and yield each one's metrics. The guard against NaN is read when they end.
+
+        Without `each`, one native call may make several updates, and only the last of those is yielded.
+        """
         clock, started = self.policy.clock, perf_counter()
+        batches = iter(self.source.batches())
         try:
-            for batch in self.source.batches():
+            for batch in batches:
+                first = clock.train_iter
+                most = 1 if each or self.regulariser else (clock.max_train_iter or sys.maxsize) - first
                 with self.interrupts.held:
-                    metrics = self.policy.step(batch)
-                    if self.regulariser:
-                        self.regulariser.after_update()
-                    clock.train_iter += 1
-                    if "priority" in metrics:
-                        if self.source.wants_errors:
-                            self._check()
-                            self.source.report(metrics["priority"])
-                        del metrics["priority"]
-                self._recent.append(metrics)
+                    for metrics in self.policy.steps(batch, max(most, 1)):
+                        self._count(metrics)
+                deque(islice(batches, clock.train_iter - first - 1), maxlen=0)
                 self.seconds += perf_counter() - started
                 yield metrics
                 started = perf_counter()
@@ -99,6 +100,18 @@ class Learner:
             self._check()
         if clock.train_iter:
             clock.collects += 1
+
+    def _count(self, metrics: Metrics) -> None:
+        """Note an update that has just been made."""
+        if self.regulariser:
+            self.regulariser.after_update()
+        self.policy.clock.train_iter += 1
+        if "priority" in metrics:
+            if self.source.wants_errors:
+                self._check()
+                self.source.report(metrics["priority"])
+            del metrics["priority"]
+        self._recent.append(metrics)
 
     def finish(self) -> None:
         """Called when no more updates will come."""

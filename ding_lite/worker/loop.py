@@ -122,7 +122,7 @@ class Loop:
             hook(self._callbacks.run, sizes | means_of(of_this_round))
 
     def _learn(self) -> None:
-        with closing(self._learner.updates()) as updates:
+        with closing(self._learner.updates(each=bool(self._callbacks.hooks.after_update))) as updates:
             for metrics in updates:
                 if self._collector:
                     self._collector.meanwhile()

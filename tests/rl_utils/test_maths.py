@@ -94,7 +94,9 @@ def test_samples_follow_the_probabilities_and_never_an_illegal_choice():
     layout = infer_layout({"action_mask": np.ones(3)}, None)[0]
     outputs = Outputs(EnvSpec(layout, read_action_space(space, boxed=False, rescales=False, agents=0)))
     output = np.tile(np.float32([math.log(0.2), 9, math.log(0.8), 3, math.log(2)]), (20_000, 1))
-    action = outputs.sample(np.random.default_rng(0), output, obs)
+    noise = tensor(outputs.sampling_noise(np.random.default_rng(0), 20_000))
+    action = outputs.sample(tensor(output), {"action_mask": tensor(obs["action_mask"])}, noise)
+    action = {part: column.numpy() for part, column in action.items()}
     distribution = outputs.distribution(tensor(output), {"action_mask": tensor(obs["action_mask"])})
     shares = np.bincount(action["choice"][:, 0]) / 20_000
     assert shares[1] == 0 and shares[0] == pytest.approx(0.2, abs=0.015)

@@ -21,6 +21,7 @@ entry:
   br label %next
 next:
   %call = phi ptr [%calls, %entry], [%following, %work]
+  %begun = phi i32 [1, %entry], [%more, %work]
   %kernel = load ptr, ptr %call
   %is_over = icmp eq ptr %kernel, null
   br i1 %is_over, label %end, label %work
@@ -29,10 +30,11 @@ work:
   %buffers = load ptr, ptr %place
   %status = call i32 %kernel(ptr %buffers)
   %following = getelementptr ptr, ptr %call, i64 2
+  %more = add i32 %begun, 1
   %goes_on = icmp eq i32 %status, 0
   br i1 %goes_on, label %next, label %end
 end:
-  %result = phi i32 [0, %next], [1, %work]
+  %result = phi i32 [0, %next], [%begun, %work]
   RESTORE_DENORMALS
   ret i32 %result
 }
@@ -143,7 +145,7 @@ class Jit:
     """The machine code that this process has made for one processor.
 
     `run(address)` takes pairs of pointers, to a kernel and to its list of buffers, which end with a null. It calls each
-    kernel in turn, and returns 1 as soon as one does.
+    kernel in turn, and returns 0. As soon as a kernel returns 1, it returns how many it has called.
     """
 
     def __init__(self, processor: Processor) -> None:
