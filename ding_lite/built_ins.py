@@ -62,6 +62,7 @@ _ENVS = {
 _TASKS = {
     "env": "ding_lite.worker.env_task:EnvTask",
     "game": "ding_lite.games.task:GameTask",
+    "logs": "ding_lite.logs.task:LogsTask",
     "preferences": "ding_lite.lm.tasks:PreferenceTask",
     "prompts": "ding_lite.lm.tasks:PromptTask",
 }

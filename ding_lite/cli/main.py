@@ -43,6 +43,10 @@ _MODES = {
         "Score the policy at --load-path, in its own env or in that of -c.",
         (*_CONFIG_FLAGS, "policy", "seed", "load_path", "replay_path"),
     ),
+    "estimate": _Mode(
+        "Estimate from logs what the policy at --load-path, or a --rule, would earn. The logs are its own, or -c's.",
+        ("config", "set", "quiet", "load_path", "rule", "output", "overwrite"),
+    ),
     "collect": _Mode(
         "Record --env-step steps of the policy at --load-path as a dataset for offline learning.",
         (*_CONFIG_FLAGS, "policy", "seed", "load_path", "env_step", "output"),
@@ -76,6 +80,7 @@ _EXAMPLES = """examples:
   %(prog)s -m parallel -c dizoo/trading/dqn_config.py --set parallel.collectors=2
   %(prog)s -m tune -c my_config.py --trials 30
   %(prog)s -m eval --load-path runs/trading
+  %(prog)s -m estimate -c logs_config.yaml --rule my_rules:always_call
   %(prog)s -m collect --load-path runs/trading --env-step 1e4 -o demos.npz
   %(prog)s -m play --load-path runs/connect_four_ppo
   %(prog)s -m check_env -c my_config.py
@@ -166,12 +171,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="CKPT",
         help="a checkpoint or run folder to evaluate, play, record, export or start a new run from",
     )
+    add("--rule", metavar="MODULE:NAME", help="estimate: a function from a row of the logs to an action")
     add("runs", nargs="*", metavar="RUN", help="compare: run folders, or folders of seeds")
 
     add = parser.add_argument_group("what to write").add_argument
     add("--exp-name", metavar="DIR", help="the run folder")
-    add("-o", "--output", metavar="FILE", help="collect, export, compare: the file to write")
-    add("--overwrite", action="store_true", help="export, compare: replace that file if it exists")
+    add("-o", "--output", metavar="FILE", help="collect, estimate, export, compare: the file to write")
+    add("--overwrite", action="store_true", help="estimate, export, compare: replace that file if it exists")
     add("--replay-path", metavar="DIR", help="eval: record a video of each episode there")
     add("--profile", metavar="DIR", help="write cProfile's statistics of the training there")
 

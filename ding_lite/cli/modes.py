@@ -1,6 +1,7 @@
 """What each mode of the command line does. Each imports only what it needs."""
 
 import cProfile
+import json
 import sys
 import textwrap
 from argparse import Namespace
@@ -17,6 +18,7 @@ from ding_lite.config.schema import validate
 from ding_lite.experiment.console import Console
 from ding_lite.experiment.run_folder import new_folder
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.files import write_json
 from ding_lite.utils.notices import captured
 from ding_lite.utils.printing import shell_command, show
 from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY
@@ -27,7 +29,7 @@ _ONE_ENV = dict(evaluator_env_num=1, manager=dict(type="base"))
 def run(args: Namespace) -> None:
     """Run the mode that the flags name. DI-engine's `serial_onpolicy` and `serial_offline` are both `serial`."""
     modes = dict(tune=tune, eval=eval, play=play, collect=collect, check_env=check_env, export=export, compare=compare)
-    mode = list_all if args.mode == "list" else modes.get(args.mode, train)
+    mode = (modes | dict(estimate=estimate, list=list_all)).get(args.mode, train)
     if not args.profile:
         return mode(args)
     folder, profile = new_folder(args.profile), cProfile.Profile()
@@ -106,6 +108,26 @@ def eval(args: Namespace) -> None:
             score = evaluation.eval(config, seed, load_path=args.load_path, replay_path=args.replay_path)
         if args.quiet:
             show(repr(score))
+
+
+def estimate(args: Namespace) -> None:
+    from ding_lite.entry import estimating
+    from ding_lite.entry.stored_config import config_for_estimating
+    from ding_lite.experiment.checkpoint import read_checkpoint
+    from ding_lite.worker.baselines import rule_of
+
+    if bool(args.load_path) == bool(args.rule) or not (args.config or args.load_path):
+        raise ConfigError("The mode estimate needs --load-path, or else -c with the logs and --rule MODULE:NAME.")
+    output = _writable(Path(args.output), ".json") if args.output else None
+    if output and output.exists() and not args.overwrite:
+        raise ConfigError(f"{output} exists already. Give another name, or add --overwrite.")
+    path = _announced_checkpoint(args) if args.load_path else None
+    config = _config(args, config_for_estimating(read_checkpoint(path)) if path and not args.config else None)
+    found = estimating.estimate(config, path or rule_of(args.rule, "--rule"))
+    if output:
+        write_json(output, found)
+    if args.quiet:
+        show(json.dumps(found))
 
 
 def play(args: Namespace) -> None:

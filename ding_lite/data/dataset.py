@@ -16,6 +16,13 @@ from ding_lite.utils.notices import inform
 
 _BOUND_SLACK = 1e-4  # of an action's range: float32's rounding, and no more
 _TEXT_KINDS = "USO"  # of dtypes; HDF5 gives strings as objects. Text is left out, as it is of an env's observation
+ARRAY_SPELLINGS = {
+    **dict(observation="obs", observations="obs", next_observation="next_obs", next_observations="next_obs"),
+    **dict(actions="action", rewards="reward", timeouts="truncated", truncations="truncated"),
+    **dict(state="obs", states="obs", next_state="next_obs", next_states="next_obs", obs_next="next_obs"),
+    **dict(dones="done", terminals="terminated", terminations="terminated"),
+}
+"""Our name for each array that other libraries name otherwise."""
 
 Headings = dict[str, tuple[str, ...]]
 """The columns of a table that each array is read from, in order."""

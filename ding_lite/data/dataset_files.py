@@ -4,19 +4,22 @@ The keys are `reward`, `terminated`, `truncated`, `done`, `step_duration`,
 and `obs`, `next_obs` and `action` or their fields.
 """
 
+import glob
 import json
 import math
 import os
+import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from ding_lite.config.paths import usable_path
-from ding_lite.data.dataset import DatasetContent, TableOptions
+from ding_lite.data.dataset import ARRAY_SPELLINGS, DatasetContent, TableOptions
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.envs.contract.step_measures import DURATION
@@ -30,12 +33,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
-_SPELLINGS = {
-    **dict(observation="obs", observations="obs", next_observation="next_obs", next_observations="next_obs"),
-    **dict(actions="action", rewards="reward", timeouts="truncated", truncations="truncated"),
-    **dict(state="obs", states="obs", next_state="next_obs", next_states="next_obs", obs_next="next_obs"),
-    **dict(dones="done", terminals="terminated", terminations="terminated"),
-}
 _USED = ("obs", "next_obs", "action", "reward", "terminated", "truncated", "done", DURATION, "format_version")
 _HDF5, _ZIP, _PARQUET = b"\x89HDF", b"PK", b"PAR1"
 _MINARI_FILES = ("main_data.hdf5", "metadata.json")
@@ -43,6 +40,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".xlsx", ".xls", "
 _MOST_UNWRITTEN_BYTES = 100_000_000  # a writer may leave out flags or rewards that are all zero, but not this much
 _ADVICE = "A dataset is held in memory whole, so save a part of it."
 
+Source: TypeAlias = "str | list[str] | pd.DataFrame"
 NamedArray = tuple[str, np.ndarray | None]
 """An array's name in the file, and the array. That is None for a name that is not used, and so is not read."""
 
@@ -52,7 +50,7 @@ def write_dataset(file: BinaryIO, columns: Mapping[str, Any]) -> None:
 
 
 def read_dataset(
-    source: "str | pd.DataFrame",
+    source: Source,
     columns: Mapping[str, Any] | None = None,
     shapes: Mapping[str, tuple[int, ...]] | None = None,
     option: str = "policy.collect.data_path",
@@ -62,10 +60,10 @@ def read_dataset(
 
     `columns`, `shapes` and `table_options` are for a table: see `table_content`.
     """
-    found = _found(source, option) if isinstance(source, str) else source
     table_options = table_options or TableOptions()
-    with _explaining_errors(found if isinstance(found, Path) else "The DataFrame"):
-        if isinstance(found, Path) and not _is_table(found):
+    with explaining_errors(source):
+        found = located(source, option)
+        if isinstance(found, Path):
             if columns or table_options != TableOptions():
                 raise ConfigError(
                     f"policy.collect.columns, encoding, decimal and sheet are for a table, but {found} holds arrays, "
@@ -75,22 +73,64 @@ def read_dataset(
             return DatasetContent(arrays, frozenset(arrays), {})
         from ding_lite.data.dataset_tables import table_content  # here, since it loads pandas
 
-        return table_content(found, columns or {}, shapes or {}, _SPELLINGS, table_options)
+        return table_content(found, columns or {}, shapes or {}, table_options)
 
 
-def _found(source: str, option: str) -> Path:
-    """The file or folder at `source`, or else the installed Minari dataset with that id."""
+def name_of(source: Source) -> str:
+    """The dataset's name at the start of a sentence."""
+    if isinstance(source, list):
+        return source[0] if len(source) == 1 else f"The table in {len(source)} files"
+    return source if isinstance(source, str) else "The DataFrame"
+
+
+def located(source: Source, option: str) -> "Path | list[Path | pd.DataFrame]":
+    """The path of a dataset of named arrays, or else the parts of a table."""
+    if not isinstance(source, str | list):
+        return [source]
+    paths = [path for each in ([source] if isinstance(source, str) else source) for path in _found(each, option)]
+    paths = [file for path in paths for file in _tables_in(path) or [path]]
+    for path, count in Counter(path.resolve() for path in paths).items():
+        if count > 1:
+            raise ConfigError(f"{option} names {path} twice, so its rows would count double.")
+    arrays = [path for path in paths if not _is_table(path)]
+    if arrays and len(paths) > 1:
+        raise ConfigError(f"{option} names several files, which must all be tables, but {arrays[0]} is none.")
+    return arrays[0] if arrays else list(paths)
+
+
+def _found(source: str, option: str) -> list[Path]:
+    """The file or folder at `source`, the installed Minari dataset with that id, or the files that it matches."""
     path = usable_path(source, option)
     if not path.exists() and os.path.isdir(_minari_home() / source):
         path = _minari_home() / source
-    if not path.exists():
+    paths = [path] if path.exists() else _in_natural_order(map(Path, glob.glob(str(path))))
+    if not paths:
         hint = did_you_mean(str(path), map(str, path.parent.glob("*.*")))
         raise ConfigError(f"{option} is {source!r}, but there is no such file or Minari dataset.{hint}")
-    return path
+    return paths
+
+
+def _tables_in(path: Path) -> list[Path]:
+    """The tables in a folder that is no Minari or Parquet dataset. Text files may be notes, so they come last."""
+    if not path.is_dir() or any(path.rglob("metadata.json")):
+        return []
+    tables = [file for file in path.iterdir() if file.is_file() and file.suffix.lower() in _TABLE_SUFFIXES]
+    tables = [file for file in _in_natural_order(tables) if not file.name.startswith((".", "~$"))]
+    tables = [file for file in tables if file.suffix.lower() != ".txt"] or tables
+    if all(file.suffix.lower() == ".parquet" for file in tables):
+        return []
+    inform(f"{path} holds these tables: {brief([file.name for file in tables])}.")
+    return tables
+
+
+def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    """Sorted so that day2.csv comes before day10.csv."""
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), str(path)))
 
 
 @contextmanager
-def _explaining_errors(path: Path | str) -> Iterator[None]:
+def explaining_errors(source: Source) -> Iterator[None]:
+    path = name_of(source)
     try:
         yield
     except (ConfigError, ContractViolation):
@@ -126,7 +166,7 @@ def _by_our_names(path: Path, entries: list[NamedArray]) -> Arrays:
 
 def _our_name(name: str) -> str:
     root, slash, rest = name.partition("/")
-    return _SPELLINGS.get(root, root) + slash + rest
+    return ARRAY_SPELLINGS.get(root, root) + slash + rest
 
 
 def _is_used(name: str) -> bool:
@@ -248,7 +288,9 @@ def _minari_home() -> Path:
 def _minari(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     data = folder if (folder / "metadata.json").exists() else folder / "data"
     if not (data / "metadata.json").exists():
-        raise ConfigError(f"{folder} is a folder, but not a Minari dataset: it has no data/metadata.json.")
+        raise ConfigError(
+            f"{folder} is a folder with no tables, and not a Minari dataset: it has no data/metadata.json."
+        )
     parts: dict[str, list[np.ndarray]] = {}
     for episode in _opened_minari(data).iterate_episodes():
         cut_off = np.array(episode.truncations, bool)

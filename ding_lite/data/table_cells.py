@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ding_lite.data.table_numbers import number_digits, parse_numbers, proven_decimal_mark
+from ding_lite.data.table_numbers import is_missing, looks_numeric, number_digits, parse_numbers, proven_decimal_mark
 from ding_lite.data.table_order import is_text_column
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.utils.errors import brief
 
-_TRUTH_VALUES = {"true": "1", "false": "0"}
+_TRUTH_VALUES = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 # Letters are refused, though prices may have them: "5m" may be minutes, and "SKU12" a label.
 _LETTER = re.compile(r"(?![eE][-+]?\d)[^\W\d_]")
 _BARE_NUMBER = re.compile(r"[-+]?(?:\d[\d.,'’\s]*|[.,]\d+)(?:[eE][-+]?\d+)?")
@@ -64,6 +65,37 @@ def column_numbers(column: "pd.Series[Any]", decimal: str | None) -> np.ndarray:
     return values if values.dtype.kind in "biuf" else _text_numbers(column, decimal)
 
 
+def numbers_with_gaps(column: "pd.Series[Any]", decimal: str | None) -> np.ndarray:
+    """`column_numbers`, with NaN for an empty cell, and for one that stands for no value, as "n/a" does."""
+    is_gap = gaps_in(column)
+    if is_gap.all():
+        return np.full(len(column), np.nan)
+    rows = np.where(is_gap, is_gap.argmin(), np.arange(len(column)))  # so that an error has the right row's number
+    numbers = column_numbers(column.iloc[rows], decimal).astype(np.float64)
+    numbers[is_gap] = np.nan
+    return numbers
+
+
+def gaps_in(column: "pd.Series[Any]") -> np.ndarray:
+    """Which cells of a column of numbers or dates hold no value."""
+    is_gap = column.isna().to_numpy()
+    if pd.api.types.is_numeric_dtype(column) or pd.api.types.is_datetime64_any_dtype(column):
+        return is_gap
+    cells = column.to_numpy(object)
+    return is_gap | np.array([type(cell) is str and not cell[-1:].isdigit() and is_missing(cell) for cell in cells])
+
+
+def is_a_number(cell: Any) -> bool:
+    """Whether `column_numbers` could read this cell. Yes and no are left to be labels."""
+    if not isinstance(cell, str):
+        return isinstance(cell, int | float | Decimal | np.number | np.bool_ | list | tuple | np.ndarray)
+    if cell.lstrip().startswith("["):
+        return not np.isnan(_printed_array(cell)).any()
+    if _LETTER.search(cell):
+        return cell.strip().lower() in ("true", "false", "inf", "-inf")
+    return looks_numeric(cell) and not _DOTTED_DATE.fullmatch(cell.strip())
+
+
 def numbers_or_labels(column: "pd.Series[Any]", decimal: str | None) -> "pd.Series[Any]":
     """A step column as numbers, if every cell is one. Times, dates and labels are returned as they are."""
     if not is_text_column(column):
@@ -98,7 +130,7 @@ def _text_numbers(column: "pd.Series[Any]", decimal: str | None) -> np.ndarray:
 
 
 def _without_words(cell: Any) -> Any:
-    """True and false become "1" and "0". Any other text with a letter in it becomes empty, and so is refused."""
+    """True and yes become "1", false and no "0". Any other text with a letter becomes empty, and so is refused."""
     if not isinstance(cell, str) or not _LETTER.search(cell):
         return cell
     return _TRUTH_VALUES.get(cell.strip().lower(), "")

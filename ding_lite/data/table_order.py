@@ -7,18 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ding_lite.data.table_dates import all_match, date_readings
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.utils.errors import brief
 
 _CLOCK = r"(?i)^(?P<hour>\d+):(?P<minute>\d\d?)(?::(?P<second>\d\d?(?:[.,]\d+)?))? ?(?:(?P<half>[ap])\.?m\.?)?$"
-_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:[ T,].*)?|\d{8}[ T].*"
-_YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)([ T,].*|)$"
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_MONTH_BY_NAME = rf"(?i)(?=.*\d{{4}}).*{_MONTH}.*|\d\d?[- ]{_MONTH}[- ]\d\d(?: .*)?"  # and with a year
 _DURATION = r"-?\d+ days? \+?\d+:\d\d:\d\d(?:\.\d+)?"
 _NUMBER = r"\d+"
 _DAY = 86_400  # seconds
-_PLACES_OF_YEAR_MONTH_DAY = ((2, 1, 0), (2, 0, 1), (0, 1, 2))
 _ADVICE = "Write its times as 2024-01-31 07:00, or set step=None in policy.collect.columns if the rows are in order."
 
 
@@ -36,7 +32,7 @@ def row_order(episode: np.ndarray, steps: pd.DataFrame) -> np.ndarray:
         _refuse_ties(episode, steps, [keys[0] for keys in readings.values()], orders[0])
     if len(readings) == 1:
         column = steps.iloc[:, 0]
-        if is_text_column(column) and _all_match(_text(column), _CLOCK):
+        if is_text_column(column) and all_match(_text(column), _CLOCK):
             _refuse_a_clock_that_wraps(episode, column, readings[column.name][0])
     return orders[0]
 
@@ -55,17 +51,12 @@ def _readings(column: "pd.Series[Any]") -> list[np.ndarray]:
         return [column.rank().to_numpy()]
     codes, distinct = pd.factorize(_text(column))
     text = pd.Series(distinct)
-    if _all_match(text, _CLOCK):
+    if all_match(text, _CLOCK):
         readings = [_seconds(text)]
-    elif _all_match(text, _DURATION):
+    elif all_match(text, _DURATION):
         readings = [pd.to_timedelta(text).rank().to_numpy()]
-    elif _all_match(text, _YEAR_LAST):
-        parts = text.str.extract(_YEAR_LAST)
-        readings = []
-        for places in _PLACES_OF_YEAR_MONTH_DAY:
-            readings += _dates_from_parts(parts, *places)
-    elif _all_match(text, _YEAR_FIRST) or _all_match(text, _MONTH_BY_NAME):
-        readings = _dates(text)
+    elif (dates := date_readings(text)) is not None:
+        readings = [times.rank().to_numpy() for times in dates.values()]
     else:
         readings = _numbered_labels(text)
     if not readings:
@@ -81,10 +72,6 @@ def _text(column: "pd.Series[Any]") -> "pd.Series[str]":
     return column.astype(str).str.split().str.join(" ")
 
 
-def _all_match(text: "pd.Series[str]", pattern: str) -> bool:
-    return all(map(re.compile(pattern).fullmatch, text))
-
-
 def _seconds(text: "pd.Series[str]") -> np.ndarray:
     """Times of day as seconds since midnight."""
     parts = text.str.extract(_CLOCK)
@@ -95,26 +82,12 @@ def _seconds(text: "pd.Series[str]") -> np.ndarray:
     return (3600 * hour + 60 * parts["minute"].astype(int) + second).to_numpy()
 
 
-def _dates_from_parts(parts: pd.DataFrame, year: int, month: int, day: int) -> list[np.ndarray]:
-    """The sort key with the year, month and day in these columns of `parts`; none if a date is then impossible."""
-    numbers = parts[[0, 1, 2]].astype(int)
-    if (numbers[month] > 12).any() or (numbers[day] > 31).any() or (parts[year].str.len() == 1).any():
-        return []
-    century = np.select([numbers[year] < 69, numbers[year] < 100], [2000, 1900], 0)  # as strptime's %y
-    return _dates((numbers[year] + century).astype(str) + "-" + parts[month] + "-" + parts[day] + parts[3])
-
-
-def _dates(text: "pd.Series[str]") -> list[np.ndarray]:
-    times = pd.to_datetime(text, format="mixed", utc=True, errors="coerce")
-    return [] if times.isna().any() else [times.rank().to_numpy()]
-
-
 def _numbered_labels(text: "pd.Series[str]") -> list[np.ndarray]:
     """The sort key of labels with one number, such as "step 9", or with a year first, such as "2024-Q1"; or none."""
     if text.str.replace(_NUMBER, "#", regex=True).nunique() > 1:
         return []
     numbers = pd.DataFrame([list(map(int, re.findall(_NUMBER, label))) for label in text])
-    starts_with_a_year = _all_match(text, r"\D*(?:19|20)\d\d\D.*")
+    starts_with_a_year = all_match(text, r"\D*(?:19|20)\d\d\D.*")
     if numbers.shape[1] == 1 or starts_with_a_year:
         return [numbers.groupby(list(numbers)).ngroup().to_numpy()]
     return []

@@ -1,4 +1,5 @@
 from .aliases import tune as tune
+from .estimating import estimate as estimate
 from .evaluation import eval as eval
 from .pipelines import parallel_pipeline as parallel_pipeline
 from .pipelines import serial_pipeline as serial_pipeline

@@ -120,6 +120,8 @@ def loaded_for_playing(
     if experiment is None:
         config = config_for_playing(checkpoint, has_env_setting=env_setting is not None)
         experiment = resolve(config, env_setting=env_setting, is_for_training=False)
+    if experiment.task.why_unplayable:
+        raise ConfigError(f"This policy has nothing to play in, since {experiment.task.why_unplayable}.")
     console = Console(experiment.run.log_level)
     with ExitStack() as stack:
         stack.enter_context(console.saying_each_notice_once())

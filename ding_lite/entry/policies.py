@@ -10,7 +10,7 @@ from torch import nn
 
 from ding_lite.compat.models import with_di_engines_protocol
 from ding_lite.compat.translating import translate
-from ding_lite.entry.resolve import Experiment, policy_class
+from ding_lite.entry.resolve import Experiment, policy_class, task_class_for
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.manager.base import EnvManager
 from ding_lite.experiment.checkpoint import Checkpoint, checkpoint_path, read_checkpoint
@@ -23,7 +23,7 @@ from ding_lite.policy.settings import PolicyConfig
 from ding_lite.policy.trained import TrainedPolicy
 from ding_lite.rl_utils.schedules import Clock
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.registry import POLICY_REGISTRY, TASK_REGISTRY
+from ding_lite.utils.registry import POLICY_REGISTRY
 from ding_lite.utils.seeding import Stream, derive_seed, seed_shared_generators, shared_generators_preserved
 
 
@@ -66,7 +66,7 @@ def load_trained(path: Path, custom: CustomModule | None) -> TrainedPolicy:
     checkpoint = read_checkpoint(path)
     policy = policy_from(checkpoint, custom)
     run_dir = path.resolve().parent.parent if path.parent.name == "ckpt" else None
-    trained_class: type[TrainedPolicy] = TASK_REGISTRY.get(policy.cfg.task).trained_class
+    trained_class: type[TrainedPolicy] = task_class_for(type(policy), checkpoint.config["env"]).trained_class
     trained, fixed = trained_class(policy, run_dir, path, checkpoint.env.wrappers), checkpoint.fixed_action
     return trained._replaced_by(fixed.name, fixed.value, path) if fixed else trained
 

@@ -21,14 +21,14 @@ from ding_lite.experiment.checkpoint import Checkpoint, checkpoint_path, read_ch
 from ding_lite.policy.base import BasePolicy
 from ding_lite.policy.building import network_options, policy_config
 from ding_lite.policy.data_plan import Replay
-from ding_lite.policy.settings import PolicyConfig
+from ding_lite.policy.settings import OfflineConfig, PolicyConfig
 from ding_lite.utils.errors import ConfigError, brief, did_you_mean
 from ding_lite.utils.notices import inform
 from ding_lite.utils.registry import ENV_REGISTRY, POLICY_REGISTRY, POLICY_SECTION_REGISTRY, TASK_REGISTRY
 from ding_lite.worker.task import Task, TaskConfig
 
 DEFAULT_ENV_STEPS = 100_000
-DEFAULT_OFFLINE_UPDATES = 20_000
+_SPACES = {"observation_space", "action_space"}
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def resolve(
     algorithm = policy_class(run.policy)
     translation = translate(run.env, run.policy, run.defaults == "di-engine")
     section = translation.policy
-    task_class = _task_class(algorithm, translation.env, env_setting)
+    task_class = task_class_for(algorithm, translation.env, env_setting)
     draft = _draft_policy(section, task_class)
     if draft.offline and run.max_env_step:
         raise ConfigError(f"{draft.type} takes no env steps, so set max_train_iter (--train-iter), not max_env_step.")
@@ -160,15 +160,17 @@ def policy_class(section: Mapping[str, Any]) -> type[BasePolicy]:
     return POLICY_REGISTRY.get(name)
 
 
-def default_limit(run: RunConfig, policy: PolicyConfig) -> dict[str, int]:
+def default_limit(run: RunConfig, policy: PolicyConfig, task: Task) -> dict[str, int]:
     """The top-level option that ends a run with no limit of its own. Empty if it has one."""
     if run.max_env_step or run.max_train_iter or run.max_seconds or policy.data_plan().epochs:
         return {}
-    return {"max_train_iter": DEFAULT_OFFLINE_UPDATES} if policy.offline else {"max_env_step": DEFAULT_ENV_STEPS}
+    return {"max_train_iter": task.default_updates} if policy.offline else {"max_env_step": DEFAULT_ENV_STEPS}
 
 
-def _task_class(algorithm: type[BasePolicy], env: Mapping[str, Any], env_setting: EnvSetting | None) -> type[Task]:
-    """The class of the run's task: the algorithm's, unless a built-in env has a task of its own."""
+def task_class_for(
+    algorithm: type[BasePolicy], env: Mapping[str, Any], env_setting: EnvSetting | None = None
+) -> type[Task]:
+    """The class of the run's task: the algorithm's, unless a built-in env has its own, or there is no env."""
     name, env_type = algorithm.Config.task, env.get("type")
     if (
         name == "env"
@@ -177,6 +179,8 @@ def _task_class(algorithm: type[BasePolicy], env: Mapping[str, Any], env_setting
         and env_type in TASK_REGISTRY.query()
     ):
         name = str(env_type)
+    if name == "env" and env_setting is None and env.keys() <= _SPACES and issubclass(algorithm.Config, OfflineConfig):
+        name = "logs"
     return TASK_REGISTRY.get(name)
 
 
@@ -203,14 +207,13 @@ def _filled(policy: PolicyConfig, section: Mapping[str, Any], values: Mapping[st
 
 
 def _with_a_limit(run: RunConfig, policy: PolicyConfig, task: Task) -> RunConfig:
-    limit = default_limit(run, policy)
+    limit = default_limit(run, policy, task)
     if task.stop_value is not None or not limit:
         return run
     [(key, steps)] = limit.items()
     unit, flag = ("gradient steps", "--train-iter") if policy.offline else ("env steps", "--env-step")
-    inform(
-        f"No limit is set, so this run stops at {steps:,} {unit}. Set {key} ({flag}) or env.stop_value to change that."
-    )
+    others = "" if task.why_unplayable else " or env.stop_value"
+    inform(f"No limit is set, so this run stops at {steps:,} {unit}. Set {key} ({flag}){others} to change that.")
     return run.model_copy(update=limit)
 
 

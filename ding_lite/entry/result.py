@@ -90,6 +90,8 @@ def conclude(
         verdict = verdict_on(choice, experiment.policy.type, experiment.task.ranking, experiment.task.limits)
         ending = Ending(stop, verdict, choice.evaluation.metrics(), choice.train_iter, findings)
     described = _described(choice, folder.path, trained.fixed_action) if choice else None
+    if described and experiment.task.ranking.why_unscored(ending.evaluation):
+        described |= {"score": None, "margin": None}
     if described and experiment.task.limits:
         described["feasible"] = not broken_limits(experiment.task.limits, ending.evaluation)
     content = {

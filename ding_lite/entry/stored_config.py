@@ -45,6 +45,20 @@ def config_for_playing(checkpoint: Checkpoint, has_env_setting: bool = False) ->
         return top | {"defaults": stored["defaults"], "env": env, "policy": policy, "evaluation": {"env": held_out}}
 
 
+def config_for_estimating(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Enough to read the policy's own logs again."""
+    stored = checkpoint.config
+    with checkpoint.blamed_for_errors("config"):
+        collect = stored["policy"].get("collect", {})
+        if (
+            not checkpoint.spec.get("table")
+            or _DESCRIPTION.fullmatch(str(collect["data_path"]))
+            or redacted_keys(collect)
+        ):
+            raise ConfigError(f"{checkpoint.path} does not name a file of logs to estimate by. {_REMEDY}")
+        return {"env": stored["env"], "policy": {"collect": collect}}
+
+
 def stored_run(
     folder: str | os.PathLike[str], options: TrainOptions, given_keys: Sequence[str] = ()
 ) -> tuple[dict[str, Any], CallRecord]:

@@ -51,7 +51,7 @@ class TrainOptions:
     env_setting: EnvSetting | None = None
     dynamic_seed: bool = True
     in_parallel: bool = False
-    saves_on_failure: bool = True  # a study's trial is never resumed
+    is_a_trial: bool = False  # one of a study's runs, which is never resumed
 
     def user_code(self, algorithm: str) -> list[str]:
         """In words, the user's code that a run of this algorithm has, beside its config and its network."""
@@ -110,7 +110,7 @@ def train(experiment: Experiment, session: Session, options: TrainOptions) -> Re
                 choice = Chooser(checkpointer, logger.history, workers.eval_runner, len(opened.eval_seeds)).choose()
             env_stack.close()
         except BaseException as error:
-            if options.saves_on_failure:
+            if not options.is_a_trial:
                 _save_after_failure(error, checkpointer, env_stack, session)
             raise
 
@@ -137,6 +137,7 @@ def _open_request(experiment: Experiment, session: Session, options: TrainOption
         other_envs="layout" if options.in_parallel else "evaluation",
         weights_spec=stored_spec(weights) if weights else None,
         is_warm_start=experiment.starts_from is not None,
+        is_a_trial=options.is_a_trial,
         dynamic_seed=options.dynamic_seed,
         last_evaluation=last_evaluation,
     )
@@ -207,7 +208,8 @@ def _start_writing(
     trackers.start(folder.path, identity.config, resumes=resumes is not None)
     metrics.listeners.append(trackers.log)
     folder.write_config(identity.config)
-    withdraw(folder.path / "result.json")
+    for name in "result.json", *experiment.task.result_files:
+        withdraw(folder.path / name)
     session.console.log_to(folder.log / "run.log")
     return metrics
 

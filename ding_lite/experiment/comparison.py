@@ -87,7 +87,8 @@ def _read(folder: Path) -> _Run:
         raise ConfigError(f"{path} cannot be read: {error}.") from None
     options = flattened(plain({key: value for key, value in config.items() if key not in _NOT_COMPARED}))
     steps, returns = curve(read_metrics(folder), "eval/return_mean")
-    return _Run(folder, steps, returns, (read_result(folder) or {}).get("policy"), options)
+    policy = (read_result(folder) or {}).get("policy")
+    return _Run(folder, steps, returns, policy if policy and policy["score"] is not None else None, options)
 
 
 def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
@@ -108,7 +109,8 @@ def _scores(groups: Mapping[str, Sequence[_Run]]) -> ReportSection:
     )
     unscored = [run for runs in groups.values() for run in runs if not run.policy]
     if unscored:
-        text += "\nThese runs have chosen no policy, and are left out of the table. To have one choose, resume it."
+        text += "\nThese runs have chosen no policy, or have no score for it, and are left out of the table."
+        text += " To have one choose, resume it."
     for run in unscored:
         latest = f"its latest evaluation is {run.returns[-1]:.5g}" if len(run.returns) else "it has no evaluation"
         text += f"\n  {run.folder}: {latest}"

@@ -20,6 +20,7 @@ from ding_lite.engine.modes import eval_mode
 from ding_lite.engine.replay import MOST_IN_A_ROW
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.layout import BOUNDS, Arrays, flatten, rows_in
+from ding_lite.model.behaviour import Behaviour
 from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
@@ -83,6 +84,8 @@ class Policy(BasePolicy):
             self.is_heavy = bool(self.inputs.images)
             self.build(whole_model)
             self.add_transforms()
+            keeps_to_the_logs = spec.table and dict(cfg).get("min_support") != 0
+            self.support = Behaviour(self.inputs, self.outputs).requires_grad_(False) if keeps_to_the_logs else None
         check_parts(self.to(self.device).eval())
 
     def _new_inputs(self, has_custom_network: bool) -> Inputs:
@@ -127,6 +130,17 @@ class Policy(BasePolicy):
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         """The best action for prepared observations. It must be deterministic and pure torch, to be exported."""
         raise NotImplementedError
+
+    def supported(self, obs: Tensors) -> Tensors:
+        """Prepared observations, with a mask of the choices that the logs support if the policy keeps to those."""
+        return obs if self.support is None else self.support.masked(obs)
+
+    def deployed(self, obs: Tensors, state: Tensor | None) -> Tensors:
+        """`greedy`, as it is evaluated, predicted and exported: within what any logs support."""
+        action = self.greedy(self.supported(obs), state)
+        if self.support is not None and "control" in action:
+            action["control"] = self.support.nearest_supported(obs, action["control"])
+        return action
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         """The actions to take while collecting training data, with exploration, for a batch of raw observations."""
@@ -229,8 +243,8 @@ class Policy(BasePolicy):
         return factor
 
     def act(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
-        """`greedy` for raw observations, in NumPy."""
-        return self.infer(type(self).greedy, obs, state)
+        """`deployed` for raw observations, in NumPy."""
+        return self.infer(type(self).deployed, obs, state)
 
     def infer(self, method: Callable[..., Tensors], obs: Arrays, *columns: np.ndarray | None) -> Arrays:
         """Run the torch `method(self, prepared obs, *columns)` on NumPy inputs, and return NumPy arrays.

@@ -39,7 +39,7 @@ class _Graph(nn.Module):
             obs[BOUNDS] = obs[BOUNDS].maximum(low).minimum(high)
         state = tensors[-1].reshape(-1, policy.state_size) if policy.state_size else None
         prepared = policy.inputs(players.split(obs, torch.tensor))
-        action = players.joined(policy.greedy(prepared, state))
+        action = players.joined(policy.deployed(prepared, state))
         outputs = list(players.decode(action, torch.tensor, obs).values())
         if policy.state_size:
             outputs.append(action["next_state"])

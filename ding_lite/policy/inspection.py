@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ding_lite.envs.contract.layout import Arrays, rows_in
+from ding_lite.model.inputs import Tensors
 from ding_lite.policy.env_policy import Policy
 
 
@@ -15,11 +17,18 @@ def estimates_for(policy: Policy, obs: Arrays, state: np.ndarray | None) -> Arra
     """
     state = None if state is None else state.reshape(-1, policy.state_size)
     players_obs = policy.players.split(obs)
-    estimates = policy.infer_eagerly(type(policy).inspect, players_obs, state)
+    estimates = policy.infer_eagerly(_inspected, players_obs, state)
     factor = policy.reward_scale.factor if policy.reward_scale else 1.0
     estimates |= {name: estimates[name] / factor for name in ("value", "q") if name in estimates}
     if "q" in estimates and estimates["q"].ndim == 3:
         estimates["q"] = np.where(policy.outputs.legal_choices(players_obs), estimates["q"], -np.inf)
+    return estimates
+
+
+def _inspected(policy: Policy, obs: Tensors, state: Tensor | None) -> Tensors:
+    estimates = policy.inspect(policy.supported(obs), state)
+    if policy.support is not None and "mean" in estimates:
+        estimates["mean"] = policy.support.nearest_supported(obs, estimates["mean"])
     return estimates
 
 

@@ -108,7 +108,8 @@ def _read_fields(value: Any, fields: Mapping[str, Field], columns: Headings) -> 
     """
     import pandas as pd  # here, since it is slow to load and most policies never need it
 
-    from ding_lite.data.dataset_tables import table_array, with_plain_headings
+    from ding_lite.data.dataset_tables import table_array
+    from ding_lite.data.logged_table import with_plain_headings
 
     is_one_row = False
     if not isinstance(value, pd.DataFrame):

@@ -32,11 +32,13 @@ def _path_or_table(value: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(value, str) and value:
         return value
+    if isinstance(value, list | tuple) and value and all(isinstance(each, str | os.PathLike) for each in value):
+        return list(map(os.fspath, value))
     import pandas
 
     if isinstance(value, pandas.DataFrame):
         return value
-    raise ValueError(f"it must be a path or a pandas DataFrame, not {brief(value)}")
+    raise ValueError(f"it must be a path or a pandas DataFrame, or a list of paths, not {brief(value)}")
 
 
 DataSource = Annotated[Any, AfterValidator(_path_or_table)]
@@ -358,8 +360,8 @@ class OffPolicyConfig(PolicyConfig, CuriosityOption):
 
 class DatasetConfig(TableConfig):
     data_path: DataSource
-    """The recorded data: a `.npz` or HDF5 file; a table in CSV, xlsx, JSON or Parquet; a DataFrame; or a Minari
-    dataset's folder or id."""
+    """The recorded data: a `.npz` or HDF5 file; a table in CSV, xlsx, JSON or Parquet; several tables, as a list,
+    a pattern or a folder; a DataFrame; or a Minari dataset's folder or id."""
 
     def dataset(self, epochs: int | None, needs_rewards: bool = True) -> Dataset:
         return Dataset(self.data_path, self.columns, epochs, needs_rewards, table_options=self.table_options)
@@ -373,6 +375,9 @@ class OfflineLearnConfig(LearnConfig):
 
 class OfflineConfig(PolicyConfig):
     offline: ClassVar[bool] = True
+    min_support: Fraction | None = None
+    """[With no env](logs.md#keeping-to-what-the-logs-support): the policy takes no action that the logs take less
+    often than this, relative to their usual action there. By default it follows the logs' size. 0 allows any."""
     learn: OfflineLearnConfig = OfflineLearnConfig()
     collect: DatasetConfig = Field({}, validate_default=True)  # type: ignore[assignment]
 

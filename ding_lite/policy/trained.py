@@ -105,13 +105,13 @@ class TrainedPolicy:
                 "Leave out deterministic=False."
             )
         # Not compiled: that would cost a second at the first call, and two threads could not share the policy.
-        choose = partial(policy.infer_eagerly, type(policy).greedy) if deterministic else self._explorer.explore
+        choose = partial(policy.infer_eagerly, type(policy).deployed) if deterministic else self._explorer.explore
         action = Actor(policy).choose(choose, arrays, self._state_for("predict", arrays))
         self._state = action.get("next_state")
         layout = policy.spec.action
         decoded = policy.players.decode(action, obs=arrays)
         columns = {key: array.astype(layout.fields[key].dtype) for key, array in decoded.items()}
-        return layout.per_env(columns)[0] if single else nest(layout.tree, columns.__getitem__)
+        return self._as_the_env_takes(columns, single)
 
     def inspect(self, obs: Any, *, action_mask: Any = None, action_bounds: Any = None) -> dict[str, Any]:
         """The policy's action probabilities and value estimates for `obs`, as a dict, in the env's units.
@@ -181,7 +181,7 @@ class TrainedPolicy:
     def _checked(self, method: str, obs: Any, action_mask: Any, action_bounds: Any) -> tuple[Arrays, bool]:
         layout, columns = self._policy.spec.obs, self._policy.obs_columns
         try:
-            arrays, single = self._read(matched_by_name(obs, layout, columns))
+            arrays, single = self._observations(obs)
             if action_mask is None:
                 action_mask = mask_in_columns(obs, layout, columns)
             self._add_mask(arrays, action_mask, single)
@@ -189,6 +189,14 @@ class TrainedPolicy:
         except ContractViolation as violation:
             raise ValueError(f"{method}: {violation}".replace("earlier observations", "those in training")) from None
         return arrays, single
+
+    def _observations(self, obs: Any) -> tuple[Arrays, bool]:
+        """The user's `obs` as a batch of the observation's fields, and whether it was a single observation."""
+        return self._read(matched_by_name(obs, self._policy.spec.obs, self._policy.obs_columns))
+
+    def _as_the_env_takes(self, fields: Arrays, single: bool) -> Any:
+        layout = self._policy.spec.action
+        return layout.per_env(fields)[0] if single else nest(layout.tree, fields.__getitem__)
 
     def _state_for(self, method: str, arrays: Arrays) -> np.ndarray | None:
         rows = rows_in(arrays)

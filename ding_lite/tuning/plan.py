@@ -70,7 +70,7 @@ def plan_study(
     """Check the config, every choice and bound of the space, and that a worker can be sent all that a run needs."""
     experiment = resolve(users_config, is_for_training=False)
     tune, task = experiment.run.tune, experiment.task
-    config = without_keys(experiment.given, ["tune"]) | default_limit(experiment.run, experiment.policy)
+    config = without_keys(experiment.given, ["tune"]) | default_limit(experiment.run, experiment.policy, task)
     resolver = _QuietResolver(config)
     original = resolver.resolved({})
     config_warnings = resolver.take_new_warnings()

@@ -107,7 +107,7 @@ def _train_and_score(job: TrialJob, folder: Path, rung_scores: list[float]) -> T
     experiment = resolve({**job.config, "exp_name": folder})
     ranking = study_ranking(experiment)
     pruner = _Pruner(job.prune_thresholds, ranking, experiment.run.max_seconds, rung_scores)
-    options = TrainOptions(job.custom, [*job.callbacks, pruner], saves_on_failure=False)
+    options = TrainOptions(job.custom, [*job.callbacks, pruner], is_a_trial=True)
     try:
         # With no `report`, a trial never calls the env's `after_run`, which may look at test data.
         with open_session(experiment.run.log_level) as session:

@@ -17,7 +17,7 @@ from ding_lite.policy.data_plan import Dataset
 from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.returns import nstep_return
 from ding_lite.worker.batch_source import BatchSource, batches_per_read
-from ding_lite.worker.recorded import RecordedData
+from ding_lite.worker.recorded import RecordedData, read_for_an_env
 
 _BATCHES_IN_A_ROUND = 50  # between two looks at whether an evaluation or a checkpoint is due
 
@@ -25,9 +25,9 @@ _BATCHES_IN_A_ROUND = 50  # between two looks at whether an evaluation or a chec
 class DatasetSource(BatchSource):
     """Draws batches from a dataset, uniformly and with replacement, in rounds of a fixed number of batches."""
 
-    def __init__(self, policy: Policy, dataset: Dataset, seed: int, envs: EnvManager) -> None:
+    def __init__(self, policy: Policy, data: RecordedData, seed: int) -> None:
         self._policy, self._rng = policy, np.random.default_rng(seed)
-        self._data = RecordedData(policy, dataset, envs.description)
+        self._data = data
         self.recorded: Rollout = self._data.rollout
         self.samples, self._round_start = len(self.recorded), policy.clock.train_iter
 
@@ -74,3 +74,7 @@ class DatasetSource(BatchSource):
             self._round_start += _BATCHES_IN_A_ROUND
         clock.collects = max(clock.collects, clock.train_iter // _BATCHES_IN_A_ROUND)
         return clock.train_iter - self._round_start
+
+
+def dataset_source(policy: Policy, dataset: Dataset, seed: int, envs: EnvManager) -> DatasetSource:
+    return DatasetSource(policy, read_for_an_env(policy, dataset, envs.description), seed)

@@ -12,6 +12,7 @@ from ding_lite.utils.seeding import Stream, derive_seed
 RETURN, LENGTH, SUCCESS = "eval/return_mean", "eval/length_mean", "eval/success_rate"
 EPISODE_INFO = "eval/episode_info/"
 FAILED, CUT_OFF, STEPS = "eval/failed_share", "eval/cut_off_share", "eval/steps"
+MARGIN = "eval/margin"  # from an evaluator that knows of more doubt than its scores show
 Purpose = Literal["training", "untrained", "choice", "score"]
 _FRESH_STREAMS = {"choice": Stream.CHOICE, "score": Stream.SCORE}
 
@@ -59,6 +60,8 @@ class Evaluation:
     @property
     def margin(self) -> float | None:
         """Half the width of the mean's 95% interval."""
+        if MARGIN in self.other_metrics:
+            return self.other_metrics[MARGIN]
         return margin_of_the_mean(np.array(self.scores)) if len(self.scores) > 1 else None
 
     def metrics(self) -> dict[str, float]:

@@ -20,7 +20,7 @@ from ding_lite.policy.data_plan import Dataset, EnvData, Replay, Rollouts
 from ding_lite.policy.distillation import ImitationRegulariser
 from ding_lite.policy.env_policy import Policy
 from ding_lite.worker.batch_source import BatchSource, RolloutSource
-from ding_lite.worker.dataset_source import DatasetSource
+from ding_lite.worker.dataset_source import dataset_source
 from ding_lite.worker.env_data_source import EnvDataSource
 from ding_lite.worker.interrupts import Interrupts
 from ding_lite.worker.replay_source import ReplaySource
@@ -29,7 +29,7 @@ _AVERAGED_UPDATES = 20
 _SOURCES: dict[type, Callable[..., BatchSource]] = {
     Rollouts: lambda policy, *_: RolloutSource(policy, policy.players.rows_of),
     Replay: ReplaySource,
-    Dataset: DatasetSource,
+    Dataset: dataset_source,
     EnvData: EnvDataSource,
 }
 """The batch source for each kind of source in a data plan.

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ding_lite.data.dataset import DatasetContent, Headings, as_rollout, column_shapes
-from ding_lite.data.dataset_files import read_dataset
+from ding_lite.data.dataset_files import name_of, read_dataset
 from ding_lite.data.rollout import Rollout
 from ding_lite.data.time_limits import with_time_limits
 from ding_lite.envs.contract.errors import ContractViolation
@@ -23,26 +23,10 @@ _LEAST_LINKED = 0.9  # of the rows, for returns to be summed along them
 
 
 class RecordedData:
-    """Reads a dataset as one `rollout`, with actions in the policy's encoding, and fits a new run's normalisers to it.
+    """Holds a dataset as one `rollout`, in the policy's encoding, and fits a new run's normalisers to it."""
 
-    `env` gives the time limit, by which an episode that was cut off is told from one that ended.
-    """
-
-    def __init__(self, policy: Policy, dataset: Dataset, env: Description) -> None:
-        self._policy, self._checksum = policy, 0
-        self.name = dataset.source if isinstance(dataset.source, str) else "The DataFrame"
-        try:
-            content = read_dataset(
-                dataset.source, dataset.columns, column_shapes(policy.spec), dataset.option, dataset.table_options
-            )
-            self._remember_columns(content.observation_columns(policy.spec))
-            data = self._transitions(content, dataset.needs_rewards)
-            for array in data.columns().values():
-                self._checksum = zlib.crc32(np.ascontiguousarray(array).data, self._checksum)
-            if dataset.needs_rewards:
-                data = with_time_limits(data, content.given, env.time_limit, env.enforces_time_limit)
-        except ContractViolation as violation:
-            raise ConfigError(f"{self.name} cannot be learnt from: {violation}") from None
+    def __init__(self, policy: Policy, name: str, data: Rollout, checksum: int) -> None:
+        self._policy, self.name, self._checksum = policy, name, checksum
         is_a_new_run = not (policy.clock.train_iter or policy.clock.env_step)
         if is_a_new_run:
             policy.typical_step.observe(data)
@@ -74,19 +58,36 @@ class RecordedData:
         if policy.plan.nstep > 1:
             inform(f"Most rows of {self.name} do not continue the one before, so returns sum fewer than nstep steps.")
 
-    def _remember_columns(self, columns: Headings) -> None:
-        """Give the policy the table's column names, so that `predict` can read a table by name."""
-        policy = self._policy
-        from_env = {key: field.names for key, field in policy.spec.obs.fields.items() if len(field.shape) == 1}
-        check_same_places(columns, from_env, "in the env's observation")
-        check_same_places(columns, policy.obs_columns, "in the policy that this run starts from")
-        policy.obs_columns |= columns
 
-    def _transitions(self, content: DatasetContent, needs_rewards: bool) -> Rollout:
-        policy, outputs = self._policy, self._policy.outputs
-        data, whole = as_rollout(content.arrays, policy.spec, needs_rewards, policy.plan.ignores_endings)
-        action = outputs.encode(data.action, data.obs)
-        if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
-            raise ContractViolation(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")
-        data = replace(data, action=action)
-        return data if whole.all() else data.select(np.flatnonzero(whole))
+def read_for_an_env(policy: Policy, dataset: Dataset, env: Description) -> RecordedData:
+    """`env` gives the time limit, by which an episode that was cut off is told from one that ended."""
+    name, shapes, checksum = name_of(dataset.source), column_shapes(policy.spec), 0
+    try:
+        content = read_dataset(dataset.source, dataset.columns, shapes, dataset.option, dataset.table_options)
+        _remember_columns(policy, content.observation_columns(policy.spec))
+        data = _transitions(policy, content, dataset.needs_rewards)
+        for array in data.columns().values():
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        if dataset.needs_rewards:
+            data = with_time_limits(data, content.given, env.time_limit, env.enforces_time_limit)
+    except ContractViolation as violation:
+        raise ConfigError(f"{name} cannot be learnt from: {violation}") from None
+    return RecordedData(policy, name, data, checksum)
+
+
+def _remember_columns(policy: Policy, columns: Headings) -> None:
+    """Give the policy the table's column names, so that `predict` can read a table by name."""
+    from_env = {key: field.names for key, field in policy.spec.obs.fields.items() if len(field.shape) == 1}
+    check_same_places(columns, from_env, "in the env's observation")
+    check_same_places(columns, policy.obs_columns, "in the policy that this run starts from")
+    policy.obs_columns |= columns
+
+
+def _transitions(policy: Policy, content: DatasetContent, needs_rewards: bool) -> Rollout:
+    outputs = policy.outputs
+    data, whole = as_rollout(content.arrays, policy.spec, needs_rewards, policy.plan.ignores_endings)
+    action = outputs.encode(data.action, data.obs)
+    if outputs.masked and (illegal := outputs.is_masked_out(action["choice"], data.obs)).any():
+        raise ContractViolation(f"the action in row {illegal.argmax():,} is one that obs/action_mask forbids.")
+    data = replace(data, action=action)
+    return data if whole.all() else data.select(np.flatnonzero(whole))

@@ -22,7 +22,7 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.rl_utils.losses import presence_weights
 from ding_lite.utils.errors import ConfigError
 from ding_lite.worker.batch_source import BatchSource, batches_per_read
-from ding_lite.worker.recorded import RecordedData
+from ding_lite.worker.recorded import read_for_an_env
 
 _Drawn = tuple[np.ndarray, np.ndarray | None, np.ndarray | None]
 """Slots, their importance weights, and their weights in a mean over the demonstrations."""
@@ -50,7 +50,7 @@ class ReplaySource(BatchSource):
                 f"{plan.batch_size} it must be at least {least}."
             )
         row, sample_steps = Actor(policy).example_rollout(), plan.collection.sample_steps
-        self._demos = RecordedData(policy, plan.dataset, envs.description) if plan.dataset else None
+        self._demos = read_for_an_env(policy, plan.dataset, envs.description) if plan.dataset else None
         self.recorded = _with_blank_notes(self._demos.rollout, row.action) if self._demos else None
         self.buffer = ReplayBuffer(
             replay.size, row.obs, row.action, frame_stack, row.reward.shape[1:], sample_steps, self.recorded

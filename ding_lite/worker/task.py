@@ -57,6 +57,7 @@ class OpenRequest:
     other_envs: OtherEnvs = "evaluation"
     weights_spec: Spec | None = None  # of any weights to be loaded, whose observations must be read as in training
     is_warm_start: bool = False  # a new run starts from those weights, and so may gain or lose a mask
+    is_a_trial: bool = False  # one of a study's runs
     dynamic_seed: bool = True
     video_folder: str | None = None
     last_evaluation: Line = field(default_factory=dict)  # of the run that is resumed
@@ -103,6 +104,9 @@ class Task(ABC):
     policy_defaults: ClassVar[Mapping[str, Any]] = {}  # by dotted path, for the algorithms that have those options
     opponent_options: ClassVar[Sequence[str]] = ()  # the options that name whom the policy is scored against
     trained_class: ClassVar[type[TrainedPolicy]] = TrainedPolicy
+    result_files: ClassVar[Sequence[str]] = ()  # that `after_run` writes, and that further training outdates
+    why_unplayable: ClassVar[str | None] = None  # if it has nothing in which to evaluate or record a saved policy
+    default_updates: ClassVar[int] = 20_000  # of an offline run with no limit
     log_gap: ClassVar[int] = 1000  # the fewest steps between two lines of metrics
 
     name: str

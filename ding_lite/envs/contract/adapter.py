@@ -4,6 +4,7 @@ import inspect
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from dataclasses import field as dataclass_field
 from functools import cached_property
 from typing import Any
 
@@ -55,6 +56,8 @@ class EnvSpec:
 
     obs: ObsLayout
     action: ActionLayout
+    # For logs with no env: how their cells become these arrays. See `ding_lite.logs`.
+    table: dict[str, Any] | None = dataclass_field(default=None, compare=False)
 
     def fits(self, other: "EnvSpec") -> bool:
         """Whether a policy made for this spec can play in `other`. A mask outside the observation may differ."""
@@ -130,7 +133,8 @@ class EnvSpec:
         return self.action.sample(rng, rows_in(obs), self.legal(obs), self.bounds(obs))
 
     def to_plain(self) -> dict[str, Any]:
-        return {"obs": self.obs.to_plain(), "action": self.action.to_plain()}
+        plain = {"obs": self.obs.to_plain(), "action": self.action.to_plain()}
+        return plain | ({"table": self.table} if self.table else {})
 
     def __str__(self) -> str:
         return f"{self.obs} and {self.action}"
