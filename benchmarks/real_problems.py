@@ -94,7 +94,11 @@ PROBLEMS = {
         for unit, minute in dict(seconds=60, days=1 / 1440).items()
     },
     "criss_cross": Problem(
-        dict(max_env_step=3_000_000, env=dict(type=envs.CrissCross), policy=dict(type="ppo")),
+        dict(
+            max_env_step=3_000_000,
+            env=dict(type=envs.CrissCross),
+            policy=dict(type="ppo", collect=dict(n_sample=8192, gae_lambda=0.8), learn=dict(batch_size=1024)),
+        ),
         lambda policy: dict(jobs=envs.mean_jobs(policy.predict)),
     ),
     "call_centre": Problem(call_centre.main_config, judge_call_centre),

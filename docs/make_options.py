@@ -14,6 +14,7 @@ from ding_lite.entry.settings import RunConfig
 from ding_lite.envs.settings import EnvConfig
 from ding_lite.games.settings import SelfPlayOption
 from ding_lite.lm.tasks import TextEnvConfig
+from ding_lite.logs.settings import SpacesConfig
 from ding_lite.policy.lr_scheduler import LrSchedulerConfig
 from ding_lite.utils import ENV_REGISTRY, POLICY_REGISTRY
 from dizoo.atari import AtariConfig
@@ -85,6 +86,7 @@ def page() -> str:
         own_rows = rows(ENV_REGISTRY.get(name).config_schema, "env.")
         parts.append(table(f"The {name} env", [row for row in own_rows if row not in rows(GymTaskConfig, "env.")]))
     parts.append(table("A game's self-play", list(rows(SelfPlayOption, "policy."))))
+    parts.append(table("Logs with no env", list(rows(SpacesConfig, "env."))))
     parts.append(table("A language model's prompts", list(rows(TextEnvConfig, "env."))))
     parts += [table(f"Under {section}", sorted(own), "Algorithms") for section, own in sorted(sections.items())]
     return "\n".join(parts)

@@ -15,6 +15,7 @@ PROGRAMS = {
 } | {path.name: path.read_text("utf-8") for path in ROOT.glob("examples/*.py")}
 VERDICTS = {
     "simulators.md:0": "It beats the baseline well_paid",
+    "logs.md:0": "(?s)is better than past practice.*\\ncall\\n$",
     "call_centre.py": "It beats the baseline least_busy",
     "battery.py": "(?s)episodes, within the limit of 8.*It beats the baseline rule",
 }
@@ -34,7 +35,8 @@ def test_links_lead_somewhere(page):
 
 
 def printed_by(name, python):
-    Path("program.py").write_text(PROGRAMS[name], "utf-8")
+    first = PROGRAMS["past_offers.py"] if name.startswith("logs.md") else ""  # which writes the page's table
+    Path("program.py").write_text(first + PROGRAMS[name], "utf-8")
     status = python("program.py").wait()
     assert (status, Path("stderr.txt").read_text()) == (0, "")
     return Path("stdout.txt").read_text()

@@ -45,9 +45,11 @@ def estimate(
     if not (isinstance(policy, TrainedPolicy) or callable(policy)):
         raise ConfigError(f"estimate needs a trained policy, its path or a function of a row, not {brief(policy)}.")
     saved = read_checkpoint(policy.checkpoint) if isinstance(policy, TrainedPolicy) and policy.checkpoint else None
-    if cfg is None and saved is None:
-        raise ConfigError("estimate needs a config whose policy.collect names the logs.")
-    run = top_level(config_for_estimating(saved) if cfg is None and saved else load_config(cfg))
+    if cfg is None:
+        if saved is None:
+            raise ConfigError("estimate needs a config whose policy.collect names the logs.")
+        cfg = config_for_estimating(saved)
+    run = top_level(load_config(cfg))
     collect = validate(DatasetConfig, run.policy.get("collect", {}), "policy.collect", "an estimate")
     declared = {key: value for key, value in run.env.items() if key in SpacesConfig.model_fields}
     console = Console(run.log_level)

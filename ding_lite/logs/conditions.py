@@ -1,5 +1,6 @@
 """Says in words where in a table something happens, and finds the columns that give away an action or a reward."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -27,7 +28,8 @@ def where(logs: Logs, rows: np.ndarray, is_marked: np.ndarray) -> str:
         is_beyond_chance = excess > 2 * np.sqrt(len(rows) * rate * (1 - rate))
         if not is_beyond_chance or is_marked[holds].mean() < rate + _LEAST_GAIN * min(rate, 1 - rate):
             break
-        words.append(text)
+        bound = re.fullmatch(r"(.* (?:<=|>)) \S+", text)
+        words = [each for each in words if not (bound and each.startswith(bound[1]))] + [text]  # the tighter one
         rows, is_marked = rows[holds], is_marked[holds]
     return " and ".join(words)
 

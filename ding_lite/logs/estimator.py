@@ -16,13 +16,15 @@ from ding_lite.rl_utils.moments import margin_of_the_mean
 
 _FOLDS = 3
 _MOST_FITTED_ROWS, _PIECE = 60_000, 20_000
-_RIDGE_FOR_A_FEATURE = 0.25  # in rows
+_RIDGE_FOR_A_FEATURE = 1.0  # in rows
 _LEAST_PROBABILITY = 0.005  # of an estimated one, relative to the likeliest action's
 _HARDLY_COVERED = 0.25  # of the probability that a learnt policy keeps to
+_FEWEST_EXPECTED_MATCHES, _SMALL_PART = 4.0, 0.15
 _MOST_UNCOVERED = 0.05  # the share of decisions that may be, for a wider interval
 _FEWEST_EFFECTIVE_EPISODES, _FEWEST_OUTCOMES = 20, 5
 _ENOUGH_FOR_PRODUCTS = 100  # effective episodes
-_TOLERATED_IMBALANCE = 0.15  # by which the ratios' mean may miss 1, beyond chance
+# By how much the ratios' mean may miss 1 beyond chance, with estimated probabilities and with logged ones.
+_IMBALANCE_IF_ESTIMATED, _IMBALANCE_IF_LOGGED = 0.15, 0.05
 
 
 def least_support(rows: int) -> float:
@@ -73,6 +75,28 @@ def interval_of(values: np.ndarray, allowance: float = 0.0) -> tuple[float, floa
     return mean, mean - margin, mean + margin
 
 
+class _Overlap(NamedTuple):
+    """Each array has a value for each row."""
+
+    match: np.ndarray  # 1 if the logged action is the policy's, and 0 if it is far from that
+    probability: np.ndarray  # the mean of `match` that the model of the logs expects
+    support: np.ndarray  # that probability, relative to the one of the logs' usual action
+    ratio: np.ndarray
+
+    def is_uncovered(self, least_support: float) -> np.ndarray:
+        """The rows in which the logs hardly take the policy's action.
+
+        A network blurs the edge of a region where they never do. So the least supported rows count too, as far as they
+        have a small part of the matches that it expects.
+        """
+        order = self.support.argsort(kind="stable")
+        found, expected = self.match[order].cumsum(), self.probability[order].cumsum()
+        shortfalls = np.flatnonzero((expected >= _FEWEST_EXPECTED_MATCHES) & (found <= _SMALL_PART * expected))
+        is_uncovered = self.support < least_support
+        is_uncovered[order[: shortfalls[-1] + 1 if len(shortfalls) else 0]] = True
+        return is_uncovered
+
+
 class _Models:
     """Both models, as learnt from some episodes."""
 
@@ -92,8 +116,8 @@ class _Models:
             spread = np.sqrt((weights * (found["std"] ** 2 + offsets**2)).sum(1).mean(0))
             self._bandwidth = 0.5 * np.sqrt(len(spread)) * spread
 
-    def ratios(self, rows: np.ndarray, action: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's ratio, and how often the logs take the policy's `action` there, relative to their usual one.
+    def overlap(self, rows: np.ndarray, action: Arrays) -> _Overlap:
+        """How the logs' actions in these rows meet the policy's `action`.
 
         A logged control counts as the policy's by a Gaussian kernel of their distance (Kallus and Zhou 2018).
         """
@@ -109,9 +133,9 @@ class _Models:
             match *= np.exp(-np.square((logged["control"] - action["control"]) / self._bandwidth).sum(1) / 2)
             probability *= self._mean_kernel(found, action["control"])
             highest *= np.max([self._mean_kernel(found, mean) for mean in found["mean"].swapaxes(0, 1)], 0)
-        if logs.probability is not None:
-            return match / logs.probability[rows], probability / highest
-        return match / np.maximum(probability, _LEAST_PROBABILITY * highest), probability / highest
+        likely = np.maximum(probability, _LEAST_PROBABILITY * highest)
+        ratio = match / (likely if logs.probability is None else logs.probability[rows])
+        return _Overlap(match, probability, probability / highest, ratio)
 
     def _mean_kernel(self, found: Arrays, control: np.ndarray) -> np.ndarray:
         """The kernel's mean around `control`, over the controls that the logs would take."""
@@ -160,10 +184,12 @@ class Estimator:
                 action[key][needed] = array
         except UnknownAction as unknown:
             return Estimate(logs.returns[self._scored], reason=str(unknown))
-        ratio, support, visits, q, value = self._by_row(action)[:, rows]
+        *columns, visits, q, value = self._by_row(action)[:, rows]
+        overlap = _Overlap(*columns)
+        ratio = overlap.ratio
         episode = np.cumsum(logs.step[rows] == 0) - 1
         weight, method = self._weights(ratio, visits, episode, logs.step[rows])
-        is_uncovered = support < _HARDLY_COVERED * least_support(len(logs.episode))
+        is_uncovered = overlap.is_uncovered(_HARDLY_COVERED * least_support(len(logs.episode)))
         estimate = Estimate(
             logged=logs.returns[self._scored],
             returns=doubly_robust(value, q, logs.steps.reward[rows], weight, episode),
@@ -175,19 +201,24 @@ class Estimator:
         return replace(estimate, reason=reason)
 
     def _by_row(self, action: Arrays) -> np.ndarray:
-        """Each scored row's ratio, support and ratio of visits, and Q at the logged action and at the policy's."""
-        columns = np.zeros((5, len(self._logs.episode)))
+        """Each scored row's `_Overlap`, its ratio of visits, and Q at the logged action and at the policy's."""
+        columns = np.zeros((len(_Overlap._fields) + 3, len(self._logs.episode)))
         for fold in self._folds:
             fit, scored = self._fit(fold, action), self._logs.rows_of(fold.scored)
             for rows in np.array_split(scored, -(-len(scored) // _PIECE)):
                 proposed = take(action, rows)
                 logged, own = (fold.models.features(rows, proposed, is_logged) for is_logged in (True, False))
-                columns[:, rows] = *fold.models.ratios(rows, proposed), logged @ fit.visits, logged @ fit.q, own @ fit.q
+                columns[:, rows] = (
+                    *fold.models.overlap(rows, proposed),
+                    logged @ fit.visits,
+                    logged @ fit.q,
+                    own @ fit.q,
+                )
         return columns
 
     def _fit(self, fold: _Fold, action: Arrays) -> LinearFit:
         logs, models, rows = self._logs, fold.models, self._logs.rows_of(fold.fitted)
-        ratio = models.ratios(rows, take(action, rows))[0]
+        ratio = models.overlap(rows, take(action, rows)).ratio
         starts = logs.starts[fold.fitted]
         first = models.features(starts, take(action, starts), False).sum(0)
         rows, ratio = rows[ratio > 1e-3], ratio[ratio > 1e-3]
@@ -235,7 +266,8 @@ class Estimator:
                 self._where(action, rows, is_uncovered)
             )
         imbalance = np.bincount(episode, ratio - 1) / logs.lengths[self._scored].mean()
-        if abs(imbalance.mean()) > _TOLERATED_IMBALANCE + margin_of_the_mean(imbalance, 0.99):
+        tolerated = _IMBALANCE_IF_ESTIMATED if logs.probability is None else _IMBALANCE_IF_LOGGED
+        if abs(imbalance.mean()) > tolerated + margin_of_the_mean(imbalance, 0.99):
             source = "a model of the logs expects" if logs.probability is None else "the column of probabilities says"
             return f"the logs take its actions {ratio.mean():.2g} times as often as {source}"
         if estimate.effective_episodes < _FEWEST_EFFECTIVE_EPISODES:

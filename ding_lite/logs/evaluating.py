@@ -91,10 +91,9 @@ class LogsEvaluator(Evaluating):
             metrics[UNKNOWN] = 1.0
         if estimate.returns is None:
             return Evaluation([0.0], [0], metrics)
-        metrics["eval/baseline/logged"] = float(estimate.logged.mean())
         if (value := estimate.interval()) and (gain := estimate.interval(of_the_gain=True)):
             metrics |= {MARGIN: value[2] - value[0], "eval/lead/logged": gain[0]}
-            metrics["eval/lead_margin/logged"] = gain[2] - gain[0]
+            metrics |= {"eval/lead_margin/logged": gain[2] - gain[0], "eval/baseline/logged": value[0] - gain[0]}
         return Evaluation(estimate.returns.tolist(), logs.lengths[part.scored].tolist(), metrics)
 
 
@@ -114,11 +113,13 @@ class LogsRanking(Ranking):
 
     scored_on = "held-out episodes"
 
+    clones: bool = False  # it then goes by the agreement with the logs
+
+    def rank(self, metrics: Mapping[str, float]) -> tuple[float, ...]:
+        return (metrics[AGREEMENT],) if self.clones else super().rank(metrics)
+
     def why_unscored(self, metrics: Mapping[str, float]) -> str | None:
         return "the logs cannot tell its return" if UNKNOWN in metrics else None
 
     def is_clearly_better(self, challenger: Evaluation, holder: Evaluation, is_exact: bool = False) -> bool:
         return self.rank(challenger.metrics()) > self.rank(holder.metrics())
-
-    def _check_has_the_metric(self, evaluation: Evaluation) -> None:
-        """Each evaluation has the return and the agreement, which are all that can be asked for."""

@@ -17,7 +17,7 @@ from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import in_float32
 
-_BATCH, _LEARNING_RATE, _WEIGHT_DECAY = 256, 3e-3, 0.05
+_BATCH, _WEIGHT_DECAY = 256, 0.05
 _UPDATES_IN_A_TURN, _MOST_TURNS = 32, 150
 _PATIENCE, _RATE_CUTS = 5, 2  # turns with no gain before the rate is cut, and cuts before it stops
 _CHECKED_SHARE, _MOST_CHECKED_ROWS = 0.15, 4096
@@ -26,6 +26,8 @@ _PIECE = 16_384  # rows at a time, so that one-hot labels never fill the memory
 
 class Supervised(nn.Module):
     """A network with a `loss`. Its batches are flat dicts."""
+
+    learning_rate = 3e-3
 
     def loss(self, batch: Tensors) -> Tensor:
         raise NotImplementedError
@@ -65,7 +67,7 @@ class _Trainer(nn.Module):
     def __init__(self, network: Supervised) -> None:
         super().__init__()
         self.network = network
-        self.optimiser = Optimiser(network.parameters(), _LEARNING_RATE, 1.0, weight_decay=_WEIGHT_DECAY)
+        self.optimiser = Optimiser(network.parameters(), network.learning_rate, 1.0, weight_decay=_WEIGHT_DECAY)
         self._compiler, self._threads = Compiler(None, quiet=True), Threads()
         self._compiler.skips_watching = True
 

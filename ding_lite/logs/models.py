@@ -22,6 +22,8 @@ _UNSHRUNK = 10.0  # a feature of this size hardly feels the ridge
 class ActionModel(Supervised):
     """The logs' probabilities of their actions. `behaviour` reads what `inputs` prepares."""
 
+    learning_rate = 1e-2  # which finds the sharp edges that rules leave in logs
+
     def __init__(self, logs: Logs, inputs: Inputs, rows: np.ndarray) -> None:
         super().__init__()
         with same_first_weights():

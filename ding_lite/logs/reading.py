@@ -185,7 +185,7 @@ class _Reader:
             can_be_learnt=can_be_learnt,
             episode=np.append(0, ends[:-1].cumsum()),
             has_rewards="reward" in headings,
-            has_whole_episodes=np.count_nonzero(ends & ~steps.done) <= max(1, _MOST_BROKEN * ends.sum()),
+            has_whole_episodes=bool(np.count_nonzero(ends & ~steps.done) <= max(1, _MOST_BROKEN * ends.sum())),
             probability=probability,
             time=time,
         )

@@ -69,7 +69,7 @@ def unused_episodes(logs: Logs, record: Mapping[str, Any]) -> np.ndarray:
 def _fingerprints(logs: Logs) -> np.ndarray:
     """A number for each episode, from its first observation, its length and its return."""
     first = logs.codec.frame({name: values[logs.starts] for name, values in logs.values.items()})
-    first = first[sorted(name for name in first if logs.values[name].ndim == 1 or logs.values[name].shape[1] == 1)]
+    first = first[sorted(name for name, values in logs.values.items() if values.size == len(values))]
     first = first.astype({name: np.float32 for name in first if first[name].dtype.kind == "f"})
     outcome = pd.DataFrame({0: logs.lengths, 1: logs.returns.astype(np.float32)})
     hashes = pd.util.hash_pandas_object(pd.concat([first, outcome], axis=1), index=False).to_numpy()

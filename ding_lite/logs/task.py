@@ -19,7 +19,7 @@ from ding_lite.experiment.section import ReportSection
 from ding_lite.logs.codec import codec_in
 from ding_lite.logs.conditions import give_aways
 from ding_lite.logs.estimator import least_support
-from ding_lite.logs.evaluating import AGREEMENT, HeldOutPart, LogsEvaluator, LogsRanking, part_for_choosing
+from ding_lite.logs.evaluating import HeldOutPart, LogsEvaluator, LogsRanking, part_for_choosing
 from ding_lite.logs.fitting import in_pieces
 from ding_lite.logs.models import ActionModel
 from ding_lite.logs.proposers import of_a_rule, of_the_learner
@@ -28,6 +28,7 @@ from ding_lite.logs.settings import SpacesConfig
 from ding_lite.logs.split import Split, record_of_use, split_of, unused_episodes
 from ding_lite.logs.trained import TrainedLogsPolicy
 from ding_lite.logs.verdict import action_in_words, as_plain, difference_sections, reading_section, verdict_on
+from ding_lite.model.inputs import STEP
 from ding_lite.policy.data_plan import Dataset
 from ding_lite.policy.env_policy import Policy
 from ding_lite.utils.errors import ConfigError
@@ -55,11 +56,13 @@ class LogsTask(Task):
         "model.actor_head_hidden_size": 64,
         "model.critic_head_hidden_size": 64,
         "learn.target_theta": 0.02,
+        "learn.weight_decay": 1.0,
     }
 
     dataset: Dataset
     spaces: SpacesConfig
     takes_choices: bool
+    learns_endings: bool
     baselines: Rules
     opened: list["OpenLogs"] = field(default_factory=list)  # which has the logs, for `after_run`
 
@@ -76,12 +79,13 @@ class LogsTask(Task):
         return cls(
             name=name_of(dataset.source).replace("The ", "the ", not isinstance(dataset.source, str)),
             section=dict(spaces),
-            ranking=LogsRanking() if dataset.needs_rewards else LogsRanking(AGREEMENT),
+            ranking=LogsRanking(clones=not dataset.needs_rewards),
             stop_value=None,
             env_num=0,
             dataset=dataset,
             spaces=spaces,
             takes_choices="discrete" in POLICY_REGISTRY.get(config.policy.type).action_kinds,
+            learns_endings=dataset.needs_rewards and not config.policy.data_plan().ignores_endings,
             baselines=rules,
         )
 
@@ -136,11 +140,13 @@ class OpenLogs(OpenTask):
     def __init__(self, task: LogsTask, request: OpenRequest) -> None:
         earlier = request.weights_spec.table if isinstance(request.weights_spec, EnvSpec) else None
         self._task, self._seed = task, derive_seed(request.seed, Stream.BUFFER)
-        self.logs = logs = read_logs(task.dataset, task.spaces, task.takes_choices, earlier and codec_in(earlier))
+        codec = codec_in(earlier) if earlier else None
+        self.logs = logs = read_logs(task.dataset, task.spaces, task.takes_choices, codec)
         self.split = split = split_of(logs)
         if request.is_warm_start:
             _refuse_used_episodes(logs, split, earlier)
-        table = {"codec": logs.codec.model_dump(), "used": record_of_use(logs, split)}
+        table: dict[str, Any] = {"codec": logs.codec.model_dump(), "used": record_of_use(logs, split)}
+        table["counts_steps"] = earlier["counts_steps"] if earlier else _critics_need_the_step(logs, task)
         self.spec = replace(logs.codec.spec(), table=table)
         self.most_scores = len(split.final)
         self._choosing = part_for_choosing(logs, split)
@@ -166,10 +172,13 @@ class OpenLogs(OpenTask):
                 f"{logs.name} has no row to learn from, since none is known to end or to lead to another."
             )
         steps.first[0] = True
+        if STEP in policy.inputs.shapes:
+            step = logs.step[rows[logs.can_be_learnt[rows]], None].astype(np.float32)
+            steps.obs[STEP], steps.next_obs[STEP] = step, step + 1
         if policy.plan.ignores_endings:
             steps.terminated[:] = False
         data = RecordedData(policy, f"{logs.name}, the part for learning", steps, logs.checksum)
-        if policy.support is not None:
+        if policy.logs_support is not None:
             if is_a_new_run:
                 _fit_support(policy, logs, rows)
             _add_masks(policy, data.rollout.obs, data.rollout.action, data.rollout.next_obs)
@@ -186,6 +195,15 @@ class OpenLogs(OpenTask):
         )
 
 
+def _critics_need_the_step(logs: Logs, task: LogsTask) -> bool:
+    """Whether episodes truly end, perhaps at a set length.
+
+    A critic that cannot tell how much is left then values the states that look early, and the policy seeks those.
+    """
+    truly_ended = logs.steps.terminated[logs.is_last].mean() >= 0.9
+    return bool(task.learns_endings and logs.has_whole_episodes and not logs.is_one_step and truly_ended)
+
+
 def _refuse_used_episodes(logs: Logs, split: Split, earlier: Mapping[str, Any] | None) -> None:
     if earlier and not np.isin(split.final, unused_episodes(logs, earlier["used"])).all():
         raise ConfigError(
@@ -195,10 +213,10 @@ def _refuse_used_episodes(logs: Logs, split: Split, earlier: Mapping[str, Any] |
 
 
 def _fit_support(policy: Policy, logs: Logs, rows: np.ndarray) -> None:
-    assert policy.support is not None
+    assert policy.logs_support is not None
     inputs = cpu_copy(policy.inputs, policy.device)
-    policy.support.load_state_dict(ActionModel(logs, inputs, rows).behaviour.state_dict())
-    policy.support.threshold.fill_(dict(policy.cfg)["min_support"] or least_support(len(rows)))
+    policy.logs_support.load_state_dict(ActionModel(logs, inputs, rows).behaviour.state_dict())
+    policy.logs_support.threshold.fill_(dict(policy.cfg)["min_support"] or least_support(len(rows)))
 
 
 def _add_masks(policy: Policy, obs: Arrays, action: Arrays, next_obs: Arrays) -> None:

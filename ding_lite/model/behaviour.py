@@ -14,7 +14,6 @@ from ding_lite.rl_utils.distributions import ILLEGAL
 WIDTH = 64
 _GAUSSIANS = 3
 _LEAST_DEVIATION = 0.02  # where the bounds are -1 and 1. Actions that pile up at one value would otherwise reach 0
-_FURTHEST = 2.0  # deviations from a Gaussian's mean
 
 
 def hidden_layers(inputs: int) -> nn.Sequential:
@@ -22,7 +21,7 @@ def hidden_layers(inputs: int) -> nn.Sequential:
 
 
 def input_width(inputs: Inputs) -> int:
-    return sum(map(math.prod, inputs.shapes.values()))
+    return sum(map(math.prod, inputs.for_actor.shapes.values()))
 
 
 class Behaviour(nn.Module):
@@ -32,10 +31,10 @@ class Behaviour(nn.Module):
 
     def __init__(self, inputs: Inputs, outputs: Outputs) -> None:
         super().__init__()
-        self._keys, self._choices, self._controls = list(inputs.shapes), outputs.choices, outputs.controls
+        self._keys, self._choices, self._controls = list(inputs.for_actor.shapes), outputs.choices, outputs.controls
         self.hidden = hidden_layers(input_width(inputs))
         self.head = nn.Linear(WIDTH, self._choices + (_GAUSSIANS * (1 + 2 * self._controls) if self._controls else 0))
-        self.register_buffer("threshold", torch.zeros(()))
+        self.register_buffer("threshold", torch.tensor(0.02))
 
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
         """From prepared observations: "log_probs" (B, choices); "log_weights" (B, G); "mean" and "std" (B, G, D)."""
@@ -68,11 +67,15 @@ class Behaviour(nn.Module):
         return obs | {MASK: self._is_supported(log_probs)}
 
     def nearest_supported(self, obs: Mapping[str, Tensor], control: Tensor) -> Tensor:
-        """`control`, (B, D), pulled to within two deviations of the nearest Gaussian that has enough weight."""
+        """`control`, (B, D), pulled towards the nearest Gaussian that has enough weight.
+
+        It ends where that one's density is at least √`threshold` of its peak: within 2 deviations, at 0.02.
+        """
         found = self(obs)
         offset = control[:, None] - found["mean"]
         distance = (offset / found["std"]).square().sum(2).sqrt()
-        pulled = found["mean"] + offset * (_FURTHEST / distance.clamp(min=_FURTHEST))[..., None]
+        furthest = (-self.threshold.log()).sqrt() + 1e-6
+        pulled = found["mean"] + offset * (furthest / distance.maximum(furthest))[..., None]
         moved = (pulled - control[:, None]).square().sum(2)
         nearest = (-moved).masked_fill(~self._is_supported(found["log_weights"]), ILLEGAL).argmax(1)
         return pulled.gather(1, nearest[:, None, None].expand(-1, 1, self._controls))[:, 0]

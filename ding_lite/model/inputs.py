@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
 from ding_lite.rl_utils.moments import RunningMoments
 
 Tensors = dict[str, Tensor]
+STEP = "step in the episode"
 _SMALLEST_IMAGE = 12  # pixels a side
 _MOST_CHANNELS = 16
 _SMALLEST_FRAME = 48  # pixels a side of a camera's frame
@@ -59,6 +61,7 @@ class Inputs(nn.Module):
     All the slots of a sequence share one stage, which never learns from padding.
     With `as_given`, images and Discrete values only become float32. `one_hot_always` is for a user's own network,
     which expects that even of a Discrete space too large for it.
+    With `counts_steps`, critics also read `STEP`, a row's place in its episode. It is 0 where a batch lacks it.
     """
 
     def __init__(
@@ -70,10 +73,15 @@ class Inputs(nn.Module):
         as_given: bool = False,
         float_images: bool | None = None,
         one_hot_always: bool = False,
+        counts_steps: bool = False,
     ) -> None:
         super().__init__()
         self.agents = agents
         self.layout = layout.observed
+        self._counts_steps = counts_steps
+        if counts_steps:
+            self.layout = replace(self.layout, fields=self.layout.fields | {STEP: Field("the step", (1,), "float32")})
+            critics_only = [*critics_only, STEP]
         self._present: dict[str, str] = {}  # for each field of a sequence, the field that says which items are real
         for sequence in self.layout.sequences:
             self._present |= dict.fromkeys(sequence.items, sequence.present)
@@ -107,6 +115,9 @@ class Inputs(nn.Module):
     def forward(self, obs: Mapping[str, Tensor]) -> Tensors:
         """Prepare a batch. An action mask from outside the observation passes through unchanged."""
         prepared = {}
+        if self._counts_steps and STEP not in obs:
+            some_field = next(iter(obs.values()))
+            obs = {**obs, STEP: some_field.new_zeros((some_field.shape[0], 1), dtype=torch.float32)}
         for key, stage in zip(self.layout.fields, self.stages):
             if key in self._present:
                 prepared[key] = _each_item(stage, obs[key], obs[self._present[key]])

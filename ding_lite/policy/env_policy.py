@@ -85,7 +85,9 @@ class Policy(BasePolicy):
             self.build(whole_model)
             self.add_transforms()
             keeps_to_the_logs = spec.table and dict(cfg).get("min_support") != 0
-            self.support = Behaviour(self.inputs, self.outputs).requires_grad_(False) if keeps_to_the_logs else None
+            self.logs_support = (
+                Behaviour(self.inputs, self.outputs).requires_grad_(False) if keeps_to_the_logs else None
+            )
         check_parts(self.to(self.device).eval())
 
     def _new_inputs(self, has_custom_network: bool) -> Inputs:
@@ -100,6 +102,7 @@ class Policy(BasePolicy):
             as_given=self.obs_as_given,
             float_images=float_images,
             one_hot_always=has_custom_network,
+            counts_steps=bool(self.spec.table and self.spec.table["counts_steps"]) and not has_custom_network,
         )
 
     @classmethod
@@ -133,13 +136,13 @@ class Policy(BasePolicy):
 
     def supported(self, obs: Tensors) -> Tensors:
         """Prepared observations, with a mask of the choices that the logs support if the policy keeps to those."""
-        return obs if self.support is None else self.support.masked(obs)
+        return obs if self.logs_support is None else self.logs_support.masked(obs)
 
     def deployed(self, obs: Tensors, state: Tensor | None) -> Tensors:
         """`greedy`, as it is evaluated, predicted and exported: within what any logs support."""
         action = self.greedy(self.supported(obs), state)
-        if self.support is not None and "control" in action:
-            action["control"] = self.support.nearest_supported(obs, action["control"])
+        if self.logs_support is not None and "control" in action:
+            action["control"] = self.logs_support.nearest_supported(obs, action["control"])
         return action
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:

@@ -27,8 +27,8 @@ def estimates_for(policy: Policy, obs: Arrays, state: np.ndarray | None) -> Arra
 
 def _inspected(policy: Policy, obs: Tensors, state: Tensor | None) -> Tensors:
     estimates = policy.inspect(policy.supported(obs), state)
-    if policy.support is not None and "mean" in estimates:
-        estimates["mean"] = policy.support.nearest_supported(obs, estimates["mean"])
+    if policy.logs_support is not None and "mean" in estimates:
+        estimates["mean"] = policy.logs_support.nearest_supported(obs, estimates["mean"])
     return estimates
 
 
