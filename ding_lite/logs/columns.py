@@ -6,6 +6,7 @@ Each kind turns a table's cells into `values`, and those into the numbers and th
 import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,8 @@ def label_of(cell: Any) -> str:
 
 
 def label_key(label: str) -> str:
-    """Labels that differ only in case are one label, except for short codes such as "a" and "A"."""
+    """Labels that differ only in case or in the form of accents are one, except for short codes such as "a" and "A"."""
+    label = normalize("NFKC", label)
     return label.casefold() if len(label) > 2 else label
 
 

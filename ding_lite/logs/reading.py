@@ -139,9 +139,11 @@ class _Reader:
         self._check_columns()
         self._declared_obs = _declared(spaces.observation_space, self._obs_names, "observation_space")
         self._declared_actions = _declared(spaces.action_space, self._action_names, "action_space")
-        is_guessed = TIME in self._headings and not roles.is_configured(TIME)
-        if is_guessed and kind_of(table.frame[self._headings[TIME][0]], None) != "date":  # "time" may be any amount
-            del self._headings[TIME]
+        if TIME in self._headings and not roles.is_configured(TIME):
+            heading = self._headings[TIME][0]
+            kinds = ["date"] if heading.lower() == TIME else ["date", "number"]  # a "time" may be how long a call took
+            if kind_of(table.frame[heading], None) not in kinds:
+                del self._headings[TIME]
 
     def logs(
         self, name: str, needs_rewards: bool, takes_choices: bool, actions_are_real: bool, codec: TableCodec | None
