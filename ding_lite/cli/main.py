@@ -59,7 +59,7 @@ _MODES = {
         (*_CONFIG_FLAGS, "env_step"),
     ),
     "export": _Mode(
-        "Write the policy at --load-path as an ONNX file, or a language model as a folder, for use without ding_lite.",
+        "Write the policy at --load-path as a .onnx or .c file, or a language model as a folder, for use elsewhere.",
         ("load_path", "output", "overwrite"),
     ),
     "compare": _Mode(

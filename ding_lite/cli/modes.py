@@ -192,8 +192,10 @@ def export(args: Namespace) -> None:
     path = _announced_checkpoint(args)
     policy = load_policy(path)
     output = Path(args.output or path.with_name(path.name.removesuffix(".pth.tar") + policy._export_suffix))
-    described = policy.export(_writable(output, policy._export_suffix), overwrite=args.overwrite)
-    show(f"Wrote {output}. {policy._export_check}{described}")
+    suffix = ".c" if output.suffix == ".c" and policy._export_suffix else policy._export_suffix
+    with captured(lambda *_: None):  # the description says it all
+        described = policy.export(_writable(output, suffix, " or .c"), overwrite=args.overwrite)
+    show(f"Wrote {output}. {described}")
 
 
 def compare(args: Namespace) -> None:
@@ -237,10 +239,12 @@ def _checkpoint(args: Namespace) -> Path:
     return checkpoint_path(args.load_path)
 
 
-def _writable(output: Path, suffix: str) -> Path:
+def _writable(output: Path, suffix: str, others: str = "") -> Path:
     """Check the output's folder and suffix. The suffix keeps a slip from overwriting a checkpoint or a config."""
     if suffix and (output.suffix != suffix or not output.parent.is_dir()):
-        raise ConfigError(f"--output is {output}, but it must be a {suffix} file in a folder that exists.")
+        raise ConfigError(
+            f"--output is {output}, but it must be a {suffix}{others * (suffix != '.c')} file in a folder that exists."
+        )
     return output
 
 

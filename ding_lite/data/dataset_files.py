@@ -64,12 +64,13 @@ def read_dataset(
     with explaining_errors(source):
         found = located(source, option)
         if isinstance(found, Path):
+            named = _named_arrays(found)  # which refuses an unknown format
             if columns or table_options != TableOptions():
                 raise ConfigError(
                     f"policy.collect.columns, encoding, decimal and sheet are for a table, but {found} holds arrays, "
                     "which go by their names."
                 )
-            arrays = _by_our_names(found, list(_named_arrays(found)))
+            arrays = _by_our_names(found, list(named))
             return DatasetContent(arrays, frozenset(arrays), {})
         from ding_lite.data.dataset_tables import table_content  # here, since it loads pandas
 

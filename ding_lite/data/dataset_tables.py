@@ -75,6 +75,8 @@ def with_endings(arrays: Arrays, episode: np.ndarray) -> Arrays:
     is_last = np.append(np.diff(episode) != 0, True)
     endings = [arrays[flag] != 0 for flag in ("terminated", "done") if flag in arrays]
     if not endings:
-        inform("No column says which episodes truly ended, so all are taken to, unless a time limit cut them off.")
+        inform(
+            "No column tells of endings, so each episode truly ends at its last row, unless a time limit cut it off."
+        )
         return arrays | {"done": is_last}
     return arrays | {"truncated": np.where(is_last & ~np.any(endings, 0), True, arrays.get("truncated", False))}

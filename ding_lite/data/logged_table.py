@@ -25,7 +25,7 @@ _TOTAL = re.compile(
     r"|итого:?|всего:?|合计|总计|合計|總計|総計|합계",
     re.IGNORECASE,
 )
-_MOST_FOOTER_ROWS = 5
+_MOST_FOOTER_ROWS, _FEW_ROWS = 5, 10
 
 
 class _Part(NamedTuple):
@@ -110,7 +110,22 @@ class LoggedTable:
             for name in used:
                 if (count := list(frame.columns).count(name)) != 1:
                     raise ContractViolation(f"{part.name} has {'two columns' if count else 'no column'} {name!r}.")
-        return pd.concat([frame[used] for frame in frames if len(frame)], ignore_index=True)
+        joined = pd.concat([frame[used] for frame in frames if len(frame)], ignore_index=True)
+        self._refuse_overlap(joined)
+        return joined
+
+    def _refuse_overlap(self, joined: pd.DataFrame) -> None:
+        """Refuse files that share rows, as exports of overlapping periods do, unless rows repeat anyway."""
+        hashes = pd.util.hash_pandas_object(joined.astype(str), index=False).to_numpy()
+        distinct = [np.unique(hashes[part.rows]) for part in self._parts]
+        repeats_within, earlier = len(hashes) - sum(map(len, distinct)), distinct[0]
+        for part, own in zip(self._parts[1:], distinct[1:]):
+            shared = np.count_nonzero(np.isin(own, earlier))
+            if shared > _FEW_ROWS + 10 * len(distinct) * repeats_within:
+                raise ContractViolation(
+                    f"{shared:,} rows of {part.name} are in an earlier file too, and would count double."
+                )
+            earlier = np.union1d(earlier, own)
 
     def _mention_shared_episodes(self, episode: np.ndarray, names: Sequence[str]) -> None:
         if len(self._parts) > 1 and names:

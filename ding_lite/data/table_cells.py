@@ -61,6 +61,8 @@ def column_numbers(column: "pd.Series[Any]", decimal: str | None) -> np.ndarray:
         is_other_length = np.array([len(array) != len(arrays[0]) for array in arrays])
         _refuse(column, is_other_length, f", but row 0 holds {len(arrays[0])} numbers")
         return np.stack(arrays)
+    if pd.api.types.is_timedelta64_dtype(column):
+        return np.asarray(column.dt.total_seconds())
     values = column.infer_objects().to_numpy()
     return values if values.dtype.kind in "biuf" else _text_numbers(column, decimal)
 

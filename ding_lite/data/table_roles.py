@@ -26,6 +26,7 @@ _FOR_ESTIMATES = {
     **dict.fromkeys((TIME, "date", "timestamp", "datetime"), TIME),
     **dict.fromkeys((PROBABILITY, "propensity", "action_prob", "action_probability"), PROBABILITY),
 }
+_ALSO_IF_OBSERVED = {STEP: (STEP, "timestep", "time_step"), TIME: (TIME, "date", "timestamp", "datetime")}
 _SCALAR_ROLES = ("reward", "terminated", "truncated", "done", DURATION, EPISODE, STEP)
 NUMBERED = re.compile(r"(.+?)[ _.\[]?(\d+)\]?")  # obs_3, obs.3, obs[3] or obs3
 
@@ -91,6 +92,10 @@ class ColumnRoles:
                 continue
             if usual := self._usual_columns(role, free):
                 chosen[role] = usual
+        for role, names in _ALSO_IF_OBSERVED.items() if TIME in self._roles else ():
+            observed = [heading for heading in chosen.get("obs", ()) if _folded(heading) in names]
+            if observed and role not in chosen and role not in self._configured:
+                chosen[role] = observed[:1]
         required = [role for role in self._roles if role.startswith(("obs", "action")) and "action_mask" not in role]
         lacking = [role for role in required if role not in chosen]
         if lacking:

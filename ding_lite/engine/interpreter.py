@@ -1,4 +1,4 @@
-"""Runs a `Program` in NumPy, one value at a time. It defines what the primitives mean, for tests of the native code."""
+"""Runs a `Program` in NumPy, one value at a time. It defines what the primitives mean, for tests and for exports."""
 
 import math
 from typing import Any
@@ -17,12 +17,11 @@ def interpret(program: Program) -> dict[str, np.ndarray] | None:
     for draw in program.draws:
         draw()
     arrays: dict[Value, np.ndarray] = {}
-    with np.errstate(all="ignore"):
-        for value in program.values():
-            inputs = [arrays[each] for each in value.inputs]
-            if value.op == "require" and not inputs[1]:
-                return None
-            arrays[value] = np.array(_computed(value, inputs)).astype(value.dtype).reshape(value.shape)
+    for value in program.values():
+        inputs = [arrays[each] for each in value.inputs]
+        if value.op == "require" and not inputs[1]:
+            return None
+        arrays[value] = computed(value, inputs)
     if not all(arrays[guard] for guard in program.guards):
         return None
     for array, value in program.writes:
@@ -30,7 +29,13 @@ def interpret(program: Program) -> dict[str, np.ndarray] | None:
     return {name: arrays[value] for name, value in program.outputs.items()}
 
 
-def _computed(value: Value, inputs: list[np.ndarray]) -> Any:
+def computed(value: Value, inputs: list[np.ndarray]) -> np.ndarray:
+    """A new array with the elements of `value`, given those of its inputs."""
+    with np.errstate(all="ignore"):
+        return np.array(_elements(value, inputs)).astype(value.dtype, copy=False).reshape(value.shape)
+
+
+def _elements(value: Value, inputs: list[np.ndarray]) -> Any:
     op = value.op
     if op in ("input", "constant"):
         return value.array

@@ -139,6 +139,7 @@ class Recorder(Observer):
         super().__init__()
         self._draws: list[Callable[[], Any]] = []  # each fills a mask, from torch's generator
         self._guards: list[Value] = []  # each says that an `if` on a tensor goes as it did, or an index is valid
+        self.branches = 0  # the `if`s among those
         self._contents: dict[int, StorageContents] = {}
 
     def program(self, results: Mapping[str, Tensor]) -> Program:
@@ -181,6 +182,7 @@ class Recorder(Observer):
             raise Unsupported(f"it draws noise of its own, with {name}")
         elif name == "_local_scalar_dense" and isinstance(result, bool):
             condition = self.value_of(args[0]).reshape(())
+            self.branches += 1
             self._guards.append(condition if result else ~condition)
             return
         elif is_constant:

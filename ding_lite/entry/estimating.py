@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from ding_lite.config.reading import ConfigSource, load_config
 from ding_lite.config.schema import validate
 from ding_lite.engine.threads import torch_threads
@@ -37,7 +35,7 @@ def estimate(
     from ding_lite.logs.proposers import of_a_rule, of_a_saved_policy
     from ding_lite.logs.reading import read_logs
     from ding_lite.logs.settings import SpacesConfig
-    from ding_lite.logs.split import unused_episodes
+    from ding_lite.logs.split import all_that_can_be_scored, unused_episodes
     from ding_lite.logs.verdict import as_plain, difference_sections, verdict_on
 
     if isinstance(policy, str | os.PathLike):
@@ -56,7 +54,7 @@ def estimate(
     with console.saying_each_notice_once(), torch_threads(1):
         takes_choices = not isinstance(policy, TrainedPolicy) or _has_choices(policy)
         logs = read_logs(collect.dataset(None), validate(SpacesConfig, declared, "env", "an estimate"), takes_choices)
-        scored, subject = np.arange(len(logs.starts)), "this rule"
+        scored, subject = all_that_can_be_scored(logs), "this rule"
         if isinstance(policy, TrainedPolicy):
             propose, subject = of_a_saved_policy(logs, policy), "this policy"
             if table := policy._policy.spec.table:
@@ -72,7 +70,9 @@ def estimate(
         rules = {name: rule for name, rule in rules_of(run.evaluation.baselines).items() if rule}
         baselines = {name: part.estimate(of_a_rule(logs, rule, f"The baseline {name}")) for name, rule in rules.items()}
         found = part.estimate(propose)
-        episodes = f"{len(scored):,} of the {len(logs.starts):,} episodes of {logs.name}"
+        episodes = f"{len(scored):,} of the {len(logs.starts):,} episodes"
+        if len(scored) == len(logs.starts):
+            episodes = f"all {len(scored):,} episodes"
         console.say(verdict_on(found, subject, episodes, baselines))
         try:
             differences = difference_sections(logs, part.rows, propose(part.rows))

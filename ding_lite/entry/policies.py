@@ -68,6 +68,9 @@ def load_trained(path: Path, custom: CustomModule | None) -> TrainedPolicy:
     run_dir = path.resolve().parent.parent if path.parent.name == "ckpt" else None
     trained_class: type[TrainedPolicy] = task_class_for(type(policy), checkpoint.config["env"]).trained_class
     trained, fixed = trained_class(policy, run_dir, path, checkpoint.env.wrappers), checkpoint.fixed_action
+    is_scored = "eval/no_estimate" not in checkpoint.history.eval_ranked
+    if checkpoint.history.position == (checkpoint.clock.env_step, checkpoint.clock.train_iter) and is_scored:
+        trained._logged_score = checkpoint.history.eval_value
     return trained._replaced_by(fixed.name, fixed.value, path) if fixed else trained
 
 

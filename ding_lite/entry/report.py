@@ -7,10 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ding_lite.config.describing import plain
+from ding_lite.entry.explanation import explanation_sections
 from ding_lite.entry.policies import load_trained
 from ding_lite.entry.resolve import Experiment
 from ding_lite.entry.result import Result, with_the_envs_verdict
 from ding_lite.entry.session import HowToResume, Session
+from ding_lite.experiment.metrics import Line
 from ding_lite.experiment.report import REPORT, Ending, evaluation_sections, findings_section, write_report
 from ding_lite.experiment.section import ReportSection
 from ding_lite.utils.errors import TrainingError
@@ -29,7 +31,7 @@ def after_the_run(result: Result) -> tuple[Result, Sequence[ReportSection]]:
 def report(result: Result, after_run: Sequence[ReportSection], session: Session) -> None:
     experiment, ending = result.experiment, result.ending
     with session.interrupts.held:
-        _write_page(result.run_dir, experiment, ending, after_run, session)
+        _write_page(result.run_dir, experiment, ending, after_run, session, result)
     sections = [ReportSection("Verdict", ending.verdict)]
     if ending.findings:
         sections.append(findings_section(ending))
@@ -76,12 +78,32 @@ def _after_run(result: Result) -> Sequence[ReportSection]:
 
 
 def _write_page(
-    run_dir: Path, experiment: Experiment, ending: Ending, after_run: Sequence[ReportSection], session: Session
+    run_dir: Path,
+    experiment: Experiment,
+    ending: Ending,
+    after_run: Sequence[ReportSection],
+    session: Session,
+    result: Result | None = None,
 ) -> None:
     """Write `report.html`. If that fails, warn and keep the run."""
     config, task = plain(experiment.resolved()), experiment.task
+
+    def sections(evaluation: Line, lines: Sequence[Line]) -> list[ReportSection]:
+        return [*task.evaluation_sections(evaluation, lines), *_explanation(result)]
+
     try:
-        write_report(run_dir, config, ending, after_run, task.evaluation_sections, session.console.warnings)
+        write_report(run_dir, config, ending, after_run, sections, session.console.warnings)
     except Exception as error:
         notify(f"{REPORT} could not be written: {type(error).__name__}: {error}")
     session.has_a_report = True
+
+
+def _explanation(result: Result | None) -> list[ReportSection]:
+    """If the policy cannot be explained, warn and keep the rest of the report."""
+    if result is None or result.choice is None:
+        return []
+    try:
+        return explanation_sections(result.policy, result.sample.observations.rows())
+    except Exception as error:
+        notify(f"The report does not show what drives the decisions: {type(error).__name__}: {error}")
+        return []

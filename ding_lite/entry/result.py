@@ -57,6 +57,7 @@ class Result:
     custom: CustomModule | None  # the user's own network, if the policy has one
     choice: Choice | None  # None if nothing was learnt
     ending: Ending
+    sample: TrainingSample
 
 
 def conclude(
@@ -108,7 +109,7 @@ def conclude(
     }
     _write_result(folder.path, content, trained)
     console.say(f"{stop}\nTime: {time_shares(end.totals)}.")
-    return Result(experiment, folder.path, trained, custom, choice, ending)
+    return Result(experiment, folder.path, trained, custom, choice, ending, end.sample)
 
 
 def with_the_envs_verdict(result: Result, verdict: str) -> Result:

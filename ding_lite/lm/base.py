@@ -55,7 +55,7 @@ class TextSpec:
 
 
 class TrainedTextPolicy(TrainedPolicy):
-    _export_suffix = _export_check = ""
+    _export_suffix = ""
 
     def predict(self, obs: Any) -> Any:  # type: ignore[override]
         """The greedy completion of a text or a chat, or a reward model's score for it.
@@ -69,6 +69,9 @@ class TrainedTextPolicy(TrainedPolicy):
 
     def inspect(self, obs: Any) -> dict[str, Any]:  # type: ignore[override]
         raise ConfigError("inspect is for policies that play in envs. For a language model, use predict.")
+
+    def explain(self, observations: Any) -> dict[str, float]:  # type: ignore[override]
+        raise ConfigError("explain is for policies that play in envs, not for a language model.")
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
         """Write a new folder that `from_pretrained` opens. A folder is never overwritten."""

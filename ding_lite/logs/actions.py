@@ -39,6 +39,15 @@ class ActionColumns(BaseModel, frozen=True):
         return [name for name in self.names if all(name != control.name for control in self.controls)]
 
     @property
+    def control_names(self) -> list[str]:
+        """A name for each continuous element."""
+        return [
+            each.name if len(each.low) == 1 else f"{each.name}[{index}]"
+            for each in self.controls
+            for index in range(len(each.low))
+        ]
+
+    @property
     def keys(self) -> tuple[str, str]:
         """The names of the discrete and the continuous field in the `layout`."""
         return ("choice", "control") if self.choices and self.controls else ("action", "action")
@@ -56,7 +65,7 @@ class ActionColumns(BaseModel, frozen=True):
 
     @cached_property
     def _indices(self) -> dict[tuple[str, ...], int]:
-        keys = (tuple(label_key(label_of(label)) for label in choice) for choice in self.choices)
+        keys = (tuple(_key_of(label_of(label)) for label in choice) for choice in self.choices)
         return {key: index for index, key in enumerate(keys)}
 
     def indices_of(self, cells: Mapping[str, Any]) -> np.ndarray:
@@ -65,7 +74,7 @@ class ActionColumns(BaseModel, frozen=True):
         combined = pd.DataFrame(dict(enumerate(places for places, _ in columns)))
         group = combined.groupby(list(combined), sort=False).ngroup().to_numpy()
         firsts = np.unique(group, return_index=True)[1]
-        keys = (tuple(label_key(labels[places[row]]) for places, labels in columns) for row in firsts)
+        keys = (tuple(_key_of(labels[places[row]]) for places, labels in columns) for row in firsts)
         return np.array([self._indices.get(key, -1) for key in keys])[group]
 
     def name_of(self, choice: int) -> str:
@@ -89,3 +98,8 @@ class ActionColumns(BaseModel, frozen=True):
             return fields[self.keys[1]]
         cells = self.by_column(fields)
         return cells if len(cells) > 1 else cells[self.names[0]]
+
+
+def _key_of(label: str) -> str:
+    """True is 1 and False is 0, so that a rule may answer with a comparison."""
+    return {"true": "1", "false": "0"}.get(label_key(label), label_key(label))

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays, Field, ObsLayout
+from ding_lite.envs.contract.names import Names
 from ding_lite.logs.actions import ActionColumns
 from ding_lite.logs.columns import Column, NumberColumn
 
@@ -42,6 +43,25 @@ class TableCodec(BaseModel, frozen=True):
         fields = {NUMBERS: Field(f"obs[{NUMBERS!r}]", (width,), "float32")} if width else {}
         fields[LABELS] = Field(f"obs[{LABELS!r}]", (len(sizes),), "int64", sizes, (0,) * len(sizes))
         return EnvSpec(ObsLayout({key: key for key in fields}, fields), self.action.layout())
+
+    def names(self) -> Names:
+        """The names of the elements of the `spec`'s fields, and of the choices."""
+        index_names, action = tuple(name for name, _ in self.index_labels), self.action
+        obs = {NUMBERS if index_names else "obs": tuple(self.number_names), LABELS: index_names}
+        of_the_action = {action.keys[0]: tuple(map(action.name_of, range(len(action.choices))))}
+        if action.controls:
+            of_the_action[action.keys[1]] = tuple(action.control_names)
+        return Names({key: names for key, names in obs.items() if names}, of_the_action)
+
+    def places(self) -> dict[str, dict[str, list[int]]]:
+        """For each column, its places in each of the observation's fields."""
+        keys = NUMBERS if self.index_labels else "obs", LABELS
+        places, starts = {}, [0, 0]
+        for column in self.obs:
+            ends = [starts[0] + len(column.number_names), starts[1] + len(column.index_labels)]
+            places[column.name] = {key: list(range(a, b)) for key, a, b in zip(keys, starts, ends) if b > a}
+            starts = ends
+        return places
 
     def read(self, frame: pd.DataFrame) -> Arrays:
         """The values of the observation's columns, by name."""

@@ -22,6 +22,7 @@ GAP = ""
 _EPOCH, _DAY = pd.Timestamp(0, tz="UTC"), pd.Timedelta(days=1)
 _DAYS_IN_A_YEAR = 365.2425
 _WHOLE_NUMBER = re.compile(r"([-+]?\d+)\.0+")
+_MONTH = re.compile(r"(19|20)\d\d-(0[1-9]|1[0-2])")
 DatePart = Literal["days", "weekday", "time of day", "time of year"]
 
 
@@ -45,9 +46,9 @@ def label_of(cell: Any) -> str:
 
 
 def label_key(label: str) -> str:
-    """Labels that differ only in case or in the form of accents are one, except for short codes such as "a" and "A"."""
+    """Labels that differ only in case or the form of accents are one, but for single letters such as "a" and "A"."""
     label = normalize("NFKC", label)
-    return label.casefold() if len(label) > 2 else label
+    return label.casefold() if len(label) > 1 else label
 
 
 def distinct_labels(cells: "pd.Series[Any]") -> tuple[np.ndarray, list[str]]:
@@ -61,12 +62,14 @@ def distinct_labels(cells: "pd.Series[Any]") -> tuple[np.ndarray, list[str]]:
 
 def dates_as_days(cells: "pd.Series[Any]") -> dict[str, np.ndarray] | None:
     """Days since 1970, with NaN for a gap, in each order of day and month that fits. None if these are no dates."""
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.to_timestamp()
     if pd.api.types.is_datetime64_any_dtype(cells):
         return {"plain": ((pd.to_datetime(cells, utc=True) - _EPOCH) / _DAY).to_numpy(float)}
     if pd.api.types.is_numeric_dtype(cells) or (is_gap := gaps_in(cells)).all():
         return None
     places, labels = distinct_labels(cells[~is_gap])
-    readings = date_readings(pd.Series(labels))
+    readings = date_readings(pd.Series([f"{x}-01" if _MONTH.fullmatch(x) else x for x in labels]))
     if not readings:
         return None
     days = {order: np.full(len(cells), np.nan) for order in readings}

@@ -47,6 +47,10 @@ def _conditions(column: Column, values: np.ndarray) -> Iterator[tuple[str, np.nd
         yield f"{name} is empty", is_gap
         if is_gap.all():
             continue
+        levels = np.unique(numbers[~is_gap]).tolist()
+        if len(levels) <= 2 and not is_a_date:
+            yield from ((f"{name} is {level:g}", numbers == level) for level in levels)
+            continue
         for cut in np.unique(np.quantile(numbers[~is_gap], np.linspace(0.05, 0.95, 19), method="lower")).tolist():
             shown = pd.Timestamp(cut, unit="D").date() if is_a_date else f"{cut:.4g}"
             yield f"{name} <= {shown}", numbers <= cut

@@ -1,7 +1,7 @@
 """Estimates a policy's return from held-out episodes of the logs, or says why they cannot tell."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +9,20 @@ import numpy as np
 from ding_lite.data.rollout import take
 from ding_lite.envs.contract.layout import Arrays
 from ding_lite.logs.conditions import where
+from ding_lite.logs.context import with_context
 from ding_lite.logs.doubly_robust import LinearFit, doubly_robust, effective_size, fitted_q, stepwise_weights
-from ding_lite.logs.models import ActionModel, OutcomeModel, fitted_inputs
+from ding_lite.logs.estimate import Estimate
+from ding_lite.logs.overlap import FoldModels, Overlap
 from ding_lite.logs.reading import Logs
 from ding_lite.rl_utils.moments import margin_of_the_mean
 
 _FOLDS = 3
 _MOST_FITTED_ROWS, _PIECE = 60_000, 20_000
 _RIDGE_FOR_A_FEATURE = 1.0  # in rows
-_LEAST_PROBABILITY = 0.005  # of an estimated one, relative to the likeliest action's
 _HARDLY_COVERED = 0.25  # of the probability that a learnt policy keeps to
-_FEWEST_EXPECTED_MATCHES, _SMALL_PART = 4.0, 0.15
 _MOST_UNCOVERED = 0.05  # the share of decisions that may be, for a wider interval
 _FEWEST_EFFECTIVE_EPISODES, _FEWEST_OUTCOMES = 20, 5
+_FOLLOWS = 0.01  # the least sum of ratios in an episode that counts as taking the policy's actions
 _ENOUGH_FOR_PRODUCTS = 100  # effective episodes
 # By how much the ratios' mean may miss 1 beyond chance, with estimated probabilities and with logged ones.
 _IMBALANCE_IF_ESTIMATED, _IMBALANCE_IF_LOGGED = 0.15, 0.05
@@ -40,122 +41,10 @@ Proposer = Callable[[np.ndarray], Arrays]
 """From some rows of the logs to a policy's actions in them, as "choice" and "control"."""
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A policy's return beside the logged one. Both arrays have a value for each held-out episode."""
-
-    logged: np.ndarray
-    returns: np.ndarray | None = None  # whose mean estimates the policy's. They mean nothing if there is a `reason`
-    reason: str | None = None  # why the logs cannot tell
-    method: str = ""
-    effective_episodes: float = 0.0
-    uncovered_share: float = 0.0  # of the policy's decisions
-
-    @property
-    def allowance(self) -> float:
-        """What each interval is widened by, for the few decisions that the logs hardly cover."""
-        return 2 * self.uncovered_share * float(self.logged.std())
-
-    def interval(self, of_the_gain: bool = False) -> tuple[float, float, float] | None:
-        """The policy's return or its gain over the logged one, and the ends of its 95% interval."""
-        if self.reason or self.returns is None:
-            return None
-        return interval_of(self.returns - self.logged if of_the_gain else self.returns, self.allowance)
-
-    @property
-    def side(self) -> int:
-        """1 if the policy is clearly better than the logs, -1 if it is clearly worse, and otherwise 0."""
-        gain = self.interval(of_the_gain=True)
-        negligible = 0.002 * self.logged.std() + 1e-5 * abs(self.logged.mean())
-        return 0 if gain is None else int(gain[1] > negligible) - int(gain[2] < -negligible)
-
-
-def interval_of(values: np.ndarray, allowance: float = 0.0) -> tuple[float, float, float]:
-    mean, margin = float(values.mean()), margin_of_the_mean(values) + allowance
-    return mean, mean - margin, mean + margin
-
-
-class _Overlap(NamedTuple):
-    """Each array has a value for each row."""
-
-    match: np.ndarray  # 1 if the logged action is the policy's, and 0 if it is far from that
-    probability: np.ndarray  # the mean of `match` that the model of the logs expects
-    support: np.ndarray  # that probability, relative to the one of the logs' usual action
-    ratio: np.ndarray
-
-    def is_uncovered(self, least_support: float) -> np.ndarray:
-        """The rows in which the logs hardly take the policy's action.
-
-        A network blurs the edge of a region where they never do. So the least supported rows count too, as far as they
-        have a small part of the matches that it expects.
-        """
-        order = self.support.argsort(kind="stable")
-        found, expected = self.match[order].cumsum(), self.probability[order].cumsum()
-        shortfalls = np.flatnonzero((expected >= _FEWEST_EXPECTED_MATCHES) & (found <= _SMALL_PART * expected))
-        is_uncovered = self.support < least_support
-        is_uncovered[order[: shortfalls[-1] + 1 if len(shortfalls) else 0]] = True
-        return is_uncovered
-
-
-class _Models:
-    """Both models, as learnt from some episodes."""
-
-    def __init__(self, logs: Logs, episodes: np.ndarray) -> None:
-        rows = logs.rows_of(episodes)
-        inputs = fitted_inputs(logs, rows)
-        self._logs, self._actions, self._outcomes = (
-            logs,
-            ActionModel(logs, inputs, rows),
-            OutcomeModel(logs, inputs, rows),
-        )
-        self._bandwidth = np.zeros(0)
-        if "control" in logs.steps.action:
-            found = self._actions.infer(take(logs.steps.obs, rows[:_PIECE]))
-            weights = np.exp(found["log_weights"])[..., None]
-            offsets = found["mean"] - (weights * found["mean"]).sum(1, keepdims=True)
-            spread = np.sqrt((weights * (found["std"] ** 2 + offsets**2)).sum(1).mean(0))
-            self._bandwidth = 0.5 * np.sqrt(len(spread)) * spread
-
-    def overlap(self, rows: np.ndarray, action: Arrays) -> _Overlap:
-        """How the logs' actions in these rows meet the policy's `action`.
-
-        A logged control counts as the policy's by a Gaussian kernel of their distance (Kallus and Zhou 2018).
-        """
-        logs, found = self._logs, self._actions.infer(take(self._logs.steps.obs, rows))
-        logged = take(logs.steps.action, rows)
-        match, probability, highest = np.ones(len(rows)), np.ones(len(rows)), np.ones(len(rows))
-        if "choice" in action:
-            probs = np.exp(found["log_probs"])
-            match *= logged["choice"][:, 0] == action["choice"][:, 0]
-            probability *= np.take_along_axis(probs, action["choice"], 1)[:, 0]
-            highest *= probs.max(1)
-        if "control" in action:
-            match *= np.exp(-np.square((logged["control"] - action["control"]) / self._bandwidth).sum(1) / 2)
-            probability *= self._mean_kernel(found, action["control"])
-            highest *= np.max([self._mean_kernel(found, mean) for mean in found["mean"].swapaxes(0, 1)], 0)
-        likely = np.maximum(probability, _LEAST_PROBABILITY * highest)
-        ratio = match / (likely if logs.probability is None else logs.probability[rows])
-        return _Overlap(match, probability, probability / highest, ratio)
-
-    def _mean_kernel(self, found: Arrays, control: np.ndarray) -> np.ndarray:
-        """The kernel's mean around `control`, over the controls that the logs would take."""
-        variance = found["std"] ** 2 + self._bandwidth**2
-        each = self._bandwidth / np.sqrt(variance) * np.exp(-np.square(control[:, None] - found["mean"]) / variance / 2)
-        return np.asarray((np.exp(found["log_weights"]) * each.prod(2)).sum(1))
-
-    def features(self, rows: np.ndarray, action: Arrays, at_the_logged_action: bool) -> np.ndarray:
-        """The features at the policy's `action` in these rows, or at the logged one."""
-        taken = take(self._logs.steps.action, rows) if at_the_logged_action else action
-        offset = np.zeros((len(rows), 0))
-        if "control" in action:
-            offset = (taken["control"] - action["control"]) / self._bandwidth
-        return self._outcomes.features(rows, taken, offset)
-
-
 class _Fold(NamedTuple):
     scored: np.ndarray  # episodes
     fitted: np.ndarray  # those whose rewards the policy's Q-values are fitted to
-    models: _Models
+    models: FoldModels
 
 
 class Estimator:
@@ -166,14 +55,17 @@ class Estimator:
     """
 
     def __init__(self, logs: Logs, scored: np.ndarray, held_out: np.ndarray, is_quick: bool = False) -> None:
-        self._logs, self._scored, self._held_out = logs, scored, held_out
+        self._logs, self._scored, self._held_out, self._is_quick = logs, scored, held_out, is_quick
         everything, rng = np.arange(len(logs.starts)), np.random.default_rng(0)
-        shared = _Models(logs, np.setdiff1d(everything, held_out)) if is_quick else None
+        observed = with_context(logs)
+        shared = FoldModels(logs, *observed, np.setdiff1d(everything, held_out)) if is_quick else None
         self._folds = []
         for fold in np.array_split(rng.permutation(scored), _FOLDS):
             fitted = rng.permutation(np.setdiff1d(held_out, fold))
             fitted = fitted[logs.lengths[fitted].cumsum() - logs.lengths[fitted] < _MOST_FITTED_ROWS]
-            self._folds.append(_Fold(fold, fitted, shared or _Models(logs, np.setdiff1d(everything, fold))))
+            self._folds.append(
+                _Fold(fold, fitted, shared or FoldModels(logs, *observed, np.setdiff1d(everything, fold)))
+            )
 
     def estimate(self, propose: Proposer) -> Estimate:
         logs, rows = self._logs, self._logs.rows_of(self._scored)
@@ -184,26 +76,42 @@ class Estimator:
                 action[key][needed] = array
         except UnknownAction as unknown:
             return Estimate(logs.returns[self._scored], reason=str(unknown))
-        *columns, visits, q, value = self._by_row(action)[:, rows]
-        overlap = _Overlap(*columns)
-        ratio = overlap.ratio
         episode = np.cumsum(logs.step[rows] == 0) - 1
-        weight, method = self._weights(ratio, visits, episode, logs.step[rows])
+        returns, weight, method, overlap, visits = self._returns(action, self._folds, rows, episode)
         is_uncovered = overlap.is_uncovered(_HARDLY_COVERED * least_support(len(logs.episode)))
-        estimate = Estimate(
-            logged=logs.returns[self._scored],
-            returns=doubly_robust(value, q, logs.steps.reward[rows], weight, episode),
-            method=method,
-            effective_episodes=effective_size(np.bincount(episode, np.abs(weight))),
-            uncovered_share=max(_share(is_uncovered, None), _share(is_uncovered, visits * (not logs.is_one_step))),
-        )
-        reason = self._why_unknown(estimate, take(action, rows), rows, ratio, is_uncovered, episode)
-        return replace(estimate, reason=reason)
+        uncovered = max(_share(is_uncovered, None), _share(is_uncovered, visits * (not logs.is_one_step)))
+        logged, effective = logs.returns[self._scored], effective_size(np.bincount(episode, np.abs(weight)))
+        following = logged[np.bincount(episode, overlap.ratio) > _FOLLOWS]
+        allowance = 2 * uncovered * float(logged.std()) + _for_unseen_extremes(logs.returns, following, effective)
+        if "control" in action and not self._is_quick:
+            allowance += self._for_smoothing(returns, action, rows, episode)
+        cut_off = 1 - float(logs.steps.terminated[rows[logs.is_last[rows]]].mean())
+        estimate = Estimate(logged, returns, None, method, effective, allowance, cut_off)
+        if uncovered > _MOST_UNCOVERED:
+            share = f"{max(is_uncovered.mean(), 0.01):.0%}"
+            reason = f"in {share} of the logged decisions it takes an action that the logs hardly ever take there"
+            return replace(estimate, reason=reason + self._where(take(action, rows), rows, is_uncovered))
+        return replace(estimate, reason=self._why_unknown(estimate, overlap.ratio, episode, following))
 
-    def _by_row(self, action: Arrays) -> np.ndarray:
-        """Each scored row's `_Overlap`, its ratio of visits, and Q at the logged action and at the policy's."""
-        columns = np.zeros((len(_Overlap._fields) + 3, len(self._logs.episode)))
-        for fold in self._folds:
+    def _returns(
+        self, action: Arrays, folds: Sequence[_Fold], rows: np.ndarray, episode: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, str, Overlap, np.ndarray]:
+        """Each scored episode's estimate; each row's weight; the method; the overlap; each row's ratio of visits."""
+        *columns, visits, q, value = self._by_row(action, folds)[:, rows]
+        overlap = Overlap(*columns)
+        weight, method = self._weights(overlap.ratio, visits, episode, self._logs.step[rows])
+        return doubly_robust(value, q, self._logs.steps.reward[rows], weight, episode), weight, method, overlap, visits
+
+    def _for_smoothing(self, returns: np.ndarray, action: Arrays, rows: np.ndarray, episode: np.ndarray) -> float:
+        """For the kernel's bias: twice the change, beyond chance, from allowing for a sharp peak at the policy."""
+        kinked = [fold._replace(models=fold.models.with_a_kink()) for fold in self._folds]
+        change = self._returns(action, kinked, rows, episode)[0] - returns
+        return 2 * max(0.0, abs(float(change.mean())) - margin_of_the_mean(change, 0.5))
+
+    def _by_row(self, action: Arrays, folds: Sequence[_Fold]) -> np.ndarray:
+        """Each scored row's `Overlap`, its ratio of visits, and Q at the logged action and at the policy's."""
+        columns = np.zeros((len(Overlap._fields) + 3, len(self._logs.episode)))
+        for fold in folds:
             fit, scored = self._fit(fold, action), self._logs.rows_of(fold.scored)
             for rows in np.array_split(scored, -(-len(scored) // _PIECE)):
                 proposed = take(action, rows)
@@ -251,30 +159,24 @@ class Estimator:
         return by_visits, f"{method} and the ratio of visits to each state"
 
     def _why_unknown(
-        self,
-        estimate: Estimate,
-        action: Arrays,
-        rows: np.ndarray,
-        ratio: np.ndarray,
-        is_uncovered: np.ndarray,
-        episode: np.ndarray,
+        self, estimate: Estimate, ratio: np.ndarray, episode: np.ndarray, following: np.ndarray
     ) -> str | None:
+        """`following` has the logged returns of the scored episodes that take any of the policy's actions."""
         logs = self._logs
-        if estimate.uncovered_share > _MOST_UNCOVERED:
-            share = f"{max(is_uncovered.mean(), 0.01):.0%}"
-            return f"in {share} of the logged decisions it takes an action that the logs hardly ever take there" + (
-                self._where(action, rows, is_uncovered)
-            )
         imbalance = np.bincount(episode, ratio - 1) / logs.lengths[self._scored].mean()
         tolerated = _IMBALANCE_IF_ESTIMATED if logs.probability is None else _IMBALANCE_IF_LOGGED
+        tolerated *= 2 if "control" in logs.steps.action else 1  # whose weights make up for a rough model
         if abs(imbalance.mean()) > tolerated + margin_of_the_mean(imbalance, 0.99):
             source = "a model of the logs expects" if logs.probability is None else "the column of probabilities says"
             return f"the logs take its actions {ratio.mean():.2g} times as often as {source}"
         if estimate.effective_episodes < _FEWEST_EFFECTIVE_EPISODES:
-            return f"only about {estimate.effective_episodes:.0f} held-out episodes act as it would"
-        usual, matched = _commonest(estimate.logged), estimate.logged[np.bincount(episode, ratio) > 1e-2]
-        if np.ptp(logs.returns) > 0 and np.count_nonzero(matched != usual) < _FEWEST_OUTCOMES:
-            return f"nearly all the held-out episodes that act as it would have the same return, {usual:g}"
+            return (
+                f"the held-out episodes that act as it would are worth only {estimate.effective_episodes:.0f} of equal "
+                f"weight, and an estimate needs {_FEWEST_EFFECTIVE_EPISODES}"
+            )
+        usual = _commonest(estimate.logged)
+        if np.ptp(logs.returns) > 0 and np.count_nonzero(following != usual) < _FEWEST_OUTCOMES:
+            return f"a return other than {usual:g} is too rare in the held-out episodes that follow it"
         return None
 
     def _where(self, action: Arrays, rows: np.ndarray, is_uncovered: np.ndarray) -> str:
@@ -285,7 +187,15 @@ class Estimator:
             is_uncovered = is_uncovered & (action["choice"][:, 0] == choice)
         condition = where(self._logs, rows, is_uncovered)
         words += f" where {condition}" if condition else ""
-        return f", above all{words}" if words else ""
+        return f", mostly{words}" if words else ""
+
+
+def _for_unseen_extremes(returns: np.ndarray, following: np.ndarray, effective_episodes: float) -> float:
+    """What two more episodes would change, if they followed the policy and had the logs' most extreme return."""
+    if not len(following):
+        return 0.0
+    beyond = max(returns.max() - following.max(), following.min() - returns.min())
+    return 2 * float(beyond) / max(effective_episodes, 1)
 
 
 def _share(is_marked: np.ndarray, weights: np.ndarray | None) -> float:

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ding_lite.logs.estimator import Estimate, Estimator, Proposer, UnknownAction
+from ding_lite.logs.estimate import Estimate
+from ding_lite.logs.estimator import Estimator, Proposer, UnknownAction
 from ding_lite.logs.proposers import of_the_learner
 from ding_lite.logs.reading import Logs
 from ding_lite.logs.split import FEWEST_EPISODES, Split, split_of
@@ -119,7 +120,7 @@ class LogsRanking(Ranking):
         return (metrics[AGREEMENT],) if self.clones else super().rank(metrics)
 
     def why_unscored(self, metrics: Mapping[str, float]) -> str | None:
-        return "the logs cannot tell its return" if UNKNOWN in metrics else None
+        return "too few of the held-out episodes tell of its return" if UNKNOWN in metrics else None
 
     def is_clearly_better(self, challenger: Evaluation, holder: Evaluation, is_exact: bool = False) -> bool:
         return self.rank(challenger.metrics()) > self.rank(holder.metrics())

@@ -12,28 +12,34 @@ from torch import Tensor, nn
 from ding_lite.data.rollout import concatenate, take
 from ding_lite.engine.compiler import Compiler
 from ding_lite.engine.optimiser import Optimiser
+from ding_lite.engine.replay import MOST_IN_A_ROW
 from ding_lite.engine.threads import Threads
 from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import in_float32
 
 _BATCH, _WEIGHT_DECAY = 256, 0.05
-_UPDATES_IN_A_TURN, _MOST_TURNS = 32, 150
-_PATIENCE, _RATE_CUTS = 5, 2  # turns with no gain before the rate is cut, and cuts before it stops
-_CHECKED_SHARE, _MOST_CHECKED_ROWS = 0.15, 4096
+_MOST_UPDATES = 4800
+_PATIENCE_IN_TURNS, _PATIENCE_IN_UPDATES, _RATE_CUTS = 5, 60, 2  # with no gain before the rate is cut
+_CHECKED_SHARE, _MOST_CHECKED_ROWS = 0.2, 4096
 _PIECE = 16_384  # rows at a time, so that one-hot labels never fill the memory
 
 
 class Supervised(nn.Module):
-    """A network with a `loss`. Its batches are flat dicts."""
+    """A network with `losses`. Its batches are flat dicts."""
 
     learning_rate = 3e-3
 
-    def loss(self, batch: Tensors) -> Tensor:
+    def losses(self, batch: Tensors) -> Tensor:
+        """Each row's loss."""
         raise NotImplementedError
 
     def fit(self, columns: Arrays, rows: np.ndarray, episode: np.ndarray) -> None:
-        """Learn from these `rows`, and keep the weights that do best on some episodes that are held out of them."""
+        """Learn from these `rows`, and keep the weights that do best on some episodes that are held out of them.
+
+        A gain over the first weights, which should ignore the inputs, counts less its standard error. So a small table
+        is not taken to show a pattern that is only chance.
+        """
         rng = np.random.default_rng(0)
         is_checked = rng.random(episode.max() + 1)[episode[rows]] < _CHECKED_SHARE
         if is_checked.all() or not is_checked.any():
@@ -41,15 +47,18 @@ class Supervised(nn.Module):
         checked = as_tensors(take(columns, rng.permutation(rows[is_checked])[:_MOST_CHECKED_ROWS]))
         learnt = rows if is_checked.all() else rows[~is_checked]
         trainer = _Trainer(self)
-        lowest, best, waited, cuts = math.inf, copy.deepcopy(self.state_dict()), 0, 0
-        for _ in range(_MOST_TURNS):
-            trainer.learn(take(columns, rng.choice(learnt, _UPDATES_IN_A_TURN * _BATCH)))
+        turn = int(np.clip(len(learnt) // _BATCH, 2, MOST_IN_A_ROW))  # about one pass over the rows
+        lowest, best, waited, cuts = 0.0, copy.deepcopy(self.state_dict()), 0, 0
+        at_first = self.losses(checked).detach()
+        for _ in range(_MOST_UPDATES // turn):
+            trainer.learn(take(columns, rng.choice(learnt, turn * _BATCH)))
             with torch.no_grad():
-                loss = float(self.loss(checked))
+                change = self.losses(checked) - at_first
+            loss = float(change.mean() + change.std(correction=0) / math.sqrt(len(change)))
             waited += 1
             if loss < lowest:
                 lowest, best, waited = loss, copy.deepcopy(self.state_dict()), 0
-            if waited == _PATIENCE:
+            if waited >= max(_PATIENCE_IN_TURNS, _PATIENCE_IN_UPDATES / turn):
                 if cuts == _RATE_CUTS:
                     break
                 waited, cuts = 0, cuts + 1
@@ -73,18 +82,18 @@ class _Trainer(nn.Module):
 
     def learn(self, batches: Arrays) -> None:
         """Make an update on each `_BATCH` rows."""
-        done = 0
-        while done < _UPDATES_IN_A_TURN:
+        done, updates = 0, rows_in(batches) // _BATCH
+        while done < updates:
             rest = {key: array[done * _BATCH :] for key, array in batches.items()}
             first = as_tensors({key: array[:_BATCH] for key, array in rest.items()})
             repeat = self._compiler.repeater(self, first, None)
-            made = len(repeat(rest, _UPDATES_IN_A_TURN - done)) if repeat else 0
+            made = len(repeat(rest, updates - done)) if repeat else 0
             if not made:
                 self._compiler.update(self, self._update, first, None, self._threads)
             done += made or 1
 
     def _update(self, batch: Tensors) -> Tensors:
-        loss = self.network.loss(batch)
+        loss = self.network.losses(batch).mean()
         return self.optimiser.step(loss, loss=loss)
 
 

@@ -1,6 +1,7 @@
 """Decides from a table's cells what kind each column is, and makes the `TableCodec` for them."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -38,6 +39,7 @@ _FEWEST_ROWS_OF_A_LABEL, _MOST_LABELS = 5, 1000
 _MOST_CHOICES = 1000
 _MOST_LEVELS, _ROWS_FOR_A_LEVEL = 30, 5  # a numeric action with so few values, each so often, is discrete
 _SAMPLED_DATES = 50
+_NAMES_A_CODE = re.compile(r"(?i:(^|[\W_])(id|code|sku))$|[a-z](Id|ID|Code)$")
 
 
 def kind_of(cells: "pd.Series[Any]", declared: Declared | None) -> Kind:
@@ -45,7 +47,7 @@ def kind_of(cells: "pd.Series[Any]", declared: Declared | None) -> Kind:
         return "label" if isinstance(declared, list) else "number"
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return "label"
-    if pd.api.types.is_numeric_dtype(cells):
+    if pd.api.types.is_numeric_dtype(cells) or pd.api.types.is_timedelta64_dtype(cells):
         return "number"
     filled = cells.dropna()
     sample = filled.iloc[np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLED_CELLS)).astype(int)]
@@ -144,8 +146,9 @@ def action_cells(table: LoggedTable, kinds: Mapping[str, Kind]) -> dict[str, Any
         column = table.frame[name]
         if column.isna().any():
             raise ContractViolation(
-                f"column {name!r} is empty in row {column.isna().argmax():,}, counted from 0. If that means that "
-                "nothing was done, give it a label, such as 'nothing'. pandas reads 'None' and 'NA' as empty."
+                f"column {name!r} is empty in row {column.isna().argmax():,}, counted from 0, and in "
+                f"{column.isna().sum():,} rows in all. Leave out those whose action is unknown. Where nothing was "
+                "done, write a label such as 'nothing': pandas reads 'None' and 'NA' as empty."
             )
         is_true_or_false = label_of(column.iloc[0]).lower() in ("true", "false")
         cells[name] = table.numbers(name) if kind == "number" and not is_true_or_false else column
@@ -153,19 +156,19 @@ def action_cells(table: LoggedTable, kinds: Mapping[str, Kind]) -> dict[str, Any
 
 
 def action_columns(
-    cells: Mapping[str, Any], declared: Mapping[str, Declared], takes_choices: bool, is_real: bool
+    cells: Mapping[str, Any], declared: Mapping[str, Declared], may_be_choices: bool, has_probabilities: bool
 ) -> ActionColumns:
-    """Numbers are continuous if the algorithm does not take choices, or if the data `is_real` by its dtype."""
+    """Without `may_be_choices`, numbers are continuous. Whole ones with probabilities, or named as ids, are codes."""
     controls, labels = [], dict[str, list[Label]]()
     for name, column in cells.items():
-        space = declared.get(name)
+        space, is_an_id = declared.get(name), bool(_NAMES_A_CODE.search(name))
         if isinstance(space, list):
             seen = distinct_labels(pd.Series(one_label_a_row(column), name=name))[1]
             _refuse_undeclared(name, seen, list(map(label_of, space)), "action_space")
             labels[name] = list({label_key(label_of(label)): label for label in space}.values())
         elif isinstance(column, pd.Series):
             labels[name] = _text_labels(column)
-        elif space is None and takes_choices and not is_real and (levels := _levels(column)):
+        elif space is None and may_be_choices and (levels := _levels(column, has_probabilities or is_an_id)):
             labels[name] = levels
         else:
             controls.append(_control(name, column, space))
@@ -187,12 +190,14 @@ def _text_labels(column: "pd.Series[Any]") -> list[Label]:
     return [typed.get(label, label) for label in labels]
 
 
-def _levels(numbers: np.ndarray) -> list[Label]:
+def _levels(numbers: np.ndarray, are_codes_if_whole: bool) -> list[Label]:
     """The few values of a numeric action, such as discounts of 0, 5 and 10. Empty if it has many."""
     values = np.unique(numbers)
-    if numbers.shape[1] > 1 or len(values) > min(_MOST_LEVELS, max(2, len(numbers) / _ROWS_FOR_A_LEVEL)):
+    are_whole = (values == values.round()).all()
+    are_few = len(values) <= min(_MOST_LEVELS, max(2, len(numbers) / _ROWS_FOR_A_LEVEL))
+    if numbers.shape[1] > 1 or not np.isfinite(values).all() or not (are_few or (are_whole and are_codes_if_whole)):
         return []
-    if (values == values.round()).all():
+    if are_whole:
         return [int(value) for value in values]
     return list(dict.fromkeys(float(label_of(value)) for value in values))
 
@@ -202,6 +207,8 @@ def _control(name: str, numbers: np.ndarray, space: Any) -> Control:
     if not np.isfinite([least, most]).all():
         raise ContractViolation(f"column {name!r} holds an infinite number.")
     if space is None:
+        if (numbers == numbers.round()).all():
+            inform(f"Column {name!r} is read as an amount. If its numbers are codes, list them as env.action_space.")
         return Control(name=name, low=least.tolist(), high=most.tolist())
     try:
         low, high = (np.broadcast_to(np.ravel(space[side]), least.shape) for side in ("low", "high"))

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.data.rollout import take
-from ding_lite.envs.contract.layout import Arrays
+from ding_lite.envs.contract.layout import Arrays, ObsLayout
 from ding_lite.logs.fitting import Supervised, same_first_weights
 from ding_lite.logs.reading import Logs
 from ding_lite.model.behaviour import WIDTH, Behaviour, hidden_layers, input_width
@@ -24,23 +24,28 @@ class ActionModel(Supervised):
 
     learning_rate = 1e-2  # which finds the sharp edges that rules leave in logs
 
-    def __init__(self, logs: Logs, inputs: Inputs, rows: np.ndarray) -> None:
+    def __init__(self, logs: Logs, obs: Arrays, inputs: Inputs, rows: np.ndarray) -> None:
         super().__init__()
         with same_first_weights():
             self.inputs, self.behaviour = inputs, Behaviour(inputs, Outputs(logs.codec.spec()))
-        self.fit(logs.steps.obs | logs.steps.action, rows, logs.episode)
+        head, count = self.behaviour.head, len(logs.codec.action.choices)
+        nn.init.zeros_(head.weight)
+        if count:  # it starts from each choice's share of all the rows
+            shares = np.bincount(logs.steps.action["choice"][rows, 0], minlength=count) + 0.01
+            head.bias.data[:count] = torch.from_numpy(np.log(shares / shares.max()))
+        self.fit(obs | logs.steps.action, rows, logs.episode)
 
-    def loss(self, batch: Tensors) -> Tensor:
-        return -self.behaviour.log_prob(self.inputs(batch), batch).mean()
+    def losses(self, batch: Tensors) -> Tensor:
+        return -self.behaviour.log_prob(self.inputs(batch), batch)
 
     def forward(self, batch: Tensors) -> Tensors:
         return self.behaviour(self.inputs(batch))
 
 
-def fitted_inputs(logs: Logs, rows: np.ndarray) -> Inputs:
+def fitted_inputs(layout: ObsLayout, obs: Arrays, rows: np.ndarray) -> Inputs:
     with same_first_weights():
-        inputs = Inputs(logs.codec.spec().obs, normalise=True)
-    inputs.observe(take(logs.steps.obs, _some_of(rows)))
+        inputs = Inputs(layout, normalise=True)
+    inputs.observe(take(obs, _some_of(rows)))
     return inputs
 
 
@@ -55,9 +60,9 @@ class OutcomeModel(Supervised):
     since episodes often end at a set length that no column shows.
     """
 
-    def __init__(self, logs: Logs, inputs: Inputs, rows: np.ndarray) -> None:
+    def __init__(self, logs: Logs, obs: Arrays, inputs: Inputs, rows: np.ndarray) -> None:
         super().__init__()
-        self.inputs, self._logs = inputs, logs
+        self.inputs, self._logs, self._obs = inputs, logs, obs
         self._choices = len(logs.codec.action.choices)
         self._action_width = self._choices + sum(len(control.low) for control in logs.codec.action.controls)
         self._knots = np.unique(np.quantile(logs.step, np.linspace(0, 1, 4 * _MOST_STEP_KNOTS), method="lower"))
@@ -69,13 +74,15 @@ class OutcomeModel(Supervised):
         with same_first_weights():
             self.hidden = hidden_layers(input_width(inputs) + self._action_width + 1)
             self.head = nn.Linear(WIDTH, targets.shape[1])
-        self.fit(logs.steps.obs | logs.steps.action | {"clock": self._clock, "targets": targets}, rows, logs.episode)
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
+        self.fit(obs | logs.steps.action | {"clock": self._clock, "targets": targets}, rows, logs.episode)
         sample = _some_of(rows)
         hidden = self._results(sample, take(logs.steps.action, sample))["hidden"]
         self._centre, self._spread = hidden.mean(0), hidden.std(0).mean() + 1e-6
 
-    def loss(self, batch: Tensors) -> Tensor:
-        return (self.head(self.hidden(self._joined(batch))) - batch["targets"]).square().sum(1).mean()
+    def losses(self, batch: Tensors) -> Tensor:
+        return (self.head(self.hidden(self._joined(batch))) - batch["targets"]).square().sum(1)
 
     def forward(self, batch: Tensors) -> Tensors:
         joined = self._joined(batch)
@@ -86,16 +93,16 @@ class OutcomeModel(Supervised):
             plain.append((obs[:, :, None] * action[:, None]).flatten(1))
         return {"hidden": hidden, "plain": torch.cat(plain, 1), "returns": self.head(hidden)[:, :2]}
 
-    def features(self, rows: np.ndarray, action: Arrays, offset: np.ndarray) -> np.ndarray:
-        """φ(s, a) for these rows' observations, (rows, d). `offset` is how far the controls are from the policy's."""
+    def features(self, rows: np.ndarray, action: Arrays, exact: np.ndarray) -> np.ndarray:
+        """φ(s, a) for these rows' observations, (rows, d). `exact` has further ones, not to be shrunk."""
         results = self._results(rows, action)
         place = np.interp(self._logs.step[rows], self._knots, np.arange(len(self._knots)))
         hats = np.maximum(0, 1 - np.abs(place[:, None] - np.arange(len(self._knots))))
-        unshrunk = _UNSHRUNK * np.concatenate([hats, results["returns"], offset, offset**2], 1)
+        unshrunk = _UNSHRUNK * np.concatenate([hats, results["returns"], exact], 1)
         return np.concatenate([unshrunk, (results["hidden"] - self._centre) / self._spread, results["plain"]], 1)
 
     def _results(self, rows: np.ndarray, action: Arrays) -> Arrays:
-        return self.infer(take(self._logs.steps.obs, rows) | action | {"clock": self._clock[rows]})
+        return self.infer(take(self._obs, rows) | action | {"clock": self._clock[rows]})
 
     def _joined(self, batch: Tensors) -> Tensor:
         parts = list(self.inputs(batch).values())

@@ -71,7 +71,9 @@ def of_a_rule(logs: Logs, rule: Callable[[dict[str, Any]], Any], name: str) -> P
             try:
                 actions.append(copy.copy(rule(row)))  # type: ignore[arg-type]
             except Exception as error:
-                raise ConfigError(f"{name} failed on the row {brief(row)}: {explain(error)}") from None
+                raise ConfigError(
+                    f"{name} failed on the row {brief(row)}, which has obs's columns: {explain(error)}"
+                ) from None
         if all(isinstance(action, Mapping) for action in actions):
             columns = {column: [action.get(column) for action in actions] for column in logs.codec.action.names}
             return _encoded(logs, columns, name)

@@ -142,7 +142,8 @@ class _Reader:
         if TIME in self._headings and not roles.is_configured(TIME):
             heading = self._headings[TIME][0]
             kinds = ["date"] if heading.lower() == TIME else ["date", "number"]  # a "time" may be how long a call took
-            if kind_of(table.frame[heading], None) not in kinds:
+            if kind_of(_uncategorised(table.frame[heading]), None) not in kinds:
+                inform(f"Column {heading!r} is not taken for the time of each decision, since it holds no dates.")
                 del self._headings[TIME]
 
     def logs(
@@ -158,7 +159,9 @@ class _Reader:
         table.find_decimal_marks([*numeric, *(column for role in scalars for column in headings[role])])
         actions = action_cells(table, action_kinds)
         if codec is None:
-            action = action_columns(actions, self._declared_actions, takes_choices, actions_are_real)
+            action = action_columns(
+                actions, self._declared_actions, takes_choices and not actions_are_real, PROBABILITY in headings
+            )
             codec = TableCodec(obs=[self._column(column, kind) for column, kind in kinds.items()], action=action)
         if needs_rewards and "reward" not in headings:
             raise ContractViolation("say which column holds the reward, in policy.collect.columns.")
@@ -265,7 +268,7 @@ class _Reader:
             raise ContractViolation(f"time must be one column, not {list(names)}.")
         if not names:
             return None
-        cells = self._table.frame[names[0]]
+        cells = _uncategorised(self._table.frame[names[0]])
         kind = kind_of(cells, None)
         if kind == "date" and (readings := dates_as_days(cells)):
             times = only_reading(cells, readings)[1] if TIME in self._headings else next(iter(readings.values()))
@@ -280,7 +283,8 @@ class _Reader:
             )
         if np.isnan(times).any():
             raise ContractViolation(
-                f"column {names[0]!r} is empty in row {np.isnan(times).argmax():,}, counted from 0."
+                f"column {names[0]!r} is empty in row {np.isnan(times).argmax():,}, counted from 0. If it is not the "
+                "time of each decision, set time=None in policy.collect.columns."
             )
         return times
 
@@ -293,7 +297,8 @@ class _Reader:
             arrays = take(arrays, order)
             if EPISODE in headings:
                 return order, with_endings(arrays, episode)
-        if "terminated" in arrays or "done" in arrays:
+        if ending := headings.get("terminated") or headings.get("done"):
+            inform(f"The rows form episodes in the table's order, and column {ending[0]!r} says where each ends.")
             return order, arrays
         if headings.keys() & {STEP, "next_obs", "truncated"}:
             return order, arrays | {"terminated": np.zeros(rows, bool)}
@@ -315,6 +320,10 @@ class _Reader:
                 "0, but the probability of an action that was taken is above 0, and at most 1."
             )
         return probability.astype(float)
+
+
+def _uncategorised(cells: "pd.Series[Any]") -> "pd.Series[Any]":
+    return cells.astype(object).infer_objects() if isinstance(cells.dtype, pd.CategoricalDtype) else cells
 
 
 def _declared(space: Any, names: Sequence[str], option: str) -> dict[str, Any]:

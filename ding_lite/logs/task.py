@@ -117,9 +117,7 @@ class LogsTask(Task):
             }
             differences = difference_sections(logs, part.rows, propose(part.rows))
         write_json(run_dir / ESTIMATE, as_plain(estimate, baselines))
-        episodes = (
-            f"the {'last ' * opened.split.is_by_time}{len(part.scored):,} episodes, which took no part in making it"
-        )
+        episodes = f"{len(part.scored):,} {'later ' * opened.split.is_by_time}episodes that took no part in making it"
         verdict = [
             verdict_on(estimate, "this run's policy", episodes, baselines),
             *opened.give_aways,
@@ -145,7 +143,10 @@ class OpenLogs(OpenTask):
         self.split = split = split_of(logs)
         if request.is_warm_start:
             _refuse_used_episodes(logs, split, earlier)
-        table: dict[str, Any] = {"codec": logs.codec.model_dump(), "used": record_of_use(logs, split)}
+        table: dict[str, Any] = {
+            "codec": logs.codec.model_dump(),
+            "used": record_of_use(logs, split, earlier and earlier["used"]),
+        }
         table["counts_steps"] = earlier["counts_steps"] if earlier else _critics_need_the_step(logs, task)
         self.spec = replace(logs.codec.spec(), table=table)
         self.most_scores = len(split.final)
@@ -156,6 +157,9 @@ class OpenLogs(OpenTask):
         self.give_aways = give_aways(logs)
 
     def announce(self, policy: Any, run_dir: Path) -> None:
+        names = self.logs.codec.names()
+        policy.inputs.names.update(names.obs)
+        policy.action_names.update(names.action)
         inform(action_in_words(self.logs.codec))
         for sentence in self.give_aways:
             notify(sentence)
@@ -215,7 +219,7 @@ def _refuse_used_episodes(logs: Logs, split: Split, earlier: Mapping[str, Any] |
 def _fit_support(policy: Policy, logs: Logs, rows: np.ndarray) -> None:
     assert policy.logs_support is not None
     inputs = cpu_copy(policy.inputs, policy.device)
-    policy.logs_support.load_state_dict(ActionModel(logs, inputs, rows).behaviour.state_dict())
+    policy.logs_support.load_state_dict(ActionModel(logs, logs.steps.obs, inputs, rows).behaviour.state_dict())
     policy.logs_support.threshold.fill_(dict(policy.cfg)["min_support"] or least_support(len(rows)))
 
 

@@ -1,6 +1,6 @@
 """`TrainedLogsPolicy`: a trained policy that reads a table's cells, and answers in the logs' own labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,9 @@ import pandas as pd
 from ding_lite.data.logged_table import with_plain_headings
 from ding_lite.envs.contract.errors import ContractViolation
 from ding_lite.envs.contract.layout import Arrays
-from ding_lite.logs.codec import TableCodec, codec_in
-from ding_lite.logs.columns import NumberColumn
+from ding_lite.logs.codec import LABELS, TableCodec, codec_in
+from ding_lite.logs.columns import DateColumn, LabelColumn, NumberColumn
+from ding_lite.policy.explaining import Elements
 from ding_lite.policy.trained import TrainedPolicy
 
 
@@ -25,6 +26,24 @@ class TrainedLogsPolicy(TrainedPolicy):
     def actions(self) -> list[Any]:
         """The discrete actions, in the order of a mask and of `inspect`. With several columns, each is a tuple."""
         return [choice[0] if len(choice) == 1 else tuple(choice) for choice in self._codec.action.choices]
+
+    def _inputs(self) -> dict[str, Elements]:
+        return dict(self._codec.places())
+
+    def _value_labels(self, key: str, place: int) -> Sequence[str]:
+        return self._codec.index_labels[place][1] if key == LABELS else ()
+
+    def _input_notes(self) -> Sequence[str]:
+        notes = []
+        for column in self._codec.obs:
+            if isinstance(column, DateColumn):
+                notes.append(
+                    f"With {column.name} as d days since 1970 in UTC, the angle of the time of day is 2*pi*d, and that "
+                    "of the time of year 2*pi*d/365.2425."
+                )
+            if not isinstance(column, LabelColumn) and column.fill is not None:
+                notes.append(f"Where {column.name} is empty, take it as {column.fill:.8g}, and set its flag.")
+        return notes
 
     def _observations(self, obs: Any) -> tuple[Arrays, bool]:
         codec = self._codec

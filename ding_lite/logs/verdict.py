@@ -10,13 +10,14 @@ from ding_lite.experiment.section import ReportSection
 from ding_lite.logs.codec import TableCodec
 from ding_lite.logs.columns import DateColumn, LabelColumn
 from ding_lite.logs.conditions import where
-from ding_lite.logs.estimator import Estimate, interval_of
+from ding_lite.logs.estimate import Estimate, interval_of
 from ding_lite.logs.reading import Logs
 from ding_lite.model.outputs import Outputs
 
 CAVEAT = "A reason behind the past decisions that is missing from the table can bias any such estimate."
 _CLAIMS = {1: "is better than", 0: "cannot be told apart from", -1: "is worse than"}
 _CHANGES_SHOWN, _ACTIONS_SHOWN = 5, 30
+_NOTABLY_CUT_OFF = 0.1
 _NOTABLE_CHANGE = 0.1  # of a control, where its bounds are -1 and 1
 
 
@@ -55,6 +56,10 @@ def verdict_on(estimate: Estimate, subject: str, episodes: str, baselines: Mappi
             f"{_with_interval(interval_of(estimate.logged))}. The gain is {_with_interval(gain, '+')}.",
             f"That is from {episodes}, by {estimate.method}.",
         ]
+    if value and estimate.cut_off_share > _NOTABLY_CUT_OFF:
+        sentences.append(
+            f"{estimate.cut_off_share:.0%} of those are cut off, and what they would earn later is left out."
+        )
     for name, other in baselines.items():
         if (interval := other.interval()) is None:
             sentences.append(f"The logs cannot tell what the baseline {name} would earn, since {other.reason}.")
@@ -87,14 +92,14 @@ def difference_sections(logs: Logs, rows: np.ndarray, action: Arrays) -> list[Re
 def _choice_sections(logs: Logs, rows: np.ndarray, logged: np.ndarray, own: np.ndarray) -> list[ReportSection]:
     actions, count = logs.codec.action, len(logs.codec.action.choices)
     pairs = np.bincount(logged * count + own, minlength=count**2).reshape(count, count) / len(rows)
-    shares = [["action", "logged", "policy", "policy takes it above all where"]]
+    shares = [["action", "logged", "policy", "chosen mostly where"]]
     for choice in np.argsort(-pairs.sum(0) - pairs.sum(1), kind="stable")[:_ACTIONS_SHOWN].tolist():
         condition = where(logs, rows, own == choice) if len(shares) <= 2 * _CHANGES_SHOWN else ""
         shares.append(
             [actions.name_of(choice), f"{pairs[choice].sum():.0%}", f"{pairs[:, choice].sum():.0%}", condition]
         )
     text = f"The policy decides otherwise in {1 - pairs.trace():.0%} of {len(rows):,} logged decisions."
-    changes = [["logged", "policy", "share of decisions", "above all where"]]
+    changes = [["logged", "policy", "share of decisions", "mostly where"]]
     np.fill_diagonal(pairs, 0)
     for pair in np.argsort(-pairs.ravel())[:_CHANGES_SHOWN].tolist():
         old, new = divmod(pair, count)
@@ -108,13 +113,8 @@ def _choice_sections(logs: Logs, rows: np.ndarray, logged: np.ndarray, own: np.n
 def _control_section(logs: Logs, rows: np.ndarray, logged: np.ndarray, own: np.ndarray) -> ReportSection:
     actions, outputs = logs.codec.action, Outputs(logs.codec.spec())
     old, new = (outputs.decode({"control": control})[actions.keys[1]].mean(0) for control in (logged, own))
-    names = [
-        each.name if len(each.low) == 1 else f"{each.name}[{index}]"
-        for each in actions.controls
-        for index in range(len(each.low))
-    ]
-    table = [["action", "logged mean", "policy's mean", "higher above all where", "lower above all where"]]
-    for index, name in enumerate(names[:_ACTIONS_SHOWN]):
+    table = [["action", "logged mean", "policy's mean", "higher mostly where", "lower mostly where"]]
+    for index, name in enumerate(actions.control_names[:_ACTIONS_SHOWN]):
         change = own[:, index] - logged[:, index]
         conditions = (where(logs, rows, sign * change > _NOTABLE_CHANGE) for sign in (1, -1))
         table.append([name, f"{old[index]:.4g}", f"{new[index]:.4g}", *conditions])

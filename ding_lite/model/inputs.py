@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout
+from ding_lite.envs.contract.names import FieldNames
 from ding_lite.rl_utils.moments import RunningMoments
 
 Tensors = dict[str, Tensor]
@@ -78,6 +79,7 @@ class Inputs(nn.Module):
         super().__init__()
         self.agents = agents
         self.layout = layout.observed
+        self.names: FieldNames = {}  # the env's `observation_names`
         self._counts_steps = counts_steps
         if counts_steps:
             self.layout = replace(self.layout, fields=self.layout.fields | {STEP: Field("the step", (1,), "float32")})
@@ -159,6 +161,8 @@ class Inputs(nn.Module):
     def label_of(self, key: str, element: int) -> str:
         """A label such as "obs['book'][2, 0]", for the flat index `element` into a field or into one of its items."""
         field = self.layout.fields[key].one_row if key in self._present else self.layout.fields[key]
+        if names := self.names.get(key):
+            return names[element % len(names)]
         if not field.shape:
             return field.label
         index = [int(position) for position in np.unravel_index(element, field.shape)]

@@ -20,6 +20,7 @@ from ding_lite.engine.modes import eval_mode
 from ding_lite.engine.replay import MOST_IN_A_ROW
 from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.layout import BOUNDS, Arrays, flatten, rows_in
+from ding_lite.envs.contract.names import FieldNames
 from ding_lite.model.behaviour import Behaviour
 from ding_lite.model.custom import CustomModule
 from ding_lite.model.inputs import Inputs, Tensors
@@ -29,6 +30,7 @@ from ding_lite.policy.base import BasePolicy, Metrics, in_float32
 from ding_lite.policy.batches import Batch, Preparer, StoredBatch
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.fit import check_actions, check_parts, check_sizes, mention_doubtful_images
+from ding_lite.policy.input_ranges import InputRanges
 from ding_lite.policy.players import Players
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import PolicyConfig
@@ -69,6 +71,8 @@ class Policy(BasePolicy):
         self.spec = spec
         self.custom_argument = custom.argument if custom else None
         self.obs_columns: Headings = {}  # by field, if it has learnt from a table
+        self.action_names: FieldNames = {}
+        self.input_ranges = InputRanges(spec.obs)
         with in_float32():
             self.players = Team(spec, cfg) if cfg.is_team else Players(spec)
             self.inputs = self._new_inputs(has_custom_network=custom is not None)
@@ -232,6 +236,7 @@ class Policy(BasePolicy):
         Acting and gradient steps never change the normalisers.
         """
         self.players.observe(rollout)
+        self.input_ranges.observe(rollout.obs)
         rows, source = self.players.rows_of(rollout), self.plan.source
         if rows_in(obs := self.players.live_only(rows.obs)):
             self.inputs.observe(with_goals_pooled(obs) if isinstance(source, Replay) and source.hindsight else obs)
@@ -285,6 +290,9 @@ class Policy(BasePolicy):
         learnt: dict[str, Any] = {"absence_matters": True} if self.players.absence_matters else {}
         if self.obs_columns:
             learnt["obs_columns"] = self.obs_columns
+        if self.inputs.names or self.action_names:
+            learnt["names"] = [self.inputs.names, self.action_names]
+        learnt["input_ranges"] = self.input_ranges.state()
         if self.typical_step.count:
             learnt["typical_step"] = asdict(self.typical_step)
         return json.dumps({**self.rng.bit_generator.state, **learnt})
@@ -294,7 +302,15 @@ class Policy(BasePolicy):
         learnt = json.loads(state)
         self.players.absence_matters |= "absence_matters" in learnt
         vars(self.typical_step).update(asdict(TypicalStep(**learnt.get("typical_step", {}))))
-        self.obs_columns |= {key: tuple(names) for key, names in learnt.get("obs_columns", {}).items()}
+        self.obs_columns |= _as_tuples(learnt.get("obs_columns", {}))
+        obs_names, action_names = map(_as_tuples, learnt.get("names", [{}, {}]))
+        self.inputs.names.update(obs_names | self.inputs.names)  # the env's present names win
+        self.action_names.update(action_names | self.action_names)
+        self.input_ranges.restore(learnt.get("input_ranges"))
+
+
+def _as_tuples(names: Mapping[str, Sequence[str]]) -> FieldNames:
+    return {key: tuple(listed) for key, listed in names.items()}
 
 
 def _on_raw(policy: Policy, method: Callable[..., Tensors], columns: dict[Any, Any]) -> Tensors:

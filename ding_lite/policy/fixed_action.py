@@ -16,6 +16,7 @@ class FixedActionPolicy(Policy):
         cfg = learner.cfg.model_copy(update={"model": model, "compile": False})
         super().__init__(cfg, learner.spec, clock=learner.clock)
         fields = {key: np.full((1, *field.shape), value) for key, field in self.outputs.layout.fields.items()}
+        self.inputs.names, self.action_names = learner.inputs.names, learner.action_names
         self._action = self.tensors(self.outputs.encode(fields))
 
     def build(self, model: nn.Module | None) -> None:
@@ -26,7 +27,7 @@ class FixedActionPolicy(Policy):
 
     def greedy(self, obs: Tensors, state: Tensor | None) -> Tensors:
         rows = next(iter(obs.values())).shape[0]
-        return {part: action.repeat(rows, 1) for part, action in self._action.items()}
+        return {part: action.expand(rows, -1) for part, action in self._action.items()}
 
     def explore(self, obs: Arrays, state: np.ndarray | None) -> Arrays:
         return self.act(obs, state)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ding_lite.engine.compiler import Compiler
+from ding_lite.engine.devices import cpu_copy
 from ding_lite.engine.shard import Shard
 from ding_lite.envs.contract.action_bounds import check_observed_bounds, read_bounds
 from ding_lite.envs.contract.errors import ContractViolation
@@ -21,16 +22,19 @@ from ding_lite.envs.contract.sequences import padded, padding_writer
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array
 from ding_lite.policy.actor import Actor, mask_label
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.export import CHECKED_ROWS, to_onnx
+from ding_lite.policy.explaining import FEWEST_ROWS, Elements, influences, inputs_of, preferences
+from ding_lite.policy.exports.card import Card, input_ports, output_ports, weights_digest
+from ding_lite.policy.exports.writing import files_for, write_export
 from ding_lite.policy.fixed_action import FixedActionPolicy
+from ding_lite.policy.input_ranges import far_inputs
 from ding_lite.policy.inspection import arranged_by_env, estimates_for
 from ding_lite.policy.named_columns import mask_in_columns, matched_by_name
 from ding_lite.utils.errors import ConfigError
-from ding_lite.utils.files import replacing
+from ding_lite.utils.notices import notify
 
 
 class TrainedPolicy:
-    """A trained policy to `predict` with, `inspect` or `export`, as `load_policy` and the pipelines return it.
+    """A trained policy to `predict` with, `inspect`, `explain` or `export`. `load_policy` and the pipelines give one.
 
     `run_dir` is the folder of the run that trained it, and `checkpoint` the file that holds these weights. `result` is
     the run's `result.json`, or None if the run has not finished.
@@ -40,7 +44,6 @@ class TrainedPolicy:
     """
 
     _export_suffix = ".onnx"
-    _export_check = f"onnxruntime gives the policy's actions on {CHECKED_ROWS} random observations.\n"
 
     def __init__(
         self, policy: Any, run_dir: Path | None = None, checkpoint: Path | None = None, wrappers: Sequence[str] = ()
@@ -52,6 +55,8 @@ class TrainedPolicy:
         self._learner: TrainedPolicy | None = None
         self._wrappers = wrappers
         self._state: np.ndarray | None = None
+        self._far_inputs: set[str] = set()  # those that `predict` has warned of
+        self._logged_score: float | None = None  # of training's evaluation of these very weights
         self.result: dict[str, Any] | None = None
         with suppress(OSError, ValueError):
             self.result = json.loads(Path(run_dir, "result.json").read_bytes()) if run_dir else None
@@ -104,6 +109,7 @@ class TrainedPolicy:
                 f"predict: a {policy.cfg.type} policy has no distribution of these actions to draw from. "
                 "Leave out deterministic=False."
             )
+        self._mention_far_inputs(arrays)
         # Not compiled: that would cost a second at the first call, and two threads could not share the policy.
         choose = partial(policy.infer_eagerly, type(policy).deployed) if deterministic else self._explorer.explore
         action = Actor(policy).choose(choose, arrays, self._state_for("predict", arrays))
@@ -127,6 +133,25 @@ class TrainedPolicy:
         found = arranged_by_env(policy, arrays, estimates_for(policy, arrays, self._state_for("inspect", arrays)))
         return {name: _first_row(value) for name, value in found.items()} if single else found
 
+    def explain(self, observations: Any, *, action_mask: Any = None, action_bounds: Any = None) -> dict[str, float]:
+        """Which inputs drive the decisions: each one's share of the influence by name, largest first.
+
+        `observations` is a batch as `predict` takes it, of typical ones: a few hundred from real episodes. An input's
+        share says how much the action changes when only that input is taken from another of them.
+        """
+        policy = self._policy
+        arrays, _ = self._checked("explain", observations, action_mask, action_bounds, is_mask_optional=True)
+        if rows_in(arrays) < FEWEST_ROWS:
+            raise ValueError(
+                f"explain: it compares observations, so give {FEWEST_ROWS} or more, not {rows_in(arrays)}."
+            )
+        if shares := influences(policy, arrays, self._inputs()):
+            return shares
+        if not (shares := influences(policy, arrays, self._inputs(), preferences)):
+            raise ValueError("explain: no input changes what the policy does in these observations.")
+        notify("No input changes the action in these observations, so the shares are of the policy's leanings.")
+        return shares
+
     def reset(self, rows: Any = None) -> None:
         """Clear a recurrent policy's state for a new episode: in these `rows` of a batch, or in all.
 
@@ -139,27 +164,75 @@ class TrainedPolicy:
             self._state[rows] = 0
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
-        """Write `predict` to `path` as an ONNX model, checked in onnxruntime. Returns a description of the model."""
-        path = Path(path).expanduser()
-        if path.exists() and not overwrite:
-            raise ConfigError(
-                f"{path} exists already. Give another name, or replace it with --overwrite or overwrite=True."
-            )
-        sentences = [f"This is the {self._description}."]
-        if self._wrappers:
-            sentences.append(
-                f"It was trained behind wrappers that this file does not hold, innermost first: "
-                f"{', '.join(self._wrappers)}. Apply them to its observations and actions as they were in training."
-            )
+        """Write `predict` to `path`: as an ONNX model, or for a .c file as C with its header. Returns a description."""
+        files = files_for(Path(path).expanduser(), overwrite)
         if option := self._policy.cfg.option_for_drawn_actions:
             raise ConfigError(
                 f"This policy draws its moves by chance ({option}). An exported model would always "
                 "take the likeliest, which is another policy, and easy to exploit. Play it with predict."
             )
-        model, signature = to_onnx(self._policy, " ".join(sentences))
-        with replacing(path) as file:
-            file.write(model)
-        return "\n".join([*sentences, signature])
+        policy = cpu_copy(self._policy, self._policy.device)
+        card = self._card(policy)
+        described = write_export(policy, card, files)
+        if self._wrappers:
+            notify(self._wrappers_in_words)
+        return f"{card.description}\n{described}"
+
+    def _card(self, policy: Policy) -> Card:
+        score, margin, scored = self._score()
+        sentences = [f"This is the {self._description}.", scored, self._wrappers_in_words if self._wrappers else ""]
+        memory = "Give zeros as state at an episode's first step, and after that the last next_state."
+        return Card(
+            description=" ".join(filter(None, sentences)),
+            checkpoint=self.checkpoint.name if self.checkpoint else None,
+            train_iter=self.train_iter,
+            weights=weights_digest(policy),
+            score=score,
+            margin=margin,
+            wrappers=list(self._wrappers),
+            inputs=input_ports(policy, self._value_labels, self._input_notes()),
+            outputs=output_ports(policy),
+            memory=memory if policy.state_size else None,
+        )
+
+    def _score(self) -> tuple[float | None, float | None, str]:
+        """The score of these weights, half the width of its 95% interval, and a sentence that says what it is."""
+        chosen = (self.result or {}).get("policy") or {}
+        is_this_file = self.checkpoint is not None and Path(chosen.get("checkpoint", "")).name == self.checkpoint.name
+        if is_this_file and chosen["train_iter"] == self.train_iter:
+            if chosen["score"] is None:
+                return None, None, "Its run could not score it."
+            interval = f" +/- {chosen['margin']:.3g}" if chosen["margin"] else ""
+            limits = "" if chosen.get("feasible", True) else " It is not within its run's limits."
+            return chosen["score"], chosen["margin"], f"Its run scored it at {chosen['score']:.5g}{interval}.{limits}"
+        if self._logged_score is None:
+            return None, None, "It has no score."
+        return self._logged_score, None, f"Training's own evaluation of it scored {self._logged_score:.5g}."
+
+    @property
+    def _wrappers_in_words(self) -> str:
+        return (
+            f"It was trained behind wrappers that this file does not hold, innermost first: "
+            f"{', '.join(self._wrappers)}. Apply them to its observations and actions as they were in training."
+        )
+
+    def _inputs(self) -> dict[str, Elements]:
+        return inputs_of(self._policy)
+
+    def _value_labels(self, key: str, place: int) -> Sequence[str]:
+        """What each value of an observation's element stands for, if it is a label's index."""
+        return ()
+
+    def _input_notes(self) -> Sequence[str]:
+        """What a recipient must know to fill in the observation, beside its names."""
+        return ()
+
+    def _mention_far_inputs(self, arrays: Arrays) -> None:
+        found = {name: text for name, text in far_inputs(self._policy, arrays).items() if name not in self._far_inputs}
+        if found:
+            self._far_inputs.update(found)
+            more = f", and so on for {len(found) - 3} more inputs" if len(found) > 3 else ""
+            notify(f"predict: {'; '.join(list(found.values())[:3])}{more}. Check the unit: the action may be far off.")
 
     def _replaced_by(self, name: str, value: float, checkpoint: Path) -> "TrainedPolicy":
         """The policy of a fixed action, with this one as its `learner`."""
@@ -178,12 +251,18 @@ class TrainedPolicy:
         twin.shard = Shard()
         return twin
 
-    def _checked(self, method: str, obs: Any, action_mask: Any, action_bounds: Any) -> tuple[Arrays, bool]:
+    def _checked(
+        self, method: str, obs: Any, action_mask: Any, action_bounds: Any, is_mask_optional: bool = False
+    ) -> tuple[Arrays, bool]:
         layout, columns = self._policy.spec.obs, self._policy.obs_columns
         try:
             arrays, single = self._observations(obs)
             if action_mask is None:
                 action_mask = mask_in_columns(obs, layout, columns)
+            if action_mask is None and is_mask_optional and layout.has_outside_mask:
+                action_mask = np.ones(
+                    layout.fields[MASK].shape if single else (rows_in(arrays), *layout.fields[MASK].shape)
+                )
             self._add_mask(arrays, action_mask, single)
             self._add_bounds(arrays, action_bounds, single)
         except ContractViolation as violation:

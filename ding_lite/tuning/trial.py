@@ -126,6 +126,8 @@ def _train_and_score(job: TrialJob, folder: Path, rung_scores: list[float]) -> T
         )
     if reason := ranking.why_unacceptable(choice.evaluation.metrics()):
         raise TrainingError(f"It found no policy within the limits: {reason}.")
+    if reason := ranking.why_unscored(choice.evaluation.metrics()):
+        raise TrainingError(f"Its policy has no score, since {reason}.")
     score = _score_in(choice.evaluation.metrics(), ranking)
     if score is None:
         raise TrainingError(f"Its policy's evaluation has no {ranking.metric} to score it by.")

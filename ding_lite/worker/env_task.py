@@ -166,6 +166,11 @@ class OpenEnvs(OpenTask):
         env_spec = self.first_manager.spec.with_action_format_of(self.evaluation_manager.spec)
         self.spec = self._as_the_weights_read_it(self._policy_spec(env_spec))
 
+    def announce(self, policy: Any, run_dir: Path) -> None:
+        names = self.first_manager.description.names
+        policy.inputs.names.update(names.obs)
+        policy.action_names.update(names.action)
+
     def batch_source(self, policy: Policy) -> BatchSource:
         task, source, manager = self._task, policy.plan.source, self.evaluation_manager
         is_held_out = task.evaluation_envs is not task.training_envs and self._request.other_envs == "evaluation"

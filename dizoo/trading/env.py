@@ -52,6 +52,8 @@ class TradingEnv(TradingHooks, BaseEnv):
         self._feature_count = market.features.shape[1]
         self.action_space = options.action_space(assets)
         self.observation_space = spaces.Box(-np.inf, np.inf, (self._feature_count + assets,), np.float32)
+        if type(self).observe is TradingEnv.observe and not hasattr(self, "observation_names"):
+            self.observation_names: Any = market.observation_names
 
     def reset(self) -> np.ndarray:
         first, last = self.period

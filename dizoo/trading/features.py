@@ -32,6 +32,7 @@ class UsersFeatures(NamedTuple):
     values: np.ndarray  # (bars, features): gaps are filled from the past, and the first rows may be NaN
     stale: list[str]
     start_dependent: list[str]
+    names: list[str]
 
 
 def moving_mean(series: np.ndarray, length: int) -> np.ndarray:
@@ -58,6 +59,11 @@ def past_features(close: np.ndarray, window: int) -> np.ndarray:
     columns = [_lagged(returns, lag) for lag in range(window)]
     columns += [(level - moving_mean(level, horizon)) / np.sqrt(horizon / 3) for horizon in HORIZONS]
     return np.stack([(column / volatility).clip(-10, 10).astype(np.float32) for column in columns], 1)
+
+
+def past_feature_names(window: int) -> list[str]:
+    returns = [f"return {lag} bar{'s' * (lag > 1)} ago" if lag else "latest return" for lag in range(window)]
+    return returns + [f"price against its {horizon}-bar mean" for horizon in HORIZONS]
 
 
 def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, checks: bool) -> UsersFeatures:
@@ -90,7 +96,7 @@ def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, chec
         if len(bars) - known[-1] > max(_STALE_BARS, _STALE_GAPS * np.median(np.diff(known, prepend=0))):
             since = bars["time"].iloc[known[-1]]
             stale.append(f"The feature {name!r} has had no value since {since:%Y-%m-%d}, so its last is used.")
-    return UsersFeatures(frame.ffill().to_numpy(np.float32), stale, start_dependent)
+    return UsersFeatures(frame.ffill().to_numpy(np.float32), stale, start_dependent, list(map(str, frame.columns)))
 
 
 def _start_dependent(function: FeatureFunction, bars: "pd.DataFrame", whole: "pd.DataFrame") -> list[str]:

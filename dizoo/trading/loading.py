@@ -9,7 +9,7 @@ import numpy as np
 
 from ding_lite.config import ConfigError
 from ding_lite.utils import printable, require_memory
-from dizoo.trading.features import HORIZONS, NoValue, UsersFeatures, past_features, users_features
+from dizoo.trading.features import HORIZONS, NoValue, UsersFeatures, past_feature_names, past_features, users_features
 from dizoo.trading.market import LEAST_BARS, Market, listed
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
@@ -95,7 +95,16 @@ def _market(cfg: TradingConfig, frames: "list[pd.DataFrame]", observed: list[str
     table = np.concatenate(features, 1)
     names = [_name(cfg, bars["symbol"].iloc[0]) for bars in frames]
     first = max(least - 2, int(np.isnan(table).any(1).sum()))
-    market = Market(names, time, np.stack(closes, 1), np.stack(fills, 1), table, first, summary)
+    market = Market(
+        names,
+        time,
+        np.stack(closes, 1),
+        np.stack(fills, 1),
+        table,
+        first,
+        summary,
+        (*past_feature_names(cfg.window), *added[0].names),
+    )
     return _with_feature_notes(market, added)
 
 

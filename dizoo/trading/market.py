@@ -29,6 +29,7 @@ class Market:
     features: np.ndarray  # (bars, features), asset after asset
     first: int  # the first bar with all of its features
     summary: str  # how the data was read, in words
+    feature_names: tuple[str, ...] = ()  # of one asset's features
     details: tuple[str, ...] = ()  # further notes on how the data was read
     stale: tuple[str, ...] = ()  # a sentence for each feature that has long had no new value
     start_dependent: tuple[str, ...] = ()  # the features whose values depend on where the history starts
@@ -39,6 +40,14 @@ class Market:
     def unit(self) -> float:
         """The share of the equity that a position of 1 stands for."""
         return 1 / len(self.names)
+
+    @property
+    def observation_names(self) -> list[str]:
+        """Of the features, asset after asset, and then of the positions."""
+        if len(self.names) == 1:
+            return [*self.feature_names, "position"]
+        features = [f"{name}: {feature}" for name in self.names for feature in self.feature_names]
+        return features + [f"{name}: position" for name in self.names]
 
     def even_split(self, bars: slice) -> np.ndarray:
         """(bars, assets): the positions that share the equity equally among the assets that there are."""

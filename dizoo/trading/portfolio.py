@@ -23,6 +23,8 @@ class PortfolioEnv(TradingEnv):
     def __init__(self, cfg: Mapping[str, Any] | None = None) -> None:
         super().__init__(cfg)
         self.observation_space = None  # type: ignore[assignment]
+        if type(self).observe is PortfolioEnv.observe:
+            self.observation_names = {"agent_state": [*self.market.feature_names, "position"]}
 
     def observe(self) -> Any:
         positions = self.ledger.positions

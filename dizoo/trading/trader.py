@@ -149,6 +149,11 @@ class TraderPolicy(EnvDataPolicy):
                 stacklevel=1,
             )
         self._bars = data
+        ends = [
+            [data.features[data.asset == asset].min(0), data.features[data.asset == asset].max(0)]
+            for asset in range(self._assets)
+        ]
+        self.input_ranges.observe({"obs": np.hstack([*ends, np.tile([[data.lowest], [1]], self._assets)])})
         self._mean = data.features.mean(0, dtype=float).astype(np.float32)
         deviation = data.features.std(0, dtype=float)
         self._scale = (1 / np.where(deviation > 1e-6 * np.abs(self._mean), deviation, np.inf)).astype(np.float32)

@@ -38,6 +38,7 @@ class Universe(Market):
             features=np.concatenate([market.features for market in markets]),
             first=0,
             summary="",
+            feature_names=markets[0].feature_names,
             joins=tuple(starts[1:].tolist()),
         )
         time = np.unique(lines.time)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ding_lite.logs.doubly_robust import doubly_robust, effective_size, fitted_q, stepwise_weights
-from ding_lite.logs.estimator import Estimate
+from ding_lite.logs.estimate import Estimate
 
 
 def test_one_step_is_the_model_plus_the_weighted_error():
@@ -57,10 +57,10 @@ def test_the_effective_size():
     assert [effective_size(np.array(weights)) for weights in ([2, 2, 2], [3, 1], [0, 0])] == [3, 1.6, 0]
 
 
-def test_the_gain_is_judged_episode_by_episode_and_uncovered_decisions_widen_it():
+def test_the_gain_is_judged_episode_by_episode_and_an_allowance_widens_it():
     logged = np.array([0.0, 10.0, 0.0, 10.0])
     estimate = Estimate(logged, logged + np.array([0.9, 1.1, 1.1, 0.9]))
     margin = 3.182 * np.sqrt(0.04 / 3) / 2
     assert estimate.interval(of_the_gain=True) == pytest.approx((1, 1 - margin, 1 + margin), abs=1e-3)
     assert estimate.side == 1 and Estimate(estimate.returns, logged).side == -1
-    assert Estimate(logged, estimate.returns, uncovered_share=0.09).side == 0  # 2 × 0.09 × 5 wider
+    assert Estimate(logged, estimate.returns, allowance=0.9).side == 0

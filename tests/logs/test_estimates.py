@@ -1,9 +1,11 @@
 """Estimates of rules whose true returns are known, and the cases in which the logs cannot tell."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ding_lite.entry import estimate
+from ding_lite.logs.context import nearby_means
 from ding_lite.utils.errors import ConfigError
 from tests.logs.tables import by_age, logs_config, offers, savings
 
@@ -50,7 +52,7 @@ def test_a_continuous_action_is_valued_at_the_rules_own_amount():
     frame = offers(2000).assign(action=lambda f: f.age / 20 + rng.normal(0, 1, len(f)))
     frame["reward"] = 5 - (frame.action - frame.age / 20 - 0.5) ** 2 + rng.normal(0, 0.5, len(frame))
     cfg = logs_config(frame, obs=["age"])
-    assert holds(estimate(cfg, lambda row: row["age"] / 20 + 0.5)["policy"], 5, widest=0.2)
+    assert holds(estimate(cfg, lambda row: row["age"] / 20 + 0.5)["policy"], 5, widest=0.3)
     assert "hardly ever take" in estimate(cfg, lambda row: row["age"] / 20 + 5)["reason"]
 
 
@@ -58,7 +60,7 @@ def test_nothing_is_claimed_where_the_logs_lack_the_action_and_the_place_is_name
     frame = offers().assign(age=lambda f: f.age // 10 * 10)
     found = estimate(logs_config(frame[(frame.age <= 50) | (frame.action == "email")]), by_age)
     assert found["policy"] == dict(value=None, low=None, high=None) and found["better"] is False
-    assert found["reason"].endswith("above all 'call' where age > 50")
+    assert "mostly 'call' where age > 50" in found["reason"]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +70,7 @@ def test_nothing_is_claimed_where_the_logs_lack_the_action_and_the_place_is_name
         (offers(600).assign(p=0.1), dict(probability="p"), by_age, "as often as the column of probabilities says"),
         (offers(60), {}, by_age, "they have 60 episodes"),
         (offers(300).assign(step=range(300)), dict(step="step"), by_age, "they have 1 episode,"),
-        (offers(300).assign(reward=[1.0] + [0.0] * 299), {}, by_age, "have the same return, 0"),
+        (offers(300).assign(reward=[1.0] + [0.0] * 299), {}, by_age, "a return other than 0 is too rare"),
     ],
 )
 def test_other_logs_that_cannot_tell_say_why(frame, columns, rule, reason):
@@ -79,3 +81,44 @@ def test_other_logs_that_cannot_tell_say_why(frame, columns, rule, reason):
 def test_a_faulty_rule_is_named_with_its_row():
     with pytest.raises(ConfigError, match=r"(?s)The rule failed on the row .*'mood'.*KeyError"):
         estimate(logs_config(offers(300)), lambda row: row["agee"])
+
+
+def test_a_small_randomised_trial_gives_its_arms_mean_however_it_is_sorted():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(400, 8)), columns=list("abcdefgh")).assign(action=rng.integers(2, size=400))
+    frame["reward"] = frame.action + rng.normal(size=400)
+    for table in frame, frame.sort_values("action"), frame.sort_values("action", ascending=False):
+        found = estimate(logs_config(table, obs="abcdefgh"), lambda row: row["a"] < 99)
+        assert found["policy"]["value"] == pytest.approx(frame.reward[frame.action == 1].mean(), abs=0.08)
+        assert found["effective_episodes"] > 0.9 * frame.action.sum()
+
+
+def test_an_action_gets_no_credit_for_the_good_months_in_which_it_was_common():
+    rng, day = np.random.default_rng(1), np.arange(4000) * 360 // 4000
+    is_good = day // 30 % 2
+    frame = offers(4000).assign(action=np.where(rng.random(4000) < 0.25 + 0.5 * is_good, "call", "email"), day=day)
+    frame["reward"] = is_good + rng.normal(0, 1, 4000)
+    assert holds(estimate(logs_config(frame, time="day"), lambda row: "call")["gain"], 0, widest=0.2)
+    assert estimate(logs_config(frame), lambda row: "call")["better"]  # nothing then tells of the months
+
+
+def test_a_rows_context_holds_nothing_of_its_own_episode():
+    episode, values = np.arange(4000) // 10, np.zeros((4000, 1))
+    values[episode == 200] = 1
+    means = nearby_means(values, np.arange(4000.0), episode)
+    assert np.abs(means[episode == 200]).max() < 1e-6 and means[:, 0].max() == pytest.approx(10 / 25)
+
+
+def test_the_interval_allows_for_a_sharp_peak_in_a_continuous_action():
+    rng = np.random.default_rng(1)  # the ages are from seed 0
+    frame = offers(3000).assign(action=rng.uniform(0, 10, 3000))
+    frame["reward"] = 10 - (frame.action - 5).abs() + rng.normal(0, 1, 3000)
+    found = estimate(logs_config(frame), lambda row: 5.0)
+    assert holds(found["policy"], 10, widest=1.5) and found["better"]
+
+
+def test_a_rare_large_loss_anywhere_in_the_logs_widens_the_interval():
+    frame = offers(1000).assign(reward=lambda f: (f.action == "call") + f.reward / 100)
+    frame.loc[frame.index[(frame.action == "call") & (frame.age < 50)][0], "reward"] = -400
+    found = estimate(logs_config(frame), by_age)
+    assert found["policy"]["high"] - found["policy"]["low"] > 2

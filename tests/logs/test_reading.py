@@ -68,13 +68,16 @@ def test_a_saved_table_reads_as_its_dataframe(save):
 
 def test_a_pattern_names_several_files_and_one_that_lacks_a_column_is_named():
     offers(30).to_csv("a1.csv", index=False)
-    offers(20).to_csv("a2.csv", index=False)
+    offers(20, 1).to_csv("a2.csv", index=False)
     assert len(read("a*.csv", obs=["age"]).episode) == 50
-    offers(20).drop(columns="age").to_csv("a3.csv", index=False)
+    offers(20, 2).drop(columns="age").to_csv("a3.csv", index=False)
     with pytest.raises(ConfigError, match=r"a3\.csv has no column 'age'"):
         read("a*.csv", obs=["age"])
     with pytest.raises(ConfigError, match=r"a1\.csv twice"):
         read(["a1.csv", "a*.csv"], obs=["age"])
+    offers(30)[10:].to_csv("b.csv", index=False)
+    with pytest.raises(ConfigError, match=r"20 rows of b\.csv are in an earlier file too"):
+        read(["a1.csv", "b.csv"], obs=["age"])
 
 
 @pytest.mark.parametrize(
@@ -145,6 +148,16 @@ def test_a_declaration_that_the_table_contradicts_is_refused(declared, message):
         read(offers(60), declared, obs=["mood"])
 
 
+def test_many_whole_numbers_are_codes_if_they_have_probabilities_or_are_named_as_ids():
+    frame = offers(60).assign(item=range(60), item_id=range(60))
+    for columns, count in (
+        (dict(action="item"), 0),
+        (dict(action="item_id"), 60),
+        (dict(action="item", probability="p"), 60),
+    ):
+        assert len(read(frame, obs=["age"], **columns).codec.action.choices) == count
+
+
 def test_several_action_columns_have_only_the_combinations_that_were_logged():
     frame = offers(60).assign(action=["call", "call", "email"] * 20, gift=[0, 5, 0] * 20)
     logs = read(frame, obs=["age"], action=["action", "gift"])
@@ -172,13 +185,35 @@ def test_the_split_keeps_episodes_whole_and_the_latest_for_the_estimate():
     assert split_of(read(dated, obs=["saved"])).final.tolist() == list(range(60))
 
 
+def test_the_step_and_the_date_keep_their_roles_in_the_observation():
+    frame = savings(3, 2).assign(date="2024-01-31")[::-1]
+    logs = read(frame, obs=["saved", "step", "date"])
+    assert logs.values["step"][:, 0].tolist() == [0, 1] * 3 and logs.time.tolist() == [19753] * 6
+
+
+@pytest.mark.parametrize("as_given", [str, pd.Period])
+def test_a_month_is_a_time(as_given):
+    frame = offers(2).assign(date=pd.Categorical([as_given("1970-01"), as_given("1970-02")]))
+    assert read(frame, obs=["age"]).time.tolist() == [0, 31]
+
+
+def test_episodes_that_had_no_time_to_end_are_not_scored():
+    frame = savings(500).assign(day=lambda f: f.episode + 100 * f.step, terminated=lambda f: f.step == 3)
+    split = split_of(read(frame[frame.day < 500], obs=["saved"], time="day"))
+    assert split.final.tolist() == list(range(144, 206)) and split.learning[-1] == 499
+
+
 def test_a_policy_is_never_scored_on_the_episodes_that_made_it():
     def unused(frame, earlier):
-        logs = read(earlier, obs=["age"])
-        return unused_episodes(read(frame, obs=["age"]), record_of_use(logs, split_of(logs))).tolist()
+        logs = read(earlier.assign(x=earlier.age + earlier.reward), obs=["x"])
+        return unused_episodes(
+            read(frame.assign(x=frame.age + frame.get("old", frame.reward)), obs=["mood", "x"]),
+            record_of_use(logs, split_of(logs)),
+        ).tolist()
 
     grown = offers(400)
     assert unused(grown, grown) == split_of(read(grown, obs=["age"])).final.tolist()
+    assert unused(grown.assign(old=grown.reward, reward=0), grown) == unused(grown, grown)
     assert unused(offers(400, seed=1), grown) == list(range(400))
     for overlapping in grown, grown[:200][::-1]:
         with pytest.raises(ConfigError, match="has episodes that the policy learnt from"):

@@ -28,8 +28,8 @@ def schedule(program: Program, threads: int) -> tuple[list[Call], dict[str, np.n
         name: _new_array(value.size, value.dtype).reshape(value.shape) for name, value in program.outputs.items()
     }
     destinations = [*zip(outputs.values(), program.outputs.values()), *program.writes]
-    writes = [(array, _computed(value)) for array, value in destinations]
-    guards = list(map(_computed, program.guards))
+    writes = [(array, in_a_buffer(value)) for array, value in destinations]
+    guards = list(map(in_a_buffer, program.guards))
     steps = _with_checks(steps_for([*guards, *(value for _, value in writes)]), set(guards))
 
     memory: dict[Value, np.ndarray] = {}
@@ -47,7 +47,7 @@ def schedule(program: Program, threads: int) -> tuple[list[Call], dict[str, np.n
     return calls, outputs
 
 
-def _computed(value: Value) -> Value:
+def in_a_buffer(value: Value) -> Value:
     """A value with the same elements in the same order, which some kernel writes to a buffer."""
     if value.size == value.source.size and value.layout == Layout.dense(value.shape):
         value = value.source

@@ -20,6 +20,7 @@ from ding_lite.envs.contract.diagnostics import EnvDiagnostics
 from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, MissingMethod, env_error
 from ding_lite.envs.contract.layout import BOUNDS, MASK, Field
 from ding_lite.envs.contract.masks import mask_field
+from ding_lite.envs.contract.names import names_of
 from ding_lite.envs.contract.sequences import padding_writer
 from ding_lite.envs.contract.step_measures import DURATION, checked_measures
 from ding_lite.envs.contract.validator import (
@@ -293,6 +294,7 @@ class EnvSlice:
             frame_stack=adapter.frame_stack(),
             spaces=self._packer.pack({0: spaces}),
             wrappers=wrapper_names(layers),
+            names=names_of(layers, spec),
             reward_wrappers=reward_wrapper_names(layers),
             refusal=review_wrappers(layers, adapter.action_change, spec, adapter.reset_info, self._options),
             enforces_time_limit=enforces_time_limit(layers, time_limit),

@@ -29,6 +29,7 @@ from ding_lite.envs.contract.errors import Call, ContractViolation, EnvError, ex
 from ding_lite.envs.contract.inference import infer_layout
 from ding_lite.envs.contract.layout import BOUNDS, MASK, nest
 from ding_lite.envs.contract.masks import batch_mask_method, given_mask, is_for_inner_actions, mask_field, read_mask
+from ding_lite.envs.contract.names import names_of
 from ding_lite.envs.contract.sequences import padding_of, padding_writer
 from ding_lite.envs.contract.step_measures import checked_measures
 from ding_lite.envs.contract.validator import non_finite_rows, numeric_array, read_flag, read_number
@@ -151,6 +152,7 @@ class VectorSlice:
             is_batched=True,
             resets_late=self._mode == "NextStep",
             wrappers=wrapper_names(layers),
+            names=names_of(layers, spec),
             refusal=review_wrappers(layers, change, spec, first_info, self._options),
             reward_wrappers=reward_wrapper_names(layers),
             enforces_time_limit=self._is_pool or enforces_time_limit(layers, time_limit),

@@ -15,6 +15,7 @@ from ding_lite.envs.contract.adapter import EnvSpec
 from ding_lite.envs.contract.errors import EnvError
 from ding_lite.envs.contract.layout import Arrays, ObsLayout
 from ding_lite.envs.contract.masks import MaskSearch
+from ding_lite.envs.contract.names import Names
 
 STATUS_SIZE = 8
 """The number of int64s in a slice's status: three in use, padded to a cache line.
@@ -80,6 +81,7 @@ class Description:
     is_batched: bool = False  # a slice's envs are one object, and step and reset all together
     resets_late: bool = False  # an ended env's `obs` is its last observation, and it resets in the following step
     wrappers: tuple[str, ...] = ()  # class names, outermost last, without passive ones such as TimeLimit
+    names: Names = Names()  # noqa: RUF009
     refusal: str = ""  # why a policy's results in this env would be wrong, and the remedy
     reward_wrappers: tuple[str, ...] = ()  # those of `wrappers` that declare that they change rewards
     enforces_time_limit: bool = False  # episodes are known to be cut off at `time_limit`, rather than truly end
