@@ -1,12 +1,14 @@
 """The header of a policy in C: its card as a comment, its sizes and its inputs' places as macros, and its functions."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ding_lite.policy.exports.c_text import comment, identifier
 from ding_lite.policy.exports.card import Card, Port
 
 _MOST_LABELS = 1000
+_UNNAMED = re.compile(r"(obs|action)(\[.*\])?")  # as in obs[3], for an element that the user has not named
 _MEANINGS = dict(
     obs="The observation, raw, as one row of numbers.",
     action="The action, as the env takes it.",
@@ -79,12 +81,12 @@ def _macros(prefix: str, arguments: Mapping[str, Sequence[Port]]) -> list[str]:
             macro += f"_{value}".replace("-", "")
         macros[macro] = value
 
-    for argument in arguments.keys() - {"state", "action_mask", "action_bounds"}:
-        for start, port in _placed(arguments[argument]):
+    for argument in "obs", "action", "continuous_action":
+        for start, port in _placed(arguments.get(argument, ())):
             if "/" in port.name:
                 add(argument, port.name.partition("/")[2], start)
             for place, name in enumerate(port.names):
-                if not name.startswith(("obs", "action")) or name[3:].removeprefix("ion")[:1] not in ("", "["):
+                if not _UNNAMED.fullmatch(name):
                     add(argument, name, start + place)
             if argument == "action" and port.labels:
                 for value, label in enumerate(port.labels[0]):
