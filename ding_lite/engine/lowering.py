@@ -16,6 +16,7 @@ import numpy as np
 
 from ding_lite.engine.convolution import convolution, convolution_backward
 from ding_lite.engine.graph import Operand, Unsupported, Value, assembled, constant, elementwise, promoted
+from ding_lite.engine.pooling import adaptive_average_pool, average_pool, max_pool
 from ding_lite.engine.strides import Layout
 
 where = partial(elementwise, "where")
@@ -348,6 +349,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "logical_not": lambda x: ~x.cast(bool),
     **dict.fromkeys(("sign", "sgn"), lambda x: (x > 0) - (x < 0)),
     "floor": lambda x: elementwise("floor", x) if x.dtype.kind == "f" else x,
+    "log1p": lambda x: _log1p(x.real),
     "reciprocal": lambda x: 1 / x,
     "sum": partial(_total, "sum"),
     "mean": partial(_total, "mean"),
@@ -389,6 +391,9 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "softplus_backward": _softplus_backward,
     "leaky_relu": lambda x, slope: where(x > 0, x, x * slope),
     "leaky_relu_backward": lambda grad, x, slope: where(x > 0, grad, grad * slope),
+    "hardtanh": lambda x, low, high: _clamp(x, low, high).cast(x.dtype),
+    "hardtanh_backward": lambda grad, x, low, high: where((x <= low) | (x >= high), 0, grad),
+    "_prelu_kernel": lambda x, slope: where(x > 0, x, x * slope),
     "elu": lambda x, alpha, scale, inner: where(x > 0, x, expm1(x * inner) * alpha) * scale,
     "elu_backward": _elu_backward,
     "gelu": _gelu,
@@ -414,6 +419,10 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "baddbmm": lambda bias, x, y: x @ y + bias,
     "convolution": convolution,
     "convolution_backward": convolution_backward,
+    # Pooling
+    "max_pool2d_with_indices": max_pool,
+    "avg_pool2d": average_pool,
+    "_adaptive_avg_pool2d": adaptive_average_pool,
     # Joining and picking
     "cat": _cat,
     "stack": _stack,

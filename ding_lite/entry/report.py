@@ -103,7 +103,9 @@ def _explanation(result: Result | None) -> list[ReportSection]:
     if result is None or result.choice is None:
         return []
     try:
-        return explanation_sections(result.policy, result.sample.observations.rows())
+        return explanation_sections(
+            result.policy, result.sample.observations.rows() or result.sample.typical_observations
+        )
     except Exception as error:
         notify(f"The report does not show what drives the decisions: {type(error).__name__}: {error}")
         return []

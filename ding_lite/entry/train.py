@@ -175,7 +175,7 @@ def _build_learner(
             notify("handover_steps changes nothing, since this run does not start from another algorithm's weights.")
         learner = Learner(policy, opened.batch_source(policy), session.interrupts)
         histories = Histories(History(began_trained=starts_from is not None and starts_from.is_trained))
-    sample = TrainingSample(histories.latest.rewards, learner.source.recorded)
+    sample = TrainingSample(histories.latest.rewards, learner.source)
     if teacher:
         hand_over(teacher, learner, opened, experiment.task, sample, time.deadline, session.console)
     if policy.plan.epochs:

@@ -174,7 +174,8 @@ class Inputs(nn.Module):
 def _each_item(stage: nn.Module, items: Tensor, present: Tensor) -> Tensor:
     """Prepare each item of a padded sequence: (B, limit, ...) → (B, limit, width), with zeros as padding."""
     prepared = stage.forward(items.flatten(0, 1))
-    return prepared.reshape(-1, items.shape[1], math.prod(prepared.shape[1:])) * present.unsqueeze(2)
+    prepared = prepared.reshape(-1, items.shape[1], math.prod(prepared.shape[1:]))
+    return torch.where(present.bool().unsqueeze(2), prepared, 0.0)  # not a product: an export's padding may be NaN
 
 
 def _stage_for(field: Field, normalise: bool, float_images: bool | None, one_hot_always: bool) -> nn.Module:

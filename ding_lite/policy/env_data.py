@@ -26,6 +26,9 @@ class EnvDataPolicy(Policy):
 
     Config: ClassVar[type[PolicyConfig]] = EnvDataConfig
 
+    typical_observations: Arrays = {}
+    """A batch that `take_data` may set. The report then shows which inputs drive the decisions in it."""
+
     def take_data(self, data: Any) -> None:
         """Keep what a training env's `training_data()` returned. It is called whenever a run starts or resumes."""
         raise NotImplementedError

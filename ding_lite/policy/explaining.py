@@ -1,7 +1,7 @@
 """Which inputs drive a policy's decisions: how much its action changes when one input is taken from another row."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -21,16 +21,18 @@ _MOST_UNNAMED = 256  # elements of a field that are told apart
 
 
 def inputs_of(policy: Policy) -> dict[str, Elements]:
-    """The inputs by name. Elements with one name are one input, as is an image or a sequence. A mask is none."""
+    """The inputs by name. A field's elements with one name are one input, as is an image or a sequence."""
     layout = policy.spec.obs
     inputs: dict[str, dict[str, list[int] | slice]] = {}
     for sequence in layout.sequences:
         inputs[sequence.label] = dict.fromkeys([*sequence.items, sequence.present], slice(None))
     taken = {key for elements in inputs.values() for key in elements} | {*layout.bounds_keys}
+    fields_with = Counter(name for key in layout.fields for name in {*policy.inputs.names.get(key, ())})
     for key, field in layout.fields.items():
         if key in taken or key.partition("/")[0] == MASK:
             continue
         size, names = math.prod(field.shape), given_names(policy, key)
+        names = tuple(f"{key}: {name}" if fields_with[name] > 1 else name for name in names)
         if not names and (size == 1 or key in policy.inputs.images or field.shape[-1] > _MOST_UNNAMED):
             inputs[field.label] = {key: slice(None)}
             continue

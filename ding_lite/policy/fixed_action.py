@@ -17,6 +17,7 @@ class FixedActionPolicy(Policy):
         super().__init__(cfg, learner.spec, clock=learner.clock)
         fields = {key: np.full((1, *field.shape), value) for key, field in self.outputs.layout.fields.items()}
         self.inputs.names, self.action_names = learner.inputs.names, learner.action_names
+        self.input_ranges = learner.input_ranges
         self._action = self.tensors(self.outputs.encode(fields))
 
     def build(self, model: nn.Module | None) -> None:

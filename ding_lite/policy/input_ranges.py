@@ -76,6 +76,9 @@ def element_names(policy: "Policy", key: str) -> list[str]:
     field, given = policy.spec.obs.fields[key], given_names(policy, key)
     if len(given) == math.prod(field.shape):
         return list(given)
+    for sequence in policy.spec.obs.sequences:
+        if key == sequence.present:
+            return [f"{sequence.label} present[{index}]" for index in range(sequence.limit)]
     places = [list(index) for index in np.ndindex(*field.shape)]
     if given:
         return [f"{given[place[-1]]}{place[:-1]}" for place in places]

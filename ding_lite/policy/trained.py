@@ -199,7 +199,8 @@ class TrainedPolicy:
         """The score of these weights, half the width of its 95% interval, and a sentence that says what it is."""
         chosen = (self.result or {}).get("policy") or {}
         is_this_file = self.checkpoint is not None and Path(chosen.get("checkpoint", "")).name == self.checkpoint.name
-        if is_this_file and chosen["train_iter"] == self.train_iter:
+        is_chosen = is_this_file and chosen.get("fixed_action") == self.fixed_action
+        if is_chosen and chosen["train_iter"] == self.train_iter:
             if chosen["score"] is None:
                 return None, None, "Its run could not score it."
             interval = f" +/- {chosen['margin']:.3g}" if chosen["margin"] else ""
@@ -213,7 +214,8 @@ class TrainedPolicy:
     def _wrappers_in_words(self) -> str:
         return (
             f"It was trained behind wrappers that this file does not hold, innermost first: "
-            f"{', '.join(self._wrappers)}. Apply them to its observations and actions as they were in training."
+            f"{', '.join(self._wrappers)}. Apply them to its observations and actions as they were in training. "
+            "Its inputs and outputs are those of the outermost wrapper, not those of the env inside."
         )
 
     def _inputs(self) -> dict[str, Elements]:

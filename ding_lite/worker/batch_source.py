@@ -19,6 +19,7 @@ class BatchSource:
 
     samples = 0  # in one pass over recorded data
     recorded: Rollout | None = None  # that data or any demonstrations, if they are env steps
+    typical_observations: Arrays = {}  # of data that is neither collected nor `recorded`
     wants_errors = False
 
     @property

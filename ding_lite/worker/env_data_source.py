@@ -31,6 +31,7 @@ class EnvDataSource(BatchSource):
                 f"{str(error).splitlines()[0]}"
             ) from error
         policy.take_data(data)
+        self.typical_observations = policy.typical_observations
 
     @property
     def ended_a_round(self) -> bool:

@@ -162,7 +162,8 @@ class OpenEnvs(OpenTask):
         managers = [manager for manager in (self._training, self._other) if manager is not None]
         self.first_manager = managers[0]  # the training envs', or else the only one
         self.evaluation_manager = managers[-1]  # the evaluation envs', or else the only one
-        self.wrappers = self.first_manager.description.wrappers
+        description = self.first_manager.description
+        self.wrappers = [name for name in description.wrappers if name not in description.reward_wrappers]
         env_spec = self.first_manager.spec.with_action_format_of(self.evaluation_manager.spec)
         self.spec = self._as_the_weights_read_it(self._policy_spec(env_spec))
 

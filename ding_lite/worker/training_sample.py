@@ -4,6 +4,7 @@ from math import inf
 
 from ding_lite.data.even_sample import EvenSample
 from ding_lite.data.rollout import Rollout
+from ding_lite.worker.batch_source import BatchSource
 
 _KEPT_BATCHES, _ROWS = 32, 64
 
@@ -14,8 +15,9 @@ class TrainingSample:
     `rewards` is kept in checkpoints: the `low`est and `high`est reward, and whether an episode truly `ended`.
     """
 
-    def __init__(self, rewards: dict[str, float], recorded: Rollout | None) -> None:
-        self.rewards = rewards
+    def __init__(self, rewards: dict[str, float], source: BatchSource) -> None:
+        self.rewards, recorded = rewards, source.recorded
+        self.typical_observations = source.typical_observations  # where there are no steps to sample
         self.observations = EvenSample(_KEPT_BATCHES, _KEPT_BATCHES * _ROWS if recorded else _ROWS)
         if recorded:
             self.see(recorded)

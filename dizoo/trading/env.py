@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,17 @@ class TradingEnv(TradingHooks, BaseEnv):
         self._feature_count = market.features.shape[1]
         self.action_space = options.action_space(assets)
         self.observation_space = spaces.Box(-np.inf, np.inf, (self._feature_count + assets,), np.float32)
-        if type(self).observe is TradingEnv.observe and not hasattr(self, "observation_names"):
-            self.observation_names: Any = market.observation_names
+
+    @cached_property
+    def observation_names(self) -> Any:
+        """None if a subclass has other observations."""
+        names = self.market.observation_names
+        has_their_shape = getattr(self.observation_space, "shape", None) == (len(names),)
+        return names if has_their_shape and type(self).observe is TradingEnv.observe else None
+
+    @cached_property
+    def action_names(self) -> Any:
+        return self._options.action_names(self.market.names) if self.has_usual_actions else None
 
     def reset(self) -> np.ndarray:
         first, last = self.period

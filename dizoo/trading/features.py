@@ -63,7 +63,8 @@ def past_features(close: np.ndarray, window: int) -> np.ndarray:
 
 def past_feature_names(window: int) -> list[str]:
     returns = [f"return {lag} bar{'s' * (lag > 1)} ago" if lag else "latest return" for lag in range(window)]
-    return returns + [f"price against its {horizon}-bar mean" for horizon in HORIZONS]
+    names = returns + [f"price against its {horizon}-bar mean" for horizon in HORIZONS]
+    return [f"{name} / volatility" for name in names]
 
 
 def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, checks: bool) -> UsersFeatures:

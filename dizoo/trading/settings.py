@@ -1,7 +1,7 @@
 """The config schemas of the trading env's options under `env`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -188,6 +188,12 @@ class TradingConfig(Schema):
         if self.positions == "continuous":
             return spaces.Box(self.lowest, 1, (assets,), np.float32)
         return spaces.Discrete(2 - self.lowest) if assets == 1 else spaces.MultiDiscrete([2 - self.lowest] * assets)
+
+    def action_names(self, assets: Sequence[str]) -> list[str]:
+        """For the choices of one asset's discrete position, or else for each asset's position."""
+        if len(assets) > 1:
+            return [f"{name}: position" for name in assets]
+        return ["position"] if self.positions == "continuous" else ["short", "flat", "long"][self.lowest + 1 :]
 
     def reward_for(self, log_return: Any) -> Any:
         """The reward for a bar's log return: to second order, the utility at a relative risk aversion of 1 + λ."""

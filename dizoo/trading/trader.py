@@ -27,7 +27,7 @@ _CHANCE_OF_AN_ASSETS_OWN_TERM = 0.02  # that noise gives one to any asset of a p
 # The networks would overlook a few columns of the user's among all the price features. So those columns are enlarged,
 # to this size together, and each price feature must earn its weights against a penalty of this many standard errors.
 _SIZE_OF_USERS_COLUMNS, _PENALTY = 12.0, 1.0
-_ROWS_AT_ONCE = 20_000
+_ROWS_AT_ONCE, _EXPLAINED_BARS = 20_000, 500
 
 
 class TraderModelConfig(ModelConfig):
@@ -154,6 +154,7 @@ class TraderPolicy(EnvDataPolicy):
             for asset in range(self._assets)
         ]
         self.input_ranges.observe({"obs": np.hstack([*ends, np.tile([[data.lowest], [1]], self._assets)])})
+        self.typical_observations = {"obs": data.observations(_EXPLAINED_BARS)}
         self._mean = data.features.mean(0, dtype=float).astype(np.float32)
         deviation = data.features.std(0, dtype=float)
         self._scale = (1 / np.where(deviation > 1e-6 * np.abs(self._mean), deviation, np.inf)).astype(np.float32)

@@ -45,6 +45,13 @@ class TrainingBars:
     def assets(self) -> int:
         return int(self.asset.max()) + 1
 
+    def observations(self, count: int) -> np.ndarray:
+        """The observations of `count` bars from all through the period, with whole positions drawn at random."""
+        by_asset = self.features.reshape(self.assets, -1, self.features.shape[1])
+        bars = np.linspace(0, by_asset.shape[1] - 1, count).astype(int)
+        positions = np.random.default_rng(0).integers(self.lowest, 2, (count, self.assets))
+        return np.hstack([*by_asset[:, bars], positions]).astype(np.float32)
+
 
 def training_bars(market: Market, period: Period, cfg: TradingConfig) -> TrainingBars:
     """The bars of `period` whose orders earn nothing after its end."""

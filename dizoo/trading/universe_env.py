@@ -41,6 +41,7 @@ class UniverseEnv(TradingHooks, gymnasium.vector.VectorEnv):
         self.single_action_space = options.action_space(1)
         self.single_observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (lines.features.shape[1] + 1,))
         self.observation_names = [*lines.feature_names, "position"]
+        self.action_names = options.action_names(["any symbol"])
         self.symbol, self.bar, self._end = np.zeros((3, self.num_envs), np.int64)  # the bars are those of `lines`
         self._equity, self._units, self.positions = np.zeros((3, self.num_envs))
 

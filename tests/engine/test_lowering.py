@@ -62,7 +62,19 @@ CASES = {
     "filling": lambda x, y, index: x.clone().fill_(y[0, 0]) + y.detach().clone().fill_(2) + torch.ones_like(x),
     **{
         name: lambda x, y, index, name=name: getattr(functional, name)(3 * x) * y
-        for name in ("relu", "tanh", "sigmoid", "softplus", "leaky_relu", "elu", "selu", "gelu", "silu")
+        for name in (
+            "relu",
+            "tanh",
+            "sigmoid",
+            "softplus",
+            "leaky_relu",
+            "elu",
+            "selu",
+            "gelu",
+            "silu",
+            "relu6",
+            "hardtanh",
+        )
     },
     "steep softplus": lambda x, y, index: functional.softplus(40 * x, beta=3),
     "softplus that turns linear early": lambda x, y, index: functional.softplus(x, beta=2, threshold=0.5),
@@ -109,6 +121,22 @@ CASES = {
     "convolution of fixed volumes": lambda x, y, index: functional.conv3d(
         x.detach().view(1, 2, 3, 4), y.view(3, 1, 2, 2, 2)
     ),
+    "max pooling": lambda x, y, index: torch.cat(
+        [
+            functional.max_pool2d(x.detach().view(1, 1, 6, 4), 2).flatten(),
+            functional.max_pool2d(y.detach().view(2, 4, 3), (2, 3), 1, 1, dilation=(2, 1)).flatten(),
+            functional.max_pool2d(index[None].float(), 3, 2, 1, return_indices=True)[1].flatten(),
+        ]
+    ),
+    "average pooling": lambda x, y, index: torch.cat(
+        [
+            functional.avg_pool2d(x.detach().view(1, 1, 6, 4), 3, 2, 1).flatten(),
+            functional.avg_pool1d(y.detach()[None], 2).flatten(),
+            functional.adaptive_avg_pool2d(y.detach()[None], (2, 4)).flatten(),
+        ]
+    ),
+    "learnt slopes": lambda x, y, index: functional.prelu(x.detach(), y[0].detach()),
+    "logs near 1": lambda x, y, index: (1e-6 * x).log1p() * 1e6 + y.abs().log1p() + index.log1p(),
     "joining after nothing": lambda x, y, index: torch.cat([y[:, :0], x], 1),
     "joining": lambda x, y, index: torch.stack([torch.cat([x, index, y[:, :0]], -1), torch.cat([y, x], 1)], 1),
     "slices": lambda x, y, index: x[1:4, -3:-1] * y[-1, 2:] + x[2, 1],
@@ -180,6 +208,9 @@ def obstacle_to(function):
         (lambda x, y, index: index // 1.5, "rounds a quotient"),
         (lambda x, y, index: x.view(torch.int32) + 1, "bits as another dtype"),
         (lambda x, y, index: functional.conv_transpose1d(x[None], y[:, None]), "transposed convolution"),
+        (lambda x, y, index: functional.max_pool2d(x[None], 3, ceil_mode=True), "sets ceil_mode"),
+        (lambda x, y, index: functional.avg_pool2d(x[None], 3, 1, 1, count_include_pad=False), "count_include_pad"),
+        (lambda x, y, index: functional.adaptive_avg_pool2d(x[None], 3), "uneven sizes"),
         (lambda x, y, index: x.to("meta"), "_to_copy"),
     ],
 )

@@ -200,7 +200,14 @@ class Padded(nn.Module):
     def __init__(self):
         super().__init__()
         self.layers = nn.Sequential(
-            nn.LazyConv2d(4, 3, padding=1), nn.Tanh(), nn.Conv2d(4, 2, 3, 2, 2, 2, groups=2), nn.Flatten()
+            nn.LazyConv2d(4, 3, padding=1),
+            nn.Tanh(),
+            nn.MaxPool2d(3, 1, 1),
+            nn.Conv2d(4, 2, 3, 2, 2, 2, groups=2),
+            nn.PReLU(),
+            nn.AvgPool2d(2),
+            nn.ReLU6(),
+            nn.Flatten(),
         )
 
     def forward(self, image):

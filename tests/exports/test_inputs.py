@@ -15,6 +15,7 @@ from torch import nn
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.envs import EnvError
 from ding_lite.policy import TrainedPolicy, create_policy
+from ding_lite.policy.exports.graph import differing_rows
 from tests.envs.managers import launched
 from tests.exports.test_c import Picking
 from tests.logs.tables import logs_config, offers
@@ -168,3 +169,41 @@ def test_an_onnx_file_carries_its_card():
     [given], [taken] = card["inputs"], card["outputs"]
     assert (given["names"], given["shape"], taken["names"], card["wrappers"]) == (NAMES, [4], ["power"], ["ClipAction"])
     assert -1 < given["low"][0] < 1.5 and 4.5 < given["high"][0] < 7 and card["memory"] is None
+
+
+def test_each_element_of_an_export_is_checked_on_its_own_scale():
+    expected = np.float32([[1000, 0.1], [-2000, -0.2], [500, 0.3]])
+    assert differing_rows(expected, expected + np.float32([[1, 0], [0, 0.01], [0, np.nan]])).tolist() == [0, 1, 1]
+
+
+def test_a_wrapper_that_changes_only_rewards_is_not_named_in_an_export():
+    wrappers = [dict(type="ClipReward", min_reward=-5), "ClipAction"]
+    policy = serial_pipeline(config(Plant, "ppo", 64, env_keys=dict(wrappers=wrappers)))
+    with pytest.warns(UserWarning, match="innermost first: ClipAction. Apply"):
+        policy.export("plant.c")
+
+
+def test_a_sequences_names_are_those_of_an_item():
+    class Jobs(Plant):
+        observation_space = spaces.Dict(jobs=spaces.Sequence(Plant.observation_space, stack=True))
+        observation_names, max_sequence_length = {"jobs": NAMES}, 2
+
+        def reset(self, *, seed=None, options=None):
+            return {"jobs": super().reset(seed=seed)[0][None]}, {}
+
+        def step(self, action):
+            return {"jobs": self.obs[None]}, 0.0, True, False, {}
+
+    serial_pipeline(config(Jobs, "ppo", 64)).export("jobs.c")
+    header = Path("jobs.h").read_text("utf-8")
+    assert "price[1]: " in header and "obs['jobs'] present[1]: 0 to 1" in header
+
+
+@pytest.mark.slow
+def test_a_trading_run_is_explained_and_exported_in_its_own_words(with_reports):
+    policy = serial_pipeline(ROOT / "dizoo/trading/config.py")
+    assert "What drives the decisions" in (policy.run_dir / "report.html").read_text("utf-8")
+    assert policy.fixed_action and "Its run scored it" in policy.export("held.c")
+    assert "Its run scored it" not in policy.learner.export("learner.c")
+    header = Path("held.h").read_text("utf-8")
+    assert "latest return / volatility: -" in header and "#define HELD_CHOICE_LONG" in header

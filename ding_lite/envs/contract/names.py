@@ -22,7 +22,8 @@ class Names(NamedTuple):
 def names_of(layers: list[Any], spec: EnvSpec) -> Names:
     """The names that the outermost of the `layers` gives. Those from inside a wrapper count only if they still fit."""
     keys = [key for key in flatten(spec.obs.tree, spec.obs.tree) if key.partition("/")[0] != MASK]
-    obs_shapes = {key: spec.obs.fields[key].shape for key in keys}
+    flags = {sequence.present for sequence in spec.obs.sequences}
+    obs_shapes = {key: spec.obs.fields[key].shape for key in keys if key not in flags}
     action_shapes = {
         key: field.sizes if field.kind == "discrete" and len(field.sizes) == 1 else field.shape
         for key, field in spec.action.fields.items()
@@ -58,12 +59,13 @@ def _by_field(given: Any, attribute: str, shapes: Mapping[str, tuple[int, ...]])
         given = dict.fromkeys(shapes, given)
     names = {}
     for key, listed in given.items():
-        if str(key) not in shapes:
+        key = f"{key}/items" if f"{key}/items" in shapes else str(key)  # a sequence's names are those of its items
+        if key not in shapes:
             raise ContractViolation(f"{attribute} has the key {key!r}, but the fields are: {', '.join(shapes)}.")
         if not isinstance(listed, Iterable):
             raise ContractViolation(f"{attribute} must list names, but it has {brief(listed)}.")
-        names[str(key)] = texts = (listed,) if isinstance(listed, str) else tuple(map(str, listed))
-        shape = shapes[str(key)]
+        names[key] = texts = (listed,) if isinstance(listed, str) else tuple(map(str, listed))
+        shape = shapes[key]
         if len(texts) not in (math.prod(shape), *shape[-1:]):
             raise ContractViolation(f"{attribute} has {len(texts)} names for {key}, which needs {math.prod(shape)}.")
     return names

@@ -60,7 +60,7 @@ def _described(argument: str, ports: Sequence[Port]) -> Iterator[str]:
         for place, (name, low, high) in enumerate(zip(port.names, port.low, port.high)):
             where = f"{start + place}" if len(port.names) == size else f"{start} to {start + size - 1}"
             ends = ["no bound" if end is None else f"{end:g}" for end in (low, high)]
-            is_of_training = not is_an_output and port.dtype == "float32" and argument != "action_mask"
+            is_of_training = not is_an_output and port.is_range_of_training
             extent = f"{ends[0]} to {ends[1]}" + " in training" * is_of_training
             if is_of_training and low is None:
                 extent = "its range in training is unknown"

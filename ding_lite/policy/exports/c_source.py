@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ding_lite.data.rollout import take
 from ding_lite.engine.c.loops import nested
 from ding_lite.engine.c.printer import c_function, constant_array
 from ding_lite.engine.graph import Unsupported
@@ -20,7 +21,15 @@ from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.exports.c_header import header
 from ding_lite.policy.exports.c_text import comment, identifier
 from ding_lite.policy.exports.card import Card, Port
-from ding_lite.policy.exports.graph import NEXT_STATE, STATE, DeployedGraph, check_output, differing_rows, examples
+from ding_lite.policy.exports.graph import (
+    NEXT_STATE,
+    STATE,
+    DeployedGraph,
+    check_output,
+    differing_rows,
+    examples,
+    tolerances,
+)
 from ding_lite.utils.errors import ConfigError, TrainingError
 
 CHECKED_ROWS = 100
@@ -108,7 +117,7 @@ def to_c(policy: Policy, card: Card, stem: str) -> CFiles:
         f"\n{signature} {{",
         *(f"    {line}" for line in function.body),
         "}\n",
-        *_self_test(name, types, *_test_cases(graph, feeds, expected)),
+        *_self_test(name, types, feeds, expected, _test_rows(graph, feeds, expected)),
     ]
     sizes = (
         f"It has {function.constant_bytes:,} bytes of constants, and its arrays take {function.stack_bytes:,} bytes of "
@@ -160,7 +169,7 @@ def _check(program: Program, arguments: Arrays, feeds: Arrays, expected: Arrays)
         check_output(f"The C's {name}", results, np.concatenate([each[name] for each in found]))
 
 
-def _test_cases(graph: _FlatGraph, feeds: Arrays, expected: Arrays) -> tuple[Arrays, Arrays]:
+def _test_rows(graph: _FlatGraph, feeds: Arrays, expected: Arrays) -> np.ndarray:
     """A few of the examples that are far from any tie, so that no compiler's rounding changes their choices."""
     is_near_a_tie = np.zeros(CHECKED_ROWS, bool)
     rng = np.random.default_rng(0)
@@ -172,11 +181,11 @@ def _test_cases(graph: _FlatGraph, feeds: Arrays, expected: Arrays) -> tuple[Arr
     count = int(np.clip(_MOST_TEST_NUMBERS // sum(array[0].size for array in feeds.values()), 1, _TESTS))
     is_a_repeat = np.ones(CHECKED_ROWS, bool)
     is_a_repeat[np.unique(expected["action"], axis=0, return_index=True)[1]] = False
-    rows = np.lexsort([is_a_repeat, is_near_a_tie])[:count]
-    return {name: array[rows] for name, array in feeds.items()}, {name: x[rows] for name, x in expected.items()}
+    return np.lexsort([is_a_repeat, is_near_a_tie])[:count]
 
 
-def _self_test(name: str, types: Mapping[str, str], inputs: Arrays, outputs: Arrays) -> list[str]:
+def _self_test(name: str, types: Mapping[str, str], feeds: Arrays, expected: Arrays, rows: np.ndarray) -> list[str]:
+    inputs, outputs = take(feeds, rows), take(expected, rows)
     lines = [line for each, array in inputs.items() for line in constant_array(f"test_{each}", array)]
     lines += [line for each, array in outputs.items() for line in constant_array(f"expected_{each}", array)]
     body = [f"{types[each]} {each}[{array.shape[1]}];" for each, array in outputs.items()]
@@ -189,7 +198,8 @@ def _self_test(name: str, types: Mapping[str, str], inputs: Arrays, outputs: Arr
         actual, wanted = f"{each}[i]", f"expected_{each}[{array.shape[1]} * test + i]"
         is_wrong = f"{actual} != {wanted}"
         if array.dtype.kind == "f":
-            is_wrong = f"!(fabsf({actual} - {wanted}) <= {1e-3 * max(float(np.abs(array).max()), 1e-2):.1e}f)"
+            lines += constant_array(f"tolerance_{each}", tolerances(expected[each]))
+            is_wrong = f"!(fabsf({actual} - {wanted}) <= tolerance_{each}[i])"
         body += nested([("i", array.shape[1])], [f"wrong += {is_wrong};"])
     function = ["int wrong = 0;", *nested([("test", len(inputs["obs"]))], body), "return wrong;"]
     return [*lines, f"\nint {name}_self_test(void) {{", *(f"    {line}" for line in function), "}"]

@@ -28,8 +28,9 @@ class Port:
     names: list[str]
     low: list[float | None]
     high: list[float | None]
-    labels: list[list[str]] = field(default_factory=list)  # for each element, what its values from 0 on stand for
+    labels: list[list[str]] = field(default_factory=list)  # for each element, what its values from `low` on stand for
     note: str = ""
+    is_range_of_training: bool = False  # otherwise `low` and `high` are all that the space allows
 
 
 @dataclass
@@ -74,13 +75,15 @@ def input_ports(policy: Policy, value_labels: ValueLabels, notes: Sequence[str] 
             note = "1 for each real item of the sequence, and 0 for each that only pads it."
         elif name == BOUNDS:
             note = "The lows of the next continuous action, and then its highs."
+        elif key in layout.bounds_keys:
+            note = "The next continuous action keeps within these bounds."
+        is_seen = not each.sizes and each.dtype != "bool" and key.partition("/")[0] != MASK
         low, high = (np.broadcast_to(end, each.shape).ravel() for end in ends)
         low, high = (low, high) if count == size else (low.min(keepdims=True), high.max(keepdims=True))
         labels = [list(value_labels(key, place)) for place in range(count)]
         note = " ".join([note, *(() if ports else notes)]).strip()
-        ports.append(
-            Port(name, list(each.shape), each.dtype, names, _plain(low), _plain(high), labels * any(labels), note)
-        )
+        labels = labels if any(labels) else []
+        ports.append(Port(name, list(each.shape), each.dtype, names, _plain(low), _plain(high), labels, note, is_seen))
     return ports + _state_port(policy, STATE)
 
 

@@ -11,7 +11,8 @@ from ding_lite.policy.input_ranges import range_of
 from ding_lite.utils.errors import TrainingError
 
 STATE, NEXT_STATE = "state", "next_state"
-_ROUNDING = 1e-3  # of an output's size
+_ROUNDING = 1e-3  # of an element's size
+_LEAST_SIZE = 1e-2
 
 
 class DeployedGraph(nn.Module):
@@ -80,10 +81,16 @@ def examples(policy: Policy, rows: int) -> Arrays:
     return dict(zip(input_names(policy), fields.values()))
 
 
+def tolerances(expected: np.ndarray) -> np.ndarray:
+    """How far rounding may move each element of a row. Each has its own, since their units may differ."""
+    if expected.dtype.kind != "f":
+        return np.zeros(expected.shape[1:], np.float32)
+    return np.asarray(_ROUNDING * np.abs(expected).max(0).clip(min=_LEAST_SIZE), np.float32)
+
+
 def differing_rows(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
     """For each row, whether the two differ by more than rounding."""
-    is_real = expected.dtype.kind == "f"
-    is_close = np.isclose(actual, expected, rtol=0, atol=_ROUNDING * is_real * float(np.abs(expected).max()))
+    is_close = np.abs(actual - expected) <= tolerances(expected)
     return np.asarray(~is_close.reshape(len(expected), -1).all(1))
 
 
