@@ -28,7 +28,7 @@ test-floors:
 	$(FLOORS)/bin/python -m pip install --quiet -c constraints.txt torch pytest uv
 	$(FLOORS)/bin/uv pip install --quiet --system-certs --python $(FLOORS)/bin/python --resolution lowest-direct \
 		--editable ".[$(EXTRAS)]"
-	$(FLOORS)/bin/python -m pip install --quiet tensorboard
+	$(FLOORS)/bin/python -m pip install --quiet tensorboard simpy
 	$(FLOORS)/bin/python -m pytest -q @tests/floors.txt
 
 # It installs nothing: give it a Python whose torch has CUDA, as in `make test-gpu PYTHON=.venv/bin/python`.

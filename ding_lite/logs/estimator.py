@@ -22,7 +22,7 @@ _RIDGE_FOR_A_FEATURE = 1.0  # in rows
 _HARDLY_COVERED = 0.25  # of the probability that a learnt policy keeps to
 _MOST_UNCOVERED = 0.05  # the share of decisions that may be, for a wider interval
 _FEWEST_EFFECTIVE_EPISODES, _FEWEST_OUTCOMES = 20, 5
-# Of the interval. Where weights are fitted or smoothed, true errors were about this much larger than the scatter said.
+# Of the interval. In episodes of several steps, true errors were about this much larger than the scatter said.
 _FOR_FITTED_WEIGHTS = 0.2
 _FOLLOWS = 0.01  # the least sum of ratios in an episode that counts as taking the policy's actions
 _ENOUGH_FOR_PRODUCTS = 100  # effective episodes
@@ -87,7 +87,7 @@ class Estimator:
         allowance = 2 * uncovered * float(logged.std()) + _for_unseen_extremes(logs.returns, following, effective)
         if "control" in action and not self._is_quick:
             allowance += self._for_smoothing(returns, action, rows, episode)
-        if "control" in action or not logs.is_one_step:
+        if not logs.is_one_step:
             allowance += _FOR_FITTED_WEIGHTS * margin_of_the_mean(returns)
         cut_off = 1 - float(logs.steps.terminated[rows[logs.is_last[rows]]].mean())
         estimate = Estimate(logged, returns, None, method, effective, allowance, cut_off)
