@@ -84,9 +84,11 @@ class Estimator:
         uncovered = max(_share(is_uncovered, None), _share(is_uncovered, visits * (not logs.is_one_step)))
         logged, effective = logs.returns[self._scored], effective_size(np.bincount(episode, np.abs(weight)))
         following = logged[np.bincount(episode, overlap.ratio) > _FOLLOWS]
-        allowance = 2 * uncovered * float(logged.std()) + _for_unseen_extremes(logs.returns, following, effective)
+        unseen = _for_unseen_extremes(logs.returns, following, effective)
         if "control" in action and not self._is_quick:
-            allowance += self._for_smoothing(returns, action, rows, episode)
+            # A kernel's bias and a missed extreme are unrelated errors, which seldom come at once.
+            unseen = max(unseen, self._for_smoothing(returns, action, rows, episode))
+        allowance = 2 * uncovered * float(logged.std()) + unseen
         if not logs.is_one_step:
             allowance += _FOR_FITTED_WEIGHTS * margin_of_the_mean(returns)
         cut_off = 1 - float(logs.steps.terminated[rows[logs.is_last[rows]]].mean())

@@ -236,7 +236,7 @@ class Policy(BasePolicy):
         Acting and gradient steps never change the normalisers.
         """
         self.players.observe(rollout)
-        self.input_ranges.observe(rollout.obs)
+        self.input_ranges.observe(self.players.without_absent_values(rollout.obs))
         rows, source = self.players.rows_of(rollout), self.plan.source
         if rows_in(obs := self.players.live_only(rows.obs)):
             self.inputs.observe(with_goals_pooled(obs) if isinstance(source, Replay) and source.hindsight else obs)

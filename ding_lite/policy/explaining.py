@@ -10,8 +10,9 @@ from ding_lite.data.rollout import concatenate, take
 from ding_lite.envs.contract.layout import MASK, Arrays, rows_in
 from ding_lite.policy.actor import Actor
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.input_ranges import MOST_ELEMENTS, given_names
+from ding_lite.policy.input_ranges import MOST_ELEMENTS
 from ding_lite.policy.inspection import estimates_for
+from ding_lite.policy.known_inputs import given_names
 
 Elements = Mapping[str, list[int] | slice]
 """One input: by field, its places in a flat row."""

@@ -62,6 +62,10 @@ class Players:
         live = self.live(obs)
         return obs if live is None or live.all() else take(obs, np.flatnonzero(live))
 
+    def without_absent_values(self, obs: Arrays) -> Arrays:
+        """Envs' observations, in which a present player's values stand in for those of any absent one."""
+        return obs
+
     def observe(self, rollout: Rollout) -> None:
         """Update `absence_matters` from a new rollout."""
 

@@ -111,6 +111,15 @@ class Team(Players):
             return np.asarray(flags[:, 0])
         return np.asarray(flags[np.arange(len(flags)), obs[AGENT_INDEX].astype(int)])
 
+    def without_absent_values(self, obs: Arrays) -> Arrays:
+        if not self._has_absences:
+            return obs
+        is_present = obs[AGENT_PRESENT].reshape(-1, self.count) != 0
+        rows = np.flatnonzero(is_present.any(1))
+        stand_ins = np.where(is_present, np.arange(self.count), is_present.argmax(1)[:, None])[rows]
+        own = set(self._separate) - {AGENT_PRESENT}
+        return {key: x[rows[:, None], stand_ins] if key in own else x[rows] for key, x in obs.items()}
+
     def observe(self, rollout: Rollout) -> None:
         """Set `absence_matters` once an absent agent has been rewarded, or has joined."""
         if self._has_absences and not self.absence_matters:

@@ -26,8 +26,8 @@ from ding_lite.policy.explaining import FEWEST_ROWS, Elements, influences, input
 from ding_lite.policy.exports.card import Card, input_ports, output_ports, weights_digest
 from ding_lite.policy.exports.writing import files_for, write_export
 from ding_lite.policy.fixed_action import FixedActionPolicy
-from ding_lite.policy.input_ranges import far_inputs
 from ding_lite.policy.inspection import arranged_by_env, estimates_for
+from ding_lite.policy.known_inputs import far_inputs
 from ding_lite.policy.named_columns import mask_in_columns, matched_by_name
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify

@@ -53,7 +53,7 @@ class RecordedData:
             policy.observe(data)
             return
         policy.inputs.observe(data.obs)
-        policy.input_ranges.observe(data.obs)
+        policy.input_ranges.observe(policy.players.without_absent_values(data.obs))
         if policy.reward_scale:
             policy.reward_scale.observe_unordered(data)
         if policy.plan.nstep > 1:

@@ -203,7 +203,7 @@ def test_after_run_gets_the_best_policy_and_its_text_stays_text(with_reports):
     serial_pipeline(config(Reporting, steps=120, exp_name="<em>$x^$", env_keys=dict(note="<script>alert(1)</script>")))
     page = Path("<em>$x^$/report.html").read_text()
     assert not re.search("<(b|i|u|em|script)>", page) and "&lt;script&gt;alert(1)" in page
-    assert page.count("data:image/svg+xml") == 2 and "http" not in page
+    assert page.count("data:image/svg+xml") == 3 and "http" not in page
 
 
 class TwoHeads(nn.Module):

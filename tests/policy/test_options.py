@@ -31,6 +31,7 @@ NOT_ABOUT_LEARNING = {
         "compile",
         "curiosity",
         *("collect.columns", "collect.encoding", "collect.decimal", "collect.sheet"),
+        "min_support",
         "collect.demo_path",
         "collect.demo_ratio",
         "learn.demo_margin",

@@ -11,7 +11,8 @@ import numpy as np
 from ding_lite.envs.contract.layout import BOUNDS, MASK
 from ding_lite.policy.env_policy import Policy
 from ding_lite.policy.exports.graph import NEXT_STATE, STATE, input_names, output_names
-from ding_lite.policy.input_ranges import MOST_ELEMENTS, element_names, range_of
+from ding_lite.policy.input_ranges import MOST_ELEMENTS
+from ding_lite.policy.known_inputs import element_names, range_of
 from ding_lite.utils.version import __version__
 
 ValueLabels = Callable[[str, int], Sequence[str]]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ding_lite.envs.contract.actions import ActionLayout
 from ding_lite.envs.contract.layout import BOUNDS, MASK, Arrays, ObsLayout, flatten
 from ding_lite.policy.env_policy import Policy
-from ding_lite.policy.input_ranges import range_of
+from ding_lite.policy.known_inputs import range_of
 from ding_lite.utils.errors import TrainingError
 
 STATE, NEXT_STATE = "state", "next_state"
