@@ -101,7 +101,8 @@ def located(source: Source, option: str) -> "Path | list[Path | pd.DataFrame]":
 
 def _found(source: str, option: str) -> list[Path]:
     """The file or folder at `source`, the installed Minari dataset with that id, or the files that it matches."""
-    path = usable_path(source, option)
+    usable_path(re.sub("[*?]", "_", source), option)  # on Windows, a pattern is no valid name
+    path = Path(source).expanduser()
     if not path.exists() and os.path.isdir(_minari_home() / source):
         path = _minari_home() / source
     paths = [path] if path.exists() else _in_natural_order(map(Path, glob.glob(str(path))))
