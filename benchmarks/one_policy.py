@@ -1,6 +1,6 @@
 """How good a run's chosen policy is beside its last weights and its best, and whether its verdict's interval holds.
 
-Default DQN on CartPole often loses what it has learnt. Each of the three plays 200 episodes that the run never saw.
+Default DQN on CartPole sometimes loses what it has learnt. Each of the three plays 200 episodes that the run never saw.
 """
 
 from functools import partial
