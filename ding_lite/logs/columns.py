@@ -155,7 +155,8 @@ class LabelColumn(BaseModel, frozen=True):
 
     @property
     def index_labels(self) -> dict[str, list[str]]:
-        return {self.name: self.labels[: self.common] + ["(a rare label)"] * (len(self.labels) > self.common)}
+        rare = ["(a rare label)"] if len(self.labels) > self.common else []
+        return {self.name: self.labels[: self.common] + rare}
 
     @cached_property
     def _indices(self) -> dict[str, int]:

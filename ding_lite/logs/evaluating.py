@@ -28,8 +28,9 @@ def why_nothing_can_be_estimated(logs: Logs, scored: np.ndarray) -> str | None:
     if not logs.has_whole_episodes:
         return "their rows do not follow one another in whole episodes. Name the columns episode and step"
     if len(logs.starts) < FEWEST_EPISODES:
+        episodes = "1 episode" if len(logs.starts) == 1 else f"{len(logs.starts):,} episodes"
         return (
-            f"they have {len(logs.starts):,} episode{'s' * (len(logs.starts) > 1)}, and an estimate needs "
+            f"they have {episodes}, and an estimate needs "
             f"{FEWEST_EPISODES}. If episodes are long, name shorter ones, such as days, as episode in "
             "policy.collect.columns"
         )
@@ -92,9 +93,11 @@ class LogsEvaluator(Evaluating):
             metrics[UNKNOWN] = 1.0
         if estimate.returns is None:
             return Evaluation([0.0], [0], metrics)
-        if (value := estimate.interval()) and (gain := estimate.interval(of_the_gain=True)):
-            metrics |= {MARGIN: value[2] - value[0], "eval/lead/logged": gain[0]}
-            metrics |= {"eval/lead_margin/logged": gain[2] - gain[0], "eval/baseline/logged": value[0] - gain[0]}
+        value, gain = estimate.interval(), estimate.interval(of_the_gain=True)
+        if value and gain:
+            (mean, _, high), (lead, _, highest_lead) = value, gain
+            metrics |= {MARGIN: high - mean, "eval/lead/logged": lead}
+            metrics |= {"eval/lead_margin/logged": highest_lead - lead, "eval/baseline/logged": mean - lead}
         return Evaluation(estimate.returns.tolist(), logs.lengths[part.scored].tolist(), metrics)
 
 

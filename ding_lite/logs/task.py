@@ -117,7 +117,8 @@ class LogsTask(Task):
             }
             differences = difference_sections(logs, part.rows, propose(part.rows))
         write_json(run_dir / ESTIMATE, as_plain(estimate, baselines))
-        episodes = f"{len(part.scored):,} {'later ' * opened.split.is_by_time}episodes that took no part in making it"
+        kind = "later episodes" if opened.split.is_by_time else "episodes"
+        episodes = f"{len(part.scored):,} {kind} that took no part in making it"
         verdict = [
             verdict_on(estimate, "this run's policy", episodes, baselines),
             *opened.give_aways,

@@ -58,7 +58,8 @@ def loops_for(step: Step, buffers: Sequence[Buffer]) -> Lines:
         return _product(kernel, buffers)
     if isinstance(kernel, Put):
         place = buffers[0].at(0, (f"within({buffers[1].at(0, ('i', 1))}, {kernel.size})", 1))
-        value = f"{place} + " * kernel.adds + buffers[2].at(0, ("i", 1))
+        item = buffers[2].at(0, ("i", 1))
+        value = f"{place} + {item}" if kernel.adds else item
         return nested([("i", kernel.items)], [buffers[0].set(place, value)])
     assert isinstance(kernel, TorchCall)
     if isinstance(kernel.function, Convolution):

@@ -49,7 +49,6 @@ def _placed(ports: Sequence[Port]) -> Iterator[tuple[int, Port]]:
 
 
 def _described(argument: str, ports: Sequence[Port]) -> Iterator[str]:
-    is_an_output = argument in ("action", "continuous_action")
     for start, port in _placed(ports) if argument != "state" else ():
         size = math.prod(port.shape)
         if len(ports) > 1 or len(port.shape) > 1:
@@ -60,10 +59,9 @@ def _described(argument: str, ports: Sequence[Port]) -> Iterator[str]:
         for place, (name, low, high) in enumerate(zip(port.names, port.low, port.high)):
             where = f"{start + place}" if len(port.names) == size else f"{start} to {start + size - 1}"
             ends = ["no bound" if end is None else f"{end:g}" for end in (low, high)]
-            is_of_training = not is_an_output and port.is_range_of_training
-            extent = f"{ends[0]} to {ends[1]}" + " in training" * is_of_training
-            if is_of_training and low is None:
-                extent = "its range in training is unknown"
+            extent = f"{ends[0]} to {ends[1]}"
+            if port.is_range_of_training:
+                extent = "its range in training is unknown" if low is None else f"{extent} in training"
             yield f"  [{where}] {name}: {extent}"
             for value, label in enumerate(port.labels[place][:_MOST_LABELS] if port.labels else ()):
                 yield f"      {int(low or 0) + value} is {label or '(empty)'}"
