@@ -162,6 +162,8 @@ def check_continues(checkpoint: Checkpoint, config: Mapping[str, Any], task: Tas
         changes += differences({"env data": checkpoint.env.data}, {"env data": task.identity().data}, ())
     if changes:
         advice = "Put them back, or start a new run from these weights with --load-path."
+        if not checkpoint.clock.restored().steps:
+            advice = "The run has not trained yet, so start it anew, without --resume."
         problem = f"The config no longer fits {checkpoint.path}. These keys differ:"
         raise CheckpointError("\n".join([problem, *changes, advice]))
     _mention_kept_options(config["policy"], as_a_new_run.model_dump())

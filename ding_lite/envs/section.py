@@ -9,6 +9,7 @@ from typing import Any, Literal
 from easydict import EasyDict
 from pydantic import create_model
 
+from ding_lite.config.describing import described
 from ding_lite.config.nesting import copied, merged
 from ding_lite.config.schema import Schema, stable_baselines3_advice, validate
 from ding_lite.envs.contract.factories import BatchFactory, Wrapper, saving_videos, with_default_attributes, wrapped
@@ -30,6 +31,7 @@ Role = Literal["collector", "evaluator"]
 AdaptEnv = Callable[[Any], Any]
 """Takes a new `BaseEnv`, and returns the env to use."""
 _NEVER_AN_ENVS_OWN = ("n_envs", "total_timesteps", "env_kwargs")  # of Stable-Baselines3's names
+_TIME_LIMIT_ADVICE = "For a time limit on a class, give env.wrappers=[dict(type='TimeLimit', max_episode_steps=...)]."
 _EVALUATION_MANAGERS = {"async_subprocess": "subprocess", "gym_vector": "base", "env_pool": "base"}
 
 
@@ -81,6 +83,8 @@ class EnvSection:
             raise ConfigError(
                 "evaluation.env needs envs of its own, but evaluator_env_num=0 borrows the training envs."
             )
+        if self.source.hooks.create_evaluator_env_cfg:
+            _refuse_overridden_keys(self, held_out, keys)
         return held_out
 
     @property
@@ -306,7 +310,7 @@ def _check_keys(envs: EnvSection) -> None:
             known = options | {name: f"env.{name}" for name in source.parameters}
             match = nearest(key, known)
             hint = f"Did you mean {known[match]}?" if match else f"It takes: {', '.join(source.parameters) or 'none'}."
-            hint = stable_baselines3_advice(key, None) or hint
+            hint = _TIME_LIMIT_ADVICE if key == "max_episode_steps" else stable_baselines3_advice(key, None) or hint
             raise ConfigError(f"env.{key} is neither one of our options nor an argument of {envs.name}. {hint}")
         match = nearest(key, options, 0.82)
         advice = f"Did you mean {options[match]}?" if match else None
@@ -314,6 +318,22 @@ def _check_keys(envs: EnvSection) -> None:
             advice = stable_baselines3_advice(key, None)
         if takes_any_key and advice and key not in WRAPPING_KEYS:
             notify(f"env.{key} goes to {envs.name} and means nothing to ding_lite. {advice}")
+
+
+def _refuse_overridden_keys(envs: EnvSection, held_out: EnvSection, keys: Mapping[str, Any]) -> None:
+    """Refuse a key of `evaluation.env` that `create_evaluator_env_cfg` replaces, whatever its value."""
+    configs = held_out.configs("evaluator")
+    for key in keys:
+        if key in EnvConfig.model_fields or not all(key in config for config in configs):
+            continue
+        received = [described(config[key]) for config in configs]
+        if described(held_out.resolved().get(key)) in received:
+            continue
+        if received == [described(config.get(key)) for config in envs.configs("evaluator")]:
+            raise ConfigError(
+                f"evaluation.env.{key} would be ignored, since {envs.name}.create_evaluator_env_cfg sets {key} to "
+                f"{brief(configs[0][key])}. Set it in only one of the two."
+            )
 
 
 def _mention_shadowed_parameters(envs: EnvSection) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from ding_lite.utils.secret_signs import (
     NameKind,
     is_distinctive,
+    is_hidden_in_messages,
     is_named_by,
     is_secret,
     kind_of,
@@ -40,9 +41,13 @@ def remember_secrets(config: Any) -> set[str]:
             _run_names.add(os.path.normpath(text).lstrip("~./\\"))
             continue
         secrets.update(text[start:end] for start, end in _spans_in_option(text))
+        if not is_secret(names, text):
+            continue
         # An item of `credentials` may be a mere user name, which other options hold too.
-        if is_secret(names, text) and (kind_of(names[-1]) is not NameKind.ORDINARY or looks_random(text)):
+        if kind_of(names[-1]) is not NameKind.ORDINARY or looks_random(text):
             secrets.add(text)
+        if is_hidden_in_messages(names[-1], text) and text not in REDACTED:
+            _known.add(text)
     secrets = {secret for secret in secrets if is_distinctive(secret) and secret not in REDACTED}
     _known.update(secrets)
     return secrets
@@ -94,9 +99,11 @@ def _without(text: str, secrets: set[str]) -> str:
 
 
 def _texts(value: Any, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Yield (the keys that lead to it, the string) for each string within `value`."""
+    """Yield (the keys that lead to it, the string) for each string, and each secret number, within `value`."""
     if isinstance(value, str):
         yield names, value
+    elif type(value) is int and is_secret(names, value):
+        yield names, str(value)
     elif isinstance(value, Mapping):
         for key in value:
             yield from _texts(value[key], (*names, str(key)))

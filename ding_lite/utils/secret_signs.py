@@ -34,6 +34,7 @@ _CREDENTIAL = re.compile(
 )
 _IN_DOUBT = re.compile(r"(token|key|cookies?|_key_id|_app_?id|_api|_pat|_sas|_login|_license)_$|secret")
 _NOT_SECRET_IN_A_SECTION = {"type", "host", "port", "region", "mode", "method", "scheme"}
+_USER_NAME = re.compile(r"(user|login|account)(_?name)?$", re.IGNORECASE)
 _SETTINGS = {"none", "auto", "basic", "digest", "oauth", "oauth2"}  # as in auth="none"
 _PATH = re.compile(r"(~|\.{0,2}|[A-Z]:)([/\\][\w .-]*)+")
 # A smaller number is a setting: pass=2 is an action, and secret=42 the answer to a game.
@@ -82,7 +83,7 @@ def is_secret(names: tuple[str, ...], value: Any) -> bool:
     An enclosing section's name, such as `credentials`, counts too.
     """
     if type(value) is int:
-        return bool(names) and value >= _LEAST_NUMBER.get(kind_of(names[-1]), math.inf)
+        return bool(names) and value >= _least_secret_number(names)
     if not (isinstance(value, str | bytes) and value and names):
         return False
     kinds = set(map(kind_of, names))
@@ -92,6 +93,13 @@ def is_secret(names: tuple[str, ...], value: Any) -> bool:
     if text in _SETTINGS or (names[-1].lower() == "pwd" and _PATH.fullmatch(text)):  # the working folder
         return False
     return NameKind.PASSWORD in kinds or NameKind.CREDENTIAL in kinds or looks_random(text)
+
+
+def _least_secret_number(names: tuple[str, ...]) -> float:
+    is_in_a_secret_section = any(kind_of(name) in _LEAST_NUMBER for name in names[:-1])
+    if is_in_a_secret_section and names[-1] not in _NOT_SECRET_IN_A_SECTION:
+        return _LEAST_NUMBER[NameKind.PASSWORD]
+    return _LEAST_NUMBER.get(kind_of(names[-1]), math.inf)
 
 
 @lru_cache(maxsize=4096)
@@ -118,6 +126,12 @@ def looks_random(text: str) -> bool:
 def is_distinctive(secret: str) -> bool:
     """Whether `secret` could not also be an ordinary word or number, as the password "trading" could."""
     return len(secret) >= 12 or (len(secret) >= 6 and not secret.isalpha() and not secret.isdigit())
+
+
+def is_hidden_in_messages(name: str, secret: str) -> bool:
+    """Whether the secret of the option `name` is replaced wherever a message holds it. Paths hold users' names."""
+    is_long_number = secret.isdigit() and len(secret) >= 6 and len(secret.rstrip("0")) > 3  # 100000 is a count
+    return (is_distinctive(secret) or is_long_number) and not _USER_NAME.search(name)
 
 
 def is_named_by(before: str, item: str) -> bool:

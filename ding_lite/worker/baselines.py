@@ -3,7 +3,10 @@
 import copy
 import inspect
 import random
+from collections import deque
 from collections.abc import Callable, Mapping
+from numbers import Number
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,10 +20,13 @@ from ding_lite.model.outputs import Outputs
 from ding_lite.rl_utils.moments import margin_of_the_mean
 from ding_lite.utils.errors import ConfigError, brief
 from ding_lite.utils.lazy import callable_named
+from ding_lite.utils.notices import notify
 from ding_lite.utils.seeding import Stream, derive_seed
 from ding_lite.worker.episodes import EpisodeOutcome, Player
 
 RANDOM = "random"
+_STEPS_CHECKED_FOR_MEMORY = 50
+_MEMORY_TYPES = (type(None), Number, str, tuple, list, dict, set, deque, np.ndarray, np.generic, SimpleNamespace)
 Rule = Callable[..., Any]
 Rules = Mapping[str, Rule | None]
 
@@ -58,6 +64,7 @@ class RulePlayer(RandomPlayer):
         self._wants_bounds = spec.obs.has_outside_bounds and BOUNDS in inspect.signature(rule).parameters
         self._outputs = None if spec.obs.agents else Outputs(spec)
         self._copies: dict[int, Rule] = {}
+        self._unchecked_steps = _STEPS_CHECKED_FOR_MEMORY
 
     def start(self, env_id: int, episode: int, obs: Arrays, row: int) -> None:
         """Give the episode its own copy of the rule.
@@ -82,6 +89,7 @@ class RulePlayer(RandomPlayer):
         layout, ids = self._spec.action, env_ids.tolist()
         at_random = layout.check(super().choose(obs, env_ids, episodes), ids)  # for the rows that only wait
         columns = {key: column.copy() for key, column in at_random.items()}
+        variables = _outer_variables(self._rule) if self._unchecked_steps else {}
         for row in np.flatnonzero(episodes >= 0).tolist():
             try:
                 one_obs = obs_of_row(
@@ -95,6 +103,8 @@ class RulePlayer(RandomPlayer):
                     columns[key][row] = column[0]
             except Exception as error:
                 raise ConfigError(f"{self._name}, in episode {episodes[row]}: {explain(error)}") from None
+        if variables:
+            self._warn_of_shared_memory(variables)
         if bounds := self._spec.bounds(obs):  # the rule is held to them, as it is to the action space's own
             key = next(key for key, field in layout.fields.items() if field.kind == "continuous")
             columns[key] = columns[key].clip(*(bound.reshape(columns[key].shape) for bound in bounds))
@@ -107,6 +117,30 @@ class RulePlayer(RandomPlayer):
                     problem += " Give it a parameter action_mask to see the mask."
                 raise ConfigError(problem)
         return nest(layout.tree, columns.__getitem__)
+
+    def _warn_of_shared_memory(self, before: Mapping[str, str]) -> None:
+        """Warn if the rule has changed one of its outer variables. Only the user knows whether it reads that back."""
+        self._unchecked_steps -= 1
+        changed = [name for name, value in _outer_variables(self._rule).items() if before.get(name) != value]
+        if changed:
+            self._unchecked_steps = 0
+            notify(
+                f"{self._name} changes {changed[0]!r}, which all its episodes share, and several are played at once. "
+                "If the rule keeps a memory there, its score is wrong. Give a callable object instead, which is "
+                "copied for each episode."
+            )
+
+
+def _outer_variables(rule: Rule) -> dict[str, str]:
+    """The plain values and containers that a function reaches outside itself, each as a short text."""
+    if not inspect.isfunction(rule):
+        return {}
+    try:
+        outer = inspect.getclosurevars(rule)
+    except ValueError:  # a variable that the enclosing function has not set yet
+        return {}
+    variables = {**outer.globals, **outer.nonlocals, "its default arguments": rule.__defaults__}
+    return {name: brief(value) for name, value in variables.items() if isinstance(value, _MEMORY_TYPES)}
 
 
 def rules_of(baselines: Mapping[str, Any]) -> Rules:

@@ -276,3 +276,10 @@ def test_best_yaml_leaves_secrets_to_the_python_file_or_else_asks_for_them(capsy
     assert with_assignment(load_config("best.yaml"), f"env.api_key={KEY}") == cfg
     with pytest.raises(ConfigError, match=r"removed from env\.api_key"):
         serial_pipeline("best.yaml")
+
+
+def test_all_that_lies_under_credentials_is_hidden_in_messages_but_a_users_name():
+    login = dict(user="night_trader_7", phrase="purple-otter-lamp", pin=987654321, timeout=600000, port=8443)
+    assert plain(dict(credentials=login)) == dict(credentials=dict.fromkeys(login, REDACTED) | dict(port=8443))
+    message = "purple-otter-lamp and 987654321 failed after 600000 steps in /home/night_trader_7"
+    assert redacted(message) == f"{REDACTED} and {REDACTED} failed after 600000 steps in /home/night_trader_7"

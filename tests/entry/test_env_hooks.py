@@ -138,3 +138,40 @@ def test_further_runs_start_from_the_untrained_network_and_end_before_after_run(
     Studied.further_runs = classmethod(lambda cls, cfg: {"again": {}})
     with pytest.raises(ConfigError, match="further_runs would never end"):
         serial_pipeline(config(Studied, steps=120))
+
+
+class FixedSplit(Pays):
+    @classmethod
+    def create_evaluator_env_cfg(cls, cfg):
+        return [dict(cfg, pay=2.0)] * cfg.evaluator_env_num
+
+
+class DerivedSplit(Pays):
+    @classmethod
+    def create_evaluator_env_cfg(cls, cfg):
+        return [dict(cfg, pay=cfg.pay * 2)] * cfg.evaluator_env_num
+
+
+def test_a_held_out_key_is_refused_if_the_class_would_replace_it_and_kept_if_the_class_builds_on_it():
+    sections = dict(steps=120, env_keys=dict(pay=1.0), evaluation=dict(env=dict(pay=3.0)))
+    with pytest.raises(ConfigError, match=r"evaluation.env.pay would be ignored, .* sets pay to 2.0"):
+        serial_pipeline(config(FixedSplit, **sections))
+    assert serial_pipeline(config(DerivedSplit, **sections)).result["eval_value"] == 6
+
+
+def test_a_time_limit_beside_a_class_is_refused_with_the_wrapper_that_sets_one():
+    with pytest.raises(ConfigError, match="type='TimeLimit'"):
+        compile_config(config(Pays, env_keys=dict(max_episode_steps=5)))
+    compile_config(config(Pays, env_keys=dict(wrappers=[dict(type="TimeLimit", max_episode_steps=5)])))
+
+
+def test_a_changed_config_is_not_sent_back_to_a_run_that_never_trained():
+    with pytest.raises(ConfigError, match="best_by"):
+        serial_pipeline(config(Pays, evaluation=dict(best_by="eval/lenght_mean")))
+    with pytest.raises(CheckpointError, match="has not trained yet, so start it anew"):
+        serial_pipeline(config(Pays, evaluation=dict(best_by="eval/length_mean")), resume=True)
+
+
+def test_a_class_in_place_of_an_id_is_refused_with_where_it_goes():
+    with pytest.raises(ConfigError, match=r"--set env\.type=tests\.toy_envs:Counter"):
+        compile_config(config("tests.toy_envs:Counter"))

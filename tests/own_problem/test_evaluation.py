@@ -157,3 +157,22 @@ def test_the_command_line_minds_the_held_out_env(capsys):
     assert main(["-m", "eval", "-c", "c.json", "--load-path", "run", "--set", "env.rate=5"]) == 2
     assert "evaluation.env.rate lies over it" in capsys.readouterr().err
     assert main(["-m", "check_env", "-c", "c.json", "--set", "evaluation.env.offset=inf"]) == 1
+
+
+@pytest.mark.parametrize("kind", ["rebinds", "fills_a_dict", "has_a_default", "only_reads"])
+def test_a_function_whose_memory_all_episodes_would_share_is_pointed_out(kind, capsys):
+    used, notes = False, {}
+
+    def rebinds(obs):
+        nonlocal used
+        used = True
+        return 0
+
+    rules = dict(
+        rebinds=rebinds,
+        fills_a_dict=lambda obs: notes.setdefault("first", 0),
+        has_a_default=lambda obs, seen={}: seen.setdefault("first", 0),
+        only_reads=lambda obs: len(notes),
+    )
+    serial_pipeline(config(Pay, steps=120, evaluation=dict(baselines=dict(mine=rules[kind]))))
+    assert ("which all its episodes share" in capsys.readouterr().err) == (kind != "only_reads")

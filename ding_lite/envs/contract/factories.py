@@ -223,6 +223,8 @@ def gym_spec(env_id: str) -> Any:
         spec = gymnasium.spec(name)
     except gymnasium.error.Error as error:
         hint = did_you_mean(name, gymnasium.registry) or did_you_mean(name, old_registry) or f" {error}"
+        if module and hasattr(sys.modules[module], name):
+            hint = f" For a class or function of yours, give env.type instead, as with --set env.type={env_id}"
         raise ConfigError(f"env.env_id is {env_id!r}, which Gymnasium does not know.{hint}") from None
     if spec.entry_point:
         return replace(spec, entry_point=_resolved(spec.entry_point, env_id))
