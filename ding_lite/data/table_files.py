@@ -402,6 +402,8 @@ def _table_in(node: Any) -> pd.DataFrame:
         return pd.json_normalize(node) if isinstance(node[0], dict) else pd.DataFrame(node)
     if isinstance(node, dict) and {"columns", "data"} <= node.keys():
         return pd.DataFrame(node["data"], node.get("index"), node["columns"])
+    if isinstance(node, dict) and node.keys() == {"schema", "data"}:  # pandas' orient="table"
+        return _table_in(node["data"])
     nested = [child for child in _containers_in(node) if _containers_in(child)]
     if len(nested) > 1:
         raise ValueError("several tables")

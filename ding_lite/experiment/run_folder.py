@@ -120,10 +120,15 @@ def _candidates(base: Path) -> Iterator[Path]:
     yield from (base.with_name(f"{stamped}_{number}") for number in itertools.count(2))
 
 
+def newer_run(folder: Path) -> Path | None:
+    """The newest run that has this folder's name with a suffix, since the user may have meant that one."""
+    runs = runs_named(str(folder))
+    return runs[-1] if runs and runs[-1] != folder.resolve() else None
+
+
 def mention_newer_sibling(folder: Path) -> None:
-    """Warn if a newer run has this folder's name with a suffix, since the user may have meant that one."""
-    if (runs := runs_named(str(folder))) and runs[-1] != folder.resolve():
-        notify(f"Using {folder}, as asked. A newer run of that name is in {runs[-1]}.")
+    if newer := newer_run(folder):
+        notify(f"Using {folder}, as asked. A newer run of that name is in {newer}.")
 
 
 def runs_named(exp_name: str) -> list[Path]:

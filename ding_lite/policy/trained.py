@@ -139,6 +139,10 @@ class TrainedPolicy:
         `observations` is a batch as `predict` takes it, of typical ones: a few hundred from real episodes. An input's
         share says how much the action changes when only that input is taken from another of them.
         """
+        if self.fixed_action:
+            raise ValueError(
+                f"explain: this is the fixed action {self.fixed_action}. What was learnt is policy.learner."
+            )
         policy = self._policy
         arrays, _ = self._checked("explain", observations, action_mask, action_bounds, is_mask_optional=True)
         if rows_in(arrays) < FEWEST_ROWS:

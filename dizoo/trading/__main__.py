@@ -16,7 +16,7 @@ from dizoo.trading.files import Split, write_backtest
 from dizoo.trading.holdings import read_holdings
 from dizoo.trading.luck import BacktestVerdict
 from dizoo.trading.market import LEAST_BARS
-from dizoo.trading.saved_run import SavedRun
+from dizoo.trading.saved_run import SavedRun, is_named_after_its_file
 from dizoo.trading.sections import backtest_table, span_in_words, verdict_in_words
 from dizoo.trading.seen import seen_by
 from dizoo.trading.settings import TradingConfig
@@ -40,7 +40,7 @@ def _parsed(argv: Sequence[str] | None) -> argparse.Namespace:
     add("command", choices=["signal", "backtest"])
     add("run", type=_folder, help="the run folder")
     add("--data", metavar="FILE", help="the prices: a file, folder or glob; by default those of the run")
-    add("--symbol", nargs="+", help="which of the file's symbols; by default those of the run")
+    add("--symbol", nargs="+", help="which of the file's symbols, or the name of its only series; by default the run's")
     add("--columns", type=_columns, metavar="JSON", help='as env.columns: {"close": "Last"}; {} for none')
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="as env.dayfirst")
     add("--decimal", choices=[".", ","], help="as env.decimal")
@@ -154,7 +154,12 @@ def signal(run: SavedRun, args: argparse.Namespace) -> None:
         signals = signals_of(run, args.position)
     else:
         holdings = read_holdings(
-            args.holdings, run.market.names, aliases_of(run), args.holdings_encoding, args.holdings_sheet
+            args.holdings,
+            run.market.names,
+            aliases_of(run),
+            args.holdings_encoding,
+            args.holdings_sheet,
+            is_named_after_its_file(run.market, run.section),
         )
         account = account_of(run, holdings, args.equity)
         signals = signals_with_orders(run, account)

@@ -16,7 +16,7 @@ _CUTS = 12
 _TELLTALE_CORRELATION = 0.8  # of ranks; a label that gives only the sign reaches 0.87
 _FEWEST_PAIRS = 30  # with fewer, a rare figure may match by chance
 _DRIFT = 0.02  # of a feature's deviation: a larger change, from losing early bars, is one that the agent may act on
-_STALE_BARS, _STALE_GAPS = 20, 3
+_USUAL_GAPS = 0.95  # a feature's next value is overdue once the wait is longer than this share of its past gaps
 
 FeatureFunction = Callable[["pd.DataFrame"], Any]
 """`env.features`: from one symbol's bars to anything that makes a DataFrame with a row for each bar."""
@@ -94,7 +94,7 @@ def users_features(bars: "pd.DataFrame", columns: list[str], features: Any, chec
         bars_ahead = _foretold(column, level) if index < len(columns) else 0
         if bars_ahead:
             raise ConfigError(f"The column {name!r} all but gives the next {bars_ahead}-bar return, so it looks ahead.")
-        if len(bars) - known[-1] > max(_STALE_BARS, _STALE_GAPS * np.median(np.diff(known, prepend=0))):
+        if len(bars) - known[-1] > np.quantile(np.diff(known, prepend=-1), _USUAL_GAPS):
             since = bars["time"].iloc[known[-1]]
             stale.append(f"The feature {name!r} has had no value since {since:%Y-%m-%d}, so its last is used.")
     return UsersFeatures(frame.ffill().to_numpy(np.float32), stale, start_dependent, list(map(str, frame.columns)))

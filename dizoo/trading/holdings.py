@@ -78,8 +78,8 @@ class _Columns(NamedTuple):
 class _Symbols:
     """Finds the run's name for a symbol as the user writes it."""
 
-    def __init__(self, names: Sequence[str], aliases: Mapping[str, str]) -> None:
-        self._names = list(names)
+    def __init__(self, names: Sequence[str], aliases: Mapping[str, str], named_after_the_file: bool) -> None:
+        self._names, self._named_after_the_file = list(names), named_after_the_file
         self._spellings = {**aliases, **{name: name for name in names}}
         self._names_by_folded: dict[str, set[str]] = {}
         for spelling, name in self._spellings.items():
@@ -103,6 +103,8 @@ class _Symbols:
         if guesses := difflib.get_close_matches(cell.casefold(), names, n=1):
             return f"Did you mean {names[guesses[0]]}?"
         traded = f"It trades {listed(self._names)}."
+        if self._named_after_the_file:
+            traded += f" That is only the price file's name: if it has {cell[:80]}'s prices, say so with --symbol."
         return f"{traded} If that is your cash, name the row cash. Leave other holdings out, of the equity too."
 
 
@@ -116,9 +118,13 @@ def read_holdings(
     aliases: Mapping[str, str] | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    named_after_the_file: bool = False,
 ) -> HoldingsFile:
-    """Read a file of holdings in the symbols `names`. `aliases` maps other spellings to those names."""
-    symbols = _Symbols(names, aliases or {})
+    """Read a file of holdings in the symbols `names`. `aliases` maps other spellings to those names.
+
+    `named_after_the_file` says that the one name is only that of the price file.
+    """
+    symbols = _Symbols(names, aliases or {}, named_after_the_file)
     kind = TableKind(
         find_data=partial(_find_holdings, symbols=symbols),
         no_data="it has neither headings such as 'symbol' and 'units', nor a symbol and a number in each row",

@@ -11,6 +11,7 @@ from ding_lite.config import ConfigError
 from ding_lite.utils import printable, require_memory
 from dizoo.trading.features import HORIZONS, NoValue, UsersFeatures, past_feature_names, past_features, users_features
 from dizoo.trading.market import LEAST_BARS, Market, listed
+from dizoo.trading.rules import closing_bars
 from dizoo.trading.settings import TradingConfig
 from dizoo.trading.universe import Universe
 
@@ -54,6 +55,8 @@ def _load(cfg: TradingConfig) -> Market:
         observed += series.names
         summary += f" {series.summary}"
     market = _universe(cfg, frames, observed) if cfg.is_universe else _market(cfg, frames, observed)
+    if cfg.rules and cfg.rules.flat_at_session_end:  # refuses daily bars now, rather than inside an env
+        closing_bars(market.lines if isinstance(market, Universe) else market, cfg.rules.flat_at_session_end)
     if market.start_dependent:
         summary += (
             f" {', '.join(market.start_dependent)} of env.features depends on where the history starts, so a signal "

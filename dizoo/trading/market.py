@@ -31,7 +31,7 @@ class Market:
     summary: str  # how the data was read, in words
     feature_names: tuple[str, ...] = ()  # of one asset's features
     details: tuple[str, ...] = ()  # further notes on how the data was read
-    stale: tuple[str, ...] = ()  # a sentence for each feature that has long had no new value
+    stale: tuple[str, ...] = ()  # a sentence for each feature whose next value is overdue
     start_dependent: tuple[str, ...] = ()  # the features whose values depend on where the history starts
     joins: tuple[int, ...] = ()  # where several symbols' bars lie end to end: the first bar of each later one
     free_loans: bool = False  # any account borrows cash, at no interest, as in the backtests of formats 1 and 2

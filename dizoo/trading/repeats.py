@@ -51,7 +51,10 @@ def joined_folds(
     whole = replace(
         whole.with_costs(joined["agent"], cfg),
         sentence=f"The {cfg.folds} folds are joined end to end. {whole.sentence}",
-        folds_sentence=f"The learner won {won} of the {cfg.folds} folds. The signal is the last fold's.\n{last_choice}",
+        folds_sentence=(
+            f"The learner won {won} of the {cfg.folds} folds. The signal is the last fold's.\n"
+            f"In the last fold alone: {last_choice}"
+        ),
         chosen=last.chosen,
         validation=last.validation,
         learnt_until=last.learnt_until,

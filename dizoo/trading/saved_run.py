@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from ding_lite import load_policy
 from ding_lite.config import ConfigError, compile_config
+from ding_lite.experiment import newer_run
 from ding_lite.utils import ENV_REGISTRY, REDACTED
 from dizoo.trading.backtest import Agent, checkpoint_name, env_for
 from dizoo.trading.bar_length import other_bar_length
@@ -101,8 +102,10 @@ class SavedRun:
         return env
 
     def doubts(self) -> list[str]:
-        """Warnings that the agent's orders may mean little: it is untrained, or was trained on another bar length."""
+        """Warnings that the agent's orders may mean little: it is old, untrained, or of another bar length."""
         doubts = []
+        if newer := newer_run(self.path):
+            doubts.append(f"This agent is from {self.path}, as asked. A newer run of that name is in {newer}.")
         if self.verdict is None and not self.options.all_bars:
             doubts.append("The run has not finished, so nothing shows that this agent beats holding. Resume it.")
         is_trained = self.policy.train_iter > 0
@@ -261,6 +264,17 @@ def _market(section: dict[str, Any], args: argparse.Namespace) -> Market:
     try:
         return load_market(TradingConfig.within(section))
     except UnknownSymbol:
+        if args.symbol and len(args.symbol) == 1:
+            with suppress(ConfigError):
+                market = load_market(TradingConfig.within(section | {"symbol": None}))
+                if is_named_after_its_file(market, section):
+                    return replace(market, names=args.symbol)
         if args.symbol or not isinstance(section["symbol"], str):
             raise
         return load_market(TradingConfig.within(section | {"symbol": None}))  # a file of one other symbol
+
+
+def is_named_after_its_file(market: Market, section: Mapping[str, Any]) -> bool:
+    """Whether the market is one series from a file that names no symbol, as "latest" is from latest.csv."""
+    data = section["data"]
+    return len(market.names) == 1 and isinstance(data, str) and Path(data).name.startswith(f"{market.names[0]}.")

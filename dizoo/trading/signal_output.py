@@ -38,7 +38,7 @@ def signal_as_json(run: SavedRun, signals: Sequence[Signal], equity: float | Non
 
 def signal_in_words(run: SavedRun, signals: Sequence[Signal], equity: float | None, account: Account | None) -> str:
     lines = [_basis(run), "", f"After the bar of {run.market.label(-1)}, to fill at the next {_fill(run.market)}:"]
-    lines += [_line(signal, equity) for signal in signals]
+    lines += [_line(signal, account.equity if account else equity) for signal in signals]
     if account is None:
         return "\n".join(lines)
     orders = [f"{_side(signal).title()} {abs(signal.order)} {signal.symbol}" for signal in _to_trade(signals)]
@@ -107,9 +107,11 @@ def _line(signal: Signal, equity: float | None) -> str:
         is_kept = signal.position == signal.previous_position
         line += " (unchanged)" if is_kept else f" (from {signal.previous_position:.3g})"
     if signal.position:
-        line += f", {signal.share_of_equity:.1%} of the equity"
+        line += f", {'' if signal.held is None else 'a target of '}{signal.share_of_equity:.1%} of the equity"
     if signal.held is not None:
         line += f", {_tidy(signal.held):,} units held"
+        if signal.held and equity:
+            line += f" ({signal.held * signal.price / equity:.1%})"
         if signal.order:
             line += f", {_tidy(signal.held + signal.order):,} after the order"
     elif equity:

@@ -56,6 +56,12 @@ def test_a_learner_that_is_not_ahead_on_validation_gives_way_everywhere(algorith
     assert (printed["chosen"], printed["symbols"]["p"]["position"]) == (chosen, position)
 
 
+def test_a_fixed_action_sends_explain_to_the_learner():
+    policy = competing(frame(walk()))
+    with pytest.raises(ValueError, match=r"fixed action \w+\. What was learnt is policy\.learner"):
+        policy.explain(np.zeros((50, 1)))
+
+
 def test_the_test_period_has_no_say_in_the_choice():
     runs = [competing(frame(walk() * np.exp(sign * 0.02 * np.clip(BARS - 399, 0, None)))) for sign in (1, -1)]
     assert runs[0].fixed_action == runs[1].fixed_action is not None

@@ -1,6 +1,7 @@
 """The baselines, the verdict, the tear sheet's figures, tuning and the signal's warnings."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from ding_lite.config import ConfigError
 from ding_lite.entry import tune
 from dizoo.trading import TradingEnv
 from dizoo.trading.__main__ import main
+from dizoo.trading.features import users_features
 from dizoo.trading.figures import returns_by
 from dizoo.trading.luck import block_interval, judge
 from tests.running import config
@@ -181,3 +183,30 @@ def test_a_backtest_on_other_prices_of_the_same_times_is_not_called_unseen(capsy
         )
         assert main(["backtest", "run", "--data", f"{name}.csv", "-o", name]) == 0
         assert load(f"{name}/verdict.json")["unseen"] == bool(shift) == ("overlap" not in capsys.readouterr().out)
+
+
+def test_a_signal_warns_of_a_blank_newest_cell_but_not_of_a_monthly_figure_that_is_not_due():
+    bars = frame(walk(), symbol="A", daily=1.0, monthly=np.where(np.arange(500) % 21, np.nan, 1.0))
+    bars = bars.rename(columns=dict(date="time"))
+    bars.loc[499, "daily"] = np.nan
+    (note,) = users_features(bars, ["daily", "monthly"], None, False).stale
+    assert "'daily' has had no value since" in note
+
+
+def test_a_signal_names_a_newer_run_and_takes_a_symbol_for_a_file_that_has_none(capsys):
+    frame(walk()).to_csv("latest.csv", index=False)
+    Path("held.csv").write_text("symbol,units\nACME,10\ncash,1000\n")
+    train("latest.csv", BRIEFLY)
+    shutil.copytree("run", "run_270101_120000")
+    command = ["signal", "run", "--holdings", "held.csv", "--json"]
+    assert main(command) == 2 and "if it has ACME's prices, say so with --symbol" in capsys.readouterr().err
+    assert main([*command, "--symbol", "ACME"]) == 0
+    signal = json.loads(capsys.readouterr().out)
+    assert signal["symbols"]["ACME"]["held"] == 10 and "run_270101_120000" in signal["warnings"][0]
+    frame(walk(), symbol="OTHER").to_csv("named.csv", index=False)
+    assert main([*command, "--symbol", "ACME", "--data", "named.csv"]) == 2
+
+
+def test_a_session_rule_on_daily_bars_is_refused_before_any_env_is_made():
+    with pytest.raises(ConfigError, match="needs several bars in a day"):
+        train(frame(walk()), rules=dict(flat_at_session_end=True))

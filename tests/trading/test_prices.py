@@ -315,7 +315,7 @@ def test_unknown_headings_are_not_taken_for_symbols(content):
 TIDY = pd.DataFrame(BARS, index=pd.DatetimeIndex(DAYS, name="date"))
 RECORDS = json.loads(TIDY.reset_index().to_json(orient="records", date_format="iso"))
 AS_WRITTEN = {
-    **{orient: TIDY.to_json(orient=orient, date_format="iso") for orient in ("columns", "index", "split")},
+    **{orient: TIDY.to_json(orient=orient, date_format="iso") for orient in ("columns", "index", "split", "table")},
     "records": json.dumps(RECORDS, indent=2),
     "lines": "\n".join(map(json.dumps, RECORDS)),
     "under a key": json.dumps({"status": "OK", "meta": {"zone": "UTC"}, "results": RECORDS}),

@@ -79,7 +79,7 @@ def read_price_table(
         raise ConfigError(f"prices come from a file or a DataFrame, not from a {type(source).__name__}.")
     kind = TableKind(
         find_data=_find_bars,
-        no_data="none of its first lines has both a date and a number",
+        no_data="none of its first lines has both a date and a number (write a date as in 2024-01-31 or 20240131)",
         section=section,
         max_bytes=500_000_000,
         max_json_bytes=100_000_000,
