@@ -10,6 +10,7 @@ from pydantic import Field
 
 from ding_lite.config import ConfigError, Schema
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
+from ding_lite.utils import how_to_install
 
 _FIRE = 1
 
@@ -108,9 +109,7 @@ class AtariEnv(BaseEnv):
         try:
             import envpool
         except ImportError:
-            raise ConfigError(
-                'env_pool needs EnvPool. In the ding_lite folder, run: pip install ".[envpool]"'
-            ) from None
+            raise ConfigError(f"env_pool needs EnvPool. {how_to_install('envpool')}") from None
         options = AtariConfig.within(cfg)
         registered = gymnasium.spec(_checked_id(cfg)).kwargs
         game = registered["game"].title().replace("_", "")
@@ -158,7 +157,7 @@ def _checked_id(cfg: Mapping[str, Any]) -> str:
         import ale_py
         import cv2  # noqa: F401
     except ImportError as error:
-        raise ConfigError(f'Atari needs {error.name}. In the ding_lite folder, run: pip install ".[atari]"') from None
+        raise ConfigError(f"Atari needs {error.name}. {how_to_install('atari')}") from None
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     env_id = cfg.get("env_id")
     if env_id not in gymnasium.registry or "ale_py" not in str(gymnasium.spec(str(env_id)).entry_point):

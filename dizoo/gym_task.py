@@ -10,6 +10,7 @@ import numpy as np
 
 from ding_lite.config import ConfigError, Schema
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
+from ding_lite.utils import how_to_install
 
 _LOWEST_REWARD = -10.0
 
@@ -99,7 +100,7 @@ class GymTask(BaseEnv):
             if isinstance(entry_point, str):
                 pkgutil.resolve_name(entry_point)  # imports the simulator, which may not be installed
         except (ImportError, gymnasium.error.DependencyNotInstalled):
-            advice = f'In the ding_lite folder, run: pip install ".[{cls.extra}]"'
+            advice = how_to_install(cls.extra)
             raise ConfigError(f"env.env_id is {env_id!r}, which needs a package that is missing. {advice}") from None
         except gymnasium.error.Error as error:
             raise ConfigError(f"env.env_id is {env_id!r}, which Gymnasium does not know. {error}") from None

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from ding_lite.config import ConfigError, Schema
 from ding_lite.envs import BaseEnv, BaseEnvTimestep
+from ding_lite.utils import how_to_install
 
 _PACKAGED_ENV = re.compile(r"(pettingzoo\.\w+|mpe2)\.\w+_v\d+(:parallel_env)?")
 
@@ -139,7 +140,7 @@ def _maker(source: Any) -> Any:
         found = pkgutil.resolve_name(source) if isinstance(source, str) else source
     except (ImportError, AttributeError, ValueError) as error:
         extras = [extra for extra in ("mpe", "pistonball") if extra in source and isinstance(error, ImportError)]
-        advice = f' In the ding_lite folder, run: pip install ".[{extras[0]}]"' if extras else ""
+        advice = f" {how_to_install(extras[0])}" if extras else ""
         raise ConfigError(f"env.parallel_env is {source!r}, which cannot be imported: {error}.{advice}") from None
     maker = getattr(found, "parallel_env", found)
     if not callable(maker):

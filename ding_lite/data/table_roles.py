@@ -59,11 +59,11 @@ class ColumnRoles:
         candidates = [index for index, row in enumerate(rows) if sum(map(bool, row)) > 1]
         if not candidates:
             return None
-        wanted = {_folded(name) for name in self._configured_names}
+        wanted = {folded_heading(name) for name in self._configured_names}
         patterns = [name for name in wanted if re.search(r"[*?[]", name)]
 
         def is_wanted(cell: str) -> bool:
-            heading = _folded(cell)
+            heading = folded_heading(cell)
             if heading in wanted or any(fnmatchcase(heading, pattern) for pattern in patterns):
                 return True
             numbered = NUMBERED.fullmatch(cell)
@@ -77,9 +77,9 @@ class ColumnRoles:
 
     def spelt_as_configured(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Rename each heading that the config spells with another case or spacing, since the policy keeps the names."""
-        absent = {_folded(name): name for name in self._configured_names if name not in frame.columns}
+        absent = {folded_heading(name): name for name in self._configured_names if name not in frame.columns}
         others = [heading for heading in frame.columns if heading not in self._configured_names]
-        return frame.rename(columns={heading: absent.get(_folded(heading), heading) for heading in others})
+        return frame.rename(columns={heading: absent.get(folded_heading(heading), heading) for heading in others})
 
     def assign(self, headings: list[str]) -> Headings:
         """The columns of each role that the table has, in the order in which they fill the array."""
@@ -93,7 +93,7 @@ class ColumnRoles:
             if usual := self._usual_columns(role, free):
                 chosen[role] = usual
         for role, names in _ALSO_IF_OBSERVED.items() if TIME in self._roles else ():
-            observed = [heading for heading in chosen.get("obs", ()) if _folded(heading) in names]
+            observed = [heading for heading in chosen.get("obs", ()) if folded_heading(heading) in names]
             if observed and role not in chosen and role not in self._configured:
                 chosen[role] = observed[:1]
         required = [role for role in self._roles if role.startswith(("obs", "action")) and "action_mask" not in role]
@@ -140,11 +140,11 @@ class ColumnRoles:
     def _role_of(self, heading: str) -> str:
         """Our name for a heading: "obs/cash" for "State/cash", and "next_obs" for "Next obs"."""
         root, slash, field = heading.partition("/")
-        root = _folded(root).replace(" ", "_")
+        root = folded_heading(root).replace(" ", "_")
         return self._spellings.get(root, root) + slash + field
 
 
-def _folded(heading: str) -> str:
+def folded_heading(heading: str) -> str:
     """A heading without the differences that typing makes: case, spacing and the form of accents."""
     return " ".join(normalize("NFKC", heading).casefold().split())
 
@@ -169,7 +169,7 @@ def _matching(role: str, names: list[str], headings: list[str]) -> list[str]:
     for name in names:
         found = [name] if name in headings else [heading for heading in headings if fnmatchcase(heading, name)]
         if not found:
-            found = [heading for heading in headings if fnmatchcase(_folded(heading), _folded(name))]
+            found = [heading for heading in headings if fnmatchcase(folded_heading(heading), folded_heading(name))]
         if not found:
             hint = did_you_mean(name, headings) or f" It has: {brief(headings)}."
             raise ContractViolation(

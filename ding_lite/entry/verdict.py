@@ -35,6 +35,7 @@ def verdict_on(choice: Choice, algorithm: str, ranking: Ranking, limits: Limits)
     ]
     if reason := ranking.why_unacceptable(metrics):
         sentences.insert(0, f"This run found no policy within its limits. In the nearest, {reason}.")
+        sentences.append("If the limits can be kept at all, train for longer.")
     subject = "There it" if choice.scenarios else "It"
     if ranking.metric != RETURN:
         subject = "In return it"
@@ -42,8 +43,8 @@ def verdict_on(choice: Choice, algorithm: str, ranking: Ranking, limits: Limits)
         lead, margin = metrics[f"eval/lead/{name}"], metrics.get(f"eval/lead_margin/{name}")
         sentences.append(f"{subject} {_relation(lead, margin)} {_named(name)}, which scores {score:.5g}.")
         if broken := broken_limits(limits, baselines_costs(limits, metrics, name)):
-            sentences[-1] = f"{sentences[-1][:-1]} and passes the limit on {' and '.join(broken)}."
-    if ranking.metric != RETURN and ranking.metric in metrics and choice.reason != "always_last":
+            sentences[-1] = f"{sentences[-1][:-1]} but breaks the limit on {' and '.join(broken)}."
+    if ranking.metric != RETURN and ranking.metric in metrics and not ranking.why_last:
         sentences += _on_the_chosen_metric(choice, ranking)
     return presentable("\n".join(sentences))
 

@@ -18,7 +18,7 @@ from ding_lite.envs.contract.layout import MASK
 from ding_lite.envs.contract.spaces import space_kind
 from ding_lite.envs.contract.validator import read_flag, read_number
 from ding_lite.utils.errors import ConfigError, brief
-from ding_lite.utils.lazy import import_extra
+from ding_lite.utils.lazy import how_to_install, import_extra
 
 TURN = "(turn)"
 """The observation's key for the seat of the player shown, and its `TurnStatus`. No network reads it."""
@@ -192,7 +192,7 @@ def maker_of(game: Any) -> Any:
     except (ImportError, AttributeError, ValueError) as error:
         is_in_the_extra = getattr(error, "name", None) in ("pettingzoo", "pygame")
         advice = (
-            'In the ding_lite folder, run: pip install ".[games]"'
+            how_to_install("games")
             if is_in_the_extra
             else "A game is a PettingZoo class, a function, or a module's name, like 'pettingzoo.classic.tictactoe_v3'."
         )

@@ -13,6 +13,7 @@ from ding_lite.utils.errors import brief
 _ANSWER_TAG = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.S)
 # A decimal number, with or without commas between thousands. A minus after a digit or ")" is not part of it.
 _NUMBER = re.compile(r"(?<![\d)])-?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)")
+_MINUS_AND_CURRENCY = re.compile(r"-\\?[$€£¥]")  # as in -$5
 # Matches the text before a number that is only a denominator, an exponent or the inside of a root.
 _INSIDE_EXPRESSION = re.compile(r"(?:[/^]|\d\*\*|\}\{|\\sqrt)[ {(]*$")
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
@@ -105,6 +106,7 @@ def _answers_agree(answer: str, expected: str) -> bool:
 def _last_number(text: str) -> Fraction | None:
     """The last number in `text`, or None if there is none or it is only the end of a fraction, a power or a root."""
     text = text.replace("−", "-").replace("{,}", ",")  # the Unicode minus, and LaTeX's comma between thousands
+    text = _MINUS_AND_CURRENCY.sub("-", text)
     matches = list(_NUMBER.finditer(text))
     if not matches:
         return None

@@ -178,8 +178,8 @@ def _trained_scorer(path: str | os.PathLike[str], device: torch.device) -> Score
     mention_newer_run(model_folder)
     if is_run and not ((folder / "result.json").exists() and model_folder.is_dir()):
         raise ConfigError(
-            f"The run at {path} has not finished with a reward model. Resume it, or write one of its checkpoints to "
-            "a folder with -m export and give that."
+            f"The run at {path} has not finished with a reward model. It must be a run of reward_model. If it is, "
+            "resume it, or write one of its checkpoints to a folder with -m export and give that."
         )
     scorer = Scorer(ScorerConfig(name=str(model_folder if is_run else path)), device)
     if scorer.untrained:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ding_lite.logs.columns import GAP, Column, DateColumn, LabelColumn
 from ding_lite.logs.reading import Logs
+from ding_lite.utils.seeding import generator_for_logs
 
 _SAMPLED_ROWS = 20_000
 _MOST_LABELS_TRIED = 30
@@ -18,7 +19,7 @@ _GIVES_AWAY = 0.9  # the share of the reward's variance, or of the errors in gue
 
 def where(logs: Logs, rows: np.ndarray, is_marked: np.ndarray) -> str:
     """Up to two conditions that single out the marked ones among `rows`, such as "age > 61 and plan is 'basic'"."""
-    sample = np.random.default_rng(0).permutation(len(rows))[:_SAMPLED_ROWS]
+    sample = generator_for_logs().permutation(len(rows))[:_SAMPLED_ROWS]
     rows, is_marked, words = rows[sample], is_marked[sample], list[str]()
     for _ in range(2):
         rate = is_marked.mean()
@@ -59,7 +60,7 @@ def _conditions(column: Column, values: np.ndarray) -> Iterator[tuple[str, np.nd
 
 def give_aways(logs: Logs) -> list[str]:
     """A sentence for each column of the observation that all but determines the action or the reward."""
-    rows = np.random.default_rng(0).permutation(len(logs.episode))[:_SAMPLED_ROWS]
+    rows = generator_for_logs().permutation(len(logs.episode))[:_SAMPLED_ROWS]
     if len(rows) < _FEWEST_ROWS:
         return []
     action, sentences = logs.steps.action, []

@@ -9,6 +9,7 @@ import numpy as np
 
 from ding_lite.envs.contract.layout import Arrays, Field, ObsLayout
 from ding_lite.logs.reading import Logs
+from ding_lite.utils.seeding import generator_for_logs
 
 CONTEXT = "context"
 _WINDOWS = (25, 150)  # rows
@@ -41,7 +42,7 @@ def nearby_means(values: np.ndarray, time: np.ndarray, episode: np.ndarray) -> n
 
     No window has a row of the row's own episode, so nothing that followed from a decision is in its context.
     """
-    rng = np.random.default_rng(0)
+    rng = generator_for_logs()
     order = np.lexsort([rng.random(len(time)), time])  # the table's order within one time may be by action
     group = rng.integers(_GROUPS, size=episode.max() + 1)[episode[order]]
     centre = values.mean(0, dtype=float)

@@ -15,6 +15,7 @@ from ding_lite.logs.estimate import Estimate
 from ding_lite.logs.overlap import FoldModels, Overlap
 from ding_lite.logs.reading import Logs
 from ding_lite.rl_utils.moments import margin_of_the_mean
+from ding_lite.utils.seeding import generator_for_logs
 
 _FOLDS = 3
 _MOST_FITTED_ROWS, _PIECE = 60_000, 20_000
@@ -58,7 +59,7 @@ class Estimator:
 
     def __init__(self, logs: Logs, scored: np.ndarray, held_out: np.ndarray, is_quick: bool = False) -> None:
         self._logs, self._scored, self._held_out, self._is_quick = logs, scored, held_out, is_quick
-        everything, rng = np.arange(len(logs.starts)), np.random.default_rng(0)
+        everything, rng = np.arange(len(logs.starts)), generator_for_logs()
         observed = with_context(logs)
         shared = FoldModels(logs, *observed, np.setdiff1d(everything, held_out)) if is_quick else None
         self._folds = []

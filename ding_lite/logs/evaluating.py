@@ -13,6 +13,7 @@ from ding_lite.logs.proposers import of_the_learner
 from ding_lite.logs.reading import Logs
 from ding_lite.logs.split import FEWEST_EPISODES, Split, split_of
 from ding_lite.policy.env_policy import Policy
+from ding_lite.utils.seeding import generator_for_logs
 from ding_lite.worker.evaluation import MARGIN, STEPS, EvalRequest, Evaluation
 from ding_lite.worker.evaluator import Evaluating
 from ding_lite.worker.ranking import Ranking
@@ -74,7 +75,7 @@ class HeldOutPart:
 
 
 def part_for_choosing(logs: Logs, split: Split) -> HeldOutPart:
-    episodes = np.random.default_rng(0).permutation(split.choosing)
+    episodes = generator_for_logs().permutation(split.choosing)
     fitting = np.count_nonzero(logs.lengths[episodes].cumsum() <= _MOST_ROWS_FOR_CHOOSING)
     scored = np.sort(episodes[: max(fitting, _FEWEST_FOR_AN_ESTIMATE)])
     return HeldOutPart(logs, scored, scored, is_quick=True)

@@ -17,6 +17,7 @@ from ding_lite.engine.threads import Threads
 from ding_lite.envs.contract.layout import Arrays, rows_in
 from ding_lite.model.inputs import Tensors
 from ding_lite.policy.base import in_float32
+from ding_lite.utils.seeding import generator_for_logs
 
 _BATCH, _WEIGHT_DECAY = 256, 0.05
 _MOST_UPDATES = 4800
@@ -29,6 +30,7 @@ class Supervised(nn.Module):
     """A network with `losses`. Its batches are flat dicts."""
 
     learning_rate = 3e-3
+    standard_errors = 1.0  # by which a gain over the first weights is discounted
 
     def losses(self, batch: Tensors) -> Tensor:
         """Each row's loss."""
@@ -37,10 +39,10 @@ class Supervised(nn.Module):
     def fit(self, columns: Arrays, rows: np.ndarray, episode: np.ndarray) -> None:
         """Learn from these `rows`, and keep the weights that do best on some episodes that are held out of them.
 
-        A gain over the first weights, which should ignore the inputs, counts less its standard error. So a small table
-        is not taken to show a pattern that is only chance.
+        A gain over the first weights, which should ignore the inputs, counts less its `standard_errors`. So a small
+        table is not taken to show a pattern that is only chance.
         """
-        rng = np.random.default_rng(0)
+        rng = generator_for_logs()
         is_checked = rng.random(episode.max() + 1)[episode[rows]] < _CHECKED_SHARE
         if is_checked.all() or not is_checked.any():
             is_checked = np.arange(len(rows)) >= (1 - _CHECKED_SHARE) * (len(rows) - 1)
@@ -54,7 +56,7 @@ class Supervised(nn.Module):
             trainer.learn(take(columns, rng.choice(learnt, turn * _BATCH)))
             with torch.no_grad():
                 change = self.losses(checked) - at_first
-            loss = float(change.mean() + change.std(correction=0) / math.sqrt(len(change)))
+            loss = float(change.mean() + self.standard_errors * change.std(correction=0) / math.sqrt(len(change)))
             waited += 1
             if loss < lowest:
                 lowest, best, waited = loss, copy.deepcopy(self.state_dict()), 0

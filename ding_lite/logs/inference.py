@@ -39,6 +39,7 @@ _FEWEST_ROWS_OF_A_LABEL, _MOST_LABELS = 5, 1000
 _MOST_CHOICES = 1000
 _MOST_LEVELS, _ROWS_FOR_A_LEVEL = 30, 5  # a numeric action with so few values, each so often, is discrete
 _SAMPLED_DATES = 50
+_IN_STEP = 0.9  # a correlation of ranks
 _NAMES_A_CODE = re.compile(r"(?i:(^|[\W_])(id|code|sku))$|[a-z](Id|ID|Code)$")
 
 
@@ -92,6 +93,17 @@ def _fill(name: str, values: np.ndarray) -> float | None:
     if is_gap.all():
         raise ContractViolation(f"column {name!r} is empty in every row. Leave it out of policy.collect.columns.")
     return float(np.median(values[~is_gap])) if is_gap.any() else None
+
+
+def keeps_pace_with(cells: "pd.Series[Any]", times: np.ndarray | None) -> bool:
+    """Whether these dates advance with the decisions' `times`, or else with the rows, as a due date does."""
+    readings = dates_as_days(cells)
+    if not readings:
+        return False
+    both = pd.DataFrame(
+        {"day": only_reading(cells, readings)[1], "time": range(len(cells)) if times is None else times}
+    )
+    return bool(abs(both.corr("spearman").to_numpy()[0, 1]) > _IN_STEP)
 
 
 def _date_column(cells: "pd.Series[Any]", is_the_time: bool) -> DateColumn:

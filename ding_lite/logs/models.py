@@ -11,6 +11,7 @@ from ding_lite.logs.reading import Logs
 from ding_lite.model.behaviour import WIDTH, Behaviour, hidden_layers, input_width
 from ding_lite.model.inputs import Inputs, Tensors
 from ding_lite.model.outputs import Outputs
+from ding_lite.utils.seeding import generator_for_logs
 
 _SAMPLED_ROWS = 20_000
 _MOST_PREDICTED_INPUTS = 32
@@ -23,6 +24,7 @@ class ActionModel(Supervised):
     """The logs' probabilities of their actions. `behaviour` reads what `inputs` prepares."""
 
     learning_rate = 1e-2  # which finds the sharp edges that rules leave in logs
+    standard_errors = 2.0  # a chance pattern in a randomised trial would make its weights uneven
 
     def __init__(self, logs: Logs, obs: Arrays, inputs: Inputs, rows: np.ndarray) -> None:
         super().__init__()
@@ -50,7 +52,7 @@ def fitted_inputs(layout: ObsLayout, obs: Arrays, rows: np.ndarray) -> Inputs:
 
 
 def _some_of(rows: np.ndarray) -> np.ndarray:
-    return np.random.default_rng(0).permutation(rows)[:_SAMPLED_ROWS]
+    return generator_for_logs().permutation(rows)[:_SAMPLED_ROWS]
 
 
 class OutcomeModel(Supervised):

@@ -9,6 +9,7 @@ from ding_lite.data.rollout import take
 from ding_lite.envs.contract.layout import Arrays, ObsLayout
 from ding_lite.logs.models import ActionModel, OutcomeModel, fitted_inputs
 from ding_lite.logs.reading import Logs
+from ding_lite.utils.seeding import generator_for_logs
 
 _LEAST_PROBABILITY = 0.005  # of an estimated one, relative to the likeliest action's
 _FEWEST_EXPECTED_MATCHES, _SMALL_PART = 4.0, 0.15
@@ -30,9 +31,7 @@ class Overlap(NamedTuple):
         A network blurs the edge of a region where they never do. So the least supported rows count too, as far as they
         have a small part of the matches that it expects.
         """
-        order = np.lexsort(
-            [np.random.default_rng(0).random(len(self.support)), self.support]
-        )  # the table may be sorted
+        order = np.lexsort([generator_for_logs().random(len(self.support)), self.support])  # the table may be sorted
         found, expected = self.match[order].cumsum(), self.probability[order].cumsum()
         shortfalls = np.flatnonzero((expected >= _FEWEST_EXPECTED_MATCHES) & (found <= _SMALL_PART * expected))
         is_uncovered = self.support < least_support

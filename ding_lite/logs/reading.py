@@ -22,7 +22,15 @@ from ding_lite.envs.contract.step_measures import DURATION
 from ding_lite.logs.actions import ActionColumns
 from ding_lite.logs.codec import TableCodec
 from ding_lite.logs.columns import Column, NumberColumn, dates_as_days, label_of, only_reading
-from ding_lite.logs.inference import Kind, action_cells, action_columns, kind_of, observation_column, one_label_a_row
+from ding_lite.logs.inference import (
+    Kind,
+    action_cells,
+    action_columns,
+    keeps_pace_with,
+    kind_of,
+    observation_column,
+    one_label_a_row,
+)
 from ding_lite.logs.settings import SpacesConfig, declared_for
 from ding_lite.model.outputs import Outputs
 from ding_lite.policy.data_plan import Dataset
@@ -226,6 +234,7 @@ class _Reader:
 
     def _column(self, name: str, kind: Kind) -> Column:
         is_the_time = name in (*self._headings.get(TIME, ()), *self._headings.get(STEP, ()))
+        is_the_time = is_the_time or (kind == "date" and keeps_pace_with(self._table.frame[name], self._times()))
         following = dict(zip(self._obs_names, self._headings.get("next_obs", ()))).get(name)
         return observation_column(self._table, name, kind, self._declared_obs.get(name), is_the_time, following)
 

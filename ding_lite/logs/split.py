@@ -10,6 +10,7 @@ import pandas as pd
 from ding_lite.logs.columns import LabelColumn, label_key
 from ding_lite.logs.reading import Logs
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.seeding import generator_for_logs
 
 _LEARNING, _CHOOSING = 0.55, 0.15  # shares of the episodes
 FEWEST_EPISODES = 100
@@ -35,7 +36,7 @@ def split_of(logs: Logs) -> Split:
     if count < FEWEST_EPISODES or not logs.has_whole_episodes:
         return Split(np.arange(count), np.arange(0), np.arange(0))
     finished = had_time_to_end(logs)
-    order = np.random.default_rng(0).permutation(count if finished is None else finished)
+    order = generator_for_logs().permutation(count if finished is None else finished)
     is_by_time = False
     if logs.time is not None and finished is not None:
         started = logs.time[logs.starts[order]]

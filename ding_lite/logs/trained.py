@@ -15,6 +15,8 @@ from ding_lite.logs.columns import DateColumn, LabelColumn, NumberColumn
 from ding_lite.policy.explaining import Elements
 from ding_lite.policy.trained import TrainedPolicy
 
+_ANGLES = {"time of day": "2*pi*d", "time of year": "2*pi*d/365.2425"}
+
 
 class TrainedLogsPolicy(TrainedPolicy):
     @cached_property
@@ -27,6 +29,9 @@ class TrainedLogsPolicy(TrainedPolicy):
         """The discrete actions, in the order of a mask and of `inspect`. With several columns, each is a tuple."""
         return [choice[0] if len(choice) == 1 else tuple(choice) for choice in self._codec.action.choices]
 
+    def _column_names(self) -> list[str]:
+        return [column.name for column in self._codec.obs]
+
     def _inputs(self) -> dict[str, Elements]:
         return dict(self._codec.places())
 
@@ -36,11 +41,12 @@ class TrainedLogsPolicy(TrainedPolicy):
     def _input_notes(self) -> Sequence[str]:
         notes = []
         for column in self._codec.obs:
-            if isinstance(column, DateColumn):
-                notes.append(
-                    f"With {column.name} as d days since 1970 in UTC, the angle of the time of day is 2*pi*d, and that "
-                    "of the time of year 2*pi*d/365.2425."
-                )
+            parts = column.parts if isinstance(column, DateColumn) else ()
+            notes += [
+                f"With {column.name} as d days since 1970 in UTC, the angle of the {part} is {angle}."
+                for part, angle in _ANGLES.items()
+                if part in parts
+            ]
             if not isinstance(column, LabelColumn) and column.fill is not None:
                 notes.append(f"Where {column.name} is empty, take it as {column.fill:.8g}, and set its flag.")
         return notes

@@ -63,6 +63,7 @@ class Inputs(nn.Module):
     With `as_given`, images and Discrete values only become float32. `one_hot_always` is for a user's own network,
     which expects that even of a Discrete space too large for it.
     With `counts_steps`, critics also read `STEP`, a row's place in its episode. It is 0 where a batch lacks it.
+    With `has_board`, an array of three axes is a board, however large, unless there is a smaller one beside it.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Inputs(nn.Module):
         float_images: bool | None = None,
         one_hot_always: bool = False,
         counts_steps: bool = False,
+        has_board: bool = False,
     ) -> None:
         super().__init__()
         self.agents = agents
@@ -88,9 +90,13 @@ class Inputs(nn.Module):
         for sequence in self.layout.sequences:
             self._present |= dict.fromkeys(sequence.items, sequence.present)
         stages: dict[str, nn.Module] = {}
+        cubes = [field for field in self.layout.fields.values() if len(field.shape) == 3 and not field.sizes]
+        has_large_board = has_board and all(image_axes(field, float_images) is not None for field in cubes)
         for key, field in self.layout.fields.items():
             if key in self._present:
                 stages[key] = _stage_for(field.one_row, normalise, False, one_hot_always)
+            elif has_large_board and field in cubes:
+                stages[key] = _stage_for_numbers(field, normalise)
             else:
                 stages[key] = _stage_for(field, normalise, float_images, one_hot_always)
         self.images = [key for key, stage in stages.items() if isinstance(stage, _Image)]
@@ -118,7 +124,7 @@ class Inputs(nn.Module):
         """Prepare a batch. An action mask from outside the observation passes through unchanged."""
         prepared = {}
         if self._counts_steps and STEP not in obs:
-            some_field = next(iter(obs.values()))
+            some_field = obs[next(iter(self.layout.fields))]
             obs = {**obs, STEP: some_field.new_zeros((some_field.shape[0], 1), dtype=torch.float32)}
         for key, stage in zip(self.layout.fields, self.stages):
             if key in self._present:
@@ -186,6 +192,10 @@ def _stage_for(field: Field, normalise: bool, float_images: bool | None, one_hot
         return (
             _Image(axes) if field.fixed_encoding or field.dtype in ("float32", "bool") else _IntegerImage(axes, field)
         )
+    return _stage_for_numbers(field, normalise)
+
+
+def _stage_for_numbers(field: Field, normalise: bool) -> nn.Module:
     return _Normaliser(field.shape) if normalise and field.dtype != "bool" else _Float()
 
 

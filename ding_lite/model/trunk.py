@@ -41,8 +41,7 @@ class Encoder(nn.Module):
             self._boards = [key for key in self._vectors if len(inputs.shapes[key]) == 3]
             if not self._boards:
                 raise ConfigError(
-                    "policy.model.board needs an array of (rows, columns, planes) that is too small to be an image, "
-                    f"but the env has {inputs.layout}."
+                    f"policy.model.board needs an array of (rows, columns, planes), but the env has {inputs.layout}."
                 )
             self._vectors = [key for key in self._vectors if key not in self._boards]
             boards = [BoardEncoder(inputs.shapes[key], cfg.board, cfg) for key in self._boards]

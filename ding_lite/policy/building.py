@@ -34,18 +34,26 @@ _NOT_OF_THE_NETWORK = (
     "init_log_sigma",
     "dropout",
 )
+# The options that only some algorithms have, and what they are for.
+_CAPABILITIES = {
+    "multi_agent": "train a team",
+    "curiosity": "add an exploration bonus",
+    "model.lstm_type": "have a recurrent network",
+    "nstep": "learn from n-step returns (nstep)",
+    "priority": "replay by priority",
+    "other.replay_buffer.her": "replay in hindsight",
+}
 
 
 def policy_config(section: Mapping[str, Any]) -> PolicyConfig:
     """Check the section against its algorithm's schema, with the options of any plug-in that it names."""
     algorithm = section["type"]
     schema = POLICY_REGISTRY.get(algorithm).Config
-    if section.get("multi_agent"):
-        _require_option(algorithm, "multi_agent", "train a team")
-    if section.get("curiosity") not in (None, False):
-        _require_option(algorithm, "curiosity", "add an exploration bonus")
     if value_in(section, "collect.demo_path") is not None:
         _require_option(algorithm, "collect.demo_path", "mix demonstrations into its batches")
+    for path, purpose in _CAPABILITIES.items():
+        if value_in(section, path) not in (None, False):
+            _require_option(algorithm, path, purpose)
     for name in POLICY_SECTION_REGISTRY:
         if name in section and name not in schema.model_fields:
             schema = _with_plug_in(schema, POLICY_SECTION_REGISTRY.get(name))

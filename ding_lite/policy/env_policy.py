@@ -31,6 +31,7 @@ from ding_lite.policy.batches import Batch, Preparer, StoredBatch
 from ding_lite.policy.data_plan import Replay
 from ding_lite.policy.fit import check_actions, check_parts, check_sizes, mention_doubtful_images
 from ding_lite.policy.input_ranges import InputRanges
+from ding_lite.policy.plain_attributes import PlainAttributes
 from ding_lite.policy.players import Players
 from ding_lite.policy.reward_scale import RewardScale
 from ding_lite.policy.settings import PolicyConfig
@@ -86,7 +87,9 @@ class Policy(BasePolicy):
             self.trunk = Trunk(cfg.model, self.inputs, custom if whole_model is None else None)
             self.prepare = Preparer(self.inputs, self.players, self.reward_scale, self.device)
             self.is_heavy = bool(self.inputs.images)
+            internal = {*vars(self), *dir(Policy)}
             self.build(whole_model)
+            self._plain_attributes = PlainAttributes(self, internal)
             self.add_transforms()
             keeps_to_the_logs = spec.table and dict(cfg).get("min_support") != 0
             self.logs_support = (
@@ -107,6 +110,7 @@ class Policy(BasePolicy):
             float_images=float_images,
             one_hot_always=has_custom_network,
             counts_steps=bool(self.spec.table and self.spec.table["counts_steps"]) and not has_custom_network,
+            has_board=bool(self.cfg.model.board),
         )
 
     @classmethod
@@ -295,6 +299,8 @@ class Policy(BasePolicy):
         learnt["input_ranges"] = self.input_ranges.state()
         if self.typical_step.count:
             learnt["typical_step"] = asdict(self.typical_step)
+        if attributes := self._plain_attributes.changed_in(self):
+            learnt["attributes"] = attributes
         return json.dumps({**self.rng.bit_generator.state, **learnt})
 
     def set_extra_state(self, state: Any) -> None:
@@ -307,6 +313,7 @@ class Policy(BasePolicy):
         self.inputs.names.update(obs_names | self.inputs.names)  # the env's present names win
         self.action_names.update(action_names | self.action_names)
         self.input_ranges.restore(learnt.get("input_ranges"))
+        self._plain_attributes.restore(self, learnt.get("attributes", {}))
 
 
 def _as_tuples(names: Mapping[str, Sequence[str]]) -> FieldNames:

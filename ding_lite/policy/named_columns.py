@@ -12,6 +12,27 @@ from ding_lite.envs.contract.layout import MASK, Arrays, Field, ObsLayout, Tree,
 from ding_lite.envs.contract.validator import numeric_array
 
 
+def with_known_spellings(obs: Any, names: Sequence[str]) -> Any:
+    """`obs` with the spelling of `names` for any heading that differs only in case or spacing, as a table's may."""
+    if not names:
+        return obs
+    if isinstance(obs, list):
+        return [with_known_spellings(row, names) for row in obs] if obs and _labels(obs[0]) else obs
+    labels = _labels(obs)
+    if not labels or labels.issuperset(names):
+        return obs
+    from ding_lite.data.table_roles import folded_heading  # here, since that module loads pandas
+
+    renamed = {}
+    for name in set(names) - labels:
+        matches = [key for key in obs.keys() if folded_heading(str(key)) == folded_heading(name)]  # noqa: SIM118
+        if len(matches) == 1 and matches[0] not in names:
+            renamed[matches[0]] = name
+    if isinstance(obs, Mapping):
+        return {**obs, **{name: obs[key] for key, name in renamed.items()}} if renamed else obs
+    return obs.rename(columns=renamed) if obs.ndim == 2 else obs.rename(renamed)
+
+
 def matched_by_name(obs: Any, layout: ObsLayout, columns: Headings) -> Any:
     """Rearrange the named values in `obs` into the env's own structure and order. Unnamed values stay as they are.
 

@@ -21,6 +21,7 @@ from ding_lite.policy.settings import OffPolicyCollectConfig, OffPolicyConfig, O
 from ding_lite.rl_utils.distributions import pick
 from ding_lite.rl_utils.losses import large_margin_loss, weighted_mean
 from ding_lite.utils.errors import ConfigError
+from ding_lite.utils.notices import notify
 
 
 class QLearnConfig(OffPolicyLearnConfig):
@@ -31,7 +32,7 @@ class QLearnConfig(OffPolicyLearnConfig):
     learning_rate: Positive = 5e-4
     """Adam's step size."""
     target_update_freq: Count = 100
-    """Gradient steps between copies to the target network."""
+    """Gradient steps between copies to the target network. It is not used with `target_update_theta`."""
     target_update_theta: Annotated[float, Field(gt=0, le=1)] | None = None
     """Polyak averaging's τ. If set, the target network moves this share of the distance at every step, and is never
     copied to."""
@@ -93,6 +94,12 @@ class QLearning(Policy):
         return True
 
     def build(self, model: nn.Module | None) -> None:
+        learn = self.cfg.learn
+        if learn.target_update_theta and learn.target_update_freq != QLearnConfig().target_update_freq:
+            notify(
+                "policy.learn.target_update_freq is not used, since target_update_theta moves the target network at "
+                "every gradient step. For a whole copy at intervals, leave out target_update_theta."
+            )
         self._noisy = isinstance(self.cfg, NoisyQConfig) and self.cfg.noisy_net
         self.q: Any = self.placed(self.make_network(model))
         self.optimiser = self.adam(self.q.parameters(), self.cfg.learn.learning_rate)

@@ -28,7 +28,7 @@ from ding_lite.policy.exports.writing import files_for, write_export
 from ding_lite.policy.fixed_action import FixedActionPolicy
 from ding_lite.policy.inspection import arranged_by_env, estimates_for
 from ding_lite.policy.known_inputs import far_inputs
-from ding_lite.policy.named_columns import mask_in_columns, matched_by_name
+from ding_lite.policy.named_columns import mask_in_columns, matched_by_name, with_known_spellings
 from ding_lite.utils.errors import ConfigError
 from ding_lite.utils.notices import notify
 
@@ -261,6 +261,7 @@ class TrainedPolicy:
         self, method: str, obs: Any, action_mask: Any, action_bounds: Any, is_mask_optional: bool = False
     ) -> tuple[Arrays, bool]:
         layout, columns = self._policy.spec.obs, self._policy.obs_columns
+        obs = with_known_spellings(obs, self._column_names())
         try:
             arrays, single = self._observations(obs)
             if action_mask is None:
@@ -274,6 +275,9 @@ class TrainedPolicy:
         except ContractViolation as violation:
             raise ValueError(f"{method}: {violation}".replace("earlier observations", "those in training")) from None
         return arrays, single
+
+    def _column_names(self) -> list[str]:
+        return [name for names in self._policy.obs_columns.values() for name in names]
 
     def _observations(self, obs: Any) -> tuple[Arrays, bool]:
         """The user's `obs` as a batch of the observation's fields, and whether it was a single observation."""

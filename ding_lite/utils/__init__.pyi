@@ -6,6 +6,7 @@ from .errors import DingLiteError as DingLiteError
 from .errors import TrainingError as TrainingError
 from .files import replacing as replacing
 from .files import write_json as write_json
+from .lazy import how_to_install as how_to_install
 from .notices import inform as inform
 from .printing import printable as printable
 from .printing import show as show

@@ -58,7 +58,8 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def how_to_install(extra: str) -> str:
-    return f'In the ding_lite folder, run: pip install ".[{extra}]"'
+    """Advice on a missing extra. The package's name alone could fetch a stranger's package, so it is not offered."""
+    return f'Run pip install ".[{extra}]" in a clone of ding_lite, or pip install "ding_lite[{extra}] @ git+ITS_URL".'
 
 
 def callable_named(name: str, key: str) -> Any:

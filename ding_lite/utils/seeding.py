@@ -23,6 +23,7 @@ class Stream(IntEnum):
     SCORE = 7
     RANDOM_PLAYER = 8
     COSTS = 9
+    LOGS = 10
 
 
 def derive_seed(seed: int, *path: int) -> int:
@@ -32,6 +33,14 @@ def derive_seed(seed: int, *path: int) -> int:
     not env 0 of seed 1.
     """
     return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1)[0] >> 1)
+
+
+def generator_for_logs() -> np.random.Generator:
+    """A generator that is the same in every run, for splitting and sampling a table.
+
+    A made-up or randomised table is often drawn from `default_rng(0)`, whose numbers would give its actions away.
+    """
+    return np.random.default_rng(derive_seed(0, Stream.LOGS))
 
 
 def seed_shared_generators(seed: int) -> None:

@@ -39,7 +39,7 @@ def check_episodes_end(evaluation: Evaluation, steps_of_each_env: int) -> None:
 def measured_costs(limits: Limits, first: np.ndarray, more: Callable[[], np.ndarray | None]) -> dict[str, float]:
     """The metrics of the costs' means, from the episodes `first`, (episodes, costs), and from as many `more` as needed.
 
-    A mean of ten episodes is too rough to tell a policy that keeps a limit from one that passes it by a tenth.
+    A mean of ten episodes is too rough to tell a policy that keeps a limit from one that exceeds it by a tenth.
     `more` returns None when the time for them is used up.
     """
     costs = first
@@ -104,7 +104,7 @@ class LimitedRanking(Ranking):
         return new > old
 
     def _standing(self, metrics: Mapping[str, float], margins: float) -> tuple[float, ...]:
-        """Less than 0 by how far the means pass their limits, and by how far they do with this many margins added."""
+        """Less than 0 by how far the means exceed their limits, and by how far they do with this many margins added."""
         return tuple(
             -sum(_excess(name, limit, metrics, added) for name, limit in self.limits.items()) for added in (0, margins)
         )

@@ -244,6 +244,20 @@ def test_a_board_is_read_by_a_convolution_and_replayed(opened, with_compiling):
         opened(config(Nim, model=dict(board={})))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.float32])
+def test_a_board_as_large_as_an_image_is_still_a_board(opened, dtype):
+    class Gomoku(ThreeMoves):
+        def observation_space(self, agent):
+            return spaces.Box(0, 1, (15, 15, 2), dtype)
+
+        def observe(self, agent):
+            return self.rng.integers(2, size=(15, 15, 2)).astype(dtype)
+
+    task, policy, collector = opened(config(Gomoku, model=dict(board=dict(filters=2))))
+    (learner := Learner(policy, task.batch_source(policy))).store(collector.collect(128))
+    assert learner.learn() and any(isinstance(part, BoardEncoder) for part in policy.modules())
+
+
 def test_a_game_whose_last_repeats_old_rewards_is_refused(opened):
     class Hoarding(ThreeMoves):
         def move(self, mover, action):

@@ -60,7 +60,7 @@ def test_the_losses_match_hand_worked_values():
         (" paris. ", "Paris", 1), ("not Paris", "Paris", 0), ("", 0, 0), ("9" * 9000, 9, 0), ("7", None, None),
         ("#### Step 2: add\nIt is 68", 68, 1), ("#### Step 2: add\nIt is 68", 2, 0), (r"\boxed{\frac{1}{2}}", 2, 0),
         ("1/2", 2, 0), ("2^{10}", 10, 0), (".5", 5, 0), (".5", 0.5, 1), (r"\boxed{1{,}000}", 1000, 1),
-        ("**68**", 68, 1),
+        ("**68**", 68, 1), ("-$5", -5, 1), ("-$5", 5, 0), (r"-\$5", -5, 1), ("$10-$5", 5, 1),
         (r"so \boxed{\frac{\sqrt{3}}{2}}.", r"\frac{\sqrt{3}}{2}", 1),
     ],
     ids=lambda value: str(value)[:20],

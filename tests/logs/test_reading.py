@@ -238,3 +238,15 @@ def test_rows_are_described_by_their_columns_and_chance_is_not():
     conditions = where(logs, rows, ((frame.age > 50) & (frame.mood == "keen")).to_numpy()).split(" and ")
     assert "age > 50" in conditions and {"mood is 'keen'", "mood is not 'cool'"} & set(conditions)
     assert where(logs, rows, np.random.default_rng(1).random(len(rows)) < 0.3) == ""
+
+
+@pytest.mark.parametrize("has_a_time", [True, False])
+def test_a_date_that_advances_with_the_decisions_gives_its_weekday_alone_and_a_birthday_its_day_too(has_a_time):
+    frame, rng = offers(300), np.random.default_rng(1)
+    date = pd.date_range("2024-01-01", periods=300)
+    frame["due"] = date + pd.to_timedelta(rng.integers(1, 5, 300), "D")
+    frame["born"] = pd.Timestamp("2000-01-01") + pd.to_timedelta(rng.integers(300, size=300), "D")
+    if has_a_time:
+        frame = frame.assign(date=date).sample(frac=1, random_state=1)
+    due, born = read(frame, obs=["due", "born"]).codec.obs
+    assert (due.parts, born.parts) == (["weekday"], ["days", "weekday"])

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +13,7 @@ from ding_lite.cli.main import main
 from ding_lite.entry import estimate, eval
 from ding_lite.utils.errors import CheckpointError, ConfigError
 from tests.logs.tables import by_age, logs_config, offers, savings
-from tests.running import checkpoint, result, same
+from tests.running import checkpoint, config, result, same
 
 pytestmark = pytest.mark.usefixtures("with_compiling")
 
@@ -143,3 +144,35 @@ def test_a_policy_from_an_env_is_estimated_on_that_envs_logs():
     collect_demo_data(cfg, 0, 15_000, "logs.npz", state_dict_path="run", epsilon=0.9)
     found = estimate(dict(policy=dict(collect=dict(data_path="logs.npz"))), policy)
     assert found["better"] and found["policy"]["value"] == pytest.approx(policy.result["policy"]["score"], rel=0.05)
+
+
+def test_random_actions_from_numpys_seed_0_are_not_taken_for_predictable_ones():
+    rng, rows = np.random.default_rng(0), 1500
+    frame = pd.DataFrame(dict(age=rng.uniform(20, 80, rows), action=np.array(list("abcd"))[rng.integers(4, size=rows)]))
+    frame = frame.assign(date=pd.date_range("2024-01-01", periods=rows, freq="h"), reward=rng.normal(size=rows))
+    assert estimate(logs_config(frame, obs=["age"]), lambda row: "a")["reason"] is None
+
+
+def test_a_policy_reads_its_own_table_whatever_the_case_of_its_headings():
+    frame = offers(200).rename(columns=dict(age="Age"))
+    policy = serial_pipeline(logs_config(frame, "bc"))
+    expected = policy.predict(offers(200)).tolist()
+    assert policy.predict(frame).tolist() == policy.predict(frame.to_dict("records")).tolist() == expected
+    assert policy.predict(frame.iloc[3]) == expected[3]
+
+
+def test_a_policy_from_logs_of_several_steps_starts_a_run_in_an_env():
+    class Savings(gymnasium.Env):
+        observation_space, action_space = gymnasium.spaces.Box(0, 4, (1,)), gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            return np.float32([action]), float(action), True, False, {}
+
+    frame = savings(150).assign(action=lambda table: (table["action"] == "save").astype(int))
+    serial_pipeline(logs_config(frame, obs=["saved"]) | dict(exp_name="old"))
+    hook = dict(load_ckpt_before_run="old", handover_steps=128)
+    policy = serial_pipeline(config(Savings, "ppo", 400, policy_keys=dict(learn=dict(learner=dict(hook=hook)))))
+    assert policy.train_iter > 0

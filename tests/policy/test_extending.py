@@ -183,3 +183,40 @@ def test_terms_and_metrics_of_any_shape_and_kind_are_logged_and_extra_observatio
     serial_pipeline(merged(config(Guess, "ppo", 356), dict(policy=dict(type="talkative"))))
     assert [metrics()[-1][f"train/{name}"] for name in ("half", "lazy")] == [0.5, 2]
     assert 50 < metrics()[-1]["train/rows"] < 64
+
+
+def test_an_algorithms_plain_numbers_and_arrays_are_resumed():
+    @POLICY_REGISTRY.register("counting")
+    class Counting(RewardWeighted):
+        def build(self, model):
+            super().build(model)
+            self.updates, self.counts, self.weight = 0, np.zeros(2, int), torch.ones(())
+
+        def finish_update(self, batch, metrics):
+            self.updates += 1
+            self.counts += [1, 2]
+            self.weight += 1
+
+    serial_pipeline(config(Guess, "counting", 200))
+    policy = serial_pipeline(config(Guess, "counting", 400), resume=True)._policy
+    count = policy.clock.train_iter
+    assert (policy.updates, policy.counts.tolist(), policy.weight) == (count, [count, 2 * count], count + 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "able"),
+    [
+        ("dqn", dict(model=dict(lstm_type="gru")), "r2d2"),
+        ("ppo", dict(nstep=3), "dqn"),
+        ("ppo", dict(other=dict(replay_buffer=dict(her={}))), "sac"),
+    ],
+)
+def test_an_option_of_other_algorithms_is_refused_with_their_names(name, keys, able):
+    with pytest.raises(ConfigError, match=f"These algorithms can: .*{able}"):
+        compile_config(config(policy=name, policy_keys=keys))
+
+
+def test_an_interval_for_the_target_is_pointed_out_where_polyak_averaging_overrides_it(capsys):
+    learn = dict(target_update_theta=1.0, target_update_freq=2500)
+    serial_pipeline(config(Guess, steps=120, policy_keys=dict(learn=learn)))
+    assert "target_update_freq is not used" in capsys.readouterr().err

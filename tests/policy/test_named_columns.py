@@ -145,3 +145,10 @@ def test_a_draw_from_a_policy_with_no_distribution_is_refused():
     policy = serial_pipeline(cloning(Aim, "level", logs))
     with pytest.raises(ValueError, match="no distribution of these actions"):
         policy.predict(logs, deterministic=False)
+
+
+def test_headings_are_matched_in_any_case_as_they_were_in_training():
+    shouted = LOGS.rename(columns=dict(heat="Heat", wear="WEAR"))
+    collect = dict(data_path=shouted, columns=dict(obs=NAMES))
+    policy = serial_pipeline(config(Machine, "bc", None, max_train_iter=5, policy_keys=dict(collect=collect)))
+    assert policy.predict(shouted).tolist() == policy.predict(LOGS).tolist() == policy.predict(ROWS).tolist()

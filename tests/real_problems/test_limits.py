@@ -144,7 +144,7 @@ def test_a_run_that_cannot_keep_its_limit_says_so_first(with_reports, capsys):
     assert re.match(
         r"This run found no policy within its limits. In the nearest, fuel is [\d.]+, above 1.\n", ended["verdict"]
     )
-    assert "within the limit of 9" in ended["verdict"] and "scores 5 and passes the limit on fuel." in ended["verdict"]
+    assert "within the limit of 9" in ended["verdict"] and "scores 5 but breaks the limit on fuel." in ended["verdict"]
     assert re.search(r"full +5 +10 +5 +no", capsys.readouterr().out)
     assert re.search(r"(?s)Limits</h2>.*?(<svg|<img).*Summary</h2>", Path("run/report.html").read_text())
     assert evaluate(cfg, load_path="run") == ended["policy"]["score"]

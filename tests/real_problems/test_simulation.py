@@ -7,6 +7,7 @@ import random
 import re
 import threading
 from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from gymnasium import spaces
 
 from ding_lite import load_policy, serial_pipeline
 from ding_lite.envs import BaseEnvManager, EnvError, SimulationEnv, SubprocessEnvManager, check_env
+from ding_lite.envs.contract.errors import ContractViolation
 from examples import call_centre
 from tests.real_problems.envs import Shop
 from tests.running import ROOT, config, result
@@ -284,3 +286,32 @@ def test_play_treats_a_rule_as_an_evaluation_does():
 def test_the_call_centre_differs_from_its_plain_model_in_under_15_lines():
     assert 5 < len(re.findall(r"  # new", (ROOT / "examples/call_centre.py").read_text())) < 15
     check_env(call_centre.CallCentre, steps=50)
+
+
+@pytest.mark.parametrize("day", ["2025-03-30", "2025-10-26"])
+def test_a_step_across_a_change_of_the_clocks_lasts_its_real_time(day):
+    def run(self):
+        for half_hours in range(6):
+            time = datetime.fromisoformat(f"{day}T00:00+00:00") + timedelta(minutes=30 * half_hours)
+            self.decide([0], time=time.astimezone(ZoneInfo("Europe/Berlin")))
+
+    assert [step.info["step_duration"] for step in steps_of(simulation(run)(), [0] * 5)] == [1800] * 5
+
+
+@pytest.mark.parametrize("total", [12.5, dict(served=3)])
+def test_a_total_that_run_returns_is_not_taken_for_an_observation(total):
+    def run(self):
+        self.decide([0, 1])
+        return total
+
+    with pytest.raises(ContractViolation, match=r"run\(\) returned"):
+        steps_of(simulation(run)(), [0])
+
+
+def test_play_holds_a_rule_to_the_mask_and_gives_the_model_its_config():
+    def run(self):
+        self.reward(self.cfg.pay * self.decide([0], action_mask=[1, 0, 1]))
+
+    assert simulation(run)(dict(pay=3)).play(lambda obs: 2)["return"] == 6
+    with pytest.raises(ContractViolation, match="chose 1, which was not legal"):
+        simulation(run)(dict(pay=3)).play(lambda obs: 1)

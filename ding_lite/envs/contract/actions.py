@@ -224,6 +224,15 @@ class ActionLayout:
 
         return nest(self.tree, leaf)
 
+    def are_legal(self, columns: Arrays, mask: np.ndarray) -> bool:
+        """Whether a batch's `mask` allows all of its checked actions."""
+        for key, heads in self._mask_by_element(mask).items():
+            indices = (columns[key] - self.fields[key].bounds[0]).astype(int).reshape(-1, len(heads))
+            for index, head in zip(indices.T, heads):
+                if not head.reshape(len(index), -1)[np.arange(len(index)), index].all():
+                    return False
+        return True
+
     def _mask_by_element(self, mask: np.ndarray) -> dict[str, list[np.ndarray]]:
         """Split a batch's `mask` into a part for each element of each discrete field, by the field's key.
 

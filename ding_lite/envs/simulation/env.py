@@ -5,9 +5,13 @@ import sys
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from numbers import Number
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
+from easydict import EasyDict
 
 from ding_lite.envs.contract.base_env import BaseEnv, BaseEnvTimestep
 from ding_lite.envs.contract.errors import ContractViolation
@@ -39,6 +43,8 @@ class _Episode:
         self.is_timed: bool | None = None  # whether its decisions have times; None before the first
 
     def advance_to(self, time: Any, method: str) -> None:
+        if isinstance(time, datetime) and time.tzinfo:  # within one zone, Python subtracts the wall clock's times
+            time = time.astimezone(UTC)
         try:
             elapsed = as_amount_of_time(time - (time if self.time is None else self.time), f"{method}()'s time")
         except TypeError:
@@ -56,6 +62,9 @@ class SimulationEnv(BaseEnv):
 
     _takes_boxed_actions = False
     _episode: _Episode | None = None
+
+    def __init__(self, cfg: Any = None) -> None:
+        super().__init__(EasyDict(cfg) if type(cfg) is dict else cfg)  # as in a run, also where `play` is called
 
     @abstractmethod
     def run(self) -> Any:
@@ -139,6 +148,7 @@ class SimulationEnv(BaseEnv):
         if not done:
             episode.decision = outcome
             return BaseEnvTimestep(outcome.obs, reward, False, info | outcome.restrictions)
+        _check_is_an_observation(outcome, episode.decision.obs)
         info |= _ending_info(outcome is not None, episode.total_costs)
         return BaseEnvTimestep(episode.decision.obs if outcome is None else outcome, reward, True, info)
 
@@ -169,6 +179,19 @@ class SimulationEnv(BaseEnv):
                 f"{method}() works only in a run() that ding_lite has started. To run an episode, call play(policy)."
             )
         return self._episode
+
+
+def _check_is_an_observation(outcome: Any, latest: Any) -> None:
+    """Refuse a total or a dict of results from `run`, which the validator would report as a wrong observation."""
+    is_a_total = isinstance(outcome, Number) and length_hint(latest) > 1
+    is_other_dict = isinstance(outcome, Mapping) and not (
+        isinstance(latest, Mapping) and latest.keys() & outcome.keys()
+    )
+    if is_a_total or is_other_dict:
+        raise ContractViolation(
+            f"run() returned {brief(outcome)}. It must return None for a true ending, or a last observation for a time "
+            "limit. Give rewards and costs to reward()."
+        )
 
 
 def _ending_info(is_time_limit: bool, total_costs: Mapping[str, float]) -> dict[str, Any]:
