@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -82,18 +82,20 @@ class RayLauncher:
         return _RunningActor(actor, actor.run.remote(job))
 
     def ending(self, handle: _RunningActor) -> str | None:
-        finished, _ = self._ray.wait([handle.run_result], timeout=0)
-        if not finished:
-            return None
         try:
+            finished, _ = self._ray.wait([handle.run_result], timeout=0)
+            if not finished:
+                return None
             self._ray.get(handle.run_result)
-        except self._ray.exceptions.RayError as error:
+        except (self._ray.exceptions.RayError, ValueError) as error:  # ValueError: Ray has lost track of the result
             return f"was lost ({type(error).__name__}):\n{str(error).strip()}"
         return "ended"
 
     def stop(self, handles: Sequence[_RunningActor], gently: bool) -> None:
         if gently and handles:
-            self._ray.wait([handle.run_result for handle in handles], num_returns=len(handles), timeout=GRACE_SECONDS)
+            results = [handle.run_result for handle in handles]
+            with suppress(ValueError):  # a result that Ray has lost track of must not keep the actors alive
+                self._ray.wait(results, num_returns=len(results), timeout=GRACE_SECONDS)
         for handle in handles:
             self._ray.kill(handle.actor)
 

@@ -4,9 +4,11 @@ import json
 import os
 import secrets
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from ding_lite.parallel.ray_launcher import RayLauncher
 from tests.running import ENVIRON, metrics, result, script
 
 pytestmark = pytest.mark.slow
@@ -95,3 +97,15 @@ def test_a_run_ships_its_env_and_outlives_its_collectors_node_and_a_misfit_is_re
     assert len(sources) == 6 and not any(source.startswith(("mine", f"{os.getcwd()}/mine")) for source in sources)
     trials = json.loads(Path("study/tuning.json").read_text())["trials"]
     assert [trial["state"] for trial in trials] == ["finished"] * 3 and not Path("study/trials").exists()
+
+
+def test_a_role_whose_result_ray_has_lost_track_of_counts_as_lost_and_is_still_killed():
+    def wait(*_, **__):
+        raise ValueError("An application is trying to access a Ray object whose owner is unknown")
+
+    killed, launcher = [], RayLauncher.__new__(RayLauncher)
+    launcher._ray = SimpleNamespace(wait=wait, kill=killed.append, exceptions=SimpleNamespace(RayError=RuntimeError))
+    role = SimpleNamespace(actor="the actor", run_result="its result")
+    assert launcher.ending(role).startswith("was lost (ValueError)")
+    launcher.stop([role], gently=True)
+    assert killed == ["the actor"]
