@@ -58,7 +58,7 @@ def test_a_format_1_trading_run_gives_its_backtest_again():
     assert {name: now["agent"][name] for name in before["agent"]} == pytest.approx(before["agent"])
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("name", RUNS)
 def test_a_run_scores_as_it_did_and_resumes_with_its_own_config_defaults_and_scales(name, version):
     shutil.copytree(FIXTURES / f"format_{version}_runs" / name, "run")
