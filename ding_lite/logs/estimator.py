@@ -27,6 +27,7 @@ _FEWEST_EFFECTIVE_EPISODES, _FEWEST_OUTCOMES = 20, 5
 _FOR_FITTED_WEIGHTS = 0.2
 _FOLLOWS = 0.01  # the least sum of ratios in an episode that counts as taking the policy's actions
 _ENOUGH_FOR_PRODUCTS = 100  # effective episodes
+_LEAST_WEIGHT_AT_THE_END = 0.9  # of the products, whose mean at the episodes' last steps should be 1
 # By how much the ratios' mean may miss 1 beyond chance, with estimated probabilities and with logged ones.
 _IMBALANCE_IF_ESTIMATED, _IMBALANCE_IF_LOGGED = 0.15, 0.05
 
@@ -55,10 +56,14 @@ class Estimator:
 
     The policy's Q-values are fitted only to `held_out` episodes, since in those that it learnt from, the policy's
     actions are the lucky ones. With `is_quick`, one pair of networks, from the other episodes, serves every fold.
+
+    Q-values are fitted as differences from a baseline: the logs' mean return from the same step on. Thin data then
+    shrinks an estimate towards the logged return. Shrinking it towards 0 would flatter any policy that pays costs.
     """
 
     def __init__(self, logs: Logs, scored: np.ndarray, held_out: np.ndarray, is_quick: bool = False) -> None:
         self._logs, self._scored, self._held_out, self._is_quick = logs, scored, held_out, is_quick
+        self._baseline = _mean_return_to_come(logs, held_out)
         everything, rng = np.arange(len(logs.starts)), generator_for_logs()
         observed = with_context(logs)
         shared = FoldModels(logs, *observed, np.setdiff1d(everything, held_out)) if is_quick else None
@@ -85,11 +90,12 @@ class Estimator:
         uncovered = max(_share(is_uncovered, None), _share(is_uncovered, visits * (not logs.is_one_step)))
         logged, effective = logs.returns[self._scored], effective_size(np.bincount(episode, np.abs(weight)))
         following = logged[np.bincount(episode, overlap.ratio) > _FOLLOWS]
-        unseen = _for_unseen_extremes(logs.returns, following, effective)
+        allowance = 2 * uncovered * float(logged.std()) + _for_unseen_extremes(logs.returns, following, effective)
         if "control" in action and not self._is_quick:
-            # A kernel's bias and a missed extreme are unrelated errors, which seldom come at once.
-            unseen = max(unseen, self._for_smoothing(returns, action, rows, episode))
-        allowance = 2 * uncovered * float(logged.std()) + unseen
+            # The correction may be all error, or only half of what is needed. The interval spans both.
+            correction = self._correction_for_smoothing(returns, action, rows, episode)
+            returns = returns + correction
+            allowance += abs(correction)
         if not logs.is_one_step:
             allowance += _FOR_FITTED_WEIGHTS * margin_of_the_mean(returns)
         cut_off = 1 - float(logs.steps.terminated[rows[logs.is_last[rows]]].mean())
@@ -106,14 +112,17 @@ class Estimator:
         """Each scored episode's estimate; each row's weight; the method; the overlap; each row's ratio of visits."""
         *columns, visits, q, value = self._by_row(action, folds)[:, rows]
         overlap = Overlap(*columns)
-        weight, method = self._weights(overlap.ratio, visits, episode, self._logs.step[rows])
+        weight, method = self._weights(overlap.ratio, visits, rows, episode)
         return doubly_robust(value, q, self._logs.steps.reward[rows], weight, episode), weight, method, overlap, visits
 
-    def _for_smoothing(self, returns: np.ndarray, action: Arrays, rows: np.ndarray, episode: np.ndarray) -> float:
-        """For the kernel's bias: twice the change, beyond chance, from allowing for a sharp peak at the policy."""
+    def _correction_for_smoothing(
+        self, returns: np.ndarray, action: Arrays, rows: np.ndarray, episode: np.ndarray
+    ) -> float:
+        """For the kernel's bias: the change, beyond chance, from allowing for a sharp peak at the policy's action."""
         kinked = [fold._replace(models=fold.models.with_a_kink()) for fold in self._folds]
         change = self._returns(action, kinked, rows, episode)[0] - returns
-        return 2 * max(0.0, abs(float(change.mean())) - margin_of_the_mean(change, 0.5))
+        beyond_chance = max(0.0, abs(change.mean()) - margin_of_the_mean(change, 0.5))
+        return float(np.sign(change.mean()) * beyond_chance)
 
     def _by_row(self, action: Arrays, folds: Sequence[_Fold]) -> np.ndarray:
         """Each scored row's `Overlap`, its ratio of visits, and Q at the logged action and at the policy's."""
@@ -126,8 +135,8 @@ class Estimator:
                 columns[:, rows] = (
                     *fold.models.overlap(rows, proposed),
                     logged @ fit.visits,
-                    logged @ fit.q,
-                    own @ fit.q,
+                    self._baseline[rows] + logged @ fit.q,
+                    self._baseline[rows] + own @ fit.q,
                 )
         return columns
 
@@ -144,10 +153,12 @@ class Estimator:
         next_features = models.features(following, take(action, following), False) * ~logs.is_last[rows, None]
         typical_ratio = np.square(ratio).sum() / ratio.sum()
         ridge = _RIDGE_FOR_A_FEATURE * len(first) * typical_ratio
-        return fitted_q(features, next_features, ratio, logs.steps.reward[rows].astype(float), first, ridge)
+        next_baseline = self._baseline[following] * ~logs.is_last[rows]
+        advantage = logs.steps.reward[rows] + next_baseline - self._baseline[rows]
+        return fitted_q(features, next_features, ratio, advantage, first, ridge)
 
     def _weights(
-        self, ratio: np.ndarray, visits: np.ndarray, episode: np.ndarray, step: np.ndarray
+        self, ratio: np.ndarray, visits: np.ndarray, rows: np.ndarray, episode: np.ndarray
     ) -> tuple[np.ndarray, str]:
         """Each row's weight, and the method's name.
 
@@ -155,13 +166,16 @@ class Estimator:
         """
         logs, by_visits = self._logs, ratio * visits
         source = "estimated" if logs.probability is None else "logged"
-        products, at_the_end = stepwise_weights(ratio, episode, step)
+        products, at_the_end = stepwise_weights(ratio, episode, logs.step[rows])
         if logs.is_one_step:
             weight = by_visits if "control" in logs.steps.action else products
             return weight, f"the cross-fitted doubly robust estimator, with {source} probabilities"
         method = f"fitted Q evaluation, made doubly robust with {source} probabilities"
         is_precise = np.square(products).sum() <= 2 * np.square(by_visits).sum()
-        if source == "logged" and is_precise and effective_size(at_the_end) >= _ENOUGH_FOR_PRODUCTS:
+        # Where only the short episodes follow the policy throughout, the later steps' weight is missing.
+        reaches_the_end = products[logs.is_last[rows]].mean() >= _LEAST_WEIGHT_AT_THE_END
+        is_enough = effective_size(at_the_end) >= _ENOUGH_FOR_PRODUCTS
+        if source == "logged" and is_precise and reaches_the_end and is_enough:
             return products, f"{method}, multiplied along each episode"
         return by_visits, f"{method} and the ratio of visits to each state"
 
@@ -195,6 +209,13 @@ class Estimator:
         condition = where(self._logs, rows, is_uncovered)
         words += f" where {condition}" if condition else ""
         return f", mostly{words}" if words else ""
+
+
+def _mean_return_to_come(logs: Logs, episodes: np.ndarray) -> np.ndarray:
+    """For each row of the logs, the mean of what these episodes earned from the same step on."""
+    rows = logs.rows_of(episodes)
+    by_step = np.bincount(logs.step[rows], logs.returns_to_come[rows]) / np.bincount(logs.step[rows])
+    return np.asarray(by_step[np.minimum(logs.step, len(by_step) - 1)])
 
 
 def _for_unseen_extremes(returns: np.ndarray, following: np.ndarray, effective_episodes: float) -> float:

@@ -124,9 +124,7 @@ def _targets(logs: Logs, sample: np.ndarray) -> np.ndarray:
     reward = logs.steps.reward.astype(float)
     if logs.is_one_step:
         return standardised(reward[:, None])
-    earlier = reward.cumsum() - reward
-    to_come = (earlier[logs.starts] + logs.returns)[logs.episode] - earlier
-    targets = [standardised(np.stack([reward, to_come, logs.is_last], 1))]
+    targets = [standardised(np.stack([reward, logs.returns_to_come, logs.is_last], 1))]
     for array in logs.steps.obs.values():
         if array.dtype.kind == "f":
             numbers = array[:, :_MOST_PREDICTED_INPUTS]

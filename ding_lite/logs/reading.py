@@ -79,6 +79,12 @@ class Logs:
     def returns(self) -> np.ndarray:
         return np.bincount(self.episode, self.steps.reward)
 
+    @cached_property
+    def returns_to_come(self) -> np.ndarray:
+        """Each row's reward, plus the later ones of its episode."""
+        earlier = self.steps.reward.cumsum(dtype=float) - self.steps.reward
+        return np.asarray((earlier[self.starts] + self.returns)[self.episode] - earlier)
+
     @property
     def is_one_step(self) -> bool:
         return len(self.starts) == len(self.episode)

@@ -47,6 +47,28 @@ def test_logged_probabilities_need_no_state_where_episodes_are_short():
     assert "multiplied along each episode" in found["method"] and holds(found["policy"], -2 + 1, widest=0.2)
 
 
+def stays(lengths):
+    """Each day of a stay costs 1, whichever of the 8 treatments is given."""
+    rng = np.random.default_rng(0)
+    episode = np.repeat(np.arange(len(lengths)), lengths)
+    treatments = rng.choice(list("abcdefgh"), len(episode))
+    return pd.DataFrame(dict(episode=episode, vital=rng.random(len(episode)), action=treatments, p=1 / 8, reward=-1.0))
+
+
+@pytest.mark.parametrize("probability", [None, "p"])
+def test_thin_data_does_not_flatter_a_rule_whose_every_step_costs(probability):
+    found = estimate(logs_config(stays([12] * 200), obs=["vital"], probability=probability), lambda row: "a")
+    assert found["policy"]["value"] == pytest.approx(-12) and not found["better"]
+
+
+def test_products_are_not_used_where_only_the_short_episodes_follow_a_rule_throughout():
+    frame = stays([1] * 3000 + [5] * 600)
+    repeats = (frame.action == "a") & (frame.groupby("episode").action.shift() == "a")
+    frame = frame[~frame.episode.isin(frame.episode[repeats])]
+    found = estimate(logs_config(frame, obs=["vital"], probability="p"), lambda row: "a")
+    assert "ratio of visits" in found["method"] and holds(found["gain"], 0, widest=1)
+
+
 def test_a_continuous_action_is_valued_at_the_rules_own_amount():
     rng = np.random.default_rng(0)
     frame = offers(2000).assign(action=lambda f: f.age / 20 + rng.normal(0, 1, len(f)))
@@ -115,6 +137,9 @@ def test_the_interval_allows_for_a_sharp_peak_in_a_continuous_action():
     frame["reward"] = 10 - (frame.action - 5).abs() + rng.normal(0, 1, 3000)
     found = estimate(logs_config(frame), lambda row: 5.0)
     assert holds(found["policy"], 10, widest=1.5) and found["better"]
+    assert found["policy"]["value"] == pytest.approx(10, abs=0.2)
+    with_another_zero = estimate(logs_config(frame.assign(reward=frame.reward + 1000)), lambda row: 5.0)
+    assert with_another_zero["gain"] == pytest.approx(found["gain"], abs=0.02)
 
 
 def test_a_rare_large_loss_anywhere_in_the_logs_widens_the_interval():
