@@ -309,7 +309,7 @@ def _no_better_than_random(run: FinishedRun) -> Found:
     if broken_limits(run.limits, baselines_costs(run.limits, last, RANDOM)):
         return None  # random play's score is bought with costs that the policy may not have
     evidence = (
-        f"The policy is no better than random play: it scores {last['eval/return_mean']:.5g}, and random actions "
+        f"The policy has no clear lead over random play: it scores {last['eval/return_mean']:.5g}, and random actions "
         f"{last['eval/baseline/random']:.5g} on the same episodes "
         f"(difference {last['eval/lead/random']:+.3g} ± {margin:.3g})."
     )

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 
 from ding_lite.experiment.checkpoint import Checkpoint, History, read_checkpoint
 from ding_lite.policy.base import TRANSFORMS
+from ding_lite.worker.baselines import baseline_figure
 from ding_lite.worker.checkpointer import Checkpointer
-from ding_lite.worker.evaluation import EvalRequest, Evaluation
+from ding_lite.worker.evaluation import LENGTH, STEPS, EvalRequest, Evaluation
 from ding_lite.worker.evaluator import EvalRunner
 
 
@@ -19,6 +20,9 @@ class _Budget(NamedTuple):
 
 _USUAL, _IF_UNCLEAR = _Budget(10, 4_000), _Budget(50, 20_000)
 _FEWEST_EPISODES = 3
+_BASELINE = "eval/baseline/"
+# The env steps that a score of short episodes may take, baselines included: at most, and as a share of training's.
+_STEPS_FOR_A_SCORE, _SHARE_FOR_A_SCORE = 5_000, 0.1
 Reason = Literal[
     "last_is_best", "reached_stop_value", "last_is_no_worse", "best_is_better", "always_last", "fixed_action"
 ]
@@ -102,6 +106,13 @@ class Chooser:
     def _scored(self, path: Path, history: History, reason: Reason) -> Choice:
         rounds = self._rounds(_USUAL)
         evaluation = self._runner.play(EvalRequest("score", rounds))
+        # Ten short episodes can hide a large lead. Their cost alone decides on more, since a second chance for an
+        # unclear lead would make false claims more likely.
+        allowed_steps = min(_STEPS_FOR_A_SCORE, int(_SHARE_FOR_A_SCORE * self._last.eval_env_step))
+        multiple = allowed_steps // max(_env_steps_of(evaluation), 1)
+        if self._episodes and multiple > 1:
+            rounds *= multiple
+            evaluation = self._runner.play(EvalRequest("score", rounds))
         scenarios = evaluation.repeated_scenarios(history.eval_scores)
         return Choice(path, history.eval_train_iter, reason, evaluation, rounds, scenarios)
 
@@ -110,3 +121,12 @@ class Chooser:
             return 1
         affordable = min(ceil(budget.episodes / self._episodes), budget.steps // max(self._last.eval_steps, 1))
         return max(affordable, ceil(_FEWEST_EPISODES / self._episodes))
+
+
+def _env_steps_of(evaluation: Evaluation) -> int:
+    """The env steps that the policy and its baselines played."""
+    steps = evaluation.other_metrics.get(STEPS, sum(evaluation.lengths))
+    for name in evaluation.other_metrics:
+        if name.startswith(_BASELINE):
+            steps += sum(evaluation.figures.get(baseline_figure(name.removeprefix(_BASELINE), LENGTH), []))
+    return int(steps)

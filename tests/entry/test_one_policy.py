@@ -188,6 +188,35 @@ def test_episodes_that_all_score_the_same_claim_no_interval():
     assert result()["policy"]["margin"] is None and "3 in each of 12 fresh episodes" in result()["verdict"]
 
 
+def run_for_2000_steps(**env_keys):
+    policy = dict(compile=False, collect=dict(n_sample=2000), learn=dict(batch_size=2000))
+    cfg = config(Dial, "a2c", 2000, policy_keys=policy, env_keys=dict(n_evaluator_episode=10, **env_keys))
+    serial_pipeline(cfg, callbacks=[Turns([3])])
+    return cfg
+
+
+def test_short_episodes_are_scored_on_as_many_as_a_tenth_of_trainings_steps_allows():
+    cfg = run_for_2000_steps(noise=3)  # ten episodes give a margin of about 2, and the lead is 1.5
+    chosen = result()["policy"]
+    assert chosen["episodes"] == 100 and "It beats random play" in result()["verdict"]  # 100 more steps are random
+    assert evaluate(cfg, load_path="run") == chosen["score"]
+
+
+def test_a_baselines_long_episodes_count_against_the_steps_for_a_score():
+    class Maze(Dial):
+        def reset(self, **options):
+            self.steps, self.is_lost = 0, False
+            return super().reset(**options)
+
+        def step(self, action):
+            obs, reward, *_ = super().step(action)
+            self.steps, self.is_lost = self.steps + 1, self.is_lost or action != 3
+            return obs, reward, not self.is_lost or self.steps == 50, False, {}
+
+    run_for_2000_steps(type=Maze)
+    assert result()["policy"]["episodes"] == 10 and result()["policy"]["metrics"]["eval/length_mean"] == 1
+
+
 def test_a_best_that_is_ahead_but_not_clearly_plays_more_episodes():
     class Rare(Dial):
         def step(self, action):
