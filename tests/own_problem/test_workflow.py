@@ -51,9 +51,14 @@ def test_a_method_that_the_envs_lack_is_named():
         serial_pipeline(short_config(), callbacks=[Raise()])
 
 
-def test_a_time_limit_ends_the_run_and_its_result_is_on_the_policy():
-    policy = serial_pipeline(config(Counter, steps=None, env_keys=dict(sleep=0.001)), max_seconds=0.5)
+def test_a_runs_result_is_on_its_policy():
+    policy = serial_pipeline(short_config())
     assert policy.result == result() == load_policy("run").result
+
+
+def test_a_time_limit_ends_the_run():
+    policy = serial_pipeline(config(Counter, steps=None, env_keys=dict(sleep=0.001)), max_seconds=0.5)
+    assert policy.result == result()
     assert result()["reason"] == "max_seconds" and result()["wall_seconds"] >= 0.5
 
 
