@@ -167,14 +167,18 @@ def _is_close(actual: Tensor, expected: Tensor, before: Tensor | float, is_weigh
     """
     if torch.equal(actual, expected):
         return True
-    actual, expected = actual.double(), expected.double()
     finite = expected.isfinite()
     if not torch.equal(finite, actual.isfinite()):
         return False
-    error = (actual - expected).where(finite, 0).abs()
-    change = (expected - before).where(finite, 0).abs()
-    size = expected.where(finite, 0).abs()
+
+    def distances(other: Tensor | float) -> Tensor:
+        """From `expected`, in float64. Each result is reduced before the next is made, since a network's are large."""
+        differences = expected.to(torch.float64, copy=True).sub_(torch.as_tensor(other, dtype=torch.float64))
+        return differences.masked_fill_(~finite, 0).abs_()
+
     if is_weights:
-        return bool(error.median() <= _TOLERANCE * change.mean() + 1e-6 * size.mean())
-    slack = 1e-5 if error.numel() == 1 else 0.0  # a single number, such as a mean loss, may cancel to nearly 0
-    return bool(error.norm() <= _TOLERANCE * change.norm() + 1e-6 * size.norm() + slack)
+        allowed = _TOLERANCE * distances(before).mean() + 1e-6 * distances(0.0).mean()
+        return bool(distances(actual).median() <= allowed)
+    slack = 1e-5 if expected.numel() == 1 else 0.0  # a single number, such as a mean loss, may cancel to nearly 0
+    allowed = _TOLERANCE * distances(before).norm() + 1e-6 * distances(0.0).norm() + slack
+    return bool(distances(actual).norm() <= allowed)
