@@ -41,6 +41,7 @@ STEP_BREACHES = {
     "reward nan array": (lambda step: step._replace(reward=np.array([np.nan])), "reward is NaN"),
     "reward huge": (lambda step: step._replace(reward=1e39), "reward is 1e+39"),
     "reward vector": (lambda step: step._replace(reward=[1, 2]), "reward has shape (2,)"),
+    "rewards of a team": (lambda step: step._replace(reward=np.ones(4)), "set policy.multi_agent=True"),
     "done none": (lambda step: step._replace(done=None), "done is None"),
     "done vector": (lambda step: step._replace(done=[True, False]), "done is [True, False]"),
     "info list": (lambda step: step._replace(info=[1]), "info is [1]"),

@@ -198,11 +198,16 @@ def read_reward(value: Any, agents: int) -> tuple[float, np.ndarray | None]:
     """The step's score, and each agent's own reward if a team's env gave those; the score is then their sum."""
     if type(value) is np.ndarray and value.size == 1:
         value = value.item()
-    if not agents or isinstance(value, _SCALARS):
+    if isinstance(value, _SCALARS):
         return read_number(value, "reward"), None
     array = numeric_array(value, "reward")
     if array.size == 1:
-        return read_number(value, "reward"), None
+        return read_number(array.item(), "reward"), None
+    if not agents:
+        raise ContractViolation(
+            f"reward has shape {array.shape}; it must be one number. For a reward for each agent of a team, "
+            "give obs['agent_state'] a row for each agent, and set policy.multi_agent=True."
+        )
     if array.shape not in ((agents,), (agents, 1)):
         raise ContractViolation(
             f"reward has shape {array.shape}; it must be one number, or one for each of {agents} agents."
